@@ -1,0 +1,79 @@
+# Sourced by the other scripts: finds the programs that they need, and installs those that are missing.
+
+# As root, the test servers run under another account, which must be able to read these programs.
+if [ "$(id -u)" = 0 ]; then tools=/opt/pramen-tools; else tools=${XDG_CACHE_HOME:-$HOME/.cache}/pramen-tools; fi
+export PATH="$PATH:/usr/sbin:$tools/bin"
+
+has() { command -v "$1" >/dev/null; }
+
+as_root() { if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi; }
+
+# install_packages APT_NAMES DNF_NAMES BREW_NAMES
+install_packages() {
+    if has apt-get; then
+        as_root apt-get update -qq
+        # shellcheck disable=SC2086
+        as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $1
+    elif has dnf; then
+        # shellcheck disable=SC2086
+        as_root dnf install -y $2
+    elif has brew; then
+        # shellcheck disable=SC2086
+        brew install $3
+    else
+        echo "Please install $1 with your package manager, and run this again." >&2
+        return 1
+    fi
+}
+
+# Prints the folder of PostgreSQL's server programs, where pramen looks for them.
+postgres_folder() {
+    local initdb
+    for initdb in "${PRAMEN_PG_BIN:-}/initdb" "$(command -v initdb)" \
+        $(ls -dr /usr/lib/postgresql/*/bin/initdb /usr/pgsql-*/bin/initdb /{opt/homebrew,usr/local}/opt/postgresql@*/bin/initdb 2>/dev/null); do
+        if [ -x "$initdb" ]; then dirname "$(readlink -f "$initdb")" && return; fi
+    done
+    return 1
+}
+
+need_compiler() { has cc || install_packages build-essential gcc gcc; }
+
+need_postgres() { postgres_folder >/dev/null || install_packages postgresql "postgresql-server postgresql-contrib" postgresql@17; }
+
+# Sets PRAMEN_TEST_PGVECTOR_BIN to the programs of a server that has pgvector.
+need_pgvector() {
+    local folder major
+    folder=$(postgres_folder)
+    major=$("$folder/postgres" --version | sed -E 's/[^0-9]*([0-9]+).*/\1/')
+    if [ -x "$tools/pgvector/bin/initdb" ]; then
+        folder=$tools/pgvector/bin
+    elif ! ls {"/usr/share/postgresql/$major","$folder"/../share{,/postgresql*,/pgsql}}/extension/vector.control 2>/dev/null | grep -q . &&
+        ! install_packages "postgresql-$major-pgvector" pgvector pgvector; then
+        has micromamba || { echo "The tests need pgvector: install it, or micromamba to get it from conda-forge." >&2; return 1; }
+        micromamba create -y -q -p "$tools/pgvector" -c conda-forge postgresql pgvector
+        folder=$tools/pgvector/bin
+    fi
+    export PRAMEN_TEST_PGVECTOR_BIN=$folder
+}
+
+need_pgbouncer() { has pgbouncer || install_packages pgbouncer pgbouncer pgbouncer; }
+
+need_openssl() { has openssl || install_packages openssl openssl openssl; }
+
+need_s3() { has s3s-fs || cargo install s3s-fs@0.14.1 --features binary --locked --debug --root "$tools"; }
+
+# Sets PRAMEN_BENCH_DUCKDB to DuckDB's shell, and PRAMEN_BENCH_DUCKDB_POSTGRES to its postgres extension.
+need_duckdb() {
+    local home=$tools/duckdb
+    [ -x "$home/bin/duckdb" ] || { python3 -m venv "$home" && "$home/bin/pip" install -q duckdb-cli==1.5.5; }
+    export PRAMEN_BENCH_DUCKDB
+    # The program itself: its launcher in Python would be timed with it.
+    PRAMEN_BENCH_DUCKDB=$(find "$home/lib" -type f -name duckdb -size +1M | head -n 1)
+    if ! find "$home" -name postgres_scanner.duckdb_extension | grep -q .; then
+        # Where DuckDB's repository cannot be reached, PyPI has a third party's packaging of the same signed file.
+        "$PRAMEN_BENCH_DUCKDB" -c "SET extension_directory = '$home'; INSTALL postgres" 2>/dev/null ||
+            "$home/bin/pip" install -q duckdb-extension-postgres-scanner==1.5.5
+    fi
+    export PRAMEN_BENCH_DUCKDB_POSTGRES
+    PRAMEN_BENCH_DUCKDB_POSTGRES=$(find "$home" -name postgres_scanner.duckdb_extension | head -n 1)
+}

@@ -1,0 +1,97 @@
+//! The command line's grammar.
+
+use std::ffi::OsStr;
+use std::path::PathBuf;
+
+use clap::builder::TypedValueParser;
+use clap::error::ErrorKind;
+use clap::{Args, Parser, Subcommand, ValueEnum};
+
+/// SQL over files, with language models, into PostgreSQL.
+///
+/// With no command, runs the job on standard input.
+#[derive(Parser)]
+#[command(name = "pramen", version)]
+pub(super) struct Arguments {
+    #[command(subcommand)]
+    pub(super) command: Option<Command>,
+    /// The configuration [default: ./pramen.yaml, if it is there]
+    #[arg(long, global = true, value_name = "FILE")]
+    pub(super) config: Option<PathBuf>,
+    /// Where the ledger and checkpoint logs are kept
+    #[arg(long, global = true, value_name = "DIR", default_value = ".pramen")]
+    pub(super) state_dir: PathBuf,
+    /// How progress, notices and errors are written to standard error
+    #[arg(long, global = true, value_name = "FORMAT", default_value = "pretty")]
+    pub(super) log_format: LogFormat,
+}
+
+#[derive(Subcommand)]
+pub(super) enum Command {
+    /// Run a job
+    Sql(SqlArguments),
+    /// Finish what crashed runs left: prepared transactions and private tables
+    Recover {
+        /// A database to recover [default: the configured ones, else $DATABASE_URL]
+        #[arg(long = "database", value_name = "URL")]
+        databases: Vec<String>,
+    },
+}
+
+#[derive(Args, Default)]
+#[command(group = clap::ArgGroup::new("job").required(true))]
+pub(super) struct SqlArguments {
+    /// The file that holds the job, or - for standard input
+    #[arg(short, long, group = "job")]
+    pub(super) file: Option<PathBuf>,
+    /// The job itself
+    #[arg(short, long, value_name = "SQL", group = "job", allow_hyphen_values = true)]
+    pub(super) command: Option<String>,
+    /// The value of $NAME, in place of the environment's
+    #[arg(long = "set", value_name = "NAME=VALUE", value_parser = Assignment)]
+    pub(super) parameters: Vec<(String, String)>,
+    /// How query results are written to standard output
+    #[arg(long, default_value = "table")]
+    pub(super) format: Format,
+    /// Append a line of JSON to this file for each run
+    #[arg(long, value_name = "FILE")]
+    pub(super) report: Option<PathBuf>,
+    /// Show what would be read, written and bought, and do none of it
+    #[arg(long)]
+    pub(super) dry_run: bool,
+    /// Show no progress; notices and errors still appear
+    #[arg(short, long)]
+    pub(super) quiet: bool,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
+pub(super) enum Format {
+    #[default]
+    Table,
+    Csv,
+    Json,
+    Ndjson,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub(super) enum LogFormat {
+    Pretty,
+    Json,
+}
+
+/// `NAME=VALUE`. Unlike clap's own parsers, it does not repeat a wrong argument, which may be a secret.
+#[derive(Clone)]
+struct Assignment;
+
+impl TypedValueParser for Assignment {
+    type Value = (String, String);
+
+    fn parse_ref(&self, _: &clap::Command, _: Option<&clap::Arg>, text: &OsStr) -> Result<Self::Value, clap::Error> {
+        let pair = text
+            .to_str()
+            .and_then(|text| text.split_once('='))
+            .filter(|(name, _)| !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || c == '_'));
+        pair.map(|(name, value)| (name.to_owned(), value.to_owned()))
+            .ok_or_else(|| clap::Error::raw(ErrorKind::InvalidValue, "--set takes NAME=VALUE\n"))
+    }
+}

@@ -1,0 +1,92 @@
+//! Standard error: progress, notices, errors and each run's summary.
+
+use std::fmt::Display;
+use std::io::Write;
+
+use serde_json::{Value, json};
+
+use super::arguments::LogFormat;
+use crate::run::counted;
+use crate::{Counts, Error, Event, Events, Report, Status};
+
+#[derive(Clone, Copy)]
+pub(super) struct Console {
+    pub(super) format: LogFormat,
+    pub(super) is_quiet: bool,
+}
+
+/// `text` with control characters escaped, so that no value can drive the terminal. Line breaks stay.
+pub(super) fn harmless(text: &str) -> String {
+    let mut safe = String::with_capacity(text.len());
+    for character in text.chars() {
+        if character.is_control() && character != '\n' {
+            safe.extend(character.escape_debug())
+        } else {
+            safe.push(character)
+        }
+    }
+    safe
+}
+
+impl Console {
+    fn say(self, pretty: impl Display, json: impl FnOnce() -> Value) {
+        let line = if self.format == LogFormat::Json { json().to_string() } else { harmless(&pretty.to_string()) };
+        // With standard error gone there is nobody left to tell.
+        let _ = std::io::stderr().write_all((line + "\n").as_bytes());
+    }
+
+    pub(super) fn events(self) -> Events {
+        Events::new(move |event| {
+            if !(self.is_quiet && matches!(event, Event::Progress { .. })) {
+                self.say(&event, || json!(event));
+            }
+        })
+    }
+
+    pub(super) fn error(self, error: &Error) {
+        self.say(error, || json!({"event": "error", "error": error}));
+    }
+
+    pub(super) fn summary(self, report: &Report) {
+        let Report { status, counts, ai, .. } = report;
+        let mut parts = Vec::new();
+        if (counts.rows_written, counts.rows_unchanged, counts.rows_rejected) != (0, 0, 0) {
+            parts.push(counts.rows_since(&Counts::default()));
+        }
+        parts.extend(
+            [(counts.files_read, "read"), (counts.files_skipped, "skipped")]
+                .into_iter()
+                .filter(|(files, _)| *files > 0)
+                .map(|(files, what)| format!("{} {what}", counted(files, "file"))),
+        );
+        if ai.calls + ai.reused > 0 {
+            let verb = match (status, ai.upper_bound) {
+                (Status::DryRun, true) => "would make at most ",
+                (Status::DryRun, false) => "would make ",
+                _ => "",
+            };
+            parts.push(format!("{verb}{}, {} reused", counted(ai.calls, "model call"), counted(ai.reused, "answer")));
+            parts.extend(
+                (ai.cost_usd > 0.0)
+                    .then(|| format!("{}${:.4}", if *status == Status::DryRun { "about " } else { "" }, ai.cost_usd)),
+            );
+        }
+        let outcome = match status {
+            Status::Committed if counts.rows_written + counts.rows_unchanged == 0 => "done",
+            Status::Committed => "committed",
+            Status::NothingToDo => "nothing to do",
+            Status::Failed => "failed",
+            Status::Cancelled => "rolled back",
+            Status::DryRun => "dry run",
+        };
+        let is_worth_saying = !parts.is_empty() || !matches!(status, Status::Committed | Status::Failed);
+        if !self.is_quiet && (is_worth_saying || self.format == LogFormat::Json) {
+            let details = if parts.is_empty() { String::new() } else { format!(": {}", parts.join("; ")) };
+            self.say(
+                format!("{outcome} in {:.2}s{details}", report.seconds),
+                || json!({"event": "report", "report": report}),
+            );
+        }
+        report.error.iter().for_each(|error| self.error(error));
+    }
+}

@@ -1,0 +1,101 @@
+//! Standard output, which carries query results and nothing else; and the `--report` file.
+
+use std::fs::{File, OpenOptions};
+use std::io::{ErrorKind, Write};
+use std::path::Path;
+
+use async_trait::async_trait;
+use datafusion::arrow::array::RecordBatch;
+use datafusion::execution::SendableRecordBatchStream;
+use futures::{StreamExt, TryStreamExt};
+
+use super::arguments::Format;
+use super::console::Console;
+use super::table::Table;
+use crate::export::text::{Csv, ndjson};
+use crate::run::stream::{cores, off_thread};
+use crate::{Error, Output, Report, Result};
+
+pub(super) struct Results {
+    format: Format,
+    reports: Option<File>,
+    console: Console,
+}
+
+impl Results {
+    /// The report file is opened now, so that a wrong path fails before any work.
+    pub(super) fn try_new(format: Format, reports: Option<&Path>, console: Console) -> Result<Self> {
+        let open = |path: &Path| {
+            OpenOptions::new()
+                .create(true)
+                .append(true)
+                .open(path)
+                .map_err(|error| Error::io(format!("cannot open {}", path.display()), &error))
+        };
+        Ok(Self { format, reports: reports.map(open).transpose()?, console })
+    }
+}
+
+/// Says whether anyone is still reading.
+async fn print(text: String) -> Result<bool> {
+    off_thread(move || {
+        let mut out = std::io::stdout().lock();
+        match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
+            Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(false),
+            written => written.map(|()| true).map_err(|error| Error::io("cannot write to standard output", &error)),
+        }
+    })
+    .await
+}
+
+#[async_trait]
+impl Output for Results {
+    async fn rows(&mut self, mut rows: SendableRecordBatchStream) -> Result<()> {
+        let (format, schema) = (self.format, rows.schema());
+        if format == Format::Table {
+            let mut table = Table::new(&schema);
+            while let Some(batch) = rows.try_next().await? {
+                if !print(table.add(&batch)?).await? {
+                    return Ok(());
+                }
+            }
+            return print(table.finish()).await.map(drop);
+        }
+        let render = move |batch: RecordBatch| {
+            off_thread(move || if format == Format::Csv { Csv::default().rows(&batch) } else { ndjson(&batch) })
+        };
+        let mut texts = rows.err_into::<Error>().map_ok(render).try_buffered(cores()).boxed();
+        // Held back until the first rows, so that a query which fails at once prints nothing.
+        let mut opening = Some(match format {
+            Format::Csv => Csv::default().header(&schema),
+            Format::Json => "[\n".to_owned(),
+            _ => String::new(),
+        });
+        while let Some(mut text) = texts.try_next().await? {
+            if text.is_empty() {
+                continue;
+            }
+            if format == Format::Json {
+                text =
+                    format!("{}{}", if opening.is_some() { "" } else { ",\n" }, text.trim_end().replace('\n', ",\n"));
+            }
+            if !print(opening.take().map(|opening| opening + &text).unwrap_or(text)).await? {
+                return Ok(());
+            }
+        }
+        let closing = match (format, opening) {
+            (Format::Json, opening) => if opening.is_some() { "[]\n" } else { "\n]\n" }.to_owned(),
+            (_, opening) => opening.unwrap_or_default(),
+        };
+        print(closing).await.map(drop)
+    }
+
+    fn report(&mut self, report: &Report) {
+        // One write, so that the lines of two processes do not mix.
+        let line = serde_json::json!(report).to_string() + "\n";
+        if let Some(Err(error)) = self.reports.as_mut().map(|file| file.write_all(line.as_bytes())) {
+            self.console.events().notice(format!("cannot write the report: {error}"));
+        }
+        self.console.summary(report);
+    }
+}

@@ -1,0 +1,173 @@
+//! `pramen.yaml`: what differs between environments.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use bytesize::ByteSize;
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::{Error, Model, Options, Result};
+
+/// A session's configuration. The default is that of no file at all.
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    databases: BTreeMap<String, DatabaseConfig>,
+    models: BTreeMap<String, BTreeMap<String, Value>>,
+    runtime: Runtime,
+    #[serde(skip)]
+    state_dir: Option<PathBuf>,
+}
+
+impl fmt::Debug for Config {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Config").finish_non_exhaustive()
+    }
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+struct DatabaseConfig {
+    url: Option<String>,
+    url_env: Option<String>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Runtime {
+    max_inflight_bytes: Option<Value>,
+    memory_limit: Option<Value>,
+    checkpoint: Option<CheckpointConfig>,
+    #[serde(flatten)]
+    settings: BTreeMap<String, Value>,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct CheckpointConfig {
+    url: String,
+}
+
+/// The text of a file, by its byte order mark or else as UTF-8.
+pub(crate) fn decode(bytes: &[u8], name: impl fmt::Display) -> Result<String> {
+    match encoding_rs::UTF_8.decode(bytes) {
+        (text, _, false) if !text.contains('\0') => Ok(text.into_owned()),
+        _ => Err(Error::invalid(format!("{name} is not UTF-8 text")).with_help("save it with the encoding UTF-8")),
+    }
+}
+
+pub(crate) fn read_text(path: &Path) -> Result<String> {
+    decode(
+        &std::fs::read(path).map_err(|error| Error::io(format!("cannot read {}", path.display()), &error))?,
+        path.display(),
+    )
+}
+
+fn scalar(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
+}
+
+/// The keys in snake case, with their values as text.
+fn pairs(map: &BTreeMap<String, Value>) -> Result<Vec<(String, String)>> {
+    let pair = |(key, value): (&String, &Value)| {
+        if key.contains('_') || value.is_null() || value.is_array() || value.is_object() {
+            return Err(Error::invalid(format!("`{key}` is not a known key with a plain value"))
+                .with_help("keys are written in camelCase"));
+        }
+        Ok((
+            key.chars()
+                .flat_map(|c| [c.is_ascii_uppercase().then_some('_'), Some(c.to_ascii_lowercase())])
+                .flatten()
+                .collect(),
+            scalar(value),
+        ))
+    };
+    map.iter().map(pair).collect()
+}
+
+fn size(key: &str, value: Option<&Value>) -> Result<Option<usize>> {
+    let wrong = |value| Error::invalid(format!("runtime.{key} must be a size such as 64MiB, not {value}"));
+    value
+        .map(|value| scalar(value).parse::<ByteSize>().map(|size| size.as_u64() as usize).map_err(|_| wrong(value)))
+        .transpose()
+}
+
+impl Config {
+    /// Reads a `pramen.yaml`. An unknown key is an error.
+    pub fn load(path: &Path) -> Result<Self> {
+        // A snippet of the file could show a password.
+        let config: Option<Self> = serde_saphyr::from_str(&read_text(path)?)
+            .map_err(|error| Error::invalid(error.without_snippet()).at(path.display()))?;
+        Ok(config.unwrap_or_default())
+    }
+
+    /// Where the ledger and the checkpoint logs are kept; `.pramen` by default.
+    #[must_use]
+    pub fn with_state_dir(self, folder: impl Into<PathBuf>) -> Self {
+        Self { state_dir: Some(folder.into()), ..self }
+    }
+
+    pub(super) fn state_dir(&self) -> &Path {
+        self.state_dir.as_deref().unwrap_or(Path::new(".pramen"))
+    }
+
+    /// Each database's name and address. A variable that is not set is an error only for a job that needs it.
+    pub(crate) fn databases(&self) -> impl Iterator<Item = (&String, Result<String>)> {
+        self.databases.iter().map(|(name, database)| {
+            let address = match (&database.url, &database.url_env) {
+                (Some(url), None) => Ok(url.clone()),
+                (None, Some(variable)) => std::env::var(variable).map_err(|_| {
+                    Error::invalid(format!("the variable {variable}, which holds the address of `{name}`, is not set"))
+                }),
+                _ => Err(Error::invalid(format!("databases.{name} needs either `url` or `urlEnv`"))),
+            };
+            (name, address)
+        })
+    }
+
+    pub(super) fn models(&self) -> Result<Vec<Model>> {
+        let model = |(name, options): (&String, _)| {
+            pairs(options)
+                .and_then(Options::try_new)
+                .and_then(|options| Model::try_new(name, options))
+                .map_err(|error| error.at(format!("models.{name} in the configuration")))
+        };
+        self.models.iter().map(model).collect()
+    }
+
+    pub(super) fn settings(&self) -> Result<Vec<(String, String)>> {
+        pairs(&self.runtime.settings).map_err(|error| error.at("runtime in the configuration"))
+    }
+
+    pub(super) fn max_inflight_bytes(&self) -> Result<Option<usize>> {
+        size("maxInflightBytes", self.runtime.max_inflight_bytes.as_ref())
+    }
+
+    /// By default, half of what the machine or the container has.
+    pub(super) fn memory_limit(&self) -> Result<usize> {
+        let half = || {
+            let system = sysinfo::System::new_with_specifics(
+                sysinfo::RefreshKind::nothing().with_memory(sysinfo::MemoryRefreshKind::nothing().with_ram()),
+            );
+            let total = Some(system.total_memory())
+                .filter(|total| *total > 0)
+                .map(|total| system.cgroup_limits().map_or(total, |limits| limits.total_memory));
+            (total.unwrap_or(4 << 30) / 2) as usize
+        };
+        Ok(size("memoryLimit", self.runtime.memory_limit.as_ref())?.unwrap_or_else(half))
+    }
+
+    /// The folder of the checkpoint logs, if they are to serve tables too.
+    pub(super) fn checkpoint_folder(&self) -> Result<Option<PathBuf>> {
+        let folder = |CheckpointConfig { url }: &CheckpointConfig| {
+            let path =
+                url::Url::parse(url).ok().filter(|url| url.scheme() == "file").and_then(|url| url.to_file_path().ok());
+            path.ok_or_else(|| {
+                Error::invalid("runtime.checkpoint.url must be a folder such as file:///var/lib/pramen/checkpoints/")
+            })
+        };
+        self.runtime.checkpoint.as_ref().map(folder).transpose()
+    }
+}

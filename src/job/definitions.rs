@@ -1,0 +1,55 @@
+//! What a session's statements have defined: sources, views, tables in memory, and models.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::sql::sqlparser::ast::Query;
+
+use crate::source::Source;
+use crate::sql::{IfExists, Mentions};
+use crate::{Error, Model, Result};
+
+/// A view is kept as its text says, and planned anew for each statement that reads it.
+#[derive(Debug)]
+pub(super) struct View {
+    pub(super) query: Box<Query>,
+    pub(super) columns: Vec<String>,
+    pub(super) mentions: Mentions,
+}
+
+#[derive(Debug, Clone)]
+pub(super) enum Relation {
+    Source(Arc<Source>),
+    View(Arc<View>),
+    Memory(SchemaRef, Vec<RecordBatch>),
+}
+
+/// Cheap to copy, so that a run which starts over can start from the same ones.
+#[derive(Debug, Clone, Default)]
+pub(super) struct Definitions {
+    pub(super) relations: BTreeMap<String, Relation>,
+    pub(super) models: BTreeMap<String, Model>,
+}
+
+impl Definitions {
+    pub(super) fn with_models(models: Vec<Model>) -> Self {
+        Self {
+            relations: BTreeMap::new(),
+            models: models.into_iter().map(|model| (model.name().to_owned(), model)).collect(),
+        }
+    }
+}
+
+pub(super) fn define<T>(all: &mut BTreeMap<String, T>, name: &str, value: T, if_exists: IfExists) -> Result<()> {
+    match (all.contains_key(name), if_exists) {
+        (true, IfExists::Fail) => {
+            return Err(Error::invalid(format!("`{name}` is defined already"))
+                .with_help("write CREATE OR REPLACE, or IF NOT EXISTS"));
+        }
+        (true, IfExists::Skip) => {}
+        _ => drop(all.insert(name.to_owned(), value)),
+    }
+    Ok(())
+}

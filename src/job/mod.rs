@@ -1,0 +1,204 @@
+//! Running jobs: the session, the loop over runs and statements, and the wiring of all other modules.
+
+pub(crate) mod config;
+mod definitions;
+mod planner;
+mod progress;
+mod report;
+mod runs;
+mod settings;
+mod statements;
+mod writes;
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::execution::{SendableRecordBatchStream, SessionState, SessionStateBuilder};
+use datafusion::prelude::SessionConfig;
+use pramen_udfs::Ai;
+use pramen_udfs::ledger::SqliteLedger;
+use tokio_util::sync::CancellationToken;
+
+pub use self::config::Config;
+use self::definitions::Definitions;
+pub use self::report::{Report, Status};
+use self::settings::Settings;
+use crate::postgres::{self, Database, Databases, Recovered, redact};
+use crate::run::scan::InflightBytes;
+use crate::{Error, Event, Events, Result};
+
+/// A job's text, and how to run it.
+#[derive(Clone, Default)]
+pub struct Job {
+    sql: String,
+    parameters: HashMap<String, String>,
+    dry_run: bool,
+    cancel: CancellationToken,
+}
+
+impl Job {
+    /// A job of one or more statements.
+    pub fn new(sql: impl Into<String>) -> Self {
+        Self { sql: sql.into(), ..Self::default() }
+    }
+
+    /// Gives `$name` a value. One that is not given is looked for in the environment.
+    #[must_use]
+    pub fn with_parameter(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.parameters.insert(name.into(), value.into());
+        self
+    }
+
+    /// Only says what the job would do: nothing is written, and no model is called.
+    #[must_use]
+    pub fn with_dry_run(self, dry_run: bool) -> Self {
+        Self { dry_run, ..self }
+    }
+
+    /// Rolls the current run back, and ends the job, when `cancel` is cancelled.
+    #[must_use]
+    pub fn with_cancellation(self, cancel: CancellationToken) -> Self {
+        Self { cancel, ..self }
+    }
+}
+
+/// Takes what a job produces, as it comes.
+#[async_trait]
+pub trait Output: Send {
+    /// The rows of one query. They come before their run commits.
+    async fn rows(&mut self, rows: SendableRecordBatchStream) -> Result<()>;
+
+    /// A run has ended.
+    fn report(&mut self, _report: &Report) {}
+}
+
+/// Keeps every batch.
+#[async_trait]
+impl Output for Vec<datafusion::arrow::array::RecordBatch> {
+    async fn rows(&mut self, rows: SendableRecordBatchStream) -> Result<()> {
+        self.extend(datafusion::physical_plan::common::collect(rows).await?);
+        Ok(())
+    }
+}
+
+/// Runs jobs. What one job attaches, defines or sets is still there for the next.
+pub struct Session {
+    config: Config,
+    checkpoint_folder: Option<PathBuf>,
+    events: Events,
+    databases: Arc<Databases>,
+    ai: Arc<Ai>,
+    /// DataFusion's part, with the settings.
+    state: SessionState,
+    definitions: Definitions,
+}
+
+impl Session {
+    /// Connects to nothing, and makes no file, until a job needs it.
+    pub fn try_new(config: Config, events: Events) -> Result<Self> {
+        let events = Events::new(move |event| {
+            events.emit(match event {
+                Event::Notice { message } => Event::Notice { message: redact(&message) },
+                Event::Progress { message } => Event::Progress { message: redact(&message) },
+                other => other,
+            });
+        });
+        let databases = Arc::new(Databases::default());
+        let ai = Arc::new(Ai::new(
+            Arc::new(SqliteLedger::new(config.state_dir().join(LEDGER), events.clone())),
+            events.clone(),
+        ));
+        let inflight = config.max_inflight_bytes()?.map_or_else(InflightBytes::default, InflightBytes);
+        let mut options = SessionConfig::new()
+            .with_option_extension(Settings::default())
+            .with_extension(Arc::clone(&databases))
+            .with_extension(Arc::new(inflight));
+        for (name, value) in config.settings()? {
+            settings::set(options.options_mut(), &format!("pramen.{name}"), &value)
+                .map_err(|error| error.at("runtime in the configuration"))?;
+        }
+        let runtime = RuntimeEnvBuilder::new().with_memory_limit(config.memory_limit()?, 1.0).build_arc()?;
+        let builder = SessionStateBuilder::new_with_default_features().with_config(options).with_runtime_env(runtime);
+        let state = crate::sql::defaults::build(pramen_udfs::install(builder, Arc::clone(&ai)))?;
+        let definitions = Definitions::with_models(config.models()?);
+        Ok(Self { checkpoint_folder: config.checkpoint_folder()?, config, events, databases, ai, state, definitions })
+    }
+
+    /// Runs `job`, and returns a report for each of its runs. Only the last can be a failure.
+    pub async fn run(&mut self, job: &Job, output: &mut dyn Output) -> Vec<Report> {
+        let parameter = |name: &str| job.parameters.get(name).cloned().or_else(|| std::env::var(name).ok());
+        let names = self.databases.names().into_iter().chain(self.config.databases().map(|(name, _)| name.clone()));
+        let statements = match crate::sql::parse_job(&job.sql, &parameter, names) {
+            Ok(statements) => statements,
+            Err(error) => {
+                let report = Report::not_started(error);
+                output.report(&report);
+                return vec![report];
+            }
+        };
+        let ledger = SqliteLedger::new(self.config.state_dir().join(LEDGER), self.events.clone());
+        if job.dry_run {
+            let real = self.ai.ledger();
+            self.ai.set_ledger(Arc::new(ledger.read_only()));
+            let reports = self.run_statements(job, &statements, output).await;
+            self.ai.set_ledger(real);
+            return reports;
+        }
+        self.run_statements(job, &statements, output).await
+    }
+
+    /// Finishes what crashed runs left in the databases at `addresses`, or else in the configured ones.
+    pub async fn recover(&self, addresses: &[String]) -> Result<Recovered> {
+        let named = |(index, address): (usize, &String)| (format!("database {}", index + 1), Ok(address.clone()));
+        let mut all: Vec<(String, Result<String>)> = addresses.iter().enumerate().map(named).collect();
+        if all.is_empty() {
+            all.extend(self.config.databases().map(|(name, address)| (name.clone(), address)));
+        }
+        if all.is_empty() {
+            let unset = |_| {
+                Error::invalid("there is no database to recover")
+                    .with_help("name one with --database, in pramen.yaml, or in DATABASE_URL")
+            };
+            all.push(("database".to_owned(), std::env::var("DATABASE_URL").map_err(unset)));
+        }
+        let mut recovered = Recovered::default();
+        let recover = async {
+            all.into_iter().try_for_each(|(name, address)| self.databases.attach(&name, &address?, &self.events))?;
+            let databases = self.databases.all();
+            for database in &databases {
+                postgres::recover(database, &databases, &mut recovered).await?;
+            }
+            Ok::<_, Error>(())
+        };
+        recover.await.map_err(|error| error.map_text(redact))?;
+        Ok(recovered)
+    }
+
+    /// Closes the connections, and waits for any `local:` server to stop.
+    pub async fn close(self) {
+        self.databases.close().await;
+    }
+
+    /// The database that `name` stands for, if any. A configured one is attached when it is first named.
+    fn database(&self, name: &str) -> Result<Option<Arc<Database>>> {
+        if let Some((_, address)) =
+            self.config.databases().find(|(own, _)| *own == name).filter(|_| self.databases.get(name).is_none())
+        {
+            self.databases.attach(name, &address?, &self.events)?;
+        }
+        Ok(self.databases.get(name))
+    }
+
+    fn attached(&self, name: &str) -> Result<Arc<Database>> {
+        self.database(name)?.ok_or_else(|| Error::invalid(format!("no database is attached as `{name}`")))
+    }
+
+    fn settings(&self) -> Settings {
+        self.state.config_options().extensions.get::<Settings>().cloned().unwrap_or_default()
+    }
+}
+
+const LEDGER: &str = "ledger.sqlite";

@@ -1,0 +1,226 @@
+//! Where checkpoints meet sources and targets: which files a write sees, and which it records.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::physical_plan::ExecutionPlan;
+use parking_lot::Mutex;
+
+use super::Session;
+use super::definitions::Relation;
+use super::planner::Planner;
+use super::runs::Attempt;
+use crate::checkpoint::{Checkpoint, CheckpointStore, Choice, Claim, Loaded, LogStore, Logs, Unit};
+use crate::postgres::{Database, TableName, TableStore};
+use crate::run::Run;
+use crate::run::scan::scans_of;
+use crate::source::{File, FileScan, Location, Selection, Source};
+use crate::sql::Destination;
+use crate::write::Progress;
+use crate::{Error, Result};
+
+/// One target's progress, as one run sees it.
+pub(super) struct Tracker {
+    name: String,
+    store: Arc<dyn CheckpointStore>,
+    choice: Arc<Choice>,
+    is_afresh: bool,
+}
+
+impl Session {
+    fn logs(&self, attempt: &Attempt) -> Logs {
+        Logs {
+            folder: self.checkpoint_folder.clone().unwrap_or_else(|| self.config.state_dir().join("checkpoints")),
+            read_only: attempt.imagined.is_some(),
+        }
+    }
+
+    /// `oid` is nothing for a table that the write itself makes.
+    pub(super) fn table_tracker(
+        &self,
+        attempt: &Attempt,
+        database: &Arc<Database>,
+        name: &TableName,
+        oid: Option<u32>,
+    ) -> Tracker {
+        let store: Arc<dyn CheckpointStore> = match self.checkpoint_folder {
+            Some(_) => {
+                Arc::new(TableLog { database: Arc::clone(database), name: name.clone(), logs: self.logs(attempt) })
+            }
+            None => Arc::new(TableStore { database: Arc::clone(database), table: name.clone() }),
+        };
+        let name = name.plain(&database.name);
+        let choice = Choice::of(&attempt.run, &name);
+        // A table that the run has dropped and made again starts afresh.
+        let oids = attempt.run.state::<Mutex<HashMap<String, Option<u32>>>>();
+        if oids.lock().insert(name.clone(), oid).flatten().is_some_and(|known| Some(known) != oid) {
+            choice.reset();
+        }
+        Tracker { name, store, choice, is_afresh: false }
+    }
+
+    pub(super) fn folder_tracker(&self, attempt: &Attempt, location: &Location) -> Tracker {
+        let name = location.url();
+        Tracker {
+            store: Arc::new(self.logs(attempt).of(name.clone())),
+            choice: Choice::of(&attempt.run, &name),
+            name,
+            is_afresh: false,
+        }
+    }
+
+    pub(super) async fn reset_checkpoint(
+        &self,
+        source: &str,
+        target: &Destination,
+        attempt: &mut Attempt<'_>,
+    ) -> Result<()> {
+        let Some(Relation::Source(source)) = self.definitions.relations.get(source) else {
+            return Err(Error::invalid(format!("there is no source `{source}`")));
+        };
+        let checkpoint = source
+            .checkpoint
+            .as_ref()
+            .ok_or_else(|| Error::invalid(format!("the source `{}` has no checkpoint", source.name)))?;
+        let tracker = match target {
+            Destination::Files(folder) => self.folder_tracker(attempt, &Location::parse(folder)?),
+            Destination::Table(table) => {
+                let database = self.attached(&table.database)?;
+                let table = Planner::existing_table(attempt, &database, &table.name).await?;
+                self.table_tracker(attempt, &database, &table.name, Some(table.oid))
+            }
+        };
+        let covers = source.location.covers();
+        let mut loaded = tracker.store.loaded(&attempt.run, &checkpoint.name).await?;
+        let units: Vec<Unit> = loaded
+            .extract_if(|key, _| !checkpoint.name.is_empty() || covers(key))
+            .map(|(key, version)| Unit { key, version })
+            .collect();
+        let is_dry = attempt.imagined.is_some();
+        self.events.progress(format!(
+            "{}: {} {} files of `{}`",
+            tracker.name,
+            if is_dry { "would forget" } else { "forgetting" },
+            units.len(),
+            source.name
+        ));
+        if !is_dry && !units.is_empty() {
+            tracker
+                .store
+                .forget(&attempt.run, Some(&Claim { name: checkpoint.name.clone(), units: units.clone() }))
+                .await?;
+            attempt.has_written = true;
+        }
+        tracker.choice.forget(&checkpoint.name, &units, loaded);
+        Ok(())
+    }
+}
+
+impl Tracker {
+    /// The write replaces the target's rows: it reads every file, and its progress starts over.
+    pub(super) fn afresh(self) -> Self {
+        self.choice.start_afresh();
+        Self { is_afresh: true, ..self }
+    }
+
+    pub(super) fn is_afresh(&self) -> bool {
+        self.is_afresh
+    }
+
+    pub(super) async fn select(&self, run: &Arc<Run>, source: &Source, checkpoint: &Checkpoint) -> Result<Selection> {
+        // A log is locked by its first reading, which must come before the listing: a run that had
+        // to wait would otherwise take its predecessor's newer files for changed ones.
+        let (all, loaded) = if self.store.is_transactional() {
+            futures::try_join!(source.files(run), self.choice.loaded(run, &*self.store, &checkpoint.name))?
+        } else {
+            let loaded = self.choice.loaded(run, &*self.store, &checkpoint.name).await?;
+            (source.files(run).await?, loaded)
+        };
+        if self.is_afresh {
+            return Ok(Selection { due: Arc::clone(&all), all, quota: None });
+        }
+        let is_due = |file: &File| {
+            self.choice
+                .is_due(checkpoint, &loaded, &file.unit(checkpoint), file.modified)
+                .map_err(|error| error.at(file.shown()))
+        };
+        let due = all
+            .iter()
+            .filter_map(|file| is_due(file).map(|is_due| is_due.then(|| file.clone())).transpose())
+            .collect::<Result<Arc<[File]>>>()?;
+        self.count_skipped(run, source, all.len() - due.len());
+        Ok(Selection { all, due, quota: self.choice.quota(&source.name, checkpoint) })
+    }
+
+    /// Once for each source and target, however many statements join the two.
+    fn count_skipped(&self, run: &Run, source: &Source, files: usize) {
+        let counted = run.state::<Mutex<HashMap<(String, String), u64>>>();
+        let mut counted = counted.lock();
+        counted.insert((self.name.clone(), source.name.clone()), files as u64);
+        run.counts.lock().files_skipped = counted.values().sum();
+    }
+
+    /// What the write of `plan` records, and whether it reads any checkpointed file at all.
+    pub(super) fn progress(&self, run: &Run, plan: &Arc<dyn ExecutionPlan>) -> Result<(Progress, bool)> {
+        let (mut claims, mut has_files) = (Vec::<Claim>::new(), false);
+        for scan in scans_of::<FileScan>(plan) {
+            let Some(checkpoint) = &scan.source.checkpoint else { continue };
+            has_files |= !scan.files.is_empty();
+            self.count_skipped(run, &scan.source, scan.listed - scan.files.len());
+            claims.push(self.choice.claim(
+                &checkpoint.name,
+                &scan.source.location.url(),
+                scan.files.iter().map(|file| file.unit(checkpoint)).collect(),
+            )?);
+        }
+        Ok((Progress { store: Arc::clone(&self.store), claims, is_afresh: self.is_afresh }, has_files))
+    }
+}
+
+/// The log of a table. Which log that is depends on the table's number, so that one which is dropped
+/// and made again starts afresh; and a new table has no number until it is written.
+#[derive(Debug)]
+struct TableLog {
+    database: Arc<Database>,
+    name: TableName,
+    logs: Logs,
+}
+
+impl TableLog {
+    async fn log(&self, run: &Run) -> Result<LogStore> {
+        let oid = self.database.table(run, &self.name).await?.map_or(0, |table| table.oid);
+        Ok(self.logs.of(format!("table {oid} of database {}", self.database.identity(run).await?)))
+    }
+}
+
+#[async_trait]
+impl CheckpointStore for TableLog {
+    fn is_transactional(&self) -> bool {
+        false
+    }
+
+    async fn loaded(&self, run: &Arc<Run>, name: &str) -> Result<Loaded> {
+        self.log(run).await?.loaded(run, name).await
+    }
+
+    async fn claim(&self, run: &Arc<Run>, claim: &Claim) -> Result<()> {
+        self.log(run).await?.claim(run, claim).await
+    }
+
+    async fn forget(&self, run: &Arc<Run>, units: Option<&Claim>) -> Result<()> {
+        self.log(run).await?.forget(run, units).await
+    }
+}
+
+/// Says which files a dry run would read.
+pub(super) fn list_files(plan: &Arc<dyn ExecutionPlan>, run: &Run) {
+    const MOST_LISTED: usize = 100;
+    for scan in scans_of::<FileScan>(plan) {
+        let mut lines =
+            vec![format!("would read {} of {} files at {}", scan.files.len(), scan.listed, scan.source.location)];
+        lines.extend(scan.files.iter().take(MOST_LISTED).map(File::shown));
+        lines.extend((scan.files.len() > MOST_LISTED).then(|| format!("and {} more", scan.files.len() - MOST_LISTED)));
+        run.events.progress(lines.join("\n  "));
+    }
+}

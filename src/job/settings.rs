@@ -1,0 +1,53 @@
+//! The settings that `SET pramen.name = value` and `runtime:` in the configuration both set.
+
+use datafusion::common::config::{ConfigExtension, ConfigOptions, ExtensionOptions};
+use datafusion::common::extensions_options;
+use pramen_udfs::error::shown;
+
+use crate::{Error, Result};
+
+extensions_options! {
+    pub(super) struct Settings {
+        /// Connections for one write. More than one makes an append use two-phase commit.
+        pub connections: Option<usize>, default = None
+        /// Bad rows that a run may set aside in pramen.rejects before it fails.
+        pub max_rejects: u64, default = 0
+        /// Lets INSERT OVERWRITE empty a table.
+        pub allow_empty_overwrite: bool, default = false
+        /// The model of a call that names none.
+        pub model: Option<String>, default = None
+        /// Asks again where the ledger holds a failure.
+        pub retry_failed: bool, default = false
+        /// The most requests to models in one invocation.
+        pub max_calls: Option<u64>, default = None
+        /// The most tokens in one invocation.
+        pub max_tokens: Option<u64>, default = None
+        /// The most dollars in one invocation.
+        pub max_cost_usd: Option<f64>, default = None
+    }
+}
+
+impl ConfigExtension for Settings {
+    const PREFIX: &'static str = "pramen";
+}
+
+/// Sets one of ours, or one of DataFusion's.
+pub(super) fn set(options: &mut ConfigOptions, name: &str, value: &str) -> Result<()> {
+    let names: Vec<String> = Settings::default().entries().into_iter().map(|entry| entry.key).collect();
+    if name.strip_prefix("pramen.").is_some_and(|own| !names.iter().any(|known| known == own)) {
+        return Err(Error::invalid(format!("there is no setting {}", shown(name)))
+            .with_help(format!("the settings are {}", names.join(", "))));
+    }
+    options.set(name, value).map_err(|error| {
+        Error::invalid(format!("cannot set {name} to {}: {}", shown(value), error.find_root().message()))
+    })?;
+    match options.extensions.get::<Settings>() {
+        Some(Settings { connections: Some(0 | 65..), .. }) => {
+            Err(Error::invalid("pramen.connections must be from 1 to 64"))
+        }
+        Some(Settings { max_cost_usd: Some(cap), .. }) if !(0.0..f64::INFINITY).contains(cap) => {
+            Err(Error::invalid("pramen.max_cost_usd must be a number, 0 or more"))
+        }
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,316 @@
+//! What each kind of statement does.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{AsArray, RecordBatch};
+use datafusion::arrow::datatypes::{DataType, Fields};
+use datafusion::datasource::memory::MemorySourceConfig;
+use datafusion::execution::{SendableRecordBatchStream, SessionState};
+use datafusion::logical_expr::dml::InsertOp;
+use datafusion::logical_expr::{DdlStatement, LogicalPlan, Statement as Setting, WriteOp};
+use datafusion::physical_plan::{ExecutionPlan, common::collect, execute_stream};
+use datafusion::sql::parser::{CreateExternalTable, Statement as DfStatement};
+use datafusion::sql::sqlparser::ast::{self, Query};
+use futures::TryStreamExt;
+use pramen_udfs::{AiSettings, Caps, Rejects, calls_models};
+
+use super::definitions::{Relation, View, define};
+use super::planner::Planner;
+use super::runs::Attempt;
+use super::{Output, Session, settings};
+use crate::postgres::{TableName, Transaction};
+use crate::run::scan::CallsModels;
+use crate::source::{Format, Source};
+use crate::sql::{IfExists, Mentions, OnServer, Parsed, ServerKind, Statement};
+use crate::{Error, Model, Options, Result};
+
+/// Nothing where an earlier attempt has output the statement's rows already.
+pub(super) type MaybeOutput<'a, 'b> = Option<&'a mut (dyn Output + 'b)>;
+
+pub(super) fn query_statement(query: &Query) -> DfStatement {
+    DfStatement::Statement(Box::new(ast::Statement::Query(Box::new(query.clone()))))
+}
+
+impl Session {
+    pub(super) async fn execute(
+        &mut self,
+        parsed: &Parsed,
+        attempt: &mut Attempt<'_>,
+        output: MaybeOutput<'_, '_>,
+    ) -> Result<()> {
+        match &parsed.statement {
+            Statement::Attach { .. } | Statement::Commit | Statement::Rollback => Ok(()),
+            Statement::Begin if attempt.has_written => {
+                Err(Error::invalid("BEGIN comes after writes of the same run, which ROLLBACK would undo too")
+                    .with_help("put COMMIT; before it"))
+            }
+            Statement::Begin => Ok(()),
+            Statement::CreateModel { name, options, if_exists } => define(
+                &mut self.definitions.models,
+                name,
+                Model::try_new(name, Options::try_new(options.iter().cloned())?)?,
+                *if_exists,
+            ),
+            Statement::CreateSource { name, definition, options, if_exists } => {
+                let source = self.source(name, definition, options).await?;
+                define(&mut self.definitions.relations, name, Relation::Source(source), *if_exists)
+            }
+            Statement::CreateView { name, query, columns, if_exists } => {
+                let view = View { query: query.clone(), columns: columns.clone(), mentions: parsed.mentions.clone() };
+                define(&mut self.definitions.relations, name, Relation::View(Arc::new(view)), *if_exists)
+            }
+            Statement::Drop { names, if_exists } => {
+                match names.iter().find(|name| self.definitions.relations.remove(*name).is_none() && !if_exists) {
+                    Some(name) => Err(Error::invalid(format!("there is no source, view or table `{name}`"))),
+                    None => Ok(()),
+                }
+            }
+            Statement::Write(write) => self.write(write, &parsed.mentions, attempt).await.map(drop),
+            Statement::Explain { write, analyze } => {
+                self.explain(write, *analyze, &parsed.mentions, attempt, output).await
+            }
+            Statement::Server(server) => self.on_server(server, &parsed.written, attempt).await,
+            Statement::ResetCheckpoint { source, target } => self.reset_checkpoint(source, target, attempt).await,
+            Statement::Assert { query, message } => {
+                self.assert(
+                    query,
+                    if message.is_empty() { &parsed.written } else { message },
+                    &parsed.mentions,
+                    attempt,
+                )
+                .await
+            }
+            Statement::DataFusion(statement) => self.in_datafusion(statement, &parsed.mentions, attempt, output).await,
+        }
+    }
+
+    async fn source(
+        &self,
+        name: &str,
+        definition: &CreateExternalTable,
+        options: &[(String, String)],
+    ) -> Result<Arc<Source>> {
+        let LogicalPlan::Ddl(DdlStatement::CreateExternalTable(planned)) =
+            self.state.statement_to_plan(DfStatement::CreateExternalTable(definition.clone())).await?
+        else {
+            return Err(Error::invalid("cannot read the table's columns"));
+        };
+        let ([location], true) = (
+            &definition.locations[..],
+            planned.column_defaults.is_empty() && planned.constraints.is_empty() && !definition.unbounded,
+        ) else {
+            return Err(Error::invalid("a source has one LOCATION, and no defaults or keys")
+                .with_help("a glob such as 'in/{a,b}/*.csv' can name several places"));
+        };
+        let declared: Fields = planned.schema.fields().clone();
+        Source::try_new(name, Format::named(&definition.file_type)?, location, declared, options.to_vec())
+    }
+
+    /// DataFusion's state for one statement of `attempt`.
+    pub(super) fn statement_state(&self, attempt: &Attempt) -> SessionState {
+        let settings = self.settings();
+        let caps = Caps {
+            max_calls: settings.max_calls,
+            max_tokens: settings.max_tokens,
+            max_cost_usd: settings.max_cost_usd,
+        };
+        self.ai.set_models(self.definitions.models.values().cloned());
+        self.ai.configure(AiSettings {
+            default_model: settings.model,
+            retry_failed: settings.retry_failed,
+            caps,
+            dry_run: attempt.imagined.is_some(),
+        });
+        let mut state = self.state.clone();
+        state.mark_start_execution();
+        state.config_mut().set_extension(Arc::clone(&attempt.run));
+        state.config_mut().set_extension(Arc::clone(&attempt.run.ai));
+        state
+    }
+
+    /// Starts `plan`, whose bad rows go to `rejects`.
+    pub(super) fn start(
+        &self,
+        plan: Arc<dyn ExecutionPlan>,
+        mut state: SessionState,
+        attempt: &Attempt,
+        rejects: &Arc<Rejects>,
+    ) -> Result<SendableRecordBatchStream> {
+        state.config_mut().set_extension(Arc::clone(rejects));
+        if calls_models(&plan) {
+            state.config_mut().set_extension(Arc::new(CallsModels));
+            if attempt.run.has_transaction() {
+                self.events.notice("this statement waits for a model while the run's earlier writes hold their locks; COMMIT; before it would let them go");
+            }
+        }
+        Ok(execute_stream(plan, state.task_ctx())?)
+    }
+
+    /// Runs a query whose rows go to `take`. A dry run only counts the calls that it would make.
+    async fn query<T: Default>(
+        &self,
+        plan: Arc<dyn ExecutionPlan>,
+        state: SessionState,
+        attempt: &Attempt<'_>,
+        take: impl AsyncFnOnce(SendableRecordBatchStream) -> Result<T>,
+    ) -> Result<T> {
+        if attempt.imagined.is_some() {
+            self.rehearse(plan, state, attempt).await?;
+            return Ok(T::default());
+        }
+        let rejects = Arc::new(Rejects::default());
+        let result = take(self.start(plan, state, attempt, &rejects)?).await?;
+        let dropped = rejects.take();
+        attempt.run.report_dropped(&dropped);
+        attempt.run.counts.lock().rows_rejected += dropped.len() as u64;
+        Ok(result)
+    }
+
+    pub(super) async fn rehearse(
+        &self,
+        plan: Arc<dyn ExecutionPlan>,
+        state: SessionState,
+        attempt: &Attempt<'_>,
+    ) -> Result<()> {
+        super::progress::list_files(&plan, &attempt.run);
+        if calls_models(&plan) {
+            let rejects = Arc::new(Rejects::with_allowance(self.settings().max_rejects));
+            drain(self.start(plan, state, attempt, &rejects)?).await?;
+        }
+        Ok(())
+    }
+
+    async fn assert(&self, query: &Query, message: &str, mentions: &Mentions, attempt: &Attempt<'_>) -> Result<()> {
+        let planner = Planner::new(self, attempt, query_statement(query), mentions)?;
+        let (plan, state) = planner.physical(planner.logical(None).await?).await?;
+        if !matches!(plan.schema().field(0).data_type(), DataType::Boolean | DataType::Null) {
+            return Err(Error::invalid("ASSERT needs a condition that is true or false"));
+        }
+        let check = async |rows| {
+            let holds = |batch: &RecordBatch| {
+                batch.column(0).as_boolean_opt().is_some_and(|values| values.true_count() == values.len())
+            };
+            if collect(rows).await?.iter().all(holds) {
+                Ok(())
+            } else {
+                Err(Error::invalid(format!("assertion failed: {message}")))
+            }
+        };
+        self.query(plan, state, attempt, check).await
+    }
+
+    async fn in_datafusion(
+        &mut self,
+        statement: &DfStatement,
+        mentions: &Mentions,
+        attempt: &Attempt<'_>,
+        output: MaybeOutput<'_, '_>,
+    ) -> Result<()> {
+        let planner = Planner::new(self, attempt, statement.clone(), mentions)?;
+        let (name, input, if_exists, mut rows) = match planner.logical(None).await? {
+            LogicalPlan::Statement(Setting::SetVariable(set)) if set.variable.ends_with("time_zone") => {
+                return Err(
+                    Error::invalid("the session's time zone is always UTC").with_help("convert with AT TIME ZONE")
+                );
+            }
+            LogicalPlan::Statement(Setting::SetVariable(set)) => {
+                return settings::set(self.state.config_mut().options_mut(), &set.variable, &set.value);
+            }
+            LogicalPlan::Statement(_) => {
+                return Err(Error::invalid("RESET is not supported").with_help("SET the value that you want"));
+            }
+            LogicalPlan::Ddl(DdlStatement::CreateMemoryTable(create)) => {
+                (create.name, create.input, IfExists::new(create.or_replace, create.if_not_exists), Vec::new())
+            }
+            LogicalPlan::Dml(insert) => match (self.definitions.relations.get(insert.table_name.table()), &insert.op) {
+                (Some(Relation::Memory(_, rows)), WriteOp::Insert(InsertOp::Append)) => {
+                    (insert.table_name, insert.input, IfExists::Replace, rows.clone())
+                }
+                _ => {
+                    return Err(Error::invalid(format!("`{}` cannot be written this way", insert.table_name))
+                        .with_help("write to a table of an attached database, as in pg.table, or COPY ... TO files"));
+                }
+            },
+            query => {
+                let (plan, state) = planner.physical(query).await?;
+                let show = async |rows| match output {
+                    Some(output) => output.rows(rows).await,
+                    None => drain(rows).await,
+                };
+                return self.query(plan, state, attempt, show).await;
+            }
+        };
+        let (plan, state) = planner.physical(Arc::unwrap_or_clone(input)).await?;
+        let schema = match self.definitions.relations.get(name.table()) {
+            Some(Relation::Memory(schema, _)) if !rows.is_empty() => Arc::clone(schema),
+            _ => Arc::new(datafusion::arrow::datatypes::Schema::new(
+                plan.schema()
+                    .fields()
+                    .iter()
+                    .map(|field| field.as_ref().clone().with_nullable(true))
+                    .collect::<Fields>(),
+            )),
+        };
+        // A dry run needs these rows too, for the calls that later statements make on them.
+        for batch in collect(self.start(plan, state, attempt, &Arc::default())?).await? {
+            rows.push(RecordBatch::try_new(Arc::clone(&schema), batch.columns().to_vec())?);
+        }
+        self.events.progress(format!(
+            "{name}: {} rows, in memory only",
+            rows.iter().map(RecordBatch::num_rows).sum::<usize>()
+        ));
+        define(&mut self.definitions.relations, name.table(), Relation::Memory(schema, rows), if_exists)
+    }
+
+    async fn on_server(&self, server: &OnServer, written: &str, attempt: &mut Attempt<'_>) -> Result<()> {
+        let (database, run) = (self.attached(&server.database)?, Arc::clone(&attempt.run));
+        let is_there = match &server.kind {
+            ServerKind::EnsureSchema(schema) => database.has_schema(&run, schema).await?,
+            ServerKind::EnsureTable(name) => {
+                let name = TableName {
+                    schema: if name.schema.is_some() {
+                        name.schema.clone()
+                    } else {
+                        database.current_schema(&run).await?
+                    },
+                    ..name.clone()
+                };
+                Planner::table(attempt, &database, &name).await?.is_some()
+            }
+            _ => false,
+        };
+        if is_there {
+            return Ok(());
+        }
+        if let Some(imagined) = &mut attempt.imagined {
+            self.events.progress(format!("would run: {written}"));
+            if server.kind != ServerKind::Rows {
+                imagined.push((
+                    database.name.to_string(),
+                    (server.kind != ServerKind::Anything).then(|| server.sql.clone()),
+                ));
+            }
+            return Ok(());
+        }
+        attempt.has_written = true;
+        let transaction = Transaction::of(&run, &database).await?;
+        match server.kind {
+            ServerKind::Anything => transaction.execute_confined(&server.sql).await,
+            ServerKind::Rows => {
+                let rows = transaction.execute_in_utc(&server.sql).await?;
+                run.counts.lock().rows_written += rows;
+                Ok(())
+            }
+            _ => transaction.execute(&server.sql).await.map(drop),
+        }
+    }
+}
+
+pub(super) async fn drain(rows: SendableRecordBatchStream) -> Result<()> {
+    Ok(rows.try_for_each(|_| std::future::ready(Ok(()))).await?)
+}
+
+/// Rows that are ready, as a query's.
+pub(super) fn stream_of(batch: RecordBatch) -> Result<SendableRecordBatchStream> {
+    Ok(MemorySourceConfig::try_new_exec(&[vec![batch.clone()]], batch.schema(), None)?.execute(0, Arc::default())?)
+}

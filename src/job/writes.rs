@@ -1,0 +1,359 @@
+//! Planning and running a statement that writes a query's rows.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, RecordBatch, StringArray};
+use datafusion::arrow::datatypes::{Field, Schema};
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::display::DisplayableExecutionPlan;
+use datafusion::physical_plan::metrics::MetricType;
+use pramen_udfs::{Rejects, calls_models};
+
+use super::Session;
+use super::definitions::Relation;
+use super::planner::Planner;
+use super::progress::Tracker;
+use super::runs::Attempt;
+use super::statements::{MaybeOutput, query_statement, stream_of};
+use crate::export::FileTarget;
+use crate::postgres::write::{PostgresTarget, Usage};
+use crate::postgres::{Database, Table, TableName, TableScan, Transaction};
+use crate::run::scan::{SMALL_INPUT_BYTES, scans, scans_of};
+use crate::run::stream::cores;
+use crate::sql::{AttachedTable, Destination, IfExists, Mentions, Verb, Write, lineage};
+use crate::write::{self, Progress, Target};
+use crate::{Error, Result};
+
+/// A write that is ready to run.
+struct Planned {
+    query: Arc<dyn ExecutionPlan>,
+    state: SessionState,
+    target: Arc<dyn Target>,
+    progress: Option<Progress>,
+    gather: bool,
+    /// Bad rows have a place to go.
+    takes_rejects: bool,
+    /// For a dry run: the column mapping, and any DDL with its database.
+    mapping: Vec<String>,
+    definition: Option<(String, Option<String>)>,
+}
+
+fn names(plan: &LogicalPlan) -> Vec<&str> {
+    plan.schema().fields().iter().map(|field| field.name().as_str()).collect()
+}
+
+/// What a staged statement does with each of the query's columns; nothing for one that it does not use.
+fn usages(verb: &Verb, names: &[&str]) -> Result<Vec<Option<Usage>>> {
+    match verb {
+        Verb::Update { columns, .. } => Ok(names
+            .iter()
+            .map(|name| columns.iter().find(|(used, _)| used == name).map(|(_, usage)| usage.clone()))
+            .collect()),
+        Verb::Delete { keys, .. } if keys.len() == names.len() => {
+            Ok(keys.iter().cloned().map(Usage::Key).map(Some).collect())
+        }
+        _ => Err(Error::invalid("the query after IN must have one column for each key")),
+    }
+}
+
+/// The column of `table` that each column of `plan` goes into.
+fn target_fields(verb: &Verb, table: &Table, plan: &LogicalPlan) -> Result<Vec<Option<Field>>> {
+    match verb {
+        Verb::Append(binding) | Verb::Upsert(binding, ..) | Verb::Overwrite(binding) => {
+            Ok(binding.columns(table, &names(plan))?.iter().map(|column| Some(column.pg_type.field(""))).collect())
+        }
+        _ => usages(verb, &names(plan))?
+            .into_iter()
+            .map(|usage| Ok(usage.unwrap_or(Usage::Other).pg_type(table)?.map(|pg_type| pg_type.field(""))))
+            .collect(),
+    }
+}
+
+impl Session {
+    /// Returns the plan that ran, if there was anything to do.
+    pub(super) async fn write(
+        &self,
+        write: &Write,
+        mentions: &Mentions,
+        attempt: &mut Attempt<'_>,
+    ) -> Result<Option<Arc<dyn ExecutionPlan>>> {
+        let Some(planned) = self.plan_write(write, mentions, attempt, true).await? else {
+            attempt.has_skipped = true;
+            return Ok(None);
+        };
+        let Planned { query, state, target, progress, gather, takes_rejects, mapping, definition } = planned;
+        if let Some(imagined) = &mut attempt.imagined {
+            let ddl = definition.iter().filter_map(|(_, sql)| sql.clone());
+            self.events.progress(
+                [format!("would {target}")].into_iter().chain(ddl).chain(mapping).collect::<Vec<_>>().join("\n  "),
+            );
+            imagined.extend(definition);
+            self.rehearse(query, state, attempt).await?;
+            return Ok(None);
+        }
+        let rejects = Arc::new(if takes_rejects {
+            Rejects::with_allowance(self.settings().max_rejects.saturating_sub(attempt.bad_rows))
+        } else {
+            Rejects::default()
+        });
+        let (plan, before) = (write::plan(query, Arc::clone(&target), progress, gather), *attempt.run.counts.lock());
+        write::read_receipts(self.start(Arc::clone(&plan), state, attempt, &rejects)?).await?;
+        attempt.has_written = true;
+        attempt.bad_rows += rejects.bad_rows();
+        self.events.progress(format!("{target}: {}", attempt.run.counts.lock().rows_since(&before)));
+        Ok(Some(plan))
+    }
+
+    pub(super) async fn explain(
+        &self,
+        write: &Write,
+        analyze: bool,
+        mentions: &Mentions,
+        attempt: &mut Attempt<'_>,
+        output: MaybeOutput<'_, '_>,
+    ) -> Result<()> {
+        let plan = if analyze {
+            self.write(write, mentions, attempt).await?
+        } else {
+            self.plan_write(write, mentions, attempt, false)
+                .await?
+                .map(|planned| write::plan(planned.query, planned.target, None, planned.gather))
+        };
+        let text = match &plan {
+            Some(plan) if analyze => DisplayableExecutionPlan::with_metrics(&**plan)
+                .set_metric_types(vec![MetricType::Summary])
+                .indent(false)
+                .to_string(),
+            Some(plan) => DisplayableExecutionPlan::new(&**plan).indent(false).to_string(),
+            None => "nothing to do".to_owned(),
+        };
+        let lines =
+            RecordBatch::try_from_iter([("plan", Arc::new(StringArray::from_iter_values(text.lines())) as ArrayRef)])?;
+        match output {
+            Some(output) => output.rows(stream_of(lines)?).await,
+            None => Ok(()),
+        }
+    }
+
+    /// Nothing if the write has nothing to do. Unless it `will_run`, the run's progress is left as it is.
+    async fn plan_write(
+        &self,
+        write: &Write,
+        mentions: &Mentions,
+        attempt: &Attempt<'_>,
+        will_run: bool,
+    ) -> Result<Option<Planned>> {
+        let mut planner = Planner::new(self, attempt, query_statement(&write.query), mentions)?;
+        match (&write.destination, &write.verb) {
+            (Destination::Table(table), _) => self.plan_table_write(write, table, planner, attempt, will_run).await,
+            (Destination::Files(path), Verb::Copy { format, partition_by, options }) => {
+                let target = FileTarget::try_new(path, format.as_deref(), partition_by.clone(), options)?;
+                // One file is replaced whole, so it needs all the rows.
+                let tracker = (target.is_folder && planner.has_checkpoints())
+                    .then(|| self.folder_tracker(attempt, &target.location));
+                let Some((query, state, progress)) =
+                    self.plan_query(&mut planner, tracker, attempt, will_run, None).await?
+                else {
+                    return Ok(None);
+                };
+                Ok(Some(Planned {
+                    query,
+                    state,
+                    target: Arc::new(target),
+                    progress,
+                    gather: false,
+                    takes_rejects: false,
+                    mapping: Vec::new(),
+                    definition: None,
+                }))
+            }
+            (Destination::Files(_), _) => Err(Error::invalid("only COPY writes files")),
+        }
+    }
+
+    /// The query over the files that `tracker`'s target needs; nothing if there are none.
+    async fn plan_query(
+        &self,
+        planner: &mut Planner<'_>,
+        tracker: Option<Tracker>,
+        attempt: &Attempt<'_>,
+        will_run: bool,
+        into: Option<(&Verb, &Table)>,
+    ) -> Result<Option<(Arc<dyn ExecutionPlan>, SessionState, Option<Progress>)>> {
+        let is_incremental = tracker.as_ref().is_some_and(|tracker| !tracker.is_afresh());
+        if let Some(tracker) = &tracker {
+            planner.choose_files(tracker).await?;
+        }
+        let can_skip = is_incremental && planner.is_driven_by_checkpoints();
+        // Before any file is opened, even to learn its columns.
+        if can_skip && !planner.has_due_files() {
+            return Ok(None);
+        }
+        let targets =
+            |plan: &LogicalPlan| into.map_or(Ok(Vec::new()), |(verb, table)| target_fields(verb, table, plan));
+        let mut logical = planner.logical(Some(&targets)).await?;
+        if is_incremental {
+            lineage::check_incremental(&logical, &|table| planner.is_checkpointed(table))?;
+        }
+        if let Some((verb @ Verb::Update { .. }, _)) = into {
+            let used: Vec<Expr> = logical
+                .schema()
+                .iter()
+                .zip(usages(verb, &names(&logical))?)
+                .filter(|(_, usage)| usage.is_some())
+                .map(|(column, _)| column.into())
+                .collect();
+            logical = LogicalPlanBuilder::new(logical).project(used)?.build()?;
+        }
+        let (query, state) = planner.physical(logical).await?;
+        match tracker.filter(|_| will_run).map(|tracker| tracker.progress(&attempt.run, &query)).transpose()? {
+            Some((_, false)) if can_skip => Ok(None),
+            progress => Ok(Some((query, state, progress.map(|(progress, _)| progress)))),
+        }
+    }
+
+    async fn plan_table_write(
+        &self,
+        write: &Write,
+        named: &AttachedTable,
+        mut planner: Planner<'_>,
+        attempt: &Attempt<'_>,
+        will_run: bool,
+    ) -> Result<Option<Planned>> {
+        let database = self.attached(&named.database)?;
+        let (name, table) = if let Verb::Create(if_exists) = write.verb {
+            let schema = if named.name.schema.is_some() {
+                named.name.schema.clone()
+            } else {
+                database.current_schema(&attempt.run).await?
+            };
+            let name = TableName { schema, ..named.name.clone() };
+            match (Planner::table(attempt, &database, &name).await?, if_exists) {
+                (Some(_), IfExists::Skip) => return Ok(None),
+                (Some(_), IfExists::Fail) => {
+                    return Err(Error::invalid(format!("{} exists already", name.plain(&database.name)))
+                        .with_help("use INSERT OVERWRITE to replace its rows, or CREATE OR REPLACE TABLE"));
+                }
+                _ => (name, None),
+            }
+        } else {
+            let is_unknowable = attempt
+                .imagined
+                .iter()
+                .flat_map(|imagined| imagined.iter())
+                .any(|(own, sql)| **own == *database.name && sql.is_none());
+            if is_unknowable && Planner::table(attempt, &database, &named.name).await?.is_none() {
+                self.events.notice(format!("{} does not exist yet, and a dry run cannot tell what postgres_execute makes; this write is not counted", named.name.plain(&database.name)));
+                return Ok(None);
+            }
+            let table = Planner::existing_table(attempt, &database, &named.name).await?;
+            (table.name.clone(), Some(table))
+        };
+        let tracker = || self.table_tracker(attempt, &database, &name, table.as_ref().map(|table| table.oid));
+        let tracker = match write.verb {
+            Verb::Overwrite(_) | Verb::Create(_) => will_run.then(|| tracker().afresh()),
+            _ => planner.has_checkpoints().then(tracker),
+        };
+        let into = table.as_deref().map(|table| (&write.verb, table));
+        let Some((query, state, progress)) = self.plan_query(&mut planner, tracker, attempt, will_run, into).await?
+        else {
+            return Ok(None);
+        };
+
+        let reads_database = scans_of::<TableScan>(&query).iter().any(|scan| scan.database == database.name);
+        let rows = query.schema();
+        let target = match table {
+            Some(table) => self.target(write, &database, table, &rows, reads_database, attempt).await?,
+            None => {
+                let is_large =
+                    scans(&query).iter().map(|scan| scan.bytes()).fold(0, u64::saturating_add) >= SMALL_INPUT_BYTES;
+                // Several connections would not keep the rows in order.
+                let usual = if is_large && !write.is_ordered() { cores().clamp(2, 4) } else { 1 };
+                PostgresTarget::create(
+                    &database.name,
+                    name,
+                    &rows,
+                    matches!(write.verb, Verb::Create(IfExists::Replace)),
+                    self.settings().connections.unwrap_or(usual),
+                )?
+            }
+        };
+        let (mapping, definition) =
+            (target.mapping(&rows), target.definition().map(|sql| (database.name.to_string(), Some(sql))));
+        Ok(Some(Planned {
+            gather: reads_database || calls_models(&query),
+            query,
+            state,
+            target: Arc::new(target),
+            progress,
+            takes_rejects: true,
+            mapping,
+            definition,
+        }))
+    }
+
+    async fn target(
+        &self,
+        write: &Write,
+        database: &Database,
+        table: Arc<Table>,
+        rows: &Schema,
+        reads_database: bool,
+        attempt: &Attempt<'_>,
+    ) -> Result<PostgresTarget> {
+        let (name, settings) = (&*database.name, self.settings());
+        match &write.verb {
+            Verb::Upsert(binding, conflict, action) => {
+                PostgresTarget::upsert(name, table, binding, rows, (conflict, action), write.is_ordered())
+            }
+            Verb::Overwrite(binding) => {
+                PostgresTarget::overwrite(name, table, binding, rows, settings.allow_empty_overwrite, reads_database)
+            }
+            Verb::Append(binding) => {
+                let mut target = PostgresTarget::append(name, table, binding, rows)?;
+                if let Some(connections) =
+                    settings.connections.filter(|connections| *connections > 1 && !attempt.is_repeat)
+                {
+                    database.check_can_prepare().await?;
+                    let spread = if self.is_alone_on(database, attempt) {
+                        target.spread(connections)
+                    } else {
+                        Err("it is not the run's only statement on its database")
+                    };
+                    spread.unwrap_or_else(|why| {
+                        self.events.notice(format!("this append takes one connection, because {why}"))
+                    });
+                }
+                Ok(target)
+            }
+            Verb::Update { statement, .. } | Verb::Delete { statement, .. } => {
+                let names: Vec<&str> = rows.fields().iter().map(|field| field.name().as_str()).collect();
+                let named = |(index, usage): (usize, Option<Usage>)| match (&write.verb, usage) {
+                    (Verb::Delete { .. }, usage) => (format!("key {}", index + 1), usage.unwrap_or(Usage::Other)),
+                    (_, usage) => (names[index].to_owned(), usage.unwrap_or(Usage::Other)),
+                };
+                let columns: Vec<(String, Usage)> =
+                    usages(&write.verb, &names)?.into_iter().enumerate().map(named).collect();
+                PostgresTarget::change(name, &table, rows, &columns, statement.clone(), write.is_ordered())
+            }
+            Verb::Create(_) | Verb::Copy { .. } => {
+                Err(Error::invalid("this statement does not write an existing table"))
+            }
+        }
+    }
+
+    /// Whether no other statement of the run has written to `database`, or may yet use it.
+    fn is_alone_on(&self, database: &Database, attempt: &Attempt) -> bool {
+        let may_use = |word: &String| {
+            self.databases.get(word).is_some_and(|other| other.name == database.name)
+                || matches!(self.definitions.relations.get(word), Some(Relation::View(_)))
+        };
+        let is_used_later = attempt.later.iter().any(|parsed| {
+            parsed.mentions.words.iter().any(may_use)
+                || parsed.statement.written_database().is_some_and(|name| may_use(&name.to_owned()))
+        });
+        Transaction::find(&attempt.run, database).is_none() && !is_used_later
+    }
+}

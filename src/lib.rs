@@ -1,0 +1,56 @@
+//! SQL over files, with language models, into PostgreSQL.
+//!
+//! A [`Session`] runs [`Job`]s, as the `pramen` command does. It prints nothing and handles no
+//! signals: rows go to an [`Output`], and progress to [`Events`].
+//!
+//! ```
+//! use pramen::{Config, Events, Job, Session, Status};
+//!
+//! # #[tokio::main]
+//! # async fn main() -> pramen::Result<()> {
+//! let mut session = Session::try_new(Config::default(), Events::default())?;
+//! let job = Job::new("SELECT $order ->> 'item' AS item").with_parameter("order", r#"{"item": "bolt"}"#);
+//! let mut rows = Vec::new();
+//! let reports = session.run(&job, &mut rows).await;
+//!
+//! assert_eq!(reports[0].status, Status::Committed);
+//! assert_eq!(rows[0].num_rows(), 1);
+//! session.close().await;
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! [`PostgresSink`] is the PostgreSQL writer alone, for a DataFusion plan of your own, and
+//! [`pramen_udfs`] has the `ai.*` functions alone.
+
+#![warn(missing_docs)]
+
+// Each module imports only from those below it, and `source` and `postgres` do not know each other.
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod cli;
+
+mod job;
+
+mod sql;
+
+mod export;
+
+mod postgres;
+mod source;
+
+mod write;
+
+mod checkpoint;
+
+mod run;
+
+mod value;
+
+pub use datafusion;
+pub use pramen_udfs::{Class, Error, Event, Events, Fault, Result, Usage};
+use pramen_udfs::{Model, Options};
+
+pub use self::job::{Config, Job, Output, Report, Session, Status};
+pub use self::postgres::{LocalServer, PostgresSink, Recovered};
+pub use self::run::Counts;

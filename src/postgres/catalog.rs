@@ -1,0 +1,220 @@
+//! What the server knows about a table, in one round trip.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use tokio_postgres::types::Type;
+
+use super::connection::Connection;
+use super::database::Database;
+use super::quote::Ident;
+use super::types::{CatalogType, PgType};
+use crate::run::Run;
+use crate::{Error, Result};
+
+/// A table's name within its database; without a schema, the search path decides.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct TableName {
+    pub(crate) schema: Option<Ident>,
+    pub(crate) name: Ident,
+}
+
+impl TableName {
+    /// For messages.
+    pub(crate) fn plain(&self, database: &str) -> String {
+        let parts = [Some(database), self.schema.as_ref().map(Ident::as_str), Some(self.name.as_str())];
+        parts.into_iter().flatten().collect::<Vec<_>>().join(".")
+    }
+}
+
+impl fmt::Display for TableName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.schema.iter().try_for_each(|schema| write!(f, "{schema}."))?;
+        self.name.fmt(f)
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Kind {
+    #[serde(rename = "r")]
+    Table,
+    #[serde(rename = "p")]
+    Partitioned,
+    #[serde(rename = "v")]
+    View,
+    #[serde(rename = "m")]
+    MaterializedView,
+    #[serde(rename = "f")]
+    Foreign,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Column {
+    pub(crate) name: Ident,
+    #[serde(default = "unresolved")]
+    pub(crate) pg_type: PgType,
+    oid: u32,
+    modifier: i32,
+    /// Its type in SQL, such as `character varying(8)`.
+    pub(crate) sql_type: String,
+    /// The same without a modifier, to which a cast never cuts a value short.
+    pub(super) unbounded_sql_type: String,
+    /// A `COLLATE` clause, or nothing.
+    pub(super) collation: String,
+    pub(super) not_null: bool,
+    pub(super) is_generated: bool,
+    /// `GENERATED ALWAYS AS IDENTITY`, which no update may set.
+    pub(super) is_always_identity: bool,
+    /// The sequence behind its default, if we may read both.
+    pub(super) sequence: Option<String>,
+}
+
+fn unresolved() -> PgType {
+    PgType::Other
+}
+
+/// A unique index over plain columns and all rows.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Key {
+    pub(super) name: Ident,
+    pub(super) columns: Vec<Ident>,
+    pub(super) is_primary: bool,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Table {
+    pub(crate) oid: u32,
+    /// With its schema.
+    pub(crate) name: TableName,
+    pub(super) kind: Kind,
+    pub(crate) columns: Vec<Column>,
+    pub(super) keys: Vec<Key>,
+    /// Pages, with those of its partitions.
+    pub(super) pages: u64,
+    pub(super) has_children: bool,
+    pub(super) has_row_security: bool,
+    pub(super) has_rules: bool,
+    /// Its own or its partitions', other than those behind constraints.
+    pub(super) has_triggers: bool,
+    /// The tables whose foreign keys point at it.
+    pub(super) referenced_by: Vec<String>,
+    pub(super) references_itself: bool,
+}
+
+#[derive(Deserialize)]
+struct Description {
+    table: Table,
+    types: HashMap<u32, CatalogType>,
+}
+
+const DESCRIBE: &str = "
+WITH RECURSIVE t AS (
+    SELECT c.*, n.nspname FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
+    WHERE c.oid = pg_catalog.to_regclass($1) AND c.relkind IN ('r', 'p', 'v', 'm', 'f')
+), family AS (
+    SELECT oid FROM t UNION SELECT inhrelid FROM pg_catalog.pg_inherits JOIN family ON inhparent = family.oid
+), a AS (
+    SELECT a.* FROM pg_catalog.pg_attribute a WHERE attrelid = (SELECT oid FROM t) AND attnum > 0 AND NOT attisdropped
+), used AS (
+    SELECT atttypid AS oid FROM a
+    UNION SELECT (SELECT CASE typtype WHEN 'd' THEN typbasetype ELSE typelem END FROM pg_catalog.pg_type y WHERE y.oid = used.oid) FROM used
+)
+SELECT json_build_object('table', json_build_object(
+    'oid', t.oid::int8, 'name', json_build_object('schema', nspname, 'name', relname), 'kind', relkind,
+    'columns', ARRAY(SELECT json_build_object(
+        'name', attname, 'oid', atttypid::int8, 'modifier', atttypmod,
+        'sql_type', format_type(atttypid, atttypmod), 'unbounded_sql_type', format_type(atttypid, -1),
+        'collation', CASE WHEN attcollation IN (0, 100) THEN '' ELSE ' COLLATE ' || attcollation::regcollation END,
+        'not_null', attnotnull, 'is_generated', attgenerated <> '', 'is_always_identity', attidentity = 'a',
+        'sequence', CASE WHEN (atthasdef OR attidentity <> '') AND has_column_privilege(t.oid, attnum, 'SELECT') THEN
+            (SELECT s FROM pg_get_serial_sequence(t.oid::regclass::text, attname) s WHERE has_sequence_privilege(s, 'SELECT, USAGE')) END
+    ) FROM a ORDER BY attnum),
+    'keys', ARRAY(SELECT json_build_object(
+        'name', (SELECT relname FROM pg_catalog.pg_class WHERE oid = indexrelid), 'is_primary', indisprimary,
+        'columns', ARRAY(SELECT attname FROM unnest(indkey[:indnkeyatts - 1]) WITH ORDINALITY k (attnum, place) JOIN a USING (attnum) ORDER BY place)
+    ) FROM pg_catalog.pg_index WHERE indrelid = t.oid AND indisunique AND indisvalid AND indpred IS NULL AND indexprs IS NULL),
+    'pages', (SELECT coalesce(sum(pg_relation_size(oid)), 0)::int8 / current_setting('block_size')::int FROM family),
+    'has_children', relhassubclass, 'has_row_security', row_security_active(t.oid), 'has_rules', relhasrules,
+    'has_triggers', EXISTS (SELECT FROM pg_catalog.pg_trigger WHERE tgrelid = ANY (ARRAY(TABLE family)) AND NOT tgisinternal),
+    'referenced_by', CASE WHEN relhastriggers THEN ARRAY(SELECT DISTINCT conrelid::regclass::text FROM pg_catalog.pg_constraint
+        WHERE confrelid = t.oid AND conrelid <> ALL (ARRAY(TABLE family))) ELSE '{}' END,
+    'references_itself', EXISTS (SELECT FROM pg_catalog.pg_constraint WHERE conrelid = t.oid AND confrelid = t.oid)
+), 'types', (SELECT coalesce(json_object_agg(y.oid, json_build_object(
+    'receive', coalesce((SELECT CASE WHEN prosrc = 'textrecv' THEN prosrc ELSE proname END FROM pg_catalog.pg_proc WHERE oid = typreceive), ''),
+    'base', typbasetype::int8, 'base_modifier', typtypmod, 'element', typelem::int8,
+    'labels', CASE WHEN typtype = 'e' THEN ARRAY(SELECT enumlabel FROM pg_catalog.pg_enum WHERE enumtypid = y.oid) END
+)), '{}') FROM pg_catalog.pg_type y WHERE y.oid = ANY (ARRAY(TABLE used))))::text FROM t";
+
+impl Table {
+    pub(super) async fn read(connection: &Connection, name: &TableName) -> Result<Option<Self>> {
+        let description: Option<Description> = connection.json(DESCRIBE, &[(&name.to_string(), Type::TEXT)]).await?;
+        Ok(description.map(|Description { mut table, types }| {
+            table
+                .columns
+                .iter_mut()
+                .for_each(|column| column.pg_type = PgType::resolve(column.oid, column.modifier, &types));
+            table
+        }))
+    }
+
+    pub(crate) fn column(&self, name: &Ident) -> Result<&Column> {
+        self.columns.iter().find(|column| column.name == *name).ok_or_else(|| self.no_column(name.as_str()))
+    }
+
+    pub(super) fn no_column(&self, name: &str) -> Error {
+        let names = crate::value::name::listed(self.columns.iter().map(|column| column.name.as_str()));
+        Error::invalid(format!("table `{}` has no column {}", self.name.name.as_str(), pramen_udfs::error::shown(name)))
+            .with_help(format!("its columns are {names}"))
+    }
+
+    /// Whether `COPY` into it does what `INSERT` would.
+    pub(super) fn takes_copy(&self) -> bool {
+        self.kind != Kind::View && !self.has_row_security && !self.has_rules
+    }
+}
+
+impl Database {
+    /// The table as `run` sees it.
+    pub(crate) async fn table(&self, run: &Run, name: &TableName) -> Result<Option<Arc<Table>>> {
+        self.within(run, |connection| async move { Ok(Table::read(&connection, name).await?.map(Arc::new)) }).await
+    }
+
+    /// For a dry run: the table as it would be after `definitions`, which are run and rolled back at once.
+    pub(crate) async fn table_after(&self, definitions: &[String], name: &TableName) -> Result<Option<Arc<Table>>> {
+        self.apart(|connection| async move {
+            connection
+                .run(&format!(
+                    "BEGIN; SET LOCAL lock_timeout = '1s'; SET LOCAL statement_timeout = '5s'; {}",
+                    definitions.join(";\n")
+                ))
+                .await?;
+            let table = Table::read(&connection, name).await?;
+            connection.run("ROLLBACK").await?;
+            Ok(table.map(Arc::new))
+        })
+        .await
+    }
+
+    pub(crate) async fn has_schema(&self, run: &Run, schema: &Ident) -> Result<bool> {
+        self.within(run, |connection| async move { has_schema(&connection, schema).await }).await
+    }
+
+    /// The schema that a new table goes in when its name has none.
+    pub(crate) async fn current_schema(&self, run: &Run) -> Result<Option<Ident>> {
+        self.within(run, |connection| async move {
+            Ok(connection.value::<String>("SELECT current_schema()::text", &[]).await?.as_deref().map(Ident::new))
+        })
+        .await
+    }
+
+    pub(crate) async fn identity(&self, run: &Run) -> Result<String> {
+        self.within(run, |connection| async move { super::database::identity(&connection).await }).await
+    }
+}
+
+async fn has_schema(connection: &Connection, schema: &Ident) -> Result<bool> {
+    let query = "SELECT true FROM pg_catalog.pg_namespace WHERE nspname = $1";
+    Ok(connection.value(query, &[(&schema.as_str(), Type::TEXT)]).await?.unwrap_or(false))
+}

@@ -1,0 +1,120 @@
+//! Checkpoints kept beside their target, in the same transaction as its rows.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures::TryStreamExt;
+use tokio_postgres::types::Type;
+
+use super::catalog::TableName;
+use super::database::Database;
+use super::store;
+use super::transaction::Transaction;
+use crate::checkpoint::{CheckpointStore, Claim, Loaded, Version};
+use crate::run::Run;
+use crate::{Error, Fault, Result};
+
+#[derive(Debug)]
+pub(crate) struct TableStore {
+    pub(crate) database: Arc<Database>,
+    pub(crate) table: TableName,
+}
+
+/// A unit that is there already is taken over only if it has changed. A run that meets another's
+/// uncommitted row waits here to learn that run's fate.
+const CLAIM: &str = "
+INSERT INTO pramen.checkpoints AS old (target, checkpoint, run_id, unit, size, tag)
+SELECT $1::regclass, $2, $3::uuid, * FROM unnest($4, $5, $6)
+ON CONFLICT (target, checkpoint, unit) DO UPDATE SET size = excluded.size, tag = excluded.tag, run_id = excluded.run_id, loaded_at = now()
+WHERE (old.size, old.tag) <> (excluded.size, excluded.tag) AND old.run_id = ANY ($7::uuid[])";
+
+/// The progress of dropped tables goes at a table's first load: after a restore, their numbers could
+/// be another table's.
+const PRUNE: &str = "
+DELETE FROM pramen.checkpoints WHERE ctid = ANY (ARRAY(
+    SELECT ctid FROM pramen.checkpoints
+    WHERE NOT EXISTS (SELECT FROM pramen.checkpoints WHERE target = $1::regclass) AND NOT EXISTS (SELECT FROM pg_catalog.pg_class WHERE oid = target)
+    FOR UPDATE SKIP LOCKED))";
+
+/// The runs whose rows this run saw when it chose its units.
+#[derive(Default)]
+struct SeenRuns(parking_lot::Mutex<std::collections::HashSet<String>>);
+
+#[async_trait]
+impl CheckpointStore for TableStore {
+    fn is_transactional(&self) -> bool {
+        true
+    }
+
+    async fn loaded(&self, run: &Arc<Run>, name: &str) -> Result<Loaded> {
+        let read = |connection: Arc<super::connection::Connection>| async move {
+            let mut loaded = Loaded::new();
+            if store::exists(&connection).await? {
+                let query = "SELECT unit, size, tag, run_id::text FROM pramen.checkpoints WHERE target = to_regclass($1) AND checkpoint = $2";
+                let rows = connection
+                    .client
+                    .query_typed_raw(query, [(self.table.to_string(), Type::TEXT), (name.to_owned(), Type::TEXT)])
+                    .await;
+                let mut rows = std::pin::pin!(connection.check(rows)?);
+                let seen = run.state::<SeenRuns>();
+                while let Some(row) = connection.check(rows.try_next().await)? {
+                    let version = Version {
+                        size: connection.check(row.try_get::<_, i64>(1))? as u64,
+                        tag: connection.check(row.try_get(2))?,
+                    };
+                    loaded.insert(connection.check(row.try_get(0))?, version);
+                    let (run_id, mut seen): (&str, _) = (connection.check(row.try_get(3))?, seen.0.lock());
+                    if !seen.contains(run_id) {
+                        seen.insert(run_id.to_owned());
+                    }
+                }
+            }
+            Ok(loaded)
+        };
+        self.database.within(run, read).await
+    }
+
+    async fn claim(&self, run: &Arc<Run>, claim: &Claim) -> Result<()> {
+        let transaction = Transaction::with_store(run, &self.database).await?;
+        let (connection, table) = (&transaction.connection, self.table.to_string());
+        connection.rows(PRUNE, &[(&table, Type::TEXT)]).await?;
+        let (keys, tags): (Vec<&str>, Vec<&str>) =
+            claim.units.iter().map(|unit| (unit.key.as_str(), unit.version.tag.as_str())).unzip();
+        let sizes: Vec<i64> = claim.units.iter().map(|unit| unit.version.size as i64).collect();
+        let seen: Vec<String> = run.state::<SeenRuns>().0.lock().iter().cloned().collect();
+        let parameters: super::connection::Parameters = &[
+            (&table, Type::TEXT),
+            (&claim.name, Type::TEXT),
+            (&run.id.to_string(), Type::TEXT),
+            (&keys, Type::TEXT_ARRAY),
+            (&sizes, Type::INT8_ARRAY),
+            (&tags, Type::TEXT_ARRAY),
+            (&seen, Type::TEXT_ARRAY),
+        ];
+        if connection.check(connection.client.execute_typed(CLAIM, parameters).await)? < keys.len() as u64 {
+            return Err(Error::external(Fault::Contention, "another run has loaded some of these files meanwhile"));
+        }
+        Ok(())
+    }
+
+    async fn forget(&self, run: &Arc<Run>, units: Option<&Claim>) -> Result<()> {
+        if !self.database.within(run, |connection| async move { store::exists(&connection).await }).await? {
+            return Ok(());
+        }
+        let transaction = Transaction::of(run, &self.database).await?;
+        let keys: Option<Vec<&str>> = units.map(|claim| claim.units.iter().map(|unit| unit.key.as_str()).collect());
+        let statement = "DELETE FROM pramen.checkpoints WHERE target = $1::regclass AND ($2 IS NULL OR checkpoint = $2 AND unit = ANY ($3))";
+        transaction
+            .connection
+            .rows(
+                statement,
+                &[
+                    (&self.table.to_string(), Type::TEXT),
+                    (&units.map(|claim| &claim.name), Type::TEXT),
+                    (&keys, Type::TEXT_ARRAY),
+                ],
+            )
+            .await
+            .map(drop)
+    }
+}

@@ -1,0 +1,181 @@
+//! One connection. It keeps no session state and no named statements between transactions, so it
+//! works through PgBouncer's transaction mode. Dropping it cancels whatever it is running.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use futures::StreamExt;
+use tokio::task::AbortHandle;
+use tokio_postgres::config::SslMode;
+use tokio_postgres::types::{FromSqlOwned, ToSql, Type};
+use tokio_postgres::{AsyncMessage, Client, Row, SimpleQueryMessage};
+use tokio_postgres_rustls::MakeRustlsConnect;
+use tokio_util::task::TaskTracker;
+
+use super::conninfo::{Conninfo, Server};
+use super::failure::failure;
+use super::tls::Tls;
+use crate::{Error, Events, Fault, Result};
+
+/// How long goodbyes to the server may hold up the end of a run.
+pub(super) const GOODBYE: Duration = Duration::from_millis(400);
+
+pub(super) type Parameters<'a> = &'a [(&'a (dyn ToSql + Sync), Type)];
+
+pub(crate) struct Connection {
+    database: Arc<str>,
+    pub(super) client: Client,
+    driver: AbortHandle,
+    tls: MakeRustlsConnect,
+    /// Where cancellations are sent from, so that a process can wait for them before it exits.
+    goodbyes: TaskTracker,
+    /// Nothing is running on it, or it was closed already.
+    is_quiet: AtomicBool,
+}
+
+impl std::fmt::Debug for Connection {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.database)
+    }
+}
+
+impl Connection {
+    pub(super) async fn open(
+        database: &Arc<str>,
+        info: &Conninfo,
+        tls: &Tls,
+        events: &Events,
+        goodbyes: &TaskTracker,
+    ) -> Result<Self> {
+        let mut first_error = None;
+        for Server { mut config, is_socket, place } in info.servers(events)? {
+            for mode in if is_socket { &[SslMode::Disable] } else { tls.attempts } {
+                // The driver's own timeout covers only the socket, not a server that accepts and stays silent.
+                let patience = config.get_connect_timeout().copied().unwrap_or(Duration::MAX);
+                let (error, is_tls_to_blame) =
+                    match tokio::time::timeout(patience, config.ssl_mode(*mode).connect(tls.connector.clone())).await {
+                        Ok(Ok((client, mut messages))) => {
+                            let (name, events) = (Arc::clone(database), events.clone());
+                            let driver = tokio::spawn(async move {
+                                let mut messages = futures::stream::poll_fn(|context| messages.poll_message(context));
+                                while let Some(Ok(message)) = messages.next().await {
+                                    if let AsyncMessage::Notice(notice) = message
+                                        && notice.severity() == "WARNING"
+                                    {
+                                        events.notice(format!("{name}: {}", notice.message()));
+                                    }
+                                }
+                            });
+                            return Ok(Self {
+                                database: Arc::clone(database),
+                                client,
+                                driver: driver.abort_handle(),
+                                tls: tls.connector.clone(),
+                                goodbyes: goodbyes.clone(),
+                                is_quiet: AtomicBool::new(false),
+                            });
+                        }
+                        Ok(Err(error)) => (
+                            failure(database, &error),
+                            error.code() == Some(&tokio_postgres::error::SqlState::INVALID_AUTHORIZATION_SPECIFICATION)
+                                || error.to_string().contains("TLS"),
+                        ),
+                        Err(_) => (
+                            Error::external(Fault::Timeout, format!("{database}: no connection within {patience:?}")),
+                            false,
+                        ),
+                    };
+                first_error.get_or_insert(error.at(&place));
+                if !is_tls_to_blame {
+                    break;
+                }
+            }
+        }
+        Err(first_error.unwrap_or_else(|| Error::invalid("the connection string names no server")))
+    }
+
+    pub(super) fn failure(&self, error: &tokio_postgres::Error) -> Error {
+        failure(&self.database, error)
+    }
+
+    pub(super) fn check<T>(&self, result: Result<T, tokio_postgres::Error>) -> Result<T> {
+        result.map_err(|error| self.failure(&error))
+    }
+
+    /// Runs statements in one round trip, and returns the count of rows of each.
+    pub(super) async fn try_run(&self, statements: &str) -> Result<Vec<u64>, tokio_postgres::Error> {
+        let counts = self.client.simple_query(statements).await?.into_iter().filter_map(|message| match message {
+            SimpleQueryMessage::CommandComplete(rows) => Some(rows),
+            _ => None,
+        });
+        Ok(counts.collect())
+    }
+
+    pub(super) async fn run(&self, statements: &str) -> Result<Vec<u64>> {
+        self.check(self.try_run(statements).await)
+    }
+
+    /// The query must return built-in types only: the driver looks up others with named statements.
+    pub(super) async fn rows(&self, query: &str, parameters: Parameters<'_>) -> Result<Vec<Row>> {
+        self.check(self.client.query_typed(query, parameters).await)
+    }
+
+    /// The first column of every row.
+    pub(super) async fn column<T: FromSqlOwned>(&self, query: &str, parameters: Parameters<'_>) -> Result<Vec<T>> {
+        self.rows(query, parameters).await?.iter().map(|row| self.check(row.try_get(0))).collect()
+    }
+
+    /// The first column of the first row, unless there is none or it is NULL.
+    pub(super) async fn value<T: FromSqlOwned>(&self, query: &str, parameters: Parameters<'_>) -> Result<Option<T>> {
+        Ok(self.column::<Option<T>>(query, parameters).await?.into_iter().next().flatten())
+    }
+
+    /// A query whose one value is JSON text.
+    pub(super) async fn json<T: serde::de::DeserializeOwned>(
+        &self,
+        query: &str,
+        parameters: Parameters<'_>,
+    ) -> Result<Option<T>> {
+        let text: Option<String> = self.value(query, parameters).await?;
+        text.map(|text| serde_json::from_str(&text)).transpose().map_err(|error| {
+            Error::external(Fault::Protocol, format!("{}: unexpected catalog: {error}", self.database))
+        })
+    }
+
+    pub(super) fn set_quiet(&self, is_quiet: bool) {
+        self.is_quiet.store(is_quiet, Ordering::Relaxed);
+    }
+
+    /// Asks the server to stop the running statement, and says when it has been told.
+    pub(super) fn cancel(&self) -> impl Future<Output = ()> + Send + use<> {
+        let (token, tls) = (self.client.cancel_token(), self.tls.clone());
+        // If the server cannot be reached, closing the socket is all that is left.
+        async move { drop(tokio::time::timeout(GOODBYE, token.cancel_query(tls)).await) }
+    }
+
+    /// Cancels and hangs up, which rolls back any transaction. A cancellation can arrive late, so the
+    /// connection is never used again.
+    pub(super) fn close(&self) {
+        if self.is_quiet.swap(true, Ordering::Relaxed) {
+            return;
+        }
+        let (cancel, driver) = (self.cancel(), self.driver.clone());
+        match tokio::runtime::Handle::try_current() {
+            Ok(runtime) => {
+                let goodbye = async move {
+                    cancel.await;
+                    driver.abort();
+                };
+                self.goodbyes.spawn_on(goodbye, &runtime);
+            }
+            Err(_) => driver.abort(),
+        }
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        self.close();
+    }
+}

@@ -1,0 +1,220 @@
+//! An attached database: connected when first needed, with a few idle connections kept for reuse.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use datafusion::execution::TaskContext;
+use parking_lot::Mutex;
+use serde::Deserialize;
+use tokio::sync::OnceCell;
+use tokio_util::task::TaskTracker;
+
+use super::connection::{Connection, GOODBYE};
+use super::conninfo::Conninfo;
+use super::local::LocalServer;
+use super::tls::Tls;
+use super::transaction::Transaction;
+use crate::run::Run;
+use crate::{Error, Events, Fault, Result};
+
+const OLDEST_VERSION: u32 = 140_000;
+
+pub(crate) struct Database {
+    pub(crate) name: Arc<str>,
+    /// As it was given, password and all.
+    address: String,
+    pub(super) events: Events,
+    way_in: OnceCell<WayIn>,
+    facts: OnceCell<Facts>,
+    idle: Mutex<Vec<Arc<Connection>>>,
+    goodbyes: TaskTracker,
+}
+
+struct WayIn {
+    info: Conninfo,
+    tls: Tls,
+    local: Option<LocalServer>,
+}
+
+/// What the server says of itself.
+#[derive(Debug, Clone, Deserialize)]
+pub(crate) struct Facts {
+    version: u32,
+    pub(crate) max_prepared_transactions: u32,
+    /// A publication takes every table, so a new logged table would stop its subscribers.
+    pub(super) publishes_all: bool,
+    /// Equal for two connections to one running database.
+    pub(super) instance: String,
+}
+
+impl fmt::Debug for Database {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.name)
+    }
+}
+
+fn way_in(address: &str, local: Option<LocalServer>) -> Result<WayIn> {
+    // A private server is none of the environment's business.
+    let info = Conninfo::parse(address, &|name| std::env::var(name).ok().filter(|_| local.is_none()))?;
+    Ok(WayIn { tls: Tls::try_new(&info)?, info, local })
+}
+
+impl Database {
+    pub(crate) fn try_new(name: &str, address: &str, events: Events) -> Result<Arc<Self>> {
+        let way_in = if address.starts_with("local:") { None } else { Some(way_in(address, None)?) };
+        let (name, address) = (name.into(), address.to_owned());
+        Ok(Arc::new(Self {
+            name,
+            address,
+            events,
+            way_in: OnceCell::new_with(way_in),
+            facts: OnceCell::new(),
+            idle: Mutex::default(),
+            goodbyes: TaskTracker::new(),
+        }))
+    }
+
+    /// A connection outside any run. Hand it back with [`Self::release`] once it is idle again.
+    pub(super) async fn connect(&self) -> Result<Arc<Connection>> {
+        let idle = std::iter::from_fn(|| self.idle.lock().pop()).find(|connection| !connection.client.is_closed());
+        if let Some(connection) = idle {
+            connection.set_quiet(false);
+            return Ok(connection);
+        }
+        let start = || async {
+            let folder = PathBuf::from(self.address.strip_prefix("local:").unwrap_or_default());
+            let server = LocalServer::start(&folder, &[], &self.events).await?;
+            way_in(&server.connection_string(), Some(server))
+        };
+        let WayIn { info, tls, .. } = self.way_in.get_or_try_init(start).await?;
+        let connection = Connection::open(&self.name, info, tls, &self.events, &self.goodbyes).await?;
+        let ask = || async {
+            let query = "SELECT json_build_object('version', current_setting('server_version_num')::int,
+                'max_prepared_transactions', current_setting('max_prepared_transactions')::int,
+                'publishes_all', EXISTS (SELECT FROM pg_catalog.pg_publication WHERE puballtables),
+                'instance', concat(extract(epoch FROM pg_postmaster_start_time()), '/', current_database()))::text";
+            let facts: Option<Facts> = connection.json(query, &[]).await?;
+            facts
+                .filter(|facts| facts.version >= OLDEST_VERSION)
+                .ok_or_else(|| Error::invalid(format!("{}: pramen needs PostgreSQL 14 or later", self.name)))
+        };
+        self.facts.get_or_try_init(ask).await?;
+        Ok(Arc::new(connection))
+    }
+
+    /// Up to `count` more connections, each of which has run `begin`. They only speed things up, so
+    /// one that the server or a pooler has no room for is done without.
+    pub(super) async fn extra(&self, count: usize, begin: &str) -> Vec<Arc<Connection>> {
+        const PATIENCE: Duration = Duration::from_secs(1);
+        let one = || async {
+            let connection = self.connect().await.ok()?;
+            connection.run(begin).await.ok().map(|_| connection)
+        };
+        futures::future::join_all((0..count).map(|_| tokio::time::timeout(PATIENCE, one())))
+            .await
+            .into_iter()
+            .flatten()
+            .flatten()
+            .collect()
+    }
+
+    pub(super) fn release(&self, connection: Arc<Connection>) {
+        connection.set_quiet(true);
+        self.idle.lock().push(connection);
+    }
+
+    /// Does `work` on a connection outside any run.
+    pub(super) async fn apart<T, F: Future<Output = Result<T>>>(
+        &self,
+        work: impl FnOnce(Arc<Connection>) -> F,
+    ) -> Result<T> {
+        let connection = self.connect().await?;
+        let result = work(Arc::clone(&connection)).await?;
+        self.release(connection);
+        Ok(result)
+    }
+
+    /// Does `work` where it sees what `run` has written.
+    pub(super) async fn within<T, F: Future<Output = Result<T>>>(
+        &self,
+        run: &Run,
+        work: impl FnOnce(Arc<Connection>) -> F,
+    ) -> Result<T> {
+        match Transaction::find(run, self) {
+            Some(transaction) => work(Arc::clone(&transaction.connection)).await,
+            None => self.apart(work).await,
+        }
+    }
+
+    pub(crate) async fn facts(&self) -> Result<&Facts> {
+        if !self.facts.initialized() {
+            self.release(self.connect().await?);
+        }
+        self.facts.get().ok_or_else(|| Error::external(Fault::Protocol, "the server did not describe itself"))
+    }
+
+    /// Says goodbye to the server, or stops it if it is private.
+    async fn close(&self) {
+        self.idle.lock().clear();
+        self.goodbyes.close();
+        // Each goodbye gives up by itself; this only bounds the wait for all of them.
+        let _ = tokio::time::timeout(GOODBYE, self.goodbyes.wait()).await;
+        if let Some(server) = self.way_in.get().and_then(|way_in| way_in.local.as_ref()) {
+            server.stop().await;
+        }
+    }
+}
+
+/// A name for the database that `connection` reaches, which outlives restarts and changes of address.
+pub(super) async fn identity(connection: &Connection) -> Result<String> {
+    let query = "SELECT concat(system_identifier, '.', d.oid) FROM pg_catalog.pg_control_system(), pg_catalog.pg_database d WHERE datname = current_database()";
+    Ok(connection.value(query, &[]).await?.unwrap_or_default())
+}
+
+/// A session's databases, by their attached names. Operators find it among their context's extensions.
+#[derive(Debug, Default)]
+pub(crate) struct Databases {
+    attached: Mutex<BTreeMap<String, Arc<Database>>>,
+    /// Every one that was ever attached, so that each address has one.
+    known: Mutex<Vec<Arc<Database>>>,
+}
+
+impl Databases {
+    pub(crate) fn attach(&self, name: &str, address: &str, events: &Events) -> Result<()> {
+        let mut attached = self.attached.lock();
+        if attached.get(name).is_some_and(|database| database.address != address) {
+            return Err(Error::invalid(format!("another database is attached as `{name}` already")));
+        }
+        let mut known = self.known.lock();
+        let database = match known.iter().find(|database| database.address == address) {
+            Some(database) => Arc::clone(database),
+            None => Arc::clone(known.push_mut(Database::try_new(name, address, events.clone())?)),
+        };
+        attached.insert(name.to_owned(), database);
+        Ok(())
+    }
+
+    pub(crate) fn get(&self, name: &str) -> Option<Arc<Database>> {
+        self.attached.lock().get(name).cloned()
+    }
+
+    pub(crate) fn names(&self) -> Vec<String> {
+        self.attached.lock().keys().cloned().collect()
+    }
+
+    pub(crate) fn all(&self) -> Vec<Arc<Database>> {
+        self.known.lock().clone()
+    }
+
+    pub(super) fn find(context: &TaskContext, name: &str) -> Result<Arc<Database>> {
+        let database = context.session_config().get_extension::<Self>().and_then(|databases| databases.get(name));
+        database.ok_or_else(|| Error::invalid(format!("no database is attached as `{name}`")))
+    }
+
+    pub(crate) async fn close(&self) {
+        futures::future::join_all(self.all().iter().map(|database| database.close())).await;
+    }
+}

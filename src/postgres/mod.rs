@@ -1,0 +1,33 @@
+//! PostgreSQL: connecting, its catalog, reading, every way of writing, and what pramen keeps there.
+
+mod catalog;
+mod checkpoints;
+mod connection;
+mod conninfo;
+mod database;
+mod decode;
+mod encode;
+mod failure;
+mod local;
+mod numeric;
+mod pushdown;
+pub(crate) mod quote;
+mod recovery;
+mod scan;
+mod sink;
+mod store;
+mod tls;
+mod transaction;
+mod types;
+pub(crate) mod write;
+
+pub(crate) use self::catalog::{Table, TableName};
+pub(crate) use self::checkpoints::TableStore;
+pub(crate) use self::conninfo::redact;
+pub(crate) use self::database::{Database, Databases};
+pub use self::local::LocalServer;
+pub use self::recovery::Recovered;
+pub(crate) use self::recovery::recover;
+pub(crate) use self::scan::{PostgresTable, TableScan};
+pub use self::sink::PostgresSink;
+pub(crate) use self::transaction::Transaction;

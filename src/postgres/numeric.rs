@@ -1,0 +1,157 @@
+//! The binary form of `numeric`: a count, a weight, a sign and a display scale, then digits in base
+//! 10,000.
+
+use std::fmt::Write;
+
+use crate::value::Misfit;
+use crate::value::number::{Digits, POWERS};
+
+const NEGATIVE: u16 = 0x4000;
+const SPECIALS: [(u16, &str); 3] = [(0xC000, "NaN"), (0xD000, "Infinity"), (0xF000, "-Infinity")];
+
+/// A column's precision and scale, if it has them.
+pub(super) type Bounds = Option<(u16, i16)>;
+
+fn header(count: usize, weight: i64, sign: u16, scale: i64) -> [u8; 8] {
+    ((count as u64) << 48 | u64::from(weight as u16) << 32 | u64::from(sign) << 16 | scale as u64).to_be_bytes()
+}
+
+/// Appends `value` × 10^-`scale`.
+#[inline]
+pub(super) fn write_scaled(value: i128, scale: i8, bounds: Bounds, out: &mut Vec<u8>) -> Result<(), Misfit> {
+    if write_small(value, scale.into(), bounds, out).is_some() {
+        Ok(())
+    } else {
+        write_text(&format!("{value}e{}", -i32::from(scale)), bounds, out)
+    }
+}
+
+/// The usual case, quickly: it fits 64 bits, and needs no rounding.
+#[inline]
+fn write_small(value: i128, scale: i64, bounds: Bounds, out: &mut Vec<u8>) -> Option<()> {
+    let magnitude = u64::try_from(value.unsigned_abs()).ok().filter(|_| scale >= 0)?;
+    if let Some((precision, wanted)) = bounds {
+        let digits = usize::try_from(i64::from(precision) - i64::from(wanted) + scale).ok()?;
+        if scale > wanted.into() || POWERS.get(digits).is_some_and(|limit| i128::from(magnitude) >= *limit) {
+            return None;
+        }
+    }
+    let mut rest = magnitude.checked_mul([1, 1000, 100, 10][scale as usize % 4])?;
+    // The groups from the last to the first, without zeros at either end.
+    let (mut bytes, mut start, mut weight) = ([0; 18], 18, -(scale + 3) / 4 - 1);
+    while rest > 0 {
+        let group = (rest % 10_000) as u16;
+        if group != 0 || start < 18 {
+            start -= 2;
+            bytes[start..start + 2].copy_from_slice(&group.to_be_bytes());
+        }
+        (rest, weight) = (rest / 10_000, weight + 1);
+    }
+    let header =
+        header((18 - start) / 2, if magnitude == 0 { 0 } else { weight }, if value < 0 { NEGATIVE } else { 0 }, scale);
+    bytes[start - 8..start].copy_from_slice(&header);
+    out.extend_from_slice(&bytes[start - 8..]);
+    Some(())
+}
+
+/// Appends a number written as text. The server rounds it to the column's scale; what would overflow
+/// there is refused here, so that the row can be named.
+pub(super) fn write_text(text: &str, bounds: Bounds, out: &mut Vec<u8>) -> Result<(), Misfit> {
+    let digits = match Digits::parse(text) {
+        Ok(digits) => digits,
+        Err(misfit) => {
+            let special = text.trim().parse::<f64>().ok().filter(|number| !number.is_finite()).ok_or(misfit)?;
+            if special.is_infinite() && bounds.is_some() {
+                return Err(Misfit::OUT_OF_RANGE);
+            }
+            out.extend(header(0, 0, SPECIALS[if special.is_nan() { 0 } else { 1 + usize::from(special < 0.0) }].0, 0));
+            return Ok(());
+        }
+    };
+    let (first, last) = digits.span().unwrap_or((-1, 0));
+    let overflows = bounds.is_some_and(|(precision, scale)| {
+        let (top, bottom) = (i64::from(precision) - i64::from(scale), -i64::from(scale));
+        digits.span().is_some()
+            && (first >= top || ((bottom..top).all(|power| digits.digit(power) == 9) && digits.digit(bottom - 1) >= 5))
+    });
+    if overflows || first >= 131_072 || digits.scale() > 16_383 {
+        return Err(Misfit::OUT_OF_RANGE);
+    }
+    let groups = last.div_euclid(4)..=first.div_euclid(4);
+    out.extend(header(
+        groups.clone().count(),
+        *groups.end(),
+        if digits.negative { NEGATIVE } else { 0 },
+        digits.scale(),
+    ));
+    for group in groups.rev() {
+        out.extend(
+            (0..4).rev().fold(0, |sum, place| sum * 10 + u16::from(digits.digit(group * 4 + place))).to_be_bytes(),
+        );
+    }
+    Ok(())
+}
+
+/// A value that the server sent.
+pub(super) struct Numeric<'a> {
+    weight: i64,
+    sign: u16,
+    scale: usize,
+    groups: &'a [[u8; 2]],
+}
+
+impl<'a> Numeric<'a> {
+    pub(super) fn read(bytes: &'a [u8]) -> Option<Self> {
+        let [_, weight, sign, scale, groups @ ..] = bytes.as_chunks().0 else { return None };
+        Some(Self {
+            weight: i16::from_be_bytes(*weight).into(),
+            sign: u16::from_be_bytes(*sign),
+            scale: u16::from_be_bytes(*scale).into(),
+            groups,
+        })
+    }
+
+    /// In units of 10^-`scale`, if it is a whole count of them that fits.
+    #[inline]
+    pub(super) fn scaled(&self, scale: i8) -> Option<i128> {
+        let (last, before) = match self.groups.split_last() {
+            _ if self.sign & 0x8000 != 0 => return None,
+            Some((last, before)) => (u16::from_be_bytes(*last), before),
+            None => return Some(0),
+        };
+        let sum = before
+            .iter()
+            .try_fold(0_i128, |sum, group| sum.checked_mul(10_000)?.checked_add(u16::from_be_bytes(*group).into()))?;
+        // The last group may reach past the scale, with zeros.
+        let shift = (self.weight - before.len() as i64) * 4 + i64::from(scale);
+        let cut = *[1_u16, 10, 100, 1000].get((-shift).max(0) as usize).filter(|cut| last % **cut == 0)?;
+        let value = sum
+            .checked_mul((10_000 / cut).into())?
+            .checked_add((last / cut).into())?
+            .checked_mul(*POWERS.get(shift.max(0) as usize)?)?;
+        Some(if self.sign == NEGATIVE { -value } else { value })
+    }
+
+    /// As the server prints it.
+    pub(super) fn text(&self) -> String {
+        if let Some((_, name)) = SPECIALS.iter().find(|(sign, _)| *sign == self.sign) {
+            return (*name).to_owned();
+        }
+        let group = |power: i64| {
+            usize::try_from(self.weight - power)
+                .ok()
+                .and_then(|index| self.groups.get(index))
+                .map_or(0, |group| u16::from_be_bytes(*group))
+        };
+        let mut text = format!("{}{}", if self.sign == NEGATIVE { "-" } else { "" }, group(self.weight.max(0)));
+        let append = |text: &mut String, power| write!(text, "{:04}", group(power)).unwrap_or_default();
+        (0..self.weight).rev().for_each(|power| append(&mut text, power));
+        if self.scale > 0 {
+            text.push('.');
+            let end = text.len() + self.scale;
+            (1..=self.scale.div_ceil(4) as i64).for_each(|place| append(&mut text, -place));
+            text.truncate(end);
+        }
+        text
+    }
+}

@@ -1,0 +1,116 @@
+//! The schema `pramen`, in which a database keeps its checkpoints, rejects and the outcomes of runs.
+//! It is made when it is first needed: a plain insert does without it.
+
+use pramen_udfs::Reject;
+use tokio_postgres::types::Type;
+use uuid::Uuid;
+
+use super::connection::Connection;
+use super::quote::literal;
+use crate::{Error, Result};
+
+const FORMAT_VERSION: i64 = 1;
+
+/// `regclass` follows a table through a rename, and through a dump and restore.
+const DEFINITION: &str = "CREATE TABLE pramen.format (version integer PRIMARY KEY);
+CREATE TABLE pramen.runs (run_id uuid PRIMARY KEY, status text NOT NULL, decided_at timestamptz NOT NULL DEFAULT clock_timestamp());
+CREATE TABLE pramen.checkpoints (target regclass, checkpoint text COLLATE \"C\", unit text COLLATE \"C\", size bigint NOT NULL, tag text NOT NULL, \
+run_id uuid NOT NULL, loaded_at timestamptz NOT NULL DEFAULT now(), PRIMARY KEY (target, checkpoint, unit));
+CREATE TABLE pramen.rejects (id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, run_id uuid NOT NULL, target text NOT NULL, reason text NOT NULL, \
+location text, record text NOT NULL, rejected_at timestamptz NOT NULL DEFAULT now());";
+
+/// Whether the schema is there, in a format that we know.
+pub(super) async fn exists(connection: &Connection) -> Result<bool> {
+    // A plain query sees a schema that was committed a moment ago, which the server's caches may not.
+    let query = "SELECT true FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = relnamespace WHERE nspname = 'pramen' AND relname = 'format'";
+    if connection.value::<bool>(query, &[]).await?.is_none() {
+        return Ok(false);
+    }
+    match connection.value::<i64>("SELECT max(version)::int8 FROM pramen.format", &[]).await? {
+        Some(version) if version > FORMAT_VERSION => {
+            Err(pramen_udfs::newer_format("the schema `pramen`", version, FORMAT_VERSION))
+        }
+        _ => Ok(true),
+    }
+}
+
+/// Makes the schema if it is missing. `connection` must be in a transaction.
+pub(super) async fn ensure(connection: &Connection) -> Result<()> {
+    if exists(connection).await? {
+        return Ok(());
+    }
+    // `IF NOT EXISTS` alone lets two first runs collide.
+    connection.run("SELECT pg_advisory_xact_lock(hashtextextended('pramen schema', 0))").await?;
+    if exists(connection).await? {
+        return Ok(());
+    }
+    let definition = format!("{DEFINITION}\nINSERT INTO pramen.format VALUES ({FORMAT_VERSION});");
+    let by_hand = format!("CREATE SCHEMA pramen;\n{definition}");
+    if connection
+        .value("SELECT true FROM pg_catalog.pg_publication WHERE puballtables LIMIT 1", &[])
+        .await?
+        .unwrap_or(false)
+    {
+        let error = Error::invalid(
+            "the schema `pramen` is needed, but a publication FOR ALL TABLES would send its tables to subscribers that lack them, and stop them",
+        );
+        return Err(error.with_help(format!(
+            "run this on each subscriber (without the INSERT), then here, then refresh the subscriptions:\n{by_hand}"
+        )));
+    }
+    let has_schema = connection
+        .value("SELECT true FROM pg_catalog.pg_namespace WHERE nspname = 'pramen'", &[])
+        .await?
+        .unwrap_or(false);
+    let made = connection.run(if has_schema { &definition } else { &by_hand }).await;
+    made.map(drop).map_err(|error| error.with_help("pramen keeps its records in a schema of its own; an administrator can make it with CREATE SCHEMA pramen AUTHORIZATION this_role"))
+}
+
+/// The statement by which a run decides for itself. It fails if recovery has decided first.
+pub(super) fn record_commit(run_id: Uuid) -> String {
+    format!("INSERT INTO pramen.runs (run_id, status) VALUES ({}, 'committed')", literal(run_id))
+}
+
+/// Whether the run committed. If it has not yet, it never will: whichever row gets in first stands.
+pub(super) async fn fence(connection: &Connection, run_id: Uuid) -> Result<bool> {
+    connection.run(&format!("{}; SET LOCAL lock_timeout = '30s'", super::transaction::BEGIN)).await?;
+    ensure(connection).await?;
+    connection
+        .run(&format!(
+            "INSERT INTO pramen.runs (run_id, status) VALUES ({}, 'aborted') ON CONFLICT DO NOTHING",
+            literal(run_id)
+        ))
+        .await?;
+    let committed = connection
+        .value(&format!("SELECT status <> 'aborted' FROM pramen.runs WHERE run_id = {}", literal(run_id)), &[])
+        .await?;
+    connection.run(super::transaction::COMMIT).await?;
+    Ok(committed.unwrap_or(false))
+}
+
+pub(super) async fn add_rejects(connection: &Connection, run_id: Uuid, target: &str, rejects: &[Reject]) -> Result<()> {
+    let statement = "INSERT INTO pramen.rejects (run_id, target, reason, location, record) SELECT $1::uuid, $2, * FROM unnest($3, $4, $5)";
+    for some in rejects.chunks(1000) {
+        let texts = |read: fn(&Reject) -> Option<&str>| {
+            some.iter().map(|reject| read(reject).map(|text| text.replace('\0', "\\u0000"))).collect::<Vec<_>>()
+        };
+        let [reasons, locations, records] = [
+            texts(|reject| Some(reject.reason.message())),
+            texts(|reject| reject.reason.location()),
+            texts(|reject| Some(&reject.row)),
+        ];
+        connection
+            .rows(
+                statement,
+                &[
+                    (&run_id.to_string(), Type::TEXT),
+                    (&target, Type::TEXT),
+                    (&reasons, Type::TEXT_ARRAY),
+                    (&locations, Type::TEXT_ARRAY),
+                    (&records, Type::TEXT_ARRAY),
+                ],
+            )
+            .await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,355 @@
+//! A run's transaction on one database, and its part in the commit.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+use tokio_postgres::error::{Severity, SqlState};
+use tokio_util::sync::CancellationToken;
+use uuid::Uuid;
+
+use super::catalog::TableName;
+use super::connection::{Connection, GOODBYE};
+use super::database::{Database, identity};
+use super::failure::has_code;
+use super::quote::{Ident, literal};
+use super::store;
+use crate::run::{CommitError, Participant, Role, Run};
+use crate::{Error, Fault, Result};
+
+/// Checkpoints and upserts rely on each statement seeing what others have committed before it.
+pub(super) const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED";
+
+/// The `SELECT` fails in an aborted transaction, where `COMMIT` alone would roll back without a word.
+/// It also keeps an acknowledged commit from vanishing in a crash.
+pub(super) const COMMIT: &str = "SELECT set_config('synchronous_commit', 'local', true) WHERE current_setting('synchronous_commit') = 'off'; COMMIT";
+
+/// The key of the advisory lock that a run holds for as long as it is alive.
+pub(super) fn life_sign(run_id: Uuid) -> String {
+    format!("({})::int8", run_id.as_u64_pair().1 as i64)
+}
+
+#[derive(Debug)]
+pub(crate) struct Transaction {
+    database: Arc<Database>,
+    pub(super) connection: Arc<Connection>,
+    pub(super) run_id: Uuid,
+    cancel: CancellationToken,
+    /// Its place among the run's transactions. The first is the lead.
+    number: u32,
+    /// It commits a row in `pramen.runs`, so its outcome can be learnt afterwards.
+    has_store: AtomicBool,
+    /// Its name, from the moment that it may be prepared.
+    prepared_as: Mutex<Option<String>>,
+    /// It is prepared, and its connection is no longer its own.
+    is_detached: AtomicBool,
+    /// Committed tables that only this transaction's commit makes into something.
+    private_tables: Mutex<Vec<TableName>>,
+}
+
+#[derive(Default)]
+struct Transactions {
+    open: Mutex<Vec<Arc<Transaction>>>,
+    opening: tokio::sync::Mutex<()>,
+    numbers: AtomicU32,
+    names: AtomicU32,
+}
+
+impl Transaction {
+    /// The transaction that `run` has on `database`, if it has written there.
+    pub(crate) fn find(run: &Run, database: &Database) -> Option<Arc<Self>> {
+        run.state::<Transactions>()
+            .open
+            .lock()
+            .iter()
+            .find(|transaction| std::ptr::eq(&*transaction.database, database))
+            .cloned()
+    }
+
+    /// The same, opened if need be.
+    pub(crate) async fn of(run: &Run, database: &Arc<Database>) -> Result<Arc<Self>> {
+        let all = run.state::<Transactions>();
+        let _one_at_a_time = all.opening.lock().await;
+        if let Some(transaction) = Self::find(run, database) {
+            return Ok(transaction);
+        }
+        let others = all.open.lock().clone();
+        for other in &others {
+            if other.database.facts().await?.instance == database.facts().await?.instance {
+                let message = format!(
+                    "`{}` and `{}` are one database, and two transactions there could wait for each other",
+                    other.database.name, database.name
+                );
+                return Err(Error::invalid(message)
+                    .with_help("write through one of the names, or put COMMIT; between the writes"));
+            }
+            database.check_can_prepare().await?;
+        }
+        let connection = database.connect().await?;
+        connection.run(&format!("{BEGIN}; SELECT pg_advisory_xact_lock({})", life_sign(run.id))).await?;
+        let transaction = Self::enlist(run, database, connection);
+        all.open.lock().push(Arc::clone(&transaction));
+        Ok(transaction)
+    }
+
+    /// Makes a participant of a connection that has begun a transaction.
+    pub(super) fn enlist(run: &Run, database: &Arc<Database>, connection: Arc<Connection>) -> Arc<Self> {
+        let transaction = Arc::new(Self {
+            database: Arc::clone(database),
+            connection,
+            run_id: run.id,
+            cancel: run.cancel.clone(),
+            number: run.state::<Transactions>().numbers.fetch_add(1, Ordering::Relaxed),
+            has_store: AtomicBool::new(false),
+            prepared_as: Mutex::default(),
+            is_detached: AtomicBool::new(false),
+            private_tables: Mutex::default(),
+        });
+        run.enlist(Arc::clone(&transaction) as _);
+        transaction
+    }
+
+    /// The transaction, with the schema `pramen` there for it.
+    pub(super) async fn with_store(run: &Run, database: &Arc<Database>) -> Result<Arc<Self>> {
+        let is_ready = Self::find(run, database).is_none();
+        if is_ready {
+            // In a transaction of its own, so that other first runs do not wait for this one's end.
+            database
+                .apart(|connection| async move {
+                    if !store::exists(&connection).await? {
+                        connection.run(BEGIN).await?;
+                        store::ensure(&connection).await?;
+                        connection.run(COMMIT).await?;
+                    }
+                    Ok(())
+                })
+                .await?;
+        }
+        let transaction = Self::of(run, database).await?;
+        if is_ready {
+            transaction.has_store.store(true, Ordering::Relaxed);
+        }
+        transaction.ensure_store().await?;
+        Ok(transaction)
+    }
+
+    pub(super) async fn ensure_store(&self) -> Result<()> {
+        if !self.has_store.load(Ordering::Relaxed) {
+            store::ensure(&self.connection).await?;
+            self.has_store.store(true, Ordering::Relaxed);
+        }
+        Ok(())
+    }
+
+    /// Only the lead may use temporary tables: they cannot be prepared.
+    pub(super) fn is_lead(&self) -> bool {
+        self.number == 0
+    }
+
+    /// A table name that says which run owns it.
+    pub(super) fn private_name(run: &Run) -> Ident {
+        Ident::new(&format!(
+            "_pramen_{}_{}",
+            run.id.simple(),
+            run.state::<Transactions>().names.fetch_add(1, Ordering::Relaxed)
+        ))
+    }
+
+    pub(super) fn own(&self, table: TableName) {
+        self.private_tables.lock().push(table);
+    }
+
+    /// Runs the user's own statements, and returns the count of rows of the last.
+    pub(crate) async fn execute(&self, statements: &str) -> Result<u64> {
+        Ok(self.connection.run(statements).await?.pop().unwrap_or(0))
+    }
+
+    /// The same, for conditions and values: they are read in pramen's time zone.
+    pub(crate) async fn execute_in_utc(&self, statement: &str) -> Result<u64> {
+        in_utc(&self.connection, self.execute(statement)).await
+    }
+
+    /// Runs any text as one PL/pgSQL `EXECUTE`, which cannot end the transaction.
+    pub(crate) async fn execute_confined(&self, statements: &str) -> Result<()> {
+        self.execute(&format!("DO {}", literal(format!("BEGIN EXECUTE {}; END", literal(statements))))).await.map(drop)
+    }
+
+    /// The lead's commit, which is the run's decision.
+    async fn decide(&self) -> Result<(), CommitError> {
+        let has_store = self.has_store.load(Ordering::Relaxed);
+        let statements =
+            if has_store { format!("{}; {COMMIT}", store::record_commit(self.run_id)) } else { COMMIT.to_owned() };
+        let mut commit = std::pin::pin!(self.connection.try_run(&statements));
+        let outcome = match self.cancel.run_until_cancelled(&mut commit).await {
+            Some(outcome) => Some(outcome),
+            None => {
+                tokio::time::timeout(GOODBYE, async { tokio::join!(self.connection.cancel(), commit).1 }).await.ok()
+            }
+        };
+        let cause = match outcome {
+            Some(Ok(_)) => {
+                if !self.cancel.is_cancelled() {
+                    self.database.release(Arc::clone(&self.connection));
+                }
+                return Ok(());
+            }
+            Some(Err(error))
+                if error.as_db_error().is_some_and(|said| said.parsed_severity() == Some(Severity::Error)) =>
+            {
+                return Err(match error.as_db_error().and_then(|said| said.schema().zip(said.table())) {
+                    _ if self.cancel.is_cancelled() => Error::cancelled(),
+                    Some(("pramen", "runs")) => {
+                        Error::external(Fault::Contention, "recovery took this run for dead, and aborted it")
+                    }
+                    _ => self.connection.failure(&error),
+                }
+                .into());
+            }
+            Some(Err(error)) => self.connection.failure(&error),
+            None => Error::cancelled(),
+        };
+        self.connection.close();
+        let fenced = if has_store {
+            self.insist(|connection| async move { store::fence(&connection, self.run_id).await }).await.ok()
+        } else {
+            None
+        };
+        match fenced {
+            Some(true) => Ok(()),
+            Some(false) => Err(cause.into()),
+            None => {
+                let advice = if has_store {
+                    format!(
+                        "a checkpointed load is safe to run again; pramen.runs will hold run {} if it committed",
+                        self.run_id
+                    )
+                } else {
+                    "look at the table before you run this again".to_owned()
+                };
+                Err(CommitError {
+                    error: cause
+                        .map_text(|text| format!("{text}, during COMMIT: the outcome is unknown"))
+                        .with_help(advice),
+                    in_doubt: true,
+                })
+            }
+        }
+    }
+
+    /// Does `work` on a new connection, for a few seconds if the server is restarting.
+    async fn insist<T, F: Future<Output = Result<T>>>(&self, work: impl Fn(Arc<Connection>) -> F) -> Result<T> {
+        let attempts = async {
+            for pause in [50, 250, 1000, 2000] {
+                match self.database.apart(&work).await {
+                    Ok(done) => return Ok(done),
+                    Err(_) => tokio::time::sleep(Duration::from_millis(pause)).await,
+                }
+            }
+            self.database.apart(&work).await
+        };
+        let impatience = async {
+            self.cancel.cancelled().await;
+            tokio::time::sleep(GOODBYE).await;
+        };
+        tokio::select! {
+            result = attempts => result,
+            () = impatience => Err(Error::cancelled()),
+        }
+    }
+}
+
+/// Commits or rolls back a prepared transaction, unless someone else has done so or is doing so.
+pub(super) async fn finish_prepared(connection: &Connection, name: &str, commit: bool) -> Result<bool> {
+    loop {
+        match connection
+            .try_run(&format!("{} PREPARED {}", if commit { "COMMIT" } else { "ROLLBACK" }, literal(name)))
+            .await
+        {
+            Ok(_) => return Ok(true),
+            Err(error) if has_code(&error, &SqlState::UNDEFINED_OBJECT) => return Ok(false),
+            Err(error) if has_code(&error, &SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE) => {
+                tokio::time::sleep(Duration::from_millis(10)).await
+            }
+            Err(error) => return Err(connection.failure(&error)),
+        }
+    }
+}
+
+/// Does `work` with the server reading and printing times in UTC. Outside it, defaults and triggers
+/// get the server's own zone, as they do with any other client.
+pub(super) async fn in_utc<T>(connection: &Connection, work: impl Future<Output = Result<T>>) -> Result<T> {
+    connection.run("SET LOCAL TimeZone = 'UTC'").await?;
+    let result = work.await?;
+    connection.run("SET LOCAL TimeZone TO DEFAULT").await?;
+    Ok(result)
+}
+
+#[async_trait]
+impl Participant for Transaction {
+    fn role(&self) -> Role {
+        Role::Transaction
+    }
+
+    async fn lead(&self) -> Result<String> {
+        self.ensure_store().await?;
+        identity(&self.connection).await
+    }
+
+    async fn prepare(&self, lead: &str) -> Result<()> {
+        let name = format!("pramen:{}:{}:{lead}", self.run_id, self.number);
+        *self.prepared_as.lock() = Some(name.clone());
+        // The `SELECT` fails in an aborted transaction, where `PREPARE` would not.
+        self.connection.run(&format!("SELECT; PREPARE TRANSACTION {}", literal(name))).await?;
+        self.is_detached.store(true, Ordering::Relaxed);
+        self.database.release(Arc::clone(&self.connection));
+        Ok(())
+    }
+
+    async fn commit(&self) -> Result<(), CommitError> {
+        let prepared_as = self.prepared_as.lock().clone();
+        match &prepared_as {
+            Some(name) => Ok(self
+                .insist(|connection| async move { finish_prepared(&connection, name, true).await })
+                .await
+                .map(drop)?),
+            None => self.decide().await,
+        }
+    }
+
+    async fn abort(&self) {
+        if !self.is_detached.load(Ordering::Relaxed) {
+            self.connection.close();
+        }
+        let (prepared_as, tables) = (&self.prepared_as.lock().clone(), &self.private_tables.lock().clone());
+        if prepared_as.is_none() && tables.is_empty() {
+            return;
+        }
+        let sweep = self.database.apart(|connection| async move {
+            if let Some(name) = prepared_as {
+                finish_prepared(&connection, name, false).await?;
+            }
+            for table in tables {
+                connection.run(&format!("DROP TABLE IF EXISTS {table}")).await?;
+            }
+            Ok(())
+        });
+        // Recovery sweeps whatever this leaves.
+        let _ = tokio::time::timeout(if self.cancel.is_cancelled() { GOODBYE } else { Duration::from_secs(10) }, sweep)
+            .await;
+    }
+}
+
+impl Database {
+    pub(crate) async fn check_can_prepare(&self) -> Result<()> {
+        if self.facts().await?.max_prepared_transactions > 0 {
+            return Ok(());
+        }
+        let error = Error::invalid(format!(
+            "this run needs two-phase commit, and `{}` has max_prepared_transactions = 0",
+            self.name
+        ));
+        Err(error.with_help("raise that setting on the server; or write to one database on one connection in each run, with COMMIT; between them"))
+    }
+}

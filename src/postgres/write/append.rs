@@ -1,0 +1,130 @@
+//! `INSERT`: add the rows. They go straight into the table unless only `INSERT` can take them there.
+
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::Schema;
+use serde::{Deserialize, Serialize};
+
+use super::copy::Copy;
+use super::stage::{Stage, types_of};
+use super::{Binding, Copied, Ending, PostgresTarget, Verb, Writer, ending};
+use crate::postgres::catalog::{Kind, Table};
+use crate::postgres::encode::Encoding;
+use crate::postgres::quote::list;
+use crate::postgres::transaction::{BEGIN, Transaction};
+use crate::{Error, Fault, Result};
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Append {
+    table: Arc<Table>,
+    connections: usize,
+}
+
+fn needs_stage(table: &Table, encodings: &[Encoding]) -> bool {
+    !table.takes_copy() || encodings.iter().any(|encoding| encoding.is_parsed_by_server)
+}
+
+impl PostgresTarget {
+    pub(crate) fn append(database: &str, table: Arc<Table>, binding: &Binding, rows: &Schema) -> Result<Self> {
+        Ok(Self {
+            database: database.to_owned(),
+            name: table.name.clone(),
+            encodings: binding.encodings(&table, rows)?,
+            verb: Verb::Append(Append { table, connections: 1 }),
+        })
+    }
+
+    /// Has an append use `connections`, with two-phase commit; or says why it cannot.
+    pub(crate) fn spread(&mut self, connections: usize) -> Result<(), &'static str> {
+        let Verb::Append(append) = &mut self.verb else { return Ok(()) };
+        if needs_stage(&append.table, &self.encodings) || append.table.kind == Kind::Foreign {
+            Err("its rows cannot be copied straight into the table")
+        } else if append.table.has_triggers || append.table.references_itself {
+            Err("the table's triggers or foreign keys may need to see all of its new rows")
+        } else {
+            append.connections = connections;
+            Ok(())
+        }
+    }
+
+    pub(crate) fn is_spread(&self) -> bool {
+        matches!(&self.verb, Verb::Append(append) if append.is_parallel())
+    }
+}
+
+impl Append {
+    pub(super) fn is_parallel(&self) -> bool {
+        self.connections > 1
+    }
+
+    pub(super) async fn open(&self, writer: &Writer) -> Result<(Copy, Ending)> {
+        if !self.is_parallel() {
+            return open(writer, Arc::clone(&self.table), false).await;
+        }
+        // Two of our own connections that write one key would wait for each other for ever, and the
+        // server cannot see it. Neither may one of them queue behind an ALTER that waits for another.
+        let lock = format!("LOCK {} IN ROW EXCLUSIVE MODE", self.table.name);
+        const PATIENCE: &str = "SET LOCAL lock_timeout = '3s'";
+        writer.transaction.execute(&format!("{lock}; {PATIENCE}")).await?;
+        let mut connections =
+            writer.database.extra(self.connections - 1, &format!("{BEGIN}; {lock} NOWAIT; {PATIENCE}")).await;
+        connections
+            .iter()
+            .for_each(|connection| drop(Transaction::enlist(&writer.run, &writer.database, Arc::clone(connection))));
+        connections.push(Arc::clone(&writer.transaction.connection));
+        if connections.len() < self.connections {
+            writer.run.events.notice(format!(
+                "the server had room for only {} of {} connections",
+                connections.len(),
+                self.connections
+            ));
+        }
+        let copy = Copy::start(&connections, &self.table.name, &writer.encodings, false).await?;
+        Ok((copy.with_errors(blame_siblings), end(Arc::clone(&self.table), None)))
+    }
+}
+
+/// The run then starts over on one connection, where a repeated key is an ordinary error.
+fn blame_siblings(error: Error) -> Error {
+    if error.fault() == Some(Fault::Timeout) {
+        Error::external(Fault::Contention, "the connections of a parallel append waited for each other")
+    } else {
+        error
+    }
+}
+
+/// Adds rows to `table` on the run's own connection. With `is_empty`, this transaction has just truncated it.
+pub(super) async fn open(writer: &Writer, table: Arc<Table>, is_empty: bool) -> Result<(Copy, Ending)> {
+    if needs_stage(&table, &writer.encodings) {
+        let (copy, stage) = Stage::open(writer, types_of(&table, &writer.encodings)?, false).await?;
+        return Ok((copy, end(table, Some(stage))));
+    }
+    let copy = Copy::start(
+        &[Arc::clone(&writer.transaction.connection)],
+        &table.name,
+        &writer.encodings,
+        is_empty && table.kind == Kind::Table,
+    )
+    .await?;
+    Ok((copy, end(table, None)))
+}
+
+fn end(table: Arc<Table>, stage: Option<Stage>) -> Ending {
+    ending(async move |writer, Copied { sent, mut stored }| {
+        if let Some(mut stage) = stage {
+            stage.parse(&writer).await?;
+            let columns = list(writer.columns());
+            stored = writer
+                .transaction
+                .execute(&format!(
+                    "INSERT INTO {} ({columns}) OVERRIDING SYSTEM VALUE SELECT {columns} FROM {stage}",
+                    table.name
+                ))
+                .await?;
+            stage.remove(&writer).await?;
+        }
+        writer.report_swallowed(sent, stored);
+        writer.report_sequences(&table).await?;
+        Ok(stored)
+    })
+}

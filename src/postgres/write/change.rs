@@ -1,0 +1,130 @@
+//! `UPDATE ... FROM (query)` and `DELETE ... IN (query)`: stage the query, and run the statement on
+//! the server against the stage.
+
+use datafusion::arrow::datatypes::{FieldRef, Schema};
+use serde::{Deserialize, Serialize};
+
+use super::binding::distinct_names;
+use super::copy::Copy;
+use super::stage::{Stage, StagedType};
+use super::{Ending, PostgresTarget, Verb, Writer, ending};
+use crate::Result;
+use crate::postgres::catalog::Table;
+use crate::postgres::encode::Encoding;
+use crate::postgres::quote::Ident;
+use crate::postgres::types::PgType;
+
+/// What the statement does with one column of the query.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Usage {
+    /// It is compared for equality with this column of the table.
+    Key(Ident),
+    /// It is the new value of this column of the table.
+    Value(Ident),
+    Other,
+}
+
+impl Usage {
+    /// The type that such a column is staged in, unless it keeps its own. A key is never rounded or
+    /// cut to fit, for it could then match a row that it does not name.
+    pub(crate) fn pg_type(&self, table: &Table) -> Result<Option<PgType>> {
+        Ok(match self {
+            Self::Key(name) => Some(table.column(name)?.pg_type.unbounded()),
+            Self::Value(name) => Some(table.column(name)?.pg_type.clone()),
+            Self::Other => None,
+        })
+    }
+
+    fn staged(&self, table: &Table, field: &FieldRef, name: &Ident) -> Result<(Encoding, StagedType)> {
+        let (pg_type, staged) = match (self, self.pg_type(table)?) {
+            (Self::Value(column), Some(pg_type)) => (pg_type, StagedType::of(table.column(column)?)),
+            (Self::Key(column), Some(pg_type))
+                if !(field.data_type().is_integer() && pg_type.field("").data_type().is_integer()) =>
+            {
+                let column = table.column(column)?;
+                (
+                    pg_type,
+                    StagedType {
+                        declared: format!("{}{}", column.unbounded_sql_type, column.collation),
+                        ..StagedType::of(column)
+                    },
+                )
+            }
+            _ => {
+                let (pg_type, declared) = PgType::for_field(field);
+                (pg_type, StagedType { unbounded: declared.clone(), declared, is_array: false })
+            }
+        };
+        Ok((Encoding::try_new(field, name, &pg_type, &staged.declared)?, staged))
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Change {
+    /// The statement, up to the name of the stage and from there on.
+    statement: (String, String),
+    /// The query's columns that name a row to update; none for a delete, which may name one twice.
+    keys: Vec<Ident>,
+    types: Vec<StagedType>,
+    is_ordered: bool,
+}
+
+impl PostgresTarget {
+    /// `columns` has the name and use of each column of `rows`.
+    pub(crate) fn change(
+        database: &str,
+        table: &Table,
+        rows: &Schema,
+        columns: &[(String, Usage)],
+        statement: (String, String),
+        is_ordered: bool,
+    ) -> Result<Self> {
+        let names = distinct_names(&columns.iter().map(|(name, _)| name.as_str()).collect::<Vec<_>>())?;
+        let staged = columns
+            .iter()
+            .zip(rows.fields())
+            .zip(&names)
+            .map(|(((_, usage), field), name)| usage.staged(table, field, name));
+        let (encodings, types) = staged.collect::<Result<Vec<_>>>()?.into_iter().unzip();
+        let is_update = statement.0.starts_with("UPDATE");
+        let keys = names
+            .into_iter()
+            .zip(columns)
+            .filter(|(_, (_, usage))| is_update && matches!(usage, Usage::Key(_)))
+            .map(|(name, _)| name)
+            .collect();
+        Ok(Self {
+            database: database.to_owned(),
+            name: table.name.clone(),
+            encodings,
+            verb: Verb::Change(Change { statement, keys, types, is_ordered: is_ordered && is_update }),
+        })
+    }
+}
+
+impl Change {
+    pub(super) fn verb(&self) -> &'static str {
+        if self.keys.is_empty() { "delete from" } else { "update" }
+    }
+
+    pub(super) async fn open(&self, writer: &Writer) -> Result<(Copy, Ending)> {
+        let (copy, mut stage) = Stage::open(writer, self.types.clone(), self.is_ordered).await?;
+        let Self { statement: (before, after), keys, .. } = self.clone();
+        let end = ending(async move |writer, _| {
+            stage.parse(&writer).await?;
+            let rows = writer.with_memory(async {
+                if keys.is_empty() {
+                    writer.transaction.execute(&format!("ANALYZE {stage}")).await?;
+                } else {
+                    // The server would pick any one of several rows for a key.
+                    stage.collapse(&writer, &keys).await?;
+                }
+                writer.transaction.execute_in_utc(&format!("{before} {stage} {after}")).await
+            });
+            let rows = rows.await?;
+            stage.remove(&writer).await?;
+            Ok(rows)
+        });
+        Ok((copy, end))
+    }
+}

@@ -1,0 +1,219 @@
+//! Every way of writing rows. Each is one `COPY`, into the target or into a stage, with some SQL
+//! before and after it; there is one file for each verb.
+
+mod append;
+mod binding;
+mod change;
+mod copy;
+mod create;
+mod overwrite;
+mod stage;
+mod upsert;
+
+use std::fmt;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::arrow::datatypes::{Schema, SchemaRef};
+use datafusion::execution::TaskContext;
+use pramen_udfs::{Reject, Rejects};
+use serde::{Deserialize, Serialize};
+
+pub(crate) use self::binding::Binding;
+pub(crate) use self::change::{Change, Usage};
+use self::copy::Copy;
+pub(crate) use self::upsert::{Conflict, OnConflict};
+use super::catalog::{Table, TableName};
+use super::database::{Database, Databases};
+use super::encode::Encoding;
+use super::store;
+use super::transaction::Transaction;
+use crate::Result;
+use crate::run::Run;
+use crate::run::stream::Batches;
+use crate::write::{Sink, Target, Written};
+
+/// A write, fully planned: everything that could be refused has been.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct PostgresTarget {
+    /// The attached name.
+    database: String,
+    name: TableName,
+    /// One for each column of the query.
+    encodings: Vec<Encoding>,
+    verb: Verb,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+enum Verb {
+    Append(append::Append),
+    Upsert(upsert::Upsert),
+    Overwrite(overwrite::Overwrite),
+    Create(create::Create),
+    Change(Change),
+}
+
+/// What a verb works with.
+struct Writer {
+    run: Arc<Run>,
+    database: Arc<Database>,
+    transaction: Arc<Transaction>,
+    /// The target, for messages.
+    shown: String,
+    encodings: Arc<[Encoding]>,
+}
+
+/// What a verb does once the `COPY` has ended, given the rows that were sent and the rows that the server stored.
+type Ending = Box<dyn FnOnce(Arc<Writer>, Copied) -> futures::future::BoxFuture<'static, Result<u64>> + Send>;
+
+#[derive(Debug, Clone, Copy)]
+struct Copied {
+    sent: u64,
+    stored: u64,
+}
+
+fn ending<F: Future<Output = Result<u64>> + Send + 'static>(
+    end: impl FnOnce(Arc<Writer>, Copied) -> F + Send + 'static,
+) -> Ending {
+    Box::new(|writer, copied| Box::pin(end(writer, copied)))
+}
+
+impl PostgresTarget {
+    /// The column of the target that each of the query's goes into, for a dry run.
+    pub(crate) fn mapping(&self, rows: &Schema) -> Vec<String> {
+        let line = |(field, encoding): (&Arc<datafusion::arrow::datatypes::Field>, &Encoding)| {
+            format!("{} -> {} {}", field.name(), encoding.name.as_str(), encoding.sql_type)
+        };
+        rows.fields().iter().zip(&self.encodings).map(line).collect()
+    }
+}
+
+impl fmt::Display for PostgresTarget {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let verb = match &self.verb {
+            Verb::Append(_) => "append to",
+            Verb::Upsert(_) => "upsert into",
+            Verb::Overwrite(_) => "overwrite",
+            Verb::Create(_) => "create",
+            Verb::Change(change) => change.verb(),
+        };
+        write!(f, "{verb} {}", self.name.plain(&self.database))
+    }
+}
+
+#[async_trait]
+impl Target for PostgresTarget {
+    async fn before_reading(&self, context: &TaskContext) -> Result<()> {
+        match &self.verb {
+            Verb::Overwrite(overwrite) => {
+                overwrite.before_reading(&Run::of(context), &Databases::find(context, &self.database)?).await
+            }
+            _ => Ok(()),
+        }
+    }
+
+    async fn open(&self, _: SchemaRef, context: &TaskContext) -> Result<Box<dyn Sink>> {
+        let (run, database) = (Run::of(context), Databases::find(context, &self.database)?);
+        let transaction = if self.is_spread() {
+            Transaction::with_store(&run, &database).await?
+        } else {
+            Transaction::of(&run, &database).await?
+        };
+        let writer = Arc::new(Writer {
+            run,
+            database,
+            transaction,
+            shown: self.name.plain(&self.database),
+            encodings: self.encodings.as_slice().into(),
+        });
+        let (copy, end) = match &self.verb {
+            Verb::Append(append) => append.open(&writer).await?,
+            Verb::Upsert(upsert) => upsert.open(&writer).await?,
+            Verb::Overwrite(overwrite) => overwrite.open(&writer).await?,
+            Verb::Create(create) => create.open(&writer, &self.name).await?,
+            Verb::Change(change) => change.open(&writer).await?,
+        };
+        Ok(Box::new(OpenTarget { writer, copy, end: Some(end).into(), rejects: Rejects::of(context) }))
+    }
+}
+
+struct OpenTarget {
+    writer: Arc<Writer>,
+    copy: Copy,
+    end: parking_lot::Mutex<Option<Ending>>,
+    rejects: Arc<Rejects>,
+}
+
+#[async_trait]
+impl Sink for OpenTarget {
+    async fn write(&self, batches: Batches) -> Result<u64> {
+        self.copy.send(batches, &self.writer.encodings, &self.rejects).await
+    }
+
+    async fn finish(&self, sent: u64, rejects: &[Reject]) -> Result<Written> {
+        let copied = Copied { sent, stored: self.copy.finish().await? };
+        let end = self.end.lock().take().ok_or_else(crate::Error::cancelled)?;
+        let rows = end(Arc::clone(&self.writer), copied).await?;
+        if !rejects.is_empty() {
+            let Writer { transaction, shown, .. } = &*self.writer;
+            transaction.ensure_store().await?;
+            store::add_rejects(&transaction.connection, transaction.run_id, shown, rejects).await?;
+        }
+        Ok(Written { rows, unchanged: sent.saturating_sub(rows) })
+    }
+}
+
+impl Writer {
+    /// Says so if triggers kept rows out of the table.
+    fn report_swallowed(&self, offered: u64, written: u64) {
+        if written < offered {
+            self.run.events.notice(format!(
+                "triggers or rules on {} skipped or redirected {} of {offered} rows; they count as unchanged",
+                self.shown,
+                offered - written
+            ));
+        }
+    }
+
+    /// Says so if explicit values have overtaken a column's sequence.
+    async fn report_sequences(&self, table: &Table) -> Result<()> {
+        // Without an index the largest value is slow to find, and a clash would do no harm.
+        let is_keyed = |name| table.keys.iter().any(|key| key.columns.first() == Some(name));
+        for column in table.columns.iter().filter(|column| {
+            is_keyed(&column.name) && self.encodings.iter().any(|encoding| encoding.name == column.name)
+        }) {
+            let Some(sequence) = column.sequence.as_ref().map(super::quote::literal) else { continue };
+            let query = format!(
+                "SELECT max::text FROM (SELECT max({}) FROM {}) m WHERE max > coalesce(pg_sequence_last_value({sequence}), 0)",
+                column.name, table.name
+            );
+            if let Some(largest) = self.transaction.connection.value::<String>(&query, &[]).await? {
+                self.run.events.notice(format!("the sequence of {}.{} is behind its values, so its next default may clash; to move it: SELECT setval({sequence}, {largest})", self.shown, column.name.as_str()));
+            }
+        }
+        Ok(())
+    }
+
+    /// Does `work` with room for the server to sort and hash, as far as its own memory suggests.
+    async fn with_memory<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let raise = |setting: &str, most: &str| {
+            format!(
+                "set_config('{setting}', greatest(pg_size_bytes(current_setting('{setting}')), least(pg_size_bytes('{most}'), pg_size_bytes(current_setting('shared_buffers')))) / 1024 || 'kB', true)"
+            )
+        };
+        self.transaction
+            .execute(&format!(
+                "SELECT {}, {}; SET LOCAL jit = off",
+                raise("work_mem", "256MB"),
+                raise("maintenance_work_mem", "512MB")
+            ))
+            .await?;
+        let result = work.await?;
+        self.transaction
+            .execute(
+                "SET LOCAL work_mem TO DEFAULT; SET LOCAL maintenance_work_mem TO DEFAULT; SET LOCAL jit TO DEFAULT",
+            )
+            .await?;
+        Ok(result)
+    }
+}

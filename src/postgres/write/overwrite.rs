@@ -1,0 +1,133 @@
+//! `INSERT OVERWRITE`: replace the rows, and keep the table with all that hangs on it.
+//!
+//! The table is truncated, and its plain indexes are dropped and built once over the new rows, all in
+//! the run's transaction. Under row security, which `TRUNCATE` ignores, the rows are deleted instead.
+
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::Schema;
+use serde::{Deserialize, Serialize};
+use tokio_postgres::types::Type;
+
+use super::copy::Copy;
+use super::{Binding, Ending, PostgresTarget, Verb, Writer, append, ending};
+use crate::postgres::catalog::{Kind, Table};
+use crate::postgres::database::Database;
+use crate::postgres::quote::joined;
+use crate::postgres::transaction::Transaction;
+use crate::run::Run;
+use crate::value::name::listed;
+use crate::{Error, Result};
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Overwrite {
+    table: Arc<Table>,
+    allows_empty: bool,
+    /// The query reads the same database, and so perhaps this table, through a view or a function.
+    may_read_target: bool,
+}
+
+#[derive(Deserialize)]
+struct Index {
+    drop: String,
+    create: String,
+}
+
+/// The indexes that their definitions bring back whole: ours to drop, with nothing that depends on
+/// them and no setting of their own. A table with deferred checks pending could not have them back.
+const REBUILDABLE: &str = "
+SELECT coalesce(json_agg(json_build_object(
+    'drop', CASE WHEN k.oid IS NULL THEN format('DROP INDEX %s', indexrelid::regclass) ELSE format('ALTER TABLE %s DROP CONSTRAINT %I', indrelid::regclass, conname) END,
+    'create', concat(pg_get_indexdef(indexrelid), CASE WHEN k.oid IS NOT NULL THEN
+        format('; ALTER TABLE %s ADD CONSTRAINT %I %s USING INDEX %I', indrelid::regclass, conname, CASE contype WHEN 'p' THEN 'PRIMARY KEY' ELSE 'UNIQUE' END, relname) END)
+) ORDER BY indexrelid), '[]')::text
+FROM pg_catalog.pg_index JOIN pg_catalog.pg_class c ON c.oid = indexrelid
+LEFT JOIN pg_catalog.pg_constraint k ON conindid = indexrelid AND conrelid = indrelid AND contype IN ('p', 'u')
+WHERE indrelid = $1 AND indisvalid AND indimmediate AND NOT (indisreplident OR indisclustered OR indisexclusion OR relispartition)
+AND reltablespace = 0 AND current_setting('default_tablespace') = '' AND pg_has_role(relowner, 'USAGE') AND has_schema_privilege(relnamespace, 'CREATE')
+AND NOT EXISTS (SELECT FROM pg_catalog.pg_trigger WHERE tgrelid = indrelid AND tgdeferrable)
+AND NOT (indisprimary AND EXISTS (SELECT FROM pg_catalog.pg_publication))
+AND NOT EXISTS (SELECT FROM pg_catalog.pg_description WHERE objoid IN (indexrelid, k.oid))
+AND NOT EXISTS (SELECT FROM pg_catalog.pg_attribute WHERE attrelid = indexrelid AND attstattarget >= 0)
+AND NOT EXISTS (SELECT FROM pg_catalog.pg_depend WHERE refclassid = 'pg_class'::regclass AND refobjid = indexrelid)
+AND NOT EXISTS (SELECT FROM pg_catalog.pg_depend WHERE refclassid = 'pg_constraint'::regclass AND refobjid = k.oid AND objid <> indexrelid)
+AND NOT EXISTS (SELECT FROM pg_catalog.pg_depend WHERE classid = 'pg_class'::regclass AND objid = indexrelid AND deptype IN ('e', 'x'))";
+
+impl PostgresTarget {
+    pub(crate) fn overwrite(
+        database: &str,
+        table: Arc<Table>,
+        binding: &Binding,
+        rows: &Schema,
+        allows_empty: bool,
+        may_read_target: bool,
+    ) -> Result<Self> {
+        if !table.referenced_by.is_empty() {
+            let error = Error::invalid(format!(
+                "{} cannot be overwritten: foreign keys of {} refer to it",
+                table.name.plain(database),
+                listed(&table.referenced_by)
+            ));
+            return Err(error.with_help("use INSERT OR REPLACE, and DELETE the rows that should go"));
+        }
+        Ok(Self {
+            database: database.to_owned(),
+            name: table.name.clone(),
+            encodings: binding.encodings(&table, rows)?,
+            verb: Verb::Overwrite(Overwrite { table, allows_empty, may_read_target }),
+        })
+    }
+}
+
+impl Overwrite {
+    /// Readers go on; writers wait.
+    fn lock_writers_out(&self) -> String {
+        if self.table.kind == Kind::Foreign {
+            String::new()
+        } else {
+            format!("LOCK {} IN SHARE ROW EXCLUSIVE MODE;", self.table.name)
+        }
+    }
+
+    /// A row that someone wrote between our reading and our truncating would be lost.
+    pub(super) async fn before_reading(&self, run: &Run, database: &Arc<Database>) -> Result<()> {
+        if self.may_read_target {
+            Transaction::of(run, database).await?.execute(&self.lock_writers_out()).await?;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn open(&self, writer: &Writer) -> Result<(Copy, Ending)> {
+        let Self { table, allows_empty, .. } = self;
+        let truncates = matches!(table.kind, Kind::Table | Kind::Partitioned) && !table.has_row_security;
+        // Without the lock, two overwrites that delete would both keep their rows.
+        let clear = if truncates {
+            format!("TRUNCATE {}", table.name)
+        } else {
+            format!("{} DELETE FROM {}", self.lock_writers_out(), table.name)
+        };
+        writer.transaction.execute(&clear).await?;
+        let mut indexes: Vec<Index> = Vec::new();
+        // A trigger may count on an index while the rows go in.
+        if truncates && table.kind == Kind::Table && !table.has_triggers {
+            indexes =
+                writer.transaction.connection.json(REBUILDABLE, &[(&table.oid, Type::OID)]).await?.unwrap_or_default();
+            writer.transaction.execute(&joined(indexes.iter().map(|index| &index.drop), ";")).await?;
+        }
+        let (copy, end_append) = append::open(writer, Arc::clone(table), truncates).await?;
+        let allows_empty = *allows_empty;
+        let end = ending(async move |writer, copied| {
+            if copied.sent == 0 && !allows_empty {
+                return Err(Error::invalid(format!("the query has no rows, so this would empty {}", writer.shown))
+                    .with_help("if that is meant, SET pramen.allow_empty_overwrite = true"));
+            }
+            let rows = end_append(Arc::clone(&writer), copied).await?;
+            if !indexes.is_empty() {
+                let build = joined(indexes.iter().map(|index| &index.create), ";");
+                writer.with_memory(writer.transaction.execute(&build)).await?;
+            }
+            Ok(rows)
+        });
+        Ok((copy, end))
+    }
+}

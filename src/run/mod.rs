@@ -1,0 +1,130 @@
+//! A run: the unit of atomicity. It holds what its statements share, and publishes their work in one
+//! step. Operators find it among their `TaskContext`'s extensions; no plan or table holds one.
+
+mod commit;
+pub(crate) mod scan;
+pub(crate) mod spill;
+pub(crate) mod stream;
+
+use std::any::{Any, TypeId};
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use datafusion::execution::TaskContext;
+use parking_lot::Mutex;
+use pramen_udfs::AiRun;
+use serde::Serialize;
+use tokio_util::sync::CancellationToken;
+use uuid::Uuid;
+
+pub(crate) use self::commit::{CommitError, Participant, Role};
+use crate::Events;
+
+/// What a run did with rows and files.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Counts {
+    /// Rows inserted, updated or deleted.
+    pub rows_written: u64,
+    /// Rows that needed no write, because the target held them already.
+    pub rows_unchanged: u64,
+    /// Rows set aside.
+    pub rows_rejected: u64,
+    /// Files that were opened for their rows.
+    pub files_read: u64,
+    /// Files that a checkpoint left out.
+    pub files_skipped: u64,
+}
+
+impl Counts {
+    /// The rows counted since `before`, in words.
+    pub(crate) fn rows_since(&self, before: &Self) -> String {
+        let written = self.rows_written - before.rows_written;
+        let others = [
+            (self.rows_unchanged - before.rows_unchanged, "unchanged"),
+            (self.rows_rejected - before.rows_rejected, "rejected"),
+        ];
+        let others = others.into_iter().filter(|(rows, _)| *rows > 0).map(|(rows, what)| format!(", {rows} {what}"));
+        format!("{} written{}", counted(written, "row"), others.collect::<String>())
+    }
+}
+
+/// `1 row`, `2 rows`.
+pub(crate) fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+#[derive(Debug)]
+pub(crate) struct Run {
+    pub(crate) id: Uuid,
+    pub(crate) events: Events,
+    pub(crate) cancel: CancellationToken,
+    pub(crate) counts: Mutex<Counts>,
+    pub(crate) ai: Arc<AiRun>,
+    participants: Mutex<Vec<Arc<dyn Participant>>>,
+    shared: Mutex<HashMap<TypeId, Arc<dyn Any + Send + Sync>>>,
+}
+
+impl Run {
+    pub(crate) fn new(events: Events, cancel: CancellationToken, ai: Arc<AiRun>) -> Arc<Self> {
+        Arc::new(Self {
+            id: Uuid::now_v7(),
+            events,
+            cancel,
+            counts: Mutex::default(),
+            ai,
+            participants: Mutex::default(),
+            shared: Mutex::default(),
+        })
+    }
+
+    /// The run that an operator executes in. Outside a job there is none.
+    pub(crate) fn find(context: &TaskContext) -> Option<Arc<Self>> {
+        context.session_config().get_extension()
+    }
+
+    /// The run that an operator executes in, or else a new one.
+    pub(crate) fn of(context: &TaskContext) -> Arc<Self> {
+        Self::find(context).unwrap_or_else(|| Self::new(Events::default(), CancellationToken::new(), Arc::default()))
+    }
+
+    /// This run's one `T`: each module keeps its own state here.
+    pub(crate) fn state<T: Any + Default + Send + Sync>(&self) -> Arc<T> {
+        let state = Arc::clone(self.shared.lock().entry(TypeId::of::<T>()).or_insert_with(|| Arc::new(T::default())));
+        state.downcast().unwrap_or_default()
+    }
+
+    /// Includes `participant` in the commit. The first transaction to join is the lead.
+    pub(crate) fn enlist(&self, participant: Arc<dyn Participant>) {
+        self.participants.lock().push(participant);
+    }
+
+    /// For a statement that has no table to keep its rejects in.
+    pub(crate) fn report_dropped(&self, rejects: &[pramen_udfs::Reject]) {
+        if let Some(first) = rejects.first() {
+            self.events.notice(format!(
+                "{} rows were rejected and left out; the first: {}",
+                rejects.len(),
+                first.reason.message()
+            ));
+        }
+    }
+
+    pub(crate) fn has_transaction(&self) -> bool {
+        self.participants.lock().iter().any(|participant| participant.role() == Role::Transaction)
+    }
+}
+
+/// `context` with one more extension.
+pub(crate) fn extended<T: Send + Sync + 'static>(context: &TaskContext, extension: Arc<T>) -> Arc<TaskContext> {
+    Arc::new(TaskContext::new(
+        context.task_id(),
+        context.session_id(),
+        context.session_config().clone().with_extension(extension),
+        context.scalar_functions().clone(),
+        context.higher_order_functions().clone(),
+        context.aggregate_functions().clone(),
+        context.window_functions().clone(),
+        context.runtime_env(),
+    ))
+}

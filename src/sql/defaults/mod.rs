@@ -1,0 +1,47 @@
+//! Where DataFusion's defaults would give a wrong value, and what pramen does instead.
+
+mod json;
+mod literals;
+mod overflow;
+mod types;
+
+use std::sync::Arc;
+
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{DFSchema, Result as DfResult};
+use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::logical_expr::expr_rewriter::NamePreserver;
+use datafusion::logical_expr::utils::merge_schema;
+use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::optimizer::Analyzer;
+
+pub(crate) use self::json::with_plain_json;
+use crate::Result;
+
+pub(crate) fn build(mut builder: SessionStateBuilder) -> Result<SessionState> {
+    let options = builder.config().get_or_insert_default().options_mut();
+    options.execution.time_zone = Some("UTC".to_owned());
+    // Our scans feed every partition themselves, and this operator's queues are not bounded.
+    options.optimizer.enable_round_robin_repartition = false;
+    // Our column metadata need not survive every operator.
+    options.execution.skip_physical_aggregate_schema_check = true;
+    let mut rules = Analyzer::new().rules;
+    rules.insert(0, Arc::new(literals::ExactLiterals));
+    rules.push(Arc::new(overflow::CheckOverflow));
+    builder.expr_planners().get_or_insert_default().insert(0, Arc::new(json::ArrowPlanner));
+    let mut state = builder.with_type_planner(Arc::new(types::Types)).with_analyzer_rules(rules).build();
+    datafusion_functions_json::register_all(&mut state)?;
+    Ok(state)
+}
+
+/// Rewrites every expression of one step, innermost first. Each keeps its name.
+fn rewrite_expressions(
+    step: LogicalPlan,
+    rewrite: impl Fn(Expr, &DFSchema) -> DfResult<Transformed<Expr>>,
+) -> DfResult<Transformed<LogicalPlan>> {
+    let (schema, names) = (merge_schema(&step.inputs()), NamePreserver::new(&step));
+    step.map_expressions(|expr| {
+        let name = names.save(&expr);
+        Ok(expr.transform_up(|expr| rewrite(expr, &schema))?.update_data(|expr| name.restore(expr)))
+    })
+}

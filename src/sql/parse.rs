@@ -1,0 +1,270 @@
+//! From a job's text to its statements: our own first, and DataFusion's for the rest.
+
+use std::collections::HashSet;
+
+use datafusion::sql::parser::{CopyToSource, DFParser, DFParserBuilder, Statement as DfStatement};
+use datafusion::sql::sqlparser::ast::{self, ObjectName, ObjectType, Query, Value};
+use datafusion::sql::sqlparser::keywords::Keyword;
+use datafusion::sql::sqlparser::parser::{Parser, ParserError};
+use datafusion::sql::sqlparser::tokenizer::Token;
+
+use super::dialect::PramenDialect;
+use super::tokens::{self, Tokens};
+use super::{
+    Destination, IfExists, OnServer, Parsed, ServerKind, Statement, Verb, Write, dml, normal, parts, rewrite, server,
+};
+use crate::{Error, Result};
+
+/// The names that stand for databases, at some point of a job.
+pub(super) type Databases = HashSet<String>;
+
+/// Parses a whole job. `databases` are attached before it starts.
+pub(crate) fn parse_job(
+    job: &str,
+    parameter: &dyn Fn(&str) -> Option<String>,
+    databases: impl IntoIterator<Item = String>,
+) -> Result<Vec<Parsed>> {
+    let mut databases: Databases = databases.into_iter().collect();
+    let mut one = |tokens: &Tokens| {
+        // A parse with each parameter as its own name comes first, so that no error can quote a value.
+        let masked = tokens::substituted(tokens, &|name| Some(format!("${name}")))?;
+        let mut statement = parse(&masked, &databases)?;
+        let filled = tokens::substituted(tokens, parameter)?;
+        if filled != masked {
+            statement = parse(&filled, &databases)?;
+        }
+        if let Statement::Attach { name, .. } = &statement {
+            databases.insert(name.clone());
+        }
+        Ok::<_, Error>(Parsed { statement, mentions: tokens::mentions(tokens), written: server::text(tokens, None) })
+    };
+    let statements = tokens::statements(job)?;
+    statements
+        .iter()
+        .zip(1..)
+        .map(|(tokens, number)| {
+            one(tokens).map_err(|error| error.at(tokens::place(&tokens[0])).in_stage(format!("statement {number}")))
+        })
+        .collect()
+}
+
+/// Whatever the parser reports, with its place moved to where errors keep theirs.
+pub(super) struct Syntax(Error);
+
+impl From<ParserError> for Syntax {
+    fn from(error: ParserError) -> Self {
+        let text = match error {
+            ParserError::TokenizerError(text) | ParserError::ParserError(text) => text,
+            ParserError::RecursionLimitExceeded => "the statement is nested too deeply".to_owned(),
+        };
+        let (message, place) = text.rsplit_once(" at Line: ").unwrap_or((&text, ""));
+        let error = Error::invalid(format!("syntax error: {message}"));
+        Self(if place.is_empty() { error } else { error.at(format!("line {}", place.replace("Column:", "column"))) })
+    }
+}
+
+impl From<datafusion::error::DataFusionError> for Syntax {
+    fn from(error: datafusion::error::DataFusionError) -> Self {
+        match error.find_root() {
+            datafusion::error::DataFusionError::SQL(parser, _) => (**parser).clone().into(),
+            _ => Self(error.into()),
+        }
+    }
+}
+
+impl From<Error> for Syntax {
+    fn from(error: Error) -> Self {
+        Self(error)
+    }
+}
+
+fn parse(tokens: &Tokens, databases: &Databases) -> Result<Statement> {
+    if let Some(definition) = server::definition(tokens, databases)? {
+        return Ok(Statement::Server(definition));
+    }
+    let mut tokens = tokens::joined(tokens);
+    let by_name = tokens::take_by_name(&mut tokens);
+    let whole = || {
+        let mut parser = DFParserBuilder::new(tokens).with_dialect(&PramenDialect).build()?;
+        let statement = match ours(&mut parser, databases)? {
+            Some(statement) => statement,
+            None => classify(parser.parse_statement()?, by_name, databases)?,
+        };
+        if !parser.parser.consume_token(&Token::EOF) {
+            parser.parser.expected("`;`", parser.parser.peek_token())?
+        }
+        Ok::<_, Syntax>(statement)
+    };
+    whole().map_err(|Syntax(error)| error)
+}
+
+/// Takes the next word if it is `word`, which the parser may not have among its keywords.
+fn take_word(parser: &mut Parser, word: &str) -> bool {
+    let is_next = matches!(&parser.peek_token_ref().token, Token::Word(next) if next.quote_style.is_none() && next.value.eq_ignore_ascii_case(word));
+    is_next.then(|| parser.next_token()).is_some()
+}
+
+fn string(parser: &mut Parser) -> Result<String, ParserError> {
+    match parser.next_token() {
+        datafusion::sql::sqlparser::tokenizer::TokenWithSpan { token: Token::SingleQuotedString(text), .. } => Ok(text),
+        other => parser.expected("a string or a $parameter", other),
+    }
+}
+
+fn option_pairs(options: Vec<(String, Value)>) -> Vec<(String, String)> {
+    options
+        .into_iter()
+        .map(|(key, value)| (key, value.clone().into_string().unwrap_or_else(|| value.to_string())))
+        .collect()
+}
+
+fn ours(outer: &mut DFParser, databases: &Databases) -> Result<Option<Statement>, Syntax> {
+    let parser = &mut outer.parser;
+    if parser.parse_keyword(Keyword::ATTACH) {
+        take_word(parser, "database");
+        let address = string(parser)?;
+        parser.expect_keyword(Keyword::AS)?;
+        return Ok(Some(Statement::Attach { name: normal(&parser.parse_identifier()?), address }));
+    }
+    if parser.parse_keyword(Keyword::ASSERT) {
+        let condition = parser.parse_expr()?;
+        let message = if parser.parse_keyword(Keyword::AS) { string(parser)? } else { String::new() };
+        let mut query = query_of("SELECT 1")?;
+        if let ast::SetExpr::Select(select) = &mut *query.body {
+            select.projection = vec![ast::SelectItem::UnnamedExpr(condition)];
+        }
+        rewrite::apply(&mut query)?;
+        return Ok(Some(Statement::Assert { query, message }));
+    }
+    if parser.parse_keyword(Keyword::CALL) {
+        if !take_word(parser, "postgres_execute") {
+            parser.expected("postgres_execute", parser.peek_token())?
+        }
+        parser.expect_token(&Token::LParen)?;
+        let database = string(parser)?;
+        parser.expect_token(&Token::Comma)?;
+        let sql = string(parser)?;
+        parser.expect_token(&Token::RParen)?;
+        return Ok(Some(Statement::Server(OnServer { database, sql, kind: ServerKind::Anything })));
+    }
+    let reset = parser.maybe_parse(|parser| {
+        if parser.parse_keyword(Keyword::RESET) && take_word(parser, "checkpoint") {
+            Ok(())
+        } else {
+            parser.expected("", parser.peek_token())
+        }
+    })?;
+    if reset.is_some() {
+        let source = normal(&parser.parse_identifier()?);
+        parser.expect_keyword(Keyword::FOR)?;
+        let target = match parser.maybe_parse(string)? {
+            Some(folder) => Destination::Files(folder),
+            None => Destination::Table(dml::target(&parser.parse_object_name(false)?, databases)?),
+        };
+        return Ok(Some(Statement::ResetCheckpoint { source, target }));
+    }
+    let create_model = parser.maybe_parse(|parser| {
+        parser.expect_keyword(Keyword::CREATE)?;
+        let or_replace = parser.parse_keywords(&[Keyword::OR, Keyword::REPLACE]);
+        if take_word(parser, "model") { Ok(or_replace) } else { parser.expected("", parser.peek_token()) }
+    })?;
+    let Some(or_replace) = create_model else { return Ok(None) };
+    let if_exists = IfExists::new(or_replace, parser.parse_keywords(&[Keyword::IF, Keyword::NOT, Keyword::EXISTS]));
+    let name = normal(&parser.parse_identifier()?);
+    parser.expect_keyword(Keyword::OPTIONS)?;
+    parser.expect_token(&Token::LParen)?;
+    let mut options = Vec::new();
+    while !outer.parser.consume_token(&Token::RParen) {
+        options.push((outer.parse_option_key()?, outer.parse_option_value()?));
+        if outer.parser.peek_token_ref().token != Token::RParen {
+            outer.parser.expect_token(&Token::Comma)?;
+        }
+    }
+    Ok(Some(Statement::CreateModel { name, options: option_pairs(options), if_exists }))
+}
+
+fn query_of(text: &str) -> Result<Box<Query>, ParserError> {
+    Parser::new(&PramenDialect).try_with_sql(text)?.parse_query()
+}
+
+/// `SELECT * FROM name`.
+pub(super) fn select_all(name: ObjectName) -> Result<Box<Query>> {
+    let mut query = query_of("SELECT * FROM t").map_err(Error::invalid)?;
+    let _ = ast::visit_relations_mut(&mut query, |relation| {
+        relation.clone_from(&name);
+        std::ops::ControlFlow::Break(())
+    });
+    Ok(query)
+}
+
+/// The name of a source, a view or a table in memory, which have no schemas.
+fn local_name(name: &ObjectName) -> Result<String> {
+    let [only] = &parts(name)[..] else {
+        return Err(Error::invalid(format!("`{name}` cannot be made or dropped here")).with_help("sources, views and tables in memory have plain names; for a database, ATTACH it first, and make views there with postgres_execute"));
+    };
+    Ok(only.clone())
+}
+
+fn classify(statement: DfStatement, by_name: bool, databases: &Databases) -> Result<Statement> {
+    let mut statement = match statement {
+        DfStatement::Statement(statement) => statement,
+        DfStatement::CreateExternalTable(mut definition) => {
+            let (name, options) =
+                (local_name(&definition.name)?, option_pairs(std::mem::take(&mut definition.options)));
+            return Ok(Statement::CreateSource {
+                name,
+                options,
+                if_exists: IfExists::new(definition.or_replace, definition.if_not_exists),
+                definition: definition.into(),
+            });
+        }
+        DfStatement::CopyTo(copy) => {
+            let mut query = match copy.source {
+                CopyToSource::Relation(name) => select_all(name)?,
+                CopyToSource::Query(query) => query,
+            };
+            rewrite::apply(&mut query)?;
+            let verb = Verb::Copy {
+                format: copy.stored_as,
+                partition_by: copy.partitioned_by,
+                options: option_pairs(copy.options),
+            };
+            return Ok(Statement::Write(Box::new(Write { query, destination: Destination::Files(copy.target), verb })));
+        }
+        DfStatement::Explain(mut explain) => {
+            return match classify(*explain.statement, by_name, databases)? {
+                Statement::Write(write) => Ok(Statement::Explain { write, analyze: explain.options.analyze }),
+                Statement::DataFusion(inner @ DfStatement::Statement(_)) if is_query(&inner) => {
+                    explain.statement = inner.into();
+                    Ok(Statement::DataFusion(DfStatement::Explain(explain)))
+                }
+                _ => Err(Error::invalid("EXPLAIN takes a query, or a write that reads one")),
+            };
+        }
+        reset @ DfStatement::Reset(_) => return Ok(Statement::DataFusion(reset)),
+    };
+    match *statement {
+        ast::Statement::Insert(insert) if by_name || !matches!(&insert.table, ast::TableObject::TableName(name) if name.0.len() == 1) => dml::insert(insert, by_name, databases),
+        ast::Statement::Update(update) => dml::update(update, databases),
+        ast::Statement::Delete(delete) => dml::delete(delete, databases),
+        ast::Statement::CreateTable(create) if create.name.0.len() > 1 => dml::create(create, databases),
+        ast::Statement::CreateView(mut view) if !view.materialized => {
+            rewrite::apply(&mut view.query)?;
+            let columns = view.columns.iter().map(|column| normal(&column.name)).collect();
+            Ok(Statement::CreateView { name: local_name(&view.name)?, query: view.query, columns, if_exists: IfExists::new(view.or_replace, view.if_not_exists) })
+        }
+        ast::Statement::Drop { object_type: ObjectType::Table | ObjectType::View, names, if_exists, .. } => Ok(Statement::Drop { names: names.iter().map(local_name).collect::<Result<_>>()?, if_exists }),
+        ast::Statement::StartTransaction { ref modes, .. } if modes.is_empty() => Ok(Statement::Begin),
+        ast::Statement::Commit { chain: false, .. } => Ok(Statement::Commit),
+        ast::Statement::Rollback { chain: false, savepoint: None } => Ok(Statement::Rollback),
+        ast::Statement::Query(_) | ast::Statement::Insert(_) | ast::Statement::CreateTable(_) | ast::Statement::Set(_) | ast::Statement::ExplainTable { .. } => {
+            rewrite::apply(&mut statement)?;
+            Ok(Statement::DataFusion(DfStatement::Statement(statement)))
+        }
+        _ => Err(Error::invalid("this statement is not supported").with_help("a database's objects are named through its ATTACH name, as in pg.schema.table; anything else can run there with CALL postgres_execute('pg', $$...$$)")),
+    }
+}
+
+fn is_query(statement: &DfStatement) -> bool {
+    matches!(statement, DfStatement::Statement(statement) if matches!(**statement, ast::Statement::Query(_)))
+}

@@ -1,0 +1,127 @@
+//! Changes to a query's syntax tree, before DataFusion plans it.
+
+use std::ops::ControlFlow;
+
+use datafusion::sql::sqlparser::ast::{
+    AccessExpr, CastKind, DataType, ExactNumberInfo, Expr, Query, SetExpr, Subscript, TimezoneInfo, UnaryOperator,
+    Value, VisitMut, VisitorMut,
+};
+
+use super::normal;
+use crate::value::number::{Digits, parse_float, round_trips};
+use crate::{Error, Result};
+
+/// DataFusion copies and frees expressions by recursion, and plans long chains in quadratic time.
+const DEEPEST_EXPRESSION: usize = 2000;
+
+pub(super) fn apply(node: &mut impl VisitMut) -> Result<()> {
+    node.visit(&mut Rewriter { depth: 0 }).break_value().map_or(Ok(()), Err)
+}
+
+struct Rewriter {
+    depth: usize,
+}
+
+impl VisitorMut for Rewriter {
+    type Break = Error;
+
+    fn pre_visit_expr(&mut self, _: &mut Expr) -> ControlFlow<Error> {
+        self.depth += 1;
+        if self.depth > DEEPEST_EXPRESSION {
+            return ControlFlow::Break(
+                Error::invalid(format!("an expression is more than {DEEPEST_EXPRESSION} operators deep"))
+                    .with_help("write a long chain of OR as IN (...)"),
+            );
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
+        self.depth -= 1;
+        rewrite(expr).map_or_else(ControlFlow::Break, ControlFlow::Continue)
+    }
+}
+
+fn cast(expr: Expr, data_type: DataType) -> Expr {
+    Expr::Cast { kind: CastKind::Cast, expr: expr.into(), data_type, array: false, format: None }
+}
+
+fn rewrite(expr: &mut Expr) -> Result<()> {
+    match expr {
+        Expr::Function(function)
+            if ["now", "current_timestamp"]
+                .iter()
+                .any(|name| name.eq_ignore_ascii_case(&function.name.to_string())) =>
+        {
+            *expr = cast(expr.clone(), DataType::Timestamp(None, TimezoneInfo::Tz));
+        }
+        Expr::Function(function) => pramen_udfs::syntax::place_named_arguments(function)?,
+        // DataFusion reads `f(x)['a']`, but not `f(x).a`.
+        Expr::CompoundFieldAccess { root, access_chain } if matches!(**root, Expr::Function(_) | Expr::Nested(_)) => {
+            for access in access_chain {
+                if let AccessExpr::Dot(Expr::Identifier(name)) = access {
+                    *access = AccessExpr::Subscript(Subscript::Index {
+                        index: Expr::value(Value::SingleQuotedString(normal(name))),
+                    });
+                }
+            }
+        }
+        Expr::Value(value) => {
+            if let Value::Number(text, _) = &value.value
+                && let Some(decimal) = exact_decimal(text)?
+            {
+                *expr = decimal;
+            }
+        }
+        _ => {}
+    }
+    Ok(())
+}
+
+/// A literal that neither an integer nor a double can hold, as a decimal.
+fn exact_decimal(text: &str) -> Result<Option<Expr>> {
+    let is_whole = text.bytes().all(|digit| digit.is_ascii_digit());
+    let is_held = if is_whole {
+        text.parse::<u64>().is_ok()
+    } else {
+        parse_float(text).is_ok_and(|value| round_trips(text, value))
+    };
+    let Some(digits) = Digits::parse(text).ok().filter(|_| !is_held) else { return Ok(None) };
+    let (first, scale) = (digits.span().map_or(0, |(first, _)| first).max(0), digits.scale());
+    if first + 1 + scale > 76 {
+        return Err(Error::invalid(format!("the number {} has more than 76 digits", pramen_udfs::error::shown(text)))
+            .with_help("write it as a string, or CAST that string AS DOUBLE"));
+    }
+    let place = |power: i64| [(power == -1).then_some('.'), Some(char::from(b'0' + digits.digit(power)))];
+    let plain: String = (-scale..=first).rev().flat_map(place).flatten().collect();
+    Ok(Some(cast(
+        Expr::value(Value::SingleQuotedString(plain)),
+        DataType::Decimal(ExactNumberInfo::PrecisionAndScale((first + 1 + scale) as u64, scale)),
+    )))
+}
+
+/// Makes text of each column of an `INSERT`'s `VALUES` that holds only literals. The target's type then
+/// reads them, and not a type that DataFusion chose for the column: `1.10` keeps its zero.
+pub(super) fn keep_values_as_written(query: &mut Query) {
+    fn as_text(expr: &Expr) -> Option<Value> {
+        match expr {
+            Expr::Value(value) => match &value.value {
+                Value::Number(text, _) | Value::SingleQuotedString(text) => {
+                    Some(Value::SingleQuotedString(text.clone()))
+                }
+                Value::Boolean(value) => Some(Value::SingleQuotedString(value.to_string())),
+                Value::Null => Some(Value::Null),
+                _ => None,
+            },
+            Expr::UnaryOp { op: UnaryOperator::Minus, expr } if matches!(&**expr, Expr::Value(value) if matches!(value.value, Value::Number(..))) => {
+                Some(Value::SingleQuotedString(format!("-{expr}")))
+            }
+            _ => None,
+        }
+    }
+    let (SetExpr::Values(values), None) = (&mut *query.body, &query.order_by) else { return };
+    for column in 0..values.rows.first().map_or(0, |row| row.len()) {
+        let texts: Option<Vec<Value>> = values.rows.iter().map(|row| as_text(row.get(column)?)).collect();
+        values.rows.iter_mut().zip(texts.unwrap_or_default()).for_each(|(row, text)| row[column] = Expr::value(text));
+    }
+}

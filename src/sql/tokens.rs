@@ -1,0 +1,123 @@
+//! A job as tokens: its statements, and its parameters. A parameter becomes one string token, so its
+//! value is never read as SQL.
+
+use datafusion::sql::sqlparser::keywords::Keyword;
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer, Word};
+
+use super::Mentions;
+use super::dialect::PramenDialect;
+use crate::{Error, Result};
+
+pub(super) type Tokens = Vec<TokenWithSpan>;
+
+pub(super) fn is_space(token: &TokenWithSpan) -> bool {
+    matches!(token.token, Token::Whitespace(_))
+}
+
+pub(super) fn place(token: &TokenWithSpan) -> String {
+    format!("line {}, column {}", token.span.start.line, token.span.start.column)
+}
+
+/// Each statement's tokens, with no space or comment at either end.
+pub(super) fn statements(job: &str) -> Result<Vec<Tokens>> {
+    let tokens = Tokenizer::new(&PramenDialect, job).tokenize_with_location();
+    let mut tokens = tokens.map_err(|error| {
+        Error::invalid(format!("syntax error: {}", error.message))
+            .at(format!("line {}, column {}", error.location.line, error.location.column))
+    })?;
+    for token in &mut tokens {
+        match &mut token.token {
+            Token::DollarQuotedString(text) => token.token = Token::SingleQuotedString(std::mem::take(&mut text.value)),
+            Token::EscapedStringLiteral(text) | Token::UnicodeStringLiteral(text) => {
+                token.token = Token::SingleQuotedString(std::mem::take(text))
+            }
+            // Any other character outside ASCII may be part of a name, so these would be taken for one.
+            Token::Word(Word { value, quote_style: None, .. })
+                if value.contains(['‘', '’', '“', '”', '\u{a0}', '\u{feff}', '\u{200b}']) =>
+            {
+                let error = Error::invalid(format!("syntax error: {value:?} holds a curly quote or an unusual space"));
+                return Err(error.at(place(token)).with_help("word processors put them in; type plain ones"));
+            }
+            _ => {}
+        }
+    }
+    let trimmed = |tokens: &[TokenWithSpan]| {
+        Some(
+            tokens[tokens.iter().position(|token| !is_space(token))?
+                ..=tokens.iter().rposition(|token| !is_space(token))?]
+                .to_vec(),
+        )
+    };
+    Ok(tokens.split(|token| token.token == Token::SemiColon).filter_map(trimmed).collect())
+}
+
+/// `tokens` with each `$name` replaced by the string that `value` gives for `name`.
+pub(super) fn substituted(tokens: &Tokens, value: &dyn Fn(&str) -> Option<String>) -> Result<Tokens> {
+    let substitute = |token: &TokenWithSpan| {
+        let Token::Placeholder(placeholder) = &token.token else { return Ok(token.clone()) };
+        let Some(name) = placeholder.strip_prefix('$').filter(|name| name.starts_with(|c: char| !c.is_ascii_digit()))
+        else {
+            return Ok(token.clone());
+        };
+        let unset = || {
+            Error::invalid(format!("the parameter ${name} is not set"))
+                .at(place(token))
+                .with_help(format!("pass --set {name}=VALUE, or set the environment variable {name}"))
+        };
+        Ok(TokenWithSpan::new(Token::SingleQuotedString(value(name).ok_or_else(unset)?), token.span))
+    };
+    tokens.iter().map(substitute).collect()
+}
+
+pub(super) fn keyword(token: &TokenWithSpan) -> Keyword {
+    if let Token::Word(word) = &token.token { word.keyword } else { Keyword::NoKeyword }
+}
+
+/// The name that a token is, as SQL reads it.
+pub(super) fn name(token: &TokenWithSpan) -> Option<String> {
+    if let Token::Word(word) = &token.token { Some(super::normal(&word.to_ident(token.span))) } else { None }
+}
+
+pub(super) fn mentions(tokens: &Tokens) -> Mentions {
+    let solid: Vec<&TokenWithSpan> = tokens.iter().filter(|token| !is_space(token)).collect();
+    let starts_item = |token: &TokenWithSpan| {
+        matches!(token.token, Token::Comma | Token::Period)
+            || matches!(keyword(token), Keyword::SELECT | Keyword::DISTINCT | Keyword::ALL)
+    };
+    let has_star = solid
+        .windows(3)
+        .any(|three| three[1].token == Token::Mul && (starts_item(three[0]) || keyword(three[2]) == Keyword::FROM));
+    // `FROM t` and `COPY t` take every column too.
+    let has_select = solid.iter().any(|token| matches!(keyword(token), Keyword::SELECT | Keyword::UPDATE));
+    Mentions { words: solid.into_iter().filter_map(name).collect(), has_wildcard: has_star || !has_select }
+}
+
+/// `tokens` as the parser needs them: `ai.extract (` is one name and a parenthesis.
+pub(super) fn joined(tokens: &Tokens) -> Tokens {
+    let is_needless = |index: usize| {
+        is_space(&tokens[index])
+            && tokens[index..]
+                .iter()
+                .take(8)
+                .find(|token| !is_space(token))
+                .is_some_and(|next| next.token == Token::LParen)
+    };
+    let mut kept = (0..tokens.len()).filter(|index| !is_needless(*index)).map(|index| tokens[index].clone()).collect();
+    pramen_udfs::syntax::join_names(&mut kept);
+    kept
+}
+
+/// Takes `BY NAME`, which the parser does not know, out of an `INSERT`.
+pub(super) fn take_by_name(tokens: &mut Tokens) -> bool {
+    let before_query = tokens
+        .iter()
+        .enumerate()
+        .filter(|(_, token)| !is_space(token))
+        .take_while(|(_, token)| !matches!(keyword(token), Keyword::SELECT | Keyword::FROM));
+    let solid: Vec<(usize, Keyword)> = before_query.map(|(index, token)| (index, keyword(token))).collect();
+    let found = solid
+        .windows(2)
+        .find(|two| (two[0].1, two[1].1) == (Keyword::BY, Keyword::NAME))
+        .filter(|_| solid[0].1 != Keyword::SELECT && solid.iter().any(|(_, word)| *word == Keyword::INSERT));
+    found.map(|two| tokens.drain(two[0].0..=two[1].0)).is_some()
+}

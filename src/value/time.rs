@@ -1,0 +1,252 @@
+//! Dates and times. Only forms that can mean one thing are read without a format.
+//!
+//! The largest and smallest numbers stand for PostgreSQL's `infinity` and `-infinity`.
+
+use chrono::format::{Parsed, StrftimeItems};
+use chrono::{NaiveDate, NaiveTime, Timelike};
+
+use super::Misfit;
+
+pub(crate) const MICROS_PER_DAY: i64 = 86_400_000_000;
+const NOT_A_DATE: Misfit = Misfit::new("is not a date");
+const NOT_A_TIME: Misfit = Misfit::new("is not a time of day");
+pub(crate) const HAS_TIME: Misfit = Misfit::new("has a time of day, which a date cannot hold");
+
+/// A date, perhaps with a time and an offset from UTC.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Moment {
+    days: i32,
+    /// Microseconds since midnight.
+    pub(crate) time: Option<i64>,
+    /// Seconds east of UTC.
+    pub(crate) offset: Option<i32>,
+    /// Whether digits finer than a microsecond were rounded off.
+    pub(crate) is_rounded: bool,
+}
+
+/// Takes from `least` to `most` digits off the front of `text`.
+fn number(text: &mut &str, least: usize, most: usize) -> Option<u32> {
+    let count = text.bytes().take(most).take_while(u8::is_ascii_digit).count();
+    let value = text.bytes().take(count).fold(0, |sum, digit| sum * 10 + u32::from(digit - b'0'));
+    *text = text.get(count..)?;
+    (count >= least).then_some(value)
+}
+
+fn eat(text: &mut &str, word: &str) -> bool {
+    let rest = text.split_at_checked(word.len()).filter(|(start, _)| start.eq_ignore_ascii_case(word));
+    rest.map(|(_, rest)| *text = rest).is_some()
+}
+
+/// Days since 1970 in the proleptic Gregorian calendar, for years beyond chrono's too.
+fn days_from_civil(year: i64, month: u32, day: u32) -> Option<i32> {
+    const DAYS_IN_400_YEARS: i64 = 146_097;
+    let date = NaiveDate::from_ymd_opt(year.rem_euclid(400) as i32, month, day)?;
+    i32::try_from(i64::from(date.to_epoch_days()) + year.div_euclid(400) * DAYS_IN_400_YEARS).ok()
+}
+
+/// Takes `2030-03-04`, `2030/3/4` or `20300304`.
+fn year_first(text: &mut &str, is_bc: bool) -> Option<i32> {
+    let sign = if eat(text, "-") { -1 } else { 1 };
+    eat(text, "+");
+    let is_compact = text.bytes().take_while(u8::is_ascii_digit).count() == 8;
+    let year = i64::from(number(text, 4, if is_compact { 4 } else { 7 })?) * sign;
+    let separator =
+        if is_compact { "" } else { ["-", "/", "."].into_iter().find(|separator| text.starts_with(separator))? };
+    let mut part = || eat(text, separator).then(|| number(text, 1, 2))?;
+    days_from_civil(if is_bc { 1 - year } else { year }, part()?, part()?)
+}
+
+/// Takes `4 March 2030`, `04-Mar-2030` or `March 4, 2030`.
+fn month_by_name(text: &mut &str) -> Option<i32> {
+    let (date, rest) = ["%d %B %Y", "%d-%B-%Y", "%B %d, %Y", "%B %d %Y"]
+        .into_iter()
+        .find_map(|format| NaiveDate::parse_and_remainder(text, format).ok())?;
+    *text = rest;
+    // A year of two digits could be in any century.
+    (chrono::Datelike::year(&date) >= 1000).then(|| date.to_epoch_days())
+}
+
+/// Takes `9:05`, `09:05:07.25` or `9:05 PM`; says whether digits were rounded off.
+fn time_of_day(text: &mut &str) -> Option<(i64, bool)> {
+    let mut hour = number(text, 1, 2)?;
+    let minute = eat(text, ":").then(|| number(text, 2, 2))??;
+    let second = if eat(text, ":") { number(text, 2, 2)? } else { 0 };
+    let mut nanos = 0;
+    if eat(text, ".") {
+        let before = text.len();
+        nanos = number(text, 1, 9)? * 10_u32.pow(9 - (before - text.len()) as u32);
+        *text = text.trim_start_matches(|c: char| c.is_ascii_digit());
+    }
+    let mut rest = text.trim_start();
+    if let Some(hours) =
+        [("am", 0), ("pm", 12)].into_iter().find_map(|(word, hours)| eat(&mut rest, word).then_some(hours))
+    {
+        hour = (1..=12).contains(&hour).then_some(hour % 12 + hours)?;
+        *text = rest;
+    }
+    let micros = i64::from((hour * 60 + minute) * 60 + second) * 1_000_000 + nanos_to_micros(nanos.into());
+    (minute < 60 && second <= 60 && micros <= MICROS_PER_DAY).then_some((micros, nanos % 1000 != 0))
+}
+
+/// Rounds a half to the even microsecond, as PostgreSQL does.
+pub(crate) fn nanos_to_micros(nanos: i64) -> i64 {
+    let (micros, rest) = (nanos.div_euclid(1000), nanos.rem_euclid(1000));
+    micros + i64::from(rest > 500 || (rest == 500 && micros % 2 != 0))
+}
+
+fn offset(mut text: &str) -> Option<i32> {
+    if ["z", "utc", "gmt"].iter().any(|name| name.eq_ignore_ascii_case(text)) {
+        return Some(0);
+    }
+    let text = &mut text;
+    let sign = if eat(text, "-") { -1 } else { eat(text, "+").then_some(1)? };
+    let mut seconds = number(text, 1, 2).filter(|hours| *hours < 16)? * 3600;
+    for unit in [60, 1] {
+        if !text.is_empty() {
+            eat(text, ":");
+            seconds += number(text, 2, 2).filter(|count| *count < 60)? * unit;
+        }
+    }
+    text.is_empty().then_some(sign * seconds as i32)
+}
+
+impl Moment {
+    const fn day(days: i32) -> Self {
+        Self { days, time: None, offset: None, is_rounded: false }
+    }
+
+    #[inline]
+    pub(crate) fn parse(text: &str) -> Result<Self, Misfit> {
+        if let [a, b, c, d, b'-', e, f, b'-', g, h] = *text.as_bytes() {
+            let digits = [a, b, c, d, e, f, g, h].map(|digit| u32::from(digit.wrapping_sub(b'0')));
+            let [a, b, c, d, e, f, g, h] = digits;
+            if digits.iter().all(|digit| *digit < 10) {
+                let date = NaiveDate::from_ymd_opt((((a * 10 + b) * 10 + c) * 10 + d) as i32, e * 10 + f, g * 10 + h);
+                return date.map(|date| Self::day(date.to_epoch_days())).ok_or(NOT_A_DATE);
+            }
+        }
+        Self::parse_any(text.trim()).ok_or_else(|| {
+            let parts: Vec<&str> = text.trim().splitn(3, ['/', '.', '-']).collect();
+            if matches!(parts[..], [first, second, _] if [first, second].iter().all(|part| part.len() <= 2 && part.parse::<u8>().is_ok())) {
+                Misfit::new("could have its day or its month first").with_help("say which, with the source's option date_format '%d/%m/%Y' or timestamp_format '%m/%d/%Y %H:%M'")
+            } else {
+                Misfit::new("is not a date or timestamp in a known form").with_help("give its form in the source's option date_format or timestamp_format, such as '%d.%m.%Y'")
+            }
+        })
+    }
+
+    fn parse_any(whole: &str) -> Option<Self> {
+        if let Some((_, days)) = [("infinity", i32::MAX), ("-infinity", i32::MIN)]
+            .into_iter()
+            .find(|(word, _)| word.eq_ignore_ascii_case(whole))
+        {
+            return Some(Self::day(days));
+        }
+        let start = whole.strip_suffix(" BC").unwrap_or(whole);
+        let mut text = start;
+        let days = year_first(&mut text, start.len() < whole.len()).or_else(|| {
+            text = whole;
+            month_by_name(&mut text)
+        })?;
+        if text.is_empty() {
+            return Some(Self::day(days));
+        }
+        text = text.strip_prefix(['T', 't', ' '])?.trim_start();
+        let (time, is_rounded) = time_of_day(&mut text)?;
+        let offset = if text.is_empty() { None } else { Some(offset(text.trim_start())?) };
+        Some(Self { days, time: Some(time), offset, is_rounded })
+    }
+
+    /// Reads `text` by a `strftime` format.
+    pub(crate) fn parse_by(text: &str, format: &str) -> Result<Self, Misfit> {
+        let mut parsed = Parsed::new();
+        let read = chrono::format::parse(&mut parsed, text.trim(), StrftimeItems::new(format)).and_then(|()| {
+            if let Some(seconds) = parsed.timestamp() {
+                let time =
+                    seconds.rem_euclid(86_400) * 1_000_000 + nanos_to_micros(parsed.nanosecond().unwrap_or(0).into());
+                return Ok(i32::try_from(seconds.div_euclid(86_400)).ok().map(|days| Self {
+                    time: Some(time),
+                    offset: Some(0),
+                    ..Self::day(days)
+                }));
+            }
+            let micros = |time: NaiveTime| {
+                i64::from(time.num_seconds_from_midnight()) * 1_000_000 + nanos_to_micros(time.nanosecond().into())
+            };
+            let time = parsed.hour_mod_12().map(|_| parsed.to_naive_time().map(micros)).transpose()?;
+            // `%Y` also takes two digits, which nobody means as the first century.
+            let is_century_known = parsed.year().is_none_or(|year| year >= 100);
+            Ok(Some(Self { time, offset: parsed.offset(), ..Self::day(parsed.to_naive_date()?.to_epoch_days()) })
+                .filter(|_| is_century_known))
+        });
+        read.ok().flatten().ok_or_else(|| Misfit::because(format!("does not fit the format '{format}'")))
+    }
+
+    /// Days since 1970.
+    #[inline]
+    pub(crate) fn date(self) -> Result<i32, Misfit> {
+        if self.time.unwrap_or(0) == 0 { Ok(self.days) } else { Err(HAS_TIME) }
+    }
+
+    /// Microseconds since 1970, in UTC. An offset is never dropped for a column that has no zone.
+    pub(crate) fn timestamp(self, has_zone: bool) -> Result<i64, Misfit> {
+        let offset = i64::from(self.offset.unwrap_or(0));
+        if offset != 0 && !has_zone {
+            return Err(Misfit::new("has a UTC offset, which a timestamp without a time zone cannot hold")
+                .with_help("make the column TIMESTAMPTZ, or declare it so to load the time in UTC"));
+        }
+        days_to_micros(self.days)?.checked_add(self.time.unwrap_or(0) - offset * 1_000_000).ok_or(Misfit::OUT_OF_RANGE)
+    }
+}
+
+pub(crate) fn days_to_micros(days: i32) -> Result<i64, Misfit> {
+    match days {
+        i32::MAX => Ok(i64::MAX),
+        i32::MIN => Ok(i64::MIN),
+        _ => i64::from(days).checked_mul(MICROS_PER_DAY).ok_or(Misfit::OUT_OF_RANGE),
+    }
+}
+
+/// Microseconds since midnight.
+pub(crate) fn parse_time(text: &str) -> Result<i64, Misfit> {
+    let mut text = text.trim();
+    time_of_day(&mut text).filter(|_| text.is_empty()).map(|(micros, _)| micros).ok_or(NOT_A_TIME)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_plain_spelling_of_a_day_is_that_day() {
+        for text in [
+            "2030-03-04",
+            "2030/3/4",
+            "20300304",
+            " 4 March 2030",
+            "04-Mar-2030",
+            "Mar 4, 2030",
+            "2030-03-04 00:00:00",
+            "2030-03-04T12:00 AM",
+        ] {
+            assert_eq!(Moment::parse(text).and_then(Moment::date), Ok(21_977), "{text}");
+        }
+    }
+
+    #[test]
+    fn doubt_names_the_option() {
+        for text in ["03/04/2030", "13.04.2030 10:00", "04-Mar-30", "2030-03-04 10:00 EST"] {
+            assert!(Moment::parse(text).unwrap_err().help.unwrap().contains("date_format"), "{text}");
+        }
+        assert_eq!(Moment::parse_by("04/03/2030", "%d/%m/%Y").and_then(Moment::date), Ok(21_977));
+        assert!(Moment::parse_by("04/03/30", "%d/%m/%Y").is_err());
+    }
+
+    #[test]
+    fn nothing_is_dropped_to_make_a_value_fit() {
+        let moment = Moment::parse("2031-03-09T01:15:00+05:45").unwrap();
+        assert_eq!(moment.timestamp(true), Moment::parse("2031-03-08 19:30Z").unwrap().timestamp(false));
+        assert!(moment.timestamp(false).is_err());
+        assert_eq!(moment.date(), Err(HAS_TIME));
+    }
+}

@@ -1,0 +1,107 @@
+//! Caps on spending. A call's worst case is reserved before it is sent, so a cap is never passed.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use crate::error::{Class, Error, Result};
+
+/// The most that one invocation may spend, over all its runs and retries.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Caps {
+    /// Requests sent.
+    pub max_calls: Option<u64>,
+    /// Tokens in and out.
+    pub max_tokens: Option<u64>,
+    /// Dollars, by each model's prices.
+    pub max_cost_usd: Option<f64>,
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Spend {
+    pub(crate) calls: u64,
+    pub(crate) tokens: u64,
+    pub(crate) cost_usd: f64,
+}
+
+impl Spend {
+    fn plus(self, other: Self) -> Self {
+        Self {
+            calls: self.calls + other.calls,
+            tokens: self.tokens + other.tokens,
+            cost_usd: self.cost_usd + other.cost_usd,
+        }
+    }
+
+    /// The first cap that this much would pass.
+    fn passes(self, caps: Caps) -> Option<String> {
+        let calls = caps.max_calls.filter(|cap| self.calls > *cap).map(|cap| format!("max_calls = {cap}"));
+        let tokens = || caps.max_tokens.filter(|cap| self.tokens > *cap).map(|cap| format!("max_tokens = {cap}"));
+        let cost = || caps.max_cost_usd.filter(|cap| self.cost_usd > *cap).map(|cap| format!("max_cost_usd = {cap}"));
+        calls.or_else(tokens).or_else(cost)
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Budget {
+    state: Mutex<State>,
+    settled: Notify,
+}
+
+#[derive(Debug, Default)]
+struct State {
+    spent: Spend,
+    reserved: Spend,
+}
+
+/// Charged in full unless it is settled for less: an abandoned call may still be billed.
+#[derive(Debug)]
+pub(crate) struct Reservation {
+    budget: Arc<Budget>,
+    worst: Spend,
+    charge: Spend,
+}
+
+impl Budget {
+    /// Waits while calls in flight may yet leave room, and fails once they cannot.
+    pub(crate) async fn reserve(self: &Arc<Self>, worst: Spend, caps: Caps) -> Result<Reservation> {
+        loop {
+            let settled = self.settled.notified();
+            {
+                let mut state = self.state.lock();
+                if let Some(cap) = state.spent.plus(worst).passes(caps) {
+                    let Spend { calls, tokens, cost_usd } = state.spent;
+                    let message = format!(
+                        "the next call could pass pramen.{cap} ({calls} calls, {tokens} tokens and ${cost_usd:.4} are spent)"
+                    );
+                    return Err(Error::new(Class::Budget, message)
+                        .with_help("bought answers are kept: run again to go on, or raise the cap"));
+                }
+                if state.spent.plus(state.reserved).plus(worst).passes(caps).is_none() {
+                    state.reserved = state.reserved.plus(worst);
+                    return Ok(Reservation { budget: Arc::clone(self), worst, charge: worst });
+                }
+            }
+            settled.await;
+        }
+    }
+}
+
+impl Reservation {
+    pub(crate) fn settle(mut self, charge: Spend) {
+        self.charge = charge;
+    }
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        let mut state = self.budget.state.lock();
+        state.spent = state.spent.plus(self.charge);
+        let Spend { calls, tokens, cost_usd } = state.reserved;
+        // With nothing in flight, no rounding error may stay reserved.
+        let cost_usd = if calls == self.worst.calls { 0.0 } else { cost_usd - self.worst.cost_usd };
+        state.reserved = Spend { calls: calls - self.worst.calls, tokens: tokens - self.worst.tokens, cost_usd };
+        self.budget.settled.notify_waiters();
+    }
+}

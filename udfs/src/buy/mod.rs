@@ -1,0 +1,322 @@
+//! Getting answers as cheaply as possible: from the ledger, from a call that is already in flight,
+//! or else from the provider.
+
+mod request;
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::{Arc, OnceLock};
+
+use futures::FutureExt;
+use futures::future::Shared;
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+use tokio_util::sync::CancellationToken;
+
+use crate::error::{Error, Result, shown};
+use crate::function::{Function, OnError};
+use crate::ledger::{Answer, Entry, Key, Ledger};
+use crate::model::{Model, ProviderKind};
+use crate::pacing::{Endpoint, Place};
+use crate::provider;
+use crate::state::{Ai, AiRun, AiSettings, Usage};
+use crate::task::Task;
+
+/// So many bad answers in a row mean that the call is wrong, not its rows.
+const MOST_FAILURES_IN_A_ROW: usize = 25;
+
+/// Ends with an error if its call was given up.
+type Promise = Shared<oneshot::Receiver<Outcome>>;
+
+/// The keys being bought in this session.
+#[derive(Debug, Default)]
+pub(crate) struct InFlight(Mutex<HashMap<Key, Promise>>);
+
+#[derive(Debug, Clone)]
+pub(crate) struct Question {
+    pub(crate) key: Key,
+    pub(crate) input: Arc<str>,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Outcome {
+    pub(crate) answer: Arc<Answer>,
+    pub(crate) reused: bool,
+}
+
+/// Questions that one task has undertaken to answer. They are released when it ends, however it ends.
+struct Claim {
+    ai: Arc<Ai>,
+    questions: Vec<Question>,
+    promises: Vec<oneshot::Sender<Outcome>>,
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        let mut in_flight = self.ai.in_flight.0.lock();
+        self.questions.iter().for_each(|question| drop(in_flight.remove(&question.key)));
+    }
+}
+
+/// Buys the answers of one call in one query.
+pub(crate) struct Buyer {
+    ai: Arc<Ai>,
+    run: Arc<AiRun>,
+    ledger: Arc<dyn Ledger>,
+    settings: AiSettings,
+    model: Arc<Model>,
+    endpoint: Arc<Endpoint>,
+    on_error: OnError,
+    /// Told of everything that is counted.
+    meter: Box<dyn Fn(Usage) + Send + Sync>,
+    /// After this nothing more is sent, though calls in flight finish and are recorded.
+    pub(crate) halt: CancellationToken,
+    first_error: OnceLock<Error>,
+    failures_in_a_row: Mutex<Vec<Key>>,
+}
+
+impl Buyer {
+    pub(crate) fn new(
+        ai: Arc<Ai>,
+        run: Arc<AiRun>,
+        model: Arc<Model>,
+        on_error: OnError,
+        meter: impl Fn(Usage) + Send + Sync + 'static,
+    ) -> Self {
+        Self {
+            ledger: ai.ledger(),
+            settings: ai.settings(),
+            endpoint: run.endpoint(&model, &ai.events),
+            ai,
+            run,
+            model,
+            on_error,
+            meter: Box::new(meter),
+            halt: CancellationToken::new(),
+            first_error: OnceLock::new(),
+            failures_in_a_row: Mutex::default(),
+        }
+    }
+
+    pub(crate) fn count(&self, usage: Usage) {
+        self.run.usage.lock().add(usage);
+        (self.meter)(usage);
+    }
+
+    /// Whether a dry run has met a question that it cannot answer.
+    pub(crate) fn is_guessing(&self) -> bool {
+        self.settings.dry_run && self.run.usage().calls > 0
+    }
+
+    /// The outcome of each of `questions`, which are distinct. Only a dry run leaves any out.
+    pub(crate) async fn answer(
+        self: &Arc<Self>,
+        task: &Arc<Task>,
+        questions: &[Question],
+    ) -> Result<Vec<Option<Outcome>>> {
+        let mut outcomes = self.recorded(questions).await?;
+        let mut open: VecDeque<usize> = (0..questions.len()).filter(|index| outcomes[*index].is_none()).collect();
+        if self.settings.dry_run {
+            let fresh: Vec<usize> = open
+                .iter()
+                .filter(|index| self.run.asked.lock().insert(questions[**index].key))
+                .map(|index| questions[*index].input.len())
+                .collect();
+            self.count(Usage { reused: (open.len() - fresh.len()) as u64, ..Usage::default() });
+            self.count_estimate(task.function, task.prompt.len(), &fresh);
+            return Ok(outcomes);
+        }
+        while !open.is_empty() {
+            for (index, promise, is_shared) in self.unless_halted(self.dispatch(task, questions, &mut open)).await?? {
+                match self.unless_halted(promise).await? {
+                    Ok(outcome) => outcomes[index] = Some(Outcome { reused: outcome.reused || is_shared, ..outcome }),
+                    // Another query gave up the call that we were sharing.
+                    Err(_) if is_shared => open.push_back(index),
+                    Err(_) => return Err(self.error()),
+                }
+            }
+        }
+        Ok(outcomes)
+    }
+
+    /// Counts, for a dry run, one new answer for an input of each of these lengths.
+    pub(crate) fn count_estimate(&self, function: Function, prompt_bytes: usize, lengths: &[usize]) {
+        let rows = lengths.len() as u64;
+        let bytes: usize = lengths.iter().sum();
+        let bulk = provider::bulk(&self.model, function);
+        let requests = lengths.len().div_ceil(bulk.inputs).max(bytes.div_ceil(bulk.bytes));
+        // About four bytes make a token.
+        let input_tokens = (bytes + lengths.len() * prompt_bytes).div_ceil(4) as u64;
+        let output_tokens = rows
+            * match function {
+                Function::Embed => 0,
+                _ if self.model.provider == ProviderKind::Local => 0,
+                Function::Classify | Function::Filter | Function::Score => 10,
+                Function::Extract | Function::Generate => {
+                    self.model.max_output_tokens.map_or(200, |cap| u64::from(cap).min(200))
+                }
+            };
+        let calls = if self.model.provider == ProviderKind::Local { rows } else { requests as u64 };
+        self.count(Usage {
+            calls,
+            input_tokens,
+            output_tokens,
+            cost_usd: self.model.cost(input_tokens, output_tokens),
+            ..Usage::default()
+        });
+    }
+
+    async fn recorded(&self, questions: &[Question]) -> Result<Vec<Option<Outcome>>> {
+        let answers = self.ledger.look_up(questions.iter().map(|question| question.key).collect()).await?;
+        let failure_stands = |key| {
+            self.on_error != OnError::Fail && (!self.settings.retry_failed || self.run.asked.lock().contains(key))
+        };
+        let usable = answers
+            .into_iter()
+            .zip(questions)
+            .map(|(answer, question)| answer.filter(|answer| answer.value.is_ok() || failure_stands(&question.key)));
+        Ok(usable.map(|answer| answer.map(|answer| Outcome { answer, reused: true })).collect())
+    }
+
+    /// Starts or joins a call for each open question, as fast as the endpoint takes them.
+    async fn dispatch(
+        self: &Arc<Self>,
+        task: &Arc<Task>,
+        questions: &[Question],
+        open: &mut VecDeque<usize>,
+    ) -> Result<Vec<(usize, Promise, bool)>> {
+        let bulk = provider::bulk(&self.model, task.function);
+        let mut promises = Vec::with_capacity(open.len());
+        while let Some(&first) = open.front() {
+            let shared = self.ai.in_flight.0.lock().get(&questions[first].key).cloned();
+            if let Some(promise) = shared {
+                promises.push((first, promise, true));
+                open.pop_front();
+                continue;
+            }
+            let slot = self.endpoint.slot().await?;
+            let place = self.endpoint.place().await;
+            let mut claim = Claim { ai: Arc::clone(&self.ai), questions: Vec::new(), promises: Vec::new() };
+            let mut in_flight = self.ai.in_flight.0.lock();
+            let mut bytes = 0;
+            while let Some(index) = open.pop_front_if(|index| {
+                claim.questions.is_empty()
+                    || (claim.questions.len() < bulk.inputs && bytes + questions[*index].input.len() <= bulk.bytes)
+            }) {
+                let question = &questions[index];
+                let is_shared = in_flight.contains_key(&question.key);
+                let promise = in_flight.entry(question.key).or_insert_with(|| {
+                    let (sender, receiver) = oneshot::channel();
+                    bytes += question.input.len();
+                    claim.questions.push(question.clone());
+                    claim.promises.push(sender);
+                    receiver.shared()
+                });
+                promises.push((index, promise.clone(), is_shared));
+            }
+            drop(in_flight);
+            let (this, task) = (Arc::clone(self), Arc::clone(task));
+            self.run.calls.spawn(async move {
+                match this.fulfil(&task, &claim.questions, place).await {
+                    Ok(outcomes) => claim
+                        .promises
+                        .drain(..)
+                        .zip(outcomes)
+                        .for_each(|(promise, outcome)| drop(promise.send(outcome))),
+                    Err(error) => this.fail(error),
+                }
+                drop((claim, slot));
+            });
+        }
+        Ok(promises)
+    }
+
+    async fn fulfil(&self, task: &Arc<Task>, questions: &[Question], place: Place) -> Result<Vec<Outcome>> {
+        // Another task or process may have recorded some since they were first looked up.
+        let mut outcomes = self.recorded(questions).await?;
+        let mut parts: Vec<Vec<usize>> =
+            vec![(0..questions.len()).filter(|index| outcomes[*index].is_none()).collect()];
+        let mut place = Some(place);
+        while let Some(mut part) = parts.pop().filter(|part| !part.is_empty()) {
+            let inputs: Vec<Arc<str>> = part.iter().map(|index| Arc::clone(&questions[*index].input)).collect();
+            match self.request(task, &inputs, place.take()).await? {
+                Some(answers) => {
+                    let standing =
+                        self.record(task, part.iter().map(|index| &questions[*index]).zip(answers).collect()).await?;
+                    part.iter()
+                        .zip(standing)
+                        .for_each(|(index, answer)| outcomes[*index] = Some(Outcome { answer, reused: false }));
+                }
+                // One input spoils the request: halve it until that one stands alone.
+                None => parts.extend([part.split_off(part.len() / 2), part]),
+            }
+        }
+        Ok(outcomes.into_iter().flatten().collect())
+    }
+
+    async fn record(&self, task: &Task, answers: Vec<(&Question, Answer)>) -> Result<Vec<Arc<Answer>>> {
+        let mut stop = None;
+        let mut entries = Vec::with_capacity(answers.len());
+        for (question, answer) in answers {
+            let mut streak = self.failures_in_a_row.lock();
+            match &answer.value {
+                Ok(_) if streak.len() < MOST_FAILURES_IN_A_ROW => streak.clear(),
+                Ok(_) => {}
+                Err(why) if self.on_error == OnError::Fail => {
+                    stop.get_or_insert_with(|| {
+                        row_error(why, &question.input)
+                            .with_help("to go on past such rows, add on_error => 'null' or 'reject'")
+                    });
+                    continue;
+                }
+                Err(why) => {
+                    self.run.asked.lock().insert(question.key);
+                    streak.push(question.key);
+                    if streak.len() >= MOST_FAILURES_IN_A_ROW {
+                        let message =
+                            format!("{MOST_FAILURES_IN_A_ROW} answers in a row were unusable; the last: {why}");
+                        stop.get_or_insert_with(|| {
+                            row_error(&message, &question.input)
+                                .with_help("check the model, the instruction and `max_output_tokens`")
+                        });
+                    }
+                }
+            }
+            entries.push(Entry {
+                key: question.key,
+                function: task.function.name().to_owned(),
+                model: self.model.model.clone(),
+                recorded_at: chrono::Utc::now().timestamp(),
+                answer,
+            });
+        }
+        if let Some(error) = &stop {
+            self.fail(error.clone());
+        }
+        let standing = self.ledger.record(entries).await?;
+        let streak = Some(self.failures_in_a_row.lock())
+            .filter(|streak| streak.len() >= MOST_FAILURES_IN_A_ROW)
+            .map(|streak| streak.clone());
+        if let Some(keys) = streak {
+            self.ledger.forget_failures(keys).await?;
+        }
+        stop.map_or(Ok(standing), Err)
+    }
+
+    fn fail(&self, error: Error) {
+        self.first_error.get_or_init(|| error);
+        self.halt.cancel();
+    }
+
+    fn error(&self) -> Error {
+        self.first_error.get().cloned().unwrap_or_else(Error::cancelled)
+    }
+
+    async fn unless_halted<T>(&self, work: impl Future<Output = T>) -> Result<T> {
+        self.halt.run_until_cancelled(work).await.ok_or_else(|| self.error())
+    }
+}
+
+/// What is wrong with the answer to one input.
+pub(crate) fn row_error(why: &str, input: &str) -> Error {
+    Error::invalid(why).at(format!("input {}", shown(input)))
+}

@@ -1,0 +1,137 @@
+//! One request to a provider, with its reservation, deadline and retries.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::Buyer;
+use crate::budget::Spend;
+use crate::error::{Error, Fault, Result};
+use crate::function::Function;
+use crate::ledger::Answer;
+use crate::model::ProviderKind;
+use crate::pacing::Place;
+use crate::provider::{Failure, Reply, Tokens};
+use crate::state::Usage;
+use crate::task::Task;
+
+/// Under a cap on tokens or cost, the bound on an answer whose model sets none.
+const CAPPED_OUTPUT_TOKENS: u32 = 2048;
+/// Room for the tokens that a chat template adds to a request.
+const TEMPLATE_TOKENS: usize = 128;
+const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(600);
+
+impl Buyer {
+    /// An answer for each input; nothing if one of several inputs made the provider refuse them all.
+    pub(super) async fn request(
+        &self,
+        task: &Arc<Task>,
+        inputs: &[Arc<str>],
+        mut place: Option<Place>,
+    ) -> Result<Option<Vec<Answer>>> {
+        let mut attempts = 0;
+        let mut successes = self.endpoint.successes();
+        loop {
+            let held = match place.take() {
+                Some(held) => held,
+                None => self.unless_halted(self.endpoint.place()).await?,
+            };
+            let (fault, message, passing, retry_after) = match self.attempt(task, inputs).await? {
+                Ok(reply) => return Ok(Some(self.answers(task, inputs, reply))),
+                Err(Failure::Input(_)) if inputs.len() > 1 => return Ok(None),
+                Err(Failure::Input(why)) => {
+                    return Ok(Some(self.answers(task, inputs, Reply { answers: vec![Err(why)], tokens: None })));
+                }
+                Err(Failure::Fault { fault, message, passing, retry_after }) => (fault, message, passing, retry_after),
+            };
+            let refuses_all = self.endpoint.failed(fault);
+            let before = std::mem::replace(&mut successes, self.endpoint.successes());
+            let others_succeed = successes > before;
+            if fault != Fault::Throttled || (refuses_all && !others_succeed) {
+                attempts += 1;
+            }
+            if !passing
+                || attempts >= self.model.max_attempts
+                || retry_after.is_some_and(|wait| wait > LONGEST_RETRY_AFTER)
+            {
+                let tries = if attempts > 1 { format!(" after {attempts} attempts") } else { String::new() };
+                return Err(Error::external(fault, format!("model `{}` failed{tries}: {message}", self.model.name))
+                    .at(&self.model.endpoint));
+            }
+            // Keeping the place while it waits stops new calls from running into the same fault.
+            place = refuses_all.then_some(held);
+            self.unless_halted(tokio::time::sleep(retry_after.unwrap_or_else(|| backoff(fault, attempts)))).await?;
+        }
+    }
+
+    async fn attempt(&self, task: &Arc<Task>, inputs: &[Arc<str>]) -> Result<Result<Reply, Failure>> {
+        let provider = self.unless_halted(self.ai.provider(&self.model)).await??;
+        let is_local = self.model.provider == ProviderKind::Local;
+        let is_chat = !is_local && task.function != Function::Embed;
+        let caps = self.settings.caps;
+        let is_capped = caps.max_tokens.is_some() || caps.max_cost_usd.is_some();
+        let max_output_tokens =
+            self.model.max_output_tokens.or(is_capped.then_some(CAPPED_OUTPUT_TOKENS)).filter(|_| is_chat);
+        // A token is at least one byte. The schema is sent twice: in the prompt, and as a format.
+        let constant = if is_chat { 2 * task.prompt.len() + TEMPLATE_TOKENS } else { 8 };
+        let worst = Tokens {
+            input: inputs.iter().map(|input| (input.len() + constant) as u64).sum(),
+            output: max_output_tokens.map_or(0, u64::from),
+        };
+        let calls = if is_local { inputs.len() as u64 } else { 1 };
+        let spend = |tokens: Tokens| Spend {
+            calls,
+            tokens: tokens.input + tokens.output,
+            cost_usd: self.model.cost(tokens.input, tokens.output),
+        };
+        let reservation = self.unless_halted(self.ai.budget.reserve(spend(worst), caps)).await??;
+
+        self.count(Usage { calls, ..Usage::default() });
+        let deadline = if is_local { Duration::MAX } else { self.endpoint.deadline() };
+        let started = Instant::now();
+        let result = tokio::time::timeout(deadline, provider.ask(task, inputs, max_output_tokens)).await;
+        let result = result
+            .unwrap_or_else(|_| Err(Failure::passing(Fault::Timeout, format!("no answer within {deadline:.1?}"))));
+        let billed = match &result {
+            Ok(reply) => {
+                self.endpoint.succeeded(started.elapsed());
+                reply.tokens.unwrap_or(worst)
+            }
+            Err(Failure::Fault { fault: Fault::Timeout | Fault::Transport | Fault::Protocol, .. }) => worst,
+            Err(_) => Tokens::default(),
+        };
+        reservation.settle(spend(billed));
+        Ok(result)
+    }
+
+    /// Validates a reply, and shares its tokens among the inputs by their lengths.
+    fn answers(&self, task: &Task, inputs: &[Arc<str>], reply: Reply) -> Vec<Answer> {
+        let Tokens { input: input_tokens, output: output_tokens } = reply.tokens.unwrap_or_default();
+        self.count(Usage {
+            input_tokens,
+            output_tokens,
+            cost_usd: self.model.cost(input_tokens, output_tokens),
+            ..Usage::default()
+        });
+        let (mut bytes_left, mut tokens_left) =
+            (inputs.iter().map(|input| input.len() as u64 + 1).sum::<u64>(), input_tokens);
+        let answers = reply.answers.into_iter().zip(inputs).map(|(raw, input)| {
+            let bytes = input.len() as u64 + 1;
+            let input_tokens = tokens_left * bytes / bytes_left;
+            (bytes_left, tokens_left) = (bytes_left - bytes, tokens_left - input_tokens);
+            let output_tokens = output_tokens / inputs.len() as u64;
+            Answer {
+                value: raw.and_then(|raw| task.validate(raw)),
+                input_tokens,
+                output_tokens,
+                cost_usd: self.model.cost(input_tokens, output_tokens),
+            }
+        });
+        answers.collect()
+    }
+}
+
+/// Doubles with each counted attempt, with jitter so that calls that failed together part ways.
+fn backoff(fault: Fault, attempts: u32) -> Duration {
+    let first = if fault == Fault::Throttled && attempts > 0 { 0.5 } else { 0.25 };
+    Duration::from_secs_f64((first * 2_f64.powi(attempts.min(16) as i32)).min(60.0) * (0.5 + fastrand::f64() / 2.0))
+}

@@ -1,0 +1,95 @@
+//! SQL functions that call language models, for DataFusion.
+//!
+//! Calls run concurrently and as late in the plan as they can, and every answer is recorded in a
+//! ledger before it is used, so none is bought twice.
+//!
+//! ```
+//! use std::sync::Arc;
+//!
+//! use datafusion::execution::SessionStateBuilder;
+//! use datafusion::prelude::SessionContext;
+//! use pramen_udfs::ledger::SqliteLedger;
+//! use pramen_udfs::{Ai, Events, Model, Options};
+//!
+//! # #[tokio::main]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let ai = Ai::new(Arc::new(SqliteLedger::new("ledger.sqlite", Events::default())), Events::default());
+//! let options = Options::try_new([("provider", "openai"), ("model", "gpt-5-mini")])?;
+//! ai.define(Model::try_new("triage", options)?);
+//!
+//! let builder = SessionStateBuilder::new_with_default_features();
+//! let context = SessionContext::from(pramen_udfs::install(builder, Arc::new(ai)).build());
+//! let query = context.sql("SELECT ai_classify('I was charged twice', ['billing', 'outage'])").await?;
+//! assert!(pramen_udfs::calls_models(&query.create_physical_plan().await?));
+//! # Ok(())
+//! # }
+//! ```
+
+#![warn(missing_docs)]
+
+mod budget;
+mod buy;
+pub mod error;
+mod event;
+mod function;
+pub mod json;
+pub mod ledger;
+mod model;
+mod options;
+mod pacing;
+mod plan;
+mod provider;
+mod rejects;
+mod state;
+mod storage;
+pub mod syntax;
+mod task;
+pub mod text;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::catalog::Session;
+use datafusion::execution::SessionStateBuilder;
+use datafusion::execution::context::QueryPlanner;
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
+
+pub use self::budget::Caps;
+pub use self::error::{Class, Error, Fault, Result};
+pub use self::event::{Event, Events};
+pub use self::model::Model;
+pub use self::options::Options;
+pub use self::plan::{AiPlanner, calls_models};
+pub use self::rejects::{Reject, Rejects};
+pub use self::state::{Ai, AiRun, AiSettings, Usage};
+pub use self::storage::{create_private_folder, newer_format};
+
+/// Adds the functions and their planning to a session. A builder that has a query planner keeps it,
+/// and that planner must include [`AiPlanner`].
+pub fn install(mut builder: SessionStateBuilder, ai: Arc<Ai>) -> SessionStateBuilder {
+    builder.scalar_functions().get_or_insert_default().extend(function::Marker::all().map(function::Marker::udf));
+    builder.query_planner().get_or_insert_with(|| Arc::new(Planner));
+    let config = builder.config().get_or_insert_default();
+    config.set_extension(Arc::clone(&ai));
+    // That rule copies a call for each field that is read from it, and gets some plain queries wrong.
+    config.options_mut().optimizer.enable_leaf_expression_pushdown = false;
+    builder.with_optimizer_rule(Arc::new(plan::PlanCalls(ai)))
+}
+
+#[derive(Debug)]
+struct Planner;
+
+#[async_trait]
+impl QueryPlanner for Planner {
+    async fn create_physical_plan(
+        &self,
+        plan: &LogicalPlan,
+        session: &dyn Session,
+    ) -> datafusion::error::Result<Arc<dyn ExecutionPlan>> {
+        DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(AiPlanner)])
+            .create_physical_plan(plan, session)
+            .await
+    }
+}

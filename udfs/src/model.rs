@@ -1,0 +1,168 @@
+//! A model as `CREATE MODEL` describes it. It names credentials and never holds them.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use url::Url;
+
+use crate::error::{Error, Result};
+use crate::options::Options;
+
+/// The protocol that a model is reached by.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum ProviderKind {
+    Openai,
+    OpenaiCompat,
+    Local,
+}
+
+const PROVIDERS: [(&str, ProviderKind); 3] =
+    [("openai", ProviderKind::Openai), ("openai-compat", ProviderKind::OpenaiCompat), ("local", ProviderKind::Local)];
+
+impl ProviderKind {
+    pub(crate) fn name(self) -> &'static str {
+        PROVIDERS.iter().find(|(_, kind)| *kind == self).map_or("", |(name, _)| name)
+    }
+
+    /// The vendor's own endpoint, and the variable that usually holds its key.
+    fn vendor(self) -> Option<(&'static str, &'static str)> {
+        match self {
+            Self::Openai => Some(("https://api.openai.com/v1", "OPENAI_API_KEY")),
+            Self::OpenaiCompat | Self::Local => None,
+        }
+    }
+}
+
+/// A named model.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Model {
+    pub(crate) name: String,
+    pub(crate) provider: ProviderKind,
+    pub(crate) model: String,
+    /// Empty for a model that runs in process.
+    pub(crate) endpoint: String,
+    pub(crate) api_key_env: Option<String>,
+    pub(crate) temperature: Option<f64>,
+    pub(crate) max_output_tokens: Option<u32>,
+    /// Dollars per million tokens.
+    pub(crate) input_price: Option<f64>,
+    pub(crate) output_price: Option<f64>,
+    pub(crate) max_concurrency: usize,
+    pub(crate) timeout: Duration,
+    pub(crate) tightened_timeout: Duration,
+    pub(crate) tighten_after_timeouts: u32,
+    pub(crate) max_attempts: u32,
+    pub(crate) dimensions: Option<u32>,
+    pub(crate) cache_name: Option<String>,
+}
+
+impl Model {
+    /// Reads the options of `CREATE MODEL name`.
+    pub fn try_new(name: &str, mut options: Options) -> Result<Self> {
+        let needs = |option: &str| Error::invalid(format!("model `{name}` needs the option `{option}`"));
+        let provider = options.choice("provider", &PROVIDERS)?.ok_or_else(|| needs("provider"))?;
+        let is_local = provider == ProviderKind::Local;
+        let model =
+            options.text("model").or_else(|| is_local.then(|| "sentence-transformers/all-MiniLM-L6-v2".to_owned()));
+        let endpoint = match (options.text("endpoint"), provider.vendor()) {
+            (Some(_), _) if is_local => {
+                return Err(Error::invalid("the `local` provider runs in process, and takes no `endpoint`"));
+            }
+            (Some(endpoint), _) => checked_endpoint(&endpoint)?,
+            (None, Some((endpoint, _))) => endpoint.to_owned(),
+            (None, None) if is_local => String::new(),
+            (None, None) => return Err(needs("endpoint")),
+        };
+        // A vendor's usual key goes to that vendor alone.
+        let vendor_key = provider.vendor().filter(|(own, _)| *own == endpoint).map(|(_, variable)| variable.to_owned());
+        let api_key_env = options.text("api_key_env").map(checked_variable).transpose()?.or(vendor_key);
+        let free = is_local.then_some(0.0);
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        options.choice("execution", &[("online", ())])?;
+        let this = Self {
+            name: name.to_owned(),
+            provider,
+            model: model.ok_or_else(|| needs("model"))?,
+            endpoint,
+            api_key_env,
+            temperature: options.number("temperature", 0.0)?,
+            max_output_tokens: options.number("max_output_tokens", 1)?,
+            input_price: options.number("input_price", 0.0)?.or(free),
+            output_price: options.number("output_price", 0.0)?.or(free),
+            max_concurrency: options
+                .number("max_concurrency", 1_u16)?
+                .map_or(if is_local { cores } else { 512 }, usize::from),
+            timeout: options.duration("timeout")?.unwrap_or(Duration::from_secs(120)),
+            tightened_timeout: options.duration("tightened_timeout")?.unwrap_or(Duration::from_secs(10)),
+            tighten_after_timeouts: options.number("tighten_after_timeouts", 0)?.unwrap_or(2),
+            max_attempts: options.number("max_attempts", 1)?.unwrap_or(5),
+            dimensions: options.number("dimensions", 1)?,
+            cache_name: options.text("cache_name"),
+        };
+        options.finish()?;
+        Ok(this)
+    }
+
+    /// The name that SQL calls it by.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// What so many tokens cost; a missing price counts as nothing.
+    pub(crate) fn cost(&self, input_tokens: u64, output_tokens: u64) -> f64 {
+        (input_tokens as f64 * self.input_price.unwrap_or(0.0)
+            + output_tokens as f64 * self.output_price.unwrap_or(0.0))
+            / 1e6
+    }
+}
+
+/// Endpoints appear in plans and errors, so one that could hold a secret is refused, unquoted.
+fn checked_endpoint(endpoint: &str) -> Result<String> {
+    let url = Url::parse(endpoint).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    let url =
+        url.ok_or_else(|| Error::invalid("option `endpoint` must be a URL such as 'http://127.0.0.1:8000/v1'"))?;
+    if !url.username().is_empty() || url.password().is_some() || url.query().is_some() || url.fragment().is_some() {
+        return Err(Error::invalid("option `endpoint` must hold no user, password or query")
+            .with_help("name the variable that holds the key in `api_key_env`"));
+    }
+    Ok(url.as_str().trim_end_matches('/').to_owned())
+}
+
+fn checked_variable(name: String) -> Result<String> {
+    if !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
+        Ok(name)
+    } else {
+        Err(Error::invalid("option `api_key_env` must be the name of an environment variable, not the key itself"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn model(pairs: &[(&str, &str)]) -> Result<Model> {
+        Model::try_new("m", Options::try_new(pairs.iter().copied())?)
+    }
+
+    #[test]
+    fn the_vendors_key_goes_to_the_vendor_only() {
+        let vendor = model(&[("provider", "openai"), ("model", "x")]).unwrap();
+        assert_eq!(vendor.api_key_env.as_deref(), Some("OPENAI_API_KEY"));
+        let proxy = model(&[("provider", "openai"), ("model", "x"), ("endpoint", "http://127.0.0.1:1/v1")]).unwrap();
+        assert_eq!(proxy.api_key_env, None);
+    }
+
+    #[test]
+    fn a_secret_in_the_wrong_option_is_refused_and_not_repeated() {
+        for option in [
+            ("endpoint", "https://u:s3cret@host/v1"),
+            ("endpoint", "https://host/v1?key=s3cret"),
+            ("api_key_env", "sk-s3cret"),
+            ("api_key", "s3cret"),
+        ] {
+            let error = model(&[("provider", "openai"), ("model", "x"), option]).unwrap_err();
+            assert!(!error.to_string().contains("s3cret"), "{error}");
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! From calls in expressions to steps in a plan.
+//!
+//! DataFusion first optimises the query with the calls as opaque functions. [`PlanCalls`] then moves
+//! each call as late as it can go and makes it an [`AskNode`], which runs as an [`AskExec`].
+
+mod ask_exec;
+mod deferred;
+mod node;
+mod piece;
+mod postpone;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::catalog::Session;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::error::Result as DfResult;
+use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
+use datafusion::logical_expr::{LogicalPlan, UserDefinedLogicalNode};
+use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
+use datafusion::physical_expr::create_physical_expr;
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::filter::FilterExecBuilder;
+use datafusion::physical_planner::{ExtensionPlanner, PhysicalPlanner};
+
+use self::ask_exec::AskExec;
+use self::node::{AskNode, KeepNode};
+use self::postpone::Postponer;
+use crate::error::Error;
+use crate::provider;
+use crate::state::Ai;
+
+/// Whether executing `plan` may call a model.
+pub fn calls_models(plan: &Arc<dyn ExecutionPlan>) -> bool {
+    plan.exists(|step| Ok(step.is::<AskExec>())).unwrap_or(true)
+}
+
+/// Must come after DataFusion's own rules. A plan without calls, or one that it has been through,
+/// is left alone.
+#[derive(Debug)]
+pub(crate) struct PlanCalls(pub(crate) Arc<Ai>);
+
+impl OptimizerRule for PlanCalls {
+    fn name(&self) -> &str {
+        "plan_model_calls"
+    }
+
+    fn rewrite(&self, plan: LogicalPlan, config: &dyn OptimizerConfig) -> DfResult<Transformed<LogicalPlan>> {
+        Postponer::new(config.alias_generator(), self.0.settings().dry_run).rewrite(plan)
+    }
+}
+
+/// Plans the steps that call models. A host with a query planner of its own adds this to it.
+#[derive(Debug, Default)]
+pub struct AiPlanner;
+
+#[async_trait]
+impl ExtensionPlanner for AiPlanner {
+    async fn plan_extension(
+        &self,
+        _: &dyn PhysicalPlanner,
+        node: &dyn UserDefinedLogicalNode,
+        logical_inputs: &[&LogicalPlan],
+        physical_inputs: &[Arc<dyn ExecutionPlan>],
+        session: &dyn Session,
+        context: &PhysicalPlanningContext,
+    ) -> DfResult<Option<Arc<dyn ExecutionPlan>>> {
+        let ([logical], [input]) = (logical_inputs, physical_inputs) else { return Ok(None) };
+        let physical = |expr| create_physical_expr(expr, logical.schema(), session.execution_props(), context);
+        if let Some(keep) = node.as_any().downcast_ref::<KeepNode>() {
+            // A filter that waited for a full batch would keep calls going long after a LIMIT is met.
+            return Ok(Some(Arc::new(
+                FilterExecBuilder::new(physical(&keep.predicate)?, Arc::clone(input)).with_batch_size(1).build()?,
+            )));
+        }
+        let Some(ask) = node.as_any().downcast_ref::<AskNode>() else { return Ok(None) };
+        let ai = Ai::of(session.config())?;
+        let function = ask.step.call.function;
+        let model = ai.model(ask.step.call.model.as_deref()).and_then(|model| {
+            provider::check(&model, function)?;
+            let is_priced = model.input_price.is_some()
+                && (model.output_price.is_some() || function == crate::function::Function::Embed);
+            if ai.settings().caps.max_cost_usd.is_some() && !is_priced {
+                return Err(Error::invalid(format!(
+                    "pramen.max_cost_usd is set, but model `{}` has no prices",
+                    model.name
+                ))
+                .with_help("give it `input_price` and `output_price`, in dollars per million tokens"));
+            }
+            Ok(model)
+        });
+        let model = model.map_err(|error| error.in_stage(function.name()))?;
+        let expressions = ask.expressions.iter().map(physical).collect::<DfResult<_>>()?;
+        Ok(Some(Arc::new(AskExec::try_new(Arc::clone(input), ask.step.clone(), model, expressions)?)))
+    }
+}

@@ -1,0 +1,136 @@
+//! The two logical steps: ask a model, and keep the rows whose answers pass a test.
+
+use std::cmp::Ordering;
+use std::collections::HashSet;
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::FieldRef;
+use datafusion::common::{DFSchema, DFSchemaRef, internal_datafusion_err};
+use datafusion::error::Result;
+use datafusion::logical_expr::{Expr, LogicalPlan, UserDefinedLogicalNodeCore};
+use serde::{Deserialize, Serialize};
+
+use crate::function::Call;
+
+/// How a call depends on earlier ones, which a dry run cannot make.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub(super) enum Dependence {
+    #[default]
+    None,
+    /// Their answers decide which rows reach it.
+    Rows,
+    /// Their answers go into its arguments.
+    Values,
+}
+
+/// One call for each row, whose answers are appended as a column.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Hash)]
+pub(super) struct Step {
+    pub(super) call: Call,
+    pub(super) answer: FieldRef,
+    /// The rows that a `LIMIT` above wants. The step then runs only a little ahead of its reader.
+    pub(super) demand: Option<usize>,
+    pub(super) dependence: Dependence,
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(super) struct AskNode {
+    input: LogicalPlan,
+    pub(super) step: Step,
+    /// The guard (rows where it is not true get NULL and no call), then the call's arguments.
+    pub(super) expressions: Vec<Expr>,
+    schema: DFSchemaRef,
+}
+
+impl AskNode {
+    pub(super) fn try_new(input: LogicalPlan, step: Step, expressions: Vec<Expr>) -> Result<Self> {
+        let answer = DFSchema::from_unqualified_fields([Arc::clone(&step.answer)].into(), Default::default())?;
+        Ok(Self { schema: Arc::new(input.schema().join(&answer)?), input, step, expressions })
+    }
+}
+
+impl PartialOrd for AskNode {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        (&self.input, &self.step, &self.expressions).partial_cmp(&(&other.input, &other.step, &other.expressions))
+    }
+}
+
+/// Writes `function(arguments) AS column`, and the guard if there is one.
+pub(super) fn describe(step: &Step, expressions: &[impl fmt::Display], f: &mut fmt::Formatter) -> fmt::Result {
+    let texts: Vec<String> = expressions.iter().map(ToString::to_string).collect();
+    let Some((guard, arguments)) = texts.split_first() else { return Ok(()) };
+    write!(f, "{}({}) AS {}", step.call.function.name(), arguments.join(", "), step.answer.name())?;
+    if !matches!(guard.as_str(), "true" | "Boolean(true)") {
+        write!(f, ", only_if={guard}")?;
+    }
+    step.demand.map_or(Ok(()), |rows| write!(f, ", demand={rows}"))
+}
+
+fn only<T>(mut items: Vec<T>) -> Result<T> {
+    items.pop().ok_or_else(|| internal_datafusion_err!("a model step lost its input"))
+}
+
+impl UserDefinedLogicalNodeCore for AskNode {
+    fn name(&self) -> &str {
+        "Ask"
+    }
+
+    fn inputs(&self) -> Vec<&LogicalPlan> {
+        vec![&self.input]
+    }
+
+    fn schema(&self) -> &DFSchemaRef {
+        &self.schema
+    }
+
+    fn expressions(&self) -> Vec<Expr> {
+        self.expressions.clone()
+    }
+
+    fn prevent_predicate_push_down_columns(&self) -> HashSet<String> {
+        [self.step.answer.name().clone()].into()
+    }
+
+    fn fmt_for_explain(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("Ask: ")?;
+        describe(&self.step, &self.expressions, f)
+    }
+
+    fn with_exprs_and_inputs(&self, expressions: Vec<Expr>, inputs: Vec<LogicalPlan>) -> Result<Self> {
+        Self::try_new(only(inputs)?, self.step.clone(), expressions)
+    }
+}
+
+/// A filter that passes rows on at once.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Hash)]
+pub(super) struct KeepNode {
+    pub(super) input: LogicalPlan,
+    pub(super) predicate: Expr,
+}
+
+impl UserDefinedLogicalNodeCore for KeepNode {
+    fn name(&self) -> &str {
+        "Keep"
+    }
+
+    fn inputs(&self) -> Vec<&LogicalPlan> {
+        vec![&self.input]
+    }
+
+    fn schema(&self) -> &DFSchemaRef {
+        self.input.schema()
+    }
+
+    fn expressions(&self) -> Vec<Expr> {
+        vec![self.predicate.clone()]
+    }
+
+    fn fmt_for_explain(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "Keep: {}", self.predicate)
+    }
+
+    fn with_exprs_and_inputs(&self, expressions: Vec<Expr>, inputs: Vec<LogicalPlan>) -> Result<Self> {
+        Ok(Self { input: only(inputs)?, predicate: only(expressions)? })
+    }
+}

@@ -1,0 +1,235 @@
+//! From a few rows to the same rows with their answers.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{
+    Array, ArrayRef, AsArray, BooleanArray, Float64Array, Int64Array, RecordBatch, StringViewArray, StructArray,
+};
+use datafusion::arrow::buffer::NullBuffer;
+use datafusion::arrow::compute::{cast, filter_record_batch, prep_null_mask_filter};
+use datafusion::arrow::datatypes::{DataType, Schema, SchemaRef};
+use datafusion::common::ScalarValue;
+use datafusion::logical_expr::ColumnarValue;
+use datafusion::physical_expr::PhysicalExpr;
+
+use super::deferred::SUFFIX;
+use super::node::{Dependence, Step};
+use crate::buy::{Buyer, Outcome, Question, row_error};
+use crate::error::{Error, Result};
+use crate::function::{Function, OnError};
+use crate::json::row_to_json;
+use crate::ledger::key_text;
+use crate::model::Model;
+use crate::rejects::{Reject, Rejects};
+use crate::state::Usage;
+use crate::task::{Task, build_column};
+use crate::text::to_text;
+
+pub(super) struct Asker {
+    buyer: Arc<Buyer>,
+    step: Step,
+    model: Arc<Model>,
+    /// The guard, the input, then the other arguments.
+    expressions: Vec<Arc<dyn PhysicalExpr>>,
+    schema: SchemaRef,
+    rejects: Arc<Rejects>,
+}
+
+/// The rows of a piece that have the same arguments, apart from the input.
+struct Group {
+    task: Arc<Task>,
+    questions: Vec<Question>,
+    /// Each row, with the index of its question.
+    rows: Vec<(usize, usize)>,
+}
+
+type Answered = Option<(Question, Outcome)>;
+
+impl Asker {
+    pub(super) fn new(
+        buyer: Buyer,
+        step: Step,
+        model: Arc<Model>,
+        expressions: Vec<Arc<dyn PhysicalExpr>>,
+        schema: SchemaRef,
+        rejects: Arc<Rejects>,
+    ) -> Self {
+        Self { buyer: Arc::new(buyer), step, model, expressions, schema, rejects }
+    }
+
+    /// Roughly what one row's answer takes in memory.
+    pub(super) fn answer_bytes(&self) -> usize {
+        if self.step.call.function == Function::Embed { 8 << 10 } else { 256 }
+    }
+
+    pub(super) async fn answer(&self, piece: RecordBatch) -> Result<RecordBatch> {
+        let groups = self.groups(&piece)?;
+        let mut answers: Vec<Answered> = vec![None; piece.num_rows()];
+        let is_guess = self.buyer.is_guessing() && self.step.dependence != Dependence::None;
+        if is_guess && self.step.dependence == Dependence::Values {
+            self.count_every_row(&piece, &groups);
+        } else {
+            let outcomes = futures::future::try_join_all(
+                groups.iter().map(|group| self.buyer.answer(&group.task, &group.questions)),
+            )
+            .await?;
+            let mut reused = 0;
+            for (group, outcomes) in groups.iter().zip(outcomes) {
+                let mut is_repeat = vec![false; outcomes.len()];
+                for &(row, question) in &group.rows {
+                    let is_reused = std::mem::replace(&mut is_repeat[question], true)
+                        || outcomes[question].as_ref().is_some_and(|outcome| outcome.reused);
+                    reused += u64::from(is_reused);
+                    answers[row] = outcomes[question]
+                        .clone()
+                        .map(|outcome| (group.questions[question].clone(), Outcome { reused: is_reused, ..outcome }));
+                }
+            }
+            self.buyer.count(Usage {
+                reused,
+                upper_bound: self.buyer.is_guessing() && self.step.dependence != Dependence::None,
+                ..Usage::default()
+            });
+        }
+        let keep = self.handle_failures(&piece, &answers)?;
+        let answered =
+            RecordBatch::try_new(Arc::clone(&self.schema), [piece.columns(), &[self.column(&answers)?]].concat())?;
+        Ok(filter_record_batch(&answered, &keep)?)
+    }
+
+    /// In a dry run, a call on answers that are not bought yet may be needed once for every row.
+    fn count_every_row(&self, piece: &RecordBatch, groups: &[Group]) {
+        const GUESSED_INPUT_BYTES: usize = 800;
+        let mut lengths: Vec<usize> = groups
+            .iter()
+            .flat_map(|group| group.rows.iter().map(|(_, question)| group.questions[*question].input.len()))
+            .collect();
+        lengths.resize(piece.num_rows(), GUESSED_INPUT_BYTES);
+        self.buyer.count_estimate(
+            self.step.call.function,
+            groups.first().map_or(GUESSED_INPUT_BYTES, |group| group.task.prompt.len()),
+            &lengths,
+        );
+        self.buyer.count(Usage { upper_bound: true, ..Usage::default() });
+    }
+
+    fn groups(&self, piece: &RecordBatch) -> Result<Vec<Group>> {
+        let [guard, input, arguments @ ..] = &self.expressions[..] else {
+            return Err(Error::invalid("the call has no input"));
+        };
+        let guard = cast(&guard.evaluate(piece)?.into_array(piece.num_rows())?, &DataType::Boolean)?;
+        let guard =
+            if guard.null_count() > 0 { prep_null_mask_filter(guard.as_boolean()) } else { guard.as_boolean().clone() };
+        let wanted = filter_record_batch(piece, &guard)?;
+        if wanted.num_rows() == 0 {
+            return Ok(Vec::new());
+        }
+        let inputs = to_text(
+            &input.return_field(wanted.schema_ref())?,
+            &input.evaluate(&wanted)?.into_array(wanted.num_rows())?,
+        )?;
+        let arguments = arguments.iter().map(|argument| argument.evaluate(&wanted)).collect::<Result<Vec<_>, _>>()?;
+        let is_constant = arguments.iter().all(|argument| matches!(argument, ColumnarValue::Scalar(_)));
+
+        let mut groups: Vec<Group> = Vec::new();
+        let mut group_of: HashMap<Vec<ScalarValue>, usize> = HashMap::new();
+        let mut question_of: HashMap<(usize, &str), usize> = HashMap::with_capacity(inputs.len());
+        for (index, (row, input)) in guard.values().set_indices().zip(&inputs).enumerate() {
+            let Some(input) = input else { continue };
+            let mut group = 0;
+            if groups.is_empty() || !is_constant {
+                let value = |argument: &ColumnarValue| match argument {
+                    ColumnarValue::Scalar(value) => Ok(value.clone()),
+                    ColumnarValue::Array(values) => ScalarValue::try_from_array(values, index),
+                };
+                let values = arguments.iter().map(value).collect::<Result<Vec<_>, _>>()?;
+                group = *group_of.entry(values.clone()).or_insert(groups.len());
+                if group == groups.len() {
+                    let task = Task::try_new(
+                        self.step.call.function,
+                        &values,
+                        &self.model,
+                        self.step.call.version.as_deref(),
+                    )?;
+                    groups.push(Group { task: Arc::new(task), questions: Vec::new(), rows: Vec::new() });
+                }
+            }
+            let Group { task, questions, rows } = &mut groups[group];
+            let question = *question_of.entry((group, input)).or_insert_with(|| {
+                questions.push(Question { key: task.key(input), input: input.into() });
+                questions.len() - 1
+            });
+            rows.push((row, question));
+        }
+        Ok(groups)
+    }
+
+    /// Applies `on_error`, and says which rows stay.
+    fn handle_failures(&self, piece: &RecordBatch, answers: &[Answered]) -> Result<BooleanArray> {
+        let stays = |(row, answer): (usize, &Answered)| {
+            let Some((question, Err(why))) =
+                answer.as_ref().map(|(question, outcome)| (question, &outcome.answer.value))
+            else {
+                return Ok(Some(true));
+            };
+            let reason = row_error(why, &question.input);
+            match self.step.call.on_error {
+                OnError::Fail => return Err(reason),
+                OnError::Null => return Ok(Some(true)),
+                OnError::Reject => {}
+            }
+            let fields =
+                piece.schema_ref().fields().iter().map(|field| {
+                    field.as_ref().clone().with_name(field.name().split(SUFFIX).next().unwrap_or_default())
+                });
+            let named =
+                RecordBatch::try_new(Arc::new(Schema::new(fields.collect::<Vec<_>>())), piece.columns().to_vec());
+            self.rejects.requested(Reject {
+                reason,
+                row: named.map_or_else(|_| "{}".to_owned(), |named| row_to_json(&named, row)),
+            });
+            Ok(Some(false))
+        };
+        answers.iter().enumerate().map(stays).collect()
+    }
+
+    fn column(&self, answers: &[Answered]) -> Result<ArrayRef> {
+        let recorded = || answers.iter().map(|answer| answer.as_ref().map(|(_, outcome)| &*outcome.answer));
+        let values: Vec<Option<&[u8]>> = recorded().map(|answer| answer?.value.as_deref().ok()).collect();
+        let function = self.step.call.function;
+        match self.step.answer.data_type() {
+            DataType::Struct(fields) if self.step.call.details => {
+                let columns: Vec<ArrayRef> = vec![
+                    build_column(function, fields[0].data_type(), &values)?,
+                    Arc::new(recorded().map(|answer| answer?.value.as_ref().err()).collect::<StringViewArray>()),
+                    Arc::new(
+                        answers
+                            .iter()
+                            .map(|answer| answer.as_ref().map(|(question, _)| key_text(&question.key)))
+                            .collect::<StringViewArray>(),
+                    ),
+                    Arc::new(recorded().map(|answer| answer.map(|_| &self.model.model)).collect::<StringViewArray>()),
+                    Arc::new(
+                        recorded()
+                            .map(|answer| answer.map(|answer| (answer.input_tokens + answer.output_tokens) as i64))
+                            .collect::<Int64Array>(),
+                    ),
+                    Arc::new(recorded().map(|answer| answer.map(|answer| answer.cost_usd)).collect::<Float64Array>()),
+                    Arc::new(
+                        answers
+                            .iter()
+                            .map(|answer| answer.as_ref().map(|(_, outcome)| outcome.reused))
+                            .collect::<BooleanArray>(),
+                    ),
+                ];
+                Ok(Arc::new(StructArray::try_new(
+                    fields.clone(),
+                    columns,
+                    Some(answers.iter().map(Option::is_some).collect::<NullBuffer>()),
+                )?))
+            }
+            data_type => build_column(function, data_type, &values),
+        }
+    }
+}

@@ -1,0 +1,182 @@
+//! A BERT sentence-embedding model, run in this process. It classifies by the nearest label.
+
+use std::collections::HashMap;
+use std::error::Error as StdError;
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use candle_core::{DType, Device, Tensor};
+use candle_nn::VarBuilder;
+use candle_transformers::models::bert::{BertModel, Config};
+use hf_hub::api::tokio::{ApiBuilder, ApiError};
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use tokenizers::{Tokenizer, TruncationParams};
+use tokio::task::spawn_blocking;
+
+use super::{Failure, Provider, Reply, Tokens};
+use crate::error::{Error, Fault, Result, with_causes};
+use crate::event::Events;
+use crate::task::{Raw, Task};
+
+const FILES: [&str; 4] = ["config.json", "tokenizer.json", "1_Pooling/config.json", "model.safetensors"];
+/// The most tokens in one pass: sentence models are trained on about this many.
+const WINDOW: usize = 256;
+
+type Fallible<T> = Result<T, Box<dyn StdError + Send + Sync>>;
+
+pub(super) struct Local(Arc<Embedder>);
+
+impl fmt::Debug for Local {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Local")
+    }
+}
+
+struct Embedder {
+    bert: BertModel,
+    tokenizer: Tokenizer,
+    /// Whether the first token stands for the text; otherwise the mean of all does.
+    first_token: bool,
+    labels: Mutex<HashMap<String, Arc<[f32]>>>,
+}
+
+impl Local {
+    /// `name` is a folder, or a model on the Hugging Face hub.
+    pub(super) async fn load(name: &str, events: &Events) -> Result<Self> {
+        let mut paths = FILES.map(|file| Path::new(name).join(file));
+        if !Path::new(name).is_dir() {
+            for (path, file) in paths.iter_mut().zip(FILES) {
+                *path = fetch(name, file, events).await?;
+            }
+        }
+        let embedder = spawn_blocking(move || Embedder::read(&paths)).await?;
+        let wrong = |error| {
+            Error::invalid(format!("cannot load the model `{name}`: {error}"))
+                .with_help(format!("it must be a BERT sentence-transformers model with {}", FILES.join(", ")))
+        };
+        Ok(Self(Arc::new(embedder.map_err(wrong)?)))
+    }
+}
+
+async fn fetch(name: &str, file: &str, events: &Events) -> Result<PathBuf> {
+    let is_hub_name = name.split('/').count() <= 2
+        && name.split('/').all(|part| {
+            part.starts_with(char::is_alphanumeric)
+                && part.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+        });
+    if !is_hub_name {
+        return Err(Error::invalid(format!(
+            "`{name}` is neither a folder nor the name of a model on the Hugging Face hub"
+        )));
+    }
+    let variable = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
+    let cache =
+        variable("HF_HUB_CACHE").map_or_else(hf_hub::Cache::from_env, |folder| hf_hub::Cache::new(folder.into()));
+    if let Some(path) = cache.model(name.to_owned()).get(file) {
+        return Ok(path);
+    }
+    if variable("HF_HUB_OFFLINE").is_some_and(|value| value != "0") {
+        return Err(Error::invalid(format!("the model `{name}` is not downloaded, and HF_HUB_OFFLINE is set")));
+    }
+    events.progress(format!("downloading {name}/{file}"));
+    let mut api = ApiBuilder::from_env().with_cache_dir(cache.path().clone()).with_progress(false);
+    if let Some(token) = variable("HF_TOKEN") {
+        api = api.with_token(Some(token));
+    }
+    let downloaded = async { api.build()?.model(name.to_owned()).get(file).await };
+    downloaded.await.map_err(|error| {
+        let message = format!("cannot download {name}/{file}: {}", with_causes(&error));
+        match error {
+            ApiError::RequestError(request)
+                if request.status().is_some_and(|status| matches!(status.as_u16(), 401 | 403 | 404)) =>
+            {
+                Error::invalid(message)
+            }
+            _ => Error::external(Fault::Transport, message),
+        }
+    })
+}
+
+impl Embedder {
+    fn read([config, tokenizer, pooling, weights]: &[PathBuf; 4]) -> Fallible<Self> {
+        let read = |path: &PathBuf| std::fs::read(path).map_err(|error| format!("{}: {error}", path.display()));
+        let config: Config = serde_json::from_slice(&read(config)?)?;
+        let pooling: Value = serde_json::from_slice(&read(pooling)?)?;
+        if config.model_type.as_deref().is_some_and(|kind| kind != "bert") {
+            return Err("its architecture is not BERT".into());
+        }
+        let mut tokenizer = Tokenizer::from_bytes(read(tokenizer)?)?;
+        tokenizer.with_padding(None).with_truncation(Some(TruncationParams {
+            max_length: WINDOW.min(config.max_position_embeddings),
+            ..TruncationParams::default()
+        }))?;
+        let bert =
+            BertModel::load(VarBuilder::from_buffered_safetensors(read(weights)?, DType::F32, &Device::Cpu)?, &config)?;
+        Ok(Self { bert, tokenizer, first_token: pooling["pooling_mode_cls_token"] == true, labels: Mutex::default() })
+    }
+
+    /// A vector of length one, and the count of tokens. A long text is never cut: it is the mean of
+    /// its windows. Texts run one at a time, so that none depends on its neighbours' padding.
+    fn embed(&self, text: &str) -> Fallible<(Vec<f32>, u64)> {
+        let encoding = self.tokenizer.encode(text, true)?;
+        let mut sums = Vec::new();
+        let mut tokens = 0;
+        for window in std::iter::once(&encoding).chain(encoding.get_overflowing()) {
+            let ids = Tensor::new(window.get_ids(), &Device::Cpu)?.unsqueeze(0)?;
+            let states = self.bert.forward(&ids, &ids.zeros_like()?, None)?.squeeze(0)?;
+            sums.push(if self.first_token { (states.get(0)? * window.len() as f64)? } else { states.sum(0)? });
+            tokens += window.len() as u64;
+        }
+        let sum = Tensor::stack(&sums, 0)?.sum(0)?;
+        Ok((sum.broadcast_div(&sum.sqr()?.sum_all()?.sqrt()?)?.to_vec1()?, tokens))
+    }
+
+    fn label(&self, text: String) -> Fallible<Arc<[f32]>> {
+        let known = self.labels.lock().get(&text).cloned();
+        if let Some(vector) = known {
+            return Ok(vector);
+        }
+        let vector: Arc<[f32]> = self.embed(&text)?.0.into();
+        self.labels.lock().insert(text, Arc::clone(&vector));
+        Ok(vector)
+    }
+
+    fn answer(&self, task: &Task, inputs: &[Arc<str>]) -> Fallible<Reply> {
+        let labels = task.labels.iter().map(|label| {
+            let text = label
+                .description
+                .as_ref()
+                .map_or_else(|| label.name.clone(), |description| format!("{}: {description}", label.name));
+            Ok((&label.name, self.label(text)?))
+        });
+        let labels = labels.collect::<Fallible<Vec<_>>>()?;
+        let mut tokens = Tokens::default();
+        let mut answers = Vec::new();
+        for input in inputs {
+            let (vector, count) = self.embed(input)?;
+            tokens.input += count;
+            let closeness = |label: &[f32]| label.iter().zip(&vector).map(|(a, b)| a * b).sum::<f32>();
+            let nearest = labels.iter().max_by(|a, b| closeness(&a.1).total_cmp(&closeness(&b.1)));
+            answers.push(Ok(match nearest {
+                Some((name, _)) => Raw::Text(json!({"label": name}).to_string()),
+                None => Raw::Vector(vector),
+            }));
+        }
+        Ok(Reply { answers, tokens: Some(tokens) })
+    }
+}
+
+#[async_trait]
+impl Provider for Local {
+    async fn ask(&self, task: &Arc<Task>, inputs: &[Arc<str>], _: Option<u32>) -> Result<Reply, Failure> {
+        let failed =
+            |message: String| Failure::Fault { fault: Fault::Server, message, passing: false, retry_after: None };
+        let (embedder, task, inputs) = (Arc::clone(&self.0), Arc::clone(task), inputs.to_vec());
+        let reply =
+            spawn_blocking(move || embedder.answer(&task, &inputs)).await.map_err(|error| failed(error.to_string()))?;
+        reply.map_err(|error| failed(error.to_string()))
+    }
+}

@@ -1,0 +1,71 @@
+//! Rows that a statement sets aside, with the reason, rather than failing.
+
+use datafusion::execution::TaskContext;
+use parking_lot::Mutex;
+use std::sync::Arc;
+
+use crate::error::{Error, Result};
+
+/// A row that was set aside.
+#[derive(Debug, Clone)]
+pub struct Reject {
+    /// Why, and where it came from.
+    pub reason: Error,
+    /// The row: its record in a text file, or else its columns as a JSON object.
+    pub row: String,
+}
+
+/// The rejects of one statement. Operators find it among the session's extensions.
+#[derive(Debug, Default)]
+pub struct Rejects {
+    /// How many bad rows may still be set aside; nothing where the statement has no place for them.
+    allowance: Option<u64>,
+    state: Mutex<State>,
+}
+
+#[derive(Debug, Default)]
+struct State {
+    rows: Vec<Reject>,
+    bad_rows: u64,
+}
+
+impl Rejects {
+    /// Takes up to `allowance` bad rows.
+    pub fn with_allowance(allowance: u64) -> Self {
+        Self { allowance: Some(allowance), state: Mutex::default() }
+    }
+
+    /// The statement's rejects; without any, every bad row is an error.
+    pub fn of(context: &TaskContext) -> Arc<Self> {
+        context.session_config().get_extension().unwrap_or_default()
+    }
+
+    /// Sets a bad row aside, or fails with its reason if the allowance is spent.
+    pub fn bad_row(&self, reason: Error, row: impl FnOnce() -> String) -> Result<()> {
+        let mut state = self.state.lock();
+        if state.bad_rows < self.allowance.unwrap_or(0) {
+            state.bad_rows += 1;
+            state.rows.push(Reject { reason, row: row() });
+            Ok(())
+        } else if state.bad_rows > 0 {
+            Err(reason.in_stage("more bad rows than pramen.max_rejects allows"))
+        } else {
+            Err(reason)
+        }
+    }
+
+    /// Sets aside a row that the query itself asked to reject; no allowance applies.
+    pub fn requested(&self, reject: Reject) {
+        self.state.lock().rows.push(reject);
+    }
+
+    /// How much of the allowance is spent.
+    pub fn bad_rows(&self) -> u64 {
+        self.state.lock().bad_rows
+    }
+
+    /// Hands over the rows set aside so far.
+    pub fn take(&self) -> Vec<Reject> {
+        std::mem::take(&mut self.state.lock().rows)
+    }
+}

@@ -1,0 +1,191 @@
+//! What the functions keep: [`Ai`] for a session, and [`AiRun`] for one run in it. Plans hold neither;
+//! operators find them among the session's extensions when they execute.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+
+use datafusion::prelude::SessionConfig;
+use parking_lot::Mutex;
+use serde::Serialize;
+use tokio::sync::OnceCell;
+use tokio_util::task::TaskTracker;
+
+use crate::budget::{Budget, Caps};
+use crate::buy::InFlight;
+use crate::error::{Error, Result, shown};
+use crate::event::Events;
+use crate::ledger::{Key, Ledger};
+use crate::model::Model;
+use crate::pacing::Endpoint;
+use crate::provider::{self, Provider};
+
+/// Settings that may change between statements.
+#[derive(Debug, Clone, Default)]
+pub struct AiSettings {
+    /// The model of a call that names none.
+    pub default_model: Option<String>,
+    /// Whether recorded failures are asked again.
+    pub retry_failed: bool,
+    /// Limits on spending.
+    pub caps: Caps,
+    /// Count what would be bought, and buy nothing.
+    pub dry_run: bool,
+}
+
+/// A session's models, ledger and spending.
+#[derive(Debug)]
+pub struct Ai {
+    models: Mutex<BTreeMap<String, Arc<Model>>>,
+    providers: Mutex<Vec<(Model, LazyProvider)>>,
+    ledger: Mutex<Arc<dyn Ledger>>,
+    settings: Mutex<AiSettings>,
+    pub(crate) events: Events,
+    pub(crate) budget: Arc<Budget>,
+    pub(crate) in_flight: InFlight,
+}
+
+type LazyProvider = Arc<OnceCell<Arc<dyn Provider>>>;
+
+impl Ai {
+    /// With no models yet.
+    pub fn new(ledger: Arc<dyn Ledger>, events: Events) -> Self {
+        Self {
+            models: Mutex::default(),
+            providers: Mutex::default(),
+            ledger: Mutex::new(ledger),
+            settings: Mutex::default(),
+            events,
+            budget: Arc::default(),
+            in_flight: InFlight::default(),
+        }
+    }
+
+    /// Defines a model, in place of any other of its name.
+    pub fn define(&self, model: Model) {
+        self.models.lock().insert(model.name.clone(), Arc::new(model));
+    }
+
+    /// Replaces all the models.
+    pub fn set_models(&self, models: impl IntoIterator<Item = Model>) {
+        self.models.lock().clear();
+        models.into_iter().for_each(|model| self.define(model));
+    }
+
+    /// Applies to the statements that are planned from now on.
+    pub fn configure(&self, settings: AiSettings) {
+        *self.settings.lock() = settings;
+    }
+
+    /// Where answers are recorded.
+    pub fn ledger(&self) -> Arc<dyn Ledger> {
+        Arc::clone(&self.ledger.lock())
+    }
+
+    /// Records answers in `ledger` from the next statement on.
+    pub fn set_ledger(&self, ledger: Arc<dyn Ledger>) {
+        *self.ledger.lock() = ledger;
+    }
+
+    pub(crate) fn settings(&self) -> AiSettings {
+        self.settings.lock().clone()
+    }
+
+    pub(crate) fn of(config: &SessionConfig) -> Result<Arc<Self>> {
+        config.get_extension().ok_or_else(|| Error::invalid("the ai functions are not installed in this session"))
+    }
+
+    pub(crate) fn model(&self, name: Option<&str>) -> Result<Arc<Model>> {
+        let default = self.settings().default_model;
+        let models = self.models.lock();
+        let names = || models.keys().cloned().collect::<Vec<_>>().join(", ");
+        match (name.or(default.as_deref()), models.values().next()) {
+            (_, None) => Err(Error::invalid("no model is defined")
+                .with_help("CREATE MODEL m OPTIONS (provider 'openai', model '...')")),
+            (Some(name), _) => {
+                let model = models.get(name).or_else(|| models.get(&name.to_lowercase()));
+                model.cloned().ok_or_else(|| {
+                    Error::invalid(format!("there is no model {}", shown(name)))
+                        .with_help(format!("the models are {}", names()))
+                })
+            }
+            (None, Some(only)) if models.len() == 1 => Ok(Arc::clone(only)),
+            (None, Some(_)) => {
+                Err(Error::invalid(format!("the call names no model, and there are several: {}", names()))
+                    .with_help("add model => 'name', or SET pramen.model = 'name'"))
+            }
+        }
+    }
+
+    pub(crate) async fn provider(&self, model: &Model) -> Result<Arc<dyn Provider>> {
+        let cell = for_model(&self.providers, model, LazyProvider::default);
+        cell.get_or_try_init(|| provider::open(model, &self.events)).await.cloned()
+    }
+}
+
+fn for_model<T: Clone>(known: &Mutex<Vec<(Model, T)>>, model: &Model, make: impl FnOnce() -> T) -> T {
+    let mut known = known.lock();
+    if let Some((_, value)) = known.iter().find(|(other, _)| other == model) {
+        return value.clone();
+    }
+    let value = make();
+    known.push((model.clone(), value.clone()));
+    value
+}
+
+/// What a run bought and reused; in a dry run, what it would.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Usage {
+    /// Requests sent, retries included; for a model in process, inputs computed.
+    pub calls: u64,
+    /// Rows whose answer was recorded already, or shared with another row.
+    pub reused: u64,
+    /// Tokens sent.
+    pub input_tokens: u64,
+    /// Tokens received.
+    pub output_tokens: u64,
+    /// What the tokens cost, by the models' prices.
+    pub cost_usd: f64,
+    /// In a dry run: some calls depend on answers that are not bought yet, so fewer may be needed.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub upper_bound: bool,
+}
+
+impl Usage {
+    pub(crate) fn add(&mut self, other: Self) {
+        self.calls += other.calls;
+        self.reused += other.reused;
+        self.input_tokens += other.input_tokens;
+        self.output_tokens += other.output_tokens;
+        self.cost_usd += other.cost_usd;
+        self.upper_bound |= other.upper_bound;
+    }
+}
+
+/// One run's counts, and what it has learnt about each endpoint.
+#[derive(Debug, Default)]
+pub struct AiRun {
+    pub(crate) usage: Mutex<Usage>,
+    endpoints: Mutex<Vec<(Model, Arc<Endpoint>)>>,
+    /// Keys that failed in this run, which `retry_failed` does not ask a second time; in a dry run,
+    /// keys that are counted already.
+    pub(crate) asked: Mutex<HashSet<Key>>,
+    pub(crate) calls: TaskTracker,
+}
+
+impl AiRun {
+    /// The counts so far.
+    pub fn usage(&self) -> Usage {
+        *self.usage.lock()
+    }
+
+    /// Waits until the calls that outlived their query (it failed, or met its `LIMIT`) are recorded.
+    pub async fn settle(&self) {
+        self.calls.close();
+        self.calls.wait().await;
+    }
+
+    pub(crate) fn endpoint(&self, model: &Model, events: &Events) -> Arc<Endpoint> {
+        for_model(&self.endpoints, model, || Arc::new(Endpoint::new(model, events.clone())))
+    }
+}
