@@ -41,7 +41,7 @@ pub fn main() -> ExitCode {
         return USAGE.into();
     }
     // A panic in a library is reported as the run's error; the details are for those who ask.
-    if std::env::var_os("RUST_BACKTRACE").is_none() {
+    if std::env::var_os("RUST_BACKTRACE").is_none_or(|value| value == "0") {
         std::panic::set_hook(Box::new(|_| {}));
     }
     let console = Console {

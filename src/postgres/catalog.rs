@@ -57,6 +57,8 @@ pub(crate) struct Column {
     pub(crate) pg_type: PgType,
     oid: u32,
     modifier: i32,
+    /// Of an array, as it was declared.
+    dimensions: i32,
     /// Its type in SQL, such as `character varying(8)`.
     pub(crate) sql_type: String,
     /// The same without a modifier, to which a cast never cuts a value short.
@@ -69,6 +71,16 @@ pub(crate) struct Column {
     pub(super) is_always_identity: bool,
     /// The sequence behind its default, if we may read both.
     pub(super) sequence: Option<String>,
+}
+
+impl Column {
+    /// The type that it is read as. An array that is no list comes as its text.
+    pub(super) fn read_type(&self) -> PgType {
+        match &self.pg_type {
+            PgType::Array(_, element) if self.dimensions > 1 || matches!(**element, PgType::Array(..)) => PgType::Other,
+            other => other.clone(),
+        }
+    }
 }
 
 fn unresolved() -> PgType {
@@ -124,7 +136,7 @@ WITH RECURSIVE t AS (
 SELECT json_build_object('table', json_build_object(
     'oid', t.oid::int8, 'name', json_build_object('schema', nspname, 'name', relname), 'kind', relkind,
     'columns', ARRAY(SELECT json_build_object(
-        'name', attname, 'oid', atttypid::int8, 'modifier', atttypmod,
+        'name', attname, 'oid', atttypid::int8, 'modifier', atttypmod, 'dimensions', attndims,
         'sql_type', format_type(atttypid, atttypmod), 'unbounded_sql_type', format_type(atttypid, -1),
         'collation', CASE WHEN attcollation IN (0, 100) THEN '' ELSE ' COLLATE ' || attcollation::regcollation END,
         'not_null', attnotnull, 'is_generated', attgenerated <> '', 'is_always_identity', attidentity = 'a',

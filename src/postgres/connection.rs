@@ -12,6 +12,7 @@ use tokio_postgres::types::{FromSqlOwned, ToSql, Type};
 use tokio_postgres::{AsyncMessage, Client, Row, SimpleQueryMessage};
 use tokio_postgres_rustls::MakeRustlsConnect;
 use tokio_util::task::TaskTracker;
+use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::conninfo::{Conninfo, Server};
 use super::failure::failure;
@@ -28,8 +29,8 @@ pub(crate) struct Connection {
     pub(super) client: Client,
     driver: AbortHandle,
     tls: MakeRustlsConnect,
-    /// Where cancellations are sent from, so that a process can wait for them before it exits.
-    goodbyes: TaskTracker,
+    /// Lets a process wait, before it exits, until this is dropped and its cancellation is sent.
+    goodbyes: TaskTrackerToken,
     /// Nothing is running on it, or it was closed already.
     is_quiet: AtomicBool,
 }
@@ -72,7 +73,7 @@ impl Connection {
                                 client,
                                 driver: driver.abort_handle(),
                                 tls: tls.connector.clone(),
-                                goodbyes: goodbyes.clone(),
+                                goodbyes: goodbyes.token(),
                                 is_quiet: AtomicBool::new(false),
                             });
                         }
@@ -167,7 +168,7 @@ impl Connection {
                     cancel.await;
                     driver.abort();
                 };
-                self.goodbyes.spawn_on(goodbye, &runtime);
+                self.goodbyes.task_tracker().spawn_on(goodbye, &runtime);
             }
             Err(_) => driver.abort(),
         }

@@ -222,6 +222,9 @@ fn column(pg_type: &PgType, data_type: &DataType, cells: &Cells) -> Result<Array
             if dimensions > 1 {
                 return Err(Some(format!("an array of {dimensions} dimensions cannot be read as a list")));
             }
+            if dimensions == 1 && bytes.get(12..16) != Some(&1_i32.to_be_bytes()) {
+                return Err(Some("an array that does not start at 1 cannot be read as a list".to_owned()));
+            }
             let mut rest = bytes.get(8 + 8 * dimensions as usize..).ok_or(None)?;
             while !rest.is_empty() {
                 elements.push(take_value(&mut rest)?);

@@ -46,7 +46,7 @@ impl PostgresTable {
     /// A `numeric` with no precision has no counterpart in Arrow. Here it is a decimal, so that any
     /// query over it can be planned; [`Self::fitted`] then makes it exact.
     pub(crate) fn provisional(database: &Database, table: Arc<Table>) -> Self {
-        let fields = table.columns.iter().map(|column| match column.pg_type.field(column.name.as_str()) {
+        let fields = table.columns.iter().map(|column| match column.read_type().field(column.name.as_str()) {
             field if Meaning::of(&field) == Some(Meaning::Numeric) => {
                 Field::new(field.name(), DataType::Decimal128(38, 10), true)
             }
@@ -60,14 +60,14 @@ impl PostgresTable {
             .columns
             .iter()
             .zip(self.schema.fields())
-            .any(|(column, field)| column.pg_type.field(field.name()) != **field)
+            .any(|(column, field)| column.read_type().field(field.name()) != **field)
     }
 
     /// Such a column keeps its very digits, as text, unless it is among `computed`: then it gets the
     /// smallest decimal type that holds all its values, which costs the server a pass over the table.
     pub(crate) async fn fitted(&self, database: &Database, run: &Run, computed: &HashSet<String>) -> Result<Self> {
         let mut fields: Vec<Field> =
-            self.table.columns.iter().map(|column| column.pg_type.field(column.name.as_str())).collect();
+            self.table.columns.iter().map(|column| column.read_type().field(column.name.as_str())).collect();
         for (field, column) in fields.iter_mut().zip(&self.table.columns) {
             if Meaning::of(field) == Some(Meaning::Numeric) && computed.contains(field.name()) {
                 let query = format!(
@@ -120,17 +120,17 @@ impl TableProvider for PostgresTable {
         limit: Option<usize>,
     ) -> DfResult<Arc<dyn ExecutionPlan>> {
         let projection = projection.cloned().unwrap_or_else(|| (0..self.table.columns.len()).collect());
-        let columns = projection.iter().map(|index| &self.table.columns[*index]).map(|column| match &column.pg_type {
-            PgType::Array(_, element) if **element == PgType::Other => {
-                (format!("{}::text[]", column.name), PgType::Array(TEXT_OID, element.clone()))
-            }
-            PgType::Array(_, element) if matches!(**element, PgType::Array(..)) => {
-                (format!("{}::text", column.name), PgType::Other)
-            }
-            // A cast to text is not always the type's own output: `inet` would gain a mask.
-            PgType::Other => (format!("CASE WHEN num_nulls({0}) = 0 THEN concat({0}) END", column.name), PgType::Other),
-            other => (column.name.to_string(), other.clone()),
-        });
+        let columns =
+            projection.iter().map(|index| &self.table.columns[*index]).map(|column| match &column.read_type() {
+                PgType::Array(_, element) if **element == PgType::Other => {
+                    (format!("{}::text[]", column.name), PgType::Array(TEXT_OID, element.clone()))
+                }
+                // A cast to text is not always the type's own output: `inet` would gain a mask.
+                PgType::Other => {
+                    (format!("CASE WHEN num_nulls({0}) = 0 THEN concat({0}) END", column.name), PgType::Other)
+                }
+                other => (column.name.to_string(), other.clone()),
+            });
         let (columns, types): (Vec<String>, Vec<PgType>) = columns.unzip();
         let conditions: Vec<String> =
             filters.iter().filter_map(|filter| condition(filter, &self.table)).map(|condition| condition.sql).collect();

@@ -41,7 +41,9 @@ impl Tls {
             "prefer" => &[SslMode::Prefer, SslMode::Disable],
             "require" | "verify-ca" | "verify-full" => &[SslMode::Require],
             _ => {
-                return Err(Error::invalid("sslmode must be disable, allow, prefer, require, verify-ca or verify-full"));
+                return Err(Error::invalid(
+                    "sslmode must be disable, allow, prefer, require, verify-ca or verify-full",
+                ));
             }
         };
         let file = |key, default| info.file(key, default).filter(|_| mode != "disable");

@@ -1,10 +1,11 @@
 //! Changes to a query's syntax tree, before DataFusion plans it.
 
+use std::collections::HashSet;
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
-    AccessExpr, CastKind, DataType, ExactNumberInfo, Expr, Query, SetExpr, Subscript, TimezoneInfo, UnaryOperator,
-    Value, VisitMut, VisitorMut,
+    AccessExpr, CastKind, DataType, ExactNumberInfo, Expr, Ident, Query, Select, SelectItem, SetExpr, Subscript,
+    TimezoneInfo, UnaryOperator, Value, VisitMut, VisitorMut,
 };
 
 use super::normal;
@@ -36,9 +37,36 @@ impl VisitorMut for Rewriter {
         ControlFlow::Continue(())
     }
 
+    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
+        name_repeats(select);
+        ControlFlow::Continue(())
+    }
+
     fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
         self.depth -= 1;
         rewrite(expr).map_or_else(ControlFlow::Break, ControlFlow::Continue)
+    }
+}
+
+/// DataFusion names a column by its expression, less any casts, and refuses two of one name:
+/// `SELECT NULL, NULL` or `SELECT a, a::text`.
+fn name_repeats(select: &mut Select) {
+    fn bare(expr: &Expr) -> &Expr {
+        match expr {
+            Expr::Cast { expr, .. } | Expr::Nested(expr) => bare(expr),
+            other => other,
+        }
+    }
+    let mut seen = HashSet::new();
+    for (item, number) in select.projection.iter_mut().zip(1..) {
+        if let SelectItem::UnnamedExpr(expr) = item
+            && !seen.insert(bare(expr).clone())
+        {
+            *item = SelectItem::ExprWithAlias {
+                alias: Ident::with_quote('"', format!("column{number}")),
+                expr: expr.clone(),
+            };
+        }
     }
 }
 

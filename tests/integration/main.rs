@@ -1,1 +1,51 @@
+//! Tests of the real binary against real servers. One program, because each would link DataFusion again.
 
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+#[path = "../support/model.rs"]
+mod model;
+#[path = "../support/proxy.rs"]
+mod proxy;
+#[path = "../support/sandbox.rs"]
+mod sandbox;
+#[path = "../support/server.rs"]
+mod server;
+
+mod calls;
+mod checkpoints;
+mod command_line;
+mod connections;
+mod encoding;
+mod examples;
+mod export;
+mod files;
+mod model_faults;
+mod models;
+mod object_store;
+mod reading;
+mod runs;
+mod sql;
+mod tables;
+mod two_phase;
+mod values;
+
+use self::sandbox::{Sandbox, wait_for};
+
+/// A CSV file's text: `header`, then `row` of each number.
+fn csv(header: &str, numbers: std::ops::Range<usize>, row: impl Fn(usize) -> String) -> String {
+    std::iter::once(header.to_owned()).chain(numbers.map(row)).map(|line| line + "\n").collect()
+}
+
+/// Writes `columns` as an Arrow file, or else as Parquet.
+fn write_columns(sandbox: &Sandbox, name: &str, columns: Vec<(&str, pramen::datafusion::arrow::array::ArrayRef)>) {
+    use pramen::datafusion::{arrow, parquet};
+    let (batch, mut bytes) = (arrow::array::RecordBatch::try_from_iter(columns).unwrap(), Vec::new());
+    if name.ends_with(".arrow") {
+        let mut writer = arrow::ipc::writer::FileWriter::try_new(&mut bytes, &batch.schema()).unwrap();
+        writer.write(&batch).and_then(|()| writer.finish()).unwrap();
+    } else {
+        let mut writer = parquet::arrow::ArrowWriter::try_new(&mut bytes, batch.schema(), None).unwrap();
+        writer.write(&batch).and_then(|()| writer.close()).unwrap();
+    }
+    sandbox.write(name, bytes);
+}

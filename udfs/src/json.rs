@@ -1,5 +1,6 @@
 //! Arrow values as JSON text, with every digit kept.
 
+use std::collections::HashMap;
 use std::io::Write;
 use std::sync::Arc;
 
@@ -58,6 +59,16 @@ impl EncoderFactory for Exact {
         let is_number = array.data_type().is_floating() || meaning == Some(Meaning::Numeric);
         let failed = |error| ArrowError::ExternalError(Box::new(error));
         let encoder: Box<dyn Encoder + 'a> = match array.data_type() {
+            DataType::Union(members, _) => {
+                let union = array.as_union();
+                let members =
+                    members.iter().map(|(id, field)| Ok((id, make_encoder(field, union.child(id), options)?)));
+                let mut members = members.collect::<Result<HashMap<_, _>, ArrowError>>()?;
+                Box::new(With(move |row: usize, out: &mut Vec<u8>| match members.get_mut(&union.type_id(row)) {
+                    Some(member) => member.encode(union.value_offset(row), out),
+                    None => out.extend(b"null"),
+                }))
+            }
             DataType::Map(entries, _) => {
                 let map = array.as_map();
                 let DataType::Struct(pair) = entries.data_type() else { return Ok(None) };
@@ -78,15 +89,9 @@ impl EncoderFactory for Exact {
                     out.push(b'}');
                 }))
             }
-            other
-                if is_number
-                    || meaning == Some(Meaning::Json)
-                    || other.is_temporal()
-                    || other.is_binary()
-                    || matches!(other, DataType::Union(..)) =>
-            {
+            other if is_number || meaning == Some(Meaning::Json) || other.is_temporal() || other.is_binary() => {
                 let printer = Printer::try_new(field, array).map_err(failed)?;
-                let is_json = meaning == Some(Meaning::Json) || matches!(other, DataType::Union(..));
+                let is_json = meaning == Some(Meaning::Json);
                 Box::new(With(move |row: usize, out: &mut Vec<u8>| {
                     let text = printer.text(row).unwrap_or_default();
                     let is_finite_number = is_number && text.ends_with(|last: char| last.is_ascii_digit());

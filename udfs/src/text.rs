@@ -69,7 +69,7 @@ impl<'a> Printer<'a> {
         let form = match array.data_type() {
             DataType::Date32 => Form::Instants(formatter()?, cast(array, &DataType::Int64)?, i32::MAX.into()),
             DataType::Timestamp(..) => Form::Instants(formatter()?, cast(array, &DataType::Int64)?, i64::MAX),
-            DataType::Union(..) => Form::Plain(formatter()?),
+
             DataType::Dictionary(_, values) => {
                 let field = Arc::new(field.as_ref().clone().with_data_type(values.as_ref().clone()));
                 Form::Texts(to_text(&field, &cast(array, values)?)?)

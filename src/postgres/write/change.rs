@@ -29,7 +29,10 @@ impl Usage {
     /// cut to fit, for it could then match a row that it does not name.
     pub(crate) fn pg_type(&self, table: &Table) -> Result<Option<PgType>> {
         Ok(match self {
-            Self::Key(name) => Some(table.column(name)?.pg_type.unbounded()),
+            Self::Key(name) => Some(match &table.column(name)?.pg_type {
+                PgType::Int2 | PgType::Int4 => PgType::Int8,
+                other => other.unbounded(),
+            }),
             Self::Value(name) => Some(table.column(name)?.pg_type.clone()),
             Self::Other => None,
         })
@@ -38,9 +41,16 @@ impl Usage {
     fn staged(&self, table: &Table, field: &FieldRef, name: &Ident) -> Result<(Encoding, StagedType)> {
         let (pg_type, staged) = match (self, self.pg_type(table)?) {
             (Self::Value(column), Some(pg_type)) => (pg_type, StagedType::of(table.column(column)?)),
-            (Self::Key(column), Some(pg_type))
-                if !(field.data_type().is_integer() && pg_type.field("").data_type().is_integer()) =>
-            {
+            // A number that the column could not hold matches no row, and is no error.
+            (Self::Key(_), Some(PgType::Int8)) => {
+                let (pg_type, name) = if field.data_type().is_signed_integer() {
+                    (PgType::Int8, "bigint")
+                } else {
+                    (PgType::Numeric(None), "numeric")
+                };
+                (pg_type, StagedType::named(name.to_owned()))
+            }
+            (Self::Key(column), Some(pg_type)) => {
                 let column = table.column(column)?;
                 (
                     pg_type,
@@ -52,7 +62,7 @@ impl Usage {
             }
             _ => {
                 let (pg_type, declared) = PgType::for_field(field);
-                (pg_type, StagedType { unbounded: declared.clone(), declared, is_array: false })
+                (pg_type, StagedType::named(declared))
             }
         };
         Ok((Encoding::try_new(field, name, &pg_type, &staged.declared)?, staged))

@@ -26,6 +26,11 @@ pub(super) struct StagedType {
 }
 
 impl StagedType {
+    /// For a column that does not travel as text.
+    pub(super) fn named(name: String) -> Self {
+        Self { declared: name.clone(), unbounded: name, is_array: false }
+    }
+
     pub(super) fn of(column: &Column) -> Self {
         Self {
             declared: format!("{}{}", column.sql_type, column.collation),

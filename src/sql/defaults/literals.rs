@@ -1,16 +1,16 @@
-//! A literal takes the type of what it stands beside: `price * 1.1` stays a decimal, and a UUID may be
-//! written in capitals.
+//! A literal takes the type of what it stands beside: `price * 1.1` stays a decimal, a UUID may be written
+//! in capitals, and a timestamp may be compared with the year 9999.
 
 use std::sync::Arc;
 
 use datafusion::arrow::array::{AsArray, StringViewArray};
-use datafusion::arrow::datatypes::{DataType, FieldRef};
+use datafusion::arrow::datatypes::{DataType, FieldRef, TimeUnit};
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TransformedResult};
 use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::logical_expr::{
-    Between, BinaryExpr, Case, Cast, ColumnarValue, Expr, ExprSchemable, LogicalPlan, ReturnFieldArgs,
-    ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility, lit,
+    Between, BinaryExpr, Case, Cast, ColumnarValue, Expr, ExprSchemable, LogicalPlan, Operator, ReturnFieldArgs,
+    ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility, cast, lit,
 };
 use datafusion::optimizer::AnalyzerRule;
 use pramen_udfs::text::Meaning;
@@ -60,7 +60,7 @@ fn as_uuid(expr: &Expr) -> Option<Expr> {
 /// Makes the literals among `operands` like the others. Says whether any changed.
 fn harmonise(operands: Vec<&mut Expr>, schema: &DFSchema) -> bool {
     if !operands.iter().any(|operand| as_decimal(operand).or_else(|| as_uuid(operand)).is_some()) {
-        return false;
+        return harmonise_moments(operands, schema);
     }
     let fields: Vec<FieldRef> = operands.iter().filter_map(|operand| Some(operand.to_field(schema).ok()?.1)).collect();
     let convert = match () {
@@ -71,8 +71,20 @@ fn harmonise(operands: Vec<&mut Expr>, schema: &DFSchema) -> bool {
     operands.into_iter().filter_map(|operand| convert(operand).map(|converted| *operand = converted)).count() > 0
 }
 
+/// Beside a timestamp, DataFusion reads a string or a date in nanoseconds, which end in the year 2262.
+fn harmonise_moments(operands: Vec<&mut Expr>, schema: &DFSchema) -> bool {
+    let types: Vec<DataType> =
+        operands.iter().map(|operand| operand.get_type(schema).unwrap_or(DataType::Null)).collect();
+    let Some(timestamp) = types.iter().find(|own| matches!(own, DataType::Timestamp(TimeUnit::Microsecond, _))) else {
+        return false;
+    };
+    let others = operands.into_iter().zip(&types).filter(|(_, own)| own.is_string() || **own == DataType::Date32);
+    others.map(|(operand, _)| *operand = cast(std::mem::take(operand), timestamp.clone())).count() > 0
+}
+
 fn rewrite(mut expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
     let has_changed = match &mut expr {
+        Expr::BinaryExpr(BinaryExpr { op: Operator::And | Operator::Or | Operator::StringConcat, .. }) => false,
         Expr::BinaryExpr(BinaryExpr { left, right, .. }) => harmonise(vec![left, right], schema),
         Expr::Between(Between { expr, low, high, .. }) => harmonise(vec![expr, low, high], schema),
         Expr::InList(list) => harmonise(list.list.iter_mut().chain([&mut *list.expr]).collect(), schema),
@@ -94,7 +106,7 @@ fn rewrite(mut expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
                 .call(vec![text]);
             true
         }
-        _ => false,
+        other => super::json::with_own_named_struct(other),
     };
     Transformed::new_transformed(expr, has_changed)
 }

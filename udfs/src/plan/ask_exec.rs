@@ -41,7 +41,7 @@ pub(super) struct AskExec {
     input: Arc<dyn ExecutionPlan>,
     step: Step,
     model: Arc<Model>,
-    /// The guard, then the call's arguments.
+    /// The guards, then the call's arguments.
     expressions: Vec<Arc<dyn PhysicalExpr>>,
     properties: Arc<PlanProperties>,
     metrics: ExecutionPlanMetricsSet,

@@ -10,7 +10,7 @@ use datafusion::error::Result;
 use datafusion::logical_expr::expr::{AggregateFunction, BinaryExpr};
 use datafusion::logical_expr::utils::{conjunction, split_binary_owned, split_conjunction_owned};
 use datafusion::logical_expr::{
-    Case, Expr, ExprSchemable, Extension, Filter, LogicalPlan, Operator, Projection, Volatility, lit, when,
+    Case, Expr, ExprSchemable, Extension, Filter, LogicalPlan, Operator, Projection, Volatility,
 };
 
 use super::node::{AskNode, Dependence, KeepNode, Step};
@@ -69,21 +69,34 @@ impl<'a> Deferred<'a> {
     }
 
     /// Computes `columns`, which hold no calls, and drops everything else.
-    pub(super) fn rename(&mut self) -> Result<()> {
+    fn rename(&mut self) -> Result<()> {
         let names: Vec<String> =
             self.columns.iter().map(|expr| self.fresh(expr.try_as_col().map_or("value", Column::name))).collect();
         let expressions = self.columns.drain(..).zip(&names).map(|(expr, name)| expr.alias(name)).collect();
         self.wrap(|input| Projection::try_new(expressions, input).map(LogicalPlan::Projection))?;
         self.columns = names.into_iter().map(column).collect();
+        Ok(())
+    }
+
+    /// Keeps later calls from sharing the answers of those made so far.
+    pub(super) fn forget_calls(&mut self) {
         if !std::mem::take(&mut self.made).is_empty() {
             self.dependence = Dependence::Values;
         }
-        Ok(())
     }
 
     pub(super) fn wrap(&mut self, step: impl FnOnce(Arc<LogicalPlan>) -> Result<LogicalPlan>) -> Result<()> {
         self.plan = step(Arc::new(std::mem::take(&mut self.plan)))?;
         Ok(())
+    }
+
+    /// Adds `expr`, which holds no calls, as a column of `plan`.
+    pub(super) fn compute(&mut self, expr: Expr) -> Result<Expr> {
+        let name = self.fresh("value");
+        let expressions =
+            self.plan.schema().columns().into_iter().map(Expr::Column).chain([expr.alias(&name)]).collect();
+        self.wrap(|input| Projection::try_new(expressions, input).map(LogicalPlan::Projection))?;
+        Ok(column(name))
     }
 
     /// `expr`, written over the original relation `schema`, in terms of `plan`.
@@ -94,11 +107,7 @@ impl<'a> Deferred<'a> {
             Expr::ScalarFunction(call)
                 if call.func.signature().volatility == Volatility::Volatile && !has_call(&expr) =>
             {
-                let name = self.fresh(call.name());
-                let mut expressions: Vec<Expr> = self.plan.schema().columns().into_iter().map(Expr::Column).collect();
-                expressions.push(expr.alias(&name));
-                self.wrap(|input| Projection::try_new(expressions, input).map(LogicalPlan::Projection))?;
-                Ok(Transformed::yes(column(name)))
+                self.compute(expr).map(Transformed::yes)
             }
             _ => Ok(Transformed::no(expr)),
         })
@@ -216,12 +225,7 @@ impl<'a> Deferred<'a> {
         if let Some(made) = self.made.iter().find(|made| made.call == expr && guards.starts_with(&made.guards)) {
             return Ok(made.answer.clone());
         }
-        // Nested CASEs, because a later guard may fail on rows that an earlier one excludes.
-        let guard = guards.iter().cloned().try_rfold(None, |later: Option<Expr>, guard| match later {
-            Some(later) => when(guard, later).otherwise(lit(false)).map(Some),
-            None => Ok(Some(guard)),
-        })?;
-        let mut expressions = vec![guard.unwrap_or(lit(true))];
+        let mut expressions = guards.to_vec();
         for argument in arguments {
             expressions.push(self.make_calls(argument, guards)?);
         }
@@ -229,6 +233,7 @@ impl<'a> Deferred<'a> {
         let uses_answers = expressions.iter().any(|expr| !self.answers_in(expr).is_empty());
         let step = Step {
             call,
+            guards: guards.len(),
             answer: Arc::clone(&answer),
             demand: self.demand,
             dependence: if uses_answers { Dependence::Values } else { self.dependence },

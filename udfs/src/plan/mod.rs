@@ -5,6 +5,7 @@
 
 mod ask_exec;
 mod deferred;
+mod join;
 mod node;
 mod piece;
 mod postpone;

@@ -28,6 +28,9 @@ pub(super) enum Dependence {
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Hash)]
 pub(super) struct Step {
     pub(super) call: Call,
+    /// How many of the expressions are guards. They are tested in order, since one may fail on rows
+    /// that an earlier one excludes; a row that does not pass them all gets NULL, and no call.
+    pub(super) guards: usize,
     pub(super) answer: FieldRef,
     /// The rows that a `LIMIT` above wants. The step then runs only a little ahead of its reader.
     pub(super) demand: Option<usize>,
@@ -38,7 +41,7 @@ pub(super) struct Step {
 pub(super) struct AskNode {
     input: LogicalPlan,
     pub(super) step: Step,
-    /// The guard (rows where it is not true get NULL and no call), then the call's arguments.
+    /// The guards, then the call's arguments.
     pub(super) expressions: Vec<Expr>,
     schema: DFSchemaRef,
 }
@@ -56,13 +59,13 @@ impl PartialOrd for AskNode {
     }
 }
 
-/// Writes `function(arguments) AS column`, and the guard if there is one.
+/// Writes `function(arguments) AS column`, and any guards.
 pub(super) fn describe(step: &Step, expressions: &[impl fmt::Display], f: &mut fmt::Formatter) -> fmt::Result {
     let texts: Vec<String> = expressions.iter().map(ToString::to_string).collect();
-    let Some((guard, arguments)) = texts.split_first() else { return Ok(()) };
+    let Some((guards, arguments)) = texts.split_at_checked(step.guards) else { return Ok(()) };
     write!(f, "{}({}) AS {}", step.call.function.name(), arguments.join(", "), step.answer.name())?;
-    if !matches!(guard.as_str(), "true" | "Boolean(true)") {
-        write!(f, ", only_if={guard}")?;
+    if !guards.is_empty() {
+        write!(f, ", only_if=[{}]", guards.join(", "))?;
     }
     step.demand.map_or(Ok(()), |rows| write!(f, ", demand={rows}"))
 }

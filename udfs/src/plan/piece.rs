@@ -7,7 +7,7 @@ use datafusion::arrow::array::{
     Array, ArrayRef, AsArray, BooleanArray, Float64Array, Int64Array, RecordBatch, StringViewArray, StructArray,
 };
 use datafusion::arrow::buffer::NullBuffer;
-use datafusion::arrow::compute::{cast, filter_record_batch, prep_null_mask_filter};
+use datafusion::arrow::compute::{cast, filter_record_batch};
 use datafusion::arrow::datatypes::{DataType, Schema, SchemaRef};
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::ColumnarValue;
@@ -30,7 +30,7 @@ pub(super) struct Asker {
     buyer: Arc<Buyer>,
     step: Step,
     model: Arc<Model>,
-    /// The guard, the input, then the other arguments.
+    /// The guards, the input, then the other arguments.
     expressions: Vec<Arc<dyn PhysicalExpr>>,
     schema: SchemaRef,
     rejects: Arc<Rejects>,
@@ -115,13 +115,20 @@ impl Asker {
     }
 
     fn groups(&self, piece: &RecordBatch) -> Result<Vec<Group>> {
-        let [guard, input, arguments @ ..] = &self.expressions[..] else {
+        let Some((guards, [input, arguments @ ..])) = self.expressions.split_at_checked(self.step.guards) else {
             return Err(Error::invalid("the call has no input"));
         };
-        let guard = cast(&guard.evaluate(piece)?.into_array(piece.num_rows())?, &DataType::Boolean)?;
-        let guard =
-            if guard.null_count() > 0 { prep_null_mask_filter(guard.as_boolean()) } else { guard.as_boolean().clone() };
-        let wanted = filter_record_batch(piece, &guard)?;
+        let (mut wanted, mut rows) = (piece.clone(), Vec::from_iter(0..piece.num_rows()));
+        for guard in guards {
+            let passed = cast(&guard.evaluate(&wanted)?.into_array(rows.len())?, &DataType::Boolean)?;
+            rows = rows
+                .into_iter()
+                .zip(passed.as_boolean())
+                .filter(|(_, passed)| *passed == Some(true))
+                .map(|(row, _)| row)
+                .collect();
+            wanted = filter_record_batch(&wanted, passed.as_boolean())?;
+        }
         if wanted.num_rows() == 0 {
             return Ok(Vec::new());
         }
@@ -135,7 +142,7 @@ impl Asker {
         let mut groups: Vec<Group> = Vec::new();
         let mut group_of: HashMap<Vec<ScalarValue>, usize> = HashMap::new();
         let mut question_of: HashMap<(usize, &str), usize> = HashMap::with_capacity(inputs.len());
-        for (index, (row, input)) in guard.values().set_indices().zip(&inputs).enumerate() {
+        for (index, (row, input)) in rows.into_iter().zip(&inputs).enumerate() {
             let Some(input) = input else { continue };
             let mut group = 0;
             if groups.is_empty() || !is_constant {

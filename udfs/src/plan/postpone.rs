@@ -4,18 +4,14 @@
 use std::sync::Arc;
 
 use datafusion::common::alias::AliasGenerator;
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
-use datafusion::common::{JoinType, NullEquality};
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::error::Result;
-use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
 use datafusion::logical_expr::{
-    Expr, FetchType, Join, JoinConstraint, Limit, LogicalPlan, LogicalPlanBuilder, SkipType, Sort, Union, Values, lit,
+    Expr, FetchType, Limit, LogicalPlan, LogicalPlanBuilder, SkipType, Sort, Union, Values, lit,
 };
 
-use super::deferred::{Deferred, has_call, substitute};
+use super::deferred::{Deferred, has_call};
 use super::node::Dependence;
-use crate::error::Error;
-use crate::function::Call;
 
 pub(super) struct Postponer<'a> {
     names: &'a AliasGenerator,
@@ -82,7 +78,7 @@ impl<'a> Postponer<'a> {
             }
             LogicalPlan::Sort(sort) => self.sort(sort),
             LogicalPlan::Limit(limit) => self.limit(self.defer(&limit.input)?, limit),
-            LogicalPlan::Join(join) => self.join(join),
+            LogicalPlan::Join(join) => super::join::join(join, [self.defer(&join.left)?, self.defer(&join.right)?]),
             LogicalPlan::Values(values) => self.defer(&as_union(values)?),
             _ => self.barrier(plan),
         }
@@ -127,76 +123,6 @@ impl<'a> Postponer<'a> {
         Ok(input)
     }
 
-    fn join(&self, join: &Join) -> Result<Deferred<'a>> {
-        use JoinType::*;
-        let mut sides = [self.defer(&join.left)?, self.defer(&join.right)?];
-        // Calls can wait only on a side whose rows come through whole, never padded with NULLs.
-        let can_wait = [
-            matches!(join.join_type, Inner | Left | LeftSemi | LeftAnti | LeftMark),
-            matches!(join.join_type, Inner | Right | RightSemi | RightAnti | RightMark),
-        ];
-        for (side, _) in sides.iter_mut().zip(can_wait).filter(|(_, can_wait)| !can_wait) {
-            side.make_all()?;
-            side.rename()?;
-        }
-        let mut keys = Vec::new();
-        for (left, right) in &join.on {
-            keys.push((
-                sides[0].translate(left.clone(), join.left.schema())?,
-                sides[1].translate(right.clone(), join.right.schema())?,
-            ));
-        }
-        let both = [&sides[0].columns[..], &sides[1].columns[..]].concat();
-        let filter = join
-            .filter
-            .clone()
-            .map(|filter| substitute(filter, &join.left.schema().join(join.right.schema())?, &both))
-            .transpose()?;
-        let mut tests = filter.map(split_conjunction_owned).unwrap_or_default();
-
-        let mut later = Vec::new();
-        if join.join_type == Inner {
-            let is_costly = |(left, right): &(Expr, Expr)| has_call(left) || has_call(right);
-            if join.null_equality == NullEquality::NullEqualsNothing && !keys.iter().all(is_costly) {
-                later.extend(keys.extract_if(.., |key| is_costly(key)).map(|(left, right)| left.eq(right)));
-            }
-            later.extend(tests.extract_if(.., |test| has_call(test)));
-        }
-        let mut place = |expr: Expr| make_on_one_side(expr, &mut sides);
-        let keys = keys.into_iter().map(|(left, right)| Ok((place(left)?, place(right)?))).collect::<Result<_>>()?;
-        let filter = conjunction(tests).map(&mut place).transpose()?;
-
-        let [mut left, mut right] = sides;
-        let inputs = [&mut left, &mut right].map(|side| Arc::new(std::mem::take(&mut side.plan)));
-        let [left_plan, right_plan] = inputs;
-        let plan = LogicalPlan::Join(Join::try_new(
-            left_plan,
-            right_plan,
-            keys,
-            filter,
-            join.join_type,
-            JoinConstraint::On,
-            join.null_equality,
-            join.null_aware,
-        )?);
-        let (mut kept, other) =
-            if matches!(join.join_type, RightSemi | RightAnti | RightMark) { (right, left) } else { (left, right) };
-        kept.plan = plan;
-        kept.dependence = kept.dependence.max(other.dependence);
-        if matches!(join.join_type, Inner | Left | Right | Full) {
-            kept.columns.extend(other.columns);
-            kept.filters.extend(other.filters.into_iter().chain(later));
-            kept.made.extend(other.made);
-        } else if matches!(join.join_type, LeftMark | RightMark) {
-            let mut all: Vec<Expr> = kept.plan.schema().columns().into_iter().map(Expr::Column).collect();
-            let name = kept.fresh("mark");
-            let mark = all.pop().map(|mark| mark.alias(&name));
-            kept.wrap(|input| LogicalPlanBuilder::new_from_arc(input).project(all.into_iter().chain(mark))?.build())?;
-            kept.columns.push(super::deferred::column(name));
-        }
-        Ok(kept)
-    }
-
     /// A step that needs all of its input, such as an aggregate: the calls below it are made first.
     fn barrier(&self, plan: &LogicalPlan) -> Result<Deferred<'a>> {
         let mut result = match plan.inputs()[..] {
@@ -236,31 +162,6 @@ impl<'a> Postponer<'a> {
         result.dependence = Dependence::Values;
         Ok(result)
     }
-}
-
-/// Makes each call in a join's condition on the side that holds all its arguments.
-fn make_on_one_side(expr: Expr, sides: &mut [Deferred<'_>; 2]) -> Result<Expr> {
-    let made = expr.transform_down(|expr| {
-        let holds =
-            |side: &&mut Deferred<'_>| expr.column_refs().iter().all(|column| side.plan.schema().has_column(column));
-        match sides.iter_mut().find(holds) {
-            _ if !has_call(&expr) => Ok(Transformed::new(expr, false, TreeNodeRecursion::Jump)),
-            Some(side) => {
-                side.apply_filters()?;
-                Ok(Transformed::new(side.make_calls(expr, &[])?, true, TreeNodeRecursion::Jump))
-            }
-            None if Call::read(&expr)?.is_some() => {
-                let error = Error::invalid(
-                    "a call that reads both sides of an outer join, or of EXISTS or IN, cannot be its condition",
-                );
-                Err(error
-                    .with_help("find the matching pairs with an inner join in a subquery, and join to that")
-                    .into())
-            }
-            None => Ok(Transformed::no(expr)),
-        }
-    });
-    made.data()
 }
 
 /// `VALUES` has no input for a step to read, so each of its rows becomes a `SELECT`.

@@ -10,14 +10,13 @@ use async_trait::async_trait;
 use candle_core::{DType, Device, Tensor};
 use candle_nn::VarBuilder;
 use candle_transformers::models::bert::{BertModel, Config};
-use hf_hub::api::tokio::{ApiBuilder, ApiError};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokenizers::{Tokenizer, TruncationParams};
 use tokio::task::spawn_blocking;
 
 use super::{Failure, Provider, Reply, Tokens};
-use crate::error::{Error, Fault, Result, with_causes};
+use crate::error::{Error, Fault, Result};
 use crate::event::Events;
 use crate::task::{Raw, Task};
 
@@ -49,7 +48,7 @@ impl Local {
         let mut paths = FILES.map(|file| Path::new(name).join(file));
         if !Path::new(name).is_dir() {
             for (path, file) in paths.iter_mut().zip(FILES) {
-                *path = fetch(name, file, events).await?;
+                *path = super::hub::fetch(name, file, events).await?;
             }
         }
         let embedder = spawn_blocking(move || Embedder::read(&paths)).await?;
@@ -59,45 +58,6 @@ impl Local {
         };
         Ok(Self(Arc::new(embedder.map_err(wrong)?)))
     }
-}
-
-async fn fetch(name: &str, file: &str, events: &Events) -> Result<PathBuf> {
-    let is_hub_name = name.split('/').count() <= 2
-        && name.split('/').all(|part| {
-            part.starts_with(char::is_alphanumeric)
-                && part.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
-        });
-    if !is_hub_name {
-        return Err(Error::invalid(format!(
-            "`{name}` is neither a folder nor the name of a model on the Hugging Face hub"
-        )));
-    }
-    let variable = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
-    let cache =
-        variable("HF_HUB_CACHE").map_or_else(hf_hub::Cache::from_env, |folder| hf_hub::Cache::new(folder.into()));
-    if let Some(path) = cache.model(name.to_owned()).get(file) {
-        return Ok(path);
-    }
-    if variable("HF_HUB_OFFLINE").is_some_and(|value| value != "0") {
-        return Err(Error::invalid(format!("the model `{name}` is not downloaded, and HF_HUB_OFFLINE is set")));
-    }
-    events.progress(format!("downloading {name}/{file}"));
-    let mut api = ApiBuilder::from_env().with_cache_dir(cache.path().clone()).with_progress(false);
-    if let Some(token) = variable("HF_TOKEN") {
-        api = api.with_token(Some(token));
-    }
-    let downloaded = async { api.build()?.model(name.to_owned()).get(file).await };
-    downloaded.await.map_err(|error| {
-        let message = format!("cannot download {name}/{file}: {}", with_causes(&error));
-        match error {
-            ApiError::RequestError(request)
-                if request.status().is_some_and(|status| matches!(status.as_u16(), 401 | 403 | 404)) =>
-            {
-                Error::invalid(message)
-            }
-            _ => Error::external(Fault::Transport, message),
-        }
-    })
 }
 
 impl Embedder {

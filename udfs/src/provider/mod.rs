@@ -3,6 +3,8 @@
 
 mod http;
 #[cfg(feature = "local-model")]
+mod hub;
+#[cfg(feature = "local-model")]
 mod local;
 mod openai;
 

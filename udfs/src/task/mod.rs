@@ -277,7 +277,17 @@ mod tests {
     fn ledger_keys_are_pinned() {
         let keys = Function::ALL
             .map(|function| blake3::Hash::from(task(function, &[HERE]).key("input")).to_hex()[..16].to_owned());
-        assert_eq!(keys, ["PIN"; 6]);
+        assert_eq!(
+            keys,
+            [
+                "03f8f1d7d02d7c77",
+                "6d4ce0e0fa0b8ef1",
+                "3fd1db204b4b40ab",
+                "d79e43e3a13393c5",
+                "db22e9f8178662fd",
+                "77a8dda5e802c278"
+            ]
+        );
     }
 
     #[test]

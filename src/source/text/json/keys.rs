@@ -56,7 +56,7 @@ impl<'a> Keys<'a> {
         self.next = 0;
     }
 
-    /// Nothing for a key that is not wanted.
+    /// `key` is as it is written, with its escapes. Nothing for one that is not wanted.
     #[inline]
     pub(super) fn slot(&mut self, key: &[u8]) -> Result<Option<Slot>> {
         self.next += 1;
@@ -70,7 +70,11 @@ impl<'a> Keys<'a> {
         let slot = match self.known.get(key) {
             Some(slot) => *slot,
             None => {
-                let slot = self.bind(&String::from_utf8_lossy(key))?;
+                let quoted = [b"\"", key, b"\""].concat();
+                let unescaped = jiter::Jiter::new(&quoted)
+                    .next_str()
+                    .map_or_else(|_| String::from_utf8_lossy(key).into_owned(), str::to_owned);
+                let slot = self.bind(&unescaped)?;
                 self.known.insert(key.to_vec(), slot);
                 slot
             }
@@ -88,8 +92,10 @@ impl<'a> Keys<'a> {
                 return Err(Error::invalid(format!("the records have more than {MOST_KEYS} different keys"))
                     .with_help("declare the columns that you need"));
             }
-            self.names.push(key.to_owned());
-            return Ok(Some(Slot { index: self.names.len() - 1, is_raw: false }));
+            // A key may be written both with escapes and without.
+            let index = self.names.iter().position(|name| name == key).unwrap_or(self.names.len());
+            self.names.resize(self.names.len().max(index + 1), key.to_owned());
+            return Ok(Some(Slot { index, is_raw: false }));
         };
         let names = || scan.columns.iter().map(|column| column.field.name());
         let alike = folded(key);

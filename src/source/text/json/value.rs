@@ -27,11 +27,8 @@ pub(super) fn read_value(parser: &mut Jiter, is_raw: bool) -> Result<Read, Jiter
             Read::Written(Kind::Json, start..parser.current_index())
         });
     }
-    let length = parser.known_bytes()?.len();
-    let end = parser.current_index();
-    // An escape is always longer than what it stands for.
-    if length + 2 == end - start {
-        return Ok(Read::Written(Kind::String, start + 1..end - 1));
+    if !parser.known_bytes()?.contains(&b'\\') {
+        return Ok(Read::Written(Kind::String, start + 1..parser.current_index() - 1));
     }
     Ok(Read::Unescaped(Jiter::new(parser.slice_to_current(start)).next_str()?.to_owned()))
 }

@@ -1,0 +1,48 @@
+//! pramen, DuckDB and the server's own limit, on the same work in one run. See docs/benchmarks.md.
+//!
+//! `cargo bench` runs every case; `cargo bench -- csv upsert` runs those whose names contain a word.
+
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+mod data;
+mod delivery;
+mod measure;
+#[path = "../../tests/support/model.rs"]
+mod model;
+mod models;
+#[path = "../../tests/support/server.rs"]
+mod server;
+mod sources;
+
+use self::measure::Bench;
+
+type Case = fn(&Bench);
+
+const CASES: [(&str, Case); 13] = [
+    ("append", delivery::append),
+    ("create", delivery::create),
+    ("overwrite", delivery::overwrite),
+    ("upsert", delivery::upsert),
+    ("read", delivery::read),
+    ("csv", sources::csv),
+    ("json", sources::json),
+    ("small-files", sources::small_files),
+    ("rerun", sources::rerun),
+    ("capacity", models::capacity),
+    ("instant", models::instant),
+    ("ledger", models::ledger),
+    ("tenfold", delivery::tenfold),
+];
+
+fn main() {
+    let arguments: Vec<String> = std::env::args().skip(1).filter(|argument| argument != "--bench").collect();
+    if let Some(command) = arguments.strip_prefix(&[measure::WRAPPER.to_owned()]) {
+        return measure::wrap(command);
+    }
+    let bench = Bench::new();
+    for (name, case) in CASES {
+        if arguments.is_empty() || arguments.iter().any(|word| name.contains(word)) {
+            case(&bench);
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! Every job in `sql-examples` runs, and so does the one in the README.
+
+use crate::Sandbox;
+use crate::model::Mock;
+use crate::sandbox::Outcome;
+
+const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+
+fn with_examples(sandbox: Sandbox) -> Sandbox {
+    std::os::unix::fs::symlink(format!("{ROOT}/sql-examples"), sandbox.path("sql-examples")).unwrap();
+    sandbox
+}
+
+#[track_caller]
+fn example(sandbox: &Sandbox, name: &str) -> Outcome {
+    sandbox.ok(&std::fs::read_to_string(format!("{ROOT}/sql-examples/{name}.sql")).unwrap())
+}
+
+#[test]
+fn no_example_goes_untested() {
+    let mut names: Vec<String> = std::fs::read_dir(format!("{ROOT}/sql-examples"))
+        .unwrap()
+        .filter_map(|entry| Some(entry.unwrap().file_name().to_str()?.strip_suffix(".sql")?.to_owned()))
+        .collect();
+    names.sort();
+    assert_eq!(names, ["embed", "export", "extract", "filter", "quickstart", "sync"]);
+}
+
+#[test]
+fn the_quickstart_classifies_once_and_then_has_nothing_to_do() {
+    let sandbox = with_examples(Sandbox::new());
+    let (first, second) = (example(&sandbox, "quickstart"), example(&sandbox, "quickstart"));
+    assert_eq!(
+        [first.report("status rows_written ai/calls"), second.report("status rows_written ai/calls")],
+        ["committed 12 12", "nothing_to_do 0 0"]
+    );
+    assert_eq!(first.stdout, second.stdout);
+    assert!(
+        ["1,billing", "2,outage", "3,account", "4,shipping"]
+            .iter()
+            .zip(first.rows().lines())
+            .all(|(start, row)| row.starts_with(start)),
+        "{}",
+        first.stdout
+    );
+}
+
+#[test]
+fn embeddings_load_into_pgvector() {
+    let programs = std::env::var("PRAMEN_TEST_PGVECTOR_BIN")
+        .expect("scripts/test installs pgvector, and sets PRAMEN_TEST_PGVECTOR_BIN");
+    let sandbox = with_examples(Sandbox::new())
+        .with_variable("PRAMEN_PG_BIN", &programs)
+        .with_variable("DATABASE_URL", "local:pg");
+    assert!(example(&sandbox, "embed").rows().starts_with("4,My parcel"));
+
+    let table = "ATTACH $DATABASE_URL AS pg; CREATE TABLE pg.t (v vector(2), h halfvec(2));";
+    let job = format!(
+        "{table} INSERT INTO pg.t SELECT [1.5, -2], [1, 2]; INSERT INTO pg.t VALUES ('[3,4]', NULL); CALL postgres_execute('pg', 'CREATE VIEW shown AS SELECT v::text FROM t'); SELECT * FROM pg.shown"
+    );
+    assert_eq!(sandbox.rows(&format!("{job}; ROLLBACK")), "\"[1.5,-2]\"\n\"[3,4]\"");
+    sandbox.refuses(&format!("{table} INSERT INTO pg.t (v) SELECT [1, 2, 3]"), &["3 dimensions", "`v`"]);
+}
+
+#[test]
+fn the_other_examples_run_twice_with_one_result() {
+    let (sandbox, mock) = (
+        with_examples(Sandbox::new()),
+        Mock::new(|request| {
+            if request.body.to_string().contains("money") {
+                crate::model::Reply::says(r#"{"answer": true}"#)
+            } else {
+                request.answer()
+            }
+        }),
+    );
+    let url = sandbox.url();
+    let sandbox = sandbox
+        .with_variable("DATABASE_URL", &url)
+        .with_variable("endpoint", &mock.endpoint)
+        .with_variable("model", "mock")
+        .with_variable("out", "out/");
+    let expected = [
+        ("sync", "A-100,Hex bolt,0.35\nA-101,\"Wing nut, brass\",0.80"),
+        ("export", "2030-03-04,6\n2030-03-05,6"),
+        ("extract", "1,,,\n2,,,"),
+    ];
+    for (name, rows) in expected.repeat(2) {
+        assert_eq!(example(&sandbox, name).rows(), rows);
+    }
+    assert_eq!(example(&sandbox, "filter").rows().lines().count(), 3);
+}
+
+#[test]
+fn the_readmes_job_runs() {
+    let (sandbox, mock) =
+        (Sandbox::with("CREATE TABLE tickets (id int PRIMARY KEY, body text, topic text)"), Mock::answering());
+    let readme = std::fs::read_to_string(format!("{ROOT}/README.md")).unwrap();
+    let job = readme
+        .split("```sql\n")
+        .nth(1)
+        .unwrap()
+        .split("```")
+        .next()
+        .unwrap()
+        .replace("provider 'openai'", &format!("provider 'openai', endpoint '{}'", mock.endpoint));
+    sandbox.write("tickets/a.csv", "id,body,status\n1,a,open\n2,b,closed\n");
+    let url = sandbox.url();
+    assert_eq!(sandbox.with_variable("DATABASE_URL", &url).ok(&job).report("rows_written ai/calls"), "1 1");
+}

@@ -1,0 +1,186 @@
+//! A stand-in for an OpenAI-compatible server, on loopback. Its replies have the shapes in OpenAI's API reference.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
+
+use serde_json::{Value, json};
+
+#[derive(Clone, Debug)]
+pub struct Request {
+    /// Counts from 0.
+    pub number: usize,
+    /// How many are being served, with this one.
+    pub in_flight: usize,
+    pub authorization: Option<String>,
+    pub body: Value,
+}
+
+impl Request {
+    pub fn input(&self) -> &str {
+        self.body["messages"][1]["content"].as_str().unwrap_or_default()
+    }
+
+    /// The instruction, condition or rubric: the end of the prompt's first line.
+    fn instruction(&self) -> &str {
+        self.body["messages"][0]["content"]
+            .as_str()
+            .unwrap()
+            .lines()
+            .next()
+            .unwrap_or_default()
+            .rsplit(": ")
+            .next()
+            .unwrap()
+    }
+
+    /// An answer that a test can predict in SQL:
+    /// `classify` picks the label at the input's length, modulo their count; `filter` holds if the input
+    /// contains the condition; `score` is the length over 100; `generate` puts the instruction before
+    /// the input; `extract` repeats an input that is JSON, or else gives nulls; `embed` is `[length, 1]`.
+    pub fn answer(&self) -> Reply {
+        if let Some(inputs) = self.body["input"].as_array() {
+            let data: Vec<Value> = inputs.iter().enumerate().rev().map(|(index, input)| json!({"object": "embedding", "index": index, "embedding": [input.as_str().unwrap().len(), 1]})).collect();
+            return Reply::json(
+                200,
+                json!({"object": "list", "model": "mock", "data": data, "usage": {"prompt_tokens": inputs.len(), "total_tokens": inputs.len()}}),
+            );
+        }
+        let (input, properties) = (self.input(), &self.body["response_format"]["json_schema"]["schema"]["properties"]);
+        Reply::says(&match properties.as_object().map(|properties| properties.keys().next().unwrap().as_str()) {
+            None => format!("{}{input}", self.instruction()),
+            Some("label") => {
+                let labels = properties["label"]["enum"].as_array().unwrap();
+                json!({"label": labels[input.len() % labels.len()]}).to_string()
+            }
+            Some("answer") => json!({"answer": input.contains(self.instruction())}).to_string(),
+            Some("score") => json!({"score": input.len() as f64 / 100.0}).to_string(),
+            Some(_) if input.starts_with('{') => input.to_owned(),
+            Some(_) => {
+                Value::Object(properties.as_object().unwrap().keys().map(|key| (key.clone(), Value::Null)).collect())
+                    .to_string()
+            }
+        })
+    }
+}
+
+pub struct Reply {
+    /// Zero closes the connection instead.
+    pub status: u16,
+    pub headers: String,
+    pub body: String,
+}
+
+impl Reply {
+    pub fn json(status: u16, body: Value) -> Self {
+        Self { status, headers: String::new(), body: body.to_string() }
+    }
+
+    pub fn choice(message: Value, finish_reason: &str) -> Self {
+        let choice = json!({"index": 0, "message": message, "finish_reason": finish_reason, "logprobs": null});
+        Self::json(
+            200,
+            json!({"id": "chatcmpl-1", "object": "chat.completion", "created": 1, "model": "mock", "choices": [choice], "usage": {"prompt_tokens": 10, "completion_tokens": 2, "total_tokens": 12}}),
+        )
+    }
+
+    pub fn says(content: &str) -> Self {
+        Self::choice(json!({"role": "assistant", "content": content, "refusal": null}), "stop")
+    }
+
+    pub fn error(status: u16, code: &str) -> Self {
+        Self::json(
+            status,
+            json!({"error": {"message": format!("mock says {code}"), "type": "error", "param": null, "code": code}}),
+        )
+    }
+
+    pub fn with(self, name: &str, value: impl std::fmt::Display) -> Self {
+        Self { headers: format!("{}{name}: {value}\r\n", self.headers), ..self }
+    }
+}
+
+pub struct Mock {
+    pub endpoint: String,
+    shared: Arc<Shared>,
+}
+
+struct Shared {
+    handler: Box<dyn Fn(&Request) -> Reply + Send + Sync>,
+    requests: Mutex<Vec<Arc<Request>>>,
+    in_flight: AtomicUsize,
+}
+
+impl Mock {
+    pub fn new(handler: impl Fn(&Request) -> Reply + Send + Sync + 'static) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let shared =
+            Arc::new(Shared { handler: Box::new(handler), requests: Mutex::default(), in_flight: AtomicUsize::new(0) });
+        let (endpoint, served) = (format!("http://{}/v1", listener.local_addr().unwrap()), Arc::clone(&shared));
+        std::thread::spawn(move || {
+            for socket in listener.incoming().flatten() {
+                let shared = Arc::clone(&served);
+                std::thread::spawn(move || serve(&socket, &shared));
+            }
+        });
+        Self { endpoint, shared }
+    }
+
+    pub fn answering() -> Self {
+        Self::new(Request::answer)
+    }
+
+    pub fn requests(&self) -> Vec<Arc<Request>> {
+        self.shared.requests.lock().unwrap().clone()
+    }
+
+    pub fn calls(&self) -> usize {
+        self.shared.requests.lock().unwrap().len()
+    }
+
+    /// The statement that defines it, with more `options` if they start with a comma.
+    pub fn model(&self, name: &str, options: &str) -> String {
+        format!(
+            "CREATE MODEL {name} OPTIONS (provider 'openai-compat', endpoint '{}', model 'mock'{options});",
+            self.endpoint
+        )
+    }
+}
+
+fn serve(mut socket: &TcpStream, shared: &Shared) -> Option<()> {
+    socket.set_nodelay(true).ok()?;
+    let mut reader = BufReader::new(socket);
+    loop {
+        let lines: Vec<String> =
+            reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+        let header = |name: &str| {
+            lines
+                .iter()
+                .filter_map(|line| line.split_once(": "))
+                .find(|(own, _)| own.eq_ignore_ascii_case(name))
+                .map(|(_, value)| value.to_owned())
+        };
+        let mut body = vec![0; header("content-length")?.parse().ok()?];
+        reader.read_exact(&mut body).ok()?;
+        let body: Value = serde_json::from_slice(&body).ok()?;
+        let path = if body["input"].is_array() { "embeddings" } else { "chat/completions" };
+        assert_eq!(lines[0], format!("POST /v1/{path} HTTP/1.1"));
+        let request = {
+            let mut requests = shared.requests.lock().unwrap();
+            let request = Request {
+                number: requests.len(),
+                in_flight: shared.in_flight.fetch_add(1, SeqCst) + 1,
+                authorization: header("authorization"),
+                body,
+            };
+            Arc::clone(requests.push_mut(Arc::new(request)))
+        };
+        let Reply { status, headers, body } = (shared.handler)(&request);
+        shared.in_flight.fetch_sub(1, SeqCst);
+        if status == 0 {
+            return None;
+        }
+        socket.write_all(format!("HTTP/1.1 {status} Mock\r\ncontent-type: application/json\r\ncontent-length: {}\r\n{headers}\r\n{body}", body.len()).as_bytes()).ok()?;
+    }
+}

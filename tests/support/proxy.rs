@@ -1,0 +1,121 @@
+//! A relay on loopback that can stop a conversation at a chosen message.
+
+use std::io::{Read, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
+
+use crate::wait_for;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum When {
+    /// The server does not get the message.
+    Before,
+    /// The server has answered it, and the client does not get the answer.
+    After,
+}
+
+#[derive(Default)]
+struct State {
+    trap: Mutex<Option<(&'static str, When)>>,
+    is_sprung: AtomicBool,
+    is_released: AtomicBool,
+    is_cut: AtomicBool,
+    is_down: AtomicBool,
+    sent: AtomicUsize,
+}
+
+pub struct Proxy {
+    pub port: u16,
+    state: Arc<State>,
+}
+
+impl Proxy {
+    pub fn to(server_port: u16) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let this = Self { port: listener.local_addr().unwrap().port(), state: Arc::default() };
+        let state = Arc::clone(&this.state);
+        std::thread::spawn(move || {
+            for client in listener.incoming().flatten().filter(|_| !state.is_down.load(SeqCst)) {
+                let server = TcpStream::connect(("127.0.0.1", server_port)).unwrap();
+                let holds_answer = Arc::new(AtomicBool::new(false));
+                for (from, to, is_request) in
+                    [(client.try_clone().unwrap(), server.try_clone().unwrap(), true), (server, client, false)]
+                {
+                    let (state, holds_answer) = (Arc::clone(&state), Arc::clone(&holds_answer));
+                    std::thread::spawn(move || {
+                        to.set_nodelay(true).unwrap();
+                        relay(&from, &to, is_request, &state, &holds_answer);
+                        let _ = (from.shutdown(Shutdown::Both), to.shutdown(Shutdown::Both));
+                    });
+                }
+            }
+        });
+        this
+    }
+
+    /// Holds the first message to the server that contains `text`.
+    pub fn trap(&self, text: &'static str, when: When) {
+        [&self.state.is_sprung, &self.state.is_released, &self.state.is_cut]
+            .iter()
+            .for_each(|flag| flag.store(false, SeqCst));
+        *self.state.trap.lock().unwrap() = Some((text, when));
+    }
+
+    #[track_caller]
+    pub fn wait(&self) {
+        wait_for("the trapped message", || self.state.is_sprung.load(SeqCst));
+    }
+
+    pub fn release(&self) {
+        self.state.is_released.store(true, SeqCst);
+    }
+
+    /// Closes the connection that is held.
+    pub fn cut(&self) {
+        self.state.is_cut.store(true, SeqCst);
+        self.release();
+    }
+
+    /// Closes every connection from now on.
+    pub fn go_down(&self) {
+        self.state.is_down.store(true, SeqCst);
+        self.cut();
+    }
+
+    /// The bytes that servers have sent through it.
+    pub fn bytes_received(&self) -> usize {
+        self.state.sent.load(SeqCst)
+    }
+}
+
+fn relay(
+    mut from: &TcpStream,
+    mut to: &TcpStream,
+    is_request: bool,
+    state: &State,
+    holds_answer: &AtomicBool,
+) -> Option<()> {
+    let mut buffer = vec![0; 1 << 16];
+    loop {
+        let count = from.read(&mut buffer).ok().filter(|count| *count > 0 && !state.is_down.load(SeqCst))?;
+        let holds = if is_request {
+            let sprung = state
+                .trap
+                .lock()
+                .unwrap()
+                .take_if(|(text, _)| memchr::memmem::find(&buffer[..count], text.as_bytes()).is_some());
+            holds_answer.fetch_or(matches!(sprung, Some((_, When::After))), SeqCst);
+            matches!(sprung, Some((_, When::Before)))
+        } else {
+            state.sent.fetch_add(count, SeqCst);
+            holds_answer.swap(false, SeqCst)
+        };
+        if holds {
+            state.is_sprung.store(true, SeqCst);
+            wait_for("the test to go on", || state.is_released.load(SeqCst));
+            (!state.is_cut.load(SeqCst)).then_some(())?;
+        }
+        to.write_all(&buffer[..count]).ok()?;
+    }
+}
