@@ -8,10 +8,10 @@ mod data;
 mod delivery;
 mod measure;
 #[path = "../../tests/support/model.rs"]
-mod model;
+pub mod model;
 mod models;
 #[path = "../../tests/support/server.rs"]
-mod server;
+pub mod server;
 mod sources;
 
 use self::measure::Bench;

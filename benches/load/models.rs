@@ -32,7 +32,11 @@ fn throttled() -> Reply {
 fn at_once(most: usize) -> Mock {
     let busy = AtomicUsize::new(0);
     Mock::new(move |request| match busy.fetch_update(SeqCst, SeqCst, |busy| (busy < most).then_some(busy + 1)) {
-        Ok(_) => Some(slowly(request)).inspect(|_| drop(busy.fetch_sub(1, SeqCst))).unwrap(),
+        Ok(_) => {
+            let reply = slowly(request);
+            busy.fetch_sub(1, SeqCst);
+            reply
+        }
         Err(_) => throttled(),
     })
 }
@@ -50,7 +54,7 @@ fn per_minute(requests: f64) -> Mock {
 }
 
 /// It never refuses: a request waits for the slot that is free soonest.
-fn queueing(slots: usize, longest: Arc<Mutex<Duration>>) -> Mock {
+fn queueing(slots: usize, longest: Arc<AtomicUsize>) -> Mock {
     let free_at = Mutex::new(vec![Instant::now(); slots]);
     Mock::new(move |request| {
         let mut free_at = free_at.lock().unwrap();
@@ -58,14 +62,14 @@ fn queueing(slots: usize, longest: Arc<Mutex<Duration>>) -> Mock {
         *slot = Instant::now().max(*slot) + LATENCY;
         let wait = slot.saturating_duration_since(Instant::now());
         drop(free_at);
-        Some(longest.lock().unwrap()).into_iter().for_each(|mut longest| *longest = wait.max(*longest));
+        longest.fetch_max(wait.as_millis() as usize, SeqCst);
         std::thread::sleep(wait);
         request.answer()
     })
 }
 
 pub fn capacity(bench: &Bench) {
-    let longest = Arc::new(Mutex::new(Duration::ZERO));
+    let longest = Arc::new(AtomicUsize::new(0));
     let mocks = [
         ("6 at once", at_once(6), 60.0),
         ("150 at once", at_once(150), 1500.0),
@@ -86,7 +90,7 @@ pub fn capacity(bench: &Bench) {
             (1.0 - rows / mock.calls() as f64) * 100.0
         );
     }
-    println!("  the longest wait in the queue was {:.2?}", longest.lock().unwrap());
+    println!("  the longest wait in the queue was {} ms", longest.load(SeqCst));
 }
 
 pub fn instant(bench: &Bench) {

@@ -56,7 +56,8 @@ fn each_fault_fails_the_run_with_its_type_and_never_becomes_null() {
 
 #[test]
 fn what_is_wrong_with_one_row_follows_on_error() {
-    let cases: [(fn() -> Reply, &str); 7] = [
+    type Case = (fn() -> Reply, &'static str);
+    let cases: [Case; 7] = [
         (|| Reply::says("it depends"), "is not true or false"),
         (|| Reply::choice(json!({"role": "assistant", "content": null, "refusal": "I will not"}), "stop"), "refused"),
         (|| Reply::choice(json!({"role": "assistant", "content": null}), "stop"), "empty"),

@@ -19,7 +19,7 @@ use super::rewrite_expressions;
 use crate::value::number::Digits;
 use crate::value::parse_uuid;
 
-/// Runs before types are coerced, which would make a float of the decimal.
+/// Must run before types are coerced, which would make a float of the decimal.
 #[derive(Debug)]
 pub(super) struct ExactLiterals;
 

@@ -27,6 +27,8 @@ pub(crate) fn build(mut builder: SessionStateBuilder) -> Result<SessionState> {
     options.execution.skip_physical_aggregate_schema_check = true;
     let mut rules = Analyzer::new().rules;
     rules.insert(0, Arc::new(literals::ExactLiterals));
+    // Once more, for the casts that coercion adds in a UNION or a list.
+    rules.push(Arc::new(literals::ExactLiterals));
     rules.push(Arc::new(overflow::CheckOverflow));
     builder.expr_planners().get_or_insert_default().insert(0, Arc::new(json::ArrowPlanner));
     let mut state = builder.with_type_planner(Arc::new(types::Types)).with_analyzer_rules(rules).build();
@@ -40,8 +42,12 @@ fn rewrite_expressions(
     rewrite: impl Fn(Expr, &DFSchema) -> DfResult<Transformed<Expr>>,
 ) -> DfResult<Transformed<LogicalPlan>> {
     let (schema, names) = (merge_schema(&step.inputs()), NamePreserver::new(&step));
-    step.map_expressions(|expr| {
+    let named = |expr: Expr| {
         let name = names.save(&expr);
         Ok(expr.transform_up(|expr| rewrite(expr, &schema))?.update_data(|expr| name.restore(expr)))
-    })
+    };
+    // Each member of a ROLLUP is a column of its own.
+    step.map_expressions(
+        |expr| if matches!(expr, Expr::GroupingSet(_)) { expr.map_children(named) } else { named(expr) },
+    )
 }
