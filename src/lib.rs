@@ -51,6 +51,6 @@ pub use datafusion;
 pub use pramen_udfs::{Class, Error, Event, Events, Fault, Result, Usage};
 use pramen_udfs::{Model, Options};
 
-pub use self::job::{Config, Job, Output, Report, Session, Status};
+pub use self::job::{Config, Job, LedgerTools, Output, Report, Session, Status};
 pub use self::postgres::{LocalServer, PostgresSink, Recovered};
 pub use self::run::Counts;

@@ -2,6 +2,7 @@
 
 use std::ffi::OsStr;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::builder::TypedValueParser;
 use clap::error::ErrorKind;
@@ -30,11 +31,46 @@ pub(super) struct Arguments {
 pub(super) enum Command {
     /// Run a job
     Sql(SqlArguments),
+    #[command(flatten)]
+    Maintenance(Maintenance),
+}
+
+#[derive(Subcommand)]
+pub(super) enum Maintenance {
     /// Finish what crashed runs left: prepared transactions and private tables
     Recover {
         /// A database to recover [default: the configured ones, else $DATABASE_URL]
         #[arg(long = "database", value_name = "URL")]
         databases: Vec<String>,
+    },
+    /// Move or prune the answers that models have given
+    Ledger {
+        /// The database that holds the ledger [default: the configured ledger, else the file in the state folder]
+        #[arg(long, global = true, value_name = "URL")]
+        database: Option<String>,
+        #[command(subcommand)]
+        action: LedgerAction,
+    },
+}
+
+#[derive(Subcommand)]
+pub(super) enum LedgerAction {
+    /// Write every answer to a new SQLite file
+    Export { file: PathBuf },
+    /// Add the answers of an exported file, or of another ledger.sqlite
+    Import { file: PathBuf },
+    /// Remove the answers that meet every condition given; they are bought again if they are needed
+    #[command(group = clap::ArgGroup::new("what").required(true).multiple(true))]
+    Prune {
+        /// Bought longer ago than this, such as 90d
+        #[arg(long, group = "what", value_name = "AGE", value_parser = humantime::parse_duration)]
+        older_than: Option<Duration>,
+        /// Given by this model, as its provider names it
+        #[arg(long, group = "what", value_name = "NAME")]
+        model: Option<String>,
+        /// Instead, give up a submitted batch that cannot be collected
+        #[arg(long, group = "what", value_name = "ID", conflicts_with_all = ["older_than", "model"])]
+        batch: Option<String>,
     },
 }
 

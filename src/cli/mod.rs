@@ -2,6 +2,7 @@
 
 mod arguments;
 mod console;
+mod maintenance;
 mod results;
 mod table;
 
@@ -14,7 +15,7 @@ use clap::{CommandFactory, Parser};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-use self::arguments::{Arguments, Command, SqlArguments};
+use self::arguments::{Arguments, Command, Maintenance, SqlArguments};
 use self::console::Console;
 use self::results::Results;
 use crate::job::config::{decode, read_text};
@@ -93,8 +94,8 @@ async fn dispatch(mut arguments: Arguments, console: Console) -> std::io::Result
     let signal = watch_signals(cancel.clone())?;
     let outcome = match arguments.command.take().unwrap_or_else(|| Command::Sql(SqlArguments::default())) {
         Command::Sql(sql) => run_sql(&arguments, sql, console, &cancel).await,
-        Command::Recover { databases } => {
-            recover(&arguments, &databases, console, &cancel).await.inspect_err(|error| console.error(error))
+        Command::Maintenance(command) => {
+            maintain(&arguments, command, console, &cancel).await.inspect_err(|error| console.error(error))
         }
     };
     Ok(match outcome.map_err(|error| error.class()) {
@@ -146,21 +147,14 @@ async fn run_sql(arguments: &Arguments, sql: SqlArguments, console: Console, can
     reports.pop().and_then(|report| report.error).map_or(Ok(()), Err)
 }
 
-async fn recover(
+async fn maintain(
     arguments: &Arguments,
-    databases: &[String],
+    command: Maintenance,
     console: Console,
     cancel: &CancellationToken,
 ) -> Result<()> {
     let session = session(arguments, console)?;
-    let recovered = cancel.run_until_cancelled(session.recover(databases)).await;
+    let done = cancel.run_until_cancelled(maintenance::run(command, &session, &console.events())).await;
     session.close().await;
-    let crate::Recovered { committed, rolled_back, swept, undecided } =
-        recovered.unwrap_or_else(|| Err(Error::cancelled()))?;
-    console.events().progress(format!("recovered: {committed} prepared transactions committed, {rolled_back} rolled back, {swept} private tables dropped"));
-    match undecided {
-        0 => Ok(()),
-        _ => Err(Error::invalid(format!("{undecided} prepared transactions are left"))
-            .with_help("give every database of their runs, each with its own --database")),
-    }
+    done.unwrap_or_else(|| Err(Error::cancelled())).map_err(|error| error.map_text(crate::postgres::redact))
 }

@@ -2,6 +2,7 @@
 
 pub(crate) mod config;
 mod definitions;
+mod ledger;
 mod planner;
 mod progress;
 mod report;
@@ -18,15 +19,17 @@ use async_trait::async_trait;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SendableRecordBatchStream, SessionState, SessionStateBuilder};
 use datafusion::prelude::SessionConfig;
+use parking_lot::Mutex;
 use pramen_udfs::Ai;
-use pramen_udfs::ledger::SqliteLedger;
+use pramen_udfs::ledger::Ledger;
 use tokio_util::sync::CancellationToken;
 
 pub use self::config::Config;
 use self::definitions::Definitions;
+pub use self::ledger::LedgerTools;
 pub use self::report::{Report, Status};
 use self::settings::Settings;
-use crate::postgres::{self, Database, Databases, Recovered, redact};
+use crate::postgres::{self, Database, Databases, PostgresLedger, Recovered, redact};
 use crate::run::scan::InflightBytes;
 use crate::{Error, Event, Events, Result};
 
@@ -91,6 +94,8 @@ pub struct Session {
     events: Events,
     databases: Arc<Databases>,
     ai: Arc<Ai>,
+    /// By their database's name, and whether they are only read.
+    ledgers: Mutex<HashMap<(String, bool), Arc<dyn Ledger>>>,
     /// DataFusion's part, with the settings.
     state: SessionState,
     definitions: Definitions,
@@ -107,10 +112,8 @@ impl Session {
             });
         });
         let databases = Arc::new(Databases::default());
-        let ai = Arc::new(Ai::new(
-            Arc::new(SqliteLedger::new(config.state_dir().join(LEDGER), events.clone())),
-            events.clone(),
-        ));
+        // Each statement sets the ledger that it is to use.
+        let ai = Arc::new(Ai::new(Arc::new(PostgresLedger::new(Err(Error::cancelled()), true)), events.clone()));
         let inflight = config.max_inflight_bytes()?.map_or_else(InflightBytes::default, InflightBytes);
         let mut options = SessionConfig::new()
             .with_option_extension(Settings::default())
@@ -124,7 +127,16 @@ impl Session {
         let builder = SessionStateBuilder::new_with_default_features().with_config(options).with_runtime_env(runtime);
         let state = crate::sql::defaults::build(pramen_udfs::install(builder, Arc::clone(&ai)))?;
         let definitions = Definitions::with_models(config.models()?);
-        Ok(Self { checkpoint_folder: config.checkpoint_folder()?, config, events, databases, ai, state, definitions })
+        Ok(Self {
+            checkpoint_folder: config.checkpoint_folder()?,
+            config,
+            events,
+            databases,
+            ai,
+            ledgers: Mutex::default(),
+            state,
+            definitions,
+        })
     }
 
     /// Runs `job`, and returns a report for each of its runs. Only the last can be a failure.
@@ -139,14 +151,6 @@ impl Session {
                 return vec![report];
             }
         };
-        let ledger = SqliteLedger::new(self.config.state_dir().join(LEDGER), self.events.clone());
-        if job.dry_run {
-            let real = self.ai.ledger();
-            self.ai.set_ledger(Arc::new(ledger.read_only()));
-            let reports = self.run_statements(job, &statements, output).await;
-            self.ai.set_ledger(real);
-            return reports;
-        }
         self.run_statements(job, &statements, output).await
     }
 
@@ -200,5 +204,3 @@ impl Session {
         self.state.config_options().extensions.get::<Settings>().cloned().unwrap_or_default()
     }
 }
-
-const LEDGER: &str = "ledger.sqlite";

@@ -16,6 +16,8 @@ extensions_options! {
         pub allow_empty_overwrite: bool, default = false
         /// The model of a call that names none.
         pub model: Option<String>, default = None
+        /// The attached database that holds the ledger; by default it is a file in the state folder.
+        pub ledger: Option<String>, default = None
         /// Asks again where the ledger holds a failure.
         pub retry_failed: bool, default = false
         /// The most requests to models in one invocation.

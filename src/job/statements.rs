@@ -12,7 +12,7 @@ use datafusion::physical_plan::{ExecutionPlan, common::collect, execute_stream};
 use datafusion::sql::parser::{CreateExternalTable, Statement as DfStatement};
 use datafusion::sql::sqlparser::ast::{self, Query};
 use futures::TryStreamExt;
-use pramen_udfs::{AiSettings, Caps, Rejects, calls_models};
+use pramen_udfs::{AiSettings, Caps, Rejects, calls_models, waits_for_batches};
 
 use super::definitions::{Relation, View, define};
 use super::planner::Planner;
@@ -114,6 +114,7 @@ impl Session {
             max_tokens: settings.max_tokens,
             max_cost_usd: settings.max_cost_usd,
         };
+        self.ai.set_ledger(self.ledger_in(settings.ledger.as_deref(), attempt.imagined.is_some()));
         self.ai.set_models(self.definitions.models.values().cloned());
         self.ai.configure(AiSettings {
             default_model: settings.model,
@@ -137,9 +138,15 @@ impl Session {
         rejects: &Arc<Rejects>,
     ) -> Result<SendableRecordBatchStream> {
         state.config_mut().set_extension(Arc::clone(rejects));
+        if attempt.has_written && waits_for_batches(&plan) {
+            return Err(Error::invalid(
+                "a batch can take a day, and the run's earlier writes would stay uncommitted all that time",
+            )
+            .with_help("put COMMIT; before this statement"));
+        }
         if calls_models(&plan) {
             state.config_mut().set_extension(Arc::new(CallsModels));
-            if attempt.run.has_transaction() {
+            if attempt.has_written && attempt.run.has_transaction() {
                 self.events.notice("this statement waits for a model while the run's earlier writes hold their locks; COMMIT; before it would let them go");
             }
         }
@@ -282,6 +289,7 @@ impl Session {
         if is_there {
             return Ok(());
         }
+        attempt.has_written = true;
         if let Some(imagined) = &mut attempt.imagined {
             self.events.progress(format!("would run: {written}"));
             if server.kind != ServerKind::Rows {
@@ -292,7 +300,6 @@ impl Session {
             }
             return Ok(());
         }
-        attempt.has_written = true;
         let transaction = Transaction::of(&run, &database).await?;
         match server.kind {
             ServerKind::Anything => transaction.execute_confined(&server.sql).await,

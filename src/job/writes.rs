@@ -91,6 +91,7 @@ impl Session {
             );
             imagined.extend(definition);
             self.rehearse(query, state, attempt).await?;
+            attempt.has_written = true;
             return Ok(None);
         }
         let rejects = Arc::new(if takes_rejects {
@@ -262,10 +263,12 @@ impl Session {
             return Ok(None);
         };
 
-        let reads_database = scans_of::<TableScan>(&query).iter().any(|scan| scan.database == database.name);
+        let mut read = scans_of::<TableScan>(&query);
+        read.retain(|scan| scan.database == database.name);
+        let may_read_target = table.as_ref().is_some_and(|table| read.iter().any(|scan| scan.may_read(table)));
         let rows = query.schema();
         let target = match table {
-            Some(table) => self.target(write, &database, table, &rows, reads_database, attempt).await?,
+            Some(table) => self.target(write, &database, table, &rows, may_read_target, attempt).await?,
             None => {
                 let is_large =
                     scans(&query).iter().map(|scan| scan.bytes()).fold(0, u64::saturating_add) >= SMALL_INPUT_BYTES;
@@ -283,7 +286,7 @@ impl Session {
         let (mapping, definition) =
             (target.mapping(&rows), target.definition().map(|sql| (database.name.to_string(), Some(sql))));
         Ok(Some(Planned {
-            gather: reads_database || calls_models(&query),
+            gather: !read.is_empty() || calls_models(&query),
             query,
             state,
             target: Arc::new(target),
@@ -300,7 +303,7 @@ impl Session {
         database: &Database,
         table: Arc<Table>,
         rows: &Schema,
-        reads_database: bool,
+        may_read_target: bool,
         attempt: &Attempt<'_>,
     ) -> Result<PostgresTarget> {
         let (name, settings) = (&*database.name, self.settings());
@@ -309,7 +312,7 @@ impl Session {
                 PostgresTarget::upsert(name, table, binding, rows, (conflict, action), write.is_ordered())
             }
             Verb::Overwrite(binding) => {
-                PostgresTarget::overwrite(name, table, binding, rows, settings.allow_empty_overwrite, reads_database)
+                PostgresTarget::overwrite(name, table, binding, rows, settings.allow_empty_overwrite, may_read_target)
             }
             Verb::Append(binding) => {
                 let mut target = PostgresTarget::append(name, table, binding, rows)?;

@@ -126,6 +126,11 @@ impl Database {
         self.idle.lock().push(connection);
     }
 
+    /// For when one has turned out to be dead.
+    pub(super) fn forget_idle(&self) {
+        self.idle.lock().clear();
+    }
+
     /// Does `work` on a connection outside any run.
     pub(super) async fn apart<T, F: Future<Output = Result<T>>>(
         &self,
@@ -158,7 +163,7 @@ impl Database {
 
     /// Says goodbye to the server, or stops it if it is private.
     async fn close(&self) {
-        self.idle.lock().clear();
+        self.forget_idle();
         self.goodbyes.close();
         // Each goodbye gives up by itself; this only bounds the wait for all of them.
         let _ = tokio::time::timeout(GOODBYE, self.goodbyes.wait()).await;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{
     ArrayRef, BinaryViewArray, BooleanArray, ListArray, NullBufferBuilder, PrimitiveArray, RecordBatch,
-    RecordBatchOptions, StringViewBuilder,
+    RecordBatchOptions, StringArray, StringViewArray, StringViewBuilder,
 };
 use datafusion::arrow::buffer::{NullBuffer, OffsetBuffer};
 use datafusion::arrow::datatypes::*;
@@ -15,7 +15,8 @@ use super::types::{EPOCH_DAYS, EPOCH_MICROS, PgType};
 use crate::value::number::POWERS;
 use crate::{Error, Fault, Result};
 
-const BATCH_ROWS: usize = 8192;
+/// Few enough for their bytes to stay in the processor's cache while each column passes over them.
+const BATCH_ROWS: usize = 2048;
 
 /// Why a value cannot be read; nothing if it is not in the form that its type promises.
 type Unreadable = Option<String>;
@@ -77,7 +78,7 @@ impl Decoder {
                 format!("the rows of {} are not in the form that its catalog promised", self.table),
             ),
         };
-        let mut cells = vec![Vec::with_capacity(rows); self.types.len()];
+        let mut cells: Vec<Vec<_>> = self.types.iter().map(|_| Vec::with_capacity(rows)).collect();
         let mut rest = &self.bytes[..];
         for _ in 0..rows {
             for column in &mut cells {
@@ -235,8 +236,18 @@ fn column(pg_type: &PgType, data_type: &DataType, cells: &Cells) -> Result<Array
             elements.extend(bytes.chunks(4).skip(1).map(Some));
             Ok(())
         }),
-        _ => text(cells, |bytes, texts| texts.try_append_value(simdutf8::basic::from_utf8(bytes).ok()?).ok()),
+        _ => plain_text(cells).ok_or(None),
     }
+}
+
+/// All the values in one buffer, which is checked to be UTF-8 in one pass.
+fn plain_text(cells: &Cells) -> Option<ArrayRef> {
+    let length = |cell: &Option<&[u8]>| cell.map_or(0, <[u8]>::len);
+    let total: usize = cells.iter().map(length).sum();
+    let mut bytes = Vec::with_capacity(usize::try_from(i32::try_from(total).ok()?).ok()?);
+    cells.iter().flatten().for_each(|cell| bytes.extend_from_slice(cell));
+    let texts = StringArray::try_new(OffsetBuffer::from_lengths(cells.iter().map(length)), bytes.into(), nulls(cells));
+    Some(Arc::new(StringViewArray::from(&texts.ok()?)))
 }
 
 fn list<'a>(

@@ -119,17 +119,29 @@ impl<'a> Numeric<'a> {
             Some((last, before)) => (u16::from_be_bytes(*last), before),
             None => return Some(0),
         };
+        // The last group may reach past the scale, with zeros.
+        let shift = (self.weight - before.len() as i64) * 4 + i64::from(scale);
+        let sign = if self.sign == NEGATIVE { -1 } else { 1 };
+        if before.len() < 4 && (-3..=18).contains(&shift) {
+            // The usual case, in 64 bits, and with divisors that the compiler knows.
+            let sum = self.groups.iter().fold(0_i64, |sum, group| sum * 10_000 + i64::from(u16::from_be_bytes(*group)));
+            let (kept, rest) = match shift {
+                -3 => (sum / 1000, sum % 1000),
+                -2 => (sum / 100, sum % 100),
+                -1 => (sum / 10, sum % 10),
+                _ => (sum, 0),
+            };
+            return (rest == 0).then(|| i128::from(sign * kept) * POWERS[shift.max(0) as usize]);
+        }
         let sum = before
             .iter()
             .try_fold(0_i128, |sum, group| sum.checked_mul(10_000)?.checked_add(u16::from_be_bytes(*group).into()))?;
-        // The last group may reach past the scale, with zeros.
-        let shift = (self.weight - before.len() as i64) * 4 + i64::from(scale);
         let cut = *[1_u16, 10, 100, 1000].get((-shift).max(0) as usize).filter(|cut| last % **cut == 0)?;
         let value = sum
             .checked_mul((10_000 / cut).into())?
             .checked_add((last / cut).into())?
             .checked_mul(*POWERS.get(shift.max(0) as usize)?)?;
-        Some(if self.sign == NEGATIVE { -value } else { value })
+        Some(i128::from(sign) * value)
     }
 
     /// As the server prints it.

@@ -26,8 +26,8 @@ use super::transaction::{Transaction, in_utc};
 use super::types::{PgType, TEXT_OID};
 use crate::run::Run;
 use crate::run::scan::{CallsModels, Pieces, Scan, ScanExec};
-use crate::run::spill::spill;
 use crate::run::stream::Batches;
+use crate::run::stream::spill;
 use crate::{Error, Result};
 
 const PAGE_BYTES: u64 = 8192;
@@ -147,6 +147,7 @@ impl TableProvider for PostgresTable {
         let scan = TableScan {
             database: Arc::clone(&self.database),
             table: self.table.name.plain(&self.database),
+            source: Arc::clone(&self.table),
             schema: Arc::new(self.schema.project(&projection)?),
             bytes: limit.map_or(u64::MAX, |rows| (rows as u64).saturating_mul(256)).min(self.table.pages * PAGE_BYTES),
             pieces: if is_divisible { (self.table.pages / PIECE_PAGES).max(1) } else { 1 },
@@ -161,6 +162,7 @@ impl TableProvider for PostgresTable {
 pub(crate) struct TableScan {
     pub(crate) database: Arc<str>,
     table: String,
+    source: Arc<Table>,
     query: String,
     schema: SchemaRef,
     types: Vec<PgType>,
@@ -211,6 +213,13 @@ impl Scan for TableScan {
 }
 
 impl TableScan {
+    /// Whether some of its rows may be those of `table`, in the same database.
+    pub(crate) fn may_read(&self, table: &Table) -> bool {
+        let Table { oid, kind, has_children, has_row_security, .. } = &*self.source;
+        let is_plain = matches!(kind, Kind::Table | Kind::MaterializedView) && !has_children && !has_row_security;
+        *oid == table.oid || !is_plain || table.kind != Kind::Table || table.has_children
+    }
+
     fn copy_out(&self, connection: Arc<Connection>, query: &str) -> Batches {
         let decoder = Decoder::new(self.table.clone(), Arc::clone(&self.schema), self.types.clone());
         let statement = format!("COPY ({query}) TO STDOUT (FORMAT binary)");

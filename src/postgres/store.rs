@@ -1,4 +1,4 @@
-//! The schema `pramen`, in which a database keeps its checkpoints, rejects and the outcomes of runs.
+//! The schema `pramen`, in which a database keeps its checkpoints, rejects, ledger and the outcomes of runs.
 //! It is made when it is first needed: a plain insert does without it.
 
 use pramen_udfs::Reject;
@@ -17,7 +17,11 @@ CREATE TABLE pramen.runs (run_id uuid PRIMARY KEY, status text NOT NULL, decided
 CREATE TABLE pramen.checkpoints (target regclass, checkpoint text COLLATE \"C\", unit text COLLATE \"C\", size bigint NOT NULL, tag text NOT NULL, \
 run_id uuid NOT NULL, loaded_at timestamptz NOT NULL DEFAULT now(), PRIMARY KEY (target, checkpoint, unit));
 CREATE TABLE pramen.rejects (id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, run_id uuid NOT NULL, target text NOT NULL, reason text NOT NULL, \
-location text, record text NOT NULL, rejected_at timestamptz NOT NULL DEFAULT now());";
+location text, record text NOT NULL, rejected_at timestamptz NOT NULL DEFAULT now());
+CREATE TABLE pramen.answers (key bytea PRIMARY KEY CHECK (length(key) = 32), value bytea, error text, input_tokens bigint NOT NULL, \
+output_tokens bigint NOT NULL, cost_usd float8 NOT NULL, function text NOT NULL, model text NOT NULL, recorded_at timestamptz NOT NULL);
+CREATE TABLE pramen.batches (id text PRIMARY KEY, record text NOT NULL);
+CREATE TABLE pramen.batch_keys (key bytea PRIMARY KEY, batch text NOT NULL REFERENCES pramen.batches ON DELETE CASCADE);";
 
 /// Whether the schema is there, in a format that we know.
 pub(super) async fn exists(connection: &Connection) -> Result<bool> {
@@ -64,6 +68,16 @@ pub(super) async fn ensure(connection: &Connection) -> Result<()> {
         .unwrap_or(false);
     let made = connection.run(if has_schema { &definition } else { &by_hand }).await;
     made.map(drop).map_err(|error| error.with_help("pramen keeps its records in a schema of its own; an administrator can make it with CREATE SCHEMA pramen AUTHORIZATION this_role"))
+}
+
+/// Makes the schema in a transaction of its own, so that nobody has to wait for a run's end to see it.
+pub(super) async fn ensure_committed(connection: &Connection) -> Result<()> {
+    if !exists(connection).await? {
+        connection.run(&format!("{}; SET LOCAL lock_timeout = '10s'", super::transaction::BEGIN)).await?;
+        ensure(connection).await?;
+        connection.run(super::transaction::COMMIT).await?;
+    }
+    Ok(())
 }
 
 /// The statement by which a run decides for itself. It fails if recovery has decided first.

@@ -115,17 +115,7 @@ impl Transaction {
     pub(super) async fn with_store(run: &Run, database: &Arc<Database>) -> Result<Arc<Self>> {
         let is_ready = Self::find(run, database).is_none();
         if is_ready {
-            // In a transaction of its own, so that other first runs do not wait for this one's end.
-            database
-                .apart(|connection| async move {
-                    if !store::exists(&connection).await? {
-                        connection.run(BEGIN).await?;
-                        store::ensure(&connection).await?;
-                        connection.run(COMMIT).await?;
-                    }
-                    Ok(())
-                })
-                .await?;
+            database.apart(|connection| async move { store::ensure_committed(&connection).await }).await?;
         }
         let transaction = Self::of(run, database).await?;
         if is_ready {
@@ -137,7 +127,15 @@ impl Transaction {
 
     pub(super) async fn ensure_store(&self) -> Result<()> {
         if !self.has_store.load(Ordering::Relaxed) {
-            store::ensure(&self.connection).await?;
+            if !store::exists(&self.connection).await? {
+                // Failing that, as with a pooler that has no connection to spare, it is made in here.
+                for connection in self.database.extra(1, "SELECT").await {
+                    if store::ensure_committed(&connection).await.is_ok() {
+                        self.database.release(connection);
+                    }
+                }
+                store::ensure(&self.connection).await?;
+            }
             self.has_store.store(true, Ordering::Relaxed);
         }
         Ok(())

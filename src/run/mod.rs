@@ -3,7 +3,7 @@
 
 mod commit;
 pub(crate) mod scan;
-pub(crate) mod spill;
+
 pub(crate) mod stream;
 
 use std::any::{Any, TypeId};

@@ -108,3 +108,8 @@ impl<T> Shared<T> {
         polled
     }
 }
+
+/// Reads `batches` to their end, and returns them again.
+pub(crate) async fn spill(batches: Batches) -> Result<Batches> {
+    Ok(pramen_udfs::spill::Spill::of(batches).await?.replay())
+}

@@ -2,15 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use async_trait::async_trait;
-use aws_credential_types::provider::{ProvideCredentials, SharedCredentialsProvider};
-use aws_smithy_http_client::tls::{Provider, rustls_provider::CryptoMode};
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey, AwsCredential};
 use object_store::azure::MicrosoftAzureBuilder;
 use object_store::gcp::GoogleCloudStorageBuilder;
 use object_store::{BackoffConfig, ClientConfigKey, CredentialProvider, ObjectStore, RetryConfig};
+use pramen_udfs::aws::Aws;
 use pramen_udfs::error::with_causes;
 use tokio::sync::Mutex;
 
@@ -44,16 +43,15 @@ pub(super) async fn store(bucket: &str) -> Result<Arc<dyn ObjectStore>> {
 
 /// object_store reads only variables; the AWS SDK adds profiles, single sign-on and roles.
 async fn s3(bucket: &str) -> AmazonS3Builder {
-    let http = aws_smithy_http_client::Builder::new().tls_provider(Provider::Rustls(CryptoMode::Ring)).build_https();
-    let sdk = aws_config::from_env().http_client(http).load().await;
+    let aws = Aws::load().await;
     let mut builder = AmazonS3Builder::from_env().with_url(bucket);
-    if let Some(region) = sdk.region() {
+    if let Some(region) = aws.config.region() {
         builder = builder.with_region(region.as_ref());
     }
     let endpoint = std::env::var("AWS_ENDPOINT_URL_S3")
         .ok()
         .or_else(|| builder.get_config_value(&AmazonS3ConfigKey::Endpoint))
-        .or_else(|| sdk.endpoint_url().map(str::to_owned));
+        .or_else(|| aws.config.endpoint_url().map(str::to_owned));
     if let Some(endpoint) = endpoint {
         builder = builder
             .with_config(
@@ -62,34 +60,20 @@ async fn s3(bucket: &str) -> AmazonS3Builder {
             )
             .with_endpoint(endpoint);
     }
-    match sdk.credentials_provider() {
-        Some(provider) => builder.with_credentials(Arc::new(SdkCredentials { provider, current: Mutex::default() })),
-        None => builder,
-    }
+    builder.with_credentials(Arc::new(SdkCredentials(aws)))
 }
 
 #[derive(Debug)]
-struct SdkCredentials {
-    provider: SharedCredentialsProvider,
-    current: Mutex<Option<aws_credential_types::Credentials>>,
-}
+struct SdkCredentials(Aws);
 
 #[async_trait]
 impl CredentialProvider for SdkCredentials {
     type Credential = AwsCredential;
 
     async fn get_credential(&self) -> object_store::Result<Arc<AwsCredential>> {
-        let mut current = self.current.lock().await;
-        let lasting = current
-            .take()
-            .filter(|keys| keys.expiry().is_none_or(|expiry| expiry > SystemTime::now() + Duration::from_secs(300)));
+        let keys = self.0.credentials().await;
         let keys =
-            current.insert(match lasting {
-                Some(keys) => keys,
-                None => self.provider.provide_credentials().await.map_err(|error| {
-                    object_store::Error::Unauthenticated { path: String::new(), source: error.into() }
-                })?,
-            });
+            keys.map_err(|error| object_store::Error::Unauthenticated { path: String::new(), source: error.into() })?;
         Ok(Arc::new(AwsCredential {
             key_id: keys.access_key_id().to_owned(),
             secret_key: keys.secret_access_key().to_owned(),

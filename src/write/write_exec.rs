@@ -13,7 +13,7 @@ use futures::{StreamExt, TryStreamExt};
 use super::Target;
 use super::commit_exec::{OpenWrite, receipt, receipt_properties};
 use crate::Error;
-use crate::run::spill::spill;
+use crate::run::stream::spill;
 
 #[derive(Debug)]
 pub(super) struct WriteExec {

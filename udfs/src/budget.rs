@@ -64,24 +64,30 @@ pub(crate) struct Reservation {
 }
 
 impl Budget {
+    /// Nothing if there is no room at present.
+    pub(crate) fn try_reserve(self: &Arc<Self>, worst: Spend, caps: Caps) -> Option<Reservation> {
+        let mut state = self.state.lock();
+        state.spent.plus(state.reserved).plus(worst).passes(caps).is_none().then(|| {
+            state.reserved = state.reserved.plus(worst);
+            Reservation { budget: Arc::clone(self), worst, charge: worst }
+        })
+    }
+
     /// Waits while calls in flight may yet leave room, and fails once they cannot.
     pub(crate) async fn reserve(self: &Arc<Self>, worst: Spend, caps: Caps) -> Result<Reservation> {
         loop {
             let settled = self.settled.notified();
-            {
-                let mut state = self.state.lock();
-                if let Some(cap) = state.spent.plus(worst).passes(caps) {
-                    let Spend { calls, tokens, cost_usd } = state.spent;
-                    let message = format!(
-                        "the next call could pass pramen.{cap} ({calls} calls, {tokens} tokens and ${cost_usd:.4} are spent)"
-                    );
-                    return Err(Error::new(Class::Budget, message)
-                        .with_help("bought answers are kept: run again to go on, or raise the cap"));
-                }
-                if state.spent.plus(state.reserved).plus(worst).passes(caps).is_none() {
-                    state.reserved = state.reserved.plus(worst);
-                    return Ok(Reservation { budget: Arc::clone(self), worst, charge: worst });
-                }
+            if let Some(reservation) = self.try_reserve(worst, caps) {
+                return Ok(reservation);
+            }
+            let spent = self.state.lock().spent;
+            if let Some(cap) = spent.plus(worst).passes(caps) {
+                let Spend { calls, tokens, cost_usd } = spent;
+                let message = format!(
+                    "the next call could pass pramen.{cap} ({calls} calls, {tokens} tokens and ${cost_usd:.4} are spent)"
+                );
+                return Err(Error::new(Class::Budget, message)
+                    .with_help("bought answers are kept: run again to go on, or raise the cap"));
             }
             settled.await;
         }
@@ -89,6 +95,11 @@ impl Budget {
 }
 
 impl Reservation {
+    pub(crate) fn absorb(&mut self, mut other: Self) {
+        self.worst = self.worst.plus(std::mem::take(&mut other.worst));
+        self.charge = self.charge.plus(std::mem::take(&mut other.charge));
+    }
+
     pub(crate) fn settle(mut self, charge: Spend) {
         self.charge = charge;
     }

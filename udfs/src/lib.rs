@@ -27,6 +27,7 @@
 
 #![warn(missing_docs)]
 
+pub mod aws;
 mod budget;
 mod buy;
 pub mod error;
@@ -40,6 +41,7 @@ mod pacing;
 mod plan;
 mod provider;
 mod rejects;
+pub mod spill;
 mod state;
 mod storage;
 pub mod syntax;
@@ -61,7 +63,7 @@ pub use self::error::{Class, Error, Fault, Result};
 pub use self::event::{Event, Events};
 pub use self::model::Model;
 pub use self::options::Options;
-pub use self::plan::{AiPlanner, calls_models};
+pub use self::plan::{AiPlanner, calls_models, waits_for_batches};
 pub use self::rejects::{Reject, Rejects};
 pub use self::state::{Ai, AiRun, AiSettings, Usage};
 pub use self::storage::{create_private_folder, newer_format};

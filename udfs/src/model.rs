@@ -7,6 +7,7 @@ use url::Url;
 
 use crate::error::{Error, Result};
 use crate::options::Options;
+use crate::provider::bedrock;
 
 /// The protocol that a model is reached by.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -14,22 +15,44 @@ use crate::options::Options;
 pub(crate) enum ProviderKind {
     Openai,
     OpenaiCompat,
+    Ollama,
+    Anthropic,
+    Bedrock,
     Local,
 }
 
-const PROVIDERS: [(&str, ProviderKind); 3] =
-    [("openai", ProviderKind::Openai), ("openai-compat", ProviderKind::OpenaiCompat), ("local", ProviderKind::Local)];
+const PROVIDERS: [(&str, ProviderKind); 6] = [
+    ("openai", ProviderKind::Openai),
+    ("openai-compat", ProviderKind::OpenaiCompat),
+    ("ollama", ProviderKind::Ollama),
+    ("anthropic", ProviderKind::Anthropic),
+    ("bedrock", ProviderKind::Bedrock),
+    ("local", ProviderKind::Local),
+];
 
 impl ProviderKind {
     pub(crate) fn name(self) -> &'static str {
         PROVIDERS.iter().find(|(_, kind)| *kind == self).map_or("", |(name, _)| name)
     }
 
-    /// The vendor's own endpoint, and the variable that usually holds its key.
-    fn vendor(self) -> Option<(&'static str, &'static str)> {
+    fn usual_endpoint(self) -> Option<&'static str> {
         match self {
-            Self::Openai => Some(("https://api.openai.com/v1", "OPENAI_API_KEY")),
-            Self::OpenaiCompat | Self::Local => None,
+            Self::Openai => Some("https://api.openai.com/v1"),
+            Self::Anthropic => Some("https://api.anthropic.com"),
+            Self::Ollama => Some("http://127.0.0.1:11434"),
+            Self::Bedrock | Self::Local => Some(""),
+            Self::OpenaiCompat => None,
+        }
+    }
+
+    /// The variable that usually holds the vendor's key, which goes to that vendor alone.
+    fn usual_key(self, endpoint: &str) -> Option<&'static str> {
+        let is_own = self.usual_endpoint() == Some(endpoint);
+        match self {
+            Self::Openai if is_own => Some("OPENAI_API_KEY"),
+            Self::Anthropic if is_own => Some("ANTHROPIC_API_KEY"),
+            Self::Bedrock if is_own || bedrock::own_region(endpoint).is_some() => Some(bedrock::KEY_VARIABLE),
+            _ => None,
         }
     }
 }
@@ -40,7 +63,7 @@ pub struct Model {
     pub(crate) name: String,
     pub(crate) provider: ProviderKind,
     pub(crate) model: String,
-    /// Empty for a model that runs in process.
+    /// Empty for a model that runs in process, and for Bedrock in the environment's region.
     pub(crate) endpoint: String,
     pub(crate) api_key_env: Option<String>,
     pub(crate) temperature: Option<f64>,
@@ -55,6 +78,7 @@ pub struct Model {
     pub(crate) max_attempts: u32,
     pub(crate) dimensions: Option<u32>,
     pub(crate) cache_name: Option<String>,
+    pub(crate) in_batches: bool,
 }
 
 impl Model {
@@ -65,21 +89,22 @@ impl Model {
         let is_local = provider == ProviderKind::Local;
         let model =
             options.text("model").or_else(|| is_local.then(|| "sentence-transformers/all-MiniLM-L6-v2".to_owned()));
-        let endpoint = match (options.text("endpoint"), provider.vendor()) {
-            (Some(_), _) if is_local => {
+        let endpoint = match options.text("endpoint").as_deref().map(checked_endpoint).transpose()? {
+            Some(_) if is_local => {
                 return Err(Error::invalid("the `local` provider runs in process, and takes no `endpoint`"));
             }
-            (Some(endpoint), _) => checked_endpoint(&endpoint)?,
-            (None, Some((endpoint, _))) => endpoint.to_owned(),
-            (None, None) if is_local => String::new(),
-            (None, None) => return Err(needs("endpoint")),
+            // Their own clients take it without `/v1`, and OpenAI's with it; people write both.
+            Some(endpoint) if matches!(provider, ProviderKind::Anthropic | ProviderKind::Ollama) => {
+                endpoint.strip_suffix("/v1").unwrap_or(&endpoint).to_owned()
+            }
+            Some(endpoint) => endpoint,
+            None => provider.usual_endpoint().ok_or_else(|| needs("endpoint"))?.to_owned(),
         };
-        // A vendor's usual key goes to that vendor alone.
-        let vendor_key = provider.vendor().filter(|(own, _)| *own == endpoint).map(|(_, variable)| variable.to_owned());
-        let api_key_env = options.text("api_key_env").map(checked_variable).transpose()?.or(vendor_key);
+        let api_key_env = options.text("api_key_env").map(checked_variable).transpose()?;
+        let api_key_env = api_key_env.or_else(|| provider.usual_key(&endpoint).map(str::to_owned));
         let free = is_local.then_some(0.0);
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        options.choice("execution", &[("online", ())])?;
+
         let this = Self {
             name: name.to_owned(),
             provider,
@@ -99,8 +124,16 @@ impl Model {
             max_attempts: options.number("max_attempts", 1)?.unwrap_or(5),
             dimensions: options.number("dimensions", 1)?,
             cache_name: options.text("cache_name"),
+            in_batches: options.choice("execution", &[("online", false), ("batch", true)])?.unwrap_or(false),
         };
         options.finish()?;
+        if this.in_batches && !matches!(provider, ProviderKind::Openai | ProviderKind::Anthropic) {
+            return Err(Error::invalid(format!("the `{}` provider has no execution 'batch'", provider.name()))
+                .with_help("the `openai` and `anthropic` providers have it"));
+        }
+        if provider == ProviderKind::Anthropic && this.temperature.is_some() {
+            return Err(Error::invalid("the `anthropic` provider takes no `temperature`"));
+        }
         Ok(this)
     }
 
@@ -109,11 +142,16 @@ impl Model {
         &self.name
     }
 
-    /// What so many tokens cost; a missing price counts as nothing.
+    /// What so many tokens cost; a missing price counts as nothing, and a batch costs half.
     pub(crate) fn cost(&self, input_tokens: u64, output_tokens: u64) -> f64 {
         (input_tokens as f64 * self.input_price.unwrap_or(0.0)
             + output_tokens as f64 * self.output_price.unwrap_or(0.0))
-            / 1e6
+            / if self.in_batches { 2e6 } else { 1e6 }
+    }
+
+    /// Where it is, for messages.
+    pub(crate) fn place(&self) -> &str {
+        if self.endpoint.is_empty() { self.provider.name() } else { &self.endpoint }
     }
 }
 
@@ -151,6 +189,16 @@ mod tests {
         assert_eq!(vendor.api_key_env.as_deref(), Some("OPENAI_API_KEY"));
         let proxy = model(&[("provider", "openai"), ("model", "x"), ("endpoint", "http://127.0.0.1:1/v1")]).unwrap();
         assert_eq!(proxy.api_key_env, None);
+        let has_key = |provider, endpoint| {
+            model(&[("provider", provider), ("model", "x"), ("endpoint", endpoint)]).unwrap().api_key_env.is_some()
+        };
+        assert!(
+            has_key("anthropic", "https://api.anthropic.com/v1/") && !has_key("anthropic", "http://api.anthropic.com")
+        );
+        assert!(has_key("bedrock", "https://bedrock-runtime.eu-west-1.amazonaws.com"));
+        assert!(has_key("bedrock", "https://vpce-1.bedrock-runtime.us-east-1.vpce.amazonaws.com"));
+        assert!(!has_key("bedrock", "https://bedrock-runtime.s3-eu-west-1.amazonaws.com"));
+        assert!(!has_key("bedrock", "https://bedrock-runtime.eu-west-1.amazonaws.com.example"));
     }
 
     #[test]

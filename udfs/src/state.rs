@@ -14,7 +14,7 @@ use crate::budget::{Budget, Caps};
 use crate::buy::InFlight;
 use crate::error::{Error, Result, shown};
 use crate::event::Events;
-use crate::ledger::{Key, Ledger};
+use crate::ledger::{Key, Ledger, Recorder};
 use crate::model::Model;
 use crate::pacing::Endpoint;
 use crate::provider::{self, Provider};
@@ -37,7 +37,7 @@ pub struct AiSettings {
 pub struct Ai {
     models: Mutex<BTreeMap<String, Arc<Model>>>,
     providers: Mutex<Vec<(Model, LazyProvider)>>,
-    ledger: Mutex<Arc<dyn Ledger>>,
+    pub(crate) recorder: Mutex<Arc<Recorder>>,
     settings: Mutex<AiSettings>,
     pub(crate) events: Events,
     pub(crate) budget: Arc<Budget>,
@@ -52,7 +52,7 @@ impl Ai {
         Self {
             models: Mutex::default(),
             providers: Mutex::default(),
-            ledger: Mutex::new(ledger),
+            recorder: Mutex::new(Recorder::new(ledger)),
             settings: Mutex::default(),
             events,
             budget: Arc::default(),
@@ -78,12 +78,12 @@ impl Ai {
 
     /// Where answers are recorded.
     pub fn ledger(&self) -> Arc<dyn Ledger> {
-        Arc::clone(&self.ledger.lock())
+        Arc::clone(&self.recorder.lock().ledger)
     }
 
     /// Records answers in `ledger` from the next statement on.
     pub fn set_ledger(&self, ledger: Arc<dyn Ledger>) {
-        *self.ledger.lock() = ledger;
+        *self.recorder.lock() = Recorder::new(ledger);
     }
 
     pub(crate) fn settings(&self) -> AiSettings {

@@ -6,6 +6,7 @@ mod binding;
 mod change;
 mod copy;
 mod create;
+mod distinct;
 mod overwrite;
 mod stage;
 mod upsert;
@@ -16,12 +17,14 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::execution::TaskContext;
+use futures::{StreamExt, TryStreamExt};
 use pramen_udfs::{Reject, Rejects};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::binding::Binding;
 pub(crate) use self::change::{Change, Usage};
 use self::copy::Copy;
+use self::distinct::Distinct;
 pub(crate) use self::upsert::{Conflict, OnConflict};
 use super::catalog::{Table, TableName};
 use super::database::{Database, Databases};
@@ -61,6 +64,7 @@ struct Writer {
     /// The target, for messages.
     shown: String,
     encodings: Arc<[Encoding]>,
+    distinct: Distinct,
 }
 
 /// What a verb does once the `COPY` has ended, given the rows that were sent and the rows that the server stored.
@@ -125,6 +129,11 @@ impl Target for PostgresTarget {
             transaction,
             shown: self.name.plain(&self.database),
             encodings: self.encodings.as_slice().into(),
+            distinct: if let Verb::Upsert(upsert) = &self.verb {
+                upsert.distinct(&self.encodings)
+            } else {
+                Distinct::default()
+            },
         });
         let (copy, end) = match &self.verb {
             Verb::Append(append) => append.open(&writer).await?,
@@ -147,6 +156,8 @@ struct OpenTarget {
 #[async_trait]
 impl Sink for OpenTarget {
     async fn write(&self, batches: Batches) -> Result<u64> {
+        let writer = Arc::clone(&self.writer);
+        let batches = batches.inspect_ok(move |batch| writer.distinct.see(batch)).boxed();
         self.copy.send(batches, &self.writer.encodings, &self.rejects).await
     }
 

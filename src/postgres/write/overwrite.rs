@@ -23,7 +23,7 @@ use crate::{Error, Result};
 pub(super) struct Overwrite {
     table: Arc<Table>,
     allows_empty: bool,
-    /// The query reads the same database, and so perhaps this table, through a view or a function.
+    /// The query reads this table, or perhaps does, through a view or a parent.
     may_read_target: bool,
 }
 

@@ -155,7 +155,9 @@ impl Stage {
     pub(super) async fn collapse(&self, writer: &Writer, keys: &[Ident]) -> Result<()> {
         let (connection, key) = (&writer.transaction.connection, list(keys));
         let repeated = format!("FROM {self} s WHERE num_nulls({key}) = 0 GROUP BY {key} HAVING count(*) > 1");
-        if connection.run(&format!("ANALYZE {self} ({key}); SELECT {repeated} LIMIT 1")).await?.pop() == Some(0) {
+        connection.run(&analyze(&self.name, &key)).await?;
+        if writer.distinct.is_proven() || connection.run(&format!("SELECT {repeated} LIMIT 1")).await?.pop() == Some(0)
+        {
             return Ok(());
         }
         if !self.is_ordered {
@@ -185,6 +187,13 @@ impl Stage {
     pub(super) async fn remove(&self, writer: &Writer) -> Result<()> {
         writer.transaction.execute(&format!("DROP TABLE {self}")).await.map(drop)
     }
+}
+
+/// A small sample is enough to plan a join on keys.
+pub(super) fn analyze(table: &str, columns: &str) -> String {
+    format!(
+        "SET LOCAL default_statistics_target = 10; ANALYZE {table} ({columns}); SET LOCAL default_statistics_target TO DEFAULT"
+    )
 }
 
 /// The stage's type for each column of a write into `table`.

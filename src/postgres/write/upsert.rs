@@ -11,9 +11,11 @@ use serde::{Deserialize, Serialize};
 use tokio_postgres::error::SqlState;
 
 use super::copy::Copy;
-use super::stage::{Stage, types_of};
+use super::distinct::Distinct;
+use super::stage::{Stage, analyze, types_of};
 use super::{Binding, Ending, PostgresTarget, Verb, Writer, ending};
 use crate::postgres::catalog::{Column, Table};
+use crate::postgres::encode::Encoding;
 use crate::postgres::failure::has_code;
 use crate::postgres::quote::{Ident, joined, list, qualified};
 use crate::postgres::transaction::in_utc;
@@ -180,6 +182,11 @@ impl PostgresTarget {
 }
 
 impl Upsert {
+    pub(super) fn distinct(&self, encodings: &[Encoding]) -> Distinct {
+        let texts = self.table.columns.iter().filter(|column| column.collation.is_empty()).map(|column| &column.name);
+        Distinct::of(&self.keys, encodings, &texts.collect::<Vec<_>>())
+    }
+
     pub(super) async fn open(&self, writer: &Writer) -> Result<(Copy, Ending)> {
         let (copy, mut stage) = Stage::open(writer, types_of(&self.table, &writer.encodings)?, self.is_ordered).await?;
         let this = self.clone();
@@ -237,7 +244,7 @@ impl Upsert {
             let apply = format!(
                 "WITH updated AS ({update}), inserted AS ({insert}) SELECT (SELECT count(*) FROM updated) + (SELECT count(*) FROM inserted)"
             );
-            connection.run(&format!("ANALYZE {work} ({keys}, {IS_NEW}); SAVEPOINT merge")).await?;
+            connection.run(&format!("{}; SAVEPOINT merge", analyze(&work, &format!("{keys}, {IS_NEW}")))).await?;
             let outcome = connection
                 .client
                 .query_typed_one(&apply, &[])

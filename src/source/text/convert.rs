@@ -47,6 +47,9 @@ impl Style<'_> {
 
     #[inline]
     pub(super) fn moment(&self, text: &str) -> Result<Moment, Misfit> {
+        if self.date_format.is_none() && self.timestamp_format.is_none() {
+            return Moment::parse(text);
+        }
         match self.formatted(text) {
             // A format for some columns leaves the others free to be ISO.
             Some(formatted) => formatted.or_else(|misfit| Moment::parse(text).map_err(|_| misfit)),

@@ -1,6 +1,7 @@
 //! Getting answers as cheaply as possible: from the ledger, from a call that is already in flight,
 //! or else from the provider.
 
+pub(crate) mod batch;
 mod request;
 
 use std::collections::{HashMap, VecDeque};
@@ -14,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::error::{Error, Result, shown};
 use crate::function::{Function, OnError};
-use crate::ledger::{Answer, Entry, Key, Ledger};
+use crate::ledger::{Answer, Entry, Key, Ledger, Recorder};
 use crate::model::{Model, ProviderKind};
 use crate::pacing::{Endpoint, Place};
 use crate::provider;
@@ -61,7 +62,7 @@ impl Drop for Claim {
 pub(crate) struct Buyer {
     ai: Arc<Ai>,
     run: Arc<AiRun>,
-    ledger: Arc<dyn Ledger>,
+    recorder: Arc<Recorder>,
     settings: AiSettings,
     model: Arc<Model>,
     endpoint: Arc<Endpoint>,
@@ -82,8 +83,9 @@ impl Buyer {
         on_error: OnError,
         meter: impl Fn(Usage) + Send + Sync + 'static,
     ) -> Self {
+        let recorder = Arc::clone(&ai.recorder.lock());
         Self {
-            ledger: ai.ledger(),
+            recorder,
             settings: ai.settings(),
             endpoint: run.endpoint(&model, &ai.events),
             ai,
@@ -95,6 +97,10 @@ impl Buyer {
             first_error: OnceLock::new(),
             failures_in_a_row: Mutex::default(),
         }
+    }
+
+    fn ledger(&self) -> Arc<dyn Ledger> {
+        Arc::clone(&self.recorder.ledger)
     }
 
     pub(crate) fn count(&self, usage: Usage) {
@@ -122,7 +128,7 @@ impl Buyer {
                 .map(|index| questions[*index].input.len())
                 .collect();
             self.count(Usage { reused: (open.len() - fresh.len()) as u64, ..Usage::default() });
-            self.count_estimate(task.function, task.prompt.len(), &fresh);
+            self.count_estimate(task.shape.function, task.prompt.len(), &fresh);
             return Ok(outcomes);
         }
         while !open.is_empty() {
@@ -165,10 +171,11 @@ impl Buyer {
         });
     }
 
-    async fn recorded(&self, questions: &[Question]) -> Result<Vec<Option<Outcome>>> {
-        let answers = self.ledger.look_up(questions.iter().map(|question| question.key).collect()).await?;
+    pub(crate) async fn recorded(&self, questions: &[Question]) -> Result<Vec<Option<Outcome>>> {
+        let answers = self.ledger().look_up(questions.iter().map(|question| question.key).collect()).await?;
         let failure_stands = |key| {
-            self.on_error != OnError::Fail && (!self.settings.retry_failed || self.run.asked.lock().contains(key))
+            (self.on_error != OnError::Fail && !self.settings.retry_failed)
+                || (!self.settings.dry_run && self.run.asked.lock().contains(key))
         };
         let usable = answers
             .into_iter()
@@ -184,7 +191,7 @@ impl Buyer {
         questions: &[Question],
         open: &mut VecDeque<usize>,
     ) -> Result<Vec<(usize, Promise, bool)>> {
-        let bulk = provider::bulk(&self.model, task.function);
+        let bulk = provider::bulk(&self.model, task.shape.function);
         let mut promises = Vec::with_capacity(open.len());
         while let Some(&first) = open.front() {
             let shared = self.ai.in_flight.0.lock().get(&questions[first].key).cloned();
@@ -233,8 +240,12 @@ impl Buyer {
     async fn fulfil(&self, task: &Arc<Task>, questions: &[Question], place: Place) -> Result<Vec<Outcome>> {
         // Another task or process may have recorded some since they were first looked up.
         let mut outcomes = self.recorded(questions).await?;
+        let open = (0..questions.len()).filter(|index| outcomes[*index].is_none());
+        let is_taken =
+            |index: &usize| provider::check_input(&self.model, task.shape.function, &questions[*index].input).is_ok();
+        let (taken, refused): (Vec<usize>, Vec<usize>) = open.partition(is_taken);
         let mut parts: Vec<Vec<usize>> =
-            vec![(0..questions.len()).filter(|index| outcomes[*index].is_none()).collect()];
+            [taken].into_iter().chain(refused.into_iter().map(|index| vec![index])).collect();
         let mut place = Some(place);
         while let Some(mut part) = parts.pop().filter(|part| !part.is_empty()) {
             let inputs: Vec<Arc<str>> = part.iter().map(|index| Arc::clone(&questions[*index].input)).collect();
@@ -262,10 +273,7 @@ impl Buyer {
                 Ok(_) if streak.len() < MOST_FAILURES_IN_A_ROW => streak.clear(),
                 Ok(_) => {}
                 Err(why) if self.on_error == OnError::Fail => {
-                    stop.get_or_insert_with(|| {
-                        row_error(why, &question.input)
-                            .with_help("to go on past such rows, add on_error => 'null' or 'reject'")
-                    });
+                    stop.get_or_insert_with(|| row_stop(why, &question.input));
                     continue;
                 }
                 Err(why) => {
@@ -281,25 +289,31 @@ impl Buyer {
                     }
                 }
             }
-            entries.push(Entry {
-                key: question.key,
-                function: task.function.name().to_owned(),
-                model: self.model.model.clone(),
-                recorded_at: chrono::Utc::now().timestamp(),
-                answer,
-            });
+            entries.push(self.entry(task.shape.function, question.key, answer));
         }
         if let Some(error) = &stop {
             self.fail(error.clone());
         }
-        let standing = self.ledger.record(entries).await?;
+        let standing = self.recorder.record(entries).await?;
         let streak = Some(self.failures_in_a_row.lock())
             .filter(|streak| streak.len() >= MOST_FAILURES_IN_A_ROW)
             .map(|streak| streak.clone());
         if let Some(keys) = streak {
-            self.ledger.forget_failures(keys).await?;
+            self.ledger().forget_failures(keys).await?;
         }
         stop.map_or(Ok(standing), Err)
+    }
+
+    /// Records answers that are paid for already, whatever `on_error` says.
+    async fn keep(&self, function: Function, answers: Vec<(Key, Answer)>) -> Result<()> {
+        self.run.asked.lock().extend(answers.iter().filter(|(_, answer)| answer.value.is_err()).map(|(key, _)| *key));
+        let entries = answers.into_iter().map(|(key, answer)| self.entry(function, key, answer));
+        self.ledger().record(entries.collect()).await.map(drop)
+    }
+
+    fn entry(&self, function: Function, key: Key, answer: Answer) -> Entry {
+        let (function, model) = (function.name().to_owned(), self.model.model.clone());
+        Entry { key, function, model, recorded_at: chrono::Utc::now().timestamp(), answer }
     }
 
     fn fail(&self, error: Error) {
@@ -319,4 +333,9 @@ impl Buyer {
 /// What is wrong with the answer to one input.
 pub(crate) fn row_error(why: &str, input: &str) -> Error {
     Error::invalid(why).at(format!("input {}", shown(input)))
+}
+
+/// The same, where it stops the run.
+pub(crate) fn row_stop(why: &str, input: &str) -> Error {
+    row_error(why, input).with_help("to go on past such rows, add on_error => 'null' or 'reject'")
 }

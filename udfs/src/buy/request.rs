@@ -10,9 +10,9 @@ use crate::function::Function;
 use crate::ledger::Answer;
 use crate::model::ProviderKind;
 use crate::pacing::Place;
-use crate::provider::{Failure, Reply, Tokens};
+use crate::provider::{Failure, Reply, Tokens, check_input};
 use crate::state::Usage;
-use crate::task::Task;
+use crate::task::{Shape, Task};
 
 /// Under a cap on tokens or cost, the bound on an answer whose model sets none.
 const CAPPED_OUTPUT_TOKENS: u32 = 2048;
@@ -28,6 +28,11 @@ impl Buyer {
         inputs: &[Arc<str>],
         mut place: Option<Place>,
     ) -> Result<Option<Vec<Answer>>> {
+        if let [input] = inputs
+            && let Err(why) = check_input(&self.model, task.shape.function, input)
+        {
+            return Ok(Some(vec![why.into()]));
+        }
         let mut attempts = 0;
         let mut successes = self.endpoint.successes();
         loop {
@@ -35,13 +40,15 @@ impl Buyer {
                 Some(held) => held,
                 None => self.unless_halted(self.endpoint.place()).await?,
             };
-            let (fault, message, passing, retry_after) = match self.attempt(task, inputs).await? {
-                Ok(reply) => return Ok(Some(self.answers(task, inputs, reply))),
-                Err(Failure::Input(_)) if inputs.len() > 1 => return Ok(None),
-                Err(Failure::Input(why)) => {
-                    return Ok(Some(self.answers(task, inputs, Reply { answers: vec![Err(why)], tokens: None })));
+            let (fault, failure) = match self.attempt(task, inputs).await? {
+                Ok(reply) => {
+                    self.count(self.usage(&reply));
+                    let lengths: Vec<usize> = inputs.iter().map(|input| input.len()).collect();
+                    return Ok(Some(self.answers(&task.shape, &lengths, reply)));
                 }
-                Err(Failure::Fault { fault, message, passing, retry_after }) => (fault, message, passing, retry_after),
+                Err(Failure::Input(_)) if inputs.len() > 1 => return Ok(None),
+                Err(Failure::Input(why)) => return Ok(Some(vec![why.into()])),
+                Err(failure @ Failure::Fault { fault, .. }) => (fault, failure),
             };
             let refuses_all = self.endpoint.failed(fault);
             let before = std::mem::replace(&mut successes, self.endpoint.successes());
@@ -49,41 +56,54 @@ impl Buyer {
             if fault != Fault::Throttled || (refuses_all && !others_succeed) {
                 attempts += 1;
             }
-            if !passing
-                || attempts >= self.model.max_attempts
-                || retry_after.is_some_and(|wait| wait > LONGEST_RETRY_AFTER)
-            {
-                let tries = if attempts > 1 { format!(" after {attempts} attempts") } else { String::new() };
-                return Err(Error::external(fault, format!("model `{}` failed{tries}: {message}", self.model.name))
-                    .at(&self.model.endpoint));
-            }
+            let pause = self.pause(&failure, attempts)?;
             // Keeping the place while it waits stops new calls from running into the same fault.
             place = refuses_all.then_some(held);
-            self.unless_halted(tokio::time::sleep(retry_after.unwrap_or_else(|| backoff(fault, attempts)))).await?;
+            self.unless_halted(tokio::time::sleep(pause)).await?;
         }
     }
 
-    async fn attempt(&self, task: &Arc<Task>, inputs: &[Arc<str>]) -> Result<Result<Reply, Failure>> {
-        let provider = self.unless_halted(self.ai.provider(&self.model)).await??;
-        let is_local = self.model.provider == ProviderKind::Local;
-        let is_chat = !is_local && task.function != Function::Embed;
+    /// How long to wait before trying again, after so many attempts; or the error, if that is no use.
+    pub(super) fn pause(&self, failure: &Failure, attempts: u32) -> Result<Duration> {
+        let (fault, retry_after) = match failure {
+            Failure::Fault { fault, retry_after, .. } => (*fault, *retry_after),
+            Failure::Input(_) => (Fault::Protocol, None),
+        };
+        if failure.is_passing()
+            && attempts < self.model.max_attempts
+            && retry_after.is_none_or(|wait| wait <= LONGEST_RETRY_AFTER)
+        {
+            return Ok(retry_after.unwrap_or_else(|| backoff(fault, attempts)));
+        }
+        let tries = if attempts > 1 { format!(" after {attempts} attempts") } else { String::new() };
+        Err(Error::external(fault, format!("model `{}` failed{tries}: {failure}", self.model.name))
+            .at(self.model.place()))
+    }
+
+    /// The most that a request can be billed for, and the cap on output that sees to it.
+    pub(super) fn worst(&self, task: &Task, inputs: &[Arc<str>]) -> (Tokens, Option<u32>) {
+        let is_chat = self.model.provider != ProviderKind::Local && task.shape.function != Function::Embed;
         let caps = self.settings.caps;
         let is_capped = caps.max_tokens.is_some() || caps.max_cost_usd.is_some();
         let max_output_tokens =
             self.model.max_output_tokens.or(is_capped.then_some(CAPPED_OUTPUT_TOKENS)).filter(|_| is_chat);
         // A token is at least one byte. The schema is sent twice: in the prompt, and as a format.
         let constant = if is_chat { 2 * task.prompt.len() + TEMPLATE_TOKENS } else { 8 };
-        let worst = Tokens {
-            input: inputs.iter().map(|input| (input.len() + constant) as u64).sum(),
-            output: max_output_tokens.map_or(0, u64::from),
-        };
+        let input = inputs.iter().map(|input| (input.len() + constant) as u64).sum();
+        (Tokens { input, output: max_output_tokens.map_or(0, u64::from) }, max_output_tokens)
+    }
+
+    pub(super) fn spend(&self, calls: u64, tokens: Tokens) -> Spend {
+        Spend { calls, tokens: tokens.input + tokens.output, cost_usd: self.model.cost(tokens.input, tokens.output) }
+    }
+
+    async fn attempt(&self, task: &Arc<Task>, inputs: &[Arc<str>]) -> Result<Result<Reply, Failure>> {
+        let provider = self.unless_halted(self.ai.provider(&self.model)).await??;
+        let is_local = self.model.provider == ProviderKind::Local;
+        let (worst, max_output_tokens) = self.worst(task, inputs);
         let calls = if is_local { inputs.len() as u64 } else { 1 };
-        let spend = |tokens: Tokens| Spend {
-            calls,
-            tokens: tokens.input + tokens.output,
-            cost_usd: self.model.cost(tokens.input, tokens.output),
-        };
-        let reservation = self.unless_halted(self.ai.budget.reserve(spend(worst), caps)).await??;
+        let reservation =
+            self.unless_halted(self.ai.budget.reserve(self.spend(calls, worst), self.settings.caps)).await??;
 
         self.count(Usage { calls, ..Usage::default() });
         let deadline = if is_local { Duration::MAX } else { self.endpoint.deadline() };
@@ -99,28 +119,31 @@ impl Buyer {
             Err(Failure::Fault { fault: Fault::Timeout | Fault::Transport | Fault::Protocol, .. }) => worst,
             Err(_) => Tokens::default(),
         };
-        reservation.settle(spend(billed));
+        reservation.settle(self.spend(calls, billed));
         Ok(result)
     }
 
-    /// Validates a reply, and shares its tokens among the inputs by their lengths.
-    fn answers(&self, task: &Task, inputs: &[Arc<str>], reply: Reply) -> Vec<Answer> {
+    pub(super) fn usage(&self, reply: &Reply) -> Usage {
         let Tokens { input: input_tokens, output: output_tokens } = reply.tokens.unwrap_or_default();
-        self.count(Usage {
+        Usage {
             input_tokens,
             output_tokens,
             cost_usd: self.model.cost(input_tokens, output_tokens),
             ..Usage::default()
-        });
-        let (mut bytes_left, mut tokens_left) =
-            (inputs.iter().map(|input| input.len() as u64 + 1).sum::<u64>(), input_tokens);
-        let answers = reply.answers.into_iter().zip(inputs).map(|(raw, input)| {
-            let bytes = input.len() as u64 + 1;
+        }
+    }
+
+    /// Validates a reply, and shares its tokens among the inputs by their lengths.
+    pub(super) fn answers(&self, shape: &Shape, lengths: &[usize], reply: Reply) -> Vec<Answer> {
+        let Tokens { input: mut tokens_left, output: output_tokens } = reply.tokens.unwrap_or_default();
+        let mut bytes_left: u64 = lengths.iter().map(|length| *length as u64 + 1).sum();
+        let answers = reply.answers.into_iter().zip(lengths).map(|(raw, length)| {
+            let bytes = *length as u64 + 1;
             let input_tokens = tokens_left * bytes / bytes_left;
             (bytes_left, tokens_left) = (bytes_left - bytes, tokens_left - input_tokens);
-            let output_tokens = output_tokens / inputs.len() as u64;
+            let output_tokens = output_tokens / lengths.len() as u64;
             Answer {
-                value: raw.and_then(|raw| task.validate(raw)),
+                value: raw.and_then(|raw| shape.validate(raw)),
                 input_tokens,
                 output_tokens,
                 cost_usd: self.model.cost(input_tokens, output_tokens),

@@ -1,5 +1,6 @@
 //! The ledger: every answer that was bought, under a key of everything that shaped it.
 
+mod recorder;
 mod sqlite;
 mod table;
 
@@ -8,9 +9,12 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
+pub(crate) use self::recorder::Recorder;
 pub use self::sqlite::SqliteLedger;
 pub use self::table::ledger_table;
 use crate::error::Result;
+
+const PAGE_ENTRIES: usize = 2048;
 
 /// A hash of function, input, prompt, schema, model and sampling options.
 pub type Key = [u8; 32];
@@ -26,6 +30,13 @@ pub struct Answer {
     pub output_tokens: u64,
     /// What those tokens cost, by the model's prices at the time.
     pub cost_usd: f64,
+}
+
+/// A failure that cost nothing.
+impl From<String> for Answer {
+    fn from(why: String) -> Self {
+        Self { value: Err(why), input_tokens: 0, output_tokens: 0, cost_usd: 0.0 }
+    }
 }
 
 /// An answer, as the ledger holds it.
@@ -49,15 +60,48 @@ pub trait Ledger: Debug + Send + Sync {
     /// The answer recorded under each key, in the keys' order.
     async fn look_up(&self, keys: Vec<Key>) -> Result<Vec<Option<Arc<Answer>>>>;
 
-    /// Records entries durably, and returns what now stands under each key: a recorded value never
-    /// changes, though a recorded failure gives way.
-    async fn record(&self, entries: Vec<Entry>) -> Result<Vec<Arc<Answer>>>;
+    /// Records entries durably, and says how many it took: a recorded value never changes, though a
+    /// recorded failure gives way.
+    async fn record(&self, entries: Vec<Entry>) -> Result<usize>;
 
     /// Removes the failures, and only the failures, recorded under `keys`.
     async fn forget_failures(&self, keys: Vec<Key>) -> Result<()>;
 
     /// Up to `limit` entries whose keys follow `after`, in key order.
     async fn page(&self, after: Option<Key>, limit: usize) -> Result<Vec<Entry>>;
+
+    /// Removes the entries that meet every condition given, and says how many.
+    async fn prune(&self, recorded_before: Option<i64>, model: Option<String>) -> Result<u64>;
+
+    /// Records that the batch `id` will bring answers to `keys`, which are sorted. Does nothing, and
+    /// returns false, if any of them has a value or is in another batch.
+    async fn open_batch(&self, id: &str, record: String, keys: Vec<Key>) -> Result<bool>;
+
+    /// The open batch that each key is in, in the keys' order.
+    async fn awaited(&self, keys: Vec<Key>) -> Result<Vec<Option<String>>>;
+
+    /// Every open batch's id and record.
+    async fn batches(&self) -> Result<Vec<(String, String)>>;
+
+    /// Replaces the record of a batch, if it is open.
+    async fn update_batch(&self, id: &str, record: String) -> Result<()>;
+
+    /// Forgets a batch and its keys, and says whether it was open.
+    async fn close_batch(&self, id: &str) -> Result<bool>;
+}
+
+/// Adds to `to` the entries of `from`. Returns how many there are, and how many it took.
+pub async fn copy(from: &dyn Ledger, to: &dyn Ledger) -> Result<(u64, u64)> {
+    let (mut after, mut read, mut taken) = (None, 0, 0);
+    loop {
+        let entries = from.page(after, PAGE_ENTRIES).await?;
+        after = entries.last().map(|last| last.key);
+        read += entries.len() as u64;
+        taken += to.record(entries).await? as u64;
+        if after.is_none() {
+            return Ok((read, taken));
+        }
+    }
 }
 
 pub(crate) fn key_text(key: &Key) -> String {

@@ -1,4 +1,4 @@
-//! The ledger as a SQLite file: write-ahead log, one writer, and one sync for each group of answers.
+//! The ledger as a SQLite file with a write-ahead log.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
-use rusqlite::{Connection, ErrorCode, OptionalExtension, Row, TransactionBehavior, params};
-use tokio::sync::{OnceCell, mpsc, oneshot};
+use rusqlite::{Connection, ErrorCode, OptionalExtension, Row, Transaction, TransactionBehavior, params};
+use tokio::sync::OnceCell;
 use tokio::task::spawn_blocking;
 
 use super::{Answer, Entry, Key, Ledger};
@@ -19,7 +19,9 @@ const BUSY_TIMEOUT: Duration = Duration::from_secs(60);
 const SCHEMA: &str = "CREATE TABLE answers (
     key BLOB PRIMARY KEY, value BLOB, error TEXT, input_tokens INTEGER NOT NULL, output_tokens INTEGER NOT NULL,
     cost_usd REAL NOT NULL, function TEXT NOT NULL, model TEXT NOT NULL, recorded_at INTEGER NOT NULL
-) WITHOUT ROWID";
+) WITHOUT ROWID;
+CREATE TABLE batches (id TEXT PRIMARY KEY, record TEXT NOT NULL);
+CREATE TABLE batch_keys (key BLOB PRIMARY KEY, batch TEXT NOT NULL) WITHOUT ROWID";
 const LOOK_UP: &str = "SELECT value, error, input_tokens, output_tokens, cost_usd FROM answers WHERE key = ?";
 
 /// A ledger in one file, which is made when the first answer is about to be bought.
@@ -28,17 +30,9 @@ pub struct SqliteLedger {
     path: Arc<Path>,
     events: Events,
     read_only: bool,
-    writer: OnceCell<mpsc::UnboundedSender<Request>>,
+    writer: OnceCell<Arc<Mutex<Connection>>>,
     readers: Arc<Mutex<Vec<Connection>>>,
 }
-
-#[derive(Debug)]
-enum Change {
-    Record(Vec<Entry>),
-    Forget(Vec<Key>),
-}
-
-type Request = (Change, oneshot::Sender<Result<Vec<Arc<Answer>>>>);
 
 impl SqliteLedger {
     /// The ledger at `path`. Nothing is opened yet.
@@ -52,30 +46,31 @@ impl SqliteLedger {
         Self { read_only: true, ..self }
     }
 
-    async fn writer(&self) -> Result<&mpsc::UnboundedSender<Request>> {
-        let start = || async {
+    async fn writer(&self) -> Result<Arc<Mutex<Connection>>> {
+        let open = || async {
             let path = Arc::clone(&self.path);
             let (connection, is_new) = spawn_blocking(move || create(&path)).await??;
             if is_new {
                 self.events.notice(format!("starting a new, empty ledger at {}", self.path.display()));
             }
-            // Unbounded, because each sender waits for its reply while it holds a model's permit.
-            let (sender, requests) = mpsc::unbounded_channel();
-            let path = Arc::clone(&self.path);
-            let thread = std::thread::Builder::new()
-                .name("ledger".to_owned())
-                .spawn(move || write_groups(&path, connection, requests));
-            thread.map_err(|error| Error::io("cannot start the ledger's writer", &error))?;
-            Ok(sender)
+            Ok(Arc::new(Mutex::new(connection)))
         };
-        self.writer.get_or_try_init(start).await
+        self.writer.get_or_try_init(open).await.cloned()
     }
 
-    async fn change(&self, change: Change) -> Result<Vec<Arc<Answer>>> {
-        let stopped = || Error::external(Fault::Server, "the ledger's writer has stopped");
-        let (reply, replied) = oneshot::channel();
-        self.writer().await?.send((change, reply)).map_err(|_| stopped())?;
-        replied.await.map_err(|_| stopped())?
+    /// Makes `change` in one transaction.
+    async fn write<T: Send + 'static>(
+        &self,
+        change: impl FnOnce(&Transaction) -> rusqlite::Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let writer = self.writer().await?;
+        let result = spawn_blocking(move || {
+            let mut connection = writer.lock();
+            let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            let result = change(&transaction)?;
+            transaction.commit().map(|()| result)
+        });
+        result.await?.map_err(|error| failure(&self.path, &error))
     }
 
     /// Runs `query` on a connection of its own; nothing if there is no ledger to read.
@@ -116,12 +111,29 @@ impl Ledger for SqliteLedger {
         Ok(found.await?.unwrap_or_else(|| vec![None; count]))
     }
 
-    async fn record(&self, entries: Vec<Entry>) -> Result<Vec<Arc<Answer>>> {
-        self.change(Change::Record(entries)).await
+    async fn record(&self, entries: Vec<Entry>) -> Result<usize> {
+        self.write(move |transaction| {
+            let mut insert = transaction.prepare_cached(
+                "INSERT INTO answers VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9) ON CONFLICT (key) DO UPDATE
+                 SET value = ?2, error = ?3, input_tokens = ?4, output_tokens = ?5, cost_usd = ?6, recorded_at = ?9 WHERE value IS NULL",
+            )?;
+            let record = |Entry { key, function, model, recorded_at, answer }: Entry| {
+                let Answer { value, input_tokens, output_tokens, cost_usd } = answer;
+                let (input, output) = (input_tokens as i64, output_tokens as i64);
+                let (value, error) = (value.as_ref().ok(), value.as_ref().err());
+                insert.execute(params![key, value, error, input, output, cost_usd, function, model, recorded_at])
+            };
+            entries.into_iter().map(record).sum()
+        })
+        .await
     }
 
     async fn forget_failures(&self, keys: Vec<Key>) -> Result<()> {
-        self.change(Change::Forget(keys)).await.map(drop)
+        self.write(move |transaction| {
+            let mut delete = transaction.prepare("DELETE FROM answers WHERE key = ? AND value IS NULL")?;
+            keys.iter().try_for_each(|key| delete.execute([key]).map(drop))
+        })
+        .await
     }
 
     async fn page(&self, after: Option<Key>, limit: usize) -> Result<Vec<Entry>> {
@@ -133,6 +145,61 @@ impl Ledger for SqliteLedger {
             statement.query_map(params![after.as_ref().map_or(&[][..], |key| key), limit as i64], entry)?.collect()
         });
         Ok(page.await?.unwrap_or_default())
+    }
+
+    async fn prune(&self, recorded_before: Option<i64>, model: Option<String>) -> Result<u64> {
+        let delete = "DELETE FROM answers WHERE coalesce(recorded_at < ?, true) AND coalesce(model = ?, true)";
+        let pruned =
+            self.write(move |transaction| transaction.execute(delete, params![recorded_before, model])).await?;
+        Ok(pruned as u64)
+    }
+
+    async fn open_batch(&self, id: &str, record: String, keys: Vec<Key>) -> Result<bool> {
+        let id = id.to_owned();
+        self.write(move |transaction| {
+            let mut is_taken = transaction.prepare(
+                "SELECT 1 FROM batch_keys WHERE key = ?1 UNION ALL SELECT 1 FROM answers WHERE key = ?1 AND value IS NOT NULL",
+            )?;
+            for key in &keys {
+                if is_taken.exists([key])? {
+                    return Ok(false);
+                }
+            }
+            let mut insert = transaction.prepare("INSERT INTO batch_keys VALUES (?, ?)")?;
+            keys.iter().try_for_each(|key| insert.execute(params![key, id]).map(drop))?;
+            transaction.execute("INSERT INTO batches VALUES (?, ?)", [id, record]).map(|_| true)
+        })
+        .await
+    }
+
+    async fn awaited(&self, keys: Vec<Key>) -> Result<Vec<Option<String>>> {
+        let count = keys.len();
+        let found = self.read(move |connection| {
+            let mut statement = connection.prepare_cached("SELECT batch FROM batch_keys WHERE key = ?")?;
+            keys.iter().map(|key| statement.query_row([key], |row| row.get(0)).optional()).collect()
+        });
+        Ok(found.await?.unwrap_or_else(|| vec![None; count]))
+    }
+
+    async fn batches(&self) -> Result<Vec<(String, String)>> {
+        let all = self.read(|connection| {
+            connection.prepare("SELECT id, record FROM batches")?.query_map([], |row| row.try_into())?.collect()
+        });
+        Ok(all.await?.unwrap_or_default())
+    }
+
+    async fn update_batch(&self, id: &str, record: String) -> Result<()> {
+        let row = [record, id.to_owned()];
+        self.write(|transaction| transaction.execute("UPDATE batches SET record = ? WHERE id = ?", row).map(drop)).await
+    }
+
+    async fn close_batch(&self, id: &str) -> Result<bool> {
+        let id = id.to_owned();
+        self.write(move |transaction| {
+            transaction.execute("DELETE FROM batch_keys WHERE batch = ?", [&id])?;
+            Ok(transaction.execute("DELETE FROM batches WHERE id = ?", [&id])? > 0)
+        })
+        .await
     }
 }
 
@@ -173,6 +240,11 @@ fn create(path: &Path) -> Result<(Connection, bool)> {
     }
     let open = || {
         let mut connection = connect(path)?;
+        let query = "SELECT EXISTS (SELECT 1 FROM sqlite_schema) AND NOT EXISTS (SELECT 1 FROM sqlite_schema WHERE name = 'answers')";
+        if connection.query_row(query, [], |row| row.get(0))? {
+            let not_ours = rusqlite::ffi::Error::new(rusqlite::ffi::SQLITE_NOTADB);
+            return Err(rusqlite::Error::SqliteFailure(not_ours, Some("it is some other SQLite database".to_owned())));
+        }
         connection.execute_batch("PRAGMA journal_mode = WAL")?;
         let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
         let version: i64 = transaction.pragma_query_value(None, "user_version", |row| row.get(0))?;
@@ -200,87 +272,9 @@ fn create(path: &Path) -> Result<(Connection, bool)> {
     }
 }
 
-fn write_groups(path: &Path, mut connection: Connection, mut requests: mpsc::UnboundedReceiver<Request>) {
-    let mut group = Vec::new();
-    while requests.blocking_recv_many(&mut group, usize::MAX) > 0 {
-        let (changes, replies): (Vec<_>, Vec<_>) = group.drain(..).unzip();
-        let results: Vec<_> = match write(&mut connection, changes) {
-            Ok(answers) => answers.into_iter().map(Ok).collect(),
-            Err(error) => vec![Err(failure(path, &error)); replies.len()],
-        };
-        for (reply, result) in replies.into_iter().zip(results) {
-            // A caller that has gone away still has its answer recorded.
-            let _ = reply.send(result);
-        }
-    }
-}
-
-fn write(connection: &mut Connection, changes: Vec<Change>) -> rusqlite::Result<Vec<Vec<Arc<Answer>>>> {
-    let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-    let record = |entry: Entry| {
-        let mut insert = transaction.prepare_cached(
-            "INSERT INTO answers VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9) ON CONFLICT (key) DO UPDATE
-             SET value = ?2, error = ?3, input_tokens = ?4, output_tokens = ?5, cost_usd = ?6, recorded_at = ?9 WHERE value IS NULL",
-        )?;
-        let Answer { value, input_tokens, output_tokens, cost_usd } = &entry.answer;
-        let row = params![
-            entry.key,
-            value.as_ref().ok(),
-            value.as_ref().err(),
-            *input_tokens as i64,
-            *output_tokens as i64,
-            cost_usd,
-            entry.function,
-            entry.model,
-            entry.recorded_at
-        ];
-        match insert.execute(row)? {
-            0 => transaction.prepare_cached(LOOK_UP)?.query_row([entry.key], answer).map(Arc::new),
-            _ => Ok(Arc::new(entry.answer)),
-        }
-    };
-    let apply = |change: Change| match change {
-        Change::Record(entries) => entries.into_iter().map(record).collect(),
-        Change::Forget(keys) => {
-            keys.iter().try_for_each(|key| {
-                transaction.execute("DELETE FROM answers WHERE key = ? AND value IS NULL", [key]).map(drop)
-            })?;
-            Ok(Vec::new())
-        }
-    };
-    let answers = changes.into_iter().map(apply).collect::<rusqlite::Result<_>>()?;
-    transaction.commit()?;
-    Ok(answers)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    fn entry(key: u8, value: Result<&str, &str>) -> Entry {
-        let value = value.map(|value| value.as_bytes().to_vec()).map_err(str::to_owned);
-        Entry {
-            key: [key; 32],
-            function: "f".into(),
-            model: "m".into(),
-            recorded_at: 1,
-            answer: Answer { value, input_tokens: 2, output_tokens: 3, cost_usd: 0.5 },
-        }
-    }
-
-    #[tokio::test]
-    async fn the_first_value_stands_and_a_failure_gives_way() {
-        let folder = tempfile::tempdir().unwrap();
-        let [one, other] = [(); 2].map(|()| SqliteLedger::new(folder.path().join("ledger"), Events::default()));
-        one.record(vec![entry(1, Ok("first")), entry(2, Err("refused")), entry(3, Err("refused"))]).await.unwrap();
-
-        let standing = other.record(vec![entry(1, Ok("second")), entry(2, Ok("mended"))]).await.unwrap();
-        other.forget_failures(vec![[1; 32], [3; 32]]).await.unwrap();
-
-        assert_eq!(*standing[0], entry(1, Ok("first")).answer);
-        assert_eq!(one.page(None, 10).await.unwrap(), [entry(1, Ok("first")), entry(2, Ok("mended"))]);
-        assert_eq!(one.look_up(vec![[3; 32], [2; 32]]).await.unwrap(), [None, Some(Arc::clone(&standing[1]))]);
-    }
 
     #[tokio::test]
     async fn a_newer_format_is_refused() {

@@ -13,7 +13,7 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::PartitionStream;
 use futures::TryStreamExt;
 
-use super::{Entry, Ledger, key_text};
+use super::{Entry, Ledger, PAGE_ENTRIES, key_text};
 use crate::error::{Error, Result};
 use crate::function::Function;
 
@@ -36,7 +36,7 @@ impl PartitionStream for Pages {
 
     fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
         let pages = futures::stream::try_unfold((Arc::clone(&self.ledger), None), |(ledger, after)| async move {
-            let entries = ledger.page(after, 2048).await?;
+            let entries = ledger.page(after, PAGE_ENTRIES).await?;
             entries.last().map(|last| Ok::<_, Error>((batch(&entries)?, (ledger, Some(last.key))))).transpose()
         });
         Box::pin(RecordBatchStreamAdapter::new(Arc::clone(&self.schema), pages.err_into()))

@@ -36,7 +36,7 @@ pub(crate) struct Place(Arc<Endpoint>);
 impl Endpoint {
     pub(crate) fn new(model: &Model, events: Events) -> Self {
         Self {
-            name: format!("model `{}` at {}", model.name, model.endpoint),
+            name: format!("model `{}` at {}", model.name, model.place()),
             events,
             slots: Arc::new(Semaphore::new(model.max_concurrency)),
             turnstile: tokio::sync::Mutex::new(()),

@@ -23,15 +23,13 @@ use parking_lot::Mutex;
 use tokio_util::sync::DropGuard;
 
 use super::node::{Step, describe};
-use super::piece::Asker;
+use super::piece::{Asker, PIECE_ROWS};
 use crate::buy::Buyer;
 use crate::error::{Error, Result};
 use crate::model::Model;
 use crate::rejects::Rejects;
 use crate::state::{Ai, Usage};
 
-/// The rows that are looked up in the ledger together.
-const PIECE_ROWS: usize = 1024;
 /// How far the others may run ahead of one slow call.
 const WINDOW_ROWS: usize = 64 * PIECE_ROWS;
 const WINDOW_BYTES: usize = 64 << 20;
@@ -40,7 +38,7 @@ const WINDOW_BYTES: usize = 64 << 20;
 pub(super) struct AskExec {
     input: Arc<dyn ExecutionPlan>,
     step: Step,
-    model: Arc<Model>,
+    pub(super) model: Arc<Model>,
     /// The guards, then the call's arguments.
     expressions: Vec<Arc<dyn PhysicalExpr>>,
     properties: Arc<PlanProperties>,
@@ -104,7 +102,7 @@ impl DisplayAs for AskExec {
     fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str("AskExec: ")?;
         describe(&self.step, &self.expressions, f)?;
-        write!(f, ", model={}", self.model.name)
+        write!(f, ", model={}{}", self.model.name, if self.model.in_batches { ", execution=batch" } else { "" })
     }
 }
 
@@ -149,31 +147,31 @@ impl ExecutionPlan for AskExec {
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> DfResult<SendableRecordBatchStream> {
         let config = context.session_config();
-        let buyer = Buyer::new(
-            Ai::of(config)?,
-            config.get_extension().unwrap_or_default(),
-            Arc::clone(&self.model),
-            self.step.call.on_error,
-            self.meter(),
-        );
+        let ai = Ai::of(config)?;
+        let in_batches = self.model.in_batches && !ai.settings().dry_run;
+        let (run, model) = (config.get_extension().unwrap_or_default(), Arc::clone(&self.model));
+        let buyer = Buyer::new(ai, run, Arc::clone(&model), self.step.call.on_error, self.meter());
+        let _halt = buyer.halt.clone().drop_guard();
+        let (step, rejects) = (self.step.clone(), Rejects::of(&context));
+        let asker = Arc::new(Asker::new(buyer, step, model, self.expressions.clone(), self.schema(), rejects));
+        let (input, demand) = (self.input.execute(partition, context)?, self.step.demand);
+        let (done_rows, stage) =
+            (MetricBuilder::new(&self.metrics).output_rows(partition), self.step.call.function.name());
+        if in_batches {
+            let batches = super::waves::answered(asker, input, demand, stage)
+                .inspect_ok(move |batch| done_rows.add(batch.num_rows()));
+            return Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches.err_into())));
+        }
         let window = Window {
-            _halt: buyer.halt.clone().drop_guard(),
-            asker: Arc::new(Asker::new(
-                buyer,
-                self.step.clone(),
-                Arc::clone(&self.model),
-                self.expressions.clone(),
-                self.schema(),
-                Rejects::of(&context),
-            )),
-            input: Some(self.input.execute(partition, context)?),
+            asker,
+            input: Some(input),
             rest: None,
             pieces: FuturesOrdered::new(),
-            demand: self.step.demand,
+            demand,
             load: Load::default(),
-            done_rows: MetricBuilder::new(&self.metrics).output_rows(partition),
+            done_rows,
+            _halt,
         };
-        let stage = self.step.call.function.name();
         let batches = futures::stream::try_unfold(window, move |mut window| async move {
             Ok::<_, Error>(window.next(stage).await?.map(|batch| (batch, window)))
         });

@@ -9,6 +9,7 @@ mod join;
 mod node;
 mod piece;
 mod postpone;
+mod waves;
 
 use std::sync::Arc;
 
@@ -17,7 +18,7 @@ use datafusion::catalog::Session;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::error::Result as DfResult;
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
-use datafusion::logical_expr::{LogicalPlan, UserDefinedLogicalNode};
+use datafusion::logical_expr::{Expr, LogicalPlan, UserDefinedLogicalNode};
 use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 use datafusion::physical_expr::create_physical_expr;
 use datafusion::physical_plan::ExecutionPlan;
@@ -27,13 +28,42 @@ use datafusion::physical_planner::{ExtensionPlanner, PhysicalPlanner};
 use self::ask_exec::AskExec;
 use self::node::{AskNode, KeepNode};
 use self::postpone::Postponer;
-use crate::error::Error;
+use crate::budget::Caps;
+use crate::error::{Error, Result};
+use crate::function::Function;
+use crate::model::Model;
 use crate::provider;
 use crate::state::Ai;
+use crate::task::Task;
 
 /// Whether executing `plan` may call a model.
 pub fn calls_models(plan: &Arc<dyn ExecutionPlan>) -> bool {
     plan.exists(|step| Ok(step.is::<AskExec>())).unwrap_or(true)
+}
+
+/// Whether executing `plan` may wait for a provider's batch, which can take a day.
+pub fn waits_for_batches(plan: &Arc<dyn ExecutionPlan>) -> bool {
+    plan.exists(|step| Ok(step.downcast_ref::<AskExec>().is_some_and(|ask| ask.model.in_batches))).unwrap_or(true)
+}
+
+/// Refuses, while planning, what `model` cannot do.
+fn check(ask: &AskNode, model: &Model, caps: Caps) -> Result<()> {
+    let function = ask.step.call.function;
+    provider::check_function(model, function)?;
+    let arguments = ask.expressions.iter().skip(ask.step.guards + 1);
+    if let Some(constants) = arguments.map(|argument| argument.as_literal().cloned()).collect::<Option<Vec<_>>>() {
+        Task::try_new(function, &constants, model, None)?;
+    }
+    if model.in_batches && ask.expressions.iter().any(Expr::is_volatile) {
+        return Err(Error::invalid("a call in a batch cannot depend on a volatile function such as random()")
+            .with_help("a rerun could never find its answers again"));
+    }
+    let is_priced = model.input_price.is_some() && (model.output_price.is_some() || function == Function::Embed);
+    if caps.max_cost_usd.is_some() && !is_priced {
+        return Err(Error::invalid(format!("pramen.max_cost_usd is set, but model `{}` has no prices", model.name))
+            .with_help("give it `input_price` and `output_price`, in dollars per million tokens"));
+    }
+    Ok(())
 }
 
 /// Must come after DataFusion's own rules. A plan without calls, or one that it has been through,
@@ -77,19 +107,9 @@ impl ExtensionPlanner for AiPlanner {
         let Some(ask) = node.as_any().downcast_ref::<AskNode>() else { return Ok(None) };
         let ai = Ai::of(session.config())?;
         let function = ask.step.call.function;
-        let model = ai.model(ask.step.call.model.as_deref()).and_then(|model| {
-            provider::check(&model, function)?;
-            let is_priced = model.input_price.is_some()
-                && (model.output_price.is_some() || function == crate::function::Function::Embed);
-            if ai.settings().caps.max_cost_usd.is_some() && !is_priced {
-                return Err(Error::invalid(format!(
-                    "pramen.max_cost_usd is set, but model `{}` has no prices",
-                    model.name
-                ))
-                .with_help("give it `input_price` and `output_price`, in dollars per million tokens"));
-            }
-            Ok(model)
-        });
+        let model = ai
+            .model(ask.step.call.model.as_deref())
+            .and_then(|model| check(ask, &model, ai.settings().caps).map(|()| model));
         let model = model.map_err(|error| error.in_stage(function.name()))?;
         let expressions = ask.expressions.iter().map(physical).collect::<DfResult<_>>()?;
         Ok(Some(Arc::new(AskExec::try_new(Arc::clone(input), ask.step.clone(), model, expressions)?)))

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use datafusion::arrow::array::{
     Array, ArrayRef, AsArray, BooleanArray, Float64Array, Int64Array, RecordBatch, StringViewArray, StructArray,
 };
-use datafusion::arrow::buffer::NullBuffer;
+use datafusion::arrow::buffer::{BooleanBuffer, NullBuffer};
 use datafusion::arrow::compute::{cast, filter_record_batch};
 use datafusion::arrow::datatypes::{DataType, Schema, SchemaRef};
 use datafusion::common::ScalarValue;
@@ -15,8 +15,9 @@ use datafusion::physical_expr::PhysicalExpr;
 
 use super::deferred::SUFFIX;
 use super::node::{Dependence, Step};
-use crate::buy::{Buyer, Outcome, Question, row_error};
-use crate::error::{Error, Result};
+use crate::buy::batch::Purchase;
+use crate::buy::{Buyer, Outcome, Question, row_error, row_stop};
+use crate::error::{Error, Fault, Result};
 use crate::function::{Function, OnError};
 use crate::json::row_to_json;
 use crate::ledger::key_text;
@@ -26,8 +27,11 @@ use crate::state::Usage;
 use crate::task::{Task, build_column};
 use crate::text::to_text;
 
+/// The rows that are looked up in the ledger together.
+pub(super) const PIECE_ROWS: usize = 1024;
+
 pub(super) struct Asker {
-    buyer: Arc<Buyer>,
+    pub(super) buyer: Arc<Buyer>,
     step: Step,
     model: Arc<Model>,
     /// The guards, the input, then the other arguments.
@@ -65,33 +69,57 @@ impl Asker {
 
     pub(super) async fn answer(&self, piece: RecordBatch) -> Result<RecordBatch> {
         let groups = self.groups(&piece)?;
-        let mut answers: Vec<Answered> = vec![None; piece.num_rows()];
-        let is_guess = self.buyer.is_guessing() && self.step.dependence != Dependence::None;
-        if is_guess && self.step.dependence == Dependence::Values {
+        if self.buyer.is_guessing() && self.step.dependence == Dependence::Values {
             self.count_every_row(&piece, &groups);
-        } else {
-            let outcomes = futures::future::try_join_all(
-                groups.iter().map(|group| self.buyer.answer(&group.task, &group.questions)),
-            )
-            .await?;
-            let mut reused = 0;
-            for (group, outcomes) in groups.iter().zip(outcomes) {
-                let mut is_repeat = vec![false; outcomes.len()];
-                for &(row, question) in &group.rows {
-                    let is_reused = std::mem::replace(&mut is_repeat[question], true)
-                        || outcomes[question].as_ref().is_some_and(|outcome| outcome.reused);
-                    reused += u64::from(is_reused);
-                    answers[row] = outcomes[question]
-                        .clone()
-                        .map(|outcome| (group.questions[question].clone(), Outcome { reused: is_reused, ..outcome }));
-                }
-            }
-            self.buyer.count(Usage {
-                reused,
-                upper_bound: self.buyer.is_guessing() && self.step.dependence != Dependence::None,
-                ..Usage::default()
-            });
+            return self.finish(piece, &[], Vec::new());
         }
+        let outcomes = groups.iter().map(|group| self.buyer.answer(&group.task, &group.questions));
+        let outcomes = futures::future::try_join_all(outcomes).await?;
+        self.finish(piece, &groups, outcomes)
+    }
+
+    /// Has `purchase` see to the piece's questions, and returns the rows for which it is buying one.
+    pub(super) async fn want(&self, piece: &RecordBatch, purchase: &mut Purchase) -> Result<Vec<usize>> {
+        let mut bought = Vec::new();
+        for group in self.groups(piece)? {
+            let is_bought = purchase.want(&group.task, &group.questions).await?;
+            bought.extend(group.rows.iter().filter(|(_, question)| is_bought[*question]).map(|(row, _)| row));
+        }
+        Ok(bought)
+    }
+
+    /// Answers from the ledger alone. `is_bought` marks the rows whose answers this run paid for.
+    pub(super) async fn recall(&self, piece: RecordBatch, is_bought: &BooleanBuffer) -> Result<RecordBatch> {
+        let groups = self.groups(&piece)?;
+        let mut all = Vec::with_capacity(groups.len());
+        for group in &groups {
+            let outcomes = all.push_mut(self.buyer.recorded(&group.questions).await?);
+            for &(row, question) in &group.rows {
+                let gone =
+                    || Error::external(Fault::Contention, "answers were pruned from the ledger while they were read");
+                outcomes[question].as_mut().ok_or_else(gone)?.reused &= !is_bought.value(row);
+            }
+        }
+        self.finish(piece, &groups, all)
+    }
+
+    /// `outcomes` holds those of each group's questions.
+    fn finish(&self, piece: RecordBatch, groups: &[Group], outcomes: Vec<Vec<Option<Outcome>>>) -> Result<RecordBatch> {
+        let mut answers: Vec<Answered> = vec![None; piece.num_rows()];
+        let mut reused = 0;
+        for (group, outcomes) in groups.iter().zip(outcomes) {
+            let mut is_repeat = vec![false; outcomes.len()];
+            for &(row, question) in &group.rows {
+                let is_reused = std::mem::replace(&mut is_repeat[question], true)
+                    || outcomes[question].as_ref().is_some_and(|outcome| outcome.reused);
+                reused += u64::from(is_reused);
+                answers[row] = outcomes[question]
+                    .clone()
+                    .map(|outcome| (group.questions[question].clone(), Outcome { reused: is_reused, ..outcome }));
+            }
+        }
+        let upper_bound = self.buyer.is_guessing() && self.step.dependence != Dependence::None;
+        self.buyer.count(Usage { reused, upper_bound, ..Usage::default() });
         let keep = self.handle_failures(&piece, &answers)?;
         let answered =
             RecordBatch::try_new(Arc::clone(&self.schema), [piece.columns(), &[self.column(&answers)?]].concat())?;
@@ -111,7 +139,6 @@ impl Asker {
             groups.first().map_or(GUESSED_INPUT_BYTES, |group| group.task.prompt.len()),
             &lengths,
         );
-        self.buyer.count(Usage { upper_bound: true, ..Usage::default() });
     }
 
     fn groups(&self, piece: &RecordBatch) -> Result<Vec<Group>> {
@@ -182,7 +209,7 @@ impl Asker {
             };
             let reason = row_error(why, &question.input);
             match self.step.call.on_error {
-                OnError::Fail => return Err(reason),
+                OnError::Fail => return Err(row_stop(why, &question.input)),
                 OnError::Null => return Ok(Some(true)),
                 OnError::Reject => {}
             }

@@ -105,7 +105,7 @@ impl Embedder {
     }
 
     fn answer(&self, task: &Task, inputs: &[Arc<str>]) -> Fallible<Reply> {
-        let labels = task.labels.iter().map(|label| {
+        let labels = task.shape.labels.iter().map(|label| {
             let text = label
                 .description
                 .as_ref()

@@ -1,22 +1,31 @@
 //! Providers translate requests and replies, and nothing else: retries, pacing, caps and validation
 //! are shared.
 
+mod abilities;
+mod anthropic;
+pub(crate) mod batch;
+pub(crate) mod bedrock;
 mod http;
 #[cfg(feature = "local-model")]
 mod hub;
 #[cfg(feature = "local-model")]
 mod local;
+mod ollama;
 mod openai;
+mod refusal;
+mod wire;
 
-use std::fmt::Debug;
+use std::fmt::{self, Debug};
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 
-use crate::error::{Error, Fault, Result};
+pub(crate) use self::abilities::{bulk, check_function, check_input, check_schema};
+use self::wire::{Remote, Wire};
+use crate::error::{Fault, Result};
 use crate::event::Events;
-use crate::function::Function;
+
 use crate::model::{Model, ProviderKind};
 use crate::task::{Raw, Task};
 
@@ -47,6 +56,28 @@ impl Failure {
     pub(crate) fn passing(fault: Fault, message: impl ToString) -> Self {
         Self::Fault { fault, message: message.to_string(), passing: true, retry_after: None }
     }
+
+    pub(crate) fn lasting(fault: Fault, message: impl ToString) -> Self {
+        Self::Fault { fault, message: message.to_string(), passing: false, retry_after: None }
+    }
+
+    pub(crate) fn is_passing(&self) -> bool {
+        matches!(self, Self::Fault { passing: true, .. })
+    }
+
+    /// The same failure, as the cause of `effect`.
+    pub(crate) fn within(mut self, effect: &str) -> Self {
+        let (Self::Input(message) | Self::Fault { message, .. }) = &mut self;
+        *message = format!("{effect}: {message}");
+        self
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (Self::Input(message) | Self::Fault { message, .. }) = self;
+        f.write_str(message)
+    }
 }
 
 /// How many inputs go in one request.
@@ -71,36 +102,21 @@ pub(crate) trait Provider: Debug + Send + Sync {
     ) -> Result<Reply, Failure>;
 }
 
-/// Refuses, while planning, what `model`'s provider cannot do.
-pub(crate) fn check(model: &Model, function: Function) -> Result<()> {
-    if model.provider == ProviderKind::Local && !matches!(function, Function::Classify | Function::Embed) {
-        let message = format!("model `{}` cannot do this: the `local` provider only embeds and classifies", model.name);
-        return Err(Error::invalid(message).with_help("name a language model with model => '...'"));
-    }
-    Ok(())
-}
-
-pub(crate) fn bulk(model: &Model, function: Function) -> Bulk {
-    match (model.provider, function) {
-        (ProviderKind::Local, _) => Bulk { inputs: 16, bytes: 64 << 10 },
-        // A token is at least one byte, so this keeps within 300,000 tokens whatever the text.
-        (ProviderKind::Openai, Function::Embed) => Bulk { inputs: 2048, bytes: 280_000 },
-        (ProviderKind::OpenaiCompat, Function::Embed) => Bulk { inputs: 128, bytes: 280_000 },
-        _ => Bulk::ONE,
-    }
-}
-
 /// Reads the key, or loads the weights: only a run that has something to buy needs either.
 pub(crate) async fn open(model: &Model, events: &Events) -> Result<Arc<dyn Provider>> {
-    match model.provider {
-        ProviderKind::Openai | ProviderKind::OpenaiCompat => Ok(Arc::new(openai::OpenAi::try_new(model)?)),
+    let wire: &'static dyn Wire = match model.provider {
+        ProviderKind::Openai | ProviderKind::OpenaiCompat => &openai::OpenAi,
+        ProviderKind::Anthropic => &anthropic::Anthropic,
+        ProviderKind::Bedrock => &bedrock::Bedrock,
+        ProviderKind::Ollama => &ollama::Ollama,
         #[cfg(feature = "local-model")]
-        ProviderKind::Local => Ok(Arc::new(local::Local::load(&model.model, events).await?)),
+        ProviderKind::Local => return Ok(Arc::new(local::Local::load(&model.model, events).await?)),
         #[cfg(not(feature = "local-model"))]
         ProviderKind::Local => {
             let _ = events;
-            Err(Error::invalid("this build has no `local` provider")
-                .with_help("turn on the cargo feature `local-model`"))
+            return Err(crate::Error::invalid("this build has no `local` provider")
+                .with_help("turn on the cargo feature `local-model`"));
         }
-    }
+    };
+    Ok(Arc::new(Remote::open(model, wire).await?))
 }

@@ -1,11 +1,13 @@
 //! JSON: one object on each line, one array of objects, or objects one after another.
 
 mod keys;
+mod template;
 mod value;
 
 use jiter::{Jiter, JiterError, JiterErrorType, JsonErrorType, Peek};
 
 use self::keys::{Keys, Slot};
+use self::template::Template;
 use self::value::{Read, read_value};
 pub(super) use self::value::{elements, members};
 use super::cells::{Cell, Cells, Kind};
@@ -81,15 +83,20 @@ impl Layout {
         scan: &FileScan,
         late: &dyn Fn(&str) -> Error,
     ) -> Cells<'a> {
-        let mut splitter =
-            Splitter { cells: Cells::new(text, scan.wanted.len(), 1024), text, keys: Keys::of(scan, late) };
+        let mut splitter = Splitter {
+            cells: Cells::new(text, scan.wanted.len(), 1024),
+            text,
+            keys: Keys::of(scan, late),
+            template: Template::default(),
+        };
         splitter.split(self, chunk);
         splitter.cells
     }
 
     /// Splits a chunk into all the keys that it has.
     pub(super) fn survey<'a>(self, text: &'a str, chunk: &Chunk) -> (Vec<String>, Cells<'a>) {
-        let mut splitter = Splitter { cells: Cells::new(text, 0, 0), text, keys: Keys::open() };
+        let mut splitter =
+            Splitter { cells: Cells::new(text, 0, 0), text, keys: Keys::open(), template: Template::default() };
         splitter.split(self, chunk);
         let names = splitter.keys.into_names();
         splitter.cells.columns.resize(names.len(), Vec::new());
@@ -101,6 +108,7 @@ struct Splitter<'a, 'k> {
     text: &'a str,
     cells: Cells<'a>,
     keys: Keys<'k>,
+    template: Template<'a>,
 }
 
 impl Splitter<'_, '_> {
@@ -146,7 +154,16 @@ impl Splitter<'_, '_> {
 
     /// Reads the record at `start`, and says where it ends; nothing if reading cannot go on.
     fn record(&mut self, start: usize, limit: usize, layout: Layout) -> Option<usize> {
-        let mut parser = Jiter::new(&self.text.as_bytes()[start..limit]).with_allow_inf_nan();
+        let bytes = self.text.as_bytes();
+        let is_whole =
+            |end: &usize| *end <= limit && (layout != Layout::Lines || matches!(bytes[*end..limit], [] | [b'\r']));
+        if let Some(end) = self.template.read(bytes, start, &mut self.cells).filter(is_whole) {
+            let end = if layout == Layout::Lines { limit } else { end };
+            self.cells.records.push(start..end);
+            return Some(end);
+        }
+        self.cells.drop_row();
+        let mut parser = Jiter::new(&bytes[start..limit]).with_allow_inf_nan();
         let mut read = self.object(&mut parser, start);
         if layout == Layout::Lines {
             read = read.and_then(|()| Ok(parser.finish()?));
@@ -189,11 +206,16 @@ impl Splitter<'_, '_> {
         }
         let row = self.cells.records.len();
         self.keys.start_record();
+        self.template.start(start);
         let mut key = parser.next_object_bytes()?;
         while let Some(name) = key {
             let slot = self.keys.slot(name).map_err(Trouble::Fatal)?;
             let is_raw = slot.is_none_or(|slot| slot.is_raw);
-            let cell = match read_value(parser, is_raw)? {
+            parser.peek()?;
+            let value_start = start + parser.current_index();
+            let value = read_value(parser, is_raw)?;
+            self.template.learn(self.text.as_bytes(), value_start..start + parser.current_index(), slot);
+            let cell = match value {
                 Read::Null => Cell::NULL,
                 Read::Written(Kind::Json, span) => {
                     let span = start + span.start..start + span.end;
@@ -220,6 +242,7 @@ impl Splitter<'_, '_> {
             }
             key = parser.next_key_bytes()?;
         }
+        self.template.finish(self.text.as_bytes(), start + parser.current_index());
         Ok(())
     }
 }
@@ -276,6 +299,13 @@ mod tests {
             }
             prop_assert_eq!(chunked.len(), records.len());
             prop_assert_eq!(chunked, values(layout, &text, true, true));
+        }
+
+        #[test]
+        fn a_record_like_the_last_reads_as_it_would_alone(value in r#"[-0-9.e]{1,5}|"[aé "\\\t]{0,18}"|(true|false|null)[a }]?"#) {
+            let record = format!("{{\"a\": {value}, \"b\": 1000000}}\n");
+            let after = values(Layout::Lines, &format!("{{\"a\": 1, \"b\": 2}}\n{record}"), true, true);
+            prop_assert_eq!(&after[1..], values(Layout::Lines, &record, true, true));
         }
 
         #[test]

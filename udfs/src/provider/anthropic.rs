@@ -1,0 +1,75 @@
+//! Anthropic's Messages API.
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::http::parse;
+use super::wire::{Ask, CUT_OFF, OFF_SCHEMA, OUT_OF_CONTEXT, Wire};
+use super::{Failure, Reply, Tokens};
+use crate::function::Function;
+use crate::model::Model;
+
+/// The API needs a cap, and every model allows this one.
+const USUAL_OUTPUT_TOKENS: u32 = 4096;
+
+#[derive(Debug)]
+pub(super) struct Anthropic;
+
+#[derive(Deserialize)]
+struct Message {
+    content: Vec<Block>,
+    stop_reason: Option<String>,
+    usage: Option<Usage>,
+}
+
+/// A block of thinking has no `text`.
+#[derive(Deserialize)]
+struct Block {
+    text: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Usage {
+    input_tokens: u32,
+    cache_creation_input_tokens: Option<u32>,
+    cache_read_input_tokens: Option<u32>,
+    output_tokens: u32,
+}
+
+impl Wire for Anthropic {
+    fn headers(&self) -> &'static [(&'static str, &'static str)] {
+        &[("anthropic-version", "2026-10-21")]
+    }
+
+    fn path(&self, _: &Model, _: Function) -> String {
+        "/v1/messages".to_owned()
+    }
+
+    fn body(&self, ask: Ask) -> Value {
+        let format = |schema| json!({"format": {"type": "json_schema", "schema": schema}});
+        json!({
+            "model": ask.model.model,
+            "max_tokens": ask.max_output_tokens.unwrap_or(USUAL_OUTPUT_TOKENS),
+            "system": ask.system(),
+            "messages": [{"role": "user", "content": ask.input()}],
+            "output_config": ask.task.schema.as_ref().map(format),
+        })
+    }
+
+    fn reply(&self, _: Function, body: &[u8]) -> Result<Reply, Failure> {
+        let Message { content, stop_reason, usage } = parse(body)?;
+        let stopped = match stop_reason.as_deref() {
+            Some("end_turn" | "stop_sequence") | None => None,
+            Some("max_tokens") => Some(CUT_OFF),
+            Some("refusal") => Some("the model refused"),
+            Some("model_context_window_exceeded") => Some(OUT_OF_CONTEXT),
+            Some("schema_enforcement_failed") => Some(OFF_SCHEMA),
+            Some(_) => Some("the model stopped before its answer was complete"),
+        };
+        let tokens = usage.map(|usage| {
+            let inputs = [Some(usage.input_tokens), usage.cache_creation_input_tokens, usage.cache_read_input_tokens];
+            Tokens { input: inputs.into_iter().flatten().map(u64::from).sum(), output: usage.output_tokens.into() }
+        });
+        Ok(Reply::of_chat(content.into_iter().filter_map(|block| block.text).collect(), stopped, tokens))
+    }
+}

@@ -1,0 +1,203 @@
+//! The vendors' batch APIs, behind one client. What to buy, and how never to buy it twice, is decided
+//! in `buy::batch`.
+
+mod anthropic;
+mod openai;
+
+use std::fs::File;
+use std::io::Seek;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt};
+use reqwest::header::{CONTENT_LENGTH, CONTENT_TYPE};
+use reqwest::{Body, RequestBuilder};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use tokio::io::AsyncReadExt;
+use tokio_util::codec::{FramedRead, LinesCodec};
+use tokio_util::io::{ReaderStream, StreamReader};
+
+use super::http::{LARGEST_REPLY, parse};
+use super::wire::{Ask, Remote, read_reply, request_body};
+use super::{Bulk, Failure, Reply};
+use crate::error::{Fault, Result, with_causes};
+use crate::function::Function;
+use crate::model::{Model, ProviderKind};
+use crate::task::Task;
+
+/// An upload is given time for a link this slow.
+const SLOWEST_BYTES_A_SECOND: u64 = 100_000;
+/// How far the vendor's clock may be behind ours, in seconds.
+const CLOCK_SLACK: i64 = 3600;
+
+/// A batch's requests, ready to be sent.
+#[derive(Debug)]
+pub(crate) struct Packet {
+    /// Our name for the batch. Every request's name starts with it.
+    pub(crate) id: String,
+    pub(crate) function: Function,
+    /// The requests, with the vendor's separator between them.
+    pub(crate) file: File,
+    pub(crate) bytes: u64,
+}
+
+/// A batch that may have been created, though no reply said so.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Orphan<'a> {
+    pub(crate) id: &'a str,
+    pub(crate) requests: usize,
+    /// In seconds since 1970.
+    pub(crate) not_before: i64,
+}
+
+/// With the vendor's names.
+#[derive(Debug)]
+pub(crate) enum Found {
+    Yes(String),
+    /// Any of these could be it, or none.
+    Perhaps(Vec<String>),
+    No,
+}
+
+#[derive(Debug)]
+pub(crate) struct Status {
+    pub(crate) has_ended: bool,
+    pub(crate) answered: usize,
+    /// The paths of its results.
+    pub(crate) results: Vec<String>,
+    /// Why it ended early.
+    pub(crate) failure: Option<Failure>,
+}
+
+/// A request's name, and the body of its reply.
+type Line = (String, Result<Box<serde_json::value::RawValue>, Failure>);
+
+#[async_trait]
+trait Api: Send + Sync {
+    fn limits(&self) -> Bulk;
+
+    fn separator(&self) -> &'static [u8];
+
+    fn request(&self, name: &str, path: &str, body: Value) -> Value;
+
+    /// The name of the uploaded file, where creating a batch needs one. An upload is never billed.
+    async fn upload(&self, client: &BatchClient, packet: &Packet) -> Result<Option<String>, Failure>;
+
+    async fn create(&self, client: &BatchClient, packet: &Packet, upload: Option<&str>) -> Result<String, Failure>;
+
+    async fn find(&self, client: &BatchClient, orphan: Orphan<'_>) -> Result<Found, Failure>;
+
+    async fn status(&self, client: &BatchClient, name: &str) -> Result<Status, Failure>;
+
+    fn result(&self, line: &str) -> Result<Line, Failure>;
+}
+
+pub(crate) struct BatchClient {
+    remote: Remote,
+    api: &'static dyn Api,
+}
+
+impl BatchClient {
+    pub(crate) async fn open(model: &Model) -> Result<Self> {
+        Ok(match model.provider {
+            ProviderKind::Anthropic => {
+                Self { remote: Remote::open(model, &super::anthropic::Anthropic).await?, api: &anthropic::Batches }
+            }
+            _ => Self { remote: Remote::open(model, &super::openai::OpenAi).await?, api: &openai::Batches },
+        })
+    }
+
+    /// The most that one batch may hold.
+    pub(crate) fn limits(&self) -> Bulk {
+        self.api.limits()
+    }
+
+    pub(crate) fn separator(&self) -> &'static [u8] {
+        self.api.separator()
+    }
+
+    /// One request of a batch. `name` has at most 64 letters, digits, `-` and `_`.
+    pub(crate) fn request(&self, name: &str, task: &Task, input: &Arc<str>, max_output_tokens: Option<u32>) -> String {
+        let Remote { wire, model, .. } = &self.remote;
+        let body = request_body(*wire, Ask { model, task, inputs: std::slice::from_ref(input), max_output_tokens });
+        self.api.request(name, &wire.path(model, task.shape.function), body).to_string()
+    }
+
+    pub(crate) async fn upload(&self, packet: &Packet) -> Result<Option<String>, Failure> {
+        self.api.upload(self, packet).await
+    }
+
+    /// Returns the vendor's name for the batch.
+    pub(crate) async fn create(&self, packet: &Packet, upload: Option<&str>) -> Result<String, Failure> {
+        self.api.create(self, packet, upload).await
+    }
+
+    pub(crate) async fn find(&self, orphan: Orphan<'_>) -> Result<Found, Failure> {
+        self.api.find(self, Orphan { not_before: orphan.not_before - CLOCK_SLACK, ..orphan }).await
+    }
+
+    pub(crate) async fn status(&self, name: &str) -> Result<Status, Failure> {
+        self.api.status(self, name).await
+    }
+
+    /// The results at one of a [`Status`]'s paths as they arrive, each with its request's name.
+    pub(crate) async fn results(
+        &self,
+        path: &str,
+        function: Function,
+    ) -> Result<BoxStream<'_, Result<(String, Result<Reply, Failure>), Failure>>, Failure> {
+        let read = move |line: String| {
+            let (name, body) = self.api.result(&line)?;
+            Ok((name, body.and_then(|body| read_reply(self.remote.wire, function, 1, body.get().as_bytes()))))
+        };
+        Ok(self.lines(path).await?.map(move |line| line.and_then(read)).boxed())
+    }
+
+    async fn lines(&self, path: &str) -> Result<BoxStream<'_, Result<String, Failure>>, Failure> {
+        let Remote { http, model, .. } = &self.remote;
+        let silent = |_| Failure::passing(Fault::Timeout, format!("no results within {:.1?}", model.timeout));
+        let response = tokio::time::timeout(model.timeout, http.send(http.get(path))).await.map_err(silent)??;
+        let bytes = StreamReader::new(response.bytes_stream().map_err(std::io::Error::other));
+        let lines = FramedRead::new(bytes, LinesCodec::new_with_max_length(LARGEST_REPLY)).boxed();
+        let lines = futures::stream::try_unfold(lines, move |mut lines| async move {
+            let line = tokio::time::timeout(model.timeout, lines.try_next()).await.map_err(silent)?;
+            Ok(line.map_err(|error| Failure::passing(Fault::Transport, with_causes(&error)))?.map(|line| (line, lines)))
+        });
+        Ok(lines.try_filter(|line| std::future::ready(!line.trim().is_empty())).boxed())
+    }
+
+    async fn call<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T, Failure> {
+        self.remote.http.ask(request.timeout(self.remote.model.timeout), parse).await
+    }
+
+    /// Posts the packet's requests, between `head` and `tail`.
+    async fn post_packet<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        content_type: &str,
+        packet: &Packet,
+        [head, tail]: [String; 2],
+    ) -> Result<T, Failure> {
+        let Remote { http, model, .. } = &self.remote;
+        let file = packet.file.try_clone().and_then(|mut file| file.rewind().map(|()| file));
+        let file =
+            file.map_err(|error| Failure::lasting(Fault::Server, format!("cannot read the batch back: {error}")))?;
+        let length = packet.bytes + (head.len() + tail.len()) as u64;
+        let body = std::io::Cursor::new(head).chain(tokio::fs::File::from_std(file)).chain(std::io::Cursor::new(tail));
+        let request = http
+            .post(path)
+            .header(CONTENT_TYPE, content_type)
+            .header(CONTENT_LENGTH, length)
+            .timeout(model.timeout.saturating_add(Duration::from_secs(length / SLOWEST_BYTES_A_SECOND)))
+            .body(Body::wrap_stream(ReaderStream::with_capacity(body, 256 << 10)));
+        http.ask(request, parse).await
+    }
+}
+
+/// Someone wanted it stopped, so the rest is not bought again in the same run.
+fn cancelled() -> Failure {
+    Failure::lasting(Fault::Server, "it was cancelled at the provider")
+}

@@ -1,0 +1,76 @@
+//! Ollama's own API. Unlike its imitation of OpenAI's, it can refuse a long input instead of cutting it.
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::http::parse;
+use super::wire::{Ask, CUT_OFF, Wire};
+use super::{Failure, Reply, Tokens};
+use crate::error::Fault;
+use crate::function::Function;
+use crate::model::Model;
+use crate::task::Raw;
+
+#[derive(Debug)]
+pub(super) struct Ollama;
+
+#[derive(Deserialize)]
+struct Chat {
+    message: Message,
+    done: bool,
+    done_reason: Option<String>,
+    prompt_eval_count: Option<u32>,
+    eval_count: Option<u32>,
+}
+
+#[derive(Deserialize)]
+struct Message {
+    content: String,
+}
+
+#[derive(Deserialize)]
+struct Embeddings {
+    embeddings: Vec<Vec<f32>>,
+    prompt_eval_count: Option<u32>,
+}
+
+impl Wire for Ollama {
+    fn path(&self, _: &Model, function: Function) -> String {
+        if function == Function::Embed { "/api/embed" } else { "/api/chat" }.to_owned()
+    }
+
+    fn body(&self, ask: Ask) -> Value {
+        let Ask { model, task, inputs, max_output_tokens } = ask;
+        if task.shape.function == Function::Embed {
+            return json!({"model": model.model, "input": inputs, "truncate": false, "dimensions": model.dimensions});
+        }
+        json!({
+            "model": model.model,
+            "messages": [{"role": "system", "content": task.prompt}, {"role": "user", "content": ask.input()}],
+            "format": task.schema,
+            "options": {"temperature": model.temperature, "num_predict": max_output_tokens},
+            "stream": false,
+            "truncate": false,
+            // Otherwise a long answer pushes the start of the input out of the context.
+            "shift": false,
+        })
+    }
+
+    fn reply(&self, function: Function, body: &[u8]) -> Result<Reply, Failure> {
+        if function == Function::Embed {
+            let Embeddings { embeddings, prompt_eval_count } = parse(body)?;
+            return Ok(Reply {
+                answers: embeddings.into_iter().map(|vector| Ok(Raw::Vector(vector))).collect(),
+                tokens: prompt_eval_count.map(|input| Tokens { input: input.into(), output: 0 }),
+            });
+        }
+        let Chat { message, done, done_reason, prompt_eval_count, eval_count } = parse(body)?;
+        if !done {
+            return Err(Failure::passing(Fault::Server, "the server gave up on the answer"));
+        }
+        // It leaves out a count of nothing, as for a prompt that it has cached.
+        let tokens =
+            eval_count.map(|output| Tokens { input: prompt_eval_count.unwrap_or(0).into(), output: output.into() });
+        Ok(Reply::of_chat(message.content, (done_reason.as_deref() == Some("length")).then_some(CUT_OFF), tokens))
+    }
+}

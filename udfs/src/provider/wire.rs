@@ -1,0 +1,115 @@
+//! A provider behind HTTP: a pure translation, and the one client that carries all of them.
+
+use std::fmt::Debug;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use serde_json::Value;
+
+use super::http::Http;
+use super::{Failure, Provider, Reply, Tokens};
+use crate::error::{Fault, Result};
+use crate::function::Function;
+use crate::model::Model;
+use crate::task::{Raw, Task};
+
+pub(super) const CUT_OFF: &str = "the answer was cut off at the limit on output tokens";
+pub(super) const OUT_OF_CONTEXT: &str = "the answer was cut off at the end of the model's context window";
+pub(super) const FILTERED: &str = "the provider's content filter stopped the answer";
+pub(super) const OFF_SCHEMA: &str = "the provider could not make the answer fit the schema";
+
+/// One request, in no provider's words.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Ask<'a> {
+    pub(super) model: &'a Model,
+    pub(super) task: &'a Task,
+    /// Several only for embeddings.
+    pub(super) inputs: &'a [Arc<str>],
+    pub(super) max_output_tokens: Option<u32>,
+}
+
+impl Ask<'_> {
+    pub(super) fn input(&self) -> &str {
+        self.inputs.first().map_or("", |input| input)
+    }
+
+    /// Nothing for an empty one, which some providers refuse.
+    pub(super) fn system(&self) -> Option<&str> {
+        Some(self.task.prompt.as_str()).filter(|prompt| !prompt.trim().is_empty())
+    }
+}
+
+pub(super) trait Wire: Debug + Send + Sync {
+    fn headers(&self) -> &'static [(&'static str, &'static str)] {
+        &[]
+    }
+
+    fn path(&self, model: &Model, function: Function) -> String;
+
+    /// A member that is null, here or one level down, is not sent.
+    fn body(&self, ask: Ask) -> Value;
+
+    fn reply(&self, function: Function, body: &[u8]) -> Result<Reply, Failure>;
+}
+
+pub(super) fn request_body(wire: &dyn Wire, ask: Ask) -> Value {
+    let drop_nulls = |value: &mut Value| {
+        if let Some(members) = value.as_object_mut() {
+            members.retain(|_, member| !member.is_null());
+        }
+    };
+    let mut body = wire.body(ask);
+    drop_nulls(&mut body);
+    body.as_object_mut().into_iter().flat_map(|members| members.values_mut()).for_each(drop_nulls);
+    body
+}
+
+pub(super) fn read_reply(wire: &dyn Wire, function: Function, inputs: usize, body: &[u8]) -> Result<Reply, Failure> {
+    match wire.reply(function, body)? {
+        reply if reply.answers.len() == inputs => Ok(reply),
+        _ => Err(Failure::passing(
+            Fault::Protocol,
+            format!("the reply does not hold one answer for each of the {inputs} inputs"),
+        )),
+    }
+}
+
+impl Reply {
+    /// The text of a chat's answer, unless it was `stopped` for some reason.
+    pub(super) fn of_chat(text: String, stopped: Option<&str>, tokens: Option<Tokens>) -> Self {
+        let answer = match stopped {
+            Some(why) => Err(why.to_owned()),
+            None if text.is_empty() => Err("the answer is empty".to_owned()),
+            None => Ok(Raw::Text(text)),
+        };
+        Self { answers: vec![answer], tokens }
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Remote {
+    pub(super) http: Http,
+    pub(super) wire: &'static dyn Wire,
+    pub(super) model: Model,
+}
+
+impl Remote {
+    pub(super) async fn open(model: &Model, wire: &'static dyn Wire) -> Result<Self> {
+        Ok(Self { http: Http::open(model, wire.headers()).await?, wire, model: model.clone() })
+    }
+}
+
+#[async_trait]
+impl Provider for Remote {
+    async fn ask(
+        &self,
+        task: &Arc<Task>,
+        inputs: &[Arc<str>],
+        max_output_tokens: Option<u32>,
+    ) -> Result<Reply, Failure> {
+        let function = task.shape.function;
+        let body = request_body(self.wire, Ask { model: &self.model, task, inputs, max_output_tokens });
+        let request = self.http.post(&self.wire.path(&self.model, function)).json(&body);
+        self.http.ask(request, |body| read_reply(self.wire, function, inputs.len(), body)).await
+    }
+}
