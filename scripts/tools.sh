@@ -62,10 +62,27 @@ need_openssl() { has openssl || install_packages openssl openssl openssl; }
 
 need_s3() { has s3s-fs || cargo install s3s-fs@0.14.1 --features binary --locked --debug --root "$tools"; }
 
+# python_with NAME PACKAGE...: makes the Python environment $tools/NAME, unless it has just these packages.
+python_with() {
+    local home=$tools/$1
+    shift
+    [ "$(cat "$home/packages" 2>/dev/null)" = "$*" ] && return
+    python3 -c 'import ensurepip' 2>/dev/null || install_packages python3-venv python3 python
+    python3 -m venv "$home"
+    "$home/bin/pip" install -q "$@"
+    echo "$*" >"$home/packages"
+}
+
+# Sets PRAMEN_TEST_PYTHON to a Python with the vendors' SDKs, against which the mocks' traffic is checked.
+need_sdks() {
+    python_with sdks openai==3.77.0 anthropic==2.25.0 botocore==1.45.11 ollama==0.6.5 'pydantic>=2.12'
+    export PRAMEN_TEST_PYTHON=$tools/sdks/bin/python
+}
+
 # Sets PRAMEN_BENCH_DUCKDB to DuckDB's shell, and PRAMEN_BENCH_DUCKDB_POSTGRES to its postgres extension.
 need_duckdb() {
     local home=$tools/duckdb
-    [ -x "$home/bin/duckdb" ] || { python3 -m venv "$home" && "$home/bin/pip" install -q duckdb-cli==1.5.5; }
+    python_with duckdb duckdb-cli==1.5.5
     export PRAMEN_BENCH_DUCKDB
     # The program itself: its launcher in Python would be timed with it.
     PRAMEN_BENCH_DUCKDB=$(find "$home/lib" -type f -name duckdb -size +1M | head -n 1)

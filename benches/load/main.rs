@@ -13,12 +13,16 @@ mod models;
 #[path = "../../tests/support/server.rs"]
 pub mod server;
 mod sources;
+#[path = "../../tests/support/vendor.rs"]
+pub mod vendor;
+#[path = "../../tests/support/vendor_batches.rs"]
+pub mod vendor_batches;
 
 use self::measure::Bench;
 
 type Case = fn(&Bench);
 
-const CASES: [(&str, Case); 13] = [
+const CASES: [(&str, Case); 14] = [
     ("append", delivery::append),
     ("create", delivery::create),
     ("overwrite", delivery::overwrite),
@@ -31,6 +35,7 @@ const CASES: [(&str, Case); 13] = [
     ("capacity", models::capacity),
     ("instant", models::instant),
     ("ledger", models::ledger),
+    ("batch", models::batch),
     ("tenfold", delivery::tenfold),
 ];
 

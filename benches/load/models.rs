@@ -6,16 +6,17 @@ use std::time::{Duration, Instant};
 
 use crate::measure::{Bench, Cost};
 use crate::model::{Mock, Reply, Request};
+use crate::vendor_batches::Desk;
 
 const LATENCY: Duration = Duration::from_millis(100);
 /// Each mock is given this many seconds' worth of work.
 const SECONDS: f64 = 20.0;
 
-fn classify(bench: &Bench, mock: &Mock, rows: usize) -> Cost {
+fn classify(bench: &Bench, model: &str, rows: usize) -> Cost {
     let query = format!(
         "SELECT count(ai.classify('This is support ticket number ' || value, ['billing', 'outage'])) AS n FROM generate_series(1, {rows})"
     );
-    let (cost, printed) = bench.run(&bench.pramen(&format!("{} {query}", mock.model("m", ""))));
+    let (cost, printed) = bench.run(&bench.pramen(&format!("{model} {query}")));
     assert!(printed.ends_with(&format!("n\n{rows}\n")), "{printed}");
     cost
 }
@@ -83,7 +84,7 @@ pub fn capacity(bench: &Bench) {
     );
     for (name, mock, capacity) in mocks {
         let rows = (capacity * SECONDS).max(200.0);
-        let rate = rows / classify(bench, &mock, rows as usize).seconds;
+        let rate = rows / classify(bench, &mock.model("m", ""), rows as usize).seconds;
         println!(
             "  {name:<32}{rate:>12.1}{:>11.1}%{:>11.1}%",
             rate / capacity * 100.0,
@@ -94,7 +95,7 @@ pub fn capacity(bench: &Bench) {
 }
 
 pub fn instant(bench: &Bench) {
-    let cost = classify(bench, &Mock::answering(), 50_000);
+    let cost = classify(bench, &Mock::answering().model("m", ""), 50_000);
     println!(
         "\nModels: an instant mock, one round\n  {:.0} new answers a second, {:.0} MB",
         50_000.0 / cost.seconds,
@@ -106,17 +107,36 @@ pub fn ledger(bench: &Bench) {
     const ROWS: usize = 1_000_000;
     // Embeddings are bought in bulk, which fills a ledger soonest.
     let mock = Mock::answering();
-    let job = |rows| {
-        bench.pramen(&format!(
-            "{} SELECT count(ai.embed('This is support ticket number ' || value)) FROM generate_series(1, {rows})",
-            mock.model("m", "")
-        ))
-    };
-    bench.run(&job(ROWS));
     println!("\nModels: replay from a ledger of 1M answers, one round");
-    for rows in [ROWS / 10, ROWS] {
-        let cost = bench.run(&job(rows)).0;
-        assert_eq!((&bench.report()["ai"]["calls"], &bench.report()["ai"]["reused"]), (&0.into(), &rows.into()));
-        println!("  {rows} rows: {:.0} a second, {:.0} MB", rows as f64 / cost.seconds, cost.megabytes);
+    for (name, setting) in [("SQLite", ""), ("PostgreSQL", "SET pramen.ledger = 'pg';")] {
+        let job = |rows| {
+            bench.pramen(&format!(
+                "{setting} {} SELECT count(ai.embed('This is support ticket number ' || value)) FROM generate_series(1, {rows})",
+                mock.model("m", "")
+            ))
+        };
+        bench.run(&job(ROWS));
+        for rows in [ROWS / 10, ROWS] {
+            let cost = bench.run(&job(rows)).0;
+            assert_eq!((&bench.report()["ai"]["calls"], &bench.report()["ai"]["reused"]), (&0.into(), &rows.into()));
+            println!("  {name}, {rows} rows: {:.0} a second, {:.0} MB", rows as f64 / cost.seconds, cost.megabytes);
+        }
+    }
+}
+
+pub fn batch(bench: &Bench) {
+    println!("\nModels: batches that end at once, one round");
+    for provider in ["openai", "anthropic"] {
+        for rows in [20_000, 200_000] {
+            let desk = Desk::new(provider);
+            let cost = classify(bench, &desk.model(""), rows);
+            assert_eq!(desk.submitted().len(), rows);
+            println!(
+                "  {provider}, {rows} rows in {} batches: {:.1} CPU s, {:.0} MB",
+                desk.sizes().len(),
+                cost.cpu,
+                cost.megabytes
+            );
+        }
     }
 }

@@ -10,7 +10,12 @@ mod proxy;
 mod sandbox;
 #[path = "../support/server.rs"]
 mod server;
+#[path = "../support/vendor.rs"]
+mod vendor;
+#[path = "../support/vendor_batches.rs"]
+mod vendor_batches;
 
+mod batches;
 mod calls;
 mod checkpoints;
 mod command_line;
@@ -19,9 +24,11 @@ mod encoding;
 mod examples;
 mod export;
 mod files;
+mod ledgers;
 mod model_faults;
 mod models;
 mod object_store;
+mod providers;
 mod reading;
 mod runs;
 mod sql;

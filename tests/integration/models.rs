@@ -90,7 +90,7 @@ fn a_request_has_the_vendors_shape_and_only_the_key_that_was_named() {
     sandbox.ok(&model(""));
     sandbox.ok(&model(", api_key_env 'OWN_KEY', temperature 0, max_output_tokens 9"));
     let [plain, tuned] = &mock.requests()[..] else { panic!() };
-    assert_eq!((&plain.authorization, tuned.authorization.as_deref()), (&None, Some("Bearer ours")));
+    assert_eq!((plain.headers.get("authorization"), &tuned.headers["authorization"][..]), (None, "Bearer ours"));
     assert_eq!(plain.body.as_object().unwrap().keys().collect::<Vec<_>>(), ["model", "messages", "response_format"]);
     assert_eq!((&tuned.body["temperature"], &tuned.body["max_completion_tokens"]), (&json!(0.0), &json!(9)));
     assert_eq!(plain.body["messages"][1], json!({"role": "user", "content": "the input"}));

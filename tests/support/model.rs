@@ -1,5 +1,6 @@
 //! A stand-in for an OpenAI-compatible server, on loopback. Its replies have the shapes in OpenAI's API reference.
 
+use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
@@ -7,13 +8,18 @@ use std::sync::{Arc, Mutex};
 
 use serde_json::{Value, json};
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Request {
     /// Counts from 0.
     pub number: usize,
     /// How many are being served, with this one.
     pub in_flight: usize,
-    pub authorization: Option<String>,
+    /// Such as `POST /v1/embeddings`.
+    pub target: String,
+    /// With names in lower case.
+    pub headers: BTreeMap<String, String>,
+    pub text: String,
+    /// Null unless the text is JSON.
     pub body: Value,
 }
 
@@ -40,6 +46,8 @@ impl Request {
     /// contains the condition; `score` is the length over 100; `generate` puts the instruction before
     /// the input; `extract` repeats an input that is JSON, or else gives nulls; `embed` is `[length, 1]`.
     pub fn answer(&self) -> Reply {
+        let path = if self.body["input"].is_array() { "embeddings" } else { "chat/completions" };
+        assert_eq!(self.target, format!("POST /v1/{path}"));
         if let Some(inputs) = self.body["input"].as_array() {
             let data: Vec<Value> = inputs.iter().enumerate().rev().map(|(index, input)| json!({"object": "embedding", "index": index, "embedding": [input.as_str().unwrap().len(), 1]})).collect();
             return Reply::json(
@@ -154,24 +162,20 @@ fn serve(mut socket: &TcpStream, shared: &Shared) -> Option<()> {
     loop {
         let lines: Vec<String> =
             reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
-        let header = |name: &str| {
-            lines
-                .iter()
-                .filter_map(|line| line.split_once(": "))
-                .find(|(own, _)| own.eq_ignore_ascii_case(name))
-                .map(|(_, value)| value.to_owned())
-        };
-        let mut body = vec![0; header("content-length")?.parse().ok()?];
-        reader.read_exact(&mut body).ok()?;
-        let body: Value = serde_json::from_slice(&body).ok()?;
-        let path = if body["input"].is_array() { "embeddings" } else { "chat/completions" };
-        assert_eq!(lines[0], format!("POST /v1/{path} HTTP/1.1"));
+        let target = lines.first()?.strip_suffix(" HTTP/1.1")?.to_owned();
+        let headers = lines.iter().filter_map(|line| line.split_once(": "));
+        let headers: BTreeMap<_, _> = headers.map(|(name, value)| (name.to_lowercase(), value.to_owned())).collect();
+        let mut bytes = vec![0; headers.get("content-length").map_or(0, |length| length.parse().unwrap())];
+        reader.read_exact(&mut bytes).ok()?;
+        let (body, text) = (serde_json::from_slice(&bytes).unwrap_or_default(), String::from_utf8(bytes).unwrap());
         let request = {
             let mut requests = shared.requests.lock().unwrap();
             let request = Request {
                 number: requests.len(),
                 in_flight: shared.in_flight.fetch_add(1, SeqCst) + 1,
-                authorization: header("authorization"),
+                target,
+                headers,
+                text,
                 body,
             };
             Arc::clone(requests.push_mut(Arc::new(request)))
@@ -181,6 +185,13 @@ fn serve(mut socket: &TcpStream, shared: &Shared) -> Option<()> {
         if status == 0 {
             return None;
         }
-        socket.write_all(format!("HTTP/1.1 {status} Mock\r\ncontent-type: application/json\r\ncontent-length: {}\r\n{headers}\r\n{body}", body.len()).as_bytes()).ok()?;
+        // A reply that gives its own length can stall halfway.
+        let length = if headers.contains("content-length") {
+            String::new()
+        } else {
+            format!("content-length: {}\r\n", body.len())
+        };
+        let reply = format!("HTTP/1.1 {status} Mock\r\ncontent-type: application/json\r\n{length}{headers}\r\n{body}");
+        socket.write_all(reply.as_bytes()).ok()?;
     }
 }

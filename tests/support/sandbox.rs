@@ -115,9 +115,9 @@ impl Sandbox {
 
     pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_pramen"));
-        for (name, _) in std::env::vars()
-            .filter(|(name, _)| ["PG", "AWS_", "DATABASE_URL", "OPENAI_"].iter().any(|start| name.starts_with(start)))
-        {
+        for (name, _) in std::env::vars().filter(|(name, _)| {
+            ["PG", "AWS_", "DATABASE_URL", "OPENAI_", "ANTHROPIC_"].iter().any(|start| name.starts_with(start))
+        }) {
             command.env_remove(name);
         }
         command
