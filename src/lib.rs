@@ -51,6 +51,6 @@ pub use datafusion;
 pub use pramen_udfs::{Class, Error, Event, Events, Fault, Result, Usage};
 use pramen_udfs::{Model, Options};
 
-pub use self::job::{Config, Job, LedgerTools, Output, Report, Session, Status};
-pub use self::postgres::{LocalServer, PostgresSink, Recovered};
+pub use self::job::{Config, Job, LedgerTools, Output, Report, RollbackOptions, Session, Status};
+pub use self::postgres::{LocalServer, PastRun, PastWrite, PostgresSink, Recovered, Undone};
 pub use self::run::Counts;

@@ -10,6 +10,7 @@ mod measure;
 #[path = "../../tests/support/model.rs"]
 pub mod model;
 mod models;
+mod rollback;
 #[path = "../../tests/support/server.rs"]
 pub mod server;
 mod sources;
@@ -22,12 +23,13 @@ use self::measure::Bench;
 
 type Case = fn(&Bench);
 
-const CASES: [(&str, Case); 14] = [
+const CASES: [(&str, Case); 15] = [
     ("append", delivery::append),
     ("create", delivery::create),
     ("overwrite", delivery::overwrite),
     ("upsert", delivery::upsert),
     ("read", delivery::read),
+    ("rollback", rollback::rollback),
     ("csv", sources::csv),
     ("json", sources::json),
     ("small-files", sources::small_files),

@@ -43,7 +43,7 @@ pub struct Bench {
     _server: Server,
     /// DuckDB's shell, its postgres extension, and the folder of PostgreSQL's programs.
     tools: Vec<String>,
-    rounds: usize,
+    pub rounds: usize,
 }
 
 impl Bench {
@@ -158,9 +158,9 @@ impl Bench {
             "\n{title}\n{:<34}{:>9}{:>15}{:>8}{:>8}{:>8}{:>6}",
             "", "seconds", "range", "speed", "CPU s", "CPU", "MB"
         );
-        let baseline = median(&costs[0]);
+        let baseline = typical(&costs[0]);
         for ((name, _), costs) in contenders.iter().zip(&costs) {
-            let (Cost { seconds, cpu, megabytes }, times) = (median(costs), costs.iter().map(|cost| cost.seconds));
+            let (Cost { seconds, cpu, megabytes }, times) = (typical(costs), costs.iter().map(|cost| cost.seconds));
             let range = format!("{:.2}-{:.2}", times.clone().fold(f64::MAX, f64::min), times.fold(0.0, f64::max));
             println!(
                 "  {name:<32}{seconds:>9.2}{range:>15}{:>7.2}x{cpu:>8.2}{:>7.2}x{megabytes:>6.0}",
@@ -171,11 +171,13 @@ impl Bench {
     }
 }
 
-fn median(costs: &[Cost]) -> Cost {
-    let of = |read: fn(&Cost) -> f64| {
-        let mut all: Vec<f64> = costs.iter().map(read).collect();
-        all.sort_by(f64::total_cmp);
-        all[all.len() / 2]
-    };
+pub fn median(values: impl Iterator<Item = f64>) -> f64 {
+    let mut all: Vec<f64> = values.collect();
+    all.sort_by(f64::total_cmp);
+    all[all.len() / 2]
+}
+
+fn typical(costs: &[Cost]) -> Cost {
+    let of = |read: fn(&Cost) -> f64| median(costs.iter().map(read));
     Cost { seconds: of(|cost| cost.seconds), cpu: of(|cost| cost.cpu), megabytes: of(|cost| cost.megabytes) }
 }

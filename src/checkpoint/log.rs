@@ -4,7 +4,7 @@
 //! `claimed` before it reads, and `completed` after its commit: a crash between the commit and that
 //! record repeats the units.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::{File, OpenOptions, TryLockError};
 use std::io::{self, BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
@@ -84,8 +84,8 @@ fn encode(record: &Record) -> io::Result<Vec<u8>> {
     Ok(line)
 }
 
-/// The progress in a log, and the length of its whole records.
-fn replay(mut log: impl BufRead, path: &Path) -> Result<(Progress, u64)> {
+/// The progress in a log, less that of the `undone` runs, and the length of its whole records.
+fn replay(mut log: impl BufRead, path: &Path, undone: &HashSet<Uuid>) -> Result<(Progress, u64)> {
     let (mut progress, mut length, mut line) = (Progress::new(), 0, Vec::new());
     for number in 1.. {
         line.clear();
@@ -104,7 +104,7 @@ fn replay(mut log: impl BufRead, path: &Path) -> Result<(Progress, u64)> {
                     FORMAT_VERSION,
                 ));
             }
-            Some(Record::Completed { changes, .. }) => {
+            Some(Record::Completed { run_id, changes }) if !undone.contains(&run_id) => {
                 changes.into_iter().for_each(|change| apply(&mut progress, change))
             }
             Some(_) => {}
@@ -138,6 +138,7 @@ impl Logs {
             path: self.folder.join(format!("{}.jsonl", &blake3::hash(target.as_bytes()).to_hex()[..32])),
             target,
             read_only: self.read_only,
+            undone: Arc::default(),
         }
     }
 }
@@ -148,9 +149,15 @@ pub(crate) struct LogStore {
     path: PathBuf,
     target: String,
     read_only: bool,
+    undone: Arc<HashSet<Uuid>>,
 }
 
 impl LogStore {
+    /// As if these runs had never been. Their rollback is recorded in the database, along with its rows.
+    pub(crate) fn without(self, undone: HashSet<Uuid>) -> Self {
+        Self { undone: Arc::new(undone), ..self }
+    }
+
     async fn open(&self, run: &Arc<Run>) -> Result<Arc<OpenLog>> {
         let logs = run.state::<tokio::sync::Mutex<HashMap<PathBuf, Arc<OpenLog>>>>();
         let mut logs = logs.lock().await;
@@ -180,8 +187,9 @@ impl LogStore {
         }
         let (path, folder, header) =
             (self.path.clone(), folder.to_owned(), Record::Log { format: FORMAT_VERSION, target: self.target.clone() });
+        let undone = Arc::clone(&self.undone);
         let (file, progress) = off_thread(move || {
-            let (progress, length) = replay(BufReader::new(&file), &path)?;
+            let (progress, length) = replay(BufReader::new(&file), &path, &undone)?;
             let mend = || {
                 file.set_len(length)?;
                 if length == 0 {
@@ -223,7 +231,7 @@ impl CheckpointStore for LogStore {
             return Ok(self.open(run).await?.progress.lock().get(name).cloned().unwrap_or_default());
         }
         match File::open(&self.path) {
-            Ok(file) => Ok(replay(BufReader::new(file), &self.path)?.0.remove(name).unwrap_or_default()),
+            Ok(file) => Ok(replay(BufReader::new(file), &self.path, &self.undone)?.0.remove(name).unwrap_or_default()),
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Loaded::new()),
             Err(error) => Err(failure(&self.path, &error)),
         }
@@ -322,7 +330,7 @@ mod tests {
             for cut in 0..=log.len() {
                 let (length, progress) = states.iter().rfind(|(length, _)| *length <= cut as u64).unwrap();
                 assert_eq!(
-                    replay(&log[..cut], Path::new("log")).unwrap(),
+                    replay(&log[..cut], Path::new("log"), &HashSet::new()).unwrap(),
                     (progress.clone(), *length),
                     "seed {seed}, cut {cut}"
                 );
@@ -336,13 +344,13 @@ mod tests {
         for index in 0..log.len() - 1 {
             let mut damaged = log.clone();
             damaged[index] ^= 1;
-            assert!(replay(&damaged[..], Path::new("log")).is_err(), "byte {index}");
+            assert!(replay(&damaged[..], Path::new("log"), &HashSet::new()).is_err(), "byte {index}");
         }
     }
 
     #[test]
     fn a_newer_format_is_refused() {
         let log = encode(&Record::Log { format: 2, target: "t".into() }).unwrap();
-        assert!(replay(&log[..], Path::new("log")).unwrap_err().message().contains("format 2"));
+        assert!(replay(&log[..], Path::new("log"), &HashSet::new()).unwrap_err().message().contains("format 2"));
     }
 }

@@ -39,9 +39,29 @@ pub(super) enum Command {
 pub(super) enum Maintenance {
     /// Finish what crashed runs left: prepared transactions and private tables
     Recover {
-        /// A database to recover [default: the configured ones, else $DATABASE_URL]
-        #[arg(long = "database", value_name = "URL")]
-        databases: Vec<String>,
+        #[command(flatten)]
+        on: Databases,
+    },
+    /// List the runs that have committed, and whether each can be undone
+    Runs {
+        #[command(flatten)]
+        on: Databases,
+        /// How the list is written to standard output
+        #[arg(long, default_value = "table")]
+        format: Format,
+    },
+    /// Undo a run, and rewind its checkpoints
+    Rollback {
+        /// As in `pramen runs`, or in the run's report
+        run_id: String,
+        #[command(flatten)]
+        on: Databases,
+        /// Show what would be undone, and any conflicts, and change nothing
+        #[arg(long)]
+        dry_run: bool,
+        /// Go past conflicts, and so lose the later changes to the run's rows
+        #[arg(long)]
+        force: bool,
     },
     /// Move or prune the answers that models have given
     Ledger {
@@ -51,6 +71,13 @@ pub(super) enum Maintenance {
         #[command(subcommand)]
         action: LedgerAction,
     },
+}
+
+#[derive(Args)]
+pub(super) struct Databases {
+    /// A database to work on [default: the configured ones, else $DATABASE_URL]
+    #[arg(long = "database", value_name = "URL")]
+    pub(super) addresses: Vec<String>,
 }
 
 #[derive(Subcommand)]

@@ -137,7 +137,8 @@ async fn run_sql(arguments: &Arguments, sql: SqlArguments, console: Console, can
     let (text, mut session) = text
         .and_then(|text| Ok((text, session(arguments, console)?)))
         .inspect_err(|error| results.report(&Report::not_started(error.clone())))?;
-    let job = sql.parameters.into_iter().fold(Job::new(text), |job, (name, value)| job.with_parameter(name, value));
+    let job = sql.file.iter().fold(Job::new(text), |job, file| job.with_name(file.to_string_lossy()));
+    let job = sql.parameters.into_iter().fold(job, |job, (name, value)| job.with_parameter(name, value));
     let mut reports = session.run(&job.with_dry_run(sql.dry_run).with_cancellation(cancel.clone()), &mut results).await;
     let mut close = std::pin::pin!(session.close());
     if cancel.run_until_cancelled(&mut close).await.is_none() {
@@ -154,7 +155,7 @@ async fn maintain(
     cancel: &CancellationToken,
 ) -> Result<()> {
     let session = session(arguments, console)?;
-    let done = cancel.run_until_cancelled(maintenance::run(command, &session, &console.events())).await;
+    let done = cancel.run_until_cancelled(maintenance::run(command, &session, console)).await;
     session.close().await;
     done.unwrap_or_else(|| Err(Error::cancelled())).map_err(|error| error.map_text(crate::postgres::redact))
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 
 use bytesize::ByteSize;
@@ -17,6 +18,8 @@ pub struct Config {
     databases: BTreeMap<String, DatabaseConfig>,
     models: BTreeMap<String, BTreeMap<String, Value>>,
     runtime: Runtime,
+    #[serde(deserialize_with = "present")]
+    rollback: Option<Rollback>,
     #[serde(skip)]
     state_dir: Option<PathBuf>,
 }
@@ -48,6 +51,17 @@ struct Runtime {
 #[serde(deny_unknown_fields)]
 struct CheckpointConfig {
     url: String,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+struct Rollback {
+    keep_runs: Option<NonZeroU32>,
+}
+
+/// A bare `rollback:` counts too.
+fn present<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option<Rollback>, D::Error> {
+    Option::deserialize(deserializer).map(|rollback| Some(rollback.unwrap_or_default()))
 }
 
 /// The text of a file, by its byte order mark or else as UTF-8.
@@ -138,7 +152,13 @@ impl Config {
     }
 
     pub(super) fn settings(&self) -> Result<Vec<(String, String)>> {
-        pairs(&self.runtime.settings).map_err(|error| error.at("runtime in the configuration"))
+        let settings = pairs(&self.runtime.settings).map_err(|error| error.at("runtime in the configuration"))?;
+        Ok([("rollback".to_owned(), self.rollback.is_some().to_string())].into_iter().chain(settings).collect())
+    }
+
+    /// How many runs' undo records each database keeps.
+    pub(super) fn keep_runs(&self) -> u32 {
+        self.rollback.as_ref().and_then(|rollback| rollback.keep_runs).map_or(20, NonZeroU32::get)
     }
 
     pub(super) fn max_inflight_bytes(&self) -> Result<Option<usize>> {

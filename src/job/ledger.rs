@@ -23,14 +23,11 @@ pub struct LedgerTools<'a> {
 impl Session {
     /// The ledger in the database at `address`; or else the one that `pramen.ledger` names, or the file.
     pub fn ledger(&self, address: Option<&str>) -> Result<LedgerTools<'_>> {
-        let name = match address {
-            Some(address) => {
-                self.databases.attach("the ledger's database", address, &self.events)?;
-                Some("the ledger's database".to_owned())
-            }
-            None => self.settings().ledger,
-        };
-        let [reader, writer] = [true, false].map(|read_only| self.ledger_in(name.as_deref(), read_only));
+        let database = address.map(|address| self.databases.reach(address, &self.events)).transpose()?;
+        let [reader, writer] = [true, false].map(|read_only| match &database {
+            Some(database) => Arc::new(PostgresLedger::new(Ok(Arc::clone(database)), read_only)),
+            None => self.ledger_in(self.settings().ledger.as_deref(), read_only),
+        });
         Ok(LedgerTools { reader, writer, events: &self.events })
     }
 

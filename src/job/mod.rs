@@ -3,6 +3,7 @@
 pub(crate) mod config;
 mod definitions;
 mod ledger;
+mod maintenance;
 mod planner;
 mod progress;
 mod report;
@@ -27,9 +28,12 @@ use tokio_util::sync::CancellationToken;
 pub use self::config::Config;
 use self::definitions::Definitions;
 pub use self::ledger::LedgerTools;
+pub use self::maintenance::RollbackOptions;
 pub use self::report::{Report, Status};
 use self::settings::Settings;
-use crate::postgres::{self, Database, Databases, PostgresLedger, Recovered, redact};
+#[cfg(feature = "cli")]
+pub(crate) use self::statements::stream_of;
+use crate::postgres::{Database, Databases, PostgresLedger, redact};
 use crate::run::scan::InflightBytes;
 use crate::{Error, Event, Events, Result};
 
@@ -37,6 +41,7 @@ use crate::{Error, Event, Events, Result};
 #[derive(Clone, Default)]
 pub struct Job {
     sql: String,
+    name: Option<String>,
     parameters: HashMap<String, String>,
     dry_run: bool,
     cancel: CancellationToken,
@@ -46,6 +51,12 @@ impl Job {
     /// A job of one or more statements.
     pub fn new(sql: impl Into<String>) -> Self {
         Self { sql: sql.into(), ..Self::default() }
+    }
+
+    /// What [`Session::runs`] calls it.
+    #[must_use]
+    pub fn with_name(self, name: impl Into<String>) -> Self {
+        Self { name: Some(name.into()), ..self }
     }
 
     /// Gives `$name` a value. One that is not given is looked for in the environment.
@@ -152,33 +163,6 @@ impl Session {
             }
         };
         self.run_statements(job, &statements, output).await
-    }
-
-    /// Finishes what crashed runs left in the databases at `addresses`, or else in the configured ones.
-    pub async fn recover(&self, addresses: &[String]) -> Result<Recovered> {
-        let named = |(index, address): (usize, &String)| (format!("database {}", index + 1), Ok(address.clone()));
-        let mut all: Vec<(String, Result<String>)> = addresses.iter().enumerate().map(named).collect();
-        if all.is_empty() {
-            all.extend(self.config.databases().map(|(name, address)| (name.clone(), address)));
-        }
-        if all.is_empty() {
-            let unset = |_| {
-                Error::invalid("there is no database to recover")
-                    .with_help("name one with --database, in pramen.yaml, or in DATABASE_URL")
-            };
-            all.push(("database".to_owned(), std::env::var("DATABASE_URL").map_err(unset)));
-        }
-        let mut recovered = Recovered::default();
-        let recover = async {
-            all.into_iter().try_for_each(|(name, address)| self.databases.attach(&name, &address?, &self.events))?;
-            let databases = self.databases.all();
-            for database in &databases {
-                postgres::recover(database, &databases, &mut recovered).await?;
-            }
-            Ok::<_, Error>(())
-        };
-        recover.await.map_err(|error| error.map_text(redact))?;
-        Ok(recovered)
     }
 
     /// Closes the connections, and waits for any `local:` server to stop.

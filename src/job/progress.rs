@@ -12,7 +12,7 @@ use super::definitions::Relation;
 use super::planner::Planner;
 use super::runs::Attempt;
 use crate::checkpoint::{Checkpoint, CheckpointStore, Choice, Claim, Loaded, LogStore, Logs, Unit};
-use crate::postgres::{Database, TableName, TableStore};
+use crate::postgres::{Database, TableName, TableStore, undo};
 use crate::run::Run;
 use crate::run::scan::scans_of;
 use crate::source::{File, FileScan, Location, Selection, Source};
@@ -190,7 +190,8 @@ struct TableLog {
 impl TableLog {
     async fn log(&self, run: &Run) -> Result<LogStore> {
         let oid = self.database.table(run, &self.name).await?.map_or(0, |table| table.oid);
-        Ok(self.logs.of(format!("table {oid} of database {}", self.database.identity(run).await?)))
+        let log = self.logs.of(format!("table {oid} of database {}", self.database.identity(run).await?));
+        Ok(log.without(undo::undone_runs(run, &self.database).await?))
     }
 }
 

@@ -78,7 +78,8 @@ impl Session {
                 bad_rows: 0,
                 imagined: imagined.as_deref_mut(),
             };
-            let phase_one = AssertUnwindSafe(self.phase_one(&mut attempt, before, &mut shown, output)).catch_unwind();
+            let phase_one =
+                AssertUnwindSafe(self.phase_one(job, &mut attempt, before, &mut shown, output)).catch_unwind();
             let outcome = match job.cancel.run_until_cancelled(phase_one).await {
                 None => Err(Error::cancelled()),
                 Some(Err(panic)) => Err(Error::invalid(format!(
@@ -146,6 +147,7 @@ impl Session {
     /// `shown` counts the statements whose rows an earlier attempt has output already.
     async fn phase_one(
         &mut self,
+        job: &Job,
         attempt: &mut Attempt<'_>,
         before: usize,
         shown: &mut usize,
@@ -195,6 +197,8 @@ impl Session {
             self.execute(parsed, attempt, output).await.map_err(in_statement(index))?;
             *shown = (*shown).max(index + 1);
         }
-        Ok(())
+        postgres::undo::seal(&attempt.run, job.name.as_deref(), self.config.keep_runs())
+            .await
+            .map_err(|error| error.in_stage("commit"))
     }
 }

@@ -14,6 +14,8 @@ extensions_options! {
         pub max_rejects: u64, default = 0
         /// Lets INSERT OVERWRITE empty a table.
         pub allow_empty_overwrite: bool, default = false
+        /// Keeps what `pramen rollback` needs to undo a run.
+        pub rollback: bool, default = false
         /// The model of a call that names none.
         pub model: Option<String>, default = None
         /// The attached database that holds the ledger; by default it is a file in the state folder.

@@ -18,6 +18,7 @@ use super::definitions::{Relation, View, define};
 use super::planner::Planner;
 use super::runs::Attempt;
 use super::{Output, Session, settings};
+use crate::postgres::undo::{self, Undoable};
 use crate::postgres::{TableName, Transaction};
 use crate::run::scan::CallsModels;
 use crate::source::{Format, Source};
@@ -38,6 +39,11 @@ impl Session {
         attempt: &mut Attempt<'_>,
         output: MaybeOutput<'_, '_>,
     ) -> Result<()> {
+        if parsed.statement.written_database().is_some()
+            || matches!(parsed.statement, Statement::ResetCheckpoint { .. })
+        {
+            Undoable::set(&attempt.run, self.settings().rollback);
+        }
         match &parsed.statement {
             Statement::Attach { .. } | Statement::Commit | Statement::Rollback => Ok(()),
             Statement::Begin if attempt.has_written => {
@@ -154,23 +160,22 @@ impl Session {
     }
 
     /// Runs a query whose rows go to `take`. A dry run only counts the calls that it would make.
-    async fn query<T: Default>(
+    async fn query<F: Future<Output = Result<()>>>(
         &self,
         plan: Arc<dyn ExecutionPlan>,
         state: SessionState,
         attempt: &Attempt<'_>,
-        take: impl AsyncFnOnce(SendableRecordBatchStream) -> Result<T>,
-    ) -> Result<T> {
+        take: impl FnOnce(SendableRecordBatchStream) -> F,
+    ) -> Result<()> {
         if attempt.imagined.is_some() {
-            self.rehearse(plan, state, attempt).await?;
-            return Ok(T::default());
+            return self.rehearse(plan, state, attempt).await;
         }
         let rejects = Arc::new(Rejects::default());
-        let result = take(self.start(plan, state, attempt, &rejects)?).await?;
+        take(self.start(plan, state, attempt, &rejects)?).await?;
         let dropped = rejects.take();
         attempt.run.report_dropped(&dropped);
         attempt.run.counts.lock().rows_rejected += dropped.len() as u64;
-        Ok(result)
+        Ok(())
     }
 
     pub(super) async fn rehearse(
@@ -193,7 +198,7 @@ impl Session {
         if !matches!(plan.schema().field(0).data_type(), DataType::Boolean | DataType::Null) {
             return Err(Error::invalid("ASSERT needs a condition that is true or false"));
         }
-        let check = async |rows| {
+        let check = |rows| async move {
             let holds = |batch: &RecordBatch| {
                 batch.column(0).as_boolean_opt().is_some_and(|values| values.true_count() == values.len())
             };
@@ -239,10 +244,16 @@ impl Session {
                 }
             },
             query => {
+                if let LogicalPlan::Explain(explain) = &query {
+                    // DataFusion would show a refusal as if it were a plan.
+                    planner.physical(explain.plan.as_ref().clone()).await?;
+                }
                 let (plan, state) = planner.physical(query).await?;
-                let show = async |rows| match output {
-                    Some(output) => output.rows(rows).await,
-                    None => drain(rows).await,
+                let show = |rows| async move {
+                    match output {
+                        Some(output) => output.rows(rows).await,
+                        None => drain(rows).await,
+                    }
                 };
                 return self.query(plan, state, attempt, show).await;
             }
@@ -292,7 +303,7 @@ impl Session {
         attempt.has_written = true;
         if let Some(imagined) = &mut attempt.imagined {
             self.events.progress(format!("would run: {written}"));
-            if server.kind != ServerKind::Rows {
+            if !matches!(server.kind, ServerKind::Rows(..)) {
                 imagined.push((
                     database.name.to_string(),
                     (server.kind != ServerKind::Anything).then(|| server.sql.clone()),
@@ -300,16 +311,29 @@ impl Session {
             }
             return Ok(());
         }
-        let transaction = Transaction::of(&run, &database).await?;
-        match server.kind {
-            ServerKind::Anything => transaction.execute_confined(&server.sql).await,
-            ServerKind::Rows => {
-                let rows = transaction.execute_in_utc(&server.sql).await?;
-                run.counts.lock().rows_written += rows;
-                Ok(())
-            }
-            _ => transaction.execute(&server.sql).await.map(drop),
+        if let ServerKind::Rows(name, edit) = &server.kind {
+            let rows =
+                edit.run_alone(&run, &database, &Planner::existing_table(attempt, &database, name).await?).await?;
+            run.counts.lock().rows_written += rows;
+            return Ok(());
         }
+        let transaction = Transaction::of(&run, &database).await?;
+        if server.kind == ServerKind::Anything {
+            undo::record_irreversible(&run, &transaction, "it called postgres_execute");
+            return transaction.execute_confined(&server.sql).await;
+        }
+        transaction.execute(&server.sql).await?;
+        match &server.kind {
+            ServerKind::Table(name) | ServerKind::EnsureTable(name) => {
+                undo::record_definition(&run, &transaction, name, true).await?
+            }
+            ServerKind::Index(name) => undo::record_definition(&run, &transaction, name, false).await?,
+            _ => {
+                let start: Vec<&str> = server.sql.split_whitespace().take(2).collect();
+                undo::record_irreversible(&run, &transaction, &format!("it ran {}", start.join(" ").to_uppercase()));
+            }
+        }
+        Ok(())
     }
 }
 
@@ -318,6 +342,6 @@ pub(super) async fn drain(rows: SendableRecordBatchStream) -> Result<()> {
 }
 
 /// Rows that are ready, as a query's.
-pub(super) fn stream_of(batch: RecordBatch) -> Result<SendableRecordBatchStream> {
+pub(crate) fn stream_of(batch: RecordBatch) -> Result<SendableRecordBatchStream> {
     Ok(MemorySourceConfig::try_new_exec(&[vec![batch.clone()]], batch.schema(), None)?.execute(0, Arc::default())?)
 }

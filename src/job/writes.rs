@@ -19,7 +19,7 @@ use super::runs::Attempt;
 use super::statements::{MaybeOutput, query_statement, stream_of};
 use crate::export::FileTarget;
 use crate::postgres::write::{PostgresTarget, Usage};
-use crate::postgres::{Database, Table, TableName, TableScan, Transaction};
+use crate::postgres::{Database, Table, TableName, TableScan, Transaction, undo};
 use crate::run::scan::{SMALL_INPUT_BYTES, scans, scans_of};
 use crate::run::stream::cores;
 use crate::sql::{AttachedTable, Destination, IfExists, Mentions, Verb, Write, lineage};
@@ -159,6 +159,9 @@ impl Session {
                 else {
                     return Ok(None);
                 };
+                if will_run {
+                    undo::Undoable::note_export(&attempt.run, target.location.url());
+                }
                 Ok(Some(Planned {
                     query,
                     state,
@@ -268,7 +271,12 @@ impl Session {
         let may_read_target = table.as_ref().is_some_and(|table| read.iter().any(|scan| scan.may_read(table)));
         let rows = query.schema();
         let target = match table {
-            Some(table) => self.target(write, &database, table, &rows, may_read_target, attempt).await?,
+            Some(mut table) => {
+                if will_run && attempt.imagined.is_none() && matches!(write.verb, Verb::Append(_)) {
+                    table = undo::prepare_for_stamps(&attempt.run, &database, table).await?;
+                }
+                self.target(write, &database, table, &rows, may_read_target, attempt).await?
+            }
             None => {
                 let is_large =
                     scans(&query).iter().map(|scan| scan.bytes()).fold(0, u64::saturating_add) >= SMALL_INPUT_BYTES;
@@ -331,7 +339,7 @@ impl Session {
                 }
                 Ok(target)
             }
-            Verb::Update { statement, .. } | Verb::Delete { statement, .. } => {
+            Verb::Update { edit, .. } | Verb::Delete { edit, .. } => {
                 let names: Vec<&str> = rows.fields().iter().map(|field| field.name().as_str()).collect();
                 let named = |(index, usage): (usize, Option<Usage>)| match (&write.verb, usage) {
                     (Verb::Delete { .. }, usage) => (format!("key {}", index + 1), usage.unwrap_or(Usage::Other)),
@@ -339,7 +347,7 @@ impl Session {
                 };
                 let columns: Vec<(String, Usage)> =
                     usages(&write.verb, &names)?.into_iter().enumerate().map(named).collect();
-                PostgresTarget::change(name, &table, rows, &columns, statement.clone(), write.is_ordered())
+                PostgresTarget::change(name, table, rows, &columns, edit.clone(), write.is_ordered())
             }
             Verb::Create(_) | Verb::Copy { .. } => {
                 Err(Error::invalid("this statement does not write an existing table"))

@@ -11,6 +11,7 @@ use super::connection::Connection;
 use super::database::Database;
 use super::quote::Ident;
 use super::types::{CatalogType, PgType};
+use super::undo::STAMP;
 use crate::run::Run;
 use crate::{Error, Result};
 
@@ -113,6 +114,9 @@ pub(crate) struct Table {
     /// The tables whose foreign keys point at it.
     pub(super) referenced_by: Vec<String>,
     pub(super) references_itself: bool,
+    /// It has the column for runs' ids, which is not among `columns`.
+    #[serde(default)]
+    pub(super) is_stamped: bool,
 }
 
 #[derive(Deserialize)]
@@ -148,7 +152,7 @@ SELECT json_build_object('table', json_build_object(
         'columns', ARRAY(SELECT attname FROM unnest(indkey[:indnkeyatts - 1]) WITH ORDINALITY k (attnum, place) JOIN a USING (attnum) ORDER BY place)
     ) FROM pg_catalog.pg_index WHERE indrelid = t.oid AND indisunique AND indisvalid AND indpred IS NULL AND indexprs IS NULL),
     'pages', (SELECT coalesce(sum(pg_relation_size(oid)), 0)::int8 / current_setting('block_size')::int FROM family),
-    'has_children', relhassubclass, 'has_row_security', row_security_active(t.oid), 'has_rules', relhasrules,
+    'has_children', (SELECT count(*) > 1 FROM family), 'has_row_security', row_security_active(t.oid), 'has_rules', relhasrules,
     'has_triggers', EXISTS (SELECT FROM pg_catalog.pg_trigger WHERE tgrelid = ANY (ARRAY(TABLE family)) AND NOT tgisinternal),
     'referenced_by', CASE WHEN relhastriggers THEN ARRAY(SELECT DISTINCT conrelid::regclass::text FROM pg_catalog.pg_constraint
         WHERE confrelid = t.oid AND conrelid <> ALL (ARRAY(TABLE family))) ELSE '{}' END,
@@ -167,8 +171,26 @@ impl Table {
                 .columns
                 .iter_mut()
                 .for_each(|column| column.pg_type = PgType::resolve(column.oid, column.modifier, &types));
+            let stamp =
+                table.columns.extract_if(.., |column| column.name.as_str() == STAMP && column.sql_type == "uuid");
+            table.is_stamped = stamp.count() > 0 && matches!(table.kind, Kind::Table | Kind::Partitioned);
             table
         }))
+    }
+
+    pub(super) async fn with_oid(connection: &Connection, oid: u32) -> Result<Option<Self>> {
+        let query = "SELECT json_build_object('schema', nspname, 'name', relname)::text
+            FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = relnamespace WHERE c.oid = $1";
+        match connection.json(query, &[(&oid, Type::OID)]).await? {
+            Some(name) => Self::read(connection, &name).await,
+            None => Ok(None),
+        }
+    }
+
+    /// Every column's name and type, with the one for runs' ids.
+    pub(super) fn stored_columns(&self) -> Vec<(Ident, String)> {
+        let own = self.columns.iter().map(|column| (column.name.clone(), column.sql_type.clone()));
+        own.chain(self.is_stamped.then(|| (Ident::new(STAMP), "uuid".to_owned()))).collect()
     }
 
     pub(crate) fn column(&self, name: &Ident) -> Result<&Column> {

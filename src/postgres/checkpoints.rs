@@ -8,8 +8,10 @@ use tokio_postgres::types::Type;
 
 use super::catalog::TableName;
 use super::database::Database;
+use super::quote::literal;
 use super::store;
 use super::transaction::Transaction;
+use super::undo::Undoable;
 use crate::checkpoint::{CheckpointStore, Claim, Loaded, Version};
 use crate::run::Run;
 use crate::{Error, Fault, Result};
@@ -35,6 +37,33 @@ DELETE FROM pramen.checkpoints WHERE ctid = ANY (ARRAY(
     SELECT ctid FROM pramen.checkpoints
     WHERE NOT EXISTS (SELECT FROM pramen.checkpoints WHERE target = $1::regclass) AND NOT EXISTS (SELECT FROM pg_catalog.pg_class WHERE oid = target)
     FOR UPDATE SKIP LOCKED))";
+
+impl TableStore {
+    /// Keeps, for an undo, the records that the run is about to replace or forget.
+    async fn keep_priors(&self, run: &Run, transaction: &Transaction, units: Option<&Claim>) -> Result<()> {
+        if Undoable::is_on(run) {
+            let run_id = literal(run.id);
+            let keep = format!(
+                "INSERT INTO pramen.run_checkpoints SELECT {run_id}, c FROM pramen.checkpoints c WHERE run_id <> {run_id} AND"
+            );
+            self.on_units(transaction, &keep, units).await?;
+        }
+        Ok(())
+    }
+
+    /// Runs `statement`, which lacks its last condition, on the records of some units or of all.
+    async fn on_units(&self, transaction: &Transaction, statement: &str, units: Option<&Claim>) -> Result<()> {
+        let keys: Option<Vec<&str>> = units.map(|claim| claim.units.iter().map(|unit| unit.key.as_str()).collect());
+        let statement =
+            format!("{statement} target = $1::regclass AND ($2 IS NULL OR checkpoint = $2 AND unit = ANY ($3))");
+        let (table, name) = (self.table.to_string(), units.map(|claim| &claim.name));
+        transaction
+            .connection
+            .rows(&statement, &[(&table, Type::TEXT), (&name, Type::TEXT), (&keys, Type::TEXT_ARRAY)])
+            .await
+            .map(drop)
+    }
+}
 
 /// The runs whose rows this run saw when it chose its units.
 #[derive(Default)]
@@ -77,6 +106,7 @@ impl CheckpointStore for TableStore {
     async fn claim(&self, run: &Arc<Run>, claim: &Claim) -> Result<()> {
         let transaction = Transaction::with_store(run, &self.database).await?;
         let (connection, table) = (&transaction.connection, self.table.to_string());
+        self.keep_priors(run, &transaction, Some(claim)).await?;
         connection.rows(PRUNE, &[(&table, Type::TEXT)]).await?;
         let (keys, tags): (Vec<&str>, Vec<&str>) =
             claim.units.iter().map(|unit| (unit.key.as_str(), unit.version.tag.as_str())).unzip();
@@ -102,19 +132,7 @@ impl CheckpointStore for TableStore {
             return Ok(());
         }
         let transaction = Transaction::of(run, &self.database).await?;
-        let keys: Option<Vec<&str>> = units.map(|claim| claim.units.iter().map(|unit| unit.key.as_str()).collect());
-        let statement = "DELETE FROM pramen.checkpoints WHERE target = $1::regclass AND ($2 IS NULL OR checkpoint = $2 AND unit = ANY ($3))";
-        transaction
-            .connection
-            .rows(
-                statement,
-                &[
-                    (&self.table.to_string(), Type::TEXT),
-                    (&units.map(|claim| &claim.name), Type::TEXT),
-                    (&keys, Type::TEXT_ARRAY),
-                ],
-            )
-            .await
-            .map(drop)
+        self.keep_priors(run, &transaction, units).await?;
+        self.on_units(&transaction, "DELETE FROM pramen.checkpoints WHERE", units).await
     }
 }

@@ -144,6 +144,25 @@ impl Connection {
         })
     }
 
+    /// Does `work` with room for the server to sort and hash, as far as its own memory suggests.
+    pub(super) async fn with_memory<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let raise = |setting: &str, most: &str| {
+            format!(
+                "set_config('{setting}', greatest(pg_size_bytes(current_setting('{setting}')), least(pg_size_bytes('{most}'), pg_size_bytes(current_setting('shared_buffers')))) / 1024 || 'kB', true)"
+            )
+        };
+        self.run(&format!(
+            "SELECT {}, {}; SET LOCAL jit = off",
+            raise("work_mem", "256MB"),
+            raise("maintenance_work_mem", "512MB")
+        ))
+        .await?;
+        let result = work.await?;
+        self.run("SET LOCAL work_mem TO DEFAULT; SET LOCAL maintenance_work_mem TO DEFAULT; SET LOCAL jit TO DEFAULT")
+            .await?;
+        Ok(result)
+    }
+
     pub(super) fn set_quiet(&self, is_quiet: bool) {
         self.is_quiet.store(is_quiet, Ordering::Relaxed);
     }

@@ -193,13 +193,22 @@ impl Databases {
         if attached.get(name).is_some_and(|database| database.address != address) {
             return Err(Error::invalid(format!("another database is attached as `{name}` already")));
         }
+        attached.insert(name.to_owned(), self.known_as(name, address, events)?);
+        Ok(())
+    }
+
+    /// The database at `address`, with no name for SQL to know it by.
+    pub(crate) fn reach(&self, address: &str, events: &Events) -> Result<Arc<Database>> {
+        let number = self.known.lock().len() + 1;
+        self.known_as(&format!("database {number}"), address, events)
+    }
+
+    fn known_as(&self, name: &str, address: &str, events: &Events) -> Result<Arc<Database>> {
         let mut known = self.known.lock();
-        let database = match known.iter().find(|database| database.address == address) {
+        Ok(match known.iter().find(|database| database.address == address) {
             Some(database) => Arc::clone(database),
             None => Arc::clone(known.push_mut(Database::try_new(name, address, events.clone())?)),
-        };
-        attached.insert(name.to_owned(), database);
-        Ok(())
+        })
     }
 
     pub(crate) fn get(&self, name: &str) -> Option<Arc<Database>> {

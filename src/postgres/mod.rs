@@ -20,6 +20,7 @@ mod store;
 mod tls;
 mod transaction;
 mod types;
+pub(crate) mod undo;
 pub(crate) mod write;
 
 pub(crate) use self::catalog::{Table, TableName};
@@ -33,3 +34,4 @@ pub(crate) use self::recovery::recover;
 pub(crate) use self::scan::{PostgresTable, TableScan};
 pub use self::sink::PostgresSink;
 pub(crate) use self::transaction::Transaction;
+pub use self::undo::{PastRun, PastWrite, Undone};

@@ -1,4 +1,4 @@
-//! The schema `pramen`, in which a database keeps its checkpoints, rejects, ledger and the outcomes of runs.
+//! The schema `pramen`, in which a database keeps its checkpoints, rejects, ledger, undo records and runs.
 //! It is made when it is first needed: a plain insert does without it.
 
 use pramen_udfs::Reject;
@@ -21,7 +21,16 @@ location text, record text NOT NULL, rejected_at timestamptz NOT NULL DEFAULT no
 CREATE TABLE pramen.answers (key bytea PRIMARY KEY CHECK (length(key) = 32), value bytea, error text, input_tokens bigint NOT NULL, \
 output_tokens bigint NOT NULL, cost_usd float8 NOT NULL, function text NOT NULL, model text NOT NULL, recorded_at timestamptz NOT NULL);
 CREATE TABLE pramen.batches (id text PRIMARY KEY, record text NOT NULL);
-CREATE TABLE pramen.batch_keys (key bytea PRIMARY KEY, batch text NOT NULL REFERENCES pramen.batches ON DELETE CASCADE);";
+CREATE TABLE pramen.batch_keys (key bytea PRIMARY KEY, batch text NOT NULL REFERENCES pramen.batches ON DELETE CASCADE);
+CREATE TABLE pramen.history (run_id uuid PRIMARY KEY, committed_at timestamptz NOT NULL DEFAULT clock_timestamp(), job text, \
+author name NOT NULL DEFAULT current_user, databases integer NOT NULL, steps json NOT NULL, targets regclass[] NOT NULL, \
+is_kept boolean NOT NULL DEFAULT true, undone_at timestamptz);
+CREATE INDEX ON pramen.history (committed_at) WHERE is_kept;
+CREATE TABLE pramen.run_journal (hash bigint, run_id uuid NOT NULL, step integer NOT NULL, target regclass NOT NULL, key text NOT NULL, prior text);
+CREATE INDEX ON pramen.run_journal (run_id);
+CREATE TABLE pramen.run_checkpoints (run_id uuid NOT NULL, prior pramen.checkpoints NOT NULL);
+ALTER TABLE pramen.run_journal REPLICA IDENTITY FULL;
+ALTER TABLE pramen.run_checkpoints REPLICA IDENTITY FULL;";
 
 /// Whether the schema is there, in a format that we know.
 pub(super) async fn exists(connection: &Connection) -> Result<bool> {

@@ -16,6 +16,7 @@ use super::database::{Database, identity};
 use super::failure::has_code;
 use super::quote::{Ident, literal};
 use super::store;
+use super::undo::Step;
 use crate::run::{CommitError, Participant, Role, Run};
 use crate::{Error, Fault, Result};
 
@@ -33,7 +34,7 @@ pub(super) fn life_sign(run_id: Uuid) -> String {
 
 #[derive(Debug)]
 pub(crate) struct Transaction {
-    database: Arc<Database>,
+    pub(super) database: Arc<Database>,
     pub(super) connection: Arc<Connection>,
     pub(super) run_id: Uuid,
     cancel: CancellationToken,
@@ -47,6 +48,8 @@ pub(crate) struct Transaction {
     is_detached: AtomicBool,
     /// Committed tables that only this transaction's commit makes into something.
     private_tables: Mutex<Vec<TableName>>,
+    /// Its writes so far, for undoing them.
+    pub(super) steps: Mutex<Vec<Step>>,
 }
 
 #[derive(Default)]
@@ -68,7 +71,12 @@ impl Transaction {
             .cloned()
     }
 
-    /// The same, opened if need be.
+    /// One for each database that `run` has written to.
+    pub(super) fn all(run: &Run) -> Vec<Arc<Self>> {
+        run.state::<Transactions>().open.lock().clone()
+    }
+
+    /// The transaction that `run` has on `database`, opened if need be.
     pub(crate) async fn of(run: &Run, database: &Arc<Database>) -> Result<Arc<Self>> {
         let all = run.state::<Transactions>();
         let _one_at_a_time = all.opening.lock().await;
@@ -106,6 +114,7 @@ impl Transaction {
             prepared_as: Mutex::default(),
             is_detached: AtomicBool::new(false),
             private_tables: Mutex::default(),
+            steps: Mutex::default(),
         });
         run.enlist(Arc::clone(&transaction) as _);
         transaction
@@ -141,9 +150,15 @@ impl Transaction {
         Ok(())
     }
 
-    /// Only the lead may use temporary tables: they cannot be prepared.
-    pub(super) fn is_lead(&self) -> bool {
-        self.number == 0
+    /// A new name for a scratch table, and the statement that starts to create it.
+    pub(super) async fn scratch(&self, run: &Run) -> Result<(String, String)> {
+        let name = Self::private_name(run);
+        // Only the lead may use temporary tables: they cannot be prepared.
+        if self.number == 0 {
+            return Ok((format!("pg_temp.{name}"), format!("CREATE TEMPORARY TABLE {name}")));
+        }
+        self.ensure_store().await?;
+        Ok((format!("pramen.{name}"), format!("CREATE UNLOGGED TABLE pramen.{name}")))
     }
 
     /// A table name that says which run owns it.
@@ -162,11 +177,6 @@ impl Transaction {
     /// Runs the user's own statements, and returns the count of rows of the last.
     pub(crate) async fn execute(&self, statements: &str) -> Result<u64> {
         Ok(self.connection.run(statements).await?.pop().unwrap_or(0))
-    }
-
-    /// The same, for conditions and values: they are read in pramen's time zone.
-    pub(crate) async fn execute_in_utc(&self, statement: &str) -> Result<u64> {
-        in_utc(&self.connection, self.execute(statement)).await
     }
 
     /// Runs any text as one PL/pgSQL `EXECUTE`, which cannot end the transaction.

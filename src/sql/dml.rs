@@ -14,7 +14,7 @@ use super::{
     rewrite, server,
 };
 use crate::postgres::quote::{Ident, joined, list};
-use crate::postgres::write::{Binding, Conflict, OnConflict, Usage};
+use crate::postgres::write::{Binding, Conflict, Edit, Join, OnConflict, Usage};
 use crate::{Error, Result};
 
 pub(super) fn target(name: &ObjectName, databases: &Databases) -> Result<AttachedTable> {
@@ -169,18 +169,21 @@ pub(super) fn delete(delete: ast::Delete, databases: &Databases) -> Result<State
         Some((index, keys.iter().map(|key| Some(as_column(key)?.1)).collect::<Option<Vec<Ident>>>()?, subquery.clone()))
     });
     keyed.iter().for_each(|(index, ..)| drop(all.remove(*index)));
-    let start = format!("DELETE FROM {} AS {alias} WHERE {}", table.name, conditions(&all, &table.database)?);
+    let edit = Edit { alias, assignments: None, condition: conditions(&all, &table.database)?, join: Join::None };
     match keyed {
-        Some((_, keys, query)) => write(
-            query,
-            table,
-            Verb::Delete {
-                statement: (format!("{start} AND ({}) IN (SELECT * FROM", list(&keys)), ")".to_owned()),
-                keys,
-            },
-        ),
-        None => Ok(Statement::Server(OnServer { database: table.database, sql: start, kind: ServerKind::Rows })),
+        Some((_, keys, query)) => {
+            write(query, table, Verb::Delete { edit: Edit { join: Join::In(keys.clone()), ..edit }, keys })
+        }
+        None => Ok(alone(table, edit)),
     }
+}
+
+fn alone(table: AttachedTable, edit: Edit) -> Statement {
+    Statement::Server(OnServer {
+        database: table.database,
+        sql: String::new(),
+        kind: ServerKind::Rows(table.name, edit),
+    })
 }
 
 pub(super) fn update(update: ast::Update, databases: &Databases) -> Result<Statement> {
@@ -197,16 +200,10 @@ pub(super) fn update(update: ast::Update, databases: &Databases) -> Result<State
         assignments(&update.assignments, &table.database)?.into_iter().map(|(name, value)| format!("{name} = {value}")),
     );
     let all = conjuncts(update.selection);
-    let (start, end) = (
-        format!("UPDATE {} AS {alias} SET {values}", table.name),
-        format!("WHERE {}", conditions(&all, &table.database)?),
-    );
+    let condition = conditions(&all, &table.database)?;
+    let edit = Edit { alias: alias.clone(), assignments: Some(values), condition, join: Join::None };
     let Some(ast::UpdateTableFromKind::BeforeSet(from) | ast::UpdateTableFromKind::AfterSet(from)) = update.from else {
-        return Ok(Statement::Server(OnServer {
-            database: table.database,
-            sql: format!("{start} {end}"),
-            kind: ServerKind::Rows,
-        }));
+        return Ok(alone(table, edit));
     };
     let (query, source) = match &from[..] {
         [TableWithJoins { relation: TableFactor::Derived { alias: Some(name), .. }, joins }] if joins.is_empty() => {
@@ -257,7 +254,7 @@ pub(super) fn update(update: ast::Update, databases: &Databases) -> Result<State
         },
     );
     let columns = columns.into_iter().map(|(name, usage)| (name.as_str().to_owned(), usage)).collect();
-    write(query, table, Verb::Update { statement: (format!("{start} FROM"), format!("AS {source} {end}")), columns })
+    write(query, table, Verb::Update { edit: Edit { join: Join::From(source), ..edit }, columns })
 }
 
 /// The query that `FROM table` stands for, with its own `ORDER BY` if it has one.

@@ -17,7 +17,7 @@ use datafusion::sql::sqlparser::ast::{self, Query};
 pub(crate) use self::parse::parse_job;
 use crate::postgres::TableName;
 use crate::postgres::quote::Ident;
-use crate::postgres::write::{Binding, Conflict, OnConflict, Usage};
+use crate::postgres::write::{Binding, Conflict, Edit, OnConflict, Usage};
 
 /// A statement, with what is known of it from its text alone.
 #[derive(Debug, Clone)]
@@ -129,14 +129,14 @@ pub(crate) enum Verb {
     Upsert(Binding, Conflict, OnConflict),
     Overwrite(Binding),
     Create(IfExists),
-    /// `UPDATE ... FROM`: the statement around its stage's name, and the query's columns that it mentions.
+    /// `UPDATE ... FROM`, with the query's columns that it mentions.
     Update {
-        statement: (String, String),
+        edit: Edit,
         columns: Vec<(String, Usage)>,
     },
-    /// `DELETE ... IN`: the statement around its stage's name, and the columns that the query's are keys for.
+    /// `DELETE ... IN`, with the columns that the query's are keys for.
     Delete {
-        statement: (String, String),
+        edit: Edit,
         keys: Vec<Ident>,
     },
     Copy {
@@ -170,9 +170,13 @@ pub(crate) enum ServerKind {
     EnsureSchema(Ident),
     /// `CREATE TABLE IF NOT EXISTS`, likewise.
     EnsureTable(TableName),
+    Table(TableName),
+    /// `CREATE INDEX` on this table.
+    Index(TableName),
+    /// Any other DDL.
     Definition,
-    /// An `UPDATE` or a `DELETE` that reads no query of ours.
-    Rows,
+    /// An `UPDATE` or a `DELETE` that reads no query of ours. It has no `sql`.
+    Rows(TableName, Edit),
     /// `postgres_execute`.
     Anything,
 }

@@ -75,7 +75,9 @@ pub(super) fn definition(tokens: &Tokens, databases: &Databases) -> Result<Optio
     }
     let kind = match words[1..] {
         [SCHEMA, IF, NOT, ..] => ServerKind::EnsureSchema(table.name.name),
-        [TABLE, IF, NOT, ..] => ServerKind::EnsureTable(table.name),
+        [TABLE, IF, NOT, ..] | [UNLOGGED, TABLE, IF, NOT, ..] => ServerKind::EnsureTable(table.name),
+        [TABLE, ..] | [UNLOGGED, TABLE, ..] if words[0] == CREATE => ServerKind::Table(table.name),
+        [INDEX, ..] | [UNIQUE, INDEX, ..] if words[0] == CREATE => ServerKind::Index(table.name),
         _ => ServerKind::Definition,
     };
     Ok(Some(OnServer { sql: text(tokens, Some(&table.database)), database: table.database, kind }))

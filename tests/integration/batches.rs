@@ -203,7 +203,7 @@ fn a_batch_after_an_uncommitted_write_is_refused() {
     };
     sandbox.refuses(&job(""), &["COMMIT;"]);
     sandbox.start_with(&job(""), &["--dry-run"]).finish().failed(3, &["COMMIT;"]);
-    sandbox.refuses(&format!("{} SELECT ai.generate(random(), 'is')", desk.model("")), &["volatile"]);
+
     assert!(desk.sizes().is_empty());
     sandbox.ok(&job("COMMIT;"));
     assert_eq!(sandbox.sql("SELECT a FROM t ORDER BY a"), "a\nisb");

@@ -23,7 +23,7 @@ fn no_example_goes_untested() {
         .filter_map(|entry| Some(entry.unwrap().file_name().to_str()?.strip_suffix(".sql")?.to_owned()))
         .collect();
     names.sort();
-    assert_eq!(names, ["embed", "export", "extract", "filter", "quickstart", "sync"]);
+    assert_eq!(names, ["embed", "export", "extract", "filter", "quickstart", "rollback", "sync"]);
 }
 
 #[test]
@@ -107,4 +107,16 @@ fn the_readmes_job_runs() {
     sandbox.write("tickets/a.csv", "id,body,status\n1,a,open\n2,b,closed\n");
     let url = sandbox.url();
     assert_eq!(sandbox.with_variable("DATABASE_URL", &url).ok(&job).report("rows_written ai/calls"), "1 1");
+}
+
+#[test]
+fn a_wrong_rate_is_rolled_back() {
+    let mut sandbox = Sandbox::new();
+    let url = sandbox.url();
+    sandbox = sandbox.with_variable("DATABASE_URL", &url).with_variable("rate", "1.1");
+    assert_eq!(example(&sandbox, "rollback").rows(), "bolt,0.22\nnut,0.11");
+    sandbox = sandbox.with_variable("rate", "11");
+    let wrong = example(&sandbox, "rollback").report("run_id");
+    assert!(sandbox.command(&["rollback", &wrong]).output().unwrap().status.success());
+    assert_eq!(sandbox.sql("SELECT sum(dollars) FROM prices"), "0.33");
 }

@@ -30,6 +30,7 @@ mod models;
 mod object_store;
 mod providers;
 mod reading;
+mod rollback;
 mod runs;
 mod sql;
 mod tables;

@@ -48,6 +48,12 @@ pub(crate) struct Encoding {
 }
 
 impl Encoding {
+    /// Of the column for runs' ids. It comes after the query's, and gets its value from [`Encoded::stamped`].
+    pub(super) fn stamp() -> Self {
+        let (name, sql_type) = (Ident::new(super::undo::STAMP), "uuid".to_owned());
+        Self { name, sql_type, wire_type: PgType::Uuid, is_parsed_by_server: false, never_null: None }
+    }
+
     /// Fails if no value of `field` could ever go into `pg_type`.
     pub(super) fn try_new(field: &FieldRef, name: &Ident, pg_type: &PgType, sql_type: &str) -> Result<Self> {
         let as_text = wire_as_text(field.data_type(), pg_type);
@@ -167,6 +173,16 @@ pub(super) fn encode(batch: &RecordBatch, encodings: &[Encoding], rejects: &Reje
 }
 
 impl Encoded {
+    pub(super) fn stamped(mut self, run_id: Option<uuid::Uuid>) -> Self {
+        if let Some(run_id) = run_id {
+            let rows = BooleanArray::from(vec![true; self.rows()]);
+            let wire =
+                Wire::fixed(&rows, std::iter::repeat_n((), self.rows()), &mut Vec::new(), |()| Ok(run_id.into_bytes()));
+            self.columns.push_mut(wire).add_sizes(&mut self.row_bytes);
+        }
+        self
+    }
+
     pub(super) fn rows(&self) -> usize {
         self.row_bytes.len()
     }

@@ -10,13 +10,13 @@ use super::stage::{Stage, types_of};
 use super::{Binding, Copied, Ending, PostgresTarget, Verb, Writer, ending};
 use crate::postgres::catalog::{Kind, Table};
 use crate::postgres::encode::Encoding;
-use crate::postgres::quote::list;
+use crate::postgres::quote::{Ident, list};
 use crate::postgres::transaction::{BEGIN, Transaction};
 use crate::{Error, Fault, Result};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Append {
-    table: Arc<Table>,
+    pub(super) table: Arc<Table>,
     connections: usize,
 }
 
@@ -58,7 +58,7 @@ impl Append {
     }
 
     pub(super) async fn open(&self, writer: &Writer) -> Result<(Copy, Ending)> {
-        if !self.is_parallel() {
+        if !self.is_parallel() || writer.recording.journal().is_some() {
             return open(writer, Arc::clone(&self.table), false).await;
         }
         // Two of our own connections that write one key would wait for each other for ever, and the
@@ -95,7 +95,7 @@ fn blame_siblings(error: Error) -> Error {
 
 /// Adds rows to `table` on the run's own connection. With `is_empty`, this transaction has just truncated it.
 pub(super) async fn open(writer: &Writer, table: Arc<Table>, is_empty: bool) -> Result<(Copy, Ending)> {
-    if needs_stage(&table, &writer.encodings) {
+    if needs_stage(&table, &writer.encodings) || writer.recording.journal().is_some() {
         let (copy, stage) = Stage::open(writer, types_of(&table, &writer.encodings)?, false).await?;
         return Ok((copy, end(table, Some(stage))));
     }
@@ -114,13 +114,13 @@ fn end(table: Arc<Table>, stage: Option<Stage>) -> Ending {
         if let Some(mut stage) = stage {
             stage.parse(&writer).await?;
             let columns = list(writer.columns());
-            stored = writer
-                .transaction
-                .execute(&format!(
-                    "INSERT INTO {} ({columns}) OVERRIDING SYSTEM VALUE SELECT {columns} FROM {stage}",
-                    table.name
-                ))
-                .await?;
+            let alias = Ident::new("target");
+            let insert = format!(
+                "INSERT INTO {} AS {alias} ({columns}) OVERRIDING SYSTEM VALUE SELECT {columns} FROM {stage}",
+                table.name
+            );
+            let journaled = writer.recording.journal().map(|journal| journal.writing(&insert, &alias));
+            stored = writer.transaction.execute(&journaled.unwrap_or(insert)).await?;
             stage.remove(&writer).await?;
         }
         writer.report_swallowed(sent, stored);

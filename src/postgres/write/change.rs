@@ -1,13 +1,15 @@
 //! `UPDATE ... FROM (query)` and `DELETE ... IN (query)`: stage the query, and run the statement on
 //! the server against the stage.
 
+use std::sync::Arc;
+
 use datafusion::arrow::datatypes::{FieldRef, Schema};
 use serde::{Deserialize, Serialize};
 
 use super::binding::distinct_names;
 use super::copy::Copy;
 use super::stage::{Stage, StagedType};
-use super::{Ending, PostgresTarget, Verb, Writer, ending};
+use super::{Edit, Ending, PostgresTarget, Verb, Writer, ending};
 use crate::Result;
 use crate::postgres::catalog::Table;
 use crate::postgres::encode::Encoding;
@@ -71,8 +73,8 @@ impl Usage {
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Change {
-    /// The statement, up to the name of the stage and from there on.
-    statement: (String, String),
+    pub(super) table: Arc<Table>,
+    pub(super) edit: Edit,
     /// The query's columns that name a row to update; none for a delete, which may name one twice.
     keys: Vec<Ident>,
     types: Vec<StagedType>,
@@ -83,10 +85,10 @@ impl PostgresTarget {
     /// `columns` has the name and use of each column of `rows`.
     pub(crate) fn change(
         database: &str,
-        table: &Table,
+        table: Arc<Table>,
         rows: &Schema,
         columns: &[(String, Usage)],
-        statement: (String, String),
+        edit: Edit,
         is_ordered: bool,
     ) -> Result<Self> {
         let names = distinct_names(&columns.iter().map(|(name, _)| name.as_str()).collect::<Vec<_>>())?;
@@ -94,9 +96,9 @@ impl PostgresTarget {
             .iter()
             .zip(rows.fields())
             .zip(&names)
-            .map(|(((_, usage), field), name)| usage.staged(table, field, name));
+            .map(|(((_, usage), field), name)| usage.staged(&table, field, name));
         let (encodings, types) = staged.collect::<Result<Vec<_>>>()?.into_iter().unzip();
-        let is_update = statement.0.starts_with("UPDATE");
+        let is_update = edit.assignments.is_some();
         let keys = names
             .into_iter()
             .zip(columns)
@@ -107,29 +109,25 @@ impl PostgresTarget {
             database: database.to_owned(),
             name: table.name.clone(),
             encodings,
-            verb: Verb::Change(Change { statement, keys, types, is_ordered: is_ordered && is_update }),
+            verb: Verb::Change(Change { table, edit, keys, types, is_ordered: is_ordered && is_update }),
         })
     }
 }
 
 impl Change {
-    pub(super) fn verb(&self) -> &'static str {
-        if self.keys.is_empty() { "delete from" } else { "update" }
-    }
-
     pub(super) async fn open(&self, writer: &Writer) -> Result<(Copy, Ending)> {
         let (copy, mut stage) = Stage::open(writer, self.types.clone(), self.is_ordered).await?;
-        let Self { statement: (before, after), keys, .. } = self.clone();
+        let Self { table, edit, keys, .. } = self.clone();
         let end = ending(async move |writer, _| {
             stage.parse(&writer).await?;
-            let rows = writer.with_memory(async {
+            let rows = writer.transaction.connection.with_memory(async {
                 if keys.is_empty() {
                     writer.transaction.execute(&format!("ANALYZE {stage}")).await?;
                 } else {
                     // The server would pick any one of several rows for a key.
                     stage.collapse(&writer, &keys).await?;
                 }
-                writer.transaction.execute_in_utc(&format!("{before} {stage} {after}")).await
+                edit.run((&writer.run, &writer.transaction), &table, &stage.to_string(), &writer.recording).await
             });
             let rows = rows.await?;
             stage.remove(&writer).await?;

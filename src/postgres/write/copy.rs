@@ -85,12 +85,18 @@ impl Copy {
     }
 
     /// Returns how many rows were sent.
-    pub(super) async fn send(&self, mut batches: Batches, encodings: &[Encoding], rejects: &Rejects) -> Result<u64> {
+    pub(super) async fn send(
+        &self,
+        mut batches: Batches,
+        encodings: &[Encoding],
+        stamp: Option<uuid::Uuid>,
+        rejects: &Rejects,
+    ) -> Result<u64> {
         let queue = self.queue.lock().clone().ok_or_else(Error::cancelled)?;
         let send = async {
             let mut rows = 0;
             while let Some(batch) = batches.try_next().await? {
-                let encoded = encode(&batch, encodings, rejects)?;
+                let encoded = encode(&batch, encodings, rejects)?.stamped(stamp);
                 rows += encoded.rows() as u64;
                 for message in encoded {
                     queue.send(message).await.map_err(|_| Error::cancelled())?;

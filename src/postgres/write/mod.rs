@@ -7,6 +7,7 @@ mod change;
 mod copy;
 mod create;
 mod distinct;
+mod edit;
 mod overwrite;
 mod stage;
 mod upsert;
@@ -25,12 +26,15 @@ pub(crate) use self::binding::Binding;
 pub(crate) use self::change::{Change, Usage};
 use self::copy::Copy;
 use self::distinct::Distinct;
+pub(crate) use self::edit::{Edit, Join};
+pub(super) use self::overwrite::drop_indexes;
 pub(crate) use self::upsert::{Conflict, OnConflict};
 use super::catalog::{Table, TableName};
 use super::database::{Database, Databases};
 use super::encode::Encoding;
 use super::store;
 use super::transaction::Transaction;
+use super::undo::{Act, Recording};
 use crate::Result;
 use crate::run::Run;
 use crate::run::stream::Batches;
@@ -65,6 +69,7 @@ struct Writer {
     shown: String,
     encodings: Arc<[Encoding]>,
     distinct: Distinct,
+    recording: Recording,
 }
 
 /// What a verb does once the `COPY` has ended, given the rows that were sent and the rows that the server stored.
@@ -99,7 +104,8 @@ impl fmt::Display for PostgresTarget {
             Verb::Upsert(_) => "upsert into",
             Verb::Overwrite(_) => "overwrite",
             Verb::Create(_) => "create",
-            Verb::Change(change) => change.verb(),
+            Verb::Change(change) if change.edit.act() == Act::Delete => "delete from",
+            Verb::Change(_) => "update",
         };
         write!(f, "{verb} {}", self.name.plain(&self.database))
     }
@@ -123,12 +129,24 @@ impl Target for PostgresTarget {
         } else {
             Transaction::of(&run, &database).await?
         };
+        let (table, act, matched_on) = match &self.verb {
+            Verb::Append(append) => (Some(&append.table), Act::Append, &[][..]),
+            Verb::Upsert(upsert) => (Some(&upsert.table), Act::Upsert, &upsert.keys[..]),
+            Verb::Overwrite(overwrite) => (Some(&overwrite.table), Act::Overwrite, &[][..]),
+            Verb::Create(_) => (None, Act::Create, &[][..]),
+            Verb::Change(change) => (Some(&change.table), change.edit.act(), &[][..]),
+        };
+        let recording = Recording::begin((&run, &transaction), (&self.name, table), act, matched_on).await?;
+        // An update's stage holds no whole rows: its statement stamps them.
+        let is_stamped = table.is_some_and(|table| table.is_stamped) && !matches!(self.verb, Verb::Change(_));
+        let stamp = is_stamped.then_some(run.id);
         let writer = Arc::new(Writer {
+            recording,
             run,
             database,
             transaction,
             shown: self.name.plain(&self.database),
-            encodings: self.encodings.as_slice().into(),
+            encodings: self.encodings.iter().cloned().chain(is_stamped.then(Encoding::stamp)).collect(),
             distinct: if let Verb::Upsert(upsert) = &self.verb {
                 upsert.distinct(&self.encodings)
             } else {
@@ -142,12 +160,14 @@ impl Target for PostgresTarget {
             Verb::Create(create) => create.open(&writer, &self.name).await?,
             Verb::Change(change) => change.open(&writer).await?,
         };
-        Ok(Box::new(OpenTarget { writer, copy, end: Some(end).into(), rejects: Rejects::of(context) }))
+        Ok(Box::new(OpenTarget { writer, stamp, copy, end: Some(end).into(), rejects: Rejects::of(context) }))
     }
 }
 
 struct OpenTarget {
     writer: Arc<Writer>,
+    /// The value of a last column, which the query does not have.
+    stamp: Option<uuid::Uuid>,
     copy: Copy,
     end: parking_lot::Mutex<Option<Ending>>,
     rejects: Arc<Rejects>,
@@ -158,13 +178,14 @@ impl Sink for OpenTarget {
     async fn write(&self, batches: Batches) -> Result<u64> {
         let writer = Arc::clone(&self.writer);
         let batches = batches.inspect_ok(move |batch| writer.distinct.see(batch)).boxed();
-        self.copy.send(batches, &self.writer.encodings, &self.rejects).await
+        self.copy.send(batches, &self.writer.encodings, self.stamp, &self.rejects).await
     }
 
     async fn finish(&self, sent: u64, rejects: &[Reject]) -> Result<Written> {
         let copied = Copied { sent, stored: self.copy.finish().await? };
         let end = self.end.lock().take().ok_or_else(crate::Error::cancelled)?;
         let rows = end(Arc::clone(&self.writer), copied).await?;
+        self.writer.recording.end(rows).await?;
         if !rejects.is_empty() {
             let Writer { transaction, shown, .. } = &*self.writer;
             transaction.ensure_store().await?;
@@ -203,28 +224,5 @@ impl Writer {
             }
         }
         Ok(())
-    }
-
-    /// Does `work` with room for the server to sort and hash, as far as its own memory suggests.
-    async fn with_memory<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
-        let raise = |setting: &str, most: &str| {
-            format!(
-                "set_config('{setting}', greatest(pg_size_bytes(current_setting('{setting}')), least(pg_size_bytes('{most}'), pg_size_bytes(current_setting('shared_buffers')))) / 1024 || 'kB', true)"
-            )
-        };
-        self.transaction
-            .execute(&format!(
-                "SELECT {}, {}; SET LOCAL jit = off",
-                raise("work_mem", "256MB"),
-                raise("maintenance_work_mem", "512MB")
-            ))
-            .await?;
-        let result = work.await?;
-        self.transaction
-            .execute(
-                "SET LOCAL work_mem TO DEFAULT; SET LOCAL maintenance_work_mem TO DEFAULT; SET LOCAL jit TO DEFAULT",
-            )
-            .await?;
-        Ok(result)
     }
 }

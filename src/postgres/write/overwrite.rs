@@ -12,6 +12,7 @@ use tokio_postgres::types::Type;
 use super::copy::Copy;
 use super::{Binding, Ending, PostgresTarget, Verb, Writer, append, ending};
 use crate::postgres::catalog::{Kind, Table};
+use crate::postgres::connection::Connection;
 use crate::postgres::database::Database;
 use crate::postgres::quote::joined;
 use crate::postgres::transaction::Transaction;
@@ -21,7 +22,7 @@ use crate::{Error, Result};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Overwrite {
-    table: Arc<Table>,
+    pub(super) table: Arc<Table>,
     allows_empty: bool,
     /// The query reads this table, or perhaps does, through a view or a parent.
     may_read_target: bool,
@@ -52,6 +53,17 @@ AND NOT EXISTS (SELECT FROM pg_catalog.pg_attribute WHERE attrelid = indexrelid 
 AND NOT EXISTS (SELECT FROM pg_catalog.pg_depend WHERE refclassid = 'pg_class'::regclass AND refobjid = indexrelid)
 AND NOT EXISTS (SELECT FROM pg_catalog.pg_depend WHERE refclassid = 'pg_constraint'::regclass AND refobjid = k.oid AND objid <> indexrelid)
 AND NOT EXISTS (SELECT FROM pg_catalog.pg_depend WHERE classid = 'pg_class'::regclass AND objid = indexrelid AND deptype IN ('e', 'x'))";
+
+/// Drops the indexes of an empty table that are quicker to build afterwards, and returns the SQL that does.
+pub(in crate::postgres) async fn drop_indexes(connection: &Connection, table: &Table) -> Result<String> {
+    // A trigger may count on an index while the rows go in.
+    if table.kind != Kind::Table || table.has_triggers {
+        return Ok(String::new());
+    }
+    let indexes: Vec<Index> = connection.json(REBUILDABLE, &[(&table.oid, Type::OID)]).await?.unwrap_or_default();
+    connection.run(&joined(indexes.iter().map(|index| &index.drop), ";")).await?;
+    Ok(joined(indexes.iter().map(|index| &index.create), ";"))
+}
 
 impl PostgresTarget {
     pub(crate) fn overwrite(
@@ -107,13 +119,8 @@ impl Overwrite {
             format!("{} DELETE FROM {}", self.lock_writers_out(), table.name)
         };
         writer.transaction.execute(&clear).await?;
-        let mut indexes: Vec<Index> = Vec::new();
-        // A trigger may count on an index while the rows go in.
-        if truncates && table.kind == Kind::Table && !table.has_triggers {
-            indexes =
-                writer.transaction.connection.json(REBUILDABLE, &[(&table.oid, Type::OID)]).await?.unwrap_or_default();
-            writer.transaction.execute(&joined(indexes.iter().map(|index| &index.drop), ";")).await?;
-        }
+        let rebuild =
+            if truncates { drop_indexes(&writer.transaction.connection, table).await? } else { String::new() };
         let (copy, end_append) = append::open(writer, Arc::clone(table), truncates).await?;
         let allows_empty = *allows_empty;
         let end = ending(async move |writer, copied| {
@@ -122,9 +129,8 @@ impl Overwrite {
                     .with_help("if that is meant, SET pramen.allow_empty_overwrite = true"));
             }
             let rows = end_append(Arc::clone(&writer), copied).await?;
-            if !indexes.is_empty() {
-                let build = joined(indexes.iter().map(|index| &index.create), ";");
-                writer.with_memory(writer.transaction.execute(&build)).await?;
+            if !rebuild.is_empty() {
+                writer.transaction.connection.with_memory(writer.transaction.execute(&rebuild)).await?;
             }
             Ok(rows)
         });

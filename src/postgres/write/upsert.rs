@@ -12,6 +12,7 @@ use tokio_postgres::error::SqlState;
 
 use super::copy::Copy;
 use super::distinct::Distinct;
+use super::edit::stamping;
 use super::stage::{Stage, analyze, types_of};
 use super::{Binding, Ending, PostgresTarget, Verb, Writer, ending};
 use crate::postgres::catalog::{Column, Table};
@@ -20,6 +21,7 @@ use crate::postgres::failure::has_code;
 use crate::postgres::quote::{Ident, joined, list, qualified};
 use crate::postgres::transaction::in_utc;
 use crate::postgres::types::PgType;
+use crate::postgres::undo::Journal;
 use crate::value::name::listed;
 use crate::{Error, Fault, Result};
 
@@ -51,8 +53,8 @@ pub(crate) enum OnConflict {
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) struct Upsert {
-    table: Arc<Table>,
-    keys: Vec<Ident>,
+    pub(super) table: Arc<Table>,
+    pub(super) keys: Vec<Ident>,
     alias: Ident,
     assignments: Vec<(Ident, String)>,
     /// True of an existing row that is to be updated.
@@ -192,7 +194,7 @@ impl Upsert {
         let this = self.clone();
         let end = ending(async move |writer, _| {
             stage.parse(&writer).await?;
-            let merge = writer.with_memory(async {
+            let merge = writer.transaction.connection.with_memory(async {
                 stage.collapse(&writer, &this.keys).await?;
                 for _ in 0..MOST_MERGES {
                     if let Some(rows) = this.merge(&writer, &stage).await? {
@@ -213,13 +215,39 @@ impl Upsert {
         Ok((copy, end))
     }
 
+    /// The statement that writes the rows in `work`, and counts them. It is one, so that a foreign key
+    /// from an updated row to a new one holds.
+    fn apply(&self, writer: &Writer, work: &str, matches: &str) -> String {
+        let Self { alias, changes, .. } = self;
+        let (table, columns, journal) = (&self.table.name, list(writer.columns()), writer.recording.journal());
+        let returned = if journal.is_some() { format!("{alias}.*") } else { "1".to_owned() };
+        let update = match list(self.assignments.iter().map(|(name, value)| format!("{name} = {value}"))) {
+            values if values.is_empty() => format!("SELECT {returned} FROM {table} {alias} WHERE false"),
+            values => format!(
+                "UPDATE {table} {alias} SET {values}{} FROM {work} excluded WHERE NOT {IS_NEW} AND {matches} AND {changes} RETURNING {returned}",
+                stamping(&self.table, &writer.run)
+            ),
+        };
+        // In key order, the index is filled page by page, and two upserts cannot deadlock over new keys.
+        let insert = format!(
+            "INSERT INTO {table} AS {alias} ({columns}) OVERRIDING SYSTEM VALUE SELECT {columns} FROM {work} WHERE {IS_NEW} ORDER BY {} RETURNING {returned}",
+            list(&self.keys)
+        );
+        let keep = journal
+            .map(|journal| format!(", kept AS ({})", journal.keep_written("TABLE updated UNION ALL TABLE inserted")));
+        format!(
+            "WITH updated AS ({update}), inserted AS ({insert}){} SELECT (SELECT count(*) FROM updated) + (SELECT count(*) FROM inserted)",
+            keep.unwrap_or_default()
+        )
+    }
+
     /// The rows written; nothing, and no change, if another writer added or removed one of the keys meanwhile.
     async fn merge(&self, writer: &Writer, stage: &Stage) -> Result<Option<u64>> {
         let Self { alias, changes, .. } = self;
         let connection = &writer.transaction.connection;
-        let (table, columns, keys) = (&self.table.name, list(writer.columns()), list(&self.keys));
+        let (table, keys) = (&self.table.name, list(&self.keys));
         let matches = joined(self.keys.iter().map(|key| format!("{alias}.{key} = excluded.{key}")), " AND ");
-        let (work, create) = writer.scratch().await?;
+        let (work, create) = writer.transaction.scratch(&writer.run).await?;
         let find = format!(
             "{create} AS SELECT {}, {alias}.tableoid IS NULL AS {IS_NEW} FROM {stage} excluded LEFT JOIN {table} {alias} ON {matches} \
              WHERE CASE WHEN {alias}.tableoid IS NULL THEN true ELSE {changes} END",
@@ -228,29 +256,22 @@ impl Upsert {
         let due = writer.transaction.execute(&find).await?;
         let mut written = Some(0);
         if due > 0 {
-            let assignments = list(self.assignments.iter().map(|(name, value)| format!("{name} = {value}")));
-            let update = if assignments.is_empty() {
-                "SELECT WHERE false".to_owned()
-            } else {
-                format!(
-                    "UPDATE {table} {alias} SET {assignments} FROM {work} excluded WHERE NOT {IS_NEW} AND {matches} AND {changes} RETURNING 1"
-                )
-            };
-            // In key order, the index is filled page by page, and two upserts cannot deadlock over new keys.
-            let insert = format!(
-                "INSERT INTO {table} ({columns}) OVERRIDING SYSTEM VALUE SELECT {columns} FROM {work} WHERE {IS_NEW} ORDER BY {keys} RETURNING 1"
-            );
-            // One statement, so that a foreign key from an updated row to a new one holds.
-            let apply = format!(
-                "WITH updated AS ({update}), inserted AS ({insert}) SELECT (SELECT count(*) FROM updated) + (SELECT count(*) FROM inserted)"
-            );
-            connection.run(&format!("{}; SAVEPOINT merge", analyze(&work, &format!("{keys}, {IS_NEW}")))).await?;
-            let outcome = connection
-                .client
-                .query_typed_one(&apply, &[])
-                .await
-                .and_then(|row| row.try_get::<_, i64>(0))
-                .map(|rows| rows as u64);
+            let journal = writer.recording.journal();
+            let before = format!("{}; SAVEPOINT merge", analyze(&work, &format!("{keys}, {IS_NEW}")));
+            connection.run(&before).await?;
+            if let Some(journal) = journal {
+                let capture = journal
+                    .capture(alias, &format!("EXISTS (SELECT FROM {work} excluded WHERE NOT {IS_NEW} AND {matches})"));
+                let counts = connection.run(&format!("{capture}; SELECT FROM {work} WHERE NOT {IS_NEW}")).await?;
+                // A row that has gone could come back before the update, and be changed uncaptured.
+                if counts.first() != counts.last() {
+                    connection.run(&format!("ROLLBACK TO merge; RELEASE merge; DROP TABLE {work}")).await?;
+                    return Ok(None);
+                }
+            }
+            let outcome = connection.client.query_typed_one(&self.apply(writer, &work, &matches), &[]).await;
+            let outcome = outcome.and_then(|row| row.try_get::<_, i64>(0)).map(|rows| rows as u64);
+            journal.into_iter().filter(|_| outcome.as_ref().is_ok_and(|rows| *rows < due)).for_each(Journal::doubt);
             let exists = format!("EXISTS (SELECT FROM {table} {alias} WHERE {matches})");
             let raced = match &outcome {
                 Ok(rows) if *rows < due => {

@@ -7,8 +7,8 @@
 
 use std::time::{Duration, Instant};
 
-/// One more call in flight for every 50 successes, so that about 2% of requests are failed probes.
-const PROBE: f64 = 1.0 / 50.0;
+/// One more call in flight for every 80 successes, so that about 1% of requests are failed probes.
+const PROBE: f64 = 1.0 / 80.0;
 /// Latency below this is noise, not a queue.
 const NOISE: f64 = 0.005;
 /// The fewest calls whose mean latency says anything.
@@ -136,7 +136,7 @@ impl Spacing {
         if let Some(last) = self.last_success.replace(now) {
             self.recent_gap += ((now - last).as_secs_f64() - self.recent_gap) * 0.3;
         }
-        self.gap *= 0.9985;
+        self.gap *= 0.999;
     }
 
     fn widen(&mut self) {

@@ -18,7 +18,7 @@ use datafusion::catalog::Session;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::error::Result as DfResult;
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
-use datafusion::logical_expr::{Expr, LogicalPlan, UserDefinedLogicalNode};
+use datafusion::logical_expr::{LogicalPlan, UserDefinedLogicalNode};
 use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 use datafusion::physical_expr::create_physical_expr;
 use datafusion::physical_plan::ExecutionPlan;
@@ -53,10 +53,6 @@ fn check(ask: &AskNode, model: &Model, caps: Caps) -> Result<()> {
     let arguments = ask.expressions.iter().skip(ask.step.guards + 1);
     if let Some(constants) = arguments.map(|argument| argument.as_literal().cloned()).collect::<Option<Vec<_>>>() {
         Task::try_new(function, &constants, model, None)?;
-    }
-    if model.in_batches && ask.expressions.iter().any(Expr::is_volatile) {
-        return Err(Error::invalid("a call in a batch cannot depend on a volatile function such as random()")
-            .with_help("a rerun could never find its answers again"));
     }
     let is_priced = model.input_price.is_some() && (model.output_price.is_some() || function == Function::Embed);
     if caps.max_cost_usd.is_some() && !is_priced {

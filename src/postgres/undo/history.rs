@@ -1,0 +1,209 @@
+//! `pramen.history`: a row for each run that kept undo records, in each database that it wrote.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+use tokio_postgres::types::Type;
+use uuid::Uuid;
+
+use super::plan::{Act, Columns, Record, State, Step};
+use super::{Undoable, record_irreversible, row_hash, saved_table, with_fixed_settings};
+use crate::postgres::catalog::Table;
+use crate::postgres::connection::Connection;
+use crate::postgres::database::Database;
+use crate::postgres::quote::{list, literal};
+use crate::postgres::store;
+use crate::postgres::transaction::Transaction;
+use crate::run::Run;
+use crate::{Error, Result};
+
+/// Besides those that can be undone, so many of the newest runs are listed.
+const MOST_LISTED: usize = 100;
+
+/// A run that has committed.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct PastRun {
+    /// Its id, as in its report.
+    pub run_id: Uuid,
+    /// When it committed, by the server's clock.
+    pub committed_at: DateTime<Utc>,
+    /// The name of its job.
+    pub job: Option<String>,
+    /// What it wrote, in order.
+    pub writes: Vec<PastWrite>,
+    /// It has been undone.
+    pub is_undone: bool,
+    /// Why it cannot be undone. Conflicts are found only by trying.
+    pub obstacles: Vec<String>,
+}
+
+/// One write of a [`PastRun`].
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct PastWrite {
+    /// As the run named it.
+    pub table: String,
+    /// `append`, `upsert`, `update`, `delete`, `overwrite` or `create`.
+    pub verb: String,
+    /// The rows that it inserted, updated or deleted.
+    pub rows: u64,
+}
+
+/// What one database knows of a run.
+#[derive(Debug, Deserialize)]
+pub(super) struct Entry {
+    run_id: Uuid,
+    committed_at: DateTime<Utc>,
+    job: Option<String>,
+    /// How many it wrote to.
+    pub(super) databases: usize,
+    /// Nothing if it kept no undo records.
+    steps: Option<Vec<Step>>,
+    targets: Vec<u32>,
+    pub(super) is_undone: bool,
+    is_kept: bool,
+}
+
+impl Entry {
+    pub(super) async fn read(connection: &Connection, only: Option<Uuid>) -> Result<Vec<Self>> {
+        if !store::exists(connection).await? {
+            return Ok(Vec::new());
+        }
+        let condition = only.map_or("true".to_owned(), |run_id| format!("run_id = {}", literal(run_id)));
+        let query = format!(
+            "SELECT json_agg(e)::text FROM (
+                SELECT run_id, coalesce(committed_at, decided_at) AS committed_at, job, coalesce(databases, 1) AS databases, steps,
+                    coalesce(targets::oid[]::int8[], '{{}}') AS targets, undone_at IS NOT NULL AS is_undone, is_kept IS TRUE AS is_kept,
+                    row_number() OVER (ORDER BY coalesce(committed_at, decided_at) DESC) AS age
+                FROM pramen.history FULL JOIN (SELECT * FROM pramen.runs WHERE status = 'committed') r USING (run_id) WHERE {condition}
+            ) e WHERE is_kept OR age <= {MOST_LISTED}"
+        );
+        Ok(connection.json(&query, &[]).await?.unwrap_or_default())
+    }
+
+    pub(super) fn steps(&self) -> Vec<Step> {
+        self.steps.iter().flatten().zip(&self.targets).map(|(step, oid)| Step { oid: *oid, ..step.clone() }).collect()
+    }
+
+    /// Why it has no undo records, if it has none and needs them.
+    pub(super) fn lack(&self) -> Option<String> {
+        match self.steps {
+            None => Some("it ran with pramen.rollback off, and kept no undo records".to_owned()),
+            Some(_) if self.is_kept || self.is_undone => None,
+            Some(_) => Some("its undo records have expired, by rollback.keepRuns".to_owned()),
+        }
+    }
+}
+
+impl Step {
+    pub(super) fn past(&self) -> Option<PastWrite> {
+        let verb = format!("{:?}", self.act).to_lowercase();
+        (self.act != Act::Other).then(|| PastWrite { table: self.table.clone(), verb, rows: self.rows })
+    }
+}
+
+/// The runs that `databases` know of, newest first.
+pub(crate) async fn runs(databases: &[Arc<Database>]) -> Result<Vec<PastRun>> {
+    let mut entries = Vec::new();
+    for database in databases {
+        entries.extend(database.apart(|connection| async move { Entry::read(&connection, None).await }).await?);
+    }
+    entries.sort_by_key(|entry| entry.run_id);
+    let past = |parts: &[Entry]| {
+        let steps: Vec<Step> = parts.iter().flat_map(Entry::steps).collect();
+        let first = parts.first()?;
+        Some(PastRun {
+            run_id: first.run_id,
+            committed_at: first.committed_at,
+            job: first.job.clone(),
+            writes: steps.iter().filter_map(Step::past).collect(),
+            is_undone: parts.iter().all(|part| part.is_undone),
+            obstacles: parts
+                .iter()
+                .find_map(Entry::lack)
+                .into_iter()
+                .chain(steps.iter().filter_map(Step::obstacle))
+                .collect(),
+        })
+    };
+    let mut runs: Vec<PastRun> = entries.chunk_by(|one, next| one.run_id == next.run_id).filter_map(past).collect();
+    runs.sort_by_key(|run| std::cmp::Reverse(run.committed_at));
+    Ok(runs)
+}
+
+/// The runs whose records in a checkpoint log no longer count.
+pub(crate) async fn undone_runs(run: &Run, database: &Database) -> Result<HashSet<Uuid>> {
+    let read = |connection: Arc<Connection>| async move {
+        let query = "SELECT json_agg(run_id)::text FROM pramen.history WHERE undone_at IS NOT NULL";
+        Ok(if store::exists(&connection).await? { connection.json(query, &[]).await? } else { None })
+    };
+    Ok(database.within(run, read).await?.unwrap_or_default())
+}
+
+/// The same for the same rows, in any order. It needs the fixed settings.
+pub(super) async fn fingerprint(connection: &Connection, table: &Table, columns: &Columns) -> Result<String> {
+    let hash = row_hash("t", columns.iter().map(|(name, _)| name));
+    let query = format!("SELECT concat(count(*), ':', sum({hash})) FROM {} t", table.name);
+    Ok(connection.value(&query, &[]).await?.unwrap_or_default())
+}
+
+/// The last thing before a run commits: its steps are written down, and the oldest runs' records go.
+pub(crate) async fn seal(run: &Run, job: Option<&str>, keep_runs: u32) -> Result<()> {
+    let (undoable, transactions) = (run.state::<Undoable>(), Transaction::all(run));
+    if !undoable.was_on.load(Ordering::Relaxed) {
+        return Ok(());
+    }
+    if let Some(first) = transactions.first() {
+        let exports = undoable.exports.lock().clone();
+        exports.iter().for_each(|place| record_irreversible(run, first, &format!("it wrote files to {place}")));
+    }
+    for transaction in &transactions {
+        transaction.ensure_store().await?;
+        let (connection, mut steps) = (&transaction.connection, transaction.steps.lock().clone());
+        for Step { oid, record, .. } in &mut steps {
+            if let Record::Saved { state } | Record::Created { state } = record
+                && let Some(table) = Table::with_oid(connection, *oid).await?
+            {
+                let columns = table.stored_columns();
+                let fingerprint = with_fixed_settings(connection, fingerprint(connection, &table, &columns)).await?;
+                *state = State { columns, fingerprint };
+            }
+        }
+        let insert = format!(
+            "INSERT INTO pramen.history (run_id, job, databases, steps, targets) VALUES ({}, $1, {}, $2::json, '{{{}}}')",
+            literal(run.id),
+            transactions.len(),
+            list(steps.iter().map(|step| step.oid)),
+        );
+        let steps = serde_json::to_string(&steps).map_err(Error::invalid)?;
+        connection.rows(&insert, &[(&job, Type::TEXT), (&steps, Type::TEXT)]).await?;
+        // Each role lets go of its own records only, and never waits for a run that is doing the same.
+        let expired = format!(
+            "SELECT json_agg(run_id)::text FROM (SELECT run_id FROM pramen.history WHERE is_kept AND run_id IN (
+                SELECT run_id FROM pramen.history WHERE is_kept AND author = current_user ORDER BY committed_at DESC OFFSET {keep_runs}
+            ) FOR UPDATE SKIP LOCKED) old"
+        );
+        for run_id in connection.json::<Vec<Uuid>>(&expired, &[]).await?.unwrap_or_default() {
+            discard(connection, run_id).await?;
+        }
+    }
+    Ok(())
+}
+
+/// Removes a run's undo records. Its row in the history stays.
+pub(super) async fn discard(connection: &Connection, run_id: Uuid) -> Result<()> {
+    let own = format!("WHERE run_id = {}", literal(run_id));
+    let query = format!("UPDATE pramen.history SET is_kept = false {own} RETURNING steps::text");
+    let steps: Vec<Step> = connection.json(&query, &[]).await?.unwrap_or_default();
+    let saved = steps.iter().enumerate().filter(|(_, step)| matches!(step.record, Record::Saved { .. }));
+    let drops: String =
+        saved.map(|(number, _)| format!("DROP TABLE IF EXISTS {};", saved_table(run_id, number))).collect();
+    connection
+        .run(&format!("{drops} DELETE FROM pramen.run_journal {own}; DELETE FROM pramen.run_checkpoints {own}"))
+        .await
+        .map(drop)
+}

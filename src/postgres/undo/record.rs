@@ -1,0 +1,202 @@
+//! Recording one write, so that it can be undone; or else why it cannot.
+
+use std::sync::Arc;
+
+use tokio_postgres::types::Type;
+
+use super::cascades::Cascades;
+use super::plan::{Act, Precedent, Record, State, Step, precedent};
+use super::{Journal, STAMP, Undoable, saved_table};
+use crate::Result;
+use crate::postgres::catalog::{Kind, Table, TableName};
+use crate::postgres::connection::Connection;
+use crate::postgres::database::Database;
+use crate::postgres::quote::Ident;
+use crate::postgres::transaction::{BEGIN, COMMIT, Transaction};
+use crate::run::Run;
+use crate::value::name::listed;
+
+const TURNED_OFF: &str = "it was written with pramen.rollback off";
+
+/// A write in progress.
+pub(in crate::postgres) struct Recording {
+    run: Arc<Run>,
+    transaction: Arc<Transaction>,
+    name: TableName,
+    /// Nothing for one that the write creates.
+    table: Option<Arc<Table>>,
+    act: Act,
+    record: Record,
+    journal: Option<(Journal, Cascades)>,
+}
+
+fn irreversible(why: impl ToString) -> Record {
+    Record::Irreversible { why: why.to_string() }
+}
+
+/// Why no write to `table` can be undone.
+fn obstacle(table: &Table) -> Option<&'static str> {
+    match table.kind {
+        Kind::View | Kind::MaterializedView | Kind::Foreign => Some("it is a view or a foreign table"),
+        Kind::Table if table.has_children => Some("other tables inherit from it"),
+        _ if table.has_rules => Some("it has rules"),
+        _ if table.has_row_security => Some("row security may hide some of its rows"),
+        _ => None,
+    }
+}
+
+/// Columns that single out every row.
+fn key_of(table: &Table) -> Option<&[Ident]> {
+    let is_never_null = |name: &Ident| table.column(name).is_ok_and(|column| column.not_null);
+    let keys = table.keys.iter().filter(|key| key.columns.iter().all(is_never_null));
+    keys.max_by_key(|key| key.is_primary).map(|key| &key.columns[..])
+}
+
+fn choose(table: &Table, act: Act, precedent: Precedent, matched_on: &[Ident]) -> Record {
+    let key = key_of(table).unwrap_or(matched_on).to_vec();
+    match (act, obstacle(table)) {
+        (_, Some(why)) => irreversible(why),
+        _ if precedent == Precedent::Covered => Record::Covered,
+        (Act::Overwrite, _) => Record::Saved { state: State::default() },
+        (Act::Append, _) if table.is_stamped && precedent == Precedent::None => Record::Stamped,
+        _ if act == Act::Delete || !key.is_empty() => Record::Journaled { columns: table.stored_columns(), key },
+        (Act::Append, _) if !table.is_stamped => {
+            irreversible(format!("it has no primary key, and no column {STAMP}, which only its owner can add"))
+        }
+        _ => irreversible("it has no primary key to find its rows by"),
+    }
+}
+
+impl Recording {
+    /// `matched_on` is the key to use if the table has none of its own.
+    pub(in crate::postgres) async fn begin(
+        (run, transaction): (&Arc<Run>, &Arc<Transaction>),
+        (name, table): (&TableName, Option<&Arc<Table>>),
+        act: Act,
+        matched_on: &[Ident],
+    ) -> Result<Self> {
+        let connection = &transaction.connection;
+        let mut record = match table {
+            _ if !Undoable::is_on(run) => irreversible(TURNED_OFF),
+            Some(table) => choose(table, act, precedent(&transaction.steps.lock(), table.oid), matched_on),
+            None if Table::read(connection, name).await?.is_some() => {
+                irreversible("the table that it replaced was dropped")
+            }
+            None => Record::Created { state: State::default() },
+        };
+        let mut journal = None;
+        match (&record, table) {
+            (Record::Saved { .. }, _) if transaction.database.facts().await?.publishes_all => {
+                record =
+                    irreversible("a table for its old rows would stop the subscribers of a publication FOR ALL TABLES");
+            }
+            (Record::Saved { .. }, _) => {
+                transaction.ensure_store().await?;
+                let saved = saved_table(run.id, transaction.steps.lock().len());
+                connection
+                    .run(&format!("LOCK {name} IN SHARE ROW EXCLUSIVE MODE; CREATE TABLE {saved} AS TABLE {name}"))
+                    .await?;
+            }
+            (Record::Journaled { key, .. }, Some(table)) => {
+                transaction.ensure_store().await?;
+                journal = Some((
+                    Journal::open(run, transaction, table, key.clone()).await?,
+                    Cascades::count(connection, table).await?,
+                ));
+            }
+            _ => {}
+        }
+        let (run, transaction) = (Arc::clone(run), Arc::clone(transaction));
+        Ok(Self { run, transaction, name: name.clone(), table: table.cloned(), act, record, journal })
+    }
+
+    /// If there is one, the write must pass its rows through it.
+    pub(in crate::postgres) fn journal(&self) -> Option<&Journal> {
+        self.journal.as_ref().map(|(journal, _)| journal)
+    }
+
+    pub(in crate::postgres) async fn end(&self, rows: u64) -> Result<()> {
+        let (connection, mut record) = (&self.transaction.connection, self.record.clone());
+        if let (Some((journal, cascades)), Some(table)) = (&self.journal, &self.table) {
+            let step = self.transaction.steps.lock().len();
+            let reached = cascades.since(connection, table, journal.close(step).await?).await?;
+            if !reached.is_empty() {
+                record = irreversible(format!("its change cascaded into {}", listed(&reached)));
+            }
+        }
+        let oid = match (&self.table, &record) {
+            (Some(table), _) => table.oid,
+            (None, Record::Created { .. }) => oid_of(connection, &self.name).await?,
+            (None, _) => 0,
+        };
+        let table = self.name.plain(&self.transaction.database.name);
+        push(&self.run, &self.transaction, Step { oid, table, act: self.act, rows, record });
+        Ok(())
+    }
+}
+
+fn push(run: &Run, transaction: &Transaction, step: Step) {
+    if let Some(why) = step.obstacle().filter(|_| Undoable::is_on(run)) {
+        run.events.notice(format!("this run cannot be rolled back: {why}"));
+    }
+    transaction.steps.lock().push(step);
+}
+
+async fn oid_of(connection: &Connection, name: &TableName) -> Result<u32> {
+    Ok(connection.value("SELECT to_regclass($1)::oid", &[(&name.to_string(), Type::TEXT)]).await?.unwrap_or(0))
+}
+
+pub(crate) fn record_irreversible(run: &Run, transaction: &Transaction, why: &str) {
+    push(run, transaction, Step { oid: 0, table: String::new(), act: Act::Other, rows: 0, record: irreversible(why) });
+}
+
+/// Records DDL that has created the table `name`, or else an index on it.
+pub(crate) async fn record_definition(
+    run: &Run,
+    transaction: &Transaction,
+    name: &TableName,
+    is_table: bool,
+) -> Result<()> {
+    let (oid, record) = if Undoable::is_on(run) {
+        (oid_of(&transaction.connection, name).await?, Record::Created { state: State::default() })
+    } else {
+        (0, irreversible(TURNED_OFF))
+    };
+    if is_table {
+        let table = name.plain(&transaction.database.name);
+        push(run, transaction, Step { oid, table, act: Act::Create, rows: 0, record });
+    } else if !transaction.steps.lock().iter().any(|step| step.oid == oid && step.act == Act::Create) {
+        record_irreversible(run, transaction, "it created an index on a table that was there before");
+    }
+    Ok(())
+}
+
+/// A subscriber would stop at a column that it lacks.
+const STAMPABLE: &str = "
+SELECT c.oid::regclass::text FROM pg_catalog.pg_class c WHERE c.oid = coalesce(pg_partition_root($1), $1) AND pg_has_role(relowner, 'USAGE') AND reloftype = 0
+AND NOT EXISTS (SELECT FROM pg_catalog.pg_publication_tables p, format('%I.%I', schemaname, tablename) name
+                WHERE to_regclass(name) = c.oid OR pg_partition_root(to_regclass(name)) = c.oid)";
+
+/// Before an append: `table` with a column for the run's id, if it needs one and can have it.
+pub(crate) async fn prepare_for_stamps(run: &Run, database: &Arc<Database>, table: Arc<Table>) -> Result<Arc<Table>> {
+    let open = Transaction::find(run, database);
+    let precedent = open.as_ref().map_or(Precedent::None, |open| precedent(&open.steps.lock(), table.oid));
+    if !Undoable::is_on(run) || table.is_stamped || obstacle(&table).is_some() || precedent != Precedent::None {
+        return Ok(table);
+    }
+    let (oid, is_apart) = (table.oid, open.is_none());
+    let add = |connection: Arc<Connection>| async move {
+        let Some(root) = connection.value::<String>(STAMPABLE, &[(&oid, Type::OID)]).await? else { return Ok(false) };
+        let add = format!("ALTER TABLE {root} ADD COLUMN IF NOT EXISTS {STAMP} uuid");
+        // If it can, it commits at once: its lock keeps even readers out.
+        connection.run(&if is_apart { format!("{BEGIN}; {add}; {COMMIT}") } else { add }).await.map(|_| true)
+    };
+    if !database.within(run, add).await? {
+        return Ok(table);
+    }
+    run.events.notice(format!(
+        "added the column {STAMP} to {}, so that appends can be rolled back",
+        table.name.plain(&database.name)
+    ));
+    Ok(database.table(run, &table.name).await?.unwrap_or(table))
+}
