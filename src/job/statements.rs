@@ -39,9 +39,7 @@ impl Session {
         attempt: &mut Attempt<'_>,
         output: MaybeOutput<'_, '_>,
     ) -> Result<()> {
-        if parsed.statement.written_database().is_some()
-            || matches!(parsed.statement, Statement::ResetCheckpoint { .. })
-        {
+        if parsed.statement.written_database().is_some() {
             Undoable::set(&attempt.run, self.settings().rollback);
         }
         match &parsed.statement {
