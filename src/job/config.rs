@@ -68,6 +68,9 @@ fn present<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option<R
 pub(crate) fn decode(bytes: &[u8], name: impl fmt::Display) -> Result<String> {
     match encoding_rs::UTF_8.decode(bytes) {
         (text, _, false) if !text.contains('\0') => Ok(text.into_owned()),
+        (_, _, false) => {
+            Err(Error::invalid(format!("{name} holds a NUL character")).with_help("if it is UTF-16, save it as UTF-8"))
+        }
         _ => Err(Error::invalid(format!("{name} is not UTF-8 text")).with_help("save it with the encoding UTF-8")),
     }
 }

@@ -86,7 +86,7 @@ impl<'a> Planner<'a> {
     /// `within` are the views that are being resolved.
     fn resolve(&mut self, session: &Session, statement: &DfStatement, within: &mut Vec<TableReference>) -> Result<()> {
         for reference in self.state.resolve_table_references(statement)? {
-            let parts = reference.to_vec();
+            let (parts, defaults) = (reference.to_vec(), &session.state.config_options().catalog);
             let database = if parts.len() > 1 { session.database(&parts[0])? } else { None };
             let input = match (
                 &parts[..],
@@ -115,6 +115,11 @@ impl<'a> Planner<'a> {
                     continue;
                 }
                 ([path], None, _) if path.contains(['.', '/']) => Input::Source(Source::of_path(path)?),
+                ([name, _, ..], None, _) if ![&defaults.default_catalog, &defaults.default_schema].contains(&name) => {
+                    return Err(Error::invalid(format!(
+                        "there is no table `{reference}`: no database is attached as `{name}`"
+                    )));
+                }
                 // A table function, a table about to be made, or a mistake that DataFusion will name.
                 _ => continue,
             };

@@ -99,6 +99,8 @@ pub(crate) struct Key {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Table {
     pub(crate) oid: u32,
+    /// The topmost table of which it is a partition, or else itself.
+    pub(super) root: u32,
     /// With its schema.
     pub(crate) name: TableName,
     pub(super) kind: Kind,
@@ -138,7 +140,7 @@ WITH RECURSIVE t AS (
     UNION SELECT (SELECT CASE typtype WHEN 'd' THEN typbasetype ELSE typelem END FROM pg_catalog.pg_type y WHERE y.oid = used.oid) FROM used
 )
 SELECT json_build_object('table', json_build_object(
-    'oid', t.oid::int8, 'name', json_build_object('schema', nspname, 'name', relname), 'kind', relkind,
+    'oid', t.oid::int8, 'root', coalesce(pg_partition_root(t.oid)::oid, t.oid)::int8, 'name', json_build_object('schema', nspname, 'name', relname), 'kind', relkind,
     'columns', ARRAY(SELECT json_build_object(
         'name', attname, 'oid', atttypid::int8, 'modifier', atttypmod, 'dimensions', attndims,
         'sql_type', format_type(atttypid, atttypmod), 'unbounded_sql_type', format_type(atttypid, -1),

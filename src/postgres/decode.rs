@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{
-    ArrayRef, BinaryViewArray, BooleanArray, ListArray, NullBufferBuilder, PrimitiveArray, RecordBatch,
-    RecordBatchOptions, StringArray, StringViewArray, StringViewBuilder,
+    ArrayRef, BinaryViewArray, BooleanArray, ListArray, PrimitiveArray, RecordBatch, RecordBatchOptions, StringArray,
+    StringViewArray, StringViewBuilder,
 };
 use datafusion::arrow::buffer::{NullBuffer, OffsetBuffer};
 use datafusion::arrow::datatypes::*;
@@ -103,9 +103,7 @@ impl Decoder {
 type Cells<'a> = [Option<&'a [u8]>];
 
 fn nulls(cells: &Cells) -> Option<NullBuffer> {
-    let mut nulls = NullBufferBuilder::new(cells.len());
-    cells.iter().for_each(|cell| nulls.append(cell.is_some()));
-    nulls.finish()
+    cells.iter().any(Option::is_none).then(|| cells.iter().map(Option::is_some).collect())
 }
 
 fn primitive<T: ArrowPrimitiveType>(

@@ -38,7 +38,7 @@ fn write_small(value: i128, scale: i64, bounds: Bounds, out: &mut Vec<u8>) -> Op
     }
     let mut rest = magnitude.checked_mul([1, 1000, 100, 10][scale as usize % 4])?;
     // The groups from the last to the first, without zeros at either end.
-    let (mut bytes, mut start, mut weight) = ([0; 18], 18, -(scale + 3) / 4 - 1);
+    let (mut bytes, mut start, mut weight) = ([0; 36], 18, -(scale + 3) / 4 - 1);
     while rest > 0 {
         let group = (rest % 10_000) as u16;
         if group != 0 || start < 18 {
@@ -50,7 +50,9 @@ fn write_small(value: i128, scale: i64, bounds: Bounds, out: &mut Vec<u8>) -> Op
     let header =
         header((18 - start) / 2, if magnitude == 0 { 0 } else { weight }, if value < 0 { NEGATIVE } else { 0 }, scale);
     bytes[start - 8..start].copy_from_slice(&header);
-    out.extend_from_slice(&bytes[start - 8..]);
+    // A copy of a fixed length needs no call.
+    out.extend_from_slice(bytes[start - 8..].first_chunk::<18>()?);
+    out.truncate(out.len() - (start - 8));
     Some(())
 }
 

@@ -2,7 +2,7 @@
 //! value is never read as SQL.
 
 use datafusion::sql::sqlparser::keywords::Keyword;
-use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer, Word};
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer, Whitespace, Word};
 
 use super::Mentions;
 use super::dialect::PramenDialect;
@@ -25,6 +25,11 @@ pub(super) fn statements(job: &str) -> Result<Vec<Tokens>> {
         Error::invalid(format!("syntax error: {}", error.message))
             .at(format!("line {}, column {}", error.location.line, error.location.column))
     })?;
+    // The tokenizer ends a comment only at `\n`, so one would swallow lines that end in `\r` alone.
+    let swallows = |token: &TokenWithSpan| matches!(&token.token, Token::Whitespace(Whitespace::SingleLineComment { comment, .. }) if comment.trim_end().contains('\r'));
+    if tokens.iter().any(swallows) {
+        return statements(&job.replace("\r\n", "\n").replace('\r', "\n"));
+    }
     for token in &mut tokens {
         match &mut token.token {
             Token::DollarQuotedString(text) => token.token = Token::SingleQuotedString(std::mem::take(&mut text.value)),

@@ -132,7 +132,7 @@ pub(crate) const POWERS: [i128; 39] = {
 };
 
 /// A `DECIMAL(precision, scale)` in its smallest units, and whether nothing was rounded off.
-#[inline]
+#[inline(always)]
 pub(crate) fn parse_decimal(text: &str, precision: u8, scale: i8) -> Result<(i128, bool), Misfit> {
     let (value, is_exact) =
         match parse_short(text).map(|(value, written)| (value, i64::from(scale) - i64::from(written))) {

@@ -38,10 +38,18 @@ fn eat(text: &mut &str, word: &str) -> bool {
 }
 
 /// Days since 1970 in the proleptic Gregorian calendar, for years beyond chrono's too.
+#[inline]
 fn days_from_civil(year: i64, month: u32, day: u32) -> Option<i32> {
-    const DAYS_IN_400_YEARS: i64 = 146_097;
-    let date = NaiveDate::from_ymd_opt(year.rem_euclid(400) as i32, month, day)?;
-    i32::try_from(i64::from(date.to_epoch_days()) + year.div_euclid(400) * DAYS_IN_400_YEARS).ok()
+    const DAYS_BEFORE_MONTH: [u32; 13] = [0, 31, 59, 90, 120, 151, 181, 212, 243, 273, 304, 334, 365];
+    const DAYS_BEFORE_1970: i64 = 719_528;
+    let (cycles, year) = (year.div_euclid(400), year.rem_euclid(400) as u32);
+    let is_leap = year % 4 == 0 && (year % 100 != 0 || year == 0);
+    let before =
+        |month: u32| Some(DAYS_BEFORE_MONTH.get(month.checked_sub(1)? as usize)? + u32::from(is_leap && month > 2));
+    let (start, end) = (before(month)?, before(month + 1)?);
+    let leap_days = year.div_ceil(4) - year.div_ceil(100) + year.div_ceil(400);
+    let in_cycle = year * 365 + leap_days + start + day.checked_sub(1).filter(|day| *day < end - start)?;
+    i32::try_from(cycles * 146_097 + i64::from(in_cycle) - DAYS_BEFORE_1970).ok()
 }
 
 /// Takes `2030-03-04`, `2030/3/4` or `20300304`.
@@ -121,14 +129,18 @@ impl Moment {
             let digits = [a, b, c, d, e, f, g, h].map(|digit| u32::from(digit.wrapping_sub(b'0')));
             let [a, b, c, d, e, f, g, h] = digits;
             if digits.iter().all(|digit| *digit < 10) {
-                let date = NaiveDate::from_ymd_opt((((a * 10 + b) * 10 + c) * 10 + d) as i32, e * 10 + f, g * 10 + h);
-                return date.map(|date| Self::day(date.to_epoch_days())).ok_or(NOT_A_DATE);
+                let days = days_from_civil((((a * 10 + b) * 10 + c) * 10 + d).into(), e * 10 + f, g * 10 + h);
+                return days.map(Self::day).ok_or(NOT_A_DATE);
             }
         }
+        Self::parse_slowly(text)
+    }
+
+    fn parse_slowly(text: &str) -> Result<Self, Misfit> {
         Self::parse_any(text.trim()).ok_or_else(|| {
             let parts: Vec<&str> = text.trim().splitn(3, ['/', '.', '-']).collect();
             if matches!(parts[..], [first, second, _] if [first, second].iter().all(|part| part.len() <= 2 && part.parse::<u8>().is_ok())) {
-                Misfit::new("could have its day or its month first").with_help("say which, with the source's option date_format '%d/%m/%Y' or timestamp_format '%m/%d/%Y %H:%M'")
+                Misfit::new("has its day or its month first, and no format says which").with_help("give one in the source's options, such as date_format '%d/%m/%Y' or timestamp_format '%m/%d/%Y %H:%M'")
             } else {
                 Misfit::new("is not a date or timestamp in a known form").with_help("give its form in the source's option date_format or timestamp_format, such as '%d.%m.%Y'")
             }
@@ -216,6 +228,17 @@ pub(crate) fn parse_time(text: &str) -> Result<i64, Misfit> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_calendar_is_chronos() {
+        for (year, month, day) in (-401..2401)
+            .step_by(3)
+            .flat_map(|year| (0..14).flat_map(move |month| [0, 1, 28, 29, 30, 31, 32].map(|day| (year, month, day))))
+        {
+            let expected = NaiveDate::from_ymd_opt(year, month, day).map(|date| date.to_epoch_days());
+            assert_eq!(days_from_civil(year.into(), month, day), expected, "{year}-{month}-{day}");
+        }
+    }
 
     #[test]
     fn every_plain_spelling_of_a_day_is_that_day() {

@@ -190,3 +190,18 @@ fn an_absurd_expression_is_refused_and_a_long_one_runs() {
     pramen(&sandbox, &["sql", "-f", "deep.sql"]).failed(3, &["operators deep"]);
     sandbox.refuses(&format!("SELECT {}1{}", "(".repeat(500), ")".repeat(500)), &["nested too deeply"]);
 }
+
+#[test]
+fn a_comment_ends_at_any_line_ending() {
+    for end in ["\n", "\r\n", "\r"] {
+        let job = format!("-- it's a job{end}SELECT * FROM (VALUES (1), (2)) t (a) -- note{end}WHERE a = 1;{end}");
+        assert_eq!(Sandbox::new().rows(&job), "1");
+    }
+}
+
+#[test]
+fn common_mistakes_are_named_plainly() {
+    let sandbox = Sandbox::new();
+    sandbox.refuses("SELECT * FROM pg.t", &["no database is attached as `pg`"]);
+    assert!(!sandbox.refuses("SELECT sum('x')", &["No function matches"]).stderr.contains("bug"));
+}

@@ -359,3 +359,13 @@ fn a_later_job_of_one_session_sees_a_new_file() {
     sandbox.write("in/b.csv", "id\n2\n");
     assert_eq!(query("SELECT * FROM v"), ["3"]);
 }
+
+#[test]
+fn grouped_numbers_and_merged_headings_read_as_the_clean_file() {
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "a.csv",
+        "Details,,,Values\nid,name,ip,amount\n1,a,192.168.100.200,\"1,234.50\"\n2,b,10.100.100.100,9.99\n",
+    );
+    assert_eq!(sandbox.rows("SELECT max(id), max(ip), max(amount) FROM 'a.csv'"), "2,192.168.100.200,1234.5");
+}

@@ -150,6 +150,7 @@ fn a_conflict_is_listed_and_changes_nothing_unless_forced() {
         ("CREATE TABLE pg.n AS SELECT 1 AS a", "INSERT INTO pg.n VALUES (2)", "written since"),
         ("CREATE TABLE pg.n (a int); CREATE INDEX ON pg.n (a)", "ALTER TABLE n ADD b int", "columns were changed"),
         ("CREATE TABLE pg.n AS SELECT 1 AS a", "DROP TABLE n", "dropped since"),
+        (upsert, "ALTER TABLE t ADD w int; UPDATE t SET w = 1", "(id)=(4) was changed since"),
         (
             upsert,
             "CREATE TABLE kid (id int REFERENCES t ON DELETE CASCADE); INSERT INTO kid VALUES (4)",
@@ -209,11 +210,93 @@ fn keyless_tables_triggers_and_foreign_keys_come_back() {
     }
 }
 
+fn trigger(event: &str, body: &str) -> String {
+    format!(
+        "CREATE FUNCTION f() RETURNS trigger LANGUAGE plpgsql AS $$BEGIN {body}; END$$;
+         CREATE TRIGGER f {event} ON t FOR EACH ROW EXECUTE FUNCTION f()"
+    )
+}
+
 #[test]
-fn a_published_table_gets_no_new_column() {
-    let sandbox = sandbox(&format!("{KEYED}; CREATE PUBLICATION p FOR TABLE t"), "");
-    rollback(&sandbox, &run(&sandbox, "INSERT INTO pg.t VALUES (4, 'd')")).succeeded();
-    assert_eq!(sandbox.sql("SELECT * FROM t ORDER BY id"), "1|a\n2|b\n3|c");
+fn a_table_whose_whole_rows_go_elsewhere_gets_no_new_column() {
+    let audit = format!(
+        "CREATE TABLE audit (LIKE t); {}",
+        trigger("AFTER INSERT", "INSERT INTO audit SELECT new.*; RETURN new")
+    );
+    for more in ["CREATE PUBLICATION p FOR TABLE t", &audit] {
+        let sandbox = sandbox(&format!("{KEYED}; {more}"), "");
+        rollback(&sandbox, &run(&sandbox, "INSERT INTO pg.t VALUES (4, 'd')")).succeeded();
+        assert_eq!(sandbox.sql("SELECT * FROM t ORDER BY id"), "1|a\n2|b\n3|c");
+    }
+}
+
+#[test]
+fn a_trigger_that_skips_part_of_an_undo_fails_it() {
+    let cases = [
+        ("INSERT OVERWRITE pg.t VALUES (9, 'z')", "INSERT"),
+        ("DELETE FROM pg.t WHERE id = 1", "INSERT"),
+        ("UPDATE pg.t SET v = 'z' WHERE id = 1", "UPDATE"),
+        ("INSERT OR REPLACE INTO pg.t VALUES (4, 'd')", "DELETE"),
+        ("INSERT INTO pg.t VALUES (4, 'd')", "DELETE"),
+    ];
+    for (job, event) in cases {
+        let sandbox = sandbox(KEYED, "");
+        let (run_id, after) = (run(&sandbox, job), keyed(&sandbox));
+        sandbox.sql(&trigger(&format!("BEFORE {event}"), "RETURN NULL"));
+        pramen(&sandbox, &["rollback", &run_id, "--force"]).failed(3, &["triggers on pg.public.t"]);
+        assert_eq!(keyed(&sandbox), after);
+    }
+}
+
+#[test]
+fn a_trigger_that_dates_rows_is_no_conflict_and_one_that_changes_others_is_refused() {
+    let dated = format!(
+        "{KEYED}; ALTER TABLE t ADD at timestamptz; {}",
+        trigger("BEFORE UPDATE", "new.at = clock_timestamp(); RETURN new")
+    );
+    let dated = sandbox(&dated, "");
+    let runs = [(); 2].map(|()| run(&dated, "UPDATE pg.t SET v = v || '!'; UPDATE pg.t SET v = v || '?'"));
+    runs.iter().rev().for_each(|run_id| drop(rollback(&dated, run_id).succeeded()));
+    assert_eq!(keyed(&dated), "1a 2b 3c");
+
+    let meddling = sandbox(&format!("{KEYED}; {}", trigger("BEFORE INSERT", "UPDATE t SET v = 'old'; RETURN new")), "");
+    rollback(&meddling, &run(&meddling, "INSERT INTO pg.t VALUES (4, 'd')")).failed(3, &["cascaded into `t`"]);
+}
+
+#[test]
+fn a_partition_and_its_parent_are_undone_together() {
+    let sandbox = sandbox(
+        "CREATE TABLE t (id int PRIMARY KEY, v text) PARTITION BY RANGE (id); CREATE TABLE low PARTITION OF t DEFAULT; INSERT INTO t VALUES (1, 'a')",
+        "",
+    );
+    for first in ["INTO pg.t", "INTO pg.low", "OR REPLACE INTO pg.low", "OVERWRITE pg.t", "OVERWRITE pg.low"] {
+        let job = format!(
+            "INSERT {first} VALUES (2, 'b'); INSERT INTO pg.low VALUES (3, 'c'); INSERT INTO pg.t VALUES (4, 'd')"
+        );
+        rollback(&sandbox, &run(&sandbox, &job)).succeeded();
+        assert_eq!(keyed(&sandbox), "1a");
+    }
+}
+
+#[test]
+fn undoing_out_of_order_keeps_rows_and_checkpoints_in_step() {
+    let sandbox = sandbox("CREATE TABLE t (id int, v text)", "");
+    sandbox.write("in/1.csv", "id,v\n1,a\n");
+    let job = |statement| {
+        run(
+            &sandbox,
+            &format!("CREATE EXTERNAL TABLE s STORED AS CSV LOCATION 'in/' OPTIONS (checkpoint true); {statement}"),
+        )
+    };
+    let load = "INSERT INTO pg.t SELECT * FROM s";
+    let [first, reset, again] = [load, "RESET CHECKPOINT s FOR pg.t", load].map(job);
+    [reset, again].iter().for_each(|run_id| drop(rollback(&sandbox, run_id).succeeded()));
+    job(load);
+    assert_eq!(keyed(&sandbox), "1a");
+
+    let overwrite = job("INSERT OVERWRITE pg.t SELECT * FROM s");
+    pramen(&sandbox, &["rollback", &first, "--force"]).succeeded();
+    rollback(&sandbox, &overwrite).failed(3, &["would bring back rows of run", &first]);
 }
 
 #[test]

@@ -247,7 +247,12 @@ impl From<DataFusionError> for Error {
             }
             DataFusionError::ArrowError(arrow, _) => Self::invalid(arrow),
             DataFusionError::NotImplemented(message) => Self::invalid(format!("not supported: {message}")),
-            root => Self::invalid(root.message()),
+            root => {
+                // DataFusion puts a plea for a bug report before this plain mistake.
+                let message = root.message();
+                let start = message.find("No function matches the given name").unwrap_or(0);
+                Self::invalid(message[start..].replace("\n\t", "\n  "))
+            }
         }
     }
 }

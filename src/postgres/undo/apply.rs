@@ -11,18 +11,16 @@ use uuid::Uuid;
 use super::cascades::Cascades;
 use super::history::{Entry, PastWrite, discard, fingerprint};
 use super::plan::{Action, Columns, Record, State, Step, plan};
-use super::{STAMP, row_hash, saved_table, with_fixed_settings};
+use super::{STAMP, saved_table, with_fixed_settings};
 use crate::postgres::catalog::Table;
 use crate::postgres::connection::Connection;
 use crate::postgres::database::Database;
-use crate::postgres::quote::{Ident, joined, list, literal};
+use crate::postgres::quote::{Ident, list, literal};
 use crate::postgres::transaction::{BEGIN, COMMIT};
 use crate::postgres::write::drop_indexes;
+use crate::run::counted;
 use crate::value::name::listed;
 use crate::{Class, Error, Result};
-
-/// For each step.
-const MOST_KEYS_NAMED: i64 = 20;
 
 /// What a rollback did, or would do.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
@@ -64,6 +62,11 @@ pub(crate) async fn undo(databases: &[Arc<Database>], run_id: Uuid, dry_run: boo
         match connection.with_memory(with_fixed_settings(connection, undoing.run(&steps))).await {
             // Going on past a conflict may break a constraint; the conflict is the better explanation.
             Err(error) if error.class() == Class::InvalidData && !force && !undone.conflicts.is_empty() => break,
+            Err(error) if error.message().contains("violates") => {
+                return Err(error.with_help(
+                    "later rows stand in the way, and nothing was changed: roll their runs back first, or mend them",
+                ));
+            }
             applied => applied?,
         }
         undone.writes.extend(steps.iter().rev().filter_map(Step::past));
@@ -106,22 +109,22 @@ fn check(run_id: Uuid, entries: &[&Entry]) -> Result<()> {
     Ok(())
 }
 
-struct Undoing<'a> {
-    connection: &'a Connection,
-    run_id: Uuid,
+pub(super) struct Undoing<'a> {
+    pub(super) connection: &'a Connection,
+    pub(super) run_id: Uuid,
     conflicts: &'a mut Vec<String>,
     /// The appended rows deleted so far, by table.
     unstamped: HashMap<u32, u64>,
 }
 
 /// The columns that take a value.
-fn writable<'a>(table: &Table, columns: &'a Columns) -> Vec<&'a Ident> {
+pub(super) fn writable<'a>(table: &Table, columns: &'a Columns) -> Vec<&'a Ident> {
     let names = columns.iter().map(|(name, _)| name);
     names.filter(|name| !table.column(name).is_ok_and(|column| column.is_generated)).collect()
 }
 
 impl Undoing<'_> {
-    fn conflict(&mut self, step: &Step, what: impl std::fmt::Display) {
+    pub(super) fn conflict(&mut self, step: &Step, what: impl std::fmt::Display) {
         self.conflicts.push(format!("{}: {what}", step.table));
     }
 
@@ -152,11 +155,18 @@ impl Undoing<'_> {
                 self.conflict(step, format!("undoing it would cascade into {}", listed(&reached)));
             }
         }
-        // A file counts as loaded again only if the run that first loaded it still stands.
+        // A file counts as loaded again only if the run that loaded it still stands. Where a later run's
+        // record is in the way, that run takes over the earlier one, for its own undo.
+        let priors = format!(
+            "SELECT (prior).* FROM pramen.run_checkpoints WHERE {own}
+             AND NOT EXISTS (SELECT FROM pramen.history h WHERE h.run_id = (prior).run_id AND undone_at IS NOT NULL)"
+        );
         let rewind = format!(
             "DELETE FROM pramen.checkpoints WHERE {own};
-             INSERT INTO pramen.checkpoints SELECT (prior).* FROM pramen.run_checkpoints WHERE {own}
-             AND NOT EXISTS (SELECT FROM pramen.history h WHERE h.run_id = (prior).run_id AND undone_at IS NOT NULL) ON CONFLICT DO NOTHING;
+             INSERT INTO pramen.checkpoints {priors} ORDER BY loaded_at DESC ON CONFLICT DO NOTHING;
+             INSERT INTO pramen.run_checkpoints SELECT c.run_id, ROW(p.*)::pramen.checkpoints
+                 FROM ({priors}) p JOIN pramen.checkpoints c USING (target, checkpoint, unit) JOIN pramen.history h ON h.run_id = c.run_id
+                 WHERE c.run_id <> p.run_id AND is_kept;
              DELETE FROM pramen.rejects WHERE {own};
              UPDATE pramen.history SET undone_at = clock_timestamp() WHERE {own}"
         );
@@ -175,6 +185,7 @@ impl Undoing<'_> {
             (Action::Unstamp { total }, _) => {
                 let delete = format!("DELETE FROM {name} WHERE {STAMP} = {}", literal(self.run_id));
                 let rows = count(connection.run(&delete).await?);
+                self.check_obeyed(step, table, &format!("{name} WHERE {STAMP} = {}", literal(self.run_id))).await?;
                 let found = *self.unstamped.entry(step.oid).and_modify(|found| *found += rows).or_insert(rows);
                 if let Some(total) = total.filter(|total| *total != found) {
                     self.conflict(step, format!("the run appended {total} rows, and {found} carry its id now"));
@@ -188,7 +199,8 @@ impl Undoing<'_> {
                 let verb = if table.referenced_by.is_empty() { "TRUNCATE" } else { "DELETE FROM" };
                 // Whoever loaded files since has lost those rows too.
                 let clear = format!("DELETE FROM pramen.checkpoints WHERE target = {}::oid; {verb} {name}", table.oid);
-                return Ok(count(connection.run(&clear).await?));
+                let rows = count(connection.run(&clear).await?);
+                return self.check_obeyed(step, table, &name.to_string()).await.map(|()| rows);
             }
             (Action::Refill, _) => self.refill(number, step, table).await?,
             (Action::Drop, _) => _ = connection.run(&format!("DROP TABLE {name}")).await?,
@@ -208,104 +220,53 @@ impl Undoing<'_> {
         Ok(())
     }
 
-    async fn refill(&self, number: usize, step: &Step, table: &Table) -> Result<()> {
+    /// Fails if the table's triggers have left any rows `from` there.
+    pub(super) async fn check_obeyed(&self, step: &Step, table: &Table, from: &str) -> Result<()> {
+        if !table.has_triggers {
+            return Ok(());
+        }
+        let rows: Option<i64> = self.connection.value(&format!("SELECT count(*) FROM {from}"), &[]).await?;
+        check_skipped(step, rows.unwrap_or(0) as u64)
+    }
+
+    /// Old rows may be those of a run that was forced out from under this one.
+    pub(super) async fn check_revived(&mut self, step: &Step, columns: &Columns, stamps: &str) -> Result<()> {
+        if columns.iter().any(|(name, _)| name.as_str() == STAMP) {
+            let query =
+                format!("SELECT run_id::text FROM pramen.history WHERE undone_at IS NOT NULL AND run_id IN ({stamps})");
+            for run_id in self.connection.column::<String>(&query, &[]).await? {
+                self.conflict(step, format!("it would bring back rows of run {run_id}, which was rolled back"));
+            }
+        }
+        Ok(())
+    }
+
+    async fn refill(&mut self, number: usize, step: &Step, table: &Table) -> Result<()> {
         let (connection, saved) = (self.connection, saved_table(self.run_id, number));
         let oid = connection.value("SELECT $1::regclass::oid", &[(&saved, Type::TEXT)]).await?.unwrap_or(0);
         let columns = Table::with_oid(connection, oid).await?.map(|saved| saved.stored_columns()).unwrap_or_default();
         has_columns(step, table, &columns)?;
+        self.check_revived(step, &columns, &format!("SELECT {STAMP} FROM {saved}")).await?;
         let (columns, rebuild) = (list(writable(table, &columns)), drop_indexes(connection, table).await?);
         let refill = format!(
             "INSERT INTO {} ({columns}) OVERRIDING SYSTEM VALUE SELECT {columns} FROM {saved}; {rebuild}",
             table.name
         );
-        connection.run(&refill).await.map(drop)
-    }
-
-    async fn restore(
-        &mut self,
-        number: usize,
-        step: &Step,
-        table: &Table,
-        columns: &Columns,
-        key: &[Ident],
-    ) -> Result<u64> {
-        has_columns(step, table, columns)?;
-        let (connection, name, names) = (self.connection, &table.name, || columns.iter().map(|(name, _)| name));
-        let key_column = |index: usize| format!("key_{index}");
-        // The two empty tables give the types in which the journal's texts are read.
-        let read = format!(
-            "CREATE TEMPORARY TABLE _pramen_row AS SELECT {} FROM {name} LIMIT 0;
-             CREATE TEMPORARY TABLE _pramen_key AS SELECT {} FROM {name} LIMIT 0;
-             CREATE TEMPORARY TABLE _pramen_entries AS SELECT {} FROM (
-                 SELECT key::pg_temp._pramen_key, prior::pg_temp._pramen_row, prior IS NOT NULL AS was_there, hash
-                 FROM pramen.run_journal WHERE run_id = {} AND step = {number} OFFSET 0) j;
-             ANALYZE pg_temp._pramen_entries ({})",
-            list(names()),
-            list(key),
-            list(
-                key.iter()
-                    .enumerate()
-                    .map(|(index, name)| format!("(key).{name} AS {}", key_column(index)))
-                    .chain(["prior, was_there, hash".to_owned()])
-            ),
-            literal(self.run_id),
-            list((0..key.len()).map(key_column).chain(["was_there".to_owned()])),
-        );
-        connection.run(&read).await?;
-        let matches = key.iter().enumerate().map(|(index, name)| format!("t.{name} = e.{}", key_column(index)));
-        let matches = if key.is_empty() { "false".to_owned() } else { joined(matches, " AND ") };
-
-        let changed = format!(
-            "SELECT concat_ws(', ', {}), CASE WHEN t.tableoid IS NULL THEN 'deleted' WHEN e.hash IS NULL THEN 'added again' ELSE 'changed' END, count(*) OVER ()
-             FROM pg_temp._pramen_entries e LEFT JOIN {name} t ON {matches}
-             WHERE CASE WHEN t.tableoid IS NOT NULL THEN {} END IS DISTINCT FROM e.hash ORDER BY 1 LIMIT {MOST_KEYS_NAMED}",
-            list((0..key.len()).map(|index| format!("e.{}", key_column(index))).chain(["NULL".to_owned()])),
-            row_hash("t", names()),
-        );
-        let mut all = 0;
-        for row in connection.rows(&changed, &[]).await? {
-            let (value, fate): (&str, &str) = (connection.check(row.try_get(0))?, connection.check(row.try_get(1))?);
-            self.conflict(
-                step,
-                format!("the key ({})=({value}) was {fate} since", list(key.iter().map(Ident::as_str))),
-            );
-            all = connection.check(row.try_get(2))?;
-        }
-        if all > MOST_KEYS_NAMED {
-            self.conflict(step, format!("and so were {} more keys", all - MOST_KEYS_NAMED));
-        }
-
-        // No update can set an identity that is generated always, so a row whose one differs is replaced.
-        let writable = writable(table, columns);
-        let (fixed, settable): (Vec<&Ident>, Vec<&Ident>) =
-            writable.iter().partition(|name| table.column(name).is_ok_and(|column| column.is_always_identity));
-        let stays = joined(
-            fixed.iter().map(|name| format!("t.{name} = (e.prior).{name}")).chain(["e.was_there".to_owned()]),
-            " AND ",
-        );
-        let update = match list(settable.iter().map(|name| format!("{name} = (e.prior).{name}"))) {
-            values if values.is_empty() => "SELECT WHERE false".to_owned(),
-            values => format!(
-                "UPDATE {name} t SET {values} FROM pg_temp._pramen_entries e WHERE {matches} AND {stays} RETURNING 1"
-            ),
-        };
-        // One statement, so that the table's foreign keys to itself hold. The counts are read in order.
-        let restore = format!(
-            "WITH deleted AS (DELETE FROM {name} t USING pg_temp._pramen_entries e WHERE {matches} AND NOT ({stays}) RETURNING 1), updated AS ({update}),
-             inserted AS (INSERT INTO {name} ({}) OVERRIDING SYSTEM VALUE SELECT {} FROM pg_temp._pramen_entries e
-                 WHERE was_there AND NOT EXISTS (SELECT FROM {name} t WHERE {matches} AND {stays}) RETURNING 1)
-             SELECT (SELECT count(*) FROM deleted) + (SELECT count(*) FROM updated), (SELECT count(*) FROM inserted)",
-            list(&writable),
-            list(writable.iter().map(|name| format!("(e.prior).{name}"))),
-        );
-        let rows: Option<i64> = connection.value(&restore, &[]).await?;
-        connection.run("DROP TABLE pg_temp._pramen_entries, pg_temp._pramen_key, pg_temp._pramen_row").await?;
-        Ok(rows.unwrap_or(0) as u64)
+        let rows = connection.run(&refill).await?.first().copied().unwrap_or(0);
+        self.check_obeyed(step, table, &format!("(SELECT FROM {saved} OFFSET {rows}) skipped")).await
     }
 }
 
+pub(super) fn check_skipped(step: &Step, rows: u64) -> Result<()> {
+    if rows == 0 {
+        return Ok(());
+    }
+    Err(Error::invalid(format!("triggers on {} would keep {} from being undone", step.table, counted(rows, "row")))
+        .with_help("disable them while the rollback runs"))
+}
+
 /// Old values cannot come back exactly into a column that has changed, with force or without.
-fn has_columns(step: &Step, table: &Table, columns: &Columns) -> Result<()> {
+pub(super) fn has_columns(step: &Step, table: &Table, columns: &Columns) -> Result<()> {
     let now = table.stored_columns();
     match columns.iter().find(|column| !now.contains(column)) {
         Some((name, sql_type)) => Err(Error::invalid(format!(

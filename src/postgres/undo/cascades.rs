@@ -1,4 +1,4 @@
-//! Whether a statement's foreign keys changed further rows, by the server's counts for this transaction.
+//! Whether a statement's foreign keys or triggers changed further rows, by the server's counts for this transaction.
 
 use std::collections::BTreeMap;
 
@@ -13,7 +13,8 @@ const COUNTS: &str = "
 WITH family AS (SELECT $1::regclass AS id UNION SELECT relid FROM pg_partition_tree($1)), counts AS (
     SELECT id::text AS name, id IN (TABLE family) AS is_own, pg_stat_get_xact_tuples_updated(id) + pg_stat_get_xact_tuples_deleted(id) AS rows
     FROM (SELECT DISTINCT conrelid::regclass AS id FROM pg_catalog.pg_constraint
-          WHERE confrelid IN (TABLE family) AND (confdeltype IN ('c', 'n', 'd') OR confupdtype IN ('c', 'n', 'd'))) referrers)
+          WHERE confrelid IN (TABLE family) AND (confdeltype IN ('c', 'n', 'd') OR confupdtype IN ('c', 'n', 'd'))
+          UNION SELECT id FROM family WHERE $2) reachable)
 SELECT json_build_object('are_kept', current_setting('track_counts')::bool, 'own', (SELECT sum(rows) FROM counts WHERE is_own),
     'others', (SELECT coalesce(json_object_agg(name, rows), '{}') FROM counts WHERE NOT is_own))::text";
 
@@ -27,10 +28,13 @@ pub(super) struct Cascades {
 
 impl Cascades {
     pub(super) async fn count(connection: &Connection, table: &Table) -> Result<Self> {
-        if table.referenced_by.is_empty() && !table.references_itself {
+        if table.referenced_by.is_empty() && !table.references_itself && !table.has_triggers {
             return Ok(Self::default());
         }
-        Ok(connection.json(COUNTS, &[(&table.oid, Type::OID)]).await?.unwrap_or_default())
+        Ok(connection
+            .json(COUNTS, &[(&table.oid, Type::OID), (&table.has_triggers, Type::BOOL)])
+            .await?
+            .unwrap_or_default())
     }
 
     /// The tables that have changed since this count, beyond the statement's own `rows`.

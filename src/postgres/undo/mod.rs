@@ -7,6 +7,7 @@ mod history;
 mod journal;
 mod plan;
 mod record;
+mod restore;
 
 use std::sync::atomic::{AtomicBool, Ordering};
 

@@ -56,6 +56,9 @@ pub(in crate::postgres) struct Step {
     /// It is stored apart, as a `regclass`, which follows the table through a dump and restore.
     #[serde(skip)]
     pub(super) oid: u32,
+    /// Of the table's partition tree. Only the run itself needs it.
+    #[serde(skip)]
+    pub(super) root: u32,
     pub(super) table: String,
     pub(super) act: Act,
     pub(super) rows: u64,
@@ -67,15 +70,19 @@ pub(in crate::postgres) struct Step {
 pub(super) enum Precedent {
     None,
     Covered,
-    /// Rows that were there before the run carry its id, so the id does not single out appended ones.
+    /// Other rows carry the run's id, so the id does not single out appended ones.
     Restamped,
 }
 
-pub(super) fn precedent(earlier: &[Step], oid: u32) -> Precedent {
-    let mut own = earlier.iter().filter(|step| step.oid == oid);
-    if own.clone().any(Step::replaces) {
+pub(super) fn precedent(earlier: &[Step], oid: u32, root: u32) -> Precedent {
+    let restamps = |step: &Step| match step.record {
+        Record::Journaled { .. } => step.act != Act::Delete,
+        Record::Saved { .. } | Record::Covered => true,
+        _ => false,
+    };
+    if earlier.iter().any(|step| [oid, root].contains(&step.oid) && step.replaces()) {
         Precedent::Covered
-    } else if own.any(|step| matches!(step.record, Record::Journaled { .. }) && step.act != Act::Delete) {
+    } else if earlier.iter().any(|step| step.root == root && restamps(step)) {
         Precedent::Restamped
     } else {
         Precedent::None
@@ -83,7 +90,7 @@ pub(super) fn precedent(earlier: &[Step], oid: u32) -> Precedent {
 }
 
 impl Step {
-    fn replaces(&self) -> bool {
+    pub(super) fn replaces(&self) -> bool {
         matches!(self.record, Record::Saved { .. } | Record::Created { .. })
     }
 
@@ -154,7 +161,7 @@ mod tests {
     use super::*;
 
     fn step(oid: u32, act: Act, record: Record) -> Step {
-        Step { oid, table: format!("t{oid}"), act, rows: 5, record }
+        Step { oid, root: oid, table: format!("t{oid}"), act, rows: 5, record }
     }
 
     fn journaled(oid: u32, act: Act) -> Step {
@@ -172,8 +179,8 @@ mod tests {
             (0, Unstamp { total: Some(10) }),
         ];
         assert_eq!(plan(&steps), Ok(expected.to_vec()));
-        assert_eq!(precedent(&steps, 1), Precedent::None);
-        assert_eq!(precedent(&[journaled(1, Act::Update)], 1), Precedent::Restamped);
+        assert_eq!(precedent(&steps, 1, 1), Precedent::None);
+        assert_eq!(precedent(&[journaled(1, Act::Update)], 7, 1), Precedent::Restamped);
     }
 
     #[test]
@@ -186,7 +193,7 @@ mod tests {
         ];
         let expected = [(0, Verify), (3, Verify), (3, Clear), (3, Drop), (2, Clear), (1, Restore), (0, Refill)];
         assert_eq!(plan(&steps), Ok(expected.to_vec()));
-        assert_eq!(precedent(&steps, 1), Precedent::Covered);
+        assert_eq!(precedent(&steps, 1, 1), Precedent::Covered);
     }
 
     #[test]

@@ -27,7 +27,8 @@ pub(in crate::postgres) struct Recording {
     table: Option<Arc<Table>>,
     act: Act,
     record: Record,
-    journal: Option<(Journal, Cascades)>,
+    journal: Option<Journal>,
+    cascades: Option<Cascades>,
 }
 
 fn irreversible(why: impl ToString) -> Record {
@@ -61,7 +62,7 @@ fn choose(table: &Table, act: Act, precedent: Precedent, matched_on: &[Ident]) -
         (Act::Append, _) if table.is_stamped && precedent == Precedent::None => Record::Stamped,
         _ if act == Act::Delete || !key.is_empty() => Record::Journaled { columns: table.stored_columns(), key },
         (Act::Append, _) if !table.is_stamped => {
-            irreversible(format!("it has no primary key, and no column {STAMP}, which only its owner can add"))
+            irreversible(format!("it has no primary key, and pramen cannot safely add the column {STAMP} uuid"))
         }
         _ => irreversible("it has no primary key to find its rows by"),
     }
@@ -78,7 +79,7 @@ impl Recording {
         let connection = &transaction.connection;
         let mut record = match table {
             _ if !Undoable::is_on(run) => irreversible(TURNED_OFF),
-            Some(table) => choose(table, act, precedent(&transaction.steps.lock(), table.oid), matched_on),
+            Some(table) => choose(table, act, precedent(&transaction.steps.lock(), table.oid, table.root), matched_on),
             None if Table::read(connection, name).await?.is_some() => {
                 irreversible("the table that it replaced was dropped")
             }
@@ -99,38 +100,59 @@ impl Recording {
             }
             (Record::Journaled { key, .. }, Some(table)) => {
                 transaction.ensure_store().await?;
-                journal = Some((
-                    Journal::open(run, transaction, table, key.clone()).await?,
-                    Cascades::count(connection, table).await?,
-                ));
+                let help = "pramen.rollback is on, and its records need the right to read the table";
+                journal = Some(
+                    Journal::open(run, transaction, table, key.clone()).await.map_err(|error| error.with_help(help))?,
+                );
             }
             _ => {}
         }
+        let cascades = match (&record, table) {
+            (Record::Stamped | Record::Journaled { .. }, Some(table)) => {
+                Some(Cascades::count(connection, table).await?)
+            }
+            _ => None,
+        };
         let (run, transaction) = (Arc::clone(run), Arc::clone(transaction));
-        Ok(Self { run, transaction, name: name.clone(), table: table.cloned(), act, record, journal })
+        Ok(Self { run, transaction, name: name.clone(), table: table.cloned(), act, record, journal, cascades })
     }
 
     /// If there is one, the write must pass its rows through it.
     pub(in crate::postgres) fn journal(&self) -> Option<&Journal> {
-        self.journal.as_ref().map(|(journal, _)| journal)
+        self.journal.as_ref()
     }
 
     pub(in crate::postgres) async fn end(&self, rows: u64) -> Result<()> {
         let (connection, mut record) = (&self.transaction.connection, self.record.clone());
-        if let (Some((journal, cascades)), Some(table)) = (&self.journal, &self.table) {
+        if let (Some(cascades), Some(table)) = (&self.cascades, &self.table) {
             let step = self.transaction.steps.lock().len();
-            let reached = cascades.since(connection, table, journal.close(step).await?).await?;
+            let changed = match &self.journal {
+                Some(journal) => journal.close(step).await?,
+                None => 0,
+            };
+            let reached = cascades.since(connection, table, changed).await?;
             if !reached.is_empty() {
                 record = irreversible(format!("its change cascaded into {}", listed(&reached)));
             }
         }
         let oid = match (&self.table, &record) {
+            // One id marks what the run appended to any partition.
+            (Some(table), Record::Stamped) => table.root,
+            (Some(table), Record::Covered)
+                if self.transaction.steps.lock().iter().any(|step| step.oid == table.root && step.replaces()) =>
+            {
+                table.root
+            }
             (Some(table), _) => table.oid,
             (None, Record::Created { .. }) => oid_of(connection, &self.name).await?,
             (None, _) => 0,
         };
         let table = self.name.plain(&self.transaction.database.name);
-        push(&self.run, &self.transaction, Step { oid, table, act: self.act, rows, record });
+        push(
+            &self.run,
+            &self.transaction,
+            Step { oid, root: self.table.as_ref().map_or(0, |table| table.root), table, act: self.act, rows, record },
+        );
         Ok(())
     }
 }
@@ -147,7 +169,11 @@ async fn oid_of(connection: &Connection, name: &TableName) -> Result<u32> {
 }
 
 pub(crate) fn record_irreversible(run: &Run, transaction: &Transaction, why: &str) {
-    push(run, transaction, Step { oid: 0, table: String::new(), act: Act::Other, rows: 0, record: irreversible(why) });
+    push(
+        run,
+        transaction,
+        Step { oid: 0, root: 0, table: String::new(), act: Act::Other, rows: 0, record: irreversible(why) },
+    );
 }
 
 /// Records DDL that has created the table `name`, or else an index on it.
@@ -164,27 +190,28 @@ pub(crate) async fn record_definition(
     };
     if is_table {
         let table = name.plain(&transaction.database.name);
-        push(run, transaction, Step { oid, table, act: Act::Create, rows: 0, record });
+        push(run, transaction, Step { oid, root: 0, table, act: Act::Create, rows: 0, record });
     } else if !transaction.steps.lock().iter().any(|step| step.oid == oid && step.act == Act::Create) {
         record_irreversible(run, transaction, "it created an index on a table that was there before");
     }
     Ok(())
 }
 
-/// A subscriber would stop at a column that it lacks.
+/// A subscriber would stop at a column that it lacks, and a trigger may copy whole rows elsewhere.
 const STAMPABLE: &str = "
-SELECT c.oid::regclass::text FROM pg_catalog.pg_class c WHERE c.oid = coalesce(pg_partition_root($1), $1) AND pg_has_role(relowner, 'USAGE') AND reloftype = 0
+SELECT c.oid::regclass::text FROM pg_catalog.pg_class c WHERE c.oid = $1 AND pg_has_role(relowner, 'USAGE') AND reloftype = 0
+AND NOT EXISTS (SELECT FROM pg_catalog.pg_trigger WHERE NOT tgisinternal AND c.oid IN (tgrelid, pg_partition_root(tgrelid)))
 AND NOT EXISTS (SELECT FROM pg_catalog.pg_publication_tables p, format('%I.%I', schemaname, tablename) name
                 WHERE to_regclass(name) = c.oid OR pg_partition_root(to_regclass(name)) = c.oid)";
 
 /// Before an append: `table` with a column for the run's id, if it needs one and can have it.
 pub(crate) async fn prepare_for_stamps(run: &Run, database: &Arc<Database>, table: Arc<Table>) -> Result<Arc<Table>> {
     let open = Transaction::find(run, database);
-    let precedent = open.as_ref().map_or(Precedent::None, |open| precedent(&open.steps.lock(), table.oid));
+    let precedent = open.as_ref().map_or(Precedent::None, |open| precedent(&open.steps.lock(), table.oid, table.root));
     if !Undoable::is_on(run) || table.is_stamped || obstacle(&table).is_some() || precedent != Precedent::None {
         return Ok(table);
     }
-    let (oid, is_apart) = (table.oid, open.is_none());
+    let (oid, is_apart) = (table.root, open.is_none());
     let add = |connection: Arc<Connection>| async move {
         let Some(root) = connection.value::<String>(STAMPABLE, &[(&oid, Type::OID)]).await? else { return Ok(false) };
         let add = format!("ALTER TABLE {root} ADD COLUMN IF NOT EXISTS {STAMP} uuid");

@@ -94,7 +94,7 @@ impl<'a> Cells<'a> {
         self.flaws.push(Flaw { at, record, column: None, error, is_fatal });
     }
 
-    #[inline]
+    #[inline(always)]
     fn read(&self, Cell(start, packed): Cell) -> Value<'_> {
         let (start, length) = (start as usize, packed as usize >> 2);
         let text = match start.checked_sub(self.text.len()) {

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{
-    Array, ArrayRef, BinaryViewBuilder, BooleanArray, ListArray, NullBufferBuilder, PrimitiveArray, StringViewArray,
-    StringViewBuilder, StructArray,
+    Array, ArrayRef, BinaryViewBuilder, BooleanArray, BooleanBufferBuilder, ListArray, NullBufferBuilder,
+    PrimitiveArray, StringViewArray, StringViewBuilder, StructArray,
 };
 use datafusion::arrow::buffer::OffsetBuffer;
 use datafusion::arrow::compute::cast;
@@ -45,7 +45,7 @@ impl Style<'_> {
         [by(self.timestamp_format), by(self.date_format)].into_iter().flatten().reduce(|first, second| first.or(second))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn moment(&self, text: &str) -> Result<Moment, Misfit> {
         if self.date_format.is_none() && self.timestamp_format.is_none() {
             return Moment::parse(text);
@@ -58,7 +58,7 @@ impl Style<'_> {
     }
 
     /// Reads a number with `parse`, once its marks are the usual ones.
-    #[inline]
+    #[inline(always)]
     fn number<T>(&self, value: Value, origin: Origin, parse: impl Fn(&str) -> Result<T, Misfit>) -> Result<T, Misfit> {
         let text = value.text().unwrap_or_default();
         if origin == Origin::Inferred && is_code(text) {
@@ -73,6 +73,7 @@ impl Style<'_> {
     }
 }
 
+#[cold]
 fn explained(misfit: Misfit, text: &str) -> Misfit {
     const NOTHINGS: [&str; 9] = ["NA", "N/A", "#N/A", "NULL", "\\N", "None", "nil", "-", "?"];
     if NOTHINGS.iter().any(|word| word.eq_ignore_ascii_case(text.trim())) {
@@ -83,7 +84,7 @@ fn explained(misfit: Misfit, text: &str) -> Misfit {
 }
 
 /// `parse` for each value, where a blank CSV field is NULL too.
-#[inline]
+#[inline(always)]
 fn parsed<'a, T>(
     row: usize,
     value: Value<'a>,
@@ -108,16 +109,23 @@ fn primitive<'a, T: ArrowPrimitiveType>(
     misfits: &mut Misfits,
     parse: impl Fn(Value<'a>, &'a str) -> Result<T::Native, Misfit>,
 ) -> ArrayRef {
-    let mut nulls = NullBufferBuilder::new(values.len());
-    let numbers: Vec<T::Native> = values
-        .enumerate()
-        .map(|(row, value)| {
-            let number = parsed(row, value, misfits, &parse);
-            nulls.append(number.is_some());
-            number.unwrap_or_default()
-        })
-        .collect();
-    Arc::new(PrimitiveArray::<T>::new(numbers.into(), nulls.finish()).with_data_type(data_type.clone()))
+    let mut numbers = vec![T::Native::default(); values.len()];
+    let mut nulls: Option<BooleanBufferBuilder> = None;
+    let rows = numbers.len();
+    for (row, (value, number)) in values.zip(&mut numbers).enumerate() {
+        match parsed(row, value, misfits, &parse) {
+            Some(parsed) => *number = parsed,
+            None => nulls.get_or_insert_with(|| all_valid(rows)).set_bit(row, false),
+        }
+    }
+    let nulls = nulls.map(|mut nulls| nulls.finish().into());
+    Arc::new(PrimitiveArray::<T>::new(numbers.into(), nulls).with_data_type(data_type.clone()))
+}
+
+fn all_valid(rows: usize) -> BooleanBufferBuilder {
+    let mut bits = BooleanBufferBuilder::new(rows);
+    bits.append_n(rows, true);
+    bits
 }
 
 fn integers<'a, T: ArrowPrimitiveType<Native: TryFrom<i128>>>(

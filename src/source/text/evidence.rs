@@ -8,7 +8,7 @@ use pramen_udfs::text::Meaning;
 use super::cells::Value;
 use super::convert::Style;
 use super::json;
-use super::marks::Marks;
+use super::marks::{Marks, evident};
 use crate::value::number::{Digits, parse_float, round_trips};
 
 const BOOLEAN: u16 = 1;
@@ -52,9 +52,12 @@ impl Evidence {
             Value::Field(text) if text.trim_ascii().is_empty() || self.kinds & TEXT != 0 => 0,
             Value::Field(text) | Value::Json(text) if boolean(text).is_some() => BOOLEAN,
             Value::Field(text) => {
-                // `1,2` in a file where commas are not decimal marks may be a list.
-                let plain =
-                    if style.marks == Marks::Unknown { Ok(text.trim_ascii().into()) } else { style.marks.plain(text) };
+                // Where commas are not decimal marks, `1,2` may be a list; `1,234.5` is a number.
+                let plain = if style.marks == Marks::Unknown && evident(text) != Some(b'.') {
+                    Ok(text.trim_ascii().into())
+                } else {
+                    style.marks.plain(text)
+                };
                 let formatted = style.date_format.or(style.timestamp_format).and_then(|_| moment(text, style));
                 formatted.or_else(|| self.number(&plain.ok()?)).or_else(|| moment(text, style)).unwrap_or(TEXT)
             }

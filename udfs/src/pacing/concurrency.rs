@@ -7,8 +7,11 @@
 
 use std::time::{Duration, Instant};
 
-/// One more call in flight for every 80 successes, so that about 1% of requests are failed probes.
-const PROBE: f64 = 1.0 / 80.0;
+/// The successes that earn one more call in flight. Soon after a throttle it takes more, so that about
+/// 1% of requests are failed probes.
+const PROBE: f64 = 30.0;
+const WARY_PROBE: f64 = 80.0;
+const WARY_SUCCESSES: u64 = 240;
 /// Latency below this is noise, not a queue.
 const NOISE: f64 = 0.005;
 /// The fewest calls whose mean latency says anything.
@@ -29,6 +32,8 @@ pub(super) struct Concurrency {
     doubling_until: f64,
     in_flight: usize,
     successes: u64,
+    /// Until so many successes, a throttle is recent.
+    wary_until: u64,
     /// The limit before the current streak of throttles, during one.
     before_throttles: Option<f64>,
     spacing: Spacing,
@@ -64,6 +69,7 @@ impl Concurrency {
             doubling_until: most,
             in_flight: 0,
             successes: 0,
+            wary_until: 0,
             before_throttles: None,
             spacing: Spacing::default(),
             queue: QueueWatch::default(),
@@ -98,7 +104,8 @@ impl Concurrency {
         self.spacing.succeeded(now);
         // A limit that is far from being used has not been tested.
         if self.in_flight as f64 * 2.0 >= self.limit {
-            self.limit = self.most.min(self.limit + if self.limit < self.doubling_until { 1.0 } else { PROBE });
+            let probe = if self.successes < self.wary_until { WARY_PROBE } else { PROBE };
+            self.limit = self.most.min(self.limit + if self.limit < self.doubling_until { 1.0 } else { 1.0 / probe });
         }
         if self.queue.grows(latency.as_secs_f64(), self.limit) {
             self.lower_to(self.limit * 0.75);
@@ -107,6 +114,7 @@ impl Concurrency {
 
     /// Says whether the call was alone, so that fewer at once would not have helped.
     pub(super) fn throttled(&mut self) -> bool {
+        self.wary_until = self.successes + WARY_SUCCESSES;
         let is_alone = self.in_flight <= 1;
         let is_first = self.before_throttles.is_none();
         let before = *self.before_throttles.get_or_insert(self.limit);

@@ -98,6 +98,7 @@ impl<'a> Fields<'a> {
         self.position >= self.bytes.len()
     }
 
+    #[inline(never)]
     fn load_block(&mut self) {
         let rest = &self.bytes[self.block_end..];
         let mut flags = [0_u8; 64];
@@ -121,7 +122,7 @@ impl<'a> Fields<'a> {
     }
 
     /// The position of the next special byte, or else of the end.
-    #[inline]
+    #[inline(always)]
     fn next_special(&mut self) -> usize {
         while self.specials == 0 {
             if self.block_end >= self.bytes.len() {
@@ -140,7 +141,7 @@ impl<'a> Fields<'a> {
     }
 
     /// Moves past the next delimiter or line end, and gives where the text from `start` ends.
-    #[inline]
+    #[inline(always)]
     fn finish(&mut self, start: usize) -> (usize, End) {
         let mut at = self.next_special();
         while self.is_quote(at) {

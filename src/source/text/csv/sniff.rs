@@ -97,10 +97,15 @@ fn find_header(records: &[Record], known: &HashSet<String>) -> usize {
     records.iter().for_each(|record| *widths.entry(record.cells.len()).or_default() += 1);
     let width = widths.into_iter().max_by_key(|(width, count)| (*count, *width)).map_or(0, |(width, _)| width);
     let widest = records.iter().filter(|record| record.cells.len() == width).map(Record::filled).max().unwrap_or(0);
+    let has_numbers_from_row_three =
+        matches!(records, [_, second, third, ..] if second.numbers() == 0 && third.numbers() > 0);
     let is_title = |record: &Record| {
         let is_known =
             record.cells.iter().filter(|cell| known.contains(&folded(cell))).count() >= known.len().clamp(1, 2);
-        !is_known && (record.filled() == 1 || record.filled() * 2 <= widest) && record.filled() < widest
+        let named = record.cells.iter().filter(|cell| !cell.trim().is_empty()).count();
+        // Merged cells above the real header leave gaps; its rows then show by their numbers.
+        let spans = record.filled() >= named + 2 && named * 2 <= widest && has_numbers_from_row_three;
+        !is_known && (spans || ((record.filled() == 1 || record.filled() * 2 <= widest) && record.filled() < widest))
     };
     let header = records.iter().take_while(|record| is_title(record)).count();
     // A header names every column, and has rows beneath it.
