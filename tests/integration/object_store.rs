@@ -94,7 +94,9 @@ fn an_object_replaced_or_an_outage_during_the_read_commits_nothing() {
         if is_outage {
             proxy.go_down();
         } else {
-            sandbox.write("s3/bucket/in/a.csv", rows("yy"));
+            // In one step, as S3 does: the parts that are being served stay whole.
+            sandbox.write("new.csv", rows("yy"));
+            std::fs::rename(sandbox.path("new.csv"), sandbox.path("s3/bucket/in/a.csv")).unwrap();
             proxy.release();
         }
         running.finish().failed(4, &["s3://bucket/in/a.csv", if is_outage { "transport" } else { "changed" }]);
