@@ -189,6 +189,11 @@ impl Scan for TableScan {
         cores.clamp(2, MOST_CONNECTIONS)
     }
 
+    /// Its batches are small, and a piece that waits idles a connection.
+    fn ahead(&self) -> usize {
+        16
+    }
+
     fn pieces(self: Arc<Self>, context: Arc<TaskContext>) -> Pieces {
         let start = async move {
             let database = Databases::find(&context, &self.database)?;

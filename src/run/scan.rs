@@ -47,6 +47,11 @@ pub(crate) trait Scan: Any + Debug + Display + Send + Sync {
         cores
     }
 
+    /// How many batches a piece may hold ready while it waits for its turn.
+    fn ahead(&self) -> usize {
+        3
+    }
+
     /// The pieces, in order.
     fn pieces(self: Arc<Self>, context: Arc<TaskContext>) -> Pieces;
 }
@@ -97,7 +102,7 @@ impl ScanExec {
         let width = self.scan.width(cores()).min(budget / 2).max(1);
         let is_ordered = self.properties.partitioning.partition_count() == 1;
         // Out of order, a piece needs no more than one batch ready; in order, it waits for its turn.
-        let ahead = if is_ordered { (budget / (width + 1)).min(8) } else { 1 };
+        let ahead = if is_ordered { (budget / (width + 1)).min(self.scan.ahead()) } else { 1 };
         let pieces = Arc::clone(&self.scan).pieces(context).map(move |piece| {
             piece.map_or_else(|error| futures::stream::iter([Err(error)]).boxed(), |piece| spawned(piece, ahead))
         });

@@ -279,6 +279,18 @@ fn a_partition_and_its_parent_are_undone_together() {
 }
 
 #[test]
+fn a_row_at_the_same_place_in_another_partition_is_left_alone() {
+    let sandbox = sandbox(
+        "CREATE TABLE t (id int PRIMARY KEY, v text) PARTITION BY LIST (id); CREATE TABLE one PARTITION OF t FOR VALUES IN (1);
+         CREATE TABLE two PARTITION OF t FOR VALUES IN (2); INSERT INTO t VALUES (1, 'a'), (2, 'b')",
+        "",
+    );
+    let other = sandbox.sql("SELECT xmin, xmax, * FROM two");
+    rollback(&sandbox, &run(&sandbox, "INSERT OR REPLACE INTO pg.t VALUES (1, 'x')")).succeeded();
+    assert_eq!([keyed(&sandbox), sandbox.sql("SELECT xmin, xmax, * FROM two")], ["1a 2b", &other]);
+}
+
+#[test]
 fn undoing_out_of_order_keeps_rows_and_checkpoints_in_step() {
     let sandbox = sandbox("CREATE TABLE t (id int, v text)", "");
     sandbox.write("in/1.csv", "id,v\n1,a\n");

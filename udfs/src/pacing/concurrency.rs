@@ -34,6 +34,8 @@ pub(super) struct Concurrency {
     successes: u64,
     /// Until so many successes, a throttle is recent.
     wary_until: u64,
+    /// Throttles that each came a success or two after the last.
+    relapses: u32,
     /// The limit before the current streak of throttles, during one.
     before_throttles: Option<f64>,
     spacing: Spacing,
@@ -70,6 +72,7 @@ impl Concurrency {
             in_flight: 0,
             successes: 0,
             wary_until: 0,
+            relapses: 0,
             before_throttles: None,
             spacing: Spacing::default(),
             queue: QueueWatch::default(),
@@ -114,11 +117,16 @@ impl Concurrency {
 
     /// Says whether the call was alone, so that fewer at once would not have helped.
     pub(super) fn throttled(&mut self) -> bool {
-        self.wary_until = self.successes + WARY_SUCCESSES;
+        let last = std::mem::replace(&mut self.wary_until, self.successes + WARY_SUCCESSES);
+        self.relapses = if self.wary_until - last <= 2 { self.relapses + u32::from(self.wary_until > last) } else { 0 };
         let is_alone = self.in_flight <= 1;
         let is_first = self.before_throttles.is_none();
         let before = *self.before_throttles.get_or_insert(self.limit);
         self.lower_to(self.limit.floor().min(self.in_flight as f64 - 1.0));
+        // What it has just accepted is too many again and again: it limits the rate, and one fewer is not enough.
+        if is_first && self.relapses >= 3 && self.limit > 8.0 {
+            self.lower_to(self.limit * 0.6);
+        }
         if is_alone && is_first {
             self.spacing.widen();
         } else if is_alone {
