@@ -60,6 +60,8 @@ need_pgbouncer() { has pgbouncer || install_packages pgbouncer pgbouncer pgbounc
 
 need_openssl() { has openssl || install_packages openssl openssl openssl; }
 
+need_strace() { has strace || install_packages strace strace strace; }
+
 need_s3() { has s3s-fs || cargo install s3s-fs@0.14.1 --features binary --locked --debug --root "$tools"; }
 
 # python_with NAME PACKAGE...: makes the Python environment $tools/NAME, unless it has just these packages.

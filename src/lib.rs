@@ -25,7 +25,7 @@
 
 #![warn(missing_docs)]
 
-// Each module imports only from those below it, and `source` and `postgres` do not know each other.
+// Each module imports only from those below it, and `postgres`, `source` and `spool` do not know each other.
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
@@ -38,6 +38,7 @@ mod export;
 
 mod postgres;
 mod source;
+mod spool;
 
 mod write;
 

@@ -14,6 +14,7 @@ mod rollback;
 #[path = "../../tests/support/server.rs"]
 pub mod server;
 mod sources;
+mod spools;
 #[path = "../../tests/support/vendor.rs"]
 pub mod vendor;
 #[path = "../../tests/support/vendor_batches.rs"]
@@ -23,13 +24,14 @@ use self::measure::Bench;
 
 type Case = fn(&Bench);
 
-const CASES: [(&str, Case); 15] = [
+const CASES: [(&str, Case); 16] = [
     ("append", delivery::append),
     ("create", delivery::create),
     ("overwrite", delivery::overwrite),
     ("upsert", delivery::upsert),
     ("read", delivery::read),
     ("rollback", rollback::rollback),
+    ("spool", spools::spool),
     ("csv", sources::csv),
     ("json", sources::json),
     ("small-files", sources::small_files),
@@ -45,6 +47,9 @@ fn main() {
     let arguments: Vec<String> = std::env::args().skip(1).filter(|argument| argument != "--bench").collect();
     if let Some(command) = arguments.strip_prefix(&[measure::WRAPPER.to_owned()]) {
         return measure::wrap(command);
+    }
+    if let Some([from, to]) = arguments.strip_prefix(&[spools::PLAIN_COPY.to_owned()]) {
+        return spools::plain_copy(from, to);
     }
     let bench = Bench::new();
     for (name, case) in CASES {

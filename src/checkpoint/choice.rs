@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::SystemTime;
 
 use parking_lot::Mutex;
@@ -96,8 +97,13 @@ impl Choice {
                 .lock()
                 .quotas
                 .entry(source.to_owned())
-                .or_insert_with(|| Arc::new(Quota { most, admitted: Mutex::default() })),
+                .or_insert_with(|| Arc::new(Quota { most, admitted: Mutex::default(), is_short: false.into() })),
         ))
+    }
+
+    /// Whether `max_files` has left files for a later run.
+    pub(crate) fn has_backlog(&self) -> bool {
+        self.state.lock().quotas.values().any(|quota| quota.is_short.load(Ordering::Relaxed))
     }
 
     /// Those of `units` that no earlier statement of the run has claimed, in key order: two runs that
@@ -122,11 +128,14 @@ impl Choice {
 pub(crate) struct Quota {
     most: usize,
     admitted: Mutex<HashSet<String>>,
+    is_short: AtomicBool,
 }
 
 impl Quota {
     pub(crate) fn admits(&self, path: &str) -> bool {
         let mut admitted = self.admitted.lock();
-        admitted.contains(path) || (admitted.len() < self.most && admitted.insert(path.to_owned()))
+        let is_in = admitted.contains(path) || (admitted.len() < self.most && admitted.insert(path.to_owned()));
+        self.is_short.fetch_or(!is_in, Ordering::Relaxed);
+        is_in
     }
 }

@@ -19,7 +19,7 @@ pub(super) struct Arguments {
     /// The configuration [default: ./pramen.yaml, if it is there]
     #[arg(long, global = true, value_name = "FILE")]
     pub(super) config: Option<PathBuf>,
-    /// Where the ledger and checkpoint logs are kept
+    /// Where the ledger, spools and checkpoint logs are kept
     #[arg(long, global = true, value_name = "DIR", default_value = ".pramen")]
     pub(super) state_dir: PathBuf,
     /// How progress, notices and errors are written to standard error
@@ -122,6 +122,9 @@ pub(super) struct SqlArguments {
     /// Show what would be read, written and bought, and do none of it
     #[arg(long)]
     pub(super) dry_run: bool,
+    /// Repeat the job, with this long between passes, such as 10s
+    #[arg(long, value_name = "INTERVAL", value_parser = humantime::parse_duration, conflicts_with = "dry_run")]
+    pub(super) watch: Option<Duration>,
     /// Show no progress; notices and errors still appear
     #[arg(short, long)]
     pub(super) quiet: bool,

@@ -59,6 +59,16 @@ impl Console {
                 .filter(|(files, _)| *files > 0)
                 .map(|(files, what)| format!("{} {what}", counted(files, "file"))),
         );
+        let others = [
+            (counts.rows_delivered, "left the spool"),
+            (counts.rows_parked, "parked"),
+            (counts.rows_shed, "shed"),
+            (counts.rows_expired, "expired"),
+            (counts.rows_dropped, "of standing queries dropped"),
+        ];
+        parts.extend(
+            others.iter().filter(|(rows, _)| *rows > 0).map(|(rows, fate)| format!("{} {fate}", counted(*rows, "row"))),
+        );
         if ai.calls + ai.reused > 0 {
             let verb = match (status, ai.upper_bound) {
                 (Status::DryRun, true) => "would make at most ",

@@ -139,13 +139,17 @@ async fn run_sql(arguments: &Arguments, sql: SqlArguments, console: Console, can
         .inspect_err(|error| results.report(&Report::not_started(error.clone())))?;
     let job = sql.file.iter().fold(Job::new(text), |job, file| job.with_name(file.to_string_lossy()));
     let job = sql.parameters.into_iter().fold(job, |job, (name, value)| job.with_parameter(name, value));
-    let mut reports = session.run(&job.with_dry_run(sql.dry_run).with_cancellation(cancel.clone()), &mut results).await;
+    let job = job.with_dry_run(sql.dry_run).with_cancellation(cancel.clone());
+    let error = match sql.watch {
+        Some(interval) => Some(session.watch(&job, interval, &mut results.watching()).await),
+        None => session.run(&job, &mut results).await.pop().and_then(|report| report.error),
+    };
     let mut close = std::pin::pin!(session.close());
     if cancel.run_until_cancelled(&mut close).await.is_none() {
         // A private server finishes stopping by itself.
         let _ = tokio::time::timeout(std::time::Duration::from_millis(450), close).await;
     }
-    reports.pop().and_then(|report| report.error).map_or(Ok(()), Err)
+    error.map_or(Ok(()), Err)
 }
 
 async fn maintain(

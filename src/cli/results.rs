@@ -14,12 +14,14 @@ use super::console::Console;
 use super::table::Table;
 use crate::export::text::{Csv, ndjson};
 use crate::run::stream::{cores, off_thread};
-use crate::{Error, Output, Report, Result};
+use crate::{Error, Output, Report, Result, Status};
 
 pub(super) struct Results {
     format: Format,
     reports: Option<File>,
     console: Console,
+    /// Passes that find nothing to do are not worth a line.
+    is_watching: bool,
 }
 
 impl Results {
@@ -32,7 +34,11 @@ impl Results {
                 .open(path)
                 .map_err(|error| Error::io(format!("cannot open {}", path.display()), &error))
         };
-        Ok(Self { format, reports: reports.map(open).transpose()?, console })
+        Ok(Self { format, reports: reports.map(open).transpose()?, console, is_watching: false })
+    }
+
+    pub(super) fn watching(self) -> Self {
+        Self { is_watching: true, ..self }
     }
 }
 
@@ -90,12 +96,18 @@ impl Output for Results {
         print(closing).await.map(drop)
     }
 
+    async fn standing_rows(&mut self, _: &str, lines: String) -> Result<()> {
+        if print(lines).await? { Ok(()) } else { Err(Error::invalid("standard output is closed")) }
+    }
+
     fn report(&mut self, report: &Report) {
         // One write, so that the lines of two processes do not mix.
         let line = serde_json::json!(report).to_string() + "\n";
         if let Some(Err(error)) = self.reports.as_mut().map(|file| file.write_all(line.as_bytes())) {
             self.console.events().notice(format!("cannot write the report: {error}"));
         }
-        self.console.summary(report);
+        if !(self.is_watching && report.status == Status::NothingToDo) {
+            self.console.summary(report);
+        }
     }
 }

@@ -43,6 +43,7 @@ struct Runtime {
     max_inflight_bytes: Option<Value>,
     memory_limit: Option<Value>,
     checkpoint: Option<CheckpointConfig>,
+    spool: Option<SpoolConfig>,
     #[serde(flatten)]
     settings: BTreeMap<String, Value>,
 }
@@ -57,6 +58,12 @@ struct CheckpointConfig {
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 struct Rollback {
     keep_runs: Option<NonZeroU32>,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+struct SpoolConfig {
+    max_disk_usage: Option<Value>,
 }
 
 /// A bare `rollback:` counts too.
@@ -120,7 +127,7 @@ impl Config {
         Ok(config.unwrap_or_default())
     }
 
-    /// Where the ledger and the checkpoint logs are kept; `.pramen` by default.
+    /// Where the ledger, the spools and the checkpoint logs are kept; `.pramen` by default.
     #[must_use]
     pub fn with_state_dir(self, folder: impl Into<PathBuf>) -> Self {
         Self { state_dir: Some(folder.into()), ..self }
@@ -166,6 +173,11 @@ impl Config {
 
     pub(super) fn max_inflight_bytes(&self) -> Result<Option<usize>> {
         size("maxInflightBytes", self.runtime.max_inflight_bytes.as_ref())
+    }
+
+    pub(super) fn max_disk_usage(&self) -> Result<Option<u64>> {
+        let value = self.runtime.spool.as_ref().and_then(|spool| spool.max_disk_usage.as_ref());
+        Ok(size("spool.maxDiskUsage", value)?.map(|bytes| bytes as u64))
     }
 
     /// By default, half of what the machine or the container has.

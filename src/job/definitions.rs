@@ -1,4 +1,5 @@
-//! What a session's statements have defined: sources, views, tables in memory, and models.
+//! What a session's statements have defined: sources, views, spools, tables in memory, models and
+//! standing queries.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -7,7 +8,9 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::sql::sqlparser::ast::Query;
 
+use super::standing::Standing;
 use crate::source::Source;
+use crate::spool::Spool;
 use crate::sql::{IfExists, Mentions};
 use crate::{Error, Model, Result};
 
@@ -23,6 +26,7 @@ pub(super) struct View {
 pub(super) enum Relation {
     Source(Arc<Source>),
     View(Arc<View>),
+    Spool(Arc<Spool>),
     Memory(SchemaRef, Vec<RecordBatch>),
 }
 
@@ -31,14 +35,18 @@ pub(super) enum Relation {
 pub(super) struct Definitions {
     pub(super) relations: BTreeMap<String, Relation>,
     pub(super) models: BTreeMap<String, Model>,
+    pub(super) standing: BTreeMap<String, Arc<Standing>>,
 }
 
 impl Definitions {
     pub(super) fn with_models(models: Vec<Model>) -> Self {
-        Self {
-            relations: BTreeMap::new(),
-            models: models.into_iter().map(|model| (model.name().to_owned(), model)).collect(),
-        }
+        Self { models: models.into_iter().map(|model| (model.name().to_owned(), model)).collect(), ..Self::default() }
+    }
+
+    pub(super) fn spools(&self) -> impl Iterator<Item = &Arc<Spool>> {
+        self.relations
+            .values()
+            .filter_map(|relation| if let Relation::Spool(spool) = relation { Some(spool) } else { None })
     }
 }
 

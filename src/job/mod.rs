@@ -2,14 +2,19 @@
 
 pub(crate) mod config;
 mod definitions;
+mod drain;
 mod ledger;
 mod maintenance;
+mod pass;
 mod planner;
 mod progress;
 mod report;
 mod runs;
 mod settings;
+mod standing;
 mod statements;
+mod store;
+mod watch;
 mod writes;
 
 use std::collections::HashMap;
@@ -29,12 +34,16 @@ pub use self::config::Config;
 use self::definitions::Definitions;
 pub use self::ledger::LedgerTools;
 pub use self::maintenance::RollbackOptions;
+use self::pass::Pass;
 pub use self::report::{Report, Status};
 use self::settings::Settings;
+use self::standing::Outlets;
 #[cfg(feature = "cli")]
 pub(crate) use self::statements::stream_of;
 use crate::postgres::{Database, Databases, PostgresLedger, redact};
 use crate::run::scan::InflightBytes;
+use crate::spool::Spools;
+use crate::sql::{Names, Parsed};
 use crate::{Error, Event, Events, Result};
 
 /// A job's text, and how to run it.
@@ -85,6 +94,11 @@ pub trait Output: Send {
     /// The rows of one query. They come before their run commits.
     async fn rows(&mut self, rows: SendableRecordBatchStream) -> Result<()>;
 
+    /// Rows of a standing query whose output is `stdout`, as lines of JSON. They come after the commit.
+    async fn standing_rows(&mut self, _query: &str, _lines: String) -> Result<()> {
+        Ok(())
+    }
+
     /// A run has ended.
     fn report(&mut self, _report: &Report) {}
 }
@@ -110,7 +124,12 @@ pub struct Session {
     /// DataFusion's part, with the settings.
     state: SessionState,
     definitions: Definitions,
+    spools: Arc<Spools>,
+    outlets: Outlets,
 }
+
+/// What statements define and set, at one moment.
+type Snapshot = (Definitions, SessionConfig);
 
 impl Session {
     /// Connects to nothing, and makes no file, until a job needs it.
@@ -140,6 +159,8 @@ impl Session {
         let definitions = Definitions::with_models(config.models()?);
         Ok(Self {
             checkpoint_folder: config.checkpoint_folder()?,
+            spools: Spools::new(config.state_dir().join("spools"), config.max_disk_usage()?),
+            outlets: Outlets::default(),
             config,
             events,
             databases,
@@ -152,17 +173,32 @@ impl Session {
 
     /// Runs `job`, and returns a report for each of its runs. Only the last can be a failure.
     pub async fn run(&mut self, job: &Job, output: &mut dyn Output) -> Vec<Report> {
-        let parameter = |name: &str| job.parameters.get(name).cloned().or_else(|| std::env::var(name).ok());
-        let names = self.databases.names().into_iter().chain(self.config.databases().map(|(name, _)| name.clone()));
-        let statements = match crate::sql::parse_job(&job.sql, &parameter, names) {
-            Ok(statements) => statements,
+        match self.parse(job) {
+            Ok(statements) => self.pass(&Pass::new(job, &statements, None), output).await,
             Err(error) => {
                 let report = Report::not_started(error);
                 output.report(&report);
-                return vec![report];
+                vec![report]
             }
+        }
+    }
+
+    fn parse(&self, job: &Job) -> Result<Vec<Parsed>> {
+        let parameter = |name: &str| job.parameters.get(name).cloned().or_else(|| std::env::var(name).ok());
+        let configured = self.config.databases().map(|(name, _)| name.clone());
+        let names = Names {
+            databases: self.databases.names().into_iter().chain(configured).collect(),
+            spools: self.definitions.spools().map(|spool| spool.name.clone()).collect(),
         };
-        self.run_statements(job, &statements, output).await
+        crate::sql::parse_job(&job.sql, &parameter, names)
+    }
+
+    fn snapshot(&self) -> Snapshot {
+        (self.definitions.clone(), self.state.config().clone())
+    }
+
+    fn restore(&mut self, snapshot: &Snapshot) {
+        (self.definitions, *self.state.config_mut()) = snapshot.clone();
     }
 
     /// Closes the connections, and waits for any `local:` server to stop.

@@ -25,7 +25,8 @@ use super::runs::Attempt;
 use super::statements::query_statement;
 use crate::export::Pending;
 use crate::postgres::{Database, PostgresTable, Table, TableName};
-use crate::source::{Depth, FileTable, Selection, Source};
+use crate::source::{Depth, File, FileTable, Selection, Source};
+use crate::spool::{Spool, SpoolTable, Spools};
 use crate::sql::{Mentions, attached, lineage};
 use crate::{Error, Result};
 
@@ -34,6 +35,9 @@ use crate::{Error, Result};
 enum Input {
     Source(Arc<Source>),
     Attached(Arc<Database>, TableName),
+    Spool(Arc<Spool>),
+    /// `pramen.spools`, with those that the session has opened.
+    Spools(Arc<Spools>, Vec<Arc<Spool>>),
     Other(Arc<dyn TableProvider>),
 }
 
@@ -42,6 +46,7 @@ enum Input {
 enum Opened {
     Files(Arc<FileTable>),
     Postgres(Arc<Database>, Arc<PostgresTable>),
+    Spool(Arc<SpoolTable>),
     Other(Arc<dyn TableProvider>),
 }
 
@@ -60,6 +65,8 @@ pub(super) struct Planner<'a> {
     /// Each after the views that it reads.
     views: Vec<(TableReference, Arc<View>)>,
     selections: HashMap<TableReference, Selection>,
+    /// The rows must keep their order, whatever that costs.
+    is_in_order: bool,
 }
 
 impl<'a> Planner<'a> {
@@ -78,9 +85,14 @@ impl<'a> Planner<'a> {
             inputs: BTreeMap::new(),
             views: Vec::new(),
             selections: HashMap::new(),
+            is_in_order: attempt.part.sending.is_some(),
         };
         this.resolve(session, &statement, &mut Vec::new())?;
         Ok(this)
+    }
+
+    pub(super) fn in_order(self) -> Self {
+        Self { is_in_order: true, ..self }
     }
 
     /// `within` are the views that are being resolved.
@@ -97,6 +109,10 @@ impl<'a> Planner<'a> {
                 ([schema, name], ..) if schema == "pramen" && name == "ledger" => {
                     Input::Other(pramen_udfs::ledger::ledger_table(session.ai.ledger())?)
                 }
+                ([schema, name], ..) if schema == "pramen" && name == "spools" => {
+                    Input::Spools(Arc::clone(&session.spools), session.definitions.spools().cloned().collect())
+                }
+                ([_], Some(Relation::Spool(spool)), _) => Input::Spool(Arc::clone(spool)),
                 ([_], Some(Relation::Source(source)), _) => Input::Source(Arc::clone(source)),
                 ([_], Some(Relation::Memory(schema, rows)), _) => {
                     Input::Other(Arc::new(MemTable::try_new(Arc::clone(schema), vec![rows.clone()])?))
@@ -128,7 +144,7 @@ impl<'a> Planner<'a> {
         Ok(())
     }
 
-    fn sources(&self) -> impl Iterator<Item = (&TableReference, &Arc<Source>)> {
+    pub(super) fn sources(&self) -> impl Iterator<Item = (&TableReference, &Arc<Source>)> {
         self.inputs.iter().filter_map(
             |(reference, input)| if let Input::Source(source) = input { Some((reference, source)) } else { None },
         )
@@ -136,6 +152,35 @@ impl<'a> Planner<'a> {
 
     pub(super) fn is_checkpointed(&self, reference: &TableReference) -> bool {
         matches!(self.inputs.get(reference), Some(Input::Source(source)) if source.checkpoint.is_some())
+    }
+
+    /// Whether it is the spool that this run delivers from.
+    pub(super) fn is_drained(&self, reference: &TableReference) -> bool {
+        matches!((self.inputs.get(reference), self.attempt.part.sending), (Some(Input::Spool(spool)), Some(sending)) if Arc::ptr_eq(spool, &sending.delivery.spool))
+    }
+
+    /// A text for each checkpointed source, which is the same for two that share their progress.
+    pub(super) fn checkpoints(&self) -> Vec<String> {
+        let name = |source: &Source| {
+            Some(source.checkpoint.as_ref()?.name.clone())
+                .map(|name| if name.is_empty() { source.location.url() } else { name })
+        };
+        self.sources().filter_map(|(_, source)| name(source)).collect()
+    }
+
+    /// Leaves each source the files that `files` gives for it, if any. Says whether it gave any.
+    pub(super) fn keep_to(&mut self, files: impl Fn(&Source) -> Option<Arc<[File]>>) -> bool {
+        let selection = |(reference, source): (&TableReference, &Arc<Source>)| {
+            let due = files(source)?;
+            Some((reference.clone(), Selection { all: Arc::clone(&due), due, quota: None }))
+        };
+        self.selections = self.sources().filter_map(selection).collect();
+        self.has_due_files()
+    }
+
+    /// Whether each source declares its columns, or has files to learn them from.
+    pub(super) async fn knows_its_columns(&self) -> bool {
+        self.open(Depth::Sample).await.is_ok()
     }
 
     pub(super) fn has_checkpoints(&self) -> bool {
@@ -231,11 +276,29 @@ impl<'a> Planner<'a> {
                         provider => Opened::Other(Arc::new(MemTable::try_new(provider.schema(), vec![Vec::new()])?)),
                     }
                 }
+                Input::Spool(spool) => {
+                    let sending = self.attempt.part.sending.filter(|_| self.is_drained(reference));
+                    self.expire(std::slice::from_ref(spool)).await?;
+                    let table = SpoolTable::try_new(spool, sending.map(|sending| Arc::clone(&sending.delivery)));
+                    Opened::Spool(Arc::new(table.await?))
+                }
+                Input::Spools(all, open) => {
+                    self.expire(open).await?;
+                    Opened::Other(all.table().await?)
+                }
                 Input::Other(provider) => Opened::Other(Arc::clone(provider)),
             };
             tables.insert(reference.clone(), opened);
         }
         Ok(tables)
+    }
+
+    /// No query sees a row that has expired. A drain sees to its own spool.
+    async fn expire(&self, spools: &[Arc<Spool>]) -> Result<()> {
+        for spool in spools.iter().filter(|_| self.attempt.imagined.is_none() && self.attempt.part.sending.is_none()) {
+            spool.expire(&self.attempt.run).await?;
+        }
+        Ok(())
     }
 
     async fn plan_over(&self, tables: &Tables) -> Result<LogicalPlan, DataFusionError> {
@@ -256,6 +319,7 @@ impl<'a> Planner<'a> {
             match opened.clone() {
                 Opened::Files(table) => register(reference, table)?,
                 Opened::Postgres(_, table) => register(reference, table)?,
+                Opened::Spool(table) => register(reference, table)?,
                 Opened::Other(table) => register(reference, table)?,
             }
         }
@@ -336,6 +400,11 @@ impl<'a> Planner<'a> {
                     *table = Arc::new(table.with_target_types(wanted));
                     has_changed |= table.schema() != before || table.source.is_text();
                 }
+                (Opened::Spool(table), _) => {
+                    let before = table.schema();
+                    *table = Arc::new(table.for_computing(|name| computed.contains(name)));
+                    has_changed |= table.schema() != before;
+                }
                 (Opened::Postgres(database, table), _) if table.is_provisional() => {
                     *table = Arc::new(table.fitted(database, &self.attempt.run, computed).await?);
                     has_changed = true;
@@ -348,7 +417,7 @@ impl<'a> Planner<'a> {
 
     pub(super) async fn physical(&self, plan: LogicalPlan) -> Result<(Arc<dyn ExecutionPlan>, SessionState)> {
         let mut state = self.state.clone();
-        if lineage::is_plain(&plan) {
+        if self.is_in_order || lineage::is_plain(&plan) {
             // The scan is parallel within itself, and one partition keeps the rows in their order.
             state.config_mut().options_mut().execution.target_partitions = 1;
         }

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use async_trait::async_trait;
 use datafusion::physical_plan::ExecutionPlan;
@@ -11,11 +12,13 @@ use super::Session;
 use super::definitions::Relation;
 use super::planner::Planner;
 use super::runs::Attempt;
+use super::watch::Watch;
 use crate::checkpoint::{Checkpoint, CheckpointStore, Choice, Claim, Loaded, LogStore, Logs, Unit};
 use crate::postgres::{Database, TableName, TableStore, undo};
 use crate::run::Run;
 use crate::run::scan::scans_of;
 use crate::source::{File, FileScan, Location, Selection, Source};
+use crate::spool::SpoolProgress;
 use crate::sql::Destination;
 use crate::write::Progress;
 use crate::{Error, Result};
@@ -26,6 +29,7 @@ pub(super) struct Tracker {
     store: Arc<dyn CheckpointStore>,
     choice: Arc<Choice>,
     is_afresh: bool,
+    watch: Option<Arc<Watch>>,
 }
 
 impl Session {
@@ -51,23 +55,18 @@ impl Session {
             None => Arc::new(TableStore { database: Arc::clone(database), table: name.clone() }),
         };
         let name = name.plain(&database.name);
-        let choice = Choice::of(&attempt.run, &name);
+
         // A table that the run has dropped and made again starts afresh.
         let oids = attempt.run.state::<Mutex<HashMap<String, Option<u32>>>>();
         if oids.lock().insert(name.clone(), oid).flatten().is_some_and(|known| Some(known) != oid) {
-            choice.reset();
+            Choice::of(&attempt.run, &name).reset();
         }
-        Tracker { name, store, choice, is_afresh: false }
+        Tracker::new(name, store, attempt)
     }
 
     pub(super) fn folder_tracker(&self, attempt: &Attempt, location: &Location) -> Tracker {
         let name = location.url();
-        Tracker {
-            store: Arc::new(self.logs(attempt).of(name.clone())),
-            choice: Choice::of(&attempt.run, &name),
-            name,
-            is_afresh: false,
-        }
+        Tracker::new(name.clone(), Arc::new(self.logs(attempt).of(name)), attempt)
     }
 
     pub(super) async fn reset_checkpoint(
@@ -85,6 +84,9 @@ impl Session {
             .ok_or_else(|| Error::invalid(format!("the source `{}` has no checkpoint", source.name)))?;
         let tracker = match target {
             Destination::Files(folder) => self.folder_tracker(attempt, &Location::parse(folder)?),
+            Destination::Spool(spool) => {
+                Tracker::of_spool(&Arc::new(SpoolProgress { spool: self.spool(spool)?, turn: 0 }), attempt)
+            }
             Destination::Table(table) => {
                 let database = self.attached(&table.database)?;
                 let table = Planner::existing_table(attempt, &database, &table.name).await?;
@@ -110,7 +112,7 @@ impl Session {
                 .store
                 .forget(&attempt.run, Some(&Claim { name: checkpoint.name.clone(), units: units.clone() }))
                 .await?;
-            attempt.has_written = true;
+            attempt.tally.has_written = true;
         }
         tracker.choice.forget(&checkpoint.name, &units, loaded);
         Ok(())
@@ -118,6 +120,21 @@ impl Session {
 }
 
 impl Tracker {
+    fn new(name: String, store: Arc<dyn CheckpointStore>, attempt: &Attempt) -> Self {
+        Self {
+            choice: Choice::of(&attempt.run, &name),
+            name,
+            store,
+            is_afresh: false,
+            watch: attempt.part.pass.watch.clone(),
+        }
+    }
+
+    pub(super) fn of_spool(progress: &Arc<SpoolProgress>, attempt: &Attempt) -> Self {
+        let turn = if progress.turn == 0 { String::new() } else { format!(", turn {}", progress.turn) };
+        Self::new(format!("{}{turn}", progress.spool), Arc::clone(progress) as _, attempt)
+    }
+
     /// The write replaces the target's rows: it reads every file, and its progress starts over.
     pub(super) fn afresh(self) -> Self {
         self.choice.start_afresh();
@@ -141,9 +158,14 @@ impl Tracker {
             return Ok(Selection { due: Arc::clone(&all), all, quota: None });
         }
         let is_due = |file: &File| {
-            self.choice
-                .is_due(checkpoint, &loaded, &file.unit(checkpoint), file.modified)
-                .map_err(|error| error.at(file.shown()))
+            let unit = file.unit(checkpoint);
+            let is_due = self
+                .choice
+                .is_due(checkpoint, &loaded, &unit, file.modified)
+                .map_err(|error| error.at(file.shown()))?;
+            let has_settled =
+                |watch: &Arc<Watch>| file.is_remote() || watch.has_settled(file.shown(), &unit, file.modified);
+            Ok(is_due && self.watch.as_ref().is_none_or(has_settled))
         };
         let due = all
             .iter()
@@ -162,18 +184,19 @@ impl Tracker {
     }
 
     /// What the write of `plan` records, and whether it reads any checkpointed file at all.
-    pub(super) fn progress(&self, run: &Run, plan: &Arc<dyn ExecutionPlan>) -> Result<(Progress, bool)> {
+    pub(super) fn progress(&self, attempt: &Attempt, plan: &Arc<dyn ExecutionPlan>) -> Result<(Progress, bool)> {
         let (mut claims, mut has_files) = (Vec::<Claim>::new(), false);
         for scan in scans_of::<FileScan>(plan) {
             let Some(checkpoint) = &scan.source.checkpoint else { continue };
             has_files |= !scan.files.is_empty();
-            self.count_skipped(run, &scan.source, scan.listed - scan.files.len());
+            self.count_skipped(&attempt.run, &scan.source, scan.listed - scan.files.len());
             claims.push(self.choice.claim(
                 &checkpoint.name,
                 &scan.source.location.url(),
                 scan.files.iter().map(|file| file.unit(checkpoint)).collect(),
             )?);
         }
+        attempt.part.pass.has_backlog.fetch_or(self.choice.has_backlog(), Ordering::Relaxed);
         Ok((Progress { store: Arc::clone(&self.store), claims, is_afresh: self.is_afresh }, has_files))
     }
 }

@@ -1,9 +1,13 @@
 //! What is said of a run when it ends.
 
+use std::sync::Arc;
+
 use serde::Serialize;
+use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
-use crate::{Counts, Error, Usage};
+use crate::run::Run;
+use crate::{Class, Counts, Error, Events, Usage};
 
 /// How a run ended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -45,15 +49,25 @@ pub struct Report {
 impl Report {
     /// The report of a job that failed before its first statement.
     pub fn not_started(error: Error) -> Self {
-        let error = Some(error.map_text(crate::postgres::redact));
+        let run = Run::new(Events::default(), CancellationToken::new(), Arc::default());
+        Self::of(&run, Status::Failed).failed(error.map_text(crate::postgres::redact))
+    }
+
+    pub(super) fn of(run: &Run, status: Status) -> Self {
+        let counts = *run.counts.lock();
         Self {
-            status: Status::Failed,
-            run_id: Uuid::now_v7(),
-            started_at: chrono::Utc::now(),
-            seconds: 0.0,
-            counts: Counts::default(),
-            ai: Usage::default(),
-            error,
+            status,
+            run_id: run.id,
+            started_at: run.started.0,
+            seconds: run.started.1.elapsed().as_secs_f64(),
+            counts: if status == Status::Committed { counts } else { counts.unpublished() },
+            ai: run.ai.usage(),
+            error: None,
         }
+    }
+
+    pub(super) fn failed(self, error: Error) -> Self {
+        let status = if error.class() == Class::Cancelled { Status::Cancelled } else { Status::Failed };
+        Self { status, error: Some(error), ..self }
     }
 }

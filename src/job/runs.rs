@@ -1,189 +1,228 @@
-//! A job as a series of runs: phase one, phase two, starting over after a lost race, and the report.
+//! One run: phase one, phase two, starting over after a lost race, and the report.
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures::FutureExt;
+use futures::future::BoxFuture;
 use pramen_udfs::AiRun;
 
-use super::{Job, Output, Report, Session, Status};
+use super::drain::Sending;
+use super::pass::{Pass, stores};
+use super::{Output, Report, Session, Status};
 use crate::postgres::{self, Recovered, redact};
-use crate::run::{Counts, Run};
+use crate::run::Run;
 use crate::sql::{Parsed, Statement};
-use crate::{Class, Error, Fault, Result};
+use crate::{Error, Fault, Result};
 
 const MOST_ATTEMPTS: u32 = 8;
 /// How long a run that has failed waits for answers that are on their way, so as not to buy them again.
 const PATIENCE_AFTER_FAILURE: Duration = Duration::from_secs(10);
 
+/// The statements of one run.
+#[derive(Clone, Copy)]
+pub(super) struct Part<'a> {
+    pub(super) pass: &'a Pass<'a>,
+    pub(super) statements: &'a [Parsed],
+    /// How many statements of the job precede them.
+    pub(super) before: usize,
+    /// In a drain.
+    pub(super) sending: Option<&'a Sending>,
+}
+
+impl Part<'_> {
+    pub(super) fn stage(&self, index: usize) -> String {
+        format!("statement {}", self.before + index + 1)
+    }
+}
+
 /// What the statements of one attempt at a run share, beyond the [`Run`] that operators see.
 pub(super) struct Attempt<'a> {
     pub(super) run: Arc<Run>,
-    /// The run's statements after the current one.
-    pub(super) later: &'a [Parsed],
+    pub(super) part: Part<'a>,
+    /// The run's statements after the current one; nothing at a prompt, where they are still to be typed.
+    pub(super) later: Option<&'a [Parsed]>,
     pub(super) is_repeat: bool,
-    pub(super) has_written: bool,
-    pub(super) has_skipped: bool,
-    pub(super) bad_rows: u64,
+    /// An earlier attempt has finished this statement: what it did outside the run is not done again.
+    pub(super) is_done_already: bool,
+    pub(super) tally: Tally,
     /// Only in a dry run.
     pub(super) imagined: Option<&'a mut Imagined>,
+}
+
+/// What a run's statements have done so far.
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Tally {
+    pub(super) has_written: bool,
+    pub(super) has_stored: bool,
+    pub(super) has_skipped: bool,
+    pub(super) bad_rows: u64,
 }
 
 /// The DDL that a dry run has not run, with the database of each.
 pub(super) type Imagined = Vec<(String, Option<String>)>;
 
-impl Session {
-    pub(super) async fn run_statements(
-        &mut self,
-        job: &Job,
-        statements: &[Parsed],
-        output: &mut dyn Output,
-    ) -> Vec<Report> {
-        let (mut reports, mut before) = (Vec::new(), 0);
-        let mut imagined = job.dry_run.then(Imagined::new);
-        for run in
-            statements.split_inclusive(|parsed| matches!(parsed.statement, Statement::Commit | Statement::Rollback))
-        {
-            let report = self.run_once(job, run, before, imagined.as_mut(), output).await;
-            output.report(&report);
-            before += run.len();
-            if reports.push_mut(report).error.is_some() {
-                break;
-            }
+impl<'a> Attempt<'a> {
+    pub(super) fn new(run: Arc<Run>, part: Part<'a>) -> Self {
+        Self {
+            run,
+            part,
+            later: Some(&[]),
+            is_repeat: false,
+            is_done_already: false,
+            tally: Tally::default(),
+            imagined: None,
         }
-        reports
     }
+}
 
-    /// `before` statements of the job precede these.
-    async fn run_once(
+impl Session {
+    pub(super) async fn run_once(
         &mut self,
-        job: &Job,
-        statements: &[Parsed],
-        before: usize,
+        part: Part<'_>,
         mut imagined: Option<&mut Imagined>,
         output: &mut dyn Output,
     ) -> Report {
-        let (started_at, started, ai) = (chrono::Utc::now(), Instant::now(), Arc::new(AiRun::default()));
-        let start = (self.definitions.clone(), self.state.config().clone());
-        let (mut attempts, mut shown) = (0, 0);
-        let (run, outcome) = loop {
-            let run = Run::new(self.events.clone(), job.cancel.clone(), Arc::clone(&ai));
+        let (cancel, ai, start) = (&part.pass.job.cancel, Arc::new(AiRun::default()), self.snapshot());
+        let (mut run, mut attempts, mut done) = (Run::new(self.events.clone(), cancel.clone(), ai), 0, 0);
+        let outcome = loop {
             let mut attempt = Attempt {
-                run: Arc::clone(&run),
-                later: statements,
                 is_repeat: attempts > 0,
-                has_written: false,
-                has_skipped: false,
-                bad_rows: 0,
                 imagined: imagined.as_deref_mut(),
+                ..Attempt::new(Arc::clone(&run), part)
             };
-            let phase_one =
-                AssertUnwindSafe(self.phase_one(job, &mut attempt, before, &mut shown, output)).catch_unwind();
-            let outcome = match job.cancel.run_until_cancelled(phase_one).await {
-                None => Err(Error::cancelled()),
-                Some(Err(panic)) => Err(Error::invalid(format!(
-                    "internal error: {}",
-                    panic
-                        .downcast_ref::<String>()
-                        .map(String::as_str)
-                        .or(panic.downcast_ref().copied())
-                        .unwrap_or("a panic")
-                ))),
-                Some(Ok(Err(error))) => Err(error),
-                Some(Ok(Ok(()))) if job.dry_run => Ok(Status::DryRun),
-                Some(Ok(Ok(())))
-                    if matches!(statements.last(), Some(Parsed { statement: Statement::Rollback, .. })) =>
-                {
-                    Ok(Status::Cancelled)
-                }
-                Some(Ok(Ok(()))) => {
-                    let status = if attempt.has_skipped && !attempt.has_written {
-                        Status::NothingToDo
-                    } else {
-                        Status::Committed
-                    };
-                    run.commit().await.map(|()| status).map_err(|error| error.in_stage("commit"))
-                }
-            };
-            // After a commit there is nothing left to abort.
-            run.abort().await;
+            let outcome = self.phase_one(&mut attempt, &mut done, output).await;
+            let outcome = self.phase_two(&attempt, outcome).await;
             attempts += 1;
             match outcome {
                 Err(error) if error.fault() == Some(Fault::Contention) && attempts < MOST_ATTEMPTS => {
                     self.events.notice(format!("{}; starting the run over", error.message()));
-                    (self.definitions, *self.state.config_mut()) = start.clone();
-                    job.cancel
-                        .run_until_cancelled(tokio::time::sleep(Duration::from_millis(fastrand::u64(..25 << attempts))))
-                        .await;
+                    self.restore(&start);
+                    let pause = Duration::from_millis(fastrand::u64(..25 << attempts));
+                    cancel.run_until_cancelled(tokio::time::sleep(pause)).await;
+                    run = run.again();
                 }
-                outcome => break (run, outcome),
+                outcome => break outcome,
             }
         };
-        let patience = if outcome.is_ok() { Duration::MAX } else { PATIENCE_AFTER_FAILURE };
-        job.cancel.run_until_cancelled(tokio::time::timeout(patience, ai.settle())).await;
+        self.conclude(&run, part, outcome, output).await
+    }
 
-        let mut counts = *run.counts.lock();
-        if !matches!(outcome, Ok(Status::Committed)) {
-            counts = Counts { rows_written: 0, rows_unchanged: 0, rows_rejected: 0, ..counts };
-        }
-        let status = match &outcome {
-            Ok(status) => *status,
-            Err(error) if error.class() == Class::Cancelled => Status::Cancelled,
-            Err(_) => Status::Failed,
+    /// Publishes the run if phase one went well, and otherwise drops its work.
+    pub(super) async fn phase_two(&self, attempt: &Attempt<'_>, phase_one: Result<()>) -> Result<Status> {
+        let (run, job, tally) = (&attempt.run, attempt.part.pass.job, attempt.tally);
+        let publish = async {
+            phase_one?;
+            if job.dry_run {
+                return Ok(Status::DryRun);
+            } else if matches!(attempt.part.statements.last(), Some(Parsed { statement: Statement::Rollback, .. })) {
+                return Ok(Status::Cancelled);
+            }
+            let seal = postgres::undo::seal(run, job.name.as_deref(), self.config.keep_runs());
+            let commit = async {
+                run.cancel.run_until_cancelled(seal).await.unwrap_or_else(|| Err(Error::cancelled()))?;
+                run.commit().await
+            };
+            commit.await.map_err(|error| error.in_stage("commit"))?;
+            let is_idle = tally.has_skipped && !tally.has_written && !tally.has_stored;
+            Ok(if is_idle { Status::NothingToDo } else { Status::Committed })
         };
-        let error = outcome.err().map(|error| error.map_text(redact));
-        Report {
-            status,
-            run_id: run.id,
-            started_at,
-            seconds: started.elapsed().as_secs_f64(),
-            counts,
-            ai: ai.usage(),
-            error,
+        let outcome = publish.await;
+        // After a commit there is nothing left to abort.
+        run.abort().await;
+        outcome
+    }
+
+    /// What follows a run's end.
+    pub(super) async fn conclude(
+        &self,
+        run: &Run,
+        part: Part<'_>,
+        outcome: Result<Status>,
+        output: &mut dyn Output,
+    ) -> Report {
+        if !self.definitions.standing.is_empty() && !part.pass.job.dry_run {
+            self.evaluate_standing(run, matches!(outcome, Ok(Status::Committed)), part, output).await;
+        }
+        let patience = if outcome.is_ok() { Duration::MAX } else { PATIENCE_AFTER_FAILURE };
+        run.cancel.run_until_cancelled(tokio::time::timeout(patience, run.ai.settle())).await;
+        match outcome {
+            Ok(status) => Report::of(run, status),
+            Err(error) => Report::of(run, Status::Failed).failed(error.map_text(redact)),
         }
     }
 
-    /// `shown` counts the statements whose rows an earlier attempt has output already.
-    async fn phase_one(
+    /// Executes the statements. `done` counts those that this attempt or an earlier one has finished.
+    pub(super) async fn phase_one(
         &mut self,
-        job: &Job,
         attempt: &mut Attempt<'_>,
-        before: usize,
-        shown: &mut usize,
+        done: &mut usize,
         output: &mut dyn Output,
     ) -> Result<()> {
-        let statements = attempt.later;
-        let in_statement =
-            |index: usize| move |error: Error| error.in_stage(format!("statement {}", before + index + 1));
+        let cancel = &attempt.part.pass.job.cancel;
+        match cancel.run_until_cancelled(AssertUnwindSafe(self.execute_all(attempt, done, output)).catch_unwind()).await
+        {
+            None => Err(Error::cancelled()),
+            Some(Ok(outcome)) => outcome,
+            Some(Err(panic)) => {
+                let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
+                Err(Error::invalid(format!("internal error: {}", text.unwrap_or("a panic"))))
+            }
+        }
+    }
+
+    async fn execute_all(
+        &mut self,
+        attempt: &mut Attempt<'_>,
+        done: &mut usize,
+        output: &mut dyn Output,
+    ) -> Result<()> {
+        let (part, statements) = (attempt.part, attempt.part.statements);
         // Attaching costs nothing, and tells us at once every database that the run will write to.
         for (index, parsed) in statements.iter().enumerate() {
             if let Statement::Attach { name, address } = &parsed.statement {
-                self.database(name)
-                    .and_then(|_| self.databases.attach(name, address, &self.events))
-                    .map_err(in_statement(index))?;
+                let attached = self.database(name).and_then(|_| self.databases.attach(name, address, &self.events));
+                attached.map_err(|error| error.in_stage(part.stage(index)))?;
             }
         }
+        // Rows are stored even while the database is down.
+        let first_write = statements.iter().position(|parsed| parsed.statement.written_database().is_some());
+        let stored = statements[..first_write.unwrap_or(0)].iter().rposition(stores).map_or(0, |last| last + 1);
+        for (index, parsed) in statements.iter().enumerate() {
+            if index == stored {
+                self.prepare_databases(attempt).await?;
+            }
+            attempt.later = attempt.later.map(|_| &statements[index + 1..]);
+            attempt.is_done_already = index < *done;
+            let output = (index >= *done).then_some(&mut *output);
+            // Boxed, or the type of a job's future would be deeper than the compiler follows, in a host too.
+            let statement: BoxFuture<'_, _> = Box::pin(self.execute(parsed, attempt, output));
+            statement.await.map_err(|error| error.in_stage(part.stage(index)))?;
+            *done = (*done).max(index + 1);
+        }
+        Ok(())
+    }
+
+    /// Recovers each database that the run writes to, and refuses a commit that they could not make together.
+    async fn prepare_databases(&self, attempt: &Attempt<'_>) -> Result<()> {
         let mut written = Vec::new();
-        for (index, name) in statements
-            .iter()
-            .enumerate()
-            .filter_map(|(index, parsed)| Some((index, parsed.statement.written_database()?)))
-        {
+        for (index, parsed) in attempt.part.statements.iter().enumerate() {
+            let Some(name) = parsed.statement.written_database() else { continue };
             let prepare = async {
                 let database = self.attached(name)?;
                 if !written.iter().any(|other| Arc::ptr_eq(other, &database)) {
                     if !written.is_empty() {
                         database.check_can_prepare().await?;
                     }
-                    if attempt.imagined.is_none() {
+                    if attempt.imagined.is_none() && postgres::Transaction::find(&attempt.run, &database).is_none() {
                         postgres::recover(&database, &self.databases.all(), &mut Recovered::default()).await?;
                     }
                     written.push(database);
                 }
                 Ok(())
             };
-            prepare.await.map_err(in_statement(index))?;
+            prepare.await.map_err(|error: Error| error.in_stage(attempt.part.stage(index)))?;
         }
         // The first database leads, and never prepares: make sure that it is the first to join.
         if let ([lead, _, ..], None) = (&written[..], &attempt.imagined)
@@ -191,14 +230,6 @@ impl Session {
         {
             postgres::Transaction::of(&attempt.run, lead).await?;
         }
-        for (index, parsed) in statements.iter().enumerate() {
-            attempt.later = &statements[index + 1..];
-            let output = (index >= *shown).then_some(&mut *output);
-            self.execute(parsed, attempt, output).await.map_err(in_statement(index))?;
-            *shown = (*shown).max(index + 1);
-        }
-        postgres::undo::seal(&attempt.run, job.name.as_deref(), self.config.keep_runs())
-            .await
-            .map_err(|error| error.in_stage("commit"))
+        Ok(())
     }
 }

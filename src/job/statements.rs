@@ -17,6 +17,7 @@ use pramen_udfs::{AiSettings, Caps, Rejects, calls_models, waits_for_batches};
 use super::definitions::{Relation, View, define};
 use super::planner::Planner;
 use super::runs::Attempt;
+use super::standing::Standing;
 use super::{Output, Session, settings};
 use crate::postgres::undo::{self, Undoable};
 use crate::postgres::{TableName, Transaction};
@@ -44,7 +45,7 @@ impl Session {
         }
         match &parsed.statement {
             Statement::Attach { .. } | Statement::Commit | Statement::Rollback => Ok(()),
-            Statement::Begin if attempt.has_written => {
+            Statement::Begin if attempt.tally.has_written => {
                 Err(Error::invalid("BEGIN comes after writes of the same run, which ROLLBACK would undo too")
                     .with_help("put COMMIT; before it"))
             }
@@ -62,6 +63,28 @@ impl Session {
             Statement::CreateView { name, query, columns, if_exists } => {
                 let view = View { query: query.clone(), columns: columns.clone(), mentions: parsed.mentions.clone() };
                 define(&mut self.definitions.relations, name, Relation::View(Arc::new(view)), *if_exists)
+            }
+            Statement::CreateSpool { name, options } => {
+                self.create_spool(name, Options::try_new(options.iter().cloned())?, attempt).await
+            }
+            Statement::DropSpool { name, if_exists, cascade } => {
+                self.drop_spool(name, *if_exists, *cascade, attempt).await
+            }
+            Statement::Drain { spool, write } => self.deliver(spool, write, &parsed.mentions, attempt).await,
+            Statement::CreateStanding { name, options, query, if_exists } => {
+                let standing =
+                    Standing::try_new(name, query, &parsed.mentions, Options::try_new(options.iter().cloned())?)?;
+                self.create_standing(standing, *if_exists, attempt).await
+            }
+            Statement::DropStanding { name, if_exists } => {
+                self.outlets.forget(name);
+                match self.definitions.standing.remove(name) {
+                    None if !if_exists => Err(Error::invalid(format!("there is no standing query `{name}`"))),
+                    _ => Ok(()),
+                }
+            }
+            Statement::Drop { names, .. } if names.iter().any(|name| self.spool(name).is_ok()) => {
+                Err(Error::invalid("that is a spool").with_help("use DROP SPOOL"))
             }
             Statement::Drop { names, if_exists } => {
                 match names.iter().find(|name| self.definitions.relations.remove(*name).is_none() && !if_exists) {
@@ -142,7 +165,7 @@ impl Session {
         rejects: &Arc<Rejects>,
     ) -> Result<SendableRecordBatchStream> {
         state.config_mut().set_extension(Arc::clone(rejects));
-        if attempt.has_written && waits_for_batches(&plan) {
+        if attempt.tally.has_written && waits_for_batches(&plan) {
             return Err(Error::invalid(
                 "a batch can take a day, and the run's earlier writes would stay uncommitted all that time",
             )
@@ -150,7 +173,7 @@ impl Session {
         }
         if calls_models(&plan) {
             state.config_mut().set_extension(Arc::new(CallsModels));
-            if attempt.has_written && attempt.run.has_transaction() {
+            if attempt.tally.has_written && attempt.run.has_transaction() {
                 self.events.notice("this statement waits for a model while the run's earlier writes hold their locks; COMMIT; before it would let them go");
             }
         }
@@ -170,9 +193,7 @@ impl Session {
         }
         let rejects = Arc::new(Rejects::default());
         take(self.start(plan, state, attempt, &rejects)?).await?;
-        let dropped = rejects.take();
-        attempt.run.report_dropped(&dropped);
-        attempt.run.counts.lock().rows_rejected += dropped.len() as u64;
+        attempt.run.drop_rejects(&rejects);
         Ok(())
     }
 
@@ -298,7 +319,7 @@ impl Session {
         if is_there {
             return Ok(());
         }
-        attempt.has_written = true;
+        attempt.tally.has_written = true;
         if let Some(imagined) = &mut attempt.imagined {
             self.events.progress(format!("would run: {written}"));
             if !matches!(server.kind, ServerKind::Rows(..)) {

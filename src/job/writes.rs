@@ -16,10 +16,11 @@ use super::definitions::Relation;
 use super::planner::Planner;
 use super::progress::Tracker;
 use super::runs::Attempt;
+use super::standing::Consumed;
 use super::statements::{MaybeOutput, query_statement, stream_of};
 use crate::export::FileTarget;
 use crate::postgres::write::{PostgresTarget, Usage};
-use crate::postgres::{Database, Table, TableName, TableScan, Transaction, undo};
+use crate::postgres::{Database, Table, TableName, TableScan, TableStore, Transaction, undo};
 use crate::run::scan::{SMALL_INPUT_BYTES, scans, scans_of};
 use crate::run::stream::cores;
 use crate::sql::{AttachedTable, Destination, IfExists, Mentions, Verb, Write, lineage};
@@ -79,8 +80,11 @@ impl Session {
         mentions: &Mentions,
         attempt: &mut Attempt<'_>,
     ) -> Result<Option<Arc<dyn ExecutionPlan>>> {
+        if let Destination::Spool(spool) = &write.destination {
+            return self.store(spool, (write, mentions), attempt).await.map(|()| None);
+        }
         let Some(planned) = self.plan_write(write, mentions, attempt, true).await? else {
-            attempt.has_skipped = true;
+            attempt.tally.has_skipped = true;
             return Ok(None);
         };
         let Planned { query, state, target, progress, gather, takes_rejects, mapping, definition } = planned;
@@ -91,19 +95,22 @@ impl Session {
             );
             imagined.extend(definition);
             self.rehearse(query, state, attempt).await?;
-            attempt.has_written = true;
+            attempt.tally.has_written = true;
             return Ok(None);
         }
         let rejects = Arc::new(if takes_rejects {
-            Rejects::with_allowance(self.settings().max_rejects.saturating_sub(attempt.bad_rows))
+            Rejects::with_allowance(self.settings().max_rejects.saturating_sub(attempt.tally.bad_rows))
         } else {
             Rejects::default()
         });
         let (plan, before) = (write::plan(query, Arc::clone(&target), progress, gather), *attempt.run.counts.lock());
         write::read_receipts(self.start(Arc::clone(&plan), state, attempt, &rejects)?).await?;
-        attempt.has_written = true;
-        attempt.bad_rows += rejects.bad_rows();
-        self.events.progress(format!("{target}: {}", attempt.run.counts.lock().rows_since(&before)));
+        attempt.tally.has_written = true;
+        attempt.tally.bad_rows += rejects.bad_rows();
+        Consumed::of(&attempt.run).add(&plan, false);
+        if attempt.part.sending.is_none() {
+            self.events.progress(format!("{target}: {}", attempt.run.counts.lock().rows_since(&before)));
+        }
         Ok(Some(plan))
     }
 
@@ -115,7 +122,13 @@ impl Session {
         attempt: &mut Attempt<'_>,
         output: MaybeOutput<'_, '_>,
     ) -> Result<()> {
-        let plan = if analyze {
+        let plan = if let Destination::Spool(spool) = &write.destination {
+            if analyze {
+                return Err(Error::invalid("EXPLAIN ANALYZE cannot show a write to a spool")
+                    .with_help("use it on the query alone"));
+            }
+            self.plan_store(&self.spool(spool)?, (write, mentions), attempt, false).await?.map(|planned| planned.query)
+        } else if analyze {
             self.write(write, mentions, attempt).await?
         } else {
             self.plan_write(write, mentions, attempt, false)
@@ -173,7 +186,7 @@ impl Session {
                     definition: None,
                 }))
             }
-            (Destination::Files(_), _) => Err(Error::invalid("only COPY writes files")),
+            _ => Err(Error::invalid("only COPY writes files")),
         }
     }
 
@@ -198,7 +211,14 @@ impl Session {
         let targets =
             |plan: &LogicalPlan| into.map_or(Ok(Vec::new()), |(verb, table)| target_fields(verb, table, plan));
         let mut logical = planner.logical(Some(&targets)).await?;
-        if is_incremental {
+        if let Some(sending) = attempt.part.sending {
+            if !lineage::check_incremental(&logical, &|table| planner.is_drained(table))? {
+                return Err(Error::invalid(format!(
+                    "this DRAIN does not read {}, whose rows would be lost",
+                    sending.delivery.spool
+                )));
+            }
+        } else if is_incremental {
             lineage::check_incremental(&logical, &|table| planner.is_checkpointed(table))?;
         }
         if let Some((verb @ Verb::Update { .. }, _)) = into {
@@ -212,7 +232,7 @@ impl Session {
             logical = LogicalPlanBuilder::new(logical).project(used)?.build()?;
         }
         let (query, state) = planner.physical(logical).await?;
-        match tracker.filter(|_| will_run).map(|tracker| tracker.progress(&attempt.run, &query)).transpose()? {
+        match tracker.filter(|_| will_run).map(|tracker| tracker.progress(attempt, &query)).transpose()? {
             Some((_, false)) if can_skip => Ok(None),
             progress => Ok(Some((query, state, progress.map(|(progress, _)| progress)))),
         }
@@ -257,11 +277,16 @@ impl Session {
         };
         let tracker = || self.table_tracker(attempt, &database, &name, table.as_ref().map(|table| table.oid));
         let tracker = match write.verb {
+            _ if attempt.part.sending.is_some() && planner.has_checkpoints() => {
+                return Err(Error::invalid("a DRAIN cannot read a checkpointed source too")
+                    .with_help("read it through a source without `checkpoint`"));
+            }
             Verb::Overwrite(_) | Verb::Create(_) => will_run.then(|| tracker().afresh()),
             _ => planner.has_checkpoints().then(tracker),
         };
         let into = table.as_deref().map(|table| (&write.verb, table));
-        let Some((query, state, progress)) = self.plan_query(&mut planner, tracker, attempt, will_run, into).await?
+        let Some((query, state, mut progress)) =
+            self.plan_query(&mut planner, tracker, attempt, will_run, into).await?
         else {
             return Ok(None);
         };
@@ -269,7 +294,7 @@ impl Session {
         let mut read = scans_of::<TableScan>(&query);
         read.retain(|scan| scan.database == database.name);
         let may_read_target = table.as_ref().is_some_and(|table| read.iter().any(|scan| scan.may_read(table)));
-        let rows = query.schema();
+        let (rows, store) = (query.schema(), TableStore { database: Arc::clone(&database), table: name.clone() });
         let target = match table {
             Some(mut table) => {
                 if will_run && attempt.imagined.is_none() && matches!(write.verb, Verb::Append(_)) {
@@ -291,6 +316,9 @@ impl Session {
                 )?
             }
         };
+        if let Some(sending) = attempt.part.sending {
+            progress = Some(sending.begin(store));
+        }
         let (mapping, definition) =
             (target.mapping(&rows), target.definition().map(|sql| (database.name.to_string(), Some(sql))));
         Ok(Some(Planned {
@@ -361,9 +389,11 @@ impl Session {
             self.databases.get(word).is_some_and(|other| other.name == database.name)
                 || matches!(self.definitions.relations.get(word), Some(Relation::View(_)))
         };
-        let is_used_later = attempt.later.iter().any(|parsed| {
-            parsed.mentions.words.iter().any(may_use)
-                || parsed.statement.written_database().is_some_and(|name| may_use(&name.to_owned()))
+        let is_used_later = attempt.later.is_none_or(|later| {
+            later.iter().any(|parsed| {
+                parsed.mentions.words.iter().any(may_use)
+                    || parsed.statement.written_database().is_some_and(|name| may_use(&name.to_owned()))
+            })
         });
         Transaction::find(&attempt.run, database).is_none() && !is_used_later
     }

@@ -38,7 +38,38 @@ DELETE FROM pramen.checkpoints WHERE ctid = ANY (ARRAY(
     WHERE NOT EXISTS (SELECT FROM pramen.checkpoints WHERE target = $1::regclass) AND NOT EXISTS (SELECT FROM pg_catalog.pg_class WHERE oid = target)
     FOR UPDATE SKIP LOCKED))";
 
+/// How long the record of a spool's batch guards against a spool that is restored from a backup.
+const DELIVERY_MEMORY: chrono::Days = chrono::Days::new(30);
+
 impl TableStore {
+    /// The keys of those of `units` that are recorded.
+    pub(crate) async fn recorded(&self, run: &Run, units: &Claim) -> Result<Vec<String>> {
+        let read = |connection: Arc<super::connection::Connection>| async move {
+            if !store::exists(&connection).await? {
+                return Ok(None);
+            }
+            let keys: Vec<&str> = units.units.iter().map(|unit| unit.key.as_str()).collect();
+            let query = "SELECT array_agg(unit) FROM pramen.checkpoints WHERE target = $1::regclass AND checkpoint = $2 AND unit = ANY ($3)";
+            let table = self.table.to_string();
+            connection.value(query, &[(&table, Type::TEXT), (&units.name, Type::TEXT), (&keys, Type::TEXT_ARRAY)]).await
+        };
+        Ok(self.database.within(run, read).await?.unwrap_or_default())
+    }
+
+    /// For the checkpoint of a spool, whose keys are UUIDs that start with their time.
+    pub(crate) async fn forget_old_deliveries(&self, run: &Run, name: &str) -> Result<()> {
+        let oldest = chrono::Utc::now() - DELIVERY_MEMORY;
+        let key =
+            uuid::Builder::from_unix_timestamp_millis(oldest.timestamp_millis().max(0) as u64, &[0; 10]).into_uuid();
+        let statement = format!(
+            "DELETE FROM pramen.checkpoints WHERE target = {}::regclass AND checkpoint = {} AND unit < '{key}' AND loaded_at < {}",
+            literal(&self.table),
+            literal(name),
+            literal(oldest.to_rfc3339())
+        );
+        Transaction::of(run, &self.database).await?.execute(&statement).await.map(drop)
+    }
+
     /// Keeps, for an undo, the records that the run is about to replace or forget.
     async fn keep_priors(&self, run: &Run, transaction: &Transaction, units: Option<&Claim>) -> Result<()> {
         if Undoable::is_on(run) {

@@ -9,6 +9,7 @@ pub(crate) mod stream;
 use std::any::{Any, TypeId};
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Instant;
 
 use datafusion::execution::TaskContext;
 use parking_lot::Mutex;
@@ -34,9 +35,26 @@ pub struct Counts {
     pub files_read: u64,
     /// Files that a checkpoint left out.
     pub files_skipped: u64,
+    /// Those of the written rows that went to spools, where they stay even if the run fails.
+    pub rows_spooled: u64,
+    /// Rows that left a spool for their destination.
+    pub rows_delivered: u64,
+    /// Rows of a spool that were set aside, because their batch keeps failing.
+    pub rows_parked: u64,
+    /// Rows that a full spool gave up for more urgent ones.
+    pub rows_shed: u64,
+    /// Rows that outlived their spool's `ttl`.
+    pub rows_expired: u64,
+    /// Rows of standing queries that their outputs did not get.
+    pub rows_dropped: u64,
 }
 
 impl Counts {
+    /// What stands of these when their run is not published.
+    pub(crate) fn unpublished(self) -> Self {
+        Self { rows_written: self.rows_spooled, rows_unchanged: 0, rows_rejected: 0, ..self }
+    }
+
     /// The rows counted since `before`, in words.
     pub(crate) fn rows_since(&self, before: &Self) -> String {
         let written = self.rows_written - before.rows_written;
@@ -57,6 +75,7 @@ pub(crate) fn counted(count: u64, noun: &str) -> String {
 #[derive(Debug)]
 pub(crate) struct Run {
     pub(crate) id: Uuid,
+    pub(crate) started: (chrono::DateTime<chrono::Utc>, Instant),
     pub(crate) events: Events,
     pub(crate) cancel: CancellationToken,
     pub(crate) counts: Mutex<Counts>,
@@ -67,15 +86,17 @@ pub(crate) struct Run {
 
 impl Run {
     pub(crate) fn new(events: Events, cancel: CancellationToken, ai: Arc<AiRun>) -> Arc<Self> {
-        Arc::new(Self {
-            id: Uuid::now_v7(),
-            events,
-            cancel,
-            counts: Mutex::default(),
-            ai,
-            participants: Mutex::default(),
-            shared: Mutex::default(),
-        })
+        let (id, started, (counts, participants, shared)) =
+            (Uuid::now_v7(), (chrono::Utc::now(), Instant::now()), Default::default());
+        Arc::new(Self { id, started, events, cancel, counts, ai, participants, shared })
+    }
+
+    /// A new attempt at this run. What has been bought and stored still counts.
+    pub(crate) fn again(&self) -> Arc<Self> {
+        let counts = Counts { files_read: 0, files_skipped: 0, ..self.counts.lock().unpublished() }.into();
+        let (events, cancel, ai) = (self.events.clone(), self.cancel.clone(), Arc::clone(&self.ai));
+        let (participants, shared) = Default::default();
+        Arc::new(Self { id: Uuid::now_v7(), started: self.started, events, cancel, counts, ai, participants, shared })
     }
 
     /// The run that an operator executes in. Outside a job there is none.
@@ -108,6 +129,13 @@ impl Run {
                 first.reason.message()
             ));
         }
+    }
+
+    /// The same, and counts them.
+    pub(crate) fn drop_rejects(&self, rejects: &pramen_udfs::Rejects) {
+        let dropped = rejects.take();
+        self.report_dropped(&dropped);
+        self.counts.lock().rows_rejected += dropped.len() as u64;
     }
 
     pub(crate) fn has_transaction(&self) -> bool {

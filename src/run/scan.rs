@@ -12,7 +12,7 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::Statistics;
 use datafusion::common::stats::Precision;
-use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::error::Result as DfResult;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
@@ -128,6 +128,22 @@ pub(crate) fn scans(plan: &Arc<dyn ExecutionPlan>) -> Vec<Arc<dyn Scan>> {
 /// The scans of one kind in `plan`.
 pub(crate) fn scans_of<T: Scan>(plan: &Arc<dyn ExecutionPlan>) -> Vec<Arc<T>> {
     scans(plan).into_iter().filter_map(|scan| (scan as Arc<dyn Any + Send + Sync>).downcast().ok()).collect()
+}
+
+/// A new `plan`, in which each scan of one kind is replaced by what `replace` gives for it, if anything.
+pub(crate) fn with_scans<T: Scan>(
+    plan: &Arc<dyn ExecutionPlan>,
+    replace: impl Fn(&T) -> Option<T>,
+) -> Result<Arc<dyn ExecutionPlan>> {
+    let replaced = Arc::clone(plan).transform_up(|step| {
+        let exec = step.downcast_ref::<ScanExec>();
+        let other = exec.and_then(|exec| {
+            let scan = replace((&*exec.scan as &dyn Any).downcast_ref()?)?;
+            Some(ScanExec::fresh(Arc::new(scan), Arc::clone(&exec.properties)))
+        });
+        Ok(Transformed::yes(other.map_or_else(|| step.reset_state(), Ok)?))
+    });
+    Ok(replaced?.data)
 }
 
 impl Debug for ScanExec {

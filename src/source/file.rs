@@ -63,7 +63,7 @@ impl File {
         Unit { key, version: Version { size: self.size, tag: self.etag.clone().unwrap_or_else(nanos) } }
     }
 
-    pub(super) fn is_remote(&self) -> bool {
+    pub(crate) fn is_remote(&self) -> bool {
         matches!(self.root.place, Place::Remote(..))
     }
 

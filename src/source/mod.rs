@@ -119,6 +119,10 @@ impl Source {
         self.format.is_text()
     }
 
+    pub(crate) fn declares_columns(&self) -> bool {
+        !self.declared.is_empty()
+    }
+
     /// The source that `FROM 'in/*.csv'` names.
     pub(crate) fn of_path(path: &str) -> Result<Arc<Self>> {
         let unknown = || {

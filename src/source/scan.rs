@@ -17,6 +17,7 @@ use pramen_udfs::Rejects;
 use super::columns::Column;
 use super::{File, Format, Source, columnar, text};
 use crate::Result;
+use crate::checkpoint::Unit;
 use crate::run::Run;
 use crate::run::scan::{Pieces, Scan};
 use crate::run::stream::{Batches, blocking};
@@ -52,6 +53,35 @@ pub(crate) struct FileScan {
     pub(super) outputs: Vec<Output>,
     pub(super) schema: SchemaRef,
     pub(super) pruning: Option<Arc<PruningPredicate>>,
+}
+
+impl FileScan {
+    /// For a checkpointed source: the scan of one unit, or of no file if the unit is another source's.
+    pub(crate) fn of_unit(&self, name: &str, unit: &Unit) -> Option<Self> {
+        let checkpoint = self.source.checkpoint.as_ref()?;
+        // The files are in the order of their paths, and so of their keys.
+        let found = self.files.binary_search_by(|file| file.unit(checkpoint).key.cmp(&unit.key));
+        let (start, count) = found.ok().filter(|_| checkpoint.name == name).map_or((0, 0), |start| (start, 1));
+        Some(self.of_files(start, count))
+    }
+
+    fn of_files(&self, start: usize, count: usize) -> Self {
+        let output = |output: &Output| match output {
+            Output::Stored(place) => Output::Stored(*place),
+            Output::Path(values) => Output::Path(values.slice(start, count)),
+        };
+        Self {
+            source: Arc::clone(&self.source),
+            files: self.files[start..start + count].to_vec(),
+            columns: self.columns.clone(),
+            path_names: self.path_names.clone(),
+            wanted: self.wanted.clone(),
+            outputs: self.outputs.iter().map(output).collect(),
+            schema: Arc::clone(&self.schema),
+            pruning: self.pruning.clone(),
+            ..*self
+        }
+    }
 }
 
 /// One file of a scan that is being executed.

@@ -8,7 +8,7 @@ use datafusion::sql::sqlparser::ast::{
     Query, SqliteOnConflict, TableFactor, TableWithJoins,
 };
 
-use super::parse::{Databases, select_all};
+use super::parse::{Databases, query_of, select_all};
 use super::{
     AttachedTable, Destination, IfExists, OnServer, ServerKind, Statement, Verb, Write, attached, normal, parts,
     rewrite, server,
@@ -97,6 +97,32 @@ pub(super) fn insert(insert: ast::Insert, by_name: bool, databases: &Databases) 
     };
     rewrite::keep_values_as_written(&mut query);
     write(query, table, verb)
+}
+
+/// An `INSERT` into a spool, whose columns are those of the query.
+pub(super) fn store(insert: ast::Insert) -> Result<Statement> {
+    let (ast::TableObject::TableName(name), Some(mut query)) = (&insert.table, insert.source) else {
+        return Err(Error::invalid("INSERT needs a query or VALUES"));
+    };
+    if insert.overwrite
+        || insert.or.is_some()
+        || insert.on.is_some()
+        || insert.returning.is_some()
+        || insert.ignore
+        || insert.replace_into
+    {
+        return Err(Error::invalid("a spool takes only a plain INSERT").with_help("an upsert belongs in its DRAIN"));
+    }
+    if !insert.columns.is_empty() {
+        let columns = list(insert.columns.iter().map(column));
+        let mut named =
+            query_of(&format!("WITH _rows ({columns}) AS (SELECT 1) SELECT * FROM _rows")).map_err(Error::invalid)?;
+        named.with.iter_mut().for_each(|with| std::mem::swap(&mut with.cte_tables[0].query, &mut query));
+        query = named;
+    }
+    rewrite::apply(&mut query)?;
+    let destination = Destination::Spool(parts(name).concat());
+    Ok(Statement::Write(Box::new(Write { query, destination, verb: Verb::Append(Binding::ByName(Vec::new())) })))
 }
 
 pub(super) fn create(create: ast::CreateTable, databases: &Databases) -> Result<Statement> {

@@ -4,6 +4,7 @@ pub(crate) mod defaults;
 mod dialect;
 mod dml;
 pub(crate) mod lineage;
+mod own;
 mod parse;
 mod rewrite;
 mod server;
@@ -14,7 +15,7 @@ use std::collections::HashSet;
 use datafusion::sql::parser::{CreateExternalTable, Statement as DfStatement};
 use datafusion::sql::sqlparser::ast::{self, Query};
 
-pub(crate) use self::parse::parse_job;
+pub(crate) use self::parse::{Names, parse_job};
 use crate::postgres::TableName;
 use crate::postgres::quote::Ident;
 use crate::postgres::write::{Binding, Conflict, Edit, OnConflict, Usage};
@@ -83,6 +84,29 @@ pub(crate) enum Statement {
         columns: Vec<String>,
         if_exists: IfExists,
     },
+    CreateSpool {
+        name: String,
+        options: Vec<(String, String)>,
+    },
+    DropSpool {
+        name: String,
+        if_exists: bool,
+        cascade: bool,
+    },
+    Drain {
+        spool: String,
+        write: Box<Write>,
+    },
+    CreateStanding {
+        name: String,
+        options: Vec<(String, String)>,
+        query: Box<Query>,
+        if_exists: IfExists,
+    },
+    DropStanding {
+        name: String,
+        if_exists: bool,
+    },
     /// Of sources, views and tables in memory.
     Drop {
         names: Vec<String>,
@@ -113,6 +137,7 @@ pub(crate) enum Statement {
 pub(crate) enum Destination {
     Table(AttachedTable),
     Files(String),
+    Spool(String),
 }
 
 /// A query, and where its rows go.
@@ -182,11 +207,17 @@ pub(crate) enum ServerKind {
 }
 
 impl Statement {
+    pub(crate) fn drained_spool(&self) -> Option<&str> {
+        if let Self::Drain { spool, .. } = self { Some(spool) } else { None }
+    }
+
     /// The database that it writes to.
     pub(crate) fn written_database(&self) -> Option<&str> {
         let destination = match self {
             Self::Server(server) => return Some(&server.database),
-            Self::Write(write) | Self::Explain { write, analyze: true } => &write.destination,
+            Self::Write(write) | Self::Drain { write, .. } | Self::Explain { write, analyze: true } => {
+                &write.destination
+            }
             Self::ResetCheckpoint { target, .. } => target,
             _ => return None,
         };

@@ -2,39 +2,45 @@
 
 use std::collections::HashSet;
 
-use datafusion::sql::parser::{CopyToSource, DFParser, DFParserBuilder, Statement as DfStatement};
-use datafusion::sql::sqlparser::ast::{self, ObjectName, ObjectType, Query, Value};
-use datafusion::sql::sqlparser::keywords::Keyword;
+use datafusion::sql::parser::{CopyToSource, DFParserBuilder, Statement as DfStatement};
+use datafusion::sql::sqlparser::ast::{self, ObjectName, ObjectType, Query};
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::dialect::PramenDialect;
+use super::own::{self, option_pairs};
 use super::tokens::{self, Tokens};
-use super::{
-    Destination, IfExists, OnServer, Parsed, ServerKind, Statement, Verb, Write, dml, normal, parts, rewrite, server,
-};
+use super::{Destination, IfExists, Parsed, Statement, Verb, Write, dml, normal, parts, rewrite, server};
 use crate::{Error, Result};
 
-/// The names that stand for databases, at some point of a job.
 pub(super) type Databases = HashSet<String>;
 
-/// Parses a whole job. `databases` are attached before it starts.
+/// The names that decide how a statement is read, at some point of a job.
+#[derive(Debug, Default)]
+pub(crate) struct Names {
+    pub(crate) databases: Databases,
+    pub(crate) spools: HashSet<String>,
+}
+
+/// Parses a whole job. `names` are known before it starts.
 pub(crate) fn parse_job(
     job: &str,
     parameter: &dyn Fn(&str) -> Option<String>,
-    databases: impl IntoIterator<Item = String>,
+    mut names: Names,
 ) -> Result<Vec<Parsed>> {
-    let mut databases: Databases = databases.into_iter().collect();
     let mut one = |tokens: &Tokens| {
         // A parse with each parameter as its own name comes first, so that no error can quote a value.
         let masked = tokens::substituted(tokens, &|name| Some(format!("${name}")))?;
-        let mut statement = parse(&masked, &databases)?;
+        let mut statement = parse(&masked, &names)?;
         let filled = tokens::substituted(tokens, parameter)?;
         if filled != masked {
-            statement = parse(&filled, &databases)?;
+            statement = parse(&filled, &names)?;
         }
-        if let Statement::Attach { name, .. } = &statement {
-            databases.insert(name.clone());
+        match &statement {
+            Statement::Attach { name, .. } => drop(names.databases.insert(name.clone())),
+            Statement::CreateSpool { name, .. } => drop(names.spools.insert(name.clone())),
+            Statement::DropSpool { name, .. } => drop(names.spools.remove(name)),
+            _ => {}
         }
         Ok::<_, Error>(Parsed { statement, mentions: tokens::mentions(tokens), written: server::text(tokens, None) })
     };
@@ -78,17 +84,17 @@ impl From<Error> for Syntax {
     }
 }
 
-fn parse(tokens: &Tokens, databases: &Databases) -> Result<Statement> {
-    if let Some(definition) = server::definition(tokens, databases)? {
+fn parse(tokens: &Tokens, names: &Names) -> Result<Statement> {
+    if let Some(definition) = server::definition(tokens, &names.databases)? {
         return Ok(Statement::Server(definition));
     }
     let mut tokens = tokens::joined(tokens);
     let by_name = tokens::take_by_name(&mut tokens);
     let whole = || {
         let mut parser = DFParserBuilder::new(tokens).with_dialect(&PramenDialect).build()?;
-        let statement = match ours(&mut parser, databases)? {
+        let statement = match own::statement(&mut parser, by_name, names)? {
             Some(statement) => statement,
-            None => classify(parser.parse_statement()?, by_name, databases)?,
+            None => classify(parser.parse_statement()?, by_name, names)?,
         };
         if !parser.parser.consume_token(&Token::EOF) {
             parser.parser.expected("`;`", parser.parser.peek_token())?
@@ -98,92 +104,7 @@ fn parse(tokens: &Tokens, databases: &Databases) -> Result<Statement> {
     whole().map_err(|Syntax(error)| error)
 }
 
-/// Takes the next word if it is `word`, which the parser may not have among its keywords.
-fn take_word(parser: &mut Parser, word: &str) -> bool {
-    let is_next = matches!(&parser.peek_token_ref().token, Token::Word(next) if next.quote_style.is_none() && next.value.eq_ignore_ascii_case(word));
-    is_next.then(|| parser.next_token()).is_some()
-}
-
-fn string(parser: &mut Parser) -> Result<String, ParserError> {
-    match parser.next_token() {
-        datafusion::sql::sqlparser::tokenizer::TokenWithSpan { token: Token::SingleQuotedString(text), .. } => Ok(text),
-        other => parser.expected("a string or a $parameter", other),
-    }
-}
-
-fn option_pairs(options: Vec<(String, Value)>) -> Vec<(String, String)> {
-    options
-        .into_iter()
-        .map(|(key, value)| (key, value.clone().into_string().unwrap_or_else(|| value.to_string())))
-        .collect()
-}
-
-fn ours(outer: &mut DFParser, databases: &Databases) -> Result<Option<Statement>, Syntax> {
-    let parser = &mut outer.parser;
-    if parser.parse_keyword(Keyword::ATTACH) {
-        take_word(parser, "database");
-        let address = string(parser)?;
-        parser.expect_keyword(Keyword::AS)?;
-        return Ok(Some(Statement::Attach { name: normal(&parser.parse_identifier()?), address }));
-    }
-    if parser.parse_keyword(Keyword::ASSERT) {
-        let condition = parser.parse_expr()?;
-        let message = if parser.parse_keyword(Keyword::AS) { string(parser)? } else { String::new() };
-        let mut query = query_of("SELECT 1")?;
-        if let ast::SetExpr::Select(select) = &mut *query.body {
-            select.projection = vec![ast::SelectItem::UnnamedExpr(condition)];
-        }
-        rewrite::apply(&mut query)?;
-        return Ok(Some(Statement::Assert { query, message }));
-    }
-    if parser.parse_keyword(Keyword::CALL) {
-        if !take_word(parser, "postgres_execute") {
-            parser.expected("postgres_execute", parser.peek_token())?
-        }
-        parser.expect_token(&Token::LParen)?;
-        let database = string(parser)?;
-        parser.expect_token(&Token::Comma)?;
-        let sql = string(parser)?;
-        parser.expect_token(&Token::RParen)?;
-        return Ok(Some(Statement::Server(OnServer { database, sql, kind: ServerKind::Anything })));
-    }
-    let reset = parser.maybe_parse(|parser| {
-        if parser.parse_keyword(Keyword::RESET) && take_word(parser, "checkpoint") {
-            Ok(())
-        } else {
-            parser.expected("", parser.peek_token())
-        }
-    })?;
-    if reset.is_some() {
-        let source = normal(&parser.parse_identifier()?);
-        parser.expect_keyword(Keyword::FOR)?;
-        let target = match parser.maybe_parse(string)? {
-            Some(folder) => Destination::Files(folder),
-            None => Destination::Table(dml::target(&parser.parse_object_name(false)?, databases)?),
-        };
-        return Ok(Some(Statement::ResetCheckpoint { source, target }));
-    }
-    let create_model = parser.maybe_parse(|parser| {
-        parser.expect_keyword(Keyword::CREATE)?;
-        let or_replace = parser.parse_keywords(&[Keyword::OR, Keyword::REPLACE]);
-        if take_word(parser, "model") { Ok(or_replace) } else { parser.expected("", parser.peek_token()) }
-    })?;
-    let Some(or_replace) = create_model else { return Ok(None) };
-    let if_exists = IfExists::new(or_replace, parser.parse_keywords(&[Keyword::IF, Keyword::NOT, Keyword::EXISTS]));
-    let name = normal(&parser.parse_identifier()?);
-    parser.expect_keyword(Keyword::OPTIONS)?;
-    parser.expect_token(&Token::LParen)?;
-    let mut options = Vec::new();
-    while !outer.parser.consume_token(&Token::RParen) {
-        options.push((outer.parse_option_key()?, outer.parse_option_value()?));
-        if outer.parser.peek_token_ref().token != Token::RParen {
-            outer.parser.expect_token(&Token::Comma)?;
-        }
-    }
-    Ok(Some(Statement::CreateModel { name, options: option_pairs(options), if_exists }))
-}
-
-fn query_of(text: &str) -> Result<Box<Query>, ParserError> {
+pub(super) fn query_of(text: &str) -> Result<Box<Query>, ParserError> {
     Parser::new(&PramenDialect).try_with_sql(text)?.parse_query()
 }
 
@@ -205,7 +126,8 @@ fn local_name(name: &ObjectName) -> Result<String> {
     Ok(only.clone())
 }
 
-fn classify(statement: DfStatement, by_name: bool, databases: &Databases) -> Result<Statement> {
+pub(super) fn classify(statement: DfStatement, by_name: bool, names: &Names) -> Result<Statement> {
+    let databases = &names.databases;
     let mut statement = match statement {
         DfStatement::Statement(statement) => statement,
         DfStatement::CreateExternalTable(mut definition) => {
@@ -232,7 +154,7 @@ fn classify(statement: DfStatement, by_name: bool, databases: &Databases) -> Res
             return Ok(Statement::Write(Box::new(Write { query, destination: Destination::Files(copy.target), verb })));
         }
         DfStatement::Explain(mut explain) => {
-            return match classify(*explain.statement, by_name, databases)? {
+            return match classify(*explain.statement, by_name, names)? {
                 Statement::Write(write) => Ok(Statement::Explain { write, analyze: explain.options.analyze }),
                 Statement::DataFusion(inner @ DfStatement::Statement(_)) if is_query(&inner) => {
                     explain.statement = inner.into();
@@ -243,7 +165,9 @@ fn classify(statement: DfStatement, by_name: bool, databases: &Databases) -> Res
         }
         reset @ DfStatement::Reset(_) => return Ok(Statement::DataFusion(reset)),
     };
+    let is_spool = |table: &ast::TableObject| matches!(table, ast::TableObject::TableName(name) if matches!(&parts(name)[..], [only] if names.spools.contains(only)));
     match *statement {
+        ast::Statement::Insert(insert) if is_spool(&insert.table) => dml::store(insert),
         ast::Statement::Insert(insert) if by_name || !matches!(&insert.table, ast::TableObject::TableName(name) if name.0.len() == 1) => dml::insert(insert, by_name, databases),
         ast::Statement::Update(update) => dml::update(update, databases),
         ast::Statement::Delete(delete) => dml::delete(delete, databases),

@@ -23,7 +23,7 @@ fn no_example_goes_untested() {
         .filter_map(|entry| Some(entry.unwrap().file_name().to_str()?.strip_suffix(".sql")?.to_owned()))
         .collect();
     names.sort();
-    assert_eq!(names, ["embed", "export", "extract", "filter", "quickstart", "rollback", "sync"]);
+    assert_eq!(names, ["edge", "embed", "export", "extract", "filter", "quickstart", "rollback", "sync"]);
 }
 
 #[test]
@@ -107,6 +107,16 @@ fn the_readmes_job_runs() {
     sandbox.write("tickets/a.csv", "id,body,status\n1,a,open\n2,b,closed\n");
     let url = sandbox.url();
     assert_eq!(sandbox.with_variable("DATABASE_URL", &url).ok(&job).report("rows_written ai/calls"), "1 1");
+}
+
+#[test]
+fn the_edge_job_sends_the_error_first_and_raises_one_alarm() {
+    let sandbox = with_examples(Sandbox::new());
+    let url = sandbox.url();
+    let sandbox = sandbox.with_variable("DATABASE_URL", &url);
+    assert_eq!(example(&sandbox, "edge").stdout, "{\"host\":\"pump-7\",\"message\":\"pressure above 9 bar\"}\n");
+    assert_eq!(example(&sandbox, "edge").stdout, "");
+    assert_eq!(sandbox.sql("SELECT level FROM logs ORDER BY ctid"), "error\ninfo\ndebug");
 }
 
 #[test]

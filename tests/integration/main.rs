@@ -32,10 +32,12 @@ mod providers;
 mod reading;
 mod rollback;
 mod runs;
+mod spools;
 mod sql;
 mod tables;
 mod two_phase;
 mod values;
+mod watch;
 
 use self::sandbox::{Sandbox, wait_for};
 

@@ -83,6 +83,10 @@ impl Proxy {
         self.cut();
     }
 
+    pub fn come_back(&self) {
+        [&self.state.is_down, &self.state.is_cut].iter().for_each(|flag| flag.store(false, SeqCst));
+    }
+
     /// The bytes that servers have sent through it.
     pub fn bytes_received(&self) -> usize {
         self.state.sent.load(SeqCst)

@@ -180,6 +180,11 @@ impl Running {
         kill(nix::unistd::Pid::from_raw(self.id() as i32), signal).unwrap();
     }
 
+    /// How many runs have ended so far.
+    pub fn reports(&self) -> usize {
+        std::fs::read(&self.report).unwrap().iter().filter(|byte| **byte == b'\n').count()
+    }
+
     pub fn has_ended(&mut self) -> bool {
         self.child.as_mut().unwrap().try_wait().unwrap().is_some()
     }

@@ -40,7 +40,10 @@ pub struct Server {
 
 impl Server {
     pub fn start(folder: &Path, settings: &[(&str, &str)]) -> Self {
-        let port = free_port();
+        Self::start_at(folder, free_port(), settings)
+    }
+
+    pub fn start_at(folder: &Path, port: u16, settings: &[(&str, &str)]) -> Self {
         let port_text = port.to_string();
         let settings = [&[("listen_addresses", "127.0.0.1"), ("port", &port_text)], settings].concat();
         let local = RUNTIME.block_on(LocalServer::start(folder, &settings, &Events::default())).unwrap();

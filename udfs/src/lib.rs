@@ -33,6 +33,7 @@ mod buy;
 pub mod error;
 mod event;
 mod function;
+mod id_from;
 pub mod json;
 pub mod ledger;
 mod model;
@@ -42,6 +43,7 @@ mod plan;
 mod provider;
 mod rejects;
 pub mod spill;
+pub mod sqlite;
 mod state;
 mod storage;
 pub mod syntax;
@@ -64,6 +66,7 @@ pub use self::event::{Event, Events};
 pub use self::model::Model;
 pub use self::options::Options;
 pub use self::plan::{AiPlanner, calls_models, waits_for_batches};
+pub use self::provider::http_client;
 pub use self::rejects::{Reject, Rejects};
 pub use self::state::{Ai, AiRun, AiSettings, Usage};
 pub use self::storage::{create_private_folder, newer_format};
@@ -71,7 +74,9 @@ pub use self::storage::{create_private_folder, newer_format};
 /// Adds the functions and their planning to a session. A builder that has a query planner keeps it,
 /// and that planner must include [`AiPlanner`].
 pub fn install(mut builder: SessionStateBuilder, ai: Arc<Ai>) -> SessionStateBuilder {
-    builder.scalar_functions().get_or_insert_default().extend(function::Marker::all().map(function::Marker::udf));
+    let functions =
+        function::Marker::all().map(function::Marker::udf).chain([Arc::new(id_from::IdFromFunc::default().into())]);
+    builder.scalar_functions().get_or_insert_default().extend(functions);
     builder.query_planner().get_or_insert_with(|| Arc::new(Planner));
     let config = builder.config().get_or_insert_default();
     config.set_extension(Arc::clone(&ai));

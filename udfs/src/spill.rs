@@ -4,8 +4,11 @@ use std::fs::File;
 use std::io::{BufReader, BufWriter, Seek};
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchOptions};
-use datafusion::arrow::datatypes::DataType;
+use datafusion::arrow::array::{
+    ArrayRef, AsArray, GenericByteViewArray, ListArray, RecordBatch, RecordBatchOptions, StructArray,
+};
+use datafusion::arrow::buffer::OffsetBuffer;
+use datafusion::arrow::datatypes::{ByteViewType, DataType};
 use datafusion::arrow::error::ArrowError;
 use datafusion::arrow::ipc::reader::StreamReader;
 use datafusion::arrow::ipc::writer::StreamWriter;
@@ -74,16 +77,33 @@ impl Spill {
     }
 }
 
-/// A slice of a view array would otherwise be written with all the buffers of its parent.
-fn compact(batch: &RecordBatch) -> Result<RecordBatch, ArrowError> {
-    let columns = batch.columns().iter().map(|column| match column.data_type() {
-        DataType::Utf8View => Arc::new(column.as_string_view().gc()) as ArrayRef,
-        DataType::BinaryView => Arc::new(column.as_binary_view().gc()),
-        _ => Arc::clone(column),
-    });
+/// `batch`, fit to be written: a part of a view array would otherwise take all the buffers of the whole along.
+pub fn compact(batch: &RecordBatch) -> Result<RecordBatch, ArrowError> {
+    fn tight<T: ByteViewType>(views: &GenericByteViewArray<T>) -> ArrayRef {
+        let held: usize = views.data_buffers().iter().map(|buffer| buffer.len()).sum();
+        Arc::new(if held / 5 * 4 > views.total_buffer_bytes_used() { views.gc() } else { views.clone() })
+    }
+    fn column(array: &ArrayRef) -> Result<ArrayRef, ArrowError> {
+        Ok(match array.data_type() {
+            DataType::Utf8View => tight(array.as_string_view()),
+            DataType::BinaryView => tight(array.as_binary_view()),
+            DataType::Struct(_) => {
+                let (fields, members, nulls) = array.as_struct().clone().into_parts();
+                let members = members.iter().map(column).collect::<Result<_, _>>()?;
+                Arc::new(StructArray::try_new_with_length(fields, members, nulls, array.len())?)
+            }
+            DataType::List(_) => {
+                let (field, offsets, values, nulls) = array.as_list::<i32>().clone().into_parts();
+                let (start, end) = (offsets[0] as usize, offsets[array.len()] as usize);
+                let values = column(&values.slice(start, end - start))?;
+                Arc::new(ListArray::try_new(field, OffsetBuffer::from_lengths(offsets.lengths()), values, nulls)?)
+            }
+            _ => Arc::clone(array),
+        })
+    }
     RecordBatch::try_new_with_options(
         batch.schema(),
-        columns.collect(),
+        batch.columns().iter().map(column).collect::<Result<_, _>>()?,
         &RecordBatchOptions::new().with_row_count(Some(batch.num_rows())),
     )
 }

@@ -151,8 +151,8 @@ pub struct Usage {
     pub upper_bound: bool,
 }
 
-impl Usage {
-    pub(crate) fn add(&mut self, other: Self) {
+impl std::ops::AddAssign for Usage {
+    fn add_assign(&mut self, other: Self) {
         self.calls += other.calls;
         self.reused += other.reused;
         self.input_tokens += other.input_tokens;

@@ -104,7 +104,7 @@ impl Buyer {
     }
 
     pub(crate) fn count(&self, usage: Usage) {
-        self.run.usage.lock().add(usage);
+        *self.run.usage.lock() += usage;
         (self.meter)(usage);
     }
 

@@ -2,20 +2,19 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
-use rusqlite::{Connection, ErrorCode, OptionalExtension, Row, Transaction, TransactionBehavior, params};
+use rusqlite::{Connection, OptionalExtension, Row, Transaction, TransactionBehavior, params};
 use tokio::sync::OnceCell;
 use tokio::task::spawn_blocking;
 
 use super::{Answer, Entry, Key, Ledger};
-use crate::error::{Error, Fault, Result};
+use crate::error::Result;
 use crate::event::Events;
+use crate::sqlite::{Format, connect};
 
-const FORMAT_VERSION: i64 = 1;
-const BUSY_TIMEOUT: Duration = Duration::from_secs(60);
+const FORMAT: Format = Format { name: "ledger", version: 1, settings: "", schema: SCHEMA };
 const SCHEMA: &str = "CREATE TABLE answers (
     key BLOB PRIMARY KEY, value BLOB, error TEXT, input_tokens INTEGER NOT NULL, output_tokens INTEGER NOT NULL,
     cost_usd REAL NOT NULL, function TEXT NOT NULL, model TEXT NOT NULL, recorded_at INTEGER NOT NULL
@@ -49,7 +48,7 @@ impl SqliteLedger {
     async fn writer(&self) -> Result<Arc<Mutex<Connection>>> {
         let open = || async {
             let path = Arc::clone(&self.path);
-            let (connection, is_new) = spawn_blocking(move || create(&path)).await??;
+            let (connection, is_new) = spawn_blocking(move || FORMAT.open(&path)).await??;
             if is_new {
                 self.events.notice(format!("starting a new, empty ledger at {}", self.path.display()));
             }
@@ -70,7 +69,7 @@ impl SqliteLedger {
             let result = change(&transaction)?;
             transaction.commit().map(|()| result)
         });
-        result.await?.map_err(|error| failure(&self.path, &error))
+        result.await?.map_err(|error| FORMAT.failure(&self.path, &error))
     }
 
     /// Runs `query` on a connection of its own; nothing if there is no ledger to read.
@@ -94,7 +93,7 @@ impl SqliteLedger {
             }
             Ok(Some(result))
         });
-        result.await?.map_err(|error| failure(&self.path, &error))
+        result.await?.map_err(|error| FORMAT.failure(&self.path, &error))
     }
 }
 
@@ -214,62 +213,6 @@ fn answer(row: &Row) -> rusqlite::Result<Answer> {
         output_tokens: row.get::<_, i64>(3)? as u64,
         cost_usd: row.get(4)?,
     })
-}
-
-fn failure(path: &Path, error: &rusqlite::Error) -> Error {
-    let message = format!("cannot use the ledger {}: {error}", path.display());
-    match error.sqlite_error_code() {
-        Some(ErrorCode::NotADatabase | ErrorCode::CannotOpen | ErrorCode::ReadOnly | ErrorCode::PermissionDenied) => {
-            Error::invalid(message)
-        }
-        _ => Error::external(Fault::Server, message),
-    }
-}
-
-fn connect(path: &Path) -> rusqlite::Result<Connection> {
-    let connection = Connection::open(path)?;
-    connection.busy_timeout(BUSY_TIMEOUT)?;
-    connection.execute_batch("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA cache_size = -8192")?;
-    Ok(connection)
-}
-
-/// Opens the ledger for writing, and says whether it had to be made.
-fn create(path: &Path) -> Result<(Connection, bool)> {
-    if let Some(folder) = path.parent().filter(|folder| !folder.as_os_str().is_empty()) {
-        crate::create_private_folder(folder)?;
-    }
-    let open = || {
-        let mut connection = connect(path)?;
-        let query = "SELECT EXISTS (SELECT 1 FROM sqlite_schema) AND NOT EXISTS (SELECT 1 FROM sqlite_schema WHERE name = 'answers')";
-        if connection.query_row(query, [], |row| row.get(0))? {
-            let not_ours = rusqlite::ffi::Error::new(rusqlite::ffi::SQLITE_NOTADB);
-            return Err(rusqlite::Error::SqliteFailure(not_ours, Some("it is some other SQLite database".to_owned())));
-        }
-        connection.execute_batch("PRAGMA journal_mode = WAL")?;
-        let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        let version: i64 = transaction.pragma_query_value(None, "user_version", |row| row.get(0))?;
-        if version == 0 {
-            transaction.execute_batch(&format!("{SCHEMA}; PRAGMA user_version = {FORMAT_VERSION}"))?;
-        }
-        transaction.commit()?;
-        Ok::<_, rusqlite::Error>((connection, version))
-    };
-    let started = Instant::now();
-    loop {
-        match open() {
-            Ok((connection, version)) if version <= FORMAT_VERSION => return Ok((connection, version == 0)),
-            Ok((_, version)) => {
-                return Err(crate::newer_format(format!("the ledger {}", path.display()), version, FORMAT_VERSION));
-            }
-            // Turning the log on does not wait for another process that is doing the same.
-            Err(error)
-                if error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy) && started.elapsed() < BUSY_TIMEOUT =>
-            {
-                std::thread::sleep(Duration::from_millis(5))
-            }
-            Err(error) => return Err(failure(path, &error)),
-        }
-    }
 }
 
 #[cfg(test)]

@@ -82,7 +82,7 @@ impl AskExec {
         let total = Mutex::new(Usage::default());
         move |usage| {
             let mut total = total.lock();
-            total.add(usage);
+            *total += usage;
             let values = [
                 total.calls,
                 total.reused,

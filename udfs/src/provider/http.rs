@@ -47,6 +47,16 @@ fn key(model: &Model) -> Result<Option<(String, HeaderValue)>> {
     Ok(Some((value, header)))
 }
 
+/// The settings of a client that sends users' rows to `url`.
+pub fn http_client(url: &str) -> reqwest::ClientBuilder {
+    Client::builder()
+        .user_agent(concat!("pramen/", env!("CARGO_PKG_VERSION")))
+        // A redirect would send the rows to a host that nobody named.
+        .redirect(reqwest::redirect::Policy::none())
+        .tls_built_in_root_certs(url.starts_with("https:"))
+        .connect_timeout(Duration::from_secs(10))
+}
+
 impl Http {
     pub(super) async fn open(model: &Model, constant: &[(&'static str, &'static str)]) -> Result<Self> {
         let (key, authorization) = key(model)?.unzip();
@@ -57,13 +67,8 @@ impl Http {
             ProviderKind::Bedrock => super::bedrock::reach(model, key.is_some()).await?,
             _ => (model.endpoint.clone(), None),
         };
-        let client = Client::builder()
+        let client = http_client(&endpoint)
             .default_headers(headers)
-            .user_agent(concat!("pramen/", env!("CARGO_PKG_VERSION")))
-            // A redirect would send users' rows to a host that they never named.
-            .redirect(reqwest::redirect::Policy::none())
-            .tls_built_in_root_certs(endpoint.starts_with("https:"))
-            .connect_timeout(Duration::from_secs(10))
             .build()
             .map_err(|error| Error::external(Fault::Transport, with_causes(&error)))?;
         Ok(Self { client, endpoint, key, signer })

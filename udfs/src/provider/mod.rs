@@ -22,6 +22,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 pub(crate) use self::abilities::{bulk, check_function, check_input, check_schema};
+pub use self::http::http_client;
 use self::wire::{Remote, Wire};
 use crate::error::{Fault, Result};
 use crate::event::Events;

@@ -132,7 +132,7 @@ impl Purchase {
                             continue;
                         }
                     };
-                    tally.usage.add(self.buyer.usage(&reply));
+                    tally.usage += self.buyer.usage(&reply);
                     for answer in self.buyer.answers(shape, &[0], reply) {
                         match &answer.value {
                             Ok(_) => tally.valid += 1,
