@@ -171,10 +171,7 @@ impl World {
     }
 
     fn pass_time(&mut self) {
-        self.spool
-            .spools
-            .clock
-            .fetch_add(self.random.i64(..8).clamp(0, 1) * self.random.i64(0..30_000), Ordering::Relaxed);
+        self.spool.spools.clock.fetch_add(self.random.i64(0..2) * self.random.i64(0..30_000), Ordering::Relaxed);
     }
 
     fn check(&self) {

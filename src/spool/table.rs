@@ -31,6 +31,7 @@ pub(crate) struct SpoolTable {
     spool: Arc<Spool>,
     batches: Arc<[Batch]>,
     delivery: Option<Arc<Delivery>>,
+    stored: SchemaRef,
     schema: SchemaRef,
 }
 
@@ -56,12 +57,11 @@ impl SpoolTable {
                 true,
             )])
         };
-        Ok(Self {
-            spool: Arc::clone(spool),
-            batches: batches.into(),
-            delivery,
-            schema: schema.unwrap_or_else(unknown).into(),
-        })
+        let stored = Arc::new(schema.unwrap_or_else(unknown));
+        let this =
+            Self { spool: Arc::clone(spool), batches: batches.into(), delivery, schema: Arc::clone(&stored), stored };
+        // So that any query can be planned; the planner then says which columns it computes with.
+        Ok(this.for_computing(|_| true))
     }
 
     /// Fractions from text files are stored with their digits. The `computed` columns among them become floats.
@@ -70,7 +70,7 @@ impl SpoolTable {
             Some(Meaning::Numeric) if computed(field.name()) => Field::new(field.name(), DataType::Float64, true),
             _ => field.as_ref().clone(),
         };
-        Self { schema: Schema::new(self.schema.fields().iter().map(field).collect::<Fields>()).into(), ..self.clone() }
+        Self { schema: Schema::new(self.stored.fields().iter().map(field).collect::<Fields>()).into(), ..self.clone() }
     }
 }
 

@@ -4,8 +4,8 @@ use std::collections::HashSet;
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
-    AccessExpr, CastKind, DataType, ExactNumberInfo, Expr, Ident, Query, Select, SelectItem, SetExpr, Subscript,
-    TimezoneInfo, UnaryOperator, Value, VisitMut, VisitorMut,
+    AccessExpr, CastKind, DataType, ExactNumberInfo, Expr, Ident, Query, Select, SelectFlavor, SelectItem, SetExpr,
+    Subscript, TimezoneInfo, UnaryOperator, Value, VisitMut, VisitorMut,
 };
 
 use super::normal;
@@ -38,6 +38,11 @@ impl VisitorMut for Rewriter {
     }
 
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
+        // DataFusion would give `FROM t` no columns at all.
+        if select.flavor == SelectFlavor::FromFirstNoSelect {
+            (select.flavor, select.projection) =
+                (SelectFlavor::Standard, vec![SelectItem::Wildcard(Default::default())]);
+        }
         name_repeats(select);
         ControlFlow::Continue(())
     }
