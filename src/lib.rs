@@ -20,6 +20,31 @@
 //! # }
 //! ```
 //!
+//! [`install`] adds pramen to a `SessionContext` of your own.
+//!
+//! ```
+//! use pramen::datafusion::prelude::SessionContext;
+//! use pramen::{Config, Events, Job};
+//!
+//! # #[tokio::main]
+//! # async fn main() -> pramen::Result<()> {
+//! # let folder = tempfile::tempdir().unwrap();
+//! # let address = format!("local:{}/pg", folder.path().display());
+//! let context = SessionContext::new();
+//! let pramen = pramen::install(&context, Config::default().with_database("pg", address), Events::default())?;
+//!
+//! // A job has all our statements.
+//! let reports = pramen.run(&Job::new("CREATE TABLE pg.parts (id serial, name text)"), &mut Vec::new()).await;
+//! assert_eq!(reports[0].error, None);
+//!
+//! // The context reads and writes the database, and the server fills in `id`.
+//! context.sql("INSERT INTO pg.parts (name) VALUES ('bolt')").await?.collect().await?;
+//! assert_eq!(context.sql("SELECT * FROM pg.parts WHERE id = 1").await?.count().await?, 1);
+//! pramen.close().await;
+//! # Ok(())
+//! # }
+//! ```
+//!
 //! [`PostgresSink`] is the PostgreSQL writer alone, for a DataFusion plan of your own, and
 //! [`pramen_udfs`] has the `ai.*` functions alone.
 
@@ -49,9 +74,11 @@ mod run;
 mod value;
 
 pub use datafusion;
-pub use pramen_udfs::{Class, Error, Event, Events, Fault, Result, Usage};
+pub use pramen_udfs::{Activity, AiPlanner, Class, Error, Event, Events, Fault, Result, Usage};
 use pramen_udfs::{Model, Options};
 
-pub use self::job::{Config, Job, LedgerTools, Output, Report, RollbackOptions, Session, Status};
+pub use self::job::{
+    Config, Job, LedgerTools, Output, Pramen, Report, RollbackOptions, Session, Status, install, with_defaults,
+};
 pub use self::postgres::{LocalServer, PastRun, PastWrite, PostgresSink, Recovered, Undone};
 pub use self::run::Counts;

@@ -8,11 +8,34 @@ use clap::builder::TypedValueParser;
 use clap::error::ErrorKind;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
+const EXAMPLES: &str = "\
+Examples:
+  pramen                                   explore at a prompt
+  pramen sql -c \"FROM 'in/*.csv' LIMIT 5\"  look at some files
+  pramen sql -f job.sql --dry-run          see what a job would do and cost
+  pramen sql -f job.sql --set day=2030-03-04 --report runs.jsonl
+  pramen sql -f job.sql --watch 10s        keep loading new files";
+
+/// Each with its class of error, and its meaning.
+pub(super) const EXIT_CODES: [(&str, &str, &str); 6] = [
+    ("0", "", "committed, or nothing to do"),
+    ("2", "", "a wrong command line"),
+    ("3", "invalid_data", "yours to fix: SQL, schema, value, ASSERT, conflict"),
+    ("4", "external_system", "a store, database, model or worker failed; retry"),
+    ("5", "budget", "a cap was reached; bought answers are kept"),
+    ("130, 143", "cancelled", "Ctrl-C, SIGTERM; a second signal exits at once"),
+];
+
+fn long_help() -> String {
+    let codes = EXIT_CODES.map(|(code, class, meaning)| format!("\n  {code:10}{class:17}{meaning}"));
+    format!("{EXAMPLES}\n\nExit codes:{}", codes.concat())
+}
+
 /// SQL over files, with language models, into PostgreSQL.
 ///
-/// With no command, runs the job on standard input.
+/// With no command, opens a prompt, or runs the job that is piped in.
 #[derive(Parser)]
-#[command(name = "pramen", version)]
+#[command(name = "pramen", version, after_help = EXAMPLES, after_long_help = long_help())]
 pub(super) struct Arguments {
     #[command(subcommand)]
     pub(super) command: Option<Command>,
@@ -30,9 +53,13 @@ pub(super) struct Arguments {
 #[derive(Subcommand)]
 pub(super) enum Command {
     /// Run a job
+    #[command(after_help = EXAMPLES, after_long_help = long_help())]
     Sql(SqlArguments),
     #[command(flatten)]
     Maintenance(Maintenance),
+    /// Print completions for a shell
+    #[command(after_help = "Example:\n  source <(pramen completions bash)")]
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Subcommand)]
@@ -153,11 +180,12 @@ impl TypedValueParser for Assignment {
     type Value = (String, String);
 
     fn parse_ref(&self, _: &clap::Command, _: Option<&clap::Arg>, text: &OsStr) -> Result<Self::Value, clap::Error> {
-        let pair = text
-            .to_str()
-            .and_then(|text| text.split_once('='))
-            .filter(|(name, _)| !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || c == '_'));
+        let pair = text.to_str().and_then(|text| text.split_once('=')).filter(|(name, _)| assignable(name));
         pair.map(|(name, value)| (name.to_owned(), value.to_owned()))
             .ok_or_else(|| clap::Error::raw(ErrorKind::InvalidValue, "--set takes NAME=VALUE\n"))
     }
+}
+
+pub(super) fn assignable(name: &str) -> bool {
+    !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || c == '_')
 }

@@ -1,11 +1,13 @@
 //! Standard error: progress, notices, errors and each run's summary.
 
 use std::fmt::Display;
-use std::io::Write;
+use std::io::{IsTerminal, Write};
 
+use console::{Term, style};
 use serde_json::{Value, json};
 
 use super::arguments::LogFormat;
+use super::{caret, progress};
 use crate::run::counted;
 use crate::{Counts, Error, Event, Events, Report, Status};
 
@@ -13,6 +15,8 @@ use crate::{Counts, Error, Event, Events, Report, Status};
 pub(super) struct Console {
     pub(super) format: LogFormat,
     pub(super) is_quiet: bool,
+    /// What a person has just typed and seen needs less telling.
+    pub(super) is_prompt: bool,
 }
 
 /// `text` with control characters escaped, so that no value can drive the terminal. Line breaks stay.
@@ -29,25 +33,55 @@ pub(super) fn harmless(text: &str) -> String {
 }
 
 impl Console {
-    fn say(self, pretty: impl Display, json: impl FnOnce() -> Value) {
-        let line = if self.format == LogFormat::Json { json().to_string() } else { harmless(&pretty.to_string()) };
+    /// `pretty` must be harmless already.
+    fn write(self, pretty: impl FnOnce() -> String, json: impl FnOnce() -> Value) {
+        let line = if self.format == LogFormat::Json { json().to_string() } else { pretty() };
         // With standard error gone there is nobody left to tell.
-        let _ = std::io::stderr().write_all((line + "\n").as_bytes());
+        let _ = progress::aside(|| std::io::stderr().write_all((line + "\n").as_bytes()));
+    }
+
+    pub(super) fn say(self, pretty: impl Display, json: impl FnOnce() -> Value) {
+        self.write(|| harmless(&pretty.to_string()), json);
     }
 
     pub(super) fn events(self) -> Events {
-        Events::new(move |event| {
-            if !(self.is_quiet && matches!(event, Event::Progress { .. })) {
-                self.say(&event, || json!(event));
-            }
+        let is_live = self.format == LogFormat::Pretty
+            && std::io::stderr().is_terminal()
+            && std::env::var("TERM").is_ok_and(|term| term != "dumb");
+        Events::new(move |event| match &event {
+            Event::Progress { .. } | Event::Activity(_) if self.is_quiet => {}
+            Event::Activity(activity) if is_live => progress::draw(activity),
+            Event::Activity(activity) if !progress::is_plain_line_due(activity) => {}
+            _ => self.say(&event, || json!(event)),
         })
     }
 
     pub(super) fn error(self, error: &Error) {
-        self.say(error, || json!({"event": "error", "error": error}));
+        self.error_in(error, "");
     }
 
-    pub(super) fn summary(self, report: &Report) {
+    /// With the line of `sql` that it points to.
+    fn error_in(self, error: &Error, sql: &str) {
+        let pretty = || {
+            let width = Term::stderr().size_checked().map_or(120, |(_, columns)| columns.into());
+            let mut snippet =
+                error.position().filter(|_| !sql.is_empty()).and_then(|at| caret::snippet(sql, at, width));
+            let (text, mut lines) = (harmless(&error.to_string()), Vec::new());
+            for line in text.lines().filter(|line| !(self.is_prompt && *line == "  in: statement 1")) {
+                lines.push(match line.split_once(':').filter(|_| lines.is_empty()) {
+                    Some((class, rest)) => format!("{}:{rest}", style(class).for_stderr().red().bold()),
+                    None => line.to_owned(),
+                });
+                lines.extend(snippet.take_if(|_| line.starts_with("  --> ")));
+            }
+            lines.join("\n")
+        };
+        self.write(pretty, || json!({"event": "error", "error": error}));
+    }
+
+    /// `sql` is the job's text.
+    pub(super) fn summary(self, report: &Report, sql: &str) {
+        progress::aside(|| ());
         let Report { status, counts, ai, .. } = report;
         let mut parts = Vec::new();
         if (counts.rows_written, counts.rows_unchanged, counts.rows_rejected) != (0, 0, 0) {
@@ -90,6 +124,10 @@ impl Console {
             Status::DryRun => "dry run",
         };
         let is_worth_saying = !parts.is_empty() || !matches!(status, Status::Committed | Status::Failed);
+        // A statement's own line has told of its rows.
+        let is_plain = matches!(status, Status::Committed | Status::Failed) && ai.calls + ai.reused == 0;
+        let is_worth_saying =
+            is_worth_saying && !(self.is_prompt && is_plain && others.iter().all(|(rows, _)| *rows == 0));
         if !self.is_quiet && (is_worth_saying || self.format == LogFormat::Json) {
             let details = if parts.is_empty() { String::new() } else { format!(": {}", parts.join("; ")) };
             self.say(
@@ -97,6 +135,6 @@ impl Console {
                 || json!({"event": "report", "report": report}),
             );
         }
-        report.error.iter().for_each(|error| self.error(error));
+        report.error.iter().for_each(|error| self.error_in(error, sql));
     }
 }

@@ -1,9 +1,17 @@
 //! The command line: the only code that prints, or handles signals.
 
 mod arguments;
+mod caret;
 mod console;
+mod fit;
+mod lexemes;
 mod maintenance;
+mod progress;
+#[cfg(test)]
+mod reference;
+mod repl;
 mod results;
+mod secrets;
 mod table;
 
 use std::io::{IsTerminal, Read, Write};
@@ -37,10 +45,6 @@ pub fn main() -> ExitCode {
         }
         Err(help) => help.exit(),
     };
-    if arguments.command.is_none() && std::io::stdin().is_terminal() {
-        let _ = Arguments::command().write_help(&mut std::io::stderr());
-        return USAGE.into();
-    }
     // A panic in a library is reported as the run's error; the details are for those who ask.
     if std::env::var_os("RUST_BACKTRACE").is_none_or(|value| value == "0") {
         std::panic::set_hook(Box::new(|_| {}));
@@ -48,6 +52,7 @@ pub fn main() -> ExitCode {
     let console = Console {
         format: arguments.log_format,
         is_quiet: matches!(&arguments.command, Some(Command::Sql(sql)) if sql.quiet),
+        is_prompt: arguments.command.is_none() && std::io::stdin().is_terminal(),
     };
     let run = move || {
         let runtime =
@@ -91,8 +96,16 @@ fn watch_signals(cancel: CancellationToken) -> std::io::Result<Arc<OnceLock<u8>>
 
 async fn dispatch(mut arguments: Arguments, console: Console) -> std::io::Result<u8> {
     let cancel = CancellationToken::new();
-    let signal = watch_signals(cancel.clone())?;
+    let signal = if console.is_prompt { Arc::default() } else { watch_signals(cancel.clone())? };
     let outcome = match arguments.command.take().unwrap_or_else(|| Command::Sql(SqlArguments::default())) {
+        _ if console.is_prompt => session(&arguments, console)
+            .and_then(|session| tokio::task::block_in_place(|| repl::run(session, console)))
+            .inspect_err(|error| console.error(error)),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "pramen", &mut script);
+            results::print(String::from_utf8_lossy(&script).into_owned()).await.map(drop)
+        }
         Command::Sql(sql) => run_sql(&arguments, sql, console, &cancel).await,
         Command::Maintenance(command) => {
             maintain(&arguments, command, console, &cancel).await.inspect_err(|error| console.error(error))
@@ -137,6 +150,7 @@ async fn run_sql(arguments: &Arguments, sql: SqlArguments, console: Console, can
     let (text, mut session) = text
         .and_then(|text| Ok((text, session(arguments, console)?)))
         .inspect_err(|error| results.report(&Report::not_started(error.clone())))?;
+    results.sql.clone_from(&text);
     let job = sql.file.iter().fold(Job::new(text), |job, file| job.with_name(file.to_string_lossy()));
     let job = sql.parameters.into_iter().fold(job, |job, (name, value)| job.with_parameter(name, value));
     let job = job.with_dry_run(sql.dry_run).with_cancellation(cancel.clone());

@@ -1,7 +1,7 @@
 //! Standard output, which carries query results and nothing else; and the `--report` file.
 
 use std::fs::{File, OpenOptions};
-use std::io::{ErrorKind, Write};
+use std::io::{ErrorKind, IsTerminal, Write};
 use std::path::Path;
 
 use async_trait::async_trait;
@@ -10,14 +10,20 @@ use datafusion::execution::SendableRecordBatchStream;
 use futures::{StreamExt, TryStreamExt};
 
 use super::arguments::Format;
-use super::console::Console;
+use super::console::{Console, harmless};
+use super::fit::{Fit, Fitted};
+use super::progress;
 use super::table::Table;
 use crate::export::text::{Csv, ndjson};
 use crate::run::stream::{cores, off_thread};
 use crate::{Error, Output, Report, Result, Status};
 
 pub(super) struct Results {
-    format: Format,
+    pub(super) format: Format,
+    /// At the prompt, how a table is made to suit the terminal.
+    pub(super) fit: Option<Fit>,
+    /// The job's text, for errors to quote.
+    pub(super) sql: String,
     reports: Option<File>,
     console: Console,
     /// Passes that find nothing to do are not worth a line.
@@ -34,7 +40,14 @@ impl Results {
                 .open(path)
                 .map_err(|error| Error::io(format!("cannot open {}", path.display()), &error))
         };
-        Ok(Self { format, reports: reports.map(open).transpose()?, console, is_watching: false })
+        Ok(Self {
+            format,
+            fit: None,
+            sql: String::new(),
+            reports: reports.map(open).transpose()?,
+            console,
+            is_watching: false,
+        })
     }
 
     pub(super) fn watching(self) -> Self {
@@ -43,10 +56,12 @@ impl Results {
 }
 
 /// Says whether anyone is still reading.
-async fn print(text: String) -> Result<bool> {
+pub(super) async fn print(text: String) -> Result<bool> {
     off_thread(move || {
         let mut out = std::io::stdout().lock();
-        match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
+        let is_terminal = out.is_terminal();
+        let mut write = |text: &str| out.write_all(text.as_bytes()).and_then(|()| out.flush());
+        match if is_terminal && !text.is_empty() { progress::aside(|| write(&harmless(&text))) } else { write(&text) } {
             Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(false),
             written => written.map(|()| true).map_err(|error| Error::io("cannot write to standard output", &error)),
         }
@@ -58,7 +73,14 @@ async fn print(text: String) -> Result<bool> {
 impl Output for Results {
     async fn rows(&mut self, mut rows: SendableRecordBatchStream) -> Result<()> {
         let (format, schema) = (self.format, rows.schema());
-        if format == Format::Table {
+        if let (Format::Table, Some(fit)) = (format, self.fit) {
+            let mut table = Fitted::new(&schema, fit);
+            while let Some(batch) = rows.try_next().await? {
+                table.add(&batch)?;
+            }
+            let width = console::Term::stdout().size_checked().map_or(80, |(_, columns)| columns.into());
+            return print(table.finish(width)).await.map(drop);
+        } else if format == Format::Table {
             let mut table = Table::new(&schema);
             while let Some(batch) = rows.try_next().await? {
                 if !print(table.add(&batch)?).await? {
@@ -107,7 +129,7 @@ impl Output for Results {
             self.console.events().notice(format!("cannot write the report: {error}"));
         }
         if !(self.is_watching && report.status == Status::NothingToDo) {
-            self.console.summary(report);
+            self.console.summary(report, &self.sql);
         }
     }
 }

@@ -22,6 +22,20 @@ pub(super) struct Table {
     rows: u64,
 }
 
+/// Each row's values, as they are shown.
+pub(super) fn cells(batch: &RecordBatch) -> Result<Vec<Vec<String>>> {
+    let printers = printers(batch)?;
+    let row = |row| {
+        printers.iter().map(move |printer| printer.text(row).map_or_else(|| "NULL".to_owned(), |text| harmless(&text)))
+    };
+    Ok((0..batch.num_rows()).map(|index| row(index).collect()).collect())
+}
+
+/// `rows` start with the header.
+pub(super) fn drawn(rows: Vec<Vec<String>>, is_number: Vec<bool>) -> String {
+    Table { is_number, waiting: rows, widths: None, rows: 0 }.flush()
+}
+
 impl Table {
     pub(super) fn new(schema: &Schema) -> Self {
         let header = schema.fields().iter().map(|field| harmless(field.name())).collect();
@@ -35,13 +49,7 @@ impl Table {
 
     /// The text that can be printed now.
     pub(super) fn add(&mut self, batch: &RecordBatch) -> Result<String> {
-        let printers = printers(batch)?;
-        self.waiting.extend((0..batch.num_rows()).map(|row| {
-            printers
-                .iter()
-                .map(|printer| printer.text(row).map_or_else(|| "NULL".to_owned(), |text| harmless(&text)))
-                .collect()
-        }));
+        self.waiting.extend(cells(batch)?);
         self.rows += batch.num_rows() as u64;
         Ok(if self.widths.is_some() || self.waiting.len() > MEASURED_ROWS { self.flush() } else { String::new() })
     }

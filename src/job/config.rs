@@ -127,6 +127,13 @@ impl Config {
         Ok(config.unwrap_or_default())
     }
 
+    /// Attaches the database at `address` as `name`, when it is first used.
+    #[must_use]
+    pub fn with_database(mut self, name: impl Into<String>, address: impl Into<String>) -> Self {
+        self.databases.insert(name.into(), DatabaseConfig { url: Some(address.into()), url_env: None });
+        self
+    }
+
     /// Where the ledger, the spools and the checkpoint logs are kept; `.pramen` by default.
     #[must_use]
     pub fn with_state_dir(self, folder: impl Into<PathBuf>) -> Self {

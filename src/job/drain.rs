@@ -73,7 +73,7 @@ impl Session {
         let (mut last, started) = (Report::of(&rest, Status::NothingToDo), Instant::now());
         let outcome = match self.spool(spool) {
             Ok(spool) => self.deliver_all(&spool, part, (&rest, &mut last.ai), reports, output).await,
-            Err(error) => Err(error.in_stage(part.stage(0))),
+            Err(error) => Err(part.blame(0, error)),
         };
         (last.counts, last.seconds) = (*rest.counts.lock(), started.elapsed().as_secs_f64());
         if let Err(error) = outcome {
@@ -93,7 +93,7 @@ impl Session {
         reports: &mut Vec<Report>,
         output: &mut dyn Output,
     ) -> Result<()> {
-        let (pass, here) = (part.pass, |error: Error| error.in_stage(part.stage(0)));
+        let (pass, here) = (part.pass, |error: Error| part.blame(0, error));
         let mut is_eager = true;
         if let Some(watch) = &pass.watch {
             let attendance = spool.attend().await.map_err(here)?;

@@ -1,40 +1,49 @@
 //! Running jobs: the session, the loop over runs and statements, and the wiring of all other modules.
 
+mod activity;
 pub(crate) mod config;
 mod definitions;
 mod drain;
+mod hosted;
 mod ledger;
 mod maintenance;
 mod pass;
 mod planner;
 mod progress;
+#[cfg(feature = "cli")]
+mod prompt;
 mod report;
 mod runs;
 mod settings;
+mod show;
 mod standing;
 mod statements;
 mod store;
 mod watch;
 mod writes;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SendableRecordBatchStream, SessionState, SessionStateBuilder};
+use datafusion::logical_expr::LogicalPlan;
 use datafusion::prelude::SessionConfig;
 use parking_lot::Mutex;
-use pramen_udfs::Ai;
 use pramen_udfs::ledger::Ledger;
+use pramen_udfs::{Ai, Consent};
 use tokio_util::sync::CancellationToken;
 
 pub use self::config::Config;
 use self::definitions::Definitions;
+pub use self::hosted::{Pramen, install, with_defaults};
 pub use self::ledger::LedgerTools;
 pub use self::maintenance::RollbackOptions;
 use self::pass::Pass;
+#[cfg(feature = "cli")]
+pub(crate) use self::prompt::{Block, Prompt};
 pub use self::report::{Report, Status};
 use self::settings::Settings;
 use self::standing::Outlets;
@@ -54,6 +63,10 @@ pub struct Job {
     parameters: HashMap<String, String>,
     dry_run: bool,
     cancel: CancellationToken,
+    /// Gives each statement someone to ask before it buys answers.
+    pub(crate) consent: Option<Arc<dyn Fn() -> Arc<dyn Consent> + Send + Sync>>,
+    /// In place of the query of its one write: what a host has planned.
+    planned: Option<LogicalPlan>,
 }
 
 impl Job {
@@ -119,14 +132,16 @@ pub struct Session {
     events: Events,
     databases: Arc<Databases>,
     ai: Arc<Ai>,
-    /// By their database's name, and whether they are only read.
-    ledgers: Mutex<HashMap<(String, bool), Arc<dyn Ledger>>>,
+    ledgers: Arc<Mutex<Ledgers>>,
     /// DataFusion's part, with the settings.
     state: SessionState,
     definitions: Definitions,
     spools: Arc<Spools>,
     outlets: Outlets,
 }
+
+/// By their database's name, and whether they are only read.
+type Ledgers = HashMap<(String, bool), Arc<dyn Ledger>>;
 
 /// What statements define and set, at one moment.
 type Snapshot = (Definitions, SessionConfig);
@@ -149,6 +164,7 @@ impl Session {
             .with_option_extension(Settings::default())
             .with_extension(Arc::clone(&databases))
             .with_extension(Arc::new(inflight));
+        options.options_mut().sql_parser.collect_spans = true;
         for (name, value) in config.settings()? {
             settings::set(options.options_mut(), &format!("pramen.{name}"), &value)
                 .map_err(|error| error.at("runtime in the configuration"))?;
@@ -165,7 +181,7 @@ impl Session {
             events,
             databases,
             ai,
-            ledgers: Mutex::default(),
+            ledgers: Arc::default(),
             state,
             definitions,
         })
@@ -185,12 +201,16 @@ impl Session {
 
     fn parse(&self, job: &Job) -> Result<Vec<Parsed>> {
         let parameter = |name: &str| job.parameters.get(name).cloned().or_else(|| std::env::var(name).ok());
-        let configured = self.config.databases().map(|(name, _)| name.clone());
         let names = Names {
-            databases: self.databases.names().into_iter().chain(configured).collect(),
+            databases: self.database_names().into_iter().collect(),
             spools: self.definitions.spools().map(|spool| spool.name.clone()).collect(),
         };
         crate::sql::parse_job(&job.sql, &parameter, names)
+    }
+
+    /// Attached or configured.
+    fn database_names(&self) -> BTreeSet<String> {
+        self.databases.names().into_iter().chain(self.config.databases().map(|(name, _)| name.clone())).collect()
     }
 
     fn snapshot(&self) -> Snapshot {

@@ -7,10 +7,11 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::Field;
 use datafusion::catalog::{
     CatalogProvider, CatalogProviderList, MemoryCatalogProvider, MemoryCatalogProviderList, MemorySchemaProvider,
-    TableProvider,
+    SchemaProvider, TableProvider,
 };
+use datafusion::common::tree_node::{Transformed, TreeNodeRecursion};
 use datafusion::common::{SchemaError, TableReference};
-use datafusion::datasource::{MemTable, ViewTable};
+use datafusion::datasource::{MemTable, ViewTable, provider_as_source, source_as_provider};
 use datafusion::error::DataFusionError;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
@@ -18,11 +19,11 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::sql::parser::Statement as DfStatement;
 use pramen_udfs::text::Meaning;
 
-use super::Session;
 use super::definitions::{Relation, View};
 use super::progress::Tracker;
 use super::runs::Attempt;
 use super::statements::query_statement;
+use super::{Session, hosted};
 use crate::export::Pending;
 use crate::postgres::{Database, PostgresTable, Table, TableName};
 use crate::source::{Depth, File, FileTable, Selection, Source};
@@ -38,6 +39,10 @@ enum Input {
     Spool(Arc<Spool>),
     /// `pramen.spools`, with those that the session has opened.
     Spools(Arc<Spools>, Vec<Arc<Spool>>),
+    /// In this schema of a host's catalog.
+    Hosted(Arc<dyn SchemaProvider>),
+    /// A host's checkpointed table, whose columns are settled.
+    Settled(Arc<FileTable>),
     Other(Arc<dyn TableProvider>),
 }
 
@@ -55,13 +60,21 @@ type Tables = BTreeMap<TableReference, Opened>;
 /// For each column of a query, the column that it goes into.
 pub(super) type TargetsOf<'a> = &'a (dyn Fn(&LogicalPlan) -> Result<Vec<Option<Field>>> + Sync);
 
+enum Asked {
+    Text(DfStatement),
+    /// A host has planned it already.
+    Planned(LogicalPlan),
+}
+
 pub(super) struct Planner<'a> {
     attempt: &'a Attempt<'a>,
     state: SessionState,
-    statement: DfStatement,
+    asked: Asked,
     /// Of the statement and its views together.
     mentions: Mentions,
     inputs: BTreeMap<TableReference, Input>,
+    /// For each name that stands for nothing that we know, what to say if DataFusion does not know it either.
+    unknown: Vec<(String, Error)>,
     /// Each after the views that it reads.
     views: Vec<(TableReference, Arc<View>)>,
     selections: HashMap<TableReference, Selection>,
@@ -76,19 +89,63 @@ impl<'a> Planner<'a> {
         statement: DfStatement,
         mentions: &Mentions,
     ) -> Result<Self> {
-        let state = session.statement_state(attempt);
-        let mut this = Self {
+        let mut this = Self::empty(session, attempt, Asked::Text(statement.clone()), mentions.clone());
+        this.resolve(session, &statement, &mut Vec::new())?;
+        Ok(this)
+    }
+
+    /// For a query that a host has planned.
+    pub(super) fn of_plan(session: &Session, attempt: &'a Attempt<'a>, plan: &LogicalPlan) -> Result<Self> {
+        let mut this = Self::empty(session, attempt, Asked::Planned(plan.clone()), Mentions::default());
+        plan.apply_with_subqueries(|step| {
+            match step {
+                LogicalPlan::Union(_) => drop(this.mentions.words.insert("union".to_owned())),
+                LogicalPlan::TableScan(scan) => {
+                    let provider = source_as_provider(&scan.source)?;
+                    let input = hosted::files_of(&provider).map_or_else(|| Input::Other(provider), Input::Settled);
+                    this.inputs.insert(scan.table_name.clone(), input);
+                }
+                _ => {}
+            }
+            Ok(TreeNodeRecursion::Continue)
+        })?;
+        Ok(this)
+    }
+
+    fn empty(session: &Session, attempt: &'a Attempt<'a>, asked: Asked, mentions: Mentions) -> Self {
+        Self {
             attempt,
-            state,
-            statement: statement.clone(),
-            mentions: mentions.clone(),
+            state: session.statement_state(attempt),
+            asked,
+            mentions,
             inputs: BTreeMap::new(),
+            unknown: Vec::new(),
             views: Vec::new(),
             selections: HashMap::new(),
             is_in_order: attempt.part.sending.is_some(),
-        };
-        this.resolve(session, &statement, &mut Vec::new())?;
-        Ok(this)
+        }
+    }
+
+    /// The table of a database, if the statement reads that and nothing else.
+    pub(super) async fn only_table(&self) -> Result<Option<Arc<Table>>> {
+        match (&self.inputs.values().collect::<Vec<_>>()[..], &self.views[..]) {
+            ([Input::Attached(database, name)], []) => {
+                Self::existing_table(self.attempt, database, name).await.map(Some)
+            }
+            _ => Ok(None),
+        }
+    }
+
+    /// Finds the checkpointed tables among a host's.
+    pub(super) async fn with_hosts_sources(mut self) -> Result<Self> {
+        for (reference, input) in &mut self.inputs {
+            if let Input::Hosted(schema) = input
+                && let Some(table) = schema.table(reference.table()).await?.as_ref().and_then(hosted::files_of)
+            {
+                *input = Input::Source(Arc::clone(&table.source));
+            }
+        }
+        Ok(self)
     }
 
     pub(super) fn in_order(self) -> Self {
@@ -130,14 +187,24 @@ impl<'a> Planner<'a> {
                     }
                     continue;
                 }
+                (_, None, _) if let Some(schema) = hosted::schema_with(&self.state, &reference) => {
+                    Input::Hosted(schema)
+                }
                 ([path], None, _) if path.contains(['.', '/']) => Input::Source(Source::of_path(path)?),
                 ([name, _, ..], None, _) if ![&defaults.default_catalog, &defaults.default_schema].contains(&name) => {
                     return Err(Error::invalid(format!(
                         "there is no table `{reference}`: no database is attached as `{name}`"
-                    )));
+                    ))
+                    .about(name, session.database_names()));
                 }
-                // A table function, a table about to be made, or a mistake that DataFusion will name.
-                _ => continue,
+                // A table function, a table about to be made, or a mistake.
+                _ => {
+                    let (name, error) = (reference.table(), Error::invalid(format!("there is no table `{reference}`")));
+                    let error = error.with_help("SHOW TABLES lists them; a database's are named as in pg.table");
+                    self.unknown
+                        .push((format!(".{name}' not found"), error.about(name, session.definitions.relations.keys())));
+                    continue;
+                }
             };
             self.inputs.insert(reference, input);
         }
@@ -145,13 +212,15 @@ impl<'a> Planner<'a> {
     }
 
     pub(super) fn sources(&self) -> impl Iterator<Item = (&TableReference, &Arc<Source>)> {
-        self.inputs.iter().filter_map(
-            |(reference, input)| if let Input::Source(source) = input { Some((reference, source)) } else { None },
-        )
+        self.inputs.iter().filter_map(|(reference, input)| match input {
+            Input::Source(source) => Some((reference, source)),
+            Input::Settled(table) => Some((reference, &table.source)),
+            _ => None,
+        })
     }
 
     pub(super) fn is_checkpointed(&self, reference: &TableReference) -> bool {
-        matches!(self.inputs.get(reference), Some(Input::Source(source)) if source.checkpoint.is_some())
+        self.sources().any(|(own, source)| own == reference && source.checkpoint.is_some())
     }
 
     /// Whether it is the spool that this run delivers from.
@@ -171,8 +240,7 @@ impl<'a> Planner<'a> {
     /// Leaves each source the files that `files` gives for it, if any. Says whether it gave any.
     pub(super) fn keep_to(&mut self, files: impl Fn(&Source) -> Option<Arc<[File]>>) -> bool {
         let selection = |(reference, source): (&TableReference, &Arc<Source>)| {
-            let due = files(source)?;
-            Some((reference.clone(), Selection { all: Arc::clone(&due), due, quota: None }))
+            Some((reference.clone(), Selection::of(files(source)?)))
         };
         self.selections = self.sources().filter_map(selection).collect();
         self.has_due_files()
@@ -233,11 +301,16 @@ impl<'a> Planner<'a> {
         database: &Database,
         name: &TableName,
     ) -> Result<Arc<Table>> {
-        let missing = || {
-            Error::invalid(format!("there is no table {}", name.plain(&database.name)))
-                .with_help("names are read in lower case unless they are in double quotes")
-        };
-        Self::table(attempt, database, name).await?.ok_or_else(missing)
+        if let Some(table) = Self::table(attempt, database, name).await? {
+            return Ok(table);
+        }
+        let others = database.tables(&attempt.run).await.unwrap_or_default();
+        Err(Error::invalid(format!("there is no table {}", name.plain(&database.name)))
+            .with_help("names are read in lower case unless they are in double quotes")
+            .about(
+                name.name.as_str(),
+                others.iter().map(|(other, _)| other.name.as_str()).filter(|other| *other != name.name.as_str()),
+            ))
     }
 
     async fn open(&self, depth: Depth) -> Result<Tables> {
@@ -245,14 +318,7 @@ impl<'a> Planner<'a> {
         for (reference, input) in &self.inputs {
             let opened = match input {
                 Input::Source(source) => {
-                    let selection = match self.selections.get(reference) {
-                        Some(selection) => selection.clone(),
-                        None => {
-                            Pending::publish_within(run, &source.location).await?;
-                            let all = source.files(run).await?;
-                            Selection { due: Arc::clone(&all), all, quota: None }
-                        }
-                    };
+                    let selection = self.selection(reference, source).await?;
                     Opened::Files(Arc::new(
                         FileTable::try_new(
                             Arc::clone(source),
@@ -286,11 +352,26 @@ impl<'a> Planner<'a> {
                     self.expire(open).await?;
                     Opened::Other(all.table().await?)
                 }
+                Input::Hosted(schema) => match schema.table(reference.table()).await? {
+                    Some(table) => Opened::Other(table),
+                    None => continue,
+                },
+                Input::Settled(table) => {
+                    Opened::Other(Arc::new(table.with_selection(self.selection(reference, &table.source).await?)))
+                }
                 Input::Other(provider) => Opened::Other(Arc::clone(provider)),
             };
             tables.insert(reference.clone(), opened);
         }
         Ok(tables)
+    }
+
+    async fn selection(&self, reference: &TableReference, source: &Source) -> Result<Selection> {
+        if let Some(selection) = self.selections.get(reference) {
+            return Ok(selection.clone());
+        }
+        Pending::publish_within(&self.attempt.run, &source.location).await?;
+        Ok(Selection::of(source.files(&self.attempt.run).await?))
     }
 
     /// No query sees a row that has expired. A drain sees to its own spool.
@@ -302,6 +383,21 @@ impl<'a> Planner<'a> {
     }
 
     async fn plan_over(&self, tables: &Tables) -> Result<LogicalPlan, DataFusionError> {
+        let statement = match &self.asked {
+            Asked::Text(statement) => statement,
+            Asked::Planned(plan) => {
+                let rebound = plan.clone().transform_up_with_subqueries(|mut step| {
+                    if let LogicalPlan::TableScan(scan) = &mut step
+                        && let Some(Opened::Other(table)) = tables.get(&scan.table_name)
+                        && hosted::files_of(&source_as_provider(&scan.source)?).is_some()
+                    {
+                        scan.source = provider_as_source(Arc::clone(table));
+                    }
+                    Ok(Transformed::yes(step))
+                });
+                return Ok(rebound?.data);
+            }
+        };
         let (mut state, catalogs) = (self.state.clone(), Arc::new(MemoryCatalogProviderList::new()));
         state.register_catalog_list(Arc::clone(&catalogs) as _);
         let defaults = &self.state.config_options().catalog;
@@ -337,7 +433,7 @@ impl<'a> Planner<'a> {
             }
             register(reference, Arc::new(ViewTable::new(plan, None)))?;
         }
-        state.statement_to_plan(self.statement.clone()).await
+        state.statement_to_plan(statement.clone()).await
     }
 
     /// The statement's plan. With `targets`, a column of a text file that goes straight into another
@@ -350,7 +446,10 @@ impl<'a> Planner<'a> {
                 tables = self.open(Depth::Everything).await?;
                 self.plan_over(&tables).await?
             }
-            planned => planned?,
+            planned => planned.map_err(|error| {
+                let known = self.unknown.iter().find(|(end, _)| error.find_root().message().ends_with(end));
+                known.map_or_else(|| error.into(), |(_, ours)| ours.clone())
+            })?,
         };
         let computed = lineage::computed_names(&plan)?;
         let mut wanted = HashMap::<TableReference, HashMap<String, Field>>::new();

@@ -155,7 +155,7 @@ impl Tracker {
             (source.files(run).await?, loaded)
         };
         if self.is_afresh {
-            return Ok(Selection { due: Arc::clone(&all), all, quota: None });
+            return Ok(Selection::of(all));
         }
         let is_due = |file: &File| {
             let unit = file.unit(checkpoint);

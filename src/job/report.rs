@@ -1,13 +1,10 @@
 //! What is said of a run when it ends.
 
-use std::sync::Arc;
-
 use serde::Serialize;
-use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
 use crate::run::Run;
-use crate::{Class, Counts, Error, Events, Usage};
+use crate::{Class, Counts, Error, Usage};
 
 /// How a run ended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -49,8 +46,7 @@ pub struct Report {
 impl Report {
     /// The report of a job that failed before its first statement.
     pub fn not_started(error: Error) -> Self {
-        let run = Run::new(Events::default(), CancellationToken::new(), Arc::default());
-        Self::of(&run, Status::Failed).failed(error.map_text(crate::postgres::redact))
+        Self::of(&Run::apart(), Status::Failed).failed(error.map_text(crate::postgres::redact))
     }
 
     pub(super) fn of(run: &Run, status: Status) -> Self {

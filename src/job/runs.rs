@@ -10,7 +10,7 @@ use pramen_udfs::AiRun;
 
 use super::drain::Sending;
 use super::pass::{Pass, stores};
-use super::{Output, Report, Session, Status};
+use super::{Output, Report, Session, Status, activity};
 use crate::postgres::{self, Recovered, redact};
 use crate::run::Run;
 use crate::sql::{Parsed, Statement};
@@ -32,8 +32,13 @@ pub(super) struct Part<'a> {
 }
 
 impl Part<'_> {
-    pub(super) fn stage(&self, index: usize) -> String {
-        format!("statement {}", self.before + index + 1)
+    /// Says that `error` is of the statement at `index`.
+    pub(super) fn blame(&self, index: usize, error: Error) -> Error {
+        let index = self.before + index;
+        if self.pass.job.planned.is_some() {
+            return error;
+        }
+        crate::sql::locate(error, &self.pass.job.sql, index).in_stage(format!("statement {}", index + 1))
     }
 }
 
@@ -53,7 +58,7 @@ pub(super) struct Attempt<'a> {
 
 /// What a run's statements have done so far.
 #[derive(Debug, Clone, Copy, Default)]
-pub(super) struct Tally {
+pub(crate) struct Tally {
     pub(super) has_written: bool,
     pub(super) has_stored: bool,
     pub(super) has_skipped: bool,
@@ -161,8 +166,9 @@ impl Session {
         output: &mut dyn Output,
     ) -> Result<()> {
         let cancel = &attempt.part.pass.job.cancel;
-        match cancel.run_until_cancelled(AssertUnwindSafe(self.execute_all(attempt, done, output)).catch_unwind()).await
-        {
+        let run = Arc::clone(&attempt.run);
+        let work = AssertUnwindSafe(self.execute_all(attempt, done, output)).catch_unwind();
+        match cancel.run_until_cancelled(activity::told(&run, work)).await {
             None => Err(Error::cancelled()),
             Some(Ok(outcome)) => outcome,
             Some(Err(panic)) => {
@@ -183,7 +189,7 @@ impl Session {
         for (index, parsed) in statements.iter().enumerate() {
             if let Statement::Attach { name, address } = &parsed.statement {
                 let attached = self.database(name).and_then(|_| self.databases.attach(name, address, &self.events));
-                attached.map_err(|error| error.in_stage(part.stage(index)))?;
+                attached.map_err(|error| part.blame(index, error))?;
             }
         }
         // Rows are stored even while the database is down.
@@ -194,11 +200,12 @@ impl Session {
                 self.prepare_databases(attempt).await?;
             }
             attempt.later = attempt.later.map(|_| &statements[index + 1..]);
+            attempt.run.begin_statement();
             attempt.is_done_already = index < *done;
             let output = (index >= *done).then_some(&mut *output);
             // Boxed, or the type of a job's future would be deeper than the compiler follows, in a host too.
             let statement: BoxFuture<'_, _> = Box::pin(self.execute(parsed, attempt, output));
-            statement.await.map_err(|error| error.in_stage(part.stage(index)))?;
+            statement.await.map_err(|error| part.blame(index, error))?;
             *done = (*done).max(index + 1);
         }
         Ok(())
@@ -222,7 +229,7 @@ impl Session {
                 }
                 Ok(())
             };
-            prepare.await.map_err(|error: Error| error.in_stage(attempt.part.stage(index)))?;
+            prepare.await.map_err(|error| attempt.part.blame(index, error))?;
         }
         // The first database leads, and never prepares: make sure that it is the first to join.
         if let ([lead, _, ..], None) = (&written[..], &attempt.imagined)

@@ -35,12 +35,26 @@ impl ConfigExtension for Settings {
     const PREFIX: &'static str = "pramen";
 }
 
+/// Each setting's name, value and description; ours first.
+pub(super) fn entries(options: &ConfigOptions) -> Vec<[String; 3]> {
+    let own =
+        options.extensions.get::<Settings>().into_iter().flat_map(Settings::entries).map(|entry| ("pramen.", entry));
+    let others =
+        options.entries().into_iter().filter(|entry| entry.key.starts_with("datafusion.")).map(|entry| ("", entry));
+    own.chain(others)
+        .map(|(prefix, entry)| {
+            [format!("{prefix}{}", entry.key), entry.value.unwrap_or_default(), entry.description.trim().to_owned()]
+        })
+        .collect()
+}
+
 /// Sets one of ours, or one of DataFusion's.
 pub(super) fn set(options: &mut ConfigOptions, name: &str, value: &str) -> Result<()> {
     let names: Vec<String> = Settings::default().entries().into_iter().map(|entry| entry.key).collect();
     if name.strip_prefix("pramen.").is_some_and(|own| !names.iter().any(|known| known == own)) {
         return Err(Error::invalid(format!("there is no setting {}", shown(name)))
-            .with_help(format!("the settings are {}", names.join(", "))));
+            .with_help(format!("the settings are {}", names.join(", ")))
+            .about(name, names.iter().map(|own| format!("pramen.{own}"))));
     }
     options.set(name, value).map_err(|error| {
         Error::invalid(format!("cannot set {name} to {}: {}", shown(value), error.find_root().message()))

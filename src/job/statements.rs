@@ -7,7 +7,7 @@ use datafusion::arrow::datatypes::{DataType, Fields};
 use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::execution::{SendableRecordBatchStream, SessionState};
 use datafusion::logical_expr::dml::InsertOp;
-use datafusion::logical_expr::{DdlStatement, LogicalPlan, Statement as Setting, WriteOp};
+use datafusion::logical_expr::{self, DdlStatement, LogicalPlan, Statement as Setting, WriteOp};
 use datafusion::physical_plan::{ExecutionPlan, common::collect, execute_stream};
 use datafusion::sql::parser::{CreateExternalTable, Statement as DfStatement};
 use datafusion::sql::sqlparser::ast::{self, Query};
@@ -17,6 +17,7 @@ use pramen_udfs::{AiSettings, Caps, Rejects, calls_models, waits_for_batches};
 use super::definitions::{Relation, View, define};
 use super::planner::Planner;
 use super::runs::Attempt;
+use super::settings::Settings;
 use super::standing::Standing;
 use super::{Output, Session, settings};
 use crate::postgres::undo::{self, Undoable};
@@ -107,6 +108,10 @@ impl Session {
                 )
                 .await
             }
+            Statement::Show(listing) => output_batch(self.show(listing, attempt).await?, output).await,
+            Statement::Describe(query) => {
+                output_batch(self.describe(query, &parsed.mentions, attempt).await?, output).await
+            }
             Statement::DataFusion(statement) => self.in_datafusion(statement, &parsed.mentions, attempt, output).await,
         }
     }
@@ -122,38 +127,28 @@ impl Session {
         else {
             return Err(Error::invalid("cannot read the table's columns"));
         };
-        let ([location], true) = (
-            &definition.locations[..],
-            planned.column_defaults.is_empty() && planned.constraints.is_empty() && !definition.unbounded,
-        ) else {
-            return Err(Error::invalid("a source has one LOCATION, and no defaults or keys")
-                .with_help("a glob such as 'in/{a,b}/*.csv' can name several places"));
-        };
-        let declared: Fields = planned.schema.fields().clone();
-        Source::try_new(name, Format::named(&definition.file_type)?, location, declared, options.to_vec())
+        source_of(name, &planned, options.to_vec())
     }
 
     /// DataFusion's state for one statement of `attempt`.
     pub(super) fn statement_state(&self, attempt: &Attempt) -> SessionState {
-        let settings = self.settings();
-        let caps = Caps {
-            max_calls: settings.max_calls,
-            max_tokens: settings.max_tokens,
-            max_cost_usd: settings.max_cost_usd,
-        };
-        self.ai.set_ledger(self.ledger_in(settings.ledger.as_deref(), attempt.imagined.is_some()));
         self.ai.set_models(self.definitions.models.values().cloned());
-        self.ai.configure(AiSettings {
-            default_model: settings.model,
-            retry_failed: settings.retry_failed,
-            caps,
-            dry_run: attempt.imagined.is_some(),
-        });
+        self.configure_calls(self.settings(), attempt.imagined.is_some());
         let mut state = self.state.clone();
         state.mark_start_execution();
         state.config_mut().set_extension(Arc::clone(&attempt.run));
         state.config_mut().set_extension(Arc::clone(&attempt.run.ai));
+        if let Some(consent) = &attempt.part.pass.job.consent {
+            state.config_mut().set_extension(Arc::new(consent()));
+        }
         state
+    }
+
+    pub(super) fn configure_calls(&self, settings: Settings, dry_run: bool) {
+        let Settings { max_calls, max_tokens, max_cost_usd, model, retry_failed, ledger, .. } = settings;
+        self.ai.set_ledger(self.ledger_in(ledger.as_deref(), dry_run));
+        let caps = Caps { max_calls, max_tokens, max_cost_usd };
+        self.ai.configure(AiSettings { default_model: model, retry_failed, caps, dry_run });
     }
 
     /// Starts `plan`, whose bad rows go to `rejects`.
@@ -356,8 +351,29 @@ impl Session {
     }
 }
 
+pub(super) fn source_of(
+    name: &str,
+    table: &logical_expr::CreateExternalTable,
+    options: Vec<(String, String)>,
+) -> Result<Arc<Source>> {
+    let ([location], true) =
+        (&table.locations[..], table.column_defaults.is_empty() && table.constraints.is_empty() && !table.unbounded)
+    else {
+        return Err(Error::invalid("a source has one LOCATION, and no defaults or keys")
+            .with_help("a glob such as 'in/{a,b}/*.csv' can name several places"));
+    };
+    Source::try_new(name, Format::named(&table.file_type)?, location, table.schema.fields().clone(), options)
+}
+
 pub(super) async fn drain(rows: SendableRecordBatchStream) -> Result<()> {
     Ok(rows.try_for_each(|_| std::future::ready(Ok(()))).await?)
+}
+
+pub(super) async fn output_batch(batch: RecordBatch, output: MaybeOutput<'_, '_>) -> Result<()> {
+    match output {
+        Some(output) => output.rows(stream_of(batch)?).await,
+        None => Ok(()),
+    }
 }
 
 /// Rows that are ready, as a query's.

@@ -17,7 +17,7 @@ use super::planner::Planner;
 use super::progress::Tracker;
 use super::runs::Attempt;
 use super::standing::Consumed;
-use super::statements::{MaybeOutput, query_statement, stream_of};
+use super::statements::{MaybeOutput, output_batch, query_statement};
 use crate::export::FileTarget;
 use crate::postgres::write::{PostgresTarget, Usage};
 use crate::postgres::{Database, Table, TableName, TableScan, TableStore, Transaction, undo};
@@ -145,10 +145,7 @@ impl Session {
         };
         let lines =
             RecordBatch::try_from_iter([("plan", Arc::new(StringArray::from_iter_values(text.lines())) as ArrayRef)])?;
-        match output {
-            Some(output) => output.rows(stream_of(lines)?).await,
-            None => Ok(()),
-        }
+        output_batch(lines, output).await
     }
 
     /// Nothing if the write has nothing to do. Unless it `will_run`, the run's progress is left as it is.
@@ -159,7 +156,10 @@ impl Session {
         attempt: &Attempt<'_>,
         will_run: bool,
     ) -> Result<Option<Planned>> {
-        let mut planner = Planner::new(self, attempt, query_statement(&write.query), mentions)?;
+        let mut planner = match &attempt.part.pass.job.planned {
+            Some(plan) => Planner::of_plan(self, attempt, plan)?,
+            None => Planner::new(self, attempt, query_statement(&write.query), mentions)?.with_hosts_sources().await?,
+        };
         match (&write.destination, &write.verb) {
             (Destination::Table(table), _) => self.plan_table_write(write, table, planner, attempt, will_run).await,
             (Destination::Files(path), Verb::Copy { format, partition_by, options }) => {

@@ -66,7 +66,7 @@ pub(crate) struct Column {
     pub(super) unbounded_sql_type: String,
     /// A `COLLATE` clause, or nothing.
     pub(super) collation: String,
-    pub(super) not_null: bool,
+    pub(crate) not_null: bool,
     pub(super) is_generated: bool,
     /// `GENERATED ALWAYS AS IDENTITY`, which no update may set.
     pub(super) is_always_identity: bool,
@@ -203,6 +203,11 @@ impl Table {
         let names = crate::value::name::listed(self.columns.iter().map(|column| column.name.as_str()));
         Error::invalid(format!("table `{}` has no column {}", self.name.name.as_str(), pramen_udfs::error::shown(name)))
             .with_help(format!("its columns are {names}"))
+            .about(name, self.columns.iter().map(|column| column.name.as_str()))
+    }
+
+    pub(crate) fn is_in_primary_key(&self, column: &Column) -> bool {
+        self.keys.iter().any(|key| key.is_primary && key.columns.contains(&column.name))
     }
 
     /// Whether `COPY` into it does what `INSERT` would.
@@ -215,6 +220,16 @@ impl Database {
     /// The table as `run` sees it.
     pub(crate) async fn table(&self, run: &Run, name: &TableName) -> Result<Option<Arc<Table>>> {
         self.within(run, |connection| async move { Ok(Table::read(&connection, name).await?.map(Arc::new)) }).await
+    }
+
+    /// The tables that the user may use, but for partitions and the server's and pramen's own.
+    pub(crate) async fn tables(&self, run: &Run) -> Result<Vec<(TableName, Kind)>> {
+        const QUERY: &str = r"SELECT json_agg(json_build_array(json_build_object('schema', nspname, 'name', relname), relkind) ORDER BY nspname, relname)::text
+            FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = relnamespace
+            WHERE relkind IN ('r', 'p', 'v', 'm', 'f') AND NOT relispartition AND has_schema_privilege(n.oid, 'USAGE')
+            AND nspname !~ '^(pg_|information_schema$)' AND relname !~ '^_pramen_' AND (nspname <> 'pramen' OR relname = 'rejects')
+            HAVING count(*) > 0";
+        self.within(run, |connection| async move { Ok(connection.json(QUERY, &[]).await?.unwrap_or_default()) }).await
     }
 
     /// For a dry run: the table as it would be after `definitions`, which are run and rolled back at once.

@@ -23,7 +23,7 @@ mod types;
 pub(crate) mod undo;
 pub(crate) mod write;
 
-pub(crate) use self::catalog::{Table, TableName};
+pub(crate) use self::catalog::{Kind, Table, TableName};
 pub(crate) use self::checkpoints::TableStore;
 pub(crate) use self::conninfo::redact;
 pub(crate) use self::database::{Database, Databases};
@@ -35,3 +35,8 @@ pub(crate) use self::scan::{PostgresTable, TableScan};
 pub use self::sink::PostgresSink;
 pub(crate) use self::transaction::Transaction;
 pub use self::undo::{PastRun, PastWrite, Undone};
+
+/// The type of the column that `CREATE TABLE AS` makes for `field`.
+pub(crate) fn type_for_field(field: &datafusion::arrow::datatypes::Field) -> String {
+    types::PgType::for_field(field).1
+}

@@ -16,7 +16,7 @@ use futures::{StreamExt, TryStreamExt};
 use pramen_udfs::text::Meaning;
 use tokio::sync::{Mutex, mpsc};
 
-use super::catalog::{Kind, Table};
+use super::catalog::{Kind, Table, TableName};
 use super::connection::Connection;
 use super::database::{Database, Databases};
 use super::decode::Decoder;
@@ -53,6 +53,11 @@ impl PostgresTable {
             field => field,
         });
         Self { database: Arc::clone(&database.name), schema: Arc::new(Schema::new(fields.collect::<Vec<_>>())), table }
+    }
+
+    /// The attached name, and the table's.
+    pub(crate) fn names(&self) -> (&str, &TableName) {
+        (&self.database, &self.table.name)
     }
 
     pub(crate) fn is_provisional(&self) -> bool {

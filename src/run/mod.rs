@@ -13,8 +13,8 @@ use std::time::Instant;
 
 use datafusion::execution::TaskContext;
 use parking_lot::Mutex;
-use pramen_udfs::AiRun;
-use serde::Serialize;
+use pramen_udfs::{AiRun, Rows};
+use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
@@ -72,6 +72,24 @@ pub(crate) fn counted(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
+/// How far the scans of the current statement have come.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Gauge {
+    #[serde(skip, default = "Instant::now")]
+    pub(crate) started: Instant,
+    pub(crate) files: u64,
+    pub(crate) files_done: u64,
+    pub(crate) bytes: u64,
+    pub(crate) bytes_done: u64,
+    pub(crate) rows: u64,
+}
+
+impl Default for Gauge {
+    fn default() -> Self {
+        Self { started: Instant::now(), files: 0, files_done: 0, bytes: 0, bytes_done: 0, rows: 0 }
+    }
+}
+
 #[derive(Debug)]
 pub(crate) struct Run {
     pub(crate) id: Uuid,
@@ -79,6 +97,7 @@ pub(crate) struct Run {
     pub(crate) events: Events,
     pub(crate) cancel: CancellationToken,
     pub(crate) counts: Mutex<Counts>,
+    pub(crate) gauge: Mutex<Gauge>,
     pub(crate) ai: Arc<AiRun>,
     participants: Mutex<Vec<Arc<dyn Participant>>>,
     shared: Mutex<HashMap<TypeId, Arc<dyn Any + Send + Sync>>>,
@@ -86,17 +105,32 @@ pub(crate) struct Run {
 
 impl Run {
     pub(crate) fn new(events: Events, cancel: CancellationToken, ai: Arc<AiRun>) -> Arc<Self> {
-        let (id, started, (counts, participants, shared)) =
+        let (id, started, (counts, gauge, participants, shared)) =
             (Uuid::now_v7(), (chrono::Utc::now(), Instant::now()), Default::default());
-        Arc::new(Self { id, started, events, cancel, counts, ai, participants, shared })
+        Arc::new(Self { id, started, events, cancel, counts, gauge, ai, participants, shared })
     }
 
     /// A new attempt at this run. What has been bought and stored still counts.
     pub(crate) fn again(&self) -> Arc<Self> {
         let counts = Counts { files_read: 0, files_skipped: 0, ..self.counts.lock().unpublished() }.into();
         let (events, cancel, ai) = (self.events.clone(), self.cancel.clone(), Arc::clone(&self.ai));
-        let (participants, shared) = Default::default();
-        Arc::new(Self { id: Uuid::now_v7(), started: self.started, events, cancel, counts, ai, participants, shared })
+        let (gauge, participants, shared) = Default::default();
+        Arc::new(Self {
+            id: Uuid::now_v7(),
+            started: self.started,
+            events,
+            cancel,
+            counts,
+            gauge,
+            ai,
+            participants,
+            shared,
+        })
+    }
+
+    pub(crate) fn begin_statement(&self) {
+        *self.gauge.lock() = Gauge::default();
+        self.ai.set_rows(Rows::default());
     }
 
     /// The run that an operator executes in. Outside a job there is none.
@@ -106,7 +140,12 @@ impl Run {
 
     /// The run that an operator executes in, or else a new one.
     pub(crate) fn of(context: &TaskContext) -> Arc<Self> {
-        Self::find(context).unwrap_or_else(|| Self::new(Events::default(), CancellationToken::new(), Arc::default()))
+        Self::find(context).unwrap_or_else(Self::apart)
+    }
+
+    /// One that nobody watches or cancels.
+    pub(crate) fn apart() -> Arc<Self> {
+        Self::new(Events::default(), CancellationToken::new(), Arc::default())
     }
 
     /// This run's one `T`: each module keeps its own state here.

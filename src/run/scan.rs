@@ -27,6 +27,7 @@ use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 
+use super::Run;
 use super::stream::{Batches, Shared, cores, spawned};
 use crate::Result;
 
@@ -103,14 +104,16 @@ impl ScanExec {
         let is_ordered = self.properties.partitioning.partition_count() == 1;
         // Out of order, a piece needs no more than one batch ready; in order, it waits for its turn.
         let ahead = if is_ordered { (budget / (width + 1)).min(self.scan.ahead()) } else { 1 };
+        let run = Run::of(&context);
         let pieces = Arc::clone(&self.scan).pieces(context).map(move |piece| {
             piece.map_or_else(|error| futures::stream::iter([Err(error)]).boxed(), |piece| spawned(piece, ahead))
         });
-        if is_ordered {
+        let batches = if is_ordered {
             pieces.map(std::future::ready).buffered(width + 1).flatten().boxed()
         } else {
             pieces.flatten_unordered(width).boxed()
-        }
+        };
+        batches.inspect_ok(move |batch| run.gauge.lock().rows += batch.num_rows() as u64).boxed()
     }
 }
 

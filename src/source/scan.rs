@@ -129,6 +129,7 @@ impl Reading {
     fn count(&self) {
         #[derive(Default)]
         struct Counted(Mutex<HashSet<blake3::Hash>>);
+        self.run.gauge.lock().files_done += 1;
         if self.run.state::<Counted>().0.lock().insert(blake3::hash(self.file().shown().as_bytes())) {
             self.run.counts.lock().files_read += 1;
         }
@@ -136,7 +137,14 @@ impl Reading {
 
     fn read_whole(&self, send: Deliver) -> Result<()> {
         self.count();
-        if self.scan.source.format.is_text() { text::read(self, send) } else { columnar::read(self, send) }
+        if self.scan.source.format.is_text() { text::read(self, send) } else { columnar::read(self, send) }?;
+        self.advance(self.file().size);
+        Ok(())
+    }
+
+    /// So many more of the file's bytes are read.
+    pub(super) fn advance(&self, bytes: u64) {
+        self.run.gauge.lock().bytes_done += bytes;
     }
 
     /// Reads a large file in pieces, if its format allows.
@@ -207,6 +215,11 @@ impl Scan for FileScan {
 
     fn pieces(self: Arc<Self>, context: Arc<TaskContext>) -> Pieces {
         let (run, rejects) = (Run::of(&context), Rejects::of(&context));
+        {
+            let mut gauge = run.gauge.lock();
+            gauge.files += self.files.len() as u64;
+            gauge.bytes += self.bytes();
+        }
         let (mut groups, mut bytes) = (Vec::<Vec<Reading>>::new(), 0);
         for (index, file) in self.files.iter().enumerate() {
             let reading =

@@ -31,6 +31,12 @@ pub(crate) struct Selection {
     pub(crate) quota: Option<Arc<Quota>>,
 }
 
+impl Selection {
+    pub(crate) fn of(all: Arc<[File]>) -> Self {
+        Self { due: Arc::clone(&all), all, quota: None }
+    }
+}
+
 #[derive(Debug, Clone)]
 pub(crate) struct FileTable {
     pub(crate) source: Arc<Source>,
@@ -104,6 +110,10 @@ impl FileTable {
         let from_path =
             (0..columns.len()).filter(|index| path_names.contains(&folded(columns[*index].field.name()))).collect();
         Ok(Self { wants_all: has_wildcard && declared.is_empty(), source, selection, columns, from_path })
+    }
+
+    pub(crate) fn with_selection(&self, selection: Selection) -> Self {
+        Self { selection, ..self.clone() }
     }
 
     /// The same table, with undeclared columns of text files read as their targets' types.

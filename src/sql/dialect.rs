@@ -6,7 +6,7 @@ use datafusion::sql::sqlparser::dialect::{Dialect, GenericDialect, PostgreSqlDia
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 
 #[derive(Debug)]
-pub(super) struct PramenDialect;
+pub(crate) struct PramenDialect;
 
 macro_rules! as_generic {
     ($($feature:ident)*) => {

@@ -22,6 +22,7 @@ pub(super) fn target(name: &ObjectName, databases: &Databases) -> Result<Attache
     table.ok_or_else(|| {
         Error::invalid(format!("`{name}` is not a table in an attached database"))
             .with_help("ATTACH the database AS pg first, and write pg.table or pg.schema.table")
+            .about(&parts(name).into_iter().next().unwrap_or_default(), databases)
     })
 }
 

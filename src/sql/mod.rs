@@ -1,13 +1,14 @@
 //! pramen's SQL: its dialect and statements, parameters, and the defaults that differ from DataFusion's.
 
 pub(crate) mod defaults;
-mod dialect;
+pub(crate) mod dialect;
 mod dml;
 pub(crate) mod lineage;
 mod own;
 mod parse;
 mod rewrite;
 mod server;
+mod summary;
 mod tokens;
 
 use std::collections::HashSet;
@@ -16,6 +17,8 @@ use datafusion::sql::parser::{CreateExternalTable, Statement as DfStatement};
 use datafusion::sql::sqlparser::ast::{self, Query};
 
 pub(crate) use self::parse::{Names, parse_job};
+pub(crate) use self::summary::STATEMENTS;
+pub(crate) use self::tokens::locate;
 use crate::postgres::TableName;
 use crate::postgres::quote::Ident;
 use crate::postgres::write::{Binding, Conflict, Edit, OnConflict, Usage};
@@ -127,10 +130,22 @@ pub(crate) enum Statement {
         source: String,
         target: Destination,
     },
+    Show(Listing),
+    Describe(Box<Query>),
     Begin,
     Commit,
     Rollback,
     DataFusion(DfStatement),
+}
+
+/// What `SHOW` lists.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Listing {
+    Tables,
+    Functions,
+    Models,
+    /// Those whose names start so.
+    Settings(String),
 }
 
 #[derive(Debug, Clone)]

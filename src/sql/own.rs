@@ -6,8 +6,8 @@ use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
-use super::parse::{Names, Syntax, classify, query_of};
-use super::{Destination, IfExists, OnServer, ServerKind, Statement, Verb, dml, normal, parts, rewrite};
+use super::parse::{Names, Syntax, classify, query_of, select_all};
+use super::{Destination, IfExists, Listing, OnServer, ServerKind, Statement, Verb, dml, normal, parts, rewrite};
 use crate::{Error, Result};
 
 /// Takes the next words if they are `words`, which the parser may not have among its keywords.
@@ -76,6 +76,19 @@ pub(super) fn statement(outer: &mut DFParser, by_name: bool, names: &Names) -> R
             }
         };
         return Ok(Some(Statement::ResetCheckpoint { source, target }));
+    }
+    if take_words(parser, &["show", "columns", "from"]) {
+        return Ok(Some(Statement::Describe(select_all(parser.parse_object_name(false)?)?)));
+    }
+    if parser.parse_keyword(Keyword::SHOW) {
+        return Ok(Some(Statement::Show(match parts(&parser.parse_object_name(false)?).join(".").as_str() {
+            "tables" => Listing::Tables,
+            "functions" => Listing::Functions,
+            "models" => Listing::Models,
+            "settings" => Listing::Settings("pramen.".to_owned()),
+            "all" => Listing::Settings(String::new()),
+            name => Listing::Settings(name.to_owned()),
+        })));
     }
     if take_words(parser, &["drain"]) {
         return drain(outer, by_name, names).map(Some);

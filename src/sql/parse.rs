@@ -49,9 +49,20 @@ pub(crate) fn parse_job(
         .iter()
         .zip(1..)
         .map(|(tokens, number)| {
-            one(tokens).map_err(|error| error.at(tokens::place(&tokens[0])).in_stage(format!("statement {number}")))
+            one(tokens).map_err(|error| {
+                tokens::locate(with_nearest_verb(error, tokens), job, number - 1)
+                    .in_stage(format!("statement {number}"))
+            })
         })
         .collect()
+}
+
+fn with_nearest_verb(error: Error, tokens: &Tokens) -> Error {
+    let verbs = super::STATEMENTS.iter().flat_map(|(forms, _)| forms.iter()).filter_map(|form| form.split(' ').next());
+    match tokens::name(&tokens[0]) {
+        Some(first) if !verbs.clone().any(|verb| verb.eq_ignore_ascii_case(&first)) => error.about(&first, verbs),
+        _ => error,
+    }
 }
 
 /// Whatever the parser reports, with its place moved to where errors keep theirs.
@@ -65,7 +76,9 @@ impl From<ParserError> for Syntax {
         };
         let (message, place) = text.rsplit_once(" at Line: ").unwrap_or((&text, ""));
         let error = Error::invalid(format!("syntax error: {message}"));
-        Self(if place.is_empty() { error } else { error.at(format!("line {}", place.replace("Column:", "column"))) })
+        let position =
+            place.split_once(", Column: ").and_then(|(line, column)| line.parse().ok().zip(column.parse().ok()));
+        Self(position.into_iter().fold(error, |error, (line, column)| error.at_position(line, column)))
     }
 }
 
@@ -178,10 +191,11 @@ pub(super) fn classify(statement: DfStatement, by_name: bool, names: &Names) -> 
             Ok(Statement::CreateView { name: local_name(&view.name)?, query: view.query, columns, if_exists: IfExists::new(view.or_replace, view.if_not_exists) })
         }
         ast::Statement::Drop { object_type: ObjectType::Table | ObjectType::View, names, if_exists, .. } => Ok(Statement::Drop { names: names.iter().map(local_name).collect::<Result<_>>()?, if_exists }),
+        ast::Statement::ExplainTable { table_name, .. } => Ok(Statement::Describe(select_all(table_name)?)),
         ast::Statement::StartTransaction { ref modes, .. } if modes.is_empty() => Ok(Statement::Begin),
         ast::Statement::Commit { chain: false, .. } => Ok(Statement::Commit),
         ast::Statement::Rollback { chain: false, savepoint: None } => Ok(Statement::Rollback),
-        ast::Statement::Query(_) | ast::Statement::Insert(_) | ast::Statement::CreateTable(_) | ast::Statement::Set(_) | ast::Statement::ExplainTable { .. } => {
+        ast::Statement::Query(_) | ast::Statement::Insert(_) | ast::Statement::CreateTable(_) | ast::Statement::Set(_) => {
             rewrite::apply(&mut statement)?;
             Ok(Statement::DataFusion(DfStatement::Statement(statement)))
         }

@@ -6,7 +6,7 @@ use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer, Whi
 
 use super::Mentions;
 use super::dialect::PramenDialect;
-use crate::{Error, Result};
+use crate::{Class, Error, Result};
 
 pub(super) type Tokens = Vec<TokenWithSpan>;
 
@@ -14,8 +14,29 @@ pub(super) fn is_space(token: &TokenWithSpan) -> bool {
     matches!(token.token, Token::Whitespace(_))
 }
 
-pub(super) fn place(token: &TokenWithSpan) -> String {
-    format!("line {}, column {}", token.span.start.line, token.span.start.column)
+pub(super) fn at(token: &TokenWithSpan, error: Error) -> Error {
+    error.at_position(token.span.start.line, token.span.start.column)
+}
+
+/// Has an error of the statement at `index` of `job` point to what it is about, or else to the
+/// statement's start. One that is not the SQL's fault, or that has a location, stays as it is.
+pub(crate) fn locate(error: Error, job: &str, index: usize) -> Error {
+    if error.class() != Class::InvalidData || error.location().is_some() {
+        return error;
+    }
+    let all = statements(job).unwrap_or_default();
+    let Some(own) = all.get(index) else { return error };
+    let last_part = error.subject().and_then(|subject| subject.rsplit('.').next());
+    let is_subject = |token: &&TokenWithSpan| match &token.token {
+        Token::Word(Word { value, .. }) | Token::SingleQuotedString(value) => {
+            [error.subject(), last_part].iter().flatten().any(|subject| value.eq_ignore_ascii_case(subject))
+        }
+        _ => false,
+    };
+    let is_there = |token: &&TokenWithSpan| Some((token.span.start.line, token.span.start.column)) == error.position();
+    let from_there = own.iter().skip(own.iter().position(|token| is_there(&token)).unwrap_or(0));
+    let found = from_there.chain(own).find(is_subject).or_else(|| own.iter().find(is_there));
+    at(found.unwrap_or(&own[0]), error)
 }
 
 /// Each statement's tokens, with no space or comment at either end.
@@ -23,7 +44,7 @@ pub(super) fn statements(job: &str) -> Result<Vec<Tokens>> {
     let tokens = Tokenizer::new(&PramenDialect, job).tokenize_with_location();
     let mut tokens = tokens.map_err(|error| {
         Error::invalid(format!("syntax error: {}", error.message))
-            .at(format!("line {}, column {}", error.location.line, error.location.column))
+            .at_position(error.location.line, error.location.column)
     })?;
     // The tokenizer ends a comment only at `\n`, so one would swallow lines that end in `\r` alone.
     let swallows = |token: &TokenWithSpan| matches!(&token.token, Token::Whitespace(Whitespace::SingleLineComment { comment, .. }) if comment.trim_end().contains('\r'));
@@ -41,7 +62,7 @@ pub(super) fn statements(job: &str) -> Result<Vec<Tokens>> {
                 if value.contains(['‘', '’', '“', '”', '\u{a0}', '\u{feff}', '\u{200b}']) =>
             {
                 let error = Error::invalid(format!("syntax error: {value:?} holds a curly quote or an unusual space"));
-                return Err(error.at(place(token)).with_help("word processors put them in; type plain ones"));
+                return Err(at(token, error).with_help("word processors put them in; type plain ones"));
             }
             _ => {}
         }
@@ -65,8 +86,7 @@ pub(super) fn substituted(tokens: &Tokens, value: &dyn Fn(&str) -> Option<String
             return Ok(token.clone());
         };
         let unset = || {
-            Error::invalid(format!("the parameter ${name} is not set"))
-                .at(place(token))
+            at(token, Error::invalid(format!("the parameter ${name} is not set")))
                 .with_help(format!("pass --set {name}=VALUE, or set the environment variable {name}"))
         };
         Ok(TokenWithSpan::new(Token::SingleQuotedString(value(name).ok_or_else(unset)?), token.span))

@@ -1,5 +1,6 @@
 //! Matching columns by name.
 
+pub(crate) use pramen_udfs::error::listed;
 use pramen_udfs::error::shown;
 
 use crate::{Error, Result};
@@ -34,18 +35,6 @@ pub(crate) fn bind(wanted: &[impl AsRef<str>], offered: &[impl AsRef<str>]) -> R
         }
     };
     wanted.iter().map(|name| one(name.as_ref())).collect()
-}
-
-/// Names for a message.
-pub(crate) fn listed(names: impl IntoIterator<Item = impl AsRef<str>>) -> String {
-    const MOST: usize = 40;
-    let names: Vec<String> = names
-        .into_iter()
-        .take(MOST + 1)
-        .enumerate()
-        .map(|(index, name)| if index < MOST { shown(name.as_ref()) } else { "…".to_owned() })
-        .collect();
-    names.join(", ")
 }
 
 #[cfg(test)]

@@ -205,3 +205,39 @@ fn common_mistakes_are_named_plainly() {
     sandbox.refuses("SELECT * FROM pg.t", &["no database is attached as `pg`"]);
     assert!(!sandbox.refuses("SELECT sum('x')", &["No function matches"]).stderr.contains("bug"));
 }
+
+#[test]
+fn an_error_points_into_the_sql_and_suggests_the_nearest_name() {
+    let sandbox = Sandbox::with("CREATE TABLE orders (price int)");
+    for (statement, marked, nearest) in [
+        ("SELEC 1", "SELEC", "SELECT"),
+        ("SELECT 'é', prise FROM pg.orders", "prise", "price"),
+        ("SELECT * FROM pg.ordres", "ordres", "orders"),
+        ("SELECT * FROM pq.orders", "pq", "pg"),
+        ("SELECT * FROM recnt", "recnt", "recent"),
+        ("SELECT uper('a')", "uper", "upper"),
+        ("INSERT INTO pg.orders (pirce) VALUES (1)", "pirce", "price"),
+        ("SET pramen.max_call = 1", "max_call", "pramen.max_calls"),
+        ("CREATE SPOOL s OPTIONS (max_byte '1MB')", "max_byte", "max_bytes"),
+    ] {
+        let indent = " ".repeat(statement[..statement.find(marked).unwrap()].chars().count());
+        let caret = format!("2 | {statement}\n    | {indent}{}\n", "^".repeat(marked.len()));
+        sandbox.refuses(
+            &format!("CREATE VIEW recent AS SELECT 1;\n{statement}"),
+            &[&caret, &format!("did you mean `{nearest}`?")],
+        );
+    }
+    let secret = sandbox.refuses(&format!("ATTACH '{}' ASS pg", sandbox.url()), &["line 1"]);
+    assert!(!secret.stderr.contains('^'));
+}
+
+#[test]
+fn a_small_query_makes_no_file_and_help_and_completions_are_printed() {
+    let sandbox = Sandbox::new();
+    let printed = |arguments| {
+        Outcome::of(sandbox.command(arguments).env("HOME", sandbox.path("")).output().unwrap()).succeeded().stdout
+    };
+    assert!(printed(&["sql", "-c", "SELECT 1"]).ends_with("(1 row)\n"));
+    assert!(printed(&["--help"]).contains("Examples:") && printed(&["completions", "zsh"]).contains("--dry-run"));
+    assert_eq!(sandbox.path("").read_dir().unwrap().count(), 0);
+}

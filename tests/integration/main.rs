@@ -10,6 +10,8 @@ mod proxy;
 mod sandbox;
 #[path = "../support/server.rs"]
 mod server;
+#[path = "../support/terminal.rs"]
+mod terminal;
 #[path = "../support/vendor.rs"]
 mod vendor;
 #[path = "../support/vendor_batches.rs"]
@@ -24,10 +26,12 @@ mod encoding;
 mod examples;
 mod export;
 mod files;
+mod hosting;
 mod ledgers;
 mod model_faults;
 mod models;
 mod object_store;
+mod prompt;
 mod providers;
 mod reading;
 mod rollback;

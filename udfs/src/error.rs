@@ -3,6 +3,7 @@
 use std::fmt;
 
 use datafusion::arrow::error::ArrowError;
+use datafusion::common::SchemaError;
 use datafusion::error::DataFusionError;
 use serde::{Deserialize, Serialize};
 
@@ -58,6 +59,12 @@ struct Details {
     message: String,
     location: Option<String>,
     help: Option<String>,
+    /// A name in the SQL that it is about.
+    #[serde(skip)]
+    subject: Option<String>,
+    /// A line and a column of the SQL.
+    #[serde(skip)]
+    position: Option<(u64, u64)>,
 }
 
 impl Error {
@@ -70,6 +77,8 @@ impl Error {
             message: message.to_string(),
             location: None,
             help: None,
+            subject: None,
+            position: None,
         }))
     }
 
@@ -106,6 +115,26 @@ impl Error {
     #[must_use]
     pub fn at(mut self, location: impl fmt::Display) -> Self {
         self.0.location.get_or_insert_with(|| location.to_string());
+        self
+    }
+
+    /// Points into the SQL, unless the error has a location already. Both count from 1.
+    #[must_use]
+    pub fn at_position(mut self, line: u64, column: u64) -> Self {
+        if self.0.location.is_none() {
+            self.0.position = Some((line, column));
+        }
+        self.at(format_args!("line {line}, column {column}"))
+    }
+
+    /// Says that it is about `name`, and starts its help with the nearest of `known`, if one is near.
+    #[must_use]
+    pub fn about(mut self, name: &str, known: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        self.0.subject = Some(name.to_owned());
+        if let Some(near) = nearest(name, known) {
+            let rest = self.0.help.take().map(|help| format!(" ({help})")).unwrap_or_default();
+            self.0.help = Some(format!("did you mean {}?{rest}", shown(&near)));
+        }
         self
     }
 
@@ -155,6 +184,16 @@ impl Error {
         self.0.location.as_deref()
     }
 
+    /// The name in the SQL that it is about.
+    pub fn subject(&self) -> Option<&str> {
+        self.0.subject.as_deref()
+    }
+
+    /// The line and the column of the SQL that it points to.
+    pub fn position(&self) -> Option<(u64, u64)> {
+        self.0.position
+    }
+
     /// Our own error, if one is anywhere in `error`'s chain of causes.
     pub fn find(error: &(dyn std::error::Error + 'static)) -> Option<Self> {
         std::iter::successors(Some(error), |error| error.source()).find_map(|error| {
@@ -163,6 +202,25 @@ impl Error {
             error.downcast_ref::<Self>().or_else(|| payload?.downcast_ref()).cloned()
         })
     }
+}
+
+fn nearest(name: &str, known: impl IntoIterator<Item = impl AsRef<str>>) -> Option<String> {
+    let name: String = name.to_lowercase().chars().take(200).collect();
+    let measured = known.into_iter().map(|other| (strsim::osa_distance(&name, &other.as_ref().to_lowercase()), other));
+    let (distance, other) = measured.min_by_key(|(distance, _)| *distance)?;
+    (distance <= (name.chars().count() + 1) / 3).then(|| other.as_ref().to_owned())
+}
+
+/// Names for a message.
+pub fn listed(names: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    const MOST: usize = 40;
+    let names: Vec<String> = names
+        .into_iter()
+        .take(MOST + 1)
+        .enumerate()
+        .map(|(index, name)| if index < MOST { shown(name.as_ref()) } else { "…".to_owned() })
+        .collect();
+    names.join(", ")
 }
 
 /// An error with its causes, on one line.
@@ -213,7 +271,7 @@ impl fmt::Display for Fault {
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Details { class, fault, stage, message, location, help } = &*self.0;
+        let Details { class, fault, stage, message, location, help, .. } = &*self.0;
         write!(f, "error[{class}]: {message}")?;
         let fault = fault.map(|fault| fault.to_string());
         for (label, text) in [("-->", location), ("in:", stage), ("fault:", &fault), ("help:", help)] {
@@ -238,7 +296,34 @@ impl From<DataFusionError> for Error {
         if let Some(ours) = Self::find(&error) {
             return ours;
         }
-        match error.find_root() {
+        let span = error.diagnostic().and_then(|diagnostic| diagnostic.span);
+        let mut ours = match error.find_root() {
+            DataFusionError::SchemaError(missing, _)
+                if let SchemaError::FieldNotFound { field, valid_fields } = &**missing =>
+            {
+                let names = || valid_fields.iter().map(|valid| valid.name());
+                let error = Self::invalid(format!("there is no column {}", shown(&field.flat_name())));
+                match &field.relation {
+                    _ if valid_fields.is_empty() => {
+                        error.with_help("text is written in 'single quotes'").about(field.name(), names())
+                    }
+                    Some(table) if names().any(|name| name == field.name()) => {
+                        let tables = valid_fields.iter().filter_map(|valid| Some(valid.relation.as_ref()?.table()));
+                        error.about(table.table(), tables)
+                    }
+                    _ if names().any(|name| name.eq_ignore_ascii_case(field.name())) => error
+                        .with_help("names are read in lower case unless they are in double quotes")
+                        .about(field.name(), names()),
+                    _ => error.with_help(format!("the columns are {}", listed(names()))).about(field.name(), names()),
+                }
+            }
+            DataFusionError::Plan(message)
+                if let ["Invalid function ", name, _, near, ..] = message.split('\'').collect::<Vec<_>>()[..] =>
+            {
+                Self::invalid(format!("there is no function {}", shown(name)))
+                    .with_help("SHOW FUNCTIONS lists them")
+                    .about(name, [near])
+            }
             DataFusionError::IoError(io) => Self::io("cannot use a file", io),
             DataFusionError::ObjectStore(store) => Self::external(Fault::Transport, store),
             DataFusionError::ResourcesExhausted(message) => {
@@ -253,7 +338,9 @@ impl From<DataFusionError> for Error {
                 let start = message.find("No function matches the given name").unwrap_or(0);
                 Self::invalid(message[start..].replace("\n\t", "\n  "))
             }
-        }
+        };
+        ours.0.position = span.map(|span| (span.start.line, span.start.column));
+        ours
     }
 }
 

@@ -3,10 +3,12 @@
 use std::fmt;
 use std::sync::Arc;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
+
+use crate::state::Usage;
 
 /// Something that the user may want to know about.
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "event", rename_all = "snake_case")]
 #[non_exhaustive]
 #[allow(missing_docs)]
@@ -15,10 +17,65 @@ pub enum Event {
     Notice { message: String },
     /// A step that was taken, or that a dry run would take.
     Progress { message: String },
+    /// How a run is getting on: five times a second, after its first half.
+    Activity(Activity),
     /// An endpoint kept timing out, and its calls now get less time.
     TimeoutTightened { endpoint: String, seconds: f64 },
     /// A tightened endpoint answered, and its calls get the full time again.
     TimeoutRelaxed { endpoint: String, seconds: f64 },
+}
+
+/// A run at one moment. Files, rows and time left are those of its current statement.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Activity {
+    /// Since the run started.
+    pub seconds: f64,
+    /// Files that have been opened.
+    pub files_read: u64,
+    /// Files to read in all.
+    pub files: u64,
+    /// Rows read; where models are called, rows answered.
+    pub rows: u64,
+    /// Their mean rate.
+    pub rows_per_second: f64,
+    /// What the run has bought and reused.
+    pub ai: Usage,
+    /// From 0 to 1, where that can be told.
+    pub done: Option<f64>,
+    /// An estimate.
+    pub seconds_left: Option<f64>,
+}
+
+/// `950`, `9.5k`, `95k`, `9.5M`.
+fn rounded(number: f64) -> String {
+    let (number, unit) = [(1e9, "G"), (1e6, "M"), (1e3, "k")]
+        .into_iter()
+        .find(|(scale, _)| number >= *scale)
+        .map_or((number, ""), |(scale, unit)| (number / scale, unit));
+    format!("{number:.*}{unit}", usize::from(number < 10.0 && number.fract() != 0.0))
+}
+
+impl fmt::Display for Activity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { files_read, files, ai, .. } = *self;
+        let time = |seconds: f64| match seconds.ceil() as u64 {
+            seconds @ ..120 => format!("{seconds}s"),
+            seconds @ ..7200 => format!("{}m", seconds / 60),
+            seconds => format!("{}h", seconds / 3600),
+        };
+        let parts = [
+            (files > 0).then(|| format!("{files_read}/{files} files")),
+            (self.rows > 0).then(|| format!("{} rows/s", rounded(self.rows_per_second))),
+            (ai.calls > 0).then(|| format!("{} calls", rounded(ai.calls as f64))),
+            (ai.reused > 0).then(|| format!("{} reused", rounded(ai.reused as f64))),
+            (ai.cost_usd > 0.0).then(|| format!("${:.2}", ai.cost_usd)),
+            Some(
+                self.seconds_left
+                    .map_or_else(|| format!("{} so far", time(self.seconds)), |left| format!("{} left", time(left))),
+            ),
+        ];
+        f.write_str(&parts.into_iter().flatten().collect::<Vec<_>>().join(", "))
+    }
 }
 
 impl fmt::Display for Event {
@@ -26,6 +83,7 @@ impl fmt::Display for Event {
         match self {
             Self::Notice { message } => write!(f, "notice: {message}"),
             Self::Progress { message } => f.write_str(message),
+            Self::Activity(activity) => activity.fmt(f),
             Self::TimeoutTightened { endpoint, seconds } => {
                 write!(f, "notice: {endpoint} keeps timing out; its timeout is tightened to {seconds:.1}s")
             }

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Fields};
 use datafusion::error::Result as DfResult;
 use datafusion::logical_expr::{
-    ColumnarValue, DocSection, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
-    Volatility,
+    ColumnarValue, DocSection, Documentation, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl,
+    Signature, Volatility,
 };
 use serde::{Deserialize, Serialize};
 
@@ -184,12 +184,28 @@ impl Marker {
         Some((call.func.inner().downcast_ref::<MarkerFunc>()?.marker, &call.args))
     }
 
+    fn documentation(self) -> Option<Documentation> {
+        let what = match self {
+            Self::Ask(Function::Classify) => "One of the labels: a list, or a map from label to description.",
+            Self::Ask(Function::Extract) => "A struct of these SQL types, with NULL for what the input does not state.",
+            Self::Ask(Function::Generate) => "Text, written by the instruction.",
+            Self::Ask(Function::Filter) => "Whether the condition holds for the input.",
+            Self::Ask(Function::Score) => "A number from 0 to 1, by the rubric.",
+            Self::Ask(Function::Embed) => "A list of REAL, which loads into pgvector.",
+            Self::Details => "A struct of the call's value, error, key, model, tokens, cost and reused.",
+            Self::Named => return None,
+        };
+        let usage = if let Self::Ask(function) = self { function.usage() } else { "ai.details(call)" };
+        Some(Documentation::builder(SECTION, what, usage).build())
+    }
+
     pub(crate) fn udf(self) -> Arc<ScalarUDF> {
         // Volatile, so that DataFusion neither folds a call nor copies it into a scan.
         Arc::new(
             MarkerFunc {
                 marker: self,
                 aliases: [self.alias()],
+                documentation: self.documentation(),
                 signature: Signature::variadic_any(Volatility::Volatile),
             }
             .into(),
@@ -201,6 +217,7 @@ impl Marker {
 struct MarkerFunc {
     marker: Marker,
     aliases: [String; 1],
+    documentation: Option<Documentation>,
     signature: Signature,
 }
 
@@ -223,6 +240,10 @@ impl ScalarUDFImpl for MarkerFunc {
 
     fn signature(&self) -> &Signature {
         &self.signature
+    }
+
+    fn documentation(&self) -> Option<&Documentation> {
+        self.documentation.as_ref()
     }
 
     fn return_type(&self, _: &[DataType]) -> DfResult<DataType> {

@@ -57,32 +57,37 @@ use datafusion::catalog::Session;
 use datafusion::execution::SessionStateBuilder;
 use datafusion::execution::context::QueryPlanner;
 use datafusion::logical_expr::LogicalPlan;
+use datafusion::optimizer::OptimizerRule;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 
 pub use self::budget::Caps;
 pub use self::error::{Class, Error, Fault, Result};
-pub use self::event::{Event, Events};
+pub use self::event::{Activity, Event, Events};
 pub use self::model::Model;
 pub use self::options::Options;
 pub use self::plan::{AiPlanner, calls_models, waits_for_batches};
 pub use self::provider::http_client;
 pub use self::rejects::{Reject, Rejects};
-pub use self::state::{Ai, AiRun, AiSettings, Usage};
+pub use self::state::{Ai, AiRun, AiSettings, Consent, Rows, Usage};
 pub use self::storage::{create_private_folder, newer_format};
 
-/// Adds the functions and their planning to a session. A builder that has a query planner keeps it,
+/// Adds the functions and their planning to a session. A builder that has a query planner of its own keeps it,
 /// and that planner must include [`AiPlanner`].
 pub fn install(mut builder: SessionStateBuilder, ai: Arc<Ai>) -> SessionStateBuilder {
     let functions =
         function::Marker::all().map(function::Marker::udf).chain([Arc::new(id_from::IdFromFunc::default().into())]);
     builder.scalar_functions().get_or_insert_default().extend(functions);
+    // DataFusion's own has no type that could be asked for.
+    builder.query_planner().take_if(|planner| format!("{planner:?}") == "DefaultQueryPlanner");
     builder.query_planner().get_or_insert_with(|| Arc::new(Planner));
     let config = builder.config().get_or_insert_default();
     config.set_extension(Arc::clone(&ai));
     // That rule copies a call for each field that is read from it, and gets some plain queries wrong.
     config.options_mut().optimizer.enable_leaf_expression_pushdown = false;
-    builder.with_optimizer_rule(Arc::new(plan::PlanCalls(ai)))
+    let rule = plan::PlanCalls(ai);
+    builder.optimizer().iter_mut().for_each(|optimizer| optimizer.rules.retain(|other| other.name() != rule.name()));
+    builder.with_optimizer_rule(Arc::new(rule))
 }
 
 #[derive(Debug)]

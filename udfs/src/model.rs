@@ -142,6 +142,11 @@ impl Model {
         &self.name
     }
 
+    /// Its provider, its name there, and where it is.
+    pub fn summary(&self) -> [&str; 3] {
+        [self.provider.name(), &self.model, &self.endpoint]
+    }
+
     /// What so many tokens cost; a missing price counts as nothing, and a batch costs half.
     pub(crate) fn cost(&self, input_tokens: u64, output_tokens: u64) -> f64 {
         (input_tokens as f64 * self.input_price.unwrap_or(0.0)

@@ -68,7 +68,8 @@ impl Options {
     pub fn finish(self) -> Result<()> {
         match self.pairs.first() {
             Some((key, _)) => Err(Error::invalid(format!("unknown option {}", shown(key)))
-                .with_help(format!("the options are {}", self.known.join(", ")))),
+                .with_help(format!("the options are {}", self.known.join(", ")))
+                .about(key, &self.known)),
             None => Ok(()),
         }
     }

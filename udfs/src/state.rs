@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use datafusion::prelude::SessionConfig;
 use parking_lot::Mutex;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use tokio::sync::OnceCell;
 use tokio_util::task::TaskTracker;
 
@@ -36,12 +36,12 @@ pub struct AiSettings {
 #[derive(Debug)]
 pub struct Ai {
     models: Mutex<BTreeMap<String, Arc<Model>>>,
-    providers: Mutex<Vec<(Model, LazyProvider)>>,
+    providers: Arc<Mutex<Vec<(Model, LazyProvider)>>>,
     pub(crate) recorder: Mutex<Arc<Recorder>>,
     settings: Mutex<AiSettings>,
     pub(crate) events: Events,
     pub(crate) budget: Arc<Budget>,
-    pub(crate) in_flight: InFlight,
+    pub(crate) in_flight: Arc<InFlight>,
 }
 
 type LazyProvider = Arc<OnceCell<Arc<dyn Provider>>>;
@@ -51,12 +51,24 @@ impl Ai {
     pub fn new(ledger: Arc<dyn Ledger>, events: Events) -> Self {
         Self {
             models: Mutex::default(),
-            providers: Mutex::default(),
+            providers: Arc::default(),
             recorder: Mutex::new(Recorder::new(ledger)),
             settings: Mutex::default(),
             events,
             budget: Arc::default(),
-            in_flight: InFlight::default(),
+            in_flight: Arc::default(),
+        }
+    }
+
+    /// One with models, settings and a ledger of its own, which shares this one's spending, clients
+    /// and calls in flight.
+    #[must_use]
+    pub fn sibling(&self) -> Self {
+        Self {
+            providers: Arc::clone(&self.providers),
+            budget: Arc::clone(&self.budget),
+            in_flight: Arc::clone(&self.in_flight),
+            ..Self::new(self.ledger(), self.events.clone())
         }
     }
 
@@ -106,6 +118,7 @@ impl Ai {
                 model.cloned().ok_or_else(|| {
                     Error::invalid(format!("there is no model {}", shown(name)))
                         .with_help(format!("the models are {}", names()))
+                        .about(name, models.keys())
                 })
             }
             (None, Some(only)) if models.len() == 1 => Ok(Arc::clone(only)),
@@ -133,7 +146,7 @@ fn for_model<T: Clone>(known: &Mutex<Vec<(Model, T)>>, model: &Model, make: impl
 }
 
 /// What a run bought and reused; in a dry run, what it would.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Usage {
     /// Requests sent, retries included; for a model in process, inputs computed.
@@ -147,7 +160,7 @@ pub struct Usage {
     /// What the tokens cost, by the models' prices.
     pub cost_usd: f64,
     /// In a dry run: some calls depend on answers that are not bought yet, so fewer may be needed.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub upper_bound: bool,
 }
 
@@ -162,10 +175,26 @@ impl std::ops::AddAssign for Usage {
     }
 }
 
+/// The rows that have reached calls, and those that have their answers.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[allow(missing_docs)]
+pub struct Rows {
+    pub asked: u64,
+    pub answered: u64,
+}
+
+/// Among a statement's extensions, as an `Arc<dyn Consent>`: someone who may forbid purchases.
+#[async_trait::async_trait]
+pub trait Consent: Send + Sync {
+    /// The answers of `keys` are about to be bought, at about this many dollars each. A key may come twice.
+    async fn to_buy(&self, keys: Vec<Key>, cost_usd: f64) -> Result<()>;
+}
+
 /// One run's counts, and what it has learnt about each endpoint.
 #[derive(Debug, Default)]
 pub struct AiRun {
     pub(crate) usage: Mutex<Usage>,
+    pub(crate) rows: Mutex<Rows>,
     endpoints: Mutex<Vec<(Model, Arc<Endpoint>)>>,
     /// Keys that failed in this run, which `retry_failed` does not ask a second time; in a dry run,
     /// keys that are counted already.
@@ -177,6 +206,16 @@ impl AiRun {
     /// The counts so far.
     pub fn usage(&self) -> Usage {
         *self.usage.lock()
+    }
+
+    /// Since [`Self::set_rows`].
+    pub fn rows(&self) -> Rows {
+        *self.rows.lock()
+    }
+
+    /// Counts on from `rows`.
+    pub fn set_rows(&self, rows: Rows) {
+        *self.rows.lock() = rows;
     }
 
     /// Waits until the calls that outlived their query (it failed, or met its `LIMIT`) are recorded.

@@ -201,9 +201,11 @@ pub(super) fn read(reading: &Reading, send: Deliver) -> Result<()> {
 pub(in crate::source) fn row_groups(reading: Reading) -> Pieces {
     let open = off_thread(move || {
         let opened = Arc::new(Opened::try_new(reading.file())?);
-        let pieces = opened.row_groups(&reading).into_iter().map(move |group| {
+        let groups = opened.row_groups(&reading);
+        let share = reading.file().size / groups.len().max(1) as u64;
+        let pieces = groups.into_iter().map(move |group| {
             let (opened, reading) = (Arc::clone(&opened), reading.clone());
-            Ok(blocking(move |send| opened.read(&reading, group, send)))
+            Ok(blocking(move |send| opened.read(&reading, group, send).map(|()| reading.advance(share))))
         });
         Ok(futures::stream::iter(pieces))
     });

@@ -78,7 +78,7 @@ pub(super) fn read(reading: &Reading, send: Deliver) -> Result<()> {
 pub(super) fn pieces(reading: Reading) -> Pieces {
     let chunks = blocking(move |send| {
         let (reader, mut chunks) = Reader::open(reading)?;
-        let reader = Arc::new(reader);
+        let reader = Arc::new(Reader { is_split: true, ..reader });
         chunks.try_for_each(|chunk| send((Arc::clone(&reader), chunk?)))
     });
     chunks.map_ok(|(reader, chunk)| futures::stream::once(off_thread(move || reader.batch(&chunk))).boxed()).boxed()
@@ -90,6 +90,8 @@ struct Reader {
     layout: Arc<Layout>,
     /// For each field of a CSV record, its place among the wanted columns.
     slots: Vec<Option<usize>>,
+    /// The file is read in pieces, each of which counts its own bytes.
+    is_split: bool,
 }
 
 impl Reader {
@@ -97,7 +99,7 @@ impl Reader {
         let (scan, file) = (Arc::clone(&reading.scan), reading.file().clone());
         let names: Vec<&str> = scan.columns.iter().map(|column| column.field.name().as_str()).collect();
         let chunks = Chunks::open(&scan.source, &file, &names)?;
-        let mut this = Self { reading, layout: Arc::clone(&chunks.layout), slots: Vec::new() };
+        let mut this = Self { reading, layout: Arc::clone(&chunks.layout), slots: Vec::new(), is_split: false };
         let Layout::Csv(csv) = &*chunks.layout else { return Ok((this, chunks)) };
         if let Some(title) = &csv.title {
             this.reading.run.events.notice(format!(
@@ -155,6 +157,9 @@ impl Reader {
     fn batch(&self, chunk: &Chunk) -> Result<RecordBatch> {
         let (scan, file) = (&self.reading.scan, self.reading.file());
         let text = chunk.text(file, &self.layout)?;
+        if self.is_split && !looks_compressed(file) {
+            self.reading.advance(text.len() as u64);
+        }
         let mut cells: Cells = match &*self.layout {
             Layout::Csv(csv) => csv.split(text, &self.slots, scan.wanted.len()),
             Layout::Json(json) => json.split(text, chunk, scan, &|name| self.late_column(name)),

@@ -13,7 +13,6 @@ use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{Expr, LogicalPlan};
-use datafusion::optimizer::Analyzer;
 
 pub(crate) use self::json::with_plain_json;
 use crate::Result;
@@ -25,7 +24,7 @@ pub(crate) fn build(mut builder: SessionStateBuilder) -> Result<SessionState> {
     options.optimizer.enable_round_robin_repartition = false;
     // Our column metadata need not survive every operator.
     options.execution.skip_physical_aggregate_schema_check = true;
-    let mut rules = Analyzer::new().rules;
+    let mut rules = builder.analyzer().take().unwrap_or_default().rules;
     rules.insert(0, Arc::new(literals::ExactLiterals));
     // Once more, for the casts that coercion adds in a UNION or a list.
     rules.push(Arc::new(literals::ExactLiterals));

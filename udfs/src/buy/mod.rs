@@ -7,6 +7,7 @@ mod request;
 use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, OnceLock};
 
+use datafusion::prelude::SessionConfig;
 use futures::FutureExt;
 use futures::future::Shared;
 use parking_lot::Mutex;
@@ -19,7 +20,7 @@ use crate::ledger::{Answer, Entry, Key, Ledger, Recorder};
 use crate::model::{Model, ProviderKind};
 use crate::pacing::{Endpoint, Place};
 use crate::provider;
-use crate::state::{Ai, AiRun, AiSettings, Usage};
+use crate::state::{Ai, AiRun, AiSettings, Consent, Usage};
 use crate::task::Task;
 
 /// So many bad answers in a row mean that the call is wrong, not its rows.
@@ -61,12 +62,13 @@ impl Drop for Claim {
 /// Buys the answers of one call in one query.
 pub(crate) struct Buyer {
     ai: Arc<Ai>,
-    run: Arc<AiRun>,
+    pub(crate) run: Arc<AiRun>,
     recorder: Arc<Recorder>,
     settings: AiSettings,
     model: Arc<Model>,
     endpoint: Arc<Endpoint>,
     on_error: OnError,
+    consent: Option<Arc<dyn Consent>>,
     /// Told of everything that is counted.
     meter: Box<dyn Fn(Usage) + Send + Sync>,
     /// After this nothing more is sent, though calls in flight finish and are recorded.
@@ -77,14 +79,15 @@ pub(crate) struct Buyer {
 
 impl Buyer {
     pub(crate) fn new(
-        ai: Arc<Ai>,
-        run: Arc<AiRun>,
+        config: &SessionConfig,
         model: Arc<Model>,
         on_error: OnError,
         meter: impl Fn(Usage) + Send + Sync + 'static,
-    ) -> Self {
+    ) -> Result<Self> {
+        let (ai, run) = (Ai::of(config)?, config.get_extension::<AiRun>().unwrap_or_default());
         let recorder = Arc::clone(&ai.recorder.lock());
-        Self {
+        Ok(Self {
+            consent: config.get_extension::<Arc<dyn Consent>>().map(Arc::unwrap_or_clone),
             recorder,
             settings: ai.settings(),
             endpoint: run.endpoint(&model, &ai.events),
@@ -96,7 +99,7 @@ impl Buyer {
             halt: CancellationToken::new(),
             first_error: OnceLock::new(),
             failures_in_a_row: Mutex::default(),
-        }
+        })
     }
 
     fn ledger(&self) -> Arc<dyn Ledger> {
@@ -131,6 +134,7 @@ impl Buyer {
             self.count_estimate(task.shape.function, task.prompt.len(), &fresh);
             return Ok(outcomes);
         }
+        self.ask_consent(task, open.iter().map(|index| &questions[*index])).await?;
         while !open.is_empty() {
             for (index, promise, is_shared) in self.unless_halted(self.dispatch(task, questions, &mut open)).await?? {
                 match self.unless_halted(promise).await? {
@@ -146,6 +150,24 @@ impl Buyer {
 
     /// Counts, for a dry run, one new answer for an input of each of these lengths.
     pub(crate) fn count_estimate(&self, function: Function, prompt_bytes: usize, lengths: &[usize]) {
+        self.count(self.estimate(function, prompt_bytes, lengths));
+    }
+
+    /// A model in process costs nothing.
+    async fn ask_consent(&self, task: &Task, questions: impl Iterator<Item = &Question>) -> Result<()> {
+        let Some(consent) = self.consent.as_ref().filter(|_| self.model.provider != ProviderKind::Local) else {
+            return Ok(());
+        };
+        let (keys, lengths): (Vec<Key>, Vec<usize>) =
+            questions.map(|question| (question.key, question.input.len())).unzip();
+        if keys.is_empty() {
+            return Ok(());
+        }
+        let each = self.estimate(task.shape.function, task.prompt.len(), &lengths).cost_usd / keys.len() as f64;
+        self.unless_halted(consent.to_buy(keys, each)).await?
+    }
+
+    fn estimate(&self, function: Function, prompt_bytes: usize, lengths: &[usize]) -> Usage {
         let rows = lengths.len() as u64;
         let bytes: usize = lengths.iter().sum();
         let bulk = provider::bulk(&self.model, function);
@@ -162,13 +184,13 @@ impl Buyer {
                 }
             };
         let calls = if self.model.provider == ProviderKind::Local { rows } else { requests as u64 };
-        self.count(Usage {
+        Usage {
             calls,
             input_tokens,
             output_tokens,
             cost_usd: self.model.cost(input_tokens, output_tokens),
             ..Usage::default()
-        });
+        }
     }
 
     pub(crate) async fn recorded(&self, questions: &[Question]) -> Result<Vec<Option<Outcome>>> {
@@ -224,11 +246,15 @@ impl Buyer {
             let (this, task) = (Arc::clone(self), Arc::clone(task));
             self.run.calls.spawn(async move {
                 match this.fulfil(&task, &claim.questions, place).await {
-                    Ok(outcomes) => claim
-                        .promises
-                        .drain(..)
-                        .zip(outcomes)
-                        .for_each(|(promise, outcome)| drop(promise.send(outcome))),
+                    Ok(outcomes) => {
+                        this.run.rows.lock().answered +=
+                            outcomes.iter().filter(|outcome| !outcome.reused).count() as u64;
+                        claim
+                            .promises
+                            .drain(..)
+                            .zip(outcomes)
+                            .for_each(|(promise, outcome)| drop(promise.send(outcome)));
+                    }
                     Err(error) => this.fail(error),
                 }
                 drop((claim, slot));

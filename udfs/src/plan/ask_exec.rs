@@ -149,8 +149,8 @@ impl ExecutionPlan for AskExec {
         let config = context.session_config();
         let ai = Ai::of(config)?;
         let in_batches = self.model.in_batches && !ai.settings().dry_run;
-        let (run, model) = (config.get_extension().unwrap_or_default(), Arc::clone(&self.model));
-        let buyer = Buyer::new(ai, run, Arc::clone(&model), self.step.call.on_error, self.meter());
+        let model = Arc::clone(&self.model);
+        let buyer = Buyer::new(config, Arc::clone(&model), self.step.call.on_error, self.meter())?;
         let _halt = buyer.halt.clone().drop_guard();
         let (step, rejects) = (self.step.clone(), Rejects::of(&context));
         let asker = Arc::new(Asker::new(buyer, step, model, self.expressions.clone(), self.schema(), rejects));
@@ -243,7 +243,10 @@ impl Window {
                     return Ok(Some(batch));
                 }
                 Some(read) = input => match read.transpose()? {
-                    Some(batch) => self.rest = batch.get_array_memory_size().checked_div(batch.num_rows()).map(|row_bytes| (batch, row_bytes)),
+                    Some(batch) => {
+                        self.asker.buyer.run.rows.lock().asked += batch.num_rows() as u64;
+                        self.rest = batch.get_array_memory_size().checked_div(batch.num_rows()).map(|row_bytes| (batch, row_bytes));
+                    }
                     None => self.input = None,
                 },
                 else => return Ok(None),

@@ -75,6 +75,9 @@ impl Asker {
         }
         let outcomes = groups.iter().map(|group| self.buyer.answer(&group.task, &group.questions));
         let outcomes = futures::future::try_join_all(outcomes).await?;
+        // Those that were bought have been counted one by one.
+        let bought = outcomes.iter().flatten().flatten().filter(|outcome| !outcome.reused).count();
+        self.buyer.run.rows.lock().answered += piece.num_rows().saturating_sub(bought) as u64;
         self.finish(piece, &groups, outcomes)
     }
 

@@ -72,6 +72,8 @@ impl Purchase {
             .map(|index| batches[index].is_none() && outcomes[index].is_none() && !is_drafted(&questions[index]))
             .collect();
         batches.into_iter().flatten().for_each(|id| _ = self.awaited.entry(id).or_default());
+        let fresh = questions.iter().zip(&is_bought).filter_map(|(question, is_bought)| is_bought.then_some(question));
+        buyer.ask_consent(task, fresh.collect::<Vec<_>>().into_iter()).await?;
         for (question, is_bought) in questions.iter().zip(&mut is_bought).filter(|(_, is_bought)| **is_bought) {
             match check_input(&buyer.model, task.shape.function, &question.input) {
                 Ok(()) => *is_bought = self.add(task, question).await?,
