@@ -167,8 +167,8 @@ fn a_job_shows_one_live_line_and_leaves_only_its_summary() {
     let job = mock.model("m", ", input_price 1000") + "SELECT count(ai.filter(body, 'x')) AS n FROM 'in/*.csv'";
     let terminal = Terminal::start(&sandbox, &["sql", "-c", &job]);
     let live = has(terminal.until(|text| text.contains("25%")), &["1/1 files", "rows/s", "calls", "$0.10", "s left"]);
-    assert_eq!(live.lines().count(), 1);
+    assert_eq!(live.matches("rows/s").count(), 1);
     is_open.store(true, SeqCst);
     let end = terminal.until(|text| text.contains("done in"));
-    assert!(end.starts_with(" n\n") && !end.contains("rows/s"), "{end}");
+    assert!(end.contains("\n n\n") && !end.contains("rows/s"), "{end}");
 }

@@ -49,6 +49,8 @@ struct Queue {
     capacity: u32,
     /// A permit for each row, held until it is delivered. It is closed when the output is cancelled.
     room: Arc<Semaphore>,
+    /// The rows that are not delivered yet; nothing once the output is cancelled.
+    queued: Mutex<Option<u64>>,
     /// Not reported yet.
     dropped: AtomicU64,
 }
@@ -85,15 +87,14 @@ impl Queue {
                 self.events.notice(format!("{} is cancelled, because {host} keeps failing: {why}", self.shown));
                 return self.give_up();
             }
+            self.queued.lock().iter_mut().for_each(|rows| *rows -= places.num_permits() as u64);
         }
     }
 
     /// Drops what is queued, and all that comes later.
     fn give_up(&self) {
-        if !self.room.is_closed() {
-            self.room.close();
-            self.dropped.fetch_add(u64::from(self.capacity) - self.room.available_permits() as u64, Ordering::Relaxed);
-        }
+        self.dropped.fetch_add(self.queued.lock().take().unwrap_or(0), Ordering::Relaxed);
+        self.room.close();
     }
 
     /// Waits until there is room for `rows`, or the output is cancelled.
@@ -122,7 +123,10 @@ impl Sender {
             let more = (rows.num_rows() - start - 1).min(REQUEST_ROWS / 2 - 1).min(queue.room.available_permits());
             Arc::clone(&queue.room).try_acquire_many_owned(more as u32).into_iter().for_each(|more| places.merge(more));
             let count = places.num_permits();
-            // If the output was cancelled just now, these rows were counted by their places.
+            match &mut *queue.queued.lock() {
+                Some(queued) => *queued += count as u64,
+                None => _ = queue.dropped.fetch_add(count as u64, Ordering::Relaxed),
+            }
             drop(parcels.send((ndjson(&rows.slice(start, count))?, places)));
             start += count;
         }
@@ -149,7 +153,8 @@ impl Outlets {
                 events: events.clone(),
                 capacity: standing.queue_rows,
                 room: Arc::new(Semaphore::new(standing.queue_rows as usize)),
-                dropped: 0.into(),
+                queued: Some(0).into(),
+ dropped: 0.into(),
             });
             let (parcels, posted) = mpsc::unbounded_channel();
             let _poster = SpawnedTask::spawn(Arc::clone(&queue).post_all(client, posted));
