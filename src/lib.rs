@@ -57,6 +57,9 @@ pub mod cli;
 
 mod job;
 
+#[cfg(feature = "cluster")]
+mod cluster;
+
 mod sql;
 
 mod export;

@@ -4,6 +4,7 @@
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod cluster;
 mod data;
 mod delivery;
 mod measure;
@@ -24,7 +25,7 @@ use self::measure::Bench;
 
 type Case = fn(&Bench);
 
-const CASES: [(&str, Case); 16] = [
+const CASES: [(&str, Case); 17] = [
     ("append", delivery::append),
     ("create", delivery::create),
     ("overwrite", delivery::overwrite),
@@ -40,6 +41,7 @@ const CASES: [(&str, Case); 16] = [
     ("instant", models::instant),
     ("ledger", models::ledger),
     ("batch", models::batch),
+    ("cluster", cluster::cluster),
     ("tenfold", delivery::tenfold),
 ];
 

@@ -57,6 +57,20 @@ pub(super) enum Command {
     Sql(SqlArguments),
     #[command(flatten)]
     Maintenance(Maintenance),
+    /// Work for jobs that list this process in pramen.workers
+    #[cfg(feature = "cluster")]
+    #[command(after_help = "The workers and the job need the same token in $PRAMEN_CLUSTER_TOKEN.")]
+    Worker {
+        /// An IP address and a port; off loopback, it needs TLS
+        #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:7001")]
+        listen: std::net::SocketAddr,
+        /// The certificate and its chain, as PEM
+        #[arg(long, value_name = "FILE", requires = "tls_key")]
+        tls_cert: Option<PathBuf>,
+        /// Its private key, as PEM
+        #[arg(long, value_name = "FILE", requires = "tls_cert")]
+        tls_key: Option<PathBuf>,
+    },
     /// Print completions for a shell
     #[command(after_help = "Example:\n  source <(pramen completions bash)")]
     Completions { shell: clap_complete::Shell },

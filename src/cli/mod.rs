@@ -101,6 +101,12 @@ async fn dispatch(mut arguments: Arguments, console: Console) -> std::io::Result
         _ if console.is_prompt => session(&arguments, console)
             .and_then(|session| tokio::task::block_in_place(|| repl::run(session, console)))
             .inspect_err(|error| console.error(error)),
+        #[cfg(feature = "cluster")]
+        Command::Worker { listen, tls_cert, tls_key } => {
+            let serve = async { session(&arguments, console)?.serve(listen, tls_cert.zip(tls_key)).await };
+            let ended = cancel.run_until_cancelled(serve).await;
+            ended.map_or_else(|| Err(Error::cancelled()), |ended| ended.inspect_err(|error| console.error(error)))
+        }
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "pramen", &mut script);

@@ -44,6 +44,7 @@ struct Runtime {
     memory_limit: Option<Value>,
     checkpoint: Option<CheckpointConfig>,
     spool: Option<SpoolConfig>,
+    workers: Option<Vec<String>>,
     #[serde(flatten)]
     settings: BTreeMap<String, Value>,
 }
@@ -170,7 +171,12 @@ impl Config {
 
     pub(super) fn settings(&self) -> Result<Vec<(String, String)>> {
         let settings = pairs(&self.runtime.settings).map_err(|error| error.at("runtime in the configuration"))?;
-        Ok([("rollback".to_owned(), self.rollback.is_some().to_string())].into_iter().chain(settings).collect())
+        let workers = self.runtime.workers.as_ref().map(|urls| ("workers".to_owned(), urls.join(",")));
+        Ok([("rollback".to_owned(), self.rollback.is_some().to_string())]
+            .into_iter()
+            .chain(workers)
+            .chain(settings)
+            .collect())
     }
 
     /// How many runs' undo records each database keeps.

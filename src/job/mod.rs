@@ -1,6 +1,8 @@
 //! Running jobs: the session, the loop over runs and statements, and the wiring of all other modules.
 
 mod activity;
+#[cfg(not(feature = "cluster"))]
+mod alone;
 pub(crate) mod config;
 mod definitions;
 mod drain;
@@ -20,6 +22,8 @@ mod standing;
 mod statements;
 mod store;
 mod watch;
+#[cfg(feature = "cluster")]
+mod workers;
 mod writes;
 
 use std::collections::{BTreeSet, HashMap};

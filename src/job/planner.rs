@@ -26,6 +26,7 @@ use super::statements::query_statement;
 use super::{Session, hosted};
 use crate::export::Pending;
 use crate::postgres::{Database, PostgresTable, Table, TableName};
+use crate::run::scan::HasWorkers;
 use crate::source::{Depth, File, FileTable, Selection, Source};
 use crate::spool::{Spool, SpoolTable, Spools};
 use crate::sql::{Mentions, attached, lineage};
@@ -80,6 +81,9 @@ pub(super) struct Planner<'a> {
     selections: HashMap<TableReference, Selection>,
     /// The rows must keep their order, whatever that costs.
     is_in_order: bool,
+    has_workers: bool,
+    /// They go into a table, which workers can do even if they only pass them on.
+    is_loading: bool,
 }
 
 impl<'a> Planner<'a> {
@@ -122,6 +126,8 @@ impl<'a> Planner<'a> {
             unknown: Vec::new(),
             views: Vec::new(),
             selections: HashMap::new(),
+            has_workers: session.settings().has_workers(),
+            is_loading: false,
             is_in_order: attempt.part.sending.is_some(),
         }
     }
@@ -146,6 +152,10 @@ impl<'a> Planner<'a> {
             }
         }
         Ok(self)
+    }
+
+    pub(super) fn loading(self) -> Self {
+        Self { is_loading: true, ..self }
     }
 
     pub(super) fn in_order(self) -> Self {
@@ -516,9 +526,15 @@ impl<'a> Planner<'a> {
 
     pub(super) async fn physical(&self, plan: LogicalPlan) -> Result<(Arc<dyn ExecutionPlan>, SessionState)> {
         let mut state = self.state.clone();
-        if self.is_in_order || lineage::is_plain(&plan) {
+        if self.is_in_order || (lineage::is_plain(&plan) && !(self.has_workers && self.is_loading)) {
             // The scan is parallel within itself, and one partition keeps the rows in their order.
             state.config_mut().options_mut().execution.target_partitions = 1;
+        } else if self.has_workers {
+            state.config_mut().set_extension(Arc::new(HasWorkers));
+            let options = state.config_mut().options_mut();
+            options.execution.target_partitions = options.execution.target_partitions.max(2);
+            // Such a subquery hands its value over in memory.
+            options.optimizer.enable_physical_uncorrelated_scalar_subquery = false;
         }
         Ok((state.create_physical_plan(&crate::sql::defaults::with_plain_json(plan)?).await?, state))
     }

@@ -12,13 +12,11 @@ use super::drain::Sending;
 use super::pass::{Pass, stores};
 use super::{Output, Report, Session, Status, activity};
 use crate::postgres::{self, Recovered, redact};
-use crate::run::Run;
+use crate::run::{PATIENCE_FOR_CALLS, Run};
 use crate::sql::{Parsed, Statement};
 use crate::{Error, Fault, Result};
 
 const MOST_ATTEMPTS: u32 = 8;
-/// How long a run that has failed waits for answers that are on their way, so as not to buy them again.
-const PATIENCE_AFTER_FAILURE: Duration = Duration::from_secs(10);
 
 /// The statements of one run.
 #[derive(Clone, Copy)]
@@ -150,7 +148,7 @@ impl Session {
         if !self.definitions.standing.is_empty() && !part.pass.job.dry_run {
             self.evaluate_standing(run, matches!(outcome, Ok(Status::Committed)), part, output).await;
         }
-        let patience = if outcome.is_ok() { Duration::MAX } else { PATIENCE_AFTER_FAILURE };
+        let patience = if outcome.is_ok() { Duration::MAX } else { PATIENCE_FOR_CALLS };
         run.cancel.run_until_cancelled(tokio::time::timeout(patience, run.ai.settle())).await;
         match outcome {
             Ok(status) => Report::of(run, status),

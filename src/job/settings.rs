@@ -28,6 +28,14 @@ extensions_options! {
         pub max_tokens: Option<u64>, default = None
         /// The most dollars in one invocation.
         pub max_cost_usd: Option<f64>, default = None
+        /// The URLs of workers, with commas between them.
+        pub workers: Option<String>, default = None
+    }
+}
+
+impl Settings {
+    pub(super) fn has_workers(&self) -> bool {
+        self.workers.as_ref().is_some_and(|list| !list.trim().is_empty())
     }
 }
 
@@ -56,15 +64,27 @@ pub(super) fn set(options: &mut ConfigOptions, name: &str, value: &str) -> Resul
             .with_help(format!("the settings are {}", names.join(", ")))
             .about(name, names.iter().map(|own| format!("pramen.{own}"))));
     }
-    options.set(name, value).map_err(|error| {
+    // A prompt goes on after a refusal.
+    let mut changed = options.clone();
+    changed.set(name, value).map_err(|error| {
         Error::invalid(format!("cannot set {name} to {}: {}", shown(value), error.find_root().message()))
     })?;
+    check(&changed).map(|()| *options = changed)
+}
+
+fn check(options: &ConfigOptions) -> Result<()> {
     match options.extensions.get::<Settings>() {
         Some(Settings { connections: Some(0 | 65..), .. }) => {
             Err(Error::invalid("pramen.connections must be from 1 to 64"))
         }
         Some(Settings { max_cost_usd: Some(cap), .. }) if !(0.0..f64::INFINITY).contains(cap) => {
             Err(Error::invalid("pramen.max_cost_usd must be a number, 0 or more"))
+        }
+        #[cfg(feature = "cluster")]
+        Some(Settings { workers: Some(list), .. }) => crate::cluster::parse_workers(list).map(drop),
+        #[cfg(not(feature = "cluster"))]
+        Some(settings) if settings.has_workers() => {
+            Err(Error::invalid("this pramen is built without the feature `cluster`"))
         }
         _ => Ok(()),
     }

@@ -183,6 +183,7 @@ impl Session {
         attempt: &Attempt<'_>,
         take: impl FnOnce(SendableRecordBatchStream) -> F,
     ) -> Result<()> {
+        let plan = self.on_workers(plan, attempt)?;
         if attempt.imagined.is_some() {
             return self.rehearse(plan, state, attempt).await;
         }
@@ -284,7 +285,7 @@ impl Session {
             )),
         };
         // A dry run needs these rows too, for the calls that later statements make on them.
-        for batch in collect(self.start(plan, state, attempt, &Arc::default())?).await? {
+        for batch in collect(self.start(self.on_workers(plan, attempt)?, state, attempt, &Arc::default())?).await? {
             rows.push(RecordBatch::try_new(Arc::clone(&schema), batch.columns().to_vec())?);
         }
         self.events.progress(format!(

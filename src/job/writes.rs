@@ -34,8 +34,8 @@ struct Planned {
     target: Arc<dyn Target>,
     progress: Option<Progress>,
     gather: bool,
-    /// Bad rows have a place to go.
-    takes_rejects: bool,
+    /// The same target, if it is a table. Bad rows then have a place to go.
+    table: Option<Arc<PostgresTarget>>,
     /// For a dry run: the column mapping, and any DDL with its database.
     mapping: Vec<String>,
     definition: Option<(String, Option<String>)>,
@@ -87,23 +87,31 @@ impl Session {
             attempt.tally.has_skipped = true;
             return Ok(None);
         };
-        let Planned { query, state, target, progress, gather, takes_rejects, mapping, definition } = planned;
+        let Planned { query, state, target, progress, gather, table, mapping, definition } = planned;
         if let Some(imagined) = &mut attempt.imagined {
             let ddl = definition.iter().filter_map(|(_, sql)| sql.clone());
             self.events.progress(
                 [format!("would {target}")].into_iter().chain(ddl).chain(mapping).collect::<Vec<_>>().join("\n  "),
             );
             imagined.extend(definition);
-            self.rehearse(query, state, attempt).await?;
+            self.rehearse(self.on_workers(query, attempt)?, state, attempt).await?;
             attempt.tally.has_written = true;
             return Ok(None);
         }
-        let rejects = Arc::new(if takes_rejects {
+        let rejects = Arc::new(if table.is_some() {
             Rejects::with_allowance(self.settings().max_rejects.saturating_sub(attempt.tally.bad_rows))
         } else {
             Rejects::default()
         });
-        let (plan, before) = (write::plan(query, Arc::clone(&target), progress, gather), *attempt.run.counts.lock());
+        let receipts = match table.as_ref().filter(|_| !write.is_ordered()) {
+            Some(table) => self.copied_by_workers(&query, table, attempt).await?,
+            None => None,
+        };
+        let plan = match receipts {
+            Some(receipts) => write::commit(receipts, query.schema(), Arc::clone(&target), progress),
+            None => write::plan(self.on_workers(query, attempt)?, Arc::clone(&target), progress, gather),
+        };
+        let before = *attempt.run.counts.lock();
         write::read_receipts(self.start(Arc::clone(&plan), state, attempt, &rejects)?).await?;
         attempt.tally.has_written = true;
         attempt.tally.bad_rows += rejects.bad_rows();
@@ -133,7 +141,11 @@ impl Session {
         } else {
             self.plan_write(write, mentions, attempt, false)
                 .await?
-                .map(|planned| write::plan(planned.query, planned.target, None, planned.gather))
+                .map(|planned| {
+                    self.on_workers(planned.query, attempt)
+                        .map(|query| write::plan(query, planned.target, None, planned.gather))
+                })
+                .transpose()?
         };
         let text = match &plan {
             Some(plan) if analyze => DisplayableExecutionPlan::with_metrics(&**plan)
@@ -144,7 +156,7 @@ impl Session {
             None => "nothing to do".to_owned(),
         };
         let lines =
-            RecordBatch::try_from_iter([("plan", Arc::new(StringArray::from_iter_values(text.lines())) as ArrayRef)])?;
+            RecordBatch::try_from_iter([("plan", Arc::new(text.lines().map(Some).collect::<StringArray>()) as ArrayRef)])?;
         output_batch(lines, output).await
     }
 
@@ -161,7 +173,9 @@ impl Session {
             None => Planner::new(self, attempt, query_statement(&write.query), mentions)?.with_hosts_sources().await?,
         };
         match (&write.destination, &write.verb) {
-            (Destination::Table(table), _) => self.plan_table_write(write, table, planner, attempt, will_run).await,
+            (Destination::Table(table), _) => {
+                self.plan_table_write(write, table, planner.loading(), attempt, will_run).await
+            }
             (Destination::Files(path), Verb::Copy { format, partition_by, options }) => {
                 let target = FileTarget::try_new(path, format.as_deref(), partition_by.clone(), options)?;
                 // One file is replaced whole, so it needs all the rows.
@@ -181,7 +195,7 @@ impl Session {
                     target: Arc::new(target),
                     progress,
                     gather: false,
-                    takes_rejects: false,
+                    table: None,
                     mapping: Vec::new(),
                     definition: None,
                 }))
@@ -319,15 +333,16 @@ impl Session {
         if let Some(sending) = attempt.part.sending {
             progress = Some(sending.begin(store));
         }
+        let target = Arc::new(target);
         let (mapping, definition) =
             (target.mapping(&rows), target.definition().map(|sql| (database.name.to_string(), Some(sql))));
         Ok(Some(Planned {
             gather: !read.is_empty() || calls_models(&query),
             query,
             state,
-            target: Arc::new(target),
+            target: Arc::clone(&target) as _,
             progress,
-            takes_rejects: true,
+            table: Some(target),
             mapping,
             definition,
         }))

@@ -62,6 +62,11 @@ pub(super) struct Server {
     pub(super) place: String,
 }
 
+/// As a connection string has it.
+pub(super) fn pair(key: &str, value: &str) -> String {
+    format!("{key}='{}' ", value.replace('\\', "\\\\").replace('\'', "\\'"))
+}
+
 fn malformed(why: impl fmt::Display) -> Error {
     Error::invalid(format!("cannot read the connection string: {why}")).with_help("write postgresql://user:password@host:5432/database, with special characters in the password percent-encoded, or key=value pairs")
 }
@@ -210,9 +215,7 @@ impl Conninfo {
 
     /// The servers to try, in order.
     pub(super) fn servers(&self, events: &Events) -> Result<Vec<Server>> {
-        let quoted = |(key, ..): &(&str, &str, bool)| {
-            Some(format!("{key}='{}' ", self.get(key)?.replace('\\', "\\\\").replace('\'', "\\'")))
-        };
+        let quoted = |(key, ..): &(&str, &str, bool)| Some(pair(key, self.get(key)?));
         let direct: String = PARAMETERS.iter().filter(|(.., is_direct)| *is_direct).filter_map(quoted).collect();
         let mut base: Config = direct.parse().map_err(|error| malformed(pramen_udfs::error::with_causes(&error)))?;
         if let seconds @ 1.. = self.number::<i64>("connect_timeout")?.unwrap_or(30) {

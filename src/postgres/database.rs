@@ -25,16 +25,16 @@ const OLDEST_VERSION: u32 = 140_000;
 pub(crate) struct Database {
     pub(crate) name: Arc<str>,
     /// As it was given, password and all.
-    address: String,
+    pub(super) address: String,
     pub(super) events: Events,
-    way_in: OnceCell<WayIn>,
+    pub(super) way_in: OnceCell<WayIn>,
     facts: OnceCell<Facts>,
     idle: Mutex<Vec<Arc<Connection>>>,
     goodbyes: TaskTracker,
 }
 
-struct WayIn {
-    info: Conninfo,
+pub(super) struct WayIn {
+    pub(super) info: Conninfo,
     tls: Tls,
     local: Option<LocalServer>,
 }
@@ -56,15 +56,24 @@ impl fmt::Debug for Database {
     }
 }
 
-fn way_in(address: &str, local: Option<LocalServer>) -> Result<WayIn> {
-    // A private server is none of the environment's business.
-    let info = Conninfo::parse(address, &|name| std::env::var(name).ok().filter(|_| local.is_none()))?;
+/// The environment's variables count if `heeds` says so.
+fn way_in(address: &str, heeds: &dyn Fn(&str) -> bool, local: Option<LocalServer>) -> Result<WayIn> {
+    let info = Conninfo::parse(address, &|name| std::env::var(name).ok().filter(|_| heeds(name)))?;
     Ok(WayIn { tls: Tls::try_new(&info)?, info, local })
 }
 
 impl Database {
     pub(crate) fn try_new(name: &str, address: &str, events: Events) -> Result<Arc<Self>> {
-        let way_in = if address.starts_with("local:") { None } else { Some(way_in(address, None)?) };
+        Self::heeding(name, address, &|_| true, events)
+    }
+
+    pub(super) fn heeding(
+        name: &str,
+        address: &str,
+        heeds: &dyn Fn(&str) -> bool,
+        events: Events,
+    ) -> Result<Arc<Self>> {
+        let way_in = if address.starts_with("local:") { None } else { Some(way_in(address, heeds, None)?) };
         let (name, address) = (name.into(), address.to_owned());
         Ok(Arc::new(Self {
             name,
@@ -87,7 +96,8 @@ impl Database {
         let start = || async {
             let folder = PathBuf::from(self.address.strip_prefix("local:").unwrap_or_default());
             let server = LocalServer::start(&folder, &[], &self.events).await?;
-            way_in(&server.connection_string(), Some(server))
+            // A private server is none of the environment's business.
+            way_in(&server.connection_string(), &|_| false, Some(server))
         };
         let WayIn { info, tls, .. } = self.way_in.get_or_try_init(start).await?;
         let connection = Connection::open(&self.name, info, tls, &self.events, &self.goodbyes).await?;
@@ -197,6 +207,12 @@ impl Databases {
         Ok(())
     }
 
+    #[cfg(feature = "cluster")]
+    pub(crate) fn add(&self, database: Arc<Database>) {
+        self.attached.lock().insert(database.name.to_string(), Arc::clone(&database));
+        self.known.lock().push(database);
+    }
+
     /// The database at `address`, with no name for SQL to know it by.
     pub(crate) fn reach(&self, address: &str, events: &Events) -> Result<Arc<Database>> {
         let number = self.known.lock().len() + 1;
@@ -223,7 +239,7 @@ impl Databases {
         self.known.lock().clone()
     }
 
-    pub(super) fn find(context: &TaskContext, name: &str) -> Result<Arc<Database>> {
+    pub(crate) fn find(context: &TaskContext, name: &str) -> Result<Arc<Database>> {
         let database = context.session_config().get_extension::<Self>().and_then(|databases| databases.get(name));
         database.ok_or_else(|| Error::invalid(format!("no database is attached as `{name}`")))
     }

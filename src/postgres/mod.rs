@@ -14,6 +14,8 @@ mod numeric;
 mod pushdown;
 pub(crate) mod quote;
 mod recovery;
+#[cfg(feature = "cluster")]
+mod reference;
 mod scan;
 mod sink;
 mod store;
@@ -31,6 +33,8 @@ pub(crate) use self::ledger::PostgresLedger;
 pub use self::local::LocalServer;
 pub use self::recovery::Recovered;
 pub(crate) use self::recovery::recover;
+#[cfg(feature = "cluster")]
+pub(crate) use self::reference::Reference;
 pub(crate) use self::scan::{PostgresTable, TableScan};
 pub use self::sink::PostgresSink;
 pub(crate) use self::transaction::Transaction;

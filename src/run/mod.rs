@@ -7,9 +7,9 @@ pub(crate) mod scan;
 pub(crate) mod stream;
 
 use std::any::{Any, TypeId};
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use datafusion::execution::TaskContext;
 use parking_lot::Mutex;
@@ -20,6 +20,9 @@ use uuid::Uuid;
 
 pub(crate) use self::commit::{CommitError, Participant, Role};
 use crate::Events;
+
+/// How long a run that has failed waits for answers that are on their way, so as not to buy them again.
+pub(crate) const PATIENCE_FOR_CALLS: Duration = Duration::from_secs(10);
 
 /// What a run did with rows and files.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
@@ -84,6 +87,17 @@ pub(crate) struct Gauge {
     pub(crate) rows: u64,
 }
 
+#[cfg(feature = "cluster")]
+impl Gauge {
+    pub(crate) fn add(&mut self, other: Self) {
+        self.files += other.files;
+        self.files_done += other.files_done;
+        self.bytes += other.bytes;
+        self.bytes_done += other.bytes_done;
+        self.rows += other.rows;
+    }
+}
+
 impl Default for Gauge {
     fn default() -> Self {
         Self { started: Instant::now(), files: 0, files_done: 0, bytes: 0, bytes_done: 0, rows: 0 }
@@ -98,6 +112,8 @@ pub(crate) struct Run {
     pub(crate) cancel: CancellationToken,
     pub(crate) counts: Mutex<Counts>,
     pub(crate) gauge: Mutex<Gauge>,
+    /// A hash of each file that has been counted as read.
+    pub(crate) files: Mutex<HashSet<u64>>,
     pub(crate) ai: Arc<AiRun>,
     participants: Mutex<Vec<Arc<dyn Participant>>>,
     shared: Mutex<HashMap<TypeId, Arc<dyn Any + Send + Sync>>>,
@@ -105,16 +121,16 @@ pub(crate) struct Run {
 
 impl Run {
     pub(crate) fn new(events: Events, cancel: CancellationToken, ai: Arc<AiRun>) -> Arc<Self> {
-        let (id, started, (counts, gauge, participants, shared)) =
+        let (id, started, (counts, gauge, files, participants, shared)) =
             (Uuid::now_v7(), (chrono::Utc::now(), Instant::now()), Default::default());
-        Arc::new(Self { id, started, events, cancel, counts, gauge, ai, participants, shared })
+        Arc::new(Self { id, started, events, cancel, counts, gauge, files, ai, participants, shared })
     }
 
     /// A new attempt at this run. What has been bought and stored still counts.
     pub(crate) fn again(&self) -> Arc<Self> {
         let counts = Counts { files_read: 0, files_skipped: 0, ..self.counts.lock().unpublished() }.into();
         let (events, cancel, ai) = (self.events.clone(), self.cancel.clone(), Arc::clone(&self.ai));
-        let (gauge, participants, shared) = Default::default();
+        let (gauge, files, participants, shared) = Default::default();
         Arc::new(Self {
             id: Uuid::now_v7(),
             started: self.started,
@@ -122,10 +138,18 @@ impl Run {
             cancel,
             counts,
             gauge,
+            files,
             ai,
             participants,
             shared,
         })
+    }
+
+    /// Counts a file once, however often it is scanned.
+    pub(crate) fn count_file(&self, hash: u64) {
+        if self.files.lock().insert(hash) {
+            self.counts.lock().files_read += 1;
+        }
     }
 
     pub(crate) fn begin_statement(&self) {

@@ -43,6 +43,11 @@ pub(crate) trait Scan: Any + Debug + Display + Send + Sync {
     /// Roughly how much there is to read.
     fn bytes(&self) -> u64;
 
+    /// Whether several machines could share it.
+    fn is_divisible(&self) -> bool {
+        false
+    }
+
     /// How many pieces to read at once, if there are `cores`.
     fn width(&self, cores: usize) -> usize {
         cores
@@ -71,6 +76,10 @@ impl Default for InflightBytes {
 #[derive(Debug)]
 pub(crate) struct CallsModels;
 
+/// Among a statement's extensions: workers may share its scans, so even a small one needs several partitions.
+#[derive(Debug)]
+pub(crate) struct HasWorkers;
+
 /// A piece's batches are cut to about this size.
 pub(crate) const BATCH_BYTES: usize = 2 << 20;
 
@@ -84,7 +93,12 @@ pub(crate) struct ScanExec {
 
 impl ScanExec {
     pub(crate) fn plan(scan: impl Scan, config: &SessionConfig) -> Arc<dyn ExecutionPlan> {
-        let partitions = if scan.bytes() < SMALL_INPUT_BYTES { 1 } else { config.target_partitions() };
+        let is_shared = scan.is_divisible() && config.get_extension::<HasWorkers>().is_some();
+        let partitions = if scan.bytes() < SMALL_INPUT_BYTES && !is_shared { 1 } else { config.target_partitions() };
+        Self::in_partitions(scan, partitions)
+    }
+
+    pub(crate) fn in_partitions(scan: impl Scan, partitions: usize) -> Arc<dyn ExecutionPlan> {
         let properties = PlanProperties::new(
             EquivalenceProperties::new(scan.schema()),
             Partitioning::UnknownPartitioning(partitions),

@@ -26,7 +26,7 @@ pub(crate) enum Depth {
 }
 
 /// Where a column's type comes from.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub(super) enum Origin {
     /// From its values. A value that would change to fit it is an error.
     Inferred,

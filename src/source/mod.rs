@@ -8,6 +8,8 @@ mod listing;
 mod location;
 mod path_columns;
 mod scan;
+#[cfg(feature = "cluster")]
+mod slice;
 mod table;
 mod text;
 
@@ -21,6 +23,8 @@ pub(crate) use self::file::File;
 pub(crate) use self::location::{Location, Place};
 pub(crate) use self::path_columns::NULL_FOLDER;
 pub(crate) use self::scan::FileScan;
+#[cfg(feature = "cluster")]
+pub(crate) use self::slice::{Description as SliceDescription, Slice};
 pub(crate) use self::table::{FileTable, Selection};
 use self::text::TextOptions;
 pub(crate) use self::text::{BOOLEANS, character};
@@ -88,6 +92,9 @@ pub(crate) struct Source {
     /// A column that a CSV file lacks is NULL there.
     allows_missing_columns: bool,
     file_column: Option<String>,
+    /// As they were given.
+    #[cfg(feature = "cluster")]
+    options: Vec<(String, String)>,
 }
 
 impl Source {
@@ -96,9 +103,9 @@ impl Source {
         format: Format,
         location: &str,
         declared: Fields,
-        options: Vec<(String, String)>,
+        given: Vec<(String, String)>,
     ) -> Result<Arc<Self>> {
-        let mut options = Options::try_new(options.into_iter().map(|(key, value)| (plain_option(&key), value)))?;
+        let mut options = Options::try_new(given.iter().map(|(key, value)| (plain_option(key), value)))?;
         let source = Self {
             name: name.to_owned(),
             format,
@@ -110,6 +117,8 @@ impl Source {
                 .choice("missing_columns", &[("error", false), ("null", true)])?
                 .unwrap_or(false),
             file_column: options.text("file_column"),
+            #[cfg(feature = "cluster")]
+            options: given,
         };
         options.finish()?;
         Ok(Arc::new(source))

@@ -2,16 +2,16 @@
 
 use std::collections::HashSet;
 use std::fmt;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, BooleanArray, RecordBatch, RecordBatchOptions};
-use datafusion::arrow::compute::{concat_batches, filter};
+use datafusion::arrow::array::{ArrayRef, BooleanArray, RecordBatch, RecordBatchOptions, UInt64Array};
+use datafusion::arrow::compute::{concat_batches, filter, take};
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::ScalarValue;
 use datafusion::execution::TaskContext;
 use datafusion::physical_optimizer::pruning::PruningPredicate;
 use futures::StreamExt;
-use parking_lot::Mutex;
 use pramen_udfs::Rejects;
 
 use super::columns::Column;
@@ -61,18 +61,21 @@ impl FileScan {
         let checkpoint = self.source.checkpoint.as_ref()?;
         // The files are in the order of their paths, and so of their keys.
         let found = self.files.binary_search_by(|file| file.unit(checkpoint).key.cmp(&unit.key));
-        let (start, count) = found.ok().filter(|_| checkpoint.name == name).map_or((0, 0), |start| (start, 1));
-        Some(self.of_files(start, count))
+        Some(self.of_files(found.ok().filter(|_| checkpoint.name == name).as_slice()))
     }
 
-    fn of_files(&self, start: usize, count: usize) -> Self {
+    /// The scan of the files at these places.
+    pub(super) fn of_files(&self, places: &[usize]) -> Self {
+        let picks = UInt64Array::from_iter_values(places.iter().map(|place| *place as u64));
+        // It fails only for a place past the end.
+        let picked = |values: &ArrayRef| take(values, &picks, None).unwrap_or_else(|_| values.slice(0, 0));
         let output = |output: &Output| match output {
             Output::Stored(place) => Output::Stored(*place),
-            Output::Path(values) => Output::Path(values.slice(start, count)),
+            Output::Path(values) => Output::Path(picked(values)),
         };
         Self {
             source: Arc::clone(&self.source),
-            files: self.files[start..start + count].to_vec(),
+            files: places.iter().map(|place| self.files[*place].clone()).collect(),
             columns: self.columns.clone(),
             path_names: self.path_names.clone(),
             wanted: self.wanted.clone(),
@@ -125,14 +128,9 @@ impl Reading {
         batch.map_err(|error| crate::Error::from(error).at(self.file().shown()))
     }
 
-    /// Counts the file once in its run, however often it is scanned.
     fn count(&self) {
-        #[derive(Default)]
-        struct Counted(Mutex<HashSet<blake3::Hash>>);
         self.run.gauge.lock().files_done += 1;
-        if self.run.state::<Counted>().0.lock().insert(blake3::hash(self.file().shown().as_bytes())) {
-            self.run.counts.lock().files_read += 1;
-        }
+        self.run.count_file(BuildHasherDefault::<DefaultHasher>::default().hash_one(self.file().shown()));
     }
 
     fn read_whole(&self, send: Deliver) -> Result<()> {
@@ -183,6 +181,11 @@ fn read_in_turn(files: Vec<Reading>) -> Batches {
     })
 }
 
+/// Small remote files take a round trip each, and little else.
+pub(super) fn width(cores: usize, are_remote: bool, files: usize, bytes: u64) -> usize {
+    if are_remote && bytes < files as u64 * SMALL_FILE_BYTES { cores.max(16) } else { cores }
+}
+
 impl fmt::Display for FileScan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let names: Vec<&str> = self.schema.fields().iter().map(|field| field.name().as_str()).collect();
@@ -206,11 +209,12 @@ impl Scan for FileScan {
         self.files.iter().map(|file| file.size).sum()
     }
 
-    /// Small remote files take a round trip each, and little else.
+    fn is_divisible(&self) -> bool {
+        self.files.len() > 1
+    }
+
     fn width(&self, cores: usize) -> usize {
-        let is_waiting = self.files.first().is_some_and(File::is_remote)
-            && self.bytes() < self.files.len() as u64 * SMALL_FILE_BYTES;
-        if is_waiting { cores.max(16) } else { cores }
+        width(cores, self.files.first().is_some_and(File::is_remote), self.files.len(), self.bytes())
     }
 
     fn pieces(self: Arc<Self>, context: Arc<TaskContext>) -> Pieces {

@@ -101,7 +101,7 @@ fn parse(tokens: &Tokens, names: &Names) -> Result<Statement> {
     if let Some(definition) = server::definition(tokens, &names.databases)? {
         return Ok(Statement::Server(definition));
     }
-    let mut tokens = tokens::joined(tokens);
+    let (last, mut tokens) = (tokens.last().cloned(), tokens::joined(tokens));
     let by_name = tokens::take_by_name(&mut tokens);
     let whole = || {
         let mut parser = DFParserBuilder::new(tokens).with_dialect(&PramenDialect).build()?;
@@ -114,7 +114,12 @@ fn parse(tokens: &Tokens, names: &Names) -> Result<Statement> {
         }
         Ok::<_, Syntax>(statement)
     };
-    whole().map_err(|Syntax(error)| error)
+    whole().map_err(|Syntax(error)| match last {
+        Some(last) if error.message().ends_with("found: EOF") => {
+            tokens::at(&last, error.map_text(|text| text.replace("found: EOF", "but the statement ends here")))
+        }
+        _ => error,
+    })
 }
 
 pub(super) fn query_of(text: &str) -> Result<Box<Query>, ParserError> {

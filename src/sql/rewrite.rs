@@ -56,16 +56,18 @@ impl VisitorMut for Rewriter {
 /// DataFusion names a column by its expression, less any casts, and refuses two of one name:
 /// `SELECT NULL, NULL` or `SELECT a, a::text`.
 fn name_repeats(select: &mut Select) {
-    fn bare(expr: &Expr) -> &Expr {
+    fn bare(expr: &Expr) -> Option<&Expr> {
         match expr {
             Expr::Cast { expr, .. } | Expr::Nested(expr) => bare(expr),
-            other => other,
+            // All of these have one name.
+            Expr::Subquery(_) | Expr::Exists { .. } => None,
+            other => Some(other),
         }
     }
     let mut seen = HashSet::new();
     for (item, number) in select.projection.iter_mut().zip(1..) {
         if let SelectItem::UnnamedExpr(expr) = item
-            && !seen.insert(bare(expr).clone())
+            && !seen.insert(bare(expr).cloned())
         {
             *item = SelectItem::ExprWithAlias {
                 alias: Ident::with_quote('"', format!("column{number}")),

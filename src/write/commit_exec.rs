@@ -26,7 +26,7 @@ use crate::run::{Run, extended};
 static RECEIPT: LazyLock<SchemaRef> =
     LazyLock::new(|| Arc::new(Schema::new(vec![Field::new("count", DataType::UInt64, false)])));
 
-pub(super) fn receipt_properties(partitions: usize) -> Arc<PlanProperties> {
+pub(crate) fn receipt_properties(partitions: usize) -> Arc<PlanProperties> {
     Arc::new(PlanProperties::new(
         EquivalenceProperties::new(Arc::clone(&RECEIPT)),
         Partitioning::UnknownPartitioning(partitions),
@@ -36,7 +36,7 @@ pub(super) fn receipt_properties(partitions: usize) -> Arc<PlanProperties> {
 }
 
 /// A stream of one row: the count that `work` ends with.
-pub(super) fn receipt(work: impl Future<Output = Result<u64>> + Send + 'static) -> SendableRecordBatchStream {
+pub(crate) fn receipt(work: impl Future<Output = Result<u64>> + Send + 'static) -> SendableRecordBatchStream {
     let row =
         async { Ok(RecordBatch::try_new(Arc::clone(&RECEIPT), vec![Arc::new(UInt64Array::from(vec![work.await?]))])?) };
     Box::pin(RecordBatchStreamAdapter::new(Arc::clone(&RECEIPT), futures::stream::once(row)))

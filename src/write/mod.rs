@@ -17,6 +17,8 @@ use pramen_udfs::Reject;
 
 use self::commit_exec::CommitExec;
 pub(crate) use self::commit_exec::read_receipts;
+#[cfg(feature = "cluster")]
+pub(crate) use self::commit_exec::{receipt, receipt_properties};
 use self::write_exec::WriteExec;
 use crate::Result;
 use crate::checkpoint::{CheckpointStore, Claim};
@@ -78,5 +80,15 @@ pub(crate) fn plan(
     };
     let schema = input.schema();
     let write = Arc::new(WriteExec::new(if gather { coalesce(input) } else { input }, Arc::clone(&target), gather));
-    Arc::new(CommitExec::new(coalesce(write), schema, target, progress.map(Arc::new)))
+    commit(coalesce(write), schema, target, progress)
+}
+
+/// The top of that plan, over one partition of `receipts` for rows of `schema`.
+pub(crate) fn commit(
+    receipts: Arc<dyn ExecutionPlan>,
+    schema: SchemaRef,
+    target: Arc<dyn Target>,
+    progress: Option<Progress>,
+) -> Arc<dyn ExecutionPlan> {
+    Arc::new(CommitExec::new(receipts, schema, target, progress.map(Arc::new)))
 }

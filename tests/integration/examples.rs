@@ -96,6 +96,7 @@ fn the_readmes_job_runs() {
     let (sandbox, mock) =
         (Sandbox::with("CREATE TABLE tickets (id int PRIMARY KEY, body text, topic text)"), Mock::answering());
     let readme = std::fs::read_to_string(format!("{ROOT}/README.md")).unwrap();
+    assert_eq!(readme.matches("```sql").count(), 1, "another example needs a test");
     let job = readme
         .split("```sql\n")
         .nth(1)
@@ -129,4 +130,36 @@ fn a_wrong_rate_is_rolled_back() {
     let wrong = example(&sandbox, "rollback").report("run_id");
     assert!(sandbox.command(&["rollback", &wrong]).output().unwrap().status.success());
     assert_eq!(sandbox.sql("SELECT sum(dollars) FROM prices"), "0.33");
+}
+
+#[test]
+fn the_tutorial_runs() {
+    let tutorial = std::fs::read_to_string(format!("{ROOT}/docs/tutorial.md")).unwrap();
+    let job: String = tutorial.split("```sql\n").skip(1).map(|block| block.split("```").next().unwrap()).collect();
+    let outcome = with_examples(Sandbox::new()).ok(&job);
+    assert_eq!(outcome.report("rows_written ai/calls ai/reused"), "12 12 12");
+}
+
+#[test]
+fn every_link_in_the_manual_leads_somewhere() {
+    let pages = std::fs::read_dir(format!("{ROOT}/docs")).unwrap().map(|entry| entry.unwrap().path());
+    let pages = pages.chain(["README.md", "CONTRIBUTING.md"].map(|name| format!("{ROOT}/{name}").into()));
+    for page in pages.filter(|page| page.extension().is_some_and(|extension| extension == "md")) {
+        let text = std::fs::read_to_string(&page).unwrap();
+        for link in
+            text.split("](").skip(1).filter_map(|rest| rest.split(')').next()).filter(|link| !link.contains("://"))
+        {
+            let (file, heading) = link.split_once('#').unwrap_or((link, ""));
+            let target = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
+            let is_it = |line: &str| {
+                line.starts_with('#') && line.trim_start_matches(['#', ' ']).to_lowercase().replace(' ', "-") == heading
+            };
+            let is_there = if heading.is_empty() {
+                target.exists()
+            } else {
+                std::fs::read_to_string(target).unwrap().lines().any(is_it)
+            };
+            assert!(is_there, "{link} in {}", page.display());
+        }
+    }
 }

@@ -16,10 +16,13 @@ mod terminal;
 mod vendor;
 #[path = "../support/vendor_batches.rs"]
 mod vendor_batches;
+#[path = "../support/workers.rs"]
+mod workers;
 
 mod batches;
 mod calls;
 mod checkpoints;
+mod cluster;
 mod command_line;
 mod connections;
 mod encoding;

@@ -170,5 +170,5 @@ fn a_job_shows_one_live_line_and_leaves_only_its_summary() {
     assert_eq!(live.matches("rows/s").count(), 1);
     is_open.store(true, SeqCst);
     let end = terminal.until(|text| text.contains("done in"));
-    assert!(end.contains("\n n\n") && !end.contains("rows/s"), "{end}");
+    assert!(end.contains("\n 40\n") && !end.contains("rows/s"), "{end}");
 }

@@ -6,8 +6,10 @@ use pramen_udfs::text::Printer;
 use sqllogictest::{DB, DBOutput, DefaultColumnType, Runner};
 
 use crate::server::RUNTIME;
+use crate::workers::{Worker, using};
 
-struct Engine(Session);
+/// With a folder for `$folder`.
+struct Engine(Session, tempfile::TempDir);
 
 /// Each row's values as text, or the job's error.
 pub fn query(session: &mut Session, sql: &str) -> pramen::Result<Vec<Vec<String>>> {
@@ -37,16 +39,29 @@ impl DB for Engine {
     type ColumnType = DefaultColumnType;
 
     fn run(&mut self, sql: &str) -> pramen::Result<DBOutput<DefaultColumnType>> {
-        let rows = query(&mut self.0, sql)?;
+        let rows = query(&mut self.0, &sql.replace("$folder", &self.1.path().to_string_lossy()))?;
         Ok(DBOutput::Rows { types: vec![DefaultColumnType::Any; rows.first().map_or(0, Vec::len)], rows })
     }
 }
 
 #[test]
 fn sql_behaves_as_its_files_say() {
+    run_files("");
+}
+
+#[test]
+fn sql_behaves_the_same_on_workers() {
+    let workers = [(); 3].map(|()| Worker::start("", &[], &[]));
+    run_files(&using(&workers));
+}
+
+fn run_files(setup: &str) {
     for file in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/sql")).unwrap() {
         let script = std::fs::read_to_string(file.unwrap().path()).unwrap();
-        let mut runner = Runner::new(|| async { Session::try_new(Config::default(), Events::default()).map(Engine) });
+        let mut runner = Runner::new(|| async {
+            let mut session = Session::try_new(Config::default(), Events::default())?;
+            query(&mut session, setup).map(|_| Engine(session, tempfile::tempdir().unwrap()))
+        });
         let failures: Vec<String> = sqllogictest::parse(&script)
             .unwrap()
             .into_iter()

@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
 
 use crate::error::{Class, Error, Result};
 
 /// The most that one invocation may spend, over all its runs and retries.
-#[derive(Debug, Clone, Copy, Default, PartialEq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub struct Caps {
     /// Requests sent.
     pub max_calls: Option<u64>,
@@ -18,8 +19,9 @@ pub struct Caps {
     pub max_cost_usd: Option<f64>,
 }
 
-#[derive(Debug, Clone, Copy, Default)]
-pub(crate) struct Spend {
+/// Calls, tokens and dollars.
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Spend {
     pub(crate) calls: u64,
     pub(crate) tokens: u64,
     pub(crate) cost_usd: f64,
@@ -43,8 +45,20 @@ impl Spend {
     }
 }
 
+/// A budget in another process, which several share.
+#[async_trait::async_trait]
+pub trait Treasurer: std::fmt::Debug + Send + Sync {
+    /// Returns a ticket.
+    async fn reserve(&self, worst: Spend) -> Result<u64>;
+
+    /// A ticket that is never settled is charged in full.
+    fn settle(&self, ticket: u64, charge: Spend);
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct Budget {
+    /// It decides, if there is one.
+    treasurer: Option<Arc<dyn Treasurer>>,
     state: Mutex<State>,
     settled: Notify,
 }
@@ -57,24 +71,37 @@ struct State {
 
 /// Charged in full unless it is settled for less: an abandoned call may still be billed.
 #[derive(Debug)]
-pub(crate) struct Reservation {
+pub struct Reservation {
+    ticket: Option<u64>,
     budget: Arc<Budget>,
     worst: Spend,
     charge: Spend,
 }
 
 impl Budget {
+    pub(crate) fn kept_by(treasurer: Arc<dyn Treasurer>) -> Self {
+        Self { treasurer: Some(treasurer), ..Self::default() }
+    }
+
     /// Nothing if there is no room at present.
     pub(crate) fn try_reserve(self: &Arc<Self>, worst: Spend, caps: Caps) -> Option<Reservation> {
         let mut state = self.state.lock();
         state.spent.plus(state.reserved).plus(worst).passes(caps).is_none().then(|| {
             state.reserved = state.reserved.plus(worst);
-            Reservation { budget: Arc::clone(self), worst, charge: worst }
+            Reservation { ticket: None, budget: Arc::clone(self), worst, charge: worst }
         })
     }
 
     /// Waits while calls in flight may yet leave room, and fails once they cannot.
     pub(crate) async fn reserve(self: &Arc<Self>, worst: Spend, caps: Caps) -> Result<Reservation> {
+        if let Some(treasurer) = &self.treasurer {
+            return Ok(Reservation {
+                ticket: Some(treasurer.reserve(worst).await?),
+                budget: Arc::clone(self),
+                worst,
+                charge: worst,
+            });
+        }
         loop {
             let settled = self.settled.notified();
             if let Some(reservation) = self.try_reserve(worst, caps) {
@@ -100,13 +127,17 @@ impl Reservation {
         self.charge = self.charge.plus(std::mem::take(&mut other.charge));
     }
 
-    pub(crate) fn settle(mut self, charge: Spend) {
+    /// Charges this much.
+    pub fn settle(mut self, charge: Spend) {
         self.charge = charge;
     }
 }
 
 impl Drop for Reservation {
     fn drop(&mut self) {
+        if let Some((treasurer, ticket)) = self.budget.treasurer.as_ref().zip(self.ticket) {
+            return treasurer.settle(ticket, self.charge);
+        }
         let mut state = self.budget.state.lock();
         state.spent = state.spent.plus(self.charge);
         let Spend { calls, tokens, cost_usd } = state.reserved;

@@ -61,12 +61,12 @@ use datafusion::optimizer::OptimizerRule;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 
-pub use self::budget::Caps;
+pub use self::budget::{Caps, Reservation, Spend, Treasurer};
 pub use self::error::{Class, Error, Fault, Result};
 pub use self::event::{Activity, Event, Events};
 pub use self::model::Model;
 pub use self::options::Options;
-pub use self::plan::{AiPlanner, calls_models, waits_for_batches};
+pub use self::plan::{AiPlanner, Ask, calls_models, spread_calls, waits_for_batches};
 pub use self::provider::http_client;
 pub use self::rejects::{Reject, Rejects};
 pub use self::state::{Ai, AiRun, AiSettings, Consent, Rows, Usage};

@@ -147,6 +147,29 @@ impl Model {
         [self.provider.name(), &self.model, &self.endpoint]
     }
 
+    /// For a model that another process describes: refuses one that would send a credential of this
+    /// process anywhere but to its vendor, or to the endpoint that one of `own` gives it.
+    pub fn check_credential(&self, own: &[Self]) -> Result<()> {
+        let usual = self.provider.usual_key(&self.endpoint);
+        let is_safe = match self.api_key_env.as_deref() {
+            Some(variable) => usual == Some(variable),
+            // Bedrock's requests are signed.
+            None => self.provider != ProviderKind::Bedrock || usual.is_some(),
+        };
+        let is_alike = |other: &Self| {
+            (other.provider, &other.endpoint, &other.api_key_env) == (self.provider, &self.endpoint, &self.api_key_env)
+        };
+        if is_safe || own.iter().any(is_alike) {
+            return Ok(());
+        }
+        let error = Error::invalid(format!(
+            "a worker will not give its credential for model `{}` to {}",
+            self.name,
+            self.place()
+        ));
+        Err(error.with_help("list the model, with this provider, endpoint and apiKeyEnv, in the worker's pramen.yaml"))
+    }
+
     /// What so many tokens cost; a missing price counts as nothing, and a batch costs half.
     pub(crate) fn cost(&self, input_tokens: u64, output_tokens: u64) -> f64 {
         (input_tokens as f64 * self.input_price.unwrap_or(0.0)

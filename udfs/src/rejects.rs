@@ -6,8 +6,10 @@ use std::sync::Arc;
 
 use crate::error::{Error, Result};
 
+const TOO_MANY: &str = "more bad rows than pramen.max_rejects allows";
+
 /// A row that was set aside.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, serde::Serialize, serde::Deserialize)]
 pub struct Reject {
     /// Why, and where it came from.
     pub reason: Error,
@@ -48,7 +50,7 @@ impl Rejects {
             state.rows.push(Reject { reason, row: row() });
             Ok(())
         } else if state.bad_rows > 0 {
-            Err(reason.in_stage("more bad rows than pramen.max_rejects allows"))
+            Err(reason.in_stage(TOO_MANY))
         } else {
             Err(reason)
         }
@@ -57,6 +59,22 @@ impl Rejects {
     /// Sets aside a row that the query itself asked to reject; no allowance applies.
     pub fn requested(&self, reject: Reject) {
         self.state.lock().rows.push(reject);
+    }
+
+    /// How many more bad rows it takes.
+    pub fn room(&self) -> u64 {
+        self.allowance.unwrap_or(0).saturating_sub(self.bad_rows())
+    }
+
+    /// Takes what was set aside elsewhere, `bad_rows` of it under the allowance.
+    pub fn absorb(&self, rows: Vec<Reject>, bad_rows: u64) -> Result<()> {
+        if let Some(last) = rows.last().filter(|_| bad_rows > self.room()) {
+            return Err(last.reason.clone().in_stage(TOO_MANY));
+        }
+        let mut state = self.state.lock();
+        state.bad_rows += bad_rows;
+        state.rows.extend(rows);
+        Ok(())
     }
 
     /// How much of the allowance is spent.

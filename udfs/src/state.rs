@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::OnceCell;
 use tokio_util::task::TaskTracker;
 
-use crate::budget::{Budget, Caps};
+use crate::budget::{Budget, Caps, Reservation, Spend, Treasurer};
 use crate::buy::InFlight;
 use crate::error::{Error, Result, shown};
 use crate::event::Events;
@@ -20,7 +20,7 @@ use crate::pacing::Endpoint;
 use crate::provider::{self, Provider};
 
 /// Settings that may change between statements.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct AiSettings {
     /// The model of a call that names none.
     pub default_model: Option<String>,
@@ -72,6 +72,21 @@ impl Ai {
         }
     }
 
+    /// One that shares only this one's clients, and spends what `treasurer` allows.
+    #[must_use]
+    pub fn deputy(&self, ledger: Arc<dyn Ledger>, events: Events, treasurer: Arc<dyn Treasurer>) -> Self {
+        Self {
+            providers: Arc::clone(&self.providers),
+            budget: Arc::new(Budget::kept_by(treasurer)),
+            ..Self::new(ledger, events)
+        }
+    }
+
+    /// Sets `worst` aside within the caps, for a deputy.
+    pub async fn reserve(&self, worst: Spend) -> Result<Reservation> {
+        self.budget.reserve(worst, self.settings().caps).await
+    }
+
     /// Defines a model, in place of any other of its name.
     pub fn define(&self, model: Model) {
         self.models.lock().insert(model.name.clone(), Arc::new(model));
@@ -98,11 +113,13 @@ impl Ai {
         *self.recorder.lock() = Recorder::new(ledger);
     }
 
-    pub(crate) fn settings(&self) -> AiSettings {
+    /// As they were last configured.
+    pub fn settings(&self) -> AiSettings {
         self.settings.lock().clone()
     }
 
-    pub(crate) fn of(config: &SessionConfig) -> Result<Arc<Self>> {
+    /// The one that is installed in a session.
+    pub fn of(config: &SessionConfig) -> Result<Arc<Self>> {
         config.get_extension().ok_or_else(|| Error::invalid("the ai functions are not installed in this session"))
     }
 
@@ -216,6 +233,18 @@ impl AiRun {
     /// Counts on from `rows`.
     pub fn set_rows(&self, rows: Rows) {
         *self.rows.lock() = rows;
+    }
+
+    /// Hands over the counts, and starts them from nothing.
+    pub fn take(&self) -> (Usage, Rows) {
+        (std::mem::take(&mut self.usage.lock()), std::mem::take(&mut self.rows.lock()))
+    }
+
+    /// Adds another's counts.
+    pub fn add(&self, (usage, rows): (Usage, Rows)) {
+        *self.usage.lock() += usage;
+        let mut own = self.rows.lock();
+        *own = Rows { asked: own.asked + rows.asked, answered: own.answered + rows.answered };
     }
 
     /// Waits until the calls that outlived their query (it failed, or met its `LIMIT`) are recorded.

@@ -65,7 +65,14 @@ impl Repl {
         match command.trim_end_matches(';') {
             "\\d" | "\\d+" if !argument.is_empty() => self.enter(format!("DESCRIBE {argument}"), None),
             "\\d" | "\\dt" => self.list("SHOW TABLES", argument)?,
-            "\\df" => self.list("SHOW FUNCTIONS", argument)?,
+            "\\df" => {
+                // A description needs a whole line.
+                let fit = self.fit;
+                self.fit.is_expanded |= !argument.is_empty();
+                let listed = self.list("SHOW FUNCTIONS", argument);
+                self.fit = fit;
+                listed?;
+            }
             "\\dm" => self.list("SHOW MODELS", argument)?,
             "\\i" => {
                 let file = unquoted(argument);

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use rustyline::completion::{Completer, Pair};
 use rustyline::error::ReadlineError;
 use rustyline::highlight::{CmdKind, Highlighter};
-use rustyline::hint::Hinter;
+use rustyline::hint::{Hint, Hinter};
 use rustyline::history::{FileHistory, History};
 use rustyline::validate::{ValidationContext, ValidationResult, Validator};
 use rustyline::{CompletionType, Config, Context, DefaultEditor};
@@ -85,7 +85,24 @@ struct Helper(Rc<RefCell<Prompt>>);
 impl rustyline::Helper for Helper {}
 
 impl Hinter for Helper {
-    type Hint = String;
+    type Hint = Reminder;
+
+    fn hint(&self, entry: &str, at: usize, _: &Context<'_>) -> Option<Reminder> {
+        (at == entry.len() && entry.ends_with('\n')).then_some(Reminder)
+    }
+}
+
+/// On a new line: why the last one has not run.
+struct Reminder;
+
+impl Hint for Reminder {
+    fn display(&self) -> &str {
+        "  go on, or end with ;"
+    }
+
+    fn completion(&self) -> Option<&str> {
+        None
+    }
 }
 
 impl Validator for Helper {
@@ -128,6 +145,10 @@ impl Highlighter for Helper {
             .map(|(token, range)| (style(token), range))
             .chain([(Style::new().green(), &lexemes.rest)]);
         pieces.map(|(style, range)| style.apply_to(&entry[range.clone()]).to_string()).collect::<String>().into()
+    }
+
+    fn highlight_hint<'a>(&self, hint: &'a str) -> Cow<'a, str> {
+        Style::new().dim().apply_to(hint).to_string().into()
     }
 
     fn highlight_char(&self, entry: &str, _: usize, kind: CmdKind) -> bool {

@@ -154,7 +154,7 @@ impl Outlets {
                 capacity: standing.queue_rows,
                 room: Arc::new(Semaphore::new(standing.queue_rows as usize)),
                 queued: Some(0).into(),
- dropped: 0.into(),
+                dropped: 0.into(),
             });
             let (parcels, posted) = mpsc::unbounded_channel();
             let _poster = SpawnedTask::spawn(Arc::clone(&queue).post_all(client, posted));

@@ -95,7 +95,7 @@ fn blame_siblings(error: Error) -> Error {
 
 /// Adds rows to `table` on the run's own connection. With `is_empty`, this transaction has just truncated it.
 pub(super) async fn open(writer: &Writer, table: Arc<Table>, is_empty: bool) -> Result<(Copy, Ending)> {
-    if needs_stage(&table, &writer.encodings) || writer.recording.journal().is_some() {
+    if writer.filled.is_some() || needs_stage(&table, &writer.encodings) || writer.recording.journal().is_some() {
         let (copy, stage) = Stage::open(writer, types_of(&table, &writer.encodings)?, false).await?;
         return Ok((copy, end(table, Some(stage))));
     }

@@ -77,7 +77,7 @@ pub(crate) struct Change {
     pub(super) edit: Edit,
     /// The query's columns that name a row to update; none for a delete, which may name one twice.
     keys: Vec<Ident>,
-    types: Vec<StagedType>,
+    pub(super) types: Vec<StagedType>,
     is_ordered: bool,
 }
 

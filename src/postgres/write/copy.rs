@@ -54,7 +54,7 @@ impl Copy {
             "COPY {table} ({}) FROM STDIN (FORMAT binary, FREEZE {freeze})",
             list(encodings.iter().map(|encoding| &encoding.name))
         );
-        let (queue, messages) = mpsc::channel::<Bytes>(QUEUED_MESSAGES * connections.len());
+        let (queue, messages) = mpsc::channel::<Bytes>(QUEUED_MESSAGES * connections.len().max(1));
         let (messages, failure) = (Arc::new(tokio::sync::Mutex::new(messages)), Arc::new(Failure::default()));
         let mut pumps = Vec::new();
         for connection in connections {
@@ -77,6 +77,11 @@ impl Copy {
             }));
         }
         Ok(Self { queue: Some(queue).into(), pumps: pumps.into(), failure, explain: std::convert::identity })
+    }
+
+    /// One that has nothing to send.
+    pub(super) async fn idle() -> Result<Self> {
+        Self::start(&[], "", &[], false).await
     }
 
     /// Passes the server's verdict on the rows through `explain`.

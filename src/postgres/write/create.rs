@@ -23,7 +23,7 @@ pub(super) struct Create {
     connections: usize,
 }
 
-fn definition(name: &TableName, encodings: &[Encoding]) -> String {
+pub(super) fn definition(name: &TableName, encodings: &[Encoding]) -> String {
     format!(
         "CREATE TABLE {name} ({})",
         list(encodings.iter().map(|encoding| format!("{} {}", encoding.name, encoding.sql_type)))
@@ -64,6 +64,11 @@ impl Create {
     }
 
     pub(super) async fn open(&self, writer: &Writer, name: &TableName) -> Result<(Copy, Ending)> {
+        let publish = |private| format!("{}ALTER TABLE {private} RENAME TO {}", self.make_room(name), name.name);
+        if let Some(filled) = &writer.filled {
+            writer.transaction.execute(&publish(filled)).await?;
+            return Ok((Copy::idle().await?, ending(async |_, copied| Ok(copied.sent))));
+        }
         let private = TableName { schema: name.schema.clone(), name: Transaction::private_name(&writer.run) };
         let own = Arc::clone(&writer.transaction.connection);
         // Subscribers would stop at a table that they do not have, however briefly it has that name.
@@ -74,7 +79,7 @@ impl Create {
             // This fails if, say, the schema is the run's own and not committed yet.
             if first.run(&format!("{}; COMMIT; {BEGIN}", definition(&private, &writer.encodings))).await.is_ok() {
                 let copy = Copy::start(&[&helpers[..], &[own]].concat(), &private, &writer.encodings, false).await?;
-                let publish = format!("{}ALTER TABLE {private} RENAME TO {}", self.make_room(name), name.name);
+                let publish = publish(&private);
                 let end = ending(async move |writer, copied| {
                     for helper in helpers {
                         // The run's own commit comes later in the log, and waits for this one too.

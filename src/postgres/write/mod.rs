@@ -9,6 +9,8 @@ mod create;
 mod distinct;
 mod edit;
 mod overwrite;
+#[cfg(feature = "cluster")]
+mod shared;
 mod stage;
 mod upsert;
 
@@ -28,10 +30,13 @@ use self::copy::Copy;
 use self::distinct::Distinct;
 pub(crate) use self::edit::{Edit, Join};
 pub(super) use self::overwrite::drop_indexes;
+#[cfg(feature = "cluster")]
+pub(crate) use self::shared::SharedStage;
 pub(crate) use self::upsert::{Conflict, OnConflict};
 use super::catalog::{Table, TableName};
 use super::database::{Database, Databases};
 use super::encode::Encoding;
+use super::quote::Ident;
 use super::store;
 use super::transaction::Transaction;
 use super::undo::{Act, Recording};
@@ -70,7 +75,13 @@ struct Writer {
     encodings: Arc<[Encoding]>,
     distinct: Distinct,
     recording: Recording,
+    /// A private table that workers have filled already. No rows are then sent.
+    filled: Option<TableName>,
 }
+
+/// A run's state: that table, for the write that is opened next.
+#[derive(Default)]
+struct Filled(parking_lot::Mutex<Option<TableName>>);
 
 /// What a verb does once the `COPY` has ended, given the rows that were sent and the rows that the server stored.
 type Ending = Box<dyn FnOnce(Arc<Writer>, Copied) -> futures::future::BoxFuture<'static, Result<u64>> + Send>;
@@ -88,6 +99,24 @@ fn ending<F: Future<Output = Result<u64>> + Send + 'static>(
 }
 
 impl PostgresTarget {
+    /// The table if it exists, what is done to it, and the columns that rows are matched on.
+    fn parts(&self) -> (Option<&Arc<Table>>, Act, &[Ident]) {
+        match &self.verb {
+            Verb::Append(append) => (Some(&append.table), Act::Append, &[]),
+            Verb::Upsert(upsert) => (Some(&upsert.table), Act::Upsert, &upsert.keys),
+            Verb::Overwrite(overwrite) => (Some(&overwrite.table), Act::Overwrite, &[]),
+            Verb::Create(_) => (None, Act::Create, &[]),
+            Verb::Change(change) => (Some(&change.table), change.edit.act(), &[]),
+        }
+    }
+
+    /// The encodings with that of the run's id, and that id, if the rows are to carry it.
+    fn stamped(&self, run: &Run) -> (Vec<Encoding>, Option<uuid::Uuid>) {
+        // An update's stage holds no whole rows: its statement stamps them.
+        let is_stamped = self.parts().0.is_some_and(|table| table.is_stamped) && !matches!(self.verb, Verb::Change(_));
+        (self.encodings.iter().cloned().chain(is_stamped.then(Encoding::stamp)).collect(), is_stamped.then_some(run.id))
+    }
+
     /// The column of the target that each of the query's goes into, for a dry run.
     pub(crate) fn mapping(&self, rows: &Schema) -> Vec<String> {
         let line = |(field, encoding): (&Arc<datafusion::arrow::datatypes::Field>, &Encoding)| {
@@ -129,29 +158,21 @@ impl Target for PostgresTarget {
         } else {
             Transaction::of(&run, &database).await?
         };
-        let (table, act, matched_on) = match &self.verb {
-            Verb::Append(append) => (Some(&append.table), Act::Append, &[][..]),
-            Verb::Upsert(upsert) => (Some(&upsert.table), Act::Upsert, &upsert.keys[..]),
-            Verb::Overwrite(overwrite) => (Some(&overwrite.table), Act::Overwrite, &[][..]),
-            Verb::Create(_) => (None, Act::Create, &[][..]),
-            Verb::Change(change) => (Some(&change.table), change.edit.act(), &[][..]),
-        };
+        let (table, act, matched_on) = self.parts();
         let recording = Recording::begin((&run, &transaction), (&self.name, table), act, matched_on).await?;
-        // An update's stage holds no whole rows: its statement stamps them.
-        let is_stamped = table.is_some_and(|table| table.is_stamped) && !matches!(self.verb, Verb::Change(_));
-        let stamp = is_stamped.then_some(run.id);
+        let ((encodings, stamp), filled) = (self.stamped(&run), run.state::<Filled>().0.lock().take());
         let writer = Arc::new(Writer {
             recording,
             run,
             database,
             transaction,
             shown: self.name.plain(&self.database),
-            encodings: self.encodings.iter().cloned().chain(is_stamped.then(Encoding::stamp)).collect(),
-            distinct: if let Verb::Upsert(upsert) = &self.verb {
-                upsert.distinct(&self.encodings)
-            } else {
-                Distinct::default()
+            encodings: encodings.into(),
+            distinct: match &self.verb {
+                Verb::Upsert(upsert) if filled.is_none() => upsert.distinct(&self.encodings),
+                _ => Distinct::default(),
             },
+            filled,
         });
         let (copy, end) = match &self.verb {
             Verb::Append(append) => append.open(&writer).await?,

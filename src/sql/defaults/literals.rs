@@ -102,13 +102,16 @@ fn rewrite(mut expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
         }
         Expr::Cast(Cast { expr: operand, field }) if Meaning::of(field) == Some(Meaning::Uuid) => {
             let text = Expr::Cast(Cast::new(std::mem::take(operand), DataType::Utf8View));
-            expr = ScalarUDF::from(UuidFunc(Signature::exact(vec![DataType::Utf8View], Volatility::Immutable)))
-                .call(vec![text]);
+            expr = to_uuid().call(vec![text]);
             true
         }
         other => super::json::with_own_named_struct(other),
     };
     Transformed::new_transformed(expr, has_changed)
+}
+
+pub(super) fn to_uuid() -> ScalarUDF {
+    UuidFunc(Signature::exact(vec![DataType::Utf8View], Volatility::Immutable)).into()
 }
 
 /// The cast to `UUID`: it checks its text, and gives the usual form.

@@ -50,3 +50,10 @@ fn rewrite_expressions(
         |expr| if matches!(expr, Expr::GroupingSet(_)) { expr.map_children(named) } else { named(expr) },
     )
 }
+
+/// The functions that the rules put into plans, for a worker to find by their names.
+#[cfg(feature = "cluster")]
+pub(crate) fn inner_functions() -> impl Iterator<Item = datafusion::logical_expr::ScalarUDF> {
+    use datafusion::logical_expr::Operator::{Minus, Multiply, Plus};
+    [Plus, Minus, Multiply].map(overflow::function).into_iter().chain([literals::to_uuid()])
+}

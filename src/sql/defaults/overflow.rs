@@ -50,9 +50,11 @@ fn checked(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
         },
         _ => return Ok(Transformed::no(expr)),
     };
-    Ok(Transformed::yes(
-        ScalarUDF::from(CheckedFunc { operator, signature: Signature::any(2, Volatility::Immutable) }).call(operands),
-    ))
+    Ok(Transformed::yes(function(operator).call(operands)))
+}
+
+pub(super) fn function(operator: Operator) -> ScalarUDF {
+    CheckedFunc { operator, signature: Signature::any(2, Volatility::Immutable) }.into()
 }
 
 /// Takes each `SUM` that could overflow in a wider type, and casts it back, which fails if it does not fit.

@@ -36,11 +36,11 @@ const WINDOW_BYTES: usize = 64 << 20;
 
 #[derive(Debug)]
 pub(super) struct AskExec {
-    input: Arc<dyn ExecutionPlan>,
-    step: Step,
+    pub(super) input: Arc<dyn ExecutionPlan>,
+    pub(super) step: Step,
     pub(super) model: Arc<Model>,
     /// The guards, then the call's arguments.
-    expressions: Vec<Arc<dyn PhysicalExpr>>,
+    pub(super) expressions: Vec<Arc<dyn PhysicalExpr>>,
     properties: Arc<PlanProperties>,
     metrics: ExecutionPlanMetricsSet,
 }

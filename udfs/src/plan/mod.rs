@@ -9,6 +9,7 @@ mod join;
 mod node;
 mod piece;
 mod postpone;
+mod spread;
 mod waves;
 
 use std::sync::Arc;
@@ -28,6 +29,7 @@ use datafusion::physical_planner::{ExtensionPlanner, PhysicalPlanner};
 use self::ask_exec::AskExec;
 use self::node::{AskNode, KeepNode};
 use self::postpone::Postponer;
+pub use self::spread::{Ask, spread_calls};
 use crate::budget::Caps;
 use crate::error::{Error, Result};
 use crate::function::Function;

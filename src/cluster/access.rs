@@ -1,0 +1,143 @@
+//! Who may talk to a worker: only its own version of pramen, with its token, and off loopback only over TLS.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use datafusion::error::Result as DfResult;
+use datafusion_distributed::grpc::{BoxCloneSyncChannel, create_worker_client};
+use datafusion_distributed::{ChannelResolver, WorkerChannel};
+use parking_lot::Mutex;
+use pramen_udfs::error::with_causes;
+use subtle::ConstantTimeEq;
+use tonic::codegen::http::{self, HeaderValue};
+use tonic::transport::{Certificate, ClientTlsConfig, Endpoint};
+use tonic::{Request, Status};
+use tower::ServiceExt;
+use url::{Host, Url};
+
+use crate::{Error, Result};
+
+const TOKEN_VARIABLE: &str = "PRAMEN_CLUSTER_TOKEN";
+/// Names a file with the authority of the workers' certificates, if the system does not know it.
+const AUTHORITY_VARIABLE: &str = "PRAMEN_CLUSTER_CA";
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+const VERSION_HEADER: &str = "pramen-version";
+const CONNECTING: Duration = Duration::from_secs(5);
+
+/// It prints as `Sensitive`.
+#[derive(Debug, Clone)]
+pub(super) struct Token(HeaderValue);
+
+impl Token {
+    pub(super) fn from_environment() -> Result<Self> {
+        let token = std::env::var(TOKEN_VARIABLE).unwrap_or_default();
+        let header =
+            HeaderValue::try_from(format!("Bearer {}", token.trim())).ok().filter(|_| !token.trim().is_empty());
+        let mut header = header.ok_or_else(|| {
+            Error::invalid(format!("a cluster needs a token in the variable {TOKEN_VARIABLE}"))
+                .with_help("give the workers and the job the same one, such as that of `openssl rand -hex 32`")
+        })?;
+        header.set_sensitive(true);
+        Ok(Self(header))
+    }
+
+    pub(super) fn admit(&self, request: Request<()>) -> Result<Request<()>, Status> {
+        let header = |name| request.metadata().get(name).map_or(&[][..], |value| value.as_bytes());
+        if !bool::from(
+            blake3::hash(header("authorization")).as_bytes().ct_eq(blake3::hash(self.0.as_bytes()).as_bytes()),
+        ) {
+            return Err(Status::unauthenticated(format!("its {TOKEN_VARIABLE} is not the caller's")));
+        }
+        match String::from_utf8_lossy(header(VERSION_HEADER)) {
+            theirs if theirs != VERSION => {
+                Err(Status::failed_precondition(format!("it is pramen {VERSION}, and the caller is {theirs}")))
+            }
+            _ => Ok(request),
+        }
+    }
+}
+
+fn check(url: &Url) -> Result<()> {
+    let is_loopback = match url.host() {
+        Some(Host::Domain(name)) => name == "localhost",
+        Some(Host::Ipv4(address)) => address.is_loopback(),
+        Some(Host::Ipv6(address)) => address.is_loopback(),
+        None => false,
+    };
+    match url.scheme() {
+        _ if !url.username().is_empty() || url.password().is_some() => {
+            Err(Error::invalid("a worker's URL must hold no user or password")
+                .with_help(format!("the token goes in {TOKEN_VARIABLE}")))
+        }
+        "https" => Ok(()),
+        "http" if is_loopback => Ok(()),
+        _ => Err(Error::invalid(format!("{url} would carry the token and the rows in the clear"))
+            .with_help("off loopback, use https://")),
+    }
+}
+
+/// From URLs with commas between them.
+pub(crate) fn parse_workers(list: &str) -> Result<Vec<Url>> {
+    let mut urls = Vec::new();
+    for text in list.split(',').map(str::trim).filter(|text| !text.is_empty()) {
+        let url = Url::parse(text).ok().filter(Url::has_host);
+        let url = url.ok_or_else(|| Error::invalid("each worker is a URL, such as http://127.0.0.1:7001"))?;
+        check(&url)?;
+        urls.extend((!urls.contains(&url)).then_some(url));
+    }
+    Ok(urls)
+}
+
+/// One attempt's connections to workers, so that no later one inherits a dead one.
+#[derive(Clone)]
+pub(super) struct Channels {
+    token: Token,
+    open: Arc<Mutex<HashMap<Url, BoxCloneSyncChannel>>>,
+}
+
+impl Channels {
+    pub(super) fn new(token: Token) -> Self {
+        Self { token, open: Arc::default() }
+    }
+
+    pub(super) fn to(&self, url: &Url) -> Result<BoxCloneSyncChannel> {
+        if let Some(channel) = self.open.lock().get(url) {
+            return Ok(channel.clone());
+        }
+        let channel = self.connect(url)?;
+        Ok(self.open.lock().entry(url.clone()).or_insert(channel).clone())
+    }
+
+    /// A connection of its own, made on first use. On a shared one, rows that nobody reads yet could hold it up.
+    pub(super) fn connect(&self, url: &Url) -> Result<BoxCloneSyncChannel> {
+        check(url)?;
+        let wrong = |error: tonic::transport::Error| Error::invalid(with_causes(&error)).at(url);
+        let mut endpoint = Endpoint::from_shared(url.to_string()).map_err(wrong)?.connect_timeout(CONNECTING);
+        if url.scheme() == "https" {
+            let tls = match std::env::var(AUTHORITY_VARIABLE) {
+                Ok(path) => ClientTlsConfig::new().ca_certificate(Certificate::from_pem(read_pem(path.as_ref())?)),
+                Err(_) => ClientTlsConfig::new().with_native_roots(),
+            };
+            endpoint = endpoint.tls_config(tls).map_err(wrong)?;
+        }
+        let token = self.token.0.clone();
+        Ok(BoxCloneSyncChannel::new(endpoint.connect_lazy().map_request(move |mut request: http::Request<_>| {
+            request.headers_mut().insert(http::header::AUTHORIZATION, token.clone());
+            request.headers_mut().insert(VERSION_HEADER, HeaderValue::from_static(VERSION));
+            request
+        })))
+    }
+}
+
+pub(super) fn read_pem(path: &std::path::Path) -> Result<Vec<u8>> {
+    std::fs::read(path).map_err(|error| Error::io(format!("cannot read {}", path.display()), &error))
+}
+
+#[async_trait]
+impl ChannelResolver for Channels {
+    async fn get_worker_client_for_url(&self, url: &Url) -> DfResult<Box<dyn WorkerChannel>> {
+        Ok(create_worker_client(self.to(url)?))
+    }
+}

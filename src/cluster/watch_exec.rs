@@ -1,0 +1,86 @@
+//! The operator at the top of a worker's task. It keeps the task's error whole, and stops the task
+//! when its attempt ends.
+
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::error::Result as DfResult;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_plan::execution_plan::{ChildrenPropertiesMode, ReplaceChildrenOptions};
+use datafusion::physical_plan::repartition::RepartitionExec;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
+use datafusion_distributed::BroadcastExec;
+use futures::{StreamExt, TryStreamExt};
+
+use super::Plan;
+use super::share::Share;
+use crate::Error;
+
+#[derive(Debug, Clone)]
+pub(super) struct WatchExec {
+    input: Plan,
+    share: Arc<Share>,
+}
+
+impl WatchExec {
+    pub(super) fn over(task: Plan, share: Arc<Share>) -> DfResult<Plan> {
+        // datafusion-distributed looks for these at the top, and replaces them.
+        if !task.is::<RepartitionExec>() && !task.is::<BroadcastExec>() {
+            return Ok(Arc::new(Self { input: task, share }));
+        }
+        let watched = task
+            .children()
+            .into_iter()
+            .map(|input| Arc::new(Self { input: Arc::clone(input), share: Arc::clone(&share) }) as _)
+            .collect();
+        task.replace_children(watched, ReplaceChildrenOptions::new(ChildrenPropertiesMode::Recompute))
+    }
+}
+
+impl DisplayAs for WatchExec {
+    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("WatchExec")
+    }
+}
+
+impl ExecutionPlan for WatchExec {
+    fn name(&self) -> &str {
+        "WatchExec"
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        self.input.properties()
+    }
+
+    fn children(&self) -> Vec<&Plan> {
+        vec![&self.input]
+    }
+
+    fn apply_expressions(
+        &self,
+        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> DfResult<TreeNodeRecursion>,
+    ) -> DfResult<TreeNodeRecursion> {
+        Ok(TreeNodeRecursion::Continue)
+    }
+
+    fn with_new_children(self: Arc<Self>, mut children: Vec<Plan>) -> DfResult<Plan> {
+        Ok(Arc::new(Self { input: children.pop().unwrap_or_else(|| Arc::clone(&self.input)), ..Self::clone(&self) }))
+    }
+
+    fn execute(&self, partition: usize, context: Arc<TaskContext>) -> DfResult<SendableRecordBatchStream> {
+        let (share, cancel) = (Arc::clone(&self.share), self.share.run.cancel.clone());
+        let keep = move |error: &datafusion::error::DataFusionError| {
+            Error::find(error).into_iter().for_each(|ours| share.fail(ours))
+        };
+        let rows = self.input.execute(partition, context).inspect_err(&keep)?.inspect_err(keep);
+        // It must end in an error: an end alone would pass for the whole result.
+        let rows = futures::stream::try_unfold((rows, cancel), |(mut rows, cancel)| async move {
+            let batch = cancel.run_until_cancelled(rows.next()).await.ok_or_else(Error::cancelled)?;
+            Ok(batch.transpose()?.map(|batch| (batch, (rows, cancel))))
+        });
+        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), rows)))
+    }
+}
