@@ -14,6 +14,8 @@ mod models;
 mod rollback;
 #[path = "../../tests/support/server.rs"]
 pub mod server;
+mod shapes;
+mod small;
 mod sources;
 mod spools;
 #[path = "../../tests/support/vendor.rs"]
@@ -25,7 +27,7 @@ use self::measure::Bench;
 
 type Case = fn(&Bench);
 
-const CASES: [(&str, Case); 17] = [
+const CASES: [(&str, Case); 22] = [
     ("append", delivery::append),
     ("create", delivery::create),
     ("overwrite", delivery::overwrite),
@@ -37,12 +39,17 @@ const CASES: [(&str, Case); 17] = [
     ("json", sources::json),
     ("small-files", sources::small_files),
     ("rerun", sources::rerun),
+    ("shapes", shapes::large),
+    ("bucket", shapes::bucket),
+    ("small-jobs", small::small_jobs),
+    ("interfaces", small::interfaces),
     ("capacity", models::capacity),
     ("instant", models::instant),
     ("ledger", models::ledger),
     ("batch", models::batch),
     ("cluster", cluster::cluster),
     ("tenfold", delivery::tenfold),
+    ("growth", shapes::growth),
 ];
 
 fn main() {

@@ -39,6 +39,7 @@ pub struct Bench {
     pub data: PathBuf,
     pub work: PathBuf,
     pub url: String,
+    pub port: u16,
     pub client: Client,
     _server: Server,
     /// DuckDB's shell, its postgres extension, and the folder of PostgreSQL's programs.
@@ -64,6 +65,7 @@ impl Bench {
             work,
             client: Client::connect(&url),
             url,
+            port: server.port,
             _server: server,
             tools: String::from_utf8(found.stdout).unwrap().lines().map(str::to_owned).collect(),
             rounds,
@@ -163,7 +165,7 @@ impl Bench {
             let (Cost { seconds, cpu, megabytes }, times) = (typical(costs), costs.iter().map(|cost| cost.seconds));
             let range = format!("{:.2}-{:.2}", times.clone().fold(f64::MAX, f64::min), times.fold(0.0, f64::max));
             println!(
-                "  {name:<32}{seconds:>9.2}{range:>15}{:>7.2}x{cpu:>8.2}{:>7.2}x{megabytes:>6.0}",
+                "  {name:<32}{seconds:>9.3}{range:>15}{:>7.2}x{cpu:>8.2}{:>7.2}x{megabytes:>6.0}",
                 baseline.seconds / seconds,
                 cpu / baseline.cpu
             );

@@ -4,10 +4,8 @@
 use std::fmt;
 use std::sync::Arc;
 
-use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::error::Result as DfResult;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::execution_plan::{ChildrenPropertiesMode, ReplaceChildrenOptions};
 use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
@@ -18,6 +16,7 @@ use futures::{StreamExt, TryStreamExt};
 use super::Plan;
 use super::share::Share;
 use crate::Error;
+use crate::run::over_one_input;
 
 #[derive(Debug, Clone)]
 pub(super) struct WatchExec {
@@ -47,27 +46,10 @@ impl DisplayAs for WatchExec {
 }
 
 impl ExecutionPlan for WatchExec {
-    fn name(&self) -> &str {
-        "WatchExec"
-    }
+    over_one_input!("WatchExec");
 
     fn properties(&self) -> &Arc<PlanProperties> {
         self.input.properties()
-    }
-
-    fn children(&self) -> Vec<&Plan> {
-        vec![&self.input]
-    }
-
-    fn apply_expressions(
-        &self,
-        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> DfResult<TreeNodeRecursion>,
-    ) -> DfResult<TreeNodeRecursion> {
-        Ok(TreeNodeRecursion::Continue)
-    }
-
-    fn with_new_children(self: Arc<Self>, mut children: Vec<Plan>) -> DfResult<Plan> {
-        Ok(Arc::new(Self { input: children.pop().unwrap_or_else(|| Arc::clone(&self.input)), ..Self::clone(&self) }))
     }
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> DfResult<SendableRecordBatchStream> {

@@ -9,9 +9,9 @@ mod drain;
 mod hosted;
 mod ledger;
 mod maintenance;
+mod on_server;
 mod pass;
 mod planner;
-mod progress;
 #[cfg(feature = "cli")]
 mod prompt;
 mod report;
@@ -21,6 +21,8 @@ mod show;
 mod standing;
 mod statements;
 mod store;
+mod targets;
+mod tracker;
 mod watch;
 #[cfg(feature = "cluster")]
 mod workers;
@@ -31,6 +33,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use datafusion::execution::disk_manager::DiskManagerBuilder;
+use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SendableRecordBatchStream, SessionState, SessionStateBuilder};
 use datafusion::logical_expr::LogicalPlan;
@@ -173,7 +177,17 @@ impl Session {
             settings::set(options.options_mut(), &format!("pramen.{name}"), &value)
                 .map_err(|error| error.at("runtime in the configuration"))?;
         }
-        let runtime = RuntimeEnvBuilder::new().with_memory_limit(config.memory_limit()?, 1.0).build_arc()?;
+        let limit = config.memory_limit()?;
+        // Each sort sets this much aside, in each partition.
+        let execution = &mut options.options_mut().execution;
+        execution.sort_spill_reservation_bytes =
+            execution.sort_spill_reservation_bytes.min(limit / 16 / execution.target_partitions.max(1));
+        // In DataFusion's usual pool, an operator that could spill keeps what it has, and the next one fails.
+        let runtime = RuntimeEnvBuilder::new().with_memory_pool(Arc::new(FairSpillPool::new(limit)));
+        // Unbounded, one sort's merge takes all the memory that is free, and starves the others.
+        let runtime = runtime
+            .with_disk_manager_builder(DiskManagerBuilder::default().with_max_spill_merge_fan_in(8))
+            .build_arc()?;
         let builder = SessionStateBuilder::new_with_default_features().with_config(options).with_runtime_env(runtime);
         let state = crate::sql::defaults::build(pramen_udfs::install(builder, Arc::clone(&ai)))?;
         let definitions = Definitions::with_models(config.models()?);

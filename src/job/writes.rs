@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, RecordBatch, StringArray};
-use datafusion::arrow::datatypes::{Field, Schema};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use datafusion::physical_plan::ExecutionPlan;
@@ -12,15 +11,15 @@ use datafusion::physical_plan::metrics::MetricType;
 use pramen_udfs::{Rejects, calls_models};
 
 use super::Session;
-use super::definitions::Relation;
 use super::planner::Planner;
-use super::progress::Tracker;
 use super::runs::Attempt;
 use super::standing::Consumed;
 use super::statements::{MaybeOutput, output_batch, query_statement};
+use super::targets::{names, target_fields, usages};
+use super::tracker::Tracker;
 use crate::export::FileTarget;
-use crate::postgres::write::{PostgresTarget, Usage};
-use crate::postgres::{Database, Table, TableName, TableScan, TableStore, Transaction, undo};
+use crate::postgres::write::PostgresTarget;
+use crate::postgres::{Table, TableName, TableScan, TableStore, undo};
 use crate::run::scan::{SMALL_INPUT_BYTES, scans, scans_of};
 use crate::run::stream::cores;
 use crate::sql::{AttachedTable, Destination, IfExists, Mentions, Verb, Write, lineage};
@@ -41,35 +40,13 @@ struct Planned {
     definition: Option<(String, Option<String>)>,
 }
 
-fn names(plan: &LogicalPlan) -> Vec<&str> {
-    plan.schema().fields().iter().map(|field| field.name().as_str()).collect()
-}
-
-/// What a staged statement does with each of the query's columns; nothing for one that it does not use.
-fn usages(verb: &Verb, names: &[&str]) -> Result<Vec<Option<Usage>>> {
-    match verb {
-        Verb::Update { columns, .. } => Ok(names
-            .iter()
-            .map(|name| columns.iter().find(|(used, _)| used == name).map(|(_, usage)| usage.clone()))
-            .collect()),
-        Verb::Delete { keys, .. } if keys.len() == names.len() => {
-            Ok(keys.iter().cloned().map(Usage::Key).map(Some).collect())
-        }
-        _ => Err(Error::invalid("the query after IN must have one column for each key")),
-    }
-}
-
-/// The column of `table` that each column of `plan` goes into.
-fn target_fields(verb: &Verb, table: &Table, plan: &LogicalPlan) -> Result<Vec<Option<Field>>> {
-    match verb {
-        Verb::Append(binding) | Verb::Upsert(binding, ..) | Verb::Overwrite(binding) => {
-            Ok(binding.columns(table, &names(plan))?.iter().map(|column| Some(column.pg_type.field(""))).collect())
-        }
-        _ => usages(verb, &names(plan))?
-            .into_iter()
-            .map(|usage| Ok(usage.unwrap_or(Usage::Other).pg_type(table)?.map(|pg_type| pg_type.field(""))))
-            .collect(),
-    }
+/// A write's query, over the files that its target needs.
+struct Query {
+    plan: Arc<dyn ExecutionPlan>,
+    state: SessionState,
+    progress: Option<Progress>,
+    /// It adds up only the new rows of its input.
+    has_partial_totals: bool,
 }
 
 impl Session {
@@ -155,8 +132,10 @@ impl Session {
             Some(plan) => DisplayableExecutionPlan::new(&**plan).indent(false).to_string(),
             None => "nothing to do".to_owned(),
         };
-        let lines =
-            RecordBatch::try_from_iter([("plan", Arc::new(text.lines().map(Some).collect::<StringArray>()) as ArrayRef)])?;
+        let lines = RecordBatch::try_from_iter([(
+            "plan",
+            Arc::new(text.lines().map(Some).collect::<StringArray>()) as ArrayRef,
+        )])?;
         output_batch(lines, output).await
     }
 
@@ -181,7 +160,7 @@ impl Session {
                 // One file is replaced whole, so it needs all the rows.
                 let tracker = (target.is_folder && planner.has_checkpoints())
                     .then(|| self.folder_tracker(attempt, &target.location));
-                let Some((query, state, progress)) =
+                let Some(Query { plan: query, state, progress, .. }) =
                     self.plan_query(&mut planner, tracker, attempt, will_run, None).await?
                 else {
                     return Ok(None);
@@ -212,7 +191,7 @@ impl Session {
         attempt: &Attempt<'_>,
         will_run: bool,
         into: Option<(&Verb, &Table)>,
-    ) -> Result<Option<(Arc<dyn ExecutionPlan>, SessionState, Option<Progress>)>> {
+    ) -> Result<Option<Query>> {
         let is_incremental = tracker.as_ref().is_some_and(|tracker| !tracker.is_afresh());
         if let Some(tracker) = &tracker {
             planner.choose_files(tracker).await?;
@@ -245,10 +224,13 @@ impl Session {
                 .collect();
             logical = LogicalPlanBuilder::new(logical).project(used)?.build()?;
         }
-        let (query, state) = planner.physical(logical).await?;
-        match tracker.filter(|_| will_run).map(|tracker| tracker.progress(attempt, &query)).transpose()? {
+        let has_partial_totals = lineage::totals_part(&logical, &|table| planner.is_partial(table))?;
+        let (plan, state) = planner.physical(logical).await?;
+        match tracker.filter(|_| will_run).map(|tracker| tracker.progress(attempt, &plan)).transpose()? {
             Some((_, false)) if can_skip => Ok(None),
-            progress => Ok(Some((query, state, progress.map(|(progress, _)| progress)))),
+            progress => {
+                Ok(Some(Query { plan, state, progress: progress.map(|(progress, _)| progress), has_partial_totals }))
+            }
         }
     }
 
@@ -299,7 +281,7 @@ impl Session {
             _ => planner.has_checkpoints().then(tracker),
         };
         let into = table.as_deref().map(|table| (&write.verb, table));
-        let Some((query, state, mut progress)) =
+        let Some(Query { plan: query, state, mut progress, has_partial_totals }) =
             self.plan_query(&mut planner, tracker, attempt, will_run, into).await?
         else {
             return Ok(None);
@@ -314,7 +296,10 @@ impl Session {
                 if will_run && attempt.imagined.is_none() && matches!(write.verb, Verb::Append(_)) {
                     table = undo::prepare_for_stamps(&attempt.run, &database, table).await?;
                 }
-                self.target(write, &database, table, &rows, may_read_target, attempt).await?
+                let target = self.target(write, &database, table, &rows, may_read_target, attempt).await?;
+                // A log may repeat its files, whose totals are then the same.
+                let may_repeat = self.checkpoint_folder.is_some() && attempt.part.sending.is_none();
+                if has_partial_totals { target.of_partial_totals(may_repeat) } else { target }
             }
             None => {
                 let is_large =
@@ -346,70 +331,5 @@ impl Session {
             mapping,
             definition,
         }))
-    }
-
-    async fn target(
-        &self,
-        write: &Write,
-        database: &Database,
-        table: Arc<Table>,
-        rows: &Schema,
-        may_read_target: bool,
-        attempt: &Attempt<'_>,
-    ) -> Result<PostgresTarget> {
-        let (name, settings) = (&*database.name, self.settings());
-        match &write.verb {
-            Verb::Upsert(binding, conflict, action) => {
-                PostgresTarget::upsert(name, table, binding, rows, (conflict, action), write.is_ordered())
-            }
-            Verb::Overwrite(binding) => {
-                PostgresTarget::overwrite(name, table, binding, rows, settings.allow_empty_overwrite, may_read_target)
-            }
-            Verb::Append(binding) => {
-                let mut target = PostgresTarget::append(name, table, binding, rows)?;
-                if let Some(connections) =
-                    settings.connections.filter(|connections| *connections > 1 && !attempt.is_repeat)
-                {
-                    database.check_can_prepare().await?;
-                    let spread = if self.is_alone_on(database, attempt) {
-                        target.spread(connections)
-                    } else {
-                        Err("it is not the run's only statement on its database")
-                    };
-                    spread.unwrap_or_else(|why| {
-                        self.events.notice(format!("this append takes one connection, because {why}"))
-                    });
-                }
-                Ok(target)
-            }
-            Verb::Update { edit, .. } | Verb::Delete { edit, .. } => {
-                let names: Vec<&str> = rows.fields().iter().map(|field| field.name().as_str()).collect();
-                let named = |(index, usage): (usize, Option<Usage>)| match (&write.verb, usage) {
-                    (Verb::Delete { .. }, usage) => (format!("key {}", index + 1), usage.unwrap_or(Usage::Other)),
-                    (_, usage) => (names[index].to_owned(), usage.unwrap_or(Usage::Other)),
-                };
-                let columns: Vec<(String, Usage)> =
-                    usages(&write.verb, &names)?.into_iter().enumerate().map(named).collect();
-                PostgresTarget::change(name, table, rows, &columns, edit.clone(), write.is_ordered())
-            }
-            Verb::Create(_) | Verb::Copy { .. } => {
-                Err(Error::invalid("this statement does not write an existing table"))
-            }
-        }
-    }
-
-    /// Whether no other statement of the run has written to `database`, or may yet use it.
-    fn is_alone_on(&self, database: &Database, attempt: &Attempt) -> bool {
-        let may_use = |word: &String| {
-            self.databases.get(word).is_some_and(|other| other.name == database.name)
-                || matches!(self.definitions.relations.get(word), Some(Relation::View(_)))
-        };
-        let is_used_later = attempt.later.is_none_or(|later| {
-            later.iter().any(|parsed| {
-                parsed.mentions.words.iter().any(may_use)
-                    || parsed.statement.written_database().is_some_and(|name| may_use(&name.to_owned()))
-            })
-        });
-        Transaction::find(&attempt.run, database).is_none() && !is_used_later
     }
 }

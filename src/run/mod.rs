@@ -2,8 +2,8 @@
 //! step. Operators find it among their `TaskContext`'s extensions; no plan or table holds one.
 
 mod commit;
+mod operator;
 pub(crate) mod scan;
-
 pub(crate) mod stream;
 
 use std::any::{Any, TypeId};
@@ -19,6 +19,7 @@ use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
 pub(crate) use self::commit::{CommitError, Participant, Role};
+pub(crate) use self::operator::over_one_input;
 use crate::Events;
 
 /// How long a run that has failed waits for answers that are on their way, so as not to buy them again.

@@ -156,3 +156,19 @@ fn subqueries(expr: &Expr, only_adds: bool) -> Vec<(Subquery, bool)> {
     });
     found
 }
+
+/// Whether `plan` adds up rows of the tables that `is_partial` picks. The least, the greatest, the
+/// first and the last of some rows are still a row's own value; their count or sum is nobody's.
+pub(crate) fn totals_part(plan: &LogicalPlan, is_partial: &dyn Fn(&TableReference) -> bool) -> Result<bool> {
+    let adds_up = |expr: &Expr| {
+        let picks = |name: &str| ["min", "max", "first_value", "last_value", "any_value", "nth_value"].contains(&name);
+        expr.exists(|part| Ok(matches!(part, Expr::AggregateFunction(call) if !picks(call.func.name()))))
+            .unwrap_or(true)
+    };
+    Ok(plan.exists(|step| match step {
+        LogicalPlan::Aggregate(aggregate) if aggregate.aggr_expr.iter().any(adds_up) => aggregate
+            .input
+            .exists(|below| Ok(matches!(below, LogicalPlan::TableScan(scan) if is_partial(&scan.table_name)))),
+        _ => Ok(false),
+    })?)
+}

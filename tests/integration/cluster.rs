@@ -61,7 +61,7 @@ fn every_write_gives_what_it_gives_on_one_machine_and_can_be_undone() {
     for (write, is_copied_by_workers) in [
         ("INSERT INTO pg.t (id, body, at) SELECT id, body, '10.0.0.' || id FROM inbox WHERE id % 3 > 0", true),
         ("INSERT OR REPLACE INTO pg.t BY NAME SELECT id % 150 AS id, 'b' || chr(10) || id % 150 AS body FROM f", true),
-        ("INSERT OR REPLACE INTO pg.t BY NAME SELECT id % 9 AS id, body FROM f ORDER BY f.id", false),
+        ("INSERT OR REPLACE INTO pg.t BY NAME SELECT id % 9 AS id, body FROM f ORDER BY body", false),
         (
             "UPDATE pg.t SET body = s.body FROM (SELECT id, upper(body) AS body FROM f WHERE id > 100) s WHERE t.id = s.id",
             true,
@@ -276,4 +276,40 @@ fn a_worker_gives_a_credential_only_to_its_own_endpoint() {
     assert!(sandbox.run(&job(&stranger, &own)).said(&["give the worker its own address"]).code != Some(0));
     sandbox.ok(&job(&worker, &own));
     assert_eq!((other.calls(), own.requests()[0].headers["authorization"].as_str()), (0, "Bearer the-workers-key"));
+}
+
+#[test]
+fn calls_in_every_clause_give_and_cost_what_they_do_on_one_machine() {
+    let (sandbox, mock) = (
+        Sandbox::with(TABLE),
+        Mock::new(|request| {
+            if request.input().ends_with("13") {
+                Reply::error(400, "content_policy_violation")
+            } else {
+                request.answer()
+            }
+        }),
+    );
+    let workers = [(); 2].map(|()| Worker::of(&sandbox));
+    fill(&sandbox, 3, 10);
+    let start = format!(
+        "{LEDGER} {} CREATE VIEW f AS FROM 'in/*.csv'; CREATE VIEW g AS FROM f WHERE id <> 13;",
+        mock.model("m", "")
+    );
+    for query in [
+        "SELECT id, ai.generate(ai.classify(body, ['a', 'bb']), 'x') FROM g WHERE ai.filter(body, '1')",
+        "SELECT id, CASE WHEN id > 5 THEN ai.score((60 / (id - 5))::text || 'x', 'r') END FROM g",
+        "SELECT ai.classify(body, ['a', 'b']) AS id, count(*) FROM g GROUP BY 1",
+        "SELECT a.id * 100 + b.id AS id FROM g a JOIN g b ON a.id = b.id % 4 AND ai.filter({a: a.body, b: b.id}, '2')",
+        "SELECT id, ai.extract('{\"n\":' || id || '}', 'n INT').n, ai.details(ai.score(body, 'r')).value FROM g",
+        "SELECT id, ai.generate(body, 'y', on_error => 'reject') FROM f",
+        "SELECT id FROM g WHERE ai.generate(body, 'z') IN (SELECT ai.generate(body, 'z') FROM g WHERE id < 3)",
+    ] {
+        let [alone, shared] = [String::new(), using(&workers)].map(|workers| {
+            sandbox.sql("DROP SCHEMA IF EXISTS pramen CASCADE");
+            let outcome = sandbox.ok(&format!("{start} {workers} {query} ORDER BY id"));
+            (outcome.rows(), outcome.report("ai/calls rows_rejected"))
+        });
+        assert!(alone == shared && !alone.0.is_empty(), "{query}\n{alone:?}\n{shared:?}");
+    }
 }

@@ -8,7 +8,7 @@ use crate::server::{PASSWORD, free_port};
 use crate::{Sandbox, csv};
 
 /// A sandbox whose folder `s3/bucket` is `s3://bucket`, by way of a proxy.
-fn with_s3(setup: &str) -> (Sandbox, Proxy, Daemon) {
+pub fn with_s3(setup: &str) -> (Sandbox, Proxy, Daemon) {
     let (sandbox, port) = (Sandbox::with(setup), free_port());
     std::fs::create_dir_all(sandbox.path("s3/bucket")).unwrap();
     let arguments =

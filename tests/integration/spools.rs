@@ -292,14 +292,7 @@ fn a_damaged_segment_is_named_and_harms_no_other() {
 
 /// Runs `job` as the last argument of `wrapper`, a shell command.
 fn wrapped(sandbox: &Sandbox, wrapper: &str, job: &str) -> Outcome {
-    let mut shell = std::process::Command::new("sh");
-    shell.current_dir(sandbox.path("")).args([
-        "-c",
-        &format!("{wrapper} \"$0\" sql -c \"$1\""),
-        env!("CARGO_BIN_EXE_pramen"),
-        job,
-    ]);
-    Outcome::of(shell.output().unwrap())
+    Outcome::of(sandbox.wrapped(wrapper, &["sql", "-c", job]).output().unwrap())
 }
 
 #[test]

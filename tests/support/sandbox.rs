@@ -28,6 +28,11 @@ pub fn wait_for(what: &str, mut condition: impl FnMut() -> bool) {
     }
 }
 
+/// `PRAMEN_TEST_BINARY` names another build to test, such as the release.
+pub fn program() -> String {
+    std::env::var("PRAMEN_TEST_BINARY").unwrap_or_else(|_| env!("CARGO_BIN_EXE_pramen").to_owned())
+}
+
 pub struct Sandbox {
     folder: tempfile::TempDir,
     database: OnceLock<(String, Client)>,
@@ -114,18 +119,27 @@ impl Sandbox {
     }
 
     pub fn command(&self, arguments: &[&str]) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_pramen"));
+        let mut command = self.prepared(&program());
+        command.args(arguments);
+        command
+    }
+
+    fn prepared(&self, program: &str) -> Command {
+        let mut command = Command::new(program);
         for (name, _) in std::env::vars().filter(|(name, _)| {
             ["PG", "AWS_", "DATABASE_URL", "OPENAI_", "ANTHROPIC_"].iter().any(|start| name.starts_with(start))
         }) {
             command.env_remove(name);
         }
-        command
-            .args(arguments)
-            .current_dir(&self.folder)
-            .env("AWS_EC2_METADATA_DISABLED", "true")
-            .envs(self.environment.clone());
+        command.current_dir(&self.folder).env("AWS_EC2_METADATA_DISABLED", "true").envs(self.environment.clone());
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+    }
+
+    /// The same by way of a shell, with `before` in front of it.
+    pub fn wrapped(&self, before: &str, arguments: &[&str]) -> Command {
+        let mut command = self.prepared("sh");
+        command.args(["-c", &format!("{before} \"$@\""), "sh", &program()]).args(arguments);
         command
     }
 

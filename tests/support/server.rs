@@ -60,11 +60,14 @@ pub struct Client(pub tokio_postgres::Client);
 
 impl Client {
     pub fn connect(address: &str) -> Self {
-        let (client, connection) = RUNTIME.block_on(tokio_postgres::connect(address, NoTls)).unwrap();
+        Self::try_connect(address).unwrap()
+    }
+
+    pub fn try_connect(address: &str) -> Result<Self, tokio_postgres::Error> {
+        let (client, connection) = RUNTIME.block_on(tokio_postgres::connect(address, NoTls))?;
         RUNTIME.spawn(connection);
         let client = Self(client);
-        client.run("SET TimeZone = 'UTC'");
-        client
+        client.try_run("SET TimeZone = 'UTC'").map(|_| client)
     }
 
     /// The rows, one to a line, with `|` between their values.

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{Read, Write};
-use std::process::{Child, Command};
+use std::process::Child;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -19,11 +19,12 @@ pub struct Terminal {
 impl Terminal {
     pub fn start(sandbox: &Sandbox, arguments: &[&str]) -> Self {
         let pty = openpty(&Winsize { ws_row: 70, ws_col: 80, ws_xpixel: 0, ws_ypixel: 0 }, None).unwrap();
-        let plain = sandbox.command(arguments);
-        let mut command = Command::new("setsid");
-        command.arg("--ctty").arg(plain.get_program()).args(arguments).current_dir(sandbox.path(""));
-        command.env_remove("NO_COLOR").env("TERM", "xterm").env("HOME", sandbox.path(""));
-        command.envs(plain.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        let mut command = sandbox.wrapped("exec setsid --ctty", arguments);
+        command
+            .env_remove("NO_COLOR")
+            .env("TERM", "xterm")
+            .env("HOME", sandbox.path(""))
+            .envs(sandbox.environment.clone());
         let end = || pty.slave.try_clone().unwrap();
         let child = command.stdin(end()).stdout(end()).stderr(end()).spawn().unwrap();
         let (keyboard, screen) = (

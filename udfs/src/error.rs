@@ -326,6 +326,11 @@ impl From<DataFusionError> for Error {
             }
             DataFusionError::IoError(io) => Self::io("cannot use a file", io),
             DataFusionError::ObjectStore(store) => Self::external(Fault::Transport, store),
+            DataFusionError::ResourcesExhausted(message) if message.contains("for HashJoinInput") => {
+                Self::invalid("a join needs more memory than the query may use").with_help(
+                    "raise runtime.memoryLimit in pramen.yaml; or SET datafusion.optimizer.prefer_hash_join = false, for a join that sorts and spills",
+                )
+            }
             DataFusionError::ResourcesExhausted(message) => {
                 Self::invalid(format!("the query needs more memory than it may use: {message}"))
                     .with_help("raise runtime.memoryLimit in pramen.yaml")

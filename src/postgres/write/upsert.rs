@@ -62,6 +62,8 @@ pub(super) struct Upsert {
     /// It holds the user's own expressions.
     is_custom: bool,
     is_ordered: bool,
+    /// True of an existing row that the query must not meet.
+    forbidden: Option<String>,
 }
 
 fn keys(table: &Table, conflict: &Conflict) -> Result<Vec<Ident>> {
@@ -178,8 +180,26 @@ impl PostgresTarget {
             database: database.to_owned(),
             name: table.name.clone(),
             encodings,
-            verb: Verb::Upsert(Upsert { table, keys, alias, assignments, changes, is_custom, is_ordered }),
+            verb: Verb::Upsert(Upsert {
+                table,
+                keys,
+                alias,
+                assignments,
+                changes,
+                is_custom,
+                is_ordered,
+                forbidden: None,
+            }),
         })
+    }
+
+    /// The rows are totals over new input only, so one that replaced a row, or was dropped for it,
+    /// would leave a wrong total. With `may_repeat`, an equal one is taken for the same input again.
+    pub(crate) fn of_partial_totals(mut self, may_repeat: bool) -> Self {
+        if let Verb::Upsert(upsert @ Upsert { is_custom: false, .. }) = &mut self.verb {
+            upsert.forbidden = Some(if may_repeat { upsert.changes.clone() } else { "true".to_owned() });
+        }
+        self
     }
 }
 
@@ -247,6 +267,19 @@ impl Upsert {
         let connection = &writer.transaction.connection;
         let (table, keys) = (&self.table.name, list(&self.keys));
         let matches = joined(self.keys.iter().map(|key| format!("{alias}.{key} = excluded.{key}")), " AND ");
+        if let Some(forbidden) = &self.forbidden {
+            let key = qualified("excluded", self.keys.iter());
+            let met = format!(
+                "SELECT concat_ws(', ', {key}) FROM {stage} excluded JOIN {table} {alias} ON {matches} WHERE {forbidden} LIMIT 1"
+            );
+            if let Some(key) = connection.value::<String>(&met, &[]).await? {
+                let error = Error::invalid(format!(
+                    "the query totals only the new input, and {} has a total for ({key}) already",
+                    writer.shown
+                ));
+                return Err(error.with_help("say how they combine, as in ON CONFLICT (key) DO UPDATE SET n = t.n + excluded.n; or total all the files, with INSERT OVERWRITE"));
+            }
+        }
         let (work, create) = writer.transaction.scratch(&writer.run).await?;
         let find = format!(
             "{create} AS SELECT {}, {alias}.tableoid IS NULL AS {IS_NEW} FROM {stage} excluded LEFT JOIN {table} {alias} ON {matches} \

@@ -1,0 +1,69 @@
+//! Statements that a database runs as they stand: DDL, plain updates and deletes, and `postgres_execute`.
+
+use std::sync::Arc;
+
+use super::Session;
+use super::planner::Planner;
+use super::runs::Attempt;
+use crate::Result;
+use crate::postgres::undo::{self};
+use crate::postgres::{TableName, Transaction};
+use crate::sql::{OnServer, ServerKind};
+
+impl Session {
+    pub(super) async fn on_server(&self, server: &OnServer, written: &str, attempt: &mut Attempt<'_>) -> Result<()> {
+        let (database, run) = (self.attached(&server.database)?, Arc::clone(&attempt.run));
+        let is_there = match &server.kind {
+            ServerKind::EnsureSchema(schema) => database.has_schema(&run, schema).await?,
+            ServerKind::EnsureTable(name) => {
+                let name = TableName {
+                    schema: if name.schema.is_some() {
+                        name.schema.clone()
+                    } else {
+                        database.current_schema(&run).await?
+                    },
+                    ..name.clone()
+                };
+                Planner::table(attempt, &database, &name).await?.is_some()
+            }
+            _ => false,
+        };
+        if is_there {
+            return Ok(());
+        }
+        attempt.tally.has_written = true;
+        if let Some(imagined) = &mut attempt.imagined {
+            self.events.progress(format!("would run: {written}"));
+            if !matches!(server.kind, ServerKind::Rows(..)) {
+                imagined.push((
+                    database.name.to_string(),
+                    (server.kind != ServerKind::Anything).then(|| server.sql.clone()),
+                ));
+            }
+            return Ok(());
+        }
+        if let ServerKind::Rows(name, edit) = &server.kind {
+            let rows =
+                edit.run_alone(&run, &database, &Planner::existing_table(attempt, &database, name).await?).await?;
+            run.counts.lock().rows_written += rows;
+            return Ok(());
+        }
+        let transaction = Transaction::of(&run, &database).await?;
+        if server.kind == ServerKind::Anything {
+            undo::record_irreversible(&run, &transaction, "it called postgres_execute");
+            return transaction.execute_confined(&server.sql).await;
+        }
+        transaction.execute(&server.sql).await?;
+        match &server.kind {
+            ServerKind::Table(name) | ServerKind::EnsureTable(name) => {
+                undo::record_definition(&run, &transaction, name, true).await?
+            }
+            ServerKind::Index(name) => undo::record_definition(&run, &transaction, name, false).await?,
+            _ => {
+                let start: Vec<&str> = server.sql.split_whitespace().take(2).collect();
+                undo::record_irreversible(&run, &transaction, &format!("it ran {}", start.join(" ").to_uppercase()));
+            }
+        }
+        Ok(())
+    }
+}
