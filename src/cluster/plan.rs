@@ -13,8 +13,9 @@ use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::analyze::AnalyzeExec;
 use datafusion::physical_plan::recursive_query::RecursiveQueryExec;
 use datafusion_distributed::{
-    DesiredTaskCountEvent, DesiredTaskCountEventResponse, DistributedExt, DistributedLeafExec, ScaleUpLeafNodeEvent,
-    ScaleUpLeafNodeEventResponse, SessionStateBuilderExt, WorkerResolver,
+    DesiredTaskCountEvent, DesiredTaskCountEventResponse, DistributedExt, DistributedLeafExec, RouteTasksEvent,
+    RouteTasksEventResponse, ScaleUpLeafNodeEvent, ScaleUpLeafNodeEventResponse, SessionStateBuilderExt,
+    WorkerResolver,
 };
 use pramen_udfs::{Ask, spread_calls, waits_for_batches};
 use tonic::codegen::http::{HeaderMap, HeaderName, HeaderValue};
@@ -86,6 +87,7 @@ impl WorkerResolver for Workers {
 /// `plan` cut into stages for `crew`, and the context to execute it in.
 pub(super) async fn distribute(plan: Plan, crew: &Crew, context: &TaskContext) -> Result<(Plan, Arc<TaskContext>)> {
     let attempt = HeaderValue::try_from(crew.attempt.to_string()).map_err(garbled)?;
+    let urls = crew.urls();
     let state = SessionStateBuilder::new()
         .with_config(context.session_config().clone())
         .with_runtime_env(context.runtime_env())
@@ -96,6 +98,11 @@ pub(super) async fn distribute(plan: Plan, crew: &Crew, context: &TaskContext) -
         .with_distributed_user_codec(Codec::Coordinator(Arc::clone(&crew.desk.relays)))
         .with_distributed_desired_task_count_handler(tasks)
         .with_distributed_scale_up_leaf_node_handler(slices)
+        .with_distributed_route_tasks_handler(move |event: RouteTasksEvent| {
+            // In every stage a hash then leads to the same worker, where equal calls are shared.
+            let in_turn = || urls.iter().cycle().take(event.task_count).cloned().collect();
+            (event.task_count >= urls.len()).then(|| Ok(RouteTasksEventResponse::new(in_turn())))
+        })
         .with_distributed_passthrough_headers(HeaderMap::from_iter([(
             HeaderName::from_static(ATTEMPT_HEADER),
             attempt,

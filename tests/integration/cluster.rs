@@ -293,7 +293,7 @@ fn calls_in_every_clause_give_and_cost_what_they_do_on_one_machine() {
     let workers = [(); 2].map(|()| Worker::of(&sandbox));
     fill(&sandbox, 3, 10);
     let start = format!(
-        "{LEDGER} {} CREATE VIEW f AS FROM 'in/*.csv'; CREATE VIEW g AS FROM f WHERE id <> 13;",
+        "{LEDGER} {} CREATE VIEW f AS FROM 'in/*.csv'; CREATE VIEW g AS SELECT * FROM f WHERE id <> 13;",
         mock.model("m", "")
     );
     for query in [

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::FieldRef;
+use datafusion::arrow::datatypes::{DataType, FieldRef};
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_expr::expressions::{case, cast};
 use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
@@ -67,18 +68,15 @@ pub fn spread_calls(plan: Plan) -> Result<Transformed<Plan>> {
             return Ok(Transformed::no(step));
         };
         let Some(text) = ask.expressions.get(ask.step.guards) else { return Ok(Transformed::no(step)) };
-        let mut columns: Vec<_> = collect_columns(text).into_iter().collect();
-        columns.sort_by_key(|column| column.index());
         let (order, sorted_by) = (ask.input.output_ordering().cloned(), sort_keys(&ask.input));
-        if columns.is_empty() || order.as_ref().map_or(0, |order| order.len()) < sorted_by {
+        if collect_columns(text).is_empty() || order.as_ref().map_or(0, |order| order.len()) < sorted_by {
             return Ok(Transformed::no(step));
         }
         // A guard may protect the input's expression from some rows.
-        let keys = if ask.step.guards == 0 {
-            vec![Arc::clone(text)]
-        } else {
-            columns.into_iter().map(|column| Arc::new(column) as _).collect()
+        let guarded = |text, guard: &Arc<dyn PhysicalExpr>| {
+            case(None, vec![(cast(Arc::clone(guard), &ask.input.schema(), DataType::Boolean)?, text)], None)
         };
+        let keys = vec![ask.expressions[..ask.step.guards].iter().try_rfold(Arc::clone(text), guarded)?];
         let rows = match ask.input.downcast_ref::<CoalescePartitionsExec>() {
             Some(merge) if merge.fetch().is_none() => merge.input(),
             _ => &ask.input,
