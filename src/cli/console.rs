@@ -109,14 +109,16 @@ impl Console {
                 (Status::DryRun, false) => "would make ",
                 _ => "",
             };
-            parts.push(format!("{verb}{}, {} reused", counted(ai.calls, "model call"), counted(ai.reused, "answer")));
+            let reused =
+                if ai.reused > 0 { format!(", {} reused", counted(ai.reused, "answer")) } else { String::new() };
+            parts.push(format!("{verb}{}{reused}", counted(ai.calls, "model call")));
             parts.extend(
                 (ai.cost_usd > 0.0)
                     .then(|| format!("{}${:.4}", if *status == Status::DryRun { "about " } else { "" }, ai.cost_usd)),
             );
         }
         let outcome = match status {
-            Status::Committed if counts.rows_written + counts.rows_unchanged == 0 => "done",
+            Status::Committed if counts.rows_written + counts.rows_unchanged + counts.rows_delivered == 0 => "done",
             Status::Committed => "committed",
             Status::NothingToDo => "nothing to do",
             Status::Failed => "failed",

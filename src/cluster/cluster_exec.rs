@@ -30,7 +30,7 @@ use crate::run::{Run, extended, over_one_input};
 use crate::write::receipt_properties;
 use crate::{Class, Error, Fault, Result};
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct Assignment {
     pub(crate) workers: Vec<Url>,
     /// The attached database that holds the ledger, if models are called.
@@ -134,7 +134,7 @@ impl ClusterExec {
                 }
             }
             outcome?;
-            run.events.notice("starting the statement over, on the workers that are left");
+            run.events.notice("starting the statement over without it");
             run.begin_statement();
         }
     }

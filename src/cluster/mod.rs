@@ -22,7 +22,7 @@ use datafusion::physical_plan::ExecutionPlan;
 
 pub(crate) use self::access::parse_workers;
 pub(crate) use self::cluster_exec::{Assignment, ClusterExec};
-pub(crate) use self::plan::spread;
+pub(crate) use self::plan::{on_workers, spread};
 pub(crate) use self::server::{Resources, serve};
 
 type Plan = Arc<dyn ExecutionPlan>;

@@ -4,14 +4,20 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use datafusion::catalog::Session;
-use datafusion::common::tree_node::TreeNode;
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::error::Result as DfResult;
 use datafusion::execution::context::QueryPlanner;
 use datafusion::execution::{SessionStateBuilder, TaskContext};
 use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_expr::scalar_subquery::ScalarSubqueryExpr;
 use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::analyze::AnalyzeExec;
+use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
+use datafusion::physical_plan::execution_plan::{ChildrenPropertiesMode, ReplaceChildrenOptions};
 use datafusion::physical_plan::recursive_query::RecursiveQueryExec;
+use datafusion::physical_plan::repartition::RepartitionExec;
+use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
 use datafusion_distributed::{
     DesiredTaskCountEvent, DesiredTaskCountEventResponse, DistributedExt, DistributedLeafExec, RouteTasksEvent,
     RouteTasksEventResponse, ScaleUpLeafNodeEvent, ScaleUpLeafNodeEventResponse, SessionStateBuilderExt,
@@ -21,10 +27,11 @@ use pramen_udfs::{Ask, spread_calls, waits_for_batches};
 use tonic::codegen::http::{HeaderMap, HeaderName, HeaderValue};
 use url::Url;
 
-use super::Plan;
 use super::codec::Codec;
 use super::crew::Crew;
 use super::link::{ATTEMPT_HEADER, garbled};
+use super::relay::Kept;
+use super::{Assignment, ClusterExec, Plan};
 use crate::Result;
 use crate::run::scan::{Scan, ScanExec, scans_of};
 use crate::source::FileScan;
@@ -35,10 +42,42 @@ fn divisible(plan: &Plan) -> Option<Arc<FileScan>> {
     is_candidate.then(|| scans_of::<FileScan>(plan).pop()).flatten().filter(|scan| scan.is_divisible())
 }
 
-/// `plan` as workers would share it; nothing if they have nothing to share, or could not.
+/// A provider's batch is one piece of work, wherever it is sent from.
+fn stays_here(plan: &Plan) -> Result<bool> {
+    Ok(waits_for_batches(plan)
+        || plan.exists(|step| Ok(step.is::<AnalyzeExec>() || step.is::<RecursiveQueryExec>()))?)
+}
+
+/// A plan with the rows of `plan`, in which workers do what they can.
+pub(crate) fn on_workers(plan: Plan, assignment: &Assignment) -> Result<Plan> {
+    if let Some(whole) = spread(&plan)? {
+        return Ok(ClusterExec::plan(whole, assignment.clone()));
+    } else if stays_here(&plan)? {
+        return Ok(plan);
+    }
+    // A scalar subquery hands its value over in memory, so only the calls can leave, with their rows relayed.
+    let is_subquery =
+        |expr: &Arc<dyn PhysicalExpr>| expr.exists(|part| Ok(part.is::<ScalarSubqueryExpr>())).unwrap_or(true);
+    let islands = spread_calls(plan)?.data.transform_up(|merge| {
+        let ask = merge.downcast_ref::<CoalescePartitionsExec>().map(CoalescePartitionsExec::input);
+        let ask = ask.filter(|ask| Ask::of(ask).is_some_and(|(_, expressions)| !expressions.iter().any(is_subquery)));
+        let Some((ask, shuffle)) =
+            ask.and_then(|ask| Some((ask, ask.children().pop()?.downcast_ref::<RepartitionExec>()?)))
+        else {
+            return Ok(Transformed::no(merge));
+        };
+        let rows = ScanExec::in_partitions(Kept(Arc::clone(shuffle.input())), 1);
+        let rows = Arc::new(RepartitionExec::try_new(rows, shuffle.partitioning().clone())?);
+        let ask = Arc::clone(ask)
+            .replace_children(vec![rows], ReplaceChildrenOptions::new(ChildrenPropertiesMode::Recompute))?;
+        Ok(Transformed::yes(ClusterExec::plan(Arc::new(CoalescePartitionsExec::new(ask)), assignment.clone())))
+    });
+    Ok(islands?.data)
+}
+
+/// All of `plan` as workers would share it; nothing if they have nothing to share, or could not.
 pub(crate) fn spread(plan: &Plan) -> Result<Option<Plan>> {
-    // A provider's batch is one piece of work, wherever it is sent from.
-    if waits_for_batches(plan) || plan.exists(|step| Ok(step.is::<AnalyzeExec>() || step.is::<RecursiveQueryExec>()))? {
+    if stays_here(plan)? || plan.exists(|step| Ok(step.is::<ScalarSubqueryExec>()))? {
         return Ok(None);
     }
     let spread = spread_calls(Arc::clone(plan))?;

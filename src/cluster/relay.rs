@@ -8,6 +8,7 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::execute_stream;
+use datafusion::physical_plan::execution_plan::reset_plan_states;
 use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 
@@ -39,6 +40,31 @@ impl Relays {
             none => none.insert(execute_stream(Arc::clone(&relay.0), context)?),
         };
         Ok(rows.try_next().await?)
+    }
+}
+
+/// A part of a plan that must run on the coordinator, as a leaf.
+#[derive(Debug)]
+pub(super) struct Kept(pub(super) Plan);
+
+impl fmt::Display for Kept {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the coordinator's {}", self.0.name())
+    }
+}
+
+impl Scan for Kept {
+    fn schema(&self) -> SchemaRef {
+        self.0.schema()
+    }
+
+    fn bytes(&self) -> u64 {
+        0
+    }
+
+    fn pieces(self: Arc<Self>, context: Arc<TaskContext>) -> Pieces {
+        let rows = reset_plan_states(Arc::clone(&self.0)).and_then(|plan| execute_stream(plan, context));
+        futures::stream::iter([rows.map(|rows| rows.err_into().boxed()).map_err(Into::into)]).boxed()
     }
 }
 

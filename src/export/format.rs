@@ -25,7 +25,7 @@ pub(super) trait Encoder: Send {
 
 #[derive(Debug, Clone)]
 pub(super) struct Settings {
-    format: Format,
+    pub(super) format: Format,
     /// In lower case.
     compression: Option<String>,
     csv: Csv,
@@ -33,12 +33,22 @@ pub(super) struct Settings {
 }
 
 impl Settings {
-    pub(super) fn try_new(format: Option<Format>, path: &str, options: &[(String, String)]) -> Result<Self> {
+    pub(super) fn try_new(
+        format: Option<Format>,
+        path: &str,
+        is_folder: bool,
+        options: &[(String, String)],
+    ) -> Result<Self> {
         let mut options = Options::try_new(options.iter().map(|(key, value)| (plain_option(key), value)))?;
         let format = format
             .or(options.text("format").as_deref().map(Format::named).transpose()?)
             .or_else(|| Format::of_path(path.trim_end_matches('/')))
-            .unwrap_or(Format::Parquet);
+            .or(is_folder.then_some(Format::Parquet))
+            .ok_or_else(|| {
+                Error::invalid("cannot tell the format from this name")
+                    .at(path)
+                    .with_help("add STORED AS PARQUET, CSV, JSON or ARROW")
+            })?;
         let mut this = Self { format, compression: None, csv: Csv::default(), has_header: true };
         match format {
             Format::Parquet => {

@@ -58,9 +58,13 @@ impl FileTarget {
         Ok(Self {
             location,
             is_folder,
-            settings: Settings::try_new(format.map(Format::named).transpose()?, path, options)?,
+            settings: Settings::try_new(format.map(Format::named).transpose()?, path, is_folder, options)?,
             partition_by,
         })
+    }
+
+    pub(crate) fn is_text(&self) -> bool {
+        self.settings.format.is_text()
     }
 
     /// The positions of the columns that become folders, and of the others.

@@ -73,6 +73,8 @@ pub struct Job {
     cancel: CancellationToken,
     /// Gives each statement someone to ask before it buys answers.
     pub(crate) consent: Option<Arc<dyn Fn() -> Arc<dyn Consent> + Send + Sync>>,
+    /// It was written for a new session, so its definitions replace those of this one.
+    pub(crate) may_redefine: bool,
     /// In place of the query of its one write: what a host has planned.
     planned: Option<LogicalPlan>,
 }

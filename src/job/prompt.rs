@@ -44,12 +44,17 @@ impl Prompt {
         }
     }
 
+    fn fail(&mut self) {
+        self.block = Block::Failed;
+        self.session.events.notice("the run is rolled back; end it with ROLLBACK;");
+    }
+
     async fn refuse(&mut self, error: Error, output: &mut dyn Output) -> bool {
+        output.report(&Report::not_started(error));
         if let Block::Open(run, _) = &self.block {
             run.abort().await;
-            self.block = Block::Failed;
+            self.fail();
         }
-        output.report(&Report::not_started(error));
         false
     }
 
@@ -110,8 +115,12 @@ impl Prompt {
             }
             let outcome = self.session.phase_two(&attempt, outcome).await;
             let report = self.session.conclude(&run, part, outcome, output).await;
-            self.block = if is_last { Block::None } else { Block::Failed };
             output.report(&report);
+            if is_last {
+                self.block = Block::None
+            } else {
+                self.fail()
+            }
             report.error.is_none()
         };
         let forward = async {

@@ -43,6 +43,10 @@ impl Session {
         if parsed.statement.written_database().is_some() {
             Undoable::set(&attempt.run, self.settings().rollback);
         }
+        let again = |given: &IfExists| match given {
+            IfExists::Fail if attempt.part.pass.job.may_redefine => IfExists::Replace,
+            given => *given,
+        };
         match &parsed.statement {
             Statement::Attach { .. } | Statement::Commit | Statement::Rollback => Ok(()),
             Statement::Begin if attempt.tally.has_written => {
@@ -54,15 +58,15 @@ impl Session {
                 &mut self.definitions.models,
                 name,
                 Model::try_new(name, Options::try_new(options.iter().cloned())?)?,
-                *if_exists,
+                again(if_exists),
             ),
             Statement::CreateSource { name, definition, options, if_exists } => {
                 let source = self.source(name, definition, options).await?;
-                define(&mut self.definitions.relations, name, Relation::Source(source), *if_exists)
+                define(&mut self.definitions.relations, name, Relation::Source(source), again(if_exists))
             }
             Statement::CreateView { name, query, columns, if_exists } => {
                 let view = View { query: query.clone(), columns: columns.clone(), mentions: parsed.mentions.clone() };
-                define(&mut self.definitions.relations, name, Relation::View(Arc::new(view)), *if_exists)
+                define(&mut self.definitions.relations, name, Relation::View(Arc::new(view)), again(if_exists))
             }
             Statement::CreateSpool { name, options } => {
                 self.create_spool(name, Options::try_new(options.iter().cloned())?, attempt).await
@@ -74,7 +78,7 @@ impl Session {
             Statement::CreateStanding { name, options, query, if_exists } => {
                 let standing =
                     Standing::try_new(name, query, &parsed.mentions, Options::try_new(options.iter().cloned())?)?;
-                self.create_standing(standing, *if_exists, attempt).await
+                self.create_standing(standing, again(if_exists), attempt).await
             }
             Statement::DropStanding { name, if_exists } => {
                 self.outlets.forget(name);
@@ -232,7 +236,8 @@ impl Session {
         attempt: &Attempt<'_>,
         output: MaybeOutput<'_, '_>,
     ) -> Result<()> {
-        let planner = Planner::new(self, attempt, statement.clone(), mentions)?;
+        let fills_memory = matches!(statement, DfStatement::Statement(own) if matches!(**own, ast::Statement::CreateTable(_) | ast::Statement::Insert(_)));
+        let planner = Planner::new(self, attempt, statement.clone(), mentions)?.for_later(fills_memory);
         let (name, input, if_exists, mut rows) = match planner.logical(None).await? {
             LogicalPlan::Statement(Setting::SetVariable(set)) if set.variable.ends_with("time_zone") => {
                 return Err(
@@ -245,9 +250,15 @@ impl Session {
             LogicalPlan::Statement(_) => {
                 return Err(Error::invalid("RESET is not supported").with_help("SET the value that you want"));
             }
-            LogicalPlan::Ddl(DdlStatement::CreateMemoryTable(create)) => {
-                (create.name, create.input, IfExists::new(create.or_replace, create.if_not_exists), Vec::new())
-            }
+            LogicalPlan::Ddl(DdlStatement::CreateMemoryTable(create)) => (
+                create.name,
+                create.input,
+                IfExists::new(
+                    create.or_replace || (attempt.part.pass.job.may_redefine && !create.if_not_exists),
+                    create.if_not_exists,
+                ),
+                Vec::new(),
+            ),
             LogicalPlan::Dml(insert) => match (self.definitions.relations.get(insert.table_name.table()), &insert.op) {
                 (Some(Relation::Memory(_, rows)), WriteOp::Insert(InsertOp::Append)) => {
                     (insert.table_name, insert.input, IfExists::Replace, rows.clone())

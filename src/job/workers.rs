@@ -34,8 +34,8 @@ impl Session {
         cluster::serve(resources, address, tls).await
     }
 
-    /// `query` as workers would run it, if they should. A dry run is only checked.
-    fn assigned(&self, query: &Plan, attempt: &Attempt<'_>) -> Result<Option<(Plan, Assignment)>> {
+    /// Nothing unless workers may run `query`. A dry run is only checked.
+    fn assigned(&self, query: &Plan, attempt: &Attempt<'_>) -> Result<Option<Assignment>> {
         let settings = self.settings();
         let workers = parse_workers(&settings.workers.unwrap_or_default())?;
         if workers.is_empty() || attempt.part.sending.is_some() {
@@ -52,13 +52,15 @@ impl Session {
             }
             None => {}
         }
-        let spread = cluster::spread(query)?.filter(|_| attempt.imagined.is_none());
-        Ok(spread.map(|plan| (plan, Assignment { workers, ledger, write: None })))
+        Ok(attempt.imagined.is_none().then_some(Assignment { workers, ledger, write: None }))
     }
 
     /// A plan with the rows of `query`.
     pub(super) fn on_workers(&self, query: Plan, attempt: &Attempt<'_>) -> Result<Plan> {
-        Ok(self.assigned(&query, attempt)?.map_or(query, |(plan, assignment)| ClusterExec::plan(plan, assignment)))
+        match self.assigned(&query, attempt)? {
+            Some(assignment) => cluster::on_workers(query, &assignment),
+            None => Ok(query),
+        }
     }
 
     /// A plan of receipts, if workers can copy the rows of `query` for `target` themselves. They do not
@@ -69,11 +71,9 @@ impl Session {
         target: &Arc<PostgresTarget>,
         attempt: &Attempt<'_>,
     ) -> Result<Option<Plan>> {
-        let Some((plan, assignment)) =
-            self.assigned(query, attempt)?.filter(|_| !calls_models(query) && !target.is_spread())
-        else {
-            return Ok(None);
-        };
+        let assignment = self.assigned(query, attempt)?.filter(|_| !calls_models(query) && !target.is_spread());
+        let Some(assignment) = assignment else { return Ok(None) };
+        let Some(plan) = cluster::spread(query)? else { return Ok(None) };
         match target.share(&attempt.run, &self.attached(target.database())?).await {
             Ok(stage) => {
                 Ok(Some(ClusterExec::plan(plan, Assignment { write: Some((Arc::clone(target), stage)), ..assignment })))

@@ -86,13 +86,13 @@ impl Session {
         };
         let plan = match receipts {
             Some(receipts) => write::commit(receipts, query.schema(), Arc::clone(&target), progress),
-            None => write::plan(self.on_workers(query, attempt)?, Arc::clone(&target), progress, gather),
+            None => write::plan(self.on_workers(Arc::clone(&query), attempt)?, Arc::clone(&target), progress, gather),
         };
         let before = *attempt.run.counts.lock();
         write::read_receipts(self.start(Arc::clone(&plan), state, attempt, &rejects)?).await?;
         attempt.tally.has_written = true;
         attempt.tally.bad_rows += rejects.bad_rows();
-        Consumed::of(&attempt.run).add(&plan, false);
+        Consumed::of(&attempt.run).add(&query, false);
         if attempt.part.sending.is_none() {
             self.events.progress(format!("{target}: {}", attempt.run.counts.lock().rows_since(&before)));
         }
@@ -147,7 +147,7 @@ impl Session {
         attempt: &Attempt<'_>,
         will_run: bool,
     ) -> Result<Option<Planned>> {
-        let mut planner = match &attempt.part.pass.job.planned {
+        let planner = match &attempt.part.pass.job.planned {
             Some(plan) => Planner::of_plan(self, attempt, plan)?,
             None => Planner::new(self, attempt, query_statement(&write.query), mentions)?.with_hosts_sources().await?,
         };
@@ -157,6 +157,7 @@ impl Session {
             }
             (Destination::Files(path), Verb::Copy { format, partition_by, options }) => {
                 let target = FileTarget::try_new(path, format.as_deref(), partition_by.clone(), options)?;
+                let mut planner = planner.for_later(!target.is_text());
                 // One file is replaced whole, so it needs all the rows.
                 let tracker = (target.is_folder && planner.has_checkpoints())
                     .then(|| self.folder_tracker(attempt, &target.location));

@@ -67,7 +67,7 @@ impl Format {
         Self::ALL.into_iter().find(|format| is_any(extension, format.extensions()))
     }
 
-    fn is_text(self) -> bool {
+    pub(crate) fn is_text(self) -> bool {
         matches!(self, Self::Csv | Self::Json)
     }
 }

@@ -172,3 +172,15 @@ pub(crate) fn totals_part(plan: &LogicalPlan, is_partial: &dyn Fn(&TableReferenc
         _ => Ok(false),
     })?)
 }
+
+/// The names of the columns that `plan` passes on as they are.
+pub(crate) fn passed_names(plan: &LogicalPlan) -> Result<HashSet<String>> {
+    let mut names = HashSet::new();
+    plan.apply_with_subqueries(|step| {
+        if let LogicalPlan::Projection(projection) = step {
+            names.extend(projection.expr.iter().filter_map(as_column).map(|column| column.name.clone()));
+        }
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    Ok(names)
+}

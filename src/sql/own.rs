@@ -1,5 +1,7 @@
 //! The statements that pramen adds to SQL.
 
+use std::ops::ControlFlow;
+
 use datafusion::sql::parser::DFParser;
 use datafusion::sql::sqlparser::ast::{self, Value};
 use datafusion::sql::sqlparser::keywords::Keyword;
@@ -44,9 +46,17 @@ pub(super) fn statement(outer: &mut DFParser, by_name: bool, names: &Names) -> R
     if parser.parse_keyword(Keyword::ASSERT) {
         let condition = parser.parse_expr()?;
         let message = if parser.parse_keyword(Keyword::AS) { string(parser)? } else { String::new() };
-        let mut query = query_of("SELECT 1")?;
-        if let ast::SetExpr::Select(select) = &mut *query.body {
-            select.projection = vec![ast::SelectItem::UnnamedExpr(condition)];
+        // DataFusion runs these subqueries only in a WHERE.
+        let is_test = |expr: &ast::Expr| matches!(expr, ast::Expr::Exists { .. } | ast::Expr::InSubquery { .. });
+        let has_test = ast::visit_expressions(&condition, |expr| {
+            if is_test(expr) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        })
+        .is_break();
+        let mut query = query_of(if has_test { "SELECT count(*) > 0 FROM (SELECT 1) _one" } else { "SELECT 1" })?;
+        match &mut *query.body {
+            ast::SetExpr::Select(select) if has_test => select.selection = Some(condition),
+            ast::SetExpr::Select(select) => select.projection = vec![ast::SelectItem::UnnamedExpr(condition)],
+            _ => {}
         }
         rewrite::apply(&mut query)?;
         return Ok(Some(Statement::Assert { query, message }));

@@ -50,17 +50,24 @@ pub(crate) fn parse_job(
         .zip(1..)
         .map(|(tokens, number)| {
             one(tokens).map_err(|error| {
-                tokens::locate(with_nearest_verb(error, tokens), job, number - 1)
-                    .in_stage(format!("statement {number}"))
+                tokens::locate(with_advice(error, tokens), job, number - 1).in_stage(format!("statement {number}"))
             })
         })
         .collect()
 }
 
-fn with_nearest_verb(error: Error, tokens: &Tokens) -> Error {
-    let verbs = super::STATEMENTS.iter().flat_map(|(forms, _)| forms.iter()).filter_map(|form| form.split(' ').next());
-    match tokens::name(&tokens[0]) {
-        Some(first) if !verbs.clone().any(|verb| verb.eq_ignore_ascii_case(&first)) => error.about(&first, verbs),
+/// Has a syntax error name the nearest verb, or else show how the statement is written.
+fn with_advice(error: Error, tokens: &Tokens) -> Error {
+    let forms = super::STATEMENTS.iter().flat_map(|(forms, _)| forms.iter().copied());
+    let words: Vec<String> = tokens.iter().filter_map(tokens::name).take(2).map(|word| word.to_uppercase()).collect();
+    let starting = |count: usize| {
+        forms.clone().filter(|form| form.split(' ').take(count).eq(words.iter().take(count))).collect::<Vec<_>>()
+    };
+    match (&starting(1)[..], &starting(2)[..], words.first()) {
+        ([], _, Some(first)) => error.about(first, forms.clone().filter_map(|form| form.split(' ').next())),
+        ([form], ..) | (_, [form], _) if error.message().contains("Expected") && form.len() > "VALUES ...".len() => {
+            error.with_help(form)
+        }
         _ => error,
     }
 }
@@ -197,6 +204,7 @@ pub(super) fn classify(statement: DfStatement, by_name: bool, names: &Names) -> 
         }
         ast::Statement::Drop { object_type: ObjectType::Table | ObjectType::View, names, if_exists, .. } => Ok(Statement::Drop { names: names.iter().map(local_name).collect::<Result<_>>()?, if_exists }),
         ast::Statement::ExplainTable { table_name, .. } => Ok(Statement::Describe(select_all(table_name)?)),
+        ast::Statement::Truncate { .. } => Err(Error::invalid("TRUNCATE is not supported").with_help("use DELETE FROM, or INSERT OVERWRITE to replace the rows")),
         ast::Statement::StartTransaction { ref modes, .. } if modes.is_empty() => Ok(Statement::Begin),
         ast::Statement::Commit { chain: false, .. } => Ok(Statement::Commit),
         ast::Statement::Rollback { chain: false, savepoint: None } => Ok(Statement::Rollback),

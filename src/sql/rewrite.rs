@@ -4,8 +4,9 @@ use std::collections::HashSet;
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
-    AccessExpr, CastKind, DataType, ExactNumberInfo, Expr, Ident, Query, Select, SelectFlavor, SelectItem, SetExpr,
-    Subscript, TimezoneInfo, UnaryOperator, Value, VisitMut, VisitorMut,
+    AccessExpr, CastKind, DataType, ExactNumberInfo, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments,
+    Ident, Query, Select, SelectFlavor, SelectItem, SetExpr, Subscript, TimezoneInfo, UnaryOperator, Value, VisitMut,
+    VisitorMut,
 };
 
 use super::normal;
@@ -56,18 +57,20 @@ impl VisitorMut for Rewriter {
 /// DataFusion names a column by its expression, less any casts, and refuses two of one name:
 /// `SELECT NULL, NULL` or `SELECT a, a::text`.
 fn name_repeats(select: &mut Select) {
-    fn bare(expr: &Expr) -> Option<&Expr> {
+    fn name(expr: &Expr) -> String {
         match expr {
-            Expr::Cast { expr, .. } | Expr::Nested(expr) => bare(expr),
+            Expr::Cast { expr, .. } | Expr::Nested(expr) | Expr::AtTimeZone { timestamp: expr, .. } => name(expr),
             // All of these have one name.
-            Expr::Subquery(_) | Expr::Exists { .. } => None,
-            other => Some(other),
+            Expr::Subquery(_) | Expr::Exists { .. } => String::new(),
+            Expr::Identifier(column) => normal(column),
+            Expr::CompoundIdentifier(_) => expr.to_string(),
+            other => other.to_string().replace('"', "").to_lowercase(),
         }
     }
     let mut seen = HashSet::new();
     for (item, number) in select.projection.iter_mut().zip(1..) {
         if let SelectItem::UnnamedExpr(expr) = item
-            && !seen.insert(bare(expr).cloned())
+            && !seen.insert(name(expr))
         {
             *item = SelectItem::ExprWithAlias {
                 alias: Ident::with_quote('"', format!("column{number}")),
@@ -90,6 +93,11 @@ fn rewrite(expr: &mut Expr) -> Result<()> {
         {
             *expr = cast(expr.clone(), DataType::Timestamp(None, TimezoneInfo::Tz));
         }
+        Expr::Function(function) if has_foreign_pattern(function) => {
+            return Err(Error::invalid("to_char would return this pattern as it stands")
+                .about("to_char", None::<&str>)
+                .with_help("it takes strftime's patterns, such as '%Y-%m-%d %H:%M'"));
+        }
         Expr::Function(function) => pramen_udfs::syntax::place_named_arguments(function)?,
         // DataFusion reads `f(x)['a']`, but not `f(x).a`.
         Expr::CompoundFieldAccess { root, access_chain } if matches!(**root, Expr::Function(_) | Expr::Nested(_)) => {
@@ -111,6 +119,17 @@ fn rewrite(expr: &mut Expr) -> Result<()> {
         _ => {}
     }
     Ok(())
+}
+
+/// Such as PostgreSQL's `to_char(day, 'YYYY-MM')`.
+fn has_foreign_pattern(function: &Function) -> bool {
+    let FunctionArguments::List(list) = &function.args else { return false };
+    let [_, FunctionArg::Unnamed(FunctionArgExpr::Expr(Expr::Value(pattern)))] = &list.args[..] else { return false };
+    let is_formatting =
+        ["to_char", "date_format"].iter().any(|name| name.eq_ignore_ascii_case(&function.name.to_string()));
+    // `pretty` is a format of durations.
+    is_formatting
+        && matches!(&pattern.value, Value::SingleQuotedString(text) if !text.contains(['%', '$']) && !["pretty", "ISO8601"].contains(&text.as_str()))
 }
 
 /// A literal that neither an integer nor a double can hold, as a decimal.

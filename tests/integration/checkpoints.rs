@@ -272,7 +272,11 @@ fn a_total_over_new_files_never_replaces_an_earlier_one() {
         sandbox.ok(&replace);
     }
     sandbox.write("in/c.csv", "day,n\n1,5\n");
-    sandbox.refuses(&replace, &["a total for (1)", "DO UPDATE"]);
+    for job in
+        [replace, format!("{source} INSERT INTO pg.totals {query} ON CONFLICT (day) DO UPDATE SET n = excluded.n")]
+    {
+        sandbox.refuses(&job, &["a total for (1)", "DO UPDATE"]);
+    }
     sandbox.ok(&format!(
         "{source} INSERT INTO pg.totals {query} ON CONFLICT (day) DO UPDATE SET n = totals.n + excluded.n"
     ));

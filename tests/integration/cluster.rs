@@ -302,6 +302,8 @@ fn calls_in_every_clause_give_and_cost_what_they_do_on_one_machine() {
         "SELECT ai.classify(body, ['a', 'b']) AS id, count(*) FROM g GROUP BY 1",
         "SELECT a.id * 100 + b.id AS id FROM g a JOIN g b ON a.id = b.id % 4 AND ai.filter({a: a.body, b: b.id}, '2')",
         "SELECT id, ai.extract('{\"n\":' || id || '}', 'n INT').n, ai.details(ai.score(body, 'r')).value FROM g",
+        "SELECT id, ai.generate(body, 'y') FROM g WHERE id > (SELECT count(*) FROM g WHERE ai.filter(body, '2'))",
+        "SELECT id, ai.generate(body || (SELECT max(id) FROM g), 'y') FROM g",
         "SELECT id, ai.generate(body, 'y', on_error => 'reject') FROM f",
         "SELECT id FROM g WHERE ai.generate(body, 'z') IN (SELECT ai.generate(body, 'z') FROM g WHERE id < 3)",
     ] {

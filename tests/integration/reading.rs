@@ -71,3 +71,14 @@ fn a_large_table_is_read_whole_and_in_order_on_several_connections() {
     assert_eq!(sandbox.rows("SELECT id FROM pg.t"), sandbox.sql("SELECT id FROM t"));
     sandbox.refuses("SELECT * FROM pg.missing", &["no table pg.missing"]);
 }
+
+#[test]
+fn a_copy_of_a_plain_numeric_still_compares_as_a_number() {
+    let sandbox = Sandbox::with("CREATE TABLE n AS SELECT unnest(ARRAY[5, 19.99, 100]) AS v");
+    for (copy, name) in [
+        ("CREATE TABLE m AS SELECT v AS w FROM pg.n", "m"),
+        ("COPY (SELECT v AS w FROM pg.n) TO 'n.parquet'", "'n.parquet'"),
+    ] {
+        assert_eq!(sandbox.rows(&format!("{copy}; SELECT min(w), max(w), sum(w) FROM {name}")), "5.00,100.00,124.99");
+    }
+}

@@ -341,7 +341,8 @@ impl From<DataFusionError> for Error {
                 // DataFusion puts a plea for a bug report before this plain mistake.
                 let message = root.message();
                 let start = message.find("No function matches the given name").unwrap_or(0);
-                Self::invalid(message[start..].replace("\n\t", "\n  "))
+                let error = Self::invalid(message[start..].replace("\n\t", "\n  "));
+                if message.contains("Utf8View is not Struct") { error.with_help("JSON is read with -> and ->>, as in j ->> 'name'") } else { error }
             }
         };
         ours.0.position = span.map(|span| (span.start.line, span.start.column));

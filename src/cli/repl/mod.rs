@@ -91,6 +91,7 @@ impl Repl {
         let (cancel, started) = (CancellationToken::new(), Instant::now());
         let job = file.into_iter().fold(Job::new(&sql), Job::with_name).with_cancellation(cancel.clone());
         let mut job = self.parameters.iter().fold(job, |job, (name, value)| job.with_parameter(name, value));
+        job.may_redefine = file.is_some();
         job.consent = Some(std::sync::Arc::new(consent::for_statement));
         (self.results.sql, self.results.fit) = (sql, Some(self.fit));
         let interrupts = signal(SignalKind::interrupt());

@@ -80,6 +80,8 @@ pub(in crate::job) struct Planner<'a> {
     /// The rows must keep their order, whatever that costs.
     is_in_order: bool,
     has_workers: bool,
+    /// They keep their types for later queries, which may compute with any column.
+    is_for_later: bool,
     /// They go into a table, which workers can do even if they only pass them on.
     is_loading: bool,
 }
@@ -126,12 +128,17 @@ impl<'a> Planner<'a> {
             selections: HashMap::new(),
             has_workers: session.settings().has_workers(),
             is_loading: false,
+            is_for_later: false,
             is_in_order: attempt.part.sending.is_some(),
         }
     }
 
     pub(in crate::job) fn loading(self) -> Self {
         Self { is_loading: true, ..self }
+    }
+
+    pub(in crate::job) fn for_later(self, is_for_later: bool) -> Self {
+        Self { is_for_later, ..self }
     }
 
     pub(in crate::job) fn in_order(self) -> Self {
@@ -222,8 +229,6 @@ impl<'a> Planner<'a> {
             state.config_mut().set_extension(Arc::new(HasWorkers));
             let options = state.config_mut().options_mut();
             options.execution.target_partitions = options.execution.target_partitions.max(2);
-            // Such a subquery hands its value over in memory.
-            options.optimizer.enable_physical_uncorrelated_scalar_subquery = false;
         }
         Ok((state.create_physical_plan(&crate::sql::defaults::with_plain_json(plan)?).await?, state))
     }

@@ -12,7 +12,7 @@ use crate::job::runs::Attempt;
 use crate::job::statements::query_statement;
 use crate::job::{Session, hosted};
 use crate::postgres::{Database, Table, TableName};
-use crate::source::Source;
+use crate::source::{Format, Source};
 use crate::sql::attached;
 use crate::{Error, Result};
 
@@ -65,6 +65,11 @@ impl Planner<'_> {
                     return Err(Error::invalid(format!(
                         "there is no table `{reference}`: no database is attached as `{name}`"
                     ))
+                    .with_help(match Format::of_path(&parts.join(".")) {
+                        Some(_) => format!("a file's name goes in single quotes: '{}'", parts.join(".")),
+                        None if name == "pramen" => format!("that schema is in a database, as in pg.{reference}"),
+                        None => format!("ATTACH 'address' AS {name}"),
+                    })
                     .about(name, session.database_names()));
                 }
                 // A table function, a table about to be made, or a mistake.

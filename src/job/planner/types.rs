@@ -31,7 +31,10 @@ impl Planner<'_> {
                 known.map_or_else(|| error.into(), |(_, ours)| ours.clone())
             })?,
         };
-        let computed = lineage::computed_names(&plan)?;
+        let mut computed = lineage::computed_names(&plan)?;
+        if self.is_for_later {
+            computed.extend(lineage::passed_names(&plan)?);
+        }
         let mut wanted = HashMap::<TableReference, HashMap<String, Field>>::new();
         for (index, target) in targets.map(|targets| targets(&plan)).transpose()?.into_iter().flatten().enumerate() {
             for ((table, column), target) in

@@ -1,8 +1,8 @@
 //! The bounded queue between a standing query and its HTTP output.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use datafusion::arrow::array::RecordBatch;
@@ -24,6 +24,8 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 const PATIENCE: Duration = Duration::from_secs(1);
 /// An output that fails more than once, and for this long, is cancelled.
 const LONGEST_FAILURE: Duration = Duration::from_secs(5);
+/// After this long, a watch tries a cancelled output again.
+const BANISHMENT: Duration = Duration::from_secs(60);
 /// What is left to send gets this long after a cancellation.
 const GOODBYE: Duration = Duration::from_millis(400);
 
@@ -51,6 +53,7 @@ struct Queue {
     room: Arc<Semaphore>,
     /// The rows that are not delivered yet; nothing once the output is cancelled.
     queued: Mutex<Option<u64>>,
+    cancelled_at: OnceLock<Instant>,
     /// Not reported yet.
     dropped: AtomicU64,
 }
@@ -94,6 +97,7 @@ impl Queue {
     /// Drops what is queued, and all that comes later.
     fn give_up(&self) {
         self.dropped.fetch_add(self.queued.lock().take().unwrap_or(0), Ordering::Relaxed);
+        self.cancelled_at.get_or_init(Instant::now);
         self.room.close();
     }
 
@@ -135,9 +139,10 @@ impl Sender {
 }
 
 impl Outlets {
-    /// Whether an earlier pass has defined the same output.
+    /// Whether an earlier pass has defined the same output, which is not due for another try.
     pub(super) fn knows(&self, standing: &Standing) -> bool {
         self.0.lock().get(&standing.name).is_some_and(|outlet| match (outlet, &standing.url) {
+            (Some(outlet), _) if outlet.queue.cancelled_at.get().is_some_and(|at| at.elapsed() > BANISHMENT) => false,
             (Some(outlet), Some(url)) => (&outlet.queue.url, outlet.queue.capacity) == (url, standing.queue_rows),
             (outlet, url) => outlet.is_none() && url.is_none(),
         })
@@ -154,6 +159,7 @@ impl Outlets {
                 capacity: standing.queue_rows,
                 room: Arc::new(Semaphore::new(standing.queue_rows as usize)),
                 queued: Some(0).into(),
+                cancelled_at: OnceLock::new(),
                 dropped: 0.into(),
             });
             let (parcels, posted) = mpsc::unbounded_channel();

@@ -61,6 +61,8 @@ pub(super) struct Upsert {
     changes: String,
     /// It holds the user's own expressions.
     is_custom: bool,
+    /// They have a condition, or read the row that is there.
+    heeds_old_row: bool,
     is_ordered: bool,
     /// True of an existing row that the query must not meet.
     forbidden: Option<String>,
@@ -175,6 +177,9 @@ impl PostgresTarget {
             differs(&alias, &columns)
         };
         let changes = format!("({}) AND ({differs})", condition.unwrap_or("true"));
+        let reads_old =
+            |value: &str| value.replace("excluded.", "").replace('"', "").contains(&format!("{}.", alias.as_str()));
+        let heeds_old_row = condition.is_some() || assignments.iter().any(|(_, value)| reads_old(value));
         let is_custom = matches!(action, OnConflict::Update { .. });
         Ok(Self {
             database: database.to_owned(),
@@ -187,6 +192,7 @@ impl PostgresTarget {
                 assignments,
                 changes,
                 is_custom,
+                heeds_old_row,
                 is_ordered,
                 forbidden: None,
             }),
@@ -196,7 +202,7 @@ impl PostgresTarget {
     /// The rows are totals over new input only, so one that replaced a row, or was dropped for it,
     /// would leave a wrong total. With `may_repeat`, an equal one is taken for the same input again.
     pub(crate) fn of_partial_totals(mut self, may_repeat: bool) -> Self {
-        if let Verb::Upsert(upsert @ Upsert { is_custom: false, .. }) = &mut self.verb {
+        if let Verb::Upsert(upsert @ Upsert { heeds_old_row: false, .. }) = &mut self.verb {
             upsert.forbidden = Some(if may_repeat { upsert.changes.clone() } else { "true".to_owned() });
         }
         self
