@@ -75,7 +75,16 @@ impl Shape {
 pub fn large(bench: &Bench) {
     for shape in shapes() {
         let (reset, job) = shape.case(bench, shape.rows);
-        versus(bench, &format!("Append: {}, {} rows of {}", shape.name, shape.rows, shape.format), &reset, &job, &job);
+        // DuckDB would make a struct of the document, and then write that as no JSON.
+        let typed = job.replace("FROM '", "FROM read_json('") + ", columns = {id: 'bigint', doc: 'json'})";
+        let duckdb = if shape.format == "json" { &typed } else { &job };
+        versus(
+            bench,
+            &format!("Append: {}, {} rows of {}", shape.name, shape.rows, shape.format),
+            &reset,
+            duckdb,
+            &job,
+        );
     }
 }
 
@@ -97,14 +106,10 @@ pub fn growth(bench: &Bench) {
 
 /// DuckDB would need its httpfs extension, so the baseline is the same files on the disk.
 pub fn bucket(bench: &Bench) {
-    let (port, folder) = (free_port().to_string(), bench.data.file_name().unwrap().to_str().unwrap());
+    let (port, root) = (free_port().to_string(), bench.work.join("s3"));
+    std::fs::create_dir_all(root.join("bucket")).unwrap();
     let script = "source scripts/tools.sh; need_s3; exec s3s-fs --host 127.0.0.1 --port $0 --access-key bench --secret-key bench-key \"$1\"";
-    let mut server = Command::new("bash")
-        .args(["-c", script, &port])
-        .arg(bench.data.parent().unwrap())
-        .stdout(Stdio::null())
-        .spawn()
-        .unwrap();
+    let mut server = Command::new("bash").args(["-c", script, &port]).arg(&root).stdout(Stdio::null()).spawn().unwrap();
     while std::net::TcpStream::connect(format!("127.0.0.1:{port}")).is_err() {
         std::thread::sleep(std::time::Duration::from_millis(50));
     }
@@ -112,8 +117,13 @@ pub fn bucket(bench: &Bench) {
         "env AWS_ENDPOINT_URL=http://127.0.0.1:{port} AWS_ACCESS_KEY_ID=bench AWS_SECRET_ACCESS_KEY=bench-key AWS_REGION=us-east-1 AWS_EC2_METADATA_DISABLED=true"
     );
     let file = bench.lineitem(3);
+    // Unless it was uploaded, the server hashes the whole file for each request.
+    let upload = format!(
+        "curl -sSf --aws-sigv4 aws:amz:us-east-1:s3 -u bench:bench-key -H x-amz-content-sha256:UNSIGNED-PAYLOAD -T {file} http://127.0.0.1:{port}/bucket/{file}"
+    );
+    bench.run(&upload.split(' ').map(str::to_owned).collect());
     let load = |place: &str| bench.pramen(&format!("INSERT INTO pg.t FROM '{place}{file}'"));
-    let remote = [variables.split(' ').map(str::to_owned).collect(), load(&format!("s3://{folder}/"))].concat();
+    let remote = [variables.split(' ').map(str::to_owned).collect(), load("s3://bucket/")].concat();
     bench.compare(
         "Append: lineitem from S3 on loopback",
         crate::data::LINEITEM,

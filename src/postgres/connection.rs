@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use futures::StreamExt;
+use futures::{FutureExt, StreamExt};
 use tokio::task::AbortHandle;
 use tokio_postgres::config::SslMode;
 use tokio_postgres::types::{FromSqlOwned, ToSql, Type};
@@ -117,6 +117,13 @@ impl Connection {
         self.check(self.try_run(statements).await)
     }
 
+    /// Sends statements of an open transaction, and spares the round trip. They must be such as do
+    /// not fail; if one does, so does the next statement, and the commit.
+    pub(super) fn send(&self, statements: &str) {
+        // The first poll sends it, and the answer may be dropped.
+        let _ = self.client.simple_query(statements).now_or_never();
+    }
+
     /// The query must return built-in types only: the driver looks up others with named statements.
     pub(super) async fn rows(&self, query: &str, parameters: Parameters<'_>) -> Result<Vec<Row>> {
         self.check(self.client.query_typed(query, parameters).await)
@@ -151,15 +158,13 @@ impl Connection {
                 "set_config('{setting}', greatest(pg_size_bytes(current_setting('{setting}')), least(pg_size_bytes('{most}'), pg_size_bytes(current_setting('shared_buffers')))) / 1024 || 'kB', true)"
             )
         };
-        self.run(&format!(
+        self.send(&format!(
             "SELECT {}, {}; SET LOCAL jit = off",
             raise("work_mem", "256MB"),
             raise("maintenance_work_mem", "512MB")
-        ))
-        .await?;
+        ));
         let result = work.await?;
-        self.run("SET LOCAL work_mem TO DEFAULT; SET LOCAL maintenance_work_mem TO DEFAULT; SET LOCAL jit TO DEFAULT")
-            .await?;
+        self.send("SET LOCAL work_mem TO DEFAULT; SET LOCAL maintenance_work_mem TO DEFAULT; SET LOCAL jit TO DEFAULT");
         Ok(result)
     }
 

@@ -288,9 +288,9 @@ pub(super) async fn finish_prepared(connection: &Connection, name: &str, commit:
 /// Does `work` with the server reading and printing times in UTC. Outside it, defaults and triggers
 /// get the server's own zone, as they do with any other client.
 pub(super) async fn in_utc<T>(connection: &Connection, work: impl Future<Output = Result<T>>) -> Result<T> {
-    connection.run("SET LOCAL TimeZone = 'UTC'").await?;
+    connection.send("SET LOCAL TimeZone = 'UTC'");
     let result = work.await?;
-    connection.run("SET LOCAL TimeZone TO DEFAULT").await?;
+    connection.send("SET LOCAL TimeZone TO DEFAULT");
     Ok(result)
 }
 

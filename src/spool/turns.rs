@@ -13,7 +13,7 @@ use super::Batch;
 
 /// A delivery that is quicker than this may take more batches next time. It bounds how long a high
 /// row waits behind low ones, however slow the link is.
-const BRISK: Duration = Duration::from_millis(400);
+const BRISK: Duration = Duration::from_millis(800);
 const MOST_BATCHES: usize = 4096;
 const MOST_BYTES: u64 = 256 << 20;
 /// After this many batches in a row are refused, the fault is surely not theirs.

@@ -325,11 +325,9 @@ impl Upsert {
                 Some(query) if writer.transaction.execute(&query).await? > 0 => None,
                 _ => Some(connection.check(outcome)?),
             };
-            connection
-                .run(if written.is_some() { "RELEASE merge" } else { "ROLLBACK TO merge; RELEASE merge" })
-                .await?;
+            connection.send(if written.is_some() { "RELEASE merge" } else { "ROLLBACK TO merge; RELEASE merge" });
         }
-        connection.run(&format!("DROP TABLE {work}")).await?;
+        connection.send(&format!("DROP TABLE {work}"));
         written.filter(|_| self.table.has_triggers).inspect(|rows| writer.report_swallowed(due, *rows));
         Ok(written)
     }

@@ -79,9 +79,14 @@ impl<'a> Cells<'a> {
 
     /// A cell for a value that is not in the text as it stands.
     pub(super) fn keep(&mut self, kind: Kind, value: &str) -> Cell {
+        self.keep_all(kind, [value])
+    }
+
+    /// The same, for a value in pieces.
+    pub(super) fn keep_all<'b>(&mut self, kind: Kind, pieces: impl IntoIterator<Item = &'b str>) -> Cell {
         let start = self.text.len() + self.unescaped.len();
-        self.unescaped.push_str(value);
-        Cell::new(kind, start..start + value.len())
+        self.unescaped.extend(pieces);
+        Cell::new(kind, start..self.text.len() + self.unescaped.len())
     }
 
     /// Takes back the cells of the row in progress.

@@ -1,7 +1,6 @@
 //! The grammar of CSV. A quote opens a field only at its start; anywhere else it is text, as in
 //! `5" pipe`. Cutting a file into chunks and splitting a chunk into fields must agree on that.
 
-use std::borrow::Cow;
 use std::ops::Range;
 
 #[derive(Debug, Clone, Copy)]
@@ -39,12 +38,15 @@ impl Dialect {
         line_end_in(outside..bytes.len()).or(end)
     }
 
-    pub(super) fn unescaped<'a>(&self, bytes: &'a [u8], field: &Field) -> Cow<'a, str> {
-        let text = String::from_utf8_lossy(&bytes[field.span.clone()]);
-        match self.quote.filter(|_| field.has_escapes).map(|quote| char::from(quote).to_string()) {
-            Some(quote) => text.replace(&quote.repeat(2), &quote).into(),
-            None => text,
-        }
+    /// The pieces of a field's value, which lacks the second of each two quotes.
+    pub(super) fn pieces<'a>(&self, text: &'a str, field: &Field) -> impl Iterator<Item = &'a str> {
+        let quotes = self.quote.filter(|_| field.has_escapes).map(|quote| memchr::memchr_iter(quote, text.as_bytes()));
+        let (ends, mut start) = (quotes.into_iter().flatten().skip(1).step_by(2).chain([text.len()]), 0);
+        ends.map(move |end| text.get(std::mem::replace(&mut start, end + 1)..end).unwrap_or_default())
+    }
+
+    pub(super) fn unescaped(&self, bytes: &[u8], field: &Field) -> String {
+        self.pieces(&String::from_utf8_lossy(&bytes[field.span.clone()]), field).collect()
     }
 }
 

@@ -93,7 +93,7 @@ impl Layout {
     #[inline]
     fn cell(&self, text: &str, field: &Field, cells: &mut Cells) -> Cell {
         if field.has_escapes {
-            cells.keep(Kind::Field, &self.dialect.unescaped(text.as_bytes(), field))
+            cells.keep_all(Kind::Field, self.dialect.pieces(text.get(field.span.clone()).unwrap_or_default(), field))
         } else if !field.is_quoted
             && (field.span.is_empty()
                 || self.null.as_ref().is_some_and(|null| text.get(field.span.clone()) == Some(null)))

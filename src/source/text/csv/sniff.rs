@@ -44,7 +44,7 @@ fn records<'a>(dialect: &Dialect, head: &'a [u8], is_all: bool) -> Vec<Record<'a
         let end = loop {
             let field = fields.next_field();
             if cells.len() <= MOST_COLUMNS {
-                cells.push(dialect.unescaped(head, &field));
+                cells.push(dialect.unescaped(head, &field).into());
             }
             if field.end != End::Delimiter {
                 break field.end;
