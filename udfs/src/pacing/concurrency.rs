@@ -50,6 +50,8 @@ struct Spacing {
     last_success: Option<Instant>,
     /// A moving mean of the time between successes.
     recent_gap: f64,
+    last_throttle: Option<Instant>,
+    successes_since: u32,
 }
 
 #[derive(Debug, Default)]
@@ -104,7 +106,7 @@ impl Concurrency {
     pub(super) fn succeeded(&mut self, latency: Duration, now: Instant) {
         self.successes += 1;
         self.before_throttles = None;
-        self.spacing.succeeded(now);
+        self.spacing.succeeded(latency, now);
         // A limit that is far from being used has not been tested.
         if self.in_flight as f64 * 2.0 >= self.limit {
             let probe = if self.successes < self.wary_until { WARY_PROBE } else { PROBE };
@@ -116,7 +118,7 @@ impl Concurrency {
     }
 
     /// Says whether the call was alone, so that fewer at once would not have helped.
-    pub(super) fn throttled(&mut self) -> bool {
+    pub(super) fn throttled(&mut self, now: Instant) -> bool {
         let last = std::mem::replace(&mut self.wary_until, self.successes + WARY_SUCCESSES);
         self.relapses = if self.wary_until - last <= 2 { self.relapses + u32::from(self.wary_until > last) } else { 0 };
         let is_alone = self.in_flight <= 1;
@@ -127,11 +129,12 @@ impl Concurrency {
         if is_first && self.relapses >= 3 && self.limit > 8.0 {
             self.lower_to(self.limit * 0.6);
         }
+        let allowed_gap = self.spacing.throttled(now);
         if is_alone && is_first {
-            self.spacing.widen();
+            self.spacing.widen(allowed_gap);
         } else if is_alone {
             // Everything is refused for now: a quota is spent. Come back quickly once it is renewed.
-            self.doubling_until = before / 2.0;
+            self.doubling_until = (before / 2.0).floor();
             self.spacing.last_success = None;
         }
         is_alone && (!is_first || self.successes == 0)
@@ -148,15 +151,25 @@ impl Concurrency {
 }
 
 impl Spacing {
-    fn succeeded(&mut self, now: Instant) {
-        if let Some(last) = self.last_success.replace(now) {
-            self.recent_gap += ((now - last).as_secs_f64() - self.recent_gap) * 0.3;
-        }
-        self.gap *= 0.999;
+    fn succeeded(&mut self, latency: Duration, now: Instant) {
+        let gap = self.last_success.replace(now).map_or(latency, |last| now - last);
+        self.recent_gap += (gap.as_secs_f64() - self.recent_gap) * 0.3;
+        self.successes_since = self.successes_since.saturating_add(1);
+        // Gently near the rate that was refused, then ever faster, in case that has changed.
+        self.gap *= 1.0 - (f64::from(self.successes_since) * 4e-5).min(0.05);
     }
 
-    fn widen(&mut self) {
-        self.gap = (self.gap.max(self.recent_gap) * 1.1).min(60.0);
+    /// Nothing was left of the allowance at the last throttle or is now, so the calls between them show the rate.
+    fn throttled(&mut self, now: Instant) -> Option<f64> {
+        let (last, successes) = (self.last_throttle.replace(now), std::mem::take(&mut self.successes_since));
+        // The refused call's turn is lost, by half on average.
+        last.filter(|_| successes > 0).map(|last| ((now - last).as_secs_f64() - self.gap / 2.0) / f64::from(successes))
+    }
+
+    /// A pause in the input also lengthens `allowed_gap`, so it counts only so far.
+    fn widen(&mut self, allowed_gap: Option<f64>) {
+        let gap = self.gap.max(self.recent_gap);
+        self.gap = (allowed_gap.map_or(gap, |allowed| allowed.clamp(gap, gap * 2.0)) * 1.1).min(60.0);
     }
 }
 
@@ -223,9 +236,49 @@ mod tests {
     fn a_throttle_drops_the_limit_to_what_was_accepted() {
         let (mut state, now) = (Concurrency::new(512), Instant::now());
         while state.admit(now) == Admission::Now {}
-        assert!(!state.throttled());
+        assert!(!state.throttled(now));
         state.left();
         assert_eq!((state.in_flight, state.admit(now)), (3, Admission::Full));
+    }
+
+    /// The shares of the capacity used and of the requests throttled, by a bucket that holds a second's.
+    fn at_rate(rate: f64, latency: Duration, calls: u32) -> (f64, f64) {
+        let (mut state, start) = (Concurrency::new(512), Instant::now());
+        let (mut tokens, mut flying, mut throttles, mut now) = (0.0, Vec::new(), 0.0, start);
+        while state.successes < calls.into() {
+            now += Duration::from_millis(1);
+            tokens = rate.max(1.0).min(tokens + rate / 1000.0);
+            for (_, is_accepted) in flying.extract_if(.., |(end, _)| *end <= now).collect::<Vec<_>>() {
+                match is_accepted {
+                    Some(true) => state.succeeded(latency, now),
+                    // It keeps its place while it waits to try again.
+                    Some(false) if state.throttled(now) => {
+                        flying.push((now + Duration::from_secs(1), None));
+                        continue;
+                    }
+                    _ => {}
+                }
+                state.left();
+            }
+            while state.admit(now) == Admission::Now {
+                let is_accepted = tokens >= 1.0;
+                if is_accepted {
+                    tokens -= 1.0
+                } else {
+                    throttles += 1.0
+                }
+                flying.push((if is_accepted { now + latency } else { now }, Some(is_accepted)));
+            }
+        }
+        (f64::from(calls) / (now - start).as_secs_f64() / rate, throttles / (throttles + f64::from(calls)))
+    }
+
+    #[test]
+    fn a_low_rate_is_found_in_a_few_throttles() {
+        for (rate, milliseconds) in [(0.5, 800), (1.0, 100), (2.0, 100), (5.0, 20), (5.0, 100), (20.0, 10)] {
+            let (used, throttled) = at_rate(rate, Duration::from_millis(milliseconds), 200);
+            assert!(used > 0.8 && throttled < 0.08, "{rate} a second, {milliseconds} ms: {used}, {throttled}");
+        }
     }
 
     #[test]

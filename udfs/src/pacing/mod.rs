@@ -80,7 +80,7 @@ impl Endpoint {
     /// Says whether the endpoint is refusing everything, not merely one call too many.
     pub(crate) fn failed(&self, fault: Fault) -> bool {
         if fault == Fault::Throttled {
-            return self.concurrency.lock().throttled();
+            return self.concurrency.lock().throttled(Instant::now());
         }
         if fault == Fault::Timeout {
             self.concurrency.lock().timed_out();
