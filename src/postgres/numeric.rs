@@ -17,7 +17,7 @@ fn header(count: usize, weight: i64, sign: u16, scale: i64) -> [u8; 8] {
 }
 
 /// Appends `value` × 10^-`scale`.
-#[inline]
+#[inline(always)]
 pub(super) fn write_scaled(value: i128, scale: i8, bounds: Bounds, out: &mut Vec<u8>) -> Result<(), Misfit> {
     if write_small(value, scale.into(), bounds, out).is_some() {
         Ok(())
@@ -27,7 +27,7 @@ pub(super) fn write_scaled(value: i128, scale: i8, bounds: Bounds, out: &mut Vec
 }
 
 /// The usual case, quickly: it fits 64 bits, and needs no rounding.
-#[inline]
+#[inline(always)]
 fn write_small(value: i128, scale: i64, bounds: Bounds, out: &mut Vec<u8>) -> Option<()> {
     let magnitude = u64::try_from(value.unsigned_abs()).ok().filter(|_| scale >= 0)?;
     if let Some((precision, wanted)) = bounds {
@@ -37,22 +37,22 @@ fn write_small(value: i128, scale: i64, bounds: Bounds, out: &mut Vec<u8>) -> Op
         }
     }
     let mut rest = magnitude.checked_mul([1, 1000, 100, 10][scale as usize % 4])?;
-    // The groups from the last to the first, without zeros at either end.
-    let (mut bytes, mut start, mut weight) = ([0; 36], 18, -(scale + 3) / 4 - 1);
+    // The groups from the last to the first, without zeros at either end. They stay in registers.
+    let (mut groups, mut count, mut weight) = (0_u128, 0, -(scale + 3) / 4 - 1);
     while rest > 0 {
-        let group = (rest % 10_000) as u16;
-        if group != 0 || start < 18 {
-            start -= 2;
-            bytes[start..start + 2].copy_from_slice(&group.to_be_bytes());
-        }
+        groups = groups >> 16 | u128::from(rest % 10_000) << 112;
+        count += usize::from(groups != 0);
         (rest, weight) = (rest / 10_000, weight + 1);
     }
-    let header =
-        header((18 - start) / 2, if magnitude == 0 { 0 } else { weight }, if value < 0 { NEGATIVE } else { 0 }, scale);
-    bytes[start - 8..start].copy_from_slice(&header);
+    out.extend_from_slice(&header(
+        count,
+        if magnitude == 0 { 0 } else { weight },
+        if value < 0 { NEGATIVE } else { 0 },
+        scale,
+    ));
     // A copy of a fixed length needs no call.
-    out.extend_from_slice(bytes[start - 8..].first_chunk::<18>()?);
-    out.truncate(out.len() - (start - 8));
+    out.extend_from_slice(&groups.to_be_bytes());
+    out.truncate(out.len() - (16 - count * 2));
     Some(())
 }
 

@@ -3,7 +3,7 @@
 use std::fmt::LowerExp;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray, StringViewArray};
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray, MAX_INLINE_VIEW_LEN, StringViewArray};
 use datafusion::arrow::datatypes::{
     ArrowPrimitiveType, DataType, Decimal128Type, FieldRef, Float32Type, Float64Type, Int64Type,
 };
@@ -50,7 +50,12 @@ pub(super) fn convert(
         PgType::Float8 => float8(array, misfits),
         PgType::Numeric(bounds) => decimal(array, *bounds, misfits),
         PgType::Text(most) => {
-            Some(Wire::views(text_bytes(field, array, misfits)?, misfits, |text| check_text(text, *most)))
+            let texts = text_bytes(field, array, misfits)?;
+            Some(if all_fit(&texts, *most) {
+                Wire::checked_views(texts)
+            } else {
+                Wire::views(texts, misfits, |text| check_text(text, *most))
+            })
         }
         PgType::Enum(labels) => {
             let is_label = |text: &[u8]| std::str::from_utf8(text).is_ok_and(|text| labels.contains(text));
@@ -64,7 +69,7 @@ pub(super) fn convert(
             DataType::Utf8View => Some(array.as_string_view().clone().to_binary_view()),
             _ => None,
         }
-        .map(|bytes| Wire::views(bytes, misfits, |_| Ok(()))),
+        .map(Wire::checked_views),
         PgType::Uuid => match array.data_type() {
             DataType::Utf8View => {
                 Some(Wire::fixed(array, texts(array), misfits, |text| parse_uuid(text).map(uuid::Uuid::into_bytes)))
@@ -230,15 +235,25 @@ fn text_bytes(field: &FieldRef, array: &ArrayRef, misfits: &mut Misfits) -> Resu
     Ok(as_text(field, array, misfits)?.to_binary_view())
 }
 
-#[inline]
-fn check_text(text: &[u8], most: Option<usize>) -> Result<(), Misfit> {
-    let has_nul = if text.len() < 16 {
-        text.iter().fold(false, |found, byte| found | (*byte == 0))
-    } else {
-        memchr::memchr(0, text).is_some()
+/// The usual case, quickly: no text has a NUL, or more bytes than it may have characters.
+fn all_fit(texts: &BinaryViewArray, most: Option<usize>) -> bool {
+    const ONES: u128 = u128::MAX / 255;
+    let fits = |(row, view): (usize, &u128)| {
+        let length = *view as u32;
+        let has_nul = if length <= MAX_INLINE_VIEW_LEN {
+            let padded = view >> 32 | u128::MAX << (length * 8);
+            padded.wrapping_sub(ONES) & !padded & ONES << 7 != 0
+        } else {
+            memchr::memchr(0, texts.value(row)).is_some()
+        };
+        !has_nul && most.is_none_or(|most| length as usize <= most)
     };
+    texts.views().iter().enumerate().all(fits)
+}
+
+fn check_text(text: &[u8], most: Option<usize>) -> Result<(), Misfit> {
     match most {
-        _ if has_nul => Err(HAS_NUL),
+        _ if text.contains(&0) => Err(HAS_NUL),
         // As in SQL, spaces past the limit are dropped.
         Some(most)
             if text.len() > most && String::from_utf8_lossy(text).trim_end_matches(' ').chars().count() > most =>
@@ -276,4 +291,21 @@ fn check_escapes(document: &str) -> Result<(), Misfit> {
         rest = rest.get(escape + 2..).unwrap_or_default();
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 2000, rng_seed: proptest::test_runner::RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn the_quick_check_of_text_misses_no_nul(text in "[a\u{1}\u{80}é]{0,9}\0?[a\u{1}]{0,9}", most in prop::option::of(0..30_usize)) {
+            let fits = !text.contains('\0') && most.is_none_or(|most| text.len() <= most);
+            prop_assert_eq!(all_fit(&BinaryViewArray::from_iter([None, Some(&text)]), most), fits);
+        }
+    }
 }

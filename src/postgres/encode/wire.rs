@@ -85,6 +85,10 @@ impl Wire {
         check: impl Fn(&[u8]) -> Result<(), Misfit>,
     ) -> Self {
         misfits.extend(array.iter().enumerate().filter_map(|(row, value)| Some((row, check(value?).err()?))));
+        Self::checked_views(array)
+    }
+
+    pub(super) fn checked_views(array: BinaryViewArray) -> Self {
         Self { nulls: nulls_of(&array), values: Values::Views(array) }
     }
 
