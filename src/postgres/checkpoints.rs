@@ -9,7 +9,6 @@ use tokio_postgres::types::Type;
 use super::catalog::TableName;
 use super::database::Database;
 use super::quote::literal;
-use super::store;
 use super::transaction::Transaction;
 use super::undo::Undoable;
 use crate::checkpoint::{CheckpointStore, Claim, Loaded, Version};
@@ -44,10 +43,10 @@ const DELIVERY_MEMORY: chrono::Days = chrono::Days::new(30);
 impl TableStore {
     /// The keys of those of `units` that are recorded.
     pub(crate) async fn recorded(&self, run: &Run, units: &Claim) -> Result<Vec<String>> {
+        if !self.database.has_store(run).await? {
+            return Ok(Vec::new());
+        }
         let read = |connection: Arc<super::connection::Connection>| async move {
-            if !store::exists(&connection).await? {
-                return Ok(None);
-            }
             let keys: Vec<&str> = units.units.iter().map(|unit| unit.key.as_str()).collect();
             let query = "SELECT array_agg(unit) FROM pramen.checkpoints WHERE target = $1::regclass AND checkpoint = $2 AND unit = ANY ($3)";
             let table = self.table.to_string();
@@ -107,26 +106,25 @@ impl CheckpointStore for TableStore {
     }
 
     async fn loaded(&self, run: &Arc<Run>, name: &str) -> Result<Loaded> {
+        if !self.database.has_store(run).await? {
+            return Ok(Loaded::new());
+        }
         let read = |connection: Arc<super::connection::Connection>| async move {
             let mut loaded = Loaded::new();
-            if store::exists(&connection).await? {
-                let query = "SELECT unit, size, tag, run_id::text FROM pramen.checkpoints WHERE target = to_regclass($1) AND checkpoint = $2";
-                let rows = connection
-                    .client
-                    .query_typed_raw(query, [(self.table.to_string(), Type::TEXT), (name.to_owned(), Type::TEXT)])
-                    .await;
-                let mut rows = std::pin::pin!(connection.check(rows)?);
-                let seen = run.state::<SeenRuns>();
-                while let Some(row) = connection.check(rows.try_next().await)? {
-                    let version = Version {
-                        size: connection.check(row.try_get::<_, i64>(1))? as u64,
-                        tag: connection.check(row.try_get(2))?,
-                    };
-                    loaded.insert(connection.check(row.try_get(0))?, version);
-                    let (run_id, mut seen): (&str, _) = (connection.check(row.try_get(3))?, seen.0.lock());
-                    if !seen.contains(run_id) {
-                        seen.insert(run_id.to_owned());
-                    }
+            let query = "SELECT unit, size, tag, run_id::text FROM pramen.checkpoints WHERE target = to_regclass($1) AND checkpoint = $2";
+            let parameters = [(self.table.to_string(), Type::TEXT), (name.to_owned(), Type::TEXT)];
+            let rows = connection.ask(connection.client.query_typed_raw(query, parameters)).await;
+            let mut rows = std::pin::pin!(connection.check(rows)?);
+            let seen = run.state::<SeenRuns>();
+            while let Some(row) = connection.check(rows.try_next().await)? {
+                let version = Version {
+                    size: connection.check(row.try_get::<_, i64>(1))? as u64,
+                    tag: connection.check(row.try_get(2))?,
+                };
+                loaded.insert(connection.check(row.try_get(0))?, version);
+                let (run_id, mut seen): (&str, _) = (connection.check(row.try_get(3))?, seen.0.lock());
+                if !seen.contains(run_id) {
+                    seen.insert(run_id.to_owned());
                 }
             }
             Ok(loaded)
@@ -138,7 +136,7 @@ impl CheckpointStore for TableStore {
         let transaction = Transaction::with_store(run, &self.database).await?;
         let (connection, table) = (&transaction.connection, self.table.to_string());
         self.keep_priors(run, &transaction, Some(claim)).await?;
-        connection.rows(PRUNE, &[(&table, Type::TEXT)]).await?;
+        connection.send(PRUNE.replace("$1", &literal(&table)));
         let (keys, tags): (Vec<&str>, Vec<&str>) =
             claim.units.iter().map(|unit| (unit.key.as_str(), unit.version.tag.as_str())).unzip();
         let sizes: Vec<i64> = claim.units.iter().map(|unit| unit.version.size as i64).collect();
@@ -152,14 +150,16 @@ impl CheckpointStore for TableStore {
             (&tags, Type::TEXT_ARRAY),
             (&seen, Type::TEXT_ARRAY),
         ];
-        if connection.check(connection.client.execute_typed(CLAIM, parameters).await)? < keys.len() as u64 {
+        if connection.check(connection.ask(connection.client.execute_typed(CLAIM, parameters)).await)?
+            < keys.len() as u64
+        {
             return Err(Error::external(Fault::Contention, "another run has loaded some of these files meanwhile"));
         }
         Ok(())
     }
 
     async fn forget(&self, run: &Arc<Run>, units: Option<&Claim>) -> Result<()> {
-        if !self.database.within(run, |connection| async move { store::exists(&connection).await }).await? {
+        if !self.database.has_store(run).await? {
             return Ok(());
         }
         let transaction = Transaction::of(run, &self.database).await?;

@@ -6,7 +6,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use futures::{FutureExt, StreamExt};
-use tokio::task::AbortHandle;
+use parking_lot::Mutex;
+use tokio::task::{AbortHandle, JoinHandle};
 use tokio_postgres::config::SslMode;
 use tokio_postgres::types::{FromSqlOwned, ToSql, Type};
 use tokio_postgres::{AsyncMessage, Client, Row, SimpleQueryMessage};
@@ -26,7 +27,11 @@ pub(super) type Parameters<'a> = &'a [(&'a (dyn ToSql + Sync), Type)];
 
 pub(crate) struct Connection {
     database: Arc<str>,
-    pub(super) client: Client,
+    pub(super) client: Arc<Client>,
+    /// The server's major version.
+    pub(super) version: Option<u32>,
+    /// The answers to what was [sent](Self::send) since the last request.
+    unheard: Mutex<Vec<JoinHandle<Result<(), tokio_postgres::Error>>>>,
     driver: AbortHandle,
     tls: MakeRustlsConnect,
     /// Lets a process wait, before it exits, until this is dropped and its cancellation is sent.
@@ -57,6 +62,9 @@ impl Connection {
                 let (error, is_tls_to_blame) =
                     match tokio::time::timeout(patience, config.ssl_mode(*mode).connect(tls.connector.clone())).await {
                         Ok(Ok((client, mut messages))) => {
+                            let version = messages
+                                .parameter("server_version")
+                                .and_then(|text| text.split(|next: char| !next.is_ascii_digit()).next()?.parse().ok());
                             let (name, events) = (Arc::clone(database), events.clone());
                             let driver = tokio::spawn(async move {
                                 let mut messages = futures::stream::poll_fn(|context| messages.poll_message(context));
@@ -70,7 +78,9 @@ impl Connection {
                             });
                             return Ok(Self {
                                 database: Arc::clone(database),
-                                client,
+                                client: Arc::new(client),
+                                version,
+                                unheard: Mutex::default(),
                                 driver: driver.abort_handle(),
                                 tls: tls.connector.clone(),
                                 goodbyes: goodbyes.token(),
@@ -104,12 +114,23 @@ impl Connection {
         result.map_err(|error| self.failure(&error))
     }
 
+    /// Every request goes through here, so that it fails with the cause if something sent before it has failed.
+    pub(super) async fn ask<T>(
+        &self,
+        request: impl Future<Output = Result<T, tokio_postgres::Error>>,
+    ) -> Result<T, tokio_postgres::Error> {
+        let earlier = std::mem::take(&mut *self.unheard.lock());
+        let answer = request.await;
+        futures::future::join_all(earlier).await.into_iter().flatten().collect::<Result<(), _>>().and(answer)
+    }
+
     /// Runs statements in one round trip, and returns the count of rows of each.
     pub(super) async fn try_run(&self, statements: &str) -> Result<Vec<u64>, tokio_postgres::Error> {
-        let counts = self.client.simple_query(statements).await?.into_iter().filter_map(|message| match message {
-            SimpleQueryMessage::CommandComplete(rows) => Some(rows),
-            _ => None,
-        });
+        let counts =
+            self.ask(self.client.simple_query(statements)).await?.into_iter().filter_map(|message| match message {
+                SimpleQueryMessage::CommandComplete(rows) => Some(rows),
+                _ => None,
+            });
         Ok(counts.collect())
     }
 
@@ -117,16 +138,21 @@ impl Connection {
         self.check(self.try_run(statements).await)
     }
 
-    /// Sends statements of an open transaction, and spares the round trip. They must be such as do
-    /// not fail; if one does, so does the next statement, and the commit.
-    pub(super) fn send(&self, statements: &str) {
-        // The first poll sends it, and the answer may be dropped.
-        let _ = self.client.simple_query(statements).now_or_never();
+    /// Sends statements, and spares the round trip. The next request runs whatever becomes of them, so
+    /// they must be in a transaction, which their failure aborts, or that request must be harmless alone.
+    pub(super) fn send(&self, statements: impl Into<String>) {
+        let (client, statements) = (Arc::clone(&self.client), statements.into());
+        let mut answer = Box::pin(async move { client.batch_execute(&statements).await });
+        // The first poll sends them, ahead of any later request.
+        let at_once = answer.as_mut().now_or_never();
+        self.unheard
+            .lock()
+            .push(tokio::spawn(async move { if let Some(done) = at_once { done } else { answer.await } }));
     }
 
     /// The query must return built-in types only: the driver looks up others with named statements.
     pub(super) async fn rows(&self, query: &str, parameters: Parameters<'_>) -> Result<Vec<Row>> {
-        self.check(self.client.query_typed(query, parameters).await)
+        self.check(self.ask(self.client.query_typed(query, parameters)).await)
     }
 
     /// The first column of every row.
@@ -158,7 +184,7 @@ impl Connection {
                 "set_config('{setting}', greatest(pg_size_bytes(current_setting('{setting}')), least(pg_size_bytes('{most}'), pg_size_bytes(current_setting('shared_buffers')))) / 1024 || 'kB', true)"
             )
         };
-        self.send(&format!(
+        self.send(format!(
             "SELECT {}, {}; SET LOCAL jit = off",
             raise("work_mem", "256MB"),
             raise("maintenance_work_mem", "512MB")

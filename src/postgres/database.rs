@@ -20,7 +20,7 @@ use super::transaction::Transaction;
 use crate::run::Run;
 use crate::{Error, Events, Fault, Result};
 
-const OLDEST_VERSION: u32 = 140_000;
+const OLDEST_VERSION: u32 = 14;
 
 pub(crate) struct Database {
     pub(crate) name: Arc<str>,
@@ -42,7 +42,6 @@ pub(super) struct WayIn {
 /// What the server says of itself.
 #[derive(Debug, Clone, Deserialize)]
 pub(crate) struct Facts {
-    version: u32,
     pub(crate) max_prepared_transactions: u32,
     /// A publication takes every table, so a new logged table would stop its subscribers.
     pub(super) publishes_all: bool,
@@ -101,17 +100,9 @@ impl Database {
         };
         let WayIn { info, tls, .. } = self.way_in.get_or_try_init(start).await?;
         let connection = Connection::open(&self.name, info, tls, &self.events, &self.goodbyes).await?;
-        let ask = || async {
-            let query = "SELECT json_build_object('version', current_setting('server_version_num')::int,
-                'max_prepared_transactions', current_setting('max_prepared_transactions')::int,
-                'publishes_all', EXISTS (SELECT FROM pg_catalog.pg_publication WHERE puballtables),
-                'instance', concat(extract(epoch FROM pg_postmaster_start_time()), '/', current_database()))::text";
-            let facts: Option<Facts> = connection.json(query, &[]).await?;
-            facts
-                .filter(|facts| facts.version >= OLDEST_VERSION)
-                .ok_or_else(|| Error::invalid(format!("{}: pramen needs PostgreSQL 14 or later", self.name)))
-        };
-        self.facts.get_or_try_init(ask).await?;
+        if connection.version.is_none_or(|version| version < OLDEST_VERSION) {
+            return Err(Error::invalid(format!("{}: pramen needs PostgreSQL {OLDEST_VERSION} or later", self.name)));
+        }
         Ok(Arc::new(connection))
     }
 
@@ -164,11 +155,21 @@ impl Database {
         }
     }
 
+    /// They are known from the start of the first transaction, so a run never needs a second connection for them.
     pub(crate) async fn facts(&self) -> Result<&Facts> {
-        if !self.facts.initialized() {
-            self.release(self.connect().await?);
+        match self.facts.get() {
+            Some(facts) => Ok(facts),
+            None => self.apart(|connection| async move { self.facts_from(&connection).await }).await,
         }
-        self.facts.get().ok_or_else(|| Error::external(Fault::Protocol, "the server did not describe itself"))
+    }
+
+    pub(super) async fn facts_from(&self, connection: &Connection) -> Result<&Facts> {
+        const QUERY: &str = "SELECT json_build_object(
+            'max_prepared_transactions', current_setting('max_prepared_transactions')::int,
+            'publishes_all', EXISTS (SELECT FROM pg_catalog.pg_publication WHERE puballtables),
+            'instance', concat(extract(epoch FROM pg_postmaster_start_time()), '/', current_database()))::text";
+        let silence = || Error::external(Fault::Protocol, "the server did not describe itself");
+        self.facts.get_or_try_init(|| async { connection.json(QUERY, &[]).await?.ok_or_else(silence) }).await
     }
 
     /// Says goodbye to the server, or stops it if it is private.

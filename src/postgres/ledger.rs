@@ -98,12 +98,17 @@ impl PostgresLedger {
     async fn write(&self, change: &str, parameters: Parameters<'_>) -> Result<u64> {
         let query = &format!("WITH changed AS ({change} RETURNING 1) SELECT count(*) FROM changed");
         self.with(|connection| async move {
-            connection.run(BEGIN).await?;
-            let rows: Option<i64> = connection.value(query, parameters).await?;
-            connection.run(COMMIT).await.map(|_| rows.unwrap_or(0) as u64)
+            connection.send(begin());
+            let (rows, _) = futures::try_join!(connection.value::<i64>(query, parameters), connection.run(COMMIT))?;
+            Ok(rows.unwrap_or(0) as u64)
         })
         .await
     }
+}
+
+/// A process that froze before its commit would otherwise hold its keys against all others for ever.
+fn begin() -> String {
+    format!("{BEGIN}; SET LOCAL idle_in_transaction_session_timeout = '10s'")
 }
 
 fn slices(keys: &[Key]) -> Vec<&[u8]> {
@@ -194,7 +199,7 @@ impl Ledger for PostgresLedger {
     async fn open_batch(&self, id: &str, record: String, keys: Vec<Key>) -> Result<bool> {
         let (record, keys) = (&record, &slices(&keys));
         self.with(|connection| async move {
-            connection.run(BEGIN).await?;
+            connection.run(&begin()).await?;
             let claim = "WITH claimed AS (INSERT INTO pramen.batch_keys SELECT unnest($1), $2 ON CONFLICT DO NOTHING RETURNING 1),
                 opened AS (INSERT INTO pramen.batches VALUES ($2, $3) ON CONFLICT DO NOTHING) SELECT count(*) = cardinality($1) FROM claimed";
             let is_claimed = connection.value(claim, &[(keys, Type::BYTEA_ARRAY), (&id, Type::TEXT), (record, Type::TEXT)]).await?;

@@ -234,7 +234,8 @@ impl TableScan {
         let decoder = Decoder::new(self.table.clone(), Arc::clone(&self.schema), self.types.clone());
         let statement = format!("COPY ({query}) TO STDOUT (FORMAT binary)");
         let start = async move {
-            let messages = Box::pin(connection.check(connection.client.copy_out(&statement).await)?.fuse());
+            let messages =
+                Box::pin(connection.check(connection.ask(connection.client.copy_out(&statement)).await)?.fuse());
             Ok::<_, Error>(futures::stream::try_unfold(
                 (messages, decoder, connection),
                 |(mut messages, mut decoder, connection)| async {
@@ -253,7 +254,7 @@ impl TableScan {
     /// The pieces, read outside any run.
     async fn apart(self: Arc<Self>, database: Arc<Database>) -> Result<Pieces> {
         let first = database.connect().await?;
-        first.run(BEGIN).await?;
+        first.send(BEGIN);
         let mut connections = vec![Arc::clone(&first)];
         if self.pieces > 1 {
             let snapshot: String = first.value("SELECT pg_export_snapshot()", &[]).await?.unwrap_or_default();

@@ -1,12 +1,18 @@
 //! The schema `pramen`, in which a database keeps its checkpoints, rejects, ledger, undo records and runs.
 //! It is made when it is first needed: a plain insert does without it.
 
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
 use pramen_udfs::Reject;
 use tokio_postgres::types::Type;
 use uuid::Uuid;
 
 use super::connection::Connection;
+use super::database::Database;
 use super::quote::literal;
+use crate::run::Run;
 use crate::{Error, Result};
 
 const FORMAT_VERSION: i64 = 1;
@@ -44,6 +50,21 @@ pub(super) async fn exists(connection: &Connection) -> Result<bool> {
             Err(pramen_udfs::newer_format("the schema `pramen`", version, FORMAT_VERSION))
         }
         _ => Ok(true),
+    }
+}
+
+/// The databases in which a run has found the schema.
+#[derive(Default)]
+struct Found(Mutex<HashSet<Arc<str>>>);
+
+impl Database {
+    /// Whether the schema is there for `run`. Once it is, the run does not ask again.
+    pub(super) async fn has_store(&self, run: &Run) -> Result<bool> {
+        let found = run.state::<Found>();
+        let is_known = found.0.lock().contains(&self.name);
+        let is_there = is_known || self.within(run, |connection| async move { exists(&connection).await }).await?;
+        found.0.lock().extend(is_there.then(|| Arc::clone(&self.name)));
+        Ok(is_there)
     }
 }
 

@@ -96,7 +96,9 @@ impl Transaction {
             database.check_can_prepare().await?;
         }
         let connection = database.connect().await?;
-        connection.run(&format!("{BEGIN}; SELECT pg_advisory_xact_lock({})", life_sign(run.id))).await?;
+        // Its answer is awaited: were it to fail unnoticed, each statement would commit by itself.
+        let begin = format!("{BEGIN}; SELECT pg_advisory_xact_lock({})", life_sign(run.id));
+        futures::try_join!(connection.run(&begin), database.facts_from(&connection))?;
         let transaction = Self::enlist(run, database, connection);
         all.open.lock().push(Arc::clone(&transaction));
         Ok(transaction)
@@ -123,7 +125,7 @@ impl Transaction {
     /// The transaction, with the schema `pramen` there for it.
     pub(super) async fn with_store(run: &Run, database: &Arc<Database>) -> Result<Arc<Self>> {
         let is_ready = Self::find(run, database).is_none();
-        if is_ready {
+        if is_ready && !database.has_store(run).await? {
             database.apart(|connection| async move { store::ensure_committed(&connection).await }).await?;
         }
         let transaction = Self::of(run, database).await?;

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use crate::model::{Mock, Reply, Request};
-use crate::sandbox::Outcome;
+use crate::proxy::{Proxy, When};
+use crate::sandbox::{Outcome, SERVER};
 use crate::{Sandbox, wait_for};
 
 /// A sandbox for each ledger, which its configuration names.
@@ -159,4 +160,20 @@ fn an_answer_is_recorded_though_the_idle_connections_were_cut() {
     sandbox.sql("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'pramen'");
     sandbox.write("go", "");
     assert_eq!([running.finish().succeeded().rows(), sandbox.rows(COUNT)], ["true", "1"]);
+}
+
+#[test]
+fn a_process_that_freezes_while_it_records_an_answer_holds_up_no_other() {
+    let (sandbox, mock, proxy) = (Sandbox::with(""), Mock::answering(), Proxy::to(SERVER.port));
+    let ask = |ledger, text| {
+        format!("SET pramen.ledger = '{ledger}'; {} SELECT ai.generate('{text}', 'is')", mock.model("m", ""))
+    };
+    sandbox.ok(&ask("pg", "first"));
+    proxy.trap("; COMMIT", When::Before);
+    let _frozen = sandbox.start(&format!("ATTACH '{}' AS far; {}", sandbox.url_at(proxy.port), ask("far", "a")));
+    proxy.wait();
+    let mut other = sandbox.start(&ask("pg", "a"));
+    wait_for("the other process", || other.has_ended());
+    assert_eq!(other.finish().succeeded().rows(), "isa");
+    proxy.cut();
 }

@@ -208,6 +208,10 @@ fn row_security_views_and_few_privileges_are_respected() {
         (sandbox.sql("SELECT id FROM t ORDER BY 1"), sandbox.sql("TABLE hidden")),
         ("1\n3\n4".into(), "1|a\n2|b".into())
     );
+    // These fail in a statement whose answer is not waited for.
+    sandbox.refuses("INSERT OVERWRITE pg.hidden VALUES (3, 'c')", &["permission denied for table hidden"]);
+    sandbox.sql(&format!("REVOKE TEMPORARY ON DATABASE {} FROM PUBLIC", sandbox.name()));
+    sandbox.refuses("INSERT OR REPLACE INTO pg.t (id) VALUES (5)", &["permission denied to create temporary tables"]);
 }
 
 #[test]

@@ -121,7 +121,7 @@ fn end(table: Arc<Table>, stage: Option<Stage>) -> Ending {
             );
             let journaled = writer.recording.journal().map(|journal| journal.writing(&insert, &alias));
             stored = writer.transaction.execute(&journaled.unwrap_or(insert)).await?;
-            stage.remove(&writer).await?;
+            stage.remove(&writer);
         }
         writer.report_swallowed(sent, stored);
         writer.report_sequences(&table).await?;

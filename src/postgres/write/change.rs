@@ -122,7 +122,7 @@ impl Change {
             stage.parse(&writer).await?;
             let rows = writer.transaction.connection.with_memory(async {
                 if keys.is_empty() {
-                    writer.transaction.execute(&format!("ANALYZE {stage}")).await?;
+                    writer.transaction.connection.send(format!("ANALYZE {stage}"));
                 } else {
                     // The server would pick any one of several rows for a key.
                     stage.collapse(&writer, &keys).await?;
@@ -130,7 +130,7 @@ impl Change {
                 edit.run((&writer.run, &writer.transaction), &table, &stage.to_string(), &writer.recording).await
             });
             let rows = rows.await?;
-            stage.remove(&writer).await?;
+            stage.remove(&writer);
             Ok(rows)
         });
         Ok((copy, end))

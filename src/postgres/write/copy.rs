@@ -58,7 +58,7 @@ impl Copy {
         let (messages, failure) = (Arc::new(tokio::sync::Mutex::new(messages)), Arc::new(Failure::default()));
         let mut pumps = Vec::new();
         for connection in connections {
-            let mut sink = Box::pin(connection.check(connection.client.copy_in(&statement).await)?);
+            let mut sink = Box::pin(connection.check(connection.ask(connection.client.copy_in(&statement)).await)?);
             let (connection, messages, failure) = (Arc::clone(connection), Arc::clone(&messages), Arc::clone(&failure));
             pumps.push(SpawnedTask::spawn(async move {
                 let pump = async {

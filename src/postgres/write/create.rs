@@ -92,7 +92,7 @@ impl Create {
                 return Ok((copy, end));
             }
         }
-        writer.transaction.execute(&(self.make_room(name) + &definition(name, &writer.encodings))).await?;
+        own.send(self.make_room(name) + &definition(name, &writer.encodings));
         Ok((Copy::start(&[own], name, &writer.encodings, true).await?, ending(async |_, copied| Ok(copied.stored))))
     }
 }

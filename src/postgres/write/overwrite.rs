@@ -61,7 +61,7 @@ pub(in crate::postgres) async fn drop_indexes(connection: &Connection, table: &T
         return Ok(String::new());
     }
     let indexes: Vec<Index> = connection.json(REBUILDABLE, &[(&table.oid, Type::OID)]).await?.unwrap_or_default();
-    connection.run(&joined(indexes.iter().map(|index| &index.drop), ";")).await?;
+    connection.send(joined(indexes.iter().map(|index| &index.drop), ";"));
     Ok(joined(indexes.iter().map(|index| &index.create), ";"))
 }
 
@@ -118,7 +118,7 @@ impl Overwrite {
         } else {
             format!("{} DELETE FROM {}", self.lock_writers_out(), table.name)
         };
-        writer.transaction.execute(&clear).await?;
+        writer.transaction.connection.send(clear);
         let rebuild =
             if truncates { drop_indexes(&writer.transaction.connection, table).await? } else { String::new() };
         let (copy, end_append) = append::open(writer, Arc::clone(table), truncates).await?;

@@ -234,7 +234,7 @@ impl Upsert {
             });
             let rows =
                 if this.is_custom { in_utc(&writer.transaction.connection, merge).await? } else { merge.await? };
-            stage.remove(&writer).await?;
+            stage.remove(&writer);
             writer.report_sequences(&this.table).await?;
             Ok(rows)
         });
@@ -296,8 +296,7 @@ impl Upsert {
         let mut written = Some(0);
         if due > 0 {
             let journal = writer.recording.journal();
-            let before = format!("{}; SAVEPOINT merge", analyze(&work, &format!("{keys}, {IS_NEW}")));
-            connection.run(&before).await?;
+            connection.send(format!("{}; SAVEPOINT merge", analyze(&work, &format!("{keys}, {IS_NEW}"))));
             if let Some(journal) = journal {
                 let capture = journal
                     .capture(alias, &format!("EXISTS (SELECT FROM {work} excluded WHERE NOT {IS_NEW} AND {matches})"));
@@ -308,7 +307,8 @@ impl Upsert {
                     return Ok(None);
                 }
             }
-            let outcome = connection.client.query_typed_one(&self.apply(writer, &work, &matches), &[]).await;
+            let outcome =
+                connection.ask(connection.client.query_typed_one(&self.apply(writer, &work, &matches), &[])).await;
             let outcome = outcome.and_then(|row| row.try_get::<_, i64>(0)).map(|rows| rows as u64);
             journal.into_iter().filter(|_| outcome.as_ref().is_ok_and(|rows| *rows < due)).for_each(Journal::doubt);
             let exists = format!("EXISTS (SELECT FROM {table} {alias} WHERE {matches})");
@@ -327,7 +327,7 @@ impl Upsert {
             };
             connection.send(if written.is_some() { "RELEASE merge" } else { "ROLLBACK TO merge; RELEASE merge" });
         }
-        connection.send(&format!("DROP TABLE {work}"));
+        connection.send(format!("DROP TABLE {work}"));
         written.filter(|_| self.table.has_triggers).inspect(|rows| writer.report_swallowed(due, *rows));
         Ok(written)
     }
