@@ -10,6 +10,7 @@ mod hosted;
 mod ledger;
 mod maintenance;
 mod on_server;
+mod overlap;
 mod pass;
 mod planner;
 #[cfg(feature = "cli")]
@@ -209,7 +210,7 @@ impl Session {
 
     /// Runs `job`, and returns a report for each of its runs. Only the last can be a failure.
     pub async fn run(&mut self, job: &Job, output: &mut dyn Output) -> Vec<Report> {
-        match self.parse(job) {
+        match self.parse(job).await {
             Ok(statements) => self.pass(&Pass::new(job, &statements, None), output).await,
             Err(error) => {
                 let report = Report::not_started(error);
@@ -219,13 +220,15 @@ impl Session {
         }
     }
 
-    fn parse(&self, job: &Job) -> Result<Vec<Parsed>> {
+    async fn parse(&self, job: &Job) -> Result<Vec<Parsed>> {
         let parameter = |name: &str| job.parameters.get(name).cloned().or_else(|| std::env::var(name).ok());
         let names = Names {
             databases: self.database_names().into_iter().collect(),
             spools: self.definitions.spools().map(|spool| spool.name.clone()).collect(),
         };
-        crate::sql::parse_job(&job.sql, &parameter, names)
+        let statements = crate::sql::parse_job(&job.sql, &parameter, names)?;
+        self.refuse_overlaps(&job.sql, &statements).await?;
+        Ok(statements)
     }
 
     /// Attached or configured.

@@ -29,7 +29,7 @@ pub(crate) struct Prompt {
 impl Prompt {
     /// Runs the statements of `job`, up to the first that fails.
     pub(crate) async fn enter(&mut self, job: &Job, output: &mut dyn Output) {
-        let statements = match self.session.parse(job) {
+        let statements = match self.session.parse(job).await {
             Ok(statements) => statements,
             Err(error) => {
                 self.refuse(error, output).await;

@@ -119,7 +119,7 @@ impl Session {
         }
     }
 
-    async fn source(
+    pub(super) async fn source(
         &self,
         name: &str,
         definition: &CreateExternalTable,

@@ -128,6 +128,12 @@ impl Source {
         self.format.is_text()
     }
 
+    /// If it is checkpointed, a text that is the same for two sources that share their progress.
+    pub(crate) fn progress_name(&self) -> Option<String> {
+        let name = &self.checkpoint.as_ref()?.name;
+        Some(if name.is_empty() { self.location.url() } else { name.clone() })
+    }
+
     pub(crate) fn declares_columns(&self) -> bool {
         !self.declared.is_empty()
     }

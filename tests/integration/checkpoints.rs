@@ -288,3 +288,21 @@ fn a_total_over_new_files_never_replaces_an_earlier_one() {
         "2"
     );
 }
+
+#[test]
+fn a_job_whose_first_run_would_use_up_the_files_of_its_second_is_refused() {
+    let sandbox = Sandbox::with(TABLES);
+    add(&sandbox, "a", 1);
+    let (delete, insert) = ("DELETE FROM pg.t WHERE id IN (FROM s); COMMIT;", "INSERT INTO pg.public.t FROM v");
+    let start = format!("{} CREATE VIEW v AS FROM s;", source("true"));
+    sandbox.refuses(&format!("{start} {delete} {insert}"), &["statement 3 records", "one run"]);
+    sandbox.refuses(
+        &format!("{start} COPY (FROM s) TO 'out/' STORED AS CSV; COMMIT; COPY (FROM v) TO 'out' STORED AS CSV"),
+        &["one run"],
+    );
+    sandbox.ok(&format!("{start} {delete} INSERT INTO pg.u FROM v; RESET CHECKPOINT s FOR pg.t; {insert}"));
+    sandbox.ok(&format!("{start} {delete} DROP TABLE pg.t; CREATE TABLE pg.t (id int); {insert}"));
+    let other = "CREATE EXTERNAL TABLE o STORED AS CSV LOCATION 'in' OPTIONS (checkpoint 'other');";
+    sandbox.ok(&format!("{start} {other} {delete} INSERT INTO pg.t SELECT id + 1 FROM o"));
+    assert_eq!((ids(&sandbox, "t"), ids(&sandbox, "u")), ("1 2".into(), "1".into()));
+}

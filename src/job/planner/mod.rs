@@ -168,13 +168,8 @@ impl<'a> Planner<'a> {
         matches!((self.inputs.get(reference), self.attempt.part.sending), (Some(Input::Spool(spool)), Some(sending)) if Arc::ptr_eq(spool, &sending.delivery.spool))
     }
 
-    /// A text for each checkpointed source, which is the same for two that share their progress.
     pub(in crate::job) fn checkpoints(&self) -> Vec<String> {
-        let name = |source: &Source| {
-            Some(source.checkpoint.as_ref()?.name.clone())
-                .map(|name| if name.is_empty() { source.location.url() } else { name })
-        };
-        self.sources().filter_map(|(_, source)| name(source)).collect()
+        self.sources().filter_map(|(_, source)| source.progress_name()).collect()
     }
 
     /// Leaves each source the files that `files` gives for it, if any. Says whether it gave any.
