@@ -176,3 +176,21 @@ fn stuck(error: Error, id: &str) -> Error {
          to give it up and pay for its rows anew, run `pramen ledger prune --batch {id}`"
     ))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::task::Raw;
+
+    #[test]
+    fn the_record_of_a_batch_that_the_first_version_left_open_still_validates_its_answers() {
+        let stored = r#"{"name":"batch_1","requests":2,"created_at":1700000000,"beats":3,"shapes":[
+            {"function":"Classify","labels":[{"name":"x","description":"the first"}],"fields":"","dimensions":null},
+            {"function":"Extract","labels":[],"fields":"n INT","dimensions":null}]}"#;
+        let record: Record = serde_json::from_str(stored).unwrap();
+        assert_eq!((record.name.as_deref(), record.requests), (Some("batch_1"), 2));
+        let accepts =
+            |text: &str| record.shapes.iter().position(|shape| shape.validate(Raw::Text(text.into())).is_ok());
+        assert_eq!((accepts("x"), accepts(r#"{"n":7}"#), accepts("y")), (Some(0), Some(1), None));
+    }
+}
