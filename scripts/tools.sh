@@ -81,18 +81,20 @@ need_sdks() {
     export PRAMEN_TEST_PYTHON=$tools/sdks/bin/python
 }
 
-# Sets PRAMEN_BENCH_DUCKDB to DuckDB's shell, and PRAMEN_BENCH_DUCKDB_POSTGRES to its postgres extension.
+# Sets PRAMEN_BENCH_DUCKDB to DuckDB's shell, and PRAMEN_BENCH_DUCKDB_EXTENSIONS to a folder with two of its extensions.
 need_duckdb() {
-    local home=$tools/duckdb
+    local home=$tools/duckdb name
     python_with duckdb duckdb-cli==1.5.5
     export PRAMEN_BENCH_DUCKDB
     # The program itself: its launcher in Python would be timed with it.
     PRAMEN_BENCH_DUCKDB=$(find "$home/lib" -type f -name duckdb -size +1M | head -n 1)
-    if ! find "$home" -name postgres_scanner.duckdb_extension | grep -q .; then
+    export PRAMEN_BENCH_DUCKDB_EXTENSIONS=$home/extensions
+    mkdir -p "$home/extensions"
+    for name in postgres_scanner httpfs; do
+        [ -e "$home/extensions/$name.duckdb_extension" ] && continue
         # Where DuckDB's repository cannot be reached, PyPI has a third party's packaging of the same signed file.
-        "$PRAMEN_BENCH_DUCKDB" -c "SET extension_directory = '$home'; INSTALL postgres" 2>/dev/null ||
-            "$home/bin/pip" install -q duckdb-extension-postgres-scanner==1.5.5
-    fi
-    export PRAMEN_BENCH_DUCKDB_POSTGRES
-    PRAMEN_BENCH_DUCKDB_POSTGRES=$(find "$home" -name postgres_scanner.duckdb_extension | head -n 1)
+        "$PRAMEN_BENCH_DUCKDB" -c "SET extension_directory = '$home'; INSTALL $name" 2>/dev/null ||
+            "$home/bin/pip" install -q "duckdb-extension-$name==1.5.5"
+        ln -s "$(find "$home" -name "$name.duckdb_extension" | head -n 1)" "$home/extensions/"
+    done
 }

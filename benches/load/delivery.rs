@@ -50,6 +50,13 @@ pub fn overwrite(bench: &Bench) {
     );
 }
 
+/// DuckDB's upsert of events.
+pub fn merge(source: &str) -> String {
+    format!(
+        "MERGE INTO pg.t USING {source} s ON t.id = s.id WHEN MATCHED THEN UPDATE SET account = s.account, kind = s.kind, amount = s.amount, score = s.score, \"at\" = s.\"at\", note = s.note WHEN NOT MATCHED THEN INSERT"
+    )
+}
+
 pub fn upsert(bench: &Bench) {
     let [events, changes, replay] = bench.events(ROWS);
     let reset = bench.events_table(Some(&events));
@@ -57,10 +64,8 @@ pub fn upsert(bench: &Bench) {
         ("Upsert: 1M rows into 2M; 30% new, 10% changed, 60% the same", changes),
         ("Replay: 1M unchanged rows into 2M", replay),
     ] {
-        let merge = format!(
-            "MERGE INTO pg.t USING '{file}' s ON t.id = s.id WHEN MATCHED THEN UPDATE SET account = s.account, kind = s.kind, amount = s.amount, score = s.score, \"at\" = s.\"at\", note = s.note WHEN NOT MATCHED THEN INSERT"
-        );
-        versus(bench, title, &reset, &merge, &format!("INSERT OR REPLACE INTO pg.t SELECT * FROM '{file}'"));
+        let job = format!("INSERT OR REPLACE INTO pg.t SELECT * FROM '{file}'");
+        versus(bench, title, &reset, &merge(&format!("'{file}'")), &job);
     }
 }
 
@@ -69,43 +74,4 @@ pub fn read(bench: &Bench) {
     bench.run(&bench.duckdb(&insert(&bench.lineitem(3))));
     bench.client.run("VACUUM ANALYZE t");
     versus(bench, "Read: every column of lineitem, 3M rows", "", SUMMARY, SUMMARY);
-}
-
-/// pramen's memory in each mode, at one size and at ten times that.
-pub fn tenfold(bench: &Bench) {
-    let peaks = |scale: usize| {
-        let (lineitem, [events, changes, _]) = (bench.lineitem(3 * scale as u32), bench.events(ROWS / 4 * scale));
-        let cases = [
-            ("append", LINEITEM.to_owned(), insert(&lineitem)),
-            ("read", String::new(), SUMMARY.to_owned()),
-            (
-                "append, connections = 2",
-                LINEITEM.to_owned(),
-                format!("SET pramen.connections = 2; {}", insert(&lineitem)),
-            ),
-            ("CREATE TABLE AS", "DROP TABLE t".to_owned(), format!("CREATE TABLE pg.t AS SELECT * FROM '{lineitem}'")),
-            ("overwrite", bench.events_table(None), format!("INSERT OVERWRITE pg.t SELECT * FROM '{events}'")),
-            ("upsert", String::new(), format!("INSERT OR REPLACE INTO pg.t SELECT * FROM '{changes}'")),
-            (
-                "update",
-                String::new(),
-                format!("UPDATE pg.t SET note = s.note FROM '{changes}' s WHERE t.id = s.id AND t.note <> s.note"),
-            ),
-            ("delete", String::new(), format!("DELETE FROM pg.t WHERE id IN (SELECT id FROM '{changes}')")),
-        ];
-        cases.map(|(name, reset, job)| {
-            bench.client.run(&reset);
-            (name, bench.run(&bench.pramen(&job)).0)
-        })
-    };
-    println!(
-        "\nTen times the rows (lineitem 3M and 30M; events 0.5M and 5M), one round\n{:<34}{:>16}{:>18}",
-        "", "MB", "seconds"
-    );
-    for ((name, small), (_, large)) in peaks(1).into_iter().zip(peaks(10)) {
-        println!(
-            "  {name:<32}{:>8.0}{:>8.0}{:>9.2}{:>9.2}",
-            small.megabytes, large.megabytes, small.seconds, large.seconds
-        );
-    }
 }

@@ -7,6 +7,7 @@
 mod cluster;
 mod data;
 mod delivery;
+mod interfaces;
 mod measure;
 #[path = "../../tests/support/model.rs"]
 pub mod model;
@@ -27,7 +28,7 @@ use self::measure::Bench;
 
 type Case = fn(&Bench);
 
-const CASES: [(&str, Case); 22] = [
+const CASES: [(&str, Case); 21] = [
     ("append", delivery::append),
     ("create", delivery::create),
     ("overwrite", delivery::overwrite),
@@ -42,13 +43,12 @@ const CASES: [(&str, Case); 22] = [
     ("shapes", shapes::large),
     ("bucket", shapes::bucket),
     ("small-jobs", small::small_jobs),
-    ("interfaces", small::interfaces),
     ("capacity", models::capacity),
     ("instant", models::instant),
     ("ledger", models::ledger),
     ("batch", models::batch),
     ("cluster", cluster::cluster),
-    ("tenfold", delivery::tenfold),
+    ("interfaces", interfaces::interfaces),
     ("growth", shapes::growth),
 ];
 

@@ -42,14 +42,14 @@ pub struct Bench {
     pub port: u16,
     pub client: Client,
     _server: Server,
-    /// DuckDB's shell, its postgres extension, and the folder of PostgreSQL's programs.
+    /// DuckDB's shell, the folder of its extensions, and that of PostgreSQL's programs.
     tools: Vec<String>,
     pub rounds: usize,
 }
 
 impl Bench {
     pub fn new() -> Self {
-        let script = r#". scripts/tools.sh; { need_postgres; need_duckdb; } >&2; echo "$PRAMEN_BENCH_DUCKDB"; echo "$PRAMEN_BENCH_DUCKDB_POSTGRES"; postgres_folder"#;
+        let script = r#". scripts/tools.sh; { need_postgres; need_duckdb; } >&2; echo "$PRAMEN_BENCH_DUCKDB"; echo "$PRAMEN_BENCH_DUCKDB_EXTENSIONS"; postgres_folder"#;
         let found = Command::new("bash").args(["-ec", script]).stderr(Stdio::inherit()).output().unwrap();
         assert!(found.status.success(), "cannot install DuckDB or PostgreSQL");
         let (data, work) = (Path::new(env!("CARGO_TARGET_TMPDIR")).join("bench-data"), scratch("bench"));
@@ -107,9 +107,14 @@ impl Bench {
     pub fn duckdb(&self, job: &str) -> Line {
         let job = format!(
             "SET enable_progress_bar = false; LOAD '{}'; ATTACH '{}' AS pg (TYPE postgres); {job}",
-            self.tools[1], self.url
+            self.extension("postgres_scanner"),
+            self.url
         );
         [&self.tools[0], "-csv", "-bail", "-c", &job].map(str::to_owned).into()
+    }
+
+    pub fn extension(&self, name: &str) -> String {
+        format!("{}/{name}.duckdb_extension", self.tools[1])
     }
 
     pub fn psql(&self, command: &str) -> Line {
@@ -134,6 +139,17 @@ impl Bench {
         (Cost { seconds: numbers[0], cpu: numbers[1], megabytes: numbers[2] }, printed)
     }
 
+    /// The same, after `reset` and a checkpoint on the server.
+    pub fn run_after(&self, reset: &str, line: &Line) -> (Cost, String) {
+        self.reset(reset);
+        self.run(line)
+    }
+
+    pub fn reset(&self, statements: &str) {
+        self.client.run(statements);
+        self.client.run("CHECKPOINT");
+    }
+
     /// A fingerprint of `table`'s rows, in any order.
     pub fn fingerprint(&self, table: &str) -> String {
         self.client.run(&format!("SELECT count(*), sum(hash_record_extended(t, 0)) FROM {table} t"))
@@ -146,9 +162,7 @@ impl Bench {
         for round in 0..self.rounds {
             // Each round starts with another contender, so that none always follows the same one.
             for index in (0..contenders.len()).map(|index| (index + round) % contenders.len()) {
-                self.client.run(reset);
-                self.client.run("CHECKPOINT");
-                let (cost, printed) = self.run(&contenders[index].1);
+                let (cost, printed) = self.run_after(reset, &contenders[index].1);
                 costs[index].push(cost);
                 if round == 0 {
                     results.push(if reset.is_empty() { printed } else { self.fingerprint("t") });

@@ -16,9 +16,7 @@ pub fn rollback(bench: &Bench) {
     );
     for (name, reset, job) in cases {
         let time = |is_on: bool| {
-            bench.client.run(&reset);
-            bench.client.run("CHECKPOINT");
-            bench.run(&bench.pramen(&format!("SET pramen.rollback = {is_on}; {job}"))).0.seconds
+            bench.run_after(&reset, &bench.pramen(&format!("SET pramen.rollback = {is_on}; {job}"))).0.seconds
         };
         let round = |_| {
             let (off, on, report) = (time(false), time(true), bench.report());

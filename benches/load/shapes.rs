@@ -2,8 +2,9 @@
 
 use std::process::{Command, Stdio};
 
+use crate::data::LINEITEM;
 use crate::delivery::versus;
-use crate::measure::Bench;
+use crate::measure::{Bench, Line};
 use crate::server::free_port;
 
 struct Shape {
@@ -61,28 +62,26 @@ fn shapes() -> Vec<Shape> {
 }
 
 impl Shape {
-    /// The SQL that makes the table, and the job that loads it.
-    fn case(&self, bench: &Bench, rows: usize) -> (String, String) {
+    /// The SQL that makes the table, and the jobs with which DuckDB and pramen load it.
+    fn case(&self, bench: &Bench, rows: usize) -> [String; 3] {
         let name = format!("{}-{rows}.{}", self.name.replace(' ', "-"), self.format);
         let file = bench.exported(&name, &format!("SELECT {} FROM range({rows}) numbers (n)", self.values));
-        (
-            format!("DROP TABLE IF EXISTS t; CREATE TABLE t ({})", self.columns),
-            format!("INSERT INTO pg.t SELECT * FROM '{file}'"),
-        )
+        let job = format!("INSERT INTO pg.t SELECT * FROM '{file}'");
+        // DuckDB would make a struct of the document, and then write that as no JSON.
+        let typed = job.replace("FROM '", "FROM read_json('") + ", columns = {id: 'bigint', doc: 'json'})";
+        let duckdb = if self.format == "json" { typed } else { job.clone() };
+        [format!("DROP TABLE IF EXISTS t; CREATE TABLE t ({})", self.columns), duckdb, job]
     }
 }
 
 pub fn large(bench: &Bench) {
     for shape in shapes() {
-        let (reset, job) = shape.case(bench, shape.rows);
-        // DuckDB would make a struct of the document, and then write that as no JSON.
-        let typed = job.replace("FROM '", "FROM read_json('") + ", columns = {id: 'bigint', doc: 'json'})";
-        let duckdb = if shape.format == "json" { &typed } else { &job };
+        let [reset, duckdb, job] = shape.case(bench, shape.rows);
         versus(
             bench,
             &format!("Append: {}, {} rows of {}", shape.name, shape.rows, shape.format),
             &reset,
-            duckdb,
+            &duckdb,
             &job,
         );
     }
@@ -90,21 +89,24 @@ pub fn large(bench: &Bench) {
 
 pub fn growth(bench: &Bench) {
     println!(
-        "\nOther shapes, one round: pramen's seconds and MB at 1,000 rows, at the usual size, and at ten times that"
+        "\nAppends at 1,000 rows and at ten times the usual size, one round: DuckDB's seconds, and pramen's seconds and MB"
     );
-    for shape in shapes() {
-        let costs = [1000, shape.rows, shape.rows * 10].map(|rows| {
-            let (reset, job) = shape.case(bench, rows);
-            bench.client.run(&reset);
-            bench.client.run("CHECKPOINT");
-            let cost = bench.run(&bench.pramen(&job)).0;
-            format!("{:>9.2}{:>6.0}", cost.seconds, cost.megabytes)
+    let line = |name: &str, cases: [[String; 3]; 2]| {
+        let costs = cases.map(|[reset, duckdb, job]| {
+            let [duckdb, own] =
+                [bench.duckdb(&duckdb), bench.pramen(&job)].map(|line| bench.run_after(&reset, &line).0);
+            format!("{:>11.2}{:>8.2}{:>6.0}", duckdb.seconds, own.seconds, own.megabytes)
         });
-        println!("  {:<32}{}", format!("{}, {}", shape.name, shape.format), costs.concat());
+        println!("  {name:<32}{}", costs.concat());
+    };
+    let few = bench.exported("lineitem-1000.parquet", &format!("FROM '{}' LIMIT 1000", bench.lineitem(3)));
+    let jobs = [few, bench.lineitem(30)].map(|file| format!("INSERT INTO pg.t FROM '{file}'"));
+    line("lineitem, parquet", jobs.map(|job| [LINEITEM.to_owned(), job.clone(), job]));
+    for shape in shapes() {
+        line(&format!("{}, {}", shape.name, shape.format), [1000, shape.rows * 10].map(|rows| shape.case(bench, rows)));
     }
 }
 
-/// DuckDB would need its httpfs extension, so the baseline is the same files on the disk.
 pub fn bucket(bench: &Bench) {
     let (port, root) = (free_port().to_string(), bench.work.join("s3"));
     std::fs::create_dir_all(root.join("bucket")).unwrap();
@@ -123,11 +125,20 @@ pub fn bucket(bench: &Bench) {
     );
     bench.run(&upload.split(' ').map(str::to_owned).collect());
     let load = |place: &str| bench.pramen(&format!("INSERT INTO pg.t FROM '{place}{file}'"));
-    let remote = [variables.split(' ').map(str::to_owned).collect(), load("s3://bucket/")].concat();
+    let duckdb = bench.duckdb(&format!(
+        "LOAD '{}'; SET s3_endpoint = '127.0.0.1:{port}'; SET s3_use_ssl = false; SET s3_url_style = 'path'; SET s3_region = 'us-east-1';
+         SET s3_access_key_id = 'bench'; SET s3_secret_access_key = 'bench-key'; INSERT INTO pg.t FROM 's3://bucket/{file}'",
+        bench.extension("httpfs")
+    ));
+    let (variables, remote): (Line, _) = (variables.split(' ').map(str::to_owned).collect(), load("s3://bucket/"));
     bench.compare(
         "Append: lineitem from S3 on loopback",
-        crate::data::LINEITEM,
-        &[("from the disk", load("")), ("from S3", remote)],
+        LINEITEM,
+        &[
+            ("DuckDB", [variables.clone(), duckdb].concat()),
+            ("pramen", [variables, remote].concat()),
+            ("pramen, from the disk", load("")),
+        ],
     );
     server.kill().and_then(|()| server.wait()).unwrap();
 }

@@ -32,8 +32,7 @@ pub fn spool(bench: &Bench) {
         time(&format!("CREATE SPOOL s OPTIONS (durability '{durability}'); INSERT INTO s FROM '{input}'"))
     };
     let load = |job: &str| {
-        bench.client.run(LINEITEM);
-        bench.client.run("CHECKPOINT");
+        bench.reset(LINEITEM);
         (time(job), bench.fingerprint("t"))
     };
     let round = |_| {
