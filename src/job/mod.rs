@@ -210,7 +210,7 @@ impl Session {
 
     /// Runs `job`, and returns a report for each of its runs. Only the last can be a failure.
     pub async fn run(&mut self, job: &Job, output: &mut dyn Output) -> Vec<Report> {
-        match self.parse(job).await {
+        match self.parse(job, false).await {
             Ok(statements) => self.pass(&Pass::new(job, &statements, None), output).await,
             Err(error) => {
                 let report = Report::not_started(error);
@@ -220,14 +220,14 @@ impl Session {
         }
     }
 
-    async fn parse(&self, job: &Job) -> Result<Vec<Parsed>> {
+    async fn parse(&self, job: &Job, each_commits: bool) -> Result<Vec<Parsed>> {
         let parameter = |name: &str| job.parameters.get(name).cloned().or_else(|| std::env::var(name).ok());
         let names = Names {
             databases: self.database_names().into_iter().collect(),
             spools: self.definitions.spools().map(|spool| spool.name.clone()).collect(),
         };
         let statements = crate::sql::parse_job(&job.sql, &parameter, names)?;
-        self.refuse_overlaps(&job.sql, &statements).await?;
+        self.refuse_overlaps(&job.sql, &statements, each_commits).await?;
         Ok(statements)
     }
 

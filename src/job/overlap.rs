@@ -10,15 +10,16 @@ use super::Session;
 use super::definitions::{Relation, View};
 use super::statements::query_statement;
 use crate::export::FileTarget;
+use crate::source::Source;
 use crate::sql::{Destination, IfExists, Parsed, Statement, Verb, Write, locate};
 use crate::{Error, Result};
 
-/// A write that records the files of some checkpoints.
+/// A write that records the files of its sources.
+#[derive(Clone)]
 struct Taker<'a> {
     index: usize,
     target: &'a Destination,
-    checkpoints: BTreeSet<String>,
-    is_committed: bool,
+    sources: Vec<Arc<Source>>,
 }
 
 fn may_be_one(one: &Destination, other: &Destination) -> bool {
@@ -47,73 +48,107 @@ fn is_afresh(write: &Write) -> bool {
     }
 }
 
+fn drops(parsed: &Parsed, target: &Destination) -> bool {
+    let says = |word: &str| parsed.mentions.words.contains(word);
+    match (&parsed.statement, target) {
+        (Statement::DropSpool { name, .. }, Destination::Spool(own)) => name == own,
+        (Statement::Server(_), Destination::Table(own)) => {
+            says("drop") && !says("alter") && says(own.name.name.as_str())
+        }
+        _ => false,
+    }
+}
+
+/// Whether the last of `statements` is the first again, which then has nothing left to do.
+fn is_repeat(statements: &[Parsed]) -> bool {
+    let defines =
+        |parsed: &Parsed| matches!(parsed.statement, Statement::CreateView { .. } | Statement::CreateSource { .. });
+    matches!(statements, [first, between @ .., last] if first.written == last.written && !between.iter().any(defines))
+}
+
+fn starved(by: usize) -> Error {
+    Error::invalid(format!(
+        "statement {} records the source's files as loaded into this target, and commits, so this one would not see them",
+        by + 1
+    ))
+    .with_help("put the two in one run (at the prompt, after BEGIN); or give one a source of its own, with checkpoint 'another name'")
+}
+
 impl Session {
-    /// What is wrong with a statement by itself is left for its turn.
-    pub(super) async fn refuse_overlaps(&self, sql: &str, statements: &[Parsed]) -> Result<()> {
-        let ends_run = |parsed: &Parsed| matches!(parsed.statement, Statement::Commit | Statement::Drain { .. });
-        if !statements.iter().any(ends_run) {
+    /// With `each_commits`, a statement is a run unless it follows `BEGIN`. What is wrong with one by itself is left for its turn.
+    pub(super) async fn refuse_overlaps(&self, sql: &str, statements: &[Parsed], each_commits: bool) -> Result<()> {
+        let commits = |parsed: &Parsed| matches!(parsed.statement, Statement::Commit | Statement::Drain { .. });
+        if !each_commits && !statements.iter().any(commits) {
             return Ok(());
         }
-        let (mut relations, mut takers) = (self.definitions.relations.clone(), Vec::<Taker>::new());
+        let (mut relations, mut has_begun) = (self.definitions.relations.clone(), false);
+        // As the current run sees them, and as they stood at its start.
+        let (mut takers, mut committed, mut start) = (Vec::<Taker>::new(), Vec::new(), 0);
         for (index, parsed) in statements.iter().enumerate() {
+            takers.retain(|taker| !drops(parsed, taker.target));
             match &parsed.statement {
-                _ if ends_run(parsed) => takers.iter_mut().for_each(|taker| taker.is_committed = true),
-                Statement::Rollback => takers.retain(|taker| taker.is_committed),
-                Statement::ResetCheckpoint { target, .. } => takers.retain(|taker| !may_be_one(taker.target, target)),
-                Statement::DropSpool { name, .. } => {
-                    takers.retain(|taker| !matches!(taker.target, Destination::Spool(own) if own == name));
+                Statement::Begin => has_begun = true,
+                Statement::Commit => has_begun = false,
+                Statement::Rollback => (takers, has_begun) = (committed.clone(), false),
+                Statement::ResetCheckpoint { source, target }
+                    if let Some(Relation::Source(reset)) = relations.get(source) =>
+                {
+                    for taker in takers.iter_mut().filter(|taker| may_be_one(taker.target, target)) {
+                        taker.sources.retain(|own| !own.shares_units_with(reset));
+                    }
                 }
-                Statement::Server(_) if parsed.mentions.words.contains("drop") => takers.retain(|taker| {
-                    !matches!(taker.target, Destination::Table(own) if parsed.mentions.words.contains(own.name.name.as_str()))
-                }),
+                Statement::CreateSource { name, if_exists: IfExists::Skip, .. }
+                | Statement::CreateView { name, if_exists: IfExists::Skip, .. }
+                    if relations.contains_key(name) => {}
                 Statement::CreateSource { name, definition, options, .. } => {
                     let source = self.source(name, definition, options).await;
                     relations.extend(source.ok().map(|source| (name.clone(), Relation::Source(source))));
                 }
                 Statement::CreateView { name, query, columns, .. } => {
-                    let view = View { query: query.clone(), columns: columns.clone(), mentions: parsed.mentions.clone() };
+                    let view =
+                        View { query: query.clone(), columns: columns.clone(), mentions: parsed.mentions.clone() };
                     relations.insert(name.clone(), Relation::View(Arc::new(view)));
                 }
                 // It is done once, and later runs are meant to add only what is new.
                 Statement::Write(write) if matches!(write.verb, Verb::Create(IfExists::Skip)) => {}
                 Statement::Write(write) => {
-                    let (target, checkpoints) = (&write.destination, self.checkpoints_in(&write.query, &relations));
+                    let (target, sources) = (&write.destination, self.sources_in(&write.query, &relations));
                     takers.retain(|taker| !(may_be_one(taker.target, target) && is_afresh(write)));
                     let starves = |taker: &&Taker| {
-                        taker.is_committed
+                        taker.index < start
                             && may_be_one(taker.target, target)
-                            && !taker.checkpoints.is_disjoint(&checkpoints)
-                            && statements[taker.index].written != parsed.written
+                            && taker.sources.iter().any(|taken| sources.iter().any(|own| own.shares_units_with(taken)))
+                            && !is_repeat(&statements[taker.index..=index])
                     };
                     if let Some(taker) = takers.iter().find(starves) {
-                        let error = Error::invalid(format!(
-                            "statement {} records the source's files as loaded into this target, and commits, so this one would see none",
-                            taker.index + 1
-                        ));
-                        let help = "put the two in one run; or give one a source of its own, with checkpoint 'another name'";
-                        return Err(locate(error.with_help(help), sql, index).in_stage(format!("statement {}", index + 1)));
+                        return Err(
+                            locate(starved(taker.index), sql, index).in_stage(format!("statement {}", index + 1))
+                        );
                     }
-                    takers.push(Taker { index, target, checkpoints, is_committed: false });
+                    takers.extend((!sources.is_empty()).then_some(Taker { index, target, sources }));
                 }
                 _ => {}
+            }
+            if commits(parsed) || (each_commits && !has_begun) {
+                (committed, start) = (takers.clone(), index + 1);
             }
         }
         Ok(())
     }
 
-    /// Those that `query` reads, through views too.
-    fn checkpoints_in(&self, query: &Query, relations: &BTreeMap<String, Relation>) -> BTreeSet<String> {
-        let (mut queries, mut seen, mut checkpoints) = (vec![query], BTreeSet::new(), BTreeSet::new());
+    /// The checkpointed ones that `query` reads, through views too.
+    fn sources_in(&self, query: &Query, relations: &BTreeMap<String, Relation>) -> Vec<Arc<Source>> {
+        let (mut queries, mut seen, mut sources) = (vec![query], BTreeSet::new(), Vec::new());
         while let Some(query) = queries.pop() {
             let references = self.state.resolve_table_references(&query_statement(query)).unwrap_or_default();
             for name in references.iter().filter(|name| name.schema().is_none()).map(|name| name.table()) {
                 match relations.get(name) {
-                    Some(Relation::Source(source)) => checkpoints.extend(source.progress_name()),
+                    Some(Relation::Source(source)) if source.checkpoint.is_some() => sources.push(Arc::clone(source)),
                     Some(Relation::View(view)) if seen.insert(name.to_owned()) => queries.push(&view.query),
                     _ => {}
                 }
             }
         }
-        checkpoints
+        sources
     }
 }

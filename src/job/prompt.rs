@@ -29,7 +29,7 @@ pub(crate) struct Prompt {
 impl Prompt {
     /// Runs the statements of `job`, up to the first that fails.
     pub(crate) async fn enter(&mut self, job: &Job, output: &mut dyn Output) {
-        let statements = match self.session.parse(job).await {
+        let statements = match self.session.parse(job, matches!(self.block, Block::None)).await {
             Ok(statements) => statements,
             Err(error) => {
                 self.refuse(error, output).await;

@@ -77,7 +77,7 @@ impl Session {
     /// the failures of other systems, and returns the error that ended it: that of its cancellation,
     /// if all goes well.
     pub async fn watch(&mut self, job: &Job, interval: Duration, output: &mut dyn Output) -> Error {
-        let statements = match self.parse(job).await {
+        let statements = match self.parse(job, false).await {
             Ok(statements) => statements,
             Err(error) => {
                 output.report(&Report::not_started(error.clone()));

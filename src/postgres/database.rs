@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use datafusion::execution::TaskContext;
@@ -28,7 +28,7 @@ pub(crate) struct Database {
     pub(super) address: String,
     pub(super) events: Events,
     pub(super) way_in: OnceCell<WayIn>,
-    facts: OnceCell<Facts>,
+    facts: OnceLock<Facts>,
     idle: Mutex<Vec<Arc<Connection>>>,
     goodbyes: TaskTracker,
 }
@@ -79,7 +79,7 @@ impl Database {
             address,
             events,
             way_in: OnceCell::new_with(way_in),
-            facts: OnceCell::new(),
+            facts: OnceLock::new(),
             idle: Mutex::default(),
             goodbyes: TaskTracker::new(),
         }))
@@ -169,7 +169,13 @@ impl Database {
             'publishes_all', EXISTS (SELECT FROM pg_catalog.pg_publication WHERE puballtables),
             'instance', concat(extract(epoch FROM pg_postmaster_start_time()), '/', current_database()))::text";
         let silence = || Error::external(Fault::Protocol, "the server did not describe itself");
-        self.facts.get_or_try_init(|| async { connection.json(QUERY, &[]).await?.ok_or_else(silence) }).await
+        // Nobody waits for another's answer, which a pooler may be holding back for the waiter's sake.
+        match self.facts.get() {
+            Some(facts) => Ok(facts),
+            None => {
+                connection.json(QUERY, &[]).await?.map(|facts| self.facts.get_or_init(|| facts)).ok_or_else(silence)
+            }
+        }
     }
 
     /// Says goodbye to the server, or stops it if it is private.

@@ -99,8 +99,8 @@ impl PostgresLedger {
         let query = &format!("WITH changed AS ({change} RETURNING 1) SELECT count(*) FROM changed");
         self.with(|connection| async move {
             connection.send(begin());
-            let (rows, _) = futures::try_join!(connection.value::<i64>(query, parameters), connection.run(COMMIT))?;
-            Ok(rows.unwrap_or(0) as u64)
+            let (rows, commit) = futures::join!(connection.value::<i64>(query, parameters), connection.run(COMMIT));
+            rows.and_then(|rows| commit.map(|_| rows.unwrap_or(0) as u64))
         })
         .await
     }

@@ -121,6 +121,14 @@ impl Location {
         format!("file://{}", real.unwrap_or(path).to_string_lossy().trim_end_matches('/'))
     }
 
+    /// Whether `other` is this, or within it.
+    pub(super) fn contains(&self, other: &Self) -> bool {
+        let whole = |location: &Self| {
+            location.glob.iter().fold(location.url(), |base, glob| format!("{base}/{}", glob.matcher.glob()))
+        };
+        whole(self) == whole(other) || self.covers()(&whole(other))
+    }
+
     /// A test of whether a file's URL is within this location.
     pub(crate) fn covers(&self) -> impl Fn(&str) -> bool {
         let own = self.url();

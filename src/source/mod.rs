@@ -134,6 +134,15 @@ impl Source {
         Some(if name.is_empty() { self.location.url() } else { name.clone() })
     }
 
+    /// Whether a target that has loaded a file of one may pass over a file of the other.
+    pub(crate) fn shares_units_with(&self, other: &Self) -> bool {
+        self.checkpoint.as_ref().zip(other.checkpoint.as_ref()).is_some_and(|(own, others)| {
+            let has_same_files = self.format == other.format
+                && (self.location.contains(&other.location) || other.location.contains(&self.location));
+            own.name == others.name && (!own.name.is_empty() || has_same_files)
+        })
+    }
+
     pub(crate) fn declares_columns(&self) -> bool {
         !self.declared.is_empty()
     }

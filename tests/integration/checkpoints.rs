@@ -300,6 +300,26 @@ fn a_job_whose_first_run_would_use_up_the_files_of_its_second_is_refused() {
         &format!("{start} COPY (FROM s) TO 'out/' STORED AS CSV; COMMIT; COPY (FROM v) TO 'out' STORED AS CSV"),
         &["one run"],
     );
+    let at = |name, place| {
+        format!("CREATE EXTERNAL TABLE {name} STORED AS CSV LOCATION '{place}' OPTIONS (checkpoint true);")
+    };
+    for between in [
+        "ALTER TABLE pg.t ALTER id DROP NOT NULL;".to_owned(),
+        "RESET CHECKPOINT s FOR pg.t; ROLLBACK;".to_owned(),
+        format!("{} RESET CHECKPOINT x FOR pg.t;", at("x", "elsewhere")),
+        format!("{} CREATE OR REPLACE VIEW v AS FROM x;", at("x", "in/a*.csv")),
+    ] {
+        sandbox.refuses(&format!("{start} {delete} {between} {insert}"), &["statement 3 records"]);
+    }
+    sandbox.refuses(
+        &format!("{start} {insert}; COMMIT; CREATE OR REPLACE VIEW v AS SELECT -id FROM s; {insert}"),
+        &["one run"],
+    );
+    sandbox.ok(&format!(
+        "{} {} CREATE TABLE pg.w AS FROM x; COMMIT; INSERT INTO pg.w FROM y",
+        at("x", "in/a*.csv"),
+        at("y", "in/b*.csv")
+    ));
     sandbox.ok(&format!("{start} {delete} INSERT INTO pg.u FROM v; RESET CHECKPOINT s FOR pg.t; {insert}"));
     sandbox.ok(&format!("{start} {delete} DROP TABLE pg.t; CREATE TABLE pg.t (id int); {insert}"));
     let other = "CREATE EXTERNAL TABLE o STORED AS CSV LOCATION 'in' OPTIONS (checkpoint 'other');";

@@ -172,3 +172,15 @@ fn a_job_shows_one_live_line_and_leaves_only_its_summary() {
     let end = terminal.until(|text| text.contains("done in"));
     assert!(end.contains("\n 40\n") && !end.contains("rows/s"), "{end}");
 }
+
+#[test]
+fn a_pasted_delete_does_not_use_up_the_files_of_the_insert_after_it() {
+    let sandbox = Sandbox::with("CREATE TABLE t (id int)");
+    sandbox.write("in/a.csv", "id\n1\n");
+    let (terminal, both) =
+        (Terminal::at_prompt(&sandbox), "DELETE FROM pg.t WHERE id IN (FROM s); INSERT INTO pg.t FROM s;");
+    terminal.enter("CREATE EXTERNAL TABLE s STORED AS CSV LOCATION 'in' OPTIONS (checkpoint true);");
+    has(terminal.enter(both), &["statement 1 records"]);
+    terminal.enter(&format!("BEGIN; {both} COMMIT;"));
+    assert_eq!(sandbox.sql("TABLE t"), "1");
+}
