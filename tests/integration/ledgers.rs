@@ -177,3 +177,20 @@ fn a_process_that_freezes_while_it_records_an_answer_holds_up_no_other() {
     assert_eq!(other.finish().succeeded().rows(), "isa");
     proxy.cut();
 }
+
+#[test]
+fn once_an_answer_cannot_be_recorded_no_call_of_the_run_buys_more() {
+    // A spool's files are asked about side by side, and their errors wait for the first file's.
+    let mock = Mock::new(|request| {
+        std::thread::sleep(Duration::from_millis(if request.input() == "row 0" { 500 } else { 0 }));
+        request.answer()
+    });
+    let (sandbox, model) = (Sandbox::with(""), mock.model("m", ", max_concurrency 2"));
+    sandbox.ok(&format!("SET pramen.ledger = 'pg'; {model} SELECT ai.generate('first', 'is')"));
+    sandbox.sql("ALTER TABLE pramen.answers ADD CONSTRAINT no_room CHECK (false) NOT VALID");
+    (0..4).for_each(|file| sandbox.write(&format!("in/{file}.csv"), format!("body\nrow {file}\n")));
+    let job = "CREATE EXTERNAL TABLE s STORED AS CSV LOCATION 'in' OPTIONS (checkpoint true);
+        CREATE SPOOL box; INSERT INTO box SELECT ai.generate(body, 'is') AS reply FROM s";
+    sandbox.refuses(&format!("SET pramen.ledger = 'pg'; {model} {job}"), &["no_room"]);
+    assert!(mock.calls() <= 1 + 2, "{} calls", mock.calls());
+}

@@ -2,7 +2,7 @@
 //! operators find them among the session's extensions when they execute.
 
 use std::collections::{BTreeMap, HashSet};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use datafusion::prelude::SessionConfig;
 use parking_lot::Mutex;
@@ -210,6 +210,8 @@ pub trait Consent: Send + Sync {
 /// One run's counts, and what it has learnt about each endpoint.
 #[derive(Debug, Default)]
 pub struct AiRun {
+    /// Why an answer could not be recorded. None of the run's calls buys another, which would be lost too.
+    pub(crate) ledger_failure: OnceLock<Error>,
     pub(crate) usage: Mutex<Usage>,
     pub(crate) rows: Mutex<Rows>,
     endpoints: Mutex<Vec<(Model, Arc<Endpoint>)>>,

@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
-use crate::error::{Error, Result, shown};
+use crate::error::{Error, Fault, Result, shown};
 use crate::function::{Function, OnError};
 use crate::ledger::{Answer, Entry, Key, Ledger, Recorder};
 use crate::model::{Model, ProviderKind};
@@ -320,7 +320,12 @@ impl Buyer {
         if let Some(error) = &stop {
             self.fail(error.clone());
         }
-        let standing = self.recorder.record(entries).await?;
+        let standing = self.recorder.record(entries).await.inspect_err(|error| {
+            // After contention the run starts over, and must be able to buy.
+            if error.fault() != Some(Fault::Contention) {
+                self.run.ledger_failure.get_or_init(|| error.clone());
+            }
+        })?;
         let streak = Some(self.failures_in_a_row.lock())
             .filter(|streak| streak.len() >= MOST_FAILURES_IN_A_ROW)
             .map(|streak| streak.clone());

@@ -98,6 +98,7 @@ impl Buyer {
     }
 
     async fn attempt(&self, task: &Arc<Task>, inputs: &[Arc<str>]) -> Result<Result<Reply, Failure>> {
+        self.run.ledger_failure.get().cloned().map_or(Ok(()), Err)?;
         let provider = self.unless_halted(self.ai.provider(&self.model)).await??;
         let is_local = self.model.provider == ProviderKind::Local;
         let (worst, max_output_tokens) = self.worst(task, inputs);
