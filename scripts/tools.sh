@@ -2,7 +2,7 @@
 
 # As root, the test servers run under another account, which must be able to read these programs.
 if [ "$(id -u)" = 0 ]; then tools=/opt/pramen-tools; else tools=${XDG_CACHE_HOME:-$HOME/.cache}/pramen-tools; fi
-export PATH="$PATH:/usr/sbin:$tools/bin"
+export PATH="$PATH:/usr/sbin:$tools/bin:$tools/unpacked/usr/sbin"
 
 has() { command -v "$1" >/dev/null; }
 
@@ -13,7 +13,7 @@ install_packages() {
     if has apt-get; then
         as_root apt-get update -qq
         # shellcheck disable=SC2086
-        as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $1
+        as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends --no-upgrade $1
     elif has dnf; then
         # shellcheck disable=SC2086
         as_root dnf install -y $2
@@ -26,11 +26,28 @@ install_packages() {
     fi
 }
 
-# Prints the folder of PostgreSQL's server programs, where pramen looks for them.
+# unpack_servers APT_NAME...
+# Installing one of Debian's server packages would enable and start a service. So only their libraries are
+# installed, and their own files go into $tools/unpacked.
+unpack_servers() {
+    local downloads package
+    as_root apt-get update -qq
+    install_packages "$(apt-cache depends "$@" | awk '$1 == "Depends:" && $2 ~ /^(lib|zlib|tzdata)/ { print $2 }')"
+    downloads=$(mktemp -d)
+    (cd "$downloads" && apt-get download -qq -o APT::Sandbox::User="$(id -un)" "$@")
+    mkdir -p "$tools/unpacked"
+    for package in "$downloads"/*.deb; do
+        dpkg-deb --extract "$package" "$tools/unpacked"
+    done
+    rm -r "$downloads"
+}
+
+# Prints the folder of PostgreSQL's server programs.
 postgres_folder() {
     local initdb
     for initdb in "${PRAMEN_PG_BIN:-}/initdb" "$(command -v initdb)" \
-        $(ls -dr /usr/lib/postgresql/*/bin/initdb /usr/pgsql-*/bin/initdb /{opt/homebrew,usr/local}/opt/postgresql@*/bin/initdb 2>/dev/null); do
+        $(ls -dr /usr/lib/postgresql/*/bin/initdb /usr/pgsql-*/bin/initdb /{opt/homebrew,usr/local}/opt/postgresql@*/bin/initdb 2>/dev/null) \
+        "$tools"/unpacked/usr/lib/postgresql/*/bin/initdb; do
         if [ -x "$initdb" ]; then dirname "$(readlink -f "$initdb")" && return; fi
     done
     return 1
@@ -38,25 +55,43 @@ postgres_folder() {
 
 need_compiler() { has cc || install_packages build-essential gcc gcc; }
 
-need_postgres() { postgres_folder >/dev/null || install_packages postgresql "postgresql-server postgresql-contrib" postgresql@17; }
-
-# Sets PRAMEN_TEST_PGVECTOR_BIN to the programs of a server that has pgvector.
-need_pgvector() {
-    local folder major
-    folder=$(postgres_folder)
-    major=$("$folder/postgres" --version | sed -E 's/[^0-9]*([0-9]+).*/\1/')
-    if [ -x "$tools/pgvector/bin/initdb" ]; then
-        folder=$tools/pgvector/bin
-    elif ! ls {"/usr/share/postgresql/$major","$folder"/../share{,/postgresql*,/pgsql}}/extension/vector.control 2>/dev/null | grep -q . &&
-        ! install_packages "postgresql-$major-pgvector" pgvector pgvector; then
-        has micromamba || { echo "The tests need pgvector: install it, or micromamba to get it from conda-forge." >&2; return 1; }
-        micromamba create -y -q -p "$tools/pgvector" -c conda-forge postgresql pgvector
-        folder=$tools/pgvector/bin
+# Sets PRAMEN_PG_BIN to the programs of a server.
+need_postgres() {
+    local server
+    if postgres_folder >/dev/null; then
+        true
+    elif has apt-get; then
+        as_root apt-get update -qq
+        server=$(apt-cache depends postgresql | awk '$1 == "Depends:" && $2 ~ /^postgresql-[0-9]+$/ { print $2 }')
+        unpack_servers "$server" "${server/-/-client-}"
+    else
+        install_packages postgresql "postgresql-server postgresql-contrib" postgresql@17
     fi
-    export PRAMEN_TEST_PGVECTOR_BIN=$folder
+    PRAMEN_PG_BIN=$(postgres_folder)
+    export PRAMEN_PG_BIN
 }
 
-need_pgbouncer() { has pgbouncer || install_packages pgbouncer pgbouncer pgbouncer; }
+# Sets PRAMEN_TEST_PGVECTOR_BIN to the programs of a server that has pgvector. Not every system packages it, so
+# both come from conda-forge, by way of conda's Python library.
+need_pgvector() {
+    local home=$tools/pgvector
+    if [ ! -e "$home/is-complete" ]; then
+        python_with rattler py-rattler==0.30.0
+        "$tools/rattler/bin/python" scripts/conda_install.py "$home" postgresql pgvector
+        touch "$home/is-complete"
+    fi
+    export PRAMEN_TEST_PGVECTOR_BIN=$home/bin
+}
+
+need_pgbouncer() {
+    if has pgbouncer; then
+        true
+    elif has apt-get; then
+        unpack_servers pgbouncer
+    else
+        install_packages pgbouncer pgbouncer pgbouncer
+    fi
+}
 
 need_openssl() { has openssl || install_packages openssl openssl openssl; }
 
@@ -97,4 +132,10 @@ need_duckdb() {
             "$home/bin/pip" install -q "duckdb-extension-$name==1.5.5"
         ln -s "$(find "$home" -name "$name.duckdb_extension" | head -n 1)" "$home/extensions/"
     done
+}
+
+# Sets $python_checkers to a folder with ruff and mypy, which can see the library that conda_install.py imports.
+need_python_checkers() {
+    python_with checkers ruff==0.17.8 mypy==2.5.0 py-rattler==0.30.0
+    python_checkers=$tools/checkers/bin
 }
