@@ -14,7 +14,7 @@
 //! # #[tokio::main]
 //! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
 //! let ai = Ai::new(Arc::new(SqliteLedger::new("ledger.sqlite", Events::default())), Events::default());
-//! let options = Options::try_new([("provider", "openai"), ("model", "gpt-5-mini")])?;
+//! let options = Options::try_new([("provider", "openai"), ("model", "gpt-6-luna")])?;
 //! ai.define(Model::try_new("triage", options)?);
 //!
 //! let builder = SessionStateBuilder::new_with_default_features();
