@@ -176,7 +176,9 @@ fn a_killed_or_frozen_worker_costs_only_its_calls_in_flight() {
             ("300 4".into(), "300".into())
         );
         let distinct: HashSet<String> = mock.requests().iter().map(|request| request.input().to_owned()).collect();
-        assert_eq!((distinct.len(), mock.calls()), (300, 302));
+        assert_eq!(distinct.len(), 300);
+        // The lost worker's two calls may have been recorded just before the signal took effect.
+        assert!(mock.calls() <= 300 + 2, "{} calls", mock.calls());
     }
 }
 
