@@ -53,7 +53,7 @@ impl Session {
             undo::record_irreversible(&run, &transaction, "it called postgres_execute");
             return transaction.execute_confined(&server.sql).await;
         }
-        transaction.execute(&server.sql).await?;
+        transaction.execute_definition(&server.sql).await?;
         match &server.kind {
             ServerKind::Table(name) | ServerKind::EnsureTable(name) => {
                 undo::record_definition(&run, &transaction, name, true).await?

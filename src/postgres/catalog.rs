@@ -9,7 +9,7 @@ use tokio_postgres::types::Type;
 
 use super::connection::Connection;
 use super::database::Database;
-use super::quote::Ident;
+use super::quote::{Ident, literal};
 use super::types::{CatalogType, PgType};
 use super::undo::STAMP;
 use crate::run::Run;
@@ -51,7 +51,7 @@ pub(crate) enum Kind {
     Foreign,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Column {
     pub(crate) name: Ident,
     #[serde(default = "unresolved")]
@@ -89,14 +89,16 @@ fn unresolved() -> PgType {
 }
 
 /// A unique index over plain columns and all rows.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Key {
     pub(super) name: Ident,
     pub(super) columns: Vec<Ident>,
     pub(super) is_primary: bool,
+    /// It is not deferrable.
+    pub(super) is_immediate: bool,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Table {
     pub(crate) oid: u32,
     /// The topmost table of which it is a partition, or else itself.
@@ -113,6 +115,10 @@ pub(crate) struct Table {
     pub(super) has_rules: bool,
     /// Its own or its partitions', other than those behind constraints.
     pub(super) has_triggers: bool,
+    /// Some of those run before each row is inserted, and so may change it or send it elsewhere.
+    pub(super) has_insert_triggers: bool,
+    /// The role may read the whole table, and not only some of its columns.
+    pub(super) is_readable: bool,
     /// The tables whose foreign keys point at it.
     pub(super) referenced_by: Vec<String>,
     pub(super) references_itself: bool,
@@ -150,14 +156,16 @@ SELECT json_build_object('table', json_build_object(
             (SELECT s FROM pg_get_serial_sequence(t.oid::regclass::text, attname) s WHERE has_sequence_privilege(s, 'SELECT, USAGE')) END
     ) FROM a ORDER BY attnum),
     'keys', ARRAY(SELECT json_build_object(
-        'name', (SELECT relname FROM pg_catalog.pg_class WHERE oid = indexrelid), 'is_primary', indisprimary,
+        'name', (SELECT relname FROM pg_catalog.pg_class WHERE oid = indexrelid), 'is_primary', indisprimary, 'is_immediate', indimmediate,
         'columns', ARRAY(SELECT attname FROM unnest(indkey[:indnkeyatts - 1]) WITH ORDINALITY k (attnum, place) JOIN a USING (attnum) ORDER BY place)
-    ) FROM pg_catalog.pg_index WHERE indrelid = t.oid AND indisunique AND indisvalid AND indpred IS NULL AND indexprs IS NULL),
+    ) FROM pg_catalog.pg_index WHERE indrelid = t.oid AND indisunique AND indisvalid AND indpred IS NULL AND indexprs IS NULL ORDER BY indexrelid),
     'pages', (SELECT coalesce(sum(pg_relation_size(oid)), 0)::int8 / current_setting('block_size')::int FROM family),
     'has_children', (SELECT count(*) > 1 FROM family), 'has_row_security', row_security_active(t.oid), 'has_rules', relhasrules,
     'has_triggers', EXISTS (SELECT FROM pg_catalog.pg_trigger WHERE tgrelid = ANY (ARRAY(TABLE family)) AND NOT tgisinternal),
+    'has_insert_triggers', EXISTS (SELECT FROM pg_catalog.pg_trigger WHERE tgrelid = ANY (ARRAY(TABLE family)) AND NOT tgisinternal AND tgtype & 7 = 7),
+    'is_readable', has_table_privilege(t.oid, 'SELECT'),
     'referenced_by', CASE WHEN relhastriggers THEN ARRAY(SELECT DISTINCT conrelid::regclass::text FROM pg_catalog.pg_constraint
-        WHERE confrelid = t.oid AND conrelid <> ALL (ARRAY(TABLE family))) ELSE '{}' END,
+        WHERE confrelid = t.oid AND conrelid <> ALL (ARRAY(TABLE family)) ORDER BY 1) ELSE '{}' END,
     'references_itself', EXISTS (SELECT FROM pg_catalog.pg_constraint WHERE conrelid = t.oid AND confrelid = t.oid)
 ), 'types', (SELECT coalesce(json_object_agg(y.oid, json_build_object(
     'receive', coalesce((SELECT CASE WHEN prosrc = 'textrecv' THEN prosrc ELSE proname END FROM pg_catalog.pg_proc WHERE oid = typreceive), ''),
@@ -167,7 +175,19 @@ SELECT json_build_object('table', json_build_object(
 
 impl Table {
     pub(super) async fn read(connection: &Connection, name: &TableName) -> Result<Option<Self>> {
-        let description: Option<Description> = connection.json(DESCRIBE, &[(&name.to_string(), Type::TEXT)]).await?;
+        Self::parse(connection, connection.check(Self::try_read(connection, name).await)?)
+    }
+
+    /// The table's description. It waits for any lock that keeps readers out.
+    pub(super) async fn try_read(
+        connection: &Connection,
+        name: &TableName,
+    ) -> Result<Option<String>, tokio_postgres::Error> {
+        connection.try_long_query(&DESCRIBE.replacen("$1", &literal(name), 1)).await
+    }
+
+    pub(super) fn parse(connection: &Connection, description: Option<String>) -> Result<Option<Self>> {
+        let description: Option<Description> = connection.parse_json(description)?;
         Ok(description.map(|Description { mut table, types }| {
             table
                 .columns

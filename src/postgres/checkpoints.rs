@@ -116,7 +116,7 @@ impl CheckpointStore for TableStore {
             let rows = connection.ask(connection.client.query_typed_raw(query, parameters)).await;
             let mut rows = std::pin::pin!(connection.check(rows)?);
             let seen = run.state::<SeenRuns>();
-            while let Some(row) = connection.check(rows.try_next().await)? {
+            while let Some(row) = connection.check(connection.watched(rows.try_next()).await)? {
                 let version = Version {
                     size: connection.check(row.try_get::<_, i64>(1))? as u64,
                     tag: connection.check(row.try_get(2))?,

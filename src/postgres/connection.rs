@@ -1,39 +1,65 @@
 //! One connection. It keeps no session state and no named statements between transactions, so it
 //! works through PgBouncer's transaction mode. Dropping it cancels whatever it is running.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
 
-use futures::{FutureExt, StreamExt};
+use futures::FutureExt;
 use parking_lot::Mutex;
 use tokio::task::{AbortHandle, JoinHandle};
-use tokio_postgres::config::SslMode;
 use tokio_postgres::types::{FromSqlOwned, ToSql, Type};
-use tokio_postgres::{AsyncMessage, Client, Row, SimpleQueryMessage};
-use tokio_postgres_rustls::MakeRustlsConnect;
-use tokio_util::task::TaskTracker;
+use tokio_postgres::{Client, Row, SimpleQueryMessage};
 use tokio_util::task::task_tracker::TaskTrackerToken;
+use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
-use super::conninfo::{Conninfo, Server};
 use super::failure::failure;
-use super::tls::Tls;
+use super::login::{Link, Route};
+use super::lookout::Backend;
+use super::watchdog::{FIRST_LOOK, HEARTBEAT, until_silent};
+use super::wire::Traffic;
 use crate::{Error, Events, Fault, Result};
 
 /// How long goodbyes to the server may hold up the end of a run.
 pub(super) const GOODBYE: Duration = Duration::from_millis(400);
 
+/// Checkpoints and upserts rely on each statement seeing what others have committed before it.
+pub(super) const READ_COMMITTED: &str = "ISOLATION LEVEL READ COMMITTED";
+
+/// A role's time limits suit an application's short transactions, and would fail every long load. In their
+/// place, keepalives have the server notice within a minute that our machine is gone.
+const LONG_TRANSACTION: &str = "SET LOCAL statement_timeout = 0; SET LOCAL idle_in_transaction_session_timeout = 0; \
+    SET LOCAL tcp_keepalives_idle = 30; SET LOCAL tcp_keepalives_interval = 10; SET LOCAL tcp_keepalives_count = 3";
+
 pub(super) type Parameters<'a> = &'a [(&'a (dyn ToSql + Sync), Type)];
 
+/// What the connections to one database know of those among them that were lost.
+#[derive(Debug, Default)]
+pub(super) struct Losses {
+    /// When one last went silent. The others of that time have probably gone with it.
+    last_silence: Option<Instant>,
+    /// Their transactions, which the server may keep open, locks and all.
+    pub(super) orphans: Vec<Backend>,
+}
+
 pub(crate) struct Connection {
-    database: Arc<str>,
+    pub(super) route: Arc<Route>,
     pub(super) client: Arc<Client>,
     /// The server's major version.
     pub(super) version: Option<u32>,
+    pub(super) traffic: Arc<Traffic>,
+    opened: Instant,
+    /// Known while it is in a transaction.
+    backend: Arc<Mutex<Option<Backend>>>,
     /// The answers to what was [sent](Self::send) since the last request.
     unheard: Mutex<Vec<JoinHandle<Result<(), tokio_postgres::Error>>>>,
+    /// Held by the one request that is being looked after.
+    watchdog: Arc<tokio::sync::Mutex<()>>,
+    /// Why the watchdog hung up.
+    silence: OnceLock<Error>,
+    losses: Arc<Mutex<Losses>>,
     driver: AbortHandle,
-    tls: MakeRustlsConnect,
+    events: Events,
     /// Lets a process wait, before it exits, until this is dropped and its cancellation is sent.
     goodbyes: TaskTrackerToken,
     /// Nothing is running on it, or it was closed already.
@@ -42,76 +68,85 @@ pub(crate) struct Connection {
 
 impl std::fmt::Debug for Connection {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&self.database)
+        f.write_str(&self.route.database)
     }
 }
 
+/// The first column of the last row.
+fn last_value(messages: &[SimpleQueryMessage]) -> Option<&str> {
+    messages.iter().rev().find_map(|message| match message {
+        SimpleQueryMessage::Row(row) => row.try_get(0).ok(),
+        _ => None,
+    })?
+}
+
 impl Connection {
-    pub(super) async fn open(
-        database: &Arc<str>,
-        info: &Conninfo,
-        tls: &Tls,
+    pub(super) fn new(
+        route: Route,
+        link: Link,
+        losses: &Arc<Mutex<Losses>>,
         events: &Events,
         goodbyes: &TaskTracker,
-    ) -> Result<Self> {
-        let mut first_error = None;
-        for Server { mut config, is_socket, place } in info.servers(events)? {
-            for mode in if is_socket { &[SslMode::Disable] } else { tls.attempts } {
-                // The driver's own timeout covers only the socket, not a server that accepts and stays silent.
-                let patience = config.get_connect_timeout().copied().unwrap_or(Duration::MAX);
-                let (error, is_tls_to_blame) =
-                    match tokio::time::timeout(patience, config.ssl_mode(*mode).connect(tls.connector.clone())).await {
-                        Ok(Ok((client, mut messages))) => {
-                            let version = messages
-                                .parameter("server_version")
-                                .and_then(|text| text.split(|next: char| !next.is_ascii_digit()).next()?.parse().ok());
-                            let (name, events) = (Arc::clone(database), events.clone());
-                            let driver = tokio::spawn(async move {
-                                let mut messages = futures::stream::poll_fn(|context| messages.poll_message(context));
-                                while let Some(Ok(message)) = messages.next().await {
-                                    if let AsyncMessage::Notice(notice) = message
-                                        && notice.severity() == "WARNING"
-                                    {
-                                        events.notice(format!("{name}: {}", notice.message()));
-                                    }
-                                }
-                            });
-                            return Ok(Self {
-                                database: Arc::clone(database),
-                                client: Arc::new(client),
-                                version,
-                                unheard: Mutex::default(),
-                                driver: driver.abort_handle(),
-                                tls: tls.connector.clone(),
-                                goodbyes: goodbyes.token(),
-                                is_quiet: AtomicBool::new(false),
-                            });
-                        }
-                        Ok(Err(error)) => (
-                            failure(database, &error),
-                            error.code() == Some(&tokio_postgres::error::SqlState::INVALID_AUTHORIZATION_SPECIFICATION)
-                                || error.to_string().contains("TLS"),
-                        ),
-                        Err(_) => (
-                            Error::external(Fault::Timeout, format!("{database}: no connection within {patience:?}")),
-                            false,
-                        ),
-                    };
-                first_error.get_or_insert(error.at(&place));
-                if !is_tls_to_blame {
-                    break;
-                }
-            }
+    ) -> Self {
+        let driver = link.driver.abort_handle();
+        // Once the client is dropped, the driver says goodbye and ends by itself.
+        link.driver.detach();
+        Self {
+            route: Arc::new(route),
+            client: Arc::new(link.client),
+            version: link.version,
+            traffic: link.traffic,
+            opened: Instant::now(),
+            backend: Arc::default(),
+            unheard: Mutex::default(),
+            watchdog: Arc::default(),
+            silence: OnceLock::new(),
+            losses: Arc::clone(losses),
+            driver,
+            events: events.clone(),
+            goodbyes: goodbyes.token(),
+            is_quiet: AtomicBool::new(false),
         }
-        Err(first_error.unwrap_or_else(|| Error::invalid("the connection string names no server")))
+    }
+
+    pub(super) fn backend(&self) -> Option<Backend> {
+        self.backend.lock().clone()
+    }
+
+    /// Whether it has broken, or was open when another one went silent.
+    pub(super) fn may_be_lost(&self) -> bool {
+        self.client.is_closed() || self.losses.lock().last_silence.is_some_and(|silence| self.opened < silence)
+    }
+
+    pub(super) fn notice(&self, message: &str) {
+        self.events.notice(format!("{}: {message}", self.route.database));
     }
 
     pub(super) fn failure(&self, error: &tokio_postgres::Error) -> Error {
-        failure(&self.database, error)
+        self.silence.get().cloned().unwrap_or_else(|| failure(&self.route.database, error))
     }
 
     pub(super) fn check<T>(&self, result: Result<T, tokio_postgres::Error>) -> Result<T> {
         result.map_err(|error| self.failure(&error))
+    }
+
+    /// Every wait for the server goes through here. If the connection goes silent, it is closed, which
+    /// fails `request`.
+    pub(super) async fn watched<T>(&self, request: impl Future<Output = T>) -> T {
+        let mut request = std::pin::pin!(request);
+        let silence = async {
+            tokio::time::sleep(FIRST_LOOK).await;
+            let _only_one = self.watchdog.lock().await;
+            until_silent(self).boxed().await
+        };
+        tokio::select! {
+            biased;
+            answer = &mut request => return answer,
+            error = silence => drop(self.silence.set(error)),
+        }
+        self.losses.lock().last_silence = Some(Instant::now());
+        self.driver.abort();
+        request.await
     }
 
     /// Every request goes through here, so that it fails with the cause if something sent before it has failed.
@@ -120,7 +155,7 @@ impl Connection {
         request: impl Future<Output = Result<T, tokio_postgres::Error>>,
     ) -> Result<T, tokio_postgres::Error> {
         let earlier = std::mem::take(&mut *self.unheard.lock());
-        let answer = request.await;
+        let answer = self.watched(request).await;
         futures::future::join_all(earlier).await.into_iter().flatten().collect::<Result<(), _>>().and(answer)
     }
 
@@ -141,13 +176,55 @@ impl Connection {
     /// Sends statements, and spares the round trip. The next request runs whatever becomes of them, so
     /// they must be in a transaction, which their failure aborts, or that request must be harmless alone.
     pub(super) fn send(&self, statements: impl Into<String>) {
-        let (client, statements) = (Arc::clone(&self.client), statements.into());
-        let mut answer = Box::pin(async move { client.batch_execute(&statements).await });
-        // The first poll sends them, ahead of any later request.
+        let client = Arc::clone(&self.client);
+        let statements = statements.into();
+        self.send_request(async move { client.batch_execute(&statements).await });
+    }
+
+    fn send_request(&self, request: impl Future<Output = Result<(), tokio_postgres::Error>> + Send + 'static) {
+        let mut answer = Box::pin(request);
+        // The first poll sends it, ahead of any later request.
         let at_once = answer.as_mut().now_or_never();
         self.unheard
             .lock()
             .push(tokio::spawn(async move { if let Some(done) = at_once { done } else { answer.await } }));
+    }
+
+    /// [Sends](Self::send) the start of a transaction in `mode`. The statements in `first` run before any
+    /// that takes a snapshot.
+    pub(super) fn begin(&self, mode: &str, first: &str) {
+        let newer_limit = if self.version >= Some(17) { "SET LOCAL transaction_timeout = 0;" } else { "" };
+        let statements = format!("BEGIN {mode}; {LONG_TRANSACTION}; {newer_limit} {first}; {}", Backend::QUERY);
+        let client = Arc::clone(&self.client);
+        let backend = Arc::clone(&self.backend);
+        self.send_request(async move {
+            let answer = client.simple_query(&statements).await?;
+            *backend.lock() = last_value(&answer).and_then(|json| serde_json::from_str(json).ok());
+            Ok(())
+        });
+    }
+
+    /// Sends an empty statement whenever the connection has nothing else to say, until the handle is dropped.
+    pub(super) fn start_heartbeat(&self) -> AbortOnDropHandle<()> {
+        let client = Arc::downgrade(&self.client);
+        let traffic = Arc::clone(&self.traffic);
+        let watchdog = Arc::clone(&self.watchdog);
+        AbortOnDropHandle::new(tokio::spawn(async move {
+            loop {
+                tokio::time::sleep(HEARTBEAT).await;
+                let Some(client) = client.upgrade() else { break };
+                let is_waiting = watchdog.try_lock().is_err();
+                if !is_waiting && traffic.quiet_for() > HEARTBEAT && client.batch_execute("").await.is_err() {
+                    break;
+                }
+            }
+        }))
+    }
+
+    /// The one value of a query that may take longer than the role's `statement_timeout`, as text.
+    pub(super) async fn try_long_query(&self, query: &str) -> Result<Option<String>, tokio_postgres::Error> {
+        let lift = if self.backend().is_none() { "SET LOCAL statement_timeout = 0;" } else { "" };
+        Ok(last_value(&self.ask(self.client.simple_query(&format!("{lift} {query}"))).await?).map(str::to_owned))
     }
 
     /// The query must return built-in types only: the driver looks up others with named statements.
@@ -171,9 +248,12 @@ impl Connection {
         query: &str,
         parameters: Parameters<'_>,
     ) -> Result<Option<T>> {
-        let text: Option<String> = self.value(query, parameters).await?;
+        self.parse_json(self.value(query, parameters).await?)
+    }
+
+    pub(super) fn parse_json<T: serde::de::DeserializeOwned>(&self, text: Option<String>) -> Result<Option<T>> {
         text.map(|text| serde_json::from_str(&text)).transpose().map_err(|error| {
-            Error::external(Fault::Protocol, format!("{}: unexpected catalog: {error}", self.database))
+            Error::external(Fault::Protocol, format!("{}: unexpected catalog: {error}", self.route.database))
         })
     }
 
@@ -196,13 +276,14 @@ impl Connection {
 
     pub(super) fn set_quiet(&self, is_quiet: bool) {
         self.is_quiet.store(is_quiet, Ordering::Relaxed);
+        *self.backend.lock() = None;
     }
 
     /// Asks the server to stop the running statement, and says when it has been told.
     pub(super) fn cancel(&self) -> impl Future<Output = ()> + Send + use<> {
-        let (token, tls) = (self.client.cancel_token(), self.tls.clone());
-        // If the server cannot be reached, closing the socket is all that is left.
-        async move { drop(tokio::time::timeout(GOODBYE, token.cancel_query(tls)).await) }
+        let token = self.client.cancel_token();
+        let route = Arc::clone(&self.route);
+        async move { drop(tokio::time::timeout(GOODBYE, route.cancel(token)).await) }
     }
 
     /// Cancels and hangs up, which rolls back any transaction. A cancellation can arrive late, so the
@@ -210,6 +291,9 @@ impl Connection {
     pub(super) fn close(&self) {
         if self.is_quiet.swap(true, Ordering::Relaxed) {
             return;
+        }
+        if self.may_be_lost() {
+            self.losses.lock().orphans.extend(self.backend());
         }
         let (cancel, driver) = (self.cancel(), self.driver.clone());
         match tokio::runtime::Handle::try_current() {

@@ -10,10 +10,11 @@ use std::time::Duration;
 use percent_encoding::percent_decode_str;
 use tokio_postgres::Config;
 
+use super::require_auth::RequireAuth;
 use crate::{Error, Events, Result};
 
 /// Each parameter, its variable, and whether the driver reads it by itself.
-const PARAMETERS: [(&str, &str, bool); 29] = [
+const PARAMETERS: &[(&str, &str, bool)] = &[
     ("host", "PGHOST", false),
     ("hostaddr", "PGHOSTADDR", false),
     ("port", "PGPORT", false),
@@ -32,17 +33,28 @@ const PARAMETERS: [(&str, &str, bool); 29] = [
     ("sslcert", "PGSSLCERT", false),
     ("sslkey", "PGSSLKEY", false),
     ("sslcrl", "PGSSLCRL", false),
+    ("sslcertmode", "PGSSLCERTMODE", false),
+    ("ssl_min_protocol_version", "PGSSLMINPROTOCOLVERSION", false),
+    ("ssl_max_protocol_version", "PGSSLMAXPROTOCOLVERSION", false),
     ("sslsni", "PGSSLSNI", false),
     ("sslnegotiation", "PGSSLNEGOTIATION", true),
     ("gssencmode", "PGGSSENCMODE", false),
     ("channel_binding", "PGCHANNELBINDING", true),
-    ("target_session_attrs", "PGTARGETSESSIONATTRS", true),
+    ("target_session_attrs", "PGTARGETSESSIONATTRS", false),
+    ("require_auth", "PGREQUIREAUTH", false),
     ("load_balance_hosts", "PGLOADBALANCEHOSTS", false),
     ("keepalives", "", true),
     ("keepalives_idle", "", true),
     ("keepalives_interval", "", true),
     ("keepalives_count", "", false),
     ("tcp_user_timeout", "", false),
+    // These change nothing without GSSAPI, encrypted keys, compression, or a protocol later than 3.0.
+    ("krbsrvname", "", false),
+    ("gsslib", "", false),
+    ("gssdelegation", "", false),
+    ("sslpassword", "", false),
+    ("sslcompression", "", false),
+    ("max_protocol_version", "", false),
 ];
 
 type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
@@ -55,11 +67,26 @@ pub(super) struct Conninfo {
 }
 
 /// One of the servers that a connection string lists.
+#[derive(Clone)]
 pub(super) struct Server {
     pub(super) config: Config,
+    /// A name, an address, or the folder of a socket.
+    pub(super) host: String,
+    pub(super) port: u16,
+    pub(super) require_auth: Option<RequireAuth>,
     pub(super) is_socket: bool,
     /// Its address, for messages.
     pub(super) place: String,
+}
+
+/// What `target_session_attrs` asks of a server.
+#[derive(Debug, Clone, Copy)]
+pub(super) enum ServerKind {
+    Any,
+    ReadWrite,
+    ReadOnly,
+    Primary,
+    Standby,
 }
 
 /// As a connection string has it.
@@ -172,12 +199,15 @@ impl Conninfo {
         this.fill([
             ("dbname".to_owned(), user),
             ("application_name".to_owned(), application),
-            ("keepalives_idle".to_owned(), "60".to_owned()),
+            ("keepalives_idle".to_owned(), "30".to_owned()),
+            ("keepalives_interval".to_owned(), "10".to_owned()),
+            ("keepalives_count".to_owned(), "3".to_owned()),
         ])?;
         if this.get("gssencmode") == Some("require") {
             return Err(Error::invalid("GSSAPI encryption is not supported"));
         }
         this.servers(&Events::default())?;
+        this.server_kinds()?;
         Ok(this)
     }
 
@@ -213,6 +243,23 @@ impl Conninfo {
         self.get(key).map(|value| value.parse().map_err(|_| malformed(format!("`{key}` is not a number")))).transpose()
     }
 
+    /// The kinds of server to look for, the preferred one first.
+    pub(super) fn server_kinds(&self) -> Result<&'static [ServerKind]> {
+        Ok(match self.get("target_session_attrs").unwrap_or("any") {
+            "any" => &[ServerKind::Any],
+            "read-write" => &[ServerKind::ReadWrite],
+            "read-only" => &[ServerKind::ReadOnly],
+            "primary" => &[ServerKind::Primary],
+            "standby" => &[ServerKind::Standby],
+            "prefer-standby" => &[ServerKind::Standby, ServerKind::Any],
+            _ => {
+                return Err(Error::invalid(
+                    "target_session_attrs must be any, read-write, read-only, primary, standby or prefer-standby",
+                ));
+            }
+        })
+    }
+
     /// The servers to try, in order.
     pub(super) fn servers(&self, events: &Events) -> Result<Vec<Server>> {
         let quoted = |(key, ..): &(&str, &str, bool)| Some(pair(key, self.get(key)?));
@@ -245,7 +292,6 @@ impl Conninfo {
             let named = hosts.get(index).copied().filter(|host| !host.is_empty()).or(address);
             let host = named.or_else(usual_socket).unwrap_or("/var/run/postgresql");
             let mut config = base.clone();
-            config.host(host).port(port);
             if let Some(address) = address {
                 config.hostaddr(address.parse().map_err(|_| malformed("`hostaddr` is not an IP address"))?);
             }
@@ -259,6 +305,9 @@ impl Conninfo {
             }
             Ok(Server {
                 config,
+                host: host.to_owned(),
+                port,
+                require_auth: self.get("require_auth").map(RequireAuth::parse).transpose()?,
                 is_socket: host.starts_with('/') && address.is_none(),
                 place: format!("{host}:{port}"),
             })

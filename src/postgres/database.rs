@@ -12,9 +12,10 @@ use serde::Deserialize;
 use tokio::sync::OnceCell;
 use tokio_util::task::TaskTracker;
 
-use super::connection::{Connection, GOODBYE};
+use super::connection::{Connection, GOODBYE, Losses};
 use super::conninfo::Conninfo;
 use super::local::LocalServer;
+use super::login::log_in;
 use super::tls::Tls;
 use super::transaction::Transaction;
 use crate::run::Run;
@@ -30,6 +31,7 @@ pub(crate) struct Database {
     pub(super) way_in: OnceCell<WayIn>,
     facts: OnceLock<Facts>,
     idle: Mutex<Vec<Arc<Connection>>>,
+    losses: Arc<Mutex<Losses>>,
     goodbyes: TaskTracker,
 }
 
@@ -81,13 +83,14 @@ impl Database {
             way_in: OnceCell::new_with(way_in),
             facts: OnceLock::new(),
             idle: Mutex::default(),
+            losses: Arc::default(),
             goodbyes: TaskTracker::new(),
         }))
     }
 
     /// A connection outside any run. Hand it back with [`Self::release`] once it is idle again.
     pub(super) async fn connect(&self) -> Result<Arc<Connection>> {
-        let idle = std::iter::from_fn(|| self.idle.lock().pop()).find(|connection| !connection.client.is_closed());
+        let idle = std::iter::from_fn(|| self.idle.lock().pop()).find(|connection| !connection.may_be_lost());
         if let Some(connection) = idle {
             connection.set_quiet(false);
             return Ok(connection);
@@ -99,20 +102,27 @@ impl Database {
             way_in(&server.connection_string(), &|_| false, Some(server))
         };
         let WayIn { info, tls, .. } = self.way_in.get_or_try_init(start).await?;
-        let connection = Connection::open(&self.name, info, tls, &self.events, &self.goodbyes).await?;
+        let (route, link) = Box::pin(log_in(&self.name, info, tls, &self.events)).await?;
+        let connection = Connection::new(route, link, &self.losses, &self.events, &self.goodbyes);
         if connection.version.is_none_or(|version| version < OLDEST_VERSION) {
             return Err(Error::invalid(format!("{}: pramen needs PostgreSQL {OLDEST_VERSION} or later", self.name)));
+        }
+        let orphans = std::mem::take(&mut self.losses.lock().orphans);
+        for orphan in orphans {
+            // One that this misses is ended by the first run that has to wait for it.
+            let _ = connection.run(&orphan.termination()).await;
         }
         Ok(Arc::new(connection))
     }
 
-    /// Up to `count` more connections, each of which has run `begin`. They only speed things up, so
-    /// one that the server or a pooler has no room for is done without.
-    pub(super) async fn extra(&self, count: usize, begin: &str) -> Vec<Arc<Connection>> {
+    /// Up to `count` more connections, each of which is ready by way of `start`. They only speed things up,
+    /// so one that the server or a pooler has no room for is done without.
+    pub(super) async fn extra(&self, count: usize, start: impl Fn(&Connection)) -> Vec<Arc<Connection>> {
         const PATIENCE: Duration = Duration::from_secs(1);
         let one = || async {
             let connection = self.connect().await.ok()?;
-            connection.run(begin).await.ok().map(|_| connection)
+            start(&connection);
+            connection.run("SELECT").await.ok().map(|_| connection)
         };
         futures::future::join_all((0..count).map(|_| tokio::time::timeout(PATIENCE, one())))
             .await
@@ -120,6 +130,11 @@ impl Database {
             .flatten()
             .flatten()
             .collect()
+    }
+
+    /// One more connection, if there is room for it.
+    pub(super) async fn spare(&self) -> Option<Arc<Connection>> {
+        self.extra(1, |_| {}).await.pop()
     }
 
     pub(super) fn release(&self, connection: Arc<Connection>) {

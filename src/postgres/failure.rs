@@ -3,7 +3,7 @@
 use std::error::Error as _;
 
 use pramen_udfs::error::with_causes;
-use tokio_postgres::error::SqlState;
+use tokio_postgres::error::{Severity, SqlState};
 
 use crate::{Error, Fault};
 
@@ -50,4 +50,9 @@ pub(super) fn failure(database: &str, error: &tokio_postgres::Error) -> Error {
 
 pub(super) fn has_code(error: &tokio_postgres::Error, code: &SqlState) -> bool {
     error.code() == Some(code)
+}
+
+/// Whether the server refused a statement, and goes on with the session.
+pub(super) fn is_statement_error(error: &tokio_postgres::Error) -> bool {
+    error.as_db_error().is_some_and(|said| said.parsed_severity() == Some(Severity::Error))
 }

@@ -8,10 +8,10 @@ use tokio::sync::{OnceCell, Semaphore};
 use tokio_postgres::Row;
 use tokio_postgres::types::Type;
 
-use super::connection::{Connection, Parameters};
+use super::connection::{Connection, Parameters, READ_COMMITTED};
 use super::database::Database;
 use super::store;
-use super::transaction::{BEGIN, COMMIT};
+use super::transaction::COMMIT;
 use crate::{Fault, Result};
 
 const MOST_CONNECTIONS: usize = 4;
@@ -98,7 +98,7 @@ impl PostgresLedger {
     async fn write(&self, change: &str, parameters: Parameters<'_>) -> Result<u64> {
         let query = &format!("WITH changed AS ({change} RETURNING 1) SELECT count(*) FROM changed");
         self.with(|connection| async move {
-            connection.send(begin());
+            begin(&connection);
             let (rows, commit) = futures::join!(connection.value::<i64>(query, parameters), connection.run(COMMIT));
             rows.and_then(|rows| commit.map(|_| rows.unwrap_or(0) as u64))
         })
@@ -107,8 +107,8 @@ impl PostgresLedger {
 }
 
 /// A process that froze before its commit would otherwise hold its keys against all others for ever.
-fn begin() -> String {
-    format!("{BEGIN}; SET LOCAL idle_in_transaction_session_timeout = '10s'")
+fn begin(connection: &Connection) {
+    connection.begin(READ_COMMITTED, "SET LOCAL idle_in_transaction_session_timeout = '10s'");
 }
 
 fn slices(keys: &[Key]) -> Vec<&[u8]> {
@@ -199,7 +199,7 @@ impl Ledger for PostgresLedger {
     async fn open_batch(&self, id: &str, record: String, keys: Vec<Key>) -> Result<bool> {
         let (record, keys) = (&record, &slices(&keys));
         self.with(|connection| async move {
-            connection.run(&begin()).await?;
+            begin(&connection);
             let claim = "WITH claimed AS (INSERT INTO pramen.batch_keys SELECT unnest($1), $2 ON CONFLICT DO NOTHING RETURNING 1),
                 opened AS (INSERT INTO pramen.batches VALUES ($2, $3) ON CONFLICT DO NOTHING) SELECT count(*) = cardinality($1) FROM claimed";
             let is_claimed = connection.value(claim, &[(keys, Type::BYTEA_ARRAY), (&id, Type::TEXT), (record, Type::TEXT)]).await?;

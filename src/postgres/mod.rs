@@ -10,12 +10,16 @@ mod encode;
 mod failure;
 mod ledger;
 mod local;
+mod locks;
+mod login;
+mod lookout;
 mod numeric;
 mod pushdown;
 pub(crate) mod quote;
 mod recovery;
 #[cfg(feature = "cluster")]
 mod reference;
+mod require_auth;
 mod scan;
 mod sink;
 mod store;
@@ -23,6 +27,8 @@ mod tls;
 mod transaction;
 mod types;
 pub(crate) mod undo;
+mod watchdog;
+mod wire;
 pub(crate) mod write;
 
 pub(crate) use self::catalog::{Kind, Table, TableName};

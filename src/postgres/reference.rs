@@ -10,8 +10,8 @@ use super::database::Database;
 use crate::{Error, Events, Result};
 
 /// Nothing that is a secret, names a file, or (as `hostaddr` does) could send one host's password to another.
-const SHARED: [&str; 8] =
-    ["host", "port", "dbname", "user", "options", "sslmode", "sslnegotiation", "target_session_attrs"];
+const SHARED: [&str; 9] =
+    ["host", "port", "dbname", "user", "options", "sslmode", "sslnegotiation", "target_session_attrs", "require_auth"];
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Reference {

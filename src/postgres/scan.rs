@@ -17,9 +17,10 @@ use pramen_udfs::text::Meaning;
 use tokio::sync::{Mutex, mpsc};
 
 use super::catalog::{Kind, Table, TableName};
-use super::connection::Connection;
+use super::connection::{Connection, READ_COMMITTED};
 use super::database::{Database, Databases};
 use super::decode::Decoder;
+use super::locks::{Access, after_check};
 use super::pushdown::condition;
 use super::quote::{joined, list, literal};
 use super::transaction::{Transaction, in_utc};
@@ -33,7 +34,9 @@ use crate::{Error, Result};
 const PAGE_BYTES: u64 = 8192;
 const PIECE_PAGES: u64 = 512;
 const MOST_CONNECTIONS: usize = 4;
-const BEGIN: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY; SET LOCAL TimeZone = 'UTC'; SET LOCAL DateStyle = 'ISO'; SET LOCAL extra_float_digits = 3";
+const ONE_SNAPSHOT: &str = "ISOLATION LEVEL REPEATABLE READ, READ ONLY";
+/// They fix the text of the types that are read as text.
+const SETTINGS: &str = "SET LOCAL TimeZone = 'UTC'; SET LOCAL DateStyle = 'ISO'; SET LOCAL extra_float_digits = 3";
 
 #[derive(Debug)]
 pub(crate) struct PostgresTable {
@@ -76,12 +79,13 @@ impl PostgresTable {
         for (field, column) in fields.iter_mut().zip(&self.table.columns) {
             if Meaning::of(field) == Some(Meaning::Numeric) && computed.contains(field.name()) {
                 let query = format!(
-                    "SELECT ARRAY[coalesce(max(scale({0})), 0), coalesce(length(trunc(max(abs({0})))::text), 1)] FROM {1}",
+                    "SELECT json_build_array(coalesce(max(scale({0}::numeric)), 0), coalesce(length(trunc(max(abs({0}::numeric)))::text), 1)) FROM {1}",
                     column.name, self.table.name
                 );
-                let sizes: Option<Vec<i32>> =
-                    database.within(run, |connection| async move { connection.value(&query, &[]).await }).await?;
-                let [scale, whole] = sizes.and_then(|sizes| sizes.try_into().ok()).unwrap_or([0, 1]);
+                let measure = |connection: Arc<Connection>| async move {
+                    connection.parse_json(connection.check(connection.try_long_query(&query).await)?)
+                };
+                let [scale, whole]: [i32; 2] = database.within(run, measure).await?.unwrap_or([0, 1]);
                 // Two more digits, for rows that arrive meanwhile.
                 let data_type = match scale + whole + 2 {
                     precision @ ..=38 => DataType::Decimal128(precision.max(18) as u8, scale as i8),
@@ -147,8 +151,9 @@ impl TableProvider for PostgresTable {
             query += &format!(" LIMIT {limit}");
         }
         let is_whole = conditions.is_empty() && limit.is_none();
-        let is_divisible =
-            is_whole && matches!(self.table.kind, Kind::Table | Kind::MaterializedView) && !self.table.has_children;
+        // Pieces need a lock before their snapshot, and only LOCK takes one without the other.
+        let can_lock = self.table.kind == Kind::Table && self.table.is_readable;
+        let is_divisible = is_whole && can_lock && !self.table.has_children;
         let scan = TableScan {
             database: Arc::clone(&self.database),
             table: self.table.name.plain(&self.database),
@@ -203,6 +208,7 @@ impl Scan for TableScan {
         let start = async move {
             let database = Databases::find(&context, &self.database)?;
             if let Some(transaction) = Transaction::find(&Run::of(&context), &database) {
+                self.source.lock(&transaction.connection, Access::Read).await?;
                 // The connection must be free again before anything waits for these rows.
                 let rows = in_utc(
                     &transaction.connection,
@@ -230,20 +236,29 @@ impl TableScan {
         *oid == table.oid || !is_plain || table.kind != Kind::Table || table.has_children
     }
 
+    /// `connection` must have locked the table. If `query` is the whole scan, the table's types are checked here.
     fn copy_out(&self, connection: Arc<Connection>, query: &str) -> Batches {
         let decoder = Decoder::new(self.table.clone(), Arc::clone(&self.schema), self.types.clone());
         let statement = format!("COPY ({query}) TO STDOUT (FORMAT binary)");
+        let unchecked = (query == self.query).then(|| Arc::clone(&self.source));
         let start = async move {
-            let messages =
-                Box::pin(connection.check(connection.ask(connection.client.copy_out(&statement)).await)?.fuse());
+            let copy = async { connection.check(connection.ask(connection.client.copy_out(&statement)).await) };
+            let messages = match unchecked {
+                Some(table) => after_check(table.check_readable(&connection), copy).await?,
+                None => copy.await?,
+            };
             Ok::<_, Error>(futures::stream::try_unfold(
-                (messages, decoder, connection),
+                (Box::pin(messages.fuse()), decoder, connection),
                 |(mut messages, mut decoder, connection)| async {
-                    while let Some(message) = connection.check(messages.try_next().await)? {
-                        if decoder.push(&message) {
-                            break;
+                    let fill = async {
+                        while let Some(message) = messages.try_next().await? {
+                            if decoder.push(&message) {
+                                break;
+                            }
                         }
-                    }
+                        Ok(())
+                    };
+                    connection.check(connection.watched(fill).await)?;
                     Ok(decoder.flush()?.map(|batch| (batch, (messages, decoder, connection))))
                 },
             ))
@@ -251,23 +266,31 @@ impl TableScan {
         futures::stream::once(start).try_flatten().boxed()
     }
 
+    /// Connections that share one snapshot. It is taken under the table's lock: one from before a
+    /// `TRUNCATE` or a rewrite would find the table empty.
+    async fn in_one_snapshot(&self, database: &Database, first: Arc<Connection>) -> Result<Vec<Arc<Connection>>> {
+        let lock = format!("LOCK {} IN ACCESS SHARE MODE", self.source.name);
+        first.begin(ONE_SNAPSHOT, &format!("{SETTINGS}; {lock}"));
+        let export = first.value::<String>("SELECT pg_export_snapshot()", &[]);
+        let snapshot = after_check(self.source.check_readable(&first), export).await?.unwrap_or_default();
+        // The others must not queue behind someone who is waiting for the first.
+        let join = format!("SET TRANSACTION SNAPSHOT {}; {SETTINGS}; {lock} NOWAIT", literal(snapshot));
+        let others = self.width(crate::run::stream::cores()) - 1;
+        let others = database.extra(others, |extra| extra.begin(ONE_SNAPSHOT, &join)).await;
+        Ok([first].into_iter().chain(others).collect())
+    }
+
     /// The pieces, read outside any run.
     async fn apart(self: Arc<Self>, database: Arc<Database>) -> Result<Pieces> {
         let first = database.connect().await?;
-        first.send(BEGIN);
-        let mut connections = vec![Arc::clone(&first)];
-        if self.pieces > 1 {
-            let snapshot: String = first.value("SELECT pg_export_snapshot()", &[]).await?.unwrap_or_default();
-            // The first connection's lock keeps the table from being rewritten; the others must not
-            // queue behind someone who is waiting for it.
-            first.run(&format!("{} LIMIT 0", self.query)).await?;
-            let join = format!(
-                "{BEGIN}; SET TRANSACTION SNAPSHOT {}; SET LOCAL lock_timeout = '100ms'; {} LIMIT 0",
-                literal(snapshot),
-                self.query
-            );
-            connections.extend(database.extra(self.width(crate::run::stream::cores()) - 1, &join).await);
-        }
+        let connections = if self.pieces > 1 {
+            self.in_one_snapshot(&database, first).await?
+        } else {
+            // The query's snapshot is its own, and so later than the lock.
+            first.begin(&format!("{READ_COMMITTED}, READ ONLY"), SETTINGS);
+            self.source.lock(&first, Access::Read).await?;
+            vec![first]
+        };
         let (free, taken) = mpsc::unbounded_channel();
         connections.iter().for_each(|connection| drop(free.send(Arc::clone(connection))));
         let readers = Arc::new(Readers {

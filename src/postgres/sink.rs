@@ -26,7 +26,7 @@ const NAME: &str = "postgres";
 #[derive(Debug)]
 pub struct PostgresSink {
     databases: Arc<Databases>,
-    target: Arc<PostgresTarget>,
+    table: TableName,
     schema: SchemaRef,
 }
 
@@ -36,18 +36,23 @@ impl PostgresSink {
     pub async fn try_new(address: &str, schema: &str, table: &str, rows: SchemaRef) -> Result<Self> {
         let databases = Arc::new(Databases::default());
         databases.attach(NAME, address, &Events::default())?;
-        let context = extended(&TaskContext::default(), Arc::clone(&databases));
-        let name = TableName { schema: Some(Ident::new(schema)), name: Ident::new(table) };
-        let table = Databases::find(&context, NAME)?.table(&Run::of(&context), &name).await?;
-        let table = table.ok_or_else(|| Error::invalid(format!("there is no table {name}")))?;
-        let target = PostgresTarget::append(NAME, table, &Binding::ByName(Vec::new()), &rows)?;
-        Ok(Self { databases, target: Arc::new(target), schema: rows })
+        let table = TableName { schema: Some(Ident::new(schema)), name: Ident::new(table) };
+        let this = Self { databases, table, schema: rows };
+        this.target(&extended(&TaskContext::default(), Arc::clone(&this.databases))).await?;
+        Ok(this)
+    }
+
+    /// The append to the table as it is now.
+    async fn target(&self, context: &TaskContext) -> Result<PostgresTarget> {
+        let table = Databases::find(context, NAME)?.table(&Run::of(context), &self.table).await?;
+        let table = table.ok_or_else(|| Error::invalid(format!("there is no table {}", self.table)))?;
+        PostgresTarget::append(NAME, table, &Binding::ByName(Vec::new()), &self.schema)
     }
 }
 
 impl DisplayAs for PostgresSink {
     fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "PostgresSink: {}", self.target)
+        write!(f, "PostgresSink: append to {}", self.table.plain(NAME))
     }
 }
 
@@ -60,8 +65,9 @@ impl DataSink for PostgresSink {
     async fn write_all(&self, data: SendableRecordBatchStream, context: &Arc<TaskContext>) -> DfResult<u64> {
         let rows = Arc::new(Once { schema: data.schema(), rows: Mutex::new(Some(data)) });
         let input = StreamingTableExec::try_new(Arc::clone(&self.schema), vec![rows], None, [], false, None)?;
-        let plan = crate::write::plan(Arc::new(input), Arc::clone(&self.target) as _, None, false);
-        Ok(crate::write::read_receipts(plan.execute(0, extended(context, Arc::clone(&self.databases)))?).await?)
+        let context = extended(context, Arc::clone(&self.databases));
+        let plan = crate::write::plan(Arc::new(input), Arc::new(self.target(&context).await?), None, false);
+        Ok(crate::write::read_receipts(plan.execute(0, context)?).await?)
     }
 }
 

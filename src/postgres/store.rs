@@ -9,7 +9,7 @@ use pramen_udfs::Reject;
 use tokio_postgres::types::Type;
 use uuid::Uuid;
 
-use super::connection::Connection;
+use super::connection::{Connection, READ_COMMITTED};
 use super::database::Database;
 use super::quote::literal;
 use crate::run::Run;
@@ -103,7 +103,7 @@ pub(super) async fn ensure(connection: &Connection) -> Result<()> {
 /// Makes the schema in a transaction of its own, so that nobody has to wait for a run's end to see it.
 pub(super) async fn ensure_committed(connection: &Connection) -> Result<()> {
     if !exists(connection).await? {
-        connection.run(&format!("{}; SET LOCAL lock_timeout = '10s'", super::transaction::BEGIN)).await?;
+        connection.begin(READ_COMMITTED, "SET LOCAL lock_timeout = '10s'");
         ensure(connection).await?;
         connection.run(super::transaction::COMMIT).await?;
     }
@@ -117,7 +117,7 @@ pub(super) fn record_commit(run_id: Uuid) -> String {
 
 /// Whether the run committed. If it has not yet, it never will: whichever row gets in first stands.
 pub(super) async fn fence(connection: &Connection, run_id: Uuid) -> Result<bool> {
-    connection.run(&format!("{}; SET LOCAL lock_timeout = '30s'", super::transaction::BEGIN)).await?;
+    connection.begin(READ_COMMITTED, "SET LOCAL lock_timeout = '30s'");
     ensure(connection).await?;
     connection
         .run(&format!(

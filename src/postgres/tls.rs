@@ -8,7 +8,9 @@ use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, Server
 use rustls::crypto::{WebPkiSupportedAlgorithms, ring};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, CertificateRevocationListDer, PrivateKeyDer, ServerName, UnixTime};
-use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
+use rustls::{
+    CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme, SupportedProtocolVersion,
+};
 use tokio_postgres::config::SslMode;
 use tokio_postgres_rustls::MakeRustlsConnect;
 
@@ -25,6 +27,20 @@ pub(super) struct Tls {
 fn read_all<T: PemObject>(path: &Path) -> Result<Vec<T>> {
     let items = T::pem_file_iter(path).and_then(Iterator::collect);
     items.map_err(|error| Error::invalid(format!("cannot read {}: {error}", path.display())))
+}
+
+/// The versions of TLS that `info` allows, of the two that are still safe.
+fn versions(info: &Conninfo) -> Result<Vec<&'static SupportedProtocolVersion>> {
+    const NAMES: [&str; 4] = ["TLSv1", "TLSv1.1", "TLSv1.2", "TLSv1.3"];
+    let minor_version = |key: &str, usual: &str| {
+        let given = info.get(key).unwrap_or(usual);
+        let unknown = || Error::invalid(format!("{key} must be one of {}", NAMES.join(", ")));
+        NAMES.iter().position(|name| name.eq_ignore_ascii_case(given)).ok_or_else(unknown)
+    };
+    let allowed =
+        minor_version("ssl_min_protocol_version", "TLSv1.2")?..=minor_version("ssl_max_protocol_version", "TLSv1.3")?;
+    let safe = [(3, &rustls::version::TLS13), (2, &rustls::version::TLS12)];
+    Ok(safe.into_iter().filter(|(minor, _)| allowed.contains(minor)).map(|(_, version)| version).collect())
 }
 
 impl Tls {
@@ -82,10 +98,15 @@ impl Tls {
             algorithms: provider.signature_verification_algorithms,
         };
         let builder = ClientConfig::builder_with_provider(provider)
-            .with_safe_default_protocol_versions()
+            .with_protocol_versions(&versions(info)?)
             .map_err(|error| wrong(&error))?;
         let builder = builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier));
-        let mut config = match file("sslcert", ".postgresql/postgresql.crt") {
+        let certificate = match info.get("sslcertmode").unwrap_or("allow") {
+            "allow" => file("sslcert", ".postgresql/postgresql.crt"),
+            "disable" => None,
+            _ => return Err(Error::invalid("of the values of sslcertmode, only allow and disable are supported")),
+        };
+        let mut config = match certificate {
             Some(certificate) => {
                 let key = file("sslkey", ".postgresql/postgresql.key")
                     .map(|path| read_all::<PrivateKeyDer>(&path))

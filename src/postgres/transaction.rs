@@ -2,26 +2,25 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
-use tokio_postgres::error::{Severity, SqlState};
+use tokio_postgres::error::SqlState;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 use uuid::Uuid;
 
 use super::catalog::TableName;
-use super::connection::{Connection, GOODBYE};
+use super::connection::{Connection, GOODBYE, READ_COMMITTED};
 use super::database::{Database, identity};
-use super::failure::has_code;
+use super::failure::{has_code, is_statement_error};
+use super::lookout::RUN_MARK;
 use super::quote::{Ident, literal};
 use super::store;
 use super::undo::Step;
 use crate::run::{CommitError, Participant, Role, Run};
 use crate::{Error, Fault, Result};
-
-/// Checkpoints and upserts rely on each statement seeing what others have committed before it.
-pub(super) const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED";
 
 /// The `SELECT` fails in an aborted transaction, where `COMMIT` alone would roll back without a word.
 /// It also keeps an acknowledged commit from vanishing in a crash.
@@ -36,6 +35,8 @@ pub(super) fn life_sign(run_id: Uuid) -> String {
 pub(crate) struct Transaction {
     pub(super) database: Arc<Database>,
     pub(super) connection: Arc<Connection>,
+    /// Tells runs that wait for its locks that it is not lost.
+    _heartbeat: AbortOnDropHandle<()>,
     pub(super) run_id: Uuid,
     cancel: CancellationToken,
     /// Its place among the run's transactions. The first is the lead.
@@ -96,9 +97,10 @@ impl Transaction {
             database.check_can_prepare().await?;
         }
         let connection = database.connect().await?;
-        // Its answer is awaited: were it to fail unnoticed, each statement would commit by itself.
-        let begin = format!("{BEGIN}; SELECT pg_advisory_xact_lock({})", life_sign(run.id));
-        futures::try_join!(connection.run(&begin), database.facts_from(&connection))?;
+        connection.begin(READ_COMMITTED, "");
+        // The answer is awaited: were BEGIN to fail unnoticed, each statement would commit by itself.
+        let lock = format!("SELECT pg_advisory_xact_lock({})", life_sign(run.id));
+        futures::try_join!(connection.run(&lock), database.facts_from(&connection))?;
         let transaction = Self::enlist(run, database, connection);
         all.open.lock().push(Arc::clone(&transaction));
         Ok(transaction)
@@ -106,8 +108,10 @@ impl Transaction {
 
     /// Makes a participant of a connection that has begun a transaction.
     pub(super) fn enlist(run: &Run, database: &Arc<Database>, connection: Arc<Connection>) -> Arc<Self> {
+        connection.send(format!("SELECT pg_advisory_xact_lock_shared({}, {})", RUN_MARK.0, RUN_MARK.1));
         let transaction = Arc::new(Self {
             database: Arc::clone(database),
+            _heartbeat: connection.start_heartbeat(),
             connection,
             run_id: run.id,
             cancel: run.cancel.clone(),
@@ -140,10 +144,10 @@ impl Transaction {
         if !self.has_store.load(Ordering::Relaxed) {
             if !store::exists(&self.connection).await? {
                 // Failing that, as with a pooler that has no connection to spare, it is made in here.
-                for connection in self.database.extra(1, "SELECT").await {
-                    if store::ensure_committed(&connection).await.is_ok() {
-                        self.database.release(connection);
-                    }
+                if let Some(connection) = self.database.spare().await
+                    && store::ensure_committed(&connection).await.is_ok()
+                {
+                    self.database.release(connection);
                 }
                 store::ensure(&self.connection).await?;
             }
@@ -181,6 +185,11 @@ impl Transaction {
         Ok(self.connection.run(statements).await?.pop().unwrap_or(0))
     }
 
+    /// Runs the user's DDL, which may need a lock that keeps readers out.
+    pub(crate) async fn execute_definition(&self, statement: &str) -> Result<()> {
+        self.connection.run_in_short_tries(statement, "a lock that this statement needs").await
+    }
+
     /// Runs any text as one PL/pgSQL `EXECUTE`, which cannot end the transaction.
     pub(crate) async fn execute_confined(&self, statements: &str) -> Result<()> {
         self.execute(&format!("DO {}", literal(format!("BEGIN EXECUTE {}; END", literal(statements))))).await.map(drop)
@@ -205,9 +214,7 @@ impl Transaction {
                 }
                 return Ok(());
             }
-            Some(Err(error))
-                if error.as_db_error().is_some_and(|said| said.parsed_severity() == Some(Severity::Error)) =>
-            {
+            Some(Err(error)) if is_statement_error(&error) => {
                 return Err(match error.as_db_error().and_then(|said| said.schema().zip(said.table())) {
                     _ if self.cancel.is_cancelled() => Error::cancelled(),
                     Some(("pramen", "runs")) => {
@@ -272,6 +279,8 @@ impl Transaction {
 
 /// Commits or rolls back a prepared transaction, unless someone else has done so or is doing so.
 pub(super) async fn finish_prepared(connection: &Connection, name: &str, commit: bool) -> Result<bool> {
+    const BUSY_TIMEOUT: Duration = Duration::from_secs(30);
+    let started = Instant::now();
     loop {
         match connection
             .try_run(&format!("{} PREPARED {}", if commit { "COMMIT" } else { "ROLLBACK" }, literal(name)))
@@ -280,6 +289,9 @@ pub(super) async fn finish_prepared(connection: &Connection, name: &str, commit:
             Ok(_) => return Ok(true),
             Err(error) if has_code(&error, &SqlState::UNDEFINED_OBJECT) => return Ok(false),
             Err(error) if has_code(&error, &SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE) => {
+                if started.elapsed() > BUSY_TIMEOUT {
+                    return Err(Error::external(Fault::Timeout, connection.failure(&error).message()));
+                }
                 tokio::time::sleep(Duration::from_millis(10)).await
             }
             Err(error) => return Err(connection.failure(&error)),

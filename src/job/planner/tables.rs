@@ -45,7 +45,7 @@ impl Planner<'_> {
                         || database
                             .table(run, name)
                             .await?
-                            .is_some_and(|real| real.oid == table.oid && real.columns.len() == table.columns.len());
+                            .is_some_and(|real| real.oid == table.oid && table.reads_as(&real));
                     match PostgresTable::provisional(database, table) {
                         provider if is_real => Opened::Postgres(Arc::clone(database), Arc::new(provider)),
                         provider => Opened::Other(Arc::new(MemTable::try_new(provider.schema(), vec![Vec::new()])?)),

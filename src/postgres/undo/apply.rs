@@ -13,10 +13,11 @@ use super::history::{Entry, PastWrite, discard, fingerprint};
 use super::plan::{Action, Columns, Record, State, Step, plan};
 use super::{STAMP, saved_table, with_fixed_settings};
 use crate::postgres::catalog::Table;
-use crate::postgres::connection::Connection;
+use crate::postgres::connection::{Connection, READ_COMMITTED};
 use crate::postgres::database::Database;
+use crate::postgres::locks::Access;
 use crate::postgres::quote::{Ident, list, literal};
-use crate::postgres::transaction::{BEGIN, COMMIT};
+use crate::postgres::transaction::COMMIT;
 use crate::postgres::write::drop_indexes;
 use crate::run::counted;
 use crate::value::name::listed;
@@ -45,8 +46,9 @@ pub(crate) async fn undo(databases: &[Arc<Database>], run_id: Uuid, dry_run: boo
         instances.push(instance);
         let connection = database.connect().await?;
         if !Entry::read(&connection, Some(run_id)).await?.is_empty() {
+            connection.begin(READ_COMMITTED, "");
             connection
-                .run(&format!("{BEGIN}; SELECT FROM pramen.history WHERE run_id = {} FOR UPDATE", literal(run_id)))
+                .run(&format!("SELECT FROM pramen.history WHERE run_id = {} FOR UPDATE", literal(run_id)))
                 .await?;
             parts
                 .extend(Entry::read(&connection, Some(run_id)).await?.pop().map(|entry| (database, connection, entry)));
@@ -117,6 +119,21 @@ pub(super) struct Undoing<'a> {
     unstamped: HashMap<u32, u64>,
 }
 
+/// The table `oid` as it is once other writers are locked out.
+async fn locked_table(connection: &Connection, oid: u32) -> Result<Option<Table>> {
+    let mut locked = None;
+    loop {
+        match Table::with_oid(connection, oid).await? {
+            // A lock is taken by name, and the name may have passed to another table meanwhile.
+            Some(table) if locked.as_ref() != Some(&table.name) => {
+                table.lock(connection, Access::ExcludeWriters).await?;
+                locked = Some(table.name);
+            }
+            table => return Ok(table),
+        }
+    }
+}
+
 /// The columns that take a value.
 pub(super) fn writable<'a>(table: &Table, columns: &'a Columns) -> Vec<&'a Ident> {
     let names = columns.iter().map(|(name, _)| name);
@@ -133,13 +150,9 @@ impl Undoing<'_> {
         let mut tables = HashMap::new();
         for step in steps {
             if let hash_map::Entry::Vacant(slot) = tables.entry(step.oid) {
-                let table = Table::with_oid(connection, step.oid).await?;
-                match &table {
-                    // Readers go on; writers wait.
-                    Some(table) => {
-                        _ = connection.run(&format!("LOCK {} IN SHARE ROW EXCLUSIVE MODE", table.name)).await?
-                    }
-                    None => self.conflict(step, "the table was dropped since"),
+                let table = locked_table(connection, step.oid).await?;
+                if table.is_none() {
+                    self.conflict(step, "the table was dropped since");
                 }
                 slot.insert(table);
             }
@@ -196,14 +209,22 @@ impl Undoing<'_> {
                 return self.restore(number, step, table, columns, key).await;
             }
             (Action::Clear, _) => {
-                let verb = if table.referenced_by.is_empty() { "TRUNCATE" } else { "DELETE FROM" };
+                let truncates = table.referenced_by.is_empty();
+                if truncates {
+                    table.lock(connection, Access::ExcludeAll).await?;
+                }
+                let verb = if truncates { "TRUNCATE" } else { "DELETE FROM" };
                 // Whoever loaded files since has lost those rows too.
                 let clear = format!("DELETE FROM pramen.checkpoints WHERE target = {}::oid; {verb} {name}", table.oid);
                 let rows = count(connection.run(&clear).await?);
                 return self.check_obeyed(step, table, &name.to_string()).await.map(|()| rows);
             }
             (Action::Refill, _) => self.refill(number, step, table).await?,
-            (Action::Drop, _) => _ = connection.run(&format!("DROP TABLE {name}")).await?,
+            (Action::Drop, _) => {
+                connection
+                    .run_in_short_tries(&format!("DROP TABLE {name}"), &format!("a lock on {}", step.table))
+                    .await?
+            }
             _ => {}
         }
         Ok(0)

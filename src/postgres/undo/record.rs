@@ -9,10 +9,10 @@ use super::plan::{Act, Precedent, Record, State, Step, precedent};
 use super::{Journal, STAMP, Undoable, saved_table};
 use crate::Result;
 use crate::postgres::catalog::{Kind, Table, TableName};
-use crate::postgres::connection::Connection;
+use crate::postgres::connection::{Connection, READ_COMMITTED};
 use crate::postgres::database::Database;
 use crate::postgres::quote::Ident;
-use crate::postgres::transaction::{BEGIN, COMMIT, Transaction};
+use crate::postgres::transaction::{COMMIT, Transaction};
 use crate::run::Run;
 use crate::value::name::listed;
 
@@ -69,7 +69,8 @@ fn choose(table: &Table, act: Act, precedent: Precedent, matched_on: &[Ident]) -
 }
 
 impl Recording {
-    /// `matched_on` is the key to use if the table has none of its own.
+    /// `matched_on` is the key to use if the table has none of its own. An overwrite must have locked
+    /// other writers out.
     pub(in crate::postgres) async fn begin(
         (run, transaction): (&Arc<Run>, &Arc<Transaction>),
         (name, table): (&TableName, Option<&Arc<Table>>),
@@ -94,9 +95,7 @@ impl Recording {
             (Record::Saved { .. }, _) => {
                 transaction.ensure_store().await?;
                 let saved = saved_table(run.id, transaction.steps.lock().len());
-                connection
-                    .run(&format!("LOCK {name} IN SHARE ROW EXCLUSIVE MODE; CREATE TABLE {saved} AS TABLE {name}"))
-                    .await?;
+                connection.run(&format!("CREATE TABLE {saved} AS TABLE {name}")).await?;
             }
             (Record::Journaled { key, .. }, Some(table)) => {
                 transaction.ensure_store().await?;
@@ -215,8 +214,17 @@ pub(crate) async fn prepare_for_stamps(run: &Run, database: &Arc<Database>, tabl
     let add = |connection: Arc<Connection>| async move {
         let Some(root) = connection.value::<String>(STAMPABLE, &[(&oid, Type::OID)]).await? else { return Ok(false) };
         let add = format!("ALTER TABLE {root} ADD COLUMN IF NOT EXISTS {STAMP} uuid");
+        if is_apart {
+            connection.begin(READ_COMMITTED, "");
+        }
+        connection
+            .run_in_short_tries(&add, &format!("a lock on {}.{root}, to add the column {STAMP}", database.name))
+            .await?;
         // If it can, it commits at once: its lock keeps even readers out.
-        connection.run(&if is_apart { format!("{BEGIN}; {add}; {COMMIT}") } else { add }).await.map(|_| true)
+        if is_apart {
+            connection.run(COMMIT).await?;
+        }
+        Ok(true)
     };
     if !database.within(run, add).await? {
         return Ok(table);

@@ -9,9 +9,10 @@ use super::copy::Copy;
 use super::stage::{Stage, types_of};
 use super::{Binding, Copied, Ending, PostgresTarget, Verb, Writer, ending};
 use crate::postgres::catalog::{Kind, Table};
+use crate::postgres::connection::READ_COMMITTED;
 use crate::postgres::encode::Encoding;
 use crate::postgres::quote::{Ident, list};
-use crate::postgres::transaction::{BEGIN, Transaction};
+use crate::postgres::transaction::Transaction;
 use crate::{Error, Fault, Result};
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -66,8 +67,9 @@ impl Append {
         let lock = format!("LOCK {} IN ROW EXCLUSIVE MODE", self.table.name);
         const PATIENCE: &str = "SET LOCAL lock_timeout = '3s'";
         writer.transaction.execute(&format!("{lock}; {PATIENCE}")).await?;
+        let join = format!("{lock} NOWAIT; {PATIENCE}");
         let mut connections =
-            writer.database.extra(self.connections - 1, &format!("{BEGIN}; {lock} NOWAIT; {PATIENCE}")).await;
+            writer.database.extra(self.connections - 1, |extra| extra.begin(READ_COMMITTED, &join)).await;
         connections
             .iter()
             .for_each(|connection| drop(Transaction::enlist(&writer.run, &writer.database, Arc::clone(connection))));

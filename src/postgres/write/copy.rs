@@ -1,6 +1,7 @@
 //! Streaming rows into one table over one connection or several. Encoded messages wait in one
 //! bounded queue, from which each connection takes the next as soon as it is free.
 
+use std::collections::VecDeque;
 use std::fmt::Display;
 use std::sync::{Arc, OnceLock};
 
@@ -10,16 +11,22 @@ use futures::{SinkExt, TryStreamExt};
 use parking_lot::Mutex;
 use pramen_udfs::Rejects;
 use tokio::sync::mpsc;
+use tokio_postgres::CopyInSink;
 use tokio_util::sync::CancellationToken;
 
 use crate::postgres::connection::Connection;
 use crate::postgres::encode::{Encoding, HEADER, TRAILER, encode};
 use crate::postgres::quote::list;
+use crate::postgres::watchdog::HEARTBEAT;
 use crate::run::stream::Batches;
 use crate::{Error, Result};
 
 /// About 2 MiB: enough to keep a backend busy while the next batch is decoded.
 const QUEUED_MESSAGES: usize = 16;
+
+/// A `COPY` takes no other statement, so while it waits for rows its heartbeat is its own data, a byte at
+/// a time. This many are held back for that, which lasts some hours.
+const RESERVE_BYTES: usize = 4096;
 
 pub(super) struct Copy {
     queue: Mutex<Option<mpsc::Sender<Bytes>>>,
@@ -42,6 +49,43 @@ impl Failure {
     }
 }
 
+/// The header, with the first reserve as its extension area, which the server skips.
+fn padded_header() -> Bytes {
+    let before_length = &HEADER[..HEADER.len() - size_of::<u32>()];
+    [before_length, &(RESERVE_BYTES as u32).to_be_bytes(), &[0; RESERVE_BYTES]].concat().into()
+}
+
+/// Sends `messages` on one connection until there are no more, and returns how many rows the server stored.
+async fn pump(
+    connection: &Connection,
+    sink: CopyInSink<Bytes>,
+    messages: &tokio::sync::Mutex<mpsc::Receiver<Bytes>>,
+) -> Result<u64, tokio_postgres::Error> {
+    let mut sink = std::pin::pin!(sink);
+    let mut unsent = VecDeque::from([padded_header()]);
+    loop {
+        match tokio::time::timeout(HEARTBEAT, async { messages.lock().await.recv().await }).await {
+            Ok(Some(message)) => unsent.push_back(message),
+            Ok(None) => break,
+            Err(_) => {
+                if let Some(oldest) = unsent.iter_mut().find(|message| !message.is_empty()) {
+                    connection.watched(sink.send(oldest.split_to(1))).await?;
+                }
+            }
+        }
+        while unsent.iter().skip(1).map(Bytes::len).sum::<usize>() >= RESERVE_BYTES {
+            connection.watched(sink.send(unsent.pop_front().unwrap_or_default())).await?;
+        }
+    }
+    let finish = async {
+        for message in unsent.into_iter().chain([Bytes::from_static(TRAILER)]) {
+            sink.feed(message).await?;
+        }
+        sink.finish().await
+    };
+    connection.watched(finish).await
+}
+
 impl Copy {
     /// With `freeze`, the table must have been made or truncated in this very transaction.
     pub(super) async fn start(
@@ -58,18 +102,10 @@ impl Copy {
         let (messages, failure) = (Arc::new(tokio::sync::Mutex::new(messages)), Arc::new(Failure::default()));
         let mut pumps = Vec::new();
         for connection in connections {
-            let mut sink = Box::pin(connection.check(connection.ask(connection.client.copy_in(&statement)).await)?);
+            let sink = connection.check(connection.ask(connection.client.copy_in(&statement)).await)?;
             let (connection, messages, failure) = (Arc::clone(connection), Arc::clone(&messages), Arc::clone(&failure));
             pumps.push(SpawnedTask::spawn(async move {
-                let pump = async {
-                    sink.feed(Bytes::from_static(HEADER)).await?;
-                    while let Some(message) = async { messages.lock().await.recv().await }.await {
-                        sink.send(message).await?;
-                    }
-                    sink.feed(Bytes::from_static(TRAILER)).await?;
-                    sink.as_mut().finish().await
-                };
-                pump.await.unwrap_or_else(|error| {
+                pump(&connection, sink, &messages).await.unwrap_or_else(|error| {
                     failure.first.get_or_init(|| connection.failure(&error));
                     failure.happened.cancel();
                     0

@@ -11,9 +11,10 @@ use super::copy::Copy;
 use super::{Ending, PostgresTarget, Verb, Writer, ending};
 use crate::Result;
 use crate::postgres::catalog::TableName;
+use crate::postgres::connection::READ_COMMITTED;
 use crate::postgres::encode::Encoding;
 use crate::postgres::quote::list;
-use crate::postgres::transaction::{BEGIN, Transaction};
+use crate::postgres::transaction::Transaction;
 use crate::postgres::types::PgType;
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -54,45 +55,58 @@ impl PostgresTarget {
     /// The DDL that the write runs, if any.
     pub(crate) fn definition(&self) -> Option<String> {
         let Verb::Create(create) = &self.verb else { return None };
-        Some(create.make_room(&self.name) + &definition(&self.name, &self.encodings))
+        let drop_old = if create.replaces { format!("DROP TABLE IF EXISTS {}; ", self.name) } else { String::new() };
+        Some(drop_old + &definition(&self.name, &self.encodings))
     }
 }
 
 impl Create {
-    fn make_room(&self, name: &TableName) -> String {
-        if self.replaces { format!("DROP TABLE IF EXISTS {name}; ") } else { String::new() }
+    /// Drops the table that this one replaces.
+    async fn drop_old(replaces: bool, writer: &Writer, name: &TableName) -> Result<()> {
+        if !replaces {
+            return Ok(());
+        }
+        let lock = format!("a lock on {}", writer.shown);
+        writer.transaction.connection.run_in_short_tries(&format!("DROP TABLE IF EXISTS {name}"), &lock).await
     }
 
     pub(super) async fn open(&self, writer: &Writer, name: &TableName) -> Result<(Copy, Ending)> {
-        let publish = |private| format!("{}ALTER TABLE {private} RENAME TO {}", self.make_room(name), name.name);
+        let replaces = self.replaces;
+        let rename = |private| format!("ALTER TABLE {private} RENAME TO {}", name.name);
         if let Some(filled) = &writer.filled {
-            writer.transaction.execute(&publish(filled)).await?;
+            Self::drop_old(replaces, writer, name).await?;
+            writer.transaction.execute(&rename(filled)).await?;
             return Ok((Copy::idle().await?, ending(async |_, copied| Ok(copied.sent))));
         }
         let private = TableName { schema: name.schema.clone(), name: Transaction::private_name(&writer.run) };
         let own = Arc::clone(&writer.transaction.connection);
         // Subscribers would stop at a table that they do not have, however briefly it has that name.
         let wanted = if writer.database.facts().await?.publishes_all { 0 } else { self.connections - 1 };
-        let helpers = writer.database.extra(wanted, &format!("{BEGIN}; SET LOCAL lock_timeout = '1s'")).await;
+        let helpers =
+            writer.database.extra(wanted, |extra| extra.begin(READ_COMMITTED, "SET LOCAL lock_timeout = '1s'")).await;
         if let Some(first) = helpers.first() {
             writer.transaction.own(private.clone());
             // This fails if, say, the schema is the run's own and not committed yet.
-            if first.run(&format!("{}; COMMIT; {BEGIN}", definition(&private, &writer.encodings))).await.is_ok() {
+            if first.run(&format!("{}; COMMIT", definition(&private, &writer.encodings))).await.is_ok() {
+                first.begin(READ_COMMITTED, "");
                 let copy = Copy::start(&[&helpers[..], &[own]].concat(), &private, &writer.encodings, false).await?;
-                let publish = publish(&private);
+                let rename = rename(&private);
+                let name = name.clone();
                 let end = ending(async move |writer, copied| {
                     for helper in helpers {
                         // The run's own commit comes later in the log, and waits for this one too.
                         helper.run("SET LOCAL synchronous_commit = off; COMMIT").await?;
                         writer.database.release(helper);
                     }
-                    writer.transaction.execute(&publish).await?;
+                    Self::drop_old(replaces, &writer, &name).await?;
+                    writer.transaction.execute(&rename).await?;
                     Ok(copied.stored)
                 });
                 return Ok((copy, end));
             }
         }
-        own.send(self.make_room(name) + &definition(name, &writer.encodings));
+        Self::drop_old(replaces, writer, name).await?;
+        own.send(definition(name, &writer.encodings));
         Ok((Copy::start(&[own], name, &writer.encodings, true).await?, ending(async |_, copied| Ok(copied.stored))))
     }
 }

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::Result;
 use crate::postgres::catalog::Table;
 use crate::postgres::database::Database;
+use crate::postgres::locks::{Access, after_check};
 use crate::postgres::quote::{Ident, list, literal};
 use crate::postgres::transaction::{Transaction, in_utc};
 use crate::postgres::undo::{Act, Recording, STAMP};
@@ -45,9 +46,13 @@ impl Edit {
     /// Runs one that reads no query of ours, and returns the count of its rows.
     pub(crate) async fn run_alone(&self, run: &Arc<Run>, database: &Arc<Database>, table: &Arc<Table>) -> Result<u64> {
         let transaction = Transaction::of(run, database).await?;
-        let recording = Recording::begin((run, &transaction), (&table.name, Some(table)), self.act(), &[]).await?;
-        let rows = self.run((run, &transaction), table, "", &recording).await?;
-        recording.end(rows).await.map(|()| rows)
+        table.lock(&transaction.connection, Access::Write).await?;
+        let edit = async {
+            let recording = Recording::begin((run, &transaction), (&table.name, Some(table)), self.act(), &[]).await?;
+            let rows = self.run((run, &transaction), table, "", &recording).await?;
+            recording.end(rows).await.map(|()| rows)
+        };
+        after_check(table.check_unchanged(&transaction.connection), edit).await
     }
 
     pub(super) async fn run(

@@ -36,6 +36,7 @@ pub(crate) use self::upsert::{Conflict, OnConflict};
 use super::catalog::{Table, TableName};
 use super::database::{Database, Databases};
 use super::encode::Encoding;
+use super::locks::{Access, after_check};
 use super::quote::Ident;
 use super::store;
 use super::transaction::Transaction;
@@ -158,13 +159,34 @@ impl Target for PostgresTarget {
         } else {
             Transaction::of(&run, &database).await?
         };
+        let rejects = Rejects::of(context);
+        let Some(table) = self.parts().0 else { return self.start(run, transaction, rejects).await };
+        let access = match &self.verb {
+            Verb::Overwrite(overwrite) => overwrite.first_access(&run),
+            _ => Access::Write,
+        };
+        let connection = Arc::clone(&transaction.connection);
+        table.lock(&connection, access).await?;
+        // No row is sent before both have ended.
+        after_check(table.check_unchanged(&connection), self.start(run, transaction, rejects)).await
+    }
+}
+
+impl PostgresTarget {
+    /// Does all that comes before the first row.
+    async fn start(
+        &self,
+        run: Arc<Run>,
+        transaction: Arc<Transaction>,
+        rejects: Arc<Rejects>,
+    ) -> Result<Box<dyn Sink>> {
         let (table, act, matched_on) = self.parts();
         let recording = Recording::begin((&run, &transaction), (&self.name, table), act, matched_on).await?;
         let ((encodings, stamp), filled) = (self.stamped(&run), run.state::<Filled>().0.lock().take());
         let writer = Arc::new(Writer {
             recording,
             run,
-            database,
+            database: Arc::clone(&transaction.database),
             transaction,
             shown: self.name.plain(&self.database),
             encodings: encodings.into(),
@@ -181,7 +203,7 @@ impl Target for PostgresTarget {
             Verb::Create(create) => create.open(&writer, &self.name).await?,
             Verb::Change(change) => change.open(&writer).await?,
         };
-        Ok(Box::new(OpenTarget { writer, stamp, copy, end: Some(end).into(), rejects: Rejects::of(context) }))
+        Ok(Box::new(OpenTarget { writer, stamp, copy, end: Some(end).into(), rejects }))
     }
 }
 

@@ -14,8 +14,11 @@ use super::{Binding, Ending, PostgresTarget, Verb, Writer, append, ending};
 use crate::postgres::catalog::{Kind, Table};
 use crate::postgres::connection::Connection;
 use crate::postgres::database::Database;
+use crate::postgres::failure::is_statement_error;
+use crate::postgres::locks::Access;
 use crate::postgres::quote::joined;
 use crate::postgres::transaction::Transaction;
+use crate::postgres::undo::Undoable;
 use crate::run::Run;
 use crate::value::name::listed;
 use crate::{Error, Result};
@@ -61,8 +64,20 @@ pub(in crate::postgres) async fn drop_indexes(connection: &Connection, table: &T
         return Ok(String::new());
     }
     let indexes: Vec<Index> = connection.json(REBUILDABLE, &[(&table.oid, Type::OID)]).await?.unwrap_or_default();
-    connection.send(joined(indexes.iter().map(|index| &index.drop), ";"));
-    Ok(joined(indexes.iter().map(|index| &index.create), ";"))
+    if indexes.is_empty() {
+        return Ok(String::new());
+    }
+    let drop = joined(indexes.iter().map(|index| &index.drop), ";");
+    let create = joined(indexes.iter().map(|index| &index.create), ";");
+    // An extension such as TimescaleDB, or an event trigger, may refuse a step. Trying them all costs
+    // little while the table is empty.
+    match connection.try_run(&format!("SAVEPOINT indexes; {drop}; {create}; {drop}; RELEASE indexes")).await {
+        Ok(_) => Ok(create),
+        Err(error) if is_statement_error(&error) => {
+            connection.run("ROLLBACK TO indexes; RELEASE indexes").await.map(|_| String::new())
+        }
+        Err(error) => Err(connection.failure(&error)),
+    }
 }
 
 impl PostgresTarget {
@@ -92,35 +107,33 @@ impl PostgresTarget {
 }
 
 impl Overwrite {
-    /// Readers go on; writers wait.
-    fn lock_writers_out(&self) -> String {
-        if self.table.kind == Kind::Foreign {
-            String::new()
-        } else {
-            format!("LOCK {} IN SHARE ROW EXCLUSIVE MODE;", self.table.name)
-        }
+    fn truncates(&self) -> bool {
+        matches!(self.table.kind, Kind::Table | Kind::Partitioned) && !self.table.has_row_security
+    }
+
+    /// Without a lock against writers, two overwrites that delete would both keep their rows. Readers
+    /// need not wait while the old rows are saved for a rollback.
+    pub(super) fn first_access(&self, run: &Run) -> Access {
+        if self.truncates() && !Undoable::is_on(run) { Access::ExcludeAll } else { Access::ExcludeWriters }
     }
 
     /// A row that someone wrote between our reading and our truncating would be lost.
     pub(super) async fn before_reading(&self, run: &Run, database: &Arc<Database>) -> Result<()> {
         if self.may_read_target {
-            Transaction::of(run, database).await?.execute(&self.lock_writers_out()).await?;
+            self.table.lock(&Transaction::of(run, database).await?.connection, Access::ExcludeWriters).await?;
         }
         Ok(())
     }
 
     pub(super) async fn open(&self, writer: &Writer) -> Result<(Copy, Ending)> {
         let Self { table, allows_empty, .. } = self;
-        let truncates = matches!(table.kind, Kind::Table | Kind::Partitioned) && !table.has_row_security;
-        // Without the lock, two overwrites that delete would both keep their rows.
-        let clear = if truncates {
-            format!("TRUNCATE {}", table.name)
-        } else {
-            format!("{} DELETE FROM {}", self.lock_writers_out(), table.name)
-        };
-        writer.transaction.connection.send(clear);
-        let rebuild =
-            if truncates { drop_indexes(&writer.transaction.connection, table).await? } else { String::new() };
+        let connection = &writer.transaction.connection;
+        let truncates = self.truncates();
+        if truncates && self.first_access(&writer.run) != Access::ExcludeAll {
+            table.lock(connection, Access::ExcludeAll).await?;
+        }
+        connection.send(format!("{} {}", if truncates { "TRUNCATE" } else { "DELETE FROM" }, table.name));
+        let rebuild = if truncates { drop_indexes(connection, table).await? } else { String::new() };
         let (copy, end_append) = append::open(writer, Arc::clone(table), truncates).await?;
         let allows_empty = *allows_empty;
         let end = ending(async move |writer, copied| {

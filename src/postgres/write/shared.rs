@@ -13,10 +13,11 @@ use uuid::Uuid;
 use super::copy::Copy;
 use super::{Filled, PostgresTarget, Verb, create, stage};
 use crate::postgres::catalog::TableName;
+use crate::postgres::connection::READ_COMMITTED;
 use crate::postgres::database::{Database, Databases};
 use crate::postgres::encode::Encoding;
 use crate::postgres::quote::{Ident, list, literal};
-use crate::postgres::transaction::{BEGIN, Transaction};
+use crate::postgres::transaction::Transaction;
 use crate::run::Run;
 use crate::run::stream::Batches;
 use crate::{Error, Fault, Result};
@@ -61,13 +62,13 @@ impl PostgresTarget {
         };
         // Its lock tells recovery that the table is in use.
         let transaction = Transaction::of(run, database).await?;
-        let connection = database.extra(1, "SELECT").await.pop();
+        let connection = database.spare().await;
         let connection =
             connection.ok_or_else(|| Error::external(Fault::Throttled, "the server has no connection to spare"))?;
         if self.parts().0.is_some() {
             crate::postgres::store::ensure_committed(&connection).await?;
         }
-        connection.run(&format!("{BEGIN}; SET LOCAL lock_timeout = '1s'; {create}; COMMIT")).await?;
+        connection.run(&format!("SET LOCAL lock_timeout = '1s'; {create}")).await?;
         transaction.own(table.clone());
         database.release(connection);
         *run.state::<Filled>().0.lock() = Some(table.clone());
@@ -81,7 +82,7 @@ impl SharedStage {
         let database = Databases::find(context, &self.database)?;
         let connection = database.connect().await?;
         // The run's own commit comes later in the log, and waits for this one too.
-        connection.run(&format!("{BEGIN}; SET LOCAL synchronous_commit = off")).await?;
+        connection.begin(READ_COMMITTED, "SET LOCAL synchronous_commit = off");
         let copy = Arc::new(Copy::start(&[Arc::clone(&connection)], &self.table, &self.encodings, false).await?);
         let send = |batches| {
             let (this, copy, rejects) = (Arc::clone(&self), Arc::clone(&copy), Rejects::of(context));

@@ -1,0 +1,157 @@
+//! Locking tables: taking a strong lock without stalling everyone else, and making sure that a table is
+//! what a statement was planned for.
+
+use std::time::{Duration, Instant};
+
+use tokio_postgres::error::SqlState;
+
+use super::catalog::{Kind, Table};
+use super::connection::Connection;
+use super::failure::has_code;
+use super::lookout::{Lookout, Sighting};
+use super::watchdog::Wait;
+use crate::{Error, Fault, Result};
+
+/// How long a try waits in the lock's queue. Everyone who comes later waits behind it.
+const TRY_TIMEOUT: Duration = Duration::from_millis(300);
+const FIRST_PAUSE: Duration = Duration::from_millis(100);
+const MAX_PAUSE: Duration = Duration::from_secs(1);
+
+impl Connection {
+    /// Runs `statements`, which take a lock that keeps others out, within the open transaction. While
+    /// the lock is taken they are tried again and again, so that others get their turns in between.
+    /// `lock` names it, as in "a lock on t".
+    pub(super) async fn run_in_short_tries(&self, statements: &str, lock: &str) -> Result<()> {
+        let one_try = format!(
+            "SAVEPOINT lock_try; SET LOCAL lock_timeout = {}; {statements}; SET LOCAL lock_timeout TO DEFAULT; RELEASE lock_try",
+            TRY_TIMEOUT.as_millis()
+        );
+        let started = Instant::now();
+        let mut wait = Wait::default();
+        let mut pause = FIRST_PAUSE;
+        let mut lookout: Option<Lookout> = None;
+        loop {
+            // The server names those in our way only while we wait.
+            let look = async {
+                let lookout = lookout.as_ref()?;
+                tokio::time::sleep(TRY_TIMEOUT / 3).await;
+                Some(lookout.look(self.backend().as_ref(), TRY_TIMEOUT).await)
+            };
+            let mut sighting = None;
+            let mut tried = std::pin::pin!(self.try_run(&one_try));
+            let outcome = tokio::select! {
+                outcome = &mut tried => outcome,
+                seen = look => {
+                    sighting = seen;
+                    tried.await
+                }
+            };
+            let error = match outcome {
+                Err(error) if has_code(&error, &SqlState::LOCK_NOT_AVAILABLE) => error,
+                outcome => return self.check(outcome).map(drop),
+            };
+            self.run("ROLLBACK TO lock_try; RELEASE lock_try").await?;
+            match (sighting, &lookout) {
+                // The server looks for a deadlock only after a longer wait than ours.
+                (Some(Sighting::Blocked(holders)), _) if holders.iter().any(|holder| holder.waits_for_us) => {
+                    return Err(Error::external(
+                        Fault::Contention,
+                        format!("{}: a deadlock over {lock}", self.route.database),
+                    ));
+                }
+                (Some(Sighting::Blocked(holders)), Some(lookout)) => {
+                    wait.on_holders(self, lookout, lock, &holders).await
+                }
+                _ if pause == MAX_PAUSE => wait.on_unknown_holders(self, lock),
+                _ => {}
+            }
+            let lock_timeout = self.backend().map_or(0.0, |backend| backend.lock_timeout);
+            if lock_timeout > 0.0 && started.elapsed().as_secs_f64() >= lock_timeout {
+                return Err(self.failure(&error));
+            }
+            if pause == FIRST_PAUSE {
+                lookout = Lookout::open(&self.route).await.ok();
+            }
+            tokio::time::sleep(pause.mul_f64(0.5 + fastrand::f64())).await;
+            pause = MAX_PAUSE.min(pause * 2);
+        }
+    }
+}
+
+/// How a statement locks its table.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Access {
+    /// `ACCESS SHARE`.
+    Read,
+    /// `ROW EXCLUSIVE`.
+    Write,
+    /// `SHARE ROW EXCLUSIVE`: readers go on, and writers wait.
+    ExcludeWriters,
+    /// `ACCESS EXCLUSIVE`.
+    ExcludeAll,
+}
+
+impl Table {
+    /// Locks it for the rest of the transaction. If the lock is a weak one, only the next request tells
+    /// how that went.
+    pub(super) async fn lock(&self, connection: &Connection, access: Access) -> Result<()> {
+        let name = &self.name;
+        let weak = match (access, self.kind) {
+            (Access::ExcludeWriters | Access::ExcludeAll, Kind::Table | Kind::Partitioned | Kind::View) => {
+                let mode = if access == Access::ExcludeAll { "ACCESS EXCLUSIVE" } else { "SHARE ROW EXCLUSIVE" };
+                let lock = format!("a lock on {}", name.plain(&connection.route.database));
+                return connection.run_in_short_tries(&format!("LOCK {name} IN {mode} MODE"), &lock).await;
+            }
+            (Access::Read, _) | (_, Kind::View | Kind::MaterializedView) => format!("SELECT FROM {name}"),
+            _ => format!("DELETE FROM {name}"),
+        };
+        // Preparing a statement takes its locks. Unlike LOCK, it needs no privilege on the whole table,
+        // and it works on foreign tables and materialized views.
+        let statement = format!("pramen_lock_{}", uuid::Uuid::new_v4().simple());
+        connection.send(format!("PREPARE {statement} AS {weak}; DEALLOCATE {statement}"));
+        Ok(())
+    }
+
+    /// Fails, so that the run starts over, unless a write that was planned for this is right for the table
+    /// as it is now. Binary `COPY` would take one type's bytes for another's. The table must be locked.
+    pub(super) async fn check_unchanged(&self, connection: &Connection) -> Result<()> {
+        self.check(connection, |now| *now == Self { pages: now.pages, ..self.clone() }).await
+    }
+
+    /// The same check for a read, which depends on the columns alone.
+    pub(super) async fn check_readable(&self, connection: &Connection) -> Result<()> {
+        self.check(connection, |now| self.reads_as(now)).await
+    }
+
+    /// Whether a read that was planned for this is right for the table `now`.
+    pub(crate) fn reads_as(&self, now: &Self) -> bool {
+        let types = |table: &Self| -> Vec<_> {
+            let columns = table.columns.iter().take(self.columns.len());
+            columns.map(|column| (column.name.clone(), column.read_type(), column.collation.clone())).collect()
+        };
+        self.kind == now.kind && types(self) == types(now)
+    }
+
+    async fn check(&self, connection: &Connection, is_same: impl FnOnce(&Self) -> bool) -> Result<()> {
+        let now = match Self::try_read(connection, &self.name).await {
+            // That is the lock's failure.
+            Err(error) if has_code(&error, &SqlState::UNDEFINED_TABLE) => None,
+            described => Self::parse(connection, connection.check(described)?)?,
+        };
+        if now.as_ref().is_some_and(is_same) {
+            return Ok(());
+        }
+        let message =
+            format!("{} was altered after the statement was planned", self.name.plain(&connection.route.database));
+        Err(Error::external(Fault::Contention, message))
+    }
+}
+
+/// Does `work` in the same round trip as the `check` before it, whose failure explains any of the work's.
+pub(super) async fn after_check<T>(
+    check: impl Future<Output = Result<()>>,
+    work: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    let (checked, done) = futures::join!(check, work);
+    checked.and(done)
+}
