@@ -148,11 +148,18 @@ impl Tracker {
     pub(super) async fn select(&self, run: &Arc<Run>, source: &Source, checkpoint: &Checkpoint) -> Result<Selection> {
         // A log is locked by its first reading, which must come before the listing: a run that had
         // to wait would otherwise take its predecessor's newer files for changed ones.
+        let files = async {
+            match source.files(run).await {
+                // A bucket has no empty folders, so a watch cannot tell an empty inbox from a missing one.
+                Err(error) if error.awaits_files() && self.watch.is_some() && !self.is_afresh => Ok(Arc::default()),
+                listed => listed,
+            }
+        };
         let (all, loaded) = if self.store.is_transactional() {
-            futures::try_join!(source.files(run), self.choice.loaded(run, &*self.store, &checkpoint.name))?
+            futures::try_join!(files, self.choice.loaded(run, &*self.store, &checkpoint.name))?
         } else {
             let loaded = self.choice.loaded(run, &*self.store, &checkpoint.name).await?;
-            (source.files(run).await?, loaded)
+            (files.await?, loaded)
         };
         if self.is_afresh {
             return Ok(Selection::of(all));

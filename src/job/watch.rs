@@ -95,6 +95,7 @@ impl Session {
                 Some(_) => report.counts.rows_spooled > 0,
             });
             let pause = match reports.into_iter().filter_map(|report| report.error).next_back() {
+                Some(error) if error.awaits_files() => interval.max(SHORTEST_BACKOFF),
                 Some(error) if error.class() != Class::ExternalSystem && !pass.is_failure_contained.into_inner() => {
                     break error;
                 }

@@ -85,6 +85,7 @@ impl FileTable {
         });
         if found.is_empty() && declared.is_empty() {
             return Err(Error::invalid("there are no rows here to learn the columns from")
+                .until_files_arrive()
                 .at(&source.location)
                 .with_help(format!("declare them: CREATE EXTERNAL TABLE {} (id BIGINT, ...)", source.name)));
         }

@@ -65,6 +65,9 @@ struct Details {
     /// A line and a column of the SQL.
     #[serde(skip)]
     position: Option<(u64, u64)>,
+    /// A source has no files yet.
+    #[serde(skip)]
+    awaits_files: bool,
 }
 
 impl Error {
@@ -79,6 +82,7 @@ impl Error {
             help: None,
             subject: None,
             position: None,
+            awaits_files: false,
         }))
     }
 
@@ -143,6 +147,18 @@ impl Error {
     pub fn with_help(mut self, help: impl fmt::Display) -> Self {
         self.0.help = Some(help.to_string());
         self
+    }
+
+    /// Says that the arrival of a source's first file would mend it, so that a watch goes on.
+    #[must_use]
+    pub fn until_files_arrive(mut self) -> Self {
+        self.0.awaits_files = true;
+        self
+    }
+
+    /// Whether it holds only [until files arrive](Self::until_files_arrive).
+    pub fn awaits_files(&self) -> bool {
+        self.0.awaits_files
     }
 
     /// Names an enclosing stage: `ai.classify` in `statement 4` reads `statement 4: ai.classify`.
