@@ -1,11 +1,15 @@
 //! `COPY ... TO`: rows into files. Each is written under a hidden name, and appears whole when the run commits.
 
+mod draft;
 mod format;
+mod manifest;
 mod pending;
 pub(crate) mod text;
+mod upload;
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -19,8 +23,9 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use pramen_udfs::Reject;
 use pramen_udfs::text::Printer;
 
+use self::draft::Draft;
 use self::format::{Encoder, Settings};
-use self::pending::Draft;
+pub(crate) use self::manifest::Unfinished;
 pub(crate) use self::pending::Pending;
 use crate::run::Run;
 use crate::run::stream::{Batches, off_thread};
@@ -40,6 +45,10 @@ pub(crate) struct FileTarget {
     pub(crate) is_folder: bool,
     settings: Settings,
     partition_by: Vec<String>,
+    /// Where the run records the files that it has yet to publish.
+    manifest_folder: PathBuf,
+    /// Its rows come from files that count as loaded only once it is published.
+    is_checkpointed: bool,
 }
 
 impl FileTarget {
@@ -60,7 +69,13 @@ impl FileTarget {
             is_folder,
             settings: Settings::try_new(format.map(Format::named).transpose()?, path, is_folder, options)?,
             partition_by,
+            manifest_folder: PathBuf::new(),
+            is_checkpointed: false,
         })
+    }
+
+    pub(crate) fn with_recovery(self, manifest_folder: PathBuf, is_checkpointed: bool) -> Self {
+        Self { manifest_folder, is_checkpointed, ..self }
     }
 
     pub(crate) fn is_text(&self) -> bool {
@@ -90,6 +105,11 @@ impl fmt::Display for FileTarget {
 
 #[async_trait]
 impl Target for FileTarget {
+    /// A mistyped bucket is found before the query is run, or a model is paid.
+    async fn before_reading(&self, _: &TaskContext) -> Result<()> {
+        self.location.check_bucket().await
+    }
+
     async fn open(&self, schema: SchemaRef, context: &TaskContext) -> Result<Box<dyn Sink>> {
         let (keys, others) = self.columns(&schema)?;
         let files = Files {
@@ -197,7 +217,9 @@ impl Sink for FileSink {
     async fn finish(&self, rows: u64, rejects: &[Reject]) -> Result<Written> {
         self.run.report_dropped(rejects);
         let files = Arc::clone(&self.files);
-        Pending::add(&self.run, off_thread(move || files.close()).await?);
+        let drafts = off_thread(move || files.close()).await?;
+        let FileTarget { manifest_folder, is_checkpointed, .. } = &self.files.target;
+        Pending::add(&self.run, drafts, manifest_folder.clone(), *is_checkpointed).await?;
         Ok(Written { rows, unchanged: 0 })
     }
 }

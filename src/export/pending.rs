@@ -1,140 +1,181 @@
-//! Files that are written and not yet in their places.
+//! A run's files, and their part in its commit. All that can go wrong with them is met in phase one.
 
-use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
-use std::sync::Arc;
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use async_trait::async_trait;
-use object_store::buffered::BufWriter;
+use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
-use tempfile::NamedTempFile;
-use tokio::io::AsyncWriteExt;
 use tokio_util::sync::CancellationToken;
 
+use super::draft::{Destination, Draft, Staged};
+use super::manifest::{Entry, Manifest};
+use super::upload::{Upload, Window};
 use crate::run::stream::off_thread;
 use crate::run::{CommitError, Participant, Role, Run};
-use crate::source::{Location, Place, store_failure};
-use crate::{Error, Fault, Result};
+use crate::source::Location;
+use crate::{Class, Error, Events, Result};
 
-/// A temporary file, which is deleted unless it is published.
+const FILES_AT_ONCE: usize = 8;
+/// How long a signal lets requests to a bucket go on.
+const SHUTDOWN_GRACE: Duration = Duration::from_millis(500);
+const ABORT_TIMEOUT: Duration = Duration::from_secs(15);
+
 #[derive(Debug)]
-pub(super) struct Draft {
-    file: NamedTempFile,
-    destination: Place,
-    url: String,
+struct Ready {
+    draft: Draft,
+    staged: Staged,
+    /// The run's checkpoint for it is recorded only after it is published, so a rerun would write it again.
+    is_checkpointed: bool,
 }
 
-impl Draft {
-    /// For the file `name` under `location`, or else for `location` itself.
-    pub(super) fn try_new(location: &Location, place: &Place, name: Option<&str>) -> Result<Self> {
-        let url = name.map_or_else(|| location.url(), |name| format!("{}/{name}", location.url()));
-        let destination = match (place.clone(), name) {
-            (Place::Local(path), Some(name)) => Place::Local(path.join(name)),
-            (Place::Remote(store, path), Some(name)) => {
-                Place::Remote(store, format!("{}/{name}", path.trim_end_matches('/')))
-            }
-            (place, None) => place,
-        };
-        let file = match &destination {
-            // Beside its destination, so that a rename can publish it.
-            Place::Local(path) => {
-                let folder = folder_of(path);
-                std::fs::create_dir_all(folder).and_then(|()| {
-                    tempfile::Builder::new()
-                        .prefix(".pramen-")
-                        .permissions(PermissionsExt::from_mode(0o666))
-                        .tempfile_in(folder)
-                })
-            }
-            Place::Remote(..) => NamedTempFile::new(),
-        };
-        Ok(Self { file: file.map_err(|error| Error::io("cannot write the file", &error).at(&url))?, destination, url })
-    }
-
-    pub(super) fn handle(&self) -> Result<std::fs::File> {
-        self.file.reopen().map_err(|error| self.failure(error.into()))
-    }
-
-    pub(super) fn failure(&self, error: Box<dyn std::error::Error + Send + Sync>) -> Error {
-        let io = std::iter::successors(Some(&*error as &(dyn std::error::Error + 'static)), |error| error.source())
-            .find_map(|error| error.downcast_ref::<std::io::Error>());
-        Error::find(&*error)
-            .or_else(|| io.map(|io| Error::io("cannot write the file", io)))
-            .unwrap_or_else(|| Error::invalid(&error))
-            .at(&self.url)
-    }
-
-    async fn publish(self) -> Result<()> {
-        let Self { file, destination, url } = self;
-        let (store, path) = match destination {
-            Place::Remote(store, path) => (store, path),
-            Place::Local(path) => {
-                let rename = move || {
-                    file.as_file().sync_all()?;
-                    file.persist(&path)?;
-                    std::fs::File::open(folder_of(&path))?.sync_all()
-                };
-                return off_thread(move || {
-                    rename().map_err(|error| Error::io("cannot write the file", &error).at(url))
-                })
-                .await;
-            }
-        };
-        let mut upload = BufWriter::new(
-            store,
-            object_store::path::Path::parse(path).map_err(|error| Error::invalid(error).at(&url))?,
-        )
-        .with_max_concurrency(4);
-        let send = async {
-            let mut contents = tokio::io::BufReader::with_capacity(1 << 20, tokio::fs::File::open(file.path()).await?);
-            tokio::io::copy_buf(&mut contents, &mut upload).await?;
-            upload.shutdown().await
-        };
-        send.await.map_err(|error| match error.get_ref().and_then(|inner| inner.downcast_ref()) {
-            Some(inner) => store_failure(inner, &url),
-            None => Error::external(Fault::Transport, error).at(&url),
-        })
-    }
+/// What it needs of its run, once it has joined that.
+#[derive(Debug)]
+struct Joined {
+    cancel: CancellationToken,
+    events: Events,
+    manifest_folder: PathBuf,
 }
 
-fn folder_of(path: &Path) -> &Path {
-    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
-}
-
-/// A run's drafts.
 #[derive(Debug, Default)]
 pub(crate) struct Pending {
-    drafts: Mutex<Vec<Draft>>,
-    /// The run's, once this has joined it.
-    cancel: std::sync::OnceLock<CancellationToken>,
+    run: OnceLock<Joined>,
+    /// In the order in which they were written, which is the order of publishing.
+    files: Mutex<Vec<Ready>>,
+    /// Those that are begun, and neither complete nor left to a later run.
+    uploads: Mutex<Vec<Upload>>,
+    /// Made when there is first something to record. Nothing within if that failed.
+    manifest: tokio::sync::OnceCell<Option<Arc<Manifest>>>,
+    /// A database's commit comes before the files.
+    follows_commit: OnceLock<()>,
 }
 
 impl Pending {
-    pub(super) fn add(run: &Run, drafts: Vec<Draft>) {
+    /// Makes `drafts` durable or uploads them, to be published when `run` commits.
+    pub(super) async fn add(
+        run: &Run,
+        drafts: Vec<Draft>,
+        manifest_folder: PathBuf,
+        is_checkpointed: bool,
+    ) -> Result<()> {
         let pending = run.state::<Self>();
-        pending.drafts.lock().extend(drafts);
-        if pending.cancel.set(run.cancel.clone()).is_ok() {
+        if pending.run.set(Joined { cancel: run.cancel.clone(), events: run.events.clone(), manifest_folder }).is_ok() {
             run.enlist(Arc::clone(&pending) as _);
         }
+        let window = Window::default();
+        let stage = |draft| pending.stage(draft, &window, is_checkpointed);
+        // After a failure no request is dropped, or an upload could begin and never be heard of.
+        let staged: Vec<Result<Ready>> = futures::stream::iter(drafts)
+            .take_while(|_| std::future::ready(!window.has_failed()))
+            .map(stage)
+            .buffered(FILES_AT_ONCE)
+            .collect()
+            .await;
+        let mut errors = staged.iter().filter_map(|file| file.as_ref().err());
+        if let Some(cause) = errors.find(|error| error.class() != Class::Cancelled) {
+            return Err(cause.clone());
+        }
+        let ready: Vec<Ready> = staged.into_iter().collect::<Result<_>>()?;
+        pending.files.lock().extend(ready);
+        Ok(())
+    }
+
+    async fn stage(&self, draft: Draft, window: &Window, is_checkpointed: bool) -> Result<Ready> {
+        let Destination::Bucket { bucket, key } = &draft.destination else {
+            return off_thread(move || {
+                let staged = draft.staged(None);
+                draft.sync().and_then(|()| staged.check()).map(|()| Ready { draft, staged, is_checkpointed })
+            })
+            .await;
+        };
+        let mut upload = Upload::begin(bucket, key).await.inspect_err(|_| window.fail())?;
+        self.uploads.lock().push(upload.clone());
+        self.record(Entry::Uploading(upload.clone())).await?;
+        upload.send(draft.handle()?, window).await.inspect_err(|_| window.fail())?;
+        Ok(Ready { staged: draft.staged(Some(upload)), draft, is_checkpointed })
+    }
+
+    /// A job needs no state folder for its files, so one that cannot have it goes on without a manifest.
+    async fn record(&self, entry: Entry) -> Result<()> {
+        let Some(run) = self.run.get() else { return Ok(()) };
+        let create = || async {
+            let folder = run.manifest_folder.clone();
+            let created = off_thread(move || Manifest::create(&folder)).await;
+            let warn = |error: &Error| {
+                run.events
+                    .notice(format!("{}; after a crash, no later run can finish this one's files", error.message()))
+            };
+            created.inspect_err(warn).ok().map(Arc::new)
+        };
+        match self.manifest.get_or_init(create).await.clone() {
+            Some(manifest) => off_thread(move || manifest.append(&entry)).await,
+            None => Ok(()),
+        }
+    }
+
+    fn manifest(&self) -> Option<&Manifest> {
+        self.manifest.get()?.as_deref()
     }
 
     /// Publishes at once the files that the run itself is about to read at `location`.
     pub(crate) async fn publish_within(run: &Run, location: &Location) -> Result<()> {
         let pending = run.state::<Self>();
-        if pending.cancel.get().is_none() {
+        if pending.run.get().is_none() {
             return Ok(());
         }
-        let covers = location.covers();
-        let due: Vec<Draft> = pending.drafts.lock().extract_if(.., |draft| covers(&draft.url)).collect();
-        publish(due).await
+        pending.publish(location.covers()).await
     }
-}
 
-async fn publish(drafts: Vec<Draft>) -> Result<()> {
-    for draft in drafts {
-        draft.publish().await?;
+    /// Publishes the files whose URLs are `due`. One stays pending until it is in its place.
+    async fn publish(&self, is_due: impl Fn(&str) -> bool) -> Result<()> {
+        let due: Vec<Staged> =
+            self.files.lock().iter().map(|file| &file.staged).filter(|file| is_due(&file.url)).cloned().collect();
+        // Of two for one place, the later must win.
+        let places: std::collections::HashSet<&str> = due.iter().map(|file| file.url.as_str()).collect();
+        let at_once = if places.len() == due.len() { FILES_AT_ONCE } else { 1 };
+        let publish = |file: Staged| async move {
+            file.publish().await?;
+            self.uploads.lock().retain(|upload| !file.is_sent_by(upload));
+            self.files.lock().retain(|own| own.staged.draft != file.draft);
+            Ok(())
+        };
+        futures::stream::iter(due).map(publish).buffered(at_once).try_collect().await
     }
-    Ok(())
+
+    /// Does `work`, but for no more than a moment after a signal.
+    async fn unless_cancelled<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let cancel = self.run.get().map(|run| run.cancel.clone()).unwrap_or_default();
+        let impatience = async {
+            cancel.cancelled().await;
+            tokio::time::sleep(SHUTDOWN_GRACE).await;
+        };
+        tokio::select! {
+            done = work => done,
+            () = impatience => Err(Error::cancelled()),
+        }
+    }
+
+    /// Leaves the files that no rerun would write again, with their uploads, for a later run to publish.
+    /// Returns where the first one's draft is.
+    fn leave_for_recovery(&self) -> Option<PathBuf> {
+        let left: Vec<Ready> = self.files.lock().extract_if(.., |file| !file.is_checkpointed).collect();
+        self.uploads.lock().retain(|upload| !left.iter().any(|file| file.staged.is_sent_by(upload)));
+        let first = left.first().map(|file| file.staged.draft.clone());
+        left.into_iter().for_each(|file| file.draft.keep());
+        first
+    }
+
+    /// Deletes the drafts, and aborts the uploads. Says whether all of that worked.
+    async fn drop_files(&self) -> bool {
+        self.files.lock().clear();
+        let uploads = std::mem::take(&mut *self.uploads.lock());
+        let abort_all = futures::stream::iter(uploads).map(|upload| async move { upload.abort().await.is_ok() });
+        let abort_all =
+            abort_all.buffer_unordered(4 * FILES_AT_ONCE).fold(true, |all, one| std::future::ready(all && one));
+        self.unless_cancelled(async { Ok(tokio::time::timeout(ABORT_TIMEOUT, abort_all).await == Ok(true)) }).await
+            == Ok(true)
+    }
 }
 
 #[async_trait]
@@ -143,19 +184,43 @@ impl Participant for Pending {
         Role::Output
     }
 
+    async fn get_ready(&self, lead: Option<&dyn Participant>) -> Result<()> {
+        let all: Vec<Staged> = self.files.lock().iter().map(|file| file.staged.clone()).collect();
+        off_thread(move || all.iter().try_for_each(Staged::check)).await?;
+        let files: Vec<Staged> =
+            self.files.lock().iter().filter(|file| !file.is_checkpointed).map(|file| file.staged.clone()).collect();
+        let Some(lead) = lead.filter(|_| !files.is_empty()) else { return Ok(()) };
+        let _ = self.follows_commit.set(());
+        self.record(Entry::Committing { witness: lead.witness().await?, files }).await
+    }
+
     async fn commit(&self) -> Result<(), CommitError> {
-        let drafts = std::mem::take(&mut *self.drafts.lock());
-        // Renames take no time, and are seen through; an upload can be interrupted.
-        let cancel = self
-            .cancel
-            .get()
-            .filter(|_| drafts.iter().any(|draft| matches!(draft.destination, Place::Remote(..))))
-            .cloned()
-            .unwrap_or_default();
-        Ok(cancel.run_until_cancelled(publish(drafts)).await.unwrap_or_else(|| Err(Error::cancelled()))?)
+        let Err(error) = self.unless_cancelled(self.publish(|_| true)).await else {
+            self.manifest().inspect(|manifest| manifest.remove());
+            return Ok(());
+        };
+        let Some(draft) = self.follows_commit.get().and_then(|()| self.leave_for_recovery()) else {
+            return Err(error.into());
+        };
+        let next = if self.manifest().is_some() {
+            "the next run, or `pramen recover`, publishes it"
+        } else {
+            "put it there yourself"
+        };
+        let help =
+            format!("the database has committed, and the file is kept (a copy is at {}); {next}", draft.display());
+        Err(CommitError { error: error.with_help(help), in_doubt: true })
     }
 
     async fn abort(&self) {
-        self.drafts.lock().clear();
+        // What cannot be aborted now stays in the manifest, for the next run.
+        if self.drop_files().await {
+            self.manifest().inspect(|manifest| manifest.remove());
+        }
+    }
+
+    async fn suspend(&self) {
+        self.leave_for_recovery();
+        self.drop_files().await;
     }
 }

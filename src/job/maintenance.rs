@@ -31,9 +31,15 @@ impl Session {
         }
     }
 
-    /// Finishes what crashed runs left in the databases at `addresses`, or else in the session's.
+    /// Finishes what crashed runs left in the databases at `addresses`, or else in the session's, and
+    /// publishes the files that they had yet to.
     pub async fn recover(&self, addresses: &[String]) -> Result<Recovered> {
-        redacted(async { recover(&self.maintained(addresses)?).await }).await
+        redacted(async {
+            let databases = &self.maintained(addresses)?;
+            let recovered = recover(databases).await?;
+            self.recover_exports(databases).await.map(|()| recovered)
+        })
+        .await
     }
 
     /// The runs that those databases know of, newest first.

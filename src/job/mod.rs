@@ -6,6 +6,7 @@ mod alone;
 pub(crate) mod config;
 mod definitions;
 mod drain;
+mod exports;
 mod hosted;
 mod ledger;
 mod maintenance;

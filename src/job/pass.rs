@@ -39,6 +39,10 @@ pub(super) fn stores(parsed: &Parsed) -> bool {
     matches!(&parsed.statement, Statement::Write(write) if matches!(write.destination, Destination::Spool(_)))
 }
 
+pub(super) fn writes_files(parsed: &Parsed) -> bool {
+    matches!(&parsed.statement, Statement::Write(write) if matches!(write.destination, Destination::Files(_)))
+}
+
 impl Session {
     /// Returns a report for each run.
     pub(super) async fn pass(&mut self, pass: &Pass<'_>, output: &mut dyn Output) -> Vec<Report> {

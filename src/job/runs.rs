@@ -9,7 +9,8 @@ use futures::future::BoxFuture;
 use pramen_udfs::AiRun;
 
 use super::drain::Sending;
-use super::pass::{Pass, stores};
+use super::pass::{Pass, stores, writes_files};
+use super::savepoint::Savepoint;
 use super::{Output, Report, Session, Status, activity};
 use crate::postgres::{self, Recovered, redact};
 use crate::run::{PATIENCE_FOR_CALLS, Run};
@@ -196,6 +197,9 @@ impl Session {
         for (index, parsed) in statements.iter().enumerate() {
             if index == stored {
                 self.prepare_databases(attempt).await?;
+                if attempt.imagined.is_none() && statements.iter().any(writes_files) {
+                    self.recover_exports(&self.databases.all()).await?;
+                }
             }
             attempt.later = attempt.later.map(|_| &statements[index + 1..]);
             attempt.run.begin_statement();

@@ -172,7 +172,7 @@ impl Session {
                 Ok(Some(Planned {
                     query,
                     state,
-                    target: Arc::new(target),
+                    target: Arc::new(target.with_recovery(self.manifest_folder(), progress.is_some())),
                     progress,
                     gather: false,
                     table: None,

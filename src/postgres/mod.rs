@@ -29,6 +29,7 @@ mod types;
 pub(crate) mod undo;
 mod watchdog;
 mod wire;
+mod witness;
 pub(crate) mod write;
 
 pub(crate) use self::catalog::{Kind, Table, TableName};
@@ -45,6 +46,7 @@ pub(crate) use self::scan::{PostgresTable, TableScan};
 pub use self::sink::PostgresSink;
 pub(crate) use self::transaction::Transaction;
 pub use self::undo::{PastRun, PastWrite, Undone};
+pub(crate) use self::witness::has_committed;
 
 /// The type of the column that `CREATE TABLE AS` makes for `field`.
 pub(crate) fn type_for_field(field: &datafusion::arrow::datatypes::Field) -> String {

@@ -319,6 +319,10 @@ impl Participant for Transaction {
         identity(&self.connection).await
     }
 
+    async fn witness(&self) -> Result<String> {
+        super::witness::of(&self.connection, self.run_id, self.has_store.load(Ordering::Relaxed)).await
+    }
+
     async fn prepare(&self, lead: &str) -> Result<()> {
         let name = format!("pramen:{}:{}:{lead}", self.run_id, self.number);
         *self.prepared_as.lock() = Some(name.clone());

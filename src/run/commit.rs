@@ -23,7 +23,7 @@ pub(crate) enum Role {
 #[derive(Debug)]
 pub(crate) struct CommitError {
     pub(crate) error: Error,
-    /// It may have committed all the same.
+    /// It may have committed all the same, or recovery may yet finish it.
     pub(crate) in_doubt: bool,
 }
 
@@ -44,6 +44,16 @@ pub(crate) trait Participant: Debug + Send + Sync {
         Err(Error::invalid("only a database can lead a commit"))
     }
 
+    /// A name for the commit of this transaction, the lead, by which its outcome can be learnt after a crash.
+    async fn witness(&self) -> Result<String> {
+        Err(Error::invalid("only a database can lead a commit"))
+    }
+
+    /// For one that publishes after the transactions: its last chance to fail the run before `lead` decides.
+    async fn get_ready(&self, _lead: Option<&dyn Participant>) -> Result<()> {
+        Ok(())
+    }
+
     /// Makes the work durable, to be published or dropped as `lead` decides.
     async fn prepare(&self, _lead: &str) -> Result<()> {
         Ok(())
@@ -53,6 +63,11 @@ pub(crate) trait Participant: Debug + Send + Sync {
 
     /// Drops the work, and stops whatever is still running for it.
     async fn abort(&self);
+
+    /// In place of [`Self::abort`], if the lead has committed, or may have: keeps whatever recovery needs.
+    async fn suspend(&self) {
+        self.abort().await;
+    }
 }
 
 impl Run {
@@ -62,11 +77,25 @@ impl Run {
         all.sort_by_key(|participant| participant.role());
         let (transactions, followers) =
             all.split_at(all.partition_point(|participant| participant.role() == Role::Transaction));
+        let get_ready =
+            try_join_all(followers.iter().map(|follower| follower.get_ready(transactions.first().map(Arc::as_ref))));
+        if let Err(error) = self.cancel.run_until_cancelled(get_ready).await.unwrap_or_else(|| Err(Error::cancelled()))
+        {
+            abort(&all).await;
+            return Err(error);
+        }
         if let Some((lead, others)) = transactions.split_first() {
-            if let Err(CommitError { error, in_doubt }) = self.decide(lead.as_ref(), others).await {
-                // In doubt, prepared transactions must wait for recovery, which learns the decision.
-                abort(if in_doubt { followers } else { &all }).await;
-                return Err(error);
+            match self.decide(lead.as_ref(), others).await {
+                Ok(()) => {}
+                // Prepared transactions and files must wait for recovery, which learns the decision.
+                Err(CommitError { error, in_doubt: true }) => {
+                    suspend(followers).await;
+                    return Err(error);
+                }
+                Err(CommitError { error, in_doubt: false }) => {
+                    abort(&all).await;
+                    return Err(error);
+                }
             }
             for failed in join_all(others.iter().map(|other| other.commit())).await.into_iter().filter_map(Result::err)
             {
@@ -77,14 +106,17 @@ impl Run {
             }
         }
         for (index, follower) in followers.iter().enumerate() {
-            if let Err(CommitError { error, .. }) = follower.commit().await {
-                abort(&followers[index..]).await;
-                return Err(if transactions.is_empty() && index == 0 {
-                    error
-                } else {
-                    error.with_help("the run's earlier writes are committed, and a rerun may repeat them")
-                });
+            let Err(CommitError { error, in_doubt }) = follower.commit().await else { continue };
+            if in_doubt {
+                suspend(&followers[index..]).await;
+                return Err(error);
             }
+            abort(&followers[index..]).await;
+            return Err(if transactions.is_empty() && index == 0 {
+                error
+            } else {
+                error.with_help("the run's earlier writes are committed, and a rerun may repeat them")
+            });
         }
         Ok(())
     }
@@ -110,4 +142,8 @@ impl Run {
 
 async fn abort(participants: &[Arc<dyn Participant>]) {
     join_all(participants.iter().map(|participant| participant.abort())).await;
+}
+
+async fn suspend(participants: &[Arc<dyn Participant>]) {
+    join_all(participants.iter().map(|participant| participant.suspend())).await;
 }

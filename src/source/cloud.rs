@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey, AwsCredential};
-use object_store::azure::MicrosoftAzureBuilder;
-use object_store::gcp::GoogleCloudStorageBuilder;
+use object_store::azure::{AzureConfigKey, MicrosoftAzureBuilder};
+use object_store::gcp::{GoogleCloudStorageBuilder, GoogleConfigKey};
+use object_store::multipart::MultipartStore;
 use object_store::{BackoffConfig, ClientConfigKey, CredentialProvider, ObjectStore, RetryConfig};
 use pramen_udfs::aws::Aws;
 use pramen_udfs::error::with_causes;
@@ -17,28 +18,75 @@ use crate::{Error, Fault, Result};
 
 pub(super) const SCHEMES: [&str; 6] = ["s3", "s3a", "gs", "az", "abfs", "abfss"];
 
-/// The client for `bucket`, a URL. The environment is the process's, and so are the clients.
+/// For a request that carries a part of an upload, or completes one. A part gets through at 40 kB a second.
+const LONG_REQUEST_TIMEOUT: &str = "130s";
+
+pub(crate) trait Bucket: ObjectStore + MultipartStore {}
+
+impl<T: ObjectStore + MultipartStore> Bucket for T {}
+
+/// How long a client gives each request.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Requests {
+    /// Half a minute. A download that takes longer goes on in another request.
+    Short,
+    /// An upload cannot, so it gets longer.
+    Long,
+}
+
+/// The client for reading `bucket`, a URL.
 pub(super) async fn store(bucket: &str) -> Result<Arc<dyn ObjectStore>> {
-    static STORES: Mutex<BTreeMap<String, Arc<dyn ObjectStore>>> = Mutex::const_new(BTreeMap::new());
-    let mut stores = STORES.lock().await;
-    if let Some(store) = stores.get(bucket) {
-        return Ok(Arc::clone(store));
+    Ok(client(bucket, Requests::Short).await?)
+}
+
+/// The environment is the process's, and so are the clients.
+pub(crate) async fn client(bucket: &str, requests: Requests) -> Result<Arc<dyn Bucket>> {
+    static CLIENTS: Mutex<BTreeMap<(String, Requests), Arc<dyn Bucket>>> = Mutex::const_new(BTreeMap::new());
+    let mut clients = CLIENTS.lock().await;
+    if let Some(client) = clients.get(&(bucket.to_owned(), requests)) {
+        return Ok(Arc::clone(client));
     }
     let retry = RetryConfig {
         max_retries: 6,
         retry_timeout: Duration::from_secs(180),
         backoff: BackoffConfig { max_backoff: Duration::from_secs(5), ..BackoffConfig::default() },
     };
-    let wrong = |error: object_store::Error| Error::invalid(error).at(bucket);
-    let store: Arc<dyn ObjectStore> = match bucket.split_once("://").map(|(scheme, _)| scheme) {
-        Some("s3" | "s3a") => Arc::new(s3(bucket).await.with_retry(retry).build().map_err(wrong)?),
-        Some("gs") => {
-            Arc::new(GoogleCloudStorageBuilder::from_env().with_url(bucket).with_retry(retry).build().map_err(wrong)?)
-        }
-        _ => Arc::new(MicrosoftAzureBuilder::from_env().with_url(bucket).with_retry(retry).build().map_err(wrong)?),
+    // The three builders have the same methods, and no trait for them.
+    macro_rules! build {
+        ($builder:expr, $keys:ident) => {{
+            let mut builder = $builder.with_retry(retry);
+            if requests == Requests::Long {
+                builder = builder.with_config($keys::Client(ClientConfigKey::Timeout), LONG_REQUEST_TIMEOUT);
+            }
+            Arc::new(builder.build().map_err(|error| Error::invalid(error).at(bucket))?)
+        }};
+    }
+    let client: Arc<dyn Bucket> = match bucket.split_once("://").map(|(scheme, _)| scheme) {
+        Some("s3" | "s3a") => build!(s3(bucket).await, AmazonS3ConfigKey),
+        Some("gs") => build!(GoogleCloudStorageBuilder::from_env().with_url(bucket), GoogleConfigKey),
+        _ => build!(MicrosoftAzureBuilder::from_env().with_url(bucket), AzureConfigKey),
     };
-    stores.insert(bucket.to_owned(), Arc::clone(&store));
-    Ok(store)
+    clients.insert((bucket.to_owned(), requests), Arc::clone(&client));
+    Ok(client)
+}
+
+/// Fails if the store says that there is no such bucket. Any other failure, as of a role that may write
+/// but not list, proves nothing.
+pub(super) async fn check_exists(bucket: &str) -> Result<()> {
+    let nowhere = object_store::path::Path::from(".pramen-probe");
+    match store(bucket).await?.list_with_delimiter(Some(&nowhere)).await {
+        Err(error) if is_no_such_bucket(&error) => Err(failure(&error, bucket)),
+        _ => Ok(()),
+    }
+}
+
+/// The store's own code for a failure, which the client keeps only within the XML of its answer.
+fn code_of(said: &str) -> &str {
+    said.split_once("<Code>").and_then(|(_, rest)| rest.split_once('<')).map_or("", |(code, _)| code)
+}
+
+fn is_no_such_bucket(error: &object_store::Error) -> bool {
+    matches!(code_of(&with_causes(error)), "NoSuchBucket" | "ContainerNotFound")
 }
 
 /// object_store reads only variables; the AWS SDK adds profiles, single sign-on and roles.
@@ -86,12 +134,13 @@ impl CredentialProvider for SdkCredentials {
 pub(crate) fn failure(error: &object_store::Error, url: &str) -> Error {
     // What follows `<` is the server's XML, which may repeat parts of the signed request.
     let said = with_causes(error);
-    let code = said.split_once("<Code>").and_then(|(_, rest)| rest.split_once('<')).map_or("", |(code, _)| code);
-    let message = format!("{}{code}", said.split('<').next().unwrap_or_default());
+    let message = format!("{}{}", said.split('<').next().unwrap_or_default(), code_of(&said));
     match error {
         object_store::Error::Precondition { .. } => super::file::changed(),
-        object_store::Error::NotFound { .. } => Error::invalid("there is nothing at this location"),
-        _ if code == "NoSuchBucket" || code == "ContainerNotFound" => Error::invalid("there is no such bucket"),
+        _ if is_no_such_bucket(error) => Error::invalid("there is no such bucket"),
+        object_store::Error::NotFound { .. } => {
+            Error::invalid("there is nothing at this location").until_files_arrive()
+        }
         object_store::Error::PermissionDenied { .. } | object_store::Error::Unauthenticated { .. } => {
             Error::external(Fault::Auth, message)
         }

@@ -96,6 +96,19 @@ impl Location {
         self.glob.is_some()
     }
 
+    /// `s3://bucket`, or nothing for this machine.
+    pub(crate) fn bucket(&self) -> Option<&str> {
+        self.bucket.as_deref()
+    }
+
+    /// Fails if it is in a bucket that does not exist.
+    pub(crate) async fn check_bucket(&self) -> Result<()> {
+        match &self.bucket {
+            Some(bucket) => cloud::check_exists(bucket).await,
+            None => Ok(()),
+        }
+    }
+
     /// Where the part before any wildcard is.
     pub(crate) async fn place(&self) -> Result<Place> {
         Ok(match &self.bucket {

@@ -1,6 +1,6 @@
 //! Files as tables: listing them, learning their columns, and reading them without changing a value.
 
-mod cloud;
+pub(crate) mod cloud;
 mod columnar;
 mod columns;
 mod file;
@@ -17,7 +17,6 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::Fields;
 
-pub(crate) use self::cloud::failure as store_failure;
 pub(crate) use self::columns::Depth;
 pub(crate) use self::file::File;
 pub(crate) use self::location::{Location, Place};
