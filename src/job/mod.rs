@@ -18,6 +18,7 @@ mod planner;
 mod prompt;
 mod report;
 mod runs;
+mod savepoint;
 mod settings;
 mod show;
 mod standing;

@@ -6,6 +6,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::pass::Pass;
 use super::runs::{Attempt, Part, Tally};
+use super::savepoint::Savepoint;
 use super::{Job, Output, Report, Session};
 use crate::run::Run;
 use crate::sql::Statement;
@@ -53,6 +54,7 @@ impl Prompt {
         output.report(&Report::not_started(error));
         if let Block::Open(run, _) = &self.block {
             run.abort().await;
+            Savepoint::restore(run, &mut self.session.definitions);
             self.fail();
         }
         false
@@ -63,7 +65,9 @@ impl Prompt {
         let events = self.session.events.clone();
         let refusal = match (&part.statements[0].statement, &self.block) {
             (Statement::Begin, Block::None) => {
-                self.block = Block::Open(Run::new(events, CancellationToken::new(), Arc::default()), Tally::default());
+                let run = Run::new(events, CancellationToken::new(), Arc::default());
+                Savepoint::begin(&run);
+                self.block = Block::Open(run, Tally::default());
                 return true;
             }
             (Statement::Begin, Block::Open(..)) => {

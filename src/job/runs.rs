@@ -140,12 +140,16 @@ impl Session {
 
     /// What follows a run's end.
     pub(super) async fn conclude(
-        &self,
+        &mut self,
         run: &Run,
         part: Part<'_>,
         outcome: Result<Status>,
         output: &mut dyn Output,
     ) -> Report {
+        let is_rollback = matches!(part.statements.last(), Some(Parsed { statement: Statement::Rollback, .. }));
+        if is_rollback || outcome.is_err() {
+            Savepoint::restore(run, &mut self.definitions);
+        }
         if !self.definitions.standing.is_empty() && !part.pass.job.dry_run {
             self.evaluate_standing(run, matches!(outcome, Ok(Status::Committed)), part, output).await;
         }

@@ -16,7 +16,8 @@ use pramen_udfs::{AiSettings, Caps, Rejects, calls_models, waits_for_batches};
 
 use super::definitions::{Relation, View, define};
 use super::planner::Planner;
-use super::runs::Attempt;
+use super::runs::{Attempt, without_restart};
+use super::savepoint::Savepoint;
 use super::settings::Settings;
 use super::standing::Standing;
 use super::{Output, Session, settings};
@@ -53,7 +54,10 @@ impl Session {
                 Err(Error::invalid("BEGIN comes after writes of the same run, which ROLLBACK would undo too")
                     .with_help("put COMMIT; before it"))
             }
-            Statement::Begin => Ok(()),
+            Statement::Begin => {
+                Savepoint::begin(&attempt.run);
+                Ok(())
+            }
             Statement::CreateModel { name, options, if_exists } => define(
                 &mut self.definitions.models,
                 name,
@@ -91,10 +95,16 @@ impl Session {
                 Err(Error::invalid("that is a spool").with_help("use DROP SPOOL"))
             }
             Statement::Drop { names, if_exists } => {
-                match names.iter().find(|name| self.definitions.relations.remove(*name).is_none() && !if_exists) {
-                    Some(name) => Err(Error::invalid(format!("there is no source, view or table `{name}`"))),
-                    None => Ok(()),
+                if let Some(name) =
+                    names.iter().find(|name| !if_exists && !self.definitions.relations.contains_key(*name))
+                {
+                    return Err(Error::invalid(format!("there is no source, view or table `{name}`")));
                 }
+                for name in names {
+                    Savepoint::keep(&attempt.run, &self.definitions, name);
+                    self.definitions.relations.remove(name);
+                }
+                Ok(())
             }
             Statement::Write(write) => self.write(write, &parsed.mentions, attempt).await.map(drop),
             Statement::Explain { write, analyze } => {
@@ -283,6 +293,11 @@ impl Session {
                 return self.query(plan, state, attempt, show).await;
             }
         };
+        if name.schema().is_some() {
+            return Err(Error::invalid(format!("`{name}` cannot be written this way")).with_help(
+                "a table in memory has a plain name; for a database, start with INSERT INTO or CREATE TABLE",
+            ));
+        }
         let (plan, state) = planner.physical(Arc::unwrap_or_clone(input)).await?;
         let schema = match self.definitions.relations.get(name.table()) {
             Some(Relation::Memory(schema, _)) if !rows.is_empty() => Arc::clone(schema),
@@ -295,13 +310,16 @@ impl Session {
             )),
         };
         // A dry run needs these rows too, for the calls that later statements make on them.
-        for batch in collect(self.start(self.on_workers(plan, attempt)?, state, attempt, &Arc::default())?).await? {
+        let rejects = Arc::new(Rejects::default());
+        for batch in collect(self.start(self.on_workers(plan, attempt)?, state, attempt, &rejects)?).await? {
             rows.push(RecordBatch::try_new(Arc::clone(&schema), batch.columns().to_vec())?);
         }
+        attempt.run.drop_rejects(&rejects);
         self.events.progress(format!(
             "{name}: {} rows, in memory only",
             rows.iter().map(RecordBatch::num_rows).sum::<usize>()
         ));
+        Savepoint::keep(&attempt.run, &self.definitions, name.table());
         define(&mut self.definitions.relations, name.table(), Relation::Memory(schema, rows), if_exists)
     }
 }

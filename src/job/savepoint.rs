@@ -1,0 +1,54 @@
+//! Undoing what a run did to the tables in memory, when it fails or is rolled back.
+
+use std::collections::BTreeMap;
+
+use parking_lot::Mutex;
+
+use super::definitions::{Definitions, Relation};
+use crate::run::Run;
+
+/// Among a run's state.
+#[derive(Default)]
+pub(super) struct Savepoint(Mutex<Saved>);
+
+#[derive(Default)]
+struct Saved {
+    /// By name, the table as it was before its first change; nothing if there was none.
+    tables: BTreeMap<String, Option<Relation>>,
+    has_begun: bool,
+}
+
+impl Savepoint {
+    /// At `BEGIN`: what came before it stays.
+    pub(super) fn begin(run: &Run) {
+        let this = run.state::<Self>();
+        let mut saved = this.0.lock();
+        if !saved.has_begun {
+            *saved = Saved { has_begun: true, ..Saved::default() };
+        }
+    }
+
+    /// Must come before each change to the table `name`. Without `BEGIN`, a new table stays as it was made,
+    /// as a job's other definitions do.
+    pub(super) fn keep(run: &Run, definitions: &Definitions, name: &str) {
+        let this = run.state::<Self>();
+        let mut saved = this.0.lock();
+        let before = definitions.relations.get(name);
+        if before.map_or(saved.has_begun, |before| matches!(before, Relation::Memory(..))) {
+            saved.tables.entry(name.to_owned()).or_insert_with(|| before.cloned());
+        }
+    }
+
+    pub(super) fn restore(run: &Run, definitions: &mut Definitions) {
+        let saved = std::mem::take(&mut *run.state::<Self>().0.lock());
+        for (name, before) in saved.tables {
+            // The name may have passed to a source or a view.
+            if definitions.relations.get(&name).is_none_or(|now| matches!(now, Relation::Memory(..))) {
+                match before {
+                    Some(table) => definitions.relations.insert(name, table),
+                    None => definitions.relations.remove(&name),
+                };
+            }
+        }
+    }
+}
