@@ -9,6 +9,7 @@ use datafusion::sql::sqlparser::ast::Query;
 use super::Session;
 use super::definitions::{Relation, View};
 use super::statements::query_statement;
+use super::{Session, hosted};
 use crate::export::FileTarget;
 use crate::source::Source;
 use crate::sql::{Destination, IfExists, Parsed, Statement, Verb, Write, locate};
@@ -112,7 +113,7 @@ impl Session {
                 // It is done once, and later runs are meant to add only what is new.
                 Statement::Write(write) if matches!(write.verb, Verb::Create(IfExists::Skip)) => {}
                 Statement::Write(write) => {
-                    let (target, sources) = (&write.destination, self.sources_in(&write.query, &relations));
+                    let (target, sources) = (&write.destination, self.sources_in(&write.query, &relations).await);
                     takers.retain(|taker| !(may_be_one(taker.target, target) && is_afresh(write)));
                     let starves = |taker: &&Taker| {
                         taker.index < start
@@ -136,13 +137,15 @@ impl Session {
         Ok(())
     }
 
-    /// The checkpointed ones that `query` reads, through views too.
-    fn sources_in(&self, query: &Query, relations: &BTreeMap<String, Relation>) -> Vec<Arc<Source>> {
+    /// The checkpointed ones that `query` reads, through views and among a host's tables too.
+    async fn sources_in(&self, query: &Query, relations: &BTreeMap<String, Relation>) -> Vec<Arc<Source>> {
         let (mut queries, mut seen, mut sources) = (vec![query], BTreeSet::new(), Vec::new());
         while let Some(query) = queries.pop() {
             let references = self.state.resolve_table_references(&query_statement(query)).unwrap_or_default();
-            for name in references.iter().filter(|name| name.schema().is_none()).map(|name| name.table()) {
-                match relations.get(name) {
+            for reference in &references {
+                let name = reference.table();
+                match relations.get(name).filter(|_| reference.schema().is_none()) {
+                    None => sources.extend(hosted::source_named(&self.state, reference).await),
                     Some(Relation::Source(source)) if source.checkpoint.is_some() => sources.push(Arc::clone(source)),
                     Some(Relation::View(view)) if seen.insert(name.to_owned()) => queries.push(&view.query),
                     _ => {}

@@ -100,7 +100,8 @@ impl Session {
         attempt: &Attempt<'_>,
         will_run: bool,
     ) -> Result<Option<Planned>> {
-        let mut planner = Planner::new(self, attempt, query_statement(&write.query), mentions)?.in_order();
+        let mut planner =
+            Planner::new(self, attempt, query_statement(&write.query), mentions)?.with_hosts_sources().await.in_order();
         let progress = Self::spool_progress(spool, planner.checkpoints(), attempt, will_run);
         let tracker = planner.has_checkpoints().then(|| Tracker::of_spool(&progress, attempt));
         if let Some(tracker) = &tracker {

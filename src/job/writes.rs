@@ -149,7 +149,7 @@ impl Session {
     ) -> Result<Option<Planned>> {
         let planner = match &attempt.part.pass.job.planned {
             Some(plan) => Planner::of_plan(self, attempt, plan)?,
-            None => Planner::new(self, attempt, query_statement(&write.query), mentions)?.with_hosts_sources().await?,
+            None => Planner::new(self, attempt, query_statement(&write.query), mentions)?.with_hosts_sources().await,
         };
         match (&write.destination, &write.verb) {
             (Destination::Table(table), _) => {

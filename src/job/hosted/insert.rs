@@ -14,7 +14,7 @@ use datafusion::datasource::{provider_as_source, source_as_provider};
 use datafusion::error::Result as DfResult;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::dml::InsertOp;
-use datafusion::logical_expr::{DmlStatement, Expr, LogicalPlan, LogicalPlanBuilder, WriteOp};
+use datafusion::logical_expr::{Distinct, DmlStatement, Expr, LogicalPlan, LogicalPlanBuilder, WriteOp};
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::PartitionStream;
@@ -87,8 +87,19 @@ impl Insert {
         // With every column given, DataFusion keeps no trace of a list: take the safer reading.
         let is_whole = columns.len() == write.target.schema().fields().len();
         let columns = if is_whole { String::new() } else { format!("({})", list(columns)) };
-        let sql = format!("{verb} {}.{name} {columns} VALUES (NULL)", Ident::new(database));
+        let order = if is_ordered(&query) { "ORDER BY 1" } else { "" };
+        let sql = format!("{verb} {}.{name} {columns} VALUES (NULL) {order}", Ident::new(database));
         Ok(Some(Self { sql, query, schema: Arc::clone(write.output_schema.inner()) }))
+    }
+}
+
+/// Whether `query` ends in `ORDER BY`.
+fn is_ordered(query: &LogicalPlan) -> bool {
+    match query {
+        LogicalPlan::Sort(_) => true,
+        LogicalPlan::Distinct(Distinct::On(distinct)) => distinct.sort_expr.is_some(),
+        LogicalPlan::Projection(_) | LogicalPlan::Limit(_) => query.inputs().into_iter().all(is_ordered),
+        _ => false,
     }
 }
 

@@ -12,7 +12,7 @@ use tokio::sync::Mutex;
 
 pub(super) use self::catalog::schema_with;
 use self::insert::HostRule;
-pub(super) use self::source::files_of;
+pub(super) use self::source::{files_of, source_named};
 use super::settings::Settings;
 use super::{Config, Job, Output, Report, Session};
 use crate::{Events, Result};

@@ -7,13 +7,16 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::{Session, TableProvider, TableProviderFactory};
+use datafusion::common::TableReference;
 use datafusion::error::Result as DfResult;
+use datafusion::execution::SessionState;
 use datafusion::logical_expr::{CreateExternalTable, Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 
+use super::schema_with;
 use crate::job::statements::source_of;
 use crate::run::Run;
-use crate::source::{Depth, FileTable, Selection, plain_option};
+use crate::source::{Depth, FileTable, Selection, Source, plain_option};
 
 pub(super) fn add_factories(factories: &mut HashMap<String, Arc<dyn TableProviderFactory>>) {
     for format in ["PARQUET", "CSV", "JSON", "NDJSON", "ARROW"] {
@@ -25,6 +28,12 @@ pub(super) fn add_factories(factories: &mut HashMap<String, Arc<dyn TableProvide
 /// The files behind `provider`, if it is one of these tables.
 pub(in crate::job) fn files_of(provider: &Arc<dyn TableProvider>) -> Option<Arc<FileTable>> {
     provider.downcast_ref::<HostedSource>().map(|source| Arc::clone(&source.0))
+}
+
+/// The source behind a host's table `reference`, if that is one of these tables.
+pub(in crate::job) async fn source_named(state: &SessionState, reference: &TableReference) -> Option<Arc<Source>> {
+    let table = schema_with(state, reference)?.table(reference.table()).await.ok()??;
+    files_of(&table).map(|table| Arc::clone(&table.source))
 }
 
 /// Leaves a table with no `checkpoint` to the host's own factory.

@@ -87,15 +87,15 @@ impl Planner<'_> {
     }
 
     /// Finds the checkpointed tables among a host's.
-    pub(in crate::job) async fn with_hosts_sources(mut self) -> Result<Self> {
+    pub(in crate::job) async fn with_hosts_sources(mut self) -> Self {
         for (reference, input) in &mut self.inputs {
-            if let Input::Hosted(schema) = input
-                && let Some(table) = schema.table(reference.table()).await?.as_ref().and_then(hosted::files_of)
+            if let Input::Hosted(_) = input
+                && let Some(source) = hosted::source_named(&self.state, reference).await
             {
-                *input = Input::Source(Arc::clone(&table.source));
+                *input = Input::Source(source);
             }
         }
-        Ok(self)
+        self
     }
 
     /// The table of a database, if the statement reads that and nothing else.

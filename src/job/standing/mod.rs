@@ -89,7 +89,9 @@ impl Session {
         if_exists: IfExists,
         attempt: &Attempt<'_>,
     ) -> Result<()> {
-        let planner = Planner::new(self, attempt, query_statement(&standing.query), &standing.mentions)?;
+        let planner = Planner::new(self, attempt, query_statement(&standing.query), &standing.mentions)?
+            .with_hosts_sources()
+            .await;
         if planner.sources().next().is_none() {
             return Err(Error::invalid("a standing query must read a source: it sees the files that each run loads"));
         }
@@ -134,7 +136,10 @@ impl Session {
         attempt: &Attempt<'_>,
         output: &mut dyn Output,
     ) -> Result<()> {
-        let mut planner = Planner::new(self, attempt, query_statement(&standing.query), &standing.mentions)?.in_order();
+        let mut planner = Planner::new(self, attempt, query_statement(&standing.query), &standing.mentions)?
+            .with_hosts_sources()
+            .await
+            .in_order();
         if !planner.keep_to(|source| consumed.files(source)) {
             return Ok(());
         }
