@@ -4,21 +4,7 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::lexemes::{Lexemes, string};
 use crate::postgres::redact;
-
-/// Whether the string `value`, which follows the word `before`, may be or hold a secret.
-fn is_secret(before: &str, value: &str) -> bool {
-    let (before, lowered) = (before.to_lowercase(), value.to_lowercase());
-    let is_variable = value.chars().all(|c| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_');
-    let is_web = lowered.starts_with("http://") || lowered.starts_with("https://");
-    match before.as_str() {
-        "api_key_env" => !is_variable,
-        "output" => lowered != "stdout",
-        _ if ["password", "secret", "token", "api_key", "access_key"].iter().any(|word| before.contains(word)) => true,
-        // The path of a webhook is its key.
-        _ if is_web => value.contains(['?', '@']) || !["endpoint", "workers"].contains(&before.as_str()),
-        _ => lowered.contains("password") || redact(value) != value,
-    }
-}
+use crate::sql::secrets::is_secret;
 
 /// It keeps its lines.
 pub(super) fn masked(text: &str) -> String {

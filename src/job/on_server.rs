@@ -8,7 +8,8 @@ use super::runs::Attempt;
 use crate::Result;
 use crate::postgres::undo::{self};
 use crate::postgres::{TableName, Transaction};
-use crate::sql::{OnServer, ServerKind};
+use crate::sql::secrets::without_secrets;
+use crate::sql::{Destination, OnServer, ServerKind, Verb, Write};
 
 impl Session {
     pub(super) async fn on_server(&self, server: &OnServer, written: &str, attempt: &mut Attempt<'_>) -> Result<()> {
@@ -33,7 +34,7 @@ impl Session {
         }
         attempt.tally.has_written = true;
         if let Some(imagined) = &mut attempt.imagined {
-            self.events.progress(format!("would run: {written}"));
+            self.events.progress(format!("would run: {}", without_secrets(written)));
             if !matches!(server.kind, ServerKind::Rows(..)) {
                 imagined.push((
                     database.name.to_string(),

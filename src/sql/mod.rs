@@ -7,6 +7,7 @@ pub(crate) mod lineage;
 mod own;
 mod parse;
 mod rewrite;
+pub(crate) mod secrets;
 mod server;
 mod summary;
 mod tokens;

@@ -241,3 +241,17 @@ fn a_small_query_makes_no_file_and_help_and_completions_are_printed() {
     assert!(printed(&["--help"]).contains("Examples:") && printed(&["completions", "zsh"]).contains("--dry-run"));
     assert_eq!(sandbox.path("").read_dir().unwrap().count(), 0);
 }
+
+#[test]
+fn a_dry_run_masks_the_secrets_in_sql_for_the_server() {
+    let sandbox = Sandbox::with("CREATE TABLE users (password text)");
+    let job = "CALL postgres_execute('pg', $$ALTER ROLE ann PASSWORD 'sesame'$$);
+        CALL postgres_execute('pg', 'CREATE ROLE bo ENCRYPTED PASSWORD E''sesame''');
+        CALL postgres_execute('pg', $a$DO $b$ BEGIN EXECUTE format('ALTER ROLE cy PASSWORD %L', 'sesame'); END $b$ $a$);
+        CALL postgres_execute('pg', $$CREATE USER MAPPING FOR ann SERVER s OPTIONS (secret_key 'sesame')$$);
+        UPDATE pg.users SET password = 'sesame';
+        CALL postgres_execute('pg', $$COMMENT ON TABLE users IS 'plain'$$)";
+    let outcome =
+        sandbox.start_with(job, &["--dry-run"]).finish().succeeded().said(&["ALTER ROLE ann PASSWORD", "plain"]);
+    assert!(!outcome.stderr.contains("sesame"), "{}", outcome.stderr);
+}
