@@ -2,6 +2,7 @@
 
 mod choice;
 mod log;
+mod order;
 
 use std::collections::HashMap;
 use std::fmt::Debug;
@@ -13,6 +14,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::choice::{Choice, Quota};
 pub(crate) use self::log::{LogStore, Logs};
+pub(crate) use self::order::{DeliveryOrder, Sequence};
 use crate::run::Run;
 use crate::{Options, Result};
 

@@ -6,9 +6,11 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
+use super::drain_plan::DrainPlan;
 use super::planner::Planner;
 use super::runs::{Attempt, Imagined, Part};
 use super::{Output, Report, Session, Status};
+use crate::checkpoint::DeliveryOrder;
 use crate::postgres::undo::{self, Undoable};
 use crate::postgres::{TableStore, Transaction, redact};
 use crate::run::stream::off_thread;
@@ -99,8 +101,11 @@ impl Session {
             let attendance = spool.attend().await.map_err(here)?;
             is_eager = watch.attendances.lock().insert(spool.name.clone(), attendance).is_none();
         }
-        let drainer = rest.cancel.run_until_cancelled(Drainer::try_new(spool, &self.events, is_eager)).await;
+        let plan = DrainPlan::try_new(self, part).map_err(here)?;
+        let order = plan.order;
+        let drainer = rest.cancel.run_until_cancelled(Drainer::try_new(spool, &self.events, is_eager, order)).await;
         let drainer = drainer.unwrap_or_else(|| Err(Error::cancelled())).map_err(here)?;
+        spool.check_filter(&plan.filter).await.map_err(here)?;
         let stint =
             pass.watch.as_ref().filter(|_| pass.takes_data_in()).map(|watch| watch.interval.max(SHORTEST_STINT));
         let (started, mut has_tried, mut has_read) = (Instant::now(), false, false);
@@ -112,13 +117,18 @@ impl Session {
             let mut report = self.run_once(Part { sending: Some(&sending), ..part }, None, output).await;
             let (outcome, own) = (sending.outcome(report.error.clone()), Arc::clone(&drainer));
             (has_tried, has_read) = (true, !matches!(outcome, Outcome::NotStarted(_)));
-            if matches!(outcome, Outcome::Delivered) {
+            let is_delivered = matches!(outcome, Outcome::Delivered);
+            let has_dropped = plan.rows_taken(&report) < delivery.rows();
+            if is_delivered {
                 report.counts.rows_delivered = delivery.rows();
                 output.report(reports.push_mut(report));
             } else {
                 *spent += report.ai;
             }
             off_thread(move || own.settle(&delivery, outcome)).await.map_err(here)?;
+            if is_delivered {
+                spool.note_filter(plan.filter.clone(), has_dropped).await.map_err(here)?;
+            }
             rest.counts.lock().rows_parked += drainer.newly_parked();
             if stint.is_some_and(|stint| started.elapsed() > stint) && drainer.can_pause() {
                 pass.has_backlog.store(true, Ordering::Relaxed);
@@ -131,7 +141,12 @@ impl Session {
                 .notice(format!("{spool}: {} parked, to be tried again by a later drain", counted(parked, "row")));
         }
         let Some(error) = drainer.failure() else { return Ok(()) };
-        let is_contained = has_read && error.class() == Class::InvalidData && spool.parks();
+        let is_contained = has_read && error.class() == Class::InvalidData && spool.parks(order);
+        if has_read && error.class() == Class::InvalidData && order == DeliveryOrder::AsStored {
+            self.events.notice(format!(
+                "{spool}: no batch can pass this one, as the statement's result depends on their order"
+            ));
+        }
         pass.is_failure_contained.store(is_contained, Ordering::Relaxed);
         if waiting > 0 && error.class() != Class::Cancelled {
             self.events.notice(format!("{spool} keeps {} for the next drain", counted(waiting, "row")));

@@ -6,6 +6,7 @@ mod alone;
 pub(crate) mod config;
 mod definitions;
 mod drain;
+mod drain_plan;
 mod exports;
 mod hosted;
 mod ledger;

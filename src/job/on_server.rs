@@ -12,6 +12,19 @@ use crate::sql::secrets::without_secrets;
 use crate::sql::{Destination, OnServer, ServerKind, Verb, Write};
 
 impl Session {
+    /// A `DELETE ... IN (query)` as a statement for the server alone, if that can run its query too. The
+    /// query then means just what it does there, and may refer to the row that is being deleted.
+    pub(super) async fn wholly_on_server(&self, write: &Write, attempt: &Attempt<'_>) -> Result<Option<OnServer>> {
+        let (Destination::Table(table), Verb::Delete { whole: Some(edit), .. }) = (&write.destination, &write.verb)
+        else {
+            return Ok(None);
+        };
+        let database = self.attached(&table.database)?;
+        let is_accepted = edit.is_accepted(&attempt.run, &database, &table.name).await?;
+        let kind = ServerKind::Rows(table.name.clone(), edit.clone());
+        Ok(is_accepted.then(|| OnServer { database: table.database.clone(), sql: String::new(), kind }))
+    }
+
     pub(super) async fn on_server(&self, server: &OnServer, written: &str, attempt: &mut Attempt<'_>) -> Result<()> {
         let (database, run) = (self.attached(&server.database)?, Arc::clone(&attempt.run));
         let is_there = match &server.kind {

@@ -6,13 +6,13 @@ use std::sync::Arc;
 
 use datafusion::sql::sqlparser::ast::Query;
 
-use super::Session;
 use super::definitions::{Relation, View};
 use super::statements::query_statement;
 use super::{Session, hosted};
 use crate::export::FileTarget;
+use crate::postgres::TableName;
 use crate::source::Source;
-use crate::sql::{Destination, IfExists, Parsed, Statement, Verb, Write, locate};
+use crate::sql::{AttachedTable, Destination, IfExists, OnServer, Parsed, ServerKind, Statement, Verb, Write, locate};
 use crate::{Error, Result};
 
 /// A write that records the files of its sources.
@@ -50,11 +50,11 @@ fn is_afresh(write: &Write) -> bool {
 }
 
 fn drops(parsed: &Parsed, target: &Destination) -> bool {
-    let says = |word: &str| parsed.mentions.words.contains(word);
     match (&parsed.statement, target) {
         (Statement::DropSpool { name, .. }, Destination::Spool(own)) => name == own,
-        (Statement::Server(_), Destination::Table(own)) => {
-            says("drop") && !says("alter") && says(own.name.name.as_str())
+        (Statement::Server(OnServer { database, kind: ServerKind::DropTables(names), .. }), _) => {
+            let table = |name: &TableName| AttachedTable { database: database.clone(), name: name.clone() };
+            names.iter().any(|name| may_be_one(&Destination::Table(table(name)), target))
         }
         _ => false,
     }
@@ -75,6 +75,32 @@ fn starved(by: usize) -> Error {
     .with_help("put the two in one run (at the prompt, after BEGIN); or give one a source of its own, with checkpoint 'another name'")
 }
 
+/// A drain takes all of its spool's rows, so of two different ones each would miss what the other got.
+fn refuse_second_drain(sql: &str, statements: &[Parsed]) -> Result<()> {
+    let mut first_drains = BTreeMap::<&str, usize>::new();
+    for (index, parsed) in statements.iter().enumerate() {
+        match &parsed.statement {
+            Statement::DropSpool { name, .. } | Statement::ResetCheckpoint { source: name, .. } => {
+                first_drains.remove(name.as_str());
+            }
+            Statement::Drain { spool, .. } => {
+                let first = *first_drains.entry(spool).or_insert(index);
+                if first < index && !is_repeat(&statements[first..=index]) {
+                    let error = Error::invalid(format!(
+                        "statement {} drains all the rows of the spool `{spool}`, so this one would not see them",
+                        first + 1
+                    ));
+                    let error = error
+                        .with_help("give each drain a spool of its own, and INSERT into each the rows that it needs");
+                    return Err(locate(error, sql, index).in_stage(format!("statement {}", index + 1)));
+                }
+            }
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
 impl Session {
     /// With `each_commits`, a statement is a run unless it follows `BEGIN`. What is wrong with one by itself is left for its turn.
     pub(super) async fn refuse_overlaps(&self, sql: &str, statements: &[Parsed], each_commits: bool) -> Result<()> {
@@ -82,6 +108,7 @@ impl Session {
         if !each_commits && !statements.iter().any(commits) {
             return Ok(());
         }
+        refuse_second_drain(sql, statements)?;
         let (mut relations, mut has_begun) = (self.definitions.relations.clone(), false);
         // As the current run sees them, and as they stood at its start.
         let (mut takers, mut committed, mut start) = (Vec::<Taker>::new(), Vec::new(), 0);

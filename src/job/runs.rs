@@ -19,6 +19,19 @@ use crate::{Error, Fault, Result};
 
 const MOST_ATTEMPTS: u32 = 8;
 
+/// `error`, for a statement that has done something which starting the run over would repeat.
+pub(super) fn without_restart(error: Error) -> Error {
+    match error.fault() {
+        Some(Fault::Contention) => Error::external(Fault::Server, error.message()),
+        _ => error,
+    }
+}
+
+pub(super) fn internal_error(panic: Box<dyn Any + Send>) -> Error {
+    let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
+    Error::invalid(format!("internal error: {}", text.unwrap_or("a panic")))
+}
+
 /// The statements of one run.
 #[derive(Clone, Copy)]
 pub(super) struct Part<'a> {

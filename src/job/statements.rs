@@ -2,16 +2,17 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{AsArray, RecordBatch};
+use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch, StringArray};
 use datafusion::arrow::datatypes::{DataType, Fields};
 use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::execution::{SendableRecordBatchStream, SessionState};
 use datafusion::logical_expr::dml::InsertOp;
 use datafusion::logical_expr::{self, DdlStatement, LogicalPlan, Statement as Setting, WriteOp};
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{ExecutionPlan, common::collect, execute_stream};
 use datafusion::sql::parser::{CreateExternalTable, Statement as DfStatement};
 use datafusion::sql::sqlparser::ast::{self, Query};
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt};
 use pramen_udfs::{AiSettings, Caps, Rejects, calls_models, waits_for_batches};
 
 use super::definitions::{Relation, View, define};
@@ -106,9 +107,18 @@ impl Session {
                 }
                 Ok(())
             }
-            Statement::Write(write) => self.write(write, &parsed.mentions, attempt).await.map(drop),
+            Statement::Write(write) => match self.wholly_on_server(write, attempt).await? {
+                Some(server) => self.on_server(&server, &parsed.written, attempt).await,
+                None => self.write(write, &parsed.mentions, attempt).await.map(drop),
+            },
             Statement::Explain { write, analyze } => {
-                self.explain(write, *analyze, &parsed.mentions, attempt, output).await
+                let Some(server) = self.wholly_on_server(write, attempt).await? else {
+                    return self.explain(write, *analyze, &parsed.mentions, attempt, output).await;
+                };
+                if *analyze {
+                    self.on_server(&server, &parsed.written, attempt).await?;
+                }
+                output_plan("the server runs the whole statement", output).await
             }
             Statement::Server(server) => self.on_server(server, &parsed.written, attempt).await,
             Statement::ResetCheckpoint { source, target } => self.reset_checkpoint(source, target, attempt).await,
@@ -286,7 +296,7 @@ impl Session {
                 let (plan, state) = planner.physical(query).await?;
                 let show = |rows| async move {
                     match output {
-                        Some(output) => output.rows(rows).await,
+                        Some(output) => output_once(rows, output).await,
                         None => drain(rows).await,
                     }
                 };
@@ -342,11 +352,24 @@ pub(super) async fn drain(rows: SendableRecordBatchStream) -> Result<()> {
     Ok(rows.try_for_each(|_| std::future::ready(Ok(()))).await?)
 }
 
+/// A query starts over, as after a concurrent `ALTER TABLE`, only until `output` has heard of it.
+async fn output_once(mut rows: SendableRecordBatchStream, output: &mut (dyn Output + '_)) -> Result<()> {
+    let first = rows.try_next().await?;
+    let schema = rows.schema();
+    let rows = futures::stream::iter(first.map(Ok)).chain(rows.fuse());
+    output.rows(Box::pin(RecordBatchStreamAdapter::new(schema, rows))).await.map_err(without_restart)
+}
+
 pub(super) async fn output_batch(batch: RecordBatch, output: MaybeOutput<'_, '_>) -> Result<()> {
     match output {
         Some(output) => output.rows(stream_of(batch)?).await,
         None => Ok(()),
     }
+}
+
+pub(super) async fn output_plan(text: &str, output: MaybeOutput<'_, '_>) -> Result<()> {
+    let lines: ArrayRef = Arc::new(text.lines().map(Some).collect::<StringArray>());
+    output_batch(RecordBatch::try_from_iter([("plan", lines)])?, output).await
 }
 
 /// Rows that are ready, as a query's.

@@ -16,18 +16,18 @@ use pramen_udfs::{Rejects, calls_models};
 use super::Session;
 use super::definitions::{Relation, define};
 use super::planner::Planner;
-use super::runs::Attempt;
+use super::runs::{Attempt, without_restart};
 use super::standing::Consumed;
 use super::statements::query_statement;
 use super::tracker::Tracker;
-use crate::checkpoint::{Claim, Unit};
-use crate::run::counted;
+use crate::checkpoint::{CheckpointStore, Claim, Unit};
 use crate::run::scan::{scans_of, with_scans};
 use crate::run::stream::{Batches, cores};
-use crate::source::FileScan;
+use crate::run::{Run, counted};
+use crate::source::{FileScan, Source};
 use crate::spool::{Spool, SpoolProgress, Writer, is_full};
-use crate::sql::{IfExists, Mentions, Write, lineage};
-use crate::{Error, Fault, Options, Result};
+use crate::sql::{IfExists, Mentions, Write, branches, lineage};
+use crate::{Error, Options, Result};
 
 /// Small files whose rows wait for a model are worked on side by side.
 const FILES_AT_ONCE_WITH_MODELS: usize = 32;
@@ -36,8 +36,24 @@ const FILES_AT_ONCE_WITH_MODELS: usize = 32;
 pub(super) struct Planned {
     pub(super) query: Arc<dyn ExecutionPlan>,
     state: SessionState,
+    /// In place of `query` for the first file that the spool ever stores, if a `UNION` has rows of its own.
+    first_query: Option<Arc<dyn ExecutionPlan>>,
     /// With a checkpointed source, the files to store.
     files: Option<(Arc<SpoolProgress>, Vec<Claim>)>,
+}
+
+/// Whether `progress` has any file of the checkpointed sources that `planner` reads.
+async fn has_stored_files(progress: &SpoolProgress, planner: &Planner<'_>, run: &Arc<Run>) -> Result<bool> {
+    let sources: Vec<Arc<Source>> = planner.sources().map(|(_, source)| Arc::clone(source)).collect();
+    for source in sources {
+        let Some(checkpoint) = &source.checkpoint else { continue };
+        let loaded = progress.loaded(run, &checkpoint.name).await?;
+        let covers = source.location.covers();
+        if loaded.keys().any(|key| !checkpoint.name.is_empty() || covers(key)) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 impl Session {
@@ -121,11 +137,18 @@ impl Session {
         };
         let logical = planner.logical(Some(&keep_digits)).await?;
         lineage::check_incremental(&logical, &|table| planner.is_checkpointed(table))?;
-        let (query, state) = planner.physical(logical).await?;
+        let per_file = branches::without_own_rows(&logical, &|table| planner.is_checkpointed(table))?;
+        let mut first_query = None;
+        if per_file.is_some() && !has_stored_files(&progress, &planner, &attempt.run).await? {
+            first_query = Some(planner.physical(logical.clone()).await?.0);
+        }
+        let (query, state) = planner.physical(per_file.unwrap_or(logical)).await?;
         let claims = tracker.filter(|_| will_run).map(|tracker| tracker.progress(attempt, &query)).transpose()?;
         Ok(match claims {
             Some((_, false)) => None,
-            _ => Some(Planned { query, state, files: claims.map(|(claims, _)| (progress, claims.claims)) }),
+            _ => {
+                Some(Planned { query, state, first_query, files: claims.map(|(claims, _)| (progress, claims.claims)) })
+            }
         })
     }
 
@@ -181,13 +204,13 @@ impl Session {
         let rows = self.rows_of(Arc::clone(&planned.query), planned, attempt, rejects)?;
         let stage = |rows| Arc::clone(writer).stage(futures::stream::iter([Ok(rows)]).boxed());
         let mut staged = writer.in_portions(rows).map_ok(stage).try_buffered(if writer.has_ceiling() { 1 } else { 2 });
+        let mut has_stored = false;
         // Starting the run over would store the first batches twice.
-        let for_good = |error: Error| match error.fault() {
-            Some(Fault::Contention) => Error::external(Fault::Server, error.message()),
-            _ => error,
-        };
-        while let Some(staged) = staged.try_next().await.map_err(for_good)? {
+        while let Some(staged) =
+            staged.try_next().await.map_err(|error| if has_stored { without_restart(error) } else { error })?
+        {
             writer.admit(staged, None).await?;
+            has_stored = true;
         }
         Consumed::of(&attempt.run).add(&planned.query, true);
         Ok(())
@@ -205,7 +228,8 @@ impl Session {
             claims.iter().flat_map(|claim| claim.units.iter().map(|unit| (claim.name.as_str(), unit))).collect();
         let stage = async |number: usize| {
             let (checkpoint, unit) = units[number];
-            let query = with_scans(&planned.query, |scan: &FileScan| scan.of_unit(checkpoint, unit))?;
+            let query = planned.first_query.as_ref().filter(|_| number == 0).unwrap_or(&planned.query);
+            let query = with_scans(query, |scan: &FileScan| scan.of_unit(checkpoint, unit))?;
             let rows = self.rows_of(Arc::clone(&query), planned, attempt, rejects)?;
             Ok::<_, Error>((Arc::clone(writer).stage(rows).await?, progress.receipt(checkpoint, unit.clone()), query))
         };

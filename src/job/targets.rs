@@ -8,9 +8,9 @@ use datafusion::logical_expr::LogicalPlan;
 use super::Session;
 use super::definitions::Relation;
 use super::runs::Attempt;
-use crate::postgres::write::{PostgresTarget, Usage};
+use crate::postgres::write::{Join, PostgresTarget, Usage};
 use crate::postgres::{Database, Table, Transaction};
-use crate::sql::{Verb, Write};
+use crate::sql::{Verb, Write, whole_row_of_source};
 use crate::{Error, Result};
 
 pub(super) fn names(plan: &LogicalPlan) -> Vec<&str> {
@@ -81,6 +81,12 @@ impl Session {
             }
             Verb::Update { edit, .. } | Verb::Delete { edit, .. } => {
                 let names: Vec<&str> = rows.fields().iter().map(|field| field.name().as_str()).collect();
+                if let (Verb::Update { columns, .. }, Join::From { alias, .. }) = (&write.verb, &edit.join) {
+                    let is_column = names.contains(&alias.as_str()) || table.column(alias).is_ok();
+                    if !is_column && columns.iter().any(|(name, _)| name == alias.as_str()) {
+                        return Err(whole_row_of_source(alias.as_str()));
+                    }
+                }
                 let named = |(index, usage): (usize, Option<Usage>)| match (&write.verb, usage) {
                     (Verb::Delete { .. }, usage) => (format!("key {}", index + 1), usage.unwrap_or(Usage::Other)),
                     (_, usage) => (names[index].to_owned(), usage.unwrap_or(Usage::Other)),

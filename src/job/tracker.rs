@@ -75,6 +75,9 @@ impl Session {
         target: &Destination,
         attempt: &mut Attempt<'_>,
     ) -> Result<()> {
+        if let Ok(spool) = self.spool(source) {
+            return if attempt.imagined.is_some() { Ok(()) } else { spool.forget_filter().await };
+        }
         let Some(Relation::Source(source)) = self.definitions.relations.get(source) else {
             return Err(Error::invalid(format!("there is no source `{source}`")));
         };

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, RecordBatch, StringArray};
+use datafusion::arrow::datatypes::Schema;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use datafusion::physical_plan::ExecutionPlan;
@@ -10,15 +10,17 @@ use datafusion::physical_plan::display::DisplayableExecutionPlan;
 use datafusion::physical_plan::metrics::MetricType;
 use pramen_udfs::{Rejects, calls_models};
 
-use super::Session;
 use super::planner::Planner;
 use super::runs::Attempt;
 use super::standing::Consumed;
-use super::statements::{MaybeOutput, output_batch, query_statement};
+use super::statements::{MaybeOutput, output_plan, query_statement};
 use super::targets::{names, target_fields, usages};
 use super::tracker::Tracker;
+use super::{Session, drain_plan};
+use crate::checkpoint::Sequence;
 use crate::export::FileTarget;
-use crate::postgres::write::PostgresTarget;
+use crate::postgres::undo::Checkpoints;
+use crate::postgres::write::{Input, PostgresTarget};
 use crate::postgres::{Table, TableName, TableScan, TableStore, undo};
 use crate::run::scan::{SMALL_INPUT_BYTES, scans, scans_of};
 use crate::run::stream::cores;
@@ -132,11 +134,7 @@ impl Session {
             Some(plan) => DisplayableExecutionPlan::new(&**plan).indent(false).to_string(),
             None => "nothing to do".to_owned(),
         };
-        let lines = RecordBatch::try_from_iter([(
-            "plan",
-            Arc::new(text.lines().map(Some).collect::<StringArray>()) as ArrayRef,
-        )])?;
-        output_batch(lines, output).await
+        output_plan(&text, output).await
     }
 
     /// Nothing if the write has nothing to do. Unless it `will_run`, the run's progress is left as it is.
@@ -205,14 +203,7 @@ impl Session {
         let targets =
             |plan: &LogicalPlan| into.map_or(Ok(Vec::new()), |(verb, table)| target_fields(verb, table, plan));
         let mut logical = planner.logical(Some(&targets)).await?;
-        if let Some(sending) = attempt.part.sending {
-            if !lineage::check_incremental(&logical, &|table| planner.is_drained(table))? {
-                return Err(Error::invalid(format!(
-                    "this DRAIN does not read {}, whose rows would be lost",
-                    sending.delivery.spool
-                )));
-            }
-        } else if is_incremental {
+        if is_incremental {
             lineage::check_incremental(&logical, &|table| planner.is_checkpointed(table))?;
         }
         if let Some((verb @ Verb::Update { .. }, _)) = into {
@@ -224,6 +215,9 @@ impl Session {
                 .map(|(column, _)| column.into())
                 .collect();
             logical = LogicalPlanBuilder::new(logical).project(used)?.build()?;
+        }
+        if let Some((sending, (verb, _))) = attempt.part.sending.zip(into) {
+            logical = drain_plan::for_delivery(logical, verb, &sending.delivery, planner)?;
         }
         let has_partial_totals = lineage::totals_part(&logical, &|table| planner.is_partial(table))?;
         let (plan, state) = planner.physical(logical).await?;
@@ -291,7 +285,12 @@ impl Session {
         let mut read = scans_of::<TableScan>(&query);
         read.retain(|scan| scan.database == database.name);
         let may_read_target = table.as_ref().is_some_and(|table| read.iter().any(|scan| scan.may_read(table)));
-        let (rows, store) = (query.schema(), TableStore { database: Arc::clone(&database), table: name.clone() });
+        let store = TableStore { database: Arc::clone(&database), table: name.clone() };
+        let mut columns = query.schema().fields().to_vec();
+        let has_places =
+            columns.pop_if(|last| attempt.part.sending.is_some() && last.name() == Sequence::PLACE).is_some();
+        let rows = Schema::new(columns);
+        let input_bytes = scans(&query).iter().map(|scan| scan.bytes()).fold(0, u64::saturating_add);
         let target = match table {
             Some(mut table) => {
                 if will_run && attempt.imagined.is_none() && matches!(write.verb, Verb::Append(_)) {
@@ -303,8 +302,7 @@ impl Session {
                 if has_partial_totals { target.of_partial_totals(may_repeat) } else { target }
             }
             None => {
-                let is_large =
-                    scans(&query).iter().map(|scan| scan.bytes()).fold(0, u64::saturating_add) >= SMALL_INPUT_BYTES;
+                let is_large = input_bytes >= SMALL_INPUT_BYTES;
                 // Several connections would not keep the rows in order.
                 let usual = if is_large && !write.is_ordered() { cores().clamp(2, 4) } else { 1 };
                 PostgresTarget::create(
@@ -316,10 +314,17 @@ impl Session {
                 )?
             }
         };
+        let has_claims = progress.as_ref().is_some_and(|progress| !progress.claims.is_empty());
+        let place = if self.checkpoint_folder.is_some() { Checkpoints::Log } else { Checkpoints::Table };
+        let input = Input {
+            bytes: Some(input_bytes).filter(|_| !target.is_spread()),
+            checkpoints: has_claims.then_some(place),
+            sequence: attempt.part.sending.and_then(|sending| sending.delivery.sequence.clone()),
+        };
         if let Some(sending) = attempt.part.sending {
             progress = Some(sending.begin(store));
         }
-        let target = Arc::new(target);
+        let target = Arc::new(target.with_input(input, has_places)?);
         let (mapping, definition) =
             (target.mapping(&rows), target.definition().map(|sql| (database.name.to_string(), Some(sql))));
         Ok(Some(Planned {

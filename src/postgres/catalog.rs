@@ -37,6 +37,28 @@ impl fmt::Display for TableName {
     }
 }
 
+/// The table that a statement writes. It has an alias only if the user gave one: an alias hides the
+/// table's own name, so that `schema.table.column` would no longer mean it.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) struct TargetName {
+    pub(super) table: TableName,
+    pub(super) alias: Option<Ident>,
+}
+
+impl TargetName {
+    /// What stands before the names of its columns.
+    pub(super) fn qualifier(&self) -> &Ident {
+        self.alias.as_ref().unwrap_or(&self.table.name)
+    }
+}
+
+impl fmt::Display for TargetName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.table.fmt(f)?;
+        self.alias.iter().try_for_each(|alias| write!(f, " AS {alias}"))
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Kind {
     #[serde(rename = "r")]
@@ -70,6 +92,8 @@ pub(crate) struct Column {
     pub(super) is_generated: bool,
     /// `GENERATED ALWAYS AS IDENTITY`, which no update may set.
     pub(super) is_always_identity: bool,
+    /// The SQL for its value in a row that is given none.
+    pub(super) default: Option<String>,
     /// The sequence behind its default, if we may read both.
     pub(super) sequence: Option<String>,
 }
@@ -96,6 +120,14 @@ pub(crate) struct Key {
     pub(super) is_primary: bool,
     /// It is not deferrable.
     pub(super) is_immediate: bool,
+}
+
+impl Key {
+    /// Whether it has just these columns, in any order.
+    pub(super) fn is_on(&self, columns: &[Ident]) -> bool {
+        self.columns.iter().all(|column| columns.contains(column))
+            && columns.iter().all(|column| self.columns.contains(column))
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -152,6 +184,9 @@ SELECT json_build_object('table', json_build_object(
         'sql_type', format_type(atttypid, atttypmod), 'unbounded_sql_type', format_type(atttypid, -1),
         'collation', CASE WHEN attcollation IN (0, 100) THEN '' ELSE ' COLLATE ' || attcollation::regcollation END,
         'not_null', attnotnull, 'is_generated', attgenerated <> '', 'is_always_identity', attidentity = 'a',
+        'default', CASE WHEN attidentity <> '' THEN format('nextval(%L)', pg_get_serial_sequence(t.oid::regclass::text, attname))
+            WHEN atthasdef THEN (SELECT pg_get_expr(adbin, adrelid) FROM pg_catalog.pg_attrdef WHERE adrelid = t.oid AND adnum = attnum)
+            ELSE (SELECT typdefault FROM pg_catalog.pg_type WHERE oid = atttypid AND typtype = 'd') END,
         'sequence', CASE WHEN (atthasdef OR attidentity <> '') AND has_column_privilege(t.oid, attnum, 'SELECT') THEN
             (SELECT s FROM pg_get_serial_sequence(t.oid::regclass::text, attname) s WHERE has_sequence_privilege(s, 'SELECT, USAGE')) END
     ) FROM a ORDER BY attnum),

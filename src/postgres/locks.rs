@@ -78,6 +78,12 @@ impl Connection {
     }
 }
 
+/// SQL that has the server resolve the names in `statement` and take its locks, but not run it.
+pub(super) fn analysis_of(statement: &str) -> String {
+    let name = format!("pramen_{}", uuid::Uuid::new_v4().simple());
+    format!("PREPARE {name} AS {statement}; DEALLOCATE {name}")
+}
+
 /// How a statement locks its table.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Access {
@@ -105,10 +111,9 @@ impl Table {
             (Access::Read, _) | (_, Kind::View | Kind::MaterializedView) => format!("SELECT FROM {name}"),
             _ => format!("DELETE FROM {name}"),
         };
-        // Preparing a statement takes its locks. Unlike LOCK, it needs no privilege on the whole table,
-        // and it works on foreign tables and materialized views.
-        let statement = format!("pramen_lock_{}", uuid::Uuid::new_v4().simple());
-        connection.send(format!("PREPARE {statement} AS {weak}; DEALLOCATE {statement}"));
+        // Unlike LOCK, this needs no privilege on the whole table, and works on foreign tables and
+        // materialized views.
+        connection.send(analysis_of(&weak));
         Ok(())
     }
 

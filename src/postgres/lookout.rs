@@ -152,8 +152,8 @@ impl Lookout {
         read().unwrap_or(Sighting::Unknown)
     }
 
-    /// Says whether the server took `statement`.
-    pub(super) async fn run(&self, statement: &str) -> bool {
-        matches!(tokio::time::timeout(TIMEOUT, self.link.client.batch_execute(statement)).await, Ok(Ok(())))
+    /// Runs `statement`, if the server will.
+    pub(super) async fn run(&self, statement: &str) {
+        let _ = tokio::time::timeout(TIMEOUT, self.link.client.batch_execute(statement)).await;
     }
 }

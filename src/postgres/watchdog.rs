@@ -58,8 +58,9 @@ impl Wait {
     ) {
         self.tell(connection, holders, &format!("waiting for {lock}, held by {}", list(holders)));
         for holder in holders {
-            if self.is_lost(holder) && lookout.run(&format!("SELECT pg_terminate_backend({})", holder.pid)).await {
-                connection.notice(&format!("ended {holder}: it was a run of pramen's that had gone silent"));
+            if self.is_lost(holder) {
+                connection.notice(&format!("ending {holder}: it is a run of pramen's that has gone silent"));
+                lookout.run(&format!("SELECT pg_terminate_backend({})", holder.pid)).await;
                 self.heard.remove(&holder.pid);
             }
         }

@@ -2,16 +2,17 @@
 
 use std::ops::ControlFlow;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use uuid::Uuid;
 
 use super::folder::{Attendance, Lock};
-use super::index::Among;
+use super::index::{self, Among, Own};
 use super::turns::{Cause, Turns, Verdict};
 use super::{Batch, Spool};
-use crate::checkpoint::{Claim, Unit, Version};
+use crate::checkpoint::{Claim, DeliveryOrder, Sequence, Unit, Version};
 use crate::run::counted;
 use crate::run::stream::off_thread;
 use crate::{Class, Error, Events, Fault, Result};
@@ -27,6 +28,10 @@ pub(crate) struct Delivery {
     /// These, and any others that may have arrived already.
     leaving: Vec<Batch>,
     checkpoint: String,
+    /// Only for a write that must know of later batches that went before these.
+    pub(crate) sequence: Option<Sequence>,
+    /// Whether the write's query can tell which batch each of its rows comes from, once that is known.
+    pub(crate) can_tell_batches: Arc<AtomicBool>,
     started: Instant,
     /// The one whose segment the scan found damaged.
     pub(super) damaged: Mutex<Option<Batch>>,
@@ -77,6 +82,8 @@ pub(crate) struct Drainer {
     checkpoint: String,
     /// Parked batches are tried whatever their backoff says.
     is_eager: bool,
+    order: DeliveryOrder,
+    can_tell_batches: Arc<AtomicBool>,
     state: Mutex<State>,
     _lock: Lock,
     _attendance: Attendance,
@@ -97,8 +104,9 @@ impl Spool {
         self.apart(|this| this.spools.attend(this.identity()?)).await
     }
 
-    pub(crate) fn parks(&self) -> bool {
-        self.max_delivery_attempts > 0
+    /// Whether a drain that needs this `order` sets a failing batch aside.
+    pub(crate) fn parks(&self, order: DeliveryOrder) -> bool {
+        self.max_delivery_attempts > 0 && order != DeliveryOrder::AsStored
     }
 
     /// The rows that wait, and those that are parked.
@@ -114,11 +122,16 @@ impl Spool {
 
 impl Drainer {
     /// Waits for any other drainer to finish.
-    pub(crate) async fn try_new(spool: &Arc<Spool>, events: &Events, is_eager: bool) -> Result<Arc<Self>> {
+    pub(crate) async fn try_new(
+        spool: &Arc<Spool>,
+        events: &Events,
+        is_eager: bool,
+        order: DeliveryOrder,
+    ) -> Result<Arc<Self>> {
         let mut has_waited = false;
         loop {
             let (own, events_there) = (Arc::clone(spool), events.clone());
-            if let Some(this) = off_thread(move || Self::try_start(own, events_there, is_eager)).await? {
+            if let Some(this) = off_thread(move || Self::try_start(own, events_there, is_eager, order)).await? {
                 return Ok(Arc::new(this));
             } else if !std::mem::replace(&mut has_waited, true) {
                 events.notice(format!("waiting for another drainer of {spool}"));
@@ -127,15 +140,22 @@ impl Drainer {
         }
     }
 
-    pub(super) fn try_start(spool: Arc<Spool>, events: Events, is_eager: bool) -> Result<Option<Self>> {
+    pub(super) fn try_start(
+        spool: Arc<Spool>,
+        events: Events,
+        is_eager: bool,
+        order: DeliveryOrder,
+    ) -> Result<Option<Self>> {
         let (spools, identity): (_, Uuid) = (&spool.spools, spool.identity()?);
         let Some(lock) = spools.try_drain(identity)? else { return Ok(None) };
         spools.use_reserve();
         spools.change(false, |index| spools.sweep(index))?;
-        let turns = Turns::new(spool.max_delivery_attempts == 0);
+        let turns = Turns::new(!spool.parks(order));
         Ok(Some(Self {
             checkpoint: format!("spool {identity}"),
             is_eager,
+            order,
+            can_tell_batches: Arc::default(),
             state: Mutex::new(State { turns, failure: None, damage: None, has_stopped: false, parked_rows: 0 }),
             _lock: lock,
             _attendance: spools.attend(identity)?,
@@ -150,21 +170,24 @@ impl Drainer {
         if state.has_stopped {
             return Ok(None);
         }
+        let is_as_stored = self.order == DeliveryOrder::AsStored;
+        let among = if is_as_stored { Among::From(0) } else { Among::Waiting };
         spools.change(false, |index| {
             let (own, turns, mut batches) = (index.of(&self.spool.name)?, &mut state.turns, Vec::new());
             loop {
                 let mut bytes = 0;
-                own.walk(Among::Waiting, |batch, _| turns.offer(&mut batches, &mut bytes, batch))?;
+                own.walk(among, |batch, _| turns.offer(&mut batches, &mut bytes, batch))?;
                 if !batches.is_empty() || !turns.single_out() {
                     break;
                 }
             }
-            if batches.is_empty() {
+            if batches.is_empty() && !is_as_stored {
                 own.walk(Among::Due(if self.is_eager { i64::MAX } else { spools.now() }), |batch, _| {
                     batches.extend(turns.may_retry(&batch).then_some(batch));
                     if batches.is_empty() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
                 })?;
             }
+            let sequence = self.sequence(&own, &mut batches)?;
             batches.iter().try_for_each(|batch| own.index.set_leaving(batch, true))?;
             let leaving = own.batches(Among::Leaving)?;
             Ok((!batches.is_empty()).then(|| Delivery {
@@ -172,10 +195,47 @@ impl Drainer {
                 batches,
                 leaving,
                 checkpoint: self.checkpoint.clone(),
+                sequence,
+                can_tell_batches: Arc::clone(&self.can_tell_batches),
                 started: Instant::now(),
                 damaged: Mutex::default(),
             }))
         })
+    }
+
+    /// Where `group` stands among the spool's batches, if the write needs to know. Unless its rows will say
+    /// which batch each is from, it is cut short before any other batch that was stored between two of its own.
+    fn sequence(&self, own: &Own, group: &mut Vec<Batch>) -> index::Result<Option<Sequence>> {
+        let Some(first) = group.first().map(|batch| batch.place).filter(|_| self.order == DeliveryOrder::LatestWins)
+        else {
+            return Ok(None);
+        };
+        let first_other = |from: i64, group: &[Batch]| {
+            let mut found = None;
+            own.walk(Among::From(from), |batch, _| {
+                let is_own = group.binary_search_by_key(&batch.place, |own| own.place).is_ok();
+                found = (!is_own).then_some(batch.place);
+                if is_own { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+            })
+            .map(|()| found)
+        };
+        if !self.can_tell_batches.load(Ordering::Relaxed)
+            && let Some(between) = first_other(first, group)?
+        {
+            group.retain(|batch| batch.place < between);
+        }
+        let last_overtaking = own.last_overtaking()?;
+        let sequence = Sequence {
+            checkpoint: format!("keys of {}", self.checkpoint),
+            first,
+            last: group.last().map_or(first, |batch| batch.place),
+            oldest_held: first_other(0, group)?,
+            may_be_late: first < last_overtaking,
+        };
+        if sequence.overtakes() {
+            own.set_last_overtaking(last_overtaking.max(sequence.last))?;
+        }
+        Ok(Some(sequence))
     }
 
     /// Records what became of `delivery`. It blocks.
@@ -218,7 +278,7 @@ impl Drainer {
     fn stop(&self, state: &mut State, batches: &[Batch], error: Error) {
         state.has_stopped = true;
         let is_users = matches!(error.class(), Class::Budget | Class::Cancelled);
-        if is_users || batches.iter().any(|batch| !batch.is_parked) {
+        if is_users || self.order == DeliveryOrder::AsStored || batches.iter().any(|batch| !batch.is_parked) {
             state.failure = Some(error);
         } else {
             self.events.notice(format!("{}: parked rows cannot be tried now: {}", self.spool, error.message()));
@@ -236,13 +296,13 @@ impl Drainer {
         };
         let most = self.spool.max_delivery_attempts;
         match (&delivery.batches[..], delivery.damaged.lock().take()) {
-            ([batch], _) if batch.is_parked => {
+            ([batch], _) if batch.is_parked && self.order != DeliveryOrder::AsStored => {
                 self.park(batch)?;
                 self.events.notice(format!("{}: a parked batch still fails: {}", self.spool, error.message()));
 
                 Ok(())
             }
-            (_, Some(damaged)) if most > 0 => {
+            (_, Some(damaged)) if self.spool.parks(self.order) => {
                 state.damage.get_or_insert(error.clone());
                 self.set_aside(state, &damaged, &error)
             }

@@ -50,7 +50,9 @@ CREATE TRIGGER removed AFTER DELETE ON batches BEGIN
     DELETE FROM layouts WHERE spool = old.spool AND batches = 0 AND layout <> old.layout;
 END;";
 
-const BATCH: &str = "SELECT id, writer, lane, layout, rows, bytes, checksum, attempts, retry_at IS NOT NULL, is_leaving, stored_at FROM batches";
+const LAST_OVERTAKING: &str = "last overtaking";
+
+const BATCH: &str = "SELECT id, writer, lane, layout, rows, bytes, checksum, attempts, retry_at IS NOT NULL, is_leaving, stored_at, place FROM batches";
 
 #[derive(Debug)]
 pub(super) enum IndexError {
@@ -94,6 +96,7 @@ fn lane(row: &Row, column: usize) -> rusqlite::Result<Lane> {
 fn batch(row: &Row) -> rusqlite::Result<Batch> {
     Ok(Batch {
         id: Uuid::from_bytes(row.get(0)?),
+        place: row.get(11)?,
         writer: row.get(1)?,
         lane: lane(row, 2)?,
         layout: row.get(3)?,
@@ -232,6 +235,8 @@ pub(super) enum Among {
     Due(i64),
     Leaving,
     Lane(Lane),
+    /// In the order of storing, from this place on.
+    From(i64),
 }
 
 impl Own<'_, '_> {
@@ -248,8 +253,14 @@ impl Own<'_, '_> {
             Among::Due(now) => ("parked", "retry_at IS NOT NULL AND retry_at <= ?2 ORDER BY lane, place", now),
             Among::Leaving => ("leaving", "?2 = 0 AND is_leaving ORDER BY place", 0),
             Among::Lane(lane) => ("queue", "lane = ?2 ORDER BY place", lane as i64),
+            Among::From(place) => ("queue", "place >= ?2", place),
         };
-        let query = format!("{BATCH} INDEXED BY {index} WHERE spool = ?1 AND {condition}");
+        let mut query = format!("{BATCH} INDEXED BY {index} WHERE spool = ?1 AND {condition}");
+        if let Among::From(_) = among {
+            // SQLite merges the lanes as they are read, without sorting them.
+            query = Lane::ALL.map(|lane| format!("{query} AND lane = {}", lane as i64)).join(" UNION ALL ")
+                + " ORDER BY place";
+        }
         let mut statement = self.index.connection.prepare_cached(&query)?;
         let mut rows = statement.query([self.spool, value])?;
         while let Some(row) = rows.next()?
@@ -294,8 +305,21 @@ impl Own<'_, '_> {
         let [rows, disk, bytes] = [rows, segment::on_disk(bytes), bytes].map(|number| number as i64);
         self.index
             .run(
-                "INSERT INTO batches (id, writer, spool, lane, layout, rows, bytes, disk, checksum, stored_at) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-                params![id.as_bytes(), writer, self.spool, lane as i64, layout, rows, bytes, disk, checksum, now],
+                "INSERT INTO batches (place, id, writer, spool, lane, layout, rows, bytes, disk, checksum, stored_at)
+                 VALUES (max(?, coalesce((SELECT max(place) FROM batches), 0)) + 1, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                params![
+                    self.last_overtaking()?,
+                    id.as_bytes(),
+                    writer,
+                    self.spool,
+                    lane as i64,
+                    layout,
+                    rows,
+                    bytes,
+                    disk,
+                    checksum,
+                    now
+                ],
             )
             .map(drop)
     }
@@ -336,6 +360,31 @@ impl Own<'_, '_> {
             self.index.run(&format!("DELETE FROM {table} WHERE spool = ?"), [self.spool])?;
         }
         Ok(())
+    }
+
+    /// What the spool's drains have noted under `key`. It is kept among the units, under a checkpoint
+    /// that no source can have.
+    pub(super) fn note(&self, key: &str) -> Result<Option<Version>> {
+        self.version(&self.identity.to_string(), 0, key)
+    }
+
+    pub(super) fn set_note(&self, key: &str, note: Option<Version>) -> Result<()> {
+        let checkpoint = self.identity.to_string();
+        let unit = |version| Unit { key: key.to_owned(), version };
+        match note {
+            Some(version) => self.record(&checkpoint, 0, &unit(version)),
+            None => self.forget(&checkpoint, &[unit(Version { size: 0, tag: String::new() })]),
+        }
+    }
+
+    /// The place of the newest batch that may have been delivered before an older one; or else 0. Its
+    /// target remembers that place, so no new batch may get it, or an earlier one.
+    pub(super) fn last_overtaking(&self) -> Result<i64> {
+        Ok(self.note(LAST_OVERTAKING)?.map_or(0, |note| note.size as i64))
+    }
+
+    pub(super) fn set_last_overtaking(&self, place: i64) -> Result<()> {
+        self.set_note(LAST_OVERTAKING, Some(Version { size: place as u64, tag: String::new() }))
     }
 
     pub(super) fn loaded(&self, checkpoint: &str, turn: u32) -> Result<Loaded> {

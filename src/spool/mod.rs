@@ -5,6 +5,7 @@
 //! processes may store, and one at a time drains.
 
 mod drainer;
+mod filter;
 mod folder;
 mod index;
 mod layout;
@@ -24,6 +25,7 @@ use bytesize::ByteSize;
 use uuid::Uuid;
 
 pub(crate) use self::drainer::{Delivery, Drainer, Outcome};
+pub(crate) use self::filter::DrainFilter;
 pub(crate) use self::folder::{Attendance, Spools};
 pub(crate) use self::table::SpoolTable;
 pub(crate) use self::writer::{SpoolProgress, Writer, is_full};
@@ -64,6 +66,8 @@ enum WhenFull {
 struct Batch {
     /// Random, and recorded in the transaction that delivers it.
     id: Uuid,
+    /// A batch that was stored later has a greater one.
+    place: i64,
     /// The process that wrote its segment.
     writer: i64,
     lane: Lane,

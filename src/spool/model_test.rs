@@ -106,8 +106,15 @@ impl World {
 
     /// The database is down from some try on, and the drainer may die.
     async fn drain(&mut self, next_row: &mut i64) {
-        let drainer = Drainer::try_start(Arc::clone(&self.spool), Events::default(), true).unwrap().unwrap();
-        assert!(Drainer::try_start(Arc::clone(&self.spool), Events::default(), true).unwrap().is_none());
+        let drainer =
+            Drainer::try_start(Arc::clone(&self.spool), Events::default(), true, crate::checkpoint::DeliveryOrder::Any)
+                .unwrap()
+                .unwrap();
+        assert!(
+            Drainer::try_start(Arc::clone(&self.spool), Events::default(), true, crate::checkpoint::DeliveryOrder::Any)
+                .unwrap()
+                .is_none()
+        );
         let (outage, down) = (self.random.usize(..30), || Error::external(Fault::Transport, "down"));
         for turn in 0.. {
             assert!(turn < 500, "the drain does not end");

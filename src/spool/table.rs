@@ -21,6 +21,7 @@ use super::index::{Among, Index, Totals};
 use super::segment::{self, Unreadable};
 use super::{Batch, Delivery, Spool, Spools, layout};
 use crate::Result;
+use crate::checkpoint::Sequence;
 use crate::run::scan::{BATCH_BYTES, Pieces, Scan, ScanExec};
 use crate::run::stream::{blocking, off_thread};
 
@@ -64,6 +65,18 @@ impl SpoolTable {
         Ok(this.for_computing(|_| true))
     }
 
+    /// Whether it has the batches of a drain's delivery.
+    pub(crate) fn is_delivery(&self) -> bool {
+        self.delivery.is_some()
+    }
+
+    /// This table with the column [`Sequence::PLACE`].
+    pub(crate) fn with_places(&self) -> Self {
+        let place = Arc::new(Field::new(Sequence::PLACE, DataType::Int64, false));
+        let fields: Fields = self.schema.fields().iter().cloned().chain([place]).collect();
+        Self { schema: Schema::new(fields).into(), ..self.clone() }
+    }
+
     /// Fractions from text files are stored with their digits. The `computed` columns among them become floats.
     pub(crate) fn for_computing(&self, computed: impl Fn(&str) -> bool) -> Self {
         let field = |field: &Arc<Field>| match Meaning::of(field) {
@@ -105,12 +118,21 @@ struct SpoolScan {
 }
 
 impl SpoolScan {
+    /// `rows` with the place of their `batch` as a last column, if the table has that.
+    fn with_place(&self, rows: RecordBatch, batch: &Batch) -> Result<RecordBatch> {
+        let Some(place) = self.table.schema.fields().get(self.table.stored.fields().len()) else { return Ok(rows) };
+        let fields: Fields = rows.schema_ref().fields().iter().chain([place]).cloned().collect();
+        let mut columns = rows.columns().to_vec();
+        columns.push(Arc::new(Int64Array::from_value(batch.place, rows.num_rows())));
+        Ok(RecordBatch::try_new(Schema::new(fields).into(), columns)?)
+    }
+
     /// Nothing for a batch that has left the spool meanwhile.
     fn read(&self, batch: &Batch) -> Result<Option<RecordBatch>> {
         let SpoolTable { spool, delivery, .. } = &self.table;
         let path = spool.spools.segment(batch);
         match segment::read(&path, batch) {
-            Ok(rows) => layout::convert(&rows, &self.places, &self.schema).map(Some),
+            Ok(rows) => layout::convert(&self.with_place(rows, batch)?, &self.places, &self.schema).map(Some),
             Err(Unreadable::Missing) if spool.spools.look(|index| index.holds(batch))? != Some(true) => Ok(None),
             Err(why) => {
                 if let Some(delivery) = delivery.as_ref().filter(|_| why.is_damage()) {

@@ -153,6 +153,7 @@ impl Writer {
             let content = segment::encode(&rows)?;
             let batch = Batch {
                 id: Uuid::now_v7(),
+                place: 0,
                 writer: self.spool.spools.writer,
                 lane,
                 layout: 0,
@@ -165,7 +166,10 @@ impl Writer {
             };
             Ok((batch, content))
         };
-        Lane::ALL.into_iter().filter(|lane| lanes.contains(lane)).map(encode).collect()
+        // The lane of the last row counts as stored last.
+        let mut present: Vec<Lane> = Lane::ALL.into_iter().filter(|lane| lanes.contains(lane)).collect();
+        present.sort_by_key(|lane| lanes.iter().rposition(|own| own == lane));
+        present.into_iter().map(encode).collect()
     }
 
     /// Writes the segments of `rows`, which are to be admitted together.

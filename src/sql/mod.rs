@@ -1,6 +1,10 @@
 //! pramen's SQL: its dialect and statements, parameters, and the defaults that differ from DataFusion's.
 
+mod assignments;
+pub(crate) mod branches;
+mod columns;
 pub(crate) mod defaults;
+mod definition;
 pub(crate) mod dialect;
 mod dml;
 pub(crate) mod lineage;
@@ -17,9 +21,11 @@ use std::collections::HashSet;
 use datafusion::sql::parser::{CreateExternalTable, Statement as DfStatement};
 use datafusion::sql::sqlparser::ast::{self, Query};
 
+pub(crate) use self::edit::whole_row_of_source;
 pub(crate) use self::parse::{Names, parse_job};
 pub(crate) use self::summary::STATEMENTS;
 pub(crate) use self::tokens::locate;
+use crate::checkpoint::DeliveryOrder;
 use crate::postgres::TableName;
 use crate::postgres::quote::Ident;
 use crate::postgres::write::{Binding, Conflict, Edit, OnConflict, Usage};
@@ -174,11 +180,14 @@ pub(crate) enum Verb {
     Update {
         edit: Edit,
         columns: Vec<(String, Usage)>,
+        order: DeliveryOrder,
     },
     /// `DELETE ... IN`, with the columns that the query's are keys for.
     Delete {
         edit: Edit,
         keys: Vec<Ident>,
+        /// The statement with its query in it, if that names nothing but the database's own tables.
+        whole: Option<Edit>,
     },
     Copy {
         format: Option<String>,
@@ -188,6 +197,16 @@ pub(crate) enum Verb {
 }
 
 impl Write {
+    /// The orders in which a drain with this verb may deliver its batches.
+    pub(crate) fn delivery_order(&self) -> DeliveryOrder {
+        match &self.verb {
+            Verb::Upsert(_, _, OnConflict::Replace) => DeliveryOrder::LatestWins,
+            Verb::Upsert(_, _, OnConflict::Update(update)) => update.order,
+            Verb::Update { order, .. } => *order,
+            _ => DeliveryOrder::Any,
+        }
+    }
+
     /// Whether the query ends in `ORDER BY`.
     pub(crate) fn is_ordered(&self) -> bool {
         let nested = std::iter::successors(Some(&*self.query), |query| {
@@ -214,6 +233,7 @@ pub(crate) enum ServerKind {
     Table(TableName),
     /// `CREATE INDEX` on this table.
     Index(TableName),
+    DropTables(Vec<TableName>),
     /// Any other DDL.
     Definition,
     /// An `UPDATE` or a `DELETE` that reads no query of ours. It has no `sql`.

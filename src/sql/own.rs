@@ -9,6 +9,7 @@ use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use super::parse::{Names, Syntax, classify, query_of, select_all};
+use super::tokens::InsertWords;
 use super::{Destination, IfExists, Listing, OnServer, ServerKind, Statement, Verb, dml, normal, parts, rewrite};
 use crate::{Error, Result};
 
@@ -35,7 +36,7 @@ pub(super) fn option_pairs(options: Vec<(String, Value)>) -> Vec<(String, String
 }
 
 /// Nothing if the statement is not one of ours.
-pub(super) fn statement(outer: &mut DFParser, by_name: bool, names: &Names) -> Result<Option<Statement>, Syntax> {
+pub(super) fn statement(outer: &mut DFParser, words: &InsertWords, names: &Names) -> Result<Option<Statement>, Syntax> {
     let parser = &mut outer.parser;
     if parser.parse_keyword(Keyword::ATTACH) {
         take_words(parser, &["database"]);
@@ -101,7 +102,7 @@ pub(super) fn statement(outer: &mut DFParser, by_name: bool, names: &Names) -> R
         })));
     }
     if take_words(parser, &["drain"]) {
-        return drain(outer, by_name, names).map(Some);
+        return drain(outer, words, names).map(Some);
     }
     if take_words(parser, &["drop", "spool"]) {
         let (if_exists, name) = (take_words(parser, &["if", "exists"]), name(parser)?);
@@ -162,10 +163,10 @@ fn options(outer: &mut DFParser) -> Result<Vec<(String, String)>, Syntax> {
     Ok(option_pairs(options))
 }
 
-fn drain(outer: &mut DFParser, by_name: bool, names: &Names) -> Result<Statement, Syntax> {
+fn drain(outer: &mut DFParser, words: &InsertWords, names: &Names) -> Result<Statement, Syntax> {
     let spool = name(&mut outer.parser)?;
     outer.parser.expect_keyword(Keyword::AS)?;
-    match classify(outer.parse_statement()?, by_name, names)? {
+    match classify(outer.parse_statement()?, words, names)? {
         Statement::Write(write)
             if matches!(write.destination, Destination::Table(_)) && !matches!(write.verb, Verb::Overwrite(_) | Verb::Create(_)) =>
         {

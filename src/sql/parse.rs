@@ -9,8 +9,8 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::dialect::PramenDialect;
 use super::own::{self, option_pairs};
-use super::tokens::{self, Tokens};
-use super::{Destination, IfExists, Parsed, Statement, Verb, Write, dml, normal, parts, rewrite, server};
+use super::tokens::{self, InsertWords, Tokens};
+use super::{Destination, IfExists, Parsed, Statement, Verb, Write, definition, dml, edit, normal, parts, rewrite};
 use crate::{Error, Result};
 
 pub(super) type Databases = HashSet<String>;
@@ -42,7 +42,7 @@ pub(crate) fn parse_job(
             Statement::DropSpool { name, .. } => drop(names.spools.remove(name)),
             _ => {}
         }
-        Ok::<_, Error>(Parsed { statement, mentions: tokens::mentions(tokens), written: server::text(tokens, None) })
+        Ok::<_, Error>(Parsed { statement, mentions: tokens::mentions(tokens), written: tokens::text(tokens) })
     };
     let statements = tokens::statements(job)?;
     statements
@@ -105,16 +105,16 @@ impl From<Error> for Syntax {
 }
 
 fn parse(tokens: &Tokens, names: &Names) -> Result<Statement> {
-    if let Some(definition) = server::definition(tokens, &names.databases)? {
+    if let Some(definition) = definition::parse(tokens, &names.databases)? {
         return Ok(Statement::Server(definition));
     }
     let (last, mut tokens) = (tokens.last().cloned(), tokens::joined(tokens));
-    let by_name = tokens::take_by_name(&mut tokens);
+    let words = &InsertWords::take(&mut tokens);
     let whole = || {
         let mut parser = DFParserBuilder::new(tokens).with_dialect(&PramenDialect).build()?;
-        let statement = match own::statement(&mut parser, by_name, names)? {
+        let statement = match own::statement(&mut parser, words, names)? {
             Some(statement) => statement,
-            None => classify(parser.parse_statement()?, by_name, names)?,
+            None => classify(parser.parse_statement()?, words, names)?,
         };
         if !parser.parser.consume_token(&Token::EOF) {
             parser.parser.expected("`;`", parser.parser.peek_token())?
@@ -151,7 +151,7 @@ fn local_name(name: &ObjectName) -> Result<String> {
     Ok(only.clone())
 }
 
-pub(super) fn classify(statement: DfStatement, by_name: bool, names: &Names) -> Result<Statement> {
+pub(super) fn classify(statement: DfStatement, words: &InsertWords, names: &Names) -> Result<Statement> {
     let databases = &names.databases;
     let mut statement = match statement {
         DfStatement::Statement(statement) => statement,
@@ -179,7 +179,7 @@ pub(super) fn classify(statement: DfStatement, by_name: bool, names: &Names) -> 
             return Ok(Statement::Write(Box::new(Write { query, destination: Destination::Files(copy.target), verb })));
         }
         DfStatement::Explain(mut explain) => {
-            return match classify(*explain.statement, by_name, names)? {
+            return match classify(*explain.statement, words, names)? {
                 Statement::Write(write) => Ok(Statement::Explain { write, analyze: explain.options.analyze }),
                 Statement::DataFusion(inner @ DfStatement::Statement(_)) if is_query(&inner) => {
                     explain.statement = inner.into();
@@ -193,9 +193,9 @@ pub(super) fn classify(statement: DfStatement, by_name: bool, names: &Names) -> 
     let is_spool = |table: &ast::TableObject| matches!(table, ast::TableObject::TableName(name) if matches!(&parts(name)[..], [only] if names.spools.contains(only)));
     match *statement {
         ast::Statement::Insert(insert) if is_spool(&insert.table) => dml::store(insert),
-        ast::Statement::Insert(insert) if by_name || !matches!(&insert.table, ast::TableObject::TableName(name) if name.0.len() == 1) => dml::insert(insert, by_name, databases),
-        ast::Statement::Update(update) => dml::update(update, databases),
-        ast::Statement::Delete(delete) => dml::delete(delete, databases),
+        ast::Statement::Insert(insert) if words.by_name || !matches!(&insert.table, ast::TableObject::TableName(name) if name.0.len() == 1) => dml::insert(insert, words, databases),
+        ast::Statement::Update(update) => edit::update(update, databases),
+        ast::Statement::Delete(delete) => edit::delete(delete, databases),
         ast::Statement::CreateTable(create) if create.name.0.len() > 1 => dml::create(create, databases),
         ast::Statement::CreateView(mut view) if !view.materialized => {
             rewrite::apply(&mut view.query)?;

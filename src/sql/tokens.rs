@@ -1,11 +1,14 @@
 //! A job as tokens: its statements, and its parameters. A parameter becomes one string token, so its
 //! value is never read as SQL.
 
+use datafusion::sql::sqlparser::ast;
 use datafusion::sql::sqlparser::keywords::Keyword;
+use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer, Whitespace, Word};
 
 use super::Mentions;
 use super::dialect::PramenDialect;
+use crate::postgres::quote::{Ident, literal};
 use crate::{Class, Error, Result};
 
 pub(super) type Tokens = Vec<TokenWithSpan>;
@@ -132,17 +135,51 @@ pub(super) fn joined(tokens: &Tokens) -> Tokens {
     kept
 }
 
-/// Takes `BY NAME`, which the parser does not know, out of an `INSERT`.
-pub(super) fn take_by_name(tokens: &mut Tokens) -> bool {
-    let before_query = tokens
-        .iter()
-        .enumerate()
-        .filter(|(_, token)| !is_space(token))
-        .take_while(|(_, token)| !matches!(keyword(token), Keyword::SELECT | Keyword::FROM));
-    let solid: Vec<(usize, Keyword)> = before_query.map(|(index, token)| (index, keyword(token))).collect();
-    let found = solid
-        .windows(2)
-        .find(|two| (two[0].1, two[1].1) == (Keyword::BY, Keyword::NAME))
-        .filter(|_| solid[0].1 != Keyword::SELECT && solid.iter().any(|(_, word)| *word == Keyword::INSERT));
-    found.map(|two| tokens.drain(two[0].0..=two[1].0)).is_some()
+/// `tokens` as text, with no comments. Every string and quoted name is quoted afresh.
+pub(super) fn text(tokens: &[TokenWithSpan]) -> String {
+    let written = tokens.iter().map(|token| match &token.token {
+        Token::SingleQuotedString(text) | Token::NationalStringLiteral(text) => literal(text),
+        Token::Word(word) if word.quote_style.is_some() => Ident::new(&word.value).to_string(),
+        Token::Whitespace(Whitespace::SingleLineComment { .. }) => "\n".to_owned(),
+        Token::Whitespace(Whitespace::MultiLineComment(_)) => " ".to_owned(),
+        other => other.to_string(),
+    });
+    written.collect()
+}
+
+/// The parts of an `INSERT` that the parser does not know.
+#[derive(Debug, Default)]
+pub(super) struct InsertWords {
+    pub(super) by_name: bool,
+    /// From `INSERT INTO table AS alias`.
+    pub(super) alias: Option<ast::Ident>,
+}
+
+impl InsertWords {
+    /// Takes them out of `tokens`.
+    pub(super) fn take(tokens: &mut Tokens) -> Self {
+        let before_query = tokens
+            .iter()
+            .enumerate()
+            .filter(|(_, token)| !is_space(token))
+            .take_while(|(_, token)| !matches!(keyword(token), Keyword::SELECT | Keyword::FROM));
+        let solid: Vec<(usize, Keyword)> = before_query.map(|(index, token)| (index, keyword(token))).collect();
+        let Some(insert) = solid.iter().position(|(_, word)| *word == Keyword::INSERT) else { return Self::default() };
+        let solid = &solid[insert..];
+        let by_name = solid.windows(2).find(|two| (two[0].1, two[1].1) == (Keyword::BY, Keyword::NAME));
+        let by_name = by_name.map(|two| tokens.drain(two[0].0..=two[1].0)).is_some();
+        let into = solid.iter().take(4).find(|(_, word)| *word == Keyword::INTO);
+        Self { by_name, alias: into.and_then(|(index, _)| take_alias(tokens, index + 1)) }
+    }
+}
+
+/// Takes `AS alias` from behind the table's name that starts at `start`.
+fn take_alias(tokens: &mut Tokens, start: usize) -> Option<ast::Ident> {
+    let mut parser = Parser::new(&PramenDialect).with_tokens_with_locations(tokens.get(start..)?.to_vec());
+    parser.parse_object_name(false).ok()?;
+    let name_end = parser.index();
+    parser.expect_keyword(Keyword::AS).ok()?;
+    let alias = parser.parse_identifier().ok()?;
+    tokens.drain(start + name_end..start + parser.index());
+    Some(alias)
 }

@@ -108,9 +108,8 @@ impl Error {
         use std::io::ErrorKind::*;
         let message = format!("{what}: {error}");
         match error.kind() {
-            NotFound | PermissionDenied | NotADirectory | IsADirectory | InvalidData | InvalidInput | AlreadyExists => {
-                Self::invalid(message)
-            }
+            NotFound | PermissionDenied | NotADirectory | IsADirectory | InvalidData | InvalidInput | AlreadyExists
+            | InvalidFilename => Self::invalid(message),
             _ => Self::external(Fault::Server, message),
         }
     }

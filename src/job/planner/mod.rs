@@ -17,6 +17,7 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::sql::parser::Statement as DfStatement;
+use datafusion::sql::sqlparser::ast::Query;
 
 use super::definitions::View;
 use super::runs::Attempt;
@@ -27,7 +28,7 @@ use crate::postgres::{Database, PostgresTable, TableName};
 use crate::run::scan::HasWorkers;
 use crate::source::{Depth, File, FileTable, Selection, Source};
 use crate::spool::{Spool, SpoolTable, Spools};
-use crate::sql::{Mentions, lineage};
+use crate::sql::{AttachedTable, Mentions, limits, lineage};
 use crate::{Error, Result};
 
 /// What a name in the statement stands for.
@@ -166,6 +167,16 @@ impl<'a> Planner<'a> {
     /// Whether it is the spool that this run delivers from.
     pub(in crate::job) fn is_drained(&self, reference: &TableReference) -> bool {
         matches!((self.inputs.get(reference), self.attempt.part.sending), (Some(Input::Spool(spool)), Some(sending)) if Arc::ptr_eq(spool, &sending.delivery.spool))
+    }
+
+    /// Whether it reads a table of `target`'s name, in any schema.
+    pub(in crate::job) fn may_read(&self, target: &AttachedTable) -> bool {
+        self.inputs.values().any(|input| matches!(input, Input::Attached(_, name) if name.name == target.name.name))
+    }
+
+    /// The queries of the views that it reads.
+    pub(in crate::job) fn view_queries(&self) -> impl Iterator<Item = &Query> {
+        self.views.iter().map(|(_, view)| &*view.query)
     }
 
     pub(in crate::job) fn checkpoints(&self) -> Vec<String> {

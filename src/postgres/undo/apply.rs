@@ -8,6 +8,7 @@ use serde::Serialize;
 use tokio_postgres::types::Type;
 use uuid::Uuid;
 
+use super::appended::Unstamped;
 use super::cascades::Cascades;
 use super::history::{Entry, PastWrite, discard, fingerprint};
 use super::plan::{Action, Columns, Record, State, Step, plan};
@@ -116,7 +117,7 @@ pub(super) struct Undoing<'a> {
     pub(super) run_id: Uuid,
     conflicts: &'a mut Vec<String>,
     /// The appended rows deleted so far, by table.
-    unstamped: HashMap<u32, u64>,
+    pub(super) unstamped: HashMap<u32, Unstamped>,
 }
 
 /// The table `oid` as it is once other writers are locked out.
@@ -157,11 +158,16 @@ impl Undoing<'_> {
                 slot.insert(table);
             }
         }
+        for (number, step) in steps.iter().enumerate() {
+            if let Some(Some(table)) = tables.get(&step.oid) {
+                self.check_claims(number, step, table).await?;
+            }
+        }
         for (number, action) in plan(steps).unwrap_or_default() {
             let step = &steps[number];
             let Some(Some(table)) = tables.get(&step.oid) else { continue };
             let cascades = Cascades::count(connection, table).await?;
-            let rows = self.act(action, number, step, table).await?;
+            let rows = self.act(action, number, steps, table).await?;
             let reached =
                 if action == Action::Drop { Vec::new() } else { cascades.since(connection, table, rows).await? };
             if !reached.is_empty() {
@@ -188,7 +194,8 @@ impl Undoing<'_> {
     }
 
     /// Returns how many of the table's rows it updated or deleted.
-    async fn act(&mut self, action: Action, number: usize, step: &Step, table: &Table) -> Result<u64> {
+    async fn act(&mut self, action: Action, number: usize, steps: &[Step], table: &Table) -> Result<u64> {
+        let step = &steps[number];
         let (connection, name) = (self.connection, &table.name);
         let count = |counts: Vec<u64>| counts.last().copied().unwrap_or(0);
         match (action, &step.record) {
@@ -196,14 +203,9 @@ impl Undoing<'_> {
                 self.verify(step, table, state).await?
             }
             (Action::Unstamp { total }, _) => {
-                let delete = format!("DELETE FROM {name} WHERE {STAMP} = {}", literal(self.run_id));
-                let rows = count(connection.run(&delete).await?);
-                self.check_obeyed(step, table, &format!("{name} WHERE {STAMP} = {}", literal(self.run_id))).await?;
-                let found = *self.unstamped.entry(step.oid).and_modify(|found| *found += rows).or_insert(rows);
-                if let Some(total) = total.filter(|total| *total != found) {
-                    self.conflict(step, format!("the run appended {total} rows, and {found} carry its id now"));
-                }
-                return Ok(rows);
+                let is_append = |other: &&Step| other.oid == step.oid && other.record == Record::Stamped;
+                let appends: Vec<&Step> = steps.iter().filter(is_append).collect();
+                return self.unstamp(step, table, &appends, total).await;
             }
             (Action::Restore, Record::Journaled { columns, key }) => {
                 return self.restore(number, step, table, columns, key).await;

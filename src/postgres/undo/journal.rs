@@ -4,9 +4,12 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use super::appended::sum_of_hashes;
+use super::claims::claims_step;
+use super::plan::Columns;
 use super::{row_hash, row_text, same_key, with_fixed_settings};
 use crate::Result;
-use crate::postgres::catalog::Table;
+use crate::postgres::catalog::{Table, TargetName};
 use crate::postgres::quote::{Ident, list, literal, qualified};
 use crate::postgres::transaction::Transaction;
 use crate::run::Run;
@@ -37,34 +40,58 @@ impl Journal {
         Ok(Self { transaction: Arc::clone(transaction), table: Arc::clone(table), key, before, after, is_in_doubt })
     }
 
-    /// The statement that keeps the rows of the table, as `alias`, that meet `condition`. It locks
-    /// them, or a write by someone else could come between this and the update.
-    pub(in crate::postgres) fn capture(&self, alias: &Ident, condition: &str) -> String {
-        let Self { before, table, .. } = self;
+    /// The statement that keeps the rows of `target` that meet `condition`. It locks them, or a write by
+    /// someone else could come between this and the update.
+    pub(in crate::postgres) fn capture(&self, target: &TargetName, condition: &str) -> String {
+        let own = target.qualifier();
+        format!("INSERT INTO {} SELECT {own}.* FROM {target} WHERE {condition} FOR NO KEY UPDATE OF {own}", self.before)
+    }
+
+    /// True of a row of `target` that was captured.
+    pub(in crate::postgres) fn is_captured(&self, target: &TargetName) -> String {
+        let key = qualified(&target.qualifier().to_string(), &self.key);
+        format!("({key}) IN (SELECT {} FROM {})", list(&self.key), self.before)
+    }
+
+    /// The statement that keeps what a write returned: `rows` has all of the table's columns.
+    pub(in crate::postgres) fn keep_written(&self, rows: &str) -> String {
+        let columns = list(self.table.stored_columns().iter().map(|(name, _)| name));
+        format!("INSERT INTO {} ({columns}) SELECT {columns} FROM {rows}", self.after)
+    }
+
+    /// `statement`, an insert or an update of `target`, made to keep what it writes.
+    pub(in crate::postgres) fn writing(&self, statement: &str, target: &TargetName) -> String {
         format!(
-            "INSERT INTO {before} SELECT {alias}.* FROM {} AS {alias} WHERE {condition} FOR NO KEY UPDATE OF {alias}",
-            table.name
+            "WITH _pramen_rows AS ({statement} RETURNING {}.*) {}",
+            target.qualifier(),
+            self.keep_written("_pramen_rows")
         )
     }
 
-    /// True of a row that was captured.
-    pub(in crate::postgres) fn is_captured(&self, alias: &Ident) -> String {
-        format!("({}) IN (SELECT {} FROM {})", qualified(&alias.to_string(), &self.key), list(&self.key), self.before)
-    }
-
-    /// The statement that keeps the `rows` that a write returned.
-    pub(in crate::postgres) fn keep_written(&self, rows: &str) -> String {
-        format!("INSERT INTO {} {rows}", self.after)
-    }
-
-    /// `statement`, an insert or an update of the table as `alias`, made to keep what it writes.
-    pub(in crate::postgres) fn writing(&self, statement: &str, alias: &Ident) -> String {
-        format!("WITH _pramen_rows AS ({statement} RETURNING {alias}.*) {}", self.keep_written("TABLE _pramen_rows"))
-    }
-
     /// The same for a delete.
-    pub(in crate::postgres) fn deleting(&self, statement: &str, alias: &Ident) -> String {
-        format!("WITH _pramen_rows AS ({statement} RETURNING {alias}.*) INSERT INTO {} TABLE _pramen_rows", self.before)
+    pub(in crate::postgres) fn deleting(&self, statement: &str, target: &TargetName) -> String {
+        format!(
+            "WITH _pramen_rows AS ({statement} RETURNING {}.*) INSERT INTO {} TABLE _pramen_rows",
+            target.qualifier(),
+            self.before
+        )
+    }
+
+    /// Records the keys of the rows `t` in `matched` that the write has left alone, as claims of `step`.
+    pub(super) async fn claim(&self, step: usize, matched: &str) -> Result<()> {
+        let Self { transaction, table, key, after, .. } = self;
+        let insert = format!(
+            "ANALYZE {after} ({});
+             INSERT INTO pramen.run_journal (run_id, step, target, key) SELECT {}, {}, {}::oid, {} FROM {matched}
+             WHERE NOT EXISTS (SELECT FROM {after} a WHERE {})",
+            list(key),
+            literal(transaction.run_id),
+            claims_step(step),
+            table.oid,
+            row_text("t", key),
+            same_key("a", "t", key)
+        );
+        with_fixed_settings(&transaction.connection, transaction.connection.run(&insert)).await.map(drop)
     }
 
     /// For when some captured row may not have been written.
@@ -72,10 +99,9 @@ impl Journal {
         self.is_in_doubt.store(true, Ordering::Relaxed);
     }
 
-    /// Returns how many rows were there before.
-    pub(super) async fn close(&self, step: usize) -> Result<u64> {
+    /// Reads the written rows again, if what the statement returned may not be how it left them.
+    async fn settle(&self) -> Result<()> {
         let Self { transaction, table, key, before, after, .. } = self;
-        let connection = &transaction.connection;
         if self.is_in_doubt.load(Ordering::Relaxed) {
             let key = list(key);
             let reread = format!(
@@ -83,8 +109,25 @@ impl Journal {
                  SELECT * FROM {} WHERE ({key}) IN (TABLE returned UNION SELECT {key} FROM {before})",
                 table.name
             );
-            connection.run(&reread).await?;
+            transaction.connection.run(&reread).await?;
         }
+        Ok(())
+    }
+
+    /// In place of [`Self::close`], for a stamped append: the sum of its rows' hashes.
+    pub(super) async fn close_with_fingerprint(&self, columns: &Columns) -> Result<i128> {
+        self.settle().await?;
+        let connection = &self.transaction.connection;
+        let sum = sum_of_hashes(connection, columns, &format!("{} t", self.after)).await?;
+        connection.send(format!("DROP TABLE {}, {}", self.before, self.after));
+        Ok(sum)
+    }
+
+    /// Returns how many rows were there before.
+    pub(super) async fn close(&self, step: usize) -> Result<u64> {
+        self.settle().await?;
+        let Self { transaction, table, key, before, after, .. } = self;
+        let connection = &transaction.connection;
         let columns = table.stored_columns();
         let names = || columns.iter().map(|(name, _)| name);
         let (hash, matches) = (row_hash("a", names()), same_key("a", "b", key));

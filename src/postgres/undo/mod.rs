@@ -1,8 +1,10 @@
 //! Undoing a run. Each write leaves a step, and what that needs, in the run's own transaction
 //! (`record`, `journal`, `history`); `plan` decides what undoing them takes, and `apply` does it.
 
+mod appended;
 mod apply;
 mod cascades;
+mod claims;
 mod history;
 mod journal;
 mod plan;
@@ -18,10 +20,11 @@ pub(crate) use self::apply::undo;
 pub use self::history::{PastRun, PastWrite};
 pub(crate) use self::history::{runs, seal, undone_runs};
 pub(super) use self::journal::Journal;
-pub(crate) use self::plan::Act;
 pub(super) use self::plan::Step;
+pub(crate) use self::plan::{Act, Checkpoints};
 pub(super) use self::record::Recording;
 pub(crate) use self::record::{prepare_for_stamps, record_definition, record_irreversible};
+use super::catalog::Table;
 use super::connection::Connection;
 use super::quote::{Ident, qualified};
 use crate::Result;
@@ -68,20 +71,31 @@ impl Undoable {
     }
 }
 
-async fn with_fixed_settings<T>(connection: &Connection, work: impl Future<Output = Result<T>>) -> Result<T> {
-    connection.run(&FIXED_SETTINGS.map(|(name, value)| format!("SET LOCAL {name} = '{value}';")).concat()).await?;
+pub(super) async fn with_fixed_settings<T>(
+    connection: &Connection,
+    work: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    connection.send(FIXED_SETTINGS.map(|(name, value)| format!("SET LOCAL {name} = '{value}';")).concat());
     let result = work.await?;
-    connection.run(&FIXED_SETTINGS.map(|(name, _)| format!("SET LOCAL {name} TO DEFAULT;")).concat()).await?;
+    connection.send(FIXED_SETTINGS.map(|(name, _)| format!("SET LOCAL {name} TO DEFAULT;")).concat());
     Ok(result)
 }
 
-fn row_text<'a>(relation: &str, columns: impl IntoIterator<Item = &'a Ident>) -> String {
+pub(super) fn row_text<'a>(relation: &str, columns: impl IntoIterator<Item = &'a Ident>) -> String {
     format!("ROW({})::text", qualified(relation, columns))
 }
 
 /// The server keeps this function stable across its versions, because hash partitions rest on it.
 fn row_hash<'a>(relation: &str, columns: impl IntoIterator<Item = &'a Ident>) -> String {
     format!("hashtextextended({} COLLATE \"C\", 0)", row_text(relation, columns))
+}
+
+/// True of a row `t` that has a value in a column which `table` has gained since it had `columns`. No hash
+/// can vouch for that.
+fn has_later_value(table: &Table, columns: &plan::Columns) -> String {
+    let names = table.columns.iter().filter(|column| !column.is_generated).map(|column| &column.name);
+    let added: Vec<&Ident> = names.filter(|name| !columns.iter().any(|(known, _)| known == *name)).collect();
+    if added.is_empty() { "false".to_owned() } else { format!("num_nonnulls({}) > 0", qualified("t", added)) }
 }
 
 /// True of two rows that have one key; never, without a key.

@@ -20,7 +20,7 @@ pub(crate) enum Act {
 /// The columns that a table had, with their types.
 pub(super) type Columns = Vec<(Ident, String)>;
 
-/// A whole table, as its run left it.
+/// Rows, as their run left them.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct State {
     pub(super) columns: Columns,
@@ -63,6 +63,29 @@ pub(in crate::postgres) struct Step {
     pub(super) act: Act,
     pub(super) rows: u64,
     pub(super) record: Record,
+    /// The rows of a [stamped](Record::Stamped) append, as it left them. Earlier releases did not record this,
+    /// and a role that may not read the table cannot.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) appended: Option<State>,
+    /// Only for a journaled write from a checkpointed source.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) claims: Option<Claims>,
+}
+
+/// Where a write's files are recorded as loaded.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Checkpoints {
+    Table,
+    Log,
+}
+
+/// That a write has recorded the keys which it left alone.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Claims {
+    pub(super) checkpoints: Checkpoints,
+    /// It is a delete, and some of its keys may have matched no row.
+    pub(super) has_unmatched_keys: bool,
 }
 
 /// What the run's `earlier` steps mean for another write to the table `oid`.
@@ -90,6 +113,11 @@ pub(super) fn precedent(earlier: &[Step], oid: u32, root: u32) -> Precedent {
 }
 
 impl Step {
+    /// One that has written no rows.
+    pub(super) fn new(oid: u32, table: String, act: Act, record: Record) -> Self {
+        Self { oid, root: 0, table, act, rows: 0, record, appended: None, claims: None }
+    }
+
     pub(super) fn replaces(&self) -> bool {
         matches!(self.record, Record::Saved { .. } | Record::Created { .. })
     }
@@ -161,7 +189,7 @@ mod tests {
     use super::*;
 
     fn step(oid: u32, act: Act, record: Record) -> Step {
-        Step { oid, root: oid, table: format!("t{oid}"), act, rows: 5, record }
+        Step { root: oid, rows: 5, ..Step::new(oid, format!("t{oid}"), act, record) }
     }
 
     fn journaled(oid: u32, act: Act) -> Step {

@@ -2,17 +2,20 @@
 
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use tokio_postgres::types::Type;
 
+use super::appended::sum_of_hashes;
 use super::cascades::Cascades;
-use super::plan::{Act, Precedent, Record, State, Step, precedent};
+use super::plan::{Act, Checkpoints, Claims, Precedent, Record, State, Step, precedent};
 use super::{Journal, STAMP, Undoable, saved_table};
 use crate::Result;
 use crate::postgres::catalog::{Kind, Table, TableName};
 use crate::postgres::connection::{Connection, READ_COMMITTED};
 use crate::postgres::database::Database;
-use crate::postgres::quote::Ident;
+use crate::postgres::quote::{Ident, literal};
 use crate::postgres::transaction::{COMMIT, Transaction};
+use crate::postgres::write::Input;
 use crate::run::Run;
 use crate::value::name::listed;
 
@@ -28,6 +31,9 @@ pub(in crate::postgres) struct Recording {
     act: Act,
     record: Record,
     journal: Option<Journal>,
+    checkpoints: Option<Checkpoints>,
+    /// The other connections of a parallel append. Each sees only its own rows.
+    siblings: Mutex<Vec<Arc<Connection>>>,
     cascades: Option<Cascades>,
 }
 
@@ -68,6 +74,14 @@ fn choose(table: &Table, act: Act, precedent: Precedent, matched_on: &[Ident]) -
     }
 }
 
+/// Whether finding an append's rows by their stamp, which takes a pass over the table, would cost more than
+/// keeping a copy of them as they go in.
+fn is_costly_to_search(table: &Table, input: &Input) -> bool {
+    const SMALL_TABLE_BYTES: u64 = 8 << 20;
+    const PAGE_BYTES: u64 = 8192;
+    input.bytes.is_some_and(|bytes| table.pages * PAGE_BYTES > SMALL_TABLE_BYTES.max(bytes.saturating_mul(16)))
+}
+
 impl Recording {
     /// `matched_on` is the key to use if the table has none of its own. An overwrite must have locked
     /// other writers out.
@@ -76,6 +90,7 @@ impl Recording {
         (name, table): (&TableName, Option<&Arc<Table>>),
         act: Act,
         matched_on: &[Ident],
+        input: &Input,
     ) -> Result<Self> {
         let connection = &transaction.connection;
         let mut record = match table {
@@ -104,6 +119,14 @@ impl Recording {
                     Journal::open(run, transaction, table, key.clone()).await.map_err(|error| error.with_help(help))?,
                 );
             }
+            (Record::Stamped, Some(table)) if table.is_readable => {
+                let is_stamped_too = |step: &Step| step.record == Record::Stamped && step.root == table.root;
+                let has_earlier = transaction.steps.lock().iter().any(is_stamped_too);
+                if has_earlier || is_costly_to_search(table, input) {
+                    let key = key_of(table).unwrap_or_default().to_vec();
+                    journal = Some(Journal::open(run, transaction, table, key).await?);
+                }
+            }
             _ => {}
         }
         let cascades = match (&record, table) {
@@ -112,8 +135,18 @@ impl Recording {
             }
             _ => None,
         };
-        let (run, transaction) = (Arc::clone(run), Arc::clone(transaction));
-        Ok(Self { run, transaction, name: name.clone(), table: table.cloned(), act, record, journal, cascades })
+        Ok(Self {
+            run: Arc::clone(run),
+            transaction: Arc::clone(transaction),
+            name: name.clone(),
+            table: table.cloned(),
+            act,
+            checkpoints: input.checkpoints.filter(|_| matches!(record, Record::Journaled { .. })),
+            record,
+            journal,
+            siblings: Mutex::default(),
+            cascades,
+        })
     }
 
     /// If there is one, the write must pass its rows through it.
@@ -121,11 +154,45 @@ impl Recording {
         self.journal.as_ref()
     }
 
-    pub(in crate::postgres) async fn end(&self, rows: u64) -> Result<()> {
+    /// Says that the append also writes on these connections.
+    pub(in crate::postgres) fn add_siblings(&self, connections: &[Arc<Connection>]) {
+        self.siblings.lock().extend_from_slice(connections);
+    }
+
+    /// Records that the write counts on the rows `t` in `matched`, also on those that it has left alone.
+    pub(in crate::postgres) async fn claim(&self, matched: &str) -> Result<()> {
+        let Some(journal) = self.journal.as_ref().filter(|_| self.checkpoints.is_some()) else { return Ok(()) };
+        let step = self.transaction.steps.lock().len();
+        journal.claim(step, matched).await
+    }
+
+    /// The rows of a stamped append to `table`.
+    async fn appended(&self, table: &Table) -> Result<State> {
+        let columns = table.stored_columns();
+        let sum = match &self.journal {
+            Some(journal) => journal.close_with_fingerprint(&columns).await?,
+            None => {
+                let stamped = format!("{} t WHERE {STAMP} = {}", table.name, literal(self.run.id));
+                let siblings = self.siblings.lock().clone();
+                let connections = siblings.iter().chain([&self.transaction.connection]);
+                let sums = connections.map(|connection| sum_of_hashes(connection, &columns, &stamped));
+                futures::future::try_join_all(sums).await?.into_iter().sum()
+            }
+        };
+        Ok(State { columns, fingerprint: sum.to_string() })
+    }
+
+    /// The write was `offered` so many rows or keys, and has written `rows`.
+    pub(in crate::postgres) async fn end(&self, offered: u64, rows: u64) -> Result<()> {
         let (connection, mut record) = (&self.transaction.connection, self.record.clone());
+        let mut appended = None;
         if let (Some(cascades), Some(table)) = (&self.cascades, &self.table) {
             let step = self.transaction.steps.lock().len();
             let changed = match &self.journal {
+                _ if record == Record::Stamped && table.is_readable => {
+                    appended = Some(self.appended(table).await?);
+                    0
+                }
                 Some(journal) => journal.close(step).await?,
                 None => 0,
             };
@@ -147,11 +214,10 @@ impl Recording {
             (None, _) => 0,
         };
         let table = self.name.plain(&self.transaction.database.name);
-        push(
-            &self.run,
-            &self.transaction,
-            Step { oid, root: self.table.as_ref().map_or(0, |table| table.root), table, act: self.act, rows, record },
-        );
+        let root = self.table.as_ref().map_or(0, |table| table.root);
+        let has_unmatched_keys = self.act == Act::Delete && offered != rows;
+        let claims = self.checkpoints.map(|checkpoints| Claims { checkpoints, has_unmatched_keys });
+        push(&self.run, &self.transaction, Step { oid, root, table, act: self.act, rows, record, appended, claims });
         Ok(())
     }
 }
@@ -168,11 +234,7 @@ async fn oid_of(connection: &Connection, name: &TableName) -> Result<u32> {
 }
 
 pub(crate) fn record_irreversible(run: &Run, transaction: &Transaction, why: &str) {
-    push(
-        run,
-        transaction,
-        Step { oid: 0, root: 0, table: String::new(), act: Act::Other, rows: 0, record: irreversible(why) },
-    );
+    push(run, transaction, Step::new(0, String::new(), Act::Other, irreversible(why)));
 }
 
 /// Records DDL that has created the table `name`, or else an index on it.
@@ -189,7 +251,7 @@ pub(crate) async fn record_definition(
     };
     if is_table {
         let table = name.plain(&transaction.database.name);
-        push(run, transaction, Step { oid, root: 0, table, act: Act::Create, rows: 0, record });
+        push(run, transaction, Step::new(oid, table, Act::Create, record));
     } else if !transaction.steps.lock().iter().any(|step| step.oid == oid && step.act == Act::Create) {
         record_irreversible(run, transaction, "it created an index on a table that was there before");
     }

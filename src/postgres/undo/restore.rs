@@ -2,7 +2,7 @@
 
 use super::apply::{Undoing, check_skipped, has_columns, writable};
 use super::plan::{Columns, Step};
-use super::{STAMP, row_hash};
+use super::{STAMP, has_later_value, row_hash};
 use crate::Result;
 use crate::postgres::catalog::Table;
 use crate::postgres::quote::{Ident, joined, list, literal, qualified};
@@ -52,11 +52,7 @@ impl Entries<'_> {
 
     /// The first keys that are not as the run left them, what became of each, and their count.
     fn conflicts(&self) -> String {
-        // The hash cannot vouch for a column that was added since, in a row that is about to go.
-        let added = self.table.columns.iter().filter(|column| !column.is_generated).map(|column| &column.name);
-        let added: Vec<&Ident> = added.filter(|name| !self.names().any(|known| known == *name)).collect();
-        let has_more =
-            if added.is_empty() { "false".to_owned() } else { format!("num_nonnulls({}) > 0", qualified("t", added)) };
+        let has_more = has_later_value(self.table, self.columns);
         format!(
             "SELECT concat_ws(', ', {}), CASE WHEN t.tableoid IS NULL THEN 'deleted' WHEN e.hash IS NULL THEN 'added again' ELSE 'changed' END, count(*) OVER ()
              FROM {ENTRIES} e LEFT JOIN {} t ON {}

@@ -8,10 +8,10 @@ use serde::{Deserialize, Serialize};
 use super::copy::Copy;
 use super::stage::{Stage, types_of};
 use super::{Binding, Copied, Ending, PostgresTarget, Verb, Writer, ending};
-use crate::postgres::catalog::{Kind, Table};
+use crate::postgres::catalog::{Kind, Table, TargetName};
 use crate::postgres::connection::READ_COMMITTED;
 use crate::postgres::encode::Encoding;
-use crate::postgres::quote::{Ident, list};
+use crate::postgres::quote::list;
 use crate::postgres::transaction::Transaction;
 use crate::{Error, Fault, Result};
 
@@ -27,12 +27,8 @@ fn needs_stage(table: &Table, encodings: &[Encoding]) -> bool {
 
 impl PostgresTarget {
     pub(crate) fn append(database: &str, table: Arc<Table>, binding: &Binding, rows: &Schema) -> Result<Self> {
-        Ok(Self {
-            database: database.to_owned(),
-            name: table.name.clone(),
-            encodings: binding.encodings(&table, rows)?,
-            verb: Verb::Append(Append { table, connections: 1 }),
-        })
+        let encodings = binding.encodings(&table, rows)?;
+        Ok(Self::new(database, table.name.clone(), encodings, Verb::Append(Append { table, connections: 1 })))
     }
 
     /// Has an append use `connections`, with two-phase commit; or says why it cannot.
@@ -73,6 +69,7 @@ impl Append {
         connections
             .iter()
             .for_each(|connection| drop(Transaction::enlist(&writer.run, &writer.database, Arc::clone(connection))));
+        writer.recording.add_siblings(&connections);
         connections.push(Arc::clone(&writer.transaction.connection));
         if connections.len() < self.connections {
             writer.run.events.notice(format!(
@@ -116,12 +113,10 @@ fn end(table: Arc<Table>, stage: Option<Stage>) -> Ending {
         if let Some(mut stage) = stage {
             stage.parse(&writer).await?;
             let columns = list(writer.columns());
-            let alias = Ident::new("target");
-            let insert = format!(
-                "INSERT INTO {} AS {alias} ({columns}) OVERRIDING SYSTEM VALUE SELECT {columns} FROM {stage}",
-                table.name
-            );
-            let journaled = writer.recording.journal().map(|journal| journal.writing(&insert, &alias));
+            let target = TargetName { table: table.name.clone(), alias: None };
+            let insert =
+                format!("INSERT INTO {target} ({columns}) OVERRIDING SYSTEM VALUE SELECT {columns} FROM {stage}");
+            let journaled = writer.recording.journal().map(|journal| journal.writing(&insert, &target));
             stored = writer.transaction.execute(&journaled.unwrap_or(insert)).await?;
             stage.remove(&writer);
         }

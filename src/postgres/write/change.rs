@@ -8,12 +8,14 @@ use serde::{Deserialize, Serialize};
 
 use super::binding::distinct_names;
 use super::copy::Copy;
-use super::stage::{Stage, StagedType};
-use super::{Edit, Ending, PostgresTarget, Verb, Writer, ending};
+use super::matched::{KeyPair, Matched};
+use super::stage::{Stage, StagedType, Winner};
+use super::{Copied, Edit, Ending, Join, PostgresTarget, Verb, Writer, ending};
 use crate::Result;
 use crate::postgres::catalog::Table;
 use crate::postgres::encode::Encoding;
 use crate::postgres::quote::Ident;
+use crate::postgres::transaction::in_utc;
 use crate::postgres::types::PgType;
 
 /// What the statement does with one column of the query.
@@ -23,6 +25,8 @@ pub(crate) enum Usage {
     Key(Ident),
     /// It is the new value of this column of the table.
     Value(Ident),
+    /// It is that, and is used elsewhere too, where it must not have been rounded to fit.
+    SharedValue(Ident),
     Other,
 }
 
@@ -36,6 +40,7 @@ impl Usage {
                 other => other.unbounded(),
             }),
             Self::Value(name) => Some(table.column(name)?.pg_type.clone()),
+            Self::SharedValue(name) => Some(table.column(name)?.pg_type.unbounded()),
             Self::Other => None,
         })
     }
@@ -52,7 +57,11 @@ impl Usage {
                 };
                 (pg_type, StagedType::named(name.to_owned()))
             }
-            (Self::Key(column), Some(pg_type)) => {
+            // A number or a time keeps its own type, and the server converts it for the column.
+            (Self::SharedValue(column), Some(_)) if keeps_own_type(field, &table.column(column)?.pg_type) => {
+                return Self::Other.staged(table, field, name);
+            }
+            (Self::Key(column) | Self::SharedValue(column), Some(pg_type)) => {
                 let column = table.column(column)?;
                 (
                     pg_type,
@@ -71,12 +80,18 @@ impl Usage {
     }
 }
 
+/// Whether the server can assign the values of `field` to a column of `target`, as they are.
+fn keeps_own_type(field: &FieldRef, target: &PgType) -> bool {
+    let is_convertible = !matches!(target, PgType::Bool | PgType::Json { .. } | PgType::Other);
+    is_convertible && (field.data_type().is_numeric() || field.data_type().is_temporal())
+}
+
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Change {
     pub(super) table: Arc<Table>,
     pub(super) edit: Edit,
-    /// The query's columns that name a row to update; none for a delete, which may name one twice.
-    keys: Vec<Ident>,
+    /// The columns that name a row to update; none for a delete, which may name one twice.
+    keys: Vec<KeyPair>,
     pub(super) types: Vec<StagedType>,
     is_ordered: bool,
 }
@@ -99,40 +114,56 @@ impl PostgresTarget {
             .map(|(((_, usage), field), name)| usage.staged(&table, field, name));
         let (encodings, types) = staged.collect::<Result<Vec<_>>>()?.into_iter().unzip();
         let is_update = edit.assignments.is_some();
-        let keys = names
-            .into_iter()
-            .zip(columns)
-            .filter(|(_, (_, usage))| is_update && matches!(usage, Usage::Key(_)))
-            .map(|(name, _)| name)
-            .collect();
-        Ok(Self {
-            database: database.to_owned(),
-            name: table.name.clone(),
-            encodings,
-            verb: Verb::Change(Change { table, edit, keys, types, is_ordered: is_ordered && is_update }),
-        })
+        let key = |(staged, (_, usage)): (Ident, &(String, Usage))| match usage {
+            Usage::Key(own) if is_update => Some(KeyPair { own: own.clone(), staged }),
+            _ => None,
+        };
+        let keys = names.into_iter().zip(columns).filter_map(key).collect();
+        let name = table.name.clone();
+        let change = Change { table, edit, keys, types, is_ordered: is_ordered && is_update };
+        Ok(Self::new(database, name, encodings, Verb::Change(change)))
     }
 }
 
 impl Change {
     pub(super) async fn open(&self, writer: &Writer) -> Result<(Copy, Ending)> {
         let (copy, mut stage) = Stage::open(writer, self.types.clone(), self.is_ordered).await?;
-        let Self { table, edit, keys, .. } = self.clone();
-        let end = ending(async move |writer, _| {
+        let this = self.clone();
+        let end = ending(async move |writer, copied| {
             stage.parse(&writer).await?;
-            let rows = writer.transaction.connection.with_memory(async {
-                if keys.is_empty() {
-                    writer.transaction.connection.send(format!("ANALYZE {stage}"));
-                } else {
-                    // The server would pick any one of several rows for a key.
-                    stage.collapse(&writer, &keys).await?;
-                }
-                edit.run((&writer.run, &writer.transaction), &table, &stage.to_string(), &writer.recording).await
-            });
-            let rows = rows.await?;
+            let rows = writer.transaction.connection.with_memory(this.run(&writer, &stage, copied)).await?;
             stage.remove(&writer);
             Ok(rows)
         });
         Ok((copy, end))
+    }
+
+    async fn run(&self, writer: &Writer, stage: &Stage, copied: Copied) -> Result<u64> {
+        let Self { table, keys, .. } = self;
+        let connection = &writer.transaction.connection;
+        let run = async |edit: &Edit| {
+            edit.run((&writer.run, &writer.transaction), table, &stage.to_string(), &writer.recording).await
+        };
+        let Join::From { alias, has_other_conditions } = &self.edit.join else {
+            connection.send(format!("ANALYZE {stage}"));
+            return run(&self.edit).await;
+        };
+        // The server would pick any one of several rows that match.
+        let staged_keys: Vec<Ident> = keys.iter().map(|key| key.staged.clone()).collect();
+        let mut edit = self.edit.clone();
+        if !has_other_conditions {
+            stage.collapse(writer, &staged_keys, Winner::Last).await?;
+        } else if stage.repeats(writer, &staged_keys).await? {
+            let target = edit.target(&table.name);
+            let is_chosen = stage.choose_among_matches(writer, &staged_keys, (&target, alias), &edit.condition);
+            let is_chosen = in_utc(connection, is_chosen).await?;
+            edit.condition = format!("{} AND {is_chosen}", edit.condition);
+        }
+        let matched = Matched { writer, table, stage, keys };
+        matched.drop_superseded().await?;
+        let rows = run(&edit).await?;
+        // One row of the stage may update several, so the counts do not show that none was left alone.
+        matched.record(if *has_other_conditions { copied.sent } else { 0 }).await?;
+        Ok(rows)
     }
 }

@@ -44,12 +44,7 @@ impl PostgresTarget {
             let (pg_type, sql_type) = PgType::for_field(field);
             Encoding::try_new(field, name, &pg_type, &sql_type)
         });
-        Ok(Self {
-            database: database.to_owned(),
-            name,
-            encodings: encodings.collect::<Result<_>>()?,
-            verb: Verb::Create(Create { replaces, connections }),
-        })
+        Ok(Self::new(database, name, encodings.collect::<Result<_>>()?, Verb::Create(Create { replaces, connections })))
     }
 
     /// The DDL that the write runs, if any.

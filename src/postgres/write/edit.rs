@@ -4,29 +4,34 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Result;
-use crate::postgres::catalog::Table;
+use super::Input;
+use crate::postgres::catalog::{Table, TableName, TargetName};
+use crate::postgres::connection::Connection;
 use crate::postgres::database::Database;
-use crate::postgres::locks::{Access, after_check};
+use crate::postgres::locks::{Access, after_check, analysis_of};
 use crate::postgres::quote::{Ident, list, literal};
 use crate::postgres::transaction::{Transaction, in_utc};
 use crate::postgres::undo::{Act, Recording, STAMP};
 use crate::run::Run;
+use crate::{Class, Result};
 
 /// How a statement uses its query's rows.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Join {
     None,
-    /// `FROM (query) name`.
-    From(Ident),
+    /// `FROM (query) alias`.
+    From {
+        alias: Ident,
+        /// Equal keys are not all that it takes for two rows to match.
+        has_other_conditions: bool,
+    },
     /// `(columns) IN (query)`.
     In(Vec<Ident>),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Edit {
-    /// The name that the table's columns go by.
-    pub(crate) alias: Ident,
+    pub(crate) alias: Option<Ident>,
     /// Nothing for a delete.
     pub(crate) assignments: Option<String>,
     pub(crate) condition: String,
@@ -43,14 +48,39 @@ impl Edit {
         if self.assignments.is_some() { Act::Update } else { Act::Delete }
     }
 
+    pub(super) fn target(&self, table: &TableName) -> TargetName {
+        TargetName { table: table.clone(), alias: self.alias.clone() }
+    }
+
+    /// Whether the server can make sense of a delete that reads no query of ours. Nothing is run.
+    pub(crate) async fn is_accepted(&self, run: &Run, database: &Database, table: &TableName) -> Result<bool> {
+        let delete = format!("DELETE FROM {} WHERE {}", self.target(table), self.condition);
+        let is_in_run = Transaction::find(run, database).is_some();
+        let ask = |connection: Arc<Connection>| async move {
+            let (start, undo) = if is_in_run { ("SAVEPOINT ask;", "ROLLBACK TO ask; RELEASE ask") } else { ("", "") };
+            let is_accepted = match connection.run(&format!("{start} {}", analysis_of(&delete))).await {
+                Ok(_) => true,
+                Err(error) if error.class() == Class::InvalidData => false,
+                Err(error) => return Err(error),
+            };
+            if is_in_run {
+                connection.send(undo);
+            }
+            Ok(is_accepted)
+        };
+        database.within(run, ask).await
+    }
+
     /// Runs one that reads no query of ours, and returns the count of its rows.
     pub(crate) async fn run_alone(&self, run: &Arc<Run>, database: &Arc<Database>, table: &Arc<Table>) -> Result<u64> {
         let transaction = Transaction::of(run, database).await?;
         table.lock(&transaction.connection, Access::Write).await?;
         let edit = async {
-            let recording = Recording::begin((run, &transaction), (&table.name, Some(table)), self.act(), &[]).await?;
+            let recording =
+                Recording::begin((run, &transaction), (&table.name, Some(table)), self.act(), &[], &Input::default())
+                    .await?;
             let rows = self.run((run, &transaction), table, "", &recording).await?;
-            recording.end(rows).await.map(|()| rows)
+            recording.end(rows, rows).await.map(|()| rows)
         };
         after_check(table.check_unchanged(&transaction.connection), edit).await
     }
@@ -62,38 +92,35 @@ impl Edit {
         stage: &str,
         recording: &Recording,
     ) -> Result<u64> {
-        let Self { alias, assignments, condition, join } = self;
+        let Self { assignments, condition, join, .. } = self;
+        let target = &self.target(&table.name);
         let (from, condition) = match join {
             Join::None => (String::new(), condition.clone()),
-            Join::From(name) => (format!("FROM {stage} AS {name}"), condition.clone()),
+            Join::From { alias, .. } => (format!("FROM {stage} AS {alias}"), condition.clone()),
             Join::In(keys) => (String::new(), format!("{condition} AND ({}) IN (SELECT * FROM {stage})", list(keys))),
         };
         let statement = |condition: &str| match assignments {
-            Some(values) => format!(
-                "UPDATE {} AS {alias} SET {values}{} {from} WHERE {condition}",
-                table.name,
-                stamping(table, run)
-            ),
-            None => format!("DELETE FROM {} AS {alias} WHERE {condition}", table.name),
+            Some(values) => format!("UPDATE {target} SET {values}{} {from} WHERE {condition}", stamping(table, run)),
+            None => format!("DELETE FROM {target} WHERE {condition}"),
         };
         let edit = async {
             let journal = match recording.journal() {
                 None => return transaction.execute(&statement(&condition)).await,
                 Some(journal) if assignments.is_none() => {
-                    return transaction.execute(&journal.deleting(&statement(&condition), alias)).await;
+                    return transaction.execute(&journal.deleting(&statement(&condition), target)).await;
                 }
                 Some(journal) => journal,
             };
             // Without a join the condition is evaluated only once, in case it is volatile.
             let (wanted, is_due) = match join {
-                Join::From(_) => (
+                Join::From { .. } => (
                     format!("EXISTS (SELECT {from} WHERE {condition})"),
-                    format!("{condition} AND {}", journal.is_captured(alias)),
+                    format!("{condition} AND {}", journal.is_captured(target)),
                 ),
-                _ => (condition.clone(), journal.is_captured(alias)),
+                _ => (condition.clone(), journal.is_captured(target)),
             };
-            let captured = transaction.execute(&journal.capture(alias, &wanted)).await?;
-            let rows = transaction.execute(&journal.writing(&statement(&is_due), alias)).await?;
+            let captured = transaction.execute(&journal.capture(target, &wanted)).await?;
+            let rows = transaction.execute(&journal.writing(&statement(&is_due), target)).await?;
             if rows != captured {
                 journal.doubt();
             }

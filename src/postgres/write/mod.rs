@@ -8,6 +8,8 @@ mod copy;
 mod create;
 mod distinct;
 mod edit;
+mod matched;
+mod merge;
 mod overwrite;
 #[cfg(feature = "cluster")]
 mod shared;
@@ -18,7 +20,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use datafusion::arrow::datatypes::{Schema, SchemaRef};
+use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::execution::TaskContext;
 use futures::{StreamExt, TryStreamExt};
 use pramen_udfs::{Reject, Rejects};
@@ -32,7 +34,8 @@ pub(crate) use self::edit::{Edit, Join};
 pub(super) use self::overwrite::drop_indexes;
 #[cfg(feature = "cluster")]
 pub(crate) use self::shared::SharedStage;
-pub(crate) use self::upsert::{Conflict, OnConflict};
+use self::stage::StagedType;
+pub(crate) use self::upsert::{Conflict, ConflictUpdate, OnConflict};
 use super::catalog::{Table, TableName};
 use super::database::{Database, Databases};
 use super::encode::Encoding;
@@ -40,8 +43,10 @@ use super::locks::{Access, after_check};
 use super::quote::Ident;
 use super::store;
 use super::transaction::Transaction;
-use super::undo::{Act, Recording};
+use super::types::PgType;
+use super::undo::{Act, Checkpoints, Recording};
 use crate::Result;
+use crate::checkpoint::Sequence;
 use crate::run::Run;
 use crate::run::stream::Batches;
 use crate::write::{Sink, Target, Written};
@@ -55,6 +60,18 @@ pub(crate) struct PostgresTarget {
     /// One for each column of the query.
     encodings: Vec<Encoding>,
     verb: Verb,
+    input: Input,
+}
+
+/// What a write must know of where its rows come from.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Input {
+    /// Roughly how much the query reads. Nothing if that is unknown, or if the rows must go straight into the table.
+    pub(crate) bytes: Option<u64>,
+    /// Where it is recorded that they are loaded, if that is recorded.
+    pub(crate) checkpoints: Option<Checkpoints>,
+    /// Their place among a spool's batches, if the order of delivery matters to the write.
+    pub(crate) sequence: Option<Sequence>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -76,6 +93,7 @@ struct Writer {
     encodings: Arc<[Encoding]>,
     distinct: Distinct,
     recording: Recording,
+    sequence: Option<Sequence>,
     /// A private table that workers have filled already. No rows are then sent.
     filled: Option<TableName>,
 }
@@ -100,6 +118,22 @@ fn ending<F: Future<Output = Result<u64>> + Send + 'static>(
 }
 
 impl PostgresTarget {
+    fn new(database: &str, name: TableName, encodings: Vec<Encoding>, verb: Verb) -> Self {
+        Self { database: database.to_owned(), name, encodings, verb, input: Input::default() }
+    }
+
+    /// With `has_places`, the query has the column [`Sequence::PLACE`] after those that this was made for.
+    pub(crate) fn with_input(mut self, input: Input, has_places: bool) -> Result<Self> {
+        if has_places {
+            let field = Arc::new(Field::new(Sequence::PLACE, DataType::Int64, false));
+            self.encodings.push(Encoding::try_new(&field, &Ident::new(Sequence::PLACE), &PgType::Int8, "bigint")?);
+            if let Verb::Change(change) = &mut self.verb {
+                change.types.push(StagedType::named("bigint".to_owned()));
+            }
+        }
+        Ok(Self { input, ..self })
+    }
+
     /// The table if it exists, what is done to it, and the columns that rows are matched on.
     fn parts(&self) -> (Option<&Arc<Table>>, Act, &[Ident]) {
         match &self.verb {
@@ -120,7 +154,7 @@ impl PostgresTarget {
 
     /// The column of the target that each of the query's goes into, for a dry run.
     pub(crate) fn mapping(&self, rows: &Schema) -> Vec<String> {
-        let line = |(field, encoding): (&Arc<datafusion::arrow::datatypes::Field>, &Encoding)| {
+        let line = |(field, encoding): (&Arc<Field>, &Encoding)| {
             format!("{} -> {} {}", field.name(), encoding.name.as_str(), encoding.sql_type)
         };
         rows.fields().iter().zip(&self.encodings).map(line).collect()
@@ -181,10 +215,12 @@ impl PostgresTarget {
         rejects: Arc<Rejects>,
     ) -> Result<Box<dyn Sink>> {
         let (table, act, matched_on) = self.parts();
-        let recording = Recording::begin((&run, &transaction), (&self.name, table), act, matched_on).await?;
+        let recording =
+            Recording::begin((&run, &transaction), (&self.name, table), act, matched_on, &self.input).await?;
         let ((encodings, stamp), filled) = (self.stamped(&run), run.state::<Filled>().0.lock().take());
         let writer = Arc::new(Writer {
             recording,
+            sequence: self.input.sequence.clone(),
             run,
             database: Arc::clone(&transaction.database),
             transaction,
@@ -228,7 +264,7 @@ impl Sink for OpenTarget {
         let copied = Copied { sent, stored: self.copy.finish().await? };
         let end = self.end.lock().take().ok_or_else(crate::Error::cancelled)?;
         let rows = end(Arc::clone(&self.writer), copied).await?;
-        self.writer.recording.end(rows).await?;
+        self.writer.recording.end(sent, rows).await?;
         if !rejects.is_empty() {
             let Writer { transaction, shown, .. } = &*self.writer;
             transaction.ensure_store().await?;

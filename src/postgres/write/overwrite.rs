@@ -97,12 +97,9 @@ impl PostgresTarget {
             ));
             return Err(error.with_help("use INSERT OR REPLACE, and DELETE the rows that should go"));
         }
-        Ok(Self {
-            database: database.to_owned(),
-            name: table.name.clone(),
-            encodings: binding.encodings(&table, rows)?,
-            verb: Verb::Overwrite(Overwrite { table, allows_empty, may_read_target }),
-        })
+        let encodings = binding.encodings(&table, rows)?;
+        let name = table.name.clone();
+        Ok(Self::new(database, name, encodings, Verb::Overwrite(Overwrite { table, allows_empty, may_read_target })))
     }
 }
 

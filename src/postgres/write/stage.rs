@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use super::Writer;
 use super::copy::Copy;
-use crate::postgres::catalog::Column;
+use crate::checkpoint::Sequence;
+use crate::postgres::catalog::{Column, TargetName};
 use crate::postgres::encode::Encoding;
 use crate::postgres::quote::{Ident, list, qualified};
 use crate::postgres::transaction::in_utc;
@@ -54,6 +55,13 @@ impl StagedType {
     }
 }
 
+/// Which of an ordered query's rows with one key is written.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub(super) enum Winner {
+    First,
+    Last,
+}
+
 pub(super) struct Stage {
     name: String,
     types: Vec<StagedType>,
@@ -67,8 +75,14 @@ impl fmt::Display for Stage {
 }
 
 impl Writer {
+    /// Those that hold the rows' values.
     pub(super) fn columns(&self) -> impl Iterator<Item = &Ident> {
-        self.encodings.iter().map(|encoding| &encoding.name)
+        self.encodings.iter().map(|encoding| &encoding.name).filter(|name| name.as_str() != Sequence::PLACE)
+    }
+
+    /// Whether each staged row says which batch of a spool it comes from.
+    pub(super) fn has_places(&self) -> bool {
+        self.encodings.iter().any(|encoding| encoding.name.as_str() == Sequence::PLACE)
     }
 }
 
@@ -161,30 +175,45 @@ impl Stage {
         Ok(())
     }
 
-    /// Leaves one row for each value of `keys`: of identical ones any, and of differing ones the last,
+    /// Whether two rows have one value of `keys`.
+    pub(super) async fn repeats(&self, writer: &Writer, keys: &[Ident]) -> Result<bool> {
+        let connection = &writer.transaction.connection;
+        connection.send(analyze(&self.name, &list(keys)));
+        if writer.distinct.is_proven() {
+            return Ok(false);
+        }
+        Ok(connection.run(&format!("SELECT {} LIMIT 1", self.repeated(keys))).await?.pop() != Some(0))
+    }
+
+    /// The end of a query for the values of `keys` that are in several rows `s`.
+    fn repeated(&self, keys: &[Ident]) -> String {
+        format!("FROM {self} s WHERE num_nulls({0}) = 0 GROUP BY {0} HAVING count(*) > 1", list(keys))
+    }
+
+    /// Leaves one row for each value of `keys`: of identical ones any, and of differing ones the `winner`,
     /// provided that the query gave them an order.
-    pub(super) async fn collapse(&self, writer: &Writer, keys: &[Ident]) -> Result<()> {
-        let (connection, key) = (&writer.transaction.connection, list(keys));
-        let repeated = format!("FROM {self} s WHERE num_nulls({key}) = 0 GROUP BY {key} HAVING count(*) > 1");
-        connection.send(analyze(&self.name, &key));
-        if writer.distinct.is_proven() || connection.run(&format!("SELECT {repeated} LIMIT 1")).await?.pop() == Some(0)
-        {
+    pub(super) async fn collapse(&self, writer: &Writer, keys: &[Ident], winner: Winner) -> Result<()> {
+        if !self.repeats(writer, keys).await? {
             return Ok(());
         }
+        let connection = &writer.transaction.connection;
+        let key = list(keys);
         if !self.is_ordered {
             let differing = format!(
-                "SELECT concat_ws(', ', {key}) {repeated} AND count(DISTINCT ROW({})::text COLLATE \"C\") > 1 LIMIT 1",
-                qualified("s", writer.columns())
+                "SELECT concat_ws(', ', {key}) {} AND {} LIMIT 1",
+                self.repeated(keys),
+                rows_differ("s", writer)
             );
             if let Some(value) = connection.value::<String>(&differing, &[]).await? {
-                let error = Error::invalid(format!(
-                    "several rows that differ have the key ({})=({value})",
-                    list(keys.iter().map(Ident::as_str))
-                ));
-                return Err(error.with_help("make the key unique in the query, or end the query with ORDER BY: the last row of each key then wins"));
+                return Err(differing_rows(keys, &value, winner));
             }
         }
-        let order = if self.is_ordered { format!("ORDER BY {ARRIVAL} DESC") } else { String::new() };
+        let order = match winner {
+            _ if !self.is_ordered && writer.has_places() => format!("ORDER BY {} DESC", Sequence::PLACE),
+            _ if !self.is_ordered => String::new(),
+            Winner::First => format!("ORDER BY {ARRIVAL}"),
+            Winner::Last => format!("ORDER BY {ARRIVAL} DESC"),
+        };
         let ranked =
             format!("SELECT ctid AS place, row_number() OVER (PARTITION BY {key} {order}) AS rank FROM {self}");
         connection
@@ -195,9 +224,53 @@ impl Stage {
             .map(drop)
     }
 
+    /// The same choice for an update in which rows with one key may match different rows of `target`, or none.
+    /// It is made for each row of `target`, among the stage's rows, as `alias`, that meet `condition`. Returns
+    /// what is true of the chosen ones.
+    pub(super) async fn choose_among_matches(
+        &self,
+        writer: &Writer,
+        keys: &[Ident],
+        (target, alias): (&TargetName, &Ident),
+        condition: &str,
+    ) -> Result<String> {
+        let connection = &writer.transaction.connection;
+        connection.send(format!("CREATE INDEX ON {self} ({})", list(keys)));
+        // Within it, `alias` is the subquery's own.
+        let matches = format!("FROM {self} {alias} WHERE {condition}");
+        if self.is_ordered {
+            return Ok(format!("{alias}.{ARRIVAL} = (SELECT max({ARRIVAL}) {matches})"));
+        }
+        let differing = format!(
+            "SELECT concat_ws(', ', {}) FROM {target}, {self} {alias} WHERE {condition} AND (SELECT {} {matches}) LIMIT 1",
+            qualified(&alias.to_string(), keys),
+            rows_differ(&alias.to_string(), writer)
+        );
+        match connection.value::<String>(&differing, &[]).await? {
+            Some(value) => Err(differing_rows(keys, &value, Winner::Last)),
+            None => Ok("true".to_owned()),
+        }
+    }
+
     pub(super) fn remove(&self, writer: &Writer) {
         writer.transaction.connection.send(format!("DROP TABLE {self}"));
     }
+}
+
+/// True of a group of a stage's rows, as `alias`, unless they are all identical.
+fn rows_differ(alias: &str, writer: &Writer) -> String {
+    format!("count(DISTINCT ROW({})::text COLLATE \"C\") > 1", qualified(alias, writer.columns()))
+}
+
+fn differing_rows(keys: &[Ident], value: &str, winner: Winner) -> Error {
+    let winner = if winner == Winner::First { "first" } else { "last" };
+    Error::invalid(format!(
+        "several rows that differ have the key ({})=({value})",
+        list(keys.iter().map(Ident::as_str))
+    ))
+    .with_help(format!(
+        "make the key unique in the query, or end the query with ORDER BY: the {winner} row of each key then wins"
+    ))
 }
 
 /// A small sample is enough to plan a join on keys.
@@ -210,6 +283,7 @@ pub(super) fn analyze(table: &str, columns: &str) -> String {
 /// The stage's type for each column of a write into `table`.
 pub(super) fn types_of(table: &crate::postgres::catalog::Table, encodings: &[Encoding]) -> Result<Vec<StagedType>> {
     let type_of = |encoding: &Encoding| match encoding.name.as_str() {
+        Sequence::PLACE => Ok(StagedType::named(encoding.sql_type.clone())),
         STAMP if table.is_stamped => Ok(StagedType::named(encoding.sql_type.clone())),
         _ => table.column(&encoding.name).map(StagedType::of),
     };

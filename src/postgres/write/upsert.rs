@@ -1,33 +1,29 @@
 //! `INSERT OR REPLACE` and `ON CONFLICT`: stage the rows, join away the unchanged ones, then update
 //! the changed and insert the new.
 //!
-//! The server's own `ON CONFLICT` is not used: it rewrites or locks every row that it meets, burns
+//! The server's own `ON CONFLICT DO UPDATE` is not used: it rewrites or locks every row that it meets, burns
 //! sequence values, and fails on deferrable keys and on omitted `NOT NULL` columns.
 
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::Schema;
 use serde::{Deserialize, Serialize};
-use tokio_postgres::error::SqlState;
 
 use super::copy::Copy;
 use super::distinct::Distinct;
-use super::edit::stamping;
-use super::stage::{Stage, analyze, types_of};
-use super::{Binding, Ending, PostgresTarget, Verb, Writer, ending};
-use crate::postgres::catalog::{Column, Table};
+use super::matched::{KeyPair, Matched};
+use super::merge::Merge;
+use super::stage::{Stage, Winner, types_of};
+use super::{Binding, Copied, Ending, PostgresTarget, Verb, Writer, ending};
+use crate::checkpoint::DeliveryOrder;
+use crate::postgres::catalog::{Column, Table, TargetName};
 use crate::postgres::encode::Encoding;
-use crate::postgres::failure::has_code;
-use crate::postgres::quote::{Ident, joined, list, qualified};
+use crate::postgres::quote::{Ident, joined, list};
 use crate::postgres::transaction::in_utc;
 use crate::postgres::types::PgType;
-use crate::postgres::undo::Journal;
+use crate::postgres::undo::STAMP;
 use crate::value::name::listed;
-use crate::{Error, Fault, Result};
-
-/// How often a merge starts over because other writers added or removed its keys.
-const MOST_MERGES: usize = 8;
-const IS_NEW: &str = "_pramen_is_new";
+use crate::{Error, Result};
 
 /// What rows are matched on.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -43,39 +39,90 @@ pub(crate) enum OnConflict {
     /// It takes every value that the query supplies.
     Replace,
     Nothing,
-    /// SQL for the server, in which the table is `alias` and the new row is `excluded`.
-    Update {
-        alias: Ident,
-        assignments: Vec<(Ident, String)>,
-        condition: Option<String>,
-    },
+    Update(ConflictUpdate),
+}
+
+/// `DO UPDATE`, as SQL for the server.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct ConflictUpdate {
+    pub(crate) alias: Option<Ident>,
+    pub(crate) assignments: Vec<(Ident, String)>,
+    pub(crate) condition: Option<String>,
+    /// One of the values is `DEFAULT`.
+    pub(crate) sets_default: bool,
+    /// It has a condition, or reads the row that is there.
+    pub(crate) heeds_old_row: bool,
+    /// The columns of `excluded` that it reads; nothing if it uses the whole row.
+    pub(crate) excluded: Option<Vec<Ident>>,
+    pub(crate) order: DeliveryOrder,
+}
+
+impl ConflictUpdate {
+    /// The one that gives `columns` their new values.
+    fn replacing(columns: Vec<Ident>) -> Self {
+        Self {
+            alias: Some(Ident::new("target")),
+            assignments: columns.iter().map(|name| (name.clone(), format!("excluded.{name}"))).collect(),
+            condition: None,
+            sets_default: false,
+            heeds_old_row: false,
+            excluded: Some(columns),
+            order: DeliveryOrder::LatestWins,
+        }
+    }
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) struct Upsert {
     pub(super) table: Arc<Table>,
     pub(super) keys: Vec<Ident>,
-    alias: Ident,
-    assignments: Vec<(Ident, String)>,
+    pub(super) target: TargetName,
+    pub(super) assignments: Vec<(Ident, String)>,
+    /// The columns of `excluded`, each with the SQL for its value unless the query supplies it.
+    excluded: Vec<(Ident, Option<String>)>,
     /// True of an existing row that is to be updated.
-    changes: String,
+    pub(super) changes: String,
     /// It holds the user's own expressions.
     is_custom: bool,
     /// They have a condition, or read the row that is there.
     heeds_old_row: bool,
     is_ordered: bool,
+    winner: Winner,
     /// True of an existing row that the query must not meet.
     forbidden: Option<String>,
+}
+
+/// The columns of `excluded` that are `wanted`, or else all. As on the server, one that the query omits has its default.
+fn excluded_columns(
+    table: &Table,
+    wanted: Option<&[Ident]>,
+    supplied: &[Encoding],
+) -> Result<Vec<(Ident, Option<String>)>> {
+    let value = |column: &Column| {
+        if supplied.iter().any(|encoding| encoding.name == column.name) {
+            return Ok((column.name.clone(), None));
+        } else if column.is_generated {
+            return Err(Error::invalid(format!(
+                "`excluded` has no value for the generated column `{}`",
+                column.name.as_str()
+            ))
+            .with_help("name the columns that it is computed from"));
+        }
+        Ok((
+            column.name.clone(),
+            Some(format!("({})::{}", column.default.as_deref().unwrap_or("NULL"), column.sql_type)),
+        ))
+    };
+    let columns = table.columns.iter().filter(|column| wanted.is_none_or(|wanted| wanted.contains(&column.name)));
+    let stamp = (table.is_stamped && wanted.is_none()).then(|| Ok((Ident::new(STAMP), None)));
+    columns.map(value).chain(stamp).collect()
 }
 
 fn keys(table: &Table, conflict: &Conflict) -> Result<Vec<Ident>> {
     let name = table.name.name.as_str();
     let key = table.keys.iter().find(|key| match conflict {
         Conflict::PrimaryKey => key.is_primary,
-        Conflict::Columns(columns) => {
-            key.columns.iter().all(|column| columns.contains(column))
-                && columns.iter().all(|column| key.columns.contains(column))
-        }
+        Conflict::Columns(columns) => key.is_on(columns),
         Conflict::Constraint(constraint) => key.name == *constraint,
     });
     key.map(|key| key.columns.clone()).ok_or_else(|| match conflict {
@@ -113,7 +160,13 @@ fn differs(alias: &Ident, assignments: &[(&Column, &String)]) -> String {
         matches!(column.unbounded_sql_type.as_str(), "text" | "character varying") && column.collation.is_empty()
     };
     let sides = |(column, value): &(&Column, &String)| {
-        (format!("{alias}.{}", column.name), format!("({value})::{}", column.sql_type))
+        // A cast would cut short a text that the update must refuse.
+        let is_cut = |pg_type: &PgType| matches!(pg_type, PgType::Text(Some(_)));
+        let may_be_cut =
+            matches!(&column.pg_type, PgType::Array(_, element) if is_cut(element)) || is_cut(&column.pg_type);
+        let is_padded = column.unbounded_sql_type.starts_with("bpchar");
+        let sql_type = if may_be_cut && !is_padded { &column.unbounded_sql_type } else { &column.sql_type };
+        (format!("{alias}.{}", column.name), format!("({value})::{sql_type}"))
     };
     // For most types `=` says the same, and is much cheaper than building two records.
     let (plain, others): (Vec<_>, Vec<_>) =
@@ -147,56 +200,45 @@ impl PostgresTarget {
             encodings.iter_mut().find(|encoding| encoding.name == *key).ok_or_else(missing)?.never_null =
                 Some("is not allowed in a key: the row could never be matched again".to_owned());
         }
-        let (alias, assignments, condition) = match action {
-            OnConflict::Update { alias, assignments, condition } => {
-                (alias.clone(), assignments.clone(), condition.as_deref())
-            }
-            OnConflict::Nothing => (Ident::new("target"), Vec::new(), None),
+        let update = match action {
+            OnConflict::Update(update) => update.clone(),
+            OnConflict::Nothing => ConflictUpdate::replacing(Vec::new()),
             OnConflict::Replace => {
-                let is_settable = |name: &&Ident| {
+                let is_settable = |name: &Ident| {
                     !keys.contains(name) && table.column(name).is_ok_and(|column| !column.is_always_identity)
                 };
-                (
-                    Ident::new("target"),
-                    encodings
-                        .iter()
-                        .map(|encoding| &encoding.name)
-                        .filter(is_settable)
-                        .map(|name| (name.clone(), format!("excluded.{name}")))
-                        .collect(),
-                    None,
+                ConflictUpdate::replacing(
+                    encodings.iter().map(|encoding| encoding.name.clone()).filter(is_settable).collect(),
                 )
             }
         };
-        let columns =
-            assignments.iter().map(|(name, value)| Ok((table.column(name)?, value))).collect::<Result<Vec<_>>>()?;
+        let target = TargetName { table: table.name.clone(), alias: update.alias };
+        let columns = update
+            .assignments
+            .iter()
+            .map(|(name, value)| Ok((table.column(name)?, value)))
+            .collect::<Result<Vec<_>>>()?;
         // What a default will be cannot be known beforehand.
-        let differs = if assignments.iter().any(|(_, value)| value.eq_ignore_ascii_case("default")) {
-            "true".to_owned()
-        } else {
-            differs(&alias, &columns)
+        let differs = if update.sets_default { "true".to_owned() } else { differs(target.qualifier(), &columns) };
+        let upsert = Upsert {
+            excluded: excluded_columns(&table, update.excluded.as_deref(), &encodings)?,
+            // The values must not be computed for a row that the condition leaves alone.
+            changes: update.condition.map_or_else(
+                || format!("({differs})"),
+                |condition| format!("CASE WHEN {condition} THEN {differs} ELSE false END"),
+            ),
+            table,
+            keys,
+            target,
+            assignments: update.assignments,
+            is_custom: matches!(action, OnConflict::Update(_)),
+            heeds_old_row: update.heeds_old_row,
+            is_ordered,
+            // On the server, the rows after the first of a key do nothing.
+            winner: if *action == OnConflict::Nothing { Winner::First } else { Winner::Last },
+            forbidden: None,
         };
-        let changes = format!("({}) AND ({differs})", condition.unwrap_or("true"));
-        let reads_old =
-            |value: &str| value.replace("excluded.", "").replace('"', "").contains(&format!("{}.", alias.as_str()));
-        let heeds_old_row = condition.is_some() || assignments.iter().any(|(_, value)| reads_old(value));
-        let is_custom = matches!(action, OnConflict::Update { .. });
-        Ok(Self {
-            database: database.to_owned(),
-            name: table.name.clone(),
-            encodings,
-            verb: Verb::Upsert(Upsert {
-                table,
-                keys,
-                alias,
-                assignments,
-                changes,
-                is_custom,
-                heeds_old_row,
-                is_ordered,
-                forbidden: None,
-            }),
-        })
+        Ok(Self::new(database, upsert.table.name.clone(), encodings, Verb::Upsert(upsert)))
     }
 
     /// The rows are totals over new input only, so one that replaced a row, or was dropped for it,
@@ -215,25 +257,20 @@ impl Upsert {
         Distinct::of(&self.keys, encodings, &texts.collect::<Vec<_>>())
     }
 
+    /// The select list of `excluded`, for the staged row `row`.
+    pub(super) fn excluded(&self, row: &str) -> String {
+        list(self.excluded.iter().map(|(name, default)| match default {
+            Some(default) => format!("{default} AS {name}"),
+            None => format!("{row}.{name}"),
+        }))
+    }
+
     pub(super) async fn open(&self, writer: &Writer) -> Result<(Copy, Ending)> {
         let (copy, mut stage) = Stage::open(writer, types_of(&self.table, &writer.encodings)?, self.is_ordered).await?;
         let this = self.clone();
-        let end = ending(async move |writer, _| {
+        let end = ending(async move |writer, copied| {
             stage.parse(&writer).await?;
-            let merge = writer.transaction.connection.with_memory(async {
-                stage.collapse(&writer, &this.keys).await?;
-                for _ in 0..MOST_MERGES {
-                    if let Some(rows) = this.merge(&writer, &stage).await? {
-                        return Ok(rows);
-                    }
-                }
-                Err(Error::external(
-                    Fault::Contention,
-                    format!("other writers keep adding and removing the same keys in {}", writer.shown),
-                ))
-            });
-            let rows =
-                if this.is_custom { in_utc(&writer.transaction.connection, merge).await? } else { merge.await? };
+            let rows = writer.transaction.connection.with_memory(this.run(&writer, &stage, copied)).await?;
             stage.remove(&writer);
             writer.report_sequences(&this.table).await?;
             Ok(rows)
@@ -241,94 +278,30 @@ impl Upsert {
         Ok((copy, end))
     }
 
-    /// The statement that writes the rows in `work`, and counts them. It is one, so that a foreign key
-    /// from an updated row to a new one holds.
-    fn apply(&self, writer: &Writer, work: &str, matches: &str) -> String {
-        let Self { alias, changes, .. } = self;
-        let (table, columns, journal) = (&self.table.name, list(writer.columns()), writer.recording.journal());
-        let returned = if journal.is_some() { format!("{alias}.*") } else { "1".to_owned() };
-        let update = match list(self.assignments.iter().map(|(name, value)| format!("{name} = {value}"))) {
-            values if values.is_empty() => format!("SELECT {returned} FROM {table} {alias} WHERE false"),
-            values => format!(
-                "UPDATE {table} {alias} SET {values}{} FROM {work} excluded WHERE NOT {IS_NEW} AND {matches} AND {changes} RETURNING {returned}",
-                stamping(&self.table, &writer.run)
-            ),
+    async fn run(&self, writer: &Writer, stage: &Stage, copied: Copied) -> Result<u64> {
+        stage.collapse(writer, &self.keys, self.winner).await?;
+        self.check_forbidden(writer, stage).await?;
+        let keys: Vec<KeyPair> =
+            self.keys.iter().map(|key| KeyPair { own: key.clone(), staged: key.clone() }).collect();
+        let matched = Matched { writer, table: &self.table, stage, keys: &keys };
+        matched.drop_superseded().await?;
+        let merge = Merge { upsert: self, writer };
+        let rows = match self.is_custom {
+            true => in_utc(&writer.transaction.connection, merge.run(stage)).await?,
+            false => merge.run(stage).await?,
         };
-        // In key order, the index is filled page by page, and two upserts cannot deadlock over new keys.
-        let insert = format!(
-            "INSERT INTO {table} AS {alias} ({columns}) OVERRIDING SYSTEM VALUE SELECT {columns} FROM {work} WHERE {IS_NEW} ORDER BY {} RETURNING {returned}",
-            list(&self.keys)
-        );
-        let keep = journal
-            .map(|journal| format!(", kept AS ({})", journal.keep_written("TABLE updated UNION ALL TABLE inserted")));
-        format!(
-            "WITH updated AS ({update}), inserted AS ({insert}){} SELECT (SELECT count(*) FROM updated) + (SELECT count(*) FROM inserted)",
-            keep.unwrap_or_default()
-        )
+        matched.record(copied.sent.saturating_sub(rows)).await?;
+        Ok(rows)
     }
 
-    /// The rows written; nothing, and no change, if another writer added or removed one of the keys meanwhile.
-    async fn merge(&self, writer: &Writer, stage: &Stage) -> Result<Option<u64>> {
-        let Self { alias, changes, .. } = self;
-        let connection = &writer.transaction.connection;
-        let (table, keys) = (&self.table.name, list(&self.keys));
-        let matches = joined(self.keys.iter().map(|key| format!("{alias}.{key} = excluded.{key}")), " AND ");
-        if let Some(forbidden) = &self.forbidden {
-            let key = qualified("excluded", self.keys.iter());
-            let met = format!(
-                "SELECT concat_ws(', ', {key}) FROM {stage} excluded JOIN {table} {alias} ON {matches} WHERE {forbidden} LIMIT 1"
-            );
-            if let Some(key) = connection.value::<String>(&met, &[]).await? {
-                let error = Error::invalid(format!(
-                    "the query totals only the new input, and {} has a total for ({key}) already",
-                    writer.shown
-                ));
-                return Err(error.with_help("say how they combine, as in ON CONFLICT (key) DO UPDATE SET n = t.n + excluded.n; or total all the files, with INSERT OVERWRITE"));
-            }
-        }
-        let (work, create) = writer.transaction.scratch(&writer.run).await?;
-        let find = format!(
-            "{create} AS SELECT {}, {alias}.tableoid IS NULL AS {IS_NEW} FROM {stage} excluded LEFT JOIN {table} {alias} ON {matches} \
-             WHERE CASE WHEN {alias}.tableoid IS NULL THEN true ELSE {changes} END",
-            qualified("excluded", writer.columns())
-        );
-        let due = writer.transaction.execute(&find).await?;
-        let mut written = Some(0);
-        if due > 0 {
-            let journal = writer.recording.journal();
-            connection.send(format!("{}; SAVEPOINT merge", analyze(&work, &format!("{keys}, {IS_NEW}"))));
-            if let Some(journal) = journal {
-                let capture = journal
-                    .capture(alias, &format!("EXISTS (SELECT FROM {work} excluded WHERE NOT {IS_NEW} AND {matches})"));
-                let counts = connection.run(&format!("{capture}; SELECT FROM {work} WHERE NOT {IS_NEW}")).await?;
-                // A row that has gone could come back before the update, and be changed uncaptured.
-                if counts.first() != counts.last() {
-                    connection.run(&format!("ROLLBACK TO merge; RELEASE merge; DROP TABLE {work}")).await?;
-                    return Ok(None);
-                }
-            }
-            let outcome =
-                connection.ask(connection.client.query_typed_one(&self.apply(writer, &work, &matches), &[])).await;
-            let outcome = outcome.and_then(|row| row.try_get::<_, i64>(0)).map(|rows| rows as u64);
-            journal.into_iter().filter(|_| outcome.as_ref().is_ok_and(|rows| *rows < due)).for_each(Journal::doubt);
-            let exists = format!("EXISTS (SELECT FROM {table} {alias} WHERE {matches})");
-            let raced = match &outcome {
-                Ok(rows) if *rows < due => {
-                    Some(format!("SELECT FROM {work} excluded WHERE NOT {IS_NEW} AND NOT {exists} LIMIT 1"))
-                }
-                Err(error) if has_code(error, &SqlState::UNIQUE_VIOLATION) => {
-                    Some(format!("ROLLBACK TO merge; SELECT FROM {work} excluded WHERE {IS_NEW} AND {exists} LIMIT 1"))
-                }
-                _ => None,
-            };
-            written = match raced {
-                Some(query) if writer.transaction.execute(&query).await? > 0 => None,
-                _ => Some(connection.check(outcome)?),
-            };
-            connection.send(if written.is_some() { "RELEASE merge" } else { "ROLLBACK TO merge; RELEASE merge" });
-        }
-        connection.send(format!("DROP TABLE {work}"));
-        written.filter(|_| self.table.has_triggers).inspect(|rows| writer.report_swallowed(due, *rows));
-        Ok(written)
+    async fn check_forbidden(&self, writer: &Writer, stage: &Stage) -> Result<()> {
+        let Some(forbidden) = &self.forbidden else { return Ok(()) };
+        let met = Merge { upsert: self, writer }.first_key_where(stage, forbidden);
+        let Some(key) = writer.transaction.connection.value::<String>(&met, &[]).await? else { return Ok(()) };
+        let error = Error::invalid(format!(
+            "the query totals only the new input, and {} has a total for ({key}) already",
+            writer.shown
+        ));
+        Err(error.with_help("say how they combine, as in ON CONFLICT (key) DO UPDATE SET n = t.n + excluded.n; or total all the files, with INSERT OVERWRITE"))
     }
 }

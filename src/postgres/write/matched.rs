@@ -1,0 +1,106 @@
+//! The rows of a table whose keys are in a stage. A keyed write has two duties toward them besides writing:
+//! a drain keeps a late batch from undoing a later one, and a checkpointed write tells a later rollback
+//! which rows it counts on.
+
+use serde::{Deserialize, Serialize};
+
+use super::Writer;
+use super::stage::Stage;
+use crate::checkpoint::Sequence;
+use crate::postgres::catalog::Table;
+use crate::postgres::quote::{Ident, joined, literal};
+use crate::postgres::undo::{row_text, with_fixed_settings};
+use crate::{Error, Result};
+
+/// A column of the table, and the stage's column that must equal it.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) struct KeyPair {
+    pub(super) own: Ident,
+    pub(super) staged: Ident,
+}
+
+pub(super) struct Matched<'a> {
+    pub(super) writer: &'a Writer,
+    pub(super) table: &'a Table,
+    pub(super) stage: &'a Stage,
+    pub(super) keys: &'a [KeyPair],
+}
+
+impl Matched<'_> {
+    /// True of the table's row `t` and the stage's row `s` that have one key.
+    fn condition(&self) -> String {
+        joined(self.keys.iter().map(|key| format!("t.{} = s.{}", key.own, key.staged)), " AND ")
+    }
+
+    /// The name of the key of `t` in `pramen.checkpoints`. It is made from the table's own row, as equal keys
+    /// may be spelt differently. It needs the fixed settings.
+    fn unit(&self) -> String {
+        format!("encode(sha256(convert_to({}, 'UTF8')), 'hex')", row_text("t", self.keys.iter().map(|key| &key.own)))
+    }
+
+    /// True of the rows `c` of `pramen.checkpoints` that say, in `size`, which batch last wrote a key.
+    fn is_record(&self, sequence: &Sequence) -> String {
+        format!("c.target = {}::oid AND c.checkpoint = {}", self.table.oid, literal(&sequence.checkpoint))
+    }
+
+    /// The oldest and the newest batch that the row `s` may come from.
+    fn places(&self, sequence: &Sequence) -> (String, String) {
+        let place =
+            |bound: i64| if self.writer.has_places() { format!("s.{}", Sequence::PLACE) } else { bound.to_string() };
+        (place(sequence.first), place(sequence.last))
+    }
+
+    /// Before the write: takes the rows out of the stage whose keys a later batch has written.
+    pub(super) async fn drop_superseded(&self) -> Result<()> {
+        let Some(sequence) = self.writer.sequence.as_ref().filter(|sequence| sequence.may_be_late) else {
+            return Ok(());
+        };
+        let connection = &self.writer.transaction.connection;
+        let (first, last) = self.places(sequence);
+        let delete = format!(
+            "WITH dropped AS (DELETE FROM {} s USING {} t, pramen.checkpoints c WHERE {} AND {} AND c.unit = {} AND c.size > {first} \
+             RETURNING c.size < {last} AS is_between) SELECT true FROM dropped WHERE is_between LIMIT 1",
+            self.stage,
+            self.table.name,
+            self.condition(),
+            self.is_record(sequence),
+            self.unit(),
+        );
+        if with_fixed_settings(connection, connection.value::<bool>(&delete, &[])).await?.is_some() {
+            // The drain then tries fewer batches at a time.
+            return Err(Error::invalid("a batch that was stored between these has written one of their keys"));
+        }
+        Ok(())
+    }
+
+    /// After the write, of which `unchanged` rows needed none.
+    pub(super) async fn record(&self, unchanged: u64) -> Result<()> {
+        let matched = format!("{} t JOIN {} s ON {}", self.table.name, self.stage, self.condition());
+        if unchanged > 0 {
+            self.writer.recording.claim(&matched).await?;
+        }
+        let Some(sequence) = &self.writer.sequence else { return Ok(()) };
+        let connection = &self.writer.transaction.connection;
+        if sequence.may_be_late {
+            let oldest_held = sequence.oldest_held.unwrap_or(i64::MAX);
+            connection.send(format!(
+                "DELETE FROM pramen.checkpoints c WHERE {} AND size < {oldest_held}",
+                self.is_record(sequence)
+            ));
+        }
+        if sequence.overtakes() {
+            let record = format!(
+                "INSERT INTO pramen.checkpoints (target, checkpoint, unit, size, tag, run_id) \
+                 SELECT {}::oid, {}, {}, max({}), '', {}::uuid FROM {matched} GROUP BY 3 \
+                 ON CONFLICT (target, checkpoint, unit) DO UPDATE SET size = excluded.size, run_id = excluded.run_id, loaded_at = now()",
+                self.table.oid,
+                literal(&sequence.checkpoint),
+                self.unit(),
+                self.places(sequence).1,
+                literal(self.writer.run.id)
+            );
+            with_fixed_settings(connection, connection.run(&record)).await?;
+        }
+        Ok(())
+    }
+}
