@@ -15,6 +15,7 @@ mod on_server;
 mod overlap;
 mod pass;
 mod planner;
+mod planning_thread;
 #[cfg(feature = "cli")]
 mod prompt;
 mod report;
@@ -224,12 +225,15 @@ impl Session {
     }
 
     async fn parse(&self, job: &Job, each_commits: bool) -> Result<Vec<Parsed>> {
-        let parameter = |name: &str| job.parameters.get(name).cloned().or_else(|| std::env::var(name).ok());
+        let parameters = job.parameters.clone();
+        let parameter = move |name: &str| parameters.get(name).cloned().or_else(|| std::env::var(name).ok());
         let names = Names {
             databases: self.database_names().into_iter().collect(),
             spools: self.definitions.spools().map(|spool| spool.name.clone()).collect(),
         };
-        let statements = crate::sql::parse_job(&job.sql, &parameter, names)?;
+        let sql = job.sql.clone();
+        let parse = planning_thread::run(async move { crate::sql::parse_job(&sql, &parameter, names) });
+        let statements = job.cancel.run_until_cancelled(parse).await.unwrap_or_else(|| Err(Error::cancelled()))??;
         self.refuse_overlaps(&job.sql, &statements, each_commits).await?;
         Ok(statements)
     }

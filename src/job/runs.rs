@@ -1,5 +1,6 @@
 //! One run: phase one, phase two, starting over after a lost race, and the report.
 
+use std::any::Any;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
@@ -187,10 +188,7 @@ impl Session {
         match cancel.run_until_cancelled(activity::told(&run, work)).await {
             None => Err(Error::cancelled()),
             Some(Ok(outcome)) => outcome,
-            Some(Err(panic)) => {
-                let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
-                Err(Error::invalid(format!("internal error: {}", text.unwrap_or("a panic"))))
-            }
+            Some(Err(panic)) => Err(internal_error(panic)),
         }
     }
 

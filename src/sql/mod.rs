@@ -7,6 +7,8 @@ pub(crate) mod defaults;
 mod definition;
 pub(crate) mod dialect;
 mod dml;
+mod edit;
+pub(crate) mod limits;
 pub(crate) mod lineage;
 mod own;
 mod parse;

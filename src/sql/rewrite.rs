@@ -4,17 +4,15 @@ use std::collections::HashSet;
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
-    AccessExpr, CastKind, DataType, ExactNumberInfo, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments,
-    Ident, Query, Select, SelectFlavor, SelectItem, SetExpr, Subscript, TimezoneInfo, UnaryOperator, Value, VisitMut,
-    VisitorMut,
+    AccessExpr, BinaryOperator, CastKind, DataType, ExactNumberInfo, Expr, Function, FunctionArg, FunctionArgExpr,
+    FunctionArguments, Ident, Query, Select, SelectFlavor, SelectItem, SetExpr, Subscript, TimezoneInfo, UnaryOperator,
+    Value, VisitMut, VisitorMut,
 };
 
+use super::limits::MAX_EXPRESSION_DEPTH;
 use super::normal;
 use crate::value::number::{Digits, parse_float, round_trips};
 use crate::{Error, Result};
-
-/// DataFusion copies and frees expressions by recursion, and plans long chains in quadratic time.
-const DEEPEST_EXPRESSION: usize = 2000;
 
 pub(super) fn apply(node: &mut impl VisitMut) -> Result<()> {
     node.visit(&mut Rewriter { depth: 0 }).break_value().map_or(Ok(()), Err)
@@ -27,12 +25,15 @@ struct Rewriter {
 impl VisitorMut for Rewriter {
     type Break = Error;
 
-    fn pre_visit_expr(&mut self, _: &mut Expr) -> ControlFlow<Error> {
+    fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
+        balance(expr);
         self.depth += 1;
-        if self.depth > DEEPEST_EXPRESSION {
+        if self.depth > MAX_EXPRESSION_DEPTH {
             return ControlFlow::Break(
-                Error::invalid(format!("an expression is more than {DEEPEST_EXPRESSION} operators deep"))
-                    .with_help("write a long chain of OR as IN (...)"),
+                Error::invalid(format!(
+                    "an expression is more than {MAX_EXPRESSION_DEPTH} operators deep, which is the limit"
+                ))
+                .with_help("group its terms in parentheses, as in (a + b + ...) + (c + d + ...)"),
             );
         }
         ControlFlow::Continue(())
@@ -52,6 +53,42 @@ impl VisitorMut for Rewriter {
         self.depth -= 1;
         rewrite(expr).map_or_else(ControlFlow::Break, ControlFlow::Continue)
     }
+}
+
+/// Makes a balanced tree of a long chain of `AND` or of `OR`. Its operands keep their order.
+fn balance(expr: &mut Expr) {
+    const SHORTEST_CHAIN: usize = 32;
+    let Expr::BinaryOp { op: operator @ (BinaryOperator::And | BinaryOperator::Or), .. } = &*expr else { return };
+    let operator = operator.clone();
+    let links = std::iter::successors(Some(&*expr), |link| match link {
+        Expr::BinaryOp { left, op, .. } if *op == operator => Some(&**left),
+        _ => None,
+    });
+    if links.take(SHORTEST_CHAIN).count() < SHORTEST_CHAIN {
+        return;
+    }
+    let mut operands = Vec::new();
+    let mut rest = std::mem::replace(expr, Expr::value(Value::Null));
+    loop {
+        match rest {
+            Expr::BinaryOp { left, op, right } if op == operator => {
+                operands.push(*right);
+                rest = *left;
+            }
+            first => break operands.push(first),
+        }
+    }
+    operands.reverse();
+    while operands.len() > 1 {
+        let mut unpaired = std::mem::take(&mut operands).into_iter();
+        while let Some(left) = unpaired.next() {
+            operands.push(match unpaired.next() {
+                Some(right) => Expr::BinaryOp { left: left.into(), op: operator.clone(), right: right.into() },
+                None => left,
+            });
+        }
+    }
+    *expr = operands.swap_remove(0);
 }
 
 /// DataFusion names a column by its expression, less any casts, and refuses two of one name:

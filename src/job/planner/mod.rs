@@ -22,7 +22,7 @@ use datafusion::sql::sqlparser::ast::Query;
 use super::definitions::View;
 use super::runs::Attempt;
 use super::tracker::Tracker;
-use super::{Session, hosted};
+use super::{Session, hosted, planning_thread};
 use crate::export::Pending;
 use crate::postgres::{Database, PostgresTable, TableName};
 use crate::run::scan::HasWorkers;
@@ -96,6 +96,17 @@ impl<'a> Planner<'a> {
     ) -> Result<Self> {
         let mut this = Self::empty(session, attempt, Asked::Text(statement.clone()), mentions.clone());
         this.resolve(session, &statement, &mut Vec::new())?;
+        let mut sizes = limits::Sizes::default();
+        for (name, view) in &this.views {
+            sizes.add_view(name.table(), &view.query)?;
+        }
+        match &statement {
+            DfStatement::Explain(explain) if let DfStatement::Statement(inner) = &*explain.statement => {
+                sizes.check(inner)?
+            }
+            DfStatement::Statement(statement) => sizes.check(statement)?,
+            _ => {}
+        }
         Ok(this)
     }
 
@@ -236,6 +247,10 @@ impl<'a> Planner<'a> {
             let options = state.config_mut().options_mut();
             options.execution.target_partitions = options.execution.target_partitions.max(2);
         }
-        Ok((state.create_physical_plan(&crate::sql::defaults::with_plain_json(plan)?).await?, state))
+        planning_thread::run(async move {
+            limits::check_conditions(&plan)?;
+            Ok((state.create_physical_plan(&crate::sql::defaults::with_plain_json(plan)?).await?, state))
+        })
+        .await?
     }
 }

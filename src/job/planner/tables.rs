@@ -15,8 +15,8 @@ use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use super::{Asked, Input, Opened, Planner, Tables};
 use crate::Result;
 use crate::export::Pending;
-use crate::job::hosted;
 use crate::job::statements::query_statement;
+use crate::job::{hosted, planning_thread};
 use crate::postgres::PostgresTable;
 use crate::source::{Depth, FileTable, Selection, Source};
 use crate::spool::{Spool, SpoolTable};
@@ -109,8 +109,8 @@ impl Planner<'_> {
         };
         let (mut state, catalogs) = (self.state.clone(), Arc::new(MemoryCatalogProviderList::new()));
         state.register_catalog_list(Arc::clone(&catalogs) as _);
-        let defaults = &self.state.config_options().catalog;
-        let register = |reference: &TableReference, table: Arc<dyn TableProvider>| {
+        let defaults = self.state.config_options().catalog.clone();
+        let register = move |reference: &TableReference, table: Arc<dyn TableProvider>| {
             let name = reference.clone().resolve(&defaults.default_catalog, &defaults.default_schema);
             let catalog: Arc<dyn CatalogProvider> =
                 catalogs.catalog(&name.catalog).unwrap_or_else(|| Arc::new(MemoryCatalogProvider::new()));
@@ -128,20 +128,25 @@ impl Planner<'_> {
                 Opened::Other(table) => register(reference, table)?,
             }
         }
-        for (reference, view) in &self.views {
-            let mut plan = state.statement_to_plan(query_statement(&view.query)).await?;
-            if !view.columns.is_empty() {
-                let names = view.columns.iter().map(Some).chain(std::iter::repeat(None));
-                let columns: Vec<Expr> = plan
-                    .schema()
-                    .iter()
-                    .zip(names)
-                    .map(|(column, name)| name.into_iter().fold(Expr::from(column), Expr::alias))
-                    .collect();
-                plan = LogicalPlanBuilder::new(plan).project(columns)?.build()?;
+        let views = self.views.clone();
+        let statement = statement.clone();
+        let plan = async move {
+            for (reference, view) in &views {
+                let mut plan = state.statement_to_plan(query_statement(&view.query)).await?;
+                if !view.columns.is_empty() {
+                    let names = view.columns.iter().map(Some).chain(std::iter::repeat(None));
+                    let columns: Vec<Expr> = plan
+                        .schema()
+                        .iter()
+                        .zip(names)
+                        .map(|(column, name)| name.into_iter().fold(Expr::from(column), Expr::alias))
+                        .collect();
+                    plan = LogicalPlanBuilder::new(plan).project(columns)?.build()?;
+                }
+                register(reference, Arc::new(ViewTable::new(plan, None)))?;
             }
-            register(reference, Arc::new(ViewTable::new(plan, None)))?;
-        }
-        state.statement_to_plan(statement.clone()).await
+            state.statement_to_plan(statement).await
+        };
+        planning_thread::run(plan).await?
     }
 }

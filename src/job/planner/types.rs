@@ -12,6 +12,7 @@ use pramen_udfs::text::Meaning;
 
 use super::{Opened, Planner, Tables, TargetsOf};
 use crate::Result;
+use crate::job::planning_thread;
 use crate::source::Depth;
 use crate::sql::lineage;
 
@@ -56,11 +57,13 @@ impl Planner<'_> {
             columns.retain(|name, target| Meaning::of(target) != Some(Meaning::Numeric) || !computed.contains(name))
         });
         let Some(refined) = self.refine(&tables, &wanted, &computed).await? else { return Ok(plan) };
-        let analyzed = |plan: LogicalPlan| {
-            self.state.analyzer().execute_and_check(plan.clone(), self.state.config_options(), |_, _| {}).map(|_| plan)
-        };
-        if let Ok(plan) = self.plan_over(&refined).await.and_then(analyzed) {
-            return Ok(plan);
+        if let Ok(plan) = self.plan_over(&refined).await {
+            let analyzer = self.state.analyzer().clone();
+            let options = Arc::clone(self.state.config_options());
+            let analyze = async move { analyzer.execute_and_check(plan.clone(), &options, |_, _| {}).map(|_| plan) };
+            if let Ok(plan) = planning_thread::run(analyze).await? {
+                return Ok(plan);
+            }
         }
         // The query computes with a column in a way that its target's type does not allow.
         wanted.values_mut().for_each(|columns| columns.retain(|name, _| !computed.contains(name)));

@@ -1,5 +1,6 @@
 //! Where DataFusion's defaults would give a wrong value, and what pramen does instead.
 
+mod coalesce;
 mod json;
 mod literals;
 mod overflow;
@@ -29,6 +30,7 @@ pub(crate) fn build(mut builder: SessionStateBuilder) -> Result<SessionState> {
     // Once more, for the casts that coercion adds in a UNION or a list.
     rules.push(Arc::new(literals::ExactLiterals));
     rules.push(Arc::new(overflow::CheckOverflow));
+    rules.push(Arc::new(coalesce::PlainCoalesce));
     builder.expr_planners().get_or_insert_default().insert(0, Arc::new(json::ArrowPlanner));
     let mut state = builder.with_type_planner(Arc::new(types::Types)).with_analyzer_rules(rules).build();
     datafusion_functions_json::register_all(&mut state)?;
@@ -40,10 +42,25 @@ fn rewrite_expressions(
     step: LogicalPlan,
     rewrite: impl Fn(Expr, &DFSchema) -> DfResult<Transformed<Expr>>,
 ) -> DfResult<Transformed<LogicalPlan>> {
+    keeping_names(step, |expr, schema| expr.transform_up(|expr| rewrite(expr, schema)))
+}
+
+/// Rewrites every expression of one step, outermost first. Each keeps its name.
+fn rewrite_from_top(
+    step: LogicalPlan,
+    rewrite: impl Fn(Expr, &DFSchema) -> DfResult<Transformed<Expr>>,
+) -> DfResult<Transformed<LogicalPlan>> {
+    keeping_names(step, |expr, schema| expr.transform_down(|expr| rewrite(expr, schema)))
+}
+
+fn keeping_names(
+    step: LogicalPlan,
+    rewrite: impl Fn(Expr, &DFSchema) -> DfResult<Transformed<Expr>>,
+) -> DfResult<Transformed<LogicalPlan>> {
     let (schema, names) = (merge_schema(&step.inputs()), NamePreserver::new(&step));
     let named = |expr: Expr| {
         let name = names.save(&expr);
-        Ok(expr.transform_up(|expr| rewrite(expr, &schema))?.update_data(|expr| name.restore(expr)))
+        Ok(rewrite(expr, &schema)?.update_data(|expr| name.restore(expr)))
     };
     // Each member of a ROLLUP is a column of its own.
     step.map_expressions(
@@ -55,5 +72,9 @@ fn rewrite_expressions(
 #[cfg(feature = "cluster")]
 pub(crate) fn inner_functions() -> impl Iterator<Item = datafusion::logical_expr::ScalarUDF> {
     use datafusion::logical_expr::Operator::{Minus, Multiply, Plus};
-    [Plus, Minus, Multiply].map(overflow::function).into_iter().chain([literals::to_uuid()])
+    [Plus, Minus, Multiply].map(overflow::function).into_iter().chain([
+        overflow::chain_function(),
+        literals::to_uuid(),
+        coalesce::function(),
+    ])
 }

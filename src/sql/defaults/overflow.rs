@@ -18,7 +18,7 @@ use datafusion::logical_expr::{
 };
 use datafusion::optimizer::AnalyzerRule;
 
-use super::rewrite_expressions;
+use super::{rewrite_expressions, rewrite_from_top};
 
 /// Runs after types are coerced, so both operands have one type.
 #[derive(Debug)]
@@ -30,7 +30,12 @@ impl AnalyzerRule for CheckOverflow {
     }
 
     fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
-        plan.transform_up_with_subqueries(|step| rewrite_expressions(step, checked)?.transform_data(widen_sums)).data()
+        plan.transform_up_with_subqueries(|step| {
+            rewrite_from_top(step, checked_chain)?
+                .transform_data(|step| rewrite_expressions(step, checked))?
+                .transform_data(widen_sums)
+        })
+        .data()
     }
 }
 
@@ -53,8 +58,36 @@ fn checked(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     Ok(Transformed::yes(function(operator).call(operands)))
 }
 
+/// One call for a long chain such as `a + b - c + ...`. Calls within each other take cubic time to plan.
+fn checked_chain(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+    const SHORTEST_CHAIN: usize = 8;
+    let is_integer = |expr: &Expr| expr.get_type(schema).is_ok_and(|own| own.is_integer());
+    let mut steps = Vec::new();
+    let mut first = &expr;
+    while let Expr::BinaryExpr(BinaryExpr {
+        left,
+        op: op @ (Operator::Plus | Operator::Minus | Operator::Multiply),
+        right,
+    }) = first
+        && is_integer(right)
+    {
+        steps.push((op, &**right));
+        first = left;
+    }
+    if steps.len() < SHORTEST_CHAIN || !is_integer(first) {
+        return Ok(Transformed::no(expr));
+    }
+    let operators: String = steps.iter().rev().map(|(operator, _)| operator.to_string()).collect();
+    let operands = [first].into_iter().chain(steps.iter().rev().map(|(_, operand)| *operand)).cloned();
+    Ok(Transformed::yes(chain_function().call(operands.chain([lit(operators)]).collect())))
+}
+
+pub(super) fn chain_function() -> ScalarUDF {
+    CheckedFunc { operator: None, signature: Signature::variadic_any(Volatility::Immutable) }.into()
+}
+
 pub(super) fn function(operator: Operator) -> ScalarUDF {
-    CheckedFunc { operator, signature: Signature::any(2, Volatility::Immutable) }.into()
+    CheckedFunc { operator: Some(operator), signature: Signature::any(2, Volatility::Immutable) }.into()
 }
 
 /// Takes each `SUM` that could overflow in a wider type, and casts it back, which fails if it does not fit.
@@ -96,16 +129,18 @@ fn widen_sums(step: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct CheckedFunc {
-    operator: Operator,
+    /// Nothing for a chain, whose last argument is a text with the sign of each step.
+    operator: Option<Operator>,
     signature: Signature,
 }
 
 impl ScalarUDFImpl for CheckedFunc {
     fn name(&self) -> &str {
         match self.operator {
-            Operator::Plus => "checked_add",
-            Operator::Minus => "checked_subtract",
-            _ => "checked_multiply",
+            Some(Operator::Plus) => "checked_add",
+            Some(Operator::Minus) => "checked_subtract",
+            Some(_) => "checked_multiply",
+            None => "checked_chain",
         }
     }
 
@@ -127,14 +162,21 @@ impl ScalarUDFImpl for CheckedFunc {
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        let kernel: fn(&dyn Datum, &dyn Datum) -> Result<ArrayRef, ArrowError> = match self.operator {
-            Operator::Plus => numeric::add,
-            Operator::Minus => numeric::sub,
-            _ => numeric::mul,
+        let (signs, operands) = match (self.operator, &call.args[..]) {
+            (Some(operator), operands) => (operator.to_string(), operands),
+            (None, [operands @ .., ColumnarValue::Scalar(signs)]) => (signs.to_string(), operands),
+            _ => return internal_err!("a chain ends in its signs"),
         };
-        match &call.args[..] {
-            [left, right] => datafusion::physical_expr_common::datum::apply(left, right, kernel),
-            _ => internal_err!("{} takes two operands", self.name()),
-        }
+        let Some((first, others)) = operands.split_first() else {
+            return internal_err!("{} takes operands", self.name());
+        };
+        signs.chars().zip(others).try_fold(first.clone(), |left, (sign, right)| {
+            let kernel: fn(&dyn Datum, &dyn Datum) -> Result<ArrayRef, ArrowError> = match sign {
+                '+' => numeric::add,
+                '-' => numeric::sub,
+                _ => numeric::mul,
+            };
+            datafusion::physical_expr_common::datum::apply(&left, right, kernel)
+        })
     }
 }
