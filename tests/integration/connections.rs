@@ -107,6 +107,9 @@ fn every_sslmode_does_what_it_does_in_libpq() {
         ("sslmode=verify-full sslrootcert=ca.crt", "exit 4"),
         ("sslmode=verify-full sslrootcert=ca.crt host=localhost hostaddr=127.0.0.1", "true"),
         ("sslrootcert=system host=localhost hostaddr=127.0.0.1", "exit 4"),
+        ("sslmode=require require_auth=scram-sha-256 ssl_max_protocol_version=TLSv1.2", "true"),
+        ("sslmode=require require_auth=scram-sha-256 user=secure", "exit 4"),
+        ("user=holder sslcert=client.crt sslkey=client.key sslcertmode=disable", "exit 4"),
         ("user=holder", "exit 4"),
         ("user=holder sslcert=client.crt sslkey=client.key", "true"),
     ];
@@ -168,4 +171,28 @@ fn a_local_server_keeps_its_data_and_ends_with_pramen_however_that_ends() {
     sandbox
         .with_variable("PRAMEN_PG_BIN", "/nowhere")
         .refuses(&format!("{attach} SELECT * FROM pg.t"), &["PRAMEN_PG_BIN"]);
+}
+
+#[test]
+fn target_session_attrs_and_require_auth_are_as_in_libpq() {
+    let sandbox = Sandbox::with("");
+    let connect = |options: &str| {
+        sandbox.run(&format!("ATTACH '{}?{options}' AS db; SELECT count(*) FROM db.pg_am", sandbox.url()))
+    };
+    let read_only = "options=-c%20default_transaction_read_only%3Don";
+    for options in [
+        "target_session_attrs=primary",
+        "target_session_attrs=prefer-standby",
+        "target_session_attrs=read-write&require_auth=scram-sha-256",
+        &format!("target_session_attrs=read-only&{read_only}"),
+        "require_auth=!password,!none&ssl_min_protocol_version=TLSv1.3&sslcompression=0",
+    ] {
+        connect(options).succeeded();
+    }
+    connect("target_session_attrs=standby").failed(4, &["is not a standby"]);
+    connect(&format!("target_session_attrs=read-write&{read_only}")).failed(4, &["is read-only"]);
+    for options in ["require_auth=md5,none", "require_auth=!scram-sha-256&sslmode=disable"] {
+        assert_eq!(connect(options).failed(4, &["`scram-sha-256`", "require_auth"]).report("error/fault"), "auth");
+    }
+    connect("require_auth=scram").failed(3, &["require_auth takes"]);
 }

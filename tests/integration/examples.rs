@@ -3,6 +3,7 @@
 use crate::Sandbox;
 use crate::model::Mock;
 use crate::sandbox::Outcome;
+use crate::vendor::{Turn, Vendor};
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
@@ -93,8 +94,8 @@ fn the_other_examples_run_twice_with_one_result() {
 
 #[test]
 fn the_readmes_job_runs() {
-    let (sandbox, mock) =
-        (Sandbox::with("CREATE TABLE tickets (id int PRIMARY KEY, body text, topic text)"), Mock::answering());
+    let sandbox = Sandbox::with("CREATE TABLE tickets (id int PRIMARY KEY, body text, topic text)");
+    let vendor = Vendor::new("openai", |_, _| Turn::Answer);
     let readme = std::fs::read_to_string(format!("{ROOT}/README.md")).unwrap();
     assert_eq!(readme.matches("```sql").count(), 1, "another example needs a test");
     let job = readme
@@ -104,10 +105,12 @@ fn the_readmes_job_runs() {
         .split("```")
         .next()
         .unwrap()
-        .replace("provider 'openai'", &format!("provider 'openai', endpoint '{}'", mock.endpoint));
+        .replace("provider 'openai'", &format!("provider 'openai', endpoint '{}'", vendor.mock.endpoint));
     sandbox.write("tickets/a.csv", "id,body,status\n1,a,open\n2,b,closed\n");
     let url = sandbox.url();
     assert_eq!(sandbox.with_variable("DATABASE_URL", &url).ok(&job).report("rows_written ai/calls"), "1 1");
+    vendor.traffic.note("current model", serde_json::json!({ "model": vendor.mock.requests()[0].body["model"] }));
+    vendor.traffic.check();
 }
 
 #[test]

@@ -270,3 +270,20 @@ fn under_a_publication_of_all_tables_no_table_of_ours_is_made() {
     sandbox.sql(advice.split_once('\n').unwrap().1);
     sandbox.ok(job);
 }
+
+/// TimescaleDB refuses this very step on a hypertable.
+#[test]
+fn an_overwrite_keeps_the_indexes_that_the_server_will_not_take_back() {
+    let sandbox = Sandbox::with(
+        "CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1);
+         CREATE FUNCTION refuse() RETURNS event_trigger LANGUAGE plpgsql AS $$ BEGIN
+             IF current_query() LIKE '%USING INDEX%' THEN
+                 RAISE feature_not_supported USING MESSAGE = 'no constraint can take an existing index here';
+             END IF;
+         END $$;
+         CREATE EVENT TRIGGER refuse ON ddl_command_start EXECUTE FUNCTION refuse()",
+    );
+    let index = sandbox.sql("SELECT 't_pkey'::regclass::oid");
+    sandbox.ok("INSERT OVERWRITE pg.t VALUES (2), (3)");
+    assert_eq!(sandbox.sql("SELECT sum(id), 't_pkey'::regclass::oid FROM t"), format!("5|{index}"));
+}

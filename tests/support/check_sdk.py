@@ -4,12 +4,13 @@ Standard input is a JSON list of pairs: a type's name, and a value that must be 
 """
 
 import email
+import inspect
 import json
 import pkgutil
 import sys
 from collections.abc import Iterator
 from functools import cache
-from typing import Any
+from typing import Any, get_args
 
 from pydantic import TypeAdapter
 
@@ -72,9 +73,20 @@ def check_upload(content_type: str, body: str, file: str) -> None:
     assert {name: part.get_payload() for name, part in parts.items()} == {"purpose": "batch", "file": file}
 
 
+def check_current_model(model: str) -> None:
+    """The SDK lists OpenAI's models, and names those that are to be shut down in the docstring of `model`."""
+    from openai.types import ChatModel
+    from openai.types.chat import completion_create_params
+
+    assert model in get_args(ChatModel)
+    assert f'"{model}"' not in inspect.getsource(completion_create_params).split("Deprecated values:")[1]
+
+
 def check(name: str, value: dict[str, Any]) -> None:
     if name == "headers":
         check_headers(**value)
+    elif name == "current model":
+        check_current_model(**value)
     elif name == "upload":
         check_upload(**value)
     elif name.startswith("botocore."):

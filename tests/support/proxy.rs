@@ -1,9 +1,10 @@
-//! A relay on loopback that can stop a conversation at a chosen message.
+//! A relay on loopback that can stop a conversation at a chosen message, fall silent, or be slow.
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use crate::wait_for;
 
@@ -23,6 +24,12 @@ struct State {
     is_cut: AtomicBool,
     is_down: AtomicBool,
     sent: AtomicUsize,
+    accepted: AtomicUsize,
+    /// The connections whose numbers are lower than this carry nothing, and never close.
+    silent_below: AtomicUsize,
+    /// What all connections together carry to the server in a second; 0 for no limit.
+    bytes_per_second: AtomicUsize,
+    link: Mutex<()>,
 }
 
 pub struct Proxy {
@@ -38,6 +45,7 @@ impl Proxy {
         std::thread::spawn(move || {
             for client in listener.incoming().flatten().filter(|_| !state.is_down.load(SeqCst)) {
                 let server = TcpStream::connect(("127.0.0.1", server_port)).unwrap();
+                let number = state.accepted.fetch_add(1, SeqCst);
                 let holds_answer = Arc::new(AtomicBool::new(false));
                 for (from, to, is_request) in
                     [(client.try_clone().unwrap(), server.try_clone().unwrap(), true), (server, client, false)]
@@ -45,7 +53,11 @@ impl Proxy {
                     let (state, holds_answer) = (Arc::clone(&state), Arc::clone(&holds_answer));
                     std::thread::spawn(move || {
                         to.set_nodelay(true).unwrap();
-                        relay(&from, &to, is_request, &state, &holds_answer);
+                        let is_silent = || number < state.silent_below.load(SeqCst);
+                        relay(&from, &to, is_request, &state, &holds_answer, &is_silent);
+                        while is_silent() && !state.is_down.load(SeqCst) {
+                            std::thread::sleep(Duration::from_millis(100));
+                        }
                         let _ = (from.shutdown(Shutdown::Both), to.shutdown(Shutdown::Both));
                     });
                 }
@@ -83,6 +95,20 @@ impl Proxy {
         self.cut();
     }
 
+    /// From now on the open connections carry nothing, and neither end hears that the other has closed one.
+    pub fn silence_open_connections(&self) {
+        self.state.silent_below.store(self.state.accepted.load(SeqCst), SeqCst);
+    }
+
+    /// The same for new connections too, until [`Self::silence_open_connections`] lets later ones through.
+    pub fn silence_all_connections(&self) {
+        self.state.silent_below.store(usize::MAX, SeqCst);
+    }
+
+    pub fn slow_down(&self, bytes_per_second: usize) {
+        self.state.bytes_per_second.store(bytes_per_second, SeqCst);
+    }
+
     pub fn come_back(&self) {
         [&self.state.is_down, &self.state.is_cut].iter().for_each(|flag| flag.store(false, SeqCst));
     }
@@ -99,6 +125,7 @@ fn relay(
     is_request: bool,
     state: &State,
     holds_answer: &AtomicBool,
+    is_silent: &dyn Fn() -> bool,
 ) -> Option<()> {
     let mut buffer = vec![0; 1 << 16];
     loop {
@@ -119,6 +146,13 @@ fn relay(
             state.is_sprung.store(true, SeqCst);
             wait_for("the test to go on", || state.is_released.load(SeqCst));
             (!state.is_cut.load(SeqCst)).then_some(())?;
+        }
+        if is_silent() {
+            return None;
+        }
+        if let (true, rate @ 1..) = (is_request, state.bytes_per_second.load(SeqCst)) {
+            let _link = state.link.lock().unwrap();
+            std::thread::sleep(Duration::from_secs_f64(count as f64 / rate as f64));
         }
         to.write_all(&buffer[..count]).ok()?;
     }

@@ -1,5 +1,6 @@
 //! A folder and a database of a test's own, and the real binary to run in them.
 
+use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -23,7 +24,7 @@ pub static SERVER: LazyLock<Server> = LazyLock::new(|| {
 pub fn wait_for(what: &str, mut condition: impl FnMut() -> bool) {
     let started = Instant::now();
     while !condition() {
-        assert!(started.elapsed() < Duration::from_secs(90), "gave up waiting for {what}");
+        assert!(started.elapsed() < Duration::from_secs(120), "gave up waiting for {what}");
         std::thread::sleep(Duration::from_millis(3));
     }
 }
@@ -81,6 +82,14 @@ impl Sandbox {
     /// The database by way of another port.
     pub fn url_at(&self, port: u16) -> String {
         format!("postgresql://postgres:{PASSWORD}@127.0.0.1:{port}/{}", self.name())
+    }
+
+    /// Another session on the database, which has run `sql`.
+    #[track_caller]
+    pub fn session(&self, sql: &str) -> Client {
+        let client = Client::connect(&self.url());
+        client.run(sql);
+        client
     }
 
     #[track_caller]
@@ -201,6 +210,23 @@ impl Running {
 
     pub fn has_ended(&mut self) -> bool {
         self.child.as_mut().unwrap().try_wait().unwrap().is_some()
+    }
+
+    /// Waits until it has written a line with `text` to standard error, and returns that line.
+    #[track_caller]
+    pub fn wait_until_it_says(&mut self, text: &str) -> String {
+        let mut stderr = self.child.as_mut().unwrap().stderr.take().unwrap();
+        let wanted = text.to_owned();
+        let reader = std::thread::spawn(move || {
+            // A byte at a time, so that nothing after the line is taken.
+            let lines = BufReader::with_capacity(1, &mut stderr).lines();
+            let line = lines.map(Result::unwrap).find(|line| line.contains(&wanted));
+            (stderr, line)
+        });
+        wait_for(text, || reader.is_finished());
+        let (stderr, line) = reader.join().unwrap();
+        self.child.as_mut().unwrap().stderr = Some(stderr);
+        line.unwrap_or_else(|| panic!("it ended without saying {text:?}"))
     }
 
     /// `kill -9`.
