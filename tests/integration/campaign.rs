@@ -12,7 +12,7 @@ use nix::unistd::Pid;
 
 use crate::model::{Mock, Reply};
 use crate::object_store::with_s3;
-use crate::proxy::Proxy;
+use crate::proxy::{Proxy, When};
 use crate::sandbox::Outcome;
 use crate::server::{Client, Server, scratch};
 use crate::{Sandbox, csv, wait_for};
@@ -20,7 +20,8 @@ use crate::{Sandbox, csv, wait_for};
 const IN_FLIGHT: usize = 4;
 const TIMEOUT: Duration = Duration::from_secs(2);
 const TABLES: &str =
-    "CREATE TABLE tickets (id int PRIMARY KEY, body text, topic text); CREATE TABLE events (version int, reply text)";
+    "CREATE TABLE tickets (id int PRIMARY KEY, body text, topic text); CREATE TABLE events (version int, reply text);
+    CREATE TABLE to_archive (version int)";
 const CONTENTS: &str =
     "SELECT count(*), md5(string_agg(concat_ws('|', id, body, topic), ',' ORDER BY id)) FROM tickets;
     SELECT count(*), md5(string_agg(concat_ws('|', version, reply), ',' ORDER BY version)) FROM events";
@@ -37,19 +38,74 @@ enum Fault {
     NoRoomForFiles,
     /// From some write on, SQLite's fail with `ENOSPC`.
     NoRoomForRecords,
+    /// Someone changes the types of the targets' columns.
+    ConcurrentDdl,
+    /// An application inserts the keys that the job upserts.
+    ApplicationWrites,
+    /// The bucket goes away during an upload, or as one is to be completed.
+    ExportFailure,
+    /// The connections to the database carry nothing more, and stay open.
+    DatabaseSilence,
 }
 
-const FAULTS: [Fault; 9] = {
+const FAULTS: [Fault; 13] = {
     use Fault::*;
-    [Kill, DatabaseCrash, DatabaseCut, Kill, BucketCut, ProviderError, ProviderHang, NoRoomForFiles, NoRoomForRecords]
+    [
+        Kill,
+        DatabaseCrash,
+        DatabaseCut,
+        ConcurrentDdl,
+        ExportFailure,
+        BucketCut,
+        ProviderError,
+        ApplicationWrites,
+        Kill,
+        ProviderHang,
+        NoRoomForFiles,
+        NoRoomForRecords,
+        DatabaseSilence,
+    ]
 };
 
-fn job(mock: &Mock, ledger: &str) -> String {
+/// Waiting out a silence takes most of a minute, so it has only one of every few of its turns.
+const TURNS_PER_SILENCE: usize = 4;
+const ROWS_PER_FILE: usize = 15;
+
+fn key_of(version: usize) -> usize {
+    version * 7919 % 101
+}
+
+/// Puts the two files of `round` in the bucket, and returns the versions in them.
+fn add_files(sandbox: &Sandbox, round: usize) -> std::ops::Range<usize> {
+    for file in 2 * round..2 * round + 2 {
+        let row = |version| format!("{},{version},text {version}", key_of(version));
+        let versions = file * ROWS_PER_FILE..(file + 1) * ROWS_PER_FILE;
+        sandbox.write(&format!("s3/bucket/in/{file:05}.csv"), csv("id,version,body", versions, row));
+    }
+    2 * round * ROWS_PER_FILE..(2 * round + 2) * ROWS_PER_FILE
+}
+
+/// The versions in the files under the bucket's `folder`, in order.
+fn archived(sandbox: &Sandbox, folder: &str) -> Vec<usize> {
+    let files = sandbox.path(&format!("s3/bucket/{folder}")).read_dir().unwrap();
+    let texts: Vec<String> = files.map(|file| std::fs::read_to_string(file.unwrap().path()).unwrap()).collect();
+    let mut versions: Vec<usize> =
+        texts.iter().flat_map(|text| text.lines().skip(1)).map(|line| line.parse::<f64>().unwrap() as usize).collect();
+    versions.sort();
+    versions
+}
+
+fn job(mock: &Mock, ledger: &str, archive: &str) -> String {
     let model = mock.model("m", &format!(", max_concurrency {IN_FLIGHT}, max_attempts 2, timeout '{TIMEOUT:?}'"));
     format!(
         "SET pramen.rollback = true; SET pramen.ledger = '{ledger}'; {model}
         CREATE EXTERNAL TABLE inbox STORED AS CSV LOCATION 's3://bucket/in/' OPTIONS (checkpoint true);
         INSERT OR REPLACE INTO pg.tickets SELECT id, body, ai.classify(body, ['a', 'b', 'c']) FROM inbox ORDER BY version;
+        COMMIT;
+        INSERT INTO pg.to_archive SELECT version FROM inbox;
+        COMMIT;
+        COPY pg.to_archive TO 's3://bucket/{archive}/' STORED AS CSV;
+        DELETE FROM pg.to_archive;
         COMMIT;
         CREATE SPOOL outbox;
         INSERT INTO outbox SELECT version, ai.generate(body, 're: ') AS reply, repeat(body, 200) AS bulk,
@@ -103,7 +159,7 @@ fn crash(server: &Server) {
 #[test]
 fn after_each_fault_the_tables_are_those_of_an_undisturbed_job() {
     let number = |name, usual| std::env::var(name).map_or(usual, |value: String| value.parse().unwrap());
-    let (wanted, seed) = (number("PRAMEN_FAULTS", 12), number("PRAMEN_SEED", 1));
+    let (wanted, seed) = (number("PRAMEN_FAULTS", 14), number("PRAMEN_SEED", 1));
     let (mut random, server) = (Rng::with_seed(seed), Server::start(&scratch("campaign"), &[("fsync", "off")]));
     let ((sandbox, bucket, _s3), database) = (with_s3("SELECT"), Proxy::to(server.port));
     sandbox.attach(&server.url("postgres").replace(&format!(":{}/", server.port), &format!(":{}/", database.port)));
@@ -113,19 +169,22 @@ fn after_each_fault_the_tables_are_those_of_an_undisturbed_job() {
     let (mock, twins_mock) = (Arc::clone(&provider).mock(), Arc::new(Provider::default()).mock());
     // Of each kind: those that struck, the runs that they failed, and the answers bought twice.
     let mut counts = BTreeMap::<Fault, [usize; 3]>::new();
-    for round in 0.. {
+    let mut round = 0;
+    for turn in 0.. {
         if counts.values().map(|counts| counts[0] as u64).sum::<u64>() >= wanted {
             break;
         }
-        for file in 2 * round..2 * round + 2 {
-            let row = |version| format!("{},{version},text {version}", version * 7919 % 101);
-            sandbox
-                .write(&format!("s3/bucket/in/{file:05}.csv"), csv("id,version,body", file * 15..file * 15 + 15, row));
+        let fault = FAULTS[turn % FAULTS.len()];
+        if fault == Fault::DatabaseSilence && !(turn / FAULTS.len()).is_multiple_of(TURNS_PER_SILENCE) {
+            continue;
         }
-        let (fault, ledger, started) =
-            (FAULTS[round % FAULTS.len()], ["", "", "pg"][random.usize(..3)], Instant::now());
-        twin.ok(&job(&twins_mock, ledger));
-        let (moment, job) = (started.elapsed().mul_f64(random.f64()), job(&mock, ledger));
+        let versions = add_files(&sandbox, round);
+        round += 1;
+        let ledger = ["", "", "pg"][random.usize(..3)];
+        let started = Instant::now();
+        twin.ok(&job(&twins_mock, ledger, "twins_archive"));
+        let moment = started.elapsed().mul_f64(random.f64());
+        let job = job(&mock, ledger, "archive");
         let first = mock.calls() + random.usize(..60);
         *provider.trouble.lock().unwrap() = match fault {
             Fault::ProviderError => {
@@ -144,8 +203,19 @@ fn after_each_fault_the_tables_are_those_of_an_undisturbed_job() {
             }
             _ => "exec".to_owned(),
         };
+        let keys: Vec<usize> = versions.clone().map(key_of).collect();
+        match fault {
+            Fault::ApplicationWrites => {
+                drop(connect(&server).run(&format!("DELETE FROM tickets WHERE id = ANY (ARRAY{keys:?})")))
+            }
+            Fault::ExportFailure => {
+                bucket.trap(["partNumber=", "<CompleteMultipartUpload"][random.usize(..2)], When::Before)
+            }
+            _ => {}
+        }
         let mut child = sandbox.wrapped(&before, &["sql", "-c", &job]).spawn().unwrap();
-        std::thread::sleep(moment);
+        // The upsert comes first, so the application starts at once.
+        std::thread::sleep(if fault == Fault::ApplicationWrites { Duration::ZERO } else { moment });
         let mut has_struck = child.try_wait().unwrap().is_none();
         match fault {
             Fault::Kill => child.kill().unwrap(),
@@ -156,12 +226,40 @@ fn after_each_fault_the_tables_are_those_of_an_undisturbed_job() {
                 std::thread::sleep(moment);
                 proxy.come_back();
             }
+            Fault::DatabaseSilence => database.silence_open_connections(),
+            Fault::ExportFailure => {
+                bucket.wait();
+                bucket.go_down();
+            }
+            Fault::ConcurrentDdl => {
+                let client = connect(&server);
+                for (table, column) in [("to_archive", "version"), ("events", "version"), ("tickets", "id")] {
+                    // These two types have the same size, so the server would take the one's bytes for the other's.
+                    let sql_type = ["bigint", "float8"][turn / FAULTS.len() % 2];
+                    // It may be the one that loses a deadlock.
+                    let _ = client.try_run(&format!("ALTER TABLE {table} ALTER {column} TYPE {sql_type}"));
+                    std::thread::sleep(moment / 8);
+                }
+            }
+            Fault::ApplicationWrites => {
+                let client = connect(&server);
+                // Each key is in an open transaction for a moment, so that some meet the upsert's own insert.
+                for key in keys.iter().take_while(|_| child.try_wait().unwrap().is_none()) {
+                    client.run(&format!(
+                        "INSERT INTO tickets (id) VALUES ({key}) ON CONFLICT DO NOTHING; SELECT pg_sleep(0.03)"
+                    ));
+                }
+            }
             _ => has_struck = false,
         }
         let faulted = Outcome::of(child.wait_with_output().unwrap());
+        bucket.come_back();
         let context = format!("seed {seed}, round {round}, {fault:?}, ledger '{ledger}':\n{}", faulted.stderr);
         assert!(
-            matches!((faulted.code, fault), (Some(0 | 4), _) | (None, Fault::Kill)),
+            match fault {
+                Fault::ConcurrentDdl | Fault::ApplicationWrites => faulted.code == Some(0),
+                _ => matches!((faulted.code, fault), (Some(0 | 4), _) | (None, Fault::Kill)),
+            },
             "{:?}, {context}",
             faulted.code
         );
@@ -169,13 +267,15 @@ fn after_each_fault_the_tables_are_those_of_an_undisturbed_job() {
         let recovery = sandbox.run(&job);
         assert_eq!(recovery.code, Some(0), "{context}{}", recovery.stderr);
         assert_eq!(connect(&server).run(CONTENTS), twin.sql(CONTENTS), "{context}");
+        assert!(archived(&sandbox, "archive").into_iter().eq(0..versions.end), "the archive is wrong: {context}");
 
         let (billed, hangs) = (std::mem::take(&mut *provider.billed.lock().unwrap()), provider.hangs.swap(0, SeqCst));
         let twice = billed.len() - billed.iter().collect::<HashSet<_>>().len();
         let in_flight = match fault {
             Fault::ProviderHang => hangs,
-            Fault::ProviderError | Fault::BucketCut => 0,
-            Fault::DatabaseCrash | Fault::DatabaseCut if ledger.is_empty() => 0,
+            Fault::ProviderError | Fault::BucketCut | Fault::ExportFailure => 0,
+            Fault::ConcurrentDdl | Fault::ApplicationWrites => 0,
+            Fault::DatabaseCrash | Fault::DatabaseCut | Fault::DatabaseSilence if ledger.is_empty() => 0,
             _ => IN_FLIGHT,
         };
         assert!(twice <= in_flight, "{twice} answers were bought twice: {context}");
@@ -189,6 +289,10 @@ fn after_each_fault_the_tables_are_those_of_an_undisturbed_job() {
         println!("{:<18}{struck:>8}{failed:>13}{twice:>14}", format!("{fault:?}"))
     });
 
+    // The application's rows are what a rollback would bring back, so the last run is an undisturbed one.
+    add_files(&sandbox, round);
+    twin.ok(&job(&twins_mock, "", "twins_archive"));
+    sandbox.ok(&job(&mock, "", "archive"));
     let last = "SELECT run_id FROM pramen.history WHERE 'tickets'::regclass = ANY (targets) ORDER BY committed_at DESC LIMIT 1";
     let before = twin.sql(CONTENTS);
     for (side, run) in [(&sandbox, connect(&server).run(last)), (&twin, twin.sql(last))] {
