@@ -132,3 +132,18 @@ fn a_plain_insert_is_checkpointed_exact_and_all_or_nothing() {
     assert!(try_sql(&context, "DELETE FROM pg.t WHERE id IN (SELECT 99)").is_err());
     assert_eq!(sql(&context, "SELECT id, topic FROM pg.t WHERE n > 0 ORDER BY id"), "1|new\n2|even\n3|odd\n4|none");
 }
+
+#[test]
+fn a_hosts_checkpointed_table_is_spooled_once_and_its_order_decides_an_upsert() {
+    let sandbox = Sandbox::with("CREATE TABLE t (id bigint PRIMARY KEY, version bigint)");
+    let context = SessionContext::new();
+    let pramen = install(&context, &sandbox);
+    sandbox.write("in/a.csv", "id,version\n1,2\n1,3\n1,1\n");
+    let location = sandbox.path("in/").display().to_string();
+    sql(&context, &format!("CREATE EXTERNAL TABLE s STORED AS CSV LOCATION '{location}' OPTIONS (checkpoint true)"));
+    for _ in 0..2 {
+        assert_eq!(job(&pramen, "CREATE SPOOL o; INSERT INTO o SELECT * FROM s; SELECT count(*) FROM o"), "3");
+    }
+    sql(&context, "REPLACE INTO pg.public.t SELECT * FROM s ORDER BY version");
+    assert_eq!(sandbox.sql("TABLE t"), "1|3");
+}

@@ -438,3 +438,67 @@ fn the_library_undoes_a_run_over_two_databases() {
     crate::server::RUNTIME.block_on(crate::server::RUNTIME.spawn(work)).unwrap();
     assert_eq!(sandboxes.each_ref().map(keyed), ["1a 2b 3c"; 2]);
 }
+
+#[test]
+fn an_appended_row_that_someone_has_edited_is_a_conflict() {
+    let table = "CREATE TABLE t (id int, v text, note json, gap interval DEFAULT '1 day')";
+    // A large table is not searched for the new rows, so it takes another way.
+    let large = format!("{table}; INSERT INTO t SELECT -n, repeat('x', 1000) FROM generate_series(1, 10000) n");
+    for setup in [table, &large] {
+        let sandbox = sandbox(setup, "");
+        let append = "INSERT INTO pg.t (id, v) VALUES (1, 'a'), (2, 'b'); INSERT INTO pg.t (id, v) VALUES (3, 'c')";
+        for edit in [
+            "UPDATE t SET v = 'mine' WHERE id = 1",
+            "UPDATE t SET note = '{}' WHERE id = 3",
+            "UPDATE t SET v = CASE id WHEN 1 THEN 'b' ELSE 'a' END WHERE id IN (1, 2)",
+            "ALTER TABLE t ADD more int; UPDATE t SET more = 1 WHERE id = 2",
+        ] {
+            let run_id = run(&sandbox, append);
+            sandbox.sql(edit);
+            rollback(&sandbox, &run_id).failed(3, &["were changed since", "--force"]);
+            assert_eq!(sandbox.sql("SELECT count(*) FROM t WHERE id > 0"), "3", "{edit}");
+            pramen(&sandbox, &["rollback", &run_id, "--force"]).succeeded();
+        }
+        let run_id = run(&sandbox, append);
+        rollback(&sandbox, &run(&sandbox, "DELETE FROM pg.t WHERE id = 1")).succeeded();
+        sandbox.sql("UPDATE t SET v = v");
+        sandbox.sql("VACUUM FULL t");
+        rollback(&sandbox, &run_id).succeeded();
+        assert_eq!(sandbox.sql("SELECT count(*) FROM t WHERE id > 0"), "0");
+    }
+}
+
+#[test]
+fn a_key_that_a_later_loaded_file_also_holds_is_a_conflict() {
+    let source = "CREATE EXTERNAL TABLE s STORED AS CSV LOCATION 'in/' OPTIONS (checkpoint true);";
+    let upsert = "INSERT OR REPLACE INTO pg.t FROM s";
+    let cases = [
+        (upsert, upsert, "also holds the key (id)=(4)"),
+        (
+            "INSERT INTO pg.t FROM s",
+            "INSERT INTO pg.t SELECT * FROM s ON CONFLICT DO NOTHING",
+            "also holds the key (id)=(4)",
+        ),
+        (upsert, "UPDATE pg.t SET v = s.v FROM s WHERE t.id = s.id AND t.v <> s.v", "also holds the key (id)=(4)"),
+        (upsert, &format!("SET pramen.rollback = false; {upsert}"), "may hold the same keys"),
+    ];
+    for (first, later, conflict) in cases {
+        let sandbox = sandbox(KEYED, "");
+        sandbox.write("in/a.csv", "id,v\n4,d\n5,e\n");
+        let first = run(&sandbox, &format!("{source} {first}"));
+        sandbox.write("in/b.csv", "id,v\n4,d\n");
+        run(&sandbox, &format!("{source} {later}"));
+        rollback(&sandbox, &first).failed(3, &[conflict, "--force"]);
+        assert_eq!(keyed(&sandbox), "1a 2b 3c 4d 5e");
+        run(&sandbox, &format!("{source} RESET CHECKPOINT s FOR pg.t"));
+        rollback(&sandbox, &first).succeeded();
+    }
+
+    let sandbox = sandbox(KEYED, "");
+    sandbox.write("in/a.csv", "id,v\n4,d\n");
+    let first = run(&sandbox, &format!("{source} {upsert}"));
+    sandbox.write("in/b.csv", "id,v\n1,a\n6,f\n");
+    run(&sandbox, &format!("{source} {upsert}"));
+    rollback(&sandbox, &first).succeeded();
+    assert_eq!(keyed(&sandbox), "1a 2b 3c 6f");
+}

@@ -338,3 +338,37 @@ fn a_blocked_writer_stops_at_a_signal() {
     let stored = writer.finish().failed(143, &[]).report("rows_spooled");
     assert!(sandbox.rows("SELECT sum(rows) FROM pramen.spools").parse::<u32>().unwrap() >= stored.parse().unwrap());
 }
+
+#[test]
+fn a_second_drain_with_another_filter_is_refused() {
+    let sandbox = Sandbox::with("CREATE TABLE evens (id int); CREATE TABLE odds (id int)");
+    let [evens, odds] = [("evens", 0), ("odds", 1)].map(|(table, rest)| {
+        format!("DRAIN outbox AS INSERT INTO pg.{table} SELECT id FROM outbox WHERE id % 2 = {rest};")
+    });
+    let store = format!("{SPOOL} {}", batches(1, "normal"));
+    sandbox.refuses(&format!("{store} {evens} {odds}"), &["drains all the rows", "a spool of its own"]);
+    assert_eq!(sandbox.sql("SELECT count(*) FROM evens"), "0");
+
+    sandbox.ok(&format!("{store} {evens} {store} {evens}"));
+    for job in [format!("{SPOOL} {odds}"), format!("{store} {odds}")] {
+        sandbox.refuses(&job, &["drops the rows", "RESET CHECKPOINT outbox"]);
+    }
+    sandbox.ok(&format!("{SPOOL} RESET CHECKPOINT outbox FOR pg.evens; {odds}"));
+    assert_eq!(sandbox.sql("SELECT count(*) FROM evens; SELECT count(*) FROM odds"), "10\n5");
+}
+
+#[test]
+fn the_own_rows_of_a_union_are_stored_once() {
+    let sandbox = Sandbox::with(TABLE);
+    let store = format!("{SPOOL} {INBOX} INSERT INTO outbox SELECT id FROM inbox UNION ALL SELECT -1");
+    for new_files in [0..3, 3..3, 3..5] {
+        for file in new_files {
+            sandbox.write(&format!("in/{file}.csv"), format!("id\n{file}\n"));
+        }
+        sandbox.ok(&store);
+    }
+    assert_eq!(sandbox.rows(&format!("{SPOOL} SELECT id FROM outbox ORDER BY id")), "-1\n0\n1\n2\n3\n4");
+    sandbox.write("in/9.csv", "id\n9\n");
+    sandbox.refuses(&store.replace("UNION ALL", "UNION"), &["UNION", "an INSERT of its own"]);
+    sandbox.refuses(&format!("{SPOOL} {}", DRAIN.replace(';', " UNION ALL SELECT 0")), &["with each delivery"]);
+}

@@ -208,3 +208,42 @@ fn an_output_that_keeps_failing_is_cancelled_and_its_path_is_never_shown() {
         assert!(!outcome.stderr.contains("s3cret-path"), "{}", outcome.stderr);
     }
 }
+
+#[test]
+fn a_watch_goes_on_while_its_inbox_has_nothing_to_read() {
+    let (sandbox, _proxy, _server) = crate::object_store::with_s3(TABLE);
+    sandbox.write("in/a.csv.part", "id\n");
+    assert_eq!(sandbox.ok(&format!("{} {LOAD}", inbox(""))).report("status"), "nothing_to_do");
+    sandbox.write("in/notes.txt", "");
+    let in_bucket = inbox("").replace("'in/'", "'s3://bucket/in/'");
+    let jobs =
+        [format!("{} {LOAD}", inbox("")), format!("{in_bucket} ASSERT (SELECT count(id) FROM inbox) > 0; {LOAD}")];
+    let mut watchers = jobs.map(|job| watch(&sandbox, &job, "200ms"));
+    for watcher in &mut watchers {
+        wait_for("some passes", || watcher.reports() >= 3 || watcher.has_ended());
+    }
+    arrive(&sandbox, "a", 0..5);
+    sandbox.write("draft", "id\n7\n");
+    std::fs::create_dir(sandbox.path("s3/bucket/in")).unwrap();
+    std::fs::rename(sandbox.path("draft"), sandbox.path("s3/bucket/in/b.csv")).unwrap();
+    wait_for_rows(&sandbox, 6);
+    drop(watchers.map(stop));
+}
+
+#[test]
+fn a_watch_goes_on_while_files_are_renamed_under_its_listing() {
+    let sandbox = Sandbox::with(TABLE);
+    arrive(&sandbox, "a", 0..5);
+    let name = |number: usize, turn: usize| sandbox.path(&format!("in/{number}.csv.{}", ["part", "tmp"][turn % 2]));
+    (0..200).for_each(|number| std::fs::write(name(number, 0), "").unwrap());
+    let mut watcher = watch(&sandbox, &format!("{} {LOAD}", inbox("")), "1ms");
+    for turn in 0.. {
+        (0..200).for_each(|number| std::fs::rename(name(number, turn), name(number, turn + 1)).unwrap());
+        if watcher.reports() >= 30 || watcher.has_ended() {
+            break;
+        }
+    }
+    let outcome = stop(watcher);
+    assert!(outcome.reports.iter().all(|report| report["status"] != "failed"), "{}", outcome.stderr);
+    wait_for_rows(&sandbox, 5);
+}
