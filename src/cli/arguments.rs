@@ -78,7 +78,7 @@ pub(super) enum Command {
 
 #[derive(Subcommand)]
 pub(super) enum Maintenance {
-    /// Finish what crashed runs left: prepared transactions and private tables
+    /// Finish what crashed runs left: prepared transactions, private tables and unpublished files
     Recover {
         #[command(flatten)]
         on: Databases,

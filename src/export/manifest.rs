@@ -104,8 +104,9 @@ impl Unfinished {
         })
     }
 
-    /// Publishes the files if the run `has_committed`, and drops whatever else it left.
-    pub(crate) async fn finish(self, has_committed: bool, events: &Events) -> Result<()> {
+    /// Publishes the files if the run `has_committed`, and drops whatever else it left. Returns the URLs
+    /// of the published ones.
+    pub(crate) async fn finish(self, has_committed: bool, events: &Events) -> Result<Vec<String>> {
         let mut uploads = Vec::new();
         let mut files = Vec::new();
         for entry in self.entries {
@@ -133,6 +134,6 @@ impl Unfinished {
         }
         self.manifest.remove();
         files.iter().for_each(|file| drop(std::fs::remove_file(&file.draft)));
-        Ok(())
+        Ok(files.into_iter().filter(|_| has_committed).map(|file| file.url).collect())
     }
 }

@@ -217,8 +217,11 @@ impl Sink for FileSink {
     async fn finish(&self, rows: u64, rejects: &[Reject]) -> Result<Written> {
         self.run.report_dropped(rejects);
         let files = Arc::clone(&self.files);
+        let FileTarget { location, is_folder, manifest_folder, is_checkpointed, .. } = &self.files.target;
+        if !is_folder && !Pending::may_replace(&self.run, &location.url(), rows)? {
+            return Ok(Written::default());
+        }
         let drafts = off_thread(move || files.close()).await?;
-        let FileTarget { manifest_folder, is_checkpointed, .. } = &self.files.target;
         Pending::add(&self.run, drafts, manifest_folder.clone(), *is_checkpointed).await?;
         Ok(Written { rows, unchanged: 0 })
     }

@@ -41,17 +41,42 @@ struct Joined {
 #[derive(Debug, Default)]
 pub(crate) struct Pending {
     run: OnceLock<Joined>,
-    /// In the order in which they were written, which is the order of publishing.
     files: Mutex<Vec<Ready>>,
     /// Those that are begun, and neither complete nor left to a later run.
     uploads: Mutex<Vec<Upload>>,
     /// Made when there is first something to record. Nothing within if that failed.
     manifest: tokio::sync::OnceCell<Option<Arc<Manifest>>>,
+    /// The URLs of an earlier run's files that were published just now, and that this run must not replace.
+    archives: Mutex<Vec<String>>,
     /// A database's commit comes before the files.
     follows_commit: OnceLock<()>,
 }
 
 impl Pending {
+    /// Keeps `run` from replacing the files at `urls`, which may hold the only copy of deleted rows.
+    pub(crate) fn protect(run: &Run, urls: Vec<String>) {
+        run.state::<Self>().archives.lock().extend(urls);
+    }
+
+    /// Whether `run` is to write the one file at `url`, with so many `rows`.
+    pub(super) fn may_replace(run: &Run, url: &str, rows: u64) -> Result<bool> {
+        let pending = run.state::<Self>();
+        if pending.files.lock().iter().any(|file| file.staged.url == url) {
+            return Err(Error::invalid("an earlier statement of the run writes this file, and its rows would be lost")
+                .at(url)
+                .with_help("copy to a folder, which gains a file each time"));
+        }
+        let is_archive = pending.archives.lock().iter().any(|archive| archive == url);
+        if is_archive && rows > 0 {
+            return Err(Error::invalid(
+                "an earlier run deleted rows, and has only now published this file, which may be their only copy",
+            )
+            .at(url)
+            .with_help("move it before you run the job again, which replaces it; or copy to a folder"));
+        }
+        Ok(!is_archive)
+    }
+
     /// Makes `drafts` durable or uploads them, to be published when `run` commits.
     pub(super) async fn add(
         run: &Run,
@@ -131,16 +156,13 @@ impl Pending {
     async fn publish(&self, is_due: impl Fn(&str) -> bool) -> Result<()> {
         let due: Vec<Staged> =
             self.files.lock().iter().map(|file| &file.staged).filter(|file| is_due(&file.url)).cloned().collect();
-        // Of two for one place, the later must win.
-        let places: std::collections::HashSet<&str> = due.iter().map(|file| file.url.as_str()).collect();
-        let at_once = if places.len() == due.len() { FILES_AT_ONCE } else { 1 };
         let publish = |file: Staged| async move {
             file.publish().await?;
             self.uploads.lock().retain(|upload| !file.is_sent_by(upload));
             self.files.lock().retain(|own| own.staged.draft != file.draft);
             Ok(())
         };
-        futures::stream::iter(due).map(publish).buffered(at_once).try_collect().await
+        futures::stream::iter(due).map(publish).buffered(FILES_AT_ONCE).try_collect().await
     }
 
     /// Does `work`, but for no more than a moment after a signal.

@@ -118,7 +118,7 @@ impl Session {
             let (outcome, own) = (sending.outcome(report.error.clone()), Arc::clone(&drainer));
             (has_tried, has_read) = (true, !matches!(outcome, Outcome::NotStarted(_)));
             let is_delivered = matches!(outcome, Outcome::Delivered);
-            let has_dropped = plan.rows_taken(&report) < delivery.rows();
+            let has_dropped = plan.may_have_dropped(delivery.rows(), &report);
             if is_delivered {
                 report.counts.rows_delivered = delivery.rows();
                 output.report(reports.push_mut(report));

@@ -16,6 +16,7 @@ use crate::checkpoint::{DeliveryOrder, Sequence};
 use crate::postgres::write::Join;
 use crate::run::Run;
 use crate::spool::{Delivery, DrainFilter, SpoolTable};
+use crate::sql::branches::Filters;
 use crate::sql::{Destination, Parsed, Statement, Verb, branches, lineage};
 use crate::{Error, Result};
 
@@ -24,6 +25,7 @@ pub(super) struct DrainPlan {
     pub(super) filter: DrainFilter,
     /// An update's condition is a part of its filter.
     is_update: bool,
+    may_multiply: bool,
 }
 
 impl DrainPlan {
@@ -41,21 +43,26 @@ impl DrainPlan {
             DeliveryOrder::LatestWins if planner.may_read(target) => DeliveryOrder::AsStored,
             order => order,
         };
-        let mut conditions: Vec<String> =
-            planner.view_queries().chain([&*write.query]).flat_map(branches::filters).collect();
+        let mut filters = Filters::default();
+        planner.view_queries().chain([&*write.query]).for_each(|query| filters.add(query));
         if let Verb::Update { edit, .. } = &write.verb
             && matches!(edit.join, Join::From { has_other_conditions: true, .. })
         {
-            conditions.push(edit.condition.clone());
+            filters.conditions.push(edit.condition.clone());
         }
-        let filter = DrainFilter::new(target.name.plain(&target.database), &conditions);
-        Ok(Self { order, filter, is_update: matches!(write.verb, Verb::Update { .. }) })
+        Ok(Self {
+            order,
+            filter: DrainFilter::new(target.name.plain(&target.database), &filters.conditions),
+            is_update: matches!(write.verb, Verb::Update { .. }),
+            may_multiply: filters.may_multiply,
+        })
     }
 
-    /// How many rows of the delivery with this `report` the filter has surely let through.
-    pub(super) fn rows_taken(&self, report: &Report) -> u64 {
+    /// Whether the filter may have dropped some of the `rows` of the delivery with this `report`.
+    pub(super) fn may_have_dropped(&self, rows: u64, report: &Report) -> bool {
         let counts = &report.counts;
-        counts.rows_written + counts.rows_rejected + if self.is_update { 0 } else { counts.rows_unchanged }
+        let unchanged = if self.is_update { 0 } else { counts.rows_unchanged };
+        self.may_multiply || counts.rows_written + counts.rows_rejected + unchanged < rows
     }
 }
 

@@ -37,7 +37,7 @@ impl Session {
         redacted(async {
             let databases = &self.maintained(addresses)?;
             let recovered = recover(databases).await?;
-            self.recover_exports(databases).await.map(|()| recovered)
+            self.recover_exports(databases).await.map(|_| recovered)
         })
         .await
     }

@@ -13,6 +13,7 @@ use super::drain::Sending;
 use super::pass::{Pass, stores, writes_files};
 use super::savepoint::Savepoint;
 use super::{Output, Report, Session, Status, activity};
+use crate::export::Pending;
 use crate::postgres::{self, Recovered, redact};
 use crate::run::{PATIENCE_FOR_CALLS, Run};
 use crate::sql::{Parsed, Statement};
@@ -213,7 +214,10 @@ impl Session {
             if index == stored {
                 self.prepare_databases(attempt).await?;
                 if attempt.imagined.is_none() && statements.iter().any(writes_files) {
-                    self.recover_exports(&self.databases.all()).await?;
+                    let published = self.recover_exports(&self.databases.all()).await?;
+                    if statements.iter().any(|parsed| parsed.statement.may_remove_rows()) {
+                        Pending::protect(&attempt.run, published);
+                    }
                 }
             }
             attempt.later = attempt.later.map(|_| &statements[index + 1..]);

@@ -42,12 +42,10 @@ impl Savepoint {
     pub(super) fn restore(run: &Run, definitions: &mut Definitions) {
         let saved = std::mem::take(&mut *run.state::<Self>().0.lock());
         for (name, before) in saved.tables {
-            // The name may have passed to a source or a view.
-            if definitions.relations.get(&name).is_none_or(|now| matches!(now, Relation::Memory(..))) {
-                match before {
-                    Some(table) => definitions.relations.insert(name, table),
-                    None => definitions.relations.remove(&name),
-                };
+            match before {
+                Some(table) => drop(definitions.relations.insert(name, table)),
+                // The name may have passed to a source or a view.
+                None => definitions.relations.retain(|own, now| *own != name || !matches!(now, Relation::Memory(..))),
             }
         }
     }

@@ -318,6 +318,8 @@ impl Session {
         let place = if self.checkpoint_folder.is_some() { Checkpoints::Log } else { Checkpoints::Table };
         let input = Input {
             bytes: Some(input_bytes).filter(|_| !target.is_spread()),
+            reads_target: may_read_target,
+            is_delivery: attempt.part.sending.is_some(),
             checkpoints: has_claims.then_some(place),
             sequence: attempt.part.sending.and_then(|sending| sending.delivery.sequence.clone()),
         };

@@ -63,15 +63,15 @@ impl Source {
                 return Err(wrong("no file matches this pattern".to_owned()));
             }
         } else if !is_single {
-            let others: Vec<File> =
+            let mut others: Vec<File> =
                 files.extract_if(.., |file| Format::of_path(&file.relative) != Some(self.format)).collect();
+            others.retain(|file| self.checkpoint.is_none() || !self.is_arriving(&file.relative));
             if let Some(example) = others.iter().map(|file| &file.relative).min() {
                 let (extension, help) = (
                     self.format.extensions()[0],
                     "to read files whatever their names, end the location with a glob such as /**/*",
                 );
-                let is_inbox = self.checkpoint.is_some() && others.iter().all(|file| self.is_arriving(&file.relative));
-                if files.is_empty() && !is_inbox {
+                if files.is_empty() {
                     return Err(wrong(format!("there is no .{extension} file here, only others such as `{example}`"))
                         .with_help(help));
                 }

@@ -36,6 +36,11 @@ pub(super) fn assignments<'a>(all: &'a [ast::Assignment], target: &Range) -> Res
     all.iter().map(one).collect()
 }
 
+fn is_test(operator: &BinaryOperator) -> bool {
+    use BinaryOperator::{And, Eq, Gt, GtEq, Lt, LtEq, NotEq, Or};
+    matches!(operator, Eq | NotEq | Lt | LtEq | Gt | GtEq | And | Or)
+}
+
 /// How a write combines a new row with the old one of its key.
 pub(super) struct Combination<'a> {
     pub(super) assignments: &'a [Assignment<'a>],
@@ -56,6 +61,32 @@ impl Combination<'_> {
             [] if self.assignments.iter().all(|assignment| self.accumulates(assignment)) => DeliveryOrder::Any,
             _ => DeliveryOrder::AsStored,
         }
+    }
+
+    /// Whether writing one row twice could give another result than writing it once, as with a sum.
+    pub(super) fn counts_repeats(&self) -> bool {
+        let picks_a_value = |call: &ast::Function| {
+            ["greatest", "least", "coalesce", "nullif"].contains(&parts(&call.name).concat().as_str())
+        };
+        let counts = |assignment: &Assignment| {
+            // It does if it computes with the column's own old value, and does not only test it or keep it.
+            let computes = ast::visit_expressions(assignment.value, |part| {
+                let operands = match part {
+                    Expr::BinaryOp { left, op, right } if !is_test(op) => vec![&**left, &**right],
+                    Expr::Function(call) if !picks_a_value(call) => vec![part],
+                    _ => Vec::new(),
+                };
+                let is_own =
+                    |column: &Column| !(self.is_new)(column) && column.name.as_ref() == Some(&assignment.column);
+                if operands.into_iter().flat_map(columns_in).any(|column| is_own(&column)) {
+                    ControlFlow::Break(())
+                } else {
+                    ControlFlow::Continue(())
+                }
+            });
+            computes.is_break()
+        };
+        self.assignments.iter().any(counts)
     }
 
     /// Whether `expr` depends on nothing in the database. A subquery may read the target.

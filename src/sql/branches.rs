@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use datafusion::common::TableReference;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{
     EmptyRelation, Expr, LogicalPlan, LogicalPlanBuilder, Projection, SubqueryAlias, TableSource,
 };
@@ -29,9 +30,9 @@ fn reads(plan: &LogicalPlan, is_input: IsInput) -> Result<bool> {
 pub(crate) fn without_own_rows(plan: &LogicalPlan, is_input: IsInput) -> Result<Option<LogicalPlan>> {
     let refusal = || {
         Error::invalid(
-            "this query is run once for each file or batch, so the other side of its UNION would count with each",
+            "this query is run once for each file or batch, and has rows that do not come from those, as one side of a UNION may; they would count each time",
         )
-        .with_help("give that side an INSERT of its own")
+        .with_help("give those rows an INSERT of their own")
     };
     let mut inputs = Vec::new();
     let mut has_changed = false;
@@ -52,6 +53,23 @@ pub(crate) fn without_own_rows(plan: &LogicalPlan, is_input: IsInput) -> Result<
         has_it_in_subquery |= without_own_rows(subquery, is_input)?.is_some();
         Ok(TreeNodeRecursion::Continue)
     })?;
+    let has_own_rows = match plan {
+        LogicalPlan::RecursiveQuery(query) => reads(plan, is_input)? && !reads(&query.static_term, is_input)?,
+        LogicalPlan::Filter(filter) if !reads(&filter.input, is_input)? && reads(plan, is_input)? => {
+            let mut is_driven = false;
+            for condition in split_conjunction(&filter.predicate) {
+                is_driven |= match condition {
+                    Expr::InSubquery(test) => reads(&test.subquery.subquery, is_input)?,
+                    Expr::Exists(test) => {
+                        !test.subquery.outer_ref_columns.is_empty() && reads(&test.subquery.subquery, is_input)?
+                    }
+                    _ => false,
+                };
+            }
+            !is_driven
+        }
+        _ => false,
+    };
     // Only above these are the rows of a union those of its sides, one after the other.
     let is_row_by_row = matches!(
         plan,
@@ -63,7 +81,7 @@ pub(crate) fn without_own_rows(plan: &LogicalPlan, is_input: IsInput) -> Result<
             | LogicalPlan::Unnest(_)
             | LogicalPlan::Join(_)
     );
-    if has_it_in_subquery || (has_changed && !is_row_by_row) {
+    if has_it_in_subquery || has_own_rows || (has_changed && !is_row_by_row) {
         return Err(refusal());
     }
     let mut inputs = inputs.into_iter();
@@ -119,22 +137,44 @@ fn carry(
     })
 }
 
-/// The conditions by which `query` may leave rows out, as text.
-pub(crate) fn filters(query: &ast::Query) -> Vec<String> {
-    struct Filters(Vec<String>);
+/// How queries may leave rows out.
+#[derive(Default)]
+pub(crate) struct Filters {
+    /// As text.
+    pub(crate) conditions: Vec<String>,
+    /// One row may give several, so the count of rows does not show that none was left out.
+    pub(crate) may_multiply: bool,
+}
 
-    impl ast::Visitor for Filters {
-        type Break = ();
+impl Filters {
+    pub(crate) fn add(&mut self, query: &ast::Query) {
+        let _ = ast::Visit::visit(query, self);
+    }
+}
 
-        fn pre_visit_select(&mut self, select: &ast::Select) -> ControlFlow<()> {
-            let conditions = [&select.selection, &select.having, &select.qualify].into_iter().flatten();
-            self.0.extend(conditions.map(ToString::to_string));
-            self.0.extend(select.from.iter().flat_map(|table| &table.joins).map(ToString::to_string));
-            ControlFlow::Continue(())
-        }
+impl ast::Visitor for Filters {
+    type Break = ();
+
+    fn pre_visit_query(&mut self, query: &ast::Query) -> ControlFlow<()> {
+        self.may_multiply |= matches!(*query.body, ast::SetExpr::SetOperation { .. });
+        ControlFlow::Continue(())
     }
 
-    let mut filters = Filters(Vec::new());
-    let _ = ast::Visit::visit(query, &mut filters);
-    filters.0
+    fn pre_visit_select(&mut self, select: &ast::Select) -> ControlFlow<()> {
+        let conditions = [&select.selection, &select.having, &select.qualify].into_iter().flatten();
+        self.conditions.extend(conditions.map(ToString::to_string));
+        self.may_multiply |= select.from.len() > 1;
+        for join in select.from.iter().flat_map(|table| &table.joins) {
+            self.may_multiply = true;
+            if !matches!(join.join_operator, ast::JoinOperator::Left(_) | ast::JoinOperator::LeftOuter(_)) {
+                self.conditions.push(join.to_string());
+            }
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_expr(&mut self, expr: &ast::Expr) -> ControlFlow<()> {
+        self.may_multiply |= matches!(expr, ast::Expr::Function(call) if super::parts(&call.name) == ["unnest"]);
+        ControlFlow::Continue(())
+    }
 }

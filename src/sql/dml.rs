@@ -53,6 +53,7 @@ fn conflict_update(update: &DoUpdate, database: &str, target: Range, alias: Opti
     let mentioned: Vec<Column> = expressions().flat_map(columns_in).filter(is_new).collect();
     let reads_old_row =
         |column: &Column| scope.target.answers_to(&column.qualifier) || column.may_be_row_of(&scope.target.name);
+    let combination = Combination { assignments: &assignments, conditions: &conditions, is_new: &is_new };
     Ok(ConflictUpdate {
         alias,
         assignments: assignments
@@ -67,7 +68,8 @@ fn conflict_update(update: &DoUpdate, database: &str, target: Range, alias: Opti
             .iter()
             .map(|column| column.name.as_deref().filter(|_| !column.may_be_row_of(EXCLUDED)).map(Ident::new))
             .collect(),
-        order: Combination { assignments: &assignments, conditions: &conditions, is_new: &is_new }.delivery_order(),
+        counts_repeats: combination.counts_repeats(),
+        order: combination.delivery_order(),
     })
 }
 

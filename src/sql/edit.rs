@@ -184,8 +184,13 @@ pub(super) fn update(update: ast::Update, databases: &Databases) -> Result<State
     columns.extend(mentioned.into_iter().map(|name| (name, Usage::Other)));
 
     let is_new = |column: &Column| scope.is_source(&column.qualifier);
-    let order = Combination { assignments: &assignments, conditions: &others, is_new: &is_new }.delivery_order();
-    edit.join = Join::From { alias: scope.stage_alias(), has_other_conditions: !others.is_empty() };
+    let combination = Combination { assignments: &assignments, conditions: &others, is_new: &is_new };
+    let order = combination.delivery_order();
+    edit.join = Join::From {
+        alias: scope.stage_alias(),
+        has_other_conditions: !others.is_empty(),
+        counts_repeats: combination.counts_repeats(),
+    };
     write(query, changed.table, Verb::Update { edit, columns, order })
 }
 

@@ -249,6 +249,18 @@ impl Statement {
         if let Self::Drain { spool, .. } = self { Some(spool) } else { None }
     }
 
+    /// Whether it may delete rows of a database.
+    pub(crate) fn may_remove_rows(&self) -> bool {
+        match self {
+            Self::Write(write) => {
+                matches!(write.verb, Verb::Delete { .. } | Verb::Overwrite(_) | Verb::Create(IfExists::Replace))
+            }
+            Self::Server(OnServer { kind: ServerKind::Rows(_, edit), .. }) => edit.assignments.is_none(),
+            Self::Server(server) => matches!(server.kind, ServerKind::DropTables(_) | ServerKind::Anything),
+            _ => false,
+        }
+    }
+
     /// The database that it writes to.
     pub(crate) fn written_database(&self) -> Option<&str> {
         let destination = match self {

@@ -27,7 +27,10 @@ pub(crate) const STATEMENTS: &[(&[&str], &str)] = &[
     (&["CREATE | DROP TABLE | SCHEMA | INDEX pg....", "ALTER TABLE pg.t ..."], "runs on the server, inside the run"),
     (&["CALL postgres_execute('pg', $$...$$)"], "likewise, for any other SQL"),
     (&["COPY (query) TO 'path' [STORED AS format] [PARTITIONED BY (columns)]"], "writes files"),
-    (&["RESET CHECKPOINT source FOR pg.t"], "forgets which files the target has loaded; of a spool, which drain it has had"),
+    (
+        &["RESET CHECKPOINT source FOR pg.t"],
+        "forgets which files the target has loaded; of a spool, which drain it has had",
+    ),
     (&["CREATE SPOOL s [OPTIONS (...)]", "DROP SPOOL s [CASCADE]"], "opens or removes a buffer on disk"),
     (&["DRAIN s AS write"], "commits the run so far, and delivers the spool's rows"),
     (

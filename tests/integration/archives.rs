@@ -119,3 +119,23 @@ fn an_upload_over_a_slow_link_gets_through() {
     sandbox.ok("COPY (SELECT repeat('x', 999) AS pad FROM generate_series(1, 9000)) TO 's3://bucket/x.csv'");
     assert_eq!((sandbox.path("s3/bucket/x.csv").metadata().unwrap().len(), open_uploads(&sandbox)), (9_000_004, 0));
 }
+
+#[test]
+fn neither_a_retry_nor_a_second_statement_replaces_the_only_copy() {
+    let sandbox = Sandbox::with(TABLE);
+    let job = archive("'x.csv'");
+    sandbox.refuses(&format!("COPY (SELECT 1 AS id) TO './x.csv'; {job}"), &["an earlier statement"]);
+    let database = Proxy::to(SERVER.port);
+    sandbox.attach(&sandbox.url_at(database.port));
+    for (rows_meanwhile, code, archived) in [("", 0, "4"), ("INSERT INTO t VALUES (1)", 3, "1")] {
+        sandbox.sql(rows_meanwhile);
+        database.trap("'off'; COMMIT", When::After);
+        let running = sandbox.start(&job);
+        database.wait();
+        running.kill();
+        database.cut();
+        sandbox.sql(&rows_meanwhile.replace("(1)", "(2), (3)"));
+        assert_eq!(sandbox.run(&job).said(&["published"]).code, Some(code));
+        assert_eq!(sandbox.rows("SELECT count(*) FROM 'x.csv'"), archived);
+    }
+}

@@ -81,3 +81,29 @@ fn random_batches_in_random_lanes_leave_what_delivery_in_order_leaves() {
         }
     }
 }
+
+#[test]
+fn a_late_batch_does_not_bring_back_a_row_that_was_deleted_after_a_later_one() {
+    let sandbox = Sandbox::with(TABLE);
+    let drain = format!("{SPOOL} DRAIN outbox AS INSERT OR REPLACE INTO pg.t {ROWS}");
+    sandbox.ok(&format!(
+        "{SPOOL} {} {} {drain}",
+        store("(1, 'open', 1), (99, 'bad', 1)", ""),
+        store("(1, 'closed', 2)", "")
+    ));
+    sandbox.sql("DELETE FROM t; ALTER TABLE t DROP CONSTRAINT picky");
+    sandbox.ok(&drain);
+    assert_eq!(contents(&sandbox), "99 bad 1");
+}
+
+#[test]
+fn equal_rows_each_count_toward_a_sum_or_are_refused() {
+    let upsert = format!("INSERT INTO pg.t {ROWS} ON CONFLICT (id) DO UPDATE SET n = t.n + excluded.n");
+    for write in [&upsert, "UPDATE pg.t SET n = t.n + s.n FROM outbox s WHERE t.id = s.id"] {
+        let sandbox = Sandbox::with(&format!("{TABLE}; INSERT INTO t VALUES (1, 'a', 0)"));
+        let job = format!("{SPOOL} {}", store("(1, 'a', 1)", "").repeat(6));
+        sandbox.refuses(&format!("{job} {upsert}"), &["several rows have the key (id)=(1)", "GROUP BY id"]);
+        sandbox.ok(&format!("{SPOOL} DRAIN outbox AS {write}"));
+        assert_eq!(contents(&sandbox), "1 a 6", "{write}");
+    }
+}

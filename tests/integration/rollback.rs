@@ -441,7 +441,8 @@ fn the_library_undoes_a_run_over_two_databases() {
 
 #[test]
 fn an_appended_row_that_someone_has_edited_is_a_conflict() {
-    let table = "CREATE TABLE t (id int, v text, note json, gap interval DEFAULT '1 day')";
+    let table =
+        "CREATE TABLE t (id int, v text, n numeric DEFAULT 1.5, f float8, note json, gap interval DEFAULT '1 day')";
     // A large table is not searched for the new rows, so it takes another way.
     let large = format!("{table}; INSERT INTO t SELECT -n, repeat('x', 1000) FROM generate_series(1, 10000) n");
     for setup in [table, &large] {
@@ -449,6 +450,8 @@ fn an_appended_row_that_someone_has_edited_is_a_conflict() {
         let append = "INSERT INTO pg.t (id, v) VALUES (1, 'a'), (2, 'b'); INSERT INTO pg.t (id, v) VALUES (3, 'c')";
         for edit in [
             "UPDATE t SET v = 'mine' WHERE id = 1",
+            "UPDATE t SET n = -n WHERE id = 1",
+            "UPDATE t SET f = 0 WHERE id = 1",
             "UPDATE t SET note = '{}' WHERE id = 3",
             "UPDATE t SET v = CASE id WHEN 1 THEN 'b' ELSE 'a' END WHERE id IN (1, 2)",
             "ALTER TABLE t ADD more int; UPDATE t SET more = 1 WHERE id = 2",
@@ -463,6 +466,7 @@ fn an_appended_row_that_someone_has_edited_is_a_conflict() {
         rollback(&sandbox, &run(&sandbox, "DELETE FROM pg.t WHERE id = 1")).succeeded();
         sandbox.sql("UPDATE t SET v = v");
         sandbox.sql("VACUUM FULL t");
+        sandbox.sql("ALTER TABLE t ADD later bool DEFAULT true");
         rollback(&sandbox, &run_id).succeeded();
         assert_eq!(sandbox.sql("SELECT count(*) FROM t WHERE id > 0"), "0");
     }
@@ -480,6 +484,7 @@ fn a_key_that_a_later_loaded_file_also_holds_is_a_conflict() {
             "also holds the key (id)=(4)",
         ),
         (upsert, "UPDATE pg.t SET v = s.v FROM s WHERE t.id = s.id AND t.v <> s.v", "also holds the key (id)=(4)"),
+        (upsert, "INSERT INTO pg.t SELECT * FROM s WHERE id NOT IN (SELECT id FROM pg.t)", "may hold the same keys"),
         (upsert, &format!("SET pramen.rollback = false; {upsert}"), "may hold the same keys"),
     ];
     for (first, later, conflict) in cases {

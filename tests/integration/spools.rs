@@ -355,6 +355,11 @@ fn a_second_drain_with_another_filter_is_refused() {
     }
     sandbox.ok(&format!("{SPOOL} RESET CHECKPOINT outbox FOR pg.evens; {odds}"));
     assert_eq!(sandbox.sql("SELECT count(*) FROM evens; SELECT count(*) FROM odds"), "10\n5");
+
+    // It writes as many rows as it reads, though it drops half of them.
+    let doubled = evens.replace("SELECT id", "SELECT unnest([id, id])");
+    sandbox.ok(&format!("{store} RESET CHECKPOINT outbox FOR pg.odds; {doubled}"));
+    sandbox.refuses(&format!("{SPOOL} {odds}"), &["drops the rows"]);
 }
 
 #[test]
@@ -369,6 +374,8 @@ fn the_own_rows_of_a_union_are_stored_once() {
     }
     assert_eq!(sandbox.rows(&format!("{SPOOL} SELECT id FROM outbox ORDER BY id")), "-1\n0\n1\n2\n3\n4");
     sandbox.write("in/9.csv", "id\n9\n");
-    sandbox.refuses(&store.replace("UNION ALL", "UNION"), &["UNION", "an INSERT of its own"]);
+    sandbox.refuses(&store.replace("UNION ALL", "UNION"), &["UNION", "an INSERT of their own"]);
+    let own_or_new = "SELECT x AS id FROM (VALUES (0), (1)) v (x) WHERE x = 0 OR x IN (SELECT id FROM inbox)";
+    sandbox.refuses(&format!("{SPOOL} {INBOX} INSERT INTO outbox {own_or_new}"), &["an INSERT of their own"]);
     sandbox.refuses(&format!("{SPOOL} {}", DRAIN.replace(';', " UNION ALL SELECT 0")), &["with each delivery"]);
 }

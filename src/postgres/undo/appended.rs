@@ -9,32 +9,26 @@ use crate::postgres::catalog::Table;
 use crate::postgres::connection::Connection;
 use crate::postgres::quote::{Ident, list, literal};
 
-/// The types whose own hashes are quick, and are the same in every database. Others are hashed as text.
-const HASHED_AS_THEY_ARE: [&str; 12] = [
-    "smallint",
-    "integer",
-    "bigint",
-    "real",
-    "double precision",
-    "numeric",
-    "boolean",
-    "date",
-    "timestamp without time zone",
-    "timestamp with time zone",
-    "uuid",
-    "bytea",
-];
+/// What to hash for the value `value` of `sql_type`. Text would do for any type, but is slow. Some types' own
+/// hashes are too coarse: that of a `numeric` ignores its sign, and a float's 0 has the hash of NULL.
+fn hashed_form(value: &str, sql_type: &str) -> String {
+    let is_numeric_with_scale = sql_type.starts_with("numeric(") && sql_type.ends_with(')');
+    let to_bytes = match sql_type {
+        "smallint" | "integer" | "boolean" | "date" | "uuid" | "bytea" => return value.to_owned(),
+        "bigint" => "int8send",
+        "real" => "float4send",
+        "double precision" => "float8send",
+        "timestamp without time zone" => "timestamp_send",
+        "timestamp with time zone" => "timestamptz_send",
+        _ if sql_type == "numeric" || is_numeric_with_scale => "numeric_send",
+        _ => return format!("{value}::text COLLATE \"C\""),
+    };
+    format!("{to_bytes}({value})")
+}
 
 /// The hash of the row `t`. Fingerprints are stored, so this must not change. It needs the fixed settings.
 fn hash(columns: &Columns) -> String {
-    let value = |(name, sql_type): &(Ident, String)| {
-        let is_number_with_scale = sql_type.starts_with("numeric(") && sql_type.ends_with(')');
-        if is_number_with_scale || HASHED_AS_THEY_ARE.contains(&sql_type.as_str()) {
-            format!("t.{name}")
-        } else {
-            format!("t.{name}::text COLLATE \"C\"")
-        }
-    };
+    let value = |(name, sql_type): &(Ident, String)| hashed_form(&format!("t.{name}"), sql_type);
     // A record's hash is a weighted sum of its fields' hashes, so without the second step two rows could swap values unseen.
     format!("hashint8extended(hash_record_extended(ROW({}), 0), 0)", list(columns.iter().map(value)))
 }

@@ -66,8 +66,13 @@ impl LaterRun {
             if !self.has_checkpoints && !is_logged {
                 continue;
             }
+            if step.claims.is_some_and(|claims| claims.has_unmatched_keys) {
+                claims.push(Claim::Absence);
+            }
             claims.extend(match (step.act, step.claims, &step.record) {
-                (Act::Delete, Some(claims), _) => claims.has_unmatched_keys.then_some(Claim::Absence),
+                (Act::Append | Act::Upsert | Act::Update, Some(claims), _) if claims.reads_target => {
+                    Some(Claim::Unknown)
+                }
                 (Act::Upsert | Act::Update, Some(_), Record::Journaled { key, .. }) if self.is_kept => {
                     Some(Claim::Keys { number, key })
                 }
@@ -90,7 +95,7 @@ impl Undoing<'_> {
         for run in &later {
             for claim in run.claims(table) {
                 let what = match claim {
-                    Claim::Absence if step.act == Act::Delete => Some("may have deleted the same rows".to_owned()),
+                    Claim::Absence if step.act == Act::Delete => Some("may hold keys of the deleted rows".to_owned()),
                     _ if step.act == Act::Delete => None,
                     Claim::Absence => None,
                     Claim::Unknown => Some("may hold the same keys (it kept no record of them)".to_owned()),

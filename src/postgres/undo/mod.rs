@@ -26,7 +26,7 @@ pub(super) use self::record::Recording;
 pub(crate) use self::record::{prepare_for_stamps, record_definition, record_irreversible};
 use super::catalog::Table;
 use super::connection::Connection;
-use super::quote::{Ident, qualified};
+use super::quote::{Ident, joined, literal, qualified};
 use crate::Result;
 use crate::run::Run;
 
@@ -90,12 +90,20 @@ fn row_hash<'a>(relation: &str, columns: impl IntoIterator<Item = &'a Ident>) ->
     format!("hashtextextended({} COLLATE \"C\", 0)", row_text(relation, columns))
 }
 
-/// True of a row `t` that has a value in a column which `table` has gained since it had `columns`. No hash
-/// can vouch for that.
+/// True of a row `t` that has been given a value in a column which `table` has gained since it had `columns`.
+/// No hash can vouch for that. The default that came with the column is nobody's work.
 fn has_later_value(table: &Table, columns: &plan::Columns) -> String {
     let names = table.columns.iter().filter(|column| !column.is_generated).map(|column| &column.name);
-    let added: Vec<&Ident> = names.filter(|name| !columns.iter().any(|(known, _)| known == *name)).collect();
-    if added.is_empty() { "false".to_owned() } else { format!("num_nonnulls({}) > 0", qualified("t", added)) }
+    let added = names.filter(|name| !columns.iter().any(|(known, _)| known == *name));
+    let has_value = |name: &Ident| {
+        format!(
+            "num_nonnulls(t.{name}) > 0 AND ARRAY[t.{name}]::text IS DISTINCT FROM \
+             (SELECT attmissingval::text FROM pg_catalog.pg_attribute WHERE attrelid = {} AND attname = {})",
+            table.oid,
+            literal(name.as_str())
+        )
+    };
+    format!("({})", joined(added.map(has_value).chain(["false".to_owned()]), " OR "))
 }
 
 /// True of two rows that have one key; never, without a key.

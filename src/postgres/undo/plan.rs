@@ -67,7 +67,7 @@ pub(in crate::postgres) struct Step {
     /// and a role that may not read the table cannot.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) appended: Option<State>,
-    /// Only for a journaled write from a checkpointed source.
+    /// Only for a write from a checkpointed source.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) claims: Option<Claims>,
 }
@@ -80,12 +80,14 @@ pub(crate) enum Checkpoints {
     Log,
 }
 
-/// That a write has recorded the keys which it left alone.
+/// What a write counts on besides the rows that it wrote. If it is journaled, so are the keys that it left alone.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Claims {
     pub(super) checkpoints: Checkpoints,
-    /// It is a delete, and some of its keys may have matched no row.
+    /// It is a delete or an update, and some of its keys may have matched no row.
     pub(super) has_unmatched_keys: bool,
+    /// Its query may have left rows out for being in the table, and there is no record of those.
+    pub(super) reads_target: bool,
 }
 
 /// What the run's `earlier` steps mean for another write to the table `oid`.

@@ -32,6 +32,7 @@ pub(in crate::postgres) struct Recording {
     record: Record,
     journal: Option<Journal>,
     checkpoints: Option<Checkpoints>,
+    reads_target: bool,
     /// The other connections of a parallel append. Each sees only its own rows.
     siblings: Mutex<Vec<Arc<Connection>>>,
     cascades: Option<Cascades>,
@@ -141,7 +142,8 @@ impl Recording {
             name: name.clone(),
             table: table.cloned(),
             act,
-            checkpoints: input.checkpoints.filter(|_| matches!(record, Record::Journaled { .. })),
+            checkpoints: input.checkpoints,
+            reads_target: input.reads_target,
             record,
             journal,
             siblings: Mutex::default(),
@@ -215,8 +217,12 @@ impl Recording {
         };
         let table = self.name.plain(&self.transaction.database.name);
         let root = self.table.as_ref().map_or(0, |table| table.root);
-        let has_unmatched_keys = self.act == Act::Delete && offered != rows;
-        let claims = self.checkpoints.map(|checkpoints| Claims { checkpoints, has_unmatched_keys });
+        let has_unmatched_keys = matches!(self.act, Act::Delete | Act::Update) && offered != rows;
+        let claims = self.checkpoints.map(|checkpoints| Claims {
+            checkpoints,
+            has_unmatched_keys,
+            reads_target: self.reads_target,
+        });
         push(&self.run, &self.transaction, Step { oid, root, table, act: self.act, rows, record, appended, claims });
         Ok(())
     }

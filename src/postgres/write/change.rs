@@ -144,12 +144,16 @@ impl Change {
         let run = async |edit: &Edit| {
             edit.run((&writer.run, &writer.transaction), table, &stage.to_string(), &writer.recording).await
         };
-        let Join::From { alias, has_other_conditions } = &self.edit.join else {
+        let Join::From { alias, has_other_conditions, counts_repeats } = &self.edit.join else {
             connection.send(format!("ANALYZE {stage}"));
             return run(&self.edit).await;
         };
         // The server would pick any one of several rows that match.
         let staged_keys: Vec<Ident> = keys.iter().map(|key| key.staged.clone()).collect();
+        // On the server one row of a key counts, but batches that were joined must each count.
+        if *counts_repeats && writer.is_delivery {
+            stage.refuse_repeats(writer, &staged_keys).await?;
+        }
         let mut edit = self.edit.clone();
         if !has_other_conditions {
             stage.collapse(writer, &staged_keys, Winner::Last).await?;

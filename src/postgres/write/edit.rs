@@ -24,6 +24,8 @@ pub(crate) enum Join {
         alias: Ident,
         /// Equal keys are not all that it takes for two rows to match.
         has_other_conditions: bool,
+        /// Updating a row twice gives another result than updating it once.
+        counts_repeats: bool,
     },
     /// `(columns) IN (query)`.
     In(Vec<Ident>),

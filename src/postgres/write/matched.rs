@@ -26,16 +26,20 @@ pub(super) struct Matched<'a> {
     pub(super) keys: &'a [KeyPair],
 }
 
+/// The name in `pramen.checkpoints` for the `key` of `row`. It needs the fixed settings.
+fn unit_of<'a>(row: &str, key: impl Iterator<Item = &'a Ident>) -> String {
+    format!("encode(sha256(convert_to({}, 'UTF8')), 'hex')", row_text(row, key))
+}
+
 impl Matched<'_> {
     /// True of the table's row `t` and the stage's row `s` that have one key.
     fn condition(&self) -> String {
         joined(self.keys.iter().map(|key| format!("t.{} = s.{}", key.own, key.staged)), " AND ")
     }
 
-    /// The name of the key of `t` in `pramen.checkpoints`. It is made from the table's own row, as equal keys
-    /// may be spelt differently. It needs the fixed settings.
+    /// The unit for the key of `t`. It is made from the table's own row, as equal keys may be spelt differently.
     fn unit(&self) -> String {
-        format!("encode(sha256(convert_to({}, 'UTF8')), 'hex')", row_text("t", self.keys.iter().map(|key| &key.own)))
+        unit_of("t", self.keys.iter().map(|key| &key.own))
     }
 
     /// True of the rows `c` of `pramen.checkpoints` that say, in `size`, which batch last wrote a key.
@@ -57,16 +61,27 @@ impl Matched<'_> {
         };
         let connection = &self.writer.transaction.connection;
         let (first, last) = self.places(sequence);
-        let delete = format!(
-            "WITH dropped AS (DELETE FROM {} s USING {} t, pramen.checkpoints c WHERE {} AND {} AND c.unit = {} AND c.size > {first} \
-             RETURNING c.size < {last} AS is_between) SELECT true FROM dropped WHERE is_between LIMIT 1",
-            self.stage,
-            self.table.name,
-            self.condition(),
-            self.is_record(sequence),
-            self.unit(),
+        let delete = |tables: &str, is_its_record: &str| {
+            format!(
+                "WITH dropped AS (DELETE FROM {} s USING {tables} WHERE {} AND {is_its_record} AND c.size > {first} \
+                 RETURNING c.size < {last} AS is_between) SELECT true FROM dropped WHERE is_between LIMIT 1",
+                self.stage,
+                self.is_record(sequence),
+            )
+        };
+        // The second finds the keys whose rows someone has deleted since.
+        let by_row = delete(
+            &format!("{} t, pramen.checkpoints c", self.table.name),
+            &format!("{} AND c.unit = {}", self.condition(), self.unit()),
         );
-        if with_fixed_settings(connection, connection.value::<bool>(&delete, &[])).await?.is_some() {
+        let by_key = delete(
+            "pramen.checkpoints c",
+            &format!("c.unit = {}", unit_of("s", self.keys.iter().map(|key| &key.staged))),
+        );
+        let both = async {
+            futures::try_join!(connection.value::<bool>(&by_row, &[]), connection.value::<bool>(&by_key, &[]))
+        };
+        if with_fixed_settings(connection, both).await? != (None, None) {
             // The drain then tries fewer batches at a time.
             return Err(Error::invalid("a batch that was stored between these has written one of their keys"));
         }

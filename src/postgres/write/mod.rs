@@ -70,6 +70,10 @@ pub(crate) struct Input {
     pub(crate) bytes: Option<u64>,
     /// Where it is recorded that they are loaded, if that is recorded.
     pub(crate) checkpoints: Option<Checkpoints>,
+    /// The query may read the target.
+    pub(crate) reads_target: bool,
+    /// They are several batches of a spool, or may be, joined only to save time.
+    pub(crate) is_delivery: bool,
     /// Their place among a spool's batches, if the order of delivery matters to the write.
     pub(crate) sequence: Option<Sequence>,
 }
@@ -94,6 +98,7 @@ struct Writer {
     distinct: Distinct,
     recording: Recording,
     sequence: Option<Sequence>,
+    is_delivery: bool,
     /// A private table that workers have filled already. No rows are then sent.
     filled: Option<TableName>,
 }
@@ -221,6 +226,7 @@ impl PostgresTarget {
         let writer = Arc::new(Writer {
             recording,
             sequence: self.input.sequence.clone(),
+            is_delivery: self.input.is_delivery,
             run,
             database: Arc::clone(&transaction.database),
             transaction,

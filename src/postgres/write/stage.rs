@@ -185,6 +185,20 @@ impl Stage {
         Ok(connection.run(&format!("SELECT {} LIMIT 1", self.repeated(keys))).await?.pop() != Some(0))
     }
 
+    /// Fails if two rows have one value of `keys`: for a write in which each of them would have to count.
+    pub(super) async fn refuse_repeats(&self, writer: &Writer, keys: &[Ident]) -> Result<()> {
+        if !self.repeats(writer, keys).await? {
+            return Ok(());
+        }
+        let query = format!("SELECT concat_ws(', ', {}) {} LIMIT 1", list(keys), self.repeated(keys));
+        let value: String = writer.transaction.connection.value(&query, &[]).await?.unwrap_or_default();
+        let key = list(keys.iter().map(Ident::as_str));
+        Err(Error::invalid(format!(
+            "several rows have the key ({key})=({value}), and only one could be added to the table's row"
+        ))
+        .with_help(format!("combine them in the query, with GROUP BY {key}")))
+    }
+
     /// The end of a query for the values of `keys` that are in several rows `s`.
     fn repeated(&self, keys: &[Ident]) -> String {
         format!("FROM {self} s WHERE num_nulls({0}) = 0 GROUP BY {0} HAVING count(*) > 1", list(keys))

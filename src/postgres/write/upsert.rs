@@ -54,6 +54,8 @@ pub(crate) struct ConflictUpdate {
     pub(crate) heeds_old_row: bool,
     /// The columns of `excluded` that it reads; nothing if it uses the whole row.
     pub(crate) excluded: Option<Vec<Ident>>,
+    /// Applying a row twice gives another result than applying it once.
+    pub(crate) counts_repeats: bool,
     pub(crate) order: DeliveryOrder,
 }
 
@@ -67,6 +69,7 @@ impl ConflictUpdate {
             sets_default: false,
             heeds_old_row: false,
             excluded: Some(columns),
+            counts_repeats: false,
             order: DeliveryOrder::LatestWins,
         }
     }
@@ -87,7 +90,8 @@ pub(super) struct Upsert {
     /// They have a condition, or read the row that is there.
     heeds_old_row: bool,
     is_ordered: bool,
-    winner: Winner,
+    /// Nothing if rows with one key are refused.
+    winner: Option<Winner>,
     /// True of an existing row that the query must not meet.
     forbidden: Option<String>,
 }
@@ -235,7 +239,8 @@ impl PostgresTarget {
             heeds_old_row: update.heeds_old_row,
             is_ordered,
             // On the server, the rows after the first of a key do nothing.
-            winner: if *action == OnConflict::Nothing { Winner::First } else { Winner::Last },
+            winner: Some(if *action == OnConflict::Nothing { Winner::First } else { Winner::Last })
+                .filter(|_| !update.counts_repeats),
             forbidden: None,
         };
         Ok(Self::new(database, upsert.table.name.clone(), encodings, Verb::Upsert(upsert)))
@@ -279,7 +284,10 @@ impl Upsert {
     }
 
     async fn run(&self, writer: &Writer, stage: &Stage, copied: Copied) -> Result<u64> {
-        stage.collapse(writer, &self.keys, self.winner).await?;
+        match self.winner {
+            Some(winner) => stage.collapse(writer, &self.keys, winner).await?,
+            None => stage.refuse_repeats(writer, &self.keys).await?,
+        }
         self.check_forbidden(writer, stage).await?;
         let keys: Vec<KeyPair> =
             self.keys.iter().map(|key| KeyPair { own: key.clone(), staged: key.clone() }).collect();
