@@ -14,32 +14,29 @@ pub(crate) enum DeliveryOrder {
     AsStored,
 }
 
-/// Where one delivery stands among a spool's batches, by the numbers that they got as they were stored.
+/// Where one delivery stands among a spool's rows, by their positions in the order of storing.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Sequence {
-    /// The checkpoint under which the target remembers which batch last wrote a key.
+    /// The checkpoint under which the target remembers the position of the row that last wrote a key.
     pub(crate) checkpoint: String,
-    /// Its oldest batch and its newest. Unless its rows have the column [`Self::PLACE`], none between them
-    /// stays in the spool.
+    /// The positions of its oldest batch and its newest. Unless its rows have the column [`Self::PLACE`],
+    /// no batch between them stays in the spool.
     pub(crate) first: i64,
     pub(crate) last: i64,
-    /// The oldest batch that stays in the spool.
-    pub(crate) oldest_held: Option<i64>,
-    /// A batch that was stored later may have been delivered.
+    /// No row that stays in the spool is older than this.
+    pub(crate) oldest_held: i64,
+    /// It may pass an older row.
+    pub(crate) may_overtake: bool,
+    /// A row that was stored later may have been delivered.
     pub(crate) may_be_late: bool,
 }
 
 impl Sequence {
-    /// A last column of a write's query, with the number of the batch that each row comes from.
+    /// A last column of a write's query, with the position of the spool's row that each row comes from.
     pub(crate) const PLACE: &str = "_pramen_place";
 
-    /// Whether it matters which of its batches a row comes from.
+    /// Whether the positions of its rows matter.
     pub(crate) fn needs_places(&self) -> bool {
-        self.first < self.last && (self.may_be_late || self.overtakes())
-    }
-
-    /// Whether it passes an older batch.
-    pub(crate) fn overtakes(&self) -> bool {
-        self.oldest_held.is_some_and(|oldest| oldest < self.last)
+        self.may_be_late || self.may_overtake
     }
 }

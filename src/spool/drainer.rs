@@ -10,6 +10,7 @@ use uuid::Uuid;
 
 use super::folder::{Attendance, Lock};
 use super::index::{self, Among, Own};
+use super::position::{self, SIBLING_REACH};
 use super::turns::{Cause, Turns, Verdict};
 use super::{Batch, Spool};
 use crate::checkpoint::{Claim, DeliveryOrder, Sequence, Unit, Version};
@@ -224,16 +225,26 @@ impl Drainer {
         {
             group.retain(|batch| batch.place < between);
         }
+        let last = group.last().map_or(first, |batch| batch.place);
+        let oldest_held = first_other(0, group)?;
+        // A batch of another lane just after the last may be its sibling, and hold older rows.
+        let mut has_sibling = false;
+        own.walk(Among::From(last + 1), |batch, _| {
+            let is_near = batch.place <= last + SIBLING_REACH;
+            has_sibling |= is_near && group.last().is_some_and(|own| own.lane != batch.lane);
+            if is_near { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        })?;
         let last_overtaking = own.last_overtaking()?;
         let sequence = Sequence {
             checkpoint: format!("keys of {}", self.checkpoint),
-            first,
-            last: group.last().map_or(first, |batch| batch.place),
-            oldest_held: first_other(0, group)?,
+            first: position::of_batch(first),
+            last: position::of_batch(last),
+            oldest_held: oldest_held.map_or(i64::MAX, |place| position::of_batch(place - SIBLING_REACH)),
+            may_overtake: has_sibling || oldest_held.is_some_and(|place| place < last),
             may_be_late: first < last_overtaking,
         };
-        if sequence.overtakes() {
-            own.set_last_overtaking(last_overtaking.max(sequence.last))?;
+        if sequence.may_overtake {
+            own.set_last_overtaking(last_overtaking.max(last + SIBLING_REACH + 1))?;
         }
         Ok(Some(sequence))
     }

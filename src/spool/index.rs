@@ -377,8 +377,8 @@ impl Own<'_, '_> {
         }
     }
 
-    /// The place of the newest batch that may have been delivered before an older one; or else 0. Its
-    /// target remembers that place, so no new batch may get it, or an earlier one.
+    /// A place past every batch that may have been delivered before an older row, and past its siblings; or
+    /// else 0. The target remembers those batches' positions, so no new batch may get an earlier place.
     pub(super) fn last_overtaking(&self) -> Result<i64> {
         Ok(self.note(LAST_OVERTAKING)?.map_or(0, |note| note.size as i64))
     }

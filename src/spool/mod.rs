@@ -11,6 +11,7 @@ mod index;
 mod layout;
 #[cfg(test)]
 mod model_test;
+mod position;
 mod room;
 mod segment;
 mod table;

@@ -19,7 +19,7 @@ use pramen_udfs::text::Meaning;
 
 use super::index::{Among, Index, Totals};
 use super::segment::{self, Unreadable};
-use super::{Batch, Delivery, Spool, Spools, layout};
+use super::{Batch, Delivery, Spool, Spools, layout, position};
 use crate::Result;
 use crate::checkpoint::Sequence;
 use crate::run::scan::{BATCH_BYTES, Pieces, Scan, ScanExec};
@@ -118,13 +118,13 @@ struct SpoolScan {
 }
 
 impl SpoolScan {
-    /// `rows` with the place of their `batch` as a last column, if the table has that.
+    /// The segment's `rows`, with their positions as a last column if the table has that.
     fn with_place(&self, rows: RecordBatch, batch: &Batch) -> Result<RecordBatch> {
-        let Some(place) = self.table.schema.fields().get(self.table.stored.fields().len()) else { return Ok(rows) };
-        let fields: Fields = rows.schema_ref().fields().iter().chain([place]).cloned().collect();
-        let mut columns = rows.columns().to_vec();
-        columns.push(Arc::new(Int64Array::from_value(batch.place, rows.num_rows())));
-        Ok(RecordBatch::try_new(Schema::new(fields).into(), columns)?)
+        let columns = self.table.stored.fields().len();
+        if self.table.schema.fields().len() == columns {
+            return Ok(rows);
+        }
+        position::with_positions(&rows, columns, batch.place)
     }
 
     /// Nothing for a batch that has left the spool meanwhile.

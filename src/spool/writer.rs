@@ -17,7 +17,7 @@ use uuid::Uuid;
 
 use super::index::{self, Among, Own};
 use super::room::Shedding;
-use super::{Batch, Lane, Lost, Spool, WhenFull, layout, segment};
+use super::{Batch, Lane, Lost, Spool, WhenFull, layout, position, segment};
 use crate::checkpoint::{CheckpointStore, Claim, Loaded, Unit};
 use crate::run::Run;
 use crate::run::stream::{Batches, off_thread};
@@ -148,7 +148,11 @@ impl Writer {
             Some(place) => to_text(&self.schema.fields()[place], rows.column(place))?.iter().map(Lane::named).collect(),
             None => vec![Lane::Normal; rows.num_rows()],
         };
-        let encode = |lane: Lane| {
+        // For a drain that cannot tell single rows apart, the lane of the last row counts as stored last.
+        let mut present: Vec<Lane> = Lane::ALL.into_iter().filter(|lane| lanes.contains(lane)).collect();
+        present.sort_by_key(|lane| lanes.iter().rposition(|own| own == lane));
+        let encode = |(before, &lane): (usize, &Lane)| {
+            let rows = if present.len() > 1 { position::with_distances(&rows, before)? } else { rows.clone() };
             let rows = filter_record_batch(&rows, &BooleanArray::from_iter(lanes.iter().map(|own| *own == lane)))?;
             let content = segment::encode(&rows)?;
             let batch = Batch {
@@ -166,10 +170,7 @@ impl Writer {
             };
             Ok((batch, content))
         };
-        // The lane of the last row counts as stored last.
-        let mut present: Vec<Lane> = Lane::ALL.into_iter().filter(|lane| lanes.contains(lane)).collect();
-        present.sort_by_key(|lane| lanes.iter().rposition(|own| own == lane));
-        present.into_iter().map(encode).collect()
+        present.iter().enumerate().map(encode).collect()
     }
 
     /// Writes the segments of `rows`, which are to be admitted together.

@@ -83,6 +83,27 @@ fn random_batches_in_random_lanes_leave_what_delivery_in_order_leaves() {
 }
 
 #[test]
+fn rows_of_one_file_keep_their_order_across_lanes() {
+    let mut random = Rng::with_seed(2);
+    let sandbox = Sandbox::with(TABLE);
+    let mut latest = std::collections::BTreeMap::new();
+    for file in 0..6 {
+        let rows: Vec<(u8, usize)> = (0..40).map(|row| (random.u8(..25), file * 40 + row)).collect();
+        let lines = rows.iter().map(|(id, n)| format!("{id},s,{n},{}\n", ["high", "normal", "low"][random.usize(..3)]));
+        sandbox.write(&format!("in/{file}.csv"), format!("id,state,n,priority\n{}", lines.collect::<String>()));
+        latest.extend(rows);
+        if [0, 1, 5].contains(&file) {
+            sandbox.ok(&format!(
+                "{SPOOL} CREATE EXTERNAL TABLE s STORED AS CSV LOCATION 'in/' OPTIONS (checkpoint true);
+                 INSERT INTO outbox FROM s; DRAIN outbox AS INSERT OR REPLACE INTO pg.t {ROWS} ORDER BY n"
+            ));
+            let expected: Vec<String> = latest.iter().map(|(id, n)| format!("{id} s {n}")).collect();
+            assert_eq!(contents(&sandbox), expected.join(", "), "file {file}");
+        }
+    }
+}
+
+#[test]
 fn a_late_batch_does_not_bring_back_a_row_that_was_deleted_after_a_later_one() {
     let sandbox = Sandbox::with(TABLE);
     let drain = format!("{SPOOL} DRAIN outbox AS INSERT OR REPLACE INTO pg.t {ROWS}");

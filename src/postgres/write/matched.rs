@@ -42,12 +42,12 @@ impl Matched<'_> {
         unit_of("t", self.keys.iter().map(|key| &key.own))
     }
 
-    /// True of the rows `c` of `pramen.checkpoints` that say, in `size`, which batch last wrote a key.
+    /// True of the rows `c` of `pramen.checkpoints` that say, in `size`, the position of the row that last wrote a key.
     fn is_record(&self, sequence: &Sequence) -> String {
         format!("c.target = {}::oid AND c.checkpoint = {}", self.table.oid, literal(&sequence.checkpoint))
     }
 
-    /// The oldest and the newest batch that the row `s` may come from.
+    /// The earliest and the latest position that the row `s` may have.
     fn places(&self, sequence: &Sequence) -> (String, String) {
         let place =
             |bound: i64| if self.writer.has_places() { format!("s.{}", Sequence::PLACE) } else { bound.to_string() };
@@ -97,13 +97,13 @@ impl Matched<'_> {
         let Some(sequence) = &self.writer.sequence else { return Ok(()) };
         let connection = &self.writer.transaction.connection;
         if sequence.may_be_late {
-            let oldest_held = sequence.oldest_held.unwrap_or(i64::MAX);
+            let oldest_held = sequence.oldest_held;
             connection.send(format!(
                 "DELETE FROM pramen.checkpoints c WHERE {} AND size < {oldest_held}",
                 self.is_record(sequence)
             ));
         }
-        if sequence.overtakes() {
+        if sequence.may_overtake {
             let record = format!(
                 "INSERT INTO pramen.checkpoints (target, checkpoint, unit, size, tag, run_id) \
                  SELECT {}::oid, {}, {}, max({}), '', {}::uuid FROM {matched} GROUP BY 3 \

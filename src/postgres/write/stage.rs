@@ -80,7 +80,7 @@ impl Writer {
         self.encodings.iter().map(|encoding| &encoding.name).filter(|name| name.as_str() != Sequence::PLACE)
     }
 
-    /// Whether each staged row says which batch of a spool it comes from.
+    /// Whether each staged row has its position in a spool.
     pub(super) fn has_places(&self) -> bool {
         self.encodings.iter().any(|encoding| encoding.name.as_str() == Sequence::PLACE)
     }
