@@ -120,6 +120,10 @@ impl Upload {
         let part_bytes = PART_BYTES.max(size.div_ceil(MAX_PARTS));
         let file = Arc::new(file);
         let (client, path) = self.client(Requests::Long).await?;
+        let put = &async |number: u64, bytes: Vec<u8>| {
+            let part = client.put_part(&path, &self.id, number as usize, bytes.into()).await;
+            part.map(|part| part.content_id).map_err(|error| self.failure(&error))
+        };
         let send_part = |number: u64| {
             let start = number * part_bytes;
             let length = part_bytes.min(size - start);
@@ -129,11 +133,7 @@ impl Upload {
                 let mut bytes = vec![0; length as usize];
                 file.read_exact_at(&mut bytes, start).map(|()| bytes).map_err(unreadable)
             };
-            let (client, path, this) = (&client, &path, &*self);
-            window.send(length, async move {
-                let part = client.put_part(path, &this.id, number as usize, off_thread(read).await?.into()).await;
-                part.map(|part| part.content_id).map_err(|error| this.failure(&error))
-            })
+            window.send(length, async move { put(number, off_thread(read).await?).await })
         };
         // An empty file has one empty part, but on Azure, which takes no empty block.
         let fewest = u64::from(!self.id.is_empty());

@@ -140,7 +140,8 @@ impl Session {
                 // It is done once, and later runs are meant to add only what is new.
                 Statement::Write(write) if matches!(write.verb, Verb::Create(IfExists::Skip)) => {}
                 Statement::Write(write) => {
-                    let (target, sources) = (&write.destination, self.sources_in(&write.query, &relations).await);
+                    let target = &write.destination;
+                    let sources = self.sources_in(&write.query, &relations).await;
                     takers.retain(|taker| !(may_be_one(taker.target, target) && is_afresh(write)));
                     let starves = |taker: &&Taker| {
                         taker.index < start

@@ -159,7 +159,8 @@ fn crash(server: &Server) {
 #[test]
 fn after_each_fault_the_tables_are_those_of_an_undisturbed_job() {
     let number = |name, usual| std::env::var(name).map_or(usual, |value: String| value.parse().unwrap());
-    let (wanted, seed) = (number("PRAMEN_FAULTS", 14), number("PRAMEN_SEED", 1));
+    let wanted = number("PRAMEN_FAULTS", 14);
+    let seed = number("PRAMEN_SEED", 1);
     let (mut random, server) = (Rng::with_seed(seed), Server::start(&scratch("campaign"), &[("fsync", "off")]));
     let ((sandbox, bucket, _s3), database) = (with_s3("SELECT"), Proxy::to(server.port));
     sandbox.attach(&server.url("postgres").replace(&format!(":{}/", server.port), &format!(":{}/", database.port)));

@@ -156,8 +156,9 @@ impl Generator {
                 let key = |column: &str| format!("{}.id", column.rsplit_once('.').unwrap().0);
                 // A subquery with the source's name in it would be refused, for want of an alias.
                 let depth = u8::from(source.alias.is_some());
-                let (v, w, condition) =
-                    (self.value(&scope, depth), self.value(&scope, 0), self.condition(&scope, depth));
+                let v = self.value(&scope, depth);
+                let w = self.value(&scope, 0);
+                let condition = self.condition(&scope, depth);
                 format!(
                     "UPDATE {written} SET v = {v}, w = {w} FROM {from} WHERE {} = {} AND ({condition})",
                     key(&own),
@@ -167,7 +168,8 @@ impl Generator {
             _ => {
                 scope.push(Range { table: target.table, alias: Some("excluded".to_owned()) });
                 let rows = format!("({}, 3), ({}, NULL), (9, 1)", self.random.u8(1..4), self.random.u8(4..9));
-                let (v, w) = (self.value(&scope, 2), self.pick(&["excluded.w + 1", "DEFAULT", "excluded.v / 4.0"]));
+                let v = self.value(&scope, 2);
+                let w = self.pick(&["excluded.w + 1", "DEFAULT", "excluded.v / 4.0"]);
                 let action = format!("UPDATE SET v = {v}, w = {w} WHERE {}", self.condition(&scope, 2));
                 let action = if self.random.u8(..8) == 0 { "NOTHING" } else { &action };
                 format!("INSERT INTO {written} (id, v) VALUES {rows} ON CONFLICT (id) DO {action}")
