@@ -353,10 +353,11 @@ pub(super) async fn drain(rows: SendableRecordBatchStream) -> Result<()> {
 }
 
 /// A query starts over, as after a concurrent `ALTER TABLE`, only until `output` has heard of it.
-async fn output_once(mut rows: SendableRecordBatchStream, output: &mut (dyn Output + '_)) -> Result<()> {
-    let first = rows.try_next().await?;
+async fn output_once(rows: SendableRecordBatchStream, output: &mut (dyn Output + '_)) -> Result<()> {
     let schema = rows.schema();
-    let rows = futures::stream::iter(first.map(Ok)).chain(rows.fuse());
+    let mut rows = rows.fuse();
+    let first = rows.try_next().await?;
+    let rows = futures::stream::iter(first.map(Ok)).chain(rows);
     output.rows(Box::pin(RecordBatchStreamAdapter::new(schema, rows))).await.map_err(without_restart)
 }
 
