@@ -26,13 +26,16 @@ pub(super) struct Backend {
     server_start: String,
     /// In seconds, as the user or the role has set it; 0 for none.
     pub(super) lock_timeout: f64,
+    /// In seconds.
+    pub(super) deadlock_timeout: f64,
 }
 
 impl Backend {
     /// The query that describes the transaction which runs it.
     pub(super) const QUERY: &str = "SELECT json_build_object('pid', pg_backend_pid(), \
         'transaction_start', extract(epoch FROM now())::text, 'server_start', extract(epoch FROM pg_postmaster_start_time())::text, \
-        'lock_timeout', extract(epoch FROM current_setting('lock_timeout')::interval))";
+        'lock_timeout', extract(epoch FROM current_setting('lock_timeout')::interval), \
+        'deadlock_timeout', extract(epoch FROM current_setting('deadlock_timeout')::interval))";
 
     /// The statement that ends the process, if it is still in that very transaction.
     pub(super) fn termination(&self) -> String {
@@ -53,6 +56,8 @@ pub(super) struct Holder {
     application: Option<String>,
     state: Option<String>,
     transaction_seconds: Option<f64>,
+    /// It names its transaction, and unlike the times is shown to every role.
+    pub(super) virtual_transaction: Option<String>,
     /// It waits, perhaps by way of others, for a lock of ours.
     pub(super) waits_for_us: bool,
     /// Only for a run of pramen's that waits for its client: a text that changes whenever that sends something.
@@ -61,11 +66,21 @@ pub(super) struct Holder {
     pub(super) idle_seconds: Option<f64>,
 }
 
+impl Holder {
+    /// Whether it is a process of the server's own, such as an autovacuum.
+    pub(super) fn is_background(&self) -> bool {
+        self.pid != 0 && self.role.is_none()
+    }
+}
+
 /// Its statement is left out: that may hold a secret.
 impl fmt::Display for Holder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.pid == 0 {
             return f.write_str("a prepared transaction (see pg_prepared_xacts)");
+        }
+        if self.is_background() {
+            return write!(f, "process {} (the server's own, such as an autovacuum)", self.pid);
         }
         let named = |what: &str, name: &Option<String>| {
             name.as_deref()
@@ -105,6 +120,7 @@ WITH RECURSIVE own AS (
 ), holders AS (
     SELECT h.holder AS pid, usename AS role, application_name AS application, state,
         extract(epoch FROM now() - xact_start) AS transaction_seconds,
+        (SELECT min(virtualtransaction) FROM pg_catalog.pg_locks l WHERE l.pid = h.holder) AS virtual_transaction,
         EXISTS (SELECT FROM chain WHERE holder = h.holder AND pid = $1) AS waits_for_us,
         CASE WHEN wait_event = 'ClientRead' AND xact_start IS NOT NULL AND EXISTS (
             SELECT FROM pg_catalog.pg_locks l WHERE l.pid = a.pid AND locktype = 'advisory' AND (classid, objid, objsubid) = ($5, $6, 2)

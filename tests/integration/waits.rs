@@ -32,6 +32,31 @@ fn a_strong_lock_is_awaited_in_short_tries_and_its_holder_is_named() {
 }
 
 #[test]
+fn a_strong_lock_is_had_among_readers_that_always_overlap() {
+    let sandbox = Sandbox::with("CREATE TABLE t (id int); INSERT INTO t VALUES (1)");
+    let is_done = AtomicBool::new(false);
+    std::thread::scope(|scope| {
+        for number in 1..=2 {
+            let reader = sandbox.session("");
+            let is_done = &is_done;
+            scope.spawn(move || {
+                // One of the two always has at least half a second to go.
+                let until_next_turn = format!("1 - (extract(epoch FROM clock_timestamp()) + {number} * 0.5) % 1");
+                while !is_done.load(SeqCst) {
+                    reader.run(&format!("SELECT pg_sleep({until_next_turn}) FROM t"));
+                }
+            });
+        }
+        wait_for("both readers", || {
+            sandbox.sql("SELECT count(*) FROM pg_locks WHERE relation = 't'::regclass AND database = (SELECT oid FROM pg_database WHERE datname = current_database())") == "2"
+        });
+        let outcome = sandbox.run("INSERT OVERWRITE pg.t VALUES (2)");
+        is_done.store(true, SeqCst);
+        outcome.succeeded();
+    });
+}
+
+#[test]
 fn any_other_wait_for_a_lock_names_its_holder_and_hears_a_signal() {
     for (lock, job) in [("UPDATE t SET id = 1", "DELETE FROM pg.t"), ("LOCK t", "SELECT * FROM pg.t")] {
         let sandbox = Sandbox::with("CREATE TABLE t (id int); INSERT INTO t VALUES (1)");
