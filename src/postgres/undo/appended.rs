@@ -66,12 +66,12 @@ impl Undoing<'_> {
             None => ("0".to_owned(), "false".to_owned()),
         };
         let stamped = format!("{} t WHERE {STAMP} = {}", table.name, literal(self.run_id));
-        let delete = format!(
-            "WITH gone AS (DELETE FROM {stamped} RETURNING {hash} AS hash, {has_later_value} AS has_later_value)
-             SELECT json_build_array(count(*), coalesce(sum(hash), 0), bool_or(has_later_value) IS TRUE)::text FROM gone"
+        // Other writers are locked out. Unlike a `RETURNING` clause, a query of its own is run in parallel.
+        let query = format!(
+            "SELECT json_build_array(coalesce(sum({hash}), 0), bool_or({has_later_value}) IS TRUE)::text FROM {stamped}"
         );
-        let (rows, sum, has_later_values): (u64, i128, bool) =
-            self.connection.json(&delete, &[]).await?.unwrap_or_default();
+        let (sum, has_later_values): (i128, bool) = self.connection.json(&query, &[]).await?.unwrap_or_default();
+        let rows: u64 = self.connection.run(&format!("DELETE FROM {stamped}")).await?.into_iter().sum();
         self.check_obeyed(step, table, &stamped).await?;
 
         let found = self.unstamped.entry(step.oid).or_default();
