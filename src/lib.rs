@@ -77,8 +77,10 @@ mod run;
 mod value;
 
 pub use datafusion;
-pub use pramen_udfs::{Activity, AiPlanner, Class, Error, Event, Events, Fault, Result, Usage};
-use pramen_udfs::{Model, Options};
+use pramen_core::Options;
+pub use pramen_core::{Activity, Class, Error, Event, Events, Fault, Result, Usage};
+pub use pramen_udfs::AiPlanner;
+use pramen_udfs::Model;
 
 pub use self::job::{
     Config, Job, LedgerTools, Output, Pramen, Report, RollbackOptions, Session, Status, install, with_defaults,

@@ -1,6 +1,7 @@
 //! How much of a provider's capacity pramen finds, untuned; and how fast it records and reuses answers.
 
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 

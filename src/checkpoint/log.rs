@@ -98,7 +98,7 @@ fn replay(mut log: impl BufRead, path: &Path, undone: &HashSet<Uuid>) -> Result<
             serde_json::from_slice::<Line>(&line).ok().filter(|line| checksum(line.entry.get().as_bytes()) == line.crc);
         match whole.and_then(|line| serde_json::from_str(line.entry.get()).ok()) {
             Some(Record::Log { format, .. }) if format > FORMAT_VERSION => {
-                return Err(pramen_udfs::newer_format(
+                return Err(pramen_core::newer_format(
                     format!("the checkpoint log {}", path.display()),
                     format,
                     FORMAT_VERSION,
@@ -166,7 +166,7 @@ impl LogStore {
         }
         let failed = |error: io::Error| failure(&self.path, &error);
         let folder = self.path.parent().unwrap_or(Path::new("."));
-        pramen_udfs::create_private_folder(folder)?;
+        pramen_core::create_private_folder(folder)?;
         let file = OpenOptions::new().read(true).append(true).create(true).open(&self.path).map_err(failed)?;
         for attempt in 0.. {
             match file.try_lock() {

@@ -9,7 +9,7 @@ use datafusion::error::Result as DfResult;
 use datafusion_distributed::grpc::{BoxCloneSyncChannel, create_worker_client};
 use datafusion_distributed::{ChannelResolver, WorkerChannel};
 use parking_lot::Mutex;
-use pramen_udfs::error::with_causes;
+use pramen_core::error::with_causes;
 use subtle::ConstantTimeEq;
 use tonic::codegen::http::{self, HeaderValue};
 use tonic::transport::{Certificate, ClientTlsConfig, Endpoint};

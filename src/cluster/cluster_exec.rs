@@ -14,8 +14,9 @@ use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties, execute_stream,
 };
 use futures::{StreamExt, TryStreamExt};
-use pramen_udfs::spill::Spill;
-use pramen_udfs::{Ai, Consent, Rejects};
+use pramen_core::Rejects;
+use pramen_core::spill::Spill;
+use pramen_udfs::{Ai, Consent};
 use url::Url;
 use uuid::Uuid;
 

@@ -8,7 +8,7 @@ use datafusion::common::runtime::{JoinSet, SpawnedTask};
 use datafusion::execution::TaskContext;
 use futures::channel::mpsc;
 use parking_lot::Mutex;
-use pramen_udfs::error::with_causes;
+use pramen_core::error::with_causes;
 use pramen_udfs::{Ai, Consent, Reservation};
 use tokio_util::sync::CancellationToken;
 use tonic::codegen::http::uri::PathAndQuery;

@@ -9,8 +9,9 @@ use datafusion::arrow::ipc::reader::StreamReader;
 use datafusion::arrow::ipc::writer::StreamWriter;
 use datafusion_proto::protobuf::PhysicalExprNode;
 use futures::channel::mpsc::UnboundedSender;
+use pramen_core::Reject;
 use pramen_udfs::ledger::Key;
-use pramen_udfs::{AiSettings, Reject, Rows, Spend};
+use pramen_udfs::{AiSettings, Rows, Spend};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -46,7 +47,7 @@ impl Parcel {
     pub(super) fn try_new(value: &impl Serialize, batches: &[RecordBatch]) -> Result<Self> {
         let encoded = |batch: &RecordBatch| {
             let mut writer = StreamWriter::try_new(Vec::new(), batch.schema_ref())?;
-            writer.write(&pramen_udfs::spill::compact(batch)?)?;
+            writer.write(&pramen_core::spill::compact(batch)?)?;
             Ok(writer.into_inner()?.into())
         };
         let batches = batches.iter().map(encoded).collect::<Result<_>>()?;

@@ -10,8 +10,9 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
 use datafusion_distributed::{DistributedExt, WorkerPlanRewriteEvent, WorkerPlanRewriteEventResponse};
 use parking_lot::Mutex;
+use pramen_core::Rejects;
 use pramen_udfs::ledger::Key;
-use pramen_udfs::{Ai, Consent, Rejects, Spend, Treasurer};
+use pramen_udfs::{Ai, Consent, Spend, Treasurer};
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 

@@ -37,7 +37,7 @@ pub(crate) struct Manifest {
 impl Manifest {
     /// It blocks.
     pub(super) fn create(folder: &Path) -> Result<Self> {
-        pramen_udfs::create_private_folder(folder)?;
+        pramen_core::create_private_folder(folder)?;
         let path = folder.join(format!("{}.{EXTENSION}", uuid::Uuid::now_v7()));
         let create = || {
             // Nobody must find it before it is locked.

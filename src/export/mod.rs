@@ -20,8 +20,8 @@ use datafusion::execution::TaskContext;
 use futures::TryStreamExt;
 use parking_lot::Mutex;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use pramen_udfs::Reject;
-use pramen_udfs::text::Printer;
+use pramen_core::Reject;
+use pramen_core::text::Printer;
 
 use self::draft::Draft;
 use self::format::{Encoder, Settings};

@@ -2,8 +2,8 @@
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::Schema;
-use pramen_udfs::json::rows_to_json;
-use pramen_udfs::text::Printer;
+use pramen_core::json::rows_to_json;
+use pramen_core::text::Printer;
 
 use crate::Result;
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use pramen_udfs::Activity;
+use pramen_core::Activity;
 
 use crate::Event;
 use crate::run::Run;

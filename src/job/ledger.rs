@@ -99,7 +99,7 @@ impl LedgerTools<'_> {
     pub async fn forget_batch(&self, id: &str) -> Result<()> {
         let open: Vec<String> = self.reader.batches().await?.into_iter().map(|(id, _)| id).collect();
         if !open.iter().any(|own| own == id) {
-            let error = Error::invalid(format!("the ledger has no open batch {}", pramen_udfs::error::shown(id)));
+            let error = Error::invalid(format!("the ledger has no open batch {}", pramen_core::error::shown(id)));
             return Err(if open.is_empty() { error } else { error.with_help(format!("it has {}", open.join(", "))) });
         }
         self.writer.close_batch(id).await.map(drop)

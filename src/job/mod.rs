@@ -56,7 +56,9 @@ pub use self::ledger::LedgerTools;
 pub use self::maintenance::RollbackOptions;
 use self::pass::Pass;
 #[cfg(feature = "cli")]
-pub(crate) use self::prompt::{Block, Prompt};
+pub(crate) use self::prompt::Block;
+#[cfg(feature = "cli")]
+pub(crate) use self::prompt::Prompt;
 pub use self::report::{Report, Status};
 use self::settings::Settings;
 use self::standing::Outlets;

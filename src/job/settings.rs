@@ -2,7 +2,7 @@
 
 use datafusion::common::config::{ConfigExtension, ConfigOptions, ExtensionOptions};
 use datafusion::common::extensions_options;
-use pramen_udfs::error::shown;
+use pramen_core::error::shown;
 
 use crate::{Error, Result};
 

@@ -8,12 +8,14 @@ use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::execution::{SendableRecordBatchStream, SessionState};
 use datafusion::logical_expr::dml::InsertOp;
 use datafusion::logical_expr::{self, DdlStatement, LogicalPlan, Statement as Setting, WriteOp};
+use datafusion::physical_plan::common::collect;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::{ExecutionPlan, common::collect, execute_stream};
+use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use datafusion::sql::parser::{CreateExternalTable, Statement as DfStatement};
 use datafusion::sql::sqlparser::ast::{self, Query};
 use futures::{StreamExt, TryStreamExt};
-use pramen_udfs::{AiSettings, Caps, Rejects, calls_models, waits_for_batches};
+use pramen_core::Rejects;
+use pramen_udfs::{AiSettings, Caps, calls_models, waits_for_batches};
 
 use super::definitions::{Relation, View, define};
 use super::planner::Planner;

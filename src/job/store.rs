@@ -10,8 +10,9 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::ExecutionPlan;
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use parking_lot::Mutex;
-use pramen_udfs::text::Meaning;
-use pramen_udfs::{Rejects, calls_models};
+use pramen_core::Rejects;
+use pramen_core::text::Meaning;
+use pramen_udfs::calls_models;
 
 use super::Session;
 use super::definitions::{Relation, define};

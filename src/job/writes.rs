@@ -8,7 +8,8 @@ use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::display::DisplayableExecutionPlan;
 use datafusion::physical_plan::metrics::MetricType;
-use pramen_udfs::{Rejects, calls_models};
+use pramen_core::Rejects;
+use pramen_udfs::calls_models;
 
 use super::planner::Planner;
 use super::runs::Attempt;

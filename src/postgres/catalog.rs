@@ -256,7 +256,7 @@ impl Table {
 
     pub(super) fn no_column(&self, name: &str) -> Error {
         let names = crate::value::name::listed(self.columns.iter().map(|column| column.name.as_str()));
-        Error::invalid(format!("table `{}` has no column {}", self.name.name.as_str(), pramen_udfs::error::shown(name)))
+        Error::invalid(format!("table `{}` has no column {}", self.name.name.as_str(), pramen_core::error::shown(name)))
             .with_help(format!("its columns are {names}"))
             .about(name, self.columns.iter().map(|column| column.name.as_str()))
     }

@@ -264,7 +264,7 @@ impl Conninfo {
     pub(super) fn servers(&self, events: &Events) -> Result<Vec<Server>> {
         let quoted = |(key, ..): &(&str, &str, bool)| Some(pair(key, self.get(key)?));
         let direct: String = PARAMETERS.iter().filter(|(.., is_direct)| *is_direct).filter_map(quoted).collect();
-        let mut base: Config = direct.parse().map_err(|error| malformed(pramen_udfs::error::with_causes(&error)))?;
+        let mut base: Config = direct.parse().map_err(|error| malformed(pramen_core::error::with_causes(&error)))?;
         if let seconds @ 1.. = self.number::<i64>("connect_timeout")?.unwrap_or(30) {
             base.connect_timeout(Duration::from_secs(seconds as u64));
         }

@@ -140,7 +140,7 @@ fn exactly<const N: usize>(bytes: &[u8]) -> Result<[u8; N], Unreadable> {
 fn column(pg_type: &PgType, data_type: &DataType, cells: &Cells) -> Result<ArrayRef, Unreadable> {
     let too_large = |what: &str| Some(format!("{what} is too large to read"));
     let misfit =
-        |number: &Numeric| Some(format!("{} does not fit {data_type}", pramen_udfs::error::shown(&number.text())));
+        |number: &Numeric| Some(format!("{} does not fit {data_type}", pramen_core::error::shown(&number.text())));
     match (pg_type, data_type) {
         (PgType::Bool, _) => {
             Ok(Arc::new(cells.iter().map(|cell| cell.map(|byte| byte == [1])).collect::<BooleanArray>()))

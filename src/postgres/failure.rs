@@ -2,7 +2,7 @@
 
 use std::error::Error as _;
 
-use pramen_udfs::error::with_causes;
+use pramen_core::error::with_causes;
 use tokio_postgres::error::{Severity, SqlState};
 
 use crate::{Error, Fault};

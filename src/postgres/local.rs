@@ -49,7 +49,7 @@ impl LocalServer {
         if folder.as_os_str().is_empty() {
             return Err(Error::invalid("`local:` needs a folder, as in 'local:.pramen/pg'"));
         }
-        pramen_udfs::create_private_folder(folder)?;
+        pramen_core::create_private_folder(folder)?;
         let folder = &folder.canonicalize().map_err(failed(folder))?;
         let (data, log_path) = (folder.join("data"), folder.join("server.log"));
         let log = lock(&log_path, events).await?;
@@ -216,7 +216,7 @@ impl Launcher {
     async fn initialise(&self, folder: &Path, data: &Path) -> Result<()> {
         let fresh = folder.join("data.new");
         let _ = std::fs::remove_dir_all(&fresh);
-        pramen_udfs::create_private_folder(&fresh)?;
+        pramen_core::create_private_folder(&fresh)?;
         self.give(&fresh)?;
         let locale = if cfg!(target_os = "linux") { "--locale=C.UTF-8" } else { "--locale=en_US.UTF-8" };
         let mut initdb = self.launch(

@@ -85,7 +85,7 @@ impl fmt::Display for Holder {
         let named = |what: &str, name: &Option<String>| {
             name.as_deref()
                 .filter(|name| !name.is_empty())
-                .map(|name| format!("{what} {}", pramen_udfs::error::shown(name)))
+                .map(|name| format!("{what} {}", pramen_core::error::shown(name)))
         };
         let age = self.transaction_seconds.map(|seconds| format!("in a transaction for {seconds:.0} s"));
         let facts = [named("role", &self.role), named("application", &self.application), self.state.clone(), age];

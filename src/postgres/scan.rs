@@ -13,7 +13,7 @@ use datafusion::execution::TaskContext;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use futures::{StreamExt, TryStreamExt};
-use pramen_udfs::text::Meaning;
+use pramen_core::text::Meaning;
 use tokio::sync::{Mutex, mpsc};
 
 use super::catalog::{Kind, Table, TableName};
@@ -27,8 +27,7 @@ use super::transaction::{Transaction, in_utc};
 use super::types::{PgType, TEXT_OID};
 use crate::run::Run;
 use crate::run::scan::{CallsModels, Pieces, Scan, ScanExec};
-use crate::run::stream::Batches;
-use crate::run::stream::spill;
+use crate::run::stream::{Batches, spill};
 use crate::{Error, Result};
 
 const PAGE_BYTES: u64 = 8192;

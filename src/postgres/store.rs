@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use pramen_udfs::Reject;
+use pramen_core::Reject;
 use tokio_postgres::types::Type;
 use uuid::Uuid;
 
@@ -47,7 +47,7 @@ pub(super) async fn exists(connection: &Connection) -> Result<bool> {
     }
     match connection.value::<i64>("SELECT max(version)::int8 FROM pramen.format", &[]).await? {
         Some(version) if version > FORMAT_VERSION => {
-            Err(pramen_udfs::newer_format("the schema `pramen`", version, FORMAT_VERSION))
+            Err(pramen_core::newer_format("the schema `pramen`", version, FORMAT_VERSION))
         }
         _ => Ok(true),
     }

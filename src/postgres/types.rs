@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, Field, IntervalUnit, TimeUnit};
-use pramen_udfs::text::Meaning;
+use pramen_core::text::Meaning;
 use serde::{Deserialize, Serialize};
 
 /// A type, by its binary form. A domain is its base type.

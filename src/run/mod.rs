@@ -185,7 +185,7 @@ impl Run {
     }
 
     /// For a statement that has no table to keep its rejects in.
-    pub(crate) fn report_dropped(&self, rejects: &[pramen_udfs::Reject]) {
+    pub(crate) fn report_dropped(&self, rejects: &[pramen_core::Reject]) {
         if let Some(first) = rejects.first() {
             self.events.notice(format!(
                 "{} rows were rejected and left out; the first: {}",
@@ -196,7 +196,7 @@ impl Run {
     }
 
     /// The same, and counts them.
-    pub(crate) fn drop_rejects(&self, rejects: &pramen_udfs::Rejects) {
+    pub(crate) fn drop_rejects(&self, rejects: &pramen_core::Rejects) {
         let dropped = rejects.take();
         self.report_dropped(&dropped);
         self.counts.lock().rows_rejected += dropped.len() as u64;

@@ -111,5 +111,5 @@ impl<T> Shared<T> {
 
 /// Reads `batches` to their end, and returns them again.
 pub(crate) async fn spill(batches: Batches) -> Result<Batches> {
-    Ok(pramen_udfs::spill::Spill::of(batches).await?.replay())
+    Ok(pramen_core::spill::Spill::of(batches).await?.replay())
 }

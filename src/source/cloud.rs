@@ -10,8 +10,8 @@ use object_store::azure::{AzureConfigKey, MicrosoftAzureBuilder};
 use object_store::gcp::{GoogleCloudStorageBuilder, GoogleConfigKey};
 use object_store::multipart::MultipartStore;
 use object_store::{BackoffConfig, ClientConfigKey, CredentialProvider, ObjectStore, RetryConfig};
-use pramen_udfs::aws::Aws;
-use pramen_udfs::error::with_causes;
+use pramen_core::aws::Aws;
+use pramen_core::error::with_causes;
 use tokio::sync::Mutex;
 
 use crate::{Error, Fault, Result};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Fields};
 use futures::{StreamExt, TryStreamExt};
-use pramen_udfs::text::Meaning;
+use pramen_core::text::Meaning;
 
 use super::text::Evidence;
 use super::{File, Source, columnar, text};

@@ -23,7 +23,9 @@ pub(crate) use self::location::{Location, Place};
 pub(crate) use self::path_columns::NULL_FOLDER;
 pub(crate) use self::scan::FileScan;
 #[cfg(feature = "cluster")]
-pub(crate) use self::slice::{Description as SliceDescription, Slice};
+pub(crate) use self::slice::Description as SliceDescription;
+#[cfg(feature = "cluster")]
+pub(crate) use self::slice::Slice;
 pub(crate) use self::table::{FileTable, Selection};
 use self::text::TextOptions;
 pub(crate) use self::text::{BOOLEANS, character};

@@ -12,7 +12,7 @@ use datafusion::common::ScalarValue;
 use datafusion::execution::TaskContext;
 use datafusion::physical_optimizer::pruning::PruningPredicate;
 use futures::StreamExt;
-use pramen_udfs::Rejects;
+use pramen_core::Rejects;
 
 use super::columns::Column;
 use super::{File, Format, Source, columnar, text};

@@ -12,7 +12,7 @@ use datafusion::error::Result as DfResult;
 use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
-use pramen_udfs::error::shown;
+use pramen_core::error::shown;
 
 use super::columns::{Column, Depth, Origin};
 use super::scan::{FileScan, Output};

@@ -150,7 +150,7 @@ impl Spools {
         }
         let is_new = !self.folder.join(INDEX).exists();
         for name in [SEGMENTS, WRITERS] {
-            pramen_udfs::create_private_folder(&self.folder.join(name))?;
+            pramen_core::create_private_folder(&self.folder.join(name))?;
         }
         self.use_reserve();
         let connection = index::FORMAT.open(&self.folder.join(INDEX))?.0;

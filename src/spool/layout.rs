@@ -9,8 +9,8 @@ use datafusion::arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
 use datafusion::arrow::ipc::reader::StreamReader;
 use datafusion::arrow::ipc::writer::StreamWriter;
 use datafusion::logical_expr::type_coercion::binary::comparison_coercion;
-use pramen_udfs::error::shown;
-use pramen_udfs::text::{Meaning, to_text};
+use pramen_core::error::shown;
+use pramen_core::text::{Meaning, to_text};
 
 use crate::value::name::{bind, listed};
 use crate::{Error, Result};

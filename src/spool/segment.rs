@@ -33,7 +33,7 @@ pub(super) fn on_disk(bytes: u64) -> u64 {
 }
 
 pub(super) fn encode(rows: &RecordBatch) -> Result<Vec<u8>> {
-    let rows = pramen_udfs::spill::compact(rows)?;
+    let rows = pramen_core::spill::compact(rows)?;
     let options = IpcWriteOptions::try_new(16, false, MetadataVersion::V5)?;
     let mut writer = StreamWriter::try_new_with_options(Vec::new(), rows.schema_ref(), options)?;
     writer.write(&rows)?;

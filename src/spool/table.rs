@@ -15,7 +15,7 @@ use datafusion::execution::TaskContext;
 use datafusion::logical_expr::{Expr, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use futures::StreamExt;
-use pramen_udfs::text::Meaning;
+use pramen_core::text::Meaning;
 
 use super::index::{Among, Index, Totals};
 use super::segment::{self, Unreadable};

@@ -11,8 +11,8 @@ use datafusion::arrow::compute::filter_record_batch;
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
-use pramen_udfs::error::shown;
-use pramen_udfs::text::to_text;
+use pramen_core::error::shown;
+use pramen_core::text::to_text;
 use uuid::Uuid;
 
 use super::index::{self, Among, Own};

@@ -180,7 +180,7 @@ fn exact_decimal(text: &str) -> Result<Option<Expr>> {
     let Some(digits) = Digits::parse(text).ok().filter(|_| !is_held) else { return Ok(None) };
     let (first, scale) = (digits.span().map_or(0, |(first, _)| first).max(0), digits.scale());
     if first + 1 + scale > 76 {
-        return Err(Error::invalid(format!("the number {} has more than 76 digits", pramen_udfs::error::shown(text)))
+        return Err(Error::invalid(format!("the number {} has more than 76 digits", pramen_core::error::shown(text)))
             .with_help("write it as a string, or CAST that string AS DOUBLE"));
     }
     let place = |power: i64| [(power == -1).then_some('.'), Some(char::from(b'0' + digits.digit(power)))];

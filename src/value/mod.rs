@@ -5,7 +5,7 @@ pub(crate) mod name;
 pub(crate) mod number;
 pub(crate) mod time;
 
-use pramen_udfs::error::shown;
+use pramen_core::error::shown;
 
 use crate::Error;
 

@@ -1,7 +1,7 @@
 //! Matching columns by name.
 
-pub(crate) use pramen_udfs::error::listed;
-use pramen_udfs::error::shown;
+pub(crate) use pramen_core::error::listed;
+use pramen_core::error::shown;
 
 use crate::{Error, Result};
 

@@ -15,7 +15,7 @@ use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, InputDistributionRequirements, Partitioning, PlanProperties,
 };
 use futures::TryStreamExt;
-use pramen_udfs::Rejects;
+use pramen_core::Rejects;
 use tokio::sync::OnceCell;
 
 use super::{Progress, Sink, Target};

@@ -13,12 +13,14 @@ use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::execution::TaskContext;
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
-use pramen_udfs::Reject;
+use pramen_core::Reject;
 
 use self::commit_exec::CommitExec;
 pub(crate) use self::commit_exec::read_receipts;
 #[cfg(feature = "cluster")]
-pub(crate) use self::commit_exec::{receipt, receipt_properties};
+pub(crate) use self::commit_exec::receipt;
+#[cfg(feature = "cluster")]
+pub(crate) use self::commit_exec::receipt_properties;
 use self::write_exec::WriteExec;
 use crate::Result;
 use crate::checkpoint::{CheckpointStore, Claim};

@@ -1,7 +1,8 @@
 //! pramen inside another program's `SessionContext`.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
 
 use pramen::datafusion::arrow::array::RecordBatch;
 use pramen::datafusion::arrow::datatypes::DataType;

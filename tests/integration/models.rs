@@ -1,6 +1,7 @@
 //! The functions, their requests, the ledger and the caps.
 
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Barrier};
 
 use serde_json::json;

@@ -1,7 +1,8 @@
 //! The prompt and the live display, through a terminal.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 
 use crate::model::Mock;
 use crate::server::PASSWORD;

@@ -2,7 +2,7 @@
 
 use pramen::datafusion::arrow::array::RecordBatch;
 use pramen::{Config, Events, Job, Session};
-use pramen_udfs::text::Printer;
+use pramen_core::text::Printer;
 use sqllogictest::{DB, DBOutput, DefaultColumnType, Runner};
 
 use crate::server::RUNTIME;

@@ -1,6 +1,7 @@
 //! Living beside a database's other clients: their locks, their writes, and their roles' time limits.
 
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use nix::sys::signal::Signal;

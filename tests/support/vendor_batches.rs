@@ -1,6 +1,7 @@
 //! The batch APIs of OpenAI and Anthropic. A batch ends once it has been polled, unless it is held.
 
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex};
 
 use serde_json::{Value, json};

@@ -3,10 +3,9 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use pramen_core::{Class, Error, Result};
 use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
-
-use crate::error::{Class, Error, Result};
 
 /// The most that one invocation may spend, over all its runs and retries.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]

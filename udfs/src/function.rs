@@ -9,10 +9,9 @@ use datafusion::logical_expr::{
     ColumnarValue, DocSection, Documentation, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl,
     Signature, Volatility,
 };
+use pramen_core::{Error, Options, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::error::{Error, Result};
-use crate::options::Options;
 use crate::task::parse_fields;
 
 pub(crate) const SECTION: DocSection = DocSection { include: true, label: "pramen", description: None };

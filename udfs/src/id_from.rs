@@ -15,9 +15,8 @@ use datafusion::error::Result as DfResult;
 use datafusion::logical_expr::{
     ColumnarValue, Documentation, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDFImpl, Signature, Volatility,
 };
-
-use crate::error::{Error, Result};
-use crate::text::{Meaning, to_text};
+use pramen_core::text::{Meaning, to_text};
+use pramen_core::{Error, Result};
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(crate) struct IdFromFunc(Signature);

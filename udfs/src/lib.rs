@@ -27,28 +27,18 @@
 
 #![warn(missing_docs)]
 
-pub mod aws;
 mod budget;
 mod buy;
-pub mod error;
-mod event;
 mod function;
 mod id_from;
-pub mod json;
 pub mod ledger;
 mod model;
-mod options;
 mod pacing;
 mod plan;
 mod provider;
-mod rejects;
-pub mod spill;
-pub mod sqlite;
 mod state;
-mod storage;
 pub mod syntax;
 mod task;
-pub mod text;
 
 use std::sync::Arc;
 
@@ -60,17 +50,12 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::optimizer::OptimizerRule;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
+pub use pramen_core::{Activity, Class, Error, Event, Events, Fault, Options, Result, Usage};
 
 pub use self::budget::{Caps, Reservation, Spend, Treasurer};
-pub use self::error::{Class, Error, Fault, Result};
-pub use self::event::{Activity, Event, Events};
 pub use self::model::Model;
-pub use self::options::Options;
 pub use self::plan::{AiPlanner, Ask, calls_models, spread_calls, waits_for_batches};
-pub use self::provider::http_client;
-pub use self::rejects::{Reject, Rejects};
-pub use self::state::{Ai, AiRun, AiSettings, Consent, Rows, Usage};
-pub use self::storage::{create_private_folder, newer_format};
+pub use self::state::{Ai, AiRun, AiSettings, Consent, Rows};
 
 /// Adds the functions and their planning to a session. A builder that has a query planner of its own keeps it,
 /// and that planner must include [`AiPlanner`].

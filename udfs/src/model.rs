@@ -2,11 +2,10 @@
 
 use std::time::Duration;
 
+use pramen_core::{Error, Options, Result};
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use crate::error::{Error, Result};
-use crate::options::Options;
 use crate::provider::bedrock;
 
 /// The protocol that a model is reached by.

@@ -6,14 +6,14 @@ use std::sync::{Arc, OnceLock};
 
 use datafusion::prelude::SessionConfig;
 use parking_lot::Mutex;
+use pramen_core::error::shown;
+use pramen_core::{Error, Events, Result, Usage};
 use serde::{Deserialize, Serialize};
 use tokio::sync::OnceCell;
 use tokio_util::task::TaskTracker;
 
 use crate::budget::{Budget, Caps, Reservation, Spend, Treasurer};
 use crate::buy::InFlight;
-use crate::error::{Error, Result, shown};
-use crate::event::Events;
 use crate::ledger::{Key, Ledger, Recorder};
 use crate::model::Model;
 use crate::pacing::Endpoint;
@@ -160,36 +160,6 @@ fn for_model<T: Clone>(known: &Mutex<Vec<(Model, T)>>, model: &Model, make: impl
     let value = make();
     known.push((model.clone(), value.clone()));
     value
-}
-
-/// What a run bought and reused; in a dry run, what it would.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Usage {
-    /// Requests sent, retries included; for a model in process, inputs computed.
-    pub calls: u64,
-    /// Rows whose answer was recorded already, or shared with another row.
-    pub reused: u64,
-    /// Tokens sent.
-    pub input_tokens: u64,
-    /// Tokens received.
-    pub output_tokens: u64,
-    /// What the tokens cost, by the models' prices.
-    pub cost_usd: f64,
-    /// In a dry run: some calls depend on answers that are not bought yet, so fewer may be needed.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub upper_bound: bool,
-}
-
-impl std::ops::AddAssign for Usage {
-    fn add_assign(&mut self, other: Self) {
-        self.calls += other.calls;
-        self.reused += other.reused;
-        self.input_tokens += other.input_tokens;
-        self.output_tokens += other.output_tokens;
-        self.cost_usd += other.cost_usd;
-        self.upper_bound |= other.upper_bound;
-    }
 }
 
 /// The rows that have reached calls, and those that have their answers.

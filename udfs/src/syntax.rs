@@ -4,8 +4,8 @@ use datafusion::sql::sqlparser::ast::{
     Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentList, FunctionArguments, Ident, ObjectName, Value,
 };
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
+use pramen_core::{Error, Result};
 
-use crate::error::{Error, Result};
 use crate::function::Marker;
 
 /// Turns `ai.extract(` into `ai_extract(`, in any letter case, before the parser can mistake it for

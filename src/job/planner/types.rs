@@ -8,7 +8,7 @@ use datafusion::catalog::TableProvider;
 use datafusion::common::{SchemaError, TableReference};
 use datafusion::error::DataFusionError;
 use datafusion::logical_expr::LogicalPlan;
-use pramen_udfs::text::Meaning;
+use pramen_core::text::Meaning;
 
 use super::{Opened, Planner, Tables, TargetsOf};
 use crate::Result;

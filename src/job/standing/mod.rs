@@ -10,7 +10,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::sql::sqlparser::ast::Query;
 use futures::TryStreamExt;
 use parking_lot::Mutex;
-use pramen_udfs::Rejects;
+use pramen_core::Rejects;
 
 pub(super) use self::outlet::Outlets;
 use super::definitions::define;

@@ -9,7 +9,7 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::common::runtime::SpawnedTask;
 use futures::future::join_all;
 use parking_lot::Mutex;
-use pramen_udfs::error::with_causes;
+use pramen_core::error::with_causes;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio_util::sync::CancellationToken;
 
@@ -150,7 +150,7 @@ impl Outlets {
 
     pub(super) fn open(&self, standing: &Standing, events: &Events) -> Result<()> {
         let start = |url: &url::Url| -> Result<Arc<Outlet>> {
-            let client = pramen_udfs::http_client(url.as_str()).timeout(REQUEST_TIMEOUT).build();
+            let client = pramen_core::http_client(url.as_str()).timeout(REQUEST_TIMEOUT).build();
             let client = client.map_err(|error| Error::external(Fault::Transport, with_causes(&error)))?;
             let queue = Arc::new(Queue {
                 shown: format!("{standing:?}"),

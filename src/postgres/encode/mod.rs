@@ -14,9 +14,9 @@ use bytes::Bytes;
 use datafusion::arrow::array::{ArrayRef, BooleanArray, RecordBatch, new_empty_array};
 use datafusion::arrow::compute::{cast, filter_record_batch};
 use datafusion::arrow::datatypes::{DataType, FieldRef};
-use pramen_udfs::Rejects;
-use pramen_udfs::json::row_to_json;
-use pramen_udfs::text::Printer;
+use pramen_core::Rejects;
+use pramen_core::json::row_to_json;
+use pramen_core::text::Printer;
 use serde::{Deserialize, Serialize};
 
 use self::wire::{Misfits, Wire};

@@ -7,8 +7,8 @@ use datafusion::arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray, MAX_IN
 use datafusion::arrow::datatypes::{
     ArrowPrimitiveType, DataType, Decimal128Type, FieldRef, Float32Type, Float64Type, Int64Type,
 };
-use pramen_udfs::json::to_json;
-use pramen_udfs::text::{Meaning, to_text};
+use pramen_core::json::to_json;
+use pramen_core::text::{Meaning, to_text};
 
 use super::wire::{Misfits, Wire};
 use crate::Result;

@@ -1,7 +1,7 @@
 //! Which column of the target each column of the query goes into.
 
 use datafusion::arrow::datatypes::Schema;
-use pramen_udfs::error::shown;
+use pramen_core::error::shown;
 
 use crate::postgres::catalog::{Column, Kind, Table};
 use crate::postgres::encode::Encoding;

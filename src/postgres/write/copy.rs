@@ -9,7 +9,7 @@ use bytes::Bytes;
 use datafusion::common::runtime::SpawnedTask;
 use futures::{SinkExt, TryStreamExt};
 use parking_lot::Mutex;
-use pramen_udfs::Rejects;
+use pramen_core::Rejects;
 use tokio::sync::mpsc;
 use tokio_postgres::CopyInSink;
 use tokio_util::sync::CancellationToken;

@@ -23,7 +23,7 @@ use async_trait::async_trait;
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::execution::TaskContext;
 use futures::{StreamExt, TryStreamExt};
-use pramen_udfs::{Reject, Rejects};
+use pramen_core::{Reject, Rejects};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::binding::Binding;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::execution::TaskContext;
-use pramen_udfs::Rejects;
+use pramen_core::Rejects;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 

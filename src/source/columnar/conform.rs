@@ -5,7 +5,7 @@ use std::sync::Arc;
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, ListArray, StringViewArray, StructArray, new_null_array};
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef};
-use pramen_udfs::text::{Meaning, to_text};
+use pramen_core::text::{Meaning, to_text};
 
 use crate::source::columns::{Column, merge};
 use crate::source::text::{Misfits, Style, Value, convert};
@@ -176,7 +176,7 @@ pub(super) fn conform(field: &FieldRef, array: &ArrayRef, column: &Column, misfi
                 };
                 bytes.as_binary_view().iter().enumerate().map(text).collect()
             } else if Meaning::of(&column.field) == Some(Meaning::Json) && !own.is_string() {
-                pramen_udfs::json::to_json(field, array)?
+                pramen_core::json::to_json(field, array)?
             } else {
                 to_text(field, array)?
             };

@@ -10,8 +10,8 @@ use datafusion::arrow::array::{RecordBatch, new_null_array};
 use datafusion::arrow::datatypes::{Field, Schema};
 use datafusion::arrow::ipc::reader::{FileReader, StreamReader};
 use datafusion::arrow::record_batch::RecordBatchReader;
-use pramen_udfs::json::row_to_json;
-use pramen_udfs::text::Printer;
+use pramen_core::json::row_to_json;
+use pramen_core::text::Printer;
 
 pub(super) use self::conform::common_field;
 use self::conform::{conform, plain_field};

@@ -76,7 +76,7 @@ impl Chunk {
 pub(super) fn wrong_encoding(around: &str, is_decoded: bool) -> Error {
     let error = Error::invalid(format!(
         "the bytes at {} are not {}",
-        pramen_udfs::error::shown(around),
+        pramen_core::error::shown(around),
         if is_decoded { "of the file's encoding" } else { "UTF-8" }
     ));
     error.with_help("name the file's encoding in the source's options, as in encoding 'windows-1252'")

@@ -9,7 +9,7 @@ use datafusion::arrow::array::{
 use datafusion::arrow::buffer::OffsetBuffer;
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::*;
-use pramen_udfs::text::Meaning;
+use pramen_core::text::Meaning;
 
 use super::cells::Value;
 use super::evidence::{boolean, is_code};

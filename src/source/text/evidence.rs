@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, Field, TimeUnit};
-use pramen_udfs::text::Meaning;
+use pramen_core::text::Meaning;
 
 use super::cells::Value;
 use super::convert::Style;

@@ -15,7 +15,7 @@ use std::sync::Arc;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::{DataType, Field};
 use futures::{StreamExt, TryStreamExt};
-use pramen_udfs::error::shown;
+use pramen_core::error::shown;
 
 pub(super) use self::cells::Value;
 use self::cells::{Cells, Flaw};

@@ -13,7 +13,7 @@ use datafusion::logical_expr::{
     ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility, cast, lit,
 };
 use datafusion::optimizer::AnalyzerRule;
-use pramen_udfs::text::Meaning;
+use pramen_core::text::Meaning;
 
 use super::rewrite_expressions;
 use crate::value::number::Digits;

@@ -6,7 +6,7 @@ use datafusion::arrow::datatypes::{DataType, Field, FieldRef, TimeUnit};
 use datafusion::error::Result;
 use datafusion::logical_expr::planner::TypePlanner;
 use datafusion::sql::sqlparser::ast::{DataType as Sql, ExactNumberInfo, TimezoneInfo};
-use pramen_udfs::text::Meaning;
+use pramen_core::text::Meaning;
 
 #[derive(Debug)]
 pub(super) struct Types;

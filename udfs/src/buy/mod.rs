@@ -11,16 +11,17 @@ use datafusion::prelude::SessionConfig;
 use futures::FutureExt;
 use futures::future::Shared;
 use parking_lot::Mutex;
+use pramen_core::error::shown;
+use pramen_core::{Error, Fault, Result, Usage};
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
-use crate::error::{Error, Fault, Result, shown};
 use crate::function::{Function, OnError};
 use crate::ledger::{Answer, Entry, Key, Ledger, Recorder};
 use crate::model::{Model, ProviderKind};
 use crate::pacing::{Endpoint, Place};
 use crate::provider;
-use crate::state::{Ai, AiRun, AiSettings, Consent, Usage};
+use crate::state::{Ai, AiRun, AiSettings, Consent};
 use crate::task::Task;
 
 /// So many bad answers in a row mean that the call is wrong, not its rows.

@@ -3,15 +3,15 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use pramen_core::{Error, Fault, Result, Usage};
+
 use super::Buyer;
 use crate::budget::Spend;
-use crate::error::{Error, Fault, Result};
 use crate::function::Function;
 use crate::ledger::Answer;
 use crate::model::ProviderKind;
 use crate::pacing::Place;
 use crate::provider::{Failure, Reply, Tokens, check_input};
-use crate::state::Usage;
 use crate::task::{Shape, Task};
 
 /// Under a cap on tokens or cost, the bound on an answer whose model sets none.

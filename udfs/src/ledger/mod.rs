@@ -8,11 +8,11 @@ use std::fmt::Debug;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use pramen_core::Result;
 
 pub(crate) use self::recorder::Recorder;
 pub use self::sqlite::SqliteLedger;
 pub use self::table::ledger_table;
-use crate::error::Result;
 
 const PAGE_ENTRIES: usize = 2048;
 

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use pramen_core::{Error, Result};
 use tokio::sync::oneshot;
 
 use super::{Answer, Entry, Ledger};
-use crate::error::{Error, Result};
 
 type Request = (Vec<Entry>, oneshot::Sender<Result<Vec<Arc<Answer>>>>);
 

@@ -5,14 +5,13 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
+use pramen_core::sqlite::{Format, connect};
+use pramen_core::{Events, Result};
 use rusqlite::{Connection, OptionalExtension, Row, Transaction, TransactionBehavior, params};
 use tokio::sync::OnceCell;
 use tokio::task::spawn_blocking;
 
 use super::{Answer, Entry, Key, Ledger};
-use crate::error::Result;
-use crate::event::Events;
-use crate::sqlite::{Format, connect};
 
 const FORMAT: Format = Format { name: "ledger", version: 1, settings: "", schema: SCHEMA };
 const SCHEMA: &str = "CREATE TABLE answers (

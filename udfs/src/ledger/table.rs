@@ -12,9 +12,9 @@ use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::PartitionStream;
 use futures::TryStreamExt;
+use pramen_core::{Error, Result};
 
 use super::{Entry, Ledger, PAGE_ENTRIES, key_text};
-use crate::error::{Error, Result};
 use crate::function::Function;
 
 /// A table with one row for each entry of `ledger`.

@@ -8,12 +8,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use pramen_core::{Error, Event, Events, Fault, Result};
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 
 use self::concurrency::{Admission, Concurrency};
 use self::timeout::{TimeoutPolicy, Transition};
-use crate::error::{Error, Fault, Result};
-use crate::event::{Event, Events};
 use crate::model::Model;
 
 #[derive(Debug)]

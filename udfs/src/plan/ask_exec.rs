@@ -20,15 +20,14 @@ use datafusion::physical_plan::{
 use futures::stream::FuturesOrdered;
 use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
+use pramen_core::{Error, Rejects, Result, Usage};
 use tokio_util::sync::DropGuard;
 
 use super::node::{Step, describe};
 use super::piece::{Asker, PIECE_ROWS};
 use crate::buy::Buyer;
-use crate::error::{Error, Result};
 use crate::model::Model;
-use crate::rejects::Rejects;
-use crate::state::{Ai, Usage};
+use crate::state::Ai;
 
 /// How far the others may run ahead of one slow call.
 const WINDOW_ROWS: usize = 64 * PIECE_ROWS;

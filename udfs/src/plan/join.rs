@@ -9,9 +9,9 @@ use datafusion::logical_expr::utils::{conjunction, disjunction, split_conjunctio
 use datafusion::logical_expr::{
     Expr, ExprFunctionExt, Join, JoinConstraint, LogicalPlan, LogicalPlanBuilder, Window, lit, when,
 };
+use pramen_core::Error;
 
 use super::deferred::{Deferred, column, has_call, substitute};
-use crate::error::Error;
 
 /// The sides whose rows come through whole, never padded with NULLs.
 fn is_whole(kind: JoinType) -> [bool; 2] {

@@ -25,13 +25,13 @@ use datafusion::physical_expr::create_physical_expr;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::filter::FilterExecBuilder;
 use datafusion::physical_planner::{ExtensionPlanner, PhysicalPlanner};
+use pramen_core::{Error, Result};
 
 use self::ask_exec::AskExec;
 use self::node::{AskNode, KeepNode};
 use self::postpone::Postponer;
 pub use self::spread::{Ask, spread_calls};
 use crate::budget::Caps;
-use crate::error::{Error, Result};
 use crate::function::Function;
 use crate::model::Model;
 use crate::provider;

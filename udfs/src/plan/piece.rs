@@ -12,20 +12,18 @@ use datafusion::arrow::datatypes::{DataType, Schema, SchemaRef};
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::ColumnarValue;
 use datafusion::physical_expr::PhysicalExpr;
+use pramen_core::json::row_to_json;
+use pramen_core::text::to_text;
+use pramen_core::{Error, Fault, Reject, Rejects, Result, Usage};
 
 use super::deferred::SUFFIX;
 use super::node::{Dependence, Step};
 use crate::buy::batch::Purchase;
 use crate::buy::{Buyer, Outcome, Question, row_error, row_stop};
-use crate::error::{Error, Fault, Result};
 use crate::function::{Function, OnError};
-use crate::json::row_to_json;
 use crate::ledger::key_text;
 use crate::model::Model;
-use crate::rejects::{Reject, Rejects};
-use crate::state::Usage;
 use crate::task::{Task, build_column};
-use crate::text::to_text;
 
 /// The rows that are looked up in the ledger together.
 pub(super) const PIECE_ROWS: usize = 1024;

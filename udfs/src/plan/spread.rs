@@ -12,11 +12,11 @@ use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, Partitioning};
+use pramen_core::Result;
 use serde::{Deserialize, Serialize};
 
 use super::ask_exec::AskExec;
 use super::node::{Dependence, Step};
-use crate::error::Result;
 use crate::function::Call;
 use crate::model::Model;
 

@@ -7,11 +7,11 @@ use datafusion::arrow::array::{BooleanBufferBuilder, RecordBatch};
 use datafusion::execution::SendableRecordBatchStream;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
+use pramen_core::spill::Spill;
+use pramen_core::{Error, Result};
 
 use super::piece::{Asker, PIECE_ROWS};
 use crate::buy::batch::Purchase;
-use crate::error::{Error, Result};
-use crate::spill::Spill;
 
 type Batches = BoxStream<'static, Result<RecordBatch>>;
 

@@ -1,9 +1,9 @@
 //! What each provider can do, so that the rest is refused before anything is sent.
 
+use pramen_core::{Error, Result};
 use serde_json::Value;
 
 use super::Bulk;
-use crate::error::{Error, Result};
 use crate::function::Function;
 use crate::model::{Model, ProviderKind};
 

@@ -4,6 +4,9 @@ use std::time::SystemTime;
 
 use aws_sigv4::http_request::{SignableBody, SignableRequest, SigningSettings, sign};
 use aws_sigv4::sign::v4::SigningParams;
+use pramen_core::aws::Aws;
+use pramen_core::error::with_causes;
+use pramen_core::{Error, Fault, Result};
 use reqwest::Request;
 use reqwest::header::HeaderValue;
 use serde::Deserialize;
@@ -13,8 +16,6 @@ use url::Url;
 use super::http::{parse, segment};
 use super::wire::{Ask, CUT_OFF, FILTERED, OFF_SCHEMA, OUT_OF_CONTEXT, Wire};
 use super::{Failure, Reply, Tokens};
-use crate::aws::Aws;
-use crate::error::{Error, Fault, Result, with_causes};
 use crate::function::Function;
 use crate::model::Model;
 

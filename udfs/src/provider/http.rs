@@ -1,9 +1,10 @@
 //! Talking HTTP to one model's endpoint, with its key.
 
 use std::fmt;
-use std::time::Duration;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use pramen_core::error::{shown, with_causes};
+use pramen_core::{Error, Fault, Result, http_client};
 use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Client, RequestBuilder, Response};
 use serde::de::DeserializeOwned;
@@ -11,7 +12,6 @@ use serde::de::DeserializeOwned;
 use super::Failure;
 use super::bedrock::Signer;
 use super::refusal::explain;
-use crate::error::{Error, Fault, Result, shown, with_causes};
 use crate::model::{Model, ProviderKind};
 
 pub(super) const LARGEST_REPLY: usize = 256 << 20;
@@ -45,16 +45,6 @@ fn key(model: &Model) -> Result<Option<(String, HeaderValue)>> {
         HeaderValue::try_from(format!("Bearer {value}")).map_err(|_| wrong("holds characters that no key has"))?;
     header.set_sensitive(true);
     Ok(Some((value, header)))
-}
-
-/// The settings of a client that sends users' rows to `url`.
-pub fn http_client(url: &str) -> reqwest::ClientBuilder {
-    Client::builder()
-        .user_agent(concat!("pramen/", env!("CARGO_PKG_VERSION")))
-        // A redirect would send the rows to a host that nobody named.
-        .redirect(reqwest::redirect::Policy::none())
-        .tls_built_in_root_certs(url.starts_with("https:"))
-        .connect_timeout(Duration::from_secs(10))
 }
 
 impl Http {

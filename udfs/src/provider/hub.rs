@@ -5,10 +5,9 @@ use std::time::Duration;
 
 use hf_hub::Cache;
 use hf_hub::api::tokio::{ApiBuilder, ApiError};
+use pramen_core::error::with_causes;
+use pramen_core::{Error, Events, Fault, Result};
 use tokio::io::AsyncWriteExt;
-
-use crate::error::{Error, Fault, Result, with_causes};
-use crate::event::Events;
 
 const LONGEST_SILENCE: Duration = Duration::from_secs(300);
 

@@ -11,13 +11,12 @@ use candle_core::{DType, Device, Tensor};
 use candle_nn::VarBuilder;
 use candle_transformers::models::bert::{BertModel, Config};
 use parking_lot::Mutex;
+use pramen_core::{Error, Events, Fault, Result};
 use serde_json::{Value, json};
 use tokenizers::{Tokenizer, TruncationParams};
 use tokio::task::spawn_blocking;
 
 use super::{Failure, Provider, Reply, Tokens};
-use crate::error::{Error, Fault, Result};
-use crate::event::Events;
 use crate::task::{Raw, Task};
 
 const FILES: [&str; 4] = ["config.json", "tokenizer.json", "1_Pooling/config.json", "model.safetensors"];

@@ -20,13 +20,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use pramen_core::{Events, Fault, Result};
 
 pub(crate) use self::abilities::{bulk, check_function, check_input, check_schema};
-pub use self::http::http_client;
 use self::wire::{Remote, Wire};
-use crate::error::{Fault, Result};
-use crate::event::Events;
-
 use crate::model::{Model, ProviderKind};
 use crate::task::{Raw, Task};
 
@@ -115,7 +112,7 @@ pub(crate) async fn open(model: &Model, events: &Events) -> Result<Arc<dyn Provi
         #[cfg(not(feature = "local-model"))]
         ProviderKind::Local => {
             let _ = events;
-            return Err(crate::Error::invalid("this build has no `local` provider")
+            return Err(pramen_core::Error::invalid("this build has no `local` provider")
                 .with_help("turn on the cargo feature `local-model`"));
         }
     };

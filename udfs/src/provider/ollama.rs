@@ -1,12 +1,12 @@
 //! Ollama's own API. Unlike its imitation of OpenAI's, it can refuse a long input instead of cutting it.
 
+use pramen_core::Fault;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::http::parse;
 use super::wire::{Ask, CUT_OFF, Wire};
 use super::{Failure, Reply, Tokens};
-use crate::error::Fault;
 use crate::function::Function;
 use crate::model::Model;
 use crate::task::Raw;

@@ -1,12 +1,13 @@
 //! OpenAI's chat completions and embeddings, and the servers that imitate them.
 
+use pramen_core::Fault;
+use pramen_core::error::shown;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::http::parse;
 use super::wire::{Ask, CUT_OFF, FILTERED, Wire};
 use super::{Failure, Reply, Tokens};
-use crate::error::{Fault, shown};
 use crate::function::Function;
 use crate::model::{Model, ProviderKind};
 use crate::task::Raw;

@@ -2,11 +2,11 @@
 
 use std::time::{Duration, SystemTime};
 
+use pramen_core::Fault;
 use reqwest::header::HeaderMap;
 use serde_json::Value;
 
 use super::Failure;
-use crate::error::Fault;
 
 /// Words by which providers blame the input, and not the request.
 const ABOUT_THE_INPUT: [&str; 13] = [

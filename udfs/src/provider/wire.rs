@@ -4,11 +4,11 @@ use std::fmt::Debug;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use pramen_core::{Fault, Result};
 use serde_json::Value;
 
 use super::http::Http;
 use super::{Failure, Provider, Reply, Tokens};
-use crate::error::{Fault, Result};
 use crate::function::Function;
 use crate::model::Model;
 use crate::task::{Raw, Task};

@@ -11,10 +11,10 @@ use datafusion::sql::sqlparser::ast::{self, ArrayElemTypeDef, ExactNumberInfo, I
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
+use pramen_core::error::shown;
+use pramen_core::{Error, Result};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
-
-use crate::error::{Error, Result, shown};
 
 /// Reads `total DECIMAL(12,2), due DATE`.
 pub(crate) fn parse_fields(text: &str) -> Result<Fields> {

@@ -14,11 +14,12 @@ use datafusion::arrow::array::{
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, Fields};
 use datafusion::common::ScalarValue;
+use pramen_core::error::shown;
+use pramen_core::{Error, Result};
 use serde_json::{Value, json};
 
 pub(crate) use self::fields::parse_fields;
 pub(crate) use self::shape::{Label, Raw, Shape};
-use crate::error::{Error, Result, shown};
 use crate::function::Function;
 use crate::ledger::Key;
 use crate::model::Model;
@@ -184,8 +185,9 @@ fn read_labels(argument: &ScalarValue) -> Result<Vec<Label>> {
 
 #[cfg(test)]
 mod tests {
+    use pramen_core::Options;
+
     use super::*;
-    use crate::options::Options;
 
     fn task(function: Function, options: &[(&str, &str)]) -> Task {
         let base = [("provider", "openai-compat"), ("model", "m")];

@@ -2,11 +2,11 @@
 
 use datafusion::arrow::array::{Array, ArrayRef};
 use datafusion::arrow::datatypes::DataType;
+use pramen_core::error::shown;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::fields::{self, parse_fields};
-use crate::error::shown;
 use crate::function::Function;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]

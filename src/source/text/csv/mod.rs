@@ -63,7 +63,7 @@ impl Layout {
                 let is_fatal = text.as_bytes()[start..end].contains(&self.dialect.line_end);
                 let error = Error::invalid(format!(
                     "text follows a closing quote in {}",
-                    pramen_udfs::error::shown(&text[start..end])
+                    pramen_core::error::shown(&text[start..end])
                 ));
                 cells.flaw(if is_fatal { start } else { at }, start..end, error.with_help("write a quote inside quotes twice; or, if quotes are plain text in this file, add the option quote ''"), is_fatal);
             } else if filled == 0 || (count == 1 && slots.len() > 1 && text[start..end].trim().is_empty()) {
@@ -71,7 +71,7 @@ impl Layout {
             } else if count < slots.len() || filled > slots.len() {
                 let error = Error::invalid(format!(
                     "{} has {count} fields, where there should be {}",
-                    pramen_udfs::error::shown(&text[start..end]),
+                    pramen_core::error::shown(&text[start..end]),
                     slots.len()
                 ));
                 cells.flaw(

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 
-use pramen_udfs::error::shown;
+use pramen_core::error::shown;
 
 use super::Layout;
 use super::dialect::{Dialect, End, Fields};

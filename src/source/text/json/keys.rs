@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use pramen_udfs::text::Meaning;
+use pramen_core::text::Meaning;
 
 use crate::source::scan::FileScan;
 use crate::value::name::folded;

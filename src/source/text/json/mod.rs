@@ -187,7 +187,7 @@ impl Splitter<'_, '_> {
                     JiterErrorType::JsonError(JsonErrorType::RecursionLimitExceeded) => {
                         format!("the record is nested more than {} levels deep", crate::value::DEEPEST_JSON)
                     }
-                    other => format!("this is not JSON: {other}, near {}", pramen_udfs::error::shown(near)),
+                    other => format!("this is not JSON: {other}, near {}", pramen_core::error::shown(near)),
                 };
                 (at.min(limit), Error::invalid(message), (layout == Layout::Lines).then_some(limit))
             }
@@ -201,7 +201,7 @@ impl Splitter<'_, '_> {
             parser.next_skip()?;
             return Err(Trouble::Record(Error::invalid(format!(
                 "{} is not an object, as a record must be",
-                pramen_udfs::error::shown(&String::from_utf8_lossy(parser.slice_to_current(0)))
+                pramen_core::error::shown(&String::from_utf8_lossy(parser.slice_to_current(0)))
             ))));
         }
         let row = self.cells.records.len();
@@ -234,7 +234,7 @@ impl Splitter<'_, '_> {
                 if column.len() > row {
                     return Err(Trouble::Record(Error::invalid(format!(
                         "the record has the key {} twice",
-                        pramen_udfs::error::shown(self.keys.name(index))
+                        pramen_core::error::shown(self.keys.name(index))
                     ))));
                 }
                 column.resize(row, Cell::NULL);

@@ -3,16 +3,15 @@
 use std::time::{Duration, Instant};
 
 use futures::{FutureExt, TryStreamExt};
+use pramen_core::{Error, Fault, Result, Usage};
 
 use super::draft::read_request_name;
 use super::{Purchase, Record, stuck};
 use crate::budget::{Reservation, Spend};
 use crate::buy::MOST_FAILURES_IN_A_ROW;
-use crate::error::{Error, Fault, Result};
 use crate::ledger::Key;
 use crate::provider::batch::{BatchClient, Status};
 use crate::provider::{Failure, Reply};
-use crate::state::Usage;
 
 const ANSWERS_AT_ONCE: usize = 2048;
 const LONGEST_POLL_INTERVAL: Duration = Duration::from_secs(30);

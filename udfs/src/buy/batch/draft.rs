@@ -4,16 +4,16 @@ use std::collections::{HashMap, HashSet};
 
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use pramen_core::Result;
+use pramen_core::spill::temporary_file_failure;
 use tokio::io::{AsyncWriteExt, BufWriter};
 
 use super::Record;
 use crate::budget::Reservation;
 use crate::buy::{Question, row_error};
-use crate::error::Result;
 use crate::function::Function;
 use crate::ledger::Key;
 use crate::provider::batch::{BatchClient, Packet};
-use crate::spill::temporary_file_failure;
 use crate::task::{Shape, Task};
 
 const ID_LENGTH: usize = 14;

@@ -10,12 +10,12 @@ mod submit;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use pramen_core::{Error, Result};
 use serde::{Deserialize, Serialize};
 
 use self::draft::Draft;
 use super::{Buyer, Question};
 use crate::budget::Reservation;
-use crate::error::{Error, Result};
 use crate::provider::batch::BatchClient;
 use crate::provider::{Failure, check_input};
 use crate::task::{Shape, Task};

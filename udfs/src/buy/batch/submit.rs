@@ -4,14 +4,13 @@ use std::convert::Infallible;
 use std::time::Instant;
 
 use futures::FutureExt;
+use pramen_core::{Error, Fault, Result, Usage};
 
 use super::draft::Draft;
 use super::{Purchase, Record, stuck};
 use crate::budget::Spend;
-use crate::error::{Error, Fault, Result};
 use crate::provider::Failure;
 use crate::provider::batch::{Found, Orphan};
-use crate::state::Usage;
 
 impl Purchase {
     pub(super) async fn submit(&mut self, draft: Draft) -> Result<()> {

@@ -4,13 +4,13 @@
 use async_trait::async_trait;
 use chrono::{DateTime, Utc};
 use futures::TryStreamExt;
+use pramen_core::Fault;
 use reqwest::header::HeaderMap;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::{Api, BatchClient, Found, Line, Orphan, Packet, Status, cancelled};
-use crate::error::Fault;
 use crate::provider::http::{parse, segment};
 use crate::provider::refusal::explain;
 use crate::provider::{Bulk, Failure};

@@ -3,13 +3,14 @@
 use std::collections::HashMap;
 
 use async_trait::async_trait;
+use pramen_core::Fault;
+use pramen_core::error::shown;
 use reqwest::header::HeaderMap;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::{Api, BatchClient, Found, Line, Orphan, Packet, Status, cancelled};
-use crate::error::{Fault, shown};
 use crate::provider::http::{parse, segment};
 use crate::provider::refusal::explain;
 use crate::provider::{Bulk, Failure};

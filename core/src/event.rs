@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::state::Usage;
+use crate::usage::Usage;
 
 /// Something that the user may want to know about.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

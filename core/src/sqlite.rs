@@ -22,7 +22,8 @@ pub struct Format {
     pub schema: &'static str,
 }
 
-pub(crate) fn connect(path: &Path) -> rusqlite::Result<Connection> {
+/// Opens the file at `path` with the settings that every connection has, and checks nothing in it.
+pub fn connect(path: &Path) -> rusqlite::Result<Connection> {
     let connection = Connection::open(path)?;
     connection.busy_timeout(BUSY_TIMEOUT)?;
     connection.set_prepared_statement_cache_capacity(64);

@@ -115,7 +115,8 @@ fn failure(error: ArrowError) -> Error {
     }
 }
 
-pub(crate) fn temporary_file_failure(error: std::io::Error) -> Error {
+/// The error for a temporary file that cannot be made or written.
+pub fn temporary_file_failure(error: std::io::Error) -> Error {
     Error::io(format!("cannot spill rows to {}", std::env::temp_dir().display()), &error)
         .with_help("set TMPDIR to a folder with more room")
 }

@@ -1,8 +1,9 @@
 //! Rows that a statement sets aside, with the reason, rather than failing.
 
+use std::sync::Arc;
+
 use datafusion::execution::TaskContext;
 use parking_lot::Mutex;
-use std::sync::Arc;
 
 use crate::error::{Error, Result};
 

@@ -1,0 +1,32 @@
+//! What calls to models have cost.
+
+use serde::{Deserialize, Serialize};
+
+/// What a run bought and reused; in a dry run, what it would.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Usage {
+    /// Requests sent, retries included; for a model in process, inputs computed.
+    pub calls: u64,
+    /// Rows whose answer was recorded already, or shared with another row.
+    pub reused: u64,
+    /// Tokens sent.
+    pub input_tokens: u64,
+    /// Tokens received.
+    pub output_tokens: u64,
+    /// What the tokens cost, by the models' prices.
+    pub cost_usd: f64,
+    /// In a dry run: some calls depend on answers that are not bought yet, so fewer may be needed.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub upper_bound: bool,
+}
+
+impl std::ops::AddAssign for Usage {
+    fn add_assign(&mut self, other: Self) {
+        self.calls += other.calls;
+        self.reused += other.reused;
+        self.input_tokens += other.input_tokens;
+        self.output_tokens += other.output_tokens;
+        self.cost_usd += other.cost_usd;
+        self.upper_bound |= other.upper_bound;
+    }
+}
