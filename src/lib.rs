@@ -78,7 +78,7 @@ mod value;
 
 pub use datafusion;
 use pramen_core::Options;
-pub use pramen_core::{Activity, Class, Error, Event, Events, Fault, Result, Usage};
+pub use pramen_core::{Activity, Cause, Class, Error, Event, Events, Fault, Result, Usage};
 pub use pramen_udfs::AiPlanner;
 use pramen_udfs::Model;
 

@@ -22,6 +22,8 @@ pub enum Class {
     Budget,
     /// The run was interrupted.
     Cancelled,
+    /// A bug in pramen or in a library that it uses. Neither the job nor its data is at fault.
+    Internal,
 }
 
 /// How an external system failed.
@@ -46,6 +48,20 @@ pub enum Fault {
     Contention,
 }
 
+/// A cause of failure that callers act on, beyond what the class and the fault tell them.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Cause {
+    /// A source has no files yet. A watch goes on, because the first file would mend that.
+    NoFilesYet,
+    /// A spool has no room for more rows until it is drained.
+    SpoolFull,
+    /// PostgreSQL refused a row that breaks a constraint.
+    ConstraintViolation,
+    /// A query reached its memory limit.
+    MemoryLimit,
+}
+
 /// What failed, where, and what to do about it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(transparent)]
@@ -65,9 +81,8 @@ struct Details {
     /// A line and a column of the SQL.
     #[serde(skip)]
     position: Option<(u64, u64)>,
-    /// A source has no files yet.
     #[serde(skip)]
-    awaits_files: bool,
+    cause: Option<Cause>,
 }
 
 impl Error {
@@ -82,7 +97,7 @@ impl Error {
             help: None,
             subject: None,
             position: None,
-            awaits_files: false,
+            cause: None,
         }))
     }
 
@@ -96,6 +111,18 @@ impl Error {
         let mut error = Self::new(Class::ExternalSystem, message);
         error.0.fault = Some(fault);
         error
+    }
+
+    /// A state that no job, file or server should be able to bring about.
+    pub fn internal(message: impl fmt::Display) -> Self {
+        Self::new(Class::Internal, message).with_help("this is a bug in pramen; please report it, with this message")
+    }
+
+    /// The internal error for a panic that was caught with this `payload`.
+    pub fn from_panic(payload: &(dyn std::any::Any + Send)) -> Self {
+        let formatted = payload.downcast_ref::<String>().map(String::as_str);
+        let text = formatted.or(payload.downcast_ref::<&str>().copied());
+        Self::internal(text.unwrap_or("a panic with no message"))
     }
 
     /// The error of an interrupted run.
@@ -148,16 +175,16 @@ impl Error {
         self
     }
 
-    /// Says that the arrival of a source's first file would mend it, so that a watch goes on.
+    /// Names the cause, for callers that act on it.
     #[must_use]
-    pub fn until_files_arrive(mut self) -> Self {
-        self.0.awaits_files = true;
+    pub fn caused_by(mut self, cause: Cause) -> Self {
+        self.0.cause = Some(cause);
         self
     }
 
-    /// Whether it holds only [until files arrive](Self::until_files_arrive).
-    pub fn awaits_files(&self) -> bool {
-        self.0.awaits_files
+    /// Whether it was [given](Self::caused_by) this cause.
+    pub fn is_caused_by(&self, cause: Cause) -> bool {
+        self.0.cause == Some(cause)
     }
 
     /// Names an enclosing stage: `ai.classify` in `statement 4` reads `statement 4: ai.classify`.
@@ -350,6 +377,9 @@ impl From<DataFusionError> for Error {
                 Self::invalid(format!("the query needs more memory than it may use: {message}"))
                     .with_help("raise runtime.memoryLimit in pramen.yaml")
             }
+            DataFusionError::Internal(message) => Self::internal(message),
+            DataFusionError::ExecutionJoin(join) if join.is_cancelled() => Self::cancelled(),
+            DataFusionError::ExecutionJoin(join) => Self::internal(join),
             DataFusionError::ArrowError(arrow, _) => Self::invalid(arrow),
             DataFusionError::NotImplemented(message) => Self::invalid(format!("not supported: {message}")),
             root => {
@@ -373,7 +403,7 @@ impl From<ArrowError> for Error {
 
 impl From<tokio::task::JoinError> for Error {
     fn from(error: tokio::task::JoinError) -> Self {
-        if error.is_cancelled() { Self::cancelled() } else { Self::invalid(format!("internal error: {error}")) }
+        if error.is_cancelled() { Self::cancelled() } else { Self::internal(error) }
     }
 }
 
@@ -382,6 +412,23 @@ mod tests {
     use std::sync::Arc;
 
     use super::*;
+
+    #[test]
+    fn a_bug_in_datafusion_is_internal_and_a_mistake_in_a_query_is_not() {
+        let bug = DataFusionError::Internal("no such partition".to_owned()).context("while joining");
+        assert_eq!(Error::from(bug).class(), Class::Internal);
+
+        let mistake = DataFusionError::Plan("no such column".to_owned());
+        assert_eq!(Error::from(mistake).class(), Class::InvalidData);
+    }
+
+    #[tokio::test]
+    async fn a_task_that_panics_is_an_internal_error() {
+        let panicked = tokio::spawn(async { std::panic::resume_unwind(Box::new("oops")) });
+        let error = Error::from(panicked.await.unwrap_err());
+        assert_eq!(error.class(), Class::Internal);
+        assert!(error.message().contains("oops"), "{error}");
+    }
 
     #[test]
     fn class_fault_and_stage_survive_datafusion_and_serialisation() {

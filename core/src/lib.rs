@@ -18,7 +18,7 @@ mod storage;
 pub mod text;
 mod usage;
 
-pub use self::error::{Class, Error, Fault, Result};
+pub use self::error::{Cause, Class, Error, Fault, Result};
 pub use self::event::{Activity, Event, Events};
 pub use self::http::http_client;
 pub use self::options::Options;

@@ -17,8 +17,9 @@ Examples:
   pramen sql -f job.sql --watch 10s        keep loading new files";
 
 /// Each with its class of error, and its meaning.
-pub(super) const EXIT_CODES: [(&str, &str, &str); 6] = [
+pub(super) const EXIT_CODES: [(&str, &str, &str); 7] = [
     ("0", "", "committed, or nothing to do"),
+    ("1", "internal", "a bug in pramen; please report it"),
     ("2", "", "a wrong command line"),
     ("3", "invalid_data", "yours to fix: SQL, schema, value, ASSERT, conflict"),
     ("4", "external_system", "a store, database, model or worker failed; retry"),

@@ -119,6 +119,7 @@ async fn dispatch(mut arguments: Arguments, console: Console) -> std::io::Result
     };
     Ok(match outcome.map_err(|error| error.class()) {
         Ok(()) => 0,
+        Err(Class::Internal) => 1,
         Err(Class::InvalidData) => 3,
         Err(Class::ExternalSystem) => 4,
         Err(Class::Budget) => 5,

@@ -6,8 +6,7 @@ use super::Session;
 use super::planner::Planner;
 use super::runs::Attempt;
 use crate::Result;
-use crate::postgres::undo;
-use crate::postgres::{TableName, Transaction};
+use crate::postgres::{TableName, Transaction, undo};
 use crate::sql::secrets::without_secrets;
 use crate::sql::{Destination, OnServer, ServerKind, Verb, Write};
 

@@ -7,6 +7,7 @@ use std::sync::atomic::AtomicBool;
 use super::runs::{Imagined, Part};
 use super::watch::Watch;
 use super::{Job, Output, Report, Session};
+use crate::Cause;
 use crate::sql::{Destination, Parsed, Statement};
 
 /// What the runs of one pass share.
@@ -65,7 +66,7 @@ impl Session {
             }
             match reports.last().and_then(|report| report.error.as_ref()) {
                 // A watch whose spool rejects rows must still drain it, or no later pass would find room.
-                Some(error) if pass.watch.is_some() && crate::spool::is_full(error) => is_full = true,
+                Some(error) if pass.watch.is_some() && error.is_caused_by(Cause::SpoolFull) => is_full = true,
                 Some(_) => break,
                 None => {}
             }

@@ -37,7 +37,9 @@ pub(super) async fn run<T: Send + 'static>(work: impl Future<Output = T> + Send 
     loop {
         match tokio::time::timeout(Duration::from_secs(1), &mut receiver).await {
             Ok(Ok(done)) => return Ok(done),
-            Ok(Err(_)) => return Err(thread.join().err().map_or_else(Error::cancelled, super::runs::internal_error)),
+            Ok(Err(_)) => {
+                return Err(thread.join().err().map_or_else(Error::cancelled, |panic| Error::from_panic(&*panic)));
+            }
             Err(_) if computing_since.lock().is_some_and(|since| since.elapsed() > TIMEOUT) => {
                 return Err(Error::invalid(format!(
                     "the statement is not planned after {} s, which is the limit",

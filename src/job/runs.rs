@@ -1,6 +1,5 @@
 //! One run: phase one, phase two, starting over after a lost race, and the report.
 
-use std::any::Any;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
@@ -27,11 +26,6 @@ pub(super) fn without_restart(error: Error) -> Error {
         Some(Fault::Contention) => Error::external(Fault::Server, error.message()),
         _ => error,
     }
-}
-
-pub(super) fn internal_error(panic: Box<dyn Any + Send>) -> Error {
-    let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
-    Error::invalid(format!("internal error: {}", text.unwrap_or("a panic")))
 }
 
 /// The statements of one run.
@@ -189,7 +183,7 @@ impl Session {
         match cancel.run_until_cancelled(activity::told(&run, work)).await {
             None => Err(Error::cancelled()),
             Some(Ok(outcome)) => outcome,
-            Some(Err(panic)) => Err(internal_error(panic)),
+            Some(Err(panic)) => Err(Error::from_panic(&*panic)),
         }
     }
 

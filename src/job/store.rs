@@ -26,9 +26,9 @@ use crate::run::scan::{scans_of, with_scans};
 use crate::run::stream::{Batches, cores};
 use crate::run::{Run, counted};
 use crate::source::{FileScan, Source};
-use crate::spool::{Spool, SpoolProgress, Writer, is_full};
+use crate::spool::{Spool, SpoolProgress, Writer};
 use crate::sql::{IfExists, Mentions, Write, branches, lineage};
-use crate::{Error, Options, Result};
+use crate::{Cause, Error, Options, Result};
 
 /// Small files whose rows wait for a model are worked on side by side.
 const FILES_AT_ONCE_WITH_MODELS: usize = 32;
@@ -246,7 +246,7 @@ impl Session {
                 writer.admit(rows, Some(receipt)).await.map(|()| Consumed::of(&attempt.run).add(&query, true))
             };
             match admit.await {
-                Err(error) if is_full(&error) && writer.defers() => {
+                Err(error) if error.is_caused_by(Cause::SpoolFull) && writer.defers() => {
                     self.events.notice(format!(
                         "{}; {} for the next pass",
                         error.message(),

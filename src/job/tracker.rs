@@ -21,7 +21,7 @@ use crate::source::{File, FileScan, Location, Selection, Source};
 use crate::spool::SpoolProgress;
 use crate::sql::Destination;
 use crate::write::Progress;
-use crate::{Error, Result};
+use crate::{Cause, Error, Result};
 
 /// One target's progress, as one run sees it.
 pub(super) struct Tracker {
@@ -154,7 +154,9 @@ impl Tracker {
         let files = async {
             match source.files(run).await {
                 // A bucket has no empty folders, so a watch cannot tell an empty inbox from a missing one.
-                Err(error) if error.awaits_files() && self.watch.is_some() && !self.is_afresh => Ok(Arc::default()),
+                Err(error) if error.is_caused_by(Cause::NoFilesYet) && self.watch.is_some() && !self.is_afresh => {
+                    Ok(Arc::default())
+                }
                 listed => listed,
             }
         };

@@ -11,7 +11,7 @@ use super::pass::Pass;
 use super::{Job, Output, Report, Session};
 use crate::checkpoint::{Unit, Version};
 use crate::spool::Attendance;
-use crate::{Class, Error};
+use crate::{Cause, Class, Error};
 
 /// A local file that has not changed for this long counts as whole.
 const SETTLING: Duration = Duration::from_secs(2);
@@ -95,7 +95,7 @@ impl Session {
                 Some(_) => report.counts.rows_spooled > 0,
             });
             let pause = match reports.into_iter().filter_map(|report| report.error).next_back() {
-                Some(error) if error.awaits_files() => interval.max(SHORTEST_BACKOFF),
+                Some(error) if error.is_caused_by(Cause::NoFilesYet) => interval.max(SHORTEST_BACKOFF),
                 Some(error) if error.class() != Class::ExternalSystem && !pass.is_failure_contained.into_inner() => {
                     break error;
                 }

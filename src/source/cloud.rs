@@ -14,7 +14,7 @@ use pramen_core::aws::Aws;
 use pramen_core::error::with_causes;
 use tokio::sync::Mutex;
 
-use crate::{Error, Fault, Result};
+use crate::{Cause, Error, Fault, Result};
 
 pub(super) const SCHEMES: [&str; 6] = ["s3", "s3a", "gs", "az", "abfs", "abfss"];
 
@@ -139,7 +139,7 @@ pub(crate) fn failure(error: &object_store::Error, url: &str) -> Error {
         object_store::Error::Precondition { .. } => super::file::changed(),
         _ if is_no_such_bucket(error) => Error::invalid("there is no such bucket"),
         object_store::Error::NotFound { .. } => {
-            Error::invalid("there is nothing at this location").until_files_arrive()
+            Error::invalid("there is nothing at this location").caused_by(Cause::NoFilesYet)
         }
         object_store::Error::PermissionDenied { .. } | object_store::Error::Unauthenticated { .. } => {
             Error::external(Fault::Auth, message)

@@ -14,7 +14,7 @@ use super::location::{Location, Place};
 use super::{Format, Source};
 use crate::run::Run;
 use crate::run::stream::{cores, off_thread};
-use crate::{Error, Result};
+use crate::{Cause, Error, Result};
 
 /// What is at a location, apart from hidden names.
 #[derive(Default)]
@@ -55,7 +55,7 @@ impl Source {
             return Ok(Arc::clone(files));
         }
         let Found { mut files, is_single, .. } = self.list().await?;
-        let wrong = |message: String| Error::invalid(message).until_files_arrive().at(&self.location);
+        let wrong = |message: String| Error::invalid(message).caused_by(Cause::NoFilesYet).at(&self.location);
         if let Some(glob) = &self.location.glob {
             files.retain(|file| glob.matches(&file.relative));
             // An inbox may be empty for a while; any other glob that matches nothing is mistyped.
@@ -225,7 +225,7 @@ async fn list_remote(location: &Location, store: Arc<dyn ObjectStore>, path: &st
             ..Found::default()
         });
     } else if objects.is_empty() && !path.is_empty() {
-        return Err(Error::invalid("there is nothing at this location").until_files_arrive().at(location));
+        return Err(Error::invalid("there is nothing at this location").caused_by(Cause::NoFilesYet).at(location));
     }
     let root = root(&folder);
     let files = objects.iter().filter_map(|meta| {

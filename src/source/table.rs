@@ -20,7 +20,7 @@ use super::{File, Format, Source};
 use crate::checkpoint::Quota;
 use crate::run::scan::ScanExec;
 use crate::value::name::{bind, folded, listed};
-use crate::{Error, Result};
+use crate::{Cause, Error, Result};
 
 /// The files of a source that a statement sees.
 #[derive(Debug, Clone)]
@@ -85,7 +85,7 @@ impl FileTable {
         });
         if found.is_empty() && declared.is_empty() {
             return Err(Error::invalid("there are no rows here to learn the columns from")
-                .until_files_arrive()
+                .caused_by(Cause::NoFilesYet)
                 .at(&source.location)
                 .with_help(format!("declare them: CREATE EXTERNAL TABLE {} (id BIGINT, ...)", source.name)));
         }

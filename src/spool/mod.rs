@@ -29,7 +29,7 @@ pub(crate) use self::drainer::{Delivery, Drainer, Outcome};
 pub(crate) use self::filter::DrainFilter;
 pub(crate) use self::folder::{Attendance, Spools};
 pub(crate) use self::table::SpoolTable;
-pub(crate) use self::writer::{SpoolProgress, Writer, is_full};
+pub(crate) use self::writer::{SpoolProgress, Writer};
 use crate::run::stream::off_thread;
 use crate::run::{Run, counted};
 use crate::{Error, Options, Result};

@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::index::Among;
 use super::*;
-use crate::{Events, Fault};
+use crate::{Cause, Events, Fault};
 
 const TTL: i64 = 60_000;
 
@@ -97,7 +97,7 @@ impl World {
         self.reference.expire(now);
         let entry = Entry { first, rows: count as u64, bytes, lane, stored_at: now, is_leaving: false };
         let fits = self.reference.store(entry, 9 << 10, self.spool.when_full == WhenFull::Shed);
-        assert!(if fits { outcome.is_ok() } else { is_full(&outcome.unwrap_err()) });
+        assert!(if fits { outcome.is_ok() } else { outcome.unwrap_err().is_caused_by(Cause::SpoolFull) });
         if self.random.u8(..8) == 0 {
             self.poison.insert(first);
             self.ever_poison.insert(first);

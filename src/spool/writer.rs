@@ -22,16 +22,10 @@ use crate::checkpoint::{CheckpointStore, Claim, Loaded, Unit};
 use crate::run::Run;
 use crate::run::stream::{Batches, off_thread};
 use crate::value::name::bind;
-use crate::{Error, Fault, Result};
+use crate::{Cause, Error, Fault, Result};
 
 /// How long a full spool waits for a drainer to turn up.
 const PATIENCE: Duration = Duration::from_secs(10);
-const FULL: &str = "is full";
-
-/// Whether `error` is a spool's refusal of rows that a drain would make room for.
-pub(crate) fn is_full(error: &Error) -> bool {
-    error.fault() == Some(Fault::Throttled) && error.message().contains(FULL)
-}
 
 /// The bound that is in the way.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -301,8 +295,9 @@ impl Writer {
         loop {
             let (this, attempt) = (Arc::clone(self), Arc::clone(&attempt));
             let Err(full) = off_thread(move || attempt(&this)).await? else { return Ok(()) };
-            let state = format!("{} {FULL}: it has reached {full}", self.spool);
-            let refusal = |help: &str| Err(Error::external(Fault::Throttled, &state).with_help(help));
+            let state = format!("{} is full: it has reached {full}", self.spool);
+            let refusal =
+                |help: &str| Err(Error::external(Fault::Throttled, &state).caused_by(Cause::SpoolFull).with_help(help));
             if self.spool.when_full == WhenFull::Reject {
                 return refusal("DRAIN it; or give it when_full 'block' to wait for a drainer");
             } else if self.is_drainer {
