@@ -1,8 +1,5 @@
 //! Rows that a statement sets aside, with the reason, rather than failing.
 
-use std::sync::Arc;
-
-use datafusion::execution::TaskContext;
 use parking_lot::Mutex;
 
 use crate::error::{Error, Result};
@@ -18,7 +15,7 @@ pub struct Reject {
     pub row: String,
 }
 
-/// The rejects of one statement. Operators find it among the session's extensions.
+/// The rejects of one statement. By default it takes no bad row.
 #[derive(Debug, Default)]
 pub struct Rejects {
     /// How many bad rows may still be set aside; nothing where the statement has no place for them.
@@ -36,11 +33,6 @@ impl Rejects {
     /// Takes up to `allowance` bad rows.
     pub fn with_allowance(allowance: u64) -> Self {
         Self { allowance: Some(allowance), state: Mutex::default() }
-    }
-
-    /// The statement's rejects; without any, every bad row is an error.
-    pub fn of(context: &TaskContext) -> Arc<Self> {
-        context.session_config().get_extension().unwrap_or_default()
     }
 
     /// Sets a bad row aside, or fails with its reason if the allowance is spent.

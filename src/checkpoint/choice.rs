@@ -8,7 +8,6 @@ use std::time::SystemTime;
 use parking_lot::Mutex;
 
 use super::{Checkpoint, CheckpointStore, Claim, Loaded, OnChange, Unit};
-use crate::run::Run;
 use crate::{Error, Result};
 
 /// What one run knows of one target's progress.
@@ -31,14 +30,8 @@ struct State {
 }
 
 impl Choice {
-    /// The choice for `target`, which is any text that tells it from the run's other targets.
-    pub(crate) fn of(run: &Run, target: &str) -> Arc<Self> {
-        let all = run.state::<Mutex<HashMap<String, Arc<Self>>>>();
-        Arc::clone(
-            all.lock()
-                .entry(target.to_owned())
-                .or_insert_with(|| Arc::new(Self { now: SystemTime::now(), state: Mutex::default() })),
-        )
+    pub(crate) fn new() -> Self {
+        Self { now: SystemTime::now(), state: Mutex::default() }
     }
 
     /// Forgets what was known: the target was dropped.
@@ -59,7 +52,7 @@ impl Choice {
         *self.state.lock() = State { is_afresh: true, ..State::default() };
     }
 
-    pub(crate) async fn loaded(&self, run: &Arc<Run>, store: &dyn CheckpointStore, name: &str) -> Result<Arc<Loaded>> {
+    pub(crate) async fn loaded(&self, store: &dyn CheckpointStore, name: &str) -> Result<Arc<Loaded>> {
         let known = {
             let state = self.state.lock();
             state.loaded.get(name).cloned().or_else(|| state.is_afresh.then(Arc::default))
@@ -67,7 +60,7 @@ impl Choice {
         if let Some(known) = known {
             return Ok(known);
         }
-        let loaded = Arc::new(store.loaded(run, name).await?);
+        let loaded = Arc::new(store.loaded(name).await?);
         self.state.lock().loaded.insert(name.to_owned(), Arc::clone(&loaded));
         Ok(loaded)
     }

@@ -6,7 +6,8 @@
 
 use std::collections::{HashMap, HashSet};
 use std::fs::{File, OpenOptions, TryLockError};
-use std::io::{self, BufRead, BufReader, Write};
+use std::io;
+use std::io::{BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -123,21 +124,27 @@ fn failure(path: &Path, error: &io::Error) -> Error {
     Error::io(format!("cannot use the checkpoint log {}", path.display()), error)
 }
 
-/// A folder of logs.
+/// A folder of logs, as one run sees it. The logs that it has opened stay locked until it is dropped.
 #[derive(Debug)]
 pub(crate) struct Logs {
-    pub(crate) folder: PathBuf,
+    run: Arc<Run>,
+    folder: PathBuf,
     /// A dry run neither makes a file nor waits for one.
-    pub(crate) read_only: bool,
+    read_only: bool,
+    open: tokio::sync::Mutex<HashMap<PathBuf, Arc<OpenLog>>>,
 }
 
 impl Logs {
+    pub(crate) fn new(run: Arc<Run>, folder: PathBuf, read_only: bool) -> Arc<Self> {
+        Arc::new(Self { run, folder, read_only, open: tokio::sync::Mutex::default() })
+    }
+
     /// `target` must name the same target in every run, and hold no secret.
-    pub(crate) fn of(&self, target: String) -> LogStore {
+    pub(crate) fn of(self: &Arc<Self>, target: String) -> LogStore {
         LogStore {
             path: self.folder.join(format!("{}.jsonl", &blake3::hash(target.as_bytes()).to_hex()[..32])),
             target,
-            read_only: self.read_only,
+            logs: Arc::clone(self),
             undone: Arc::default(),
         }
     }
@@ -148,7 +155,7 @@ impl Logs {
 pub(crate) struct LogStore {
     path: PathBuf,
     target: String,
-    read_only: bool,
+    logs: Arc<Logs>,
     undone: Arc<HashSet<Uuid>>,
 }
 
@@ -158,9 +165,9 @@ impl LogStore {
         Self { undone: Arc::new(undone), ..self }
     }
 
-    async fn open(&self, run: &Arc<Run>) -> Result<Arc<OpenLog>> {
-        let logs = run.state::<tokio::sync::Mutex<HashMap<PathBuf, Arc<OpenLog>>>>();
-        let mut logs = logs.lock().await;
+    async fn open(&self) -> Result<Arc<OpenLog>> {
+        let run = &self.logs.run;
+        let mut logs = self.logs.open.lock().await;
         if let Some(log) = logs.get(&self.path) {
             return Ok(Arc::clone(log));
         }
@@ -226,9 +233,9 @@ impl CheckpointStore for LogStore {
         false
     }
 
-    async fn loaded(&self, run: &Arc<Run>, name: &str) -> Result<Loaded> {
-        if !self.read_only {
-            return Ok(self.open(run).await?.progress.lock().get(name).cloned().unwrap_or_default());
+    async fn loaded(&self, name: &str) -> Result<Loaded> {
+        if !self.logs.read_only {
+            return Ok(self.open().await?.progress.lock().get(name).cloned().unwrap_or_default());
         }
         match File::open(&self.path) {
             Ok(file) => Ok(replay(BufReader::new(file), &self.path, &self.undone)?.0.remove(name).unwrap_or_default()),
@@ -237,16 +244,16 @@ impl CheckpointStore for LogStore {
         }
     }
 
-    async fn claim(&self, run: &Arc<Run>, claim: &Claim) -> Result<()> {
-        let log = self.open(run).await?;
-        log.append(Record::Claimed { run_id: run.id, claim: claim.clone() }).await?;
+    async fn claim(&self, claim: &Claim) -> Result<()> {
+        let log = self.open().await?;
+        log.append(Record::Claimed { run_id: self.logs.run.id, claim: claim.clone() }).await?;
         log.changes.lock().push(Change::Loaded(claim.clone()));
         Ok(())
     }
 
-    async fn forget(&self, run: &Arc<Run>, units: Option<&Claim>) -> Result<()> {
+    async fn forget(&self, units: Option<&Claim>) -> Result<()> {
         if self.path.exists() {
-            let log = self.open(run).await?;
+            let log = self.open().await?;
             apply(&mut log.progress.lock(), Change::Forgotten(units.cloned()));
             log.changes.lock().push(Change::Forgotten(units.cloned()));
         }

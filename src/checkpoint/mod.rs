@@ -6,7 +6,6 @@ mod order;
 
 use std::collections::HashMap;
 use std::fmt::Debug;
-use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -15,7 +14,6 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::choice::{Choice, Quota};
 pub(crate) use self::log::{LogStore, Logs};
 pub(crate) use self::order::{DeliveryOrder, Sequence};
-use crate::run::Run;
 use crate::{Options, Result};
 
 /// What tells two contents of one file apart.
@@ -46,19 +44,19 @@ pub(crate) struct Claim {
 /// The version of each loaded unit, by its key.
 pub(crate) type Loaded = HashMap<String, Version>;
 
-/// The progress of one target. Changes take effect when the run commits.
+/// The progress of one target, as one run sees it. Changes take effect when the run commits.
 #[async_trait]
 pub(crate) trait CheckpointStore: Debug + Send + Sync {
     /// Whether progress commits in the same transaction as the rows.
     fn is_transactional(&self) -> bool;
 
-    async fn loaded(&self, run: &Arc<Run>, name: &str) -> Result<Loaded>;
+    async fn loaded(&self, name: &str) -> Result<Loaded>;
 
     /// Fails with [`Fault::Contention`](crate::Fault::Contention) if another run has loaded one of the units.
-    async fn claim(&self, run: &Arc<Run>, claim: &Claim) -> Result<()>;
+    async fn claim(&self, claim: &Claim) -> Result<()>;
 
     /// Forgets some units of a checkpoint, or else all the target's progress.
-    async fn forget(&self, run: &Arc<Run>, units: Option<&Claim>) -> Result<()>;
+    async fn forget(&self, units: Option<&Claim>) -> Result<()>;
 }
 
 /// What to do with a loaded file that has changed.

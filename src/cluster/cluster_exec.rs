@@ -16,24 +16,24 @@ use datafusion::physical_plan::{
 use futures::{StreamExt, TryStreamExt};
 use pramen_core::Rejects;
 use pramen_core::spill::Spill;
-use pramen_udfs::{Ai, Consent};
 use url::Url;
 use uuid::Uuid;
 
 use super::Plan;
-use super::crew::Crew;
+use super::crew::{Crew, WorkerHistory};
 use super::link::Briefing;
 use super::plan::distribute;
 use super::stage_exec::{StageExec, relabelled};
 use crate::postgres::write::{PostgresTarget, SharedStage};
-use crate::postgres::{Databases, Reference};
-use crate::run::{Run, extended, over_one_input};
+use crate::postgres::{PostgresRun, Reference};
+use crate::run::{StatementContext, over_one_input, with_config};
 use crate::write::receipt_properties;
 use crate::{Class, Error, Fault, Result};
 
 #[derive(Debug, Clone)]
 pub(crate) struct Assignment {
     pub(crate) workers: Vec<Url>,
+    pub(crate) history: Arc<WorkerHistory>,
     /// The attached database that holds the ledger, if models are called.
     pub(crate) ledger: Option<String>,
     /// If the workers are to copy the rows, and return receipts: the write, and its first private table.
@@ -70,8 +70,10 @@ impl ClusterExec {
         let (config, Assignment { ledger, write, .. }) = (context.session_config(), &*self.assignment);
         let mut databases = Vec::new();
         for name in ledger.iter().chain(write.iter().map(|(_, stage)| &stage.database)) {
-            databases.push(Reference::to(name, &*Databases::find(context, name)?).await?);
+            databases.push(Reference::to(name, &*PostgresRun::of(context)?.database(name)?).await?);
         }
+        let statement = StatementContext::of(context)?;
+        let models = statement.models()?;
         let usual = ConfigOptions::default().entries();
         let changed = config
             .options()
@@ -81,20 +83,30 @@ impl ClusterExec {
         Ok(Briefing {
             attempt: Uuid::new_v4(),
             options: changed.filter_map(|entry| Some((entry.key, entry.value?))).collect(),
-            calls: Ai::of(config)?.settings(),
+            calls: models.ai.settings().clone(),
             databases,
             ledger: ledger.clone(),
-            bad_rows: Rejects::of(context).room(),
-            needs_consent: config.get_extension::<Arc<dyn Consent>>().is_some(),
+            bad_rows: statement.rejects.room(),
+            needs_consent: models.consent.is_some(),
         })
     }
 
     /// Nothing if a worker was lost.
     async fn attempt(&self, stage: Option<&SharedStage>, context: &TaskContext) -> Result<Option<Spill>> {
         let briefing = self.briefing(context).await?;
-        let (rejects, own) = (Rejects::of(context), Arc::new(Rejects::with_allowance(briefing.bad_rows)));
-        let context = extended(context, Arc::clone(&own));
-        let crew = Crew::muster(&self.assignment.workers, briefing, Arc::clone(&context)).await?;
+        let statement = StatementContext::of(context)?;
+        let rejects = &statement.rejects;
+        // An attempt that is lost must leave no rejects behind.
+        let own = Arc::new(Rejects::with_allowance(briefing.bad_rows));
+        let with_own_rejects = StatementContext { rejects: Arc::clone(&own), ..StatementContext::clone(&statement) };
+        let context = with_config(context, |config| with_own_rejects.install(config));
+        let crew = Crew::muster(
+            &self.assignment.workers,
+            Arc::clone(&self.assignment.history),
+            briefing,
+            Arc::clone(&context),
+        )
+        .await?;
         let work = async {
             let mut plan = reset_plan_states(Arc::clone(&self.input))?;
             if let Some(stage) = stage {
@@ -121,14 +133,15 @@ impl ClusterExec {
 
     /// Each attempt has a worker fewer, so this ends.
     async fn insist(self, context: Arc<TaskContext>) -> Result<Spill> {
-        let (run, mut write) = (Run::of(&context), self.assignment.write.clone());
+        let run = PostgresRun::of(&context)?;
+        let mut write = self.assignment.write.clone();
         loop {
             let outcome = self.attempt(write.as_ref().map(|(_, stage)| stage), &context).await;
             if let Ok(Some(rows)) = outcome {
                 return Ok(rows);
             }
             if let Some((target, stage)) = &mut write {
-                let database = Databases::find(&context, &stage.database)?;
+                let database = run.database(&stage.database)?;
                 stage.discard(&database).await;
                 if outcome.is_ok() {
                     *stage = target.share(&run, &database).await?;

@@ -9,7 +9,7 @@ use datafusion::execution::TaskContext;
 use futures::channel::mpsc;
 use parking_lot::Mutex;
 use pramen_core::error::with_causes;
-use pramen_udfs::{Ai, Consent, Reservation};
+use pramen_udfs::{Consent, Reservation};
 use tokio_util::sync::CancellationToken;
 use tonic::codegen::http::uri::PathAndQuery;
 use tonic::{Code, Status, Streaming};
@@ -20,20 +20,22 @@ use uuid::Uuid;
 use super::access::{Channels, Token};
 use super::link::{Briefing, Down, Ending, Outbox, PATH, Parcel, Request, SILENCE, Up, garbled};
 use super::relay::Relays;
-use crate::run::Run;
+use crate::run::{Run, StatementContext};
 use crate::{Error, Fault, Result};
 
-/// A run's state: the workers that it has given up on. The next run tries them again.
-#[derive(Default)]
-struct Lost(Mutex<HashSet<Url>>);
-
-/// A run's state: the workers' notices so far, for each would give the same.
-#[derive(Default)]
-struct Told(Mutex<HashSet<String>>);
+/// What one run has learnt about its workers.
+#[derive(Debug, Default)]
+pub(crate) struct WorkerHistory {
+    /// The workers that the rest of the run does without.
+    lost: Mutex<HashSet<Url>>,
+    /// The notices that have been passed on, for each worker would give the same ones.
+    notices: Mutex<HashSet<String>>,
+}
 
 /// What answers the workers.
 pub(super) struct Desk {
     run: Arc<Run>,
+    history: Arc<WorkerHistory>,
     context: Arc<TaskContext>,
     pub(super) relays: Arc<Relays>,
 }
@@ -109,11 +111,20 @@ async fn greet(url: &Url, channels: &Channels, briefing: &Briefing) -> Result<(O
 
 impl Crew {
     /// Of those among `workers` that answer.
-    pub(super) async fn muster(workers: &[Url], briefing: Briefing, context: Arc<TaskContext>) -> Result<Self> {
+    pub(super) async fn muster(
+        workers: &[Url],
+        history: Arc<WorkerHistory>,
+        briefing: Briefing,
+        context: Arc<TaskContext>,
+    ) -> Result<Self> {
         let (channels, loss) = (Channels::new(Token::from_environment()?), CancellationToken::new());
-        let desk = Arc::new(Desk { run: Run::of(&context), context, relays: Arc::default() });
-        let workers: Vec<&Url> =
-            workers.iter().filter(|url| !desk.run.state::<Lost>().0.lock().contains(*url)).collect();
+        let desk = Arc::new(Desk {
+            run: Arc::clone(&StatementContext::of(&context)?.run),
+            history,
+            context,
+            relays: Arc::default(),
+        });
+        let workers: Vec<&Url> = workers.iter().filter(|url| !desk.history.lost.lock().contains(*url)).collect();
         let greeted = futures::future::join_all(workers.iter().map(|url| greet(url, &channels, &briefing))).await;
         let mut members = Vec::new();
         for (url, greeted) in workers.into_iter().cloned().zip(greeted) {
@@ -147,7 +158,7 @@ impl Crew {
 
 impl Desk {
     fn give_up(&self, url: &Url, why: &str) {
-        self.run.state::<Lost>().0.lock().insert(url.clone());
+        self.history.lost.lock().insert(url.clone());
         self.run.events.notice(format!("worker {url} is left out of this run: {why}"));
     }
 
@@ -168,7 +179,7 @@ impl Desk {
                     self.run.gauge.lock().add(gauge);
                     files.into_iter().for_each(|file| self.run.count_file(file));
                 }
-                Ok(Up::Event(event)) if self.run.state::<Told>().0.lock().insert(event.to_string()) => {
+                Ok(Up::Event(event)) if self.history.notices.lock().insert(event.to_string()) => {
                     self.run.events.emit(event)
                 }
                 Ok(Up::Event(_) | Up::Ready(_)) => {}
@@ -195,13 +206,15 @@ impl Desk {
     }
 
     async fn answer(&self, request: Request, keep: impl FnOnce(Reservation)) -> Result<Option<RecordBatch>> {
-        let config = self.context.session_config();
+        let statement = StatementContext::of(&self.context)?;
         match request {
             Request::Rows(relay) => return self.relays.next(relay, Arc::clone(&self.context)).await,
-            Request::Reserve(worst) => keep(Ai::of(config)?.reserve(worst).await?),
+            Request::Reserve(worst) => keep(statement.models()?.ai.reserve(worst).await?),
             Request::Consent(keys, cost_usd) => {
-                config
-                    .get_extension::<Arc<dyn Consent>>()
+                statement
+                    .models()?
+                    .consent
+                    .as_ref()
                     .ok_or_else(|| garbled("nobody to ask"))?
                     .to_buy(keys, cost_usd)
                     .await?;

@@ -22,6 +22,7 @@ use datafusion::physical_plan::ExecutionPlan;
 
 pub(crate) use self::access::parse_workers;
 pub(crate) use self::cluster_exec::{Assignment, ClusterExec};
+pub(crate) use self::crew::WorkerHistory;
 pub(crate) use self::plan::{on_workers, spread};
 pub(crate) use self::server::{Resources, serve};
 

@@ -14,7 +14,7 @@ use futures::StreamExt;
 use futures::channel::mpsc;
 use parking_lot::Mutex;
 use pramen_core::error::with_causes;
-use pramen_udfs::Ai;
+use pramen_udfs::AiRuntime;
 use tokio_util::sync::CancellationToken;
 use tonic::body::Body;
 use tonic::codegen::{BoxFuture, Service, http};
@@ -29,7 +29,6 @@ use uuid::Uuid;
 use super::access::{Channels, Token, read_pem};
 use super::link::{ATTEMPT_HEADER, Down, HEARTBEAT, Outbox, Parcel, SERVICE, Up};
 use super::share::{Share, Uplink};
-use crate::run::scan::InflightBytes;
 use crate::run::{PATIENCE_FOR_CALLS, Run};
 use crate::{Error, Events, Fault, Model, Result};
 
@@ -42,9 +41,9 @@ pub(crate) struct Resources {
     pub(crate) databases: BTreeMap<String, String>,
     /// They say which endpoint each key belongs to.
     pub(crate) models: Vec<Model>,
-    pub(crate) ai: Arc<Ai>,
+    pub(crate) ai: AiRuntime,
     pub(crate) runtime: Arc<RuntimeEnv>,
-    pub(crate) inflight: Arc<InflightBytes>,
+    pub(crate) inflight_bytes: Option<usize>,
     pub(crate) events: Events,
 }
 
@@ -101,11 +100,7 @@ pub(crate) async fn serve(resources: Resources, address: SocketAddr, tls: Option
 impl Links {
     async fn attend(self, inbox: Streaming<Parcel>, outbox: Outbox) {
         let events = outbox.clone();
-        let run = Run::new(
-            Events::new(move |event| events.send(&Up::Event(event))),
-            CancellationToken::new(),
-            Arc::default(),
-        );
+        let run = Run::new(Events::new(move |event| events.send(&Up::Event(event))), CancellationToken::new());
         let beat = || {
             let (gauge, files) = (std::mem::take(&mut *run.gauge.lock()), run.files.lock().drain().collect());
             outbox.send(&Up::Heartbeat { calls: run.ai.take(), gauge, files });

@@ -21,8 +21,8 @@ use super::codec::Codec;
 use super::link::{Briefing, Ending, Outbox, Request, Up};
 use super::server::Resources;
 use super::watch_exec::WatchExec;
-use crate::postgres::{Databases, PostgresLedger};
-use crate::run::Run;
+use crate::postgres::{Databases, PostgresLedger, PostgresRun};
+use crate::run::{ModelAccess, Run, StatementContext};
 use crate::sql::defaults;
 use crate::{Error, Events, Result};
 
@@ -107,8 +107,9 @@ impl Share {
             databases.add(reference.resolve(&resources.databases, &events).await?);
         }
         let ledger = briefing.ledger.as_ref().and_then(|name| databases.get(name)).ok_or_else(Error::cancelled);
-        let ai = resources.ai.deputy(Arc::new(PostgresLedger::new(ledger, false)), events, Arc::clone(&uplink) as _);
-        ai.configure(briefing.calls.clone());
+        let runtime = resources.ai.with_remote_budget(Arc::clone(&uplink) as _, events);
+        let ai =
+            Ai::in_runtime(runtime, Arc::new(PostgresLedger::new(ledger, false))).with_settings(briefing.calls.clone());
         let rejects = Arc::new(Rejects::with_allowance(briefing.bad_rows));
         Ok(Self {
             resources,
@@ -142,15 +143,15 @@ impl Share {
     pub(super) fn state(self: Arc<Self>, mut builder: SessionStateBuilder) -> Result<SessionState> {
         let config = builder.config().get_or_insert_default();
         self.briefing.options.iter().try_for_each(|(key, value)| config.options_mut().set(key, value))?;
-        config.set_extension(Arc::clone(&self.run));
-        config.set_extension(Arc::clone(&self.run.ai));
-        config.set_extension(Arc::clone(&self.rejects));
-        config.set_extension(Arc::clone(&self.databases));
-        config.set_extension(Arc::clone(&self.resources.inflight));
-        if self.briefing.needs_consent {
-            config.set_extension(Arc::new(Arc::clone(&self.uplink) as Arc<dyn Consent>));
-        }
-        let builder = pramen_udfs::install(builder, Arc::clone(&self.ai))
+        let consent = self.briefing.needs_consent.then(|| Arc::clone(&self.uplink) as Arc<dyn Consent>);
+        let statement = StatementContext {
+            rejects: Arc::clone(&self.rejects),
+            models: Some(ModelAccess { ai: Arc::clone(&self.ai), consent }),
+            ..StatementContext::new(Arc::clone(&self.run), self.resources.inflight_bytes)
+        };
+        statement.install(config);
+        PostgresRun::new(Arc::clone(&self.run), Arc::clone(&self.databases)).install(config);
+        let builder = pramen_udfs::register_all(builder)
             .with_distributed_channel_resolver(self.channels.clone())
             .with_distributed_user_codec(Codec::Worker(Arc::clone(&self)))
             .with_distributed_worker_plan_rewrite_handler(move |event: WorkerPlanRewriteEvent<'_>| {

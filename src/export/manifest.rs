@@ -7,7 +7,8 @@
 //! It is JSON lines, and is locked for as long as its run lives.
 
 use std::fs::{File, OpenOptions};
-use std::io::{self, Write};
+use std::io;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};

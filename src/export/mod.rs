@@ -9,7 +9,6 @@ mod upload;
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -27,8 +26,8 @@ use self::draft::Draft;
 use self::format::{Encoder, Settings};
 pub(crate) use self::manifest::Unfinished;
 pub(crate) use self::pending::Pending;
-use crate::run::Run;
 use crate::run::stream::{Batches, off_thread};
+use crate::run::{Run, StatementContext};
 use crate::source::{Format, Location, NULL_FOLDER, Place};
 use crate::value::name::bind;
 use crate::write::{Sink, Target, Written};
@@ -45,10 +44,16 @@ pub(crate) struct FileTarget {
     pub(crate) is_folder: bool,
     settings: Settings,
     partition_by: Vec<String>,
-    /// Where the run records the files that it has yet to publish.
-    manifest_folder: PathBuf,
+    /// The run's files that are yet to be published.
+    pending: Arc<Pending>,
     /// Its rows come from files that count as loaded only once it is published.
     is_checkpointed: bool,
+}
+
+/// Whether `COPY ... TO path` adds files to a folder, rather than replacing one file.
+pub(crate) fn is_folder(path: &str, partition_by: &[String]) -> bool {
+    let has_extension = path.rsplit('/').next().is_some_and(|name| name.contains('.'));
+    !has_extension || !partition_by.is_empty() || std::path::Path::new(path).is_dir()
 }
 
 impl FileTarget {
@@ -57,25 +62,25 @@ impl FileTarget {
         format: Option<&str>,
         partition_by: Vec<String>,
         options: &[(String, String)],
+        pending: Arc<Pending>,
     ) -> Result<Self> {
         let location = Location::parse(path)?;
         if location.is_glob() {
             return Err(Error::invalid("COPY writes to a file or a folder, not to a pattern").at(path));
         }
-        let has_extension = path.rsplit('/').next().is_some_and(|name| name.contains('.'));
-        let is_folder = !has_extension || !partition_by.is_empty() || std::path::Path::new(path).is_dir();
+        let is_folder = is_folder(path, &partition_by);
         Ok(Self {
             location,
             is_folder,
             settings: Settings::try_new(format.map(Format::named).transpose()?, path, is_folder, options)?,
             partition_by,
-            manifest_folder: PathBuf::new(),
+            pending,
             is_checkpointed: false,
         })
     }
 
-    pub(crate) fn with_recovery(self, manifest_folder: PathBuf, is_checkpointed: bool) -> Self {
-        Self { manifest_folder, is_checkpointed, ..self }
+    pub(crate) fn with_checkpoint(self, is_checkpointed: bool) -> Self {
+        Self { is_checkpointed, ..self }
     }
 
     pub(crate) fn is_text(&self) -> bool {
@@ -120,7 +125,7 @@ impl Target for FileTarget {
             others,
             open: Mutex::default(),
         };
-        Ok(Box::new(FileSink { run: Run::of(context), files: Arc::new(files) }))
+        Ok(Box::new(FileSink { run: Arc::clone(&StatementContext::of(context)?.run), files: Arc::new(files) }))
     }
 }
 
@@ -217,12 +222,12 @@ impl Sink for FileSink {
     async fn finish(&self, rows: u64, rejects: &[Reject]) -> Result<Written> {
         self.run.report_dropped(rejects);
         let files = Arc::clone(&self.files);
-        let FileTarget { location, is_folder, manifest_folder, is_checkpointed, .. } = &self.files.target;
-        if !is_folder && !Pending::may_replace(&self.run, &location.url(), rows)? {
+        let FileTarget { location, is_folder, pending, is_checkpointed, .. } = &self.files.target;
+        if !is_folder && !pending.may_replace(&location.url(), rows)? {
             return Ok(Written::default());
         }
         let drafts = off_thread(move || files.close()).await?;
-        Pending::add(&self.run, drafts, manifest_folder.clone(), *is_checkpointed).await?;
+        pending.add(&self.run, drafts, *is_checkpointed).await?;
         Ok(Written { rows, unchanged: 0 })
     }
 }

@@ -30,17 +30,15 @@ struct Ready {
     is_checkpointed: bool,
 }
 
-/// What it needs of its run, once it has joined that.
+/// The files that one run has written, and has yet to publish.
 #[derive(Debug)]
-struct Joined {
+pub(crate) struct Pending {
     cancel: CancellationToken,
     events: Events,
+    /// Where the run records those files, so that a later run can finish them.
     manifest_folder: PathBuf,
-}
-
-#[derive(Debug, Default)]
-pub(crate) struct Pending {
-    run: OnceLock<Joined>,
+    /// Set once it takes part in the run's commit.
+    enlisted: OnceLock<()>,
     files: Mutex<Vec<Ready>>,
     /// Those that are begun, and neither complete nor left to a later run.
     uploads: Mutex<Vec<Upload>>,
@@ -53,20 +51,33 @@ pub(crate) struct Pending {
 }
 
 impl Pending {
-    /// Keeps `run` from replacing the files at `urls`, which may hold the only copy of deleted rows.
-    pub(crate) fn protect(run: &Run, urls: Vec<String>) {
-        run.state::<Self>().archives.lock().extend(urls);
+    pub(crate) fn new(run: &Run, manifest_folder: PathBuf) -> Arc<Self> {
+        Arc::new(Self {
+            cancel: run.cancel.clone(),
+            events: run.events.clone(),
+            manifest_folder,
+            enlisted: OnceLock::new(),
+            files: Mutex::default(),
+            uploads: Mutex::default(),
+            manifest: tokio::sync::OnceCell::new(),
+            archives: Mutex::default(),
+            follows_commit: OnceLock::new(),
+        })
     }
 
-    /// Whether `run` is to write the one file at `url`, with so many `rows`.
-    pub(super) fn may_replace(run: &Run, url: &str, rows: u64) -> Result<bool> {
-        let pending = run.state::<Self>();
-        if pending.files.lock().iter().any(|file| file.staged.url == url) {
+    /// Keeps the run from replacing the files at `urls`, which may hold the only copy of deleted rows.
+    pub(crate) fn protect(&self, urls: Vec<String>) {
+        self.archives.lock().extend(urls);
+    }
+
+    /// Whether the run is to write the one file at `url`, with so many `rows`.
+    pub(super) fn may_replace(&self, url: &str, rows: u64) -> Result<bool> {
+        if self.files.lock().iter().any(|file| file.staged.url == url) {
             return Err(Error::invalid("an earlier statement of the run writes this file, and its rows would be lost")
                 .at(url)
                 .with_help("copy to a folder, which gains a file each time"));
         }
-        let is_archive = pending.archives.lock().iter().any(|archive| archive == url);
+        let is_archive = self.archives.lock().iter().any(|archive| archive == url);
         if is_archive && rows > 0 {
             return Err(Error::invalid(
                 "an earlier run deleted rows, and has only now published this file, which may be their only copy",
@@ -78,18 +89,12 @@ impl Pending {
     }
 
     /// Makes `drafts` durable or uploads them, to be published when `run` commits.
-    pub(super) async fn add(
-        run: &Run,
-        drafts: Vec<Draft>,
-        manifest_folder: PathBuf,
-        is_checkpointed: bool,
-    ) -> Result<()> {
-        let pending = run.state::<Self>();
-        if pending.run.set(Joined { cancel: run.cancel.clone(), events: run.events.clone(), manifest_folder }).is_ok() {
-            run.enlist(Arc::clone(&pending) as _);
+    pub(super) async fn add(self: &Arc<Self>, run: &Run, drafts: Vec<Draft>, is_checkpointed: bool) -> Result<()> {
+        if self.enlisted.set(()).is_ok() {
+            run.enlist(Arc::clone(self) as _);
         }
         let window = Window::default();
-        let stage = |draft| pending.stage(draft, &window, is_checkpointed);
+        let stage = |draft| self.stage(draft, &window, is_checkpointed);
         // After a failure no request is dropped, or an upload could begin and never be heard of.
         let staged: Vec<Result<Ready>> = futures::stream::iter(drafts)
             .take_while(|_| std::future::ready(!window.has_failed()))
@@ -102,7 +107,7 @@ impl Pending {
             return Err(cause.clone());
         }
         let ready: Vec<Ready> = staged.into_iter().collect::<Result<_>>()?;
-        pending.files.lock().extend(ready);
+        self.files.lock().extend(ready);
         Ok(())
     }
 
@@ -123,12 +128,11 @@ impl Pending {
 
     /// A job needs no state folder for its files, so one that cannot have it goes on without a manifest.
     async fn record(&self, entry: Entry) -> Result<()> {
-        let Some(run) = self.run.get() else { return Ok(()) };
         let create = || async {
-            let folder = run.manifest_folder.clone();
+            let folder = self.manifest_folder.clone();
             let created = off_thread(move || Manifest::create(&folder)).await;
             let warn = |error: &Error| {
-                run.events
+                self.events
                     .notice(format!("{}; after a crash, no later run can finish this one's files", error.message()))
             };
             created.inspect_err(warn).ok().map(Arc::new)
@@ -144,12 +148,11 @@ impl Pending {
     }
 
     /// Publishes at once the files that the run itself is about to read at `location`.
-    pub(crate) async fn publish_within(run: &Run, location: &Location) -> Result<()> {
-        let pending = run.state::<Self>();
-        if pending.run.get().is_none() {
+    pub(crate) async fn publish_within(&self, location: &Location) -> Result<()> {
+        if self.enlisted.get().is_none() {
             return Ok(());
         }
-        pending.publish(location.covers()).await
+        self.publish(location.covers()).await
     }
 
     /// Publishes the files whose URLs are `due`. One stays pending until it is in its place.
@@ -167,9 +170,8 @@ impl Pending {
 
     /// Does `work`, but for no more than a moment after a signal.
     async fn unless_cancelled<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
-        let cancel = self.run.get().map(|run| run.cancel.clone()).unwrap_or_default();
         let impatience = async {
-            cancel.cancelled().await;
+            self.cancel.cancelled().await;
             tokio::time::sleep(SHUTDOWN_GRACE).await;
         };
         tokio::select! {

@@ -16,7 +16,8 @@ use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 use crate::run::stream::off_thread;
-use crate::source::cloud::{self, Bucket, Requests};
+use crate::source::cloud;
+use crate::source::cloud::{Bucket, Requests};
 use crate::{Error, Result};
 
 /// The least that S3 takes for any part but the last.

@@ -31,7 +31,7 @@ fn activity(run: &Run) -> Activity {
     let done = shares.into_iter().flatten().reduce(|read, answered| read * answered);
     let rows = if calls.asked > 0 { calls.answered } else { gauge.rows };
     Activity {
-        seconds: run.started.1.elapsed().as_secs_f64(),
+        seconds: run.started.elapsed().as_secs_f64(),
         files_read: gauge.files_done,
         files: gauge.files,
         rows,

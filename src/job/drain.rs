@@ -11,8 +11,8 @@ use super::planner::Planner;
 use super::runs::{Attempt, Imagined, Part};
 use super::{Output, Report, Session, Status};
 use crate::checkpoint::DeliveryOrder;
-use crate::postgres::undo::{self, Undoable};
-use crate::postgres::{TableStore, Transaction, redact};
+use crate::postgres::undo::Undoable;
+use crate::postgres::{TableStore, Transaction, redact, undo};
 use crate::run::stream::off_thread;
 use crate::run::{Run, counted};
 use crate::spool::{Delivery, Drainer, Outcome, Spool};
@@ -70,8 +70,7 @@ impl Session {
             let report = self.run_once(part, imagined, output).await;
             return output.report(reports.push_mut(report));
         }
-        let (rest, before) =
-            (Run::new(self.events.clone(), part.pass.job.cancel.clone(), Arc::default()), reports.len());
+        let (rest, before) = (Run::new(self.events.clone(), part.pass.job.cancel.clone()), reports.len());
         let (mut last, started) = (Report::of(&rest, Status::NothingToDo), Instant::now());
         let outcome = match self.spool(spool) {
             Ok(spool) => self.deliver_all(&spool, part, (&rest, &mut last.ai), reports, output).await,
@@ -171,8 +170,8 @@ impl Session {
         *sending.step.lock() = Step::Planning;
         let (database, run) = (self.attached(&named.database)?, Arc::clone(&attempt.run));
         let table = Planner::existing_table(attempt, &database, &named.name).await?.name.clone();
-        let store = TableStore { database: Arc::clone(&database), table };
-        let arrived = store.recorded(&run, &sending.delivery.doubtful()).await?;
+        let store = TableStore { run: Arc::clone(&run.postgres), database: Arc::clone(&database), table };
+        let arrived = store.recorded(&sending.delivery.doubtful()).await?;
         if !arrived.is_empty() {
             *sending.step.lock() = Step::Arrived(arrived);
             return Ok(());
@@ -182,7 +181,7 @@ impl Session {
         self.write(write, mentions, attempt).await?;
         let why = format!("it was a drain of {}, and its rows are the only copy", sending.delivery.spool);
         undo::record_irreversible(&run, &*Transaction::of(&run, &database).await?, &why);
-        store.forget_old_deliveries(&run, &sending.delivery.claim().name).await?;
+        store.forget_old_deliveries(&sending.delivery.claim().name).await?;
         *sending.step.lock() = Step::Committing;
         Ok(())
     }

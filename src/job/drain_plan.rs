@@ -13,6 +13,7 @@ use super::runs::{Attempt, Part};
 use super::statements::query_statement;
 use super::{Report, Session};
 use crate::checkpoint::{DeliveryOrder, Sequence};
+use crate::job::run_state::RunState;
 use crate::postgres::write::Join;
 use crate::run::Run;
 use crate::spool::{Delivery, DrainFilter, SpoolTable};
@@ -36,7 +37,7 @@ impl DrainPlan {
             return Err(no_drain());
         };
         let Destination::Table(target) = &write.destination else { return Err(no_drain()) };
-        let attempt = Attempt::new(Run::apart(), part);
+        let attempt = Attempt::new(RunState::new(session, Run::detached(), false), part);
         let planner = Planner::new(session, &attempt, query_statement(&write.query), mentions)?;
         let order = match write.delivery_order() {
             // A query that reads its target may combine new values with old ones, and so do more than replace them.

@@ -4,10 +4,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::Session;
-use crate::Result;
 use crate::export::Unfinished;
-use crate::postgres::{self, Database};
+use crate::postgres::Database;
 use crate::run::stream::off_thread;
+use crate::{Result, postgres};
 
 impl Session {
     pub(super) fn manifest_folder(&self) -> PathBuf {

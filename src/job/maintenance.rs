@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::Session;
-use crate::postgres::{self, Database, PastRun, Recovered, Undone, redact};
-use crate::{Error, Result};
+use crate::postgres::{Database, PastRun, Recovered, Undone, redact};
+use crate::{Error, Result, postgres};
 
 /// How to roll a run back.
 #[derive(Debug, Clone, Copy, Default)]

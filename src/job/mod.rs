@@ -19,6 +19,7 @@ mod planning_thread;
 #[cfg(feature = "cli")]
 mod prompt;
 mod report;
+mod run_state;
 mod runs;
 mod savepoint;
 mod settings;
@@ -46,7 +47,7 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::prelude::SessionConfig;
 use parking_lot::Mutex;
 use pramen_udfs::ledger::Ledger;
-use pramen_udfs::{Ai, Consent};
+use pramen_udfs::{AiRuntime, Consent};
 use tokio_util::sync::CancellationToken;
 
 pub use self::config::Config;
@@ -64,8 +65,7 @@ use self::settings::Settings;
 use self::standing::Outlets;
 #[cfg(feature = "cli")]
 pub(crate) use self::statements::stream_of;
-use crate::postgres::{Database, Databases, PostgresLedger, redact};
-use crate::run::scan::InflightBytes;
+use crate::postgres::{Database, Databases, redact};
 use crate::spool::Spools;
 use crate::sql::{Names, Parsed};
 use crate::{Error, Event, Events, Result};
@@ -148,7 +148,8 @@ pub struct Session {
     checkpoint_folder: Option<PathBuf>,
     events: Events,
     databases: Arc<Databases>,
-    ai: Arc<Ai>,
+    ai: AiRuntime,
+    inflight_bytes: Option<usize>,
     ledgers: Arc<Mutex<Ledgers>>,
     /// DataFusion's part, with the settings.
     state: SessionState,
@@ -174,13 +175,8 @@ impl Session {
             });
         });
         let databases = Arc::new(Databases::default());
-        // Each statement sets the ledger that it is to use.
-        let ai = Arc::new(Ai::new(Arc::new(PostgresLedger::new(Err(Error::cancelled()), true)), events.clone()));
-        let inflight = config.max_inflight_bytes()?.map_or_else(InflightBytes::default, InflightBytes);
-        let mut options = SessionConfig::new()
-            .with_option_extension(Settings::default())
-            .with_extension(Arc::clone(&databases))
-            .with_extension(Arc::new(inflight));
+        let ai = AiRuntime::new(events.clone());
+        let mut options = SessionConfig::new().with_option_extension(Settings::default());
         options.options_mut().sql_parser.collect_spans = true;
         for (name, value) in config.settings()? {
             settings::set(options.options_mut(), &format!("pramen.{name}"), &value)
@@ -198,9 +194,10 @@ impl Session {
             .with_disk_manager_builder(DiskManagerBuilder::default().with_max_spill_merge_fan_in(8))
             .build_arc()?;
         let builder = SessionStateBuilder::new_with_default_features().with_config(options).with_runtime_env(runtime);
-        let state = crate::sql::defaults::build(pramen_udfs::install(builder, Arc::clone(&ai)))?;
+        let state = crate::sql::defaults::build(pramen_udfs::register_all(builder))?;
         let definitions = Definitions::with_models(config.models()?);
         Ok(Self {
+            inflight_bytes: config.max_inflight_bytes()?,
             checkpoint_folder: config.checkpoint_folder()?,
             spools: Spools::new(config.state_dir().join("spools"), config.max_disk_usage()?),
             outlets: Outlets::default(),

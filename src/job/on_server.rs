@@ -56,8 +56,9 @@ impl Session {
             return Ok(());
         }
         if let ServerKind::Rows(name, edit) = &server.kind {
-            let rows =
-                edit.run_alone(&run, &database, &Planner::existing_table(attempt, &database, name).await?).await?;
+            let rows = edit
+                .run_alone(&run.postgres, &database, &Planner::existing_table(attempt, &database, name).await?)
+                .await?;
             run.counts.lock().rows_written += rows;
             return Ok(());
         }

@@ -9,7 +9,6 @@ use datafusion::sql::sqlparser::ast::Query;
 use super::definitions::{Relation, View};
 use super::statements::query_statement;
 use super::{Session, hosted};
-use crate::export::FileTarget;
 use crate::postgres::TableName;
 use crate::source::Source;
 use crate::sql::{AttachedTable, Destination, IfExists, OnServer, Parsed, ServerKind, Statement, Verb, Write, locate};
@@ -42,9 +41,7 @@ fn may_be_one(one: &Destination, other: &Destination) -> bool {
 /// Whether it reads every file, whatever its target has loaded.
 fn is_afresh(write: &Write) -> bool {
     match (&write.verb, &write.destination) {
-        (Verb::Copy { format, partition_by, options }, Destination::Files(path)) => {
-            !FileTarget::try_new(path, format.as_deref(), partition_by.clone(), options).is_ok_and(|to| to.is_folder)
-        }
+        (Verb::Copy { partition_by, .. }, Destination::Files(path)) => !crate::export::is_folder(path, partition_by),
         (verb, _) => matches!(verb, Verb::Overwrite(_) | Verb::Create(_)),
     }
 }

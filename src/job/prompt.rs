@@ -8,6 +8,7 @@ use super::pass::Pass;
 use super::runs::{Attempt, Part, Tally};
 use super::savepoint::Savepoint;
 use super::{Job, Output, Report, Session};
+use crate::job::run_state::RunState;
 use crate::run::Run;
 use crate::sql::Statement;
 use crate::{Error, Result};
@@ -17,7 +18,7 @@ use crate::{Error, Result};
 pub(crate) enum Block {
     #[default]
     None,
-    Open(Arc<Run>, Tally),
+    Open(Arc<RunState>, Tally),
     /// It is rolled back. The rest of a pasted block must not run as if there had been none.
     Failed,
 }
@@ -65,7 +66,7 @@ impl Prompt {
         let events = self.session.events.clone();
         let refusal = match (&part.statements[0].statement, &self.block) {
             (Statement::Begin, Block::None) => {
-                let run = Run::new(events, CancellationToken::new(), Arc::default());
+                let run = RunState::new(&self.session, Run::new(events, CancellationToken::new()), false);
                 Savepoint::begin(&run);
                 self.block = Block::Open(run, Tally::default());
                 return true;
@@ -108,7 +109,7 @@ impl Prompt {
         self.refuse(refusal, output).await
     }
 
-    async fn within(&mut self, run: Arc<Run>, tally: Tally, part: Part<'_>, output: &mut dyn Output) -> bool {
+    async fn within(&mut self, run: Arc<RunState>, tally: Tally, part: Part<'_>, output: &mut dyn Output) -> bool {
         let is_last = matches!(part.statements[0].statement, Statement::Commit | Statement::Rollback);
         let work = async {
             let mut attempt = Attempt { later: None, tally, ..Attempt::new(Arc::clone(&run), part) };

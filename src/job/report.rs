@@ -46,7 +46,7 @@ pub struct Report {
 impl Report {
     /// The report of a job that failed before its first statement.
     pub fn not_started(error: Error) -> Self {
-        Self::of(&Run::apart(), Status::Failed).failed(error.map_text(crate::postgres::redact))
+        Self::of(&Run::detached(), Status::Failed).failed(error.map_text(crate::postgres::redact))
     }
 
     pub(super) fn of(run: &Run, status: Status) -> Self {
@@ -54,8 +54,8 @@ impl Report {
         Self {
             status,
             run_id: run.id,
-            started_at: run.started.0,
-            seconds: run.started.1.elapsed().as_secs_f64(),
+            started_at: run.started_at,
+            seconds: run.started.elapsed().as_secs_f64(),
             counts: if status == Status::Committed { counts } else { counts.unpublished() },
             ai: run.ai.usage(),
             error: None,

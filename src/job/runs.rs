@@ -6,17 +6,16 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use pramen_udfs::AiRun;
 
 use super::drain::Sending;
 use super::pass::{Pass, stores, writes_files};
 use super::savepoint::Savepoint;
 use super::{Output, Report, Session, Status, activity};
-use crate::export::Pending;
-use crate::postgres::{self, Recovered, redact};
+use crate::job::run_state::RunState;
+use crate::postgres::{Recovered, redact};
 use crate::run::{PATIENCE_FOR_CALLS, Run};
 use crate::sql::{Parsed, Statement};
-use crate::{Error, Fault, Result};
+use crate::{Error, Fault, Result, postgres};
 
 const MOST_ATTEMPTS: u32 = 8;
 
@@ -52,7 +51,7 @@ impl Part<'_> {
 
 /// What the statements of one attempt at a run share, beyond the [`Run`] that operators see.
 pub(super) struct Attempt<'a> {
-    pub(super) run: Arc<Run>,
+    pub(super) run: Arc<RunState>,
     pub(super) part: Part<'a>,
     /// The run's statements after the current one; nothing at a prompt, where they are still to be typed.
     pub(super) later: Option<&'a [Parsed]>,
@@ -77,7 +76,7 @@ pub(crate) struct Tally {
 pub(super) type Imagined = Vec<(String, Option<String>)>;
 
 impl<'a> Attempt<'a> {
-    pub(super) fn new(run: Arc<Run>, part: Part<'a>) -> Self {
+    pub(super) fn new(run: Arc<RunState>, part: Part<'a>) -> Self {
         Self {
             run,
             part,
@@ -97,8 +96,10 @@ impl Session {
         mut imagined: Option<&mut Imagined>,
         output: &mut dyn Output,
     ) -> Report {
-        let (cancel, ai, start) = (&part.pass.job.cancel, Arc::new(AiRun::default()), self.snapshot());
-        let (mut run, mut attempts, mut done) = (Run::new(self.events.clone(), cancel.clone(), ai), 0, 0);
+        let (cancel, start) = (&part.pass.job.cancel, self.snapshot());
+        let is_dry_run = imagined.is_some();
+        let (mut run, mut attempts, mut done) =
+            (RunState::new(self, Run::new(self.events.clone(), cancel.clone()), is_dry_run), 0, 0);
         let outcome = loop {
             let mut attempt = Attempt {
                 is_repeat: attempts > 0,
@@ -114,7 +115,7 @@ impl Session {
                     self.restore(&start);
                     let pause = Duration::from_millis(fastrand::u64(..25 << attempts));
                     cancel.run_until_cancelled(tokio::time::sleep(pause)).await;
-                    run = run.again();
+                    run = RunState::new(self, run.next_attempt(), is_dry_run);
                 }
                 outcome => break outcome,
             }
@@ -150,7 +151,7 @@ impl Session {
     /// What follows a run's end.
     pub(super) async fn conclude(
         &mut self,
-        run: &Run,
+        run: &RunState,
         part: Part<'_>,
         outcome: Result<Status>,
         output: &mut dyn Output,
@@ -210,7 +211,7 @@ impl Session {
                 if attempt.imagined.is_none() && statements.iter().any(writes_files) {
                     let published = self.recover_exports(&self.databases.all()).await?;
                     if statements.iter().any(|parsed| parsed.statement.may_remove_rows()) {
-                        Pending::protect(&attempt.run, published);
+                        attempt.run.exports.protect(published);
                     }
                 }
             }

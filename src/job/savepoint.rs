@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use parking_lot::Mutex;
 
 use super::definitions::{Definitions, Relation};
-use crate::run::Run;
+use crate::job::run_state::RunState;
 
 /// Among a run's state.
 #[derive(Default)]
@@ -20,8 +20,8 @@ struct Saved {
 
 impl Savepoint {
     /// At `BEGIN`: what came before it stays.
-    pub(super) fn begin(run: &Run) {
-        let this = run.state::<Self>();
+    pub(super) fn begin(run: &RunState) {
+        let this = &run.savepoint;
         let mut saved = this.0.lock();
         if !saved.has_begun {
             *saved = Saved { has_begun: true, ..Saved::default() };
@@ -30,8 +30,8 @@ impl Savepoint {
 
     /// Must come before each change to the table `name`. Without `BEGIN`, a new table stays as it was made,
     /// as a job's other definitions do.
-    pub(super) fn keep(run: &Run, definitions: &Definitions, name: &str) {
-        let this = run.state::<Self>();
+    pub(super) fn keep(run: &RunState, definitions: &Definitions, name: &str) {
+        let this = &run.savepoint;
         let mut saved = this.0.lock();
         let before = definitions.relations.get(name);
         if before.map_or(saved.has_begun, |before| matches!(before, Relation::Memory(..))) {
@@ -39,8 +39,8 @@ impl Savepoint {
         }
     }
 
-    pub(super) fn restore(run: &Run, definitions: &mut Definitions) {
-        let saved = std::mem::take(&mut *run.state::<Self>().0.lock());
+    pub(super) fn restore(run: &RunState, definitions: &mut Definitions) {
+        let saved = std::mem::take(&mut *run.savepoint.0.lock());
         for (name, before) in saved.tables {
             match before {
                 Some(table) => drop(definitions.relations.insert(name, table)),

@@ -6,16 +6,18 @@ use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch, StringArray};
 use datafusion::arrow::datatypes::{DataType, Fields};
 use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::execution::{SendableRecordBatchStream, SessionState};
+use datafusion::logical_expr;
 use datafusion::logical_expr::dml::InsertOp;
-use datafusion::logical_expr::{self, DdlStatement, LogicalPlan, Statement as Setting, WriteOp};
+use datafusion::logical_expr::{DdlStatement, LogicalPlan, Statement as Setting, WriteOp};
 use datafusion::physical_plan::common::collect;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use datafusion::sql::parser::{CreateExternalTable, Statement as DfStatement};
-use datafusion::sql::sqlparser::ast::{self, Query};
+use datafusion::sql::sqlparser::ast;
+use datafusion::sql::sqlparser::ast::Query;
 use futures::{StreamExt, TryStreamExt};
 use pramen_core::Rejects;
-use pramen_udfs::{AiSettings, Caps, calls_models, waits_for_batches};
+use pramen_udfs::{Ai, AiSettings, Caps, calls_models, waits_for_batches};
 
 use super::definitions::{Relation, View, define};
 use super::planner::Planner;
@@ -25,7 +27,7 @@ use super::settings::Settings;
 use super::standing::Standing;
 use super::{Output, Session, settings};
 use crate::postgres::undo::Undoable;
-use crate::run::scan::CallsModels;
+use crate::run::{ModelAccess, StatementContext};
 use crate::source::{Format, Source};
 use crate::sql::{IfExists, Mentions, Parsed, Statement};
 use crate::{Error, Model, Options, Result};
@@ -157,23 +159,33 @@ impl Session {
 
     /// DataFusion's state for one statement of `attempt`.
     pub(super) fn statement_state(&self, attempt: &Attempt) -> SessionState {
-        self.ai.set_models(self.definitions.models.values().cloned());
-        self.configure_calls(self.settings(), attempt.imagined.is_some());
+        let ai = self.ai_for(self.definitions.models.values(), self.settings(), attempt.imagined.is_some());
+        let consent = attempt.part.pass.job.consent.as_ref().map(|consent| consent());
+        let context = StatementContext {
+            models: Some(ModelAccess { ai, consent }),
+            ..StatementContext::new(Arc::clone(&attempt.run.run), self.inflight_bytes)
+        };
         let mut state = self.state.clone();
         state.mark_start_execution();
-        state.config_mut().set_extension(Arc::clone(&attempt.run));
-        state.config_mut().set_extension(Arc::clone(&attempt.run.ai));
-        if let Some(consent) = &attempt.part.pass.job.consent {
-            state.config_mut().set_extension(Arc::new(consent()));
-        }
+        context.install(state.config_mut());
+        attempt.run.postgres.install(state.config_mut());
         state
     }
 
-    pub(super) fn configure_calls(&self, settings: Settings, dry_run: bool) {
+    pub(super) fn ai_for<'a>(
+        &self,
+        models: impl Iterator<Item = &'a Model>,
+        settings: Settings,
+        dry_run: bool,
+    ) -> Arc<Ai> {
         let Settings { max_calls, max_tokens, max_cost_usd, model, retry_failed, ledger, .. } = settings;
-        self.ai.set_ledger(self.ledger_in(ledger.as_deref(), dry_run));
         let caps = Caps { max_calls, max_tokens, max_cost_usd };
-        self.ai.configure(AiSettings { default_model: model, retry_failed, caps, dry_run });
+        let ai = Ai::in_runtime(self.ai.clone(), self.ledger_in(ledger.as_deref(), dry_run))
+            .with_settings(AiSettings { default_model: model, retry_failed, caps, dry_run });
+        for model in models {
+            ai.define(model.clone());
+        }
+        Arc::new(ai)
     }
 
     /// Starts `plan`, whose bad rows go to `rejects`.
@@ -184,18 +196,21 @@ impl Session {
         attempt: &Attempt,
         rejects: &Arc<Rejects>,
     ) -> Result<SendableRecordBatchStream> {
-        state.config_mut().set_extension(Arc::clone(rejects));
+        let context = StatementContext::in_config(state.config())?;
+        StatementContext {
+            rejects: Arc::clone(rejects),
+            calls_models: calls_models(&plan),
+            ..Arc::unwrap_or_clone(context)
+        }
+        .install(state.config_mut());
         if attempt.tally.has_written && waits_for_batches(&plan) {
             return Err(Error::invalid(
                 "a batch can take a day, and the run's earlier writes would stay uncommitted all that time",
             )
             .with_help("put COMMIT; before this statement"));
         }
-        if calls_models(&plan) {
-            state.config_mut().set_extension(Arc::new(CallsModels));
-            if attempt.tally.has_written && attempt.run.has_transaction() {
-                self.events.notice("this statement waits for a model while the run's earlier writes hold their locks; COMMIT; before it would let them go");
-            }
+        if calls_models(&plan) && attempt.tally.has_written && attempt.run.has_transaction() {
+            self.events.notice("this statement waits for a model while the run's earlier writes hold their locks; COMMIT; before it would let them go");
         }
         Ok(execute_stream(plan, state.task_ctx())?)
     }

@@ -1,6 +1,5 @@
 //! Making and dropping spools, and storing a query's rows in one.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
@@ -9,7 +8,6 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::ExecutionPlan;
 use futures::{FutureExt, StreamExt, TryStreamExt};
-use parking_lot::Mutex;
 use pramen_core::Rejects;
 use pramen_core::text::Meaning;
 use pramen_udfs::calls_models;
@@ -22,9 +20,9 @@ use super::standing::Consumed;
 use super::statements::query_statement;
 use super::tracker::Tracker;
 use crate::checkpoint::{CheckpointStore, Claim, Unit};
+use crate::run::counted;
 use crate::run::scan::{scans_of, with_scans};
 use crate::run::stream::{Batches, cores};
-use crate::run::{Run, counted};
 use crate::source::{FileScan, Source};
 use crate::spool::{Spool, SpoolProgress, Writer};
 use crate::sql::{IfExists, Mentions, Write, branches, lineage};
@@ -44,11 +42,11 @@ pub(super) struct Planned {
 }
 
 /// Whether `progress` has any file of the checkpointed sources that `planner` reads.
-async fn has_stored_files(progress: &SpoolProgress, planner: &Planner<'_>, run: &Arc<Run>) -> Result<bool> {
+async fn has_stored_files(progress: &SpoolProgress, planner: &Planner<'_>) -> Result<bool> {
     let sources: Vec<Arc<Source>> = planner.sources().map(|(_, source)| Arc::clone(source)).collect();
     for source in sources {
         let Some(checkpoint) = &source.checkpoint else { continue };
-        let loaded = progress.loaded(run, &checkpoint.name).await?;
+        let loaded = progress.loaded(&checkpoint.name).await?;
         let covers = source.location.covers();
         if loaded.keys().any(|key| !checkpoint.name.is_empty() || covers(key)) {
             return Ok(true);
@@ -100,10 +98,8 @@ impl Session {
         attempt: &Attempt,
         will_run: bool,
     ) -> Arc<SpoolProgress> {
-        #[derive(Default)]
-        struct Turns(Mutex<HashMap<(String, String), u32>>);
-        let turns = attempt.run.state::<Turns>();
-        let (mut turns, keys) = (turns.0.lock(), sources.into_iter().map(|source| (spool.name.clone(), source)));
+        let (mut turns, keys) =
+            (attempt.run.turns.lock(), sources.into_iter().map(|source| (spool.name.clone(), source)));
         let turn = keys.clone().filter_map(|key| turns.get(&key).copied()).max().unwrap_or(0);
         turns.extend(keys.filter(|_| will_run).map(|key| (key, turn + 1)));
         Arc::new(SpoolProgress { spool: Arc::clone(spool), turn })
@@ -140,7 +136,7 @@ impl Session {
         lineage::check_incremental(&logical, &|table| planner.is_checkpointed(table))?;
         let per_file = branches::without_own_rows(&logical, &|table| planner.is_checkpointed(table))?;
         let mut first_query = None;
-        if per_file.is_some() && !has_stored_files(&progress, &planner, &attempt.run).await? {
+        if per_file.is_some() && !has_stored_files(&progress, &planner).await? {
             first_query = Some(planner.physical(logical.clone()).await?.0);
         }
         let (query, state) = planner.physical(per_file.unwrap_or(logical)).await?;
@@ -166,7 +162,7 @@ impl Session {
         let is_guessed = |scan: &Arc<FileScan>| scan.source.is_text() && !scan.source.declares_columns();
         let are_types_guessed = scans_of::<FileScan>(&planned.query).iter().any(is_guessed);
         let is_drainer = attempt.part.pass.drained_spools().contains(name);
-        let writer = Writer::try_new(&spool, &run, planned.query.schema(), are_types_guessed, is_drainer).await?;
+        let writer = Writer::try_new(&spool, &run.run, planned.query.schema(), are_types_guessed, is_drainer).await?;
         if attempt.imagined.is_some() {
             self.events.progress(format!("would store in {spool}"));
             return self.rehearse(planned.query, planned.state, attempt).await;

@@ -1,12 +1,10 @@
 //! Where checkpoints meet sources and targets: which files a write sees, and which it records.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use async_trait::async_trait;
 use datafusion::physical_plan::ExecutionPlan;
-use parking_lot::Mutex;
 
 use super::Session;
 use super::definitions::Relation;
@@ -14,8 +12,8 @@ use super::planner::Planner;
 use super::runs::Attempt;
 use super::watch::Watch;
 use crate::checkpoint::{Checkpoint, CheckpointStore, Choice, Claim, Loaded, LogStore, Logs, Unit};
+use crate::job::run_state::RunState;
 use crate::postgres::{Database, TableName, TableStore, undo};
-use crate::run::Run;
 use crate::run::scan::scans_of;
 use crate::source::{File, FileScan, Location, Selection, Source};
 use crate::spool::SpoolProgress;
@@ -33,13 +31,6 @@ pub(super) struct Tracker {
 }
 
 impl Session {
-    fn logs(&self, attempt: &Attempt) -> Logs {
-        Logs {
-            folder: self.checkpoint_folder.clone().unwrap_or_else(|| self.config.state_dir().join("checkpoints")),
-            read_only: attempt.imagined.is_some(),
-        }
-    }
-
     /// `oid` is nothing for a table that the write itself makes.
     pub(super) fn table_tracker(
         &self,
@@ -49,24 +40,31 @@ impl Session {
         oid: Option<u32>,
     ) -> Tracker {
         let store: Arc<dyn CheckpointStore> = match self.checkpoint_folder {
-            Some(_) => {
-                Arc::new(TableLog { database: Arc::clone(database), name: name.clone(), logs: self.logs(attempt) })
-            }
-            None => Arc::new(TableStore { database: Arc::clone(database), table: name.clone() }),
+            Some(_) => Arc::new(TableLog {
+                database: Arc::clone(database),
+                name: name.clone(),
+                logs: Arc::clone(&attempt.run.logs),
+                run: Arc::clone(&attempt.run.postgres),
+            }),
+            None => Arc::new(TableStore {
+                run: Arc::clone(&attempt.run.postgres),
+                database: Arc::clone(database),
+                table: name.clone(),
+            }),
         };
         let name = name.plain(&database.name);
 
         // A table that the run has dropped and made again starts afresh.
-        let oids = attempt.run.state::<Mutex<HashMap<String, Option<u32>>>>();
+        let oids = &attempt.run.oids;
         if oids.lock().insert(name.clone(), oid).flatten().is_some_and(|known| Some(known) != oid) {
-            Choice::of(&attempt.run, &name).reset();
+            attempt.run.choice(&name).reset();
         }
         Tracker::new(name, store, attempt)
     }
 
     pub(super) fn folder_tracker(&self, attempt: &Attempt, location: &Location) -> Tracker {
         let name = location.url();
-        Tracker::new(name.clone(), Arc::new(self.logs(attempt).of(name)), attempt)
+        Tracker::new(name.clone(), Arc::new(attempt.run.logs.of(name)), attempt)
     }
 
     pub(super) async fn reset_checkpoint(
@@ -97,7 +95,7 @@ impl Session {
             }
         };
         let covers = source.location.covers();
-        let mut loaded = tracker.store.loaded(&attempt.run, &checkpoint.name).await?;
+        let mut loaded = tracker.store.loaded(&checkpoint.name).await?;
         let units: Vec<Unit> = loaded
             .extract_if(|key, _| !checkpoint.name.is_empty() || covers(key))
             .map(|(key, version)| Unit { key, version })
@@ -111,10 +109,7 @@ impl Session {
             source.name
         ));
         if !is_dry && !units.is_empty() {
-            tracker
-                .store
-                .forget(&attempt.run, Some(&Claim { name: checkpoint.name.clone(), units: units.clone() }))
-                .await?;
+            tracker.store.forget(Some(&Claim { name: checkpoint.name.clone(), units: units.clone() })).await?;
             attempt.tally.has_written = true;
         }
         tracker.choice.forget(&checkpoint.name, &units, loaded);
@@ -125,7 +120,7 @@ impl Session {
 impl Tracker {
     fn new(name: String, store: Arc<dyn CheckpointStore>, attempt: &Attempt) -> Self {
         Self {
-            choice: Choice::of(&attempt.run, &name),
+            choice: attempt.run.choice(&name),
             name,
             store,
             is_afresh: false,
@@ -148,11 +143,16 @@ impl Tracker {
         self.is_afresh
     }
 
-    pub(super) async fn select(&self, run: &Arc<Run>, source: &Source, checkpoint: &Checkpoint) -> Result<Selection> {
+    pub(super) async fn select(
+        &self,
+        run: &Arc<RunState>,
+        source: &Source,
+        checkpoint: &Checkpoint,
+    ) -> Result<Selection> {
         // A log is locked by its first reading, which must come before the listing: a run that had
         // to wait would otherwise take its predecessor's newer files for changed ones.
         let files = async {
-            match source.files(run).await {
+            match source.files(&run.listings, &run.events).await {
                 // A bucket has no empty folders, so a watch cannot tell an empty inbox from a missing one.
                 Err(error) if error.is_caused_by(Cause::NoFilesYet) && self.watch.is_some() && !self.is_afresh => {
                     Ok(Arc::default())
@@ -161,9 +161,9 @@ impl Tracker {
             }
         };
         let (all, loaded) = if self.store.is_transactional() {
-            futures::try_join!(files, self.choice.loaded(run, &*self.store, &checkpoint.name))?
+            futures::try_join!(files, self.choice.loaded(&*self.store, &checkpoint.name))?
         } else {
-            let loaded = self.choice.loaded(run, &*self.store, &checkpoint.name).await?;
+            let loaded = self.choice.loaded(&*self.store, &checkpoint.name).await?;
             (files.await?, loaded)
         };
         if self.is_afresh {
@@ -188,8 +188,8 @@ impl Tracker {
     }
 
     /// Once for each source and target, however many statements join the two.
-    fn count_skipped(&self, run: &Run, source: &Source, files: usize) {
-        let counted = run.state::<Mutex<HashMap<(String, String), u64>>>();
+    fn count_skipped(&self, run: &RunState, source: &Source, files: usize) {
+        let counted = &run.skipped;
         let mut counted = counted.lock();
         counted.insert((self.name.clone(), source.name.clone()), files as u64);
         run.counts.lock().files_skipped = counted.values().sum();
@@ -219,11 +219,13 @@ impl Tracker {
 struct TableLog {
     database: Arc<Database>,
     name: TableName,
-    logs: Logs,
+    logs: Arc<Logs>,
+    run: Arc<crate::postgres::PostgresRun>,
 }
 
 impl TableLog {
-    async fn log(&self, run: &Run) -> Result<LogStore> {
+    async fn log(&self) -> Result<LogStore> {
+        let run = &self.run;
         let oid = self.database.table(run, &self.name).await?.map_or(0, |table| table.oid);
         let log = self.logs.of(format!("table {oid} of database {}", self.database.identity(run).await?));
         Ok(log.without(undo::undone_runs(run, &self.database).await?))
@@ -236,21 +238,21 @@ impl CheckpointStore for TableLog {
         false
     }
 
-    async fn loaded(&self, run: &Arc<Run>, name: &str) -> Result<Loaded> {
-        self.log(run).await?.loaded(run, name).await
+    async fn loaded(&self, name: &str) -> Result<Loaded> {
+        self.log().await?.loaded(name).await
     }
 
-    async fn claim(&self, run: &Arc<Run>, claim: &Claim) -> Result<()> {
-        self.log(run).await?.claim(run, claim).await
+    async fn claim(&self, claim: &Claim) -> Result<()> {
+        self.log().await?.claim(claim).await
     }
 
-    async fn forget(&self, run: &Arc<Run>, units: Option<&Claim>) -> Result<()> {
-        self.log(run).await?.forget(run, units).await
+    async fn forget(&self, units: Option<&Claim>) -> Result<()> {
+        self.log().await?.forget(units).await
     }
 }
 
 /// Says which files a dry run would read.
-pub(super) fn list_files(plan: &Arc<dyn ExecutionPlan>, run: &Run) {
+pub(super) fn list_files(plan: &Arc<dyn ExecutionPlan>, run: &RunState) {
     const MOST_LISTED: usize = 100;
     for scan in scans_of::<FileScan>(plan) {
         let mut lines =

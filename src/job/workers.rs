@@ -9,9 +9,9 @@ use pramen_udfs::calls_models;
 
 use super::Session;
 use super::runs::Attempt;
-use crate::cluster::{self, Assignment, ClusterExec, Resources, parse_workers};
+use crate::cluster::{Assignment, ClusterExec, Resources, parse_workers};
 use crate::postgres::write::PostgresTarget;
-use crate::{Error, Result};
+use crate::{Error, Result, cluster};
 
 type Plan = Arc<dyn ExecutionPlan>;
 
@@ -26,9 +26,9 @@ impl Session {
                 .filter_map(|(name, address)| Some((name.clone(), address.ok()?)))
                 .collect(),
             models: self.definitions.models.values().cloned().collect(),
-            ai: Arc::clone(&self.ai),
+            ai: self.ai.clone(),
             runtime: Arc::clone(self.state.runtime_env()),
-            inflight: self.state.config().get_extension().unwrap_or_default(),
+            inflight_bytes: self.inflight_bytes,
             events: self.events.clone(),
         };
         cluster::serve(resources, address, tls).await
@@ -52,7 +52,12 @@ impl Session {
             }
             None => {}
         }
-        Ok(attempt.imagined.is_none().then_some(Assignment { workers, ledger, write: None }))
+        Ok(attempt.imagined.is_none().then_some(Assignment {
+            workers,
+            history: Arc::clone(&attempt.run.workers),
+            ledger,
+            write: None,
+        }))
     }
 
     /// A plan with the rows of `query`.

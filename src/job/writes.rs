@@ -26,8 +26,8 @@ use crate::postgres::{Table, TableName, TableScan, TableStore, undo};
 use crate::run::scan::{SMALL_INPUT_BYTES, scans, scans_of};
 use crate::run::stream::cores;
 use crate::sql::{AttachedTable, Destination, IfExists, Mentions, Verb, Write, lineage};
-use crate::write::{self, Progress, Target};
-use crate::{Error, Result};
+use crate::write::{Progress, Target};
+use crate::{Error, Result, write};
 
 /// A write that is ready to run.
 struct Planned {
@@ -155,7 +155,13 @@ impl Session {
                 self.plan_table_write(write, table, planner.loading(), attempt, will_run).await
             }
             (Destination::Files(path), Verb::Copy { format, partition_by, options }) => {
-                let target = FileTarget::try_new(path, format.as_deref(), partition_by.clone(), options)?;
+                let target = FileTarget::try_new(
+                    path,
+                    format.as_deref(),
+                    partition_by.clone(),
+                    options,
+                    Arc::clone(&attempt.run.exports),
+                )?;
                 let mut planner = planner.for_later(!target.is_text());
                 // One file is replaced whole, so it needs all the rows.
                 let tracker = (target.is_folder && planner.has_checkpoints())
@@ -171,7 +177,7 @@ impl Session {
                 Ok(Some(Planned {
                     query,
                     state,
-                    target: Arc::new(target.with_recovery(self.manifest_folder(), progress.is_some())),
+                    target: Arc::new(target.with_checkpoint(progress.is_some())),
                     progress,
                     gather: false,
                     table: None,
@@ -286,7 +292,8 @@ impl Session {
         let mut read = scans_of::<TableScan>(&query);
         read.retain(|scan| scan.database == database.name);
         let may_read_target = table.as_ref().is_some_and(|table| read.iter().any(|scan| scan.may_read(table)));
-        let store = TableStore { database: Arc::clone(&database), table: name.clone() };
+        let store =
+            TableStore { run: Arc::clone(&attempt.run.postgres), database: Arc::clone(&database), table: name.clone() };
         let mut columns = query.schema().fields().to_vec();
         let has_places =
             columns.pop_if(|last| attempt.part.sending.is_some() && last.name() == Sequence::PLACE).is_some();

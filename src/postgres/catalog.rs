@@ -12,7 +12,7 @@ use super::database::Database;
 use super::quote::{Ident, literal};
 use super::types::{CatalogType, PgType};
 use super::undo::STAMP;
-use crate::run::Run;
+use crate::postgres::transaction::PostgresRun;
 use crate::{Error, Result};
 
 /// A table's name within its database; without a schema, the search path decides.
@@ -273,12 +273,12 @@ impl Table {
 
 impl Database {
     /// The table as `run` sees it.
-    pub(crate) async fn table(&self, run: &Run, name: &TableName) -> Result<Option<Arc<Table>>> {
+    pub(crate) async fn table(&self, run: &PostgresRun, name: &TableName) -> Result<Option<Arc<Table>>> {
         self.within(run, |connection| async move { Ok(Table::read(&connection, name).await?.map(Arc::new)) }).await
     }
 
     /// The tables that the user may use, but for partitions and the server's and pramen's own.
-    pub(crate) async fn tables(&self, run: &Run) -> Result<Vec<(TableName, Kind)>> {
+    pub(crate) async fn tables(&self, run: &PostgresRun) -> Result<Vec<(TableName, Kind)>> {
         const QUERY: &str = r"SELECT json_agg(json_build_array(json_build_object('schema', nspname, 'name', relname), relkind) ORDER BY nspname, relname)::text
             FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = relnamespace
             WHERE relkind IN ('r', 'p', 'v', 'm', 'f') AND NOT relispartition AND has_schema_privilege(n.oid, 'USAGE')
@@ -303,19 +303,19 @@ impl Database {
         .await
     }
 
-    pub(crate) async fn has_schema(&self, run: &Run, schema: &Ident) -> Result<bool> {
+    pub(crate) async fn has_schema(&self, run: &PostgresRun, schema: &Ident) -> Result<bool> {
         self.within(run, |connection| async move { has_schema(&connection, schema).await }).await
     }
 
     /// The schema that a new table goes in when its name has none.
-    pub(crate) async fn current_schema(&self, run: &Run) -> Result<Option<Ident>> {
+    pub(crate) async fn current_schema(&self, run: &PostgresRun) -> Result<Option<Ident>> {
         self.within(run, |connection| async move {
             Ok(connection.value::<String>("SELECT current_schema()::text", &[]).await?.as_deref().map(Ident::new))
         })
         .await
     }
 
-    pub(crate) async fn identity(&self, run: &Run) -> Result<String> {
+    pub(crate) async fn identity(&self, run: &PostgresRun) -> Result<String> {
         self.within(run, |connection| async move { super::database::identity(&connection).await }).await
     }
 }

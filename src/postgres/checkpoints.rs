@@ -12,11 +12,12 @@ use super::quote::literal;
 use super::transaction::Transaction;
 use super::undo::Undoable;
 use crate::checkpoint::{CheckpointStore, Claim, Loaded, Version};
-use crate::run::Run;
+use crate::postgres::transaction::PostgresRun;
 use crate::{Error, Fault, Result};
 
 #[derive(Debug)]
 pub(crate) struct TableStore {
+    pub(crate) run: Arc<PostgresRun>,
     pub(crate) database: Arc<Database>,
     pub(crate) table: TableName,
 }
@@ -42,7 +43,8 @@ const DELIVERY_MEMORY: chrono::Days = chrono::Days::new(30);
 
 impl TableStore {
     /// The keys of those of `units` that are recorded.
-    pub(crate) async fn recorded(&self, run: &Run, units: &Claim) -> Result<Vec<String>> {
+    pub(crate) async fn recorded(&self, units: &Claim) -> Result<Vec<String>> {
+        let run = &self.run;
         if !self.database.has_store(run).await? {
             return Ok(Vec::new());
         }
@@ -56,7 +58,8 @@ impl TableStore {
     }
 
     /// For the checkpoint of a spool, whose keys are UUIDs that start with their time.
-    pub(crate) async fn forget_old_deliveries(&self, run: &Run, name: &str) -> Result<()> {
+    pub(crate) async fn forget_old_deliveries(&self, name: &str) -> Result<()> {
+        let run = &self.run;
         let oldest = chrono::Utc::now() - DELIVERY_MEMORY;
         let key =
             uuid::Builder::from_unix_timestamp_millis(oldest.timestamp_millis().max(0) as u64, &[0; 10]).into_uuid();
@@ -70,7 +73,8 @@ impl TableStore {
     }
 
     /// Keeps, for an undo, the records that the run is about to replace or forget.
-    async fn keep_priors(&self, run: &Run, transaction: &Transaction, units: Option<&Claim>) -> Result<()> {
+    async fn keep_priors(&self, transaction: &Transaction, units: Option<&Claim>) -> Result<()> {
+        let run = &self.run;
         if Undoable::is_on(run) {
             let run_id = literal(run.id);
             let keep = format!(
@@ -95,17 +99,14 @@ impl TableStore {
     }
 }
 
-/// The runs whose rows this run saw when it chose its units.
-#[derive(Default)]
-struct SeenRuns(parking_lot::Mutex<std::collections::HashSet<String>>);
-
 #[async_trait]
 impl CheckpointStore for TableStore {
     fn is_transactional(&self) -> bool {
         true
     }
 
-    async fn loaded(&self, run: &Arc<Run>, name: &str) -> Result<Loaded> {
+    async fn loaded(&self, name: &str) -> Result<Loaded> {
+        let run = &self.run;
         if !self.database.has_store(run).await? {
             return Ok(Loaded::new());
         }
@@ -115,14 +116,13 @@ impl CheckpointStore for TableStore {
             let parameters = [(self.table.to_string(), Type::TEXT), (name.to_owned(), Type::TEXT)];
             let rows = connection.ask(connection.client.query_typed_raw(query, parameters)).await;
             let mut rows = std::pin::pin!(connection.check(rows)?);
-            let seen = run.state::<SeenRuns>();
             while let Some(row) = connection.check(connection.watched(rows.try_next()).await)? {
                 let version = Version {
                     size: connection.check(row.try_get::<_, i64>(1))? as u64,
                     tag: connection.check(row.try_get(2))?,
                 };
                 loaded.insert(connection.check(row.try_get(0))?, version);
-                let (run_id, mut seen): (&str, _) = (connection.check(row.try_get(3))?, seen.0.lock());
+                let (run_id, mut seen): (&str, _) = (connection.check(row.try_get(3))?, run.seen_runs.lock());
                 if !seen.contains(run_id) {
                     seen.insert(run_id.to_owned());
                 }
@@ -132,15 +132,16 @@ impl CheckpointStore for TableStore {
         self.database.within(run, read).await
     }
 
-    async fn claim(&self, run: &Arc<Run>, claim: &Claim) -> Result<()> {
+    async fn claim(&self, claim: &Claim) -> Result<()> {
+        let run = &self.run;
         let transaction = Transaction::with_store(run, &self.database).await?;
         let (connection, table) = (&transaction.connection, self.table.to_string());
-        self.keep_priors(run, &transaction, Some(claim)).await?;
+        self.keep_priors(&transaction, Some(claim)).await?;
         connection.send(PRUNE.replace("$1", &literal(&table)));
         let (keys, tags): (Vec<&str>, Vec<&str>) =
             claim.units.iter().map(|unit| (unit.key.as_str(), unit.version.tag.as_str())).unzip();
         let sizes: Vec<i64> = claim.units.iter().map(|unit| unit.version.size as i64).collect();
-        let seen: Vec<String> = run.state::<SeenRuns>().0.lock().iter().cloned().collect();
+        let seen: Vec<String> = run.seen_runs.lock().iter().cloned().collect();
         let parameters: super::connection::Parameters = &[
             (&table, Type::TEXT),
             (&claim.name, Type::TEXT),
@@ -158,12 +159,13 @@ impl CheckpointStore for TableStore {
         Ok(())
     }
 
-    async fn forget(&self, run: &Arc<Run>, units: Option<&Claim>) -> Result<()> {
+    async fn forget(&self, units: Option<&Claim>) -> Result<()> {
+        let run = &self.run;
         if !self.database.has_store(run).await? {
             return Ok(());
         }
         let transaction = Transaction::of(run, &self.database).await?;
-        self.keep_priors(run, &transaction, units).await?;
+        self.keep_priors(&transaction, units).await?;
         self.on_units(&transaction, "DELETE FROM pramen.checkpoints WHERE", units).await
     }
 }

@@ -6,7 +6,6 @@ use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use datafusion::execution::TaskContext;
 use parking_lot::Mutex;
 use serde::Deserialize;
 use tokio::sync::OnceCell;
@@ -18,7 +17,7 @@ use super::local::LocalServer;
 use super::login::log_in;
 use super::tls::Tls;
 use super::transaction::Transaction;
-use crate::run::Run;
+use crate::postgres::transaction::PostgresRun;
 use crate::{Error, Events, Fault, Result};
 
 const OLDEST_VERSION: u32 = 14;
@@ -161,7 +160,7 @@ impl Database {
     /// Does `work` where it sees what `run` has written.
     pub(super) async fn within<T, F: Future<Output = Result<T>>>(
         &self,
-        run: &Run,
+        run: &PostgresRun,
         work: impl FnOnce(Arc<Connection>) -> F,
     ) -> Result<T> {
         match Transaction::find(run, self) {
@@ -259,11 +258,6 @@ impl Databases {
 
     pub(crate) fn all(&self) -> Vec<Arc<Database>> {
         self.known.lock().clone()
-    }
-
-    pub(crate) fn find(context: &TaskContext, name: &str) -> Result<Arc<Database>> {
-        let database = context.session_config().get_extension::<Self>().and_then(|databases| databases.get(name));
-        database.ok_or_else(|| Error::invalid(format!("no database is attached as `{name}`")))
     }
 
     pub(crate) async fn close(&self) {

@@ -44,7 +44,7 @@ pub(crate) use self::recovery::recover;
 pub(crate) use self::reference::Reference;
 pub(crate) use self::scan::{PostgresTable, TableScan};
 pub use self::sink::PostgresSink;
-pub(crate) use self::transaction::Transaction;
+pub(crate) use self::transaction::{PostgresRun, Transaction};
 pub use self::undo::{PastRun, PastWrite, Undone};
 pub(crate) use self::witness::has_committed;
 

@@ -1,6 +1,7 @@
 //! The only ways that a name or a value gets into SQL for the server.
 
-use std::fmt::{self, Display};
+use std::fmt;
+use std::fmt::Display;
 
 use serde::{Deserialize, Serialize};
 

@@ -18,15 +18,16 @@ use tokio::sync::{Mutex, mpsc};
 
 use super::catalog::{Kind, Table, TableName};
 use super::connection::{Connection, READ_COMMITTED};
-use super::database::{Database, Databases};
+use super::database::Database;
 use super::decode::Decoder;
 use super::locks::{Access, after_check};
 use super::pushdown::condition;
 use super::quote::{joined, list, literal};
 use super::transaction::{Transaction, in_utc};
 use super::types::{PgType, TEXT_OID};
-use crate::run::Run;
-use crate::run::scan::{CallsModels, Pieces, Scan, ScanExec};
+use crate::postgres::transaction::PostgresRun;
+use crate::run::StatementContext;
+use crate::run::scan::{Pieces, Scan, ScanExec};
 use crate::run::stream::{Batches, spill};
 use crate::{Error, Result};
 
@@ -72,7 +73,12 @@ impl PostgresTable {
 
     /// Such a column keeps its very digits, as text, unless it is among `computed`: then it gets the
     /// smallest decimal type that holds all its values, which costs the server a pass over the table.
-    pub(crate) async fn fitted(&self, database: &Database, run: &Run, computed: &HashSet<String>) -> Result<Self> {
+    pub(crate) async fn fitted(
+        &self,
+        database: &Database,
+        run: &PostgresRun,
+        computed: &HashSet<String>,
+    ) -> Result<Self> {
         let mut fields: Vec<Field> =
             self.table.columns.iter().map(|column| column.read_type().field(column.name.as_str())).collect();
         for (field, column) in fields.iter_mut().zip(&self.table.columns) {
@@ -163,7 +169,7 @@ impl TableProvider for PostgresTable {
             query,
             types,
         };
-        Ok(ScanExec::plan(scan, session.config()))
+        Ok(ScanExec::plan(scan, session.config())?)
     }
 }
 
@@ -205,8 +211,9 @@ impl Scan for TableScan {
 
     fn pieces(self: Arc<Self>, context: Arc<TaskContext>) -> Pieces {
         let start = async move {
-            let database = Databases::find(&context, &self.database)?;
-            if let Some(transaction) = Transaction::find(&Run::of(&context), &database) {
+            let run = PostgresRun::of(&context)?;
+            let database = run.database(&self.database)?;
+            if let Some(transaction) = Transaction::find(&run, &database) {
                 self.source.lock(&transaction.connection, Access::Read).await?;
                 // The connection must be free again before anything waits for these rows.
                 let rows = in_utc(
@@ -217,7 +224,7 @@ impl Scan for TableScan {
                 return Ok(futures::stream::iter([Ok(rows)]).boxed());
             }
             let pieces = self.apart(database).await?;
-            if context.session_config().get_extension::<CallsModels>().is_none() {
+            if !StatementContext::of(&context)?.calls_models {
                 return Ok::<_, Error>(pieces);
             }
             Ok(futures::stream::iter([Ok(spill(pieces.try_flatten().boxed()).await?)]).boxed())

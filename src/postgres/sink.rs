@@ -15,8 +15,9 @@ use parking_lot::Mutex;
 use super::catalog::TableName;
 use super::database::Databases;
 use super::quote::Ident;
+use super::transaction::PostgresRun;
 use super::write::{Binding, PostgresTarget};
-use crate::run::{Run, extended};
+use crate::run::{Run, StatementContext, with_config};
 use crate::{Error, Events, Result};
 
 const NAME: &str = "postgres";
@@ -38,13 +39,17 @@ impl PostgresSink {
         databases.attach(NAME, address, &Events::default())?;
         let table = TableName { schema: Some(Ident::new(schema)), name: Ident::new(table) };
         let this = Self { databases, table, schema: rows };
-        this.target(&extended(&TaskContext::default(), Arc::clone(&this.databases))).await?;
+        this.target(&this.new_run()).await?;
         Ok(this)
     }
 
+    fn new_run(&self) -> Arc<PostgresRun> {
+        PostgresRun::new(Run::detached(), Arc::clone(&self.databases))
+    }
+
     /// The append to the table as it is now.
-    async fn target(&self, context: &TaskContext) -> Result<PostgresTarget> {
-        let table = Databases::find(context, NAME)?.table(&Run::of(context), &self.table).await?;
+    async fn target(&self, run: &PostgresRun) -> Result<PostgresTarget> {
+        let table = run.database(NAME)?.table(run, &self.table).await?;
         let table = table.ok_or_else(|| Error::invalid(format!("there is no table {}", self.table)))?;
         PostgresTarget::append(NAME, table, &Binding::ByName(Vec::new()), &self.schema)
     }
@@ -65,9 +70,18 @@ impl DataSink for PostgresSink {
     async fn write_all(&self, data: SendableRecordBatchStream, context: &Arc<TaskContext>) -> DfResult<u64> {
         let rows = Arc::new(Once { schema: data.schema(), rows: Mutex::new(Some(data)) });
         let input = StreamingTableExec::try_new(Arc::clone(&self.schema), vec![rows], None, [], false, None)?;
-        let context = extended(context, Arc::clone(&self.databases));
-        let plan = crate::write::plan(Arc::new(input), Arc::new(self.target(&context).await?), None, false);
-        Ok(crate::write::read_receipts(plan.execute(0, context)?).await?)
+        let run = self.new_run();
+        let context = with_config(context, |config| {
+            StatementContext::new(Arc::clone(&run.run), None).install(config);
+            run.install(config);
+        });
+        let plan = crate::write::plan(Arc::new(input), Arc::new(self.target(&run).await?), None, false);
+        let rows = crate::write::read_receipts(plan.execute(0, context)?).await;
+        match &rows {
+            Ok(_) => run.commit().await?,
+            Err(_) => run.abort().await,
+        }
+        Ok(rows?)
     }
 }
 

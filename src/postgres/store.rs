@@ -1,10 +1,8 @@
 //! The schema `pramen`, in which a database keeps its checkpoints, rejects, ledger, undo records and runs.
 //! It is made when it is first needed: a plain insert does without it.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
 use pramen_core::Reject;
 use tokio_postgres::types::Type;
 use uuid::Uuid;
@@ -12,7 +10,7 @@ use uuid::Uuid;
 use super::connection::{Connection, READ_COMMITTED};
 use super::database::Database;
 use super::quote::literal;
-use crate::run::Run;
+use crate::postgres::transaction::PostgresRun;
 use crate::{Error, Result};
 
 const FORMAT_VERSION: i64 = 1;
@@ -53,17 +51,12 @@ pub(super) async fn exists(connection: &Connection) -> Result<bool> {
     }
 }
 
-/// The databases in which a run has found the schema.
-#[derive(Default)]
-struct Found(Mutex<HashSet<Arc<str>>>);
-
 impl Database {
     /// Whether the schema is there for `run`. Once it is, the run does not ask again.
-    pub(super) async fn has_store(&self, run: &Run) -> Result<bool> {
-        let found = run.state::<Found>();
-        let is_known = found.0.lock().contains(&self.name);
+    pub(super) async fn has_store(&self, run: &PostgresRun) -> Result<bool> {
+        let is_known = run.stores_found.lock().contains(&self.name);
         let is_there = is_known || self.within(run, |connection| async move { exists(&connection).await }).await?;
-        found.0.lock().extend(is_there.then(|| Arc::clone(&self.name)));
+        run.stores_found.lock().extend(is_there.then(|| Arc::clone(&self.name)));
         Ok(is_there)
     }
 }

@@ -1,10 +1,13 @@
 //! A run's transaction on one database, and its part in the commit.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
+use datafusion::execution::TaskContext;
+use datafusion::prelude::SessionConfig;
 use parking_lot::Mutex;
 use tokio_postgres::error::SqlState;
 use tokio_util::sync::CancellationToken;
@@ -13,12 +16,12 @@ use uuid::Uuid;
 
 use super::catalog::TableName;
 use super::connection::{Connection, GOODBYE, READ_COMMITTED};
-use super::database::{Database, identity};
+use super::database::{Database, Databases, identity};
 use super::failure::{has_code, is_statement_error};
 use super::lookout::RUN_MARK;
 use super::quote::{Ident, literal};
 use super::store;
-use super::undo::Step;
+use super::undo::{Step, Undoable};
 use crate::run::{CommitError, Participant, Role, Run};
 use crate::{Error, Fault, Result};
 
@@ -53,7 +56,62 @@ pub(crate) struct Transaction {
     pub(super) steps: Mutex<Vec<Step>>,
 }
 
-#[derive(Default)]
+/// A [`Run`] together with its work in PostgreSQL. It is this module's part of a statement's context.
+#[derive(Debug)]
+pub(crate) struct PostgresRun {
+    pub(crate) run: Arc<Run>,
+    databases: Arc<Databases>,
+    transactions: Transactions,
+    pub(super) undo: Undoable,
+    /// The names of the databases in which it has found the schema `pramen`.
+    pub(super) stores_found: Mutex<HashSet<Arc<str>>>,
+    /// The ids of the runs whose checkpoints it saw when it chose its files.
+    pub(super) seen_runs: Mutex<HashSet<String>>,
+    /// The table that workers have filled for the write that is opened next.
+    pub(super) filled_stage: Mutex<Option<TableName>>,
+}
+
+impl std::ops::Deref for PostgresRun {
+    type Target = Run;
+
+    fn deref(&self) -> &Run {
+        &self.run
+    }
+}
+
+impl PostgresRun {
+    pub(crate) fn new(run: Arc<Run>, databases: Arc<Databases>) -> Arc<Self> {
+        Arc::new(Self {
+            run,
+            databases,
+            transactions: Transactions::default(),
+            undo: Undoable::default(),
+            stores_found: Mutex::default(),
+            seen_runs: Mutex::default(),
+            filled_stage: Mutex::default(),
+        })
+    }
+
+    /// Hands it to the operators that are executed with `config`.
+    pub(crate) fn install(self: &Arc<Self>, config: &mut SessionConfig) {
+        config.set_extension(Arc::clone(self));
+    }
+
+    /// The one of the statement that an operator executes in.
+    pub(crate) fn of(context: &TaskContext) -> Result<Arc<Self>> {
+        context
+            .session_config()
+            .get_extension()
+            .ok_or_else(|| Error::invalid("pramen is not installed in this context"))
+    }
+
+    /// The database that is attached as `name`.
+    pub(crate) fn database(&self, name: &str) -> Result<Arc<Database>> {
+        self.databases.get(name).ok_or_else(|| Error::invalid(format!("no database is attached as `{name}`")))
+    }
+}
+
+#[derive(Debug, Default)]
 struct Transactions {
     open: Mutex<Vec<Arc<Transaction>>>,
     opening: tokio::sync::Mutex<()>,
@@ -63,23 +121,18 @@ struct Transactions {
 
 impl Transaction {
     /// The transaction that `run` has on `database`, if it has written there.
-    pub(crate) fn find(run: &Run, database: &Database) -> Option<Arc<Self>> {
-        run.state::<Transactions>()
-            .open
-            .lock()
-            .iter()
-            .find(|transaction| std::ptr::eq(&*transaction.database, database))
-            .cloned()
+    pub(crate) fn find(run: &PostgresRun, database: &Database) -> Option<Arc<Self>> {
+        run.transactions.open.lock().iter().find(|transaction| std::ptr::eq(&*transaction.database, database)).cloned()
     }
 
     /// One for each database that `run` has written to.
-    pub(super) fn all(run: &Run) -> Vec<Arc<Self>> {
-        run.state::<Transactions>().open.lock().clone()
+    pub(super) fn all(run: &PostgresRun) -> Vec<Arc<Self>> {
+        run.transactions.open.lock().clone()
     }
 
     /// The transaction that `run` has on `database`, opened if need be.
-    pub(crate) async fn of(run: &Run, database: &Arc<Database>) -> Result<Arc<Self>> {
-        let all = run.state::<Transactions>();
+    pub(crate) async fn of(run: &PostgresRun, database: &Arc<Database>) -> Result<Arc<Self>> {
+        let all = &run.transactions;
         let _one_at_a_time = all.opening.lock().await;
         if let Some(transaction) = Self::find(run, database) {
             return Ok(transaction);
@@ -107,7 +160,7 @@ impl Transaction {
     }
 
     /// Makes a participant of a connection that has begun a transaction.
-    pub(super) fn enlist(run: &Run, database: &Arc<Database>, connection: Arc<Connection>) -> Arc<Self> {
+    pub(super) fn enlist(run: &PostgresRun, database: &Arc<Database>, connection: Arc<Connection>) -> Arc<Self> {
         connection.send(format!("SELECT pg_advisory_xact_lock_shared({}, {})", RUN_MARK.0, RUN_MARK.1));
         let transaction = Arc::new(Self {
             database: Arc::clone(database),
@@ -115,7 +168,7 @@ impl Transaction {
             connection,
             run_id: run.id,
             cancel: run.cancel.clone(),
-            number: run.state::<Transactions>().numbers.fetch_add(1, Ordering::Relaxed),
+            number: run.transactions.numbers.fetch_add(1, Ordering::Relaxed),
             has_store: AtomicBool::new(false),
             prepared_as: Mutex::default(),
             is_detached: AtomicBool::new(false),
@@ -127,7 +180,7 @@ impl Transaction {
     }
 
     /// The transaction, with the schema `pramen` there for it.
-    pub(super) async fn with_store(run: &Run, database: &Arc<Database>) -> Result<Arc<Self>> {
+    pub(super) async fn with_store(run: &PostgresRun, database: &Arc<Database>) -> Result<Arc<Self>> {
         let is_ready = Self::find(run, database).is_none();
         if is_ready && !database.has_store(run).await? {
             database.apart(|connection| async move { store::ensure_committed(&connection).await }).await?;
@@ -157,7 +210,7 @@ impl Transaction {
     }
 
     /// A new name for a scratch table, and the statement that starts to create it.
-    pub(super) async fn scratch(&self, run: &Run) -> Result<(String, String)> {
+    pub(super) async fn scratch(&self, run: &PostgresRun) -> Result<(String, String)> {
         let name = Self::private_name(run);
         // Only the lead may use temporary tables: they cannot be prepared.
         if self.number == 0 {
@@ -168,12 +221,8 @@ impl Transaction {
     }
 
     /// A table name that says which run owns it.
-    pub(super) fn private_name(run: &Run) -> Ident {
-        Ident::new(&format!(
-            "_pramen_{}_{}",
-            run.id.simple(),
-            run.state::<Transactions>().names.fetch_add(1, Ordering::Relaxed)
-        ))
+    pub(super) fn private_name(run: &PostgresRun) -> Ident {
+        Ident::new(&format!("_pramen_{}_{}", run.id.simple(), run.transactions.names.fetch_add(1, Ordering::Relaxed)))
     }
 
     pub(super) fn own(&self, table: TableName) {

@@ -1,17 +1,16 @@
 //! A run: the unit of atomicity. It holds what its statements share, and publishes their work in one
-//! step. Operators find it among their `TaskContext`'s extensions; no plan or table holds one.
+//! step. Operators find it in their [`StatementContext`].
 
 mod commit;
+mod context;
 mod operator;
 pub(crate) mod scan;
 pub(crate) mod stream;
 
-use std::any::{Any, TypeId};
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use datafusion::execution::TaskContext;
 use parking_lot::Mutex;
 use pramen_udfs::{AiRun, Rows};
 use serde::{Deserialize, Serialize};
@@ -19,6 +18,7 @@ use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
 pub(crate) use self::commit::{CommitError, Participant, Role};
+pub(crate) use self::context::{ModelAccess, StatementContext, with_config};
 pub(crate) use self::operator::over_one_input;
 use crate::Events;
 
@@ -108,7 +108,8 @@ impl Default for Gauge {
 #[derive(Debug)]
 pub(crate) struct Run {
     pub(crate) id: Uuid,
-    pub(crate) started: (chrono::DateTime<chrono::Utc>, Instant),
+    pub(crate) started_at: chrono::DateTime<chrono::Utc>,
+    pub(crate) started: Instant,
     pub(crate) events: Events,
     pub(crate) cancel: CancellationToken,
     pub(crate) counts: Mutex<Counts>,
@@ -117,32 +118,42 @@ pub(crate) struct Run {
     pub(crate) files: Mutex<HashSet<u64>>,
     pub(crate) ai: Arc<AiRun>,
     participants: Mutex<Vec<Arc<dyn Participant>>>,
-    shared: Mutex<HashMap<TypeId, Arc<dyn Any + Send + Sync>>>,
 }
 
 impl Run {
-    pub(crate) fn new(events: Events, cancel: CancellationToken, ai: Arc<AiRun>) -> Arc<Self> {
-        let (id, started, (counts, gauge, files, participants, shared)) =
-            (Uuid::now_v7(), (chrono::Utc::now(), Instant::now()), Default::default());
-        Arc::new(Self { id, started, events, cancel, counts, gauge, files, ai, participants, shared })
+    pub(crate) fn new(events: Events, cancel: CancellationToken) -> Arc<Self> {
+        Arc::new(Self::start(events, cancel))
+    }
+
+    /// A run that belongs to no job: nobody hears its events or cancels it.
+    pub(crate) fn detached() -> Arc<Self> {
+        Self::new(Events::default(), CancellationToken::new())
+    }
+
+    fn start(events: Events, cancel: CancellationToken) -> Self {
+        Self {
+            id: Uuid::now_v7(),
+            started_at: chrono::Utc::now(),
+            started: Instant::now(),
+            events,
+            cancel,
+            counts: Mutex::default(),
+            gauge: Mutex::default(),
+            files: Mutex::default(),
+            ai: Arc::default(),
+            participants: Mutex::default(),
+        }
     }
 
     /// A new attempt at this run. What has been bought and stored still counts.
-    pub(crate) fn again(&self) -> Arc<Self> {
-        let counts = Counts { files_read: 0, files_skipped: 0, ..self.counts.lock().unpublished() }.into();
-        let (events, cancel, ai) = (self.events.clone(), self.cancel.clone(), Arc::clone(&self.ai));
-        let (gauge, files, participants, shared) = Default::default();
+    pub(crate) fn next_attempt(&self) -> Arc<Self> {
+        let counts = Counts { files_read: 0, files_skipped: 0, ..self.counts.lock().unpublished() };
         Arc::new(Self {
-            id: Uuid::now_v7(),
+            started_at: self.started_at,
             started: self.started,
-            events,
-            cancel,
-            counts,
-            gauge,
-            files,
-            ai,
-            participants,
-            shared,
+            counts: Mutex::new(counts),
+            ai: Arc::clone(&self.ai),
+            ..Self::start(self.events.clone(), self.cancel.clone())
         })
     }
 
@@ -156,27 +167,6 @@ impl Run {
     pub(crate) fn begin_statement(&self) {
         *self.gauge.lock() = Gauge::default();
         self.ai.set_rows(Rows::default());
-    }
-
-    /// The run that an operator executes in. Outside a job there is none.
-    pub(crate) fn find(context: &TaskContext) -> Option<Arc<Self>> {
-        context.session_config().get_extension()
-    }
-
-    /// The run that an operator executes in, or else a new one.
-    pub(crate) fn of(context: &TaskContext) -> Arc<Self> {
-        Self::find(context).unwrap_or_else(Self::apart)
-    }
-
-    /// One that nobody watches or cancels.
-    pub(crate) fn apart() -> Arc<Self> {
-        Self::new(Events::default(), CancellationToken::new(), Arc::default())
-    }
-
-    /// This run's one `T`: each module keeps its own state here.
-    pub(crate) fn state<T: Any + Default + Send + Sync>(&self) -> Arc<T> {
-        let state = Arc::clone(self.shared.lock().entry(TypeId::of::<T>()).or_insert_with(|| Arc::new(T::default())));
-        state.downcast().unwrap_or_default()
     }
 
     /// Includes `participant` in the commit. The first transaction to join is the lead.
@@ -205,18 +195,4 @@ impl Run {
     pub(crate) fn has_transaction(&self) -> bool {
         self.participants.lock().iter().any(|participant| participant.role() == Role::Transaction)
     }
-}
-
-/// `context` with one more extension.
-pub(crate) fn extended<T: Send + Sync + 'static>(context: &TaskContext, extension: Arc<T>) -> Arc<TaskContext> {
-    Arc::new(TaskContext::new(
-        context.task_id(),
-        context.session_id(),
-        context.session_config().clone().with_extension(extension),
-        context.scalar_functions().clone(),
-        context.higher_order_functions().clone(),
-        context.aggregate_functions().clone(),
-        context.window_functions().clone(),
-        context.runtime_env(),
-    ))
 }

@@ -5,7 +5,8 @@
 //! particular partition, so one that is slow holds back nothing but itself.
 
 use std::any::Any;
-use std::fmt::{self, Debug, Display};
+use std::fmt;
+use std::fmt::{Debug, Display};
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
@@ -27,7 +28,7 @@ use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 
-use super::Run;
+use super::StatementContext;
 use super::stream::{Batches, Shared, cores, spawned};
 use crate::Result;
 
@@ -62,24 +63,6 @@ pub(crate) trait Scan: Any + Debug + Display + Send + Sync {
     fn pieces(self: Arc<Self>, context: Arc<TaskContext>) -> Pieces;
 }
 
-/// Among a session's extensions: the bytes of batches that a scan may hold ready.
-#[derive(Debug)]
-pub(crate) struct InflightBytes(pub(crate) usize);
-
-impl Default for InflightBytes {
-    fn default() -> Self {
-        Self(64 << 20)
-    }
-}
-
-/// Among a statement's extensions: it calls models, so it may wait long between two reads.
-#[derive(Debug)]
-pub(crate) struct CallsModels;
-
-/// Among a statement's extensions: workers may share its scans, so even a small one needs several partitions.
-#[derive(Debug)]
-pub(crate) struct HasWorkers;
-
 /// A piece's batches are cut to about this size.
 pub(crate) const BATCH_BYTES: usize = 2 << 20;
 
@@ -92,10 +75,10 @@ pub(crate) struct ScanExec {
 }
 
 impl ScanExec {
-    pub(crate) fn plan(scan: impl Scan, config: &SessionConfig) -> Arc<dyn ExecutionPlan> {
-        let is_shared = scan.is_divisible() && config.get_extension::<HasWorkers>().is_some();
+    pub(crate) fn plan(scan: impl Scan, config: &SessionConfig) -> Result<Arc<dyn ExecutionPlan>> {
+        let is_shared = scan.is_divisible() && StatementContext::in_config(config)?.has_workers;
         let partitions = if scan.bytes() < SMALL_INPUT_BYTES && !is_shared { 1 } else { config.target_partitions() };
-        Self::in_partitions(scan, partitions)
+        Ok(Self::in_partitions(scan, partitions))
     }
 
     pub(crate) fn in_partitions(scan: impl Scan, partitions: usize) -> Arc<dyn ExecutionPlan> {
@@ -112,13 +95,13 @@ impl ScanExec {
         Arc::new(Self { scan, properties, waiting: Mutex::default(), metrics: ExecutionPlanMetricsSet::new() })
     }
 
-    fn start(&self, context: Arc<TaskContext>) -> Batches {
-        let budget = context.session_config().get_extension::<InflightBytes>().unwrap_or_default().0 / BATCH_BYTES;
+    fn start(&self, statement: &StatementContext, context: Arc<TaskContext>) -> Batches {
+        let budget = statement.inflight_bytes / BATCH_BYTES;
         let width = self.scan.width(cores()).min(budget / 2).max(1);
         let is_ordered = self.properties.partitioning.partition_count() == 1;
         // Out of order, a piece needs no more than one batch ready; in order, it waits for its turn.
         let ahead = if is_ordered { (budget / (width + 1)).min(self.scan.ahead()) } else { 1 };
-        let run = Run::of(&context);
+        let run = Arc::clone(&statement.run);
         let pieces = Arc::clone(&self.scan).pieces(context).map(move |piece| {
             piece.map_or_else(|error| futures::stream::iter([Err(error)]).boxed(), |piece| spawned(piece, ahead))
         });
@@ -214,9 +197,10 @@ impl ExecutionPlan for ScanExec {
     }
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> DfResult<SendableRecordBatchStream> {
+        let statement = StatementContext::of(&context)?;
         let mut waiting = self.waiting.lock();
         let shared = waiting.pop().unwrap_or_else(|| {
-            let shared = Arc::new(Shared::new(self.start(context)));
+            let shared = Arc::new(Shared::new(self.start(&statement, context)));
             *waiting = vec![Arc::clone(&shared); self.properties.partitioning.partition_count() - 1];
             shared
         });

@@ -1,6 +1,7 @@
 //! One listed file. Every read checks that it is still the file that was listed.
 
-use std::io::{self, Read};
+use std::io;
+use std::io::Read;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};

@@ -12,9 +12,8 @@ use super::cloud::failure;
 use super::file::{File, Root};
 use super::location::{Location, Place};
 use super::{Format, Source};
-use crate::run::Run;
 use crate::run::stream::{cores, off_thread};
-use crate::{Cause, Error, Result};
+use crate::{Cause, Error, Events, Result};
 
 /// What is at a location, apart from hidden names.
 #[derive(Default)]
@@ -46,10 +45,16 @@ fn is_hidden(name: &str) -> bool {
     name.starts_with('.') || (name.starts_with('_') && !name.contains('=')) || name.starts_with("~$")
 }
 
+/// The listings that one run has made, by location and format, so that all its statements see the same files.
+#[derive(Debug, Default)]
+pub(crate) struct Listings(Mutex<HashMap<(String, Format), Listing>>);
+
+type Listing = Arc<[File]>;
+
 impl Source {
     /// The files, in the order of their paths.
-    pub(crate) async fn files(&self, run: &Run) -> Result<Arc<[File]>> {
-        let listings = run.state::<Mutex<HashMap<(String, Format), Arc<[File]>>>>();
+    pub(crate) async fn files(&self, listings: &Listings, events: &Events) -> Result<Arc<[File]>> {
+        let Listings(listings) = listings;
         let key = (self.location.to_string(), self.format);
         if let Some(files) = listings.lock().get(&key) {
             return Ok(Arc::clone(files));
@@ -75,7 +80,7 @@ impl Source {
                     return Err(wrong(format!("there is no .{extension} file here, only others such as `{example}`"))
                         .with_help(help));
                 }
-                run.events.notice(format!(
+                events.notice(format!(
                     "{}: {} files such as `{example}` are left out, as they are not .{extension} files; {help}",
                     self.location,
                     others.len()

@@ -19,6 +19,7 @@ use datafusion::arrow::datatypes::Fields;
 
 pub(crate) use self::columns::Depth;
 pub(crate) use self::file::File;
+pub(crate) use self::listing::Listings;
 pub(crate) use self::location::{Location, Place};
 pub(crate) use self::path_columns::NULL_FOLDER;
 pub(crate) use self::scan::FileScan;

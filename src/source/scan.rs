@@ -18,9 +18,9 @@ use super::columns::Column;
 use super::{File, Format, Source, columnar, text};
 use crate::Result;
 use crate::checkpoint::Unit;
-use crate::run::Run;
 use crate::run::scan::{Pieces, Scan};
 use crate::run::stream::{Batches, blocking};
+use crate::run::{Run, StatementContext};
 
 /// Files smaller than this are read whole, several to a piece.
 const SMALL_FILE_BYTES: u64 = 1 << 20;
@@ -218,7 +218,10 @@ impl Scan for FileScan {
     }
 
     fn pieces(self: Arc<Self>, context: Arc<TaskContext>) -> Pieces {
-        let (run, rejects) = (Run::of(&context), Rejects::of(&context));
+        let StatementContext { run, rejects, .. } = match StatementContext::of(&context) {
+            Ok(statement) => Arc::unwrap_or_clone(statement),
+            Err(error) => return futures::stream::iter([Err(error)]).boxed(),
+        };
         {
             let mut gauge = run.gauge.lock();
             gauge.files += self.files.len() as u64;

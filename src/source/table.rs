@@ -242,6 +242,6 @@ impl TableProvider for FileTable {
             schema: Arc::new(schema.project(&projection)?),
             pruning: filter.and_then(|filter| super::columnar::pruning(filter, schema)),
         };
-        Ok(ScanExec::plan(scan, session.config()))
+        Ok(ScanExec::plan(scan, session.config())?)
     }
 }

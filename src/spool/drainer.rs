@@ -9,10 +9,10 @@ use parking_lot::Mutex;
 use uuid::Uuid;
 
 use super::folder::{Attendance, Lock};
-use super::index::{self, Among, Own};
-use super::position::{self, SIBLING_REACH};
+use super::index::{Among, Own};
+use super::position::SIBLING_REACH;
 use super::turns::{Cause, Turns, Verdict};
-use super::{Batch, Spool};
+use super::{Batch, Spool, index, position};
 use crate::checkpoint::{Claim, DeliveryOrder, Sequence, Unit, Version};
 use crate::run::counted;
 use crate::run::stream::off_thread;

@@ -10,8 +10,8 @@ use parking_lot::Mutex;
 use rusqlite::{Connection, TransactionBehavior};
 use uuid::Uuid;
 
-use super::index::{self, Index, IndexError};
-use super::{Batch, segment};
+use super::index::{Index, IndexError};
+use super::{Batch, index, segment};
 use crate::{Error, Result};
 
 const INDEX: &str = "index.sqlite";

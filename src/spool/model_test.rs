@@ -74,7 +74,7 @@ fn open(folder: &Path, clock: &Arc<AtomicI64>, when_full: &str) -> Arc<Spool> {
 }
 
 fn run() -> Arc<Run> {
-    Run::new(Events::default(), CancellationToken::new(), Arc::default())
+    Run::new(Events::default(), CancellationToken::new())
 }
 
 impl World {

@@ -18,8 +18,8 @@ use futures::StreamExt;
 use pramen_core::text::Meaning;
 
 use super::index::{Among, Index, Totals};
-use super::segment::{self, Unreadable};
-use super::{Batch, Delivery, Spool, Spools, layout, position};
+use super::segment::Unreadable;
+use super::{Batch, Delivery, Spool, Spools, layout, position, segment};
 use crate::Result;
 use crate::checkpoint::Sequence;
 use crate::run::scan::{BATCH_BYTES, Pieces, Scan, ScanExec};
@@ -106,7 +106,7 @@ impl TableProvider for SpoolTable {
     ) -> DfResult<Arc<dyn ExecutionPlan>> {
         let places = projection.cloned().unwrap_or_else(|| (0..self.schema.fields().len()).collect());
         let scan = SpoolScan { schema: self.schema.project(&places)?.into(), places, table: self.clone() };
-        Ok(ScanExec::plan(scan, session.config()))
+        Ok(ScanExec::plan(scan, session.config())?)
     }
 }
 

@@ -15,9 +15,9 @@ use pramen_core::error::shown;
 use pramen_core::text::to_text;
 use uuid::Uuid;
 
-use super::index::{self, Among, Own};
+use super::index::{Among, Own};
 use super::room::Shedding;
-use super::{Batch, Lane, Lost, Spool, WhenFull, layout, position, segment};
+use super::{Batch, Lane, Lost, Spool, WhenFull, index, layout, position, segment};
 use crate::checkpoint::{CheckpointStore, Claim, Loaded, Unit};
 use crate::run::Run;
 use crate::run::stream::{Batches, off_thread};
@@ -369,7 +369,7 @@ impl CheckpointStore for SpoolProgress {
         false
     }
 
-    async fn loaded(&self, _: &Arc<Run>, name: &str) -> Result<Loaded> {
+    async fn loaded(&self, name: &str) -> Result<Loaded> {
         let (name, turn) = (name.to_owned(), self.turn);
         let read = move |spool: &Spool| match spool.exists()? {
             true => spool.spools.look(|index| index.of(&spool.name)?.loaded(&name, turn)),
@@ -378,11 +378,11 @@ impl CheckpointStore for SpoolProgress {
         Ok(self.spool.apart(read).await?.unwrap_or_default())
     }
 
-    async fn claim(&self, _: &Arc<Run>, _: &Claim) -> Result<()> {
+    async fn claim(&self, _: &Claim) -> Result<()> {
         Err(Error::invalid("a spool records a file only together with its rows"))
     }
 
-    async fn forget(&self, _: &Arc<Run>, units: Option<&Claim>) -> Result<()> {
+    async fn forget(&self, units: Option<&Claim>) -> Result<()> {
         let Claim { name, units } = units.ok_or_else(|| Error::invalid("a spool cannot be overwritten"))?.clone();
         self.spool
             .apart(move |spool| spool.spools.change(true, |index| index.of(&spool.name)?.forget(&name, &units)))

@@ -3,7 +3,8 @@
 
 use std::ops::ControlFlow;
 
-use datafusion::sql::sqlparser::ast::{self, AssignmentTarget, BinaryOperator, Expr, FunctionArgExpr};
+use datafusion::sql::sqlparser::ast;
+use datafusion::sql::sqlparser::ast::{AssignmentTarget, BinaryOperator, Expr, FunctionArgExpr};
 
 use super::columns::{Column, arguments, columns_in, operands, unnested};
 use super::parts;

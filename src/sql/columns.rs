@@ -2,8 +2,9 @@
 
 use std::ops::ControlFlow;
 
+use datafusion::sql::sqlparser::ast;
 use datafusion::sql::sqlparser::ast::{
-    self, AccessExpr, BinaryOperator, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, Select, SelectItem,
+    AccessExpr, BinaryOperator, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, Select, SelectItem,
     SelectItemQualifiedWildcardKind, Visit, Visitor,
 };
 

@@ -1,14 +1,15 @@
 //! DDL for an attached database. Its grammar is the server's, so only its start is read here: the verb,
 //! and the names of what it creates, alters or drops.
 
-use datafusion::sql::sqlparser::keywords::Keyword::{self, *};
+use datafusion::sql::sqlparser::keywords::Keyword;
+use datafusion::sql::sqlparser::keywords::Keyword::*;
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::dialect::PramenDialect;
 use super::parse::Databases;
-use super::tokens::{self, Tokens, is_space, keyword, name};
-use super::{AttachedTable, OnServer, ServerKind, attached, parts};
+use super::tokens::{Tokens, is_space, keyword, name};
+use super::{AttachedTable, OnServer, ServerKind, attached, parts, tokens};
 use crate::{Error, Result};
 
 /// The start of a statement of DDL.

@@ -1,8 +1,9 @@
 //! `INSERT` and `CREATE TABLE AS`. Only the query of each goes to DataFusion, whose own `INSERT` casts
 //! with loss.
 
+use datafusion::sql::sqlparser::ast;
 use datafusion::sql::sqlparser::ast::{
-    self, BinaryOperator, ConflictTarget, DoUpdate, ObjectName, OnConflictAction, OnInsert, Query, SqliteOnConflict,
+    BinaryOperator, ConflictTarget, DoUpdate, ObjectName, OnConflictAction, OnInsert, Query, SqliteOnConflict,
 };
 
 use super::assignments::{Combination, assignments, written_column};

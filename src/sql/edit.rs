@@ -2,8 +2,9 @@
 
 use std::ops::ControlFlow;
 
+use datafusion::sql::sqlparser::ast;
 use datafusion::sql::sqlparser::ast::{
-    self, BinaryOperator, Expr, FunctionArgExpr, ObjectName, Query, TableFactor, TableWithJoins,
+    BinaryOperator, Expr, FunctionArgExpr, ObjectName, Query, TableFactor, TableWithJoins,
 };
 
 use super::assignments::{Assignment, Combination, assignments};

@@ -6,7 +6,8 @@ use std::ops::ControlFlow;
 
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::{Expr, LogicalPlan};
-use datafusion::sql::sqlparser::ast::{self, Query, Visit, Visitor};
+use datafusion::sql::sqlparser::ast;
+use datafusion::sql::sqlparser::ast::{Query, Visit, Visitor};
 
 use super::{normal, parts};
 use crate::{Error, Result};

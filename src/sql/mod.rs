@@ -21,7 +21,8 @@ mod tokens;
 use std::collections::HashSet;
 
 use datafusion::sql::parser::{CreateExternalTable, Statement as DfStatement};
-use datafusion::sql::sqlparser::ast::{self, Query};
+use datafusion::sql::sqlparser::ast;
+use datafusion::sql::sqlparser::ast::Query;
 
 pub(crate) use self::edit::whole_row_of_source;
 pub(crate) use self::parse::{Names, parse_job};

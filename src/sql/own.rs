@@ -3,7 +3,8 @@
 use std::ops::ControlFlow;
 
 use datafusion::sql::parser::DFParser;
-use datafusion::sql::sqlparser::ast::{self, Value};
+use datafusion::sql::sqlparser::ast;
+use datafusion::sql::sqlparser::ast::Value;
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};

@@ -3,14 +3,17 @@
 use std::collections::HashSet;
 
 use datafusion::sql::parser::{CopyToSource, DFParserBuilder, Statement as DfStatement};
-use datafusion::sql::sqlparser::ast::{self, ObjectName, ObjectType, Query};
+use datafusion::sql::sqlparser::ast;
+use datafusion::sql::sqlparser::ast::{ObjectName, ObjectType, Query};
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::dialect::PramenDialect;
-use super::own::{self, option_pairs};
-use super::tokens::{self, InsertWords, Tokens};
-use super::{Destination, IfExists, Parsed, Statement, Verb, Write, definition, dml, edit, normal, parts, rewrite};
+use super::own::option_pairs;
+use super::tokens::{InsertWords, Tokens};
+use super::{
+    Destination, IfExists, Parsed, Statement, Verb, Write, definition, dml, edit, normal, own, parts, rewrite, tokens,
+};
 use crate::{Error, Result};
 
 pub(super) type Databases = HashSet<String>;

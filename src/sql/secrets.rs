@@ -2,7 +2,8 @@
 
 use datafusion::sql::sqlparser::tokenizer::Token;
 
-use super::tokens::{self, Tokens};
+use super::tokens;
+use super::tokens::Tokens;
 use crate::postgres::redact;
 
 const MASK: &str = "***";

@@ -6,8 +6,9 @@
 
 use std::ops::ControlFlow;
 
+use datafusion::sql::sqlparser::ast;
 use datafusion::sql::sqlparser::ast::{
-    self, Expr, ObjectName, Query, Select, SelectItem, TableAlias, TableFactor, Value, ValueWithSpan, Visit, VisitMut,
+    Expr, ObjectName, Query, Select, SelectItem, TableAlias, TableFactor, Value, ValueWithSpan, Visit, VisitMut,
     Visitor, VisitorMut,
 };
 

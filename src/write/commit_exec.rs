@@ -1,5 +1,4 @@
-//! The operator at the top of a write. Inside a job it leaves phase two to the job's run; anywhere
-//! else it opens a run of its own, and commits it.
+//! The operator at the top of a write. It ends phase one, and leaves phase two to the run.
 
 use std::fmt;
 use std::sync::{Arc, LazyLock};
@@ -15,12 +14,11 @@ use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, InputDistributionRequirements, Partitioning, PlanProperties,
 };
 use futures::TryStreamExt;
-use pramen_core::Rejects;
 use tokio::sync::OnceCell;
 
 use super::{Progress, Sink, Target};
 use crate::Result;
-use crate::run::{Run, extended, over_one_input};
+use crate::run::{StatementContext, over_one_input, with_config};
 
 static RECEIPT: LazyLock<SchemaRef> =
     LazyLock::new(|| Arc::new(Schema::new(vec![Field::new("count", DataType::UInt64, false)])));
@@ -92,12 +90,11 @@ impl OpenWrite {
             (false, false) => Moment::BeforeReading,
         };
         if now == due {
-            let run = Run::of(&self.context);
             if *is_afresh {
-                store.forget(&run, None).await?;
+                store.forget(None).await?;
             }
             for claim in claims.iter().filter(|claim| !claim.units.is_empty()) {
-                store.claim(&run, claim).await?;
+                store.claim(claim).await?;
             }
         }
         Ok(())
@@ -118,12 +115,15 @@ impl CommitExec {
         let write = Arc::new(OpenWrite { plan: self.clone(), context: Arc::clone(&context), sink: OnceCell::new() });
         write.record_progress(Moment::BeforeReading).await?;
         self.target.before_reading(&context).await?;
-        let rows = read_receipts(self.input.execute(0, extended(&context, Arc::clone(&write)))?).await?;
-        let rejects = Rejects::of(&context).take();
+        let rows = read_receipts(
+            self.input.execute(0, with_config(&context, |config| config.set_extension(Arc::clone(&write))))?,
+        )
+        .await?;
+        let statement = StatementContext::of(&context)?;
+        let rejects = statement.rejects.take();
         let written = write.sink().await?.finish(rows, &rejects).await?;
         write.record_progress(Moment::AfterWriting).await?;
-        let run = Run::of(&context);
-        let mut counts = run.counts.lock();
+        let mut counts = statement.run.counts.lock();
         counts.rows_written += written.rows;
         counts.rows_unchanged += written.unchanged;
         counts.rows_rejected += rejects.len() as u64;
@@ -151,18 +151,6 @@ impl ExecutionPlan for CommitExec {
     }
 
     fn execute(&self, _: usize, context: Arc<TaskContext>) -> DfResult<SendableRecordBatchStream> {
-        let this = self.clone();
-        Ok(receipt(async move {
-            if Run::find(&context).is_some() {
-                return this.phase_one(context).await;
-            }
-            let run = Run::of(&context);
-            let rows = this.phase_one(extended(&context, Arc::clone(&run))).await;
-            match &rows {
-                Ok(_) => run.commit().await?,
-                Err(_) => run.abort().await,
-            }
-            rows
-        }))
+        Ok(receipt(self.clone().phase_one(context)))
     }
 }

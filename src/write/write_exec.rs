@@ -49,7 +49,7 @@ impl ExecutionPlan for WriteExec {
         let write: Arc<OpenWrite> = context
             .session_config()
             .get_extension()
-            .ok_or_else(|| Error::invalid("a write runs only beneath its commit"))?;
+            .ok_or_else(|| Error::internal("a write runs only beneath its commit"))?;
         let batches = self.input.execute(partition, context)?.err_into().boxed();
         let gather = self.gather;
         Ok(receipt(async move {

@@ -29,6 +29,7 @@
 
 mod budget;
 mod buy;
+mod context;
 mod function;
 mod id_from;
 pub mod ledger;
@@ -40,6 +41,7 @@ mod state;
 pub mod syntax;
 mod task;
 
+use std::any::Any;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -53,26 +55,39 @@ use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 pub use pramen_core::{Activity, Class, Error, Event, Events, Fault, Options, Result, Usage};
 
 pub use self::budget::{Caps, Reservation, Spend, Treasurer};
+pub use self::context::{AiProvider, CallContext};
 pub use self::model::Model;
 pub use self::plan::{AiPlanner, Ask, calls_models, spread_calls, waits_for_batches};
-pub use self::state::{Ai, AiRun, AiSettings, Consent, Rows};
+pub use self::state::{Ai, AiRun, AiRuntime, AiSettings, Consent, Rows};
 
 /// Adds the functions and their planning to a session. A builder that has a query planner of its own keeps it,
 /// and that planner must include [`AiPlanner`].
-pub fn install(mut builder: SessionStateBuilder, ai: Arc<Ai>) -> SessionStateBuilder {
+pub fn install(builder: SessionStateBuilder, ai: Arc<impl AiProvider + 'static>) -> SessionStateBuilder {
+    let mut builder = register_all(builder);
+    context::install_provider(builder.config().get_or_insert_default(), ai);
+    builder
+}
+
+/// As [`install`], for a session that gives each of its statements a [`CallContext`].
+pub fn register_all(mut builder: SessionStateBuilder) -> SessionStateBuilder {
     let functions =
         function::Marker::all().map(function::Marker::udf).chain([Arc::new(id_from::IdFromFunc::default().into())]);
     builder.scalar_functions().get_or_insert_default().extend(functions);
-    // DataFusion's own has no type that could be asked for.
-    builder.query_planner().take_if(|planner| format!("{planner:?}") == "DefaultQueryPlanner");
+    builder.query_planner().take_if(|planner| is_datafusions_own(planner.as_ref()));
     builder.query_planner().get_or_insert_with(|| Arc::new(Planner));
     let config = builder.config().get_or_insert_default();
-    config.set_extension(Arc::clone(&ai));
     // That rule copies a call for each field that is read from it, and gets some plain queries wrong.
     config.options_mut().optimizer.enable_leaf_expression_pushdown = false;
-    let rule = plan::PlanCalls(ai);
+    let rule = plan::PlanCalls;
     builder.optimizer().iter_mut().for_each(|optimizer| optimizer.rules.retain(|other| other.name() != rule.name()));
     builder.with_optimizer_rule(Arc::new(rule))
+}
+
+/// The type of DataFusion's default planner is private, so an empty session is asked for it.
+fn is_datafusions_own(planner: &dyn QueryPlanner) -> bool {
+    let empty = SessionStateBuilder::new().build();
+    let default: &dyn Any = empty.query_planner().as_ref();
+    (planner as &dyn Any).type_id() == default.type_id()
 }
 
 #[derive(Debug)]

@@ -1,10 +1,8 @@
-//! What the functions keep: [`Ai`] for a session, and [`AiRun`] for one run in it. Plans hold neither;
-//! operators find them among the session's extensions when they execute.
+//! What the functions keep: [`AiRuntime`] for a process, [`Ai`] for a set of models and settings, and [`AiRun`] for one run.
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::{Arc, OnceLock};
 
-use datafusion::prelude::SessionConfig;
 use parking_lot::Mutex;
 use pramen_core::error::shown;
 use pramen_core::{Error, Events, Result, Usage};
@@ -17,9 +15,10 @@ use crate::buy::InFlight;
 use crate::ledger::{Key, Ledger, Recorder};
 use crate::model::Model;
 use crate::pacing::Endpoint;
-use crate::provider::{self, Provider};
+use crate::provider;
+use crate::provider::Provider;
 
-/// Settings that may change between statements.
+/// The settings of the calls in a statement.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct AiSettings {
     /// The model of a call that names none.
@@ -32,102 +31,86 @@ pub struct AiSettings {
     pub dry_run: bool,
 }
 
-/// A session's models, ledger and spending.
-#[derive(Debug)]
-pub struct Ai {
-    models: Mutex<BTreeMap<String, Arc<Model>>>,
+/// What outlives a statement: the providers' clients, the spending so far, and the calls in flight. Clones share them.
+#[derive(Debug, Clone)]
+pub struct AiRuntime {
     providers: Arc<Mutex<Vec<(Model, LazyProvider)>>>,
-    pub(crate) recorder: Mutex<Arc<Recorder>>,
-    settings: Mutex<AiSettings>,
-    pub(crate) events: Events,
     pub(crate) budget: Arc<Budget>,
     pub(crate) in_flight: Arc<InFlight>,
+    pub(crate) events: Events,
 }
 
 type LazyProvider = Arc<OnceCell<Arc<dyn Provider>>>;
 
+impl AiRuntime {
+    /// One that has spent nothing yet.
+    pub fn new(events: Events) -> Self {
+        Self { providers: Arc::default(), budget: Arc::default(), in_flight: Arc::default(), events }
+    }
+
+    /// One that shares only this one's clients, and spends what `budget` allows.
+    #[must_use]
+    pub fn with_remote_budget(&self, budget: Arc<dyn Treasurer>, events: Events) -> Self {
+        Self { providers: Arc::clone(&self.providers), budget: Arc::new(Budget::kept_by(budget)), ..Self::new(events) }
+    }
+
+    pub(crate) async fn provider(&self, model: &Model) -> Result<Arc<dyn Provider>> {
+        let cell = for_model(&self.providers, model, LazyProvider::default);
+        cell.get_or_try_init(|| provider::open(model, &self.events)).await.cloned()
+    }
+}
+
+/// The models that calls may name, their settings, and the ledger of their answers. The settings and the ledger are fixed when it is built.
+#[derive(Debug)]
+pub struct Ai {
+    pub(crate) runtime: AiRuntime,
+    models: Mutex<BTreeMap<String, Arc<Model>>>,
+    pub(crate) recorder: Arc<Recorder>,
+    settings: AiSettings,
+}
+
 impl Ai {
-    /// With no models yet.
+    /// With no models yet, default settings, and a runtime of its own.
     pub fn new(ledger: Arc<dyn Ledger>, events: Events) -> Self {
-        Self {
-            models: Mutex::default(),
-            providers: Arc::default(),
-            recorder: Mutex::new(Recorder::new(ledger)),
-            settings: Mutex::default(),
-            events,
-            budget: Arc::default(),
-            in_flight: Arc::default(),
-        }
+        Self::in_runtime(AiRuntime::new(events), ledger)
     }
 
-    /// One with models, settings and a ledger of its own, which shares this one's spending, clients
-    /// and calls in flight.
+    /// With no models yet and default settings. What it spends counts toward the caps of all that share `runtime`.
+    pub fn in_runtime(runtime: AiRuntime, ledger: Arc<dyn Ledger>) -> Self {
+        Self { runtime, models: Mutex::default(), recorder: Recorder::new(ledger), settings: AiSettings::default() }
+    }
+
+    /// Gives it other settings, such as caps on spending.
     #[must_use]
-    pub fn sibling(&self) -> Self {
-        Self {
-            providers: Arc::clone(&self.providers),
-            budget: Arc::clone(&self.budget),
-            in_flight: Arc::clone(&self.in_flight),
-            ..Self::new(self.ledger(), self.events.clone())
-        }
+    pub fn with_settings(self, settings: AiSettings) -> Self {
+        Self { settings, ..self }
     }
 
-    /// One that shares only this one's clients, and spends what `treasurer` allows.
-    #[must_use]
-    pub fn deputy(&self, ledger: Arc<dyn Ledger>, events: Events, treasurer: Arc<dyn Treasurer>) -> Self {
-        Self {
-            providers: Arc::clone(&self.providers),
-            budget: Arc::new(Budget::kept_by(treasurer)),
-            ..Self::new(ledger, events)
-        }
-    }
-
-    /// Sets `worst` aside within the caps, for a deputy.
-    pub async fn reserve(&self, worst: Spend) -> Result<Reservation> {
-        self.budget.reserve(worst, self.settings().caps).await
-    }
-
-    /// Defines a model, in place of any other of its name.
+    /// Defines a model, in place of any other of its name. A query keeps the models that it was planned with.
     pub fn define(&self, model: Model) {
         self.models.lock().insert(model.name.clone(), Arc::new(model));
     }
 
-    /// Replaces all the models.
-    pub fn set_models(&self, models: impl IntoIterator<Item = Model>) {
-        self.models.lock().clear();
-        models.into_iter().for_each(|model| self.define(model));
-    }
-
-    /// Applies to the statements that are planned from now on.
-    pub fn configure(&self, settings: AiSettings) {
-        *self.settings.lock() = settings;
+    /// Sets `worst` aside within the caps, for a call that another process makes.
+    pub async fn reserve(&self, worst: Spend) -> Result<Reservation> {
+        self.runtime.budget.reserve(worst, self.settings.caps).await
     }
 
     /// Where answers are recorded.
     pub fn ledger(&self) -> Arc<dyn Ledger> {
-        Arc::clone(&self.recorder.lock().ledger)
+        Arc::clone(&self.recorder.ledger)
     }
 
-    /// Records answers in `ledger` from the next statement on.
-    pub fn set_ledger(&self, ledger: Arc<dyn Ledger>) {
-        *self.recorder.lock() = Recorder::new(ledger);
-    }
-
-    /// As they were last configured.
-    pub fn settings(&self) -> AiSettings {
-        self.settings.lock().clone()
-    }
-
-    /// The one that is installed in a session.
-    pub fn of(config: &SessionConfig) -> Result<Arc<Self>> {
-        config.get_extension().ok_or_else(|| Error::invalid("the ai functions are not installed in this session"))
+    /// The settings of its calls.
+    pub fn settings(&self) -> &AiSettings {
+        &self.settings
     }
 
     pub(crate) fn model(&self, name: Option<&str>) -> Result<Arc<Model>> {
-        let default = self.settings().default_model;
+        let default = self.settings.default_model.as_deref();
         let models = self.models.lock();
         let names = || models.keys().cloned().collect::<Vec<_>>().join(", ");
-        match (name.or(default.as_deref()), models.values().next()) {
+        match (name.or(default), models.values().next()) {
             (_, None) => Err(Error::invalid("no model is defined")
                 .with_help("CREATE MODEL m OPTIONS (provider 'openai', model '...')")),
             (Some(name), _) => {
@@ -144,11 +127,6 @@ impl Ai {
                     .with_help("add model => 'name', or SET pramen.model = 'name'"))
             }
         }
-    }
-
-    pub(crate) async fn provider(&self, model: &Model) -> Result<Arc<dyn Provider>> {
-        let cell = for_model(&self.providers, model, LazyProvider::default);
-        cell.get_or_try_init(|| provider::open(model, &self.events)).await.cloned()
     }
 }
 
@@ -170,9 +148,9 @@ pub struct Rows {
     pub answered: u64,
 }
 
-/// Among a statement's extensions, as an `Arc<dyn Consent>`: someone who may forbid purchases.
+/// Someone who may forbid purchases.
 #[async_trait::async_trait]
-pub trait Consent: Send + Sync {
+pub trait Consent: std::fmt::Debug + Send + Sync {
     /// The answers of `keys` are about to be bought, at about this many dollars each. A key may come twice.
     async fn to_buy(&self, keys: Vec<Key>, cost_usd: f64) -> Result<()>;
 }

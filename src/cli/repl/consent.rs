@@ -22,7 +22,7 @@ pub(super) fn for_statement() -> Arc<dyn Consent> {
     Arc::new(Asking::default())
 }
 
-#[derive(Default)]
+#[derive(Debug, Default)]
 struct Asking {
     /// With their cost.
     wanted: Mutex<(HashSet<Key>, f64)>,

@@ -69,7 +69,10 @@ impl SchemaProvider for Attached {
     }
 
     async fn table(&self, name: &str) -> DfResult<Option<Arc<dyn TableProvider>>> {
-        let (database, run) = (self.session.attached(&self.database)?, Run::apart());
+        let (database, run) = (
+            self.session.attached(&self.database)?,
+            crate::postgres::PostgresRun::new(Run::detached(), Arc::clone(&self.session.databases)),
+        );
         let name = TableName { schema: self.schema.clone(), name: Ident::new(name) };
         let Some(table) = database.table(&run, &name).await? else { return Ok(None) };
         // The query is not known yet, so any column may be computed with.

@@ -21,14 +21,13 @@ use datafusion::physical_plan::streaming::PartitionStream;
 use tokio_util::sync::CancellationToken;
 
 use super::Installed;
-use crate::job::settings::Settings;
-use crate::job::{Job, Session};
+use crate::job::Job;
 use crate::postgres::PostgresTable;
 use crate::postgres::quote::{Ident, list};
 use crate::{Error, Result};
 
-/// The first rule of a host's analyzer. It also has the host's settings apply to its calls.
-pub(super) struct HostRule(pub(super) Arc<Session>);
+/// The first rule of a host's analyzer.
+pub(super) struct HostRule;
 
 impl HostRule {
     pub(super) const NAME: &str = "pramen_host";
@@ -45,8 +44,7 @@ impl AnalyzerRule for HostRule {
         Self::NAME
     }
 
-    fn analyze(&self, plan: LogicalPlan, options: &ConfigOptions) -> DfResult<LogicalPlan> {
-        self.0.configure_calls(options.extensions.get::<Settings>().cloned().unwrap_or_default(), false);
+    fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> DfResult<LogicalPlan> {
         let taken = plan.transform_down(|step| {
             let LogicalPlan::Dml(write) = &step else { return Ok(Transformed::no(step)) };
             let Some(insert) = Insert::try_new(write)? else { return Ok(Transformed::no(step)) };

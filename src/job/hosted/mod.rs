@@ -21,6 +21,24 @@ use crate::{Events, Result};
 #[derive(Default)]
 struct Installed(Option<(Arc<Mutex<Session>>, HostState)>);
 
+struct HostModels {
+    session: Arc<Session>,
+    models: parking_lot::Mutex<Vec<crate::Model>>,
+}
+
+impl std::fmt::Debug for HostModels {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("HostModels")
+    }
+}
+
+impl pramen_udfs::AiProvider for HostModels {
+    fn ai(self: Arc<Self>, options: &datafusion::common::config::ConfigOptions) -> Arc<pramen_udfs::Ai> {
+        let settings = options.extensions.get::<Settings>().cloned().unwrap_or_default();
+        self.session.ai_for(self.models.lock().iter(), settings, false)
+    }
+}
+
 type HostState = Weak<parking_lot::RwLock<SessionState>>;
 
 /// What [`install`] returns. The context works on if this is dropped.
@@ -29,7 +47,7 @@ pub struct Pramen {
     context: SessionContext,
     session: Arc<Mutex<Session>>,
     /// The one that serves the host's own queries.
-    plain: Arc<Session>,
+    plain: Arc<HostModels>,
 }
 
 /// Builds a state with the defaults of the `pramen` command: overflow is an error, literals keep
@@ -60,27 +78,29 @@ pub fn install(context: &SessionContext, config: Config, events: Events) -> Resu
     let mut session = Session::try_new(config, events)?;
     let plain = Arc::new(session.fork());
     let mut builder = SessionStateBuilder::new_from_existing(context.state()).with_session_id(context.session_id());
-    builder.analyzer().get_or_insert_default().rules.insert(0, Arc::new(HostRule(Arc::clone(&plain))));
+    builder.analyzer().get_or_insert_default().rules.insert(0, Arc::new(HostRule));
     source::add_factories(builder.table_factories().get_or_insert_default());
     let options = builder.config().get_or_insert_default();
     options.options_mut().extensions.insert(session.settings());
     // Our column metadata need not survive every operator.
     options.options_mut().execution.skip_physical_aggregate_schema_check = true;
-    options.set_extension(Arc::clone(&session.databases));
-    session.inflight().into_iter().for_each(|bytes| options.set_extension(bytes));
-    let mut state = pramen_udfs::install(builder, Arc::clone(&plain.ai)).build();
+    let run = crate::run::Run::detached();
+    crate::run::StatementContext::new(Arc::clone(&run), session.inflight_bytes).install(options);
+    crate::postgres::PostgresRun::new(run, Arc::clone(&session.databases)).install(options);
+    let models = Arc::new(HostModels { session: Arc::clone(&plain), models: Default::default() });
+    let mut state = pramen_udfs::install(builder, Arc::clone(&models)).build();
     session.adopt(&state);
-    publish(&session, &plain, context)?;
+    publish(&session, &models, context)?;
     let session = Arc::new(Mutex::new(session));
     state.config_mut().set_extension(Arc::new(Installed(Some((Arc::clone(&session), context.state_weak_ref())))));
     *context.state_ref().write() = state;
-    Ok(Pramen { context: context.clone(), session, plain })
+    Ok(Pramen { context: context.clone(), session, plain: models })
 }
 
 /// Lets the host's own queries see the session's models and databases.
-fn publish(session: &Session, plain: &Arc<Session>, context: &SessionContext) -> Result<()> {
-    plain.ai.set_models(session.definitions.models.values().cloned());
-    session.database_names().iter().try_for_each(|name| catalog::register(context, plain, name))
+fn publish(session: &Session, plain: &HostModels, context: &SessionContext) -> Result<()> {
+    *plain.models.lock() = session.definitions.models.values().cloned().collect();
+    session.database_names().iter().try_for_each(|name| catalog::register(context, &plain.session, name))
 }
 
 impl Pramen {
@@ -98,7 +118,7 @@ impl Pramen {
 
     /// Closes the connections, and waits for any `local:` server to stop.
     pub async fn close(self) {
-        self.plain.databases.close().await;
+        self.plain.session.databases.close().await;
     }
 }
 
@@ -110,17 +130,14 @@ impl Session {
             checkpoint_folder: self.checkpoint_folder.clone(),
             events: self.events.clone(),
             databases: Arc::clone(&self.databases),
-            ai: Arc::new(self.ai.sibling()),
+            ai: self.ai.clone(),
+            inflight_bytes: self.inflight_bytes,
             ledgers: Arc::clone(&self.ledgers),
             state: self.state.clone(),
             definitions: super::Definitions::with_models(self.definitions.models.values().cloned().collect()),
             spools: Arc::clone(&self.spools),
             outlets: super::Outlets::default(),
         }
-    }
-
-    fn inflight(&self) -> Option<Arc<super::InflightBytes>> {
-        self.state.config().get_extension()
     }
 
     /// Works on with the host's state as it is now.
@@ -131,6 +148,6 @@ impl Session {
             .iter_mut()
             .for_each(|analyzer| analyzer.rules.retain(|other| other.name() != HostRule::NAME));
         builder.config().get_or_insert_default().set_extension(Arc::new(Installed(None)));
-        self.state = pramen_udfs::install(builder, Arc::clone(&self.ai)).build();
+        self.state = pramen_udfs::register_all(builder).build();
     }
 }

@@ -15,7 +15,6 @@ use datafusion::physical_plan::ExecutionPlan;
 
 use super::schema_with;
 use crate::job::statements::source_of;
-use crate::run::Run;
 use crate::source::{Depth, FileTable, Selection, Source, plain_option};
 
 pub(super) fn add_factories(factories: &mut HashMap<String, Arc<dyn TableProviderFactory>>) {
@@ -49,7 +48,7 @@ impl TableProviderFactory for Factory {
             return hosts.create(state, table).await;
         }
         let source = source_of(table.name.table(), table, table.options.clone().into_iter().collect())?;
-        let files = Selection::of(source.files(&Run::apart()).await?);
+        let files = Selection::of(source.files(&Default::default(), &Default::default()).await?);
         Ok(Arc::new(HostedSource(Arc::new(
             FileTable::try_new(source, files, &HashSet::new(), true, Depth::Sample).await?,
         ))))
@@ -80,7 +79,7 @@ impl TableProvider for HostedSource {
         filters: &[Expr],
         limit: Option<usize>,
     ) -> DfResult<Arc<dyn ExecutionPlan>> {
-        let files = Selection::of(self.0.source.files(&Run::apart()).await?);
+        let files = Selection::of(self.0.source.files(&Default::default(), &Default::default()).await?);
         self.0.with_selection(files).scan(session, projection, filters, limit).await
     }
 }

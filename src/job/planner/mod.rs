@@ -23,9 +23,8 @@ use super::definitions::View;
 use super::runs::Attempt;
 use super::tracker::Tracker;
 use super::{Session, hosted, planning_thread};
-use crate::export::Pending;
 use crate::postgres::{Database, PostgresTable, TableName};
-use crate::run::scan::HasWorkers;
+use crate::run::StatementContext;
 use crate::source::{Depth, File, FileTable, Selection, Source};
 use crate::spool::{Spool, SpoolTable, Spools};
 use crate::sql::{AttachedTable, Mentions, limits, lineage};
@@ -218,7 +217,7 @@ impl<'a> Planner<'a> {
             self.sources().map(|(reference, source)| (reference.clone(), Arc::clone(source))).collect();
         for (reference, source) in sources {
             if let Some(checkpoint) = &source.checkpoint {
-                Pending::publish_within(&self.attempt.run, &source.location).await?;
+                self.attempt.run.exports.publish_within(&source.location).await?;
                 self.selections.insert(reference, tracker.select(&self.attempt.run, &source, checkpoint).await?);
             }
         }
@@ -243,7 +242,8 @@ impl<'a> Planner<'a> {
             // The scan is parallel within itself, and one partition keeps the rows in their order.
             state.config_mut().options_mut().execution.target_partitions = 1;
         } else if self.has_workers {
-            state.config_mut().set_extension(Arc::new(HasWorkers));
+            let context = StatementContext::in_config(state.config())?;
+            StatementContext { has_workers: true, ..Arc::unwrap_or_clone(context) }.install(state.config_mut());
             let options = state.config_mut().options_mut();
             options.execution.target_partitions = options.execution.target_partitions.max(2);
         }

@@ -34,7 +34,9 @@ impl Planner<'_> {
             ) {
                 (_, _, Some((database, table))) => Input::Attached(database, table.name),
                 ([schema, name], ..) if schema == "pramen" && name == "ledger" => {
-                    Input::Other(pramen_udfs::ledger::ledger_table(session.ai.ledger())?)
+                    Input::Other(pramen_udfs::ledger::ledger_table(
+                        session.ledger_in(session.settings().ledger.as_deref(), self.attempt.imagined.is_some()),
+                    )?)
                 }
                 ([schema, name], ..) if schema == "pramen" && name == "spools" => {
                     Input::Spools(Arc::clone(&session.spools), session.definitions.spools().cloned().collect())

@@ -14,7 +14,6 @@ use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 
 use super::{Asked, Input, Opened, Planner, Tables};
 use crate::Result;
-use crate::export::Pending;
 use crate::job::statements::query_statement;
 use crate::job::{hosted, planning_thread};
 use crate::postgres::PostgresTable;
@@ -79,8 +78,8 @@ impl Planner<'_> {
         if let Some(selection) = self.selections.get(reference) {
             return Ok(selection.clone());
         }
-        Pending::publish_within(&self.attempt.run, &source.location).await?;
-        Ok(Selection::of(source.files(&self.attempt.run).await?))
+        self.attempt.run.exports.publish_within(&source.location).await?;
+        Ok(Selection::of(source.files(&self.attempt.run.listings, &self.attempt.run.events).await?))
     }
 
     /// No query sees a row that has expired. A drain sees to its own spool.

@@ -19,7 +19,7 @@ use super::runs::{Attempt, Part};
 use super::statements::query_statement;
 use super::{Output, Session};
 use crate::export::text::ndjson;
-use crate::run::Run;
+use crate::job::run_state::RunState;
 use crate::run::scan::scans_of;
 use crate::source::{File, FileScan, Source};
 use crate::sql::{IfExists, Mentions};
@@ -60,11 +60,11 @@ impl Standing {
 /// Among a run's state: the scans of files that its writes have made, and whether each is stored in
 /// a spool, and so stands whatever becomes of the run.
 #[derive(Default)]
-pub(super) struct Consumed(Mutex<Vec<(Arc<FileScan>, bool)>>);
+pub(in crate::job) struct Consumed(Mutex<Vec<(Arc<FileScan>, bool)>>);
 
 impl Consumed {
-    pub(super) fn of(run: &Run) -> Arc<Self> {
-        run.state()
+    pub(super) fn of(run: &RunState) -> &Self {
+        &run.consumed
     }
 
     pub(super) fn add(&self, plan: &Arc<dyn ExecutionPlan>, is_stored: bool) {
@@ -106,7 +106,7 @@ impl Session {
     /// Sends the rows that `run` has given rise to, and counts in it those that are dropped.
     pub(super) async fn evaluate_standing(
         &self,
-        run: &Run,
+        run: &RunState,
         is_committed: bool,
         part: Part<'_>,
         output: &mut dyn Output,
@@ -114,9 +114,9 @@ impl Session {
         let consumed = Consumed::of(run);
         consumed.0.lock().retain(|(_, is_stored)| is_committed || *is_stored);
         // The run's transactions are over, so these queries need a run of their own.
-        let attempt = Attempt::new(run.again(), Part { sending: None, ..part });
+        let attempt = Attempt::new(RunState::new(self, run.next_attempt(), false), Part { sending: None, ..part });
         for standing in self.definitions.standing.values() {
-            let evaluate = self.evaluate(standing, &consumed, &attempt, output);
+            let evaluate = self.evaluate(standing, consumed, &attempt, output);
             if let Some(Err(error)) = run.cancel.run_until_cancelled(evaluate).await
                 && error.class() != Class::Cancelled
             {

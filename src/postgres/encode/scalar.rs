@@ -12,7 +12,8 @@ use pramen_core::text::{Meaning, to_text};
 
 use super::wire::{Misfits, Wire};
 use crate::Result;
-use crate::postgres::numeric::{self, Bounds};
+use crate::postgres::numeric;
+use crate::postgres::numeric::Bounds;
 use crate::postgres::types::PgType;
 use crate::value::number::{NOT_WHOLE, POWERS, parse_float, parse_integer, parse_short};
 use crate::value::{Misfit, check_json, parse_bool, parse_uuid};

@@ -10,14 +10,13 @@ use tokio_postgres::types::Type;
 use uuid::Uuid;
 
 use super::plan::{Act, Columns, Record, State, Step};
-use super::{Undoable, record_irreversible, row_hash, saved_table, with_fixed_settings};
+use super::{record_irreversible, row_hash, saved_table, with_fixed_settings};
 use crate::postgres::catalog::Table;
 use crate::postgres::connection::Connection;
 use crate::postgres::database::Database;
 use crate::postgres::quote::{list, literal};
 use crate::postgres::store;
-use crate::postgres::transaction::Transaction;
-use crate::run::Run;
+use crate::postgres::transaction::{PostgresRun, Transaction};
 use crate::{Error, Result};
 
 /// Besides those that can be undone, so many of the newest runs are listed.
@@ -136,7 +135,7 @@ pub(crate) async fn runs(databases: &[Arc<Database>]) -> Result<Vec<PastRun>> {
 }
 
 /// The runs whose records in a checkpoint log no longer count.
-pub(crate) async fn undone_runs(run: &Run, database: &Database) -> Result<HashSet<Uuid>> {
+pub(crate) async fn undone_runs(run: &PostgresRun, database: &Database) -> Result<HashSet<Uuid>> {
     let read = |connection: Arc<Connection>| async move {
         let query = "SELECT json_agg(run_id)::text FROM pramen.history WHERE undone_at IS NOT NULL";
         Ok(if store::exists(&connection).await? { connection.json(query, &[]).await? } else { None })
@@ -152,8 +151,8 @@ pub(super) async fn fingerprint(connection: &Connection, table: &Table, columns:
 }
 
 /// The last thing before a run commits: its steps are written down, and the oldest runs' records go.
-pub(crate) async fn seal(run: &Run, job: Option<&str>, keep_runs: u32) -> Result<()> {
-    let (undoable, transactions) = (run.state::<Undoable>(), Transaction::all(run));
+pub(crate) async fn seal(run: &PostgresRun, job: Option<&str>, keep_runs: u32) -> Result<()> {
+    let (undoable, transactions) = (&run.undo, Transaction::all(run));
     if !undoable.was_on.load(Ordering::Relaxed) {
         return Ok(());
     }

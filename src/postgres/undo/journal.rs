@@ -11,8 +11,7 @@ use super::{row_hash, row_text, same_key, with_fixed_settings};
 use crate::Result;
 use crate::postgres::catalog::{Table, TargetName};
 use crate::postgres::quote::{Ident, list, literal, qualified};
-use crate::postgres::transaction::Transaction;
-use crate::run::Run;
+use crate::postgres::transaction::{PostgresRun, Transaction};
 
 pub(in crate::postgres) struct Journal {
     transaction: Arc<Transaction>,
@@ -27,7 +26,7 @@ pub(in crate::postgres) struct Journal {
 
 impl Journal {
     pub(super) async fn open(
-        run: &Run,
+        run: &PostgresRun,
         transaction: &Arc<Transaction>,
         table: &Arc<Table>,
         key: Vec<Ident>,

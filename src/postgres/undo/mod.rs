@@ -28,7 +28,7 @@ use super::catalog::Table;
 use super::connection::Connection;
 use super::quote::{Ident, joined, literal, qualified};
 use crate::Result;
-use crate::run::Run;
+use crate::postgres::transaction::PostgresRun;
 
 /// The column that says which run wrote a row.
 pub(super) const STAMP: &str = "_pramen_run_id";
@@ -45,7 +45,7 @@ const FIXED_SETTINGS: [(&str, &str); 8] = [
     ("array_nulls", "on"),
 ];
 
-/// Among a run's state: whether its writes are to be undoable.
+/// Whether a run's writes are to be undoable.
 #[derive(Debug, Default)]
 pub(crate) struct Undoable {
     is_on: AtomicBool,
@@ -56,18 +56,18 @@ pub(crate) struct Undoable {
 
 impl Undoable {
     /// Applies to the run's writes from now on.
-    pub(crate) fn set(run: &Run, is_on: bool) {
-        let this = run.state::<Self>();
+    pub(crate) fn set(run: &PostgresRun, is_on: bool) {
+        let this = &run.undo;
         this.is_on.store(is_on, Ordering::Relaxed);
         this.was_on.fetch_or(is_on, Ordering::Relaxed);
     }
 
-    pub(crate) fn is_on(run: &Run) -> bool {
-        run.state::<Self>().is_on.load(Ordering::Relaxed)
+    pub(crate) fn is_on(run: &PostgresRun) -> bool {
+        run.undo.is_on.load(Ordering::Relaxed)
     }
 
-    pub(crate) fn note_export(run: &Run, location: String) {
-        run.state::<Self>().exports.lock().push(location);
+    pub(crate) fn note_export(run: &PostgresRun, location: String) {
+        run.undo.exports.lock().push(location);
     }
 }
 

@@ -14,16 +14,15 @@ use crate::postgres::catalog::{Kind, Table, TableName};
 use crate::postgres::connection::{Connection, READ_COMMITTED};
 use crate::postgres::database::Database;
 use crate::postgres::quote::{Ident, literal};
-use crate::postgres::transaction::{COMMIT, Transaction};
+use crate::postgres::transaction::{COMMIT, PostgresRun, Transaction};
 use crate::postgres::write::Input;
-use crate::run::Run;
 use crate::value::name::listed;
 
 const TURNED_OFF: &str = "it was written with pramen.rollback off";
 
 /// A write in progress.
 pub(in crate::postgres) struct Recording {
-    run: Arc<Run>,
+    run: Arc<PostgresRun>,
     transaction: Arc<Transaction>,
     name: TableName,
     /// Nothing for one that the write creates.
@@ -87,7 +86,7 @@ impl Recording {
     /// `matched_on` is the key to use if the table has none of its own. An overwrite must have locked
     /// other writers out.
     pub(in crate::postgres) async fn begin(
-        (run, transaction): (&Arc<Run>, &Arc<Transaction>),
+        (run, transaction): (&Arc<PostgresRun>, &Arc<Transaction>),
         (name, table): (&TableName, Option<&Arc<Table>>),
         act: Act,
         matched_on: &[Ident],
@@ -228,7 +227,7 @@ impl Recording {
     }
 }
 
-fn push(run: &Run, transaction: &Transaction, step: Step) {
+fn push(run: &PostgresRun, transaction: &Transaction, step: Step) {
     if let Some(why) = step.obstacle().filter(|_| Undoable::is_on(run)) {
         run.events.notice(format!("this run cannot be rolled back: {why}"));
     }
@@ -239,13 +238,13 @@ async fn oid_of(connection: &Connection, name: &TableName) -> Result<u32> {
     Ok(connection.value("SELECT to_regclass($1)::oid", &[(&name.to_string(), Type::TEXT)]).await?.unwrap_or(0))
 }
 
-pub(crate) fn record_irreversible(run: &Run, transaction: &Transaction, why: &str) {
+pub(crate) fn record_irreversible(run: &PostgresRun, transaction: &Transaction, why: &str) {
     push(run, transaction, Step::new(0, String::new(), Act::Other, irreversible(why)));
 }
 
 /// Records DDL that has created the table `name`, or else an index on it.
 pub(crate) async fn record_definition(
-    run: &Run,
+    run: &PostgresRun,
     transaction: &Transaction,
     name: &TableName,
     is_table: bool,
@@ -272,7 +271,11 @@ AND NOT EXISTS (SELECT FROM pg_catalog.pg_publication_tables p, format('%I.%I', 
                 WHERE to_regclass(name) = c.oid OR pg_partition_root(to_regclass(name)) = c.oid)";
 
 /// Before an append: `table` with a column for the run's id, if it needs one and can have it.
-pub(crate) async fn prepare_for_stamps(run: &Run, database: &Arc<Database>, table: Arc<Table>) -> Result<Arc<Table>> {
+pub(crate) async fn prepare_for_stamps(
+    run: &PostgresRun,
+    database: &Arc<Database>,
+    table: Arc<Table>,
+) -> Result<Arc<Table>> {
     let open = Transaction::find(run, database);
     let precedent = open.as_ref().map_or(Precedent::None, |open| precedent(&open.steps.lock(), table.oid, table.root));
     if !Undoable::is_on(run) || table.is_stamped || obstacle(&table).is_some() || precedent != Precedent::None {

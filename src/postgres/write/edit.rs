@@ -10,9 +10,8 @@ use crate::postgres::connection::Connection;
 use crate::postgres::database::Database;
 use crate::postgres::locks::{Access, after_check, analysis_of};
 use crate::postgres::quote::{Ident, list, literal};
-use crate::postgres::transaction::{Transaction, in_utc};
+use crate::postgres::transaction::{PostgresRun, Transaction, in_utc};
 use crate::postgres::undo::{Act, Recording, STAMP};
-use crate::run::Run;
 use crate::{Class, Result};
 
 /// How a statement uses its query's rows.
@@ -41,7 +40,7 @@ pub(crate) struct Edit {
 }
 
 /// One more assignment, if the table has the column for runs' ids.
-pub(super) fn stamping(table: &Table, run: &Run) -> String {
+pub(super) fn stamping(table: &Table, run: &PostgresRun) -> String {
     if table.is_stamped { format!(", {STAMP} = {}", literal(run.id)) } else { String::new() }
 }
 
@@ -55,7 +54,7 @@ impl Edit {
     }
 
     /// Whether the server can make sense of a delete that reads no query of ours. Nothing is run.
-    pub(crate) async fn is_accepted(&self, run: &Run, database: &Database, table: &TableName) -> Result<bool> {
+    pub(crate) async fn is_accepted(&self, run: &PostgresRun, database: &Database, table: &TableName) -> Result<bool> {
         let delete = format!("DELETE FROM {} WHERE {}", self.target(table), self.condition);
         let is_in_run = Transaction::find(run, database).is_some();
         let ask = |connection: Arc<Connection>| async move {
@@ -74,7 +73,12 @@ impl Edit {
     }
 
     /// Runs one that reads no query of ours, and returns the count of its rows.
-    pub(crate) async fn run_alone(&self, run: &Arc<Run>, database: &Arc<Database>, table: &Arc<Table>) -> Result<u64> {
+    pub(crate) async fn run_alone(
+        &self,
+        run: &Arc<PostgresRun>,
+        database: &Arc<Database>,
+        table: &Arc<Table>,
+    ) -> Result<u64> {
         let transaction = Transaction::of(run, database).await?;
         table.lock(&transaction.connection, Access::Write).await?;
         let edit = async {
@@ -89,7 +93,7 @@ impl Edit {
 
     pub(super) async fn run(
         &self,
-        (run, transaction): (&Run, &Transaction),
+        (run, transaction): (&PostgresRun, &Transaction),
         table: &Table,
         stage: &str,
         recording: &Recording,

@@ -37,7 +37,7 @@ pub(crate) use self::shared::SharedStage;
 use self::stage::StagedType;
 pub(crate) use self::upsert::{Conflict, ConflictUpdate, OnConflict};
 use super::catalog::{Table, TableName};
-use super::database::{Database, Databases};
+use super::database::Database;
 use super::encode::Encoding;
 use super::locks::{Access, after_check};
 use super::quote::Ident;
@@ -47,7 +47,8 @@ use super::types::PgType;
 use super::undo::{Act, Checkpoints, Recording};
 use crate::Result;
 use crate::checkpoint::Sequence;
-use crate::run::Run;
+use crate::postgres::transaction::PostgresRun;
+use crate::run::StatementContext;
 use crate::run::stream::Batches;
 use crate::write::{Sink, Target, Written};
 
@@ -89,7 +90,7 @@ enum Verb {
 
 /// What a verb works with.
 struct Writer {
-    run: Arc<Run>,
+    run: Arc<PostgresRun>,
     database: Arc<Database>,
     transaction: Arc<Transaction>,
     /// The target, for messages.
@@ -102,10 +103,6 @@ struct Writer {
     /// A private table that workers have filled already. No rows are then sent.
     filled: Option<TableName>,
 }
-
-/// A run's state: that table, for the write that is opened next.
-#[derive(Default)]
-struct Filled(parking_lot::Mutex<Option<TableName>>);
 
 /// What a verb does once the `COPY` has ended, given the rows that were sent and the rows that the server stored.
 type Ending = Box<dyn FnOnce(Arc<Writer>, Copied) -> futures::future::BoxFuture<'static, Result<u64>> + Send>;
@@ -151,7 +148,7 @@ impl PostgresTarget {
     }
 
     /// The encodings with that of the run's id, and that id, if the rows are to carry it.
-    fn stamped(&self, run: &Run) -> (Vec<Encoding>, Option<uuid::Uuid>) {
+    fn stamped(&self, run: &PostgresRun) -> (Vec<Encoding>, Option<uuid::Uuid>) {
         // An update's stage holds no whole rows: its statement stamps them.
         let is_stamped = self.parts().0.is_some_and(|table| table.is_stamped) && !matches!(self.verb, Verb::Change(_));
         (self.encodings.iter().cloned().chain(is_stamped.then(Encoding::stamp)).collect(), is_stamped.then_some(run.id))
@@ -185,20 +182,22 @@ impl Target for PostgresTarget {
     async fn before_reading(&self, context: &TaskContext) -> Result<()> {
         match &self.verb {
             Verb::Overwrite(overwrite) => {
-                overwrite.before_reading(&Run::of(context), &Databases::find(context, &self.database)?).await
+                let run = PostgresRun::of(context)?;
+                overwrite.before_reading(&run, &run.database(&self.database)?).await
             }
             _ => Ok(()),
         }
     }
 
     async fn open(&self, _: SchemaRef, context: &TaskContext) -> Result<Box<dyn Sink>> {
-        let (run, database) = (Run::of(context), Databases::find(context, &self.database)?);
+        let run = PostgresRun::of(context)?;
+        let database = run.database(&self.database)?;
         let transaction = if self.is_spread() {
             Transaction::with_store(&run, &database).await?
         } else {
             Transaction::of(&run, &database).await?
         };
-        let rejects = Rejects::of(context);
+        let rejects = Arc::clone(&StatementContext::of(context)?.rejects);
         let Some(table) = self.parts().0 else { return self.start(run, transaction, rejects).await };
         let access = match &self.verb {
             Verb::Overwrite(overwrite) => overwrite.first_access(&run),
@@ -215,14 +214,14 @@ impl PostgresTarget {
     /// Does all that comes before the first row.
     async fn start(
         &self,
-        run: Arc<Run>,
+        run: Arc<PostgresRun>,
         transaction: Arc<Transaction>,
         rejects: Arc<Rejects>,
     ) -> Result<Box<dyn Sink>> {
         let (table, act, matched_on) = self.parts();
         let recording =
             Recording::begin((&run, &transaction), (&self.name, table), act, matched_on, &self.input).await?;
-        let ((encodings, stamp), filled) = (self.stamped(&run), run.state::<Filled>().0.lock().take());
+        let ((encodings, stamp), filled) = (self.stamped(&run), run.filled_stage.lock().take());
         let writer = Arc::new(Writer {
             recording,
             sequence: self.input.sequence.clone(),

@@ -17,9 +17,8 @@ use crate::postgres::database::Database;
 use crate::postgres::failure::is_statement_error;
 use crate::postgres::locks::Access;
 use crate::postgres::quote::joined;
-use crate::postgres::transaction::Transaction;
+use crate::postgres::transaction::{PostgresRun, Transaction};
 use crate::postgres::undo::Undoable;
-use crate::run::Run;
 use crate::value::name::listed;
 use crate::{Error, Result};
 
@@ -110,12 +109,12 @@ impl Overwrite {
 
     /// Without a lock against writers, two overwrites that delete would both keep their rows. Readers
     /// need not wait while the old rows are saved for a rollback.
-    pub(super) fn first_access(&self, run: &Run) -> Access {
+    pub(super) fn first_access(&self, run: &PostgresRun) -> Access {
         if self.truncates() && !Undoable::is_on(run) { Access::ExcludeAll } else { Access::ExcludeWriters }
     }
 
     /// A row that someone wrote between our reading and our truncating would be lost.
-    pub(super) async fn before_reading(&self, run: &Run, database: &Arc<Database>) -> Result<()> {
+    pub(super) async fn before_reading(&self, run: &PostgresRun, database: &Arc<Database>) -> Result<()> {
         if self.may_read_target {
             self.table.lock(&Transaction::of(run, database).await?.connection, Access::ExcludeWriters).await?;
         }

@@ -6,19 +6,18 @@ use std::sync::Arc;
 
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::execution::TaskContext;
-use pramen_core::Rejects;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::copy::Copy;
-use super::{Filled, PostgresTarget, Verb, create, stage};
+use super::{PostgresTarget, Verb, create, stage};
 use crate::postgres::catalog::TableName;
 use crate::postgres::connection::READ_COMMITTED;
-use crate::postgres::database::{Database, Databases};
+use crate::postgres::database::Database;
 use crate::postgres::encode::Encoding;
 use crate::postgres::quote::{Ident, list, literal};
-use crate::postgres::transaction::Transaction;
-use crate::run::Run;
+use crate::postgres::transaction::{PostgresRun, Transaction};
+use crate::run::StatementContext;
 use crate::run::stream::Batches;
 use crate::{Error, Fault, Result};
 
@@ -37,7 +36,7 @@ impl PostgresTarget {
 
     /// Makes the table that this write will take its rows from. It fails, and harms nothing, if no
     /// other connection could make it: its types or its schema may be the run's own, and not committed.
-    pub(crate) async fn share(&self, run: &Run, database: &Arc<Database>) -> Result<SharedStage> {
+    pub(crate) async fn share(&self, run: &PostgresRun, database: &Arc<Database>) -> Result<SharedStage> {
         let ((encodings, stamp), name) = (self.stamped(run), Transaction::private_name(run));
         let (table, create) = match (&self.verb, self.parts().0) {
             (_, None) if database.facts().await?.publishes_all => {
@@ -71,7 +70,7 @@ impl PostgresTarget {
         connection.run(&format!("SET LOCAL lock_timeout = '1s'; {create}")).await?;
         transaction.own(table.clone());
         database.release(connection);
-        *run.state::<Filled>().0.lock() = Some(table.clone());
+        *run.filled_stage.lock() = Some(table.clone());
         Ok(SharedStage { database: self.database.clone(), table, encodings, stamp })
     }
 }
@@ -79,13 +78,14 @@ impl PostgresTarget {
 impl SharedStage {
     /// Copies `partitions` in, and says how many rows that were.
     pub(crate) async fn fill(self: Arc<Self>, partitions: Vec<Batches>, context: &TaskContext) -> Result<u64> {
-        let database = Databases::find(context, &self.database)?;
+        let database = PostgresRun::of(context)?.database(&self.database)?;
+        let statement = StatementContext::of(context)?;
         let connection = database.connect().await?;
         // The run's own commit comes later in the log, and waits for this one too.
         connection.begin(READ_COMMITTED, "SET LOCAL synchronous_commit = off");
         let copy = Arc::new(Copy::start(&[Arc::clone(&connection)], &self.table, &self.encodings, false).await?);
         let send = |batches| {
-            let (this, copy, rejects) = (Arc::clone(&self), Arc::clone(&copy), Rejects::of(context));
+            let (this, copy, rejects) = (Arc::clone(&self), Arc::clone(&copy), Arc::clone(&statement.rejects));
             async move {
                 SpawnedTask::spawn(async move { copy.send(batches, &this.encodings, this.stamp, &rejects).await })
                     .await?

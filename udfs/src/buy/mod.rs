@@ -7,7 +7,6 @@ mod request;
 use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, OnceLock};
 
-use datafusion::prelude::SessionConfig;
 use futures::FutureExt;
 use futures::future::Shared;
 use parking_lot::Mutex;
@@ -16,6 +15,7 @@ use pramen_core::{Error, Fault, Result, Usage};
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
+use crate::context::CallContext;
 use crate::function::{Function, OnError};
 use crate::ledger::{Answer, Entry, Key, Ledger, Recorder};
 use crate::model::{Model, ProviderKind};
@@ -55,7 +55,7 @@ struct Claim {
 
 impl Drop for Claim {
     fn drop(&mut self) {
-        let mut in_flight = self.ai.in_flight.0.lock();
+        let mut in_flight = self.ai.runtime.in_flight.0.lock();
         self.questions.iter().for_each(|question| drop(in_flight.remove(&question.key)));
     }
 }
@@ -80,18 +80,17 @@ pub(crate) struct Buyer {
 
 impl Buyer {
     pub(crate) fn new(
-        config: &SessionConfig,
+        context: &CallContext,
         model: Arc<Model>,
         on_error: OnError,
         meter: impl Fn(Usage) + Send + Sync + 'static,
-    ) -> Result<Self> {
-        let (ai, run) = (Ai::of(config)?, config.get_extension::<AiRun>().unwrap_or_default());
-        let recorder = Arc::clone(&ai.recorder.lock());
-        Ok(Self {
-            consent: config.get_extension::<Arc<dyn Consent>>().map(Arc::unwrap_or_clone),
-            recorder,
-            settings: ai.settings(),
-            endpoint: run.endpoint(&model, &ai.events),
+    ) -> Self {
+        let CallContext { ai, run, consent, .. } = context.clone();
+        Self {
+            consent,
+            recorder: Arc::clone(&ai.recorder),
+            settings: ai.settings().clone(),
+            endpoint: run.endpoint(&model, &ai.runtime.events),
             ai,
             run,
             model,
@@ -100,7 +99,7 @@ impl Buyer {
             halt: CancellationToken::new(),
             first_error: OnceLock::new(),
             failures_in_a_row: Mutex::default(),
-        })
+        }
     }
 
     fn ledger(&self) -> Arc<dyn Ledger> {
@@ -217,7 +216,7 @@ impl Buyer {
         let bulk = provider::bulk(&self.model, task.shape.function);
         let mut promises = Vec::with_capacity(open.len());
         while let Some(&first) = open.front() {
-            let shared = self.ai.in_flight.0.lock().get(&questions[first].key).cloned();
+            let shared = self.ai.runtime.in_flight.0.lock().get(&questions[first].key).cloned();
             if let Some(promise) = shared {
                 promises.push((first, promise, true));
                 open.pop_front();
@@ -226,7 +225,7 @@ impl Buyer {
             let slot = self.endpoint.slot().await?;
             let place = self.endpoint.place().await;
             let mut claim = Claim { ai: Arc::clone(&self.ai), questions: Vec::new(), promises: Vec::new() };
-            let mut in_flight = self.ai.in_flight.0.lock();
+            let mut in_flight = self.ai.runtime.in_flight.0.lock();
             let mut bytes = 0;
             while let Some(index) = open.pop_front_if(|index| {
                 claim.questions.is_empty()

@@ -99,12 +99,12 @@ impl Buyer {
 
     async fn attempt(&self, task: &Arc<Task>, inputs: &[Arc<str>]) -> Result<Result<Reply, Failure>> {
         self.run.ledger_failure.get().cloned().map_or(Ok(()), Err)?;
-        let provider = self.unless_halted(self.ai.provider(&self.model)).await??;
+        let provider = self.unless_halted(self.ai.runtime.provider(&self.model)).await??;
         let is_local = self.model.provider == ProviderKind::Local;
         let (worst, max_output_tokens) = self.worst(task, inputs);
         let calls = if is_local { inputs.len() as u64 } else { 1 };
         let reservation =
-            self.unless_halted(self.ai.budget.reserve(self.spend(calls, worst), self.settings.caps)).await??;
+            self.unless_halted(self.ai.runtime.budget.reserve(self.spend(calls, worst), self.settings.caps)).await??;
 
         self.count(Usage { calls, ..Usage::default() });
         let deadline = if is_local { Duration::MAX } else { self.endpoint.deadline() };

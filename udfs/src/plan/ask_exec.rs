@@ -20,14 +20,14 @@ use datafusion::physical_plan::{
 use futures::stream::FuturesOrdered;
 use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
-use pramen_core::{Error, Rejects, Result, Usage};
+use pramen_core::{Error, Result, Usage};
 use tokio_util::sync::DropGuard;
 
 use super::node::{Step, describe};
 use super::piece::{Asker, PIECE_ROWS};
 use crate::buy::Buyer;
+use crate::context::CallContext;
 use crate::model::Model;
-use crate::state::Ai;
 
 /// How far the others may run ahead of one slow call.
 const WINDOW_ROWS: usize = 64 * PIECE_ROWS;
@@ -145,13 +145,12 @@ impl ExecutionPlan for AskExec {
     }
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> DfResult<SendableRecordBatchStream> {
-        let config = context.session_config();
-        let ai = Ai::of(config)?;
-        let in_batches = self.model.in_batches && !ai.settings().dry_run;
+        let calls = CallContext::of(context.session_config())?;
+        let in_batches = self.model.in_batches && !calls.ai.settings().dry_run;
         let model = Arc::clone(&self.model);
-        let buyer = Buyer::new(config, Arc::clone(&model), self.step.call.on_error, self.meter())?;
+        let buyer = Buyer::new(&calls, Arc::clone(&model), self.step.call.on_error, self.meter());
         let _halt = buyer.halt.clone().drop_guard();
-        let (step, rejects) = (self.step.clone(), Rejects::of(&context));
+        let (step, rejects) = (self.step.clone(), calls.rejects);
         let asker = Arc::new(Asker::new(buyer, step, model, self.expressions.clone(), self.schema(), rejects));
         let (input, demand) = (self.input.execute(partition, context)?, self.step.demand);
         let (done_rows, stage) =

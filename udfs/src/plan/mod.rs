@@ -32,10 +32,10 @@ use self::node::{AskNode, KeepNode};
 use self::postpone::Postponer;
 pub use self::spread::{Ask, spread_calls};
 use crate::budget::Caps;
+use crate::context::{CallContext, is_dry_run};
 use crate::function::Function;
 use crate::model::Model;
 use crate::provider;
-use crate::state::Ai;
 use crate::task::Task;
 
 /// Whether executing `plan` may call a model.
@@ -67,7 +67,7 @@ fn check(ask: &AskNode, model: &Model, caps: Caps) -> Result<()> {
 /// Must come after DataFusion's own rules. A plan without calls, or one that it has been through,
 /// is left alone.
 #[derive(Debug)]
-pub(crate) struct PlanCalls(pub(crate) Arc<Ai>);
+pub(crate) struct PlanCalls;
 
 impl OptimizerRule for PlanCalls {
     fn name(&self) -> &str {
@@ -75,7 +75,7 @@ impl OptimizerRule for PlanCalls {
     }
 
     fn rewrite(&self, plan: LogicalPlan, config: &dyn OptimizerConfig) -> DfResult<Transformed<LogicalPlan>> {
-        Postponer::new(config.alias_generator(), self.0.settings().dry_run).rewrite(plan)
+        Postponer::new(config.alias_generator(), is_dry_run(&config.options())).rewrite(plan)
     }
 }
 
@@ -103,7 +103,7 @@ impl ExtensionPlanner for AiPlanner {
             )));
         }
         let Some(ask) = node.as_any().downcast_ref::<AskNode>() else { return Ok(None) };
-        let ai = Ai::of(session.config())?;
+        let ai = CallContext::of(session.config())?.ai;
         let function = ask.step.call.function;
         let model = ai
             .model(ask.step.call.model.as_deref())

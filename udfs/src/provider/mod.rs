@@ -15,7 +15,8 @@ mod openai;
 mod refusal;
 mod wire;
 
-use std::fmt::{self, Debug};
+use std::fmt;
+use std::fmt::Debug;
 use std::sync::Arc;
 use std::time::Duration;
 

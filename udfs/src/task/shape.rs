@@ -6,7 +6,8 @@ use pramen_core::error::shown;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::fields::{self, parse_fields};
+use super::fields;
+use super::fields::parse_fields;
 use crate::function::Function;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]

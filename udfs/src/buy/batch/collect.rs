@@ -75,6 +75,7 @@ impl Purchase {
             if status.has_ended {
                 self.buyer
                     .ai
+                    .runtime
                     .events
                     .progress(format!("batch {name}: ended with {} of {requests} answered", status.answered));
                 return Ok(status);
@@ -83,7 +84,7 @@ impl Purchase {
                 let waited = humantime::format_duration(Duration::from_secs(started.elapsed().as_secs()));
                 let message =
                     format!("batch {name}: {} of {requests} answered, after waiting {waited}", status.answered);
-                self.buyer.ai.events.progress(message);
+                self.buyer.ai.runtime.events.progress(message);
                 shown = Some((status.answered, Instant::now()));
             }
             tokio::time::sleep(interval).await;

@@ -87,7 +87,7 @@ impl Purchase {
     async fn add(&mut self, task: &Task, question: &Question) -> Result<bool> {
         let (buyer, client) = (Arc::clone(&self.buyer), self.client().await?);
         let (worst, max_output_tokens) = buyer.worst(task, std::slice::from_ref(&question.input));
-        let (budget, spend, caps) = (&buyer.ai.budget, buyer.spend(1, worst), buyer.settings.caps);
+        let (budget, spend, caps) = (&buyer.ai.runtime.budget, buyer.spend(1, worst), buyer.settings.caps);
         let reservation = match budget.try_reserve(spend, caps) {
             Some(reservation) => reservation,
             None if self.draft.is_none() && self.awaited.is_empty() => budget.reserve(spend, caps).await?,
@@ -124,6 +124,7 @@ impl Purchase {
                 .map_err(|error| error.with_help("the answers that did arrive are kept: run again to buy the rest"))?;
             self.buyer
                 .ai
+                .runtime
                 .events
                 .notice(format!("model `{}`: {failure}; submitting the rest again", self.buyer.model.name));
             tokio::time::sleep(pause).await;

@@ -36,7 +36,7 @@ impl Purchase {
                 record.name = Some(name.clone());
                 self.save(id, &record).await?;
                 self.buyer.count(Usage { calls: record.requests as u64, ..Usage::default() });
-                self.buyer.ai.events.progress(format!(
+                self.buyer.ai.runtime.events.progress(format!(
                     "batch {name}: submitted {} requests; if this run is stopped, the next one collects them",
                     record.requests
                 ));
@@ -100,7 +100,7 @@ impl Purchase {
                         let message = format!(
                             "a batch's submission was cut short; waiting {patience:.0?} to see if it took effect"
                         );
-                        self.buyer.ai.events.progress(message);
+                        self.buyer.ai.runtime.events.progress(message);
                     }
                     tokio::time::sleep(patience / 4).await;
                 }
