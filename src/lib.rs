@@ -57,16 +57,19 @@ pub mod cli;
 
 mod job;
 
+mod plan;
+
 #[cfg(feature = "cluster")]
 mod cluster;
-
-mod sql;
 
 mod export;
 
 mod postgres;
 mod source;
 mod spool;
+
+mod dialect;
+mod sql;
 
 mod write;
 

@@ -12,7 +12,7 @@ use datafusion::arrow::error::ArrowError;
 use datafusion::arrow::json::writer::{Encoder, EncoderFactory, EncoderOptions, NullableEncoder, make_encoder};
 
 use crate::error::Result;
-use crate::text::{Meaning, Printer};
+use crate::text::{ExtensionType, Printer};
 
 /// Each value of `array` as JSON; NULL stays NULL.
 pub fn to_json(field: &FieldRef, array: &dyn Array) -> Result<StringViewArray> {
@@ -55,8 +55,8 @@ impl EncoderFactory for Exact {
         array: &'a dyn Array,
         options: &'a EncoderOptions,
     ) -> Result<Option<NullableEncoder<'a>>, ArrowError> {
-        let meaning = Meaning::of(field);
-        let is_number = array.data_type().is_floating() || meaning == Some(Meaning::Numeric);
+        let meaning = ExtensionType::of(field);
+        let is_number = array.data_type().is_floating() || meaning == Some(ExtensionType::Numeric);
         let failed = |error| ArrowError::ExternalError(Box::new(error));
         let encoder: Box<dyn Encoder + 'a> = match array.data_type() {
             DataType::Union(members, _) => {
@@ -89,9 +89,9 @@ impl EncoderFactory for Exact {
                     out.push(b'}');
                 }))
             }
-            other if is_number || meaning == Some(Meaning::Json) || other.is_temporal() || other.is_binary() => {
+            other if is_number || meaning == Some(ExtensionType::Json) || other.is_temporal() || other.is_binary() => {
                 let printer = Printer::try_new(field, array).map_err(failed)?;
-                let is_json = meaning == Some(Meaning::Json);
+                let is_json = meaning == Some(ExtensionType::Json);
                 Box::new(With(move |row: usize, out: &mut Vec<u8>| {
                     let text = printer.text(row).unwrap_or_default();
                     let is_finite_number = is_number && text.ends_with(|last: char| last.is_ascii_digit());

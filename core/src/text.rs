@@ -16,7 +16,7 @@ const EXTENSION: &str = "ARROW:extension:name";
 
 /// A SQL type that Arrow lacks, and that a text column therefore carries in its metadata.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Meaning {
+pub enum ExtensionType {
     /// A JSON document.
     Json,
     /// A UUID, in its usual lower-case form.
@@ -25,7 +25,7 @@ pub enum Meaning {
     Numeric,
 }
 
-impl Meaning {
+impl ExtensionType {
     fn extension(self) -> &'static str {
         match self {
             Self::Json => "arrow.json",

@@ -40,7 +40,7 @@ pub fn main() -> ExitCode {
         Ok(arguments) => arguments,
         // The message repeats the wrong argument, which may be a database's address.
         Err(error) if error.use_stderr() => {
-            let _ = write!(std::io::stderr(), "{}", crate::postgres::redact(&error.to_string()));
+            let _ = write!(std::io::stderr(), "{}", crate::sql::secrets::redact(&error.to_string()));
             return USAGE.into();
         }
         Err(help) => help.exit(),
@@ -182,5 +182,5 @@ async fn maintain(
     let session = session(arguments, console)?;
     let done = cancel.run_until_cancelled(maintenance::run(command, &session, console)).await;
     session.close().await;
-    done.unwrap_or_else(|| Err(Error::cancelled())).map_err(|error| error.map_text(crate::postgres::redact))
+    done.unwrap_or_else(|| Err(Error::cancelled())).map_err(|error| error.map_text(crate::sql::secrets::redact))
 }

@@ -3,8 +3,7 @@
 use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::lexemes::{Lexemes, string};
-use crate::postgres::redact;
-use crate::sql::secrets::is_secret;
+use crate::sql::secrets::{is_secret, redact};
 
 /// It keeps its lines.
 pub(super) fn masked(text: &str) -> String {

@@ -11,7 +11,7 @@ use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion_proto::physical_plan::from_proto::parse_physical_expr;
 use datafusion_proto::physical_plan::to_proto::serialize_physical_exprs;
 use datafusion_proto::physical_plan::{PhysicalExtensionCodec, PhysicalProtoConverterExtension};
-use pramen_udfs::Ask;
+use pramen_udfs::ModelCall;
 use prost::Message;
 use serde::{Deserialize, Serialize};
 
@@ -30,7 +30,7 @@ use crate::{Error, Result};
 enum Operator {
     Files { slice: SliceDescription, partitions: usize },
     Relay { number: usize, partitions: usize },
-    Ask(Ask),
+    ModelCall(ModelCall),
     Stage(SharedStage),
 }
 
@@ -49,8 +49,8 @@ impl Codec {
     fn pack(&self, plan: Plan, relays: &Relays, converter: &dyn PhysicalProtoConverterExtension) -> Result<Parcel> {
         let (partitions, is_leaf) = (plan.output_partitioning().partition_count(), plan.children().is_empty());
         let mut batches = vec![RecordBatch::new_empty(plan.schema())];
-        let (operator, expressions) = if let Some((ask, expressions)) = Ask::of(&plan) {
-            (Operator::Ask(ask), expressions)
+        let (operator, expressions) = if let Some((ask, expressions)) = ModelCall::of(&plan) {
+            (Operator::ModelCall(ask), expressions)
         } else if let Some(write) = plan.downcast_ref::<StageExec>() {
             batches = vec![RecordBatch::new_empty(Arc::clone(&write.rows))];
             (Operator::Stage(SharedStage::clone(&write.stage)), Vec::new())
@@ -88,7 +88,7 @@ impl Codec {
             (Operator::Relay { number, partitions }, []) => {
                 ScanExec::in_partitions(RelayScan { number, schema, uplink: Arc::clone(&share.uplink) }, partitions)
             }
-            (Operator::Ask(ask), [input]) if let Some(answer) = schema.fields().last() => {
+            (Operator::ModelCall(ask), [input]) if let Some(answer) = schema.fields().last() => {
                 ask.model.check_credential(&share.resources.models)?;
                 ask.into_plan(Arc::clone(input), expressions(&input.schema())?, Arc::clone(answer))?
             }

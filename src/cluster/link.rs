@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::postgres::Reference;
-use crate::run::Gauge;
+use crate::run::ScanProgress;
 use crate::{Error, Event, Fault, Result, Usage};
 
 pub(super) const SERVICE: &str = "pramen.Worker";
@@ -106,7 +106,7 @@ pub(super) enum Up {
     /// What has happened since the last one.
     Heartbeat {
         calls: (Usage, Rows),
-        gauge: Gauge,
+        gauge: ScanProgress,
         files: Vec<u64>,
     },
     Event(Event),

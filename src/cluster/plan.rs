@@ -23,7 +23,7 @@ use datafusion_distributed::{
     RouteTasksEventResponse, ScaleUpLeafNodeEvent, ScaleUpLeafNodeEventResponse, SessionStateBuilderExt,
     WorkerResolver,
 };
-use pramen_udfs::{Ask, spread_calls, waits_for_batches};
+use pramen_udfs::{ModelCall, spread_calls, waits_for_batches};
 use tonic::codegen::http::{HeaderMap, HeaderName, HeaderValue};
 use url::Url;
 
@@ -60,7 +60,8 @@ pub(crate) fn on_workers(plan: Plan, assignment: &Assignment) -> Result<Plan> {
         |expr: &Arc<dyn PhysicalExpr>| expr.exists(|part| Ok(part.is::<ScalarSubqueryExpr>())).unwrap_or(true);
     let islands = spread_calls(plan)?.data.transform_up(|merge| {
         let ask = merge.downcast_ref::<CoalescePartitionsExec>().map(CoalescePartitionsExec::input);
-        let ask = ask.filter(|ask| Ask::of(ask).is_some_and(|(_, expressions)| !expressions.iter().any(is_subquery)));
+        let ask =
+            ask.filter(|ask| ModelCall::of(ask).is_some_and(|(_, expressions)| !expressions.iter().any(is_subquery)));
         let Some((ask, shuffle)) =
             ask.and_then(|ask| Some((ask, ask.children().pop()?.downcast_ref::<RepartitionExec>()?)))
         else {
@@ -100,7 +101,7 @@ fn slices(event: ScaleUpLeafNodeEvent) -> Option<DfResult<ScaleUpLeafNodeEventRe
 /// A call gets every worker, however few its bytes.
 fn tasks(event: DesiredTaskCountEvent<'_>) -> Option<DfResult<DesiredTaskCountEventResponse>> {
     const ALL: usize = u16::MAX as usize;
-    let count = Ask::of(event.plan).map(|_| ALL).or_else(|| Some(divisible(event.plan)?.files.len()));
+    let count = ModelCall::of(event.plan).map(|_| ALL).or_else(|| Some(divisible(event.plan)?.files.len()));
     count.map(|count| Ok(DesiredTaskCountEventResponse::desired(count)))
 }
 

@@ -29,7 +29,7 @@ use uuid::Uuid;
 use super::access::{Channels, Token, read_pem};
 use super::link::{ATTEMPT_HEADER, Down, HEARTBEAT, Outbox, Parcel, SERVICE, Up};
 use super::share::{Share, Uplink};
-use crate::run::{PATIENCE_FOR_CALLS, Run};
+use crate::run::{CALL_SETTLE_TIMEOUT, Run};
 use crate::{Error, Events, Fault, Model, Result};
 
 /// A coordinator that answers no ping for twice this long is gone.
@@ -145,7 +145,7 @@ impl Links {
         }
         run.cancel.cancel();
         self.shares.lock().remove(&attempt);
-        let _ = tokio::time::timeout(PATIENCE_FOR_CALLS, run.ai.settle()).await;
+        let _ = tokio::time::timeout(CALL_SETTLE_TIMEOUT, run.ai.settle()).await;
         Some(share)
     }
 }

@@ -12,7 +12,7 @@ use datafusion_distributed::{DistributedExt, WorkerPlanRewriteEvent, WorkerPlanR
 use parking_lot::Mutex;
 use pramen_core::Rejects;
 use pramen_udfs::ledger::Key;
-use pramen_udfs::{Ai, Consent, Spend, Treasurer};
+use pramen_udfs::{Ai, Consent, RemoteBudget, Spend};
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
@@ -23,8 +23,7 @@ use super::server::Resources;
 use super::watch_exec::WatchExec;
 use crate::postgres::{Databases, PostgresLedger, PostgresRun};
 use crate::run::{ModelAccess, Run, StatementContext};
-use crate::sql::defaults;
-use crate::{Error, Events, Result};
+use crate::{Error, Events, Result, dialect};
 
 #[derive(Debug)]
 pub(super) struct Uplink {
@@ -59,7 +58,7 @@ impl Uplink {
 }
 
 #[async_trait]
-impl Treasurer for Uplink {
+impl RemoteBudget for Uplink {
     async fn reserve(&self, worst: Spend) -> Result<u64> {
         Ok(self.ask(Request::Reserve(worst)).await?.0)
     }
@@ -157,8 +156,8 @@ impl Share {
             .with_distributed_worker_plan_rewrite_handler(move |event: WorkerPlanRewriteEvent<'_>| {
                 WatchExec::over(event.plan, Arc::clone(&self)).map(WorkerPlanRewriteEventResponse::new)
             });
-        let mut state = defaults::build(builder)?;
-        defaults::inner_functions().try_for_each(|function| state.register_udf(Arc::new(function)).map(drop))?;
+        let mut state = dialect::build(builder)?;
+        dialect::inner_functions().try_for_each(|function| state.register_udf(Arc::new(function)).map(drop))?;
         Ok(state)
     }
 }

@@ -11,7 +11,7 @@ use datafusion::sql::sqlparser::ast::Query;
 use super::standing::Standing;
 use crate::source::Source;
 use crate::spool::Spool;
-use crate::sql::{IfExists, Mentions};
+use crate::sql::{IfExists, References};
 use crate::{Error, Model, Result};
 
 /// A view is kept as its text says, and planned anew for each statement that reads it.
@@ -19,7 +19,7 @@ use crate::{Error, Model, Result};
 pub(super) struct View {
     pub(super) query: Box<Query>,
     pub(super) columns: Vec<String>,
-    pub(super) mentions: Mentions,
+    pub(super) references: References,
 }
 
 #[derive(Debug, Clone)]

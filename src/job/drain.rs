@@ -12,11 +12,12 @@ use super::runs::{Attempt, Imagined, Part};
 use super::{Output, Report, Session, Status};
 use crate::checkpoint::DeliveryOrder;
 use crate::postgres::undo::Undoable;
-use crate::postgres::{TableStore, Transaction, redact, undo};
+use crate::postgres::{TableStore, Transaction, undo};
 use crate::run::stream::off_thread;
 use crate::run::{Run, counted};
 use crate::spool::{Delivery, Drainer, Outcome, Spool};
-use crate::sql::{Destination, Mentions, Write};
+use crate::sql::secrets::redact;
+use crate::sql::{Destination, References, Write};
 use crate::write::Progress;
 use crate::{Class, Error, Result, Usage};
 
@@ -158,14 +159,14 @@ impl Session {
         &self,
         spool: &str,
         write: &Write,
-        mentions: &Mentions,
+        references: &References,
         attempt: &mut Attempt<'_>,
     ) -> Result<()> {
         let (Some(sending), Destination::Table(named)) = (attempt.part.sending, &write.destination) else {
             let spool = self.spool(spool)?;
             let (waiting, parked) = spool.backlog().await?;
             self.events.progress(format!("would drain {} from {spool}", counted(waiting + parked, "row")));
-            return if waiting + parked == 0 { Ok(()) } else { self.write(write, mentions, attempt).await.map(drop) };
+            return if waiting + parked == 0 { Ok(()) } else { self.write(write, references, attempt).await.map(drop) };
         };
         *sending.step.lock() = Step::Planning;
         let (database, run) = (self.attached(&named.database)?, Arc::clone(&attempt.run));
@@ -178,7 +179,7 @@ impl Session {
         }
         // The run is listed, if rollback is on, but it keeps no undo records.
         Undoable::set(&run, false);
-        self.write(write, mentions, attempt).await?;
+        self.write(write, references, attempt).await?;
         let why = format!("it was a drain of {}, and its rows are the only copy", sending.delivery.spool);
         undo::record_irreversible(&run, &*Transaction::of(&run, &database).await?, &why);
         store.forget_old_deliveries(&sending.delivery.claim().name).await?;

@@ -14,11 +14,11 @@ use super::statements::query_statement;
 use super::{Report, Session};
 use crate::checkpoint::{DeliveryOrder, Sequence};
 use crate::job::run_state::RunState;
-use crate::postgres::write::Join;
+use crate::plan::branches::Filters;
+use crate::plan::{branches, lineage};
 use crate::run::Run;
 use crate::spool::{Delivery, DrainFilter, SpoolTable};
-use crate::sql::branches::Filters;
-use crate::sql::{Destination, Parsed, Statement, Verb, branches, lineage};
+use crate::sql::{Destination, Join, Parsed, Statement, Verb};
 use crate::{Error, Result};
 
 pub(super) struct DrainPlan {
@@ -33,12 +33,12 @@ impl DrainPlan {
     /// For the drain that `part` is. It needs neither the database nor any rows.
     pub(super) fn try_new(session: &Session, part: Part<'_>) -> Result<Self> {
         let no_drain = || Error::invalid("this is not a DRAIN into a table");
-        let Parsed { statement: Statement::Drain { write, .. }, mentions, .. } = &part.statements[0] else {
+        let Parsed { statement: Statement::Drain { write, .. }, references, .. } = &part.statements[0] else {
             return Err(no_drain());
         };
         let Destination::Table(target) = &write.destination else { return Err(no_drain()) };
         let attempt = Attempt::new(RunState::new(session, Run::detached(), false), part);
-        let planner = Planner::new(session, &attempt, query_statement(&write.query), mentions)?;
+        let planner = Planner::new(session, &attempt, query_statement(&write.query), references)?;
         let order = match write.delivery_order() {
             // A query that reads its target may combine new values with old ones, and so do more than replace them.
             DeliveryOrder::LatestWins if planner.may_read(target) => DeliveryOrder::AsStored,

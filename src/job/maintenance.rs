@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use super::Session;
-use crate::postgres::{Database, PastRun, Recovered, Undone, redact};
+use crate::postgres::{Database, PastRun, Recovered, Undone};
+use crate::sql::secrets::redact;
 use crate::{Error, Result, postgres};
 
 /// How to roll a run back.

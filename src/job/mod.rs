@@ -65,8 +65,9 @@ use self::settings::Settings;
 use self::standing::Outlets;
 #[cfg(feature = "cli")]
 pub(crate) use self::statements::stream_of;
-use crate::postgres::{Database, Databases, redact};
+use crate::postgres::{Database, Databases};
 use crate::spool::Spools;
+use crate::sql::secrets::redact;
 use crate::sql::{Names, Parsed};
 use crate::{Error, Event, Events, Result};
 
@@ -194,7 +195,7 @@ impl Session {
             .with_disk_manager_builder(DiskManagerBuilder::default().with_max_spill_merge_fan_in(8))
             .build_arc()?;
         let builder = SessionStateBuilder::new_with_default_features().with_config(options).with_runtime_env(runtime);
-        let state = crate::sql::defaults::build(pramen_udfs::register_all(builder))?;
+        let state = crate::dialect::build(pramen_udfs::register_all(builder))?;
         let definitions = Definitions::with_models(config.models()?);
         Ok(Self {
             inflight_bytes: config.max_inflight_bytes()?,

@@ -6,9 +6,9 @@ use super::Session;
 use super::planner::Planner;
 use super::runs::Attempt;
 use crate::Result;
-use crate::postgres::{TableName, Transaction, undo};
+use crate::postgres::{Transaction, undo};
 use crate::sql::secrets::without_secrets;
-use crate::sql::{Destination, OnServer, ServerKind, Verb, Write};
+use crate::sql::{Destination, OnServer, ServerKind, TableName, Verb, Write};
 
 impl Session {
     /// A `DELETE ... IN (query)` as a statement for the server alone, if that can run its query too. The

@@ -9,9 +9,10 @@ use datafusion::sql::sqlparser::ast::Query;
 use super::definitions::{Relation, View};
 use super::statements::query_statement;
 use super::{Session, hosted};
-use crate::postgres::TableName;
 use crate::source::Source;
-use crate::sql::{AttachedTable, Destination, IfExists, OnServer, Parsed, ServerKind, Statement, Verb, Write, locate};
+use crate::sql::{
+    AttachedTable, Destination, IfExists, OnServer, Parsed, ServerKind, Statement, TableName, Verb, Write, locate,
+};
 use crate::{Error, Result};
 
 /// A write that records the files of its sources.
@@ -131,7 +132,7 @@ impl Session {
                 }
                 Statement::CreateView { name, query, columns, .. } => {
                     let view =
-                        View { query: query.clone(), columns: columns.clone(), mentions: parsed.mentions.clone() };
+                        View { query: query.clone(), columns: columns.clone(), references: parsed.references.clone() };
                     relations.insert(name.clone(), Relation::View(Arc::new(view)));
                 }
                 // It is done once, and later runs are meant to add only what is new.

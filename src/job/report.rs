@@ -46,7 +46,7 @@ pub struct Report {
 impl Report {
     /// The report of a job that failed before its first statement.
     pub fn not_started(error: Error) -> Self {
-        Self::of(&Run::detached(), Status::Failed).failed(error.map_text(crate::postgres::redact))
+        Self::of(&Run::detached(), Status::Failed).failed(error.map_text(crate::sql::secrets::redact))
     }
 
     pub(super) fn of(run: &Run, status: Status) -> Self {

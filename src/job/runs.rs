@@ -12,8 +12,9 @@ use super::pass::{Pass, stores, writes_files};
 use super::savepoint::Savepoint;
 use super::{Output, Report, Session, Status, activity};
 use crate::job::run_state::RunState;
-use crate::postgres::{Recovered, redact};
-use crate::run::{PATIENCE_FOR_CALLS, Run};
+use crate::postgres::Recovered;
+use crate::run::{CALL_SETTLE_TIMEOUT, Run};
+use crate::sql::secrets::redact;
 use crate::sql::{Parsed, Statement};
 use crate::{Error, Fault, Result, postgres};
 
@@ -163,7 +164,7 @@ impl Session {
         if !self.definitions.standing.is_empty() && !part.pass.job.dry_run {
             self.evaluate_standing(run, matches!(outcome, Ok(Status::Committed)), part, output).await;
         }
-        let patience = if outcome.is_ok() { Duration::MAX } else { PATIENCE_FOR_CALLS };
+        let patience = if outcome.is_ok() { Duration::MAX } else { CALL_SETTLE_TIMEOUT };
         run.cancel.run_until_cancelled(tokio::time::timeout(patience, run.ai.settle())).await;
         match outcome {
             Ok(status) => Report::of(run, status),

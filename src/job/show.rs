@@ -14,9 +14,9 @@ use super::definitions::Relation;
 use super::planner::Planner;
 use super::runs::Attempt;
 use super::statements::query_statement;
-use crate::postgres::quote::Ident;
 use crate::postgres::{Kind, type_for_field};
-use crate::sql::{Listing, Mentions};
+use crate::sql::quote::Ident;
+use crate::sql::{Listing, References};
 use crate::{Error, Result};
 
 fn batch<const N: usize>(names: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> Result<RecordBatch> {
@@ -103,10 +103,10 @@ impl Session {
     pub(super) async fn describe(
         &self,
         query: &Query,
-        mentions: &Mentions,
+        references: &References,
         attempt: &Attempt<'_>,
     ) -> Result<RecordBatch> {
-        let planner = Planner::new(self, attempt, query_statement(query), mentions)?;
+        let planner = Planner::new(self, attempt, query_statement(query), references)?;
         let row = |name: &str, sql_type: &str, is_nullable: bool, is_key: bool| {
             [name, sql_type, if is_nullable { "YES" } else { "NO" }, if is_key { "primary" } else { "" }]
                 .map(str::to_owned)

@@ -29,7 +29,7 @@ use super::{Output, Session, settings};
 use crate::postgres::undo::Undoable;
 use crate::run::{ModelAccess, StatementContext};
 use crate::source::{Format, Source};
-use crate::sql::{IfExists, Mentions, Parsed, Statement};
+use crate::sql::{IfExists, Parsed, References, Statement};
 use crate::{Error, Model, Options, Result};
 
 /// Nothing where an earlier attempt has output the statement's rows already.
@@ -74,7 +74,8 @@ impl Session {
                 define(&mut self.definitions.relations, name, Relation::Source(source), again(if_exists))
             }
             Statement::CreateView { name, query, columns, if_exists } => {
-                let view = View { query: query.clone(), columns: columns.clone(), mentions: parsed.mentions.clone() };
+                let view =
+                    View { query: query.clone(), columns: columns.clone(), references: parsed.references.clone() };
                 define(&mut self.definitions.relations, name, Relation::View(Arc::new(view)), again(if_exists))
             }
             Statement::CreateSpool { name, options } => {
@@ -83,10 +84,10 @@ impl Session {
             Statement::DropSpool { name, if_exists, cascade } => {
                 self.drop_spool(name, *if_exists, *cascade, attempt).await
             }
-            Statement::Drain { spool, write } => self.deliver(spool, write, &parsed.mentions, attempt).await,
+            Statement::Drain { spool, write } => self.deliver(spool, write, &parsed.references, attempt).await,
             Statement::CreateStanding { name, options, query, if_exists } => {
                 let standing =
-                    Standing::try_new(name, query, &parsed.mentions, Options::try_new(options.iter().cloned())?)?;
+                    Standing::try_new(name, query, &parsed.references, Options::try_new(options.iter().cloned())?)?;
                 self.create_standing(standing, again(if_exists), attempt).await
             }
             Statement::DropStanding { name, if_exists } => {
@@ -113,11 +114,11 @@ impl Session {
             }
             Statement::Write(write) => match self.wholly_on_server(write, attempt).await? {
                 Some(server) => self.on_server(&server, &parsed.written, attempt).await,
-                None => self.write(write, &parsed.mentions, attempt).await.map(drop),
+                None => self.write(write, &parsed.references, attempt).await.map(drop),
             },
             Statement::Explain { write, analyze } => {
                 let Some(server) = self.wholly_on_server(write, attempt).await? else {
-                    return self.explain(write, *analyze, &parsed.mentions, attempt, output).await;
+                    return self.explain(write, *analyze, &parsed.references, attempt, output).await;
                 };
                 if *analyze {
                     self.on_server(&server, &parsed.written, attempt).await?;
@@ -130,16 +131,18 @@ impl Session {
                 self.assert(
                     query,
                     if message.is_empty() { &parsed.written } else { message },
-                    &parsed.mentions,
+                    &parsed.references,
                     attempt,
                 )
                 .await
             }
             Statement::Show(listing) => output_batch(self.show(listing, attempt).await?, output).await,
             Statement::Describe(query) => {
-                output_batch(self.describe(query, &parsed.mentions, attempt).await?, output).await
+                output_batch(self.describe(query, &parsed.references, attempt).await?, output).await
             }
-            Statement::DataFusion(statement) => self.in_datafusion(statement, &parsed.mentions, attempt, output).await,
+            Statement::DataFusion(statement) => {
+                self.in_datafusion(statement, &parsed.references, attempt, output).await
+            }
         }
     }
 
@@ -247,8 +250,8 @@ impl Session {
         Ok(())
     }
 
-    async fn assert(&self, query: &Query, message: &str, mentions: &Mentions, attempt: &Attempt<'_>) -> Result<()> {
-        let planner = Planner::new(self, attempt, query_statement(query), mentions)?;
+    async fn assert(&self, query: &Query, message: &str, references: &References, attempt: &Attempt<'_>) -> Result<()> {
+        let planner = Planner::new(self, attempt, query_statement(query), references)?;
         let (plan, state) = planner.physical(planner.logical(None).await?).await?;
         if !matches!(plan.schema().field(0).data_type(), DataType::Boolean | DataType::Null) {
             return Err(Error::invalid("ASSERT needs a condition that is true or false"));
@@ -269,12 +272,12 @@ impl Session {
     async fn in_datafusion(
         &mut self,
         statement: &DfStatement,
-        mentions: &Mentions,
+        references: &References,
         attempt: &Attempt<'_>,
         output: MaybeOutput<'_, '_>,
     ) -> Result<()> {
         let fills_memory = matches!(statement, DfStatement::Statement(own) if matches!(**own, ast::Statement::CreateTable(_) | ast::Statement::Insert(_)));
-        let planner = Planner::new(self, attempt, statement.clone(), mentions)?.for_later(fills_memory);
+        let planner = Planner::new(self, attempt, statement.clone(), references)?.for_later(fills_memory);
         let (name, input, if_exists, mut rows) = match planner.logical(None).await? {
             LogicalPlan::Statement(Setting::SetVariable(set)) if set.variable.ends_with("time_zone") => {
                 return Err(

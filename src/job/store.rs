@@ -9,7 +9,7 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::ExecutionPlan;
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use pramen_core::Rejects;
-use pramen_core::text::Meaning;
+use pramen_core::text::ExtensionType;
 use pramen_udfs::calls_models;
 
 use super::Session;
@@ -20,12 +20,13 @@ use super::standing::Consumed;
 use super::statements::query_statement;
 use super::tracker::Tracker;
 use crate::checkpoint::{CheckpointStore, Claim, Unit};
+use crate::plan::{branches, lineage};
 use crate::run::counted;
 use crate::run::scan::{scans_of, with_scans};
 use crate::run::stream::{Batches, cores};
 use crate::source::{FileScan, Source};
 use crate::spool::{Spool, SpoolProgress, Writer};
-use crate::sql::{IfExists, Mentions, Write, branches, lineage};
+use crate::sql::{IfExists, References, Write};
 use crate::{Cause, Error, Options, Result};
 
 /// Small files whose rows wait for a model are worked on side by side.
@@ -109,12 +110,14 @@ impl Session {
     pub(super) async fn plan_store(
         &self,
         spool: &Arc<Spool>,
-        (write, mentions): (&Write, &Mentions),
+        (write, references): (&Write, &References),
         attempt: &Attempt<'_>,
         will_run: bool,
     ) -> Result<Option<Planned>> {
-        let mut planner =
-            Planner::new(self, attempt, query_statement(&write.query), mentions)?.with_hosts_sources().await.in_order();
+        let mut planner = Planner::new(self, attempt, query_statement(&write.query), references)?
+            .with_hosts_sources()
+            .await
+            .in_order();
         let progress = Self::spool_progress(spool, planner.checkpoints(), attempt, will_run);
         let tracker = planner.has_checkpoints().then(|| Tracker::of_spool(&progress, attempt));
         if let Some(tracker) = &tracker {
@@ -130,7 +133,7 @@ impl Session {
         // Where a fraction will go is not known yet, so it keeps its digits as they were written.
         let keep_digits = |plan: &LogicalPlan| {
             let types = plan.schema().fields().iter().map(|field| field.data_type());
-            Ok(types.map(|own| (*own == DataType::Float64).then(|| Meaning::Numeric.field(""))).collect())
+            Ok(types.map(|own| (*own == DataType::Float64).then(|| ExtensionType::Numeric.field(""))).collect())
         };
         let logical = planner.logical(Some(&keep_digits)).await?;
         lineage::check_incremental(&logical, &|table| planner.is_checkpointed(table))?;
@@ -149,7 +152,12 @@ impl Session {
         })
     }
 
-    pub(super) async fn store(&self, name: &str, write: (&Write, &Mentions), attempt: &mut Attempt<'_>) -> Result<()> {
+    pub(super) async fn store(
+        &self,
+        name: &str,
+        write: (&Write, &References),
+        attempt: &mut Attempt<'_>,
+    ) -> Result<()> {
         let (spool, run) = (self.spool(name)?, Arc::clone(&attempt.run));
         if attempt.imagined.is_none() {
             spool.expire(&run).await?;

@@ -8,9 +8,9 @@ use datafusion::logical_expr::LogicalPlan;
 use super::Session;
 use super::definitions::Relation;
 use super::runs::Attempt;
-use crate::postgres::write::{Join, PostgresTarget, Usage};
+use crate::postgres::write::PostgresTarget;
 use crate::postgres::{Database, Table, Transaction};
-use crate::sql::{Verb, Write, whole_row_of_source};
+use crate::sql::{ColumnUse, Join, Verb, Write, whole_row_of_source};
 use crate::{Error, Result};
 
 pub(super) fn names(plan: &LogicalPlan) -> Vec<&str> {
@@ -18,14 +18,14 @@ pub(super) fn names(plan: &LogicalPlan) -> Vec<&str> {
 }
 
 /// What a staged statement does with each of the query's columns; nothing for one that it does not use.
-pub(super) fn usages(verb: &Verb, names: &[&str]) -> Result<Vec<Option<Usage>>> {
+pub(super) fn usages(verb: &Verb, names: &[&str]) -> Result<Vec<Option<ColumnUse>>> {
     match verb {
         Verb::Update { columns, .. } => Ok(names
             .iter()
             .map(|name| columns.iter().find(|(used, _)| used == name).map(|(_, usage)| usage.clone()))
             .collect()),
         Verb::Delete { keys, .. } if keys.len() == names.len() => {
-            Ok(keys.iter().cloned().map(Usage::Key).map(Some).collect())
+            Ok(keys.iter().cloned().map(ColumnUse::Key).map(Some).collect())
         }
         _ => Err(Error::invalid("the query after IN must have one column for each key")),
     }
@@ -39,7 +39,7 @@ pub(super) fn target_fields(verb: &Verb, table: &Table, plan: &LogicalPlan) -> R
         }
         _ => usages(verb, &names(plan))?
             .into_iter()
-            .map(|usage| Ok(usage.unwrap_or(Usage::Other).pg_type(table)?.map(|pg_type| pg_type.field(""))))
+            .map(|usage| Ok(usage.unwrap_or(ColumnUse::Other).pg_type(table)?.map(|pg_type| pg_type.field(""))))
             .collect(),
     }
 }
@@ -87,11 +87,11 @@ impl Session {
                         return Err(whole_row_of_source(alias.as_str()));
                     }
                 }
-                let named = |(index, usage): (usize, Option<Usage>)| match (&write.verb, usage) {
-                    (Verb::Delete { .. }, usage) => (format!("key {}", index + 1), usage.unwrap_or(Usage::Other)),
-                    (_, usage) => (names[index].to_owned(), usage.unwrap_or(Usage::Other)),
+                let named = |(index, usage): (usize, Option<ColumnUse>)| match (&write.verb, usage) {
+                    (Verb::Delete { .. }, usage) => (format!("key {}", index + 1), usage.unwrap_or(ColumnUse::Other)),
+                    (_, usage) => (names[index].to_owned(), usage.unwrap_or(ColumnUse::Other)),
                 };
-                let columns: Vec<(String, Usage)> =
+                let columns: Vec<(String, ColumnUse)> =
                     usages(&write.verb, &names)?.into_iter().enumerate().map(named).collect();
                 PostgresTarget::change(name, table, rows, &columns, edit.clone(), write.is_ordered())
             }
@@ -109,7 +109,7 @@ impl Session {
         };
         let is_used_later = attempt.later.is_none_or(|later| {
             later.iter().any(|parsed| {
-                parsed.mentions.words.iter().any(may_use)
+                parsed.references.words.iter().any(may_use)
                     || parsed.statement.written_database().is_some_and(|name| may_use(&name.to_owned()))
             })
         });

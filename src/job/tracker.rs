@@ -13,11 +13,11 @@ use super::runs::Attempt;
 use super::watch::Watch;
 use crate::checkpoint::{Checkpoint, CheckpointStore, Choice, Claim, Loaded, LogStore, Logs, Unit};
 use crate::job::run_state::RunState;
-use crate::postgres::{Database, TableName, TableStore, undo};
+use crate::postgres::{Database, TableStore, undo};
 use crate::run::scan::scans_of;
 use crate::source::{File, FileScan, Location, Selection, Source};
 use crate::spool::SpoolProgress;
-use crate::sql::Destination;
+use crate::sql::{Destination, TableName};
 use crate::write::Progress;
 use crate::{Cause, Error, Result};
 

@@ -20,12 +20,13 @@ use super::tracker::Tracker;
 use super::{Session, drain_plan};
 use crate::checkpoint::Sequence;
 use crate::export::FileTarget;
+use crate::plan::lineage;
 use crate::postgres::undo::Checkpoints;
 use crate::postgres::write::{Input, PostgresTarget};
-use crate::postgres::{Table, TableName, TableScan, TableStore, undo};
+use crate::postgres::{Table, TableScan, TableStore, undo};
 use crate::run::scan::{SMALL_INPUT_BYTES, scans, scans_of};
 use crate::run::stream::cores;
-use crate::sql::{AttachedTable, Destination, IfExists, Mentions, Verb, Write, lineage};
+use crate::sql::{AttachedTable, Destination, IfExists, References, TableName, Verb, Write};
 use crate::write::{Progress, Target};
 use crate::{Error, Result, write};
 
@@ -57,13 +58,13 @@ impl Session {
     pub(super) async fn write(
         &self,
         write: &Write,
-        mentions: &Mentions,
+        references: &References,
         attempt: &mut Attempt<'_>,
     ) -> Result<Option<Arc<dyn ExecutionPlan>>> {
         if let Destination::Spool(spool) = &write.destination {
-            return self.store(spool, (write, mentions), attempt).await.map(|()| None);
+            return self.store(spool, (write, references), attempt).await.map(|()| None);
         }
-        let Some(planned) = self.plan_write(write, mentions, attempt, true).await? else {
+        let Some(planned) = self.plan_write(write, references, attempt, true).await? else {
             attempt.tally.has_skipped = true;
             return Ok(None);
         };
@@ -106,7 +107,7 @@ impl Session {
         &self,
         write: &Write,
         analyze: bool,
-        mentions: &Mentions,
+        references: &References,
         attempt: &mut Attempt<'_>,
         output: MaybeOutput<'_, '_>,
     ) -> Result<()> {
@@ -115,11 +116,13 @@ impl Session {
                 return Err(Error::invalid("EXPLAIN ANALYZE cannot show a write to a spool")
                     .with_help("use it on the query alone"));
             }
-            self.plan_store(&self.spool(spool)?, (write, mentions), attempt, false).await?.map(|planned| planned.query)
+            self.plan_store(&self.spool(spool)?, (write, references), attempt, false)
+                .await?
+                .map(|planned| planned.query)
         } else if analyze {
-            self.write(write, mentions, attempt).await?
+            self.write(write, references, attempt).await?
         } else {
-            self.plan_write(write, mentions, attempt, false)
+            self.plan_write(write, references, attempt, false)
                 .await?
                 .map(|planned| {
                     self.on_workers(planned.query, attempt)
@@ -142,13 +145,13 @@ impl Session {
     async fn plan_write(
         &self,
         write: &Write,
-        mentions: &Mentions,
+        references: &References,
         attempt: &Attempt<'_>,
         will_run: bool,
     ) -> Result<Option<Planned>> {
         let planner = match &attempt.part.pass.job.planned {
             Some(plan) => Planner::of_plan(self, attempt, plan)?,
-            None => Planner::new(self, attempt, query_statement(&write.query), mentions)?.with_hosts_sources().await,
+            None => Planner::new(self, attempt, query_statement(&write.query), references)?.with_hosts_sources().await,
         };
         match (&write.destination, &write.verb) {
             (Destination::Table(table), _) => {

@@ -9,33 +9,12 @@ use tokio_postgres::types::Type;
 
 use super::connection::Connection;
 use super::database::Database;
-use super::quote::{Ident, literal};
 use super::types::{CatalogType, PgType};
 use super::undo::STAMP;
 use crate::postgres::transaction::PostgresRun;
+use crate::sql::TableName;
+use crate::sql::quote::{Ident, literal};
 use crate::{Error, Result};
-
-/// A table's name within its database; without a schema, the search path decides.
-#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(crate) struct TableName {
-    pub(crate) schema: Option<Ident>,
-    pub(crate) name: Ident,
-}
-
-impl TableName {
-    /// For messages.
-    pub(crate) fn plain(&self, database: &str) -> String {
-        let parts = [Some(database), self.schema.as_ref().map(Ident::as_str), Some(self.name.as_str())];
-        parts.into_iter().flatten().collect::<Vec<_>>().join(".")
-    }
-}
-
-impl fmt::Display for TableName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.schema.iter().try_for_each(|schema| write!(f, "{schema}."))?;
-        self.name.fmt(f)
-    }
-}
 
 /// The table that a statement writes. It has an alias only if the user gave one: an alias hides the
 /// table's own name, so that `schema.table.column` would no longer mean it.

@@ -6,13 +6,13 @@ use async_trait::async_trait;
 use futures::TryStreamExt;
 use tokio_postgres::types::Type;
 
-use super::catalog::TableName;
 use super::database::Database;
-use super::quote::literal;
 use super::transaction::Transaction;
 use super::undo::Undoable;
 use crate::checkpoint::{CheckpointStore, Claim, Loaded, Version};
 use crate::postgres::transaction::PostgresRun;
+use crate::sql::TableName;
+use crate::sql::quote::literal;
 use crate::{Error, Fault, Result};
 
 #[derive(Debug)]

@@ -345,21 +345,6 @@ impl Conninfo {
     }
 }
 
-/// `text` with anything that is written like a password masked: `://user:password@`, `password=...`.
-pub(crate) fn redact(text: &str) -> String {
-    static SECRET: std::sync::LazyLock<Option<regex::Regex>> = std::sync::LazyLock::new(|| {
-        regex::Regex::new(
-            r"(?<before>://[^\s:/@]*:)\S*(?<after>@)|(?<key>(?i:password)\s*=\s*)(?:'(?:\\.|[^'])*'|[^\s&]+)",
-        )
-        .ok()
-    });
-    let might_hold_one = text.contains('@') || text.contains('=');
-    match might_hold_one.then(|| SECRET.as_ref()).flatten() {
-        Some(secret) => secret.replace_all(text, "${before}${key}***${after}").into_owned(),
-        None => text.to_owned(),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -407,13 +392,5 @@ mod tests {
             let error = parse(text, &[]).err().unwrap_or_else(|| panic!("{text} parsed"));
             assert!(!error.to_string().contains("s3cret"), "{error}");
         }
-    }
-
-    #[test]
-    fn redaction_masks_both_forms() {
-        assert_eq!(
-            redact("found 'postgres://u:a@b/c@h/d' and password = 'x y' host=h"),
-            "found 'postgres://u:***@h/d' and password = *** host=h"
-        );
     }
 }

@@ -7,8 +7,8 @@ use serde::Deserialize;
 use tokio_postgres::types::{ToSql, Type};
 
 use super::login::{Link, Route};
-use super::quote::{joined, literal};
 use crate::Events;
+use crate::sql::quote::{joined, literal};
 
 /// For logging in, and for each question.
 const TIMEOUT: Duration = Duration::from_secs(10);

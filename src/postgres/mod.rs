@@ -15,7 +15,6 @@ mod login;
 mod lookout;
 mod numeric;
 mod pushdown;
-pub(crate) mod quote;
 mod recovery;
 #[cfg(feature = "cluster")]
 mod reference;
@@ -32,9 +31,8 @@ mod wire;
 mod witness;
 pub(crate) mod write;
 
-pub(crate) use self::catalog::{Kind, Table, TableName};
+pub(crate) use self::catalog::{Kind, Table};
 pub(crate) use self::checkpoints::TableStore;
-pub(crate) use self::conninfo::redact;
 pub(crate) use self::database::{Database, Databases};
 pub(crate) use self::ledger::PostgresLedger;
 pub use self::local::LocalServer;

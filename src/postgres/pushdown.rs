@@ -5,8 +5,8 @@ use datafusion::logical_expr::expr::InList;
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
 
 use super::catalog::{Column, Table};
-use super::quote::{list, literal};
 use super::types::PgType;
+use crate::sql::quote::{list, literal};
 
 /// A condition that keeps every row that its filter keeps.
 pub(super) struct Condition {

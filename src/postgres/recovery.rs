@@ -5,12 +5,12 @@ use std::sync::Arc;
 use serde::Deserialize;
 use uuid::Uuid;
 
-use super::catalog::TableName;
 use super::connection::Connection;
 use super::database::{Database, identity};
 use super::store;
 use super::transaction::{finish_prepared, life_sign};
 use crate::Result;
+use crate::sql::TableName;
 
 /// What recovery did.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]

@@ -13,22 +13,23 @@ use datafusion::execution::TaskContext;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use futures::{StreamExt, TryStreamExt};
-use pramen_core::text::Meaning;
+use pramen_core::text::ExtensionType;
 use tokio::sync::{Mutex, mpsc};
 
-use super::catalog::{Kind, Table, TableName};
+use super::catalog::{Kind, Table};
 use super::connection::{Connection, READ_COMMITTED};
 use super::database::Database;
 use super::decode::Decoder;
 use super::locks::{Access, after_check};
 use super::pushdown::condition;
-use super::quote::{joined, list, literal};
 use super::transaction::{Transaction, in_utc};
 use super::types::{PgType, TEXT_OID};
 use crate::postgres::transaction::PostgresRun;
 use crate::run::StatementContext;
 use crate::run::scan::{Pieces, Scan, ScanExec};
 use crate::run::stream::{Batches, spill};
+use crate::sql::TableName;
+use crate::sql::quote::{joined, list, literal};
 use crate::{Error, Result};
 
 const PAGE_BYTES: u64 = 8192;
@@ -50,7 +51,7 @@ impl PostgresTable {
     /// query over it can be planned; [`Self::fitted`] then makes it exact.
     pub(crate) fn provisional(database: &Database, table: Arc<Table>) -> Self {
         let fields = table.columns.iter().map(|column| match column.read_type().field(column.name.as_str()) {
-            field if Meaning::of(&field) == Some(Meaning::Numeric) => {
+            field if ExtensionType::of(&field) == Some(ExtensionType::Numeric) => {
                 Field::new(field.name(), DataType::Decimal128(38, 10), true)
             }
             field => field,
@@ -82,7 +83,7 @@ impl PostgresTable {
         let mut fields: Vec<Field> =
             self.table.columns.iter().map(|column| column.read_type().field(column.name.as_str())).collect();
         for (field, column) in fields.iter_mut().zip(&self.table.columns) {
-            if Meaning::of(field) == Some(Meaning::Numeric) && computed.contains(field.name()) {
+            if ExtensionType::of(field) == Some(ExtensionType::Numeric) && computed.contains(field.name()) {
                 let query = format!(
                     "SELECT json_build_array(coalesce(max(scale({0}::numeric)), 0), coalesce(length(trunc(max(abs({0}::numeric)))::text), 1)) FROM {1}",
                     column.name, self.table.name

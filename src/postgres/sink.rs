@@ -12,12 +12,12 @@ use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType};
 use parking_lot::Mutex;
 
-use super::catalog::TableName;
 use super::database::Databases;
-use super::quote::Ident;
 use super::transaction::PostgresRun;
-use super::write::{Binding, PostgresTarget};
+use super::write::PostgresTarget;
 use crate::run::{Run, StatementContext, with_config};
+use crate::sql::quote::Ident;
+use crate::sql::{Binding, TableName};
 use crate::{Error, Events, Result};
 
 const NAME: &str = "postgres";

@@ -9,8 +9,8 @@ use uuid::Uuid;
 
 use super::connection::{Connection, READ_COMMITTED};
 use super::database::Database;
-use super::quote::literal;
 use crate::postgres::transaction::PostgresRun;
+use crate::sql::quote::literal;
 use crate::{Error, Result};
 
 const FORMAT_VERSION: i64 = 1;

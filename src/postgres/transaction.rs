@@ -14,15 +14,15 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use uuid::Uuid;
 
-use super::catalog::TableName;
 use super::connection::{Connection, GOODBYE, READ_COMMITTED};
 use super::database::{Database, Databases, identity};
 use super::failure::{has_code, is_statement_error};
 use super::lookout::RUN_MARK;
-use super::quote::{Ident, literal};
 use super::store;
 use super::undo::{Step, Undoable};
 use crate::run::{CommitError, Participant, Role, Run};
+use crate::sql::TableName;
+use crate::sql::quote::{Ident, literal};
 use crate::{Error, Fault, Result};
 
 /// The `SELECT` fails in an aborted transaction, where `COMMIT` alone would roll back without a word.

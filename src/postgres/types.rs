@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, Field, IntervalUnit, TimeUnit};
-use pramen_core::text::Meaning;
+use pramen_core::text::ExtensionType;
 use serde::{Deserialize, Serialize};
 
 /// A type, by its binary form. A domain is its base type.
@@ -112,9 +112,9 @@ impl PgType {
             Self::Numeric(Some((precision @ 1..=38, scale))) if (0..=*precision as i16).contains(scale) => {
                 DataType::Decimal128(*precision as u8, *scale as i8)
             }
-            Self::Numeric(_) => return Meaning::Numeric.field(name),
-            Self::Uuid => return Meaning::Uuid.field(name),
-            Self::Json { .. } => return Meaning::Json.field(name),
+            Self::Numeric(_) => return ExtensionType::Numeric.field(name),
+            Self::Uuid => return ExtensionType::Uuid.field(name),
+            Self::Json { .. } => return ExtensionType::Json.field(name),
             Self::Text(_) | Self::Enum(_) | Self::Other => DataType::Utf8View,
             Self::Bytea => DataType::BinaryView,
             Self::Date => DataType::Date32,
@@ -136,10 +136,10 @@ impl PgType {
 
     fn with_oid(field: &Field) -> (Self, String, u32) {
         use DataType::*;
-        let (pg_type, name, oid) = match (field.data_type(), Meaning::of(field)) {
-            (_, Some(Meaning::Uuid)) => (Self::Uuid, "uuid", 2950),
-            (_, Some(Meaning::Numeric)) => (Self::Numeric(None), "numeric", 1700),
-            (_, Some(Meaning::Json)) | (Struct(_) | Map(..) | Union(..), _) => {
+        let (pg_type, name, oid) = match (field.data_type(), ExtensionType::of(field)) {
+            (_, Some(ExtensionType::Uuid)) => (Self::Uuid, "uuid", 2950),
+            (_, Some(ExtensionType::Numeric)) => (Self::Numeric(None), "numeric", 1700),
+            (_, Some(ExtensionType::Json)) | (Struct(_) | Map(..) | Union(..), _) => {
                 (Self::Json { is_binary: true }, "jsonb", 3802)
             }
             (Boolean, _) => (Self::Bool, "boolean", 16),

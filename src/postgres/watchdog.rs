@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use super::connection::Connection;
 use super::lookout::{Holder, Lookout, Sighting};
-use super::quote::list;
+use crate::sql::quote::list;
 use crate::{Error, Fault};
 
 /// How long a connection must be quiet before the first look.

@@ -7,8 +7,8 @@ use uuid::Uuid;
 
 use super::connection::Connection;
 use super::database::{Database, identity};
-use super::quote::literal;
 use super::store;
+use crate::sql::quote::literal;
 use crate::{Error, Result};
 
 /// It is stored, as JSON.

@@ -23,7 +23,7 @@ pub(crate) use self::operator::over_one_input;
 use crate::Events;
 
 /// How long a run that has failed waits for answers that are on their way, so as not to buy them again.
-pub(crate) const PATIENCE_FOR_CALLS: Duration = Duration::from_secs(10);
+pub(crate) const CALL_SETTLE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// What a run did with rows and files.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
@@ -78,7 +78,7 @@ pub(crate) fn counted(count: u64, noun: &str) -> String {
 
 /// How far the scans of the current statement have come.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-pub(crate) struct Gauge {
+pub(crate) struct ScanProgress {
     #[serde(skip, default = "Instant::now")]
     pub(crate) started: Instant,
     pub(crate) files: u64,
@@ -89,7 +89,7 @@ pub(crate) struct Gauge {
 }
 
 #[cfg(feature = "cluster")]
-impl Gauge {
+impl ScanProgress {
     pub(crate) fn add(&mut self, other: Self) {
         self.files += other.files;
         self.files_done += other.files_done;
@@ -99,7 +99,7 @@ impl Gauge {
     }
 }
 
-impl Default for Gauge {
+impl Default for ScanProgress {
     fn default() -> Self {
         Self { started: Instant::now(), files: 0, files_done: 0, bytes: 0, bytes_done: 0, rows: 0 }
     }
@@ -113,7 +113,7 @@ pub(crate) struct Run {
     pub(crate) events: Events,
     pub(crate) cancel: CancellationToken,
     pub(crate) counts: Mutex<Counts>,
-    pub(crate) gauge: Mutex<Gauge>,
+    pub(crate) gauge: Mutex<ScanProgress>,
     /// A hash of each file that has been counted as read.
     pub(crate) files: Mutex<HashSet<u64>>,
     pub(crate) ai: Arc<AiRun>,
@@ -165,7 +165,7 @@ impl Run {
     }
 
     pub(crate) fn begin_statement(&self) {
-        *self.gauge.lock() = Gauge::default();
+        *self.gauge.lock() = ScanProgress::default();
         self.ai.set_rows(Rows::default());
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Fields};
 use futures::{StreamExt, TryStreamExt};
-use pramen_core::text::Meaning;
+use pramen_core::text::ExtensionType;
 
 use super::text::Evidence;
 use super::{File, Source, columnar, text};
@@ -173,7 +173,7 @@ impl Source {
 
 fn sql_type(field: &Field) -> String {
     match field.data_type() {
-        _ if Meaning::of(field) == Some(Meaning::Json) => "JSON".to_owned(),
+        _ if ExtensionType::of(field) == Some(ExtensionType::Json) => "JSON".to_owned(),
         DataType::Boolean => "BOOLEAN".to_owned(),
         DataType::Date32 => "DATE".to_owned(),
         DataType::Time64(_) => "TIME".to_owned(),

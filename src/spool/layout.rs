@@ -10,7 +10,7 @@ use datafusion::arrow::ipc::reader::StreamReader;
 use datafusion::arrow::ipc::writer::StreamWriter;
 use datafusion::logical_expr::type_coercion::binary::comparison_coercion;
 use pramen_core::error::shown;
-use pramen_core::text::{Meaning, to_text};
+use pramen_core::text::{ExtensionType, to_text};
 
 use crate::value::name::{bind, listed};
 use crate::{Error, Result};
@@ -28,7 +28,7 @@ fn names(schema: &Schema) -> Vec<&str> {
 }
 
 fn is_number(field: &Field) -> bool {
-    field.data_type().is_numeric() || Meaning::of(field) == Some(Meaning::Numeric)
+    field.data_type().is_numeric() || ExtensionType::of(field) == Some(ExtensionType::Numeric)
 }
 
 fn are_alike(one: &Field, other: &Field) -> bool {
@@ -72,7 +72,7 @@ pub(super) fn common<'a>(layouts: impl IntoIterator<Item = &'a Schema>) -> Optio
         (_, DataType::Null) => one.as_ref().clone(),
         (DataType::Null, _) => other.as_ref().clone(),
         (a, b) if is_number(one) && is_number(other) && !(a.is_signed_integer() && b.is_signed_integer()) => {
-            Meaning::Numeric.field(one.name())
+            ExtensionType::Numeric.field(one.name())
         }
         (a, b) => {
             let wider = comparison_coercion(a, b).filter(|_| are_alike(one, other));

@@ -15,7 +15,7 @@ use datafusion::execution::TaskContext;
 use datafusion::logical_expr::{Expr, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use futures::StreamExt;
-use pramen_core::text::Meaning;
+use pramen_core::text::ExtensionType;
 
 use super::index::{Among, Index, Totals};
 use super::segment::Unreadable;
@@ -79,8 +79,8 @@ impl SpoolTable {
 
     /// Fractions from text files are stored with their digits. The `computed` columns among them become floats.
     pub(crate) fn for_computing(&self, computed: impl Fn(&str) -> bool) -> Self {
-        let field = |field: &Arc<Field>| match Meaning::of(field) {
-            Some(Meaning::Numeric) if computed(field.name()) => Field::new(field.name(), DataType::Float64, true),
+        let field = |field: &Arc<Field>| match ExtensionType::of(field) {
+            Some(ExtensionType::Numeric) if computed(field.name()) => Field::new(field.name(), DataType::Float64, true),
             _ => field.as_ref().clone(),
         };
         Self { schema: Schema::new(self.stored.fields().iter().map(field).collect::<Fields>()).into(), ..self.clone() }

@@ -9,11 +9,13 @@ use datafusion::sql::sqlparser::ast::{
 use super::assignments::{Combination, assignments, written_column};
 use super::columns::{Column, columns_in, is_default, operands};
 use super::parse::{Databases, query_of};
+use super::quote::{Ident, list};
 use super::server::{Range, Scope};
 use super::tokens::InsertWords;
-use super::{AttachedTable, Destination, IfExists, Statement, Verb, Write, attached, normal, parts, rewrite};
-use crate::postgres::quote::{Ident, list};
-use crate::postgres::write::{Binding, Conflict, ConflictUpdate, OnConflict};
+use super::{
+    AttachedTable, Binding, Conflict, ConflictUpdate, Destination, IfExists, OnConflict, Statement, Verb, Write,
+    attached, normal, parts, rewrite,
+};
 use crate::{Error, Result};
 
 const EXCLUDED: &str = "excluded";

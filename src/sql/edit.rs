@@ -11,10 +11,9 @@ use super::assignments::{Assignment, Combination, assignments};
 use super::columns::{Column, arguments, columns_in, operands};
 use super::dml::{refuse, target, write};
 use super::parse::{Databases, select_all};
+use super::quote::{Ident, joined, list};
 use super::server::{Range, Scope};
-use super::{AttachedTable, OnServer, ServerKind, Statement, Verb, normal};
-use crate::postgres::quote::{Ident, joined, list};
-use crate::postgres::write::{Edit, Join, Usage};
+use super::{AttachedTable, ColumnUse, Edit, Join, OnServer, ServerKind, Statement, Verb, normal};
 use crate::{Error, Result};
 
 /// The table of an `UPDATE` or a `DELETE`.
@@ -149,7 +148,7 @@ pub(super) fn update(update: ast::Update, databases: &Databases) -> Result<State
     let source_column = |expr: &Expr| Column::of(expr).filter(|column| scope.is_source(&column.qualifier))?.name;
     let key = |own: &Expr, other: &Expr| {
         let own = changed.column(own).filter(|_| source_column(own).is_none())?;
-        Some((source_column(other)?, Usage::Key(own)))
+        Some((source_column(other)?, ColumnUse::Key(own)))
     };
     let mut columns = Vec::new();
     let mut others = Vec::new();
@@ -179,10 +178,10 @@ pub(super) fn update(update: ast::Update, databases: &Databases) -> Result<State
         if let Some(name) = source_column(assignment.value) {
             let is_only_use = mentioned.iter().filter(|other| **other == name).count() == 1;
             let column = Ident::new(&assignment.column);
-            columns.push((name, if is_only_use { Usage::Value(column) } else { Usage::SharedValue(column) }));
+            columns.push((name, if is_only_use { ColumnUse::Value(column) } else { ColumnUse::SharedValue(column) }));
         }
     }
-    columns.extend(mentioned.into_iter().map(|name| (name, Usage::Other)));
+    columns.extend(mentioned.into_iter().map(|name| (name, ColumnUse::Other)));
 
     let is_new = |column: &Column| scope.is_source(&column.qualifier);
     let combination = Combination { assignments: &assignments, conditions: &others, is_new: &is_new };

@@ -20,7 +20,7 @@ const MAX_SELECTS: u64 = 4000;
 /// The operators that a condition gains when the columns that it uses are written out.
 const MAX_CONDITION_GROWTH: u64 = 20_000;
 /// `CASE`s within each other's `WHEN`s. A `BETWEEN`, or a `coalesce` that is planned as a `CASE`, counts twice.
-pub(super) const MAX_REPEATING_DEPTH: usize = 14;
+pub(crate) const MAX_REPEATING_DEPTH: usize = 14;
 
 pub(crate) const SPLIT_IT: &str = "split it, and keep the steps in tables: CREATE TABLE step AS ...";
 

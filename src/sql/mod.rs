@@ -1,21 +1,21 @@
 //! pramen's SQL: its dialect and statements, parameters, and the defaults that differ from DataFusion's.
 
 mod assignments;
-pub(crate) mod branches;
+mod clauses;
 mod columns;
-pub(crate) mod defaults;
 mod definition;
 pub(crate) mod dialect;
 mod dml;
 mod edit;
 pub(crate) mod limits;
-pub(crate) mod lineage;
 mod own;
 mod parse;
+pub(crate) mod quote;
 mod rewrite;
 pub(crate) mod secrets;
 mod server;
 mod summary;
+mod table_name;
 mod tokens;
 
 use std::collections::HashSet;
@@ -24,26 +24,26 @@ use datafusion::sql::parser::{CreateExternalTable, Statement as DfStatement};
 use datafusion::sql::sqlparser::ast;
 use datafusion::sql::sqlparser::ast::Query;
 
+pub(crate) use self::clauses::{Binding, ColumnUse, Conflict, ConflictUpdate, Edit, Join, OnConflict};
 pub(crate) use self::edit::whole_row_of_source;
 pub(crate) use self::parse::{Names, parse_job};
+use self::quote::Ident;
 pub(crate) use self::summary::STATEMENTS;
+pub(crate) use self::table_name::TableName;
 pub(crate) use self::tokens::locate;
 use crate::checkpoint::DeliveryOrder;
-use crate::postgres::TableName;
-use crate::postgres::quote::Ident;
-use crate::postgres::write::{Binding, Conflict, Edit, OnConflict, Usage};
 
 /// A statement, with what is known of it from its text alone.
 #[derive(Debug, Clone)]
 pub(crate) struct Parsed {
     pub(crate) statement: Statement,
-    pub(crate) mentions: Mentions,
+    pub(crate) references: References,
     /// Its text, with parameters as they were written.
     pub(crate) written: String,
 }
 
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Mentions {
+pub(crate) struct References {
     /// Every word and quoted name, as SQL reads it.
     pub(crate) words: HashSet<String>,
     pub(crate) has_wildcard: bool,
@@ -182,7 +182,7 @@ pub(crate) enum Verb {
     /// `UPDATE ... FROM`, with the query's columns that it mentions.
     Update {
         edit: Edit,
-        columns: Vec<(String, Usage)>,
+        columns: Vec<(String, ColumnUse)>,
         order: DeliveryOrder,
     },
     /// `DELETE ... IN`, with the columns that the query's are keys for.
@@ -281,7 +281,7 @@ fn normal(ident: &ast::Ident) -> String {
     if ident.quote_style.is_some() { ident.value.clone() } else { ident.value.to_ascii_lowercase() }
 }
 
-fn parts(name: &ast::ObjectName) -> Vec<String> {
+pub(crate) fn parts(name: &ast::ObjectName) -> Vec<String> {
     name.0.iter().filter_map(ast::ObjectNamePart::as_ident).map(normal).collect()
 }
 

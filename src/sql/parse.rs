@@ -45,7 +45,7 @@ pub(crate) fn parse_job(
             Statement::DropSpool { name, .. } => drop(names.spools.remove(name)),
             _ => {}
         }
-        Ok::<_, Error>(Parsed { statement, mentions: tokens::mentions(tokens), written: tokens::text(tokens) })
+        Ok::<_, Error>(Parsed { statement, references: tokens::references(tokens), written: tokens::text(tokens) })
     };
     let statements = tokens::statements(job)?;
     statements

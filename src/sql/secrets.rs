@@ -4,7 +4,6 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::tokens;
 use super::tokens::Tokens;
-use crate::postgres::redact;
 
 const MASK: &str = "***";
 const SECRET_WORDS: [&str; 9] =
@@ -61,4 +60,32 @@ pub(crate) fn without_secrets(statement: &str) -> String {
         shown.unwrap_or_else(|| MASK.to_owned())
     };
     with_strings(statement, mask).unwrap_or_else(|| MASK.to_owned())
+}
+
+/// `text` with anything that is written like a password masked: `://user:password@`, `password=...`.
+pub(crate) fn redact(text: &str) -> String {
+    static SECRET: std::sync::LazyLock<Option<regex::Regex>> = std::sync::LazyLock::new(|| {
+        regex::Regex::new(
+            r"(?<before>://[^\s:/@]*:)\S*(?<after>@)|(?<key>(?i:password)\s*=\s*)(?:'(?:\\.|[^'])*'|[^\s&]+)",
+        )
+        .ok()
+    });
+    let might_hold_one = text.contains('@') || text.contains('=');
+    match might_hold_one.then(|| SECRET.as_ref()).flatten() {
+        Some(secret) => secret.replace_all(text, "${before}${key}***${after}").into_owned(),
+        None => text.to_owned(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn redaction_masks_both_forms() {
+        assert_eq!(
+            redact("found 'postgres://u:a@b/c@h/d' and password = 'x y' host=h"),
+            "found 'postgres://u:***@h/d' and password = *** host=h"
+        );
+    }
 }

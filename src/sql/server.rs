@@ -12,8 +12,8 @@ use datafusion::sql::sqlparser::ast::{
     Visitor, VisitorMut,
 };
 
+use super::quote::{Ident, literal};
 use super::{normal, parts};
-use crate::postgres::quote::{Ident, literal};
 use crate::{Error, Result};
 
 /// Something in a `FROM`, or a statement's target, by whose name columns can be qualified.

@@ -6,9 +6,9 @@ use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer, Whitespace, Word};
 
-use super::Mentions;
+use super::References;
 use super::dialect::PramenDialect;
-use crate::postgres::quote::{Ident, literal};
+use super::quote::{Ident, literal};
 use crate::{Class, Error, Result};
 
 pub(super) type Tokens = Vec<TokenWithSpan>;
@@ -106,7 +106,7 @@ pub(super) fn name(token: &TokenWithSpan) -> Option<String> {
     if let Token::Word(word) = &token.token { Some(super::normal(&word.to_ident(token.span))) } else { None }
 }
 
-pub(super) fn mentions(tokens: &Tokens) -> Mentions {
+pub(super) fn references(tokens: &Tokens) -> References {
     let solid: Vec<&TokenWithSpan> = tokens.iter().filter(|token| !is_space(token)).collect();
     let starts_item = |token: &TokenWithSpan| {
         matches!(token.token, Token::Comma | Token::Period)
@@ -117,7 +117,7 @@ pub(super) fn mentions(tokens: &Tokens) -> Mentions {
         .any(|three| three[1].token == Token::Mul && (starts_item(three[0]) || keyword(three[2]) == Keyword::FROM));
     // `FROM t` and `COPY t` take every column too.
     let has_select = solid.iter().any(|token| matches!(keyword(token), Keyword::SELECT | Keyword::UPDATE));
-    Mentions { words: solid.into_iter().filter_map(name).collect(), has_wildcard: has_star || !has_select }
+    References { words: solid.into_iter().filter_map(name).collect(), has_wildcard: has_star || !has_select }
 }
 
 /// `tokens` as the parser needs them: `ai.extract (` is one name and a parenthesis.

@@ -46,7 +46,7 @@ impl Spend {
 
 /// A budget in another process, which several share.
 #[async_trait::async_trait]
-pub trait Treasurer: std::fmt::Debug + Send + Sync {
+pub trait RemoteBudget: std::fmt::Debug + Send + Sync {
     /// Returns a ticket.
     async fn reserve(&self, worst: Spend) -> Result<u64>;
 
@@ -57,7 +57,7 @@ pub trait Treasurer: std::fmt::Debug + Send + Sync {
 #[derive(Debug, Default)]
 pub(crate) struct Budget {
     /// It decides, if there is one.
-    treasurer: Option<Arc<dyn Treasurer>>,
+    remote: Option<Arc<dyn RemoteBudget>>,
     state: Mutex<State>,
     settled: Notify,
 }
@@ -78,8 +78,8 @@ pub struct Reservation {
 }
 
 impl Budget {
-    pub(crate) fn kept_by(treasurer: Arc<dyn Treasurer>) -> Self {
-        Self { treasurer: Some(treasurer), ..Self::default() }
+    pub(crate) fn kept_by(remote: Arc<dyn RemoteBudget>) -> Self {
+        Self { remote: Some(remote), ..Self::default() }
     }
 
     /// Nothing if there is no room at present.
@@ -93,9 +93,9 @@ impl Budget {
 
     /// Waits while calls in flight may yet leave room, and fails once they cannot.
     pub(crate) async fn reserve(self: &Arc<Self>, worst: Spend, caps: Caps) -> Result<Reservation> {
-        if let Some(treasurer) = &self.treasurer {
+        if let Some(remote) = &self.remote {
             return Ok(Reservation {
-                ticket: Some(treasurer.reserve(worst).await?),
+                ticket: Some(remote.reserve(worst).await?),
                 budget: Arc::clone(self),
                 worst,
                 charge: worst,
@@ -134,8 +134,8 @@ impl Reservation {
 
 impl Drop for Reservation {
     fn drop(&mut self) {
-        if let Some((treasurer, ticket)) = self.budget.treasurer.as_ref().zip(self.ticket) {
-            return treasurer.settle(ticket, self.charge);
+        if let Some((remote, ticket)) = self.budget.remote.as_ref().zip(self.ticket) {
+            return remote.settle(ticket, self.charge);
         }
         let mut state = self.budget.state.lock();
         state.spent = state.spent.plus(self.charge);

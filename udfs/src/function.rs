@@ -84,7 +84,7 @@ impl Call {
     pub(crate) fn read(expr: &Expr) -> Result<Option<(Self, Vec<Expr>)>> {
         let Some((marker, args)) = Marker::of(expr) else { return Ok(None) };
         let function = match marker {
-            Marker::Ask(function) => function,
+            Marker::ModelCall(function) => function,
             Marker::Named => return Ok(None),
             Marker::Details => {
                 let inner = args
@@ -155,7 +155,7 @@ pub(crate) fn details_fields(value_type: DataType) -> Fields {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Marker {
-    Ask(Function),
+    ModelCall(Function),
     Details,
     /// `ai_named('model', 'x')` stands for `model => 'x'`: DataFusion's own named arguments cannot be skipped.
     Named,
@@ -163,12 +163,12 @@ pub(crate) enum Marker {
 
 impl Marker {
     pub(crate) fn all() -> impl Iterator<Item = Self> {
-        Function::ALL.into_iter().map(Self::Ask).chain([Self::Details, Self::Named])
+        Function::ALL.into_iter().map(Self::ModelCall).chain([Self::Details, Self::Named])
     }
 
     pub(crate) fn name(self) -> &'static str {
         match self {
-            Self::Ask(function) => function.name(),
+            Self::ModelCall(function) => function.name(),
             Self::Details => "ai.details",
             Self::Named => "ai.named",
         }
@@ -185,16 +185,18 @@ impl Marker {
 
     fn documentation(self) -> Option<Documentation> {
         let what = match self {
-            Self::Ask(Function::Classify) => "One of the labels: a list, or a map from label to description.",
-            Self::Ask(Function::Extract) => "A struct of these SQL types, with NULL for what the input does not state.",
-            Self::Ask(Function::Generate) => "Text, written by the instruction.",
-            Self::Ask(Function::Filter) => "Whether the condition holds for the input.",
-            Self::Ask(Function::Score) => "A number from 0 to 1, by the rubric.",
-            Self::Ask(Function::Embed) => "A list of REAL, which loads into pgvector.",
+            Self::ModelCall(Function::Classify) => "One of the labels: a list, or a map from label to description.",
+            Self::ModelCall(Function::Extract) => {
+                "A struct of these SQL types, with NULL for what the input does not state."
+            }
+            Self::ModelCall(Function::Generate) => "Text, written by the instruction.",
+            Self::ModelCall(Function::Filter) => "Whether the condition holds for the input.",
+            Self::ModelCall(Function::Score) => "A number from 0 to 1, by the rubric.",
+            Self::ModelCall(Function::Embed) => "A list of REAL, which loads into pgvector.",
             Self::Details => "A struct of the call's value, error, key, model, tokens, cost and reused.",
             Self::Named => return None,
         };
-        let usage = if let Self::Ask(function) = self { function.usage() } else { "ai.details(call)" };
+        let usage = if let Self::ModelCall(function) = self { function.usage() } else { "ai.details(call)" };
         Some(Documentation::builder(SECTION, what, usage).build())
     }
 
@@ -251,11 +253,11 @@ impl ScalarUDFImpl for MarkerFunc {
 
     fn return_field_from_args(&self, args: ReturnFieldArgs) -> DfResult<FieldRef> {
         let data_type = match self.marker {
-            Marker::Ask(Function::Classify | Function::Generate) | Marker::Named => DataType::Utf8View,
-            Marker::Ask(Function::Filter) => DataType::Boolean,
-            Marker::Ask(Function::Score) => DataType::Float64,
-            Marker::Ask(Function::Embed) => DataType::new_list(DataType::Float32, true),
-            Marker::Ask(Function::Extract) => {
+            Marker::ModelCall(Function::Classify | Function::Generate) | Marker::Named => DataType::Utf8View,
+            Marker::ModelCall(Function::Filter) => DataType::Boolean,
+            Marker::ModelCall(Function::Score) => DataType::Float64,
+            Marker::ModelCall(Function::Embed) => DataType::new_list(DataType::Float32, true),
+            Marker::ModelCall(Function::Extract) => {
                 let fields =
                     args.scalar_arguments.get(1).copied().flatten().and_then(|fields| fields.try_as_str().flatten());
                 let fields = fields.ok_or_else(|| {

@@ -15,7 +15,7 @@ use datafusion::error::Result as DfResult;
 use datafusion::logical_expr::{
     ColumnarValue, Documentation, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDFImpl, Signature, Volatility,
 };
-use pramen_core::text::{Meaning, to_text};
+use pramen_core::text::{ExtensionType, to_text};
 use pramen_core::{Error, Result};
 
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -61,7 +61,7 @@ fn encoder(field: &FieldRef, array: &ArrayRef) -> Result<Encoder> {
             let floats = array.as_primitive::<Float64Type>().clone();
             Box::new(move |row, out| put_number(out, &floats.value(row).to_string()))
         }
-        own if own.is_numeric() || Meaning::of(field) == Some(Meaning::Numeric) => {
+        own if own.is_numeric() || ExtensionType::of(field) == Some(ExtensionType::Numeric) => {
             let texts = to_text(field, array)?;
             Box::new(move |row, out| put_number(out, texts.value(row)))
         }
@@ -138,7 +138,7 @@ impl ScalarUDFImpl for IdFromFunc {
     }
 
     fn return_field_from_args(&self, _: ReturnFieldArgs) -> DfResult<FieldRef> {
-        Ok(Arc::<Field>::new(Meaning::Uuid.field(self.name())))
+        Ok(Arc::<Field>::new(ExtensionType::Uuid.field(self.name())))
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> DfResult<ColumnarValue> {

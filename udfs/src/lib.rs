@@ -54,10 +54,10 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 pub use pramen_core::{Activity, Class, Error, Event, Events, Fault, Options, Result, Usage};
 
-pub use self::budget::{Caps, Reservation, Spend, Treasurer};
+pub use self::budget::{Caps, RemoteBudget, Reservation, Spend};
 pub use self::context::{AiProvider, CallContext};
 pub use self::model::Model;
-pub use self::plan::{AiPlanner, Ask, calls_models, spread_calls, waits_for_batches};
+pub use self::plan::{AiPlanner, ModelCall, calls_models, spread_calls, waits_for_batches};
 pub use self::state::{Ai, AiRun, AiRuntime, AiSettings, Consent, Rows};
 
 /// Adds the functions and their planning to a session. A builder that has a query planner of its own keeps it,

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::OnceCell;
 use tokio_util::task::TaskTracker;
 
-use crate::budget::{Budget, Caps, Reservation, Spend, Treasurer};
+use crate::budget::{Budget, Caps, RemoteBudget, Reservation, Spend};
 use crate::buy::InFlight;
 use crate::ledger::{Key, Ledger, Recorder};
 use crate::model::Model;
@@ -50,7 +50,7 @@ impl AiRuntime {
 
     /// One that shares only this one's clients, and spends what `budget` allows.
     #[must_use]
-    pub fn with_remote_budget(&self, budget: Arc<dyn Treasurer>, events: Events) -> Self {
+    pub fn with_remote_budget(&self, budget: Arc<dyn RemoteBudget>, events: Events) -> Self {
         Self { providers: Arc::clone(&self.providers), budget: Arc::new(Budget::kept_by(budget)), ..Self::new(events) }
     }
 

@@ -39,7 +39,7 @@ fn marker(function: &Function) -> Option<Marker> {
 
 /// Rewrites the named arguments of one of our calls as positional ones.
 pub fn place_named_arguments(function: &mut Function) -> Result<()> {
-    let (Some(Marker::Ask(ours)), FunctionArguments::List(list)) = (marker(function), &mut function.args) else {
+    let (Some(Marker::ModelCall(ours)), FunctionArguments::List(list)) = (marker(function), &mut function.args) else {
         return Ok(());
     };
     let (mut positional, mut named) = (Vec::new(), Vec::new());

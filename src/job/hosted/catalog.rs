@@ -12,9 +12,10 @@ use datafusion::execution::SessionState;
 use datafusion::prelude::SessionContext;
 
 use crate::job::Session;
-use crate::postgres::quote::Ident;
-use crate::postgres::{PostgresTable, TableName};
+use crate::postgres::PostgresTable;
 use crate::run::Run;
+use crate::sql::TableName;
+use crate::sql::quote::Ident;
 use crate::{Error, Result};
 
 /// The host's schema that has the table `reference`.

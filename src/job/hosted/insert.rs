@@ -23,7 +23,7 @@ use tokio_util::sync::CancellationToken;
 use super::Installed;
 use crate::job::Job;
 use crate::postgres::PostgresTable;
-use crate::postgres::quote::{Ident, list};
+use crate::sql::quote::{Ident, list};
 use crate::{Error, Result};
 
 /// The first rule of a host's analyzer.

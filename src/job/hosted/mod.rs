@@ -65,7 +65,7 @@ pub struct Pramen {
 /// # }
 /// ```
 pub fn with_defaults(builder: SessionStateBuilder) -> Result<SessionState> {
-    crate::sql::defaults::build(builder)
+    crate::dialect::build(builder)
 }
 
 /// Adds pramen to `context`, which keeps its catalogs, functions, rules and memory pool.

@@ -23,11 +23,12 @@ use super::definitions::View;
 use super::runs::Attempt;
 use super::tracker::Tracker;
 use super::{Session, hosted, planning_thread};
-use crate::postgres::{Database, PostgresTable, TableName};
+use crate::plan::lineage;
+use crate::postgres::{Database, PostgresTable};
 use crate::run::StatementContext;
 use crate::source::{Depth, File, FileTable, Selection, Source};
 use crate::spool::{Spool, SpoolTable, Spools};
-use crate::sql::{AttachedTable, Mentions, limits, lineage};
+use crate::sql::{AttachedTable, References, TableName, limits};
 use crate::{Error, Result};
 
 /// What a name in the statement stands for.
@@ -70,7 +71,7 @@ pub(in crate::job) struct Planner<'a> {
     state: SessionState,
     asked: Asked,
     /// Of the statement and its views together.
-    mentions: Mentions,
+    references: References,
     inputs: BTreeMap<TableReference, Input>,
     /// For each name that stands for nothing that we know, what to say if DataFusion does not know it either.
     unknown: Vec<(String, Error)>,
@@ -91,9 +92,9 @@ impl<'a> Planner<'a> {
         session: &Session,
         attempt: &'a Attempt<'a>,
         statement: DfStatement,
-        mentions: &Mentions,
+        references: &References,
     ) -> Result<Self> {
-        let mut this = Self::empty(session, attempt, Asked::Text(statement.clone()), mentions.clone());
+        let mut this = Self::empty(session, attempt, Asked::Text(statement.clone()), references.clone());
         this.resolve(session, &statement, &mut Vec::new())?;
         let mut sizes = limits::Sizes::default();
         for (name, view) in &this.views {
@@ -111,10 +112,10 @@ impl<'a> Planner<'a> {
 
     /// For a query that a host has planned.
     pub(in crate::job) fn of_plan(session: &Session, attempt: &'a Attempt<'a>, plan: &LogicalPlan) -> Result<Self> {
-        let mut this = Self::empty(session, attempt, Asked::Planned(plan.clone()), Mentions::default());
+        let mut this = Self::empty(session, attempt, Asked::Planned(plan.clone()), References::default());
         plan.apply_with_subqueries(|step| {
             match step {
-                LogicalPlan::Union(_) => drop(this.mentions.words.insert("union".to_owned())),
+                LogicalPlan::Union(_) => drop(this.references.words.insert("union".to_owned())),
                 LogicalPlan::TableScan(scan) => {
                     let provider = source_as_provider(&scan.source)?;
                     let input = hosted::files_of(&provider).map_or_else(|| Input::Other(provider), Input::Settled);
@@ -127,12 +128,12 @@ impl<'a> Planner<'a> {
         Ok(this)
     }
 
-    fn empty(session: &Session, attempt: &'a Attempt<'a>, asked: Asked, mentions: Mentions) -> Self {
+    fn empty(session: &Session, attempt: &'a Attempt<'a>, asked: Asked, references: References) -> Self {
         Self {
             attempt,
             state: session.statement_state(attempt),
             asked,
-            mentions,
+            references,
             inputs: BTreeMap::new(),
             unknown: Vec::new(),
             views: Vec::new(),
@@ -228,7 +229,7 @@ impl<'a> Planner<'a> {
     /// nothing to do when they have no new files. A `UNION` with another input may have rows of its own.
     pub(in crate::job) fn is_driven_by_checkpoints(&self) -> bool {
         self.has_checkpoints()
-            && (!self.mentions.words.contains("union")
+            && (!self.references.words.contains("union")
                 || self.inputs.keys().all(|reference| self.is_checkpointed(reference)))
     }
 
@@ -249,7 +250,7 @@ impl<'a> Planner<'a> {
         }
         planning_thread::run(async move {
             limits::check_conditions(&plan)?;
-            Ok((state.create_physical_plan(&crate::sql::defaults::with_plain_json(plan)?).await?, state))
+            Ok((state.create_physical_plan(&crate::dialect::with_plain_json(plan)?).await?, state))
         })
         .await?
     }

@@ -11,9 +11,9 @@ use crate::job::definitions::Relation;
 use crate::job::runs::Attempt;
 use crate::job::statements::query_statement;
 use crate::job::{Session, hosted};
-use crate::postgres::{Database, Table, TableName};
+use crate::postgres::{Database, Table};
 use crate::source::{Format, Source};
-use crate::sql::attached;
+use crate::sql::{TableName, attached};
 use crate::{Error, Result};
 
 impl Planner<'_> {
@@ -53,8 +53,8 @@ impl Planner<'_> {
                     if !self.views.iter().any(|(known, _)| *known == reference) {
                         within.push(reference);
                         self.resolve(session, &query_statement(&view.query), within)?;
-                        self.mentions.words.extend(view.mentions.words.iter().cloned());
-                        self.mentions.has_wildcard |= view.mentions.has_wildcard;
+                        self.references.words.extend(view.references.words.iter().cloned());
+                        self.references.has_wildcard |= view.references.has_wildcard;
                         self.views.extend(within.pop().map(|reference| (reference, Arc::clone(view))));
                     }
                     continue;

@@ -31,8 +31,8 @@ impl Planner<'_> {
                         FileTable::try_new(
                             Arc::clone(source),
                             selection,
-                            &self.mentions.words,
-                            self.mentions.has_wildcard,
+                            &self.references.words,
+                            self.references.has_wildcard,
                             depth,
                         )
                         .await?,

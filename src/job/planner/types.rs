@@ -8,13 +8,13 @@ use datafusion::catalog::TableProvider;
 use datafusion::common::{SchemaError, TableReference};
 use datafusion::error::DataFusionError;
 use datafusion::logical_expr::LogicalPlan;
-use pramen_core::text::Meaning;
+use pramen_core::text::ExtensionType;
 
 use super::{Opened, Planner, Tables, TargetsOf};
 use crate::Result;
 use crate::job::planning_thread;
+use crate::plan::lineage;
 use crate::source::Depth;
-use crate::sql::lineage;
 
 impl Planner<'_> {
     /// The statement's plan. With `targets`, a column of a text file that goes straight into another
@@ -54,7 +54,9 @@ impl Planner<'_> {
         }
         // Its digits as text would neither add up nor sort.
         wanted.values_mut().for_each(|columns| {
-            columns.retain(|name, target| Meaning::of(target) != Some(Meaning::Numeric) || !computed.contains(name))
+            columns.retain(|name, target| {
+                ExtensionType::of(target) != Some(ExtensionType::Numeric) || !computed.contains(name)
+            })
         });
         let Some(refined) = self.refine(&tables, &wanted, &computed).await? else { return Ok(plan) };
         if let Ok(plan) = self.plan_over(&refined).await {

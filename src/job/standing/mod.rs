@@ -22,14 +22,14 @@ use crate::export::text::ndjson;
 use crate::job::run_state::RunState;
 use crate::run::scan::scans_of;
 use crate::source::{File, FileScan, Source};
-use crate::sql::{IfExists, Mentions};
+use crate::sql::{IfExists, References};
 use crate::{Class, Error, Options, Result};
 
 /// What `CREATE STANDING QUERY` says.
 pub(super) struct Standing {
     name: String,
     query: Box<Query>,
-    mentions: Mentions,
+    references: References,
     /// Nothing for standard output. Its path may be a secret.
     url: Option<url::Url>,
     queue_rows: u32,
@@ -42,7 +42,7 @@ impl std::fmt::Debug for Standing {
 }
 
 impl Standing {
-    pub(super) fn try_new(name: &str, query: &Query, mentions: &Mentions, mut options: Options) -> Result<Self> {
+    pub(super) fn try_new(name: &str, query: &Query, references: &References, mut options: Options) -> Result<Self> {
         let url = match options.text("output") {
             Some(output) if !output.eq_ignore_ascii_case("stdout") => {
                 let url = url::Url::parse(&output).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
@@ -53,7 +53,7 @@ impl Standing {
         let rows = |text: &str| text.parse().ok().filter(|rows| (1..=100_000_000).contains(rows));
         let queue_rows = options.read("queue_rows", "from 1 to 100000000", rows)?.unwrap_or(10_000);
         options.finish()?;
-        Ok(Self { name: name.to_owned(), query: query.clone().into(), mentions: mentions.clone(), url, queue_rows })
+        Ok(Self { name: name.to_owned(), query: query.clone().into(), references: references.clone(), url, queue_rows })
     }
 }
 
@@ -89,7 +89,7 @@ impl Session {
         if_exists: IfExists,
         attempt: &Attempt<'_>,
     ) -> Result<()> {
-        let planner = Planner::new(self, attempt, query_statement(&standing.query), &standing.mentions)?
+        let planner = Planner::new(self, attempt, query_statement(&standing.query), &standing.references)?
             .with_hosts_sources()
             .await;
         if planner.sources().next().is_none() {
@@ -136,7 +136,7 @@ impl Session {
         attempt: &Attempt<'_>,
         output: &mut dyn Output,
     ) -> Result<()> {
-        let mut planner = Planner::new(self, attempt, query_statement(&standing.query), &standing.mentions)?
+        let mut planner = Planner::new(self, attempt, query_statement(&standing.query), &standing.references)?
             .with_hosts_sources()
             .await
             .in_order();

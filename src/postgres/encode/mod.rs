@@ -20,8 +20,8 @@ use pramen_core::text::Printer;
 use serde::{Deserialize, Serialize};
 
 use self::wire::{Misfits, Wire};
-use super::quote::Ident;
 use super::types::{PgType, TEXT_OID};
+use crate::sql::quote::Ident;
 use crate::value::Misfit;
 use crate::{Error, Result};
 

@@ -8,7 +8,7 @@ use datafusion::arrow::datatypes::{
     ArrowPrimitiveType, DataType, Decimal128Type, FieldRef, Float32Type, Float64Type, Int64Type,
 };
 use pramen_core::json::to_json;
-use pramen_core::text::{Meaning, to_text};
+use pramen_core::text::{ExtensionType, to_text};
 
 use super::wire::{Misfits, Wire};
 use crate::Result;
@@ -268,7 +268,7 @@ fn check_text(text: &[u8], most: Option<usize>) -> Result<(), Misfit> {
 /// Text is taken to be JSON already, and is never encoded twice; anything else is encoded.
 fn json(field: &FieldRef, array: &ArrayRef, is_binary: bool, misfits: &mut Misfits) -> Result<Wire> {
     let is_text = matches!(array.data_type(), DataType::Utf8View | DataType::BinaryView)
-        && matches!(Meaning::of(field), None | Some(Meaning::Json));
+        && matches!(ExtensionType::of(field), None | Some(ExtensionType::Json));
     let documents = if is_text { as_text(field, array, misfits)? } else { to_json(field, array)? };
     Ok(Wire::packed(&documents, misfits, |row, out| {
         let document = documents.value(row);

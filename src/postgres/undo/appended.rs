@@ -7,7 +7,7 @@ use super::{STAMP, with_fixed_settings};
 use crate::Result;
 use crate::postgres::catalog::Table;
 use crate::postgres::connection::Connection;
-use crate::postgres::quote::{Ident, list, literal};
+use crate::sql::quote::{Ident, list, literal};
 
 /// What to hash for the value `value` of `sql_type`. Text would do for any type, but is slow. Some types' own
 /// hashes are too coarse: that of a `numeric` ignores its sign, and a float's 0 has the hash of NULL.

@@ -17,10 +17,10 @@ use crate::postgres::catalog::Table;
 use crate::postgres::connection::{Connection, READ_COMMITTED};
 use crate::postgres::database::Database;
 use crate::postgres::locks::Access;
-use crate::postgres::quote::{Ident, list, literal};
 use crate::postgres::transaction::COMMIT;
 use crate::postgres::write::drop_indexes;
 use crate::run::counted;
+use crate::sql::quote::{Ident, list, literal};
 use crate::value::name::listed;
 use crate::{Class, Error, Result};
 

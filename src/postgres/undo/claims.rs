@@ -12,7 +12,7 @@ use super::plan::{Act, Checkpoints, Record, Step};
 use super::{STAMP, row_text};
 use crate::Result;
 use crate::postgres::catalog::Table;
-use crate::postgres::quote::{Ident, list, literal};
+use crate::sql::quote::{Ident, list, literal};
 
 /// The number under which the journal keeps the claims of `step`. No undo reads it as a step of its own.
 pub(super) fn claims_step(step: usize) -> i64 {

@@ -14,9 +14,9 @@ use super::{record_irreversible, row_hash, saved_table, with_fixed_settings};
 use crate::postgres::catalog::Table;
 use crate::postgres::connection::Connection;
 use crate::postgres::database::Database;
-use crate::postgres::quote::{list, literal};
 use crate::postgres::store;
 use crate::postgres::transaction::{PostgresRun, Transaction};
+use crate::sql::quote::{list, literal};
 use crate::{Error, Result};
 
 /// Besides those that can be undone, so many of the newest runs are listed.

@@ -10,8 +10,8 @@ use super::plan::Columns;
 use super::{row_hash, row_text, same_key, with_fixed_settings};
 use crate::Result;
 use crate::postgres::catalog::{Table, TargetName};
-use crate::postgres::quote::{Ident, list, literal, qualified};
 use crate::postgres::transaction::{PostgresRun, Transaction};
+use crate::sql::quote::{Ident, list, literal, qualified};
 
 pub(in crate::postgres) struct Journal {
     transaction: Arc<Transaction>,

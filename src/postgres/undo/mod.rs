@@ -26,9 +26,9 @@ pub(super) use self::record::Recording;
 pub(crate) use self::record::{prepare_for_stamps, record_definition, record_irreversible};
 use super::catalog::Table;
 use super::connection::Connection;
-use super::quote::{Ident, joined, literal, qualified};
 use crate::Result;
 use crate::postgres::transaction::PostgresRun;
+use crate::sql::quote::{Ident, joined, literal, qualified};
 
 /// The column that says which run wrote a row.
 pub(super) const STAMP: &str = "_pramen_run_id";

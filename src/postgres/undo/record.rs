@@ -10,12 +10,13 @@ use super::cascades::Cascades;
 use super::plan::{Act, Checkpoints, Claims, Precedent, Record, State, Step, precedent};
 use super::{Journal, STAMP, Undoable, saved_table};
 use crate::Result;
-use crate::postgres::catalog::{Kind, Table, TableName};
+use crate::postgres::catalog::{Kind, Table};
 use crate::postgres::connection::{Connection, READ_COMMITTED};
 use crate::postgres::database::Database;
-use crate::postgres::quote::{Ident, literal};
 use crate::postgres::transaction::{COMMIT, PostgresRun, Transaction};
 use crate::postgres::write::Input;
+use crate::sql::TableName;
+use crate::sql::quote::{Ident, literal};
 use crate::value::name::listed;
 
 const TURNED_OFF: &str = "it was written with pramen.rollback off";

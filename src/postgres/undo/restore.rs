@@ -5,7 +5,7 @@ use super::plan::{Columns, Step};
 use super::{STAMP, has_later_value, row_hash};
 use crate::Result;
 use crate::postgres::catalog::Table;
-use crate::postgres::quote::{Ident, joined, list, literal, qualified};
+use crate::sql::quote::{Ident, joined, list, literal, qualified};
 
 /// For each step.
 const MOST_KEYS_NAMED: i64 = 20;

@@ -7,12 +7,13 @@ use serde::{Deserialize, Serialize};
 
 use super::copy::Copy;
 use super::stage::{Stage, types_of};
-use super::{Binding, Copied, Ending, PostgresTarget, Verb, Writer, ending};
+use super::{Copied, Ending, PostgresTarget, Verb, Writer, ending};
 use crate::postgres::catalog::{Kind, Table, TargetName};
 use crate::postgres::connection::READ_COMMITTED;
 use crate::postgres::encode::Encoding;
-use crate::postgres::quote::list;
 use crate::postgres::transaction::Transaction;
+use crate::sql::Binding;
+use crate::sql::quote::list;
 use crate::{Error, Fault, Result};
 
 #[derive(Debug, Serialize, Deserialize)]

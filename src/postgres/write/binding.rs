@@ -5,17 +5,10 @@ use pramen_core::error::shown;
 
 use crate::postgres::catalog::{Column, Kind, Table};
 use crate::postgres::encode::Encoding;
-use crate::postgres::quote::Ident;
+use crate::sql::Binding;
+use crate::sql::quote::Ident;
 use crate::value::name::{bind, folded, listed};
 use crate::{Error, Result};
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) enum Binding {
-    Positional,
-    Listed(Vec<Ident>),
-    /// With the columns that the names must be, if they are listed.
-    ByName(Vec<Ident>),
-}
 
 /// `names` as the server would store them, unless two would then be alike.
 pub(super) fn distinct_names(names: &[&str]) -> Result<Vec<Ident>> {

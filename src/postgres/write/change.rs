@@ -10,27 +10,16 @@ use super::binding::distinct_names;
 use super::copy::Copy;
 use super::matched::{KeyPair, Matched};
 use super::stage::{Stage, StagedType, Winner};
-use super::{Copied, Edit, Ending, Join, PostgresTarget, Verb, Writer, ending};
+use super::{Copied, Ending, PostgresTarget, Verb, Writer, ending};
 use crate::Result;
 use crate::postgres::catalog::Table;
 use crate::postgres::encode::Encoding;
-use crate::postgres::quote::Ident;
 use crate::postgres::transaction::in_utc;
 use crate::postgres::types::PgType;
+use crate::sql::quote::Ident;
+use crate::sql::{ColumnUse, Edit, Join};
 
-/// What the statement does with one column of the query.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) enum Usage {
-    /// It is compared for equality with this column of the table.
-    Key(Ident),
-    /// It is the new value of this column of the table.
-    Value(Ident),
-    /// It is that, and is used elsewhere too, where it must not have been rounded to fit.
-    SharedValue(Ident),
-    Other,
-}
-
-impl Usage {
+impl ColumnUse {
     /// The type that such a column is staged in, unless it keeps its own. A key is never rounded or
     /// cut to fit, for it could then match a row that it does not name.
     pub(crate) fn pg_type(&self, table: &Table) -> Result<Option<PgType>> {
@@ -102,7 +91,7 @@ impl PostgresTarget {
         database: &str,
         table: Arc<Table>,
         rows: &Schema,
-        columns: &[(String, Usage)],
+        columns: &[(String, ColumnUse)],
         edit: Edit,
         is_ordered: bool,
     ) -> Result<Self> {
@@ -114,8 +103,8 @@ impl PostgresTarget {
             .map(|(((_, usage), field), name)| usage.staged(&table, field, name));
         let (encodings, types) = staged.collect::<Result<Vec<_>>>()?.into_iter().unzip();
         let is_update = edit.assignments.is_some();
-        let key = |(staged, (_, usage)): (Ident, &(String, Usage))| match usage {
-            Usage::Key(own) if is_update => Some(KeyPair { own: own.clone(), staged }),
+        let key = |(staged, (_, usage)): (Ident, &(String, ColumnUse))| match usage {
+            ColumnUse::Key(own) if is_update => Some(KeyPair { own: own.clone(), staged }),
             _ => None,
         };
         let keys = names.into_iter().zip(columns).filter_map(key).collect();

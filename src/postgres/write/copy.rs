@@ -16,9 +16,9 @@ use tokio_util::sync::CancellationToken;
 
 use crate::postgres::connection::Connection;
 use crate::postgres::encode::{Encoding, HEADER, TRAILER, encode};
-use crate::postgres::quote::list;
 use crate::postgres::watchdog::HEARTBEAT;
 use crate::run::stream::Batches;
+use crate::sql::quote::list;
 use crate::{Error, Result};
 
 /// About 2 MiB: enough to keep a backend busy while the next batch is decoded.

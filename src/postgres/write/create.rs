@@ -10,12 +10,12 @@ use super::binding::distinct_names;
 use super::copy::Copy;
 use super::{Ending, PostgresTarget, Verb, Writer, ending};
 use crate::Result;
-use crate::postgres::catalog::TableName;
 use crate::postgres::connection::READ_COMMITTED;
 use crate::postgres::encode::Encoding;
-use crate::postgres::quote::list;
 use crate::postgres::transaction::Transaction;
 use crate::postgres::types::PgType;
+use crate::sql::TableName;
+use crate::sql::quote::list;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Create {

@@ -2,42 +2,16 @@
 
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
 use super::Input;
-use crate::postgres::catalog::{Table, TableName, TargetName};
+use crate::postgres::catalog::{Table, TargetName};
 use crate::postgres::connection::Connection;
 use crate::postgres::database::Database;
 use crate::postgres::locks::{Access, after_check, analysis_of};
-use crate::postgres::quote::{Ident, list, literal};
 use crate::postgres::transaction::{PostgresRun, Transaction, in_utc};
 use crate::postgres::undo::{Act, Recording, STAMP};
+use crate::sql::quote::{list, literal};
+use crate::sql::{Edit, Join, TableName};
 use crate::{Class, Result};
-
-/// How a statement uses its query's rows.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Join {
-    None,
-    /// `FROM (query) alias`.
-    From {
-        alias: Ident,
-        /// Equal keys are not all that it takes for two rows to match.
-        has_other_conditions: bool,
-        /// Updating a row twice gives another result than updating it once.
-        counts_repeats: bool,
-    },
-    /// `(columns) IN (query)`.
-    In(Vec<Ident>),
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Edit {
-    pub(crate) alias: Option<Ident>,
-    /// Nothing for a delete.
-    pub(crate) assignments: Option<String>,
-    pub(crate) condition: String,
-    pub(crate) join: Join,
-}
 
 /// One more assignment, if the table has the column for runs' ids.
 pub(super) fn stamping(table: &Table, run: &PostgresRun) -> String {

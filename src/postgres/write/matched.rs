@@ -8,8 +8,8 @@ use super::Writer;
 use super::stage::Stage;
 use crate::checkpoint::Sequence;
 use crate::postgres::catalog::Table;
-use crate::postgres::quote::{Ident, joined, literal};
 use crate::postgres::undo::{row_text, with_fixed_settings};
+use crate::sql::quote::{Ident, joined, literal};
 use crate::{Error, Result};
 
 /// A column of the table, and the stage's column that must equal it.

@@ -12,7 +12,7 @@ use super::stage::{Stage, analyze};
 use super::upsert::Upsert;
 use crate::postgres::failure::has_code;
 use crate::postgres::locks::Access;
-use crate::postgres::quote::{Ident, joined, list, qualified};
+use crate::sql::quote::{Ident, joined, list, qualified};
 use crate::{Error, Fault, Result};
 
 /// Each round but the first has only the keys that lost a race in the one before.

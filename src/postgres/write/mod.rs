@@ -26,21 +26,17 @@ use futures::{StreamExt, TryStreamExt};
 use pramen_core::{Reject, Rejects};
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::binding::Binding;
-pub(crate) use self::change::{Change, Usage};
+pub(crate) use self::change::Change;
 use self::copy::Copy;
 use self::distinct::Distinct;
-pub(crate) use self::edit::{Edit, Join};
 pub(super) use self::overwrite::drop_indexes;
 #[cfg(feature = "cluster")]
 pub(crate) use self::shared::SharedStage;
 use self::stage::StagedType;
-pub(crate) use self::upsert::{Conflict, ConflictUpdate, OnConflict};
-use super::catalog::{Table, TableName};
+use super::catalog::Table;
 use super::database::Database;
 use super::encode::Encoding;
 use super::locks::{Access, after_check};
-use super::quote::Ident;
 use super::store;
 use super::transaction::Transaction;
 use super::types::PgType;
@@ -50,6 +46,8 @@ use crate::checkpoint::Sequence;
 use crate::postgres::transaction::PostgresRun;
 use crate::run::StatementContext;
 use crate::run::stream::Batches;
+use crate::sql::TableName;
+use crate::sql::quote::Ident;
 use crate::write::{Sink, Target, Written};
 
 /// A write, fully planned: everything that could be refused has been.
@@ -298,7 +296,7 @@ impl Writer {
         for column in table.columns.iter().filter(|column| {
             is_keyed(&column.name) && self.encodings.iter().any(|encoding| encoding.name == column.name)
         }) {
-            let Some(sequence) = column.sequence.as_ref().map(super::quote::literal) else { continue };
+            let Some(sequence) = column.sequence.as_ref().map(crate::sql::quote::literal) else { continue };
             let query = format!(
                 "SELECT max::text FROM (SELECT max({}) FROM {}) m WHERE max > coalesce(pg_sequence_last_value({sequence}), 0)",
                 column.name, table.name

@@ -10,15 +10,16 @@ use serde::{Deserialize, Serialize};
 use tokio_postgres::types::Type;
 
 use super::copy::Copy;
-use super::{Binding, Ending, PostgresTarget, Verb, Writer, append, ending};
+use super::{Ending, PostgresTarget, Verb, Writer, append, ending};
 use crate::postgres::catalog::{Kind, Table};
 use crate::postgres::connection::Connection;
 use crate::postgres::database::Database;
 use crate::postgres::failure::is_statement_error;
 use crate::postgres::locks::Access;
-use crate::postgres::quote::joined;
 use crate::postgres::transaction::{PostgresRun, Transaction};
 use crate::postgres::undo::Undoable;
+use crate::sql::Binding;
+use crate::sql::quote::joined;
 use crate::value::name::listed;
 use crate::{Error, Result};
 

@@ -11,14 +11,14 @@ use uuid::Uuid;
 
 use super::copy::Copy;
 use super::{PostgresTarget, Verb, create, stage};
-use crate::postgres::catalog::TableName;
 use crate::postgres::connection::READ_COMMITTED;
 use crate::postgres::database::Database;
 use crate::postgres::encode::Encoding;
-use crate::postgres::quote::{Ident, list, literal};
 use crate::postgres::transaction::{PostgresRun, Transaction};
 use crate::run::StatementContext;
 use crate::run::stream::Batches;
+use crate::sql::TableName;
+use crate::sql::quote::{Ident, list, literal};
 use crate::{Error, Fault, Result};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

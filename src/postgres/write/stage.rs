@@ -8,10 +8,10 @@ use super::copy::Copy;
 use crate::checkpoint::Sequence;
 use crate::postgres::catalog::{Column, TargetName};
 use crate::postgres::encode::Encoding;
-use crate::postgres::quote::{Ident, list, qualified};
 use crate::postgres::transaction::in_utc;
 use crate::postgres::types::PgType;
 use crate::postgres::undo::STAMP;
+use crate::sql::quote::{Ident, list, qualified};
 use crate::{Class, Error, Result};
 
 /// Counts the rows in the order of their arrival.

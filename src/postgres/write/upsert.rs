@@ -14,50 +14,17 @@ use super::distinct::Distinct;
 use super::matched::{KeyPair, Matched};
 use super::merge::Merge;
 use super::stage::{Stage, Winner, types_of};
-use super::{Binding, Copied, Ending, PostgresTarget, Verb, Writer, ending};
+use super::{Copied, Ending, PostgresTarget, Verb, Writer, ending};
 use crate::checkpoint::DeliveryOrder;
 use crate::postgres::catalog::{Column, Table, TargetName};
 use crate::postgres::encode::Encoding;
-use crate::postgres::quote::{Ident, joined, list};
 use crate::postgres::transaction::in_utc;
 use crate::postgres::types::PgType;
 use crate::postgres::undo::STAMP;
+use crate::sql::quote::{Ident, joined, list};
+use crate::sql::{Binding, Conflict, ConflictUpdate, OnConflict};
 use crate::value::name::listed;
 use crate::{Error, Result};
-
-/// What rows are matched on.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) enum Conflict {
-    PrimaryKey,
-    Columns(Vec<Ident>),
-    Constraint(Ident),
-}
-
-/// What becomes of a row that is there already.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) enum OnConflict {
-    /// It takes every value that the query supplies.
-    Replace,
-    Nothing,
-    Update(ConflictUpdate),
-}
-
-/// `DO UPDATE`, as SQL for the server.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct ConflictUpdate {
-    pub(crate) alias: Option<Ident>,
-    pub(crate) assignments: Vec<(Ident, String)>,
-    pub(crate) condition: Option<String>,
-    /// One of the values is `DEFAULT`.
-    pub(crate) sets_default: bool,
-    /// It has a condition, or reads the row that is there.
-    pub(crate) heeds_old_row: bool,
-    /// The columns of `excluded` that it reads; nothing if it uses the whole row.
-    pub(crate) excluded: Option<Vec<Ident>>,
-    /// Applying a row twice gives another result than applying it once.
-    pub(crate) counts_repeats: bool,
-    pub(crate) order: DeliveryOrder,
-}
 
 impl ConflictUpdate {
     /// The one that gives `columns` their new values.

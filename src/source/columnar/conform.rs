@@ -5,7 +5,7 @@ use std::sync::Arc;
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, ListArray, StringViewArray, StructArray, new_null_array};
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef};
-use pramen_core::text::{Meaning, to_text};
+use pramen_core::text::{ExtensionType, to_text};
 
 use crate::source::columns::{Column, merge};
 use crate::source::text::{Misfits, Style, Value, convert};
@@ -21,9 +21,9 @@ fn is_uuid(field: &Field) -> bool {
 pub(super) fn plain_field(field: &Field) -> Field {
     use DataType::*;
     let data_type = match field.data_type() {
-        _ if is_uuid(field) => return Meaning::Uuid.field(field.name()),
+        _ if is_uuid(field) => return ExtensionType::Uuid.field(field.name()),
         Utf8 | LargeUtf8 | Utf8View => {
-            return Meaning::of(field)
+            return ExtensionType::of(field)
                 .map_or_else(|| Field::new(field.name(), Utf8View, true), |meaning| meaning.field(field.name()));
         }
         Dictionary(_, values) => return plain_field(&field.clone().with_data_type((**values).clone())),
@@ -73,7 +73,7 @@ pub(crate) fn common_field(name: &str, a: &Field, b: &Field) -> Result<Field> {
             })?;
             Struct(all.into_iter().map(|(_, field)| field).collect())
         }
-        (one, other) if one.is_nested() || other.is_nested() => return Ok(Meaning::Json.field(a.name())),
+        (one, other) if one.is_nested() || other.is_nested() => return Ok(ExtensionType::Json.field(a.name())),
         (Timestamp(one, zone), Timestamp(other, other_zone)) if zone.is_some() == other_zone.is_some() => Timestamp(
             *one.max(other),
             zone.clone().filter(|_| zone == other_zone).or(other_zone.as_ref().map(|_| "UTC".into())),
@@ -118,7 +118,7 @@ pub(super) fn conform(field: &FieldRef, array: &ArrayRef, column: &Column, misfi
     let wanted = column.field.data_type();
     let with_type = |data_type: &DataType| Arc::new(field.as_ref().clone().with_data_type(data_type.clone()));
     let inner = |field: &FieldRef| Column { field: Arc::clone(field), origin: column.origin };
-    let needs_check = Meaning::of(&column.field).is_some_and(|meaning| Meaning::of(field) != Some(meaning));
+    let needs_check = ExtensionType::of(&column.field).is_some_and(|meaning| ExtensionType::of(field) != Some(meaning));
     Ok(match (array.data_type(), wanted) {
         (own, _) if own == wanted && !needs_check => Arc::clone(array),
         (own, _) if is_widening(own, wanted) && !needs_check => cast(array, wanted)?,
@@ -175,7 +175,7 @@ pub(super) fn conform(field: &FieldRef, array: &ArrayRef, column: &Column, misfi
                         .ok()
                 };
                 bytes.as_binary_view().iter().enumerate().map(text).collect()
-            } else if Meaning::of(&column.field) == Some(Meaning::Json) && !own.is_string() {
+            } else if ExtensionType::of(&column.field) == Some(ExtensionType::Json) && !own.is_string() {
                 pramen_core::json::to_json(field, array)?
             } else {
                 to_text(field, array)?

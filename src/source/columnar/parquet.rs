@@ -236,7 +236,8 @@ impl Statistics<'_> {
         let is_old = self
             .groups()
             .any(|group| group.column(leaf).statistics().is_some_and(|statistics| statistics.is_min_max_deprecated()));
-        let is_as_stored = stored.data_type() == wanted.data_type() && pramen_core::text::Meaning::of(wanted).is_none();
+        let is_as_stored =
+            stored.data_type() == wanted.data_type() && pramen_core::text::ExtensionType::of(wanted).is_none();
         (is_as_stored && !stored.data_type().is_floating() && !is_old)
             .then(|| converter.with_missing_null_counts_as_zero(false))
     }

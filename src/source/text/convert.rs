@@ -9,7 +9,7 @@ use datafusion::arrow::array::{
 use datafusion::arrow::buffer::OffsetBuffer;
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::*;
-use pramen_core::text::Meaning;
+use pramen_core::text::ExtensionType;
 
 use super::cells::Value;
 use super::evidence::{boolean, is_code};
@@ -181,16 +181,16 @@ fn typed<'a>(
     let timestamp = |text: &str, has_zone: bool| {
         style.moment(text).and_then(|moment| exact(!moment.is_rounded).and_then(|()| moment.timestamp(has_zone)))
     };
-    Ok(match (data_type, Meaning::of(&column.field)) {
-        (_, Some(Meaning::Json)) => tidied(values, misfits, |value, text| match value {
+    Ok(match (data_type, ExtensionType::of(&column.field)) {
+        (_, Some(ExtensionType::Json)) => tidied(values, misfits, |value, text| match value {
             Value::Json(_) => Ok(text.into()),
             _ => check_json(text).map(|()| text.into()),
         }),
-        (_, Some(Meaning::Uuid)) => tidied(values, misfits, |_, text| {
+        (_, Some(ExtensionType::Uuid)) => tidied(values, misfits, |_, text| {
             let is_usual = text.len() == 36 && !text.bytes().any(|byte| byte.is_ascii_uppercase());
             parse_uuid(text).map(|uuid| if is_usual { text.into() } else { uuid.to_string().into() })
         }),
-        (_, Some(Meaning::Numeric)) => tidied(values, misfits, |value, text| {
+        (_, Some(ExtensionType::Numeric)) => tidied(values, misfits, |value, text| {
             let is_number =
                 |plain: &str| Digits::parse(plain).map(drop).or_else(|_| parse_float::<f64>(plain).map(drop));
             style.number(value, origin, |plain| {
@@ -305,7 +305,9 @@ fn list(
     for (row, value) in values.into_iter().enumerate() {
         let before = elements.0.len();
         let read = parsed(row, value, misfits, |_, text| {
-            json::elements(text, Meaning::of(element) == Some(Meaning::Json), &mut |value| elements.push(value))
+            json::elements(text, ExtensionType::of(element) == Some(ExtensionType::Json), &mut |value| {
+                elements.push(value)
+            })
         });
         nulls.append(read.is_some());
         lengths.push(elements.0.len() - before);
@@ -337,7 +339,8 @@ fn structure(
             .or_else(|| fields.iter().position(|field| folded(field.name()) == folded(key)))
     };
     for (row, value) in values.into_iter().enumerate() {
-        let wanted = |key: &str| place(key).map(|place| (place, Meaning::of(&fields[place]) == Some(Meaning::Json)));
+        let wanted =
+            |key: &str| place(key).map(|place| (place, ExtensionType::of(&fields[place]) == Some(ExtensionType::Json)));
         nulls.append(
             parsed(row, value, misfits, |_, text| {
                 json::members(text, wanted, &mut |place, value| members[place].push(value))

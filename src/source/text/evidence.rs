@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, Field, TimeUnit};
-use pramen_core::text::Meaning;
+use pramen_core::text::ExtensionType;
 
 use super::cells::Value;
 use super::convert::Style;
@@ -120,7 +120,7 @@ impl Evidence {
             Some(elements) if only(ARRAY) && elements.is_uniform() => {
                 DataType::List(Arc::new(elements.field(Field::LIST_FIELD_DEFAULT_NAME)))
             }
-            _ if self.kinds & (ARRAY | OBJECT) != 0 => return Meaning::Json.field(name),
+            _ if self.kinds & (ARRAY | OBJECT) != 0 => return ExtensionType::Json.field(name),
             _ => DataType::Utf8View,
         };
         Field::new(name, data_type, true)

@@ -30,7 +30,7 @@ use pramen_core::{Error, Result};
 use self::ask_exec::AskExec;
 use self::node::{AskNode, KeepNode};
 use self::postpone::Postponer;
-pub use self::spread::{Ask, spread_calls};
+pub use self::spread::{ModelCall, spread_calls};
 use crate::budget::Caps;
 use crate::context::{CallContext, is_dry_run};
 use crate::function::Function;

@@ -25,7 +25,7 @@ type Expressions = Vec<Arc<dyn PhysicalExpr>>;
 
 /// A step that calls a model, less what DataFusion can send by itself.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Ask {
+pub struct ModelCall {
     /// It names its credentials.
     pub model: Model,
     call: Call,
@@ -33,7 +33,7 @@ pub struct Ask {
     demand: Option<usize>,
 }
 
-impl Ask {
+impl ModelCall {
     /// What `plan` is, if it is such a step, with its expressions. Its answer is its last column.
     pub fn of(plan: &Plan) -> Option<(Self, Expressions)> {
         let AskExec { step, model, expressions, .. } = plan.downcast_ref()?;

@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::http::parse;
-use super::wire::{Ask, CUT_OFF, OFF_SCHEMA, OUT_OF_CONTEXT, Wire};
+use super::wire::{CUT_OFF, ModelCall, OFF_SCHEMA, OUT_OF_CONTEXT, Wire};
 use super::{Failure, Reply, Tokens};
 use crate::function::Function;
 use crate::model::Model;
@@ -45,7 +45,7 @@ impl Wire for Anthropic {
         "/v1/messages".to_owned()
     }
 
-    fn body(&self, ask: Ask) -> Value {
+    fn body(&self, ask: ModelCall) -> Value {
         let format = |schema| json!({"format": {"type": "json_schema", "schema": schema}});
         json!({
             "model": ask.model.model,

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use url::Url;
 
 use super::http::{parse, segment};
-use super::wire::{Ask, CUT_OFF, FILTERED, OFF_SCHEMA, OUT_OF_CONTEXT, Wire};
+use super::wire::{CUT_OFF, FILTERED, ModelCall, OFF_SCHEMA, OUT_OF_CONTEXT, Wire};
 use super::{Failure, Reply, Tokens};
 use crate::function::Function;
 use crate::model::Model;
@@ -63,7 +63,7 @@ impl Wire for Bedrock {
         format!("/model/{}/converse", segment(&model.model))
     }
 
-    fn body(&self, ask: Ask) -> Value {
+    fn body(&self, ask: ModelCall) -> Value {
         let format = |schema: &Value| {
             let definition = json!({"name": "answer", "schema": schema.to_string()});
             json!({"textFormat": {"type": "json_schema", "structure": {"jsonSchema": definition}}})

@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::http::parse;
-use super::wire::{Ask, CUT_OFF, Wire};
+use super::wire::{CUT_OFF, ModelCall, Wire};
 use super::{Failure, Reply, Tokens};
 use crate::function::Function;
 use crate::model::Model;
@@ -39,8 +39,8 @@ impl Wire for Ollama {
         if function == Function::Embed { "/api/embed" } else { "/api/chat" }.to_owned()
     }
 
-    fn body(&self, ask: Ask) -> Value {
-        let Ask { model, task, inputs, max_output_tokens } = ask;
+    fn body(&self, ask: ModelCall) -> Value {
+        let ModelCall { model, task, inputs, max_output_tokens } = ask;
         if task.shape.function == Function::Embed {
             return json!({"model": model.model, "input": inputs, "truncate": false, "dimensions": model.dimensions});
         }

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::http::parse;
-use super::wire::{Ask, CUT_OFF, FILTERED, Wire};
+use super::wire::{CUT_OFF, FILTERED, ModelCall, Wire};
 use super::{Failure, Reply, Tokens};
 use crate::function::Function;
 use crate::model::{Model, ProviderKind};
@@ -61,8 +61,8 @@ impl Wire for OpenAi {
         if function == Function::Embed { "/embeddings" } else { "/chat/completions" }.to_owned()
     }
 
-    fn body(&self, ask: Ask) -> Value {
-        let Ask { model, task, inputs, max_output_tokens } = ask;
+    fn body(&self, ask: ModelCall) -> Value {
+        let ModelCall { model, task, inputs, max_output_tokens } = ask;
         if task.shape.function == Function::Embed {
             return json!({"model": model.model, "input": inputs, "encoding_format": "float", "dimensions": model.dimensions});
         }

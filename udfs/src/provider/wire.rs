@@ -20,7 +20,7 @@ pub(super) const OFF_SCHEMA: &str = "the provider could not make the answer fit 
 
 /// One request, in no provider's words.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Ask<'a> {
+pub(super) struct ModelCall<'a> {
     pub(super) model: &'a Model,
     pub(super) task: &'a Task,
     /// Several only for embeddings.
@@ -28,7 +28,7 @@ pub(super) struct Ask<'a> {
     pub(super) max_output_tokens: Option<u32>,
 }
 
-impl Ask<'_> {
+impl ModelCall<'_> {
     pub(super) fn input(&self) -> &str {
         self.inputs.first().map_or("", |input| input)
     }
@@ -47,12 +47,12 @@ pub(super) trait Wire: Debug + Send + Sync {
     fn path(&self, model: &Model, function: Function) -> String;
 
     /// A member that is null, here or one level down, is not sent.
-    fn body(&self, ask: Ask) -> Value;
+    fn body(&self, ask: ModelCall) -> Value;
 
     fn reply(&self, function: Function, body: &[u8]) -> Result<Reply, Failure>;
 }
 
-pub(super) fn request_body(wire: &dyn Wire, ask: Ask) -> Value {
+pub(super) fn request_body(wire: &dyn Wire, ask: ModelCall) -> Value {
     let drop_nulls = |value: &mut Value| {
         if let Some(members) = value.as_object_mut() {
             members.retain(|_, member| !member.is_null());
@@ -108,7 +108,7 @@ impl Provider for Remote {
         max_output_tokens: Option<u32>,
     ) -> Result<Reply, Failure> {
         let function = task.shape.function;
-        let body = request_body(self.wire, Ask { model: &self.model, task, inputs, max_output_tokens });
+        let body = request_body(self.wire, ModelCall { model: &self.model, task, inputs, max_output_tokens });
         let request = self.http.post(&self.wire.path(&self.model, function)).json(&body);
         self.http.ask(request, |body| read_reply(self.wire, function, inputs.len(), body)).await
     }

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use pramen_core::text::Meaning;
+use pramen_core::text::ExtensionType;
 
 use crate::source::scan::FileScan;
 use crate::value::name::folded;
@@ -100,11 +100,10 @@ impl<'a> Keys<'a> {
         let names = || scan.columns.iter().map(|column| column.field.name());
         let alike = folded(key);
         match names().position(|name| name == key).or_else(|| names().position(|name| folded(name) == alike)) {
-            Some(column) => Ok(scan
-                .wanted
-                .iter()
-                .position(|wanted| *wanted == column)
-                .map(|index| Slot { index, is_raw: Meaning::of(&scan.columns[column].field) == Some(Meaning::Json) })),
+            Some(column) => Ok(scan.wanted.iter().position(|wanted| *wanted == column).map(|index| Slot {
+                index,
+                is_raw: ExtensionType::of(&scan.columns[column].field) == Some(ExtensionType::Json),
+            })),
             None if scan.wants_all && !scan.path_names.contains(&alike) => Err(late(key)),
             None => Ok(None),
         }

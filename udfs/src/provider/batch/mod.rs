@@ -23,7 +23,7 @@ use tokio_util::codec::{FramedRead, LinesCodec};
 use tokio_util::io::{ReaderStream, StreamReader};
 
 use super::http::{LARGEST_REPLY, parse};
-use super::wire::{Ask, Remote, read_reply, request_body};
+use super::wire::{ModelCall, Remote, read_reply, request_body};
 use super::{Bulk, Failure, Reply};
 use crate::function::Function;
 use crate::model::{Model, ProviderKind};
@@ -123,7 +123,8 @@ impl BatchClient {
     /// One request of a batch. `name` has at most 64 letters, digits, `-` and `_`.
     pub(crate) fn request(&self, name: &str, task: &Task, input: &Arc<str>, max_output_tokens: Option<u32>) -> String {
         let Remote { wire, model, .. } = &self.remote;
-        let body = request_body(*wire, Ask { model, task, inputs: std::slice::from_ref(input), max_output_tokens });
+        let body =
+            request_body(*wire, ModelCall { model, task, inputs: std::slice::from_ref(input), max_output_tokens });
         self.api.request(name, &wire.path(model, task.shape.function), body).to_string()
     }
 

@@ -174,7 +174,7 @@ impl ast::Visitor for Filters {
     }
 
     fn pre_visit_expr(&mut self, expr: &ast::Expr) -> ControlFlow<()> {
-        self.may_multiply |= matches!(expr, ast::Expr::Function(call) if super::parts(&call.name) == ["unnest"]);
+        self.may_multiply |= matches!(expr, ast::Expr::Function(call) if crate::sql::parts(&call.name) == ["unnest"]);
         ControlFlow::Continue(())
     }
 }

@@ -13,7 +13,7 @@ use datafusion::logical_expr::{
     ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility, cast, lit,
 };
 use datafusion::optimizer::AnalyzerRule;
-use pramen_core::text::Meaning;
+use pramen_core::text::ExtensionType;
 
 use super::rewrite_expressions;
 use crate::value::number::Digits;
@@ -65,7 +65,7 @@ fn harmonise(operands: Vec<&mut Expr>, schema: &DFSchema) -> bool {
     let fields: Vec<FieldRef> = operands.iter().filter_map(|operand| Some(operand.to_field(schema).ok()?.1)).collect();
     let convert = match () {
         () if fields.iter().any(|field| field.data_type().is_decimal()) => as_decimal,
-        () if fields.iter().any(|field| Meaning::of(field) == Some(Meaning::Uuid)) => as_uuid,
+        () if fields.iter().any(|field| ExtensionType::of(field) == Some(ExtensionType::Uuid)) => as_uuid,
         () => return false,
     };
     operands.into_iter().filter_map(|operand| convert(operand).map(|converted| *operand = converted)).count() > 0
@@ -100,7 +100,7 @@ fn rewrite(mut expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
         Expr::Cast(Cast { expr: operand, field }) if field.data_type().is_decimal() => {
             as_decimal(operand).map(|decimal| **operand = decimal).is_some()
         }
-        Expr::Cast(Cast { expr: operand, field }) if Meaning::of(field) == Some(Meaning::Uuid) => {
+        Expr::Cast(Cast { expr: operand, field }) if ExtensionType::of(field) == Some(ExtensionType::Uuid) => {
             let text = Expr::Cast(Cast::new(std::mem::take(operand), DataType::Utf8View));
             expr = to_uuid().call(vec![text]);
             true
@@ -132,7 +132,7 @@ impl ScalarUDFImpl for UuidFunc {
     }
 
     fn return_field_from_args(&self, _: ReturnFieldArgs) -> Result<FieldRef> {
-        Ok(Arc::new(Meaning::Uuid.field(self.name())))
+        Ok(Arc::new(ExtensionType::Uuid.field(self.name())))
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {

@@ -6,7 +6,7 @@ use datafusion::arrow::datatypes::{DataType, Field, FieldRef, TimeUnit};
 use datafusion::error::Result;
 use datafusion::logical_expr::planner::TypePlanner;
 use datafusion::sql::sqlparser::ast::{DataType as Sql, ExactNumberInfo, TimezoneInfo};
-use pramen_core::text::Meaning;
+use pramen_core::text::ExtensionType;
 
 #[derive(Debug)]
 pub(super) struct Types;
@@ -14,8 +14,8 @@ pub(super) struct Types;
 impl TypePlanner for Types {
     fn plan_type_field(&self, sql_type: &Sql) -> Result<Option<FieldRef>> {
         let data_type = match sql_type {
-            Sql::Uuid => return Ok(Some(Arc::new(Meaning::Uuid.field("")))),
-            Sql::JSON | Sql::JSONB => return Ok(Some(Arc::new(Meaning::Json.field("")))),
+            Sql::Uuid => return Ok(Some(Arc::new(ExtensionType::Uuid.field("")))),
+            Sql::JSON | Sql::JSONB => return Ok(Some(Arc::new(ExtensionType::Json.field("")))),
             Sql::Float(ExactNumberInfo::None | ExactNumberInfo::Precision(25..)) => DataType::Float64,
             Sql::Bytea => DataType::BinaryView,
             Sql::Time(None, TimezoneInfo::None | TimezoneInfo::WithoutTimeZone) => {
