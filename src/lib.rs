@@ -50,7 +50,8 @@
 
 #![warn(missing_docs)]
 
-// Each module imports only from those below it, and `postgres`, `source` and `spool` do not know each other.
+// Each module imports only from those below it, and `postgres`, `source` and `spool` do not know
+// each other.
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
@@ -86,7 +87,8 @@ pub use pramen_udfs::AiPlanner;
 use pramen_udfs::Model;
 
 pub use self::job::{
-    Config, Job, LedgerTools, Output, Pramen, Report, RollbackOptions, Session, Status, install, with_defaults,
+    Config, Job, LedgerTools, Output, Pramen, Report, RollbackOptions, Session, Status, install,
+    with_defaults,
 };
 pub use self::postgres::{LocalServer, PastRun, PastWrite, PostgresSink, Recovered, Undone};
 pub use self::run::Counts;

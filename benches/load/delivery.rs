@@ -4,8 +4,12 @@ use crate::data::LINEITEM;
 use crate::measure::Bench;
 
 const ROWS: usize = 2_000_000;
-const SUMMARY: &str = "SELECT count(*) AS n, max(l_orderkey + l_partkey + l_suppkey + l_linenumber) AS a, sum(l_quantity + l_extendedprice + l_discount + l_tax) AS b,
-    max(greatest(l_shipdate, l_commitdate, l_receiptdate)) AS c, sum(length(l_returnflag) + length(l_linestatus) + length(l_shipinstruct) + length(l_shipmode) + length(l_comment)) AS d FROM pg.t";
+const SUMMARY: &str = "SELECT count(*) AS n, max(l_orderkey + l_partkey + l_suppkey + \
+                       l_linenumber) AS a, sum(l_quantity + l_extendedprice + l_discount + l_tax) \
+                       AS b,
+    max(greatest(l_shipdate, l_commitdate, l_receiptdate)) AS c, sum(length(l_returnflag) + \
+                       length(l_linestatus) + length(l_shipinstruct) + length(l_shipmode) + \
+                       length(l_comment)) AS d FROM pg.t";
 
 fn insert(file: &str) -> String {
     format!("INSERT INTO pg.t SELECT * FROM '{file}'")
@@ -21,26 +25,52 @@ pub fn append(bench: &Bench) {
     });
     let contenders = [
         ("DuckDB", bench.duckdb(&job)),
-        ("limit, one connection", bench.psql(&format!(r"\copy t FROM '{encoded}' (FORMAT binary)"))),
+        (
+            "limit, one connection",
+            bench.psql(&format!(r"\copy t FROM '{encoded}' (FORMAT binary)")),
+        ),
         ("pramen", bench.pramen(&job)),
-        ("pramen, connections = 2", bench.pramen(&format!("SET pramen.connections = 2; {job}"))),
+        (
+            "pramen, connections = 2",
+            bench.pramen(&format!("SET pramen.connections = 2; {job}")),
+        ),
     ];
-    bench.compare("Append: lineitem, 3M rows of Parquet, no index", LINEITEM, &contenders);
+    bench.compare(
+        "Append: lineitem, 3M rows of Parquet, no index",
+        LINEITEM,
+        &contenders,
+    );
 }
 
 /// Compares the two on one job, or on each one's way of saying it.
 pub fn versus(bench: &Bench, title: &str, reset: &str, duckdb: &str, pramen: &str) {
-    bench.compare(title, reset, &[("DuckDB", bench.duckdb(duckdb)), ("pramen", bench.pramen(pramen))]);
+    bench.compare(
+        title,
+        reset,
+        &[
+            ("DuckDB", bench.duckdb(duckdb)),
+            ("pramen", bench.pramen(pramen)),
+        ],
+    );
 }
 
 pub fn create(bench: &Bench) {
     let job = format!("CREATE TABLE pg.t AS SELECT * FROM '{}'", bench.lineitem(3));
-    versus(bench, "CREATE TABLE AS: lineitem, 3M rows", "DROP TABLE IF EXISTS t", &job, &job);
+    versus(
+        bench,
+        "CREATE TABLE AS: lineitem, 3M rows",
+        "DROP TABLE IF EXISTS t",
+        &job,
+        &job,
+    );
 }
 
 pub fn overwrite(bench: &Bench) {
     let [events, ..] = bench.events(ROWS);
-    let duckdb = format!("BEGIN; CALL postgres_execute('pg', 'TRUNCATE t'); {}; COMMIT", insert(&events));
+    let duckdb = format!(
+        "BEGIN; CALL postgres_execute('pg', 'TRUNCATE t'); {}; COMMIT",
+        insert(&events)
+    );
     versus(
         bench,
         "Overwrite: 2M rows, three indexes",
@@ -53,7 +83,9 @@ pub fn overwrite(bench: &Bench) {
 /// DuckDB's upsert of events.
 pub fn merge(source: &str) -> String {
     format!(
-        "MERGE INTO pg.t USING {source} s ON t.id = s.id WHEN MATCHED THEN UPDATE SET account = s.account, kind = s.kind, amount = s.amount, score = s.score, \"at\" = s.\"at\", note = s.note WHEN NOT MATCHED THEN INSERT"
+        "MERGE INTO pg.t USING {source} s ON t.id = s.id WHEN MATCHED THEN UPDATE SET account = \
+         s.account, kind = s.kind, amount = s.amount, score = s.score, \"at\" = s.\"at\", note = \
+         s.note WHEN NOT MATCHED THEN INSERT"
     )
 }
 
@@ -61,7 +93,10 @@ pub fn upsert(bench: &Bench) {
     let [events, changes, replay] = bench.events(ROWS);
     let reset = bench.events_table(Some(&events));
     for (title, file) in [
-        ("Upsert: 1M rows into 2M; 30% new, 10% changed, 60% the same", changes),
+        (
+            "Upsert: 1M rows into 2M; 30% new, 10% changed, 60% the same",
+            changes,
+        ),
         ("Replay: 1M unchanged rows into 2M", replay),
     ] {
         let job = format!("INSERT OR REPLACE INTO pg.t SELECT * FROM '{file}'");
@@ -73,5 +108,11 @@ pub fn read(bench: &Bench) {
     bench.client.run(LINEITEM);
     bench.run(&bench.duckdb(&insert(&bench.lineitem(3))));
     bench.client.run("VACUUM ANALYZE t");
-    versus(bench, "Read: every column of lineitem, 3M rows", "", SUMMARY, SUMMARY);
+    versus(
+        bench,
+        "Read: every column of lineitem, 3M rows",
+        "",
+        SUMMARY,
+        SUMMARY,
+    );
 }

@@ -21,44 +21,102 @@ struct Step {
 }
 
 fn steps(bench: &Bench, rows: usize, model: &str) -> Vec<Step> {
-    let [events, changes, _] = bench.events(rows).map(|file| format!("'{}'", bench.data.join(file).display()));
+    let [events, changes, _] = bench
+        .events(rows)
+        .map(|file| format!("'{}'", bench.data.join(file).display()));
     let csv = format!("'{}'", bench.work.join("export.csv").display());
-    let own = |name, reset, job| Step { name, reset, job, duckdb: None };
-    let both = |name, reset, job: String| Step { duckdb: Some(job.clone()), ..own(name, reset, job) };
-    let (append, some) = (format!("INSERT INTO pg.t FROM {events}"), format!("FROM {changes} WHERE account % 5 = 0"));
+    let own = |name, reset, job| Step {
+        name,
+        reset,
+        job,
+        duckdb: None,
+    };
+    let both = |name, reset, job: String| Step {
+        duckdb: Some(job.clone()),
+        ..own(name, reset, job)
+    };
+    let (append, some) = (
+        format!("INSERT INTO pg.t FROM {events}"),
+        format!("FROM {changes} WHERE account % 5 = 0"),
+    );
     vec![
-        both("CREATE TABLE AS", "DROP TABLE IF EXISTS t", format!("CREATE TABLE pg.t AS FROM {events}")),
-        both("read", "VACUUM ANALYZE t", "SELECT kind, sum(amount), max(note) FROM pg.t GROUP BY kind".to_owned()),
+        both(
+            "CREATE TABLE AS",
+            "DROP TABLE IF EXISTS t",
+            format!("CREATE TABLE pg.t AS FROM {events}"),
+        ),
+        both(
+            "read",
+            "VACUUM ANALYZE t",
+            "SELECT kind, sum(amount), max(note) FROM pg.t GROUP BY kind".to_owned(),
+        ),
         both("export to CSV", "", format!("COPY (FROM pg.t) TO {csv}")),
-        both("append from CSV", "TRUNCATE t", format!("INSERT INTO pg.t FROM {csv}")),
-        own("append, connections = 2", "TRUNCATE t", format!("SET pramen.connections = 2; {append}")),
+        both(
+            "append from CSV",
+            "TRUNCATE t",
+            format!("INSERT INTO pg.t FROM {csv}"),
+        ),
+        own(
+            "append, connections = 2",
+            "TRUNCATE t",
+            format!("SET pramen.connections = 2; {append}"),
+        ),
         own(
             "append through a spool",
             "TRUNCATE t",
-            format!("CREATE SPOOL s; INSERT INTO s FROM {events}; DRAIN s AS INSERT INTO pg.t FROM s"),
+            format!(
+                "CREATE SPOOL s; INSERT INTO s FROM {events}; DRAIN s AS INSERT INTO pg.t FROM s"
+            ),
         ),
         own(
             "classify, 500 distinct inputs",
             "",
-            format!("{model} SELECT count(ai.classify('account ' || account % 500, ['a', 'b'])) FROM {events}"),
+            format!(
+                "{model} SELECT count(ai.classify('account ' || account % 500, ['a', 'b'])) FROM \
+                 {events}"
+            ),
         ),
         Step {
-            duckdb: Some(format!("BEGIN; CALL postgres_execute('pg', 'TRUNCATE t'); {append}; COMMIT")),
-            ..own("overwrite", "TRUNCATE t; ALTER TABLE t ADD PRIMARY KEY (id)", append.replace("INTO", "OVERWRITE"))
+            duckdb: Some(format!(
+                "BEGIN; CALL postgres_execute('pg', 'TRUNCATE t'); {append}; COMMIT"
+            )),
+            ..own(
+                "overwrite",
+                "TRUNCATE t; ALTER TABLE t ADD PRIMARY KEY (id)",
+                append.replace("INTO", "OVERWRITE"),
+            )
         },
         Step {
             duckdb: Some(crate::delivery::merge(&changes)),
-            ..own("upsert", "ANALYZE t", format!("INSERT OR REPLACE INTO pg.t FROM {changes}"))
+            ..own(
+                "upsert",
+                "ANALYZE t",
+                format!("INSERT OR REPLACE INTO pg.t FROM {changes}"),
+            )
         },
-        both("update", "", format!("UPDATE pg.t SET note = s.kind FROM (SELECT id, kind {some}) s WHERE t.id = s.id")),
-        both("delete", "", format!("DELETE FROM pg.t WHERE id IN (SELECT id {some})")),
+        both(
+            "update",
+            "",
+            format!(
+                "UPDATE pg.t SET note = s.kind FROM (SELECT id, kind {some}) s WHERE t.id = s.id"
+            ),
+        ),
+        both(
+            "delete",
+            "",
+            format!("DELETE FROM pg.t WHERE id IN (SELECT id {some})"),
+        ),
     ]
 }
 
 /// The sum of the times that it shows. `script` gives it a terminal.
 fn at_prompt(bench: &Bench, job: &str) -> f64 {
     let mut child = Command::new("script")
-        .args(["-qec", &format!("'{}' --state-dir state", env!("CARGO_BIN_EXE_pramen")), "/dev/null"])
+        .args([
+            "-qec",
+            &format!("'{}' --state-dir state", env!("CARGO_BIN_EXE_pramen")),
+            "/dev/null",
+        ])
         .envs([("HOME", bench.work.to_str().unwrap()), ("TERM", "dumb")])
         .current_dir(&bench.work)
         .stdin(Stdio::piped())
@@ -66,15 +124,26 @@ fn at_prompt(bench: &Bench, job: &str) -> f64 {
         .spawn()
         .unwrap();
     let mut keyboard = child.stdin.take().unwrap();
-    writeln!(keyboard, "ATTACH '{}' AS pg;\n\\timing\n{job};\n\\q", bench.url).unwrap();
+    writeln!(
+        keyboard,
+        "ATTACH '{}' AS pg;\n\\timing\n{job};\n\\q",
+        bench.url
+    )
+    .unwrap();
     let screen = String::from_utf8(child.wait_with_output().unwrap().stdout).unwrap();
     assert!(!screen.contains("error["), "{screen}");
-    screen.split("time: ").skip(1).map(|rest| rest.split(' ').next().unwrap().parse::<f64>().unwrap() / 1e3).sum()
+    screen
+        .split("time: ")
+        .skip(1)
+        .map(|rest| rest.split(' ').next().unwrap().parse::<f64>().unwrap() / 1e3)
+        .sum()
 }
 
 fn in_library(bench: &Bench, job: &str) -> f64 {
     let started = Instant::now();
-    let config = Config::default().with_database("pg", &bench.url).with_state_dir(bench.work.join("state"));
+    let config = Config::default()
+        .with_database("pg", &bench.url)
+        .with_state_dir(bench.work.join("state"));
     let pramen = pramen::install(&SessionContext::new(), config, Events::default()).unwrap();
     for report in RUNTIME.block_on(pramen.run(&Job::new(job), &mut Vec::new())) {
         assert_eq!(report.error, None);
@@ -108,9 +177,18 @@ pub fn interfaces(bench: &Bench) {
             }
             tables.push(bench.fingerprint("t"));
         }
-        assert!(tables.iter().all(|table| *table == tables[0]), "the results differ: {tables:?}");
+        assert!(
+            tables.iter().all(|table| *table == tables[0]),
+            "the results differ: {tables:?}"
+        );
         println!("\nInterfaces: {rows} events, one round, in seconds");
-        println!("{:<34}{:>9}{:>9}{:>6}{:>9}{:>9}", "", "DuckDB", "job", "MB", "prompt", "library");
-        steps.iter().zip(lines).for_each(|(step, line)| println!("  {:<32}{line}", step.name));
+        println!(
+            "{:<34}{:>9}{:>9}{:>6}{:>9}{:>9}",
+            "", "DuckDB", "job", "MB", "prompt", "library"
+        );
+        steps
+            .iter()
+            .zip(lines)
+            .for_each(|(step, line)| println!("  {:<32}{line}", step.name));
     }
 }

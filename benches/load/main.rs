@@ -1,6 +1,7 @@
 //! pramen, DuckDB and the server's own limit, on the same work in one run. See docs/benchmarks.md.
 //!
-//! `cargo bench` runs every case; `cargo bench -- csv upsert` runs those whose names contain a word.
+//! `cargo bench` runs every case; `cargo bench -- csv upsert` runs those whose names contain a
+//! word.
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
@@ -53,7 +54,10 @@ const CASES: [(&str, Case); 21] = [
 ];
 
 fn main() {
-    let arguments: Vec<String> = std::env::args().skip(1).filter(|argument| argument != "--bench").collect();
+    let arguments: Vec<String> = std::env::args()
+        .skip(1)
+        .filter(|argument| argument != "--bench")
+        .collect();
     if let Some(command) = arguments.strip_prefix(&[measure::WRAPPER.to_owned()]) {
         return measure::wrap(command);
     }

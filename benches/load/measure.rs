@@ -9,13 +9,24 @@ use nix::sys::time::TimeValLike;
 
 use crate::server::{Client, Server, scratch};
 
-/// The argument with which this program runs one command as its only child, and prints what it used.
+/// The argument with which this program runs one command as its only child, and prints what it
+/// used.
 pub const WRAPPER: &str = "--measure";
 
 pub fn wrap(command: &[String]) {
     let started = Instant::now();
-    assert!(Command::new(&command[0]).args(&command[1..]).stdout(std::io::stderr()).status().unwrap().success());
-    let (seconds, usage) = (started.elapsed().as_secs_f64(), getrusage(UsageWho::RUSAGE_CHILDREN).unwrap());
+    assert!(
+        Command::new(&command[0])
+            .args(&command[1..])
+            .stdout(std::io::stderr())
+            .status()
+            .unwrap()
+            .success()
+    );
+    let (seconds, usage) = (
+        started.elapsed().as_secs_f64(),
+        getrusage(UsageWho::RUSAGE_CHILDREN).unwrap(),
+    );
     let bytes = usage.max_rss() * if cfg!(target_os = "macos") { 1 } else { 1024 };
     println!(
         "{seconds} {} {}",
@@ -50,16 +61,32 @@ pub struct Bench {
 impl Bench {
     pub fn new() -> Self {
         let script = r#". scripts/tools.sh; { need_postgres; need_duckdb; } >&2; echo "$PRAMEN_BENCH_DUCKDB"; echo "$PRAMEN_BENCH_DUCKDB_EXTENSIONS"; postgres_folder"#;
-        let found = Command::new("bash").args(["-ec", script]).stderr(Stdio::inherit()).output().unwrap();
-        assert!(found.status.success(), "cannot install DuckDB or PostgreSQL");
-        let (data, work) = (Path::new(env!("CARGO_TARGET_TMPDIR")).join("bench-data"), scratch("bench"));
+        let found = Command::new("bash")
+            .args(["-ec", script])
+            .stderr(Stdio::inherit())
+            .output()
+            .unwrap();
+        assert!(
+            found.status.success(),
+            "cannot install DuckDB or PostgreSQL"
+        );
+        let (data, work) = (
+            Path::new(env!("CARGO_TARGET_TMPDIR")).join("bench-data"),
+            scratch("bench"),
+        );
         std::fs::create_dir_all(&data).unwrap();
         let server = Server::start(
             &work.join("pg"),
-            &[("shared_buffers", "2GB"), ("max_wal_size", "16GB"), ("checkpoint_timeout", "1h"), ("autovacuum", "off")],
+            &[
+                ("shared_buffers", "2GB"),
+                ("max_wal_size", "16GB"),
+                ("checkpoint_timeout", "1h"),
+                ("autovacuum", "off"),
+            ],
         );
         let url = server.url("postgres");
-        let rounds = std::env::var("PRAMEN_BENCH_ROUNDS").map_or(5, |rounds| rounds.parse().unwrap());
+        let rounds =
+            std::env::var("PRAMEN_BENCH_ROUNDS").map_or(5, |rounds| rounds.parse().unwrap());
         let this = Self {
             data,
             work,
@@ -67,7 +94,11 @@ impl Bench {
             url,
             port: server.port,
             _server: server,
-            tools: String::from_utf8(found.stdout).unwrap().lines().map(str::to_owned).collect(),
+            tools: String::from_utf8(found.stdout)
+                .unwrap()
+                .lines()
+                .map(str::to_owned)
+                .collect(),
             rounds,
         };
         println!(
@@ -100,8 +131,14 @@ impl Bench {
 
     /// The report of pramen's last run.
     pub fn report(&self) -> serde_json::Value {
-        serde_json::from_str(std::fs::read_to_string(self.work.join("report")).unwrap().lines().last().unwrap())
-            .unwrap()
+        serde_json::from_str(
+            std::fs::read_to_string(self.work.join("report"))
+                .unwrap()
+                .lines()
+                .last()
+                .unwrap(),
+        )
+        .unwrap()
     }
 
     pub fn duckdb(&self, job: &str) -> Line {
@@ -110,7 +147,9 @@ impl Bench {
             self.extension("postgres_scanner"),
             self.url
         );
-        [&self.tools[0], "-csv", "-bail", "-c", &job].map(str::to_owned).into()
+        [&self.tools[0], "-csv", "-bail", "-c", &job]
+            .map(str::to_owned)
+            .into()
     }
 
     pub fn extension(&self, name: &str) -> String {
@@ -118,7 +157,15 @@ impl Bench {
     }
 
     pub fn psql(&self, command: &str) -> Line {
-        [&format!("{}/psql", self.tools[2]), "-qX", &self.url, "-c", command].map(str::to_owned).into()
+        [
+            &format!("{}/psql", self.tools[2]),
+            "-qX",
+            &self.url,
+            "-c",
+            command,
+        ]
+        .map(str::to_owned)
+        .into()
     }
 
     /// Runs `line` in the data folder. Returns its cost, and all that it printed.
@@ -136,7 +183,14 @@ impl Bench {
             .split_whitespace()
             .map(|number| number.parse().unwrap())
             .collect();
-        (Cost { seconds: numbers[0], cpu: numbers[1], megabytes: numbers[2] }, printed)
+        (
+            Cost {
+                seconds: numbers[0],
+                cpu: numbers[1],
+                megabytes: numbers[2],
+            },
+            printed,
+        )
     }
 
     /// The same, after `reset` and a checkpoint on the server.
@@ -152,11 +206,14 @@ impl Bench {
 
     /// A fingerprint of `table`'s rows, in any order.
     pub fn fingerprint(&self, table: &str) -> String {
-        self.client.run(&format!("SELECT count(*), sum(hash_record_extended(t, 0)) FROM {table} t"))
+        self.client.run(&format!(
+            "SELECT count(*), sum(hash_record_extended(t, 0)) FROM {table} t"
+        ))
     }
 
     /// Times each contender in turn, round after round, with `reset` run on the server before each.
-    /// All must leave the same rows in the table `t`, or else print the same; the first is the baseline.
+    /// All must leave the same rows in the table `t`, or else print the same; the first is the
+    /// baseline.
     pub fn compare(&self, title: &str, reset: &str, contenders: &[(&str, Line)]) {
         let (mut costs, mut results) = (vec![Vec::new(); contenders.len()], Vec::new());
         for round in 0..self.rounds {
@@ -165,19 +222,37 @@ impl Bench {
                 let (cost, printed) = self.run_after(reset, &contenders[index].1);
                 costs[index].push(cost);
                 if round == 0 {
-                    results.push(if reset.is_empty() { printed } else { self.fingerprint("t") });
+                    results.push(if reset.is_empty() {
+                        printed
+                    } else {
+                        self.fingerprint("t")
+                    });
                 }
             }
         }
-        assert!(results.iter().all(|result| *result == results[0]), "{title}: the results differ: {results:?}");
+        assert!(
+            results.iter().all(|result| *result == results[0]),
+            "{title}: the results differ: {results:?}"
+        );
         println!(
             "\n{title}\n{:<34}{:>9}{:>15}{:>8}{:>8}{:>8}{:>6}",
             "", "seconds", "range", "speed", "CPU s", "CPU", "MB"
         );
         let baseline = typical(&costs[0]);
         for ((name, _), costs) in contenders.iter().zip(&costs) {
-            let (Cost { seconds, cpu, megabytes }, times) = (typical(costs), costs.iter().map(|cost| cost.seconds));
-            let range = format!("{:.2}-{:.2}", times.clone().fold(f64::MAX, f64::min), times.fold(0.0, f64::max));
+            let (
+                Cost {
+                    seconds,
+                    cpu,
+                    megabytes,
+                },
+                times,
+            ) = (typical(costs), costs.iter().map(|cost| cost.seconds));
+            let range = format!(
+                "{:.2}-{:.2}",
+                times.clone().fold(f64::MAX, f64::min),
+                times.fold(0.0, f64::max)
+            );
             println!(
                 "  {name:<32}{seconds:>9.3}{range:>15}{:>7.2}x{cpu:>8.2}{:>7.2}x{megabytes:>6.0}",
                 baseline.seconds / seconds,
@@ -195,5 +270,9 @@ pub fn median(values: impl Iterator<Item = f64>) -> f64 {
 
 fn typical(costs: &[Cost]) -> Cost {
     let of = |read: fn(&Cost) -> f64| median(costs.iter().map(read));
-    Cost { seconds: of(|cost| cost.seconds), cpu: of(|cost| cost.cpu), megabytes: of(|cost| cost.megabytes) }
+    Cost {
+        seconds: of(|cost| cost.seconds),
+        cpu: of(|cost| cost.cpu),
+        megabytes: of(|cost| cost.megabytes),
+    }
 }

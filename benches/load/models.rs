@@ -1,4 +1,5 @@
-//! How much of a provider's capacity pramen finds, untuned; and how fast it records and reuses answers.
+//! How much of a provider's capacity pramen finds, untuned; and how fast it records and reuses
+//! answers.
 
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
@@ -15,7 +16,8 @@ const SECONDS: f64 = 20.0;
 
 fn classify(bench: &Bench, model: &str, rows: usize) -> Cost {
     let query = format!(
-        "SELECT count(ai.classify('This is support ticket number ' || value, ['billing', 'outage'])) AS n FROM generate_series(1, {rows})"
+        "SELECT count(ai.classify('This is support ticket number ' || value, ['billing', \
+         'outage'])) AS n FROM generate_series(1, {rows})"
     );
     let (cost, printed) = bench.run(&bench.pramen(&format!("{model} {query}")));
     assert!(printed.ends_with(&format!("n\n{rows}\n")), "{printed}");
@@ -33,13 +35,15 @@ fn throttled() -> Reply {
 
 fn at_once(most: usize) -> Mock {
     let busy = AtomicUsize::new(0);
-    Mock::new(move |request| match busy.fetch_update(SeqCst, SeqCst, |busy| (busy < most).then_some(busy + 1)) {
-        Ok(_) => {
-            let reply = slowly(request);
-            busy.fetch_sub(1, SeqCst);
-            reply
+    Mock::new(move |request| {
+        match busy.fetch_update(SeqCst, SeqCst, |busy| (busy < most).then_some(busy + 1)) {
+            Ok(_) => {
+                let reply = slowly(request);
+                busy.fetch_sub(1, SeqCst);
+                reply
+            }
+            Err(_) => throttled(),
         }
-        Err(_) => throttled(),
     })
 }
 
@@ -49,9 +53,16 @@ fn per_minute(requests: f64) -> Mock {
     Mock::new(move |request| {
         let mut bucket = bucket.lock().unwrap();
         let tokens = rate.min(bucket.0 + bucket.1.elapsed().as_secs_f64() * rate);
-        *bucket = (if tokens < 1.0 { tokens } else { tokens - 1.0 }, Instant::now());
+        *bucket = (
+            if tokens < 1.0 { tokens } else { tokens - 1.0 },
+            Instant::now(),
+        );
         drop(bucket);
-        if tokens < 1.0 { throttled().with("retry-after", 1) } else { slowly(request) }
+        if tokens < 1.0 {
+            throttled().with("retry-after", 1)
+        } else {
+            slowly(request)
+        }
     })
 }
 
@@ -77,7 +88,11 @@ pub fn capacity(bench: &Bench) {
         ("150 at once", at_once(150), 1500.0),
         ("3,000 a minute", per_minute(3000.0), 50.0),
         ("300 a minute", per_minute(300.0), 5.0),
-        ("8 slots and a queue", queueing(8, Arc::clone(&longest)), 80.0),
+        (
+            "8 slots and a queue",
+            queueing(8, Arc::clone(&longest)),
+            80.0,
+        ),
     ];
     println!(
         "\nModels: mocks that take 100 ms, one round\n{:<34}{:>12}{:>12}{:>12}",
@@ -92,7 +107,10 @@ pub fn capacity(bench: &Bench) {
             (1.0 - rows / mock.calls() as f64) * 100.0
         );
     }
-    println!("  the longest wait in the queue was {} ms", longest.load(SeqCst));
+    println!(
+        "  the longest wait in the queue was {} ms",
+        longest.load(SeqCst)
+    );
 }
 
 pub fn instant(bench: &Bench) {
@@ -112,15 +130,26 @@ pub fn ledger(bench: &Bench) {
     for (name, setting) in [("SQLite", ""), ("PostgreSQL", "SET pramen.ledger = 'pg';")] {
         let job = |rows| {
             bench.pramen(&format!(
-                "{setting} {} SELECT count(ai.embed('This is support ticket number ' || value)) FROM generate_series(1, {rows})",
+                "{setting} {} SELECT count(ai.embed('This is support ticket number ' || value)) \
+                 FROM generate_series(1, {rows})",
                 mock.model("m", "")
             ))
         };
         bench.run(&job(ROWS));
         for rows in [ROWS / 10, ROWS] {
             let cost = bench.run(&job(rows)).0;
-            assert_eq!((&bench.report()["ai"]["calls"], &bench.report()["ai"]["reused"]), (&0.into(), &rows.into()));
-            println!("  {name}, {rows} rows: {:.0} a second, {:.0} MB", rows as f64 / cost.seconds, cost.megabytes);
+            assert_eq!(
+                (
+                    &bench.report()["ai"]["calls"],
+                    &bench.report()["ai"]["reused"]
+                ),
+                (&0.into(), &rows.into())
+            );
+            println!(
+                "  {name}, {rows} rows: {:.0} a second, {:.0} MB",
+                rows as f64 / cost.seconds,
+                cost.megabytes
+            );
         }
     }
 }

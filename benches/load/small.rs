@@ -26,7 +26,9 @@ fn far_away(server: u16) -> u16 {
         std::thread::spawn(move || {
             let mut buffer = vec![0; 1 << 18];
             while let Ok(count @ 1..) = from.read(&mut buffer)
-                && sender.send((Instant::now() + ROUND_TRIP / 2, buffer[..count].to_vec())).is_ok()
+                && sender
+                    .send((Instant::now() + ROUND_TRIP / 2, buffer[..count].to_vec()))
+                    .is_ok()
             {
                 // Five bytes are its goodbye, which has no answer.
                 if is_request && count > 5 && IS_ANSWERED.swap(false, SeqCst) {
@@ -46,7 +48,11 @@ fn far_away(server: u16) -> u16 {
     std::thread::spawn(move || {
         for client in listener.incoming().flatten() {
             let server = TcpStream::connect(("127.0.0.1", server)).unwrap();
-            relay(client.try_clone().unwrap(), server.try_clone().unwrap(), true);
+            relay(
+                client.try_clone().unwrap(),
+                server.try_clone().unwrap(),
+                true,
+            );
             relay(server, client, false);
         }
     });
@@ -54,16 +60,22 @@ fn far_away(server: u16) -> u16 {
 }
 
 pub fn small_jobs(bench: &Bench) {
-    let file = bench.exported("notes.csv", "SELECT range AS id, md5(range::text) AS note FROM range(1000)");
+    let file = bench.exported(
+        "notes.csv",
+        "SELECT range AS id, md5(range::text) AS note FROM range(1000)",
+    );
     let (append, half) = (
         format!("INSERT INTO pg.t FROM '{file}'"),
         format!("{TABLE}; INSERT INTO t SELECT generate_series(0, 499), 'old'"),
     );
     let merge = format!(
-        "MERGE INTO pg.t USING '{file}' s ON t.id = s.id WHEN MATCHED THEN UPDATE SET note = s.note WHEN NOT MATCHED THEN INSERT"
+        "MERGE INTO pg.t USING '{file}' s ON t.id = s.id WHEN MATCHED THEN UPDATE SET note = \
+         s.note WHEN NOT MATCHED THEN INSERT"
     );
-    let (upsert, large) =
-        (append.replace("INTO", "OR REPLACE INTO"), format!("INSERT INTO pg.t FROM '{}'", bench.lineitem(3)));
+    let (upsert, large) = (
+        append.replace("INTO", "OR REPLACE INTO"),
+        format!("INSERT INTO pg.t FROM '{}'", bench.lineitem(3)),
+    );
     let read = "SELECT count(*) AS n, max(note) AS m FROM pg.t".to_owned();
     let cases = [
         ("append 1,000 rows", TABLE, &append, &append),
@@ -71,34 +83,54 @@ pub fn small_jobs(bench: &Bench) {
         ("read them", "", &read, &read),
     ];
     let far = format!(":{}/", far_away(bench.port));
-    let moved = |line: Line| line.iter().map(|part| part.replace(&format!(":{}/", bench.port), &far)).collect();
+    let moved = |line: Line| {
+        line.iter()
+            .map(|part| part.replace(&format!(":{}/", bench.port), &far))
+            .collect()
+    };
     bench.compare(
         "Small: SELECT 1",
         "",
-        &[("DuckDB", bench.duckdb("SELECT 1 AS n")), ("pramen", bench.pramen("SELECT 1 AS n"))],
+        &[
+            ("DuckDB", bench.duckdb("SELECT 1 AS n")),
+            ("pramen", bench.pramen("SELECT 1 AS n")),
+        ],
     );
     for (title, reset, duckdb, pramen) in cases {
         bench.compare(
             &format!("Small: {title}"),
             reset,
-            &[("DuckDB", bench.duckdb(duckdb)), ("pramen", bench.pramen(pramen))],
+            &[
+                ("DuckDB", bench.duckdb(duckdb)),
+                ("pramen", bench.pramen(pramen)),
+            ],
         );
     }
     for (title, reset, duckdb, pramen) in
-        cases.into_iter().chain([("append lineitem, 3M rows", LINEITEM, &large, &large)])
+        cases
+            .into_iter()
+            .chain([("append lineitem, 3M rows", LINEITEM, &large, &large)])
     {
         bench.compare(
             &format!("20 ms away: {title}"),
             reset,
-            &[("DuckDB", moved(bench.duckdb(duckdb))), ("pramen", moved(bench.pramen(pramen)))],
+            &[
+                ("DuckDB", moved(bench.duckdb(duckdb))),
+                ("pramen", moved(bench.pramen(pramen))),
+            ],
         );
     }
-    let source = format!("CREATE EXTERNAL TABLE s STORED AS CSV LOCATION '{file}' OPTIONS (checkpoint true)");
+    let source = format!(
+        "CREATE EXTERNAL TABLE s STORED AS CSV LOCATION '{file}' OPTIONS (checkpoint true)"
+    );
     let checkpointed = format!("{source}; INSERT INTO pg.t FROM s");
     bench.client.run(TABLE);
     bench.run(&bench.pramen(&checkpointed));
     println!("\nRound trips, with four to connect and log in");
-    for (title, reset, _, job) in cases.into_iter().chain([("append with a checkpoint", TABLE, &append, &checkpointed)])
+    for (title, reset, _, job) in
+        cases
+            .into_iter()
+            .chain([("append with a checkpoint", TABLE, &append, &checkpointed)])
     {
         bench.client.run(reset);
         ROUND_TRIPS.store(0, SeqCst);

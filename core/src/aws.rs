@@ -21,19 +21,31 @@ pub struct Aws {
 impl Aws {
     /// Credentials are not looked for yet.
     pub async fn load() -> Self {
-        let http =
-            aws_smithy_http_client::Builder::new().tls_provider(Provider::Rustls(CryptoMode::Ring)).build_https();
-        Self { config: aws_config::from_env().http_client(http).load().await, current: Mutex::default() }
+        let http = aws_smithy_http_client::Builder::new()
+            .tls_provider(Provider::Rustls(CryptoMode::Ring))
+            .build_https();
+        Self {
+            config: aws_config::from_env().http_client(http).load().await,
+            current: Mutex::default(),
+        }
     }
 
     /// Credentials that last five more minutes at least.
     pub async fn credentials(&self) -> Result<Credentials, CredentialsError> {
         let mut current = self.current.lock().await;
         let soon = SystemTime::now() + Duration::from_secs(300);
-        if let Some(keys) = current.as_ref().filter(|keys| keys.expiry().is_none_or(|expiry| expiry > soon)) {
+        if let Some(keys) = current
+            .as_ref()
+            .filter(|keys| keys.expiry().is_none_or(|expiry| expiry > soon))
+        {
             return Ok(keys.clone());
         }
-        let provider = self.config.credentials_provider().ok_or_else(CredentialsError::not_loaded_no_source)?;
-        Ok(current.insert(provider.provide_credentials().await?).clone())
+        let provider = self
+            .config
+            .credentials_provider()
+            .ok_or_else(CredentialsError::not_loaded_no_source)?;
+        Ok(current
+            .insert(provider.provide_credentials().await?)
+            .clone())
     }
 }

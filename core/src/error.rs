@@ -115,7 +115,8 @@ impl Error {
 
     /// A state that no job, file or server should be able to bring about.
     pub fn internal(message: impl fmt::Display) -> Self {
-        Self::new(Class::Internal, message).with_help("this is a bug in pramen; please report it, with this message")
+        Self::new(Class::Internal, message)
+            .with_help("this is a bug in pramen; please report it, with this message")
     }
 
     /// The internal error for a panic that was caught with this `payload`.
@@ -135,8 +136,8 @@ impl Error {
         use std::io::ErrorKind::*;
         let message = format!("{what}: {error}");
         match error.kind() {
-            NotFound | PermissionDenied | NotADirectory | IsADirectory | InvalidData | InvalidInput | AlreadyExists
-            | InvalidFilename => Self::invalid(message),
+            NotFound | PermissionDenied | NotADirectory | IsADirectory | InvalidData
+            | InvalidInput | AlreadyExists | InvalidFilename => Self::invalid(message),
             _ => Self::external(Fault::Server, message),
         }
     }
@@ -157,12 +158,18 @@ impl Error {
         self.at(format_args!("line {line}, column {column}"))
     }
 
-    /// Says that it is about `name`, and starts its help with the nearest of `known`, if one is near.
+    /// Says that it is about `name`, and starts its help with the nearest of `known`, if one is
+    /// near.
     #[must_use]
     pub fn about(mut self, name: &str, known: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
         self.0.subject = Some(name.to_owned());
         if let Some(near) = nearest(name, known) {
-            let rest = self.0.help.take().map(|help| format!(" ({help})")).unwrap_or_default();
+            let rest = self
+                .0
+                .help
+                .take()
+                .map(|help| format!(" ({help})"))
+                .unwrap_or_default();
             self.0.help = Some(format!("did you mean {}?{rest}", shown(&near)));
         }
         self
@@ -240,15 +247,25 @@ impl Error {
     pub fn find(error: &(dyn std::error::Error + 'static)) -> Option<Self> {
         std::iter::successors(Some(error), |error| error.source()).find_map(|error| {
             // An I/O error hides its payload from `source`.
-            let payload = error.downcast_ref::<std::io::Error>().and_then(|io| io.get_ref());
-            error.downcast_ref::<Self>().or_else(|| payload?.downcast_ref()).cloned()
+            let payload = error
+                .downcast_ref::<std::io::Error>()
+                .and_then(|io| io.get_ref());
+            error
+                .downcast_ref::<Self>()
+                .or_else(|| payload?.downcast_ref())
+                .cloned()
         })
     }
 }
 
 fn nearest(name: &str, known: impl IntoIterator<Item = impl AsRef<str>>) -> Option<String> {
     let name: String = name.to_lowercase().chars().take(200).collect();
-    let measured = known.into_iter().map(|other| (strsim::osa_distance(&name, &other.as_ref().to_lowercase()), other));
+    let measured = known.into_iter().map(|other| {
+        (
+            strsim::osa_distance(&name, &other.as_ref().to_lowercase()),
+            other,
+        )
+    });
     let (distance, other) = measured.min_by_key(|(distance, _)| *distance)?;
     (distance <= (name.chars().count() + 1) / 3).then(|| other.as_ref().to_owned())
 }
@@ -260,7 +277,13 @@ pub fn listed(names: impl IntoIterator<Item = impl AsRef<str>>) -> String {
         .into_iter()
         .take(MOST + 1)
         .enumerate()
-        .map(|(index, name)| if index < MOST { shown(name.as_ref()) } else { "…".to_owned() })
+        .map(|(index, name)| {
+            if index < MOST {
+                shown(name.as_ref())
+            } else {
+                "…".to_owned()
+            }
+        })
         .collect();
     names.join(", ")
 }
@@ -313,10 +336,23 @@ impl fmt::Display for Fault {
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Details { class, fault, stage, message, location, help, .. } = &*self.0;
+        let Details {
+            class,
+            fault,
+            stage,
+            message,
+            location,
+            help,
+            ..
+        } = &*self.0;
         write!(f, "error[{class}]: {message}")?;
         let fault = fault.map(|fault| fault.to_string());
-        for (label, text) in [("-->", location), ("in:", stage), ("fault:", &fault), ("help:", help)] {
+        for (label, text) in [
+            ("-->", location),
+            ("in:", stage),
+            ("fault:", &fault),
+            ("help:", help),
+        ] {
             if let Some(text) = text {
                 write!(f, "\n  {label} {text}")?;
             }
@@ -341,26 +377,35 @@ impl From<DataFusionError> for Error {
         let span = error.diagnostic().and_then(|diagnostic| diagnostic.span);
         let mut ours = match error.find_root() {
             DataFusionError::SchemaError(missing, _)
-                if let SchemaError::FieldNotFound { field, valid_fields } = &**missing =>
+                if let SchemaError::FieldNotFound {
+                    field,
+                    valid_fields,
+                } = &**missing =>
             {
                 let names = || valid_fields.iter().map(|valid| valid.name());
-                let error = Self::invalid(format!("there is no column {}", shown(&field.flat_name())));
+                let error =
+                    Self::invalid(format!("there is no column {}", shown(&field.flat_name())));
                 match &field.relation {
-                    _ if valid_fields.is_empty() => {
-                        error.with_help("text is written in 'single quotes'").about(field.name(), names())
-                    }
+                    _ if valid_fields.is_empty() => error
+                        .with_help("text is written in 'single quotes'")
+                        .about(field.name(), names()),
                     Some(table) if names().any(|name| name == field.name()) => {
-                        let tables = valid_fields.iter().filter_map(|valid| Some(valid.relation.as_ref()?.table()));
+                        let tables = valid_fields
+                            .iter()
+                            .filter_map(|valid| Some(valid.relation.as_ref()?.table()));
                         error.about(table.table(), tables)
                     }
                     _ if names().any(|name| name.eq_ignore_ascii_case(field.name())) => error
                         .with_help("names are read in lower case unless they are in double quotes")
                         .about(field.name(), names()),
-                    _ => error.with_help(format!("the columns are {}", listed(names()))).about(field.name(), names()),
+                    _ => error
+                        .with_help(format!("the columns are {}", listed(names())))
+                        .about(field.name(), names()),
                 }
             }
             DataFusionError::Plan(message)
-                if let ["Invalid function ", name, _, near, ..] = message.split('\'').collect::<Vec<_>>()[..] =>
+                if let ["Invalid function ", name, _, near, ..] =
+                    message.split('\'').collect::<Vec<_>>()[..] =>
             {
                 Self::invalid(format!("there is no function {}", shown(name)))
                     .with_help("SHOW FUNCTIONS lists them")
@@ -368,26 +413,38 @@ impl From<DataFusionError> for Error {
             }
             DataFusionError::IoError(io) => Self::io("cannot use a file", io),
             DataFusionError::ObjectStore(store) => Self::external(Fault::Transport, store),
-            DataFusionError::ResourcesExhausted(message) if message.contains("for HashJoinInput") => {
+            DataFusionError::ResourcesExhausted(message)
+                if message.contains("for HashJoinInput") =>
+            {
                 Self::invalid("a join needs more memory than the query may use").with_help(
-                    "raise runtime.memoryLimit in pramen.yaml; or SET datafusion.optimizer.prefer_hash_join = false, for a join that sorts and spills",
+                    "raise runtime.memoryLimit in pramen.yaml; or SET \
+                     datafusion.optimizer.prefer_hash_join = false, for a join that sorts and \
+                     spills",
                 )
             }
-            DataFusionError::ResourcesExhausted(message) => {
-                Self::invalid(format!("the query needs more memory than it may use: {message}"))
-                    .with_help("raise runtime.memoryLimit in pramen.yaml")
-            }
+            DataFusionError::ResourcesExhausted(message) => Self::invalid(format!(
+                "the query needs more memory than it may use: {message}"
+            ))
+            .with_help("raise runtime.memoryLimit in pramen.yaml"),
             DataFusionError::Internal(message) => Self::internal(message),
             DataFusionError::ExecutionJoin(join) if join.is_cancelled() => Self::cancelled(),
             DataFusionError::ExecutionJoin(join) => Self::internal(join),
             DataFusionError::ArrowError(arrow, _) => Self::invalid(arrow),
-            DataFusionError::NotImplemented(message) => Self::invalid(format!("not supported: {message}")),
+            DataFusionError::NotImplemented(message) => {
+                Self::invalid(format!("not supported: {message}"))
+            }
             root => {
                 // DataFusion puts a plea for a bug report before this plain mistake.
                 let message = root.message();
-                let start = message.find("No function matches the given name").unwrap_or(0);
+                let start = message
+                    .find("No function matches the given name")
+                    .unwrap_or(0);
                 let error = Self::invalid(message[start..].replace("\n\t", "\n  "));
-                if message.contains("Utf8View is not Struct") { error.with_help("JSON is read with -> and ->>, as in j ->> 'name'") } else { error }
+                if message.contains("Utf8View is not Struct") {
+                    error.with_help("JSON is read with -> and ->>, as in j ->> 'name'")
+                } else {
+                    error
+                }
             }
         };
         ours.0.position = span.map(|span| (span.start.line, span.start.column));
@@ -403,7 +460,11 @@ impl From<ArrowError> for Error {
 
 impl From<tokio::task::JoinError> for Error {
     fn from(error: tokio::task::JoinError) -> Self {
-        if error.is_cancelled() { Self::cancelled() } else { Self::internal(error) }
+        if error.is_cancelled() {
+            Self::cancelled()
+        } else {
+            Self::internal(error)
+        }
     }
 }
 
@@ -415,7 +476,8 @@ mod tests {
 
     #[test]
     fn a_bug_in_datafusion_is_internal_and_a_mistake_in_a_query_is_not() {
-        let bug = DataFusionError::Internal("no such partition".to_owned()).context("while joining");
+        let bug =
+            DataFusionError::Internal("no such partition".to_owned()).context("while joining");
         assert_eq!(Error::from(bug).class(), Class::Internal);
 
         let mistake = DataFusionError::Plan("no such column".to_owned());
@@ -434,8 +496,13 @@ mod tests {
     fn class_fault_and_stage_survive_datafusion_and_serialisation() {
         let error = Error::external(Fault::Timeout, "too slow").in_stage("ai.classify");
         let arrow = ArrowError::ExternalError(Box::new(DataFusionError::from(error.clone())));
-        let wrapped = DataFusionError::Shared(Arc::new(DataFusionError::from(arrow).context("while joining")));
+        let wrapped = DataFusionError::Shared(Arc::new(
+            DataFusionError::from(arrow).context("while joining"),
+        ));
         assert_eq!(Error::from(wrapped), error);
-        assert_eq!(serde_json::from_str::<Error>(&serde_json::to_string(&error).unwrap()).unwrap(), error);
+        assert_eq!(
+            serde_json::from_str::<Error>(&serde_json::to_string(&error).unwrap()).unwrap(),
+            error
+        );
     }
 }

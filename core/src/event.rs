@@ -52,12 +52,20 @@ fn rounded(number: f64) -> String {
         .into_iter()
         .find(|(scale, _)| number >= *scale)
         .map_or((number, ""), |(scale, unit)| (number / scale, unit));
-    format!("{number:.*}{unit}", usize::from(number < 10.0 && number.fract() != 0.0))
+    format!(
+        "{number:.*}{unit}",
+        usize::from(number < 10.0 && number.fract() != 0.0)
+    )
 }
 
 impl fmt::Display for Activity {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { files_read, files, ai, .. } = *self;
+        let Self {
+            files_read,
+            files,
+            ai,
+            ..
+        } = *self;
         let time = |seconds: f64| match seconds.ceil() as u64 {
             seconds @ ..120 => format!("{seconds}s"),
             seconds @ ..7200 => format!("{}m", seconds / 60),
@@ -69,10 +77,10 @@ impl fmt::Display for Activity {
             (ai.calls > 0).then(|| format!("{} calls", rounded(ai.calls as f64))),
             (ai.reused > 0).then(|| format!("{} reused", rounded(ai.reused as f64))),
             (ai.cost_usd > 0.0).then(|| format!("${:.2}", ai.cost_usd)),
-            Some(
-                self.seconds_left
-                    .map_or_else(|| format!("{} so far", time(self.seconds)), |left| format!("{} left", time(left))),
-            ),
+            Some(self.seconds_left.map_or_else(
+                || format!("{} so far", time(self.seconds)),
+                |left| format!("{} left", time(left)),
+            )),
         ];
         f.write_str(&parts.into_iter().flatten().collect::<Vec<_>>().join(", "))
     }
@@ -85,10 +93,17 @@ impl fmt::Display for Event {
             Self::Progress { message } => f.write_str(message),
             Self::Activity(activity) => activity.fmt(f),
             Self::TimeoutTightened { endpoint, seconds } => {
-                write!(f, "notice: {endpoint} keeps timing out; its timeout is tightened to {seconds:.1}s")
+                write!(
+                    f,
+                    "notice: {endpoint} keeps timing out; its timeout is tightened to \
+                     {seconds:.1}s"
+                )
             }
             Self::TimeoutRelaxed { endpoint, seconds } => {
-                write!(f, "notice: {endpoint} answers again; its timeout is relaxed to {seconds:.1}s")
+                write!(
+                    f,
+                    "notice: {endpoint} answers again; its timeout is relaxed to {seconds:.1}s"
+                )
             }
         }
     }
@@ -111,12 +126,16 @@ impl Events {
 
     /// Raises an [`Event::Notice`].
     pub fn notice(&self, message: impl fmt::Display) {
-        self.emit(Event::Notice { message: message.to_string() });
+        self.emit(Event::Notice {
+            message: message.to_string(),
+        });
     }
 
     /// Raises an [`Event::Progress`].
     pub fn progress(&self, message: impl fmt::Display) {
-        self.emit(Event::Progress { message: message.to_string() });
+        self.emit(Event::Progress {
+            message: message.to_string(),
+        });
     }
 }
 

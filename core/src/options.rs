@@ -15,12 +15,17 @@ pub struct Options {
 
 impl Options {
     /// Keys are matched in any letter case; one given twice is an error.
-    pub fn try_new<K: AsRef<str>, V: Into<String>>(pairs: impl IntoIterator<Item = (K, V)>) -> Result<Self> {
+    pub fn try_new<K: AsRef<str>, V: Into<String>>(
+        pairs: impl IntoIterator<Item = (K, V)>,
+    ) -> Result<Self> {
         let mut options = Self::default();
         for (key, value) in pairs {
             let key = key.as_ref().to_lowercase();
             if options.pairs.iter().any(|(other, _)| *other == key) {
-                return Err(Error::invalid(format!("option {} is given twice", shown(&key))));
+                return Err(Error::invalid(format!(
+                    "option {} is given twice",
+                    shown(&key)
+                )));
             }
             options.pairs.push((key, value.into()));
         }
@@ -41,26 +46,51 @@ impl Options {
         expected: impl Display,
         read: impl FnOnce(&str) -> Option<T>,
     ) -> Result<Option<T>> {
-        let wrong = |value: &str| Error::invalid(format!("option `{key}` must be {expected}, not {}", shown(value)));
-        self.text(key).map(|value| read(&value).ok_or_else(|| wrong(&value))).transpose()
+        let wrong = |value: &str| {
+            Error::invalid(format!(
+                "option `{key}` must be {expected}, not {}",
+                shown(value)
+            ))
+        };
+        self.text(key)
+            .map(|value| read(&value).ok_or_else(|| wrong(&value)))
+            .transpose()
     }
 
     /// Takes a number no smaller than `least`.
-    pub fn number<T: FromStr + PartialOrd + Display>(&mut self, key: &'static str, least: T) -> Result<Option<T>> {
+    pub fn number<T: FromStr + PartialOrd + Display>(
+        &mut self,
+        key: &'static str,
+        least: T,
+    ) -> Result<Option<T>> {
         let expected = format!("a number, {least} or more");
-        self.read(key, expected, |value| value.parse().ok().filter(|number| *number >= least))
+        self.read(key, expected, |value| {
+            value.parse().ok().filter(|number| *number >= least)
+        })
     }
 
     /// Takes a duration such as `90s` or `2m`.
     pub fn duration(&mut self, key: &'static str) -> Result<Option<Duration>> {
-        self.read(key, "a duration such as '30s' or '2m'", |value| humantime::parse_duration(value).ok())
+        self.read(key, "a duration such as '30s' or '2m'", |value| {
+            humantime::parse_duration(value).ok()
+        })
     }
 
     /// Takes one of a few words.
-    pub fn choice<T: Copy>(&mut self, key: &'static str, choices: &[(&str, T)]) -> Result<Option<T>> {
-        let names: Vec<String> = choices.iter().map(|(name, _)| format!("'{name}'")).collect();
+    pub fn choice<T: Copy>(
+        &mut self,
+        key: &'static str,
+        choices: &[(&str, T)],
+    ) -> Result<Option<T>> {
+        let names: Vec<String> = choices
+            .iter()
+            .map(|(name, _)| format!("'{name}'"))
+            .collect();
         self.read(key, format!("one of {}", names.join(", ")), |value| {
-            choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(value)).map(|(_, choice)| *choice)
+            choices
+                .iter()
+                .find(|(name, _)| name.eq_ignore_ascii_case(value))
+                .map(|(_, choice)| *choice)
         })
     }
 

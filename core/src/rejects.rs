@@ -32,7 +32,10 @@ struct State {
 impl Rejects {
     /// Takes up to `allowance` bad rows.
     pub fn with_allowance(allowance: u64) -> Self {
-        Self { allowance: Some(allowance), state: Mutex::default() }
+        Self {
+            allowance: Some(allowance),
+            state: Mutex::default(),
+        }
     }
 
     /// Sets a bad row aside, or fails with its reason if the allowance is spent.

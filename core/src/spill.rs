@@ -5,7 +5,8 @@ use std::io::{BufReader, BufWriter, Seek};
 use std::sync::Arc;
 
 use datafusion::arrow::array::{
-    ArrayRef, AsArray, GenericByteViewArray, ListArray, RecordBatch, RecordBatchOptions, StructArray,
+    ArrayRef, AsArray, GenericByteViewArray, ListArray, RecordBatch, RecordBatchOptions,
+    StructArray,
 };
 use datafusion::arrow::buffer::OffsetBuffer;
 use datafusion::arrow::datatypes::{ByteViewType, DataType};
@@ -43,7 +44,10 @@ impl Spill {
             let append = move || {
                 let mut writer = match writer {
                     Some(writer) => writer,
-                    None => StreamWriter::try_new(BufWriter::new(tempfile::tempfile()?), batch.schema_ref())?,
+                    None => StreamWriter::try_new(
+                        BufWriter::new(tempfile::tempfile()?),
+                        batch.schema_ref(),
+                    )?,
                 };
                 writer.write(&compact(&batch)?)?;
                 Ok(writer)
@@ -51,9 +55,17 @@ impl Spill {
             writer = Some(spawn_blocking(append).await?.map_err(failure)?);
         }
         let close = |writer: StreamWriter<BufWriter<File>>| {
-            Ok(Arc::new(writer.into_inner()?.into_inner().map_err(|error| error.into_error())?))
+            Ok(Arc::new(
+                writer
+                    .into_inner()?
+                    .into_inner()
+                    .map_err(|error| error.into_error())?,
+            ))
         };
-        Ok(Self { first, rest: writer.map(close).transpose().map_err(failure)? })
+        Ok(Self {
+            first,
+            rest: writer.map(close).transpose().map_err(failure)?,
+        })
     }
 
     /// The batches again. Clones share one position in the file, so read them one after another.
@@ -68,20 +80,31 @@ impl Spill {
                             StreamReader::try_new(BufReader::new(Arc::clone(&file)), None)?
                         }
                     };
-                    Ok(reader.next().transpose()?.map(|batch| (batch, (file, Some(reader)))))
+                    Ok(reader
+                        .next()
+                        .transpose()?
+                        .map(|batch| (batch, (file, Some(reader)))))
                 };
                 spawn_blocking(read).await?.map_err(failure)
             })
         });
-        futures::stream::iter(self.first).map(Ok).chain(rest).boxed()
+        futures::stream::iter(self.first)
+            .map(Ok)
+            .chain(rest)
+            .boxed()
     }
 }
 
-/// `batch`, fit to be written: a part of a view array would otherwise take all the buffers of the whole along.
+/// `batch`, fit to be written: a part of a view array would otherwise take all the buffers of the
+/// whole along.
 pub fn compact(batch: &RecordBatch) -> Result<RecordBatch, ArrowError> {
     fn tight<T: ByteViewType>(views: &GenericByteViewArray<T>) -> ArrayRef {
         let held: usize = views.data_buffers().iter().map(|buffer| buffer.len()).sum();
-        Arc::new(if held / 5 * 4 > views.total_buffer_bytes_used() { views.gc() } else { views.clone() })
+        Arc::new(if held / 5 * 4 > views.total_buffer_bytes_used() {
+            views.gc()
+        } else {
+            views.clone()
+        })
     }
     fn column(array: &ArrayRef) -> Result<ArrayRef, ArrowError> {
         Ok(match array.data_type() {
@@ -90,20 +113,34 @@ pub fn compact(batch: &RecordBatch) -> Result<RecordBatch, ArrowError> {
             DataType::Struct(_) => {
                 let (fields, members, nulls) = array.as_struct().clone().into_parts();
                 let members = members.iter().map(column).collect::<Result<_, _>>()?;
-                Arc::new(StructArray::try_new_with_length(fields, members, nulls, array.len())?)
+                Arc::new(StructArray::try_new_with_length(
+                    fields,
+                    members,
+                    nulls,
+                    array.len(),
+                )?)
             }
             DataType::List(_) => {
                 let (field, offsets, values, nulls) = array.as_list::<i32>().clone().into_parts();
                 let (start, end) = (offsets[0] as usize, offsets[array.len()] as usize);
                 let values = column(&values.slice(start, end - start))?;
-                Arc::new(ListArray::try_new(field, OffsetBuffer::from_lengths(offsets.lengths()), values, nulls)?)
+                Arc::new(ListArray::try_new(
+                    field,
+                    OffsetBuffer::from_lengths(offsets.lengths()),
+                    values,
+                    nulls,
+                )?)
             }
             _ => Arc::clone(array),
         })
     }
     RecordBatch::try_new_with_options(
         batch.schema(),
-        batch.columns().iter().map(column).collect::<Result<_, _>>()?,
+        batch
+            .columns()
+            .iter()
+            .map(column)
+            .collect::<Result<_, _>>()?,
         &RecordBatchOptions::new().with_row_count(Some(batch.num_rows())),
     )
 }
@@ -117,6 +154,9 @@ fn failure(error: ArrowError) -> Error {
 
 /// The error for a temporary file that cannot be made or written.
 pub fn temporary_file_failure(error: std::io::Error) -> Error {
-    Error::io(format!("cannot spill rows to {}", std::env::temp_dir().display()), &error)
-        .with_help("set TMPDIR to a folder with more room")
+    Error::io(
+        format!("cannot spill rows to {}", std::env::temp_dir().display()),
+        &error,
+    )
+    .with_help("set TMPDIR to a folder with more room")
 }

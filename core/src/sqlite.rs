@@ -27,7 +27,9 @@ pub fn connect(path: &Path) -> rusqlite::Result<Connection> {
     let connection = Connection::open(path)?;
     connection.busy_timeout(BUSY_TIMEOUT)?;
     connection.set_prepared_statement_cache_capacity(64);
-    connection.execute_batch("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA cache_size = -8192")?;
+    connection.execute_batch(
+        "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA cache_size = -8192",
+    )?;
     Ok(connection)
 }
 
@@ -37,20 +39,27 @@ impl Format {
         use ErrorCode::{CannotOpen, DatabaseCorrupt, NotADatabase, PermissionDenied, ReadOnly};
         let message = format!("cannot use the {} {}: {error}", self.name, path.display());
         match error.sqlite_error_code() {
-            Some(NotADatabase | DatabaseCorrupt | CannotOpen | ReadOnly | PermissionDenied) => Error::invalid(message),
+            Some(NotADatabase | DatabaseCorrupt | CannotOpen | ReadOnly | PermissionDenied) => {
+                Error::invalid(message)
+            }
             _ => Error::external(Fault::Server, message),
         }
     }
 
     /// Opens `path` for writing, with a write-ahead log, and says whether it had to be made.
     pub fn open(&self, path: &Path) -> Result<(Connection, bool)> {
-        if let Some(folder) = path.parent().filter(|folder| !folder.as_os_str().is_empty()) {
+        if let Some(folder) = path
+            .parent()
+            .filter(|folder| !folder.as_os_str().is_empty())
+        {
             crate::create_private_folder(folder)?;
         }
         let started = Instant::now();
         loop {
             match self.try_open(path) {
-                Ok((connection, version)) if version <= self.version => return Ok((connection, version == 0)),
+                Ok((connection, version)) if version <= self.version => {
+                    return Ok((connection, version == 0));
+                }
                 Ok((_, version)) => {
                     return Err(crate::newer_format(
                         format!("the {} {}", self.name, path.display()),
@@ -73,17 +82,26 @@ impl Format {
     /// With the version that the file had.
     fn try_open(&self, path: &Path) -> rusqlite::Result<(Connection, i64)> {
         let mut connection = connect(path)?;
-        let query =
-            "SELECT EXISTS (SELECT 1 FROM sqlite_schema) AND NOT EXISTS (SELECT 1 FROM sqlite_schema WHERE name = ?)";
-        if connection.query_row(query, [self.schema.split_whitespace().nth(2)], |row| row.get(0))? {
+        let query = "SELECT EXISTS (SELECT 1 FROM sqlite_schema) AND NOT EXISTS (SELECT 1 FROM \
+                     sqlite_schema WHERE name = ?)";
+        if connection.query_row(query, [self.schema.split_whitespace().nth(2)], |row| {
+            row.get(0)
+        })? {
             let not_ours = rusqlite::ffi::Error::new(rusqlite::ffi::SQLITE_NOTADB);
-            return Err(rusqlite::Error::SqliteFailure(not_ours, Some("it is some other SQLite database".to_owned())));
+            return Err(rusqlite::Error::SqliteFailure(
+                not_ours,
+                Some("it is some other SQLite database".to_owned()),
+            ));
         }
         connection.execute_batch(&format!("{}; PRAGMA journal_mode = WAL", self.settings))?;
         let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        let version: i64 = transaction.pragma_query_value(None, "user_version", |row| row.get(0))?;
+        let version: i64 =
+            transaction.pragma_query_value(None, "user_version", |row| row.get(0))?;
         if version == 0 {
-            transaction.execute_batch(&format!("{}; PRAGMA user_version = {}", self.schema, self.version))?;
+            transaction.execute_batch(&format!(
+                "{}; PRAGMA user_version = {}",
+                self.schema, self.version
+            ))?;
         }
         transaction.commit()?;
         Ok((connection, version))

@@ -36,8 +36,13 @@ impl ExtensionType {
 
     /// What `field` stands for, if it is more than text.
     pub fn of(field: &Field) -> Option<Self> {
-        let name = field.metadata().get(EXTENSION).filter(|_| field.data_type().is_string())?;
-        [Self::Json, Self::Uuid, Self::Numeric].into_iter().find(|meaning| meaning.extension() == name)
+        let name = field
+            .metadata()
+            .get(EXTENSION)
+            .filter(|_| field.data_type().is_string())?;
+        [Self::Json, Self::Uuid, Self::Numeric]
+            .into_iter()
+            .find(|meaning| meaning.extension() == name)
     }
 
     /// A text column with this meaning.
@@ -67,18 +72,32 @@ impl<'a> Printer<'a> {
         const OPTIONS: FormatOptions<'static> = FormatOptions::new().with_display_error(false);
         let formatter = || ArrayFormatter::try_new(array, &OPTIONS);
         let form = match array.data_type() {
-            DataType::Date32 => Form::Instants(formatter()?, cast(array, &DataType::Int64)?, i32::MAX.into()),
-            DataType::Timestamp(..) => Form::Instants(formatter()?, cast(array, &DataType::Int64)?, i64::MAX),
+            DataType::Date32 => Form::Instants(
+                formatter()?,
+                cast(array, &DataType::Int64)?,
+                i32::MAX.into(),
+            ),
+            DataType::Timestamp(..) => {
+                Form::Instants(formatter()?, cast(array, &DataType::Int64)?, i64::MAX)
+            }
 
             DataType::Dictionary(_, values) => {
-                let field = Arc::new(field.as_ref().clone().with_data_type(values.as_ref().clone()));
+                let field = Arc::new(
+                    field
+                        .as_ref()
+                        .clone()
+                        .with_data_type(values.as_ref().clone()),
+                );
                 Form::Texts(to_text(&field, &cast(array, values)?)?)
             }
             other if other.is_nested() => Form::Texts(to_json(field, array)?),
             other if other.is_binary() => Form::Bytes(formatter()?),
             _ => Form::Plain(formatter()?),
         };
-        Ok(Self { form, nulls: array.logical_nulls() })
+        Ok(Self {
+            form,
+            nulls: array.logical_nulls(),
+        })
     }
 
     /// Whether the value in `row` is NULL.
@@ -94,11 +113,13 @@ impl<'a> Printer<'a> {
                 out.push_str("\\x");
                 formatter.value(row).write(out)?;
             }
-            Form::Instants(formatter, numbers, infinity) => match numbers.as_primitive::<Int64Type>().value(row) {
-                number if number == *infinity => out.push_str("infinity"),
-                number if number == -infinity - 1 => out.push_str("-infinity"),
-                _ => formatter.value(row).write(out)?,
-            },
+            Form::Instants(formatter, numbers, infinity) => {
+                match numbers.as_primitive::<Int64Type>().value(row) {
+                    number if number == *infinity => out.push_str("infinity"),
+                    number if number == -infinity - 1 => out.push_str("-infinity"),
+                    _ => formatter.value(row).write(out)?,
+                }
+            }
             Form::Texts(texts) => out.write_str(texts.value(row)).unwrap_or_default(),
         }
         Ok(())
@@ -107,8 +128,10 @@ impl<'a> Printer<'a> {
     /// The value in `row`; nothing if it is NULL. A date past any calendar is described in words.
     pub fn text(&self, row: usize) -> Option<String> {
         let mut text = String::new();
-        (!self.is_null(row))
-            .then(|| self.write(row, &mut text).map_or_else(|error| error.message().to_owned(), |()| text))
+        (!self.is_null(row)).then(|| {
+            self.write(row, &mut text)
+                .map_or_else(|error| error.message().to_owned(), |()| text)
+        })
     }
 }
 

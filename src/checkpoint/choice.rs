@@ -31,7 +31,10 @@ struct State {
 
 impl Choice {
     pub(crate) fn new() -> Self {
-        Self { now: SystemTime::now(), state: Mutex::default() }
+        Self {
+            now: SystemTime::now(),
+            state: Mutex::default(),
+        }
     }
 
     /// Forgets what was known: the target was dropped.
@@ -43,25 +46,44 @@ impl Choice {
     pub(crate) fn forget(&self, name: &str, units: &[Unit], rest: Loaded) {
         let mut state = self.state.lock();
         let claimed = state.claimed.entry(name.to_owned()).or_default();
-        units.iter().for_each(|unit| drop(claimed.remove(&unit.key)));
-        let rest = rest.into_iter().filter(|(key, _)| !claimed.contains_key(key)).collect();
+        units
+            .iter()
+            .for_each(|unit| drop(claimed.remove(&unit.key)));
+        let rest = rest
+            .into_iter()
+            .filter(|(key, _)| !claimed.contains_key(key))
+            .collect();
         state.loaded.insert(name.to_owned(), Arc::new(rest));
     }
 
     pub(crate) fn start_afresh(&self) {
-        *self.state.lock() = State { is_afresh: true, ..State::default() };
+        *self.state.lock() = State {
+            is_afresh: true,
+            ..State::default()
+        };
     }
 
-    pub(crate) async fn loaded(&self, store: &dyn CheckpointStore, name: &str) -> Result<Arc<Loaded>> {
+    pub(crate) async fn loaded(
+        &self,
+        store: &dyn CheckpointStore,
+        name: &str,
+    ) -> Result<Arc<Loaded>> {
         let known = {
             let state = self.state.lock();
-            state.loaded.get(name).cloned().or_else(|| state.is_afresh.then(Arc::default))
+            state
+                .loaded
+                .get(name)
+                .cloned()
+                .or_else(|| state.is_afresh.then(Arc::default))
         };
         if let Some(known) = known {
             return Ok(known);
         }
         let loaded = Arc::new(store.loaded(name).await?);
-        self.state.lock().loaded.insert(name.to_owned(), Arc::clone(&loaded));
+        self.state
+            .lock()
+            .loaded
+            .insert(name.to_owned(), Arc::clone(&loaded));
         Ok(loaded)
     }
 
@@ -73,13 +95,20 @@ impl Choice {
         unit: &Unit,
         modified: SystemTime,
     ) -> Result<bool> {
-        let is_young =
-            checkpoint.min_age.is_some_and(|age| self.now.duration_since(modified).unwrap_or_default() < age);
+        let is_young = checkpoint
+            .min_age
+            .is_some_and(|age| self.now.duration_since(modified).unwrap_or_default() < age);
         match (loaded.get(&unit.key), checkpoint.on_change) {
             (Some(version), _) if *version == unit.version => Ok(false),
             (None, _) | (Some(_), OnChange::Reload) => Ok(!is_young),
             (Some(_), OnChange::Skip) => Ok(false),
-            (Some(_), OnChange::Error) => Err(Error::invalid("this file has changed since it was loaded").with_help("add the option on_change 'reload' to load all of it again (an upsert then changes only what differs), or on_change 'skip'")),
+            (Some(_), OnChange::Error) => Err(Error::invalid(
+                "this file has changed since it was loaded",
+            )
+            .with_help(
+                "add the option on_change 'reload' to load all of it again (an upsert then \
+                 changes only what differs), or on_change 'skip'",
+            )),
         }
     }
 
@@ -90,29 +119,53 @@ impl Choice {
                 .lock()
                 .quotas
                 .entry(source.to_owned())
-                .or_insert_with(|| Arc::new(Quota { most, admitted: Mutex::default(), is_short: false.into() })),
+                .or_insert_with(|| {
+                    Arc::new(Quota {
+                        most,
+                        admitted: Mutex::default(),
+                        is_short: false.into(),
+                    })
+                }),
         ))
     }
 
     /// Whether `max_files` has left files for a later run.
     pub(crate) fn has_backlog(&self) -> bool {
-        self.state.lock().quotas.values().any(|quota| quota.is_short.load(Ordering::Relaxed))
+        self.state
+            .lock()
+            .quotas
+            .values()
+            .any(|quota| quota.is_short.load(Ordering::Relaxed))
     }
 
-    /// Those of `units` that no earlier statement of the run has claimed, in key order: two runs that
-    /// claim in one order cannot deadlock.
+    /// Those of `units` that no earlier statement of the run has claimed, in key order: two runs
+    /// that claim in one order cannot deadlock.
     pub(crate) fn claim(&self, name: &str, location: &str, mut units: Vec<Unit>) -> Result<Claim> {
         let mut state = self.state.lock();
         let claimed = state.claimed.entry(name.to_owned()).or_default();
         // A named checkpoint knows a file by its relative path alone.
-        if !name.is_empty() && claimed.values().next().is_some_and(|other| **other != *location) {
-            return Err(Error::invalid(format!("two sources at different locations share the checkpoint '{name}'"))
-                .with_help("give each its own name"));
+        if !name.is_empty()
+            && claimed
+                .values()
+                .next()
+                .is_some_and(|other| **other != *location)
+        {
+            return Err(Error::invalid(format!(
+                "two sources at different locations share the checkpoint '{name}'"
+            ))
+            .with_help("give each its own name"));
         }
         let location: Arc<str> = location.into();
-        units.retain(|unit| claimed.insert(unit.key.clone(), Arc::clone(&location)).is_none());
+        units.retain(|unit| {
+            claimed
+                .insert(unit.key.clone(), Arc::clone(&location))
+                .is_none()
+        });
         units.sort_by(|a, b| a.key.cmp(&b.key));
-        Ok(Claim { name: name.to_owned(), units })
+        Ok(Claim {
+            name: name.to_owned(),
+            units,
+        })
     }
 }
 
@@ -127,7 +180,8 @@ pub(crate) struct Quota {
 impl Quota {
     pub(crate) fn admits(&self, path: &str) -> bool {
         let mut admitted = self.admitted.lock();
-        let is_in = admitted.contains(path) || (admitted.len() < self.most && admitted.insert(path.to_owned()));
+        let is_in = admitted.contains(path)
+            || (admitted.len() < self.most && admitted.insert(path.to_owned()));
         self.is_short.fetch_or(!is_in, Ordering::Relaxed);
         is_in
     }

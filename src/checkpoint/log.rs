@@ -53,12 +53,16 @@ type Progress = HashMap<String, Loaded>;
 
 fn apply(progress: &mut Progress, change: Change) {
     match change {
-        Change::Loaded(claim) => {
-            progress.entry(claim.name).or_default().extend(claim.units.into_iter().map(|unit| (unit.key, unit.version)))
-        }
+        Change::Loaded(claim) => progress
+            .entry(claim.name)
+            .or_default()
+            .extend(claim.units.into_iter().map(|unit| (unit.key, unit.version))),
         Change::Forgotten(Some(claim)) => {
             let loaded = progress.entry(claim.name).or_default();
-            claim.units.iter().for_each(|unit| drop(loaded.remove(&unit.key)));
+            claim
+                .units
+                .iter()
+                .for_each(|unit| drop(loaded.remove(&unit.key)));
         }
         Change::Forgotten(None) => progress.clear(),
     }
@@ -80,7 +84,10 @@ struct Line<'a> {
 
 fn encode(record: &Record) -> io::Result<Vec<u8>> {
     let entry = serde_json::value::to_raw_value(record)?;
-    let mut line = serde_json::to_vec(&Line { crc: checksum(entry.get().as_bytes()), entry: &entry })?;
+    let mut line = serde_json::to_vec(&Line {
+        crc: checksum(entry.get().as_bytes()),
+        entry: &entry,
+    })?;
     line.push(b'\n');
     Ok(line)
 }
@@ -90,13 +97,15 @@ fn replay(mut log: impl BufRead, path: &Path, undone: &HashSet<Uuid>) -> Result<
     let (mut progress, mut length, mut line) = (Progress::new(), 0, Vec::new());
     for number in 1.. {
         line.clear();
-        log.read_until(b'\n', &mut line).map_err(|error| failure(path, &error))?;
+        log.read_until(b'\n', &mut line)
+            .map_err(|error| failure(path, &error))?;
         // A record counts once its line break is there; anything short of that is a torn write.
         if line.last() != Some(&b'\n') {
             break;
         }
-        let whole =
-            serde_json::from_slice::<Line>(&line).ok().filter(|line| checksum(line.entry.get().as_bytes()) == line.crc);
+        let whole = serde_json::from_slice::<Line>(&line)
+            .ok()
+            .filter(|line| checksum(line.entry.get().as_bytes()) == line.crc);
         match whole.and_then(|line| serde_json::from_str(line.entry.get()).ok()) {
             Some(Record::Log { format, .. }) if format > FORMAT_VERSION => {
                 return Err(pramen_core::newer_format(
@@ -105,14 +114,16 @@ fn replay(mut log: impl BufRead, path: &Path, undone: &HashSet<Uuid>) -> Result<
                     FORMAT_VERSION,
                 ));
             }
-            Some(Record::Completed { run_id, changes }) if !undone.contains(&run_id) => {
-                changes.into_iter().for_each(|change| apply(&mut progress, change))
-            }
+            Some(Record::Completed { run_id, changes }) if !undone.contains(&run_id) => changes
+                .into_iter()
+                .for_each(|change| apply(&mut progress, change)),
             Some(_) => {}
             None => {
-                let error =
-                    Error::invalid("the checkpoint log is damaged").at(format!("{}, line {number}", path.display()));
-                return Err(error.with_help("restore it, or delete that line: the files that it names will load again"));
+                let error = Error::invalid("the checkpoint log is damaged")
+                    .at(format!("{}, line {number}", path.display()));
+                return Err(error.with_help(
+                    "restore it, or delete that line: the files that it names will load again",
+                ));
             }
         }
         length += line.len() as u64;
@@ -121,10 +132,14 @@ fn replay(mut log: impl BufRead, path: &Path, undone: &HashSet<Uuid>) -> Result<
 }
 
 fn failure(path: &Path, error: &io::Error) -> Error {
-    Error::io(format!("cannot use the checkpoint log {}", path.display()), error)
+    Error::io(
+        format!("cannot use the checkpoint log {}", path.display()),
+        error,
+    )
 }
 
-/// A folder of logs, as one run sees it. The logs that it has opened stay locked until it is dropped.
+/// A folder of logs, as one run sees it. The logs that it has opened stay locked until it is
+/// dropped.
 #[derive(Debug)]
 pub(crate) struct Logs {
     run: Arc<Run>,
@@ -136,13 +151,21 @@ pub(crate) struct Logs {
 
 impl Logs {
     pub(crate) fn new(run: Arc<Run>, folder: PathBuf, read_only: bool) -> Arc<Self> {
-        Arc::new(Self { run, folder, read_only, open: tokio::sync::Mutex::default() })
+        Arc::new(Self {
+            run,
+            folder,
+            read_only,
+            open: tokio::sync::Mutex::default(),
+        })
     }
 
     /// `target` must name the same target in every run, and hold no secret.
     pub(crate) fn of(self: &Arc<Self>, target: String) -> LogStore {
         LogStore {
-            path: self.folder.join(format!("{}.jsonl", &blake3::hash(target.as_bytes()).to_hex()[..32])),
+            path: self.folder.join(format!(
+                "{}.jsonl",
+                &blake3::hash(target.as_bytes()).to_hex()[..32]
+            )),
             target,
             logs: Arc::clone(self),
             undone: Arc::default(),
@@ -160,9 +183,13 @@ pub(crate) struct LogStore {
 }
 
 impl LogStore {
-    /// As if these runs had never been. Their rollback is recorded in the database, along with its rows.
+    /// As if these runs had never been. Their rollback is recorded in the database, along with its
+    /// rows.
     pub(crate) fn without(self, undone: HashSet<Uuid>) -> Self {
-        Self { undone: Arc::new(undone), ..self }
+        Self {
+            undone: Arc::new(undone),
+            ..self
+        }
     }
 
     async fn open(&self) -> Result<Arc<OpenLog>> {
@@ -174,26 +201,42 @@ impl LogStore {
         let failed = |error: io::Error| failure(&self.path, &error);
         let folder = self.path.parent().unwrap_or(Path::new("."));
         pramen_core::create_private_folder(folder)?;
-        let file = OpenOptions::new().read(true).append(true).create(true).open(&self.path).map_err(failed)?;
+        let file = OpenOptions::new()
+            .read(true)
+            .append(true)
+            .create(true)
+            .open(&self.path)
+            .map_err(failed)?;
         for attempt in 0.. {
             match file.try_lock() {
                 Ok(()) => break,
                 Err(TryLockError::Error(error)) => return Err(failed(error)),
                 // Letting go of other logs is what keeps two runs from waiting for each other.
-                Err(TryLockError::WouldBlock) if attempt > 40 && (!logs.is_empty() || run.has_transaction()) => {
+                Err(TryLockError::WouldBlock)
+                    if attempt > 40 && (!logs.is_empty() || run.has_transaction()) =>
+                {
                     return Err(Error::external(
                         crate::Fault::Contention,
                         format!("another run is loading {}", self.target),
                     ));
                 }
-                Err(TryLockError::WouldBlock) if attempt == 0 => {
-                    run.events.notice(format!("waiting for another run that is loading {}", self.target))
+                Err(TryLockError::WouldBlock) if attempt == 0 => run.events.notice(format!(
+                    "waiting for another run that is loading {}",
+                    self.target
+                )),
+                Err(TryLockError::WouldBlock) => {
+                    tokio::time::sleep(Duration::from_millis(50)).await
                 }
-                Err(TryLockError::WouldBlock) => tokio::time::sleep(Duration::from_millis(50)).await,
             }
         }
-        let (path, folder, header) =
-            (self.path.clone(), folder.to_owned(), Record::Log { format: FORMAT_VERSION, target: self.target.clone() });
+        let (path, folder, header) = (
+            self.path.clone(),
+            folder.to_owned(),
+            Record::Log {
+                format: FORMAT_VERSION,
+                target: self.target.clone(),
+            },
+        );
         let undone = Arc::clone(&self.undone);
         let (file, progress) = off_thread(move || {
             let (progress, length) = replay(BufReader::new(&file), &path, &undone)?;
@@ -235,10 +278,20 @@ impl CheckpointStore for LogStore {
 
     async fn loaded(&self, name: &str) -> Result<Loaded> {
         if !self.logs.read_only {
-            return Ok(self.open().await?.progress.lock().get(name).cloned().unwrap_or_default());
+            return Ok(self
+                .open()
+                .await?
+                .progress
+                .lock()
+                .get(name)
+                .cloned()
+                .unwrap_or_default());
         }
         match File::open(&self.path) {
-            Ok(file) => Ok(replay(BufReader::new(file), &self.path, &self.undone)?.0.remove(name).unwrap_or_default()),
+            Ok(file) => Ok(replay(BufReader::new(file), &self.path, &self.undone)?
+                .0
+                .remove(name)
+                .unwrap_or_default()),
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Loaded::new()),
             Err(error) => Err(failure(&self.path, &error)),
         }
@@ -246,7 +299,11 @@ impl CheckpointStore for LogStore {
 
     async fn claim(&self, claim: &Claim) -> Result<()> {
         let log = self.open().await?;
-        log.append(Record::Claimed { run_id: self.logs.run.id, claim: claim.clone() }).await?;
+        log.append(Record::Claimed {
+            run_id: self.logs.run.id,
+            claim: claim.clone(),
+        })
+        .await?;
         log.changes.lock().push(Change::Loaded(claim.clone()));
         Ok(())
     }
@@ -286,7 +343,11 @@ impl Participant for OpenLog {
     async fn commit(&self) -> Result<(), CommitError> {
         let changes = std::mem::take(&mut *self.changes.lock());
         if !changes.is_empty() {
-            self.append(Record::Completed { run_id: self.run_id, changes }).await?;
+            self.append(Record::Completed {
+                run_id: self.run_id,
+                changes,
+            })
+            .await?;
         }
         self.abort().await;
         Ok(())
@@ -305,15 +366,27 @@ mod tests {
 
     /// A log, and the progress after each of its whole lines with the length up to there.
     fn random_log(random: &mut fastrand::Rng) -> (Vec<u8>, Vec<(u64, Progress)>) {
-        let (mut log, mut progress) =
-            (encode(&Record::Log { format: 1, target: "t".into() }).unwrap(), Progress::new());
+        let (mut log, mut progress) = (
+            encode(&Record::Log {
+                format: 1,
+                target: "t".into(),
+            })
+            .unwrap(),
+            Progress::new(),
+        );
         let mut states = vec![(0, Progress::new()), (log.len() as u64, Progress::new())];
         for _ in 0..6 {
             let units = (0..random.usize(..3)).map(|_| Unit {
                 key: format!("é\n{}", random.u8(..5)),
-                version: Version { size: random.u64(..), tag: "1".into() },
+                version: Version {
+                    size: random.u64(..),
+                    tag: "1".into(),
+                },
             });
-            let claim = Claim { name: String::new(), units: units.collect() };
+            let claim = Claim {
+                name: String::new(),
+                units: units.collect(),
+            };
             let change = [
                 Change::Loaded(claim.clone()),
                 Change::Loaded(claim.clone()),
@@ -321,9 +394,21 @@ mod tests {
                 Change::Forgotten(None),
             ][random.usize(..4)]
             .clone();
-            log.extend(encode(&Record::Claimed { run_id: Uuid::nil(), claim }).unwrap());
+            log.extend(
+                encode(&Record::Claimed {
+                    run_id: Uuid::nil(),
+                    claim,
+                })
+                .unwrap(),
+            );
             states.push((log.len() as u64, progress.clone()));
-            log.extend(encode(&Record::Completed { run_id: Uuid::nil(), changes: vec![change.clone()] }).unwrap());
+            log.extend(
+                encode(&Record::Completed {
+                    run_id: Uuid::nil(),
+                    changes: vec![change.clone()],
+                })
+                .unwrap(),
+            );
             apply(&mut progress, change);
             states.push((log.len() as u64, progress.clone()));
         }
@@ -335,7 +420,10 @@ mod tests {
         for seed in 0..3 {
             let (log, states) = random_log(&mut fastrand::Rng::with_seed(seed));
             for cut in 0..=log.len() {
-                let (length, progress) = states.iter().rfind(|(length, _)| *length <= cut as u64).unwrap();
+                let (length, progress) = states
+                    .iter()
+                    .rfind(|(length, _)| *length <= cut as u64)
+                    .unwrap();
                 assert_eq!(
                     replay(&log[..cut], Path::new("log"), &HashSet::new()).unwrap(),
                     (progress.clone(), *length),
@@ -351,13 +439,25 @@ mod tests {
         for index in 0..log.len() - 1 {
             let mut damaged = log.clone();
             damaged[index] ^= 1;
-            assert!(replay(&damaged[..], Path::new("log"), &HashSet::new()).is_err(), "byte {index}");
+            assert!(
+                replay(&damaged[..], Path::new("log"), &HashSet::new()).is_err(),
+                "byte {index}"
+            );
         }
     }
 
     #[test]
     fn a_newer_format_is_refused() {
-        let log = encode(&Record::Log { format: 2, target: "t".into() }).unwrap();
-        assert!(replay(&log[..], Path::new("log"), &HashSet::new()).unwrap_err().message().contains("format 2"));
+        let log = encode(&Record::Log {
+            format: 2,
+            target: "t".into(),
+        })
+        .unwrap();
+        assert!(
+            replay(&log[..], Path::new("log"), &HashSet::new())
+                .unwrap_err()
+                .message()
+                .contains("format 2")
+        );
     }
 }

@@ -52,7 +52,8 @@ pub(crate) trait CheckpointStore: Debug + Send + Sync {
 
     async fn loaded(&self, name: &str) -> Result<Loaded>;
 
-    /// Fails with [`Fault::Contention`](crate::Fault::Contention) if another run has loaded one of the units.
+    /// Fails with [`Fault::Contention`](crate::Fault::Contention) if another run has loaded one of
+    /// the units.
     async fn claim(&self, claim: &Claim) -> Result<()>;
 
     /// Forgets some units of a checkpoint, or else all the target's progress.
@@ -80,16 +81,38 @@ pub(crate) struct Checkpoint {
 
 impl Checkpoint {
     pub(crate) fn read(options: &mut Options) -> Result<Option<Self>> {
-        let name = options.text("checkpoint").filter(|name| !name.eq_ignore_ascii_case("false"));
+        let name = options
+            .text("checkpoint")
+            .filter(|name| !name.eq_ignore_ascii_case("false"));
         let on_change = options.choice(
             "on_change",
-            &[("error", OnChange::Error), ("reload", OnChange::Reload), ("skip", OnChange::Skip)],
+            &[
+                ("error", OnChange::Error),
+                ("reload", OnChange::Reload),
+                ("skip", OnChange::Skip),
+            ],
         )?;
-        let (max_files, min_age) = (options.number("max_files", 1)?, options.duration("min_age")?);
+        let (max_files, min_age) = (
+            options.number("max_files", 1)?,
+            options.duration("min_age")?,
+        );
         if name.is_none() && (on_change.is_some() || max_files.is_some() || min_age.is_some()) {
-            return Err(crate::Error::invalid("`on_change`, `max_files` and `min_age` need the option `checkpoint`"));
+            return Err(crate::Error::invalid(
+                "`on_change`, `max_files` and `min_age` need the option `checkpoint`",
+            ));
         }
-        let name = name.map(|name| if name.eq_ignore_ascii_case("true") { String::new() } else { name });
-        Ok(name.map(|name| Self { name, on_change: on_change.unwrap_or_default(), max_files, min_age }))
+        let name = name.map(|name| {
+            if name.eq_ignore_ascii_case("true") {
+                String::new()
+            } else {
+                name
+            }
+        });
+        Ok(name.map(|name| Self {
+            name,
+            on_change: on_change.unwrap_or_default(),
+            max_files,
+            min_age,
+        }))
     }
 }

@@ -1,5 +1,5 @@
-//! The order in which a spool's batches reach their target. An urgent lane goes first, and a parked batch
-//! is passed, so a batch can arrive after one that was stored later.
+//! The order in which a spool's batches reach their target. An urgent lane goes first, and a parked
+//! batch is passed, so a batch can arrive after one that was stored later.
 
 use serde::{Deserialize, Serialize};
 
@@ -17,10 +17,11 @@ pub(crate) enum DeliveryOrder {
 /// Where one delivery stands among a spool's rows, by their positions in the order of storing.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Sequence {
-    /// The checkpoint under which the target remembers the position of the row that last wrote a key.
+    /// The checkpoint under which the target remembers the position of the row that last wrote a
+    /// key.
     pub(crate) checkpoint: String,
-    /// The positions of its oldest batch and its newest. Unless its rows have the column [`Self::PLACE`],
-    /// no batch between them stays in the spool.
+    /// The positions of its oldest batch and its newest. Unless its rows have the column
+    /// [`Self::PLACE`], no batch between them stays in the spool.
     pub(crate) first: i64,
     pub(crate) last: i64,
     /// No row that stays in the spool is older than this.
@@ -32,7 +33,8 @@ pub(crate) struct Sequence {
 }
 
 impl Sequence {
-    /// A last column of a write's query, with the position of the spool's row that each row comes from.
+    /// A last column of a write's query, with the position of the spool's row that each row comes
+    /// from.
     pub(crate) const PLACE: &str = "_pramen_place";
 
     /// Whether the positions of its rows matter.

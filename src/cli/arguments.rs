@@ -21,14 +21,27 @@ pub(super) const EXIT_CODES: [(&str, &str, &str); 7] = [
     ("0", "", "committed, or nothing to do"),
     ("1", "internal", "a bug in pramen; please report it"),
     ("2", "", "a wrong command line"),
-    ("3", "invalid_data", "yours to fix: SQL, schema, value, ASSERT, conflict"),
-    ("4", "external_system", "a store, database, model or worker failed; retry"),
+    (
+        "3",
+        "invalid_data",
+        "yours to fix: SQL, schema, value, ASSERT, conflict",
+    ),
+    (
+        "4",
+        "external_system",
+        "a store, database, model or worker failed; retry",
+    ),
     ("5", "budget", "a cap was reached; bought answers are kept"),
-    ("130, 143", "cancelled", "Ctrl-C, SIGTERM; a second signal exits at once"),
+    (
+        "130, 143",
+        "cancelled",
+        "Ctrl-C, SIGTERM; a second signal exits at once",
+    ),
 ];
 
 fn long_help() -> String {
-    let codes = EXIT_CODES.map(|(code, class, meaning)| format!("\n  {code:10}{class:17}{meaning}"));
+    let codes =
+        EXIT_CODES.map(|(code, class, meaning)| format!("\n  {code:10}{class:17}{meaning}"));
     format!("{EXAMPLES}\n\nExit codes:{}", codes.concat())
 }
 
@@ -107,7 +120,8 @@ pub(super) enum Maintenance {
     },
     /// Move or prune the answers that models have given
     Ledger {
-        /// The database that holds the ledger [default: the configured ledger, else the file in the state folder]
+        /// The database that holds the ledger [default: the configured ledger, else the file in the
+        /// state folder]
         #[arg(long, global = true, value_name = "URL")]
         database: Option<String>,
         #[command(subcommand)]
@@ -150,7 +164,13 @@ pub(super) struct SqlArguments {
     #[arg(short, long, group = "job")]
     pub(super) file: Option<PathBuf>,
     /// The job itself
-    #[arg(short, long, value_name = "SQL", group = "job", allow_hyphen_values = true)]
+    #[arg(
+        short,
+        long,
+        value_name = "SQL",
+        group = "job",
+        allow_hyphen_values = true
+    )]
     pub(super) command: Option<String>,
     /// The value of $NAME, in place of the environment's
     #[arg(long = "set", value_name = "NAME=VALUE", value_parser = Assignment)]
@@ -187,15 +207,24 @@ pub(super) enum LogFormat {
     Json,
 }
 
-/// `NAME=VALUE`. Unlike clap's own parsers, it does not repeat a wrong argument, which may be a secret.
+/// `NAME=VALUE`. Unlike clap's own parsers, it does not repeat a wrong argument, which may be a
+/// secret.
 #[derive(Clone)]
 struct Assignment;
 
 impl TypedValueParser for Assignment {
     type Value = (String, String);
 
-    fn parse_ref(&self, _: &clap::Command, _: Option<&clap::Arg>, text: &OsStr) -> Result<Self::Value, clap::Error> {
-        let pair = text.to_str().and_then(|text| text.split_once('=')).filter(|(name, _)| assignable(name));
+    fn parse_ref(
+        &self,
+        _: &clap::Command,
+        _: Option<&clap::Arg>,
+        text: &OsStr,
+    ) -> Result<Self::Value, clap::Error> {
+        let pair = text
+            .to_str()
+            .and_then(|text| text.split_once('='))
+            .filter(|(name, _)| assignable(name));
         pair.map(|(name, value)| (name.to_owned(), value.to_owned()))
             .ok_or_else(|| clap::Error::raw(ErrorKind::InvalidValue, "--set takes NAME=VALUE\n"))
     }

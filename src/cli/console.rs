@@ -19,7 +19,8 @@ pub(super) struct Console {
     pub(super) is_prompt: bool,
 }
 
-/// `text` with control characters escaped, so that no value can drive the terminal. Line breaks stay.
+/// `text` with control characters escaped, so that no value can drive the terminal. Line breaks
+/// stay.
 pub(super) fn harmless(text: &str) -> String {
     let mut safe = String::with_capacity(text.len());
     for character in text.chars() {
@@ -35,7 +36,11 @@ pub(super) fn harmless(text: &str) -> String {
 impl Console {
     /// `pretty` must be harmless already.
     fn write(self, pretty: impl FnOnce() -> String, json: impl FnOnce() -> Value) {
-        let line = if self.format == LogFormat::Json { json().to_string() } else { pretty() };
+        let line = if self.format == LogFormat::Json {
+            json().to_string()
+        } else {
+            pretty()
+        };
         // With standard error gone there is nobody left to tell.
         let _ = progress::aside(|| std::io::stderr().write_all((line + "\n").as_bytes()));
     }
@@ -63,13 +68,22 @@ impl Console {
     /// With the line of `sql` that it points to.
     fn error_in(self, error: &Error, sql: &str) {
         let pretty = || {
-            let width = Term::stderr().size_checked().map_or(120, |(_, columns)| columns.into());
-            let mut snippet =
-                error.position().filter(|_| !sql.is_empty()).and_then(|at| caret::snippet(sql, at, width));
+            let width = Term::stderr()
+                .size_checked()
+                .map_or(120, |(_, columns)| columns.into());
+            let mut snippet = error
+                .position()
+                .filter(|_| !sql.is_empty())
+                .and_then(|at| caret::snippet(sql, at, width));
             let (text, mut lines) = (harmless(&error.to_string()), Vec::new());
-            for line in text.lines().filter(|line| !(self.is_prompt && *line == "  in: statement 1")) {
+            for line in text
+                .lines()
+                .filter(|line| !(self.is_prompt && *line == "  in: statement 1"))
+            {
                 lines.push(match line.split_once(':').filter(|_| lines.is_empty()) {
-                    Some((class, rest)) => format!("{}:{rest}", style(class).for_stderr().red().bold()),
+                    Some((class, rest)) => {
+                        format!("{}:{rest}", style(class).for_stderr().red().bold())
+                    }
                     None => line.to_owned(),
                 });
                 lines.extend(snippet.take_if(|_| line.starts_with("  --> ")));
@@ -82,16 +96,26 @@ impl Console {
     /// `sql` is the job's text.
     pub(super) fn summary(self, report: &Report, sql: &str) {
         progress::aside(|| ());
-        let Report { status, counts, ai, .. } = report;
+        let Report {
+            status, counts, ai, ..
+        } = report;
         let mut parts = Vec::new();
-        if (counts.rows_written, counts.rows_unchanged, counts.rows_rejected) != (0, 0, 0) {
+        if (
+            counts.rows_written,
+            counts.rows_unchanged,
+            counts.rows_rejected,
+        ) != (0, 0, 0)
+        {
             parts.push(counts.rows_since(&Counts::default()));
         }
         parts.extend(
-            [(counts.files_read, "read"), (counts.files_skipped, "skipped")]
-                .into_iter()
-                .filter(|(files, _)| *files > 0)
-                .map(|(files, what)| format!("{} {what}", counted(files, "file"))),
+            [
+                (counts.files_read, "read"),
+                (counts.files_skipped, "skipped"),
+            ]
+            .into_iter()
+            .filter(|(files, _)| *files > 0)
+            .map(|(files, what)| format!("{} {what}", counted(files, "file"))),
         );
         let others = [
             (counts.rows_delivered, "left the spool"),
@@ -101,7 +125,10 @@ impl Console {
             (counts.rows_dropped, "of standing queries dropped"),
         ];
         parts.extend(
-            others.iter().filter(|(rows, _)| *rows > 0).map(|(rows, fate)| format!("{} {fate}", counted(*rows, "row"))),
+            others
+                .iter()
+                .filter(|(rows, _)| *rows > 0)
+                .map(|(rows, fate)| format!("{} {fate}", counted(*rows, "row"))),
         );
         if ai.calls + ai.reused > 0 {
             let verb = match (status, ai.upper_bound) {
@@ -109,34 +136,57 @@ impl Console {
                 (Status::DryRun, false) => "would make ",
                 _ => "",
             };
-            let reused =
-                if ai.reused > 0 { format!(", {} reused", counted(ai.reused, "answer")) } else { String::new() };
+            let reused = if ai.reused > 0 {
+                format!(", {} reused", counted(ai.reused, "answer"))
+            } else {
+                String::new()
+            };
             parts.push(format!("{verb}{}{reused}", counted(ai.calls, "model call")));
-            parts.extend(
-                (ai.cost_usd > 0.0)
-                    .then(|| format!("{}${:.4}", if *status == Status::DryRun { "about " } else { "" }, ai.cost_usd)),
-            );
+            parts.extend((ai.cost_usd > 0.0).then(|| {
+                format!(
+                    "{}${:.4}",
+                    if *status == Status::DryRun {
+                        "about "
+                    } else {
+                        ""
+                    },
+                    ai.cost_usd
+                )
+            }));
         }
         let outcome = match status {
-            Status::Committed if counts.rows_written + counts.rows_unchanged + counts.rows_delivered == 0 => "done",
+            Status::Committed
+                if counts.rows_written + counts.rows_unchanged + counts.rows_delivered == 0 =>
+            {
+                "done"
+            }
             Status::Committed => "committed",
             Status::NothingToDo => "nothing to do",
             Status::Failed => "failed",
             Status::Cancelled => "rolled back",
             Status::DryRun => "dry run",
         };
-        let is_worth_saying = !parts.is_empty() || !matches!(status, Status::Committed | Status::Failed);
-        // A statement's own line has told of its rows.
-        let is_plain = matches!(status, Status::Committed | Status::Failed) && ai.calls + ai.reused == 0;
         let is_worth_saying =
-            is_worth_saying && !(self.is_prompt && is_plain && others.iter().all(|(rows, _)| *rows == 0));
+            !parts.is_empty() || !matches!(status, Status::Committed | Status::Failed);
+        // A statement's own line has told of its rows.
+        let is_plain =
+            matches!(status, Status::Committed | Status::Failed) && ai.calls + ai.reused == 0;
+        let is_worth_saying = is_worth_saying
+            && !(self.is_prompt && is_plain && others.iter().all(|(rows, _)| *rows == 0));
         if !self.is_quiet && (is_worth_saying || self.format == LogFormat::Json) {
-            let details = if parts.is_empty() { String::new() } else { format!(": {}", parts.join("; ")) };
+            let details = if parts.is_empty() {
+                String::new()
+            } else {
+                format!(": {}", parts.join("; "))
+            };
             self.say(
                 format!("{outcome} in {:.2}s{details}", report.seconds),
                 || json!({"event": "report", "report": report}),
             );
         }
-        report.error.iter().for_each(|error| self.error_in(error, sql));
+        report
+            .error
+            .iter()
+            .for_each(|error| self.error_in(error, sql));
     }
 }

@@ -29,23 +29,47 @@ pub(super) struct Fitted {
     count: u64,
 }
 
-/// The widths of the first columns that fit into `room`. Narrow ones stay whole, and the others share the rest.
+/// The widths of the first columns that fit into `room`. Narrow ones stay whole, and the others
+/// share the rest.
 fn shares(wanted: &[usize], is_number: &[bool], room: usize) -> Vec<usize> {
     // A number that is cut would read as another.
     let capped = |cap: usize| {
-        wanted.iter().zip(is_number).map(move |(width, is_number)| if *is_number { *width } else { cap.min(*width) })
+        wanted
+            .iter()
+            .zip(is_number)
+            .map(move |(width, is_number)| if *is_number { *width } else { cap.min(*width) })
     };
-    let taken = |cap: usize, columns: usize| capped(cap).take(columns).map(|width| width + PADDING).sum::<usize>();
-    let columns = (1..=wanted.len()).take_while(|columns| taken(NARROWEST, *columns) <= room).last().unwrap_or(1);
-    let cap = (NARROWEST..=room).take_while(|cap| taken(*cap, columns) <= room).last().unwrap_or(NARROWEST);
+    let taken = |cap: usize, columns: usize| {
+        capped(cap)
+            .take(columns)
+            .map(|width| width + PADDING)
+            .sum::<usize>()
+    };
+    let columns = (1..=wanted.len())
+        .take_while(|columns| taken(NARROWEST, *columns) <= room)
+        .last()
+        .unwrap_or(1);
+    let cap = (NARROWEST..=room)
+        .take_while(|cap| taken(*cap, columns) <= room)
+        .last()
+        .unwrap_or(NARROWEST);
     capped(cap).take(columns).collect()
 }
 
 impl Fitted {
     pub(super) fn new(schema: &Schema, fit: Fit) -> Self {
-        let (header, is_number) =
-            schema.fields().iter().map(|field| (harmless(field.name()), field.data_type().is_numeric())).unzip();
-        Self { fit, header, is_number, rows: Vec::new(), count: 0 }
+        let (header, is_number) = schema
+            .fields()
+            .iter()
+            .map(|field| (harmless(field.name()), field.data_type().is_numeric()))
+            .unzip();
+        Self {
+            fit,
+            header,
+            is_number,
+            rows: Vec::new(),
+            count: 0,
+        }
     }
 
     pub(super) fn add(&mut self, batch: &RecordBatch) -> Result<()> {
@@ -62,31 +86,61 @@ impl Fitted {
         if self.count > self.rows.len() as u64 {
             notes[0] += &format!(", {} shown: see \\rows", self.rows.len());
         }
-        let body = if self.fit.is_expanded { self.records(width) } else { self.grid(width, &mut notes) };
+        let body = if self.fit.is_expanded {
+            self.records(width)
+        } else {
+            self.grid(width, &mut notes)
+        };
         format!("{body}({})\n", notes.join("; "))
     }
 
     fn records(&self, width: usize) -> String {
-        let names = self.header.iter().map(|name| measure_text_width(name)).max().unwrap_or(0);
+        let names = self
+            .header
+            .iter()
+            .map(|name| measure_text_width(name))
+            .max()
+            .unwrap_or(0);
         let mut out = String::new();
         for (row, number) in self.rows.iter().zip(1..) {
-            out += &format!("{:-<1$}\n", format!("-[ row {number} ]"), width.min(names + 24));
+            out += &format!(
+                "{:-<1$}\n",
+                format!("-[ row {number} ]"),
+                width.min(names + 24)
+            );
             for (name, value) in self.header.iter().zip(row) {
                 let padding = " ".repeat(names - measure_text_width(name));
-                out += &format!("{name}{padding} | {}\n", value.replace('\n', &format!("\n{:names$} | ", "")));
+                out += &format!(
+                    "{name}{padding} | {}\n",
+                    value.replace('\n', &format!("\n{:names$} | ", ""))
+                );
             }
         }
         out
     }
 
     fn grid(self, width: usize, notes: &mut Vec<String>) -> String {
-        let one_line = |row: Vec<String>| row.iter().map(|cell| cell.replace('\n', "\\n")).collect();
-        let rows: Vec<Vec<String>> = [self.header].into_iter().chain(self.rows).map(one_line).collect();
-        let widest = |column: usize| rows.iter().map(|row| measure_text_width(&row[column])).max().unwrap_or(0);
+        let one_line =
+            |row: Vec<String>| row.iter().map(|cell| cell.replace('\n', "\\n")).collect();
+        let rows: Vec<Vec<String>> = [self.header]
+            .into_iter()
+            .chain(self.rows)
+            .map(one_line)
+            .collect();
+        let widest = |column: usize| {
+            rows.iter()
+                .map(|row| measure_text_width(&row[column]))
+                .max()
+                .unwrap_or(0)
+        };
         let wanted: Vec<usize> = (0..self.is_number.len()).map(widest).collect();
         let widths = shares(&wanted, &self.is_number, width);
         if widths.len() < wanted.len() {
-            notes.push(format!("{} of {} columns shown: see \\x", widths.len(), wanted.len()));
+            notes.push(format!(
+                "{} of {} columns shown: see \\x",
+                widths.len(),
+                wanted.len()
+            ));
         }
         let cut = |(cell, width): (&String, &usize)| {
             if measure_text_width(cell) > *width {
@@ -96,7 +150,9 @@ impl Fitted {
             }
         };
         drawn(
-            rows.iter().map(|row| row.iter().zip(&widths).map(cut).collect()).collect(),
+            rows.iter()
+                .map(|row| row.iter().zip(&widths).map(cut).collect())
+                .collect(),
             self.is_number[..widths.len()].to_vec(),
         )
     }

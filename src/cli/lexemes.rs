@@ -24,26 +24,41 @@ impl Lexemes {
             (token.token, std::mem::replace(&mut start, end)..end)
         });
         let tokens = tokens.collect();
-        Self { tokens, rest: start..text.len() }
+        Self {
+            tokens,
+            rest: start..text.len(),
+        }
     }
 
     /// Those that are neither space nor comment.
     pub(super) fn solid(&self) -> impl DoubleEndedIterator<Item = &(Token, Range<usize>)> {
-        self.tokens.iter().filter(|(token, _)| !matches!(token, Token::Whitespace(_)))
+        self.tokens
+            .iter()
+            .filter(|(token, _)| !matches!(token, Token::Whitespace(_)))
     }
 
     /// Whether `text`, of which these are the lexemes, waits for no more lines.
     pub(super) fn is_complete(&self, text: &str) -> bool {
         match &text[self.rest.clone()] {
-            "" => self.solid().next_back().is_none_or(|(token, _)| *token == Token::SemiColon),
+            "" => self
+                .solid()
+                .next_back()
+                .is_none_or(|(token, _)| *token == Token::SemiColon),
             // Any other mistake is for the parser to name.
-            rest => !(rest.starts_with(['\'', '"', '$', '`']) || rest.starts_with("/*") || rest.get(1..2) == Some("'")),
+            rest => {
+                !(rest.starts_with(['\'', '"', '$', '`'])
+                    || rest.starts_with("/*")
+                    || rest.get(1..2) == Some("'"))
+            }
         }
     }
 }
 
 pub(super) fn is_comment(token: &Token) -> bool {
-    matches!(token, Token::Whitespace(Whitespace::SingleLineComment { .. } | Whitespace::MultiLineComment(_)))
+    matches!(
+        token,
+        Token::Whitespace(Whitespace::SingleLineComment { .. } | Whitespace::MultiLineComment(_))
+    )
 }
 
 pub(super) fn string(token: &Token) -> Option<&str> {
@@ -66,7 +81,11 @@ pub(super) struct Cursor<'a> {
 
 impl<'a> Cursor<'a> {
     pub(super) fn new(text: &'a str) -> Self {
-        Self { text, byte: 0, at: Location::new(1, 1) }
+        Self {
+            text,
+            byte: 0,
+            at: Location::new(1, 1),
+        }
     }
 
     pub(super) fn advance_to(&mut self, goal: Location) -> usize {
@@ -94,11 +113,28 @@ mod tests {
     #[test]
     fn a_statement_ends_at_a_semicolon_outside_strings_and_comments() {
         let is_complete = |text| Lexemes::of(text).is_complete(text);
-        assert!(["", "-- x", "SELECT 1;", "SELECT ';';  -- done", "SELECT 1; /* x */"].into_iter().all(is_complete));
         assert!(
-            !["SELECT 1", "SELECT ';", "SELECT 1 -- ;", "CALL f($$ a;", "SELECT 1; /* ;", "SELECT E'a;"]
-                .into_iter()
-                .any(is_complete)
+            [
+                "",
+                "-- x",
+                "SELECT 1;",
+                "SELECT ';';  -- done",
+                "SELECT 1; /* x */"
+            ]
+            .into_iter()
+            .all(is_complete)
+        );
+        assert!(
+            ![
+                "SELECT 1",
+                "SELECT ';",
+                "SELECT 1 -- ;",
+                "CALL f($$ a;",
+                "SELECT 1; /* ;",
+                "SELECT E'a;"
+            ]
+            .into_iter()
+            .any(is_complete)
         );
     }
 

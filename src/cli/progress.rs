@@ -25,8 +25,12 @@ pub(super) fn draw(activity: &Activity) {
     } else {
         "{spinner:.cyan} {wide_msg}"
     };
-    let bar = line.get_or_insert_with(|| ProgressBar::with_draw_target(Some(1000), ProgressDrawTarget::stderr()));
-    ProgressStyle::with_template(template).into_iter().for_each(|style| bar.set_style(style));
+    let bar = line.get_or_insert_with(|| {
+        ProgressBar::with_draw_target(Some(1000), ProgressDrawTarget::stderr())
+    });
+    ProgressStyle::with_template(template)
+        .into_iter()
+        .for_each(|style| bar.set_style(style));
     bar.set_message(activity.to_string());
     bar.set_position((activity.done.unwrap_or_default() * 1000.0) as u64);
     bar.tick();

@@ -32,7 +32,11 @@ pub(super) struct Results {
 
 impl Results {
     /// The report file is opened now, so that a wrong path fails before any work.
-    pub(super) fn try_new(format: Format, reports: Option<&Path>, console: Console) -> Result<Self> {
+    pub(super) fn try_new(
+        format: Format,
+        reports: Option<&Path>,
+        console: Console,
+    ) -> Result<Self> {
         let open = |path: &Path| {
             OpenOptions::new()
                 .create(true)
@@ -51,7 +55,10 @@ impl Results {
     }
 
     pub(super) fn watching(self) -> Self {
-        Self { is_watching: true, ..self }
+        Self {
+            is_watching: true,
+            ..self
+        }
     }
 }
 
@@ -61,9 +68,15 @@ pub(super) async fn print(text: String) -> Result<bool> {
         let mut out = std::io::stdout().lock();
         let is_terminal = out.is_terminal();
         let mut write = |text: &str| out.write_all(text.as_bytes()).and_then(|()| out.flush());
-        match if is_terminal && !text.is_empty() { progress::aside(|| write(&harmless(&text))) } else { write(&text) } {
+        match if is_terminal && !text.is_empty() {
+            progress::aside(|| write(&harmless(&text)))
+        } else {
+            write(&text)
+        } {
             Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(false),
-            written => written.map(|()| true).map_err(|error| Error::io("cannot write to standard output", &error)),
+            written => written
+                .map(|()| true)
+                .map_err(|error| Error::io("cannot write to standard output", &error)),
         }
     })
     .await
@@ -78,7 +91,9 @@ impl Output for Results {
             while let Some(batch) = rows.try_next().await? {
                 table.add(&batch)?;
             }
-            let width = console::Term::stdout().size_checked().map_or(80, |(_, columns)| columns.into());
+            let width = console::Term::stdout()
+                .size_checked()
+                .map_or(80, |(_, columns)| columns.into());
             return print(table.finish(width)).await.map(drop);
         } else if format == Format::Table {
             let mut table = Table::new(&schema);
@@ -90,9 +105,19 @@ impl Output for Results {
             return print(table.finish()).await.map(drop);
         }
         let render = move |batch: RecordBatch| {
-            off_thread(move || if format == Format::Csv { Csv::default().rows(&batch) } else { ndjson(&batch) })
+            off_thread(move || {
+                if format == Format::Csv {
+                    Csv::default().rows(&batch)
+                } else {
+                    ndjson(&batch)
+                }
+            })
         };
-        let mut texts = rows.err_into::<Error>().map_ok(render).try_buffered(cores()).boxed();
+        let mut texts = rows
+            .err_into::<Error>()
+            .map_ok(render)
+            .try_buffered(cores())
+            .boxed();
         // Held back until the first rows, so that a query which fails at once prints nothing.
         let mut opening = Some(match format {
             Format::Csv => Csv::default().header(&schema),
@@ -104,10 +129,20 @@ impl Output for Results {
                 continue;
             }
             if format == Format::Json {
-                text =
-                    format!("{}{}", if opening.is_some() { "" } else { ",\n" }, text.trim_end().replace('\n', ",\n"));
+                text = format!(
+                    "{}{}",
+                    if opening.is_some() { "" } else { ",\n" },
+                    text.trim_end().replace('\n', ",\n")
+                );
             }
-            if !print(opening.take().map(|opening| opening + &text).unwrap_or(text)).await? {
+            if !print(
+                opening
+                    .take()
+                    .map(|opening| opening + &text)
+                    .unwrap_or(text),
+            )
+            .await?
+            {
                 return Ok(());
             }
         }
@@ -119,14 +154,24 @@ impl Output for Results {
     }
 
     async fn standing_rows(&mut self, _: &str, lines: String) -> Result<()> {
-        if print(lines).await? { Ok(()) } else { Err(Error::invalid("standard output is closed")) }
+        if print(lines).await? {
+            Ok(())
+        } else {
+            Err(Error::invalid("standard output is closed"))
+        }
     }
 
     fn report(&mut self, report: &Report) {
         // One write, so that the lines of two processes do not mix.
         let line = serde_json::json!(report).to_string() + "\n";
-        if let Some(Err(error)) = self.reports.as_mut().map(|file| file.write_all(line.as_bytes())) {
-            self.console.events().notice(format!("cannot write the report: {error}"));
+        if let Some(Err(error)) = self
+            .reports
+            .as_mut()
+            .map(|file| file.write_all(line.as_bytes()))
+        {
+            self.console
+                .events()
+                .notice(format!("cannot write the report: {error}"));
         }
         if !(self.is_watching && report.status == Status::NothingToDo) {
             self.console.summary(report, &self.sql);

@@ -16,17 +16,31 @@ pub(super) fn masked(text: &str) -> String {
         _ => out += written,
     };
     for (token, range) in &lexemes.tokens {
-        let quoted = if let Token::Word(word) = token { word.quote_style.map(|_| word.value.as_str()) } else { None };
-        push(&text[range.clone()], string(token).or(quoted.filter(|name| name.contains([':', '=', '-']))), before);
+        let quoted = if let Token::Word(word) = token {
+            word.quote_style.map(|_| word.value.as_str())
+        } else {
+            None
+        };
+        push(
+            &text[range.clone()],
+            string(token).or(quoted.filter(|name| name.contains([':', '=', '-']))),
+            before,
+        );
         before = match token {
             Token::Word(word) => &word.value,
             Token::Whitespace(_) | Token::Eq | Token::RArrow => before,
             // An option's key may be a string too.
-            other => string(other).filter(|key| !key.contains(' ')).unwrap_or_default(),
+            other => string(other)
+                .filter(|key| !key.contains(' '))
+                .unwrap_or_default(),
         };
     }
     let rest = &text[lexemes.rest];
-    push(rest, Some(rest.trim_start_matches(['\'', '"', '$'])).filter(|rest| !rest.is_empty()), before);
+    push(
+        rest,
+        Some(rest.trim_start_matches(['\'', '"', '$'])).filter(|rest| !rest.is_empty()),
+        before,
+    );
     out.split('\n').map(redact).collect::<Vec<_>>().join("\n")
 }
 
@@ -49,12 +63,14 @@ mod tests {
             "CALL postgres_execute('pg', $$ALTER ROLE ann\nPASSWORD 's3cret'$$)",
         ] {
             assert!(
-                !masked(text).contains("s3cret") && masked(text).lines().count() == text.lines().count(),
+                !masked(text).contains("s3cret")
+                    && masked(text).lines().count() == text.lines().count(),
                 "{}",
                 masked(text)
             );
         }
-        let plain = "ATTACH 'local:pg' AS pg; CREATE MODEL m OPTIONS (endpoint 'http://host/v1', api_key_env 'KEY'); SELECT 'a'";
+        let plain = "ATTACH 'local:pg' AS pg; CREATE MODEL m OPTIONS (endpoint 'http://host/v1', \
+                     api_key_env 'KEY'); SELECT 'a'";
         assert_eq!(masked(plain), plain);
     }
 }

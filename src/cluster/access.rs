@@ -1,4 +1,5 @@
-//! Who may talk to a worker: only its own version of pramen, with its token, and off loopback only over TLS.
+//! Who may talk to a worker: only its own version of pramen, with its token, and off loopback only
+//! over TLS.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -34,27 +35,41 @@ pub(super) struct Token(HeaderValue);
 impl Token {
     pub(super) fn from_environment() -> Result<Self> {
         let token = std::env::var(TOKEN_VARIABLE).unwrap_or_default();
-        let header =
-            HeaderValue::try_from(format!("Bearer {}", token.trim())).ok().filter(|_| !token.trim().is_empty());
+        let header = HeaderValue::try_from(format!("Bearer {}", token.trim()))
+            .ok()
+            .filter(|_| !token.trim().is_empty());
         let mut header = header.ok_or_else(|| {
-            Error::invalid(format!("a cluster needs a token in the variable {TOKEN_VARIABLE}"))
-                .with_help("give the workers and the job the same one, such as that of `openssl rand -hex 32`")
+            Error::invalid(format!(
+                "a cluster needs a token in the variable {TOKEN_VARIABLE}"
+            ))
+            .with_help(
+                "give the workers and the job the same one, such as that of `openssl rand -hex 32`",
+            )
         })?;
         header.set_sensitive(true);
         Ok(Self(header))
     }
 
     pub(super) fn admit(&self, request: Request<()>) -> Result<Request<()>, Status> {
-        let header = |name| request.metadata().get(name).map_or(&[][..], |value| value.as_bytes());
+        let header = |name| {
+            request
+                .metadata()
+                .get(name)
+                .map_or(&[][..], |value| value.as_bytes())
+        };
         if !bool::from(
-            blake3::hash(header("authorization")).as_bytes().ct_eq(blake3::hash(self.0.as_bytes()).as_bytes()),
+            blake3::hash(header("authorization"))
+                .as_bytes()
+                .ct_eq(blake3::hash(self.0.as_bytes()).as_bytes()),
         ) {
-            return Err(Status::unauthenticated(format!("its {TOKEN_VARIABLE} is not the caller's")));
+            return Err(Status::unauthenticated(format!(
+                "its {TOKEN_VARIABLE} is not the caller's"
+            )));
         }
         match String::from_utf8_lossy(header(VERSION_HEADER)) {
-            theirs if theirs != VERSION => {
-                Err(Status::failed_precondition(format!("it is pramen {VERSION}, and the caller is {theirs}")))
-            }
+            theirs if theirs != VERSION => Err(Status::failed_precondition(format!(
+                "it is pramen {VERSION}, and the caller is {theirs}"
+            ))),
             _ => Ok(request),
         }
     }
@@ -68,23 +83,30 @@ fn check(url: &Url) -> Result<()> {
         None => false,
     };
     match url.scheme() {
-        _ if !url.username().is_empty() || url.password().is_some() => {
-            Err(Error::invalid("a worker's URL must hold no user or password")
-                .with_help(format!("the token goes in {TOKEN_VARIABLE}")))
-        }
+        _ if !url.username().is_empty() || url.password().is_some() => Err(Error::invalid(
+            "a worker's URL must hold no user or password",
+        )
+        .with_help(format!("the token goes in {TOKEN_VARIABLE}"))),
         "https" => Ok(()),
         "http" if is_loopback => Ok(()),
-        _ => Err(Error::invalid(format!("{url} would carry the token and the rows in the clear"))
-            .with_help("off loopback, use https://")),
+        _ => Err(Error::invalid(format!(
+            "{url} would carry the token and the rows in the clear"
+        ))
+        .with_help("off loopback, use https://")),
     }
 }
 
 /// From URLs with commas between them.
 pub(crate) fn parse_workers(list: &str) -> Result<Vec<Url>> {
     let mut urls = Vec::new();
-    for text in list.split(',').map(str::trim).filter(|text| !text.is_empty()) {
+    for text in list
+        .split(',')
+        .map(str::trim)
+        .filter(|text| !text.is_empty())
+    {
         let url = Url::parse(text).ok().filter(Url::has_host);
-        let url = url.ok_or_else(|| Error::invalid("each worker is a URL, such as http://127.0.0.1:7001"))?;
+        let url = url
+            .ok_or_else(|| Error::invalid("each worker is a URL, such as http://127.0.0.1:7001"))?;
         check(&url)?;
         urls.extend((!urls.contains(&url)).then_some(url));
     }
@@ -100,7 +122,10 @@ pub(super) struct Channels {
 
 impl Channels {
     pub(super) fn new(token: Token) -> Self {
-        Self { token, open: Arc::default() }
+        Self {
+            token,
+            open: Arc::default(),
+        }
     }
 
     pub(super) fn to(&self, url: &Url) -> Result<BoxCloneSyncChannel> {
@@ -108,32 +133,50 @@ impl Channels {
             return Ok(channel.clone());
         }
         let channel = self.connect(url)?;
-        Ok(self.open.lock().entry(url.clone()).or_insert(channel).clone())
+        Ok(self
+            .open
+            .lock()
+            .entry(url.clone())
+            .or_insert(channel)
+            .clone())
     }
 
-    /// A connection of its own, made on first use. On a shared one, rows that nobody reads yet could hold it up.
+    /// A connection of its own, made on first use. On a shared one, rows that nobody reads yet
+    /// could hold it up.
     pub(super) fn connect(&self, url: &Url) -> Result<BoxCloneSyncChannel> {
         check(url)?;
         let wrong = |error: tonic::transport::Error| Error::invalid(with_causes(&error)).at(url);
-        let mut endpoint = Endpoint::from_shared(url.to_string()).map_err(wrong)?.connect_timeout(CONNECTING);
+        let mut endpoint = Endpoint::from_shared(url.to_string())
+            .map_err(wrong)?
+            .connect_timeout(CONNECTING);
         if url.scheme() == "https" {
             let tls = match std::env::var(AUTHORITY_VARIABLE) {
-                Ok(path) => ClientTlsConfig::new().ca_certificate(Certificate::from_pem(read_pem(path.as_ref())?)),
+                Ok(path) => ClientTlsConfig::new()
+                    .ca_certificate(Certificate::from_pem(read_pem(path.as_ref())?)),
                 Err(_) => ClientTlsConfig::new().with_native_roots(),
             };
             endpoint = endpoint.tls_config(tls).map_err(wrong)?;
         }
         let token = self.token.0.clone();
-        Ok(BoxCloneSyncChannel::new(endpoint.connect_lazy().map_request(move |mut request: http::Request<_>| {
-            request.headers_mut().insert(http::header::AUTHORIZATION, token.clone());
-            request.headers_mut().insert(VERSION_HEADER, HeaderValue::from_static(VERSION));
-            request
-        })))
+        Ok(BoxCloneSyncChannel::new(
+            endpoint
+                .connect_lazy()
+                .map_request(move |mut request: http::Request<_>| {
+                    request
+                        .headers_mut()
+                        .insert(http::header::AUTHORIZATION, token.clone());
+                    request
+                        .headers_mut()
+                        .insert(VERSION_HEADER, HeaderValue::from_static(VERSION));
+                    request
+                }),
+        ))
     }
 }
 
 pub(super) fn read_pem(path: &std::path::Path) -> Result<Vec<u8>> {
-    std::fs::read(path).map_err(|error| Error::io(format!("cannot read {}", path.display()), &error))
+    std::fs::read(path)
+        .map_err(|error| Error::io(format!("cannot read {}", path.display()), &error))
 }
 
 #[async_trait]

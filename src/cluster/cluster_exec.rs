@@ -36,7 +36,8 @@ pub(crate) struct Assignment {
     pub(crate) history: Arc<WorkerHistory>,
     /// The attached database that holds the ledger, if models are called.
     pub(crate) ledger: Option<String>,
-    /// If the workers are to copy the rows, and return receipts: the write, and its first private table.
+    /// If the workers are to copy the rows, and return receipts: the write, and its first private
+    /// table.
     pub(crate) write: Option<(Arc<PostgresTarget>, SharedStage)>,
 }
 
@@ -50,26 +51,42 @@ pub(crate) struct ClusterExec {
 /// For an error that no worker has owned up to: DataFusion's own, or else the network's.
 fn unclaimed(error: DataFusionError) -> Error {
     match error.find_root() {
-        DataFusionError::External(cause) if Error::find(&error).is_none() => {
-            Error::external(Fault::Transport, format!("rows cannot move between the workers: {cause}"))
-                .with_help("every worker must reach every other, at the URLs that the job uses")
-        }
+        DataFusionError::External(cause) if Error::find(&error).is_none() => Error::external(
+            Fault::Transport,
+            format!("rows cannot move between the workers: {cause}"),
+        )
+        .with_help("every worker must reach every other, at the URLs that the job uses"),
         _ => error.into(),
     }
 }
 
 impl ClusterExec {
     pub(crate) fn plan(input: Plan, assignment: Assignment) -> Plan {
-        let rows =
-            || PlanProperties::clone(input.properties()).with_partitioning(Partitioning::UnknownPartitioning(1)).into();
-        let properties = if assignment.write.is_some() { receipt_properties(1) } else { rows() };
-        Arc::new(Self { input, assignment: Arc::new(assignment), properties })
+        let rows = || {
+            PlanProperties::clone(input.properties())
+                .with_partitioning(Partitioning::UnknownPartitioning(1))
+                .into()
+        };
+        let properties = if assignment.write.is_some() {
+            receipt_properties(1)
+        } else {
+            rows()
+        };
+        Arc::new(Self {
+            input,
+            assignment: Arc::new(assignment),
+            properties,
+        })
     }
 
     async fn briefing(&self, context: &TaskContext) -> Result<Briefing> {
-        let (config, Assignment { ledger, write, .. }) = (context.session_config(), &*self.assignment);
+        let (config, Assignment { ledger, write, .. }) =
+            (context.session_config(), &*self.assignment);
         let mut databases = Vec::new();
-        for name in ledger.iter().chain(write.iter().map(|(_, stage)| &stage.database)) {
+        for name in ledger
+            .iter()
+            .chain(write.iter().map(|(_, stage)| &stage.database))
+        {
             databases.push(Reference::to(name, &*PostgresRun::of(context)?.database(name)?).await?);
         }
         let statement = StatementContext::of(context)?;
@@ -82,7 +99,9 @@ impl ClusterExec {
             .filter(|entry| entry.key.starts_with("datafusion.") && !usual.contains(entry));
         Ok(Briefing {
             attempt: Uuid::new_v4(),
-            options: changed.filter_map(|entry| Some((entry.key, entry.value?))).collect(),
+            options: changed
+                .filter_map(|entry| Some((entry.key, entry.value?)))
+                .collect(),
             calls: models.ai.settings().clone(),
             databases,
             ledger: ledger.clone(),
@@ -92,13 +111,20 @@ impl ClusterExec {
     }
 
     /// Nothing if a worker was lost.
-    async fn attempt(&self, stage: Option<&SharedStage>, context: &TaskContext) -> Result<Option<Spill>> {
+    async fn attempt(
+        &self,
+        stage: Option<&SharedStage>,
+        context: &TaskContext,
+    ) -> Result<Option<Spill>> {
         let briefing = self.briefing(context).await?;
         let statement = StatementContext::of(context)?;
         let rejects = &statement.rejects;
         // An attempt that is lost must leave no rejects behind.
         let own = Arc::new(Rejects::with_allowance(briefing.bad_rows));
-        let with_own_rejects = StatementContext { rejects: Arc::clone(&own), ..StatementContext::clone(&statement) };
+        let with_own_rejects = StatementContext {
+            rejects: Arc::clone(&own),
+            ..StatementContext::clone(&statement)
+        };
         let context = with_config(context, |config| with_own_rejects.install(config));
         let crew = Crew::muster(
             &self.assignment.workers,
@@ -118,13 +144,20 @@ impl ClusterExec {
         };
         let rows = crew.loss.run_until_cancelled(work).await;
         let endings = crew.dismiss().await;
-        let errors = endings.iter().flatten().filter_map(|ending| ending.error.as_ref());
-        let cause = errors.min_by_key(|error| error.class() == Class::Cancelled).cloned();
+        let errors = endings
+            .iter()
+            .flatten()
+            .filter_map(|ending| ending.error.as_ref());
+        let cause = errors
+            .min_by_key(|error| error.class() == Class::Cancelled)
+            .cloned();
         match (rows, endings.into_iter().collect::<Option<Vec<_>>>()) {
             (Some(Err(error)), Some(_)) => Err(cause.unwrap_or(error)),
             (Some(Ok(rows)), Some(endings)) => {
                 rejects.absorb(own.take(), own.bad_rows())?;
-                endings.into_iter().try_for_each(|ending| rejects.absorb(ending.rejects, ending.bad_rows))?;
+                endings
+                    .into_iter()
+                    .try_for_each(|ending| rejects.absorb(ending.rejects, ending.bad_rows))?;
                 Ok(Some(rows))
             }
             _ => Ok(None),
@@ -136,7 +169,9 @@ impl ClusterExec {
         let run = PostgresRun::of(&context)?;
         let mut write = self.assignment.write.clone();
         loop {
-            let outcome = self.attempt(write.as_ref().map(|(_, stage)| stage), &context).await;
+            let outcome = self
+                .attempt(write.as_ref().map(|(_, stage)| stage), &context)
+                .await;
             if let Ok(Some(rows)) = outcome {
                 return Ok(rows);
             }
@@ -158,7 +193,9 @@ impl DisplayAs for ClusterExec {
     fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
         let Assignment { workers, write, .. } = &*self.assignment;
         write!(f, "ClusterExec: workers={}", workers.len())?;
-        write.iter().try_for_each(|(target, _)| write!(f, ", each copying for: {target}"))
+        write
+            .iter()
+            .try_for_each(|(target, _)| write!(f, ", each copying for: {target}"))
     }
 }
 
@@ -171,7 +208,9 @@ impl ExecutionPlan for ClusterExec {
 
     fn execute(&self, _: usize, context: Arc<TaskContext>) -> DfResult<SendableRecordBatchStream> {
         let schema = self.schema();
-        let rows = futures::stream::once(self.clone().insist(context)).map_ok(Spill::replay).try_flatten();
+        let rows = futures::stream::once(self.clone().insist(context))
+            .map_ok(Spill::replay)
+            .try_flatten();
         Ok(Box::pin(RecordBatchStreamAdapter::new(
             self.schema(),
             rows.map(move |batch| Ok(relabelled(&batch?, &schema)?)),

@@ -1,4 +1,5 @@
-//! The coordinator's side of one attempt: its link to each worker, and its answers to their requests.
+//! The coordinator's side of one attempt: its link to each worker, and its answers to their
+//! requests.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -65,14 +66,19 @@ enum Trouble {
 
 impl From<Status> for Trouble {
     fn from(status: Status) -> Self {
-        let refused =
-            |fault| Self::Refused(Error::external(fault, format!("a worker refused the job: {}", status.message())));
+        let refused = |fault| {
+            Self::Refused(Error::external(
+                fault,
+                format!("a worker refused the job: {}", status.message()),
+            ))
+        };
         match status.code() {
             Code::Unauthenticated => refused(Fault::Auth),
             Code::FailedPrecondition => refused(Fault::Protocol),
-            _ => {
-                Self::Gone(std::error::Error::source(&status).map_or_else(|| status.message().to_owned(), with_causes))
-            }
+            _ => Self::Gone(
+                std::error::Error::source(&status)
+                    .map_or_else(|| status.message().to_owned(), with_causes),
+            ),
         }
     }
 }
@@ -84,21 +90,33 @@ async fn in_time<T>(work: impl Future<Output = Result<T, Trouble>>) -> Result<T,
 }
 
 async fn next(inbox: &mut Streaming<Parcel>) -> Result<Up, Trouble> {
-    let parcel =
-        in_time(async { Ok(inbox.message().await?) }).await?.ok_or_else(|| Trouble::Gone("it hung up".to_owned()))?;
+    let parcel = in_time(async { Ok(inbox.message().await?) })
+        .await?
+        .ok_or_else(|| Trouble::Gone("it hung up".to_owned()))?;
     Ok(parcel.open().map_err(Trouble::Refused)?.0)
 }
 
-async fn greet(url: &Url, channels: &Channels, briefing: &Briefing) -> Result<(Outbox, Streaming<Parcel>), Trouble> {
+async fn greet(
+    url: &Url,
+    channels: &Channels,
+    briefing: &Briefing,
+) -> Result<(Outbox, Streaming<Parcel>), Trouble> {
     let mut client = tonic::client::Grpc::new(channels.connect(url).map_err(Trouble::Refused)?)
         .max_decoding_message_size(usize::MAX);
     let (sender, receiver) = mpsc::unbounded();
     let outbox = Outbox(sender);
     outbox.send(&Down::Begin(briefing.clone().into()));
     let open = async {
-        client.ready().await.map_err(|error| Trouble::Gone(with_causes(&error)))?;
+        client
+            .ready()
+            .await
+            .map_err(|error| Trouble::Gone(with_causes(&error)))?;
         Ok(client
-            .streaming(tonic::Request::new(receiver), PathAndQuery::from_static(PATH), ProstCodec::default())
+            .streaming(
+                tonic::Request::new(receiver),
+                PathAndQuery::from_static(PATH),
+                ProstCodec::default(),
+            )
             .await?)
     };
     let mut inbox = in_time(open).await?.into_inner();
@@ -117,49 +135,82 @@ impl Crew {
         briefing: Briefing,
         context: Arc<TaskContext>,
     ) -> Result<Self> {
-        let (channels, loss) = (Channels::new(Token::from_environment()?), CancellationToken::new());
+        let (channels, loss) = (
+            Channels::new(Token::from_environment()?),
+            CancellationToken::new(),
+        );
         let desk = Arc::new(Desk {
             run: Arc::clone(&StatementContext::of(&context)?.run),
             history,
             context,
             relays: Arc::default(),
         });
-        let workers: Vec<&Url> = workers.iter().filter(|url| !desk.history.lost.lock().contains(*url)).collect();
-        let greeted = futures::future::join_all(workers.iter().map(|url| greet(url, &channels, &briefing))).await;
+        let workers: Vec<&Url> = workers
+            .iter()
+            .filter(|url| !desk.history.lost.lock().contains(*url))
+            .collect();
+        let greeted =
+            futures::future::join_all(workers.iter().map(|url| greet(url, &channels, &briefing)))
+                .await;
         let mut members = Vec::new();
         for (url, greeted) in workers.into_iter().cloned().zip(greeted) {
             match greeted {
                 Ok((outbox, inbox)) => {
-                    let attend = Arc::clone(&desk).attend(url.clone(), outbox.clone(), inbox, loss.clone());
-                    members.push(Member { url, outbox, ending: SpawnedTask::spawn(attend) });
+                    let attend =
+                        Arc::clone(&desk).attend(url.clone(), outbox.clone(), inbox, loss.clone());
+                    members.push(Member {
+                        url,
+                        outbox,
+                        ending: SpawnedTask::spawn(attend),
+                    });
                 }
                 Err(Trouble::Gone(why)) => desk.give_up(&url, &why),
                 Err(Trouble::Refused(error)) => return Err(error.in_stage(format!("worker {url}"))),
             }
         }
         if members.is_empty() {
-            return Err(Error::external(Fault::Transport, "no worker can be reached")
-                .with_help("start them with `pramen worker`; to run here alone, SET pramen.workers = ''"));
+            return Err(
+                Error::external(Fault::Transport, "no worker can be reached").with_help(
+                    "start them with `pramen worker`; to run here alone, SET pramen.workers = ''",
+                ),
+            );
         }
-        Ok(Self { attempt: briefing.attempt, channels, desk, members, loss })
+        Ok(Self {
+            attempt: briefing.attempt,
+            channels,
+            desk,
+            members,
+            loss,
+        })
     }
 
     pub(super) fn urls(&self) -> Vec<Url> {
-        self.members.iter().map(|member| member.url.clone()).collect()
+        self.members
+            .iter()
+            .map(|member| member.url.clone())
+            .collect()
     }
 
     /// Waits until each has recorded its calls in flight. One that is lost has no ending.
     pub(super) async fn dismiss(self) -> Vec<Option<Ending>> {
-        self.members.iter().for_each(|member| member.outbox.send(&Down::End));
-        futures::future::join_all(self.members.into_iter().map(|member| async { member.ending.await.ok().flatten() }))
-            .await
+        self.members
+            .iter()
+            .for_each(|member| member.outbox.send(&Down::End));
+        futures::future::join_all(
+            self.members
+                .into_iter()
+                .map(|member| async { member.ending.await.ok().flatten() }),
+        )
+        .await
     }
 }
 
 impl Desk {
     fn give_up(&self, url: &Url, why: &str) {
         self.history.lost.lock().insert(url.clone());
-        self.run.events.notice(format!("worker {url} is left out of this run: {why}"));
+        self.run
+            .events
+            .notice(format!("worker {url} is left out of this run: {why}"));
     }
 
     async fn attend(
@@ -174,7 +225,11 @@ impl Desk {
         let why = loop {
             match next(&mut inbox).await {
                 Ok(Up::Ended(ending)) => return Some(ending),
-                Ok(Up::Heartbeat { calls, gauge, files }) => {
+                Ok(Up::Heartbeat {
+                    calls,
+                    gauge,
+                    files,
+                }) => {
                     self.run.ai.add(calls);
                     self.run.gauge.lock().add(gauge);
                     files.into_iter().for_each(|file| self.run.count_file(file));
@@ -183,14 +238,22 @@ impl Desk {
                     self.run.events.emit(event)
                 }
                 Ok(Up::Event(_) | Up::Ready(_)) => {}
-                Ok(Up::Settle(number, charge)) => {
-                    reserved.lock().remove(&number).into_iter().for_each(|held: Reservation| held.settle(charge))
-                }
+                Ok(Up::Settle(number, charge)) => reserved
+                    .lock()
+                    .remove(&number)
+                    .into_iter()
+                    .for_each(|held: Reservation| held.settle(charge)),
                 Ok(Up::Request(number, request)) => {
-                    let (this, outbox, reserved) = (Arc::clone(&self), outbox.clone(), Arc::clone(&reserved));
+                    let (this, outbox, reserved) =
+                        (Arc::clone(&self), outbox.clone(), Arc::clone(&reserved));
                     answering.spawn(async move {
-                        match this.answer(request, |held| drop(reserved.lock().insert(number, held))).await {
-                            Ok(rows) => outbox.send_with(&Down::Reply(number, Ok(())), rows.as_slice()),
+                        match this
+                            .answer(request, |held| drop(reserved.lock().insert(number, held)))
+                            .await
+                        {
+                            Ok(rows) => {
+                                outbox.send_with(&Down::Reply(number, Ok(())), rows.as_slice())
+                            }
                             Err(error) => outbox.send(&Down::Reply(number, Err(error))),
                         }
                     });
@@ -205,10 +268,16 @@ impl Desk {
         None
     }
 
-    async fn answer(&self, request: Request, keep: impl FnOnce(Reservation)) -> Result<Option<RecordBatch>> {
+    async fn answer(
+        &self,
+        request: Request,
+        keep: impl FnOnce(Reservation),
+    ) -> Result<Option<RecordBatch>> {
         let statement = StatementContext::of(&self.context)?;
         match request {
-            Request::Rows(relay) => return self.relays.next(relay, Arc::clone(&self.context)).await,
+            Request::Rows(relay) => {
+                return self.relays.next(relay, Arc::clone(&self.context)).await;
+            }
             Request::Reserve(worst) => keep(statement.models()?.ai.reserve(worst).await?),
             Request::Consent(keys, cost_usd) => {
                 statement

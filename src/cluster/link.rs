@@ -40,7 +40,10 @@ pub(super) struct Parcel {
 }
 
 pub(super) fn garbled(why: impl std::fmt::Display) -> Error {
-    Error::external(Fault::Protocol, format!("the coordinator and a worker do not understand each other: {why}"))
+    Error::external(
+        Fault::Protocol,
+        format!("the coordinator and a worker do not understand each other: {why}"),
+    )
 }
 
 impl Parcel {
@@ -51,13 +54,23 @@ impl Parcel {
             Ok(writer.into_inner()?.into())
         };
         let batches = batches.iter().map(encoded).collect::<Result<_>>()?;
-        Ok(Self { json: serde_json::to_string(value).map_err(garbled)?, batches, expressions: Vec::new() })
+        Ok(Self {
+            json: serde_json::to_string(value).map_err(garbled)?,
+            batches,
+            expressions: Vec::new(),
+        })
     }
 
     pub(super) fn open<T: DeserializeOwned>(&self) -> Result<(T, Vec<RecordBatch>)> {
-        let batch =
-            |bytes: &Bytes| Ok(StreamReader::try_new(&bytes[..], None)?.next().ok_or_else(|| garbled("no rows"))??);
-        Ok((serde_json::from_str(&self.json).map_err(garbled)?, self.batches.iter().map(batch).collect::<Result<_>>()?))
+        let batch = |bytes: &Bytes| {
+            Ok(StreamReader::try_new(&bytes[..], None)?
+                .next()
+                .ok_or_else(|| garbled("no rows"))??)
+        };
+        Ok((
+            serde_json::from_str(&self.json).map_err(garbled)?,
+            self.batches.iter().map(batch).collect::<Result<_>>()?,
+        ))
     }
 }
 

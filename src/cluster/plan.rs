@@ -19,9 +19,9 @@ use datafusion::physical_plan::recursive_query::RecursiveQueryExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
 use datafusion_distributed::{
-    DesiredTaskCountEvent, DesiredTaskCountEventResponse, DistributedExt, DistributedLeafExec, RouteTasksEvent,
-    RouteTasksEventResponse, ScaleUpLeafNodeEvent, ScaleUpLeafNodeEventResponse, SessionStateBuilderExt,
-    WorkerResolver,
+    DesiredTaskCountEvent, DesiredTaskCountEventResponse, DistributedExt, DistributedLeafExec,
+    RouteTasksEvent, RouteTasksEventResponse, ScaleUpLeafNodeEvent, ScaleUpLeafNodeEventResponse,
+    SessionStateBuilderExt, WorkerResolver,
 };
 use pramen_udfs::{ModelCall, spread_calls, waits_for_batches};
 use tonic::codegen::http::{HeaderMap, HeaderName, HeaderValue};
@@ -39,7 +39,10 @@ use crate::source::FileScan;
 /// With one partition, the operators above it were planned to see all of its rows.
 fn divisible(plan: &Plan) -> Option<Arc<FileScan>> {
     let is_candidate = plan.is::<ScanExec>() && plan.output_partitioning().partition_count() > 1;
-    is_candidate.then(|| scans_of::<FileScan>(plan).pop()).flatten().filter(|scan| scan.is_divisible())
+    is_candidate
+        .then(|| scans_of::<FileScan>(plan).pop())
+        .flatten()
+        .filter(|scan| scan.is_divisible())
 }
 
 /// A provider's batch is one piece of work, wherever it is sent from.
@@ -55,23 +58,40 @@ pub(crate) fn on_workers(plan: Plan, assignment: &Assignment) -> Result<Plan> {
     } else if stays_here(&plan)? {
         return Ok(plan);
     }
-    // A scalar subquery hands its value over in memory, so only the calls can leave, with their rows relayed.
-    let is_subquery =
-        |expr: &Arc<dyn PhysicalExpr>| expr.exists(|part| Ok(part.is::<ScalarSubqueryExpr>())).unwrap_or(true);
+    // A scalar subquery hands its value over in memory, so only the calls can leave, with their
+    // rows relayed.
+    let is_subquery = |expr: &Arc<dyn PhysicalExpr>| {
+        expr.exists(|part| Ok(part.is::<ScalarSubqueryExpr>()))
+            .unwrap_or(true)
+    };
     let islands = spread_calls(plan)?.data.transform_up(|merge| {
-        let ask = merge.downcast_ref::<CoalescePartitionsExec>().map(CoalescePartitionsExec::input);
-        let ask =
-            ask.filter(|ask| ModelCall::of(ask).is_some_and(|(_, expressions)| !expressions.iter().any(is_subquery)));
-        let Some((ask, shuffle)) =
-            ask.and_then(|ask| Some((ask, ask.children().pop()?.downcast_ref::<RepartitionExec>()?)))
-        else {
+        let ask = merge
+            .downcast_ref::<CoalescePartitionsExec>()
+            .map(CoalescePartitionsExec::input);
+        let ask = ask.filter(|ask| {
+            ModelCall::of(ask).is_some_and(|(_, expressions)| !expressions.iter().any(is_subquery))
+        });
+        let Some((ask, shuffle)) = ask.and_then(|ask| {
+            Some((
+                ask,
+                ask.children().pop()?.downcast_ref::<RepartitionExec>()?,
+            ))
+        }) else {
             return Ok(Transformed::no(merge));
         };
         let rows = ScanExec::in_partitions(Kept(Arc::clone(shuffle.input())), 1);
-        let rows = Arc::new(RepartitionExec::try_new(rows, shuffle.partitioning().clone())?);
-        let ask = Arc::clone(ask)
-            .replace_children(vec![rows], ReplaceChildrenOptions::new(ChildrenPropertiesMode::Recompute))?;
-        Ok(Transformed::yes(ClusterExec::plan(Arc::new(CoalescePartitionsExec::new(ask)), assignment.clone())))
+        let rows = Arc::new(RepartitionExec::try_new(
+            rows,
+            shuffle.partitioning().clone(),
+        )?);
+        let ask = Arc::clone(ask).replace_children(
+            vec![rows],
+            ReplaceChildrenOptions::new(ChildrenPropertiesMode::Recompute),
+        )?;
+        Ok(Transformed::yes(ClusterExec::plan(
+            Arc::new(CoalescePartitionsExec::new(ask)),
+            assignment.clone(),
+        )))
     });
     Ok(islands?.data)
 }
@@ -101,7 +121,9 @@ fn slices(event: ScaleUpLeafNodeEvent) -> Option<DfResult<ScaleUpLeafNodeEventRe
 /// A call gets every worker, however few its bytes.
 fn tasks(event: DesiredTaskCountEvent<'_>) -> Option<DfResult<DesiredTaskCountEventResponse>> {
     const ALL: usize = u16::MAX as usize;
-    let count = ModelCall::of(event.plan).map(|_| ALL).or_else(|| Some(divisible(event.plan)?.files.len()));
+    let count = ModelCall::of(event.plan)
+        .map(|_| ALL)
+        .or_else(|| Some(divisible(event.plan)?.files.len()));
     count.map(|count| Ok(DesiredTaskCountEventResponse::desired(count)))
 }
 
@@ -125,7 +147,11 @@ impl WorkerResolver for Workers {
 }
 
 /// `plan` cut into stages for `crew`, and the context to execute it in.
-pub(super) async fn distribute(plan: Plan, crew: &Crew, context: &TaskContext) -> Result<(Plan, Arc<TaskContext>)> {
+pub(super) async fn distribute(
+    plan: Plan,
+    crew: &Crew,
+    context: &TaskContext,
+) -> Result<(Plan, Arc<TaskContext>)> {
     let attempt = HeaderValue::try_from(crew.attempt.to_string()).map_err(garbled)?;
     let urls = crew.urls();
     let state = SessionStateBuilder::new()
@@ -140,7 +166,13 @@ pub(super) async fn distribute(plan: Plan, crew: &Crew, context: &TaskContext) -
         .with_distributed_scale_up_leaf_node_handler(slices)
         .with_distributed_route_tasks_handler(move |event: RouteTasksEvent| {
             // In every stage a hash then leads to the same worker, where equal calls are shared.
-            let in_turn = || urls.iter().cycle().take(event.task_count).cloned().collect();
+            let in_turn = || {
+                urls.iter()
+                    .cycle()
+                    .take(event.task_count)
+                    .cloned()
+                    .collect()
+            };
             (event.task_count >= urls.len()).then(|| Ok(RouteTasksEventResponse::new(in_turn())))
         })
         .with_distributed_passthrough_headers(HeaderMap::from_iter([(
@@ -151,5 +183,11 @@ pub(super) async fn distribute(plan: Plan, crew: &Crew, context: &TaskContext) -
         // A stage of one task would stay on the coordinator.
         .with_distributed_max_tasks_per_stage(crew.urls().len().max(2))?
         .build();
-    Ok((state.query_planner().create_physical_plan(&LogicalPlan::default(), &state).await?, state.task_ctx()))
+    Ok((
+        state
+            .query_planner()
+            .create_physical_plan(&LogicalPlan::default(), &state)
+            .await?,
+        state.task_ctx(),
+    ))
 }

@@ -32,8 +32,17 @@ impl Relays {
         all.len() - 1
     }
 
-    pub(super) async fn next(&self, number: usize, context: Arc<TaskContext>) -> Result<Option<RecordBatch>> {
-        let relay = self.0.lock().get(number).cloned().ok_or_else(|| garbled("no such relay"))?;
+    pub(super) async fn next(
+        &self,
+        number: usize,
+        context: Arc<TaskContext>,
+    ) -> Result<Option<RecordBatch>> {
+        let relay = self
+            .0
+            .lock()
+            .get(number)
+            .cloned()
+            .ok_or_else(|| garbled("no such relay"))?;
         let mut rows = relay.1.lock().await;
         let rows = match &mut *rows {
             Some(rows) => rows,
@@ -63,8 +72,10 @@ impl Scan for Kept {
     }
 
     fn pieces(self: Arc<Self>, context: Arc<TaskContext>) -> Pieces {
-        let rows = reset_plan_states(Arc::clone(&self.0)).and_then(|plan| execute_stream(plan, context));
-        futures::stream::iter([rows.map(|rows| rows.err_into().boxed()).map_err(Into::into)]).boxed()
+        let rows =
+            reset_plan_states(Arc::clone(&self.0)).and_then(|plan| execute_stream(plan, context));
+        futures::stream::iter([rows.map(|rows| rows.err_into().boxed()).map_err(Into::into)])
+            .boxed()
     }
 }
 
@@ -93,7 +104,13 @@ impl Scan for RelayScan {
 
     fn pieces(self: Arc<Self>, _: Arc<TaskContext>) -> Pieces {
         let batches = futures::stream::try_unfold(self, |this| async move {
-            Ok(this.uplink.ask(Request::Rows(this.number)).await?.1.pop().map(|batch| (batch, this)))
+            Ok(this
+                .uplink
+                .ask(Request::Rows(this.number))
+                .await?
+                .1
+                .pop()
+                .map(|batch| (batch, this)))
         });
         futures::stream::iter([Ok(batches.boxed())]).boxed()
     }

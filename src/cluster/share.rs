@@ -8,7 +8,9 @@ use std::sync::{Arc, OnceLock};
 use async_trait::async_trait;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
-use datafusion_distributed::{DistributedExt, WorkerPlanRewriteEvent, WorkerPlanRewriteEventResponse};
+use datafusion_distributed::{
+    DistributedExt, WorkerPlanRewriteEvent, WorkerPlanRewriteEventResponse,
+};
 use parking_lot::Mutex;
 use pramen_core::Rejects;
 use pramen_udfs::ledger::Key;
@@ -36,15 +38,28 @@ pub(super) struct Uplink {
 
 impl Uplink {
     pub(super) fn new(outbox: Outbox, ended: CancellationToken) -> Self {
-        Self { outbox, numbers: 0.into(), waiting: Mutex::default(), ended }
+        Self {
+            outbox,
+            numbers: 0.into(),
+            waiting: Mutex::default(),
+            ended,
+        }
     }
 
     /// Returns the request's number, and the reply's rows.
     pub(super) async fn ask(&self, request: Request) -> Result<(u64, Vec<RecordBatch>)> {
-        let (number, (sender, receiver)) = (self.numbers.fetch_add(1, Ordering::Relaxed), oneshot::channel());
+        let (number, (sender, receiver)) = (
+            self.numbers.fetch_add(1, Ordering::Relaxed),
+            oneshot::channel(),
+        );
         self.waiting.lock().insert(number, sender);
         self.outbox.send(&Up::Request(number, request));
-        let reply = self.ended.run_until_cancelled(receiver).await.and_then(Result::ok).ok_or_else(Error::cancelled)?;
+        let reply = self
+            .ended
+            .run_until_cancelled(receiver)
+            .await
+            .and_then(Result::ok)
+            .ok_or_else(Error::cancelled)?;
         Ok((number, reply?))
     }
 
@@ -105,10 +120,16 @@ impl Share {
         for reference in &briefing.databases {
             databases.add(reference.resolve(&resources.databases, &events).await?);
         }
-        let ledger = briefing.ledger.as_ref().and_then(|name| databases.get(name)).ok_or_else(Error::cancelled);
-        let runtime = resources.ai.with_remote_budget(Arc::clone(&uplink) as _, events);
-        let ai =
-            Ai::in_runtime(runtime, Arc::new(PostgresLedger::new(ledger, false))).with_settings(briefing.calls.clone());
+        let ledger = briefing
+            .ledger
+            .as_ref()
+            .and_then(|name| databases.get(name))
+            .ok_or_else(Error::cancelled);
+        let runtime = resources
+            .ai
+            .with_remote_budget(Arc::clone(&uplink) as _, events);
+        let ai = Ai::in_runtime(runtime, Arc::new(PostgresLedger::new(ledger, false)))
+            .with_settings(briefing.calls.clone());
         let rejects = Arc::new(Rejects::with_allowance(briefing.bad_rows));
         Ok(Self {
             resources,
@@ -141,11 +162,20 @@ impl Share {
     /// For one of its tasks.
     pub(super) fn state(self: Arc<Self>, mut builder: SessionStateBuilder) -> Result<SessionState> {
         let config = builder.config().get_or_insert_default();
-        self.briefing.options.iter().try_for_each(|(key, value)| config.options_mut().set(key, value))?;
-        let consent = self.briefing.needs_consent.then(|| Arc::clone(&self.uplink) as Arc<dyn Consent>);
+        self.briefing
+            .options
+            .iter()
+            .try_for_each(|(key, value)| config.options_mut().set(key, value))?;
+        let consent = self
+            .briefing
+            .needs_consent
+            .then(|| Arc::clone(&self.uplink) as Arc<dyn Consent>);
         let statement = StatementContext {
             rejects: Arc::clone(&self.rejects),
-            models: Some(ModelAccess { ai: Arc::clone(&self.ai), consent }),
+            models: Some(ModelAccess {
+                ai: Arc::clone(&self.ai),
+                consent,
+            }),
             ..StatementContext::new(Arc::clone(&self.run), self.resources.inflight_bytes)
         };
         statement.install(config);
@@ -153,11 +183,15 @@ impl Share {
         let builder = pramen_udfs::register_all(builder)
             .with_distributed_channel_resolver(self.channels.clone())
             .with_distributed_user_codec(Codec::Worker(Arc::clone(&self)))
-            .with_distributed_worker_plan_rewrite_handler(move |event: WorkerPlanRewriteEvent<'_>| {
-                WatchExec::over(event.plan, Arc::clone(&self)).map(WorkerPlanRewriteEventResponse::new)
-            });
+            .with_distributed_worker_plan_rewrite_handler(
+                move |event: WorkerPlanRewriteEvent<'_>| {
+                    WatchExec::over(event.plan, Arc::clone(&self))
+                        .map(WorkerPlanRewriteEventResponse::new)
+                },
+            );
         let mut state = dialect::build(builder)?;
-        dialect::inner_functions().try_for_each(|function| state.register_udf(Arc::new(function)).map(drop))?;
+        dialect::inner_functions()
+            .try_for_each(|function| state.register_udf(Arc::new(function)).map(drop))?;
         Ok(state)
     }
 }

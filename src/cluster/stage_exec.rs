@@ -28,14 +28,25 @@ pub(super) struct StageExec {
 
 impl StageExec {
     pub(super) fn new(input: Plan, rows: SchemaRef, stage: Arc<SharedStage>) -> Self {
-        Self { input, rows, stage, properties: receipt_properties(1) }
+        Self {
+            input,
+            rows,
+            stage,
+            properties: receipt_properties(1),
+        }
     }
 }
 
 /// A plan that has travelled forgets which of its functions' results are JSON, and the like.
 pub(super) fn relabelled(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
-    let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows())).with_match_field_names(false);
-    Ok(RecordBatch::try_new_with_options(Arc::clone(schema), batch.columns().to_vec(), &options)?)
+    let options = RecordBatchOptions::new()
+        .with_row_count(Some(batch.num_rows()))
+        .with_match_field_names(false);
+    Ok(RecordBatch::try_new_with_options(
+        Arc::clone(schema),
+        batch.columns().to_vec(),
+        &options,
+    )?)
 }
 
 impl DisplayAs for StageExec {
@@ -61,6 +72,8 @@ impl ExecutionPlan for StageExec {
             .map(labelled)
             .collect();
         let stage = Arc::clone(&self.stage);
-        Ok(receipt(async move { stage.fill(partitions, &context).await }))
+        Ok(receipt(
+            async move { stage.fill(partitions, &context).await },
+        ))
     }
 }

@@ -33,9 +33,17 @@ impl WatchExec {
         let watched = task
             .children()
             .into_iter()
-            .map(|input| Arc::new(Self { input: Arc::clone(input), share: Arc::clone(&share) }) as _)
+            .map(|input| {
+                Arc::new(Self {
+                    input: Arc::clone(input),
+                    share: Arc::clone(&share),
+                }) as _
+            })
             .collect();
-        task.replace_children(watched, ReplaceChildrenOptions::new(ChildrenPropertiesMode::Recompute))
+        task.replace_children(
+            watched,
+            ReplaceChildrenOptions::new(ChildrenPropertiesMode::Recompute),
+        )
     }
 }
 
@@ -52,15 +60,28 @@ impl ExecutionPlan for WatchExec {
         self.input.properties()
     }
 
-    fn execute(&self, partition: usize, context: Arc<TaskContext>) -> DfResult<SendableRecordBatchStream> {
+    fn execute(
+        &self,
+        partition: usize,
+        context: Arc<TaskContext>,
+    ) -> DfResult<SendableRecordBatchStream> {
         let (share, cancel) = (Arc::clone(&self.share), self.share.run.cancel.clone());
         let keep = move |error: &datafusion::error::DataFusionError| {
-            Error::find(error).into_iter().for_each(|ours| share.fail(ours))
+            Error::find(error)
+                .into_iter()
+                .for_each(|ours| share.fail(ours))
         };
-        let rows = self.input.execute(partition, context).inspect_err(&keep)?.inspect_err(keep);
+        let rows = self
+            .input
+            .execute(partition, context)
+            .inspect_err(&keep)?
+            .inspect_err(keep);
         // It must end in an error: an end alone would pass for the whole result.
         let rows = futures::stream::try_unfold((rows, cancel), |(mut rows, cancel)| async move {
-            let batch = cancel.run_until_cancelled(rows.next()).await.ok_or_else(Error::cancelled)?;
+            let batch = cancel
+                .run_until_cancelled(rows.next())
+                .await
+                .ok_or_else(Error::cancelled)?;
             Ok(batch.transpose()?.map(|batch| (batch, (rows, cancel))))
         });
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), rows)))

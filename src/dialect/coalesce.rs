@@ -1,8 +1,9 @@
 //! `coalesce` without repeating its arguments.
 //!
-//! DataFusion plans `coalesce(a, b)` as `CASE WHEN a IS NOT NULL THEN a ELSE b END`, so that `b` is computed
-//! only where it is needed. But `a` is then there twice, and each level of nesting doubles the plan. Where
-//! the later arguments are harmless to compute for every row, a plain function does instead.
+//! DataFusion plans `coalesce(a, b)` as `CASE WHEN a IS NOT NULL THEN a ELSE b END`, so that `b` is
+//! computed only where it is needed. But `a` is then there twice, and each level of nesting doubles
+//! the plan. Where the later arguments are harmless to compute for every row, a plain function does
+//! instead.
 
 use std::sync::Arc;
 
@@ -13,8 +14,8 @@ use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, Result, internal_err};
 use datafusion::logical_expr::{
-    ColumnarValue, Expr, ExprSchemable, LogicalPlan, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl,
-    Signature, Volatility,
+    ColumnarValue, Expr, ExprSchemable, LogicalPlan, ReturnFieldArgs, ScalarFunctionArgs,
+    ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
 use datafusion::optimizer::AnalyzerRule;
 
@@ -36,7 +37,9 @@ impl AnalyzerRule for PlainCoalesce {
     fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
         plan.transform_up_with_subqueries(|step| {
             let step = rewrite_expressions(step, rewrite)?;
-            step.data.apply_expressions(|expr| repeating_depth(expr).map(|_| TreeNodeRecursion::Continue))?;
+            step.data.apply_expressions(|expr| {
+                repeating_depth(expr).map(|_| TreeNodeRecursion::Continue)
+            })?;
             Ok(step)
         })
         .data()
@@ -53,16 +56,21 @@ fn is_harmless(expr: &Expr, schema: &DFSchema) -> bool {
         Expr::Column(_) | Expr::Literal(..) => true,
         Expr::Cast(cast) => {
             let is_text = |data_type: &DataType| data_type.is_string();
-            let widens = cast.expr.get_type(schema).is_ok_and(|from| match (&from, cast.field.data_type()) {
-                (DataType::Null, _) => true,
-                (from, DataType::Int64 | DataType::Float64) if from.is_signed_integer() => true,
-                (from, to) => is_text(from) && is_text(to),
+            let widens = cast.expr.get_type(schema).is_ok_and(|from| {
+                match (&from, cast.field.data_type()) {
+                    (DataType::Null, _) => true,
+                    (from, DataType::Int64 | DataType::Float64) if from.is_signed_integer() => true,
+                    (from, to) => is_text(from) && is_text(to),
+                }
             });
             widens && is_harmless(&cast.expr, schema)
         }
         Expr::ScalarFunction(call) => {
             [NAME, "nullif", "lower", "upper", "btrim"].contains(&call.name())
-                && call.args.iter().all(|argument| is_harmless(argument, schema))
+                && call
+                    .args
+                    .iter()
+                    .all(|argument| is_harmless(argument, schema))
         }
         _ => false,
     }
@@ -78,7 +86,11 @@ fn rewrite(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
                 .map(|last| last.get_type(schema))
                 .transpose()?
                 .is_some_and(|own| !own.is_nested() && !own.is_null());
-            if has_plain_type && call.args[1..].iter().all(|argument| is_harmless(argument, schema)) {
+            if has_plain_type
+                && call.args[1..]
+                    .iter()
+                    .all(|argument| is_harmless(argument, schema))
+            {
                 Ok(Transformed::yes(function().call(call.args)))
             } else {
                 Ok(Transformed::no(Expr::ScalarFunction(call)))
@@ -91,11 +103,15 @@ fn rewrite(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
 /// How many times the work on the innermost part of `expr` is doubled. It fails past the limit.
 fn repeating_depth(expr: &Expr) -> Result<usize> {
     let is_repeated = |child: &Expr| match expr {
-        Expr::ScalarFunction(call) if is_coalesce(expr) => {
-            !call.args.last().is_some_and(|last| std::ptr::eq(last, child))
-        }
+        Expr::ScalarFunction(call) if is_coalesce(expr) => !call
+            .args
+            .last()
+            .is_some_and(|last| std::ptr::eq(last, child)),
         Expr::Between(between) => std::ptr::eq(&*between.expr, child),
-        Expr::Case(case) => case.when_then_expr.iter().any(|(test, _)| std::ptr::eq(&**test, child)),
+        Expr::Case(case) => case
+            .when_then_expr
+            .iter()
+            .any(|(test, _)| std::ptr::eq(&**test, child)),
         _ => false,
     };
     let weight = if let Expr::Case(_) = expr { 1 } else { 2 };
@@ -106,11 +122,14 @@ fn repeating_depth(expr: &Expr) -> Result<usize> {
     })?;
     if depth > MAX_REPEATING_DEPTH {
         let message = format!(
-            "a test is nested too deeply in the value that it tests: the limit is {MAX_REPEATING_DEPTH} for CASE, and {} for coalesce and BETWEEN",
+            "a test is nested too deeply in the value that it tests: the limit is \
+             {MAX_REPEATING_DEPTH} for CASE, and {} for coalesce and BETWEEN",
             MAX_REPEATING_DEPTH / 2
         );
         return Err(Error::invalid(message)
-            .with_help(format!("compute the inner value in a subquery; or {SPLIT_IT}"))
+            .with_help(format!(
+                "compute the inner value in a subquery; or {SPLIT_IT}"
+            ))
             .into());
     }
     Ok(depth)
@@ -137,13 +156,23 @@ impl ScalarUDFImpl for FirstNotNullFunc {
     }
 
     fn return_field_from_args(&self, call: ReturnFieldArgs) -> Result<FieldRef> {
-        let types: Vec<DataType> = call.arg_fields.iter().map(|field| field.data_type().clone()).collect();
+        let types: Vec<DataType> = call
+            .arg_fields
+            .iter()
+            .map(|field| field.data_type().clone())
+            .collect();
         let is_nullable = call.arg_fields.iter().all(|field| field.is_nullable());
-        Ok(Arc::new(Field::new(NAME, self.return_type(&types)?, is_nullable)))
+        Ok(Arc::new(Field::new(
+            NAME,
+            self.return_type(&types)?,
+            is_nullable,
+        )))
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        let Some((first, later)) = call.args.split_first() else { return internal_err!("{NAME} takes arguments") };
+        let Some((first, later)) = call.args.split_first() else {
+            return internal_err!("{NAME} takes arguments");
+        };
         let mut values = first.to_array(call.number_rows)?;
         for argument in later {
             if values.logical_null_count() == 0 {

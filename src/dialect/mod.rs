@@ -31,8 +31,14 @@ pub(crate) fn build(mut builder: SessionStateBuilder) -> Result<SessionState> {
     rules.push(Arc::new(literals::ExactLiterals));
     rules.push(Arc::new(overflow::CheckOverflow));
     rules.push(Arc::new(coalesce::PlainCoalesce));
-    builder.expr_planners().get_or_insert_default().insert(0, Arc::new(json::ArrowPlanner));
-    let mut state = builder.with_type_planner(Arc::new(types::Types)).with_analyzer_rules(rules).build();
+    builder
+        .expr_planners()
+        .get_or_insert_default()
+        .insert(0, Arc::new(json::ArrowPlanner));
+    let mut state = builder
+        .with_type_planner(Arc::new(types::Types))
+        .with_analyzer_rules(rules)
+        .build();
     datafusion_functions_json::register_all(&mut state)?;
     Ok(state)
 }
@@ -42,7 +48,9 @@ fn rewrite_expressions(
     step: LogicalPlan,
     rewrite: impl Fn(Expr, &DFSchema) -> DfResult<Transformed<Expr>>,
 ) -> DfResult<Transformed<LogicalPlan>> {
-    keeping_names(step, |expr, schema| expr.transform_up(|expr| rewrite(expr, schema)))
+    keeping_names(step, |expr, schema| {
+        expr.transform_up(|expr| rewrite(expr, schema))
+    })
 }
 
 /// Rewrites every expression of one step, outermost first. Each keeps its name.
@@ -50,7 +58,9 @@ fn rewrite_from_top(
     step: LogicalPlan,
     rewrite: impl Fn(Expr, &DFSchema) -> DfResult<Transformed<Expr>>,
 ) -> DfResult<Transformed<LogicalPlan>> {
-    keeping_names(step, |expr, schema| expr.transform_down(|expr| rewrite(expr, schema)))
+    keeping_names(step, |expr, schema| {
+        expr.transform_down(|expr| rewrite(expr, schema))
+    })
 }
 
 fn keeping_names(
@@ -63,18 +73,25 @@ fn keeping_names(
         Ok(rewrite(expr, &schema)?.update_data(|expr| name.restore(expr)))
     };
     // Each member of a ROLLUP is a column of its own.
-    step.map_expressions(
-        |expr| if matches!(expr, Expr::GroupingSet(_)) { expr.map_children(named) } else { named(expr) },
-    )
+    step.map_expressions(|expr| {
+        if matches!(expr, Expr::GroupingSet(_)) {
+            expr.map_children(named)
+        } else {
+            named(expr)
+        }
+    })
 }
 
 /// The functions that the rules put into plans, for a worker to find by their names.
 #[cfg(feature = "cluster")]
 pub(crate) fn inner_functions() -> impl Iterator<Item = datafusion::logical_expr::ScalarUDF> {
     use datafusion::logical_expr::Operator::{Minus, Multiply, Plus};
-    [Plus, Minus, Multiply].map(overflow::function).into_iter().chain([
-        overflow::chain_function(),
-        literals::to_uuid(),
-        coalesce::function(),
-    ])
+    [Plus, Minus, Multiply]
+        .map(overflow::function)
+        .into_iter()
+        .chain([
+            overflow::chain_function(),
+            literals::to_uuid(),
+            coalesce::function(),
+        ])
 }

@@ -1,6 +1,7 @@
 //! Integer arithmetic that fails where DataFusion's would wrap around.
 //!
-//! The checks are put in as functions: constant folding would wrap before a flag on an operator applied.
+//! The checks are put in as functions: constant folding would wrap before a flag on an operator
+//! applied.
 
 use std::sync::Arc;
 
@@ -13,8 +14,9 @@ use datafusion::common::tree_node::{Transformed, TransformedResult};
 use datafusion::common::{DFSchema, Result, ScalarValue, internal_err};
 use datafusion::logical_expr::expr::WindowFunctionDefinition;
 use datafusion::logical_expr::{
-    BinaryExpr, ColumnarValue, Expr, ExprSchemable, LogicalPlan, Operator, Projection, ReturnFieldArgs,
-    ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility, cast, lit,
+    BinaryExpr, ColumnarValue, Expr, ExprSchemable, LogicalPlan, Operator, Projection,
+    ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility, cast,
+    lit,
 };
 use datafusion::optimizer::AnalyzerRule;
 
@@ -50,7 +52,10 @@ fn checked(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
             (*op, vec![(**left).clone(), (**right).clone()])
         }
         Expr::Negative(operand) => match integer_type(operand) {
-            Some(data_type) => (Operator::Minus, vec![lit(ScalarValue::new_zero(&data_type)?), (**operand).clone()]),
+            Some(data_type) => (
+                Operator::Minus,
+                vec![lit(ScalarValue::new_zero(&data_type)?), (**operand).clone()],
+            ),
             None => return Ok(Transformed::no(expr)),
         },
         _ => return Ok(Transformed::no(expr)),
@@ -58,7 +63,8 @@ fn checked(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     Ok(Transformed::yes(function(operator).call(operands)))
 }
 
-/// One call for a long chain such as `a + b - c + ...`. Calls within each other take cubic time to plan.
+/// One call for a long chain such as `a + b - c + ...`. Calls within each other take cubic time to
+/// plan.
 fn checked_chain(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     const SHORTEST_CHAIN: usize = 8;
     let is_integer = |expr: &Expr| expr.get_type(schema).is_ok_and(|own| own.is_integer());
@@ -77,20 +83,38 @@ fn checked_chain(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     if steps.len() < SHORTEST_CHAIN || !is_integer(first) {
         return Ok(Transformed::no(expr));
     }
-    let operators: String = steps.iter().rev().map(|(operator, _)| operator.to_string()).collect();
-    let operands = [first].into_iter().chain(steps.iter().rev().map(|(_, operand)| *operand)).cloned();
-    Ok(Transformed::yes(chain_function().call(operands.chain([lit(operators)]).collect())))
+    let operators: String = steps
+        .iter()
+        .rev()
+        .map(|(operator, _)| operator.to_string())
+        .collect();
+    let operands = [first]
+        .into_iter()
+        .chain(steps.iter().rev().map(|(_, operand)| *operand))
+        .cloned();
+    Ok(Transformed::yes(
+        chain_function().call(operands.chain([lit(operators)]).collect()),
+    ))
 }
 
 pub(super) fn chain_function() -> ScalarUDF {
-    CheckedFunc { operator: None, signature: Signature::variadic_any(Volatility::Immutable) }.into()
+    CheckedFunc {
+        operator: None,
+        signature: Signature::variadic_any(Volatility::Immutable),
+    }
+    .into()
 }
 
 pub(super) fn function(operator: Operator) -> ScalarUDF {
-    CheckedFunc { operator: Some(operator), signature: Signature::any(2, Volatility::Immutable) }.into()
+    CheckedFunc {
+        operator: Some(operator),
+        signature: Signature::any(2, Volatility::Immutable),
+    }
+    .into()
 }
 
-/// Takes each `SUM` that could overflow in a wider type, and casts it back, which fails if it does not fit.
+/// Takes each `SUM` that could overflow in a wider type, and casts it back, which fails if it does
+/// not fit.
 fn widen_sums(step: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     if !matches!(step, LogicalPlan::Aggregate(_) | LogicalPlan::Window(_)) {
         return Ok(Transformed::no(step));
@@ -98,13 +122,17 @@ fn widen_sums(step: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     let before = Arc::clone(step.schema());
     let step = rewrite_expressions(step, |mut expr, schema| {
         let argument = match &mut expr {
-            Expr::AggregateFunction(call) if call.func.name() == "sum" => call.params.args.first_mut(),
+            Expr::AggregateFunction(call) if call.func.name() == "sum" => {
+                call.params.args.first_mut()
+            }
             Expr::WindowFunction(call) if matches!(&call.fun, WindowFunctionDefinition::AggregateUDF(function) if function.name() == "sum") => {
                 call.params.args.first_mut()
             }
             _ => None,
         };
-        let Some(argument) = argument else { return Ok(Transformed::no(expr)) };
+        let Some(argument) = argument else {
+            return Ok(Transformed::no(expr));
+        };
         // Up to four billion rows, signed integers of 32 bits cannot overflow 64.
         let is_narrow = matches!(argument, Expr::Cast(widened) if widened.expr.get_type(schema).is_ok_and(|own| own.is_signed_integer() && own.primitive_width() <= Some(4)));
         let wider = match argument.get_type(schema)? {
@@ -119,12 +147,19 @@ fn widen_sums(step: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
         return Ok(step);
     }
     let step = step.data.recompute_schema()?;
-    let columns = step.schema().iter().zip(before.iter()).map(|(now, (table, field))| match Expr::from(now) {
-        column if now.1.data_type() == field.data_type() => column,
-        column => cast(column, field.data_type().clone()).alias_qualified(table.cloned(), field.name()),
-    });
+    let columns = step
+        .schema()
+        .iter()
+        .zip(before.iter())
+        .map(|(now, (table, field))| match Expr::from(now) {
+            column if now.1.data_type() == field.data_type() => column,
+            column => cast(column, field.data_type().clone())
+                .alias_qualified(table.cloned(), field.name()),
+        });
     let columns = columns.collect();
-    Ok(Transformed::yes(LogicalPlan::Projection(Projection::try_new(columns, Arc::new(step))?)))
+    Ok(Transformed::yes(LogicalPlan::Projection(
+        Projection::try_new(columns, Arc::new(step))?,
+    )))
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -153,7 +188,11 @@ impl ScalarUDFImpl for CheckedFunc {
     }
 
     fn return_field_from_args(&self, call: ReturnFieldArgs) -> Result<FieldRef> {
-        let types: Vec<DataType> = call.arg_fields.iter().map(|field| field.data_type().clone()).collect();
+        let types: Vec<DataType> = call
+            .arg_fields
+            .iter()
+            .map(|field| field.data_type().clone())
+            .collect();
         Ok(Arc::new(Field::new(
             self.name(),
             self.return_type(&types)?,
@@ -170,13 +209,17 @@ impl ScalarUDFImpl for CheckedFunc {
         let Some((first, others)) = operands.split_first() else {
             return internal_err!("{} takes operands", self.name());
         };
-        signs.chars().zip(others).try_fold(first.clone(), |left, (sign, right)| {
-            let kernel: fn(&dyn Datum, &dyn Datum) -> Result<ArrayRef, ArrowError> = match sign {
-                '+' => numeric::add,
-                '-' => numeric::sub,
-                _ => numeric::mul,
-            };
-            datafusion::physical_expr_common::datum::apply(&left, right, kernel)
-        })
+        signs
+            .chars()
+            .zip(others)
+            .try_fold(first.clone(), |left, (sign, right)| {
+                let kernel: fn(&dyn Datum, &dyn Datum) -> Result<ArrayRef, ArrowError> = match sign
+                {
+                    '+' => numeric::add,
+                    '-' => numeric::sub,
+                    _ => numeric::mul,
+                };
+                datafusion::physical_expr_common::datum::apply(&left, right, kernel)
+            })
     }
 }

@@ -1,4 +1,5 @@
-//! SQL's type names: `FLOAT` has 64 bits, and times count microseconds, so that the year 9999 exists.
+//! SQL's type names: `FLOAT` has 64 bits, and times count microseconds, so that the year 9999
+//! exists.
 
 use std::sync::Arc;
 
@@ -16,7 +17,9 @@ impl TypePlanner for Types {
         let data_type = match sql_type {
             Sql::Uuid => return Ok(Some(Arc::new(ExtensionType::Uuid.field("")))),
             Sql::JSON | Sql::JSONB => return Ok(Some(Arc::new(ExtensionType::Json.field("")))),
-            Sql::Float(ExactNumberInfo::None | ExactNumberInfo::Precision(25..)) => DataType::Float64,
+            Sql::Float(ExactNumberInfo::None | ExactNumberInfo::Precision(25..)) => {
+                DataType::Float64
+            }
             Sql::Bytea => DataType::BinaryView,
             Sql::Time(None, TimezoneInfo::None | TimezoneInfo::WithoutTimeZone) => {
                 DataType::Time64(TimeUnit::Microsecond)
@@ -24,7 +27,9 @@ impl TypePlanner for Types {
             Sql::Timestamp(None, TimezoneInfo::Tz | TimezoneInfo::WithTimeZone) => {
                 DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into()))
             }
-            Sql::Timestamp(None, _) | Sql::Datetime(None) => DataType::Timestamp(TimeUnit::Microsecond, None),
+            Sql::Timestamp(None, _) | Sql::Datetime(None) => {
+                DataType::Timestamp(TimeUnit::Microsecond, None)
+            }
             _ => return Ok(None),
         };
         Ok(Some(Arc::new(Field::new("", data_type, true))))

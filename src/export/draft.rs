@@ -38,16 +38,23 @@ fn folder_of(path: &Path) -> &Path {
 impl Draft {
     /// For the file `name` under `location`, or else for `location` itself.
     pub(super) fn try_new(location: &Location, place: &Place, name: Option<&str>) -> Result<Self> {
-        let url = name.map_or_else(|| location.url(), |name| format!("{}/{name}", location.url()));
+        let url = name.map_or_else(
+            || location.url(),
+            |name| format!("{}/{name}", location.url()),
+        );
         let create = || match place {
             Place::Remote(_, path) => {
-                let key = name.map_or_else(|| path.clone(), |name| format!("{}/{name}", path.trim_end_matches('/')));
+                let key = name.map_or_else(
+                    || path.clone(),
+                    |name| format!("{}/{name}", path.trim_end_matches('/')),
+                );
                 let bucket = location.bucket().unwrap_or_default().to_owned();
                 Ok((NamedTempFile::new()?, Destination::Bucket { bucket, key }))
             }
             // Beside its destination, so that a rename can publish it.
             Place::Local(path) => {
-                let path = std::path::absolute(name.map_or_else(|| path.clone(), |name| path.join(name)))?;
+                let path =
+                    std::path::absolute(name.map_or_else(|| path.clone(), |name| path.join(name)))?;
                 std::fs::create_dir_all(folder_of(&path))?;
                 let mut builder = tempfile::Builder::new();
                 let file = builder
@@ -58,16 +65,25 @@ impl Draft {
             }
         };
         let (file, destination) = create().map_err(|error| cannot_write(&url, &error))?;
-        Ok(Self { file, destination, url })
+        Ok(Self {
+            file,
+            destination,
+            url,
+        })
     }
 
     pub(super) fn handle(&self) -> Result<std::fs::File> {
-        self.file.reopen().map_err(|error| self.failure(error.into()))
+        self.file
+            .reopen()
+            .map_err(|error| self.failure(error.into()))
     }
 
     pub(super) fn failure(&self, error: Box<dyn std::error::Error + Send + Sync>) -> Error {
-        let io = std::iter::successors(Some(&*error as &(dyn std::error::Error + 'static)), |error| error.source())
-            .find_map(|error| error.downcast_ref::<io::Error>());
+        let io = std::iter::successors(
+            Some(&*error as &(dyn std::error::Error + 'static)),
+            |error| error.source(),
+        )
+        .find_map(|error| error.downcast_ref::<io::Error>());
         Error::find(&*error)
             .or_else(|| io.map(|io| cannot_write(&self.url, io)))
             .unwrap_or_else(|| Error::invalid(&error))
@@ -76,8 +92,15 @@ impl Draft {
 
     /// Makes a local file durable. It blocks.
     pub(super) fn sync(&self) -> Result<()> {
-        let Destination::Local(path) = &self.destination else { return Ok(()) };
-        let sync = || self.file.as_file().sync_all().and_then(|()| std::fs::File::open(folder_of(path))?.sync_all());
+        let Destination::Local(path) = &self.destination else {
+            return Ok(());
+        };
+        let sync = || {
+            self.file
+                .as_file()
+                .sync_all()
+                .and_then(|()| std::fs::File::open(folder_of(path))?.sync_all())
+        };
         sync().map_err(|error| cannot_write(&self.url, &error))
     }
 
@@ -97,7 +120,8 @@ impl Draft {
     }
 }
 
-/// A whole file that one short step makes visible. It is a part of a stored [manifest](super::manifest).
+/// A whole file that one short step makes visible. It is a part of a stored
+/// [manifest](super::manifest).
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) struct Staged {
     pub(super) url: String,
@@ -114,7 +138,9 @@ impl Staged {
     /// Fails for the reasons for which renaming a local file would. It blocks.
     pub(super) fn check(&self) -> Result<()> {
         const STICKY: u32 = 0o1000;
-        let Destination::Local(path) = &self.destination else { return Ok(()) };
+        let Destination::Local(path) = &self.destination else {
+            return Ok(());
+        };
         let check = || {
             self.draft.metadata()?;
             let old = match path.symlink_metadata() {
@@ -126,9 +152,15 @@ impl Staged {
             if old.is_dir() {
                 Err(io::ErrorKind::IsADirectory.into())
             } else if folder.mode() & STICKY != 0 && ![0, old.uid(), folder.uid()].contains(&user) {
-                Err(io::Error::new(io::ErrorKind::PermissionDenied, "it is another user's, in a shared folder"))
+                Err(io::Error::new(
+                    io::ErrorKind::PermissionDenied,
+                    "it is another user's, in a shared folder",
+                ))
             } else if old.is_file() && is_mount_point(path) {
-                Err(io::Error::new(io::ErrorKind::InvalidInput, "it is mounted there, so it cannot be replaced"))
+                Err(io::Error::new(
+                    io::ErrorKind::InvalidInput,
+                    "it is mounted there, so it cannot be replaced",
+                ))
             } else {
                 Ok(())
             }
@@ -141,7 +173,9 @@ impl Staged {
         let path = match (&self.destination, &self.upload) {
             (_, Some(upload)) => return upload.complete(&self.draft).await,
             (Destination::Local(path), None) => path.clone(),
-            (Destination::Bucket { .. }, None) => return Err(Error::invalid("the file was not uploaded").at(&self.url)),
+            (Destination::Bucket { .. }, None) => {
+                return Err(Error::invalid("the file was not uploaded").at(&self.url));
+            }
         };
         let draft = self.draft.clone();
         let url = self.url.clone();
@@ -156,7 +190,8 @@ impl Staged {
     }
 }
 
-/// As a container's single file may be. Where the system has no list of mounts, it is taken for none.
+/// As a container's single file may be. Where the system has no list of mounts, it is taken for
+/// none.
 fn is_mount_point(path: &Path) -> bool {
     let mounts = std::fs::read_to_string("/proc/self/mounts").unwrap_or_default();
     let real = path.canonicalize().unwrap_or_default();

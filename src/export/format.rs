@@ -39,9 +39,17 @@ impl Settings {
         is_folder: bool,
         options: &[(String, String)],
     ) -> Result<Self> {
-        let mut options = Options::try_new(options.iter().map(|(key, value)| (plain_option(key), value)))?;
+        let mut options = Options::try_new(
+            options
+                .iter()
+                .map(|(key, value)| (plain_option(key), value)),
+        )?;
         let format = format
-            .or(options.text("format").as_deref().map(Format::named).transpose()?)
+            .or(options
+                .text("format")
+                .as_deref()
+                .map(Format::named)
+                .transpose()?)
             .or_else(|| Format::of_path(path.trim_end_matches('/')))
             .or(is_folder.then_some(Format::Parquet))
             .ok_or_else(|| {
@@ -49,12 +57,19 @@ impl Settings {
                     .at(path)
                     .with_help("add STORED AS PARQUET, CSV, JSON or ARROW")
             })?;
-        let mut this = Self { format, compression: None, csv: Csv::default(), has_header: true };
+        let mut this = Self {
+            format,
+            compression: None,
+            csv: Csv::default(),
+            has_header: true,
+        };
         match format {
             Format::Parquet => {
-                this.compression = options.read("compression", "a codec such as 'snappy' or 'zstd(3)'", |name| {
-                    parquet_codec(name).map(|_| name.to_lowercase())
-                })?
+                this.compression = options.read(
+                    "compression",
+                    "a codec such as 'snappy' or 'zstd(3)'",
+                    |name| parquet_codec(name).map(|_| name.to_lowercase()),
+                )?
             }
             Format::Csv | Format::Json => {
                 let by_name = [(".gz", "gzip"), (".zst", "zstd")]
@@ -62,19 +77,28 @@ impl Settings {
                     .find(|(extension, _)| path.to_lowercase().ends_with(extension))
                     .map(|(_, name)| name);
                 this.compression = options
-                    .choice("compression", &[("gzip", Some("gzip")), ("zstd", Some("zstd")), ("uncompressed", None)])?
+                    .choice(
+                        "compression",
+                        &[
+                            ("gzip", Some("gzip")),
+                            ("zstd", Some("zstd")),
+                            ("uncompressed", None),
+                        ],
+                    )?
                     .unwrap_or(by_name)
                     .map(str::to_owned);
             }
             Format::Arrow => {}
         }
         if format == Format::Csv {
-            let is_tsv = path.to_lowercase().split('.').skip(1).any(|extension| extension == "tsv");
-            this.csv.delimiter = options.read("delimiter", "one ASCII character", character)?.unwrap_or(if is_tsv {
-                b'\t'
-            } else {
-                b','
-            });
+            let is_tsv = path
+                .to_lowercase()
+                .split('.')
+                .skip(1)
+                .any(|extension| extension == "tsv");
+            this.csv.delimiter = options
+                .read("delimiter", "one ASCII character", character)?
+                .unwrap_or(if is_tsv { b'\t' } else { b',' });
             this.csv.null = options.text("null").unwrap_or_default();
             this.has_header = options.choice("header", &BOOLEANS)?.unwrap_or(true);
         }
@@ -102,21 +126,36 @@ impl Settings {
             schema
                 .fields()
                 .iter()
-                .map(|field| field.as_ref().clone().with_data_type(plain(field.data_type())))
+                .map(|field| {
+                    field
+                        .as_ref()
+                        .clone()
+                        .with_data_type(plain(field.data_type()))
+                })
                 .collect::<Vec<_>>(),
         ));
         Ok(match self.format {
             Format::Parquet => {
                 let codec = parquet_codec(self.compression.as_deref().unwrap_or("snappy"))
                     .ok_or_else(|| Error::invalid("unknown codec"))?;
-                let properties =
-                    WriterProperties::builder().set_compression(codec).set_max_row_group_bytes(Some(64 << 20)).build();
-                Box::new((ArrowWriter::try_new(file, Arc::clone(&stored), Some(properties))?, stored))
+                let properties = WriterProperties::builder()
+                    .set_compression(codec)
+                    .set_max_row_group_bytes(Some(64 << 20))
+                    .build();
+                Box::new((
+                    ArrowWriter::try_new(file, Arc::clone(&stored), Some(properties))?,
+                    stored,
+                ))
             }
-            Format::Arrow => Box::new((FileWriter::try_new(BufWriter::new(file), &stored)?, stored)),
+            Format::Arrow => {
+                Box::new((FileWriter::try_new(BufWriter::new(file), &stored)?, stored))
+            }
             Format::Csv | Format::Json => {
                 let mut out = match self.compression.as_deref() {
-                    Some("gzip") => Packed::Gzip(flate2::write::GzEncoder::new(file, flate2::Compression::default())),
+                    Some("gzip") => Packed::Gzip(flate2::write::GzEncoder::new(
+                        file,
+                        flate2::Compression::default(),
+                    )),
                     Some(_) => Packed::Zstd(zstd::Encoder::new(file, 0)?),
                     None => Packed::Plain(file),
                 };
@@ -132,12 +171,21 @@ impl Settings {
 
 fn parquet_codec(name: &str) -> Option<datafusion::parquet::basic::Compression> {
     let with_level = |level: u8| parse_compression_string(&format!("{name}({level})")).ok();
-    parse_compression_string(name).ok().or_else(|| with_level(3))
+    parse_compression_string(name)
+        .ok()
+        .or_else(|| with_level(3))
 }
 
 fn as_stored(rows: &RecordBatch, stored: &SchemaRef) -> Fallible<RecordBatch> {
-    let columns = rows.columns().iter().zip(stored.fields()).map(|(column, field)| cast(column, field.data_type()));
-    Ok(RecordBatch::try_new(Arc::clone(stored), columns.collect::<Result<_, _>>()?)?)
+    let columns = rows
+        .columns()
+        .iter()
+        .zip(stored.fields())
+        .map(|(column, field)| cast(column, field.data_type()));
+    Ok(RecordBatch::try_new(
+        Arc::clone(stored),
+        columns.collect::<Result<_, _>>()?,
+    )?)
 }
 
 impl Encoder for (ArrowWriter<File>, SchemaRef) {
@@ -179,7 +227,10 @@ impl Packed {
 /// Without CSV's settings, it writes JSON.
 impl Encoder for (Packed, Option<Csv>) {
     fn write(&mut self, rows: &RecordBatch) -> Fallible<()> {
-        let text = self.1.as_ref().map_or_else(|| ndjson(rows), |csv| csv.rows(rows))?;
+        let text = self
+            .1
+            .as_ref()
+            .map_or_else(|| ndjson(rows), |csv| csv.rows(rows))?;
         Ok(self.0.writer().write_all(text.as_bytes())?)
     }
 

@@ -1,8 +1,9 @@
 //! A run's record, in the state folder, of the files that it has yet to publish.
 //!
-//! A process can die between a database's commit and the step that makes a file visible, and the file may
-//! hold the only copy of rows that the commit deleted. The next run that writes files then finds the
-//! manifest, asks the database what became of the commit, and publishes the files or drops them.
+//! A process can die between a database's commit and the step that makes a file visible, and the
+//! file may hold the only copy of rows that the commit deleted. The next run that writes files then
+//! finds the manifest, asks the database what became of the commit, and publishes the files or
+//! drops them.
 //!
 //! It is JSON lines, and is locked for as long as its run lives.
 
@@ -25,7 +26,8 @@ const EXTENSION: &str = "v1";
 pub(super) enum Entry {
     /// It is to be aborted, unless its file is published.
     Uploading(Upload),
-    /// The commit that `witness` names is about to be made. If it is, these files are to be published.
+    /// The commit that `witness` names is about to be made. If it is, these files are to be
+    /// published.
     Committing { witness: String, files: Vec<Staged> },
 }
 
@@ -57,7 +59,11 @@ impl Manifest {
             let mut line = serde_json::to_vec(entry)?;
             line.push(b'\n');
             (&self.file).write_all(&line)?;
-            if let Entry::Committing { .. } = entry { self.file.sync_data() } else { Ok(()) }
+            if let Entry::Committing { .. } = entry {
+                self.file.sync_data()
+            } else {
+                Ok(())
+            }
         };
         append().map_err(|error| failure(&self.path, &error))
     }
@@ -80,9 +86,17 @@ pub(crate) struct Unfinished {
 impl Unfinished {
     /// Those in `folder`, oldest first. It blocks.
     pub(crate) fn all(folder: &Path) -> Vec<Self> {
-        let mut paths: Vec<PathBuf> =
-            folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).collect();
-        paths.retain(|path| path.extension().is_some_and(|extension| extension == EXTENSION));
+        let mut paths: Vec<PathBuf> = folder
+            .read_dir()
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|entry| entry.path())
+            .collect();
+        paths.retain(|path| {
+            path.extension()
+                .is_some_and(|extension| extension == EXTENSION)
+        });
         paths.sort();
         let open = |path: PathBuf| {
             let file = OpenOptions::new().append(true).open(&path).ok()?;
@@ -90,9 +104,14 @@ impl Unfinished {
             // Read by its name: its run may have removed it between the opening and the locking.
             let text = std::fs::read(&path).ok()?;
             // A torn last line was never relied on.
-            let entries =
-                text.split(|byte| *byte == b'\n').map_while(|line| serde_json::from_slice(line).ok()).collect();
-            Some(Self { manifest: Manifest { path, file }, entries })
+            let entries = text
+                .split(|byte| *byte == b'\n')
+                .map_while(|line| serde_json::from_slice(line).ok())
+                .collect();
+            Some(Self {
+                manifest: Manifest { path, file },
+                entries,
+            })
         };
         paths.into_iter().filter_map(open).collect()
     }
@@ -105,8 +124,8 @@ impl Unfinished {
         })
     }
 
-    /// Publishes the files if the run `has_committed`, and drops whatever else it left. Returns the URLs
-    /// of the published ones.
+    /// Publishes the files if the run `has_committed`, and drops whatever else it left. Returns the
+    /// URLs of the published ones.
     pub(crate) async fn finish(self, has_committed: bool, events: &Events) -> Result<Vec<String>> {
         let mut uploads = Vec::new();
         let mut files = Vec::new();
@@ -119,22 +138,38 @@ impl Unfinished {
         for file in &files {
             if has_committed {
                 let help = format!(
-                    "an earlier run committed without publishing it. If it is not needed, or you have put its draft {} there yourself, delete {}",
+                    "an earlier run committed without publishing it. If it is not needed, or you \
+                     have put its draft {} there yourself, delete {}",
                     file.draft.display(),
                     self.manifest.path.display()
                 );
-                file.publish().await.map_err(|error| error.with_help(help))?;
-                events.notice(format!("published {}, which an earlier run had left unfinished", file.url));
+                file.publish()
+                    .await
+                    .map_err(|error| error.with_help(help))?;
+                events.notice(format!(
+                    "published {}, which an earlier run had left unfinished",
+                    file.url
+                ));
                 uploads.retain(|upload| !file.is_sent_by(upload));
             }
         }
         for upload in uploads {
             if let Err(error) = upload.abort().await {
-                events.notice(format!("cannot abort an earlier run's upload of {}: {}", upload.url(), error.message()));
+                events.notice(format!(
+                    "cannot abort an earlier run's upload of {}: {}",
+                    upload.url(),
+                    error.message()
+                ));
             }
         }
         self.manifest.remove();
-        files.iter().for_each(|file| drop(std::fs::remove_file(&file.draft)));
-        Ok(files.into_iter().filter(|_| has_committed).map(|file| file.url).collect())
+        files
+            .iter()
+            .for_each(|file| drop(std::fs::remove_file(&file.draft)));
+        Ok(files
+            .into_iter()
+            .filter(|_| has_committed)
+            .map(|file| file.url)
+            .collect())
     }
 }

@@ -1,4 +1,5 @@
-//! `COPY ... TO`: rows into files. Each is written under a hidden name, and appears whole when the run commits.
+//! `COPY ... TO`: rows into files. Each is written under a hidden name, and appears whole when the
+//! run commits.
 
 mod draft;
 mod format;
@@ -35,7 +36,11 @@ use crate::{Error, Result};
 
 /// Each is an open file, and some memory.
 const MOST_PARTITIONS: usize = 900;
-const ESCAPED_IN_FOLDERS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b' ');
+const ESCAPED_IN_FOLDERS: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'-')
+    .remove(b'_')
+    .remove(b'.')
+    .remove(b' ');
 
 #[derive(Debug, Clone)]
 pub(crate) struct FileTarget {
@@ -52,7 +57,10 @@ pub(crate) struct FileTarget {
 
 /// Whether `COPY ... TO path` adds files to a folder, rather than replacing one file.
 pub(crate) fn is_folder(path: &str, partition_by: &[String]) -> bool {
-    let has_extension = path.rsplit('/').next().is_some_and(|name| name.contains('.'));
+    let has_extension = path
+        .rsplit('/')
+        .next()
+        .is_some_and(|name| name.contains('.'));
     !has_extension || !partition_by.is_empty() || std::path::Path::new(path).is_dir()
 }
 
@@ -66,13 +74,20 @@ impl FileTarget {
     ) -> Result<Self> {
         let location = Location::parse(path)?;
         if location.is_glob() {
-            return Err(Error::invalid("COPY writes to a file or a folder, not to a pattern").at(path));
+            return Err(
+                Error::invalid("COPY writes to a file or a folder, not to a pattern").at(path),
+            );
         }
         let is_folder = is_folder(path, &partition_by);
         Ok(Self {
             location,
             is_folder,
-            settings: Settings::try_new(format.map(Format::named).transpose()?, path, is_folder, options)?,
+            settings: Settings::try_new(
+                format.map(Format::named).transpose()?,
+                path,
+                is_folder,
+                options,
+            )?,
             partition_by,
             pending,
             is_checkpointed: false,
@@ -80,7 +95,10 @@ impl FileTarget {
     }
 
     pub(crate) fn with_checkpoint(self, is_checkpointed: bool) -> Self {
-        Self { is_checkpointed, ..self }
+        Self {
+            is_checkpointed,
+            ..self
+        }
     }
 
     pub(crate) fn is_text(&self) -> bool {
@@ -89,16 +107,31 @@ impl FileTarget {
 
     /// The positions of the columns that become folders, and of the others.
     fn columns(&self, schema: &Schema) -> Result<(Vec<usize>, Vec<usize>)> {
-        let places = bind(&self.partition_by, &schema.fields().iter().map(|field| field.name()).collect::<Vec<_>>())?;
+        let places = bind(
+            &self.partition_by,
+            &schema
+                .fields()
+                .iter()
+                .map(|field| field.name())
+                .collect::<Vec<_>>(),
+        )?;
         let keys = places
             .iter()
             .zip(&self.partition_by)
             .map(|(place, name)| {
-                place.ok_or_else(|| Error::invalid(format!("the query has no column `{name}` to partition by")))
+                place.ok_or_else(|| {
+                    Error::invalid(format!("the query has no column `{name}` to partition by"))
+                })
             })
             .collect::<Result<Vec<_>>>()?;
-        let others: Vec<usize> = (0..schema.fields().len()).filter(|index| !keys.contains(index)).collect();
-        if others.is_empty() { Err(Error::invalid("the files would have no columns")) } else { Ok((keys, others)) }
+        let others: Vec<usize> = (0..schema.fields().len())
+            .filter(|index| !keys.contains(index))
+            .collect();
+        if others.is_empty() {
+            Err(Error::invalid("the files would have no columns"))
+        } else {
+            Ok((keys, others))
+        }
     }
 }
 
@@ -125,7 +158,10 @@ impl Target for FileTarget {
             others,
             open: Mutex::default(),
         };
-        Ok(Box::new(FileSink { run: Arc::clone(&StatementContext::of(context)?.run), files: Arc::new(files) }))
+        Ok(Box::new(FileSink {
+            run: Arc::clone(&StatementContext::of(context)?.run),
+            files: Arc::new(files),
+        }))
     }
 }
 
@@ -151,7 +187,12 @@ impl Files {
         let printers = self
             .keys
             .iter()
-            .map(|key| Ok((fields[*key].name(), Printer::try_new(&fields[*key], batch.column(*key))?)))
+            .map(|key| {
+                Ok((
+                    fields[*key].name(),
+                    Printer::try_new(&fields[*key], batch.column(*key))?,
+                ))
+            })
             .collect::<Result<Vec<_>>>()?;
         let mut groups = BTreeMap::<String, Vec<u32>>::new();
         for row in 0..batch.num_rows() {
@@ -160,13 +201,21 @@ impl Files {
                 format!(
                     "{}={}/",
                     escaped(name),
-                    printer.text(row).map_or_else(|| NULL_FOLDER.to_owned(), |value| escaped(&value))
+                    printer
+                        .text(row)
+                        .map_or_else(|| NULL_FOLDER.to_owned(), |value| escaped(&value))
                 )
             });
-            groups.entry(folders.collect()).or_default().push(row as u32);
+            groups
+                .entry(folders.collect())
+                .or_default()
+                .push(row as u32);
         }
         groups.into_iter().try_for_each(|(folders, group)| {
-            self.write_to(folders, &take_record_batch(&rows, &UInt32Array::from(group))?)
+            self.write_to(
+                folders,
+                &take_record_batch(&rows, &UInt32Array::from(group))?,
+            )
         })
     }
 
@@ -174,29 +223,46 @@ impl Files {
         let mut open = self.open.lock();
         if !open.contains_key(&folders) {
             if open.len() == MOST_PARTITIONS {
-                return Err(Error::invalid(format!("COPY would write more than {MOST_PARTITIONS} partitions"))
-                    .with_help("partition by something coarser"));
+                return Err(Error::invalid(format!(
+                    "COPY would write more than {MOST_PARTITIONS} partitions"
+                ))
+                .with_help("partition by something coarser"));
             }
-            let name = self
-                .target
-                .is_folder
-                .then(|| format!("{folders}{}.{}", uuid::Uuid::now_v7(), self.target.settings.extension()));
+            let name = self.target.is_folder.then(|| {
+                format!(
+                    "{folders}{}.{}",
+                    uuid::Uuid::now_v7(),
+                    self.target.settings.extension()
+                )
+            });
             let draft = Draft::try_new(&self.target.location, &self.place, name.as_deref())?;
-            let encoder =
-                self.target.settings.encoder(draft.handle()?, &self.schema).map_err(|error| draft.failure(error))?;
+            let encoder = self
+                .target
+                .settings
+                .encoder(draft.handle()?, &self.schema)
+                .map_err(|error| draft.failure(error))?;
             open.insert(folders.clone(), (draft, encoder));
         }
-        open.get_mut(&folders)
-            .map_or(Ok(()), |(draft, encoder)| encoder.write(rows).map_err(|error| draft.failure(error)))
+        open.get_mut(&folders).map_or(Ok(()), |(draft, encoder)| {
+            encoder.write(rows).map_err(|error| draft.failure(error))
+        })
     }
 
     fn close(&self) -> Result<Vec<Draft>> {
         if !self.target.is_folder && self.open.lock().is_empty() {
-            self.write_to(String::new(), &RecordBatch::new_empty(Arc::clone(&self.schema)))?;
+            self.write_to(
+                String::new(),
+                &RecordBatch::new_empty(Arc::clone(&self.schema)),
+            )?;
         }
         let open = std::mem::take(&mut *self.open.lock());
         open.into_values()
-            .map(|(draft, encoder)| encoder.close().map_err(|error| draft.failure(error)).map(|()| draft))
+            .map(|(draft, encoder)| {
+                encoder
+                    .close()
+                    .map_err(|error| draft.failure(error))
+                    .map(|()| draft)
+            })
             .collect()
     }
 }
@@ -213,7 +279,11 @@ impl Sink for FileSink {
             let files = Arc::clone(&self.files);
             off_thread(move || {
                 Ok(rows
-                    + if batch.num_rows() > 0 { files.write(&batch).map(|()| batch.num_rows() as u64)? } else { 0 })
+                    + if batch.num_rows() > 0 {
+                        files.write(&batch).map(|()| batch.num_rows() as u64)?
+                    } else {
+                        0
+                    })
             })
         };
         batches.try_fold(0, write).await
@@ -222,7 +292,13 @@ impl Sink for FileSink {
     async fn finish(&self, rows: u64, rejects: &[Reject]) -> Result<Written> {
         self.run.report_dropped(rejects);
         let files = Arc::clone(&self.files);
-        let FileTarget { location, is_folder, pending, is_checkpointed, .. } = &self.files.target;
+        let FileTarget {
+            location,
+            is_folder,
+            pending,
+            is_checkpointed,
+            ..
+        } = &self.files.target;
         if !is_folder && !pending.may_replace(&location.url(), rows)? {
             return Ok(Written::default());
         }

@@ -1,4 +1,5 @@
-//! A run's files, and their part in its commit. All that can go wrong with them is met in phase one.
+//! A run's files, and their part in its commit. All that can go wrong with them is met in phase
+//! one.
 
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
@@ -26,7 +27,8 @@ const ABORT_TIMEOUT: Duration = Duration::from_secs(15);
 struct Ready {
     draft: Draft,
     staged: Staged,
-    /// The run's checkpoint for it is recorded only after it is published, so a rerun would write it again.
+    /// The run's checkpoint for it is recorded only after it is published, so a rerun would write
+    /// it again.
     is_checkpointed: bool,
 }
 
@@ -44,7 +46,8 @@ pub(crate) struct Pending {
     uploads: Mutex<Vec<Upload>>,
     /// Made when there is first something to record. Nothing within if that failed.
     manifest: tokio::sync::OnceCell<Option<Arc<Manifest>>>,
-    /// The URLs of an earlier run's files that were published just now, and that this run must not replace.
+    /// The URLs of an earlier run's files that were published just now, and that this run must not
+    /// replace.
     archives: Mutex<Vec<String>>,
     /// A database's commit comes before the files.
     follows_commit: OnceLock<()>,
@@ -65,7 +68,8 @@ impl Pending {
         })
     }
 
-    /// Keeps the run from replacing the files at `urls`, which may hold the only copy of deleted rows.
+    /// Keeps the run from replacing the files at `urls`, which may hold the only copy of deleted
+    /// rows.
     pub(crate) fn protect(&self, urls: Vec<String>) {
         self.archives.lock().extend(urls);
     }
@@ -73,23 +77,33 @@ impl Pending {
     /// Whether the run is to write the one file at `url`, with so many `rows`.
     pub(super) fn may_replace(&self, url: &str, rows: u64) -> Result<bool> {
         if self.files.lock().iter().any(|file| file.staged.url == url) {
-            return Err(Error::invalid("an earlier statement of the run writes this file, and its rows would be lost")
-                .at(url)
-                .with_help("copy to a folder, which gains a file each time"));
+            return Err(Error::invalid(
+                "an earlier statement of the run writes this file, and its rows would be lost",
+            )
+            .at(url)
+            .with_help("copy to a folder, which gains a file each time"));
         }
         let is_archive = self.archives.lock().iter().any(|archive| archive == url);
         if is_archive && rows > 0 {
             return Err(Error::invalid(
-                "an earlier run deleted rows, and has only now published this file, which may be their only copy",
+                "an earlier run deleted rows, and has only now published this file, which may be \
+                 their only copy",
             )
             .at(url)
-            .with_help("move it before you run the job again, which replaces it; or copy to a folder"));
+            .with_help(
+                "move it before you run the job again, which replaces it; or copy to a folder",
+            ));
         }
         Ok(!is_archive)
     }
 
     /// Makes `drafts` durable or uploads them, to be published when `run` commits.
-    pub(super) async fn add(self: &Arc<Self>, run: &Run, drafts: Vec<Draft>, is_checkpointed: bool) -> Result<()> {
+    pub(super) async fn add(
+        self: &Arc<Self>,
+        run: &Run,
+        drafts: Vec<Draft>,
+        is_checkpointed: bool,
+    ) -> Result<()> {
         if self.enlisted.set(()).is_ok() {
             run.enlist(Arc::clone(self) as _);
         }
@@ -115,25 +129,41 @@ impl Pending {
         let Destination::Bucket { bucket, key } = &draft.destination else {
             return off_thread(move || {
                 let staged = draft.staged(None);
-                draft.sync().and_then(|()| staged.check()).map(|()| Ready { draft, staged, is_checkpointed })
+                draft.sync().and_then(|()| staged.check()).map(|()| Ready {
+                    draft,
+                    staged,
+                    is_checkpointed,
+                })
             })
             .await;
         };
-        let mut upload = Upload::begin(bucket, key).await.inspect_err(|_| window.fail())?;
+        let mut upload = Upload::begin(bucket, key)
+            .await
+            .inspect_err(|_| window.fail())?;
         self.uploads.lock().push(upload.clone());
         self.record(Entry::Uploading(upload.clone())).await?;
-        upload.send(draft.handle()?, window).await.inspect_err(|_| window.fail())?;
-        Ok(Ready { staged: draft.staged(Some(upload)), draft, is_checkpointed })
+        upload
+            .send(draft.handle()?, window)
+            .await
+            .inspect_err(|_| window.fail())?;
+        Ok(Ready {
+            staged: draft.staged(Some(upload)),
+            draft,
+            is_checkpointed,
+        })
     }
 
-    /// A job needs no state folder for its files, so one that cannot have it goes on without a manifest.
+    /// A job needs no state folder for its files, so one that cannot have it goes on without a
+    /// manifest.
     async fn record(&self, entry: Entry) -> Result<()> {
         let create = || async {
             let folder = self.manifest_folder.clone();
             let created = off_thread(move || Manifest::create(&folder)).await;
             let warn = |error: &Error| {
-                self.events
-                    .notice(format!("{}; after a crash, no later run can finish this one's files", error.message()))
+                self.events.notice(format!(
+                    "{}; after a crash, no later run can finish this one's files",
+                    error.message()
+                ))
             };
             created.inspect_err(warn).ok().map(Arc::new)
         };
@@ -157,15 +187,29 @@ impl Pending {
 
     /// Publishes the files whose URLs are `due`. One stays pending until it is in its place.
     async fn publish(&self, is_due: impl Fn(&str) -> bool) -> Result<()> {
-        let due: Vec<Staged> =
-            self.files.lock().iter().map(|file| &file.staged).filter(|file| is_due(&file.url)).cloned().collect();
+        let due: Vec<Staged> = self
+            .files
+            .lock()
+            .iter()
+            .map(|file| &file.staged)
+            .filter(|file| is_due(&file.url))
+            .cloned()
+            .collect();
         let publish = |file: Staged| async move {
             file.publish().await?;
-            self.uploads.lock().retain(|upload| !file.is_sent_by(upload));
-            self.files.lock().retain(|own| own.staged.draft != file.draft);
+            self.uploads
+                .lock()
+                .retain(|upload| !file.is_sent_by(upload));
+            self.files
+                .lock()
+                .retain(|own| own.staged.draft != file.draft);
             Ok(())
         };
-        futures::stream::iter(due).map(publish).buffered(FILES_AT_ONCE).try_collect().await
+        futures::stream::iter(due)
+            .map(publish)
+            .buffered(FILES_AT_ONCE)
+            .try_collect()
+            .await
     }
 
     /// Does `work`, but for no more than a moment after a signal.
@@ -180,11 +224,17 @@ impl Pending {
         }
     }
 
-    /// Leaves the files that no rerun would write again, with their uploads, for a later run to publish.
-    /// Returns where the first one's draft is.
+    /// Leaves the files that no rerun would write again, with their uploads, for a later run to
+    /// publish. Returns where the first one's draft is.
     fn leave_for_recovery(&self) -> Option<PathBuf> {
-        let left: Vec<Ready> = self.files.lock().extract_if(.., |file| !file.is_checkpointed).collect();
-        self.uploads.lock().retain(|upload| !left.iter().any(|file| file.staged.is_sent_by(upload)));
+        let left: Vec<Ready> = self
+            .files
+            .lock()
+            .extract_if(.., |file| !file.is_checkpointed)
+            .collect();
+        self.uploads
+            .lock()
+            .retain(|upload| !left.iter().any(|file| file.staged.is_sent_by(upload)));
         let first = left.first().map(|file| file.staged.draft.clone());
         left.into_iter().for_each(|file| file.draft.keep());
         first
@@ -194,10 +244,15 @@ impl Pending {
     async fn drop_files(&self) -> bool {
         self.files.lock().clear();
         let uploads = std::mem::take(&mut *self.uploads.lock());
-        let abort_all = futures::stream::iter(uploads).map(|upload| async move { upload.abort().await.is_ok() });
-        let abort_all =
-            abort_all.buffer_unordered(4 * FILES_AT_ONCE).fold(true, |all, one| std::future::ready(all && one));
-        self.unless_cancelled(async { Ok(tokio::time::timeout(ABORT_TIMEOUT, abort_all).await == Ok(true)) }).await
+        let abort_all = futures::stream::iter(uploads)
+            .map(|upload| async move { upload.abort().await.is_ok() });
+        let abort_all = abort_all
+            .buffer_unordered(4 * FILES_AT_ONCE)
+            .fold(true, |all, one| std::future::ready(all && one));
+        self.unless_cancelled(async {
+            Ok(tokio::time::timeout(ABORT_TIMEOUT, abort_all).await == Ok(true))
+        })
+        .await
             == Ok(true)
     }
 }
@@ -209,13 +264,29 @@ impl Participant for Pending {
     }
 
     async fn get_ready(&self, lead: Option<&dyn Participant>) -> Result<()> {
-        let all: Vec<Staged> = self.files.lock().iter().map(|file| file.staged.clone()).collect();
+        let all: Vec<Staged> = self
+            .files
+            .lock()
+            .iter()
+            .map(|file| file.staged.clone())
+            .collect();
         off_thread(move || all.iter().try_for_each(Staged::check)).await?;
-        let files: Vec<Staged> =
-            self.files.lock().iter().filter(|file| !file.is_checkpointed).map(|file| file.staged.clone()).collect();
-        let Some(lead) = lead.filter(|_| !files.is_empty()) else { return Ok(()) };
+        let files: Vec<Staged> = self
+            .files
+            .lock()
+            .iter()
+            .filter(|file| !file.is_checkpointed)
+            .map(|file| file.staged.clone())
+            .collect();
+        let Some(lead) = lead.filter(|_| !files.is_empty()) else {
+            return Ok(());
+        };
         let _ = self.follows_commit.set(());
-        self.record(Entry::Committing { witness: lead.witness().await?, files }).await
+        self.record(Entry::Committing {
+            witness: lead.witness().await?,
+            files,
+        })
+        .await
     }
 
     async fn commit(&self) -> Result<(), CommitError> {
@@ -223,7 +294,11 @@ impl Participant for Pending {
             self.manifest().inspect(|manifest| manifest.remove());
             return Ok(());
         };
-        let Some(draft) = self.follows_commit.get().and_then(|()| self.leave_for_recovery()) else {
+        let Some(draft) = self
+            .follows_commit
+            .get()
+            .and_then(|()| self.leave_for_recovery())
+        else {
             return Err(error.into());
         };
         let next = if self.manifest().is_some() {
@@ -231,9 +306,14 @@ impl Participant for Pending {
         } else {
             "put it there yourself"
         };
-        let help =
-            format!("the database has committed, and the file is kept (a copy is at {}); {next}", draft.display());
-        Err(CommitError { error: error.with_help(help), in_doubt: true })
+        let help = format!(
+            "the database has committed, and the file is kept (a copy is at {}); {next}",
+            draft.display()
+        );
+        Err(CommitError {
+            error: error.with_help(help),
+            in_doubt: true,
+        })
     }
 
     async fn abort(&self) {

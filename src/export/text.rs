@@ -16,7 +16,10 @@ pub(crate) struct Csv {
 
 impl Default for Csv {
     fn default() -> Self {
-        Self { delimiter: b',', null: String::new() }
+        Self {
+            delimiter: b',',
+            null: String::new(),
+        }
     }
 }
 
@@ -26,7 +29,9 @@ impl Csv {
         let value = &out[start..];
         if value.is_empty()
             || value == self.null
-            || value.bytes().any(|byte| byte == self.delimiter || matches!(byte, b'"' | b'\n' | b'\r'))
+            || value
+                .bytes()
+                .any(|byte| byte == self.delimiter || matches!(byte, b'"' | b'\n' | b'\r'))
         {
             let quoted = format!("\"{}\"", value.replace('"', "\"\""));
             out.replace_range(start.., &quoted);
@@ -77,5 +82,8 @@ pub(crate) fn printers(batch: &RecordBatch) -> Result<Vec<Printer<'_>>> {
 }
 
 pub(crate) fn ndjson(batch: &RecordBatch) -> Result<String> {
-    Ok(rows_to_json(batch)?.iter().flat_map(|row| [row.unwrap_or_default(), "\n"]).collect())
+    Ok(rows_to_json(batch)?
+        .iter()
+        .flat_map(|row| [row.unwrap_or_default(), "\n"])
+        .collect())
 }

@@ -1,5 +1,5 @@
-//! Files for a bucket. Each is a multipart upload, however small it is: all its bytes are sent in phase
-//! one, and stay invisible until phase two completes the upload.
+//! Files for a bucket. Each is a multipart upload, however small it is: all its bytes are sent in
+//! phase one, and stay invisible until phase two completes the upload.
 
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
@@ -27,8 +27,8 @@ const MAX_PARTS_IN_FLIGHT: u64 = 8;
 /// A link that carries a part in this time has room for one more beside it.
 const QUICK_PART: Duration = Duration::from_secs(5);
 
-/// The bytes that may be on their way at once. It starts at one part, as several would share a slow link,
-/// and all time out together.
+/// The bytes that may be on their way at once. It starts at one part, as several would share a slow
+/// link, and all time out together.
 pub(super) struct Window {
     bytes: Semaphore,
     parts: AtomicU64,
@@ -38,7 +38,11 @@ pub(super) struct Window {
 
 impl Default for Window {
     fn default() -> Self {
-        Self { bytes: Semaphore::new(PART_BYTES as usize), parts: AtomicU64::new(1), failed: CancellationToken::new() }
+        Self {
+            bytes: Semaphore::new(PART_BYTES as usize),
+            parts: AtomicU64::new(1),
+            failed: CancellationToken::new(),
+        }
     }
 }
 
@@ -91,7 +95,10 @@ impl Upload {
             started: Utc::now(),
         };
         let (client, path) = this.client(Requests::Short).await?;
-        this.id = client.create_multipart(&path).await.map_err(|error| this.failure(&error))?;
+        this.id = client
+            .create_multipart(&path)
+            .await
+            .map_err(|error| this.failure(&error))?;
         Ok(this)
     }
 
@@ -116,14 +123,18 @@ impl Upload {
     /// Sends all of `file`.
     pub(super) async fn send(&mut self, file: std::fs::File, window: &Window) -> Result<()> {
         let url = self.url();
-        let unreadable = move |error: std::io::Error| Error::io("cannot read the file's draft", &error).at(&url);
+        let unreadable =
+            move |error: std::io::Error| Error::io("cannot read the file's draft", &error).at(&url);
         let size = file.metadata().map_err(&unreadable)?.len();
         let part_bytes = PART_BYTES.max(size.div_ceil(MAX_PARTS));
         let file = Arc::new(file);
         let (client, path) = self.client(Requests::Long).await?;
         let put = &async |number: u64, bytes: Vec<u8>| {
-            let part = client.put_part(&path, &self.id, number as usize, bytes.into()).await;
-            part.map(|part| part.content_id).map_err(|error| self.failure(&error))
+            let part = client
+                .put_part(&path, &self.id, number as usize, bytes.into())
+                .await;
+            part.map(|part| part.content_id)
+                .map_err(|error| self.failure(&error))
         };
         let send_part = |number: u64| {
             let start = number * part_bytes;
@@ -132,35 +143,59 @@ impl Upload {
             let unreadable = unreadable.clone();
             let read = move || {
                 let mut bytes = vec![0; length as usize];
-                file.read_exact_at(&mut bytes, start).map(|()| bytes).map_err(unreadable)
+                file.read_exact_at(&mut bytes, start)
+                    .map(|()| bytes)
+                    .map_err(unreadable)
             };
-            window.send(length, async move { put(number, off_thread(read).await?).await })
+            window.send(
+                length,
+                async move { put(number, off_thread(read).await?).await },
+            )
         };
         // An empty file has one empty part, but on Azure, which takes no empty block.
         let fewest = u64::from(!self.id.is_empty());
         let numbers = futures::stream::iter(0..size.div_ceil(part_bytes).max(fewest));
-        let parts = numbers.map(send_part).buffered(MAX_PARTS_IN_FLIGHT as usize).try_collect().await?;
+        let parts = numbers
+            .map(send_part)
+            .buffered(MAX_PARTS_IN_FLIGHT as usize)
+            .try_collect()
+            .await?;
         self.parts = parts;
         self.size = size;
         Ok(())
     }
 
-    /// Makes the file visible. It is safe to repeat. If the store has lost the upload, `draft` is sent again.
+    /// Makes the file visible. It is safe to repeat. If the store has lost the upload, `draft` is
+    /// sent again.
     pub(super) async fn complete(&self, draft: &std::path::Path) -> Result<()> {
         let (client, path) = self.client(Requests::Long).await?;
-        let error = match client.complete_multipart(&path, &self.id, self.part_ids()).await {
+        let error = match client
+            .complete_multipart(&path, &self.id, self.part_ids())
+            .await
+        {
             Ok(_) => return Ok(()),
-            // A store forgets an upload once it is complete, also if its answer was lost, and after some days.
-            Err(error @ (object_store::Error::NotFound { .. } | object_store::Error::PermissionDenied { .. })) => error,
+            // A store forgets an upload once it is complete, also if its answer was lost, and after
+            // some days.
+            Err(
+                error @ (object_store::Error::NotFound { .. }
+                | object_store::Error::PermissionDenied { .. }),
+            ) => error,
             Err(error) => return Err(self.failure(&error)),
         };
         let Ok(file) = std::fs::File::open(draft) else {
-            return if self.is_in_place(&*client, &path).await { Ok(()) } else { Err(self.failure(&error)) };
+            return if self.is_in_place(&*client, &path).await {
+                Ok(())
+            } else {
+                Err(self.failure(&error))
+            };
         };
         let mut again = Self::begin(&self.bucket, &self.key).await?;
         let publish = async {
             again.send(file, &Window::default()).await?;
-            client.complete_multipart(&path, &again.id, again.part_ids()).await.map_err(|error| self.failure(&error))
+            client
+                .complete_multipart(&path, &again.id, again.part_ids())
+                .await
+                .map_err(|error| self.failure(&error))
         };
         let published = publish.await.map(drop);
         if published.is_err() {
@@ -170,13 +205,19 @@ impl Upload {
     }
 
     fn part_ids(&self) -> Vec<PartId> {
-        self.parts.iter().map(|name| PartId { content_id: name.clone() }).collect()
+        self.parts
+            .iter()
+            .map(|name| PartId {
+                content_id: name.clone(),
+            })
+            .collect()
     }
 
     async fn is_in_place(&self, client: &dyn Bucket, path: &Path) -> bool {
         // Stores keep whole seconds.
         let is_ours = |object: ObjectMeta| {
-            object.size == self.size && object.last_modified.timestamp() >= self.started.timestamp() - 1
+            object.size == self.size
+                && object.last_modified.timestamp() >= self.started.timestamp() - 1
         };
         client.head(path).await.is_ok_and(is_ours)
     }

@@ -27,9 +27,19 @@ fn activity(run: &Run) -> Activity {
     let seconds = gauge.started.elapsed().as_secs_f64();
     let share = |done: u64, all: u64| (all > 0).then(|| (done as f64 / all as f64).min(1.0));
     // Scans run ahead of models.
-    let shares = [share(gauge.bytes_done, gauge.bytes), share(calls.answered, calls.asked)];
-    let done = shares.into_iter().flatten().reduce(|read, answered| read * answered);
-    let rows = if calls.asked > 0 { calls.answered } else { gauge.rows };
+    let shares = [
+        share(gauge.bytes_done, gauge.bytes),
+        share(calls.answered, calls.asked),
+    ];
+    let done = shares
+        .into_iter()
+        .flatten()
+        .reduce(|read, answered| read * answered);
+    let rows = if calls.asked > 0 {
+        calls.answered
+    } else {
+        gauge.rows
+    };
     Activity {
         seconds: run.started.elapsed().as_secs_f64(),
         files_read: gauge.files_done,
@@ -38,6 +48,8 @@ fn activity(run: &Run) -> Activity {
         rows_per_second: rows as f64 / seconds.max(1e-3),
         ai: run.ai.usage(),
         done,
-        seconds_left: done.filter(|done| *done > 0.0 && *done < 1.0).map(|done| seconds * (1.0 - done) / done),
+        seconds_left: done
+            .filter(|done| *done > 0.0 && *done < 1.0)
+            .map(|done| seconds * (1.0 - done) / done),
     }
 }

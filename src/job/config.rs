@@ -68,7 +68,9 @@ struct SpoolConfig {
 }
 
 /// A bare `rollback:` counts too.
-fn present<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option<Rollback>, D::Error> {
+fn present<'de, D: serde::Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Option<Rollback>, D::Error> {
     Option::deserialize(deserializer).map(|rollback| Some(rollback.unwrap_or_default()))
 }
 
@@ -76,34 +78,44 @@ fn present<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option<R
 pub(crate) fn decode(bytes: &[u8], name: impl fmt::Display) -> Result<String> {
     match encoding_rs::UTF_8.decode(bytes) {
         (text, _, false) if !text.contains('\0') => Ok(text.into_owned()),
-        (_, _, false) => {
-            Err(Error::invalid(format!("{name} holds a NUL character")).with_help("if it is UTF-16, save it as UTF-8"))
-        }
-        _ => Err(Error::invalid(format!("{name} is not UTF-8 text")).with_help("save it with the encoding UTF-8")),
+        (_, _, false) => Err(Error::invalid(format!("{name} holds a NUL character"))
+            .with_help("if it is UTF-16, save it as UTF-8")),
+        _ => Err(Error::invalid(format!("{name} is not UTF-8 text"))
+            .with_help("save it with the encoding UTF-8")),
     }
 }
 
 pub(crate) fn read_text(path: &Path) -> Result<String> {
     decode(
-        &std::fs::read(path).map_err(|error| Error::io(format!("cannot read {}", path.display()), &error))?,
+        &std::fs::read(path)
+            .map_err(|error| Error::io(format!("cannot read {}", path.display()), &error))?,
         path.display(),
     )
 }
 
 fn scalar(value: &Value) -> String {
-    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
+    value
+        .as_str()
+        .map_or_else(|| value.to_string(), str::to_owned)
 }
 
 /// The keys in snake case, with their values as text.
 fn pairs(map: &BTreeMap<String, Value>) -> Result<Vec<(String, String)>> {
     let pair = |(key, value): (&String, &Value)| {
         if key.contains('_') || value.is_null() || value.is_array() || value.is_object() {
-            return Err(Error::invalid(format!("`{key}` is not a known key with a plain value"))
-                .with_help("keys are written in camelCase"));
+            return Err(
+                Error::invalid(format!("`{key}` is not a known key with a plain value"))
+                    .with_help("keys are written in camelCase"),
+            );
         }
         Ok((
             key.chars()
-                .flat_map(|c| [c.is_ascii_uppercase().then_some('_'), Some(c.to_ascii_lowercase())])
+                .flat_map(|c| {
+                    [
+                        c.is_ascii_uppercase().then_some('_'),
+                        Some(c.to_ascii_lowercase()),
+                    ]
+                })
                 .flatten()
                 .collect(),
             scalar(value),
@@ -113,9 +125,18 @@ fn pairs(map: &BTreeMap<String, Value>) -> Result<Vec<(String, String)>> {
 }
 
 fn size(key: &str, value: Option<&Value>) -> Result<Option<usize>> {
-    let wrong = |value| Error::invalid(format!("runtime.{key} must be a size such as 64MiB, not {value}"));
+    let wrong = |value| {
+        Error::invalid(format!(
+            "runtime.{key} must be a size such as 64MiB, not {value}"
+        ))
+    };
     value
-        .map(|value| scalar(value).parse::<ByteSize>().map(|size| size.as_u64() as usize).map_err(|_| wrong(value)))
+        .map(|value| {
+            scalar(value)
+                .parse::<ByteSize>()
+                .map(|size| size.as_u64() as usize)
+                .map_err(|_| wrong(value))
+        })
         .transpose()
 }
 
@@ -131,29 +152,43 @@ impl Config {
     /// Attaches the database at `address` as `name`, when it is first used.
     #[must_use]
     pub fn with_database(mut self, name: impl Into<String>, address: impl Into<String>) -> Self {
-        self.databases.insert(name.into(), DatabaseConfig { url: Some(address.into()), url_env: None });
+        self.databases.insert(
+            name.into(),
+            DatabaseConfig {
+                url: Some(address.into()),
+                url_env: None,
+            },
+        );
         self
     }
 
     /// Where the ledger, the spools and the checkpoint logs are kept; `.pramen` by default.
     #[must_use]
     pub fn with_state_dir(self, folder: impl Into<PathBuf>) -> Self {
-        Self { state_dir: Some(folder.into()), ..self }
+        Self {
+            state_dir: Some(folder.into()),
+            ..self
+        }
     }
 
     pub(super) fn state_dir(&self) -> &Path {
         self.state_dir.as_deref().unwrap_or(Path::new(".pramen"))
     }
 
-    /// Each database's name and address. A variable that is not set is an error only for a job that needs it.
+    /// Each database's name and address. A variable that is not set is an error only for a job that
+    /// needs it.
     pub(crate) fn databases(&self) -> impl Iterator<Item = (&String, Result<String>)> {
         self.databases.iter().map(|(name, database)| {
             let address = match (&database.url, &database.url_env) {
                 (Some(url), None) => Ok(url.clone()),
                 (None, Some(variable)) => std::env::var(variable).map_err(|_| {
-                    Error::invalid(format!("the variable {variable}, which holds the address of `{name}`, is not set"))
+                    Error::invalid(format!(
+                        "the variable {variable}, which holds the address of `{name}`, is not set"
+                    ))
                 }),
-                _ => Err(Error::invalid(format!("databases.{name} needs either `url` or `urlEnv`"))),
+                _ => Err(Error::invalid(format!(
+                    "databases.{name} needs either `url` or `urlEnv`"
+                ))),
             };
             (name, address)
         })
@@ -170,18 +205,28 @@ impl Config {
     }
 
     pub(super) fn settings(&self) -> Result<Vec<(String, String)>> {
-        let settings = pairs(&self.runtime.settings).map_err(|error| error.at("runtime in the configuration"))?;
-        let workers = self.runtime.workers.as_ref().map(|urls| ("workers".to_owned(), urls.join(",")));
-        Ok([("rollback".to_owned(), self.rollback.is_some().to_string())]
-            .into_iter()
-            .chain(workers)
-            .chain(settings)
-            .collect())
+        let settings = pairs(&self.runtime.settings)
+            .map_err(|error| error.at("runtime in the configuration"))?;
+        let workers = self
+            .runtime
+            .workers
+            .as_ref()
+            .map(|urls| ("workers".to_owned(), urls.join(",")));
+        Ok(
+            [("rollback".to_owned(), self.rollback.is_some().to_string())]
+                .into_iter()
+                .chain(workers)
+                .chain(settings)
+                .collect(),
+        )
     }
 
     /// How many runs' undo records each database keeps.
     pub(super) fn keep_runs(&self) -> u32 {
-        self.rollback.as_ref().and_then(|rollback| rollback.keep_runs).map_or(20, NonZeroU32::get)
+        self.rollback
+            .as_ref()
+            .and_then(|rollback| rollback.keep_runs)
+            .map_or(20, NonZeroU32::get)
     }
 
     pub(super) fn max_inflight_bytes(&self) -> Result<Option<usize>> {
@@ -189,7 +234,11 @@ impl Config {
     }
 
     pub(super) fn max_disk_usage(&self) -> Result<Option<u64>> {
-        let value = self.runtime.spool.as_ref().and_then(|spool| spool.max_disk_usage.as_ref());
+        let value = self
+            .runtime
+            .spool
+            .as_ref()
+            .and_then(|spool| spool.max_disk_usage.as_ref());
         Ok(size("spool.maxDiskUsage", value)?.map(|bytes| bytes as u64))
     }
 
@@ -197,11 +246,16 @@ impl Config {
     pub(super) fn memory_limit(&self) -> Result<usize> {
         let half = || {
             let system = sysinfo::System::new_with_specifics(
-                sysinfo::RefreshKind::nothing().with_memory(sysinfo::MemoryRefreshKind::nothing().with_ram()),
+                sysinfo::RefreshKind::nothing()
+                    .with_memory(sysinfo::MemoryRefreshKind::nothing().with_ram()),
             );
             let total = Some(system.total_memory())
                 .filter(|total| *total > 0)
-                .map(|total| system.cgroup_limits().map_or(total, |limits| limits.total_memory));
+                .map(|total| {
+                    system
+                        .cgroup_limits()
+                        .map_or(total, |limits| limits.total_memory)
+                });
             (total.unwrap_or(4 << 30) / 2) as usize
         };
         Ok(size("memoryLimit", self.runtime.memory_limit.as_ref())?.unwrap_or_else(half))
@@ -210,8 +264,10 @@ impl Config {
     /// The folder of the checkpoint logs, if they are to serve tables too.
     pub(super) fn checkpoint_folder(&self) -> Result<Option<PathBuf>> {
         let folder = |CheckpointConfig { url }: &CheckpointConfig| {
-            let path =
-                url::Url::parse(url).ok().filter(|url| url.scheme() == "file").and_then(|url| url.to_file_path().ok());
+            let path = url::Url::parse(url)
+                .ok()
+                .filter(|url| url.scheme() == "file")
+                .and_then(|url| url.to_file_path().ok());
             path.ok_or_else(|| {
                 Error::invalid("runtime.checkpoint.url must be a folder such as file:///var/lib/pramen/checkpoints/")
             })

@@ -40,17 +40,32 @@ pub(super) struct Definitions {
 
 impl Definitions {
     pub(super) fn with_models(models: Vec<Model>) -> Self {
-        Self { models: models.into_iter().map(|model| (model.name().to_owned(), model)).collect(), ..Self::default() }
+        Self {
+            models: models
+                .into_iter()
+                .map(|model| (model.name().to_owned(), model))
+                .collect(),
+            ..Self::default()
+        }
     }
 
     pub(super) fn spools(&self) -> impl Iterator<Item = &Arc<Spool>> {
-        self.relations
-            .values()
-            .filter_map(|relation| if let Relation::Spool(spool) = relation { Some(spool) } else { None })
+        self.relations.values().filter_map(|relation| {
+            if let Relation::Spool(spool) = relation {
+                Some(spool)
+            } else {
+                None
+            }
+        })
     }
 }
 
-pub(super) fn define<T>(all: &mut BTreeMap<String, T>, name: &str, value: T, if_exists: IfExists) -> Result<()> {
+pub(super) fn define<T>(
+    all: &mut BTreeMap<String, T>,
+    name: &str,
+    value: T,
+    if_exists: IfExists,
+) -> Result<()> {
     match (all.contains_key(name), if_exists) {
         (true, IfExists::Fail) => {
             return Err(Error::invalid(format!("`{name}` is defined already"))

@@ -1,4 +1,5 @@
-//! What a `DRAIN`'s statement asks of its spool, and what each delivery asks of the statement's query.
+//! What a `DRAIN`'s statement asks of its spool, and what each delivery asks of the statement's
+//! query.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -33,21 +34,38 @@ impl DrainPlan {
     /// For the drain that `part` is. It needs neither the database nor any rows.
     pub(super) fn try_new(session: &Session, part: Part<'_>) -> Result<Self> {
         let no_drain = || Error::invalid("this is not a DRAIN into a table");
-        let Parsed { statement: Statement::Drain { write, .. }, references, .. } = &part.statements[0] else {
+        let Parsed {
+            statement: Statement::Drain { write, .. },
+            references,
+            ..
+        } = &part.statements[0]
+        else {
             return Err(no_drain());
         };
-        let Destination::Table(target) = &write.destination else { return Err(no_drain()) };
+        let Destination::Table(target) = &write.destination else {
+            return Err(no_drain());
+        };
         let attempt = Attempt::new(RunState::new(session, Run::detached(), false), part);
         let planner = Planner::new(session, &attempt, query_statement(&write.query), references)?;
         let order = match write.delivery_order() {
-            // A query that reads its target may combine new values with old ones, and so do more than replace them.
+            // A query that reads its target may combine new values with old ones, and so do more
+            // than replace them.
             DeliveryOrder::LatestWins if planner.may_read(target) => DeliveryOrder::AsStored,
             order => order,
         };
         let mut filters = Filters::default();
-        planner.view_queries().chain([&*write.query]).for_each(|query| filters.add(query));
+        planner
+            .view_queries()
+            .chain([&*write.query])
+            .for_each(|query| filters.add(query));
         if let Verb::Update { edit, .. } = &write.verb
-            && matches!(edit.join, Join::From { has_other_conditions: true, .. })
+            && matches!(
+                edit.join,
+                Join::From {
+                    has_other_conditions: true,
+                    ..
+                }
+            )
         {
             filters.conditions.push(edit.condition.clone());
         }
@@ -62,31 +80,50 @@ impl DrainPlan {
     /// Whether the filter may have dropped some of the `rows` of the delivery with this `report`.
     pub(super) fn may_have_dropped(&self, rows: u64, report: &Report) -> bool {
         let counts = &report.counts;
-        let unchanged = if self.is_update { 0 } else { counts.rows_unchanged };
+        let unchanged = if self.is_update {
+            0
+        } else {
+            counts.rows_unchanged
+        };
         self.may_multiply || counts.rows_written + counts.rows_rejected + unchanged < rows
     }
 }
 
-/// Checks the `query` of a write with `verb`, and gives it the column [`Sequence::PLACE`] if `delivery` needs that.
+/// Checks the `query` of a write with `verb`, and gives it the column [`Sequence::PLACE`] if
+/// `delivery` needs that.
 pub(super) fn for_delivery(
     query: LogicalPlan,
     verb: &Verb,
     delivery: &Delivery,
     planner: &Planner<'_>,
 ) -> Result<LogicalPlan> {
-    let Delivery { spool, sequence, can_tell_batches, .. } = delivery;
+    let Delivery {
+        spool,
+        sequence,
+        can_tell_batches,
+        ..
+    } = delivery;
     let is_drained = |table: &TableReference| planner.is_drained(table);
     if !lineage::check_incremental(&query, &is_drained)? {
-        return Err(Error::invalid(format!("this DRAIN does not read {spool}, whose rows would be lost")));
+        return Err(Error::invalid(format!(
+            "this DRAIN does not read {spool}, whose rows would be lost"
+        )));
     }
-    if matches!(verb, Verb::Append(_)) && branches::without_own_rows(&query, &is_drained)?.is_some() {
-        return Err(Error::invalid("the other side of this UNION would be appended with each delivery")
-            .with_help("give it an INSERT of its own"));
+    if matches!(verb, Verb::Append(_)) && branches::without_own_rows(&query, &is_drained)?.is_some()
+    {
+        return Err(Error::invalid(
+            "the other side of this UNION would be appended with each delivery",
+        )
+        .with_help("give it an INSERT of its own"));
     }
-    let (Some(sequence), Some(wider)) = (sequence, spool_with_places(&query)?) else { return Ok(query) };
+    let (Some(sequence), Some(wider)) = (sequence, spool_with_places(&query)?) else {
+        return Ok(query);
+    };
     let with_places = branches::with_input_column(&query, &is_drained, &wider, Sequence::PLACE)?;
     can_tell_batches.store(with_places.is_some(), Ordering::Relaxed);
-    Ok(with_places.filter(|_| sequence.needs_places()).unwrap_or(query))
+    Ok(with_places
+        .filter(|_| sequence.needs_places())
+        .unwrap_or(query))
 }
 
 /// The spool that `query` delivers from, with the column [`Sequence::PLACE`].

@@ -14,8 +14,8 @@ impl Session {
         self.config.state_dir().join("exports")
     }
 
-    /// The commits that those files depend on are looked for in `databases`. Returns the URLs of those that
-    /// it has published.
+    /// The commits that those files depend on are looked for in `databases`. Returns the URLs of
+    /// those that it has published.
     pub(super) async fn recover_exports(&self, databases: &[Arc<Database>]) -> Result<Vec<String>> {
         let mut published = Vec::new();
         let folder = self.manifest_folder();
@@ -25,9 +25,12 @@ impl Session {
                 None => Some(false),
             };
             match has_committed {
-                Some(has_committed) => published.extend(unfinished.finish(has_committed, &self.events).await?),
+                Some(has_committed) => {
+                    published.extend(unfinished.finish(has_committed, &self.events).await?)
+                }
                 None => self.events.notice(
-                    "an earlier run left files unpublished, and no attached database says yet whether it committed; give its database to `pramen recover`",
+                    "an earlier run left files unpublished, and no attached database says yet \
+                     whether it committed; give its database to `pramen recover`",
                 ),
             }
         }

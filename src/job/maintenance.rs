@@ -17,13 +17,16 @@ pub struct RollbackOptions {
 }
 
 impl Session {
-    /// The databases at `addresses`; or else those that are attached or configured, or else `$DATABASE_URL`.
+    /// The databases at `addresses`; or else those that are attached or configured, or else
+    /// `$DATABASE_URL`.
     fn maintained(&self, addresses: &[String]) -> Result<Vec<Arc<Database>>> {
         let reach = |address: &String| self.databases.reach(address, &self.events);
         if !addresses.is_empty() {
             return addresses.iter().map(reach).collect();
         }
-        self.config.databases().try_for_each(|(name, _)| self.database(name).map(drop))?;
+        self.config
+            .databases()
+            .try_for_each(|(name, _)| self.database(name).map(drop))?;
         match (self.databases.all(), std::env::var("DATABASE_URL")) {
             (all, _) if !all.is_empty() => Ok(all),
             (_, Ok(address)) => Ok(vec![reach(&address)?]),
@@ -32,8 +35,8 @@ impl Session {
         }
     }
 
-    /// Finishes what crashed runs left in the databases at `addresses`, or else in the session's, and
-    /// publishes the files that they had yet to.
+    /// Finishes what crashed runs left in the databases at `addresses`, or else in the session's,
+    /// and publishes the files that they had yet to.
     pub async fn recover(&self, addresses: &[String]) -> Result<Recovered> {
         redacted(async {
             let databases = &self.maintained(addresses)?;
@@ -50,9 +53,15 @@ impl Session {
 
     /// Undoes a run in those databases, in one transaction on each. With a conflict it fails, and
     /// changes nothing.
-    pub async fn rollback(&self, run_id: &str, addresses: &[String], options: RollbackOptions) -> Result<Undone> {
+    pub async fn rollback(
+        &self,
+        run_id: &str,
+        addresses: &[String],
+        options: RollbackOptions,
+    ) -> Result<Undone> {
         let unknown = |_| {
-            Error::invalid("that is not the id of a run").with_help("`pramen runs` lists them, and so does --report")
+            Error::invalid("that is not the id of a run")
+                .with_help("`pramen runs` lists them, and so does --report")
         };
         let run_id = run_id.trim().parse().map_err(unknown)?;
         redacted(async {

@@ -1,4 +1,5 @@
-//! Running jobs: the session, the loop over runs and statements, and the wiring of all other modules.
+//! Running jobs: the session, the loop over runs and statements, and the wiring of all other
+//! modules.
 
 mod activity;
 #[cfg(not(feature = "cluster"))]
@@ -90,13 +91,19 @@ pub struct Job {
 impl Job {
     /// A job of one or more statements.
     pub fn new(sql: impl Into<String>) -> Self {
-        Self { sql: sql.into(), ..Self::default() }
+        Self {
+            sql: sql.into(),
+            ..Self::default()
+        }
     }
 
     /// What [`Session::runs`] calls it.
     #[must_use]
     pub fn with_name(self, name: impl Into<String>) -> Self {
-        Self { name: Some(name.into()), ..self }
+        Self {
+            name: Some(name.into()),
+            ..self
+        }
     }
 
     /// Gives `$name` a value. One that is not given is looked for in the environment.
@@ -125,7 +132,8 @@ pub trait Output: Send {
     /// The rows of one query. They come before their run commits.
     async fn rows(&mut self, rows: SendableRecordBatchStream) -> Result<()>;
 
-    /// Rows of a standing query whose output is `stdout`, as lines of JSON. They come after the commit.
+    /// Rows of a standing query whose output is `stdout`, as lines of JSON. They come after the
+    /// commit.
     async fn standing_rows(&mut self, _query: &str, _lines: String) -> Result<()> {
         Ok(())
     }
@@ -170,8 +178,12 @@ impl Session {
     pub fn try_new(config: Config, events: Events) -> Result<Self> {
         let events = Events::new(move |event| {
             events.emit(match event {
-                Event::Notice { message } => Event::Notice { message: redact(&message) },
-                Event::Progress { message } => Event::Progress { message: redact(&message) },
+                Event::Notice { message } => Event::Notice {
+                    message: redact(&message),
+                },
+                Event::Progress { message } => Event::Progress {
+                    message: redact(&message),
+                },
                 other => other,
             });
         });
@@ -186,15 +198,20 @@ impl Session {
         let limit = config.memory_limit()?;
         // Each sort sets this much aside, in each partition.
         let execution = &mut options.options_mut().execution;
-        execution.sort_spill_reservation_bytes =
-            execution.sort_spill_reservation_bytes.min(limit / 16 / execution.target_partitions.max(1));
-        // In DataFusion's usual pool, an operator that could spill keeps what it has, and the next one fails.
-        let runtime = RuntimeEnvBuilder::new().with_memory_pool(Arc::new(FairSpillPool::new(limit)));
+        execution.sort_spill_reservation_bytes = execution
+            .sort_spill_reservation_bytes
+            .min(limit / 16 / execution.target_partitions.max(1));
+        // In DataFusion's usual pool, an operator that could spill keeps what it has, and the next
+        // one fails.
+        let runtime =
+            RuntimeEnvBuilder::new().with_memory_pool(Arc::new(FairSpillPool::new(limit)));
         // Unbounded, one sort's merge takes all the memory that is free, and starves the others.
         let runtime = runtime
             .with_disk_manager_builder(DiskManagerBuilder::default().with_max_spill_merge_fan_in(8))
             .build_arc()?;
-        let builder = SessionStateBuilder::new_with_default_features().with_config(options).with_runtime_env(runtime);
+        let builder = SessionStateBuilder::new_with_default_features()
+            .with_config(options)
+            .with_runtime_env(runtime);
         let state = crate::dialect::build(pramen_udfs::register_all(builder))?;
         let definitions = Definitions::with_models(config.models()?);
         Ok(Self {
@@ -226,21 +243,40 @@ impl Session {
 
     async fn parse(&self, job: &Job, each_commits: bool) -> Result<Vec<Parsed>> {
         let parameters = job.parameters.clone();
-        let parameter = move |name: &str| parameters.get(name).cloned().or_else(|| std::env::var(name).ok());
+        let parameter = move |name: &str| {
+            parameters
+                .get(name)
+                .cloned()
+                .or_else(|| std::env::var(name).ok())
+        };
         let names = Names {
             databases: self.database_names().into_iter().collect(),
-            spools: self.definitions.spools().map(|spool| spool.name.clone()).collect(),
+            spools: self
+                .definitions
+                .spools()
+                .map(|spool| spool.name.clone())
+                .collect(),
         };
         let sql = job.sql.clone();
-        let parse = planning_thread::run(async move { crate::sql::parse_job(&sql, &parameter, names) });
-        let statements = job.cancel.run_until_cancelled(parse).await.unwrap_or_else(|| Err(Error::cancelled()))??;
-        self.refuse_overlaps(&job.sql, &statements, each_commits).await?;
+        let parse =
+            planning_thread::run(async move { crate::sql::parse_job(&sql, &parameter, names) });
+        let statements = job
+            .cancel
+            .run_until_cancelled(parse)
+            .await
+            .unwrap_or_else(|| Err(Error::cancelled()))??;
+        self.refuse_overlaps(&job.sql, &statements, each_commits)
+            .await?;
         Ok(statements)
     }
 
     /// Attached or configured.
     fn database_names(&self) -> BTreeSet<String> {
-        self.databases.names().into_iter().chain(self.config.databases().map(|(name, _)| name.clone())).collect()
+        self.databases
+            .names()
+            .into_iter()
+            .chain(self.config.databases().map(|(name, _)| name.clone()))
+            .collect()
     }
 
     fn snapshot(&self) -> Snapshot {
@@ -256,10 +292,14 @@ impl Session {
         self.databases.close().await;
     }
 
-    /// The database that `name` stands for, if any. A configured one is attached when it is first named.
+    /// The database that `name` stands for, if any. A configured one is attached when it is first
+    /// named.
     fn database(&self, name: &str) -> Result<Option<Arc<Database>>> {
-        if let Some((_, address)) =
-            self.config.databases().find(|(own, _)| *own == name).filter(|_| self.databases.get(name).is_none())
+        if let Some((_, address)) = self
+            .config
+            .databases()
+            .find(|(own, _)| *own == name)
+            .filter(|_| self.databases.get(name).is_none())
         {
             self.databases.attach(name, &address?, &self.events)?;
         }
@@ -267,10 +307,16 @@ impl Session {
     }
 
     fn attached(&self, name: &str) -> Result<Arc<Database>> {
-        self.database(name)?.ok_or_else(|| Error::invalid(format!("no database is attached as `{name}`")))
+        self.database(name)?
+            .ok_or_else(|| Error::invalid(format!("no database is attached as `{name}`")))
     }
 
     fn settings(&self) -> Settings {
-        self.state.config_options().extensions.get::<Settings>().cloned().unwrap_or_default()
+        self.state
+            .config_options()
+            .extensions
+            .get::<Settings>()
+            .cloned()
+            .unwrap_or_default()
     }
 }

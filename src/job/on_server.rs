@@ -1,4 +1,5 @@
-//! Statements that a database runs as they stand: DDL, plain updates and deletes, and `postgres_execute`.
+//! Statements that a database runs as they stand: DDL, plain updates and deletes, and
+//! `postgres_execute`.
 
 use std::sync::Arc;
 
@@ -11,20 +12,41 @@ use crate::sql::secrets::without_secrets;
 use crate::sql::{Destination, OnServer, ServerKind, TableName, Verb, Write};
 
 impl Session {
-    /// A `DELETE ... IN (query)` as a statement for the server alone, if that can run its query too. The
-    /// query then means just what it does there, and may refer to the row that is being deleted.
-    pub(super) async fn wholly_on_server(&self, write: &Write, attempt: &Attempt<'_>) -> Result<Option<OnServer>> {
-        let (Destination::Table(table), Verb::Delete { whole: Some(edit), .. }) = (&write.destination, &write.verb)
+    /// A `DELETE ... IN (query)` as a statement for the server alone, if that can run its query
+    /// too. The query then means just what it does there, and may refer to the row that is being
+    /// deleted.
+    pub(super) async fn wholly_on_server(
+        &self,
+        write: &Write,
+        attempt: &Attempt<'_>,
+    ) -> Result<Option<OnServer>> {
+        let (
+            Destination::Table(table),
+            Verb::Delete {
+                whole: Some(edit), ..
+            },
+        ) = (&write.destination, &write.verb)
         else {
             return Ok(None);
         };
         let database = self.attached(&table.database)?;
-        let is_accepted = edit.is_accepted(&attempt.run, &database, &table.name).await?;
+        let is_accepted = edit
+            .is_accepted(&attempt.run, &database, &table.name)
+            .await?;
         let kind = ServerKind::Rows(table.name.clone(), edit.clone());
-        Ok(is_accepted.then(|| OnServer { database: table.database.clone(), sql: String::new(), kind }))
+        Ok(is_accepted.then(|| OnServer {
+            database: table.database.clone(),
+            sql: String::new(),
+            kind,
+        }))
     }
 
-    pub(super) async fn on_server(&self, server: &OnServer, written: &str, attempt: &mut Attempt<'_>) -> Result<()> {
+    pub(super) async fn on_server(
+        &self,
+        server: &OnServer,
+        written: &str,
+        attempt: &mut Attempt<'_>,
+    ) -> Result<()> {
         let (database, run) = (self.attached(&server.database)?, Arc::clone(&attempt.run));
         let is_there = match &server.kind {
             ServerKind::EnsureSchema(schema) => database.has_schema(&run, schema).await?,
@@ -46,7 +68,8 @@ impl Session {
         }
         attempt.tally.has_written = true;
         if let Some(imagined) = &mut attempt.imagined {
-            self.events.progress(format!("would run: {}", without_secrets(written)));
+            self.events
+                .progress(format!("would run: {}", without_secrets(written)));
             if !matches!(server.kind, ServerKind::Rows(..)) {
                 imagined.push((
                     database.name.to_string(),
@@ -57,7 +80,11 @@ impl Session {
         }
         if let ServerKind::Rows(name, edit) = &server.kind {
             let rows = edit
-                .run_alone(&run.postgres, &database, &Planner::existing_table(attempt, &database, name).await?)
+                .run_alone(
+                    &run.postgres,
+                    &database,
+                    &Planner::existing_table(attempt, &database, name).await?,
+                )
                 .await?;
             run.counts.lock().rows_written += rows;
             return Ok(());
@@ -72,10 +99,16 @@ impl Session {
             ServerKind::Table(name) | ServerKind::EnsureTable(name) => {
                 undo::record_definition(&run, &transaction, name, true).await?
             }
-            ServerKind::Index(name) => undo::record_definition(&run, &transaction, name, false).await?,
+            ServerKind::Index(name) => {
+                undo::record_definition(&run, &transaction, name, false).await?
+            }
             _ => {
                 let start: Vec<&str> = server.sql.split_whitespace().take(2).collect();
-                undo::record_irreversible(&run, &transaction, &format!("it ran {}", start.join(" ").to_uppercase()));
+                undo::record_irreversible(
+                    &run,
+                    &transaction,
+                    &format!("it ran {}", start.join(" ").to_uppercase()),
+                );
             }
         }
         Ok(())

@@ -1,5 +1,6 @@
-//! Refusing, before it starts, a job in which one run would use up files that a later run needs. Progress
-//! is kept for each target, so of `DELETE ...; COMMIT; INSERT ...` over one source the second would see nothing.
+//! Refusing, before it starts, a job in which one run would use up files that a later run needs.
+//! Progress is kept for each target, so of `DELETE ...; COMMIT; INSERT ...` over one source the
+//! second would see nothing.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -11,7 +12,8 @@ use super::statements::query_statement;
 use super::{Session, hosted};
 use crate::source::Source;
 use crate::sql::{
-    AttachedTable, Destination, IfExists, OnServer, Parsed, ServerKind, Statement, TableName, Verb, Write, locate,
+    AttachedTable, Destination, IfExists, OnServer, Parsed, ServerKind, Statement, TableName, Verb,
+    Write, locate,
 };
 use crate::{Error, Result};
 
@@ -42,7 +44,9 @@ fn may_be_one(one: &Destination, other: &Destination) -> bool {
 /// Whether it reads every file, whatever its target has loaded.
 fn is_afresh(write: &Write) -> bool {
     match (&write.verb, &write.destination) {
-        (Verb::Copy { partition_by, .. }, Destination::Files(path)) => !crate::export::is_folder(path, partition_by),
+        (Verb::Copy { partition_by, .. }, Destination::Files(path)) => {
+            !crate::export::is_folder(path, partition_by)
+        }
         (verb, _) => matches!(verb, Verb::Overwrite(_) | Verb::Create(_)),
     }
 }
@@ -50,9 +54,21 @@ fn is_afresh(write: &Write) -> bool {
 fn drops(parsed: &Parsed, target: &Destination) -> bool {
     match (&parsed.statement, target) {
         (Statement::DropSpool { name, .. }, Destination::Spool(own)) => name == own,
-        (Statement::Server(OnServer { database, kind: ServerKind::DropTables(names), .. }), _) => {
-            let table = |name: &TableName| AttachedTable { database: database.clone(), name: name.clone() };
-            names.iter().any(|name| may_be_one(&Destination::Table(table(name)), target))
+        (
+            Statement::Server(OnServer {
+                database,
+                kind: ServerKind::DropTables(names),
+                ..
+            }),
+            _,
+        ) => {
+            let table = |name: &TableName| AttachedTable {
+                database: database.clone(),
+                name: name.clone(),
+            };
+            names
+                .iter()
+                .any(|name| may_be_one(&Destination::Table(table(name)), target))
         }
         _ => false,
     }
@@ -60,20 +76,29 @@ fn drops(parsed: &Parsed, target: &Destination) -> bool {
 
 /// Whether the last of `statements` is the first again, which then has nothing left to do.
 fn is_repeat(statements: &[Parsed]) -> bool {
-    let defines =
-        |parsed: &Parsed| matches!(parsed.statement, Statement::CreateView { .. } | Statement::CreateSource { .. });
+    let defines = |parsed: &Parsed| {
+        matches!(
+            parsed.statement,
+            Statement::CreateView { .. } | Statement::CreateSource { .. }
+        )
+    };
     matches!(statements, [first, between @ .., last] if first.written == last.written && !between.iter().any(defines))
 }
 
 fn starved(by: usize) -> Error {
     Error::invalid(format!(
-        "statement {} records the source's files as loaded into this target, and commits, so this one would not see them",
+        "statement {} records the source's files as loaded into this target, and commits, so this \
+         one would not see them",
         by + 1
     ))
-    .with_help("put the two in one run (at the prompt, after BEGIN); or give one a source of its own, with checkpoint 'another name'")
+    .with_help(
+        "put the two in one run (at the prompt, after BEGIN); or give one a source of its own, \
+         with checkpoint 'another name'",
+    )
 }
 
-/// A drain takes all of its spool's rows, so of two different ones each would miss what the other got.
+/// A drain takes all of its spool's rows, so of two different ones each would miss what the other
+/// got.
 fn refuse_second_drain(sql: &str, statements: &[Parsed]) -> Result<()> {
     let mut first_drains = BTreeMap::<&str, usize>::new();
     for (index, parsed) in statements.iter().enumerate() {
@@ -85,12 +110,17 @@ fn refuse_second_drain(sql: &str, statements: &[Parsed]) -> Result<()> {
                 let first = *first_drains.entry(spool).or_insert(index);
                 if first < index && !is_repeat(&statements[first..=index]) {
                     let error = Error::invalid(format!(
-                        "statement {} drains all the rows of the spool `{spool}`, so this one would not see them",
+                        "statement {} drains all the rows of the spool `{spool}`, so this one \
+                         would not see them",
                         first + 1
                     ));
-                    let error = error
-                        .with_help("give each drain a spool of its own, and INSERT into each the rows that it needs");
-                    return Err(locate(error, sql, index).in_stage(format!("statement {}", index + 1)));
+                    let error = error.with_help(
+                        "give each drain a spool of its own, and INSERT into each the rows that \
+                         it needs",
+                    );
+                    return Err(
+                        locate(error, sql, index).in_stage(format!("statement {}", index + 1))
+                    );
                 }
             }
             _ => {}
@@ -100,9 +130,20 @@ fn refuse_second_drain(sql: &str, statements: &[Parsed]) -> Result<()> {
 }
 
 impl Session {
-    /// With `each_commits`, a statement is a run unless it follows `BEGIN`. What is wrong with one by itself is left for its turn.
-    pub(super) async fn refuse_overlaps(&self, sql: &str, statements: &[Parsed], each_commits: bool) -> Result<()> {
-        let commits = |parsed: &Parsed| matches!(parsed.statement, Statement::Commit | Statement::Drain { .. });
+    /// With `each_commits`, a statement is a run unless it follows `BEGIN`. What is wrong with one
+    /// by itself is left for its turn.
+    pub(super) async fn refuse_overlaps(
+        &self,
+        sql: &str,
+        statements: &[Parsed],
+        each_commits: bool,
+    ) -> Result<()> {
+        let commits = |parsed: &Parsed| {
+            matches!(
+                parsed.statement,
+                Statement::Commit | Statement::Drain { .. }
+            )
+        };
         if !each_commits && !statements.iter().any(commits) {
             return Ok(());
         }
@@ -119,20 +160,47 @@ impl Session {
                 Statement::ResetCheckpoint { source, target }
                     if let Some(Relation::Source(reset)) = relations.get(source) =>
                 {
-                    for taker in takers.iter_mut().filter(|taker| may_be_one(taker.target, target)) {
+                    for taker in takers
+                        .iter_mut()
+                        .filter(|taker| may_be_one(taker.target, target))
+                    {
                         taker.sources.retain(|own| !own.shares_units_with(reset));
                     }
                 }
-                Statement::CreateSource { name, if_exists: IfExists::Skip, .. }
-                | Statement::CreateView { name, if_exists: IfExists::Skip, .. }
-                    if relations.contains_key(name) => {}
-                Statement::CreateSource { name, definition, options, .. } => {
-                    let source = self.source(name, definition, options).await;
-                    relations.extend(source.ok().map(|source| (name.clone(), Relation::Source(source))));
+                Statement::CreateSource {
+                    name,
+                    if_exists: IfExists::Skip,
+                    ..
                 }
-                Statement::CreateView { name, query, columns, .. } => {
-                    let view =
-                        View { query: query.clone(), columns: columns.clone(), references: parsed.references.clone() };
+                | Statement::CreateView {
+                    name,
+                    if_exists: IfExists::Skip,
+                    ..
+                } if relations.contains_key(name) => {}
+                Statement::CreateSource {
+                    name,
+                    definition,
+                    options,
+                    ..
+                } => {
+                    let source = self.source(name, definition, options).await;
+                    relations.extend(
+                        source
+                            .ok()
+                            .map(|source| (name.clone(), Relation::Source(source))),
+                    );
+                }
+                Statement::CreateView {
+                    name,
+                    query,
+                    columns,
+                    ..
+                } => {
+                    let view = View {
+                        query: query.clone(),
+                        columns: columns.clone(),
+                        references: parsed.references.clone(),
+                    };
                     relations.insert(name.clone(), Relation::View(Arc::new(view)));
                 }
                 // It is done once, and later runs are meant to add only what is new.
@@ -144,15 +212,21 @@ impl Session {
                     let starves = |taker: &&Taker| {
                         taker.index < start
                             && may_be_one(taker.target, target)
-                            && taker.sources.iter().any(|taken| sources.iter().any(|own| own.shares_units_with(taken)))
+                            && taker
+                                .sources
+                                .iter()
+                                .any(|taken| sources.iter().any(|own| own.shares_units_with(taken)))
                             && !is_repeat(&statements[taker.index..=index])
                     };
                     if let Some(taker) = takers.iter().find(starves) {
-                        return Err(
-                            locate(starved(taker.index), sql, index).in_stage(format!("statement {}", index + 1))
-                        );
+                        return Err(locate(starved(taker.index), sql, index)
+                            .in_stage(format!("statement {}", index + 1)));
                     }
-                    takers.extend((!sources.is_empty()).then_some(Taker { index, target, sources }));
+                    takers.extend((!sources.is_empty()).then_some(Taker {
+                        index,
+                        target,
+                        sources,
+                    }));
                 }
                 _ => {}
             }
@@ -164,16 +238,27 @@ impl Session {
     }
 
     /// The checkpointed ones that `query` reads, through views and among a host's tables too.
-    async fn sources_in(&self, query: &Query, relations: &BTreeMap<String, Relation>) -> Vec<Arc<Source>> {
+    async fn sources_in(
+        &self,
+        query: &Query,
+        relations: &BTreeMap<String, Relation>,
+    ) -> Vec<Arc<Source>> {
         let (mut queries, mut seen, mut sources) = (vec![query], BTreeSet::new(), Vec::new());
         while let Some(query) = queries.pop() {
-            let references = self.state.resolve_table_references(&query_statement(query)).unwrap_or_default();
+            let references = self
+                .state
+                .resolve_table_references(&query_statement(query))
+                .unwrap_or_default();
             for reference in &references {
                 let name = reference.table();
                 match relations.get(name).filter(|_| reference.schema().is_none()) {
                     None => sources.extend(hosted::source_named(&self.state, reference).await),
-                    Some(Relation::Source(source)) if source.checkpoint.is_some() => sources.push(Arc::clone(source)),
-                    Some(Relation::View(view)) if seen.insert(name.to_owned()) => queries.push(&view.query),
+                    Some(Relation::Source(source)) if source.checkpoint.is_some() => {
+                        sources.push(Arc::clone(source))
+                    }
+                    Some(Relation::View(view)) if seen.insert(name.to_owned()) => {
+                        queries.push(&view.query)
+                    }
                     _ => {}
                 }
             }

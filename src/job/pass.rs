@@ -23,16 +23,27 @@ pub(super) struct Pass<'a> {
 
 impl<'a> Pass<'a> {
     pub(super) fn new(job: &'a Job, statements: &'a [Parsed], watch: Option<Arc<Watch>>) -> Self {
-        Self { job, statements, watch, has_backlog: false.into(), is_failure_contained: false.into() }
+        Self {
+            job,
+            statements,
+            watch,
+            has_backlog: false.into(),
+            is_failure_contained: false.into(),
+        }
     }
 
     pub(super) fn drained_spools(&self) -> HashSet<&str> {
-        self.statements.iter().filter_map(|parsed| parsed.statement.drained_spool()).collect()
+        self.statements
+            .iter()
+            .filter_map(|parsed| parsed.statement.drained_spool())
+            .collect()
     }
 
     /// Whether the job has other work than to drain.
     pub(super) fn takes_data_in(&self) -> bool {
-        self.statements.iter().any(|parsed| matches!(parsed.statement, Statement::Write(_)))
+        self.statements
+            .iter()
+            .any(|parsed| matches!(parsed.statement, Statement::Write(_)))
     }
 }
 
@@ -49,15 +60,25 @@ impl Session {
     pub(super) async fn pass(&mut self, pass: &Pass<'_>, output: &mut dyn Output) -> Vec<Report> {
         let is_drain = |parsed: &Parsed| parsed.statement.drained_spool().is_some();
         let is_one_run = |one: &Parsed, next: &Parsed| {
-            !(matches!(one.statement, Statement::Commit | Statement::Rollback) || is_drain(one) || is_drain(next))
+            !(matches!(one.statement, Statement::Commit | Statement::Rollback)
+                || is_drain(one)
+                || is_drain(next))
         };
         let (mut reports, mut before) = (Vec::<Report>::new(), 0);
         let (mut imagined, mut is_full) = (pass.job.dry_run.then(Imagined::new), false);
         for statements in pass.statements.chunk_by(is_one_run) {
-            let part = Part { pass, statements, before, sending: None };
+            let part = Part {
+                pass,
+                statements,
+                before,
+                sending: None,
+            };
             before += statements.len();
             match statements[0].statement.drained_spool() {
-                Some(spool) => self.drain(spool, part, imagined.as_mut(), &mut reports, output).await,
+                Some(spool) => {
+                    self.drain(spool, part, imagined.as_mut(), &mut reports, output)
+                        .await
+                }
                 None if is_full => continue,
                 None => {
                     let report = self.run_once(part, imagined.as_mut(), output).await;
@@ -65,8 +86,11 @@ impl Session {
                 }
             }
             match reports.last().and_then(|report| report.error.as_ref()) {
-                // A watch whose spool rejects rows must still drain it, or no later pass would find room.
-                Some(error) if pass.watch.is_some() && error.is_caused_by(Cause::SpoolFull) => is_full = true,
+                // A watch whose spool rejects rows must still drain it, or no later pass would find
+                // room.
+                Some(error) if pass.watch.is_some() && error.is_caused_by(Cause::SpoolFull) => {
+                    is_full = true
+                }
                 Some(_) => break,
                 None => {}
             }

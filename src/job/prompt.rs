@@ -1,4 +1,5 @@
-//! Statements as they are typed: each is a run, unless it stands between `BEGIN` and `COMMIT` or `ROLLBACK`.
+//! Statements as they are typed: each is a run, unless it stands between `BEGIN` and `COMMIT` or
+//! `ROLLBACK`.
 
 use std::sync::Arc;
 
@@ -31,7 +32,11 @@ pub(crate) struct Prompt {
 impl Prompt {
     /// Runs the statements of `job`, up to the first that fails.
     pub(crate) async fn enter(&mut self, job: &Job, output: &mut dyn Output) {
-        let statements = match self.session.parse(job, matches!(self.block, Block::None)).await {
+        let statements = match self
+            .session
+            .parse(job, matches!(self.block, Block::None))
+            .await
+        {
             Ok(statements) => statements,
             Err(error) => {
                 self.refuse(error, output).await;
@@ -40,7 +45,18 @@ impl Prompt {
         };
         let pass = Pass::new(job, &statements, None);
         for (before, one) in statements.chunks(1).enumerate() {
-            if !self.one(Part { pass: &pass, statements: one, before, sending: None }, output).await {
+            if !self
+                .one(
+                    Part {
+                        pass: &pass,
+                        statements: one,
+                        before,
+                        sending: None,
+                    },
+                    output,
+                )
+                .await
+            {
                 break;
             }
         }
@@ -48,7 +64,9 @@ impl Prompt {
 
     fn fail(&mut self) {
         self.block = Block::Failed;
-        self.session.events.notice("the run is rolled back; end it with ROLLBACK;");
+        self.session
+            .events
+            .notice("the run is rolled back; end it with ROLLBACK;");
     }
 
     async fn refuse(&mut self, error: Error, output: &mut dyn Output) -> bool {
@@ -66,7 +84,11 @@ impl Prompt {
         let events = self.session.events.clone();
         let refusal = match (&part.statements[0].statement, &self.block) {
             (Statement::Begin, Block::None) => {
-                let run = RunState::new(&self.session, Run::new(events, CancellationToken::new()), false);
+                let run = RunState::new(
+                    &self.session,
+                    Run::new(events, CancellationToken::new()),
+                    false,
+                );
                 Savepoint::begin(&run);
                 self.block = Block::Open(run, Tally::default());
                 return true;
@@ -87,17 +109,22 @@ impl Prompt {
                 self.block = Block::None;
                 Error::invalid("the run failed, so nothing is committed")
             }
-            (_, Block::Failed) => {
-                Error::invalid("the run has failed, and is rolled back").with_help("end it with ROLLBACK;")
-            }
+            (_, Block::Failed) => Error::invalid("the run has failed, and is rolled back")
+                .with_help("end it with ROLLBACK;"),
             (Statement::Drain { .. }, Block::Open(..)) => {
                 Error::invalid("DRAIN commits by itself, so it cannot follow BEGIN")
             }
-            (_, Block::Open(run, tally)) => return self.within(Arc::clone(run), *tally, part, output).await,
+            (_, Block::Open(run, tally)) => {
+                return self.within(Arc::clone(run), *tally, part, output).await;
+            }
             (statement, Block::None) => {
                 let mut reports = Vec::new();
                 match statement.drained_spool() {
-                    Some(spool) => self.session.drain(spool, part, None, &mut reports, output).await,
+                    Some(spool) => {
+                        self.session
+                            .drain(spool, part, None, &mut reports, output)
+                            .await
+                    }
                     None => {
                         let report = self.session.run_once(part, None, output).await;
                         output.report(reports.push_mut(report));
@@ -109,10 +136,23 @@ impl Prompt {
         self.refuse(refusal, output).await
     }
 
-    async fn within(&mut self, run: Arc<RunState>, tally: Tally, part: Part<'_>, output: &mut dyn Output) -> bool {
-        let is_last = matches!(part.statements[0].statement, Statement::Commit | Statement::Rollback);
+    async fn within(
+        &mut self,
+        run: Arc<RunState>,
+        tally: Tally,
+        part: Part<'_>,
+        output: &mut dyn Output,
+    ) -> bool {
+        let is_last = matches!(
+            part.statements[0].statement,
+            Statement::Commit | Statement::Rollback
+        );
         let work = async {
-            let mut attempt = Attempt { later: None, tally, ..Attempt::new(Arc::clone(&run), part) };
+            let mut attempt = Attempt {
+                later: None,
+                tally,
+                ..Attempt::new(Arc::clone(&run), part)
+            };
             let outcome: Result<()> = self.session.phase_one(&mut attempt, &mut 0, output).await;
             if outcome.is_ok() && !is_last {
                 self.block = Block::Open(Arc::clone(&run), attempt.tally);

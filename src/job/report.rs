@@ -46,7 +46,8 @@ pub struct Report {
 impl Report {
     /// The report of a job that failed before its first statement.
     pub fn not_started(error: Error) -> Self {
-        Self::of(&Run::detached(), Status::Failed).failed(error.map_text(crate::sql::secrets::redact))
+        Self::of(&Run::detached(), Status::Failed)
+            .failed(error.map_text(crate::sql::secrets::redact))
     }
 
     pub(super) fn of(run: &Run, status: Status) -> Self {
@@ -56,14 +57,26 @@ impl Report {
             run_id: run.id,
             started_at: run.started_at,
             seconds: run.started.elapsed().as_secs_f64(),
-            counts: if status == Status::Committed { counts } else { counts.unpublished() },
+            counts: if status == Status::Committed {
+                counts
+            } else {
+                counts.unpublished()
+            },
             ai: run.ai.usage(),
             error: None,
         }
     }
 
     pub(super) fn failed(self, error: Error) -> Self {
-        let status = if error.class() == Class::Cancelled { Status::Cancelled } else { Status::Failed };
-        Self { status, error: Some(error), ..self }
+        let status = if error.class() == Class::Cancelled {
+            Status::Cancelled
+        } else {
+            Status::Failed
+        };
+        Self {
+            status,
+            error: Some(error),
+            ..self
+        }
     }
 }

@@ -39,8 +39,10 @@ impl std::ops::Deref for RunState {
 
 impl RunState {
     pub(super) fn new(session: &Session, run: Arc<Run>, is_dry_run: bool) -> Arc<Self> {
-        let folder =
-            session.checkpoint_folder.clone().unwrap_or_else(|| session.config.state_dir().join("checkpoints"));
+        let folder = session
+            .checkpoint_folder
+            .clone()
+            .unwrap_or_else(|| session.config.state_dir().join("checkpoints"));
         Arc::new(Self {
             exports: Pending::new(&run, session.manifest_folder()),
             logs: Logs::new(Arc::clone(&run), folder, is_dry_run),
@@ -58,6 +60,11 @@ impl RunState {
     }
 
     pub(super) fn choice(&self, target: &str) -> Arc<Choice> {
-        Arc::clone(self.choices.lock().entry(target.to_owned()).or_insert_with(|| Arc::new(Choice::new())))
+        Arc::clone(
+            self.choices
+                .lock()
+                .entry(target.to_owned())
+                .or_insert_with(|| Arc::new(Choice::new())),
+        )
     }
 }

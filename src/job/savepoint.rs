@@ -24,18 +24,26 @@ impl Savepoint {
         let this = &run.savepoint;
         let mut saved = this.0.lock();
         if !saved.has_begun {
-            *saved = Saved { has_begun: true, ..Saved::default() };
+            *saved = Saved {
+                has_begun: true,
+                ..Saved::default()
+            };
         }
     }
 
-    /// Must come before each change to the table `name`. Without `BEGIN`, a new table stays as it was made,
-    /// as a job's other definitions do.
+    /// Must come before each change to the table `name`. Without `BEGIN`, a new table stays as it
+    /// was made, as a job's other definitions do.
     pub(super) fn keep(run: &RunState, definitions: &Definitions, name: &str) {
         let this = &run.savepoint;
         let mut saved = this.0.lock();
         let before = definitions.relations.get(name);
-        if before.map_or(saved.has_begun, |before| matches!(before, Relation::Memory(..))) {
-            saved.tables.entry(name.to_owned()).or_insert_with(|| before.cloned());
+        if before.map_or(saved.has_begun, |before| {
+            matches!(before, Relation::Memory(..))
+        }) {
+            saved
+                .tables
+                .entry(name.to_owned())
+                .or_insert_with(|| before.cloned());
         }
     }
 
@@ -45,7 +53,9 @@ impl Savepoint {
             match before {
                 Some(table) => drop(definitions.relations.insert(name, table)),
                 // The name may have passed to a source or a view.
-                None => definitions.relations.retain(|own, now| *own != name || !matches!(now, Relation::Memory(..))),
+                None => definitions
+                    .relations
+                    .retain(|own, now| *own != name || !matches!(now, Relation::Memory(..))),
             }
         }
     }

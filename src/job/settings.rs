@@ -18,7 +18,8 @@ extensions_options! {
         pub rollback: bool, default = false
         /// The model of a call that names none.
         pub model: Option<String>, default = None
-        /// The attached database that holds the ledger; by default it is a file in the state folder.
+        /// The attached database that holds the ledger; by default it is a file in the state
+        /// folder.
         pub ledger: Option<String>, default = None
         /// Asks again where the ledger holds a failure.
         pub retry_failed: bool, default = false
@@ -35,7 +36,9 @@ extensions_options! {
 
 impl Settings {
     pub(super) fn has_workers(&self) -> bool {
-        self.workers.as_ref().is_some_and(|list| !list.trim().is_empty())
+        self.workers
+            .as_ref()
+            .is_some_and(|list| !list.trim().is_empty())
     }
 }
 
@@ -45,47 +48,78 @@ impl ConfigExtension for Settings {
 
 /// Each setting's name, value and description; ours first.
 pub(super) fn entries(options: &ConfigOptions) -> Vec<[String; 3]> {
-    let own =
-        options.extensions.get::<Settings>().into_iter().flat_map(Settings::entries).map(|entry| ("pramen.", entry));
-    let others =
-        options.entries().into_iter().filter(|entry| entry.key.starts_with("datafusion.")).map(|entry| ("", entry));
+    let own = options
+        .extensions
+        .get::<Settings>()
+        .into_iter()
+        .flat_map(Settings::entries)
+        .map(|entry| ("pramen.", entry));
+    let others = options
+        .entries()
+        .into_iter()
+        .filter(|entry| entry.key.starts_with("datafusion."))
+        .map(|entry| ("", entry));
     own.chain(others)
         .map(|(prefix, entry)| {
-            [format!("{prefix}{}", entry.key), entry.value.unwrap_or_default(), entry.description.trim().to_owned()]
+            [
+                format!("{prefix}{}", entry.key),
+                entry.value.unwrap_or_default(),
+                entry.description.trim().to_owned(),
+            ]
         })
         .collect()
 }
 
 /// Sets one of ours, or one of DataFusion's.
 pub(super) fn set(options: &mut ConfigOptions, name: &str, value: &str) -> Result<()> {
-    let names: Vec<String> = Settings::default().entries().into_iter().map(|entry| entry.key).collect();
-    if name.strip_prefix("pramen.").is_some_and(|own| !names.iter().any(|known| known == own)) {
-        return Err(Error::invalid(format!("there is no setting {}", shown(name)))
-            .with_help(format!("the settings are {}", names.join(", ")))
-            .about(name, names.iter().map(|own| format!("pramen.{own}"))));
+    let names: Vec<String> = Settings::default()
+        .entries()
+        .into_iter()
+        .map(|entry| entry.key)
+        .collect();
+    if name
+        .strip_prefix("pramen.")
+        .is_some_and(|own| !names.iter().any(|known| known == own))
+    {
+        return Err(
+            Error::invalid(format!("there is no setting {}", shown(name)))
+                .with_help(format!("the settings are {}", names.join(", ")))
+                .about(name, names.iter().map(|own| format!("pramen.{own}"))),
+        );
     }
     // A prompt goes on after a refusal.
     let mut changed = options.clone();
     changed.set(name, value).map_err(|error| {
-        Error::invalid(format!("cannot set {name} to {}: {}", shown(value), error.find_root().message()))
+        Error::invalid(format!(
+            "cannot set {name} to {}: {}",
+            shown(value),
+            error.find_root().message()
+        ))
     })?;
     check(&changed).map(|()| *options = changed)
 }
 
 fn check(options: &ConfigOptions) -> Result<()> {
     match options.extensions.get::<Settings>() {
-        Some(Settings { connections: Some(0 | 65..), .. }) => {
-            Err(Error::invalid("pramen.connections must be from 1 to 64"))
-        }
-        Some(Settings { max_cost_usd: Some(cap), .. }) if !(0.0..f64::INFINITY).contains(cap) => {
-            Err(Error::invalid("pramen.max_cost_usd must be a number, 0 or more"))
-        }
+        Some(Settings {
+            connections: Some(0 | 65..),
+            ..
+        }) => Err(Error::invalid("pramen.connections must be from 1 to 64")),
+        Some(Settings {
+            max_cost_usd: Some(cap),
+            ..
+        }) if !(0.0..f64::INFINITY).contains(cap) => Err(Error::invalid(
+            "pramen.max_cost_usd must be a number, 0 or more",
+        )),
         #[cfg(feature = "cluster")]
-        Some(Settings { workers: Some(list), .. }) => crate::cluster::parse_workers(list).map(drop),
+        Some(Settings {
+            workers: Some(list),
+            ..
+        }) => crate::cluster::parse_workers(list).map(drop),
         #[cfg(not(feature = "cluster"))]
-        Some(settings) if settings.has_workers() => {
-            Err(Error::invalid("this pramen is built without the feature `cluster`"))
-        }
+        Some(settings) if settings.has_workers() => Err(Error::invalid(
+            "this pramen is built without the feature `cluster`",
+        )),
         _ => Ok(()),
     }
 }

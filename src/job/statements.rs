@@ -55,45 +55,90 @@ impl Session {
         };
         match &parsed.statement {
             Statement::Attach { .. } | Statement::Commit | Statement::Rollback => Ok(()),
-            Statement::Begin if attempt.tally.has_written => {
-                Err(Error::invalid("BEGIN comes after writes of the same run, which ROLLBACK would undo too")
-                    .with_help("put COMMIT; before it"))
-            }
+            Statement::Begin if attempt.tally.has_written => Err(Error::invalid(
+                "BEGIN comes after writes of the same run, which ROLLBACK would undo too",
+            )
+            .with_help("put COMMIT; before it")),
             Statement::Begin => {
                 Savepoint::begin(&attempt.run);
                 Ok(())
             }
-            Statement::CreateModel { name, options, if_exists } => define(
+            Statement::CreateModel {
+                name,
+                options,
+                if_exists,
+            } => define(
                 &mut self.definitions.models,
                 name,
                 Model::try_new(name, Options::try_new(options.iter().cloned())?)?,
                 again(if_exists),
             ),
-            Statement::CreateSource { name, definition, options, if_exists } => {
+            Statement::CreateSource {
+                name,
+                definition,
+                options,
+                if_exists,
+            } => {
                 let source = self.source(name, definition, options).await?;
-                define(&mut self.definitions.relations, name, Relation::Source(source), again(if_exists))
+                define(
+                    &mut self.definitions.relations,
+                    name,
+                    Relation::Source(source),
+                    again(if_exists),
+                )
             }
-            Statement::CreateView { name, query, columns, if_exists } => {
-                let view =
-                    View { query: query.clone(), columns: columns.clone(), references: parsed.references.clone() };
-                define(&mut self.definitions.relations, name, Relation::View(Arc::new(view)), again(if_exists))
+            Statement::CreateView {
+                name,
+                query,
+                columns,
+                if_exists,
+            } => {
+                let view = View {
+                    query: query.clone(),
+                    columns: columns.clone(),
+                    references: parsed.references.clone(),
+                };
+                define(
+                    &mut self.definitions.relations,
+                    name,
+                    Relation::View(Arc::new(view)),
+                    again(if_exists),
+                )
             }
             Statement::CreateSpool { name, options } => {
-                self.create_spool(name, Options::try_new(options.iter().cloned())?, attempt).await
+                self.create_spool(name, Options::try_new(options.iter().cloned())?, attempt)
+                    .await
             }
-            Statement::DropSpool { name, if_exists, cascade } => {
-                self.drop_spool(name, *if_exists, *cascade, attempt).await
+            Statement::DropSpool {
+                name,
+                if_exists,
+                cascade,
+            } => self.drop_spool(name, *if_exists, *cascade, attempt).await,
+            Statement::Drain { spool, write } => {
+                self.deliver(spool, write, &parsed.references, attempt)
+                    .await
             }
-            Statement::Drain { spool, write } => self.deliver(spool, write, &parsed.references, attempt).await,
-            Statement::CreateStanding { name, options, query, if_exists } => {
-                let standing =
-                    Standing::try_new(name, query, &parsed.references, Options::try_new(options.iter().cloned())?)?;
-                self.create_standing(standing, again(if_exists), attempt).await
+            Statement::CreateStanding {
+                name,
+                options,
+                query,
+                if_exists,
+            } => {
+                let standing = Standing::try_new(
+                    name,
+                    query,
+                    &parsed.references,
+                    Options::try_new(options.iter().cloned())?,
+                )?;
+                self.create_standing(standing, again(if_exists), attempt)
+                    .await
             }
             Statement::DropStanding { name, if_exists } => {
                 self.outlets.forget(name);
                 match self.definitions.standing.remove(name) {
-                    None if !if_exists => Err(Error::invalid(format!("there is no standing query `{name}`"))),
+                    None if !if_exists => Err(Error::invalid(format!(
+                        "there is no standing query `{name}`"
+                    ))),
                     _ => Ok(()),
                 }
             }
@@ -101,10 +146,13 @@ impl Session {
                 Err(Error::invalid("that is a spool").with_help("use DROP SPOOL"))
             }
             Statement::Drop { names, if_exists } => {
-                if let Some(name) =
-                    names.iter().find(|name| !if_exists && !self.definitions.relations.contains_key(*name))
+                if let Some(name) = names
+                    .iter()
+                    .find(|name| !if_exists && !self.definitions.relations.contains_key(*name))
                 {
-                    return Err(Error::invalid(format!("there is no source, view or table `{name}`")));
+                    return Err(Error::invalid(format!(
+                        "there is no source, view or table `{name}`"
+                    )));
                 }
                 for name in names {
                     Savepoint::keep(&attempt.run, &self.definitions, name);
@@ -114,11 +162,16 @@ impl Session {
             }
             Statement::Write(write) => match self.wholly_on_server(write, attempt).await? {
                 Some(server) => self.on_server(&server, &parsed.written, attempt).await,
-                None => self.write(write, &parsed.references, attempt).await.map(drop),
+                None => self
+                    .write(write, &parsed.references, attempt)
+                    .await
+                    .map(drop),
             },
             Statement::Explain { write, analyze } => {
                 let Some(server) = self.wholly_on_server(write, attempt).await? else {
-                    return self.explain(write, *analyze, &parsed.references, attempt, output).await;
+                    return self
+                        .explain(write, *analyze, &parsed.references, attempt, output)
+                        .await;
                 };
                 if *analyze {
                     self.on_server(&server, &parsed.written, attempt).await?;
@@ -126,22 +179,35 @@ impl Session {
                 output_plan("the server runs the whole statement", output).await
             }
             Statement::Server(server) => self.on_server(server, &parsed.written, attempt).await,
-            Statement::ResetCheckpoint { source, target } => self.reset_checkpoint(source, target, attempt).await,
+            Statement::ResetCheckpoint { source, target } => {
+                self.reset_checkpoint(source, target, attempt).await
+            }
             Statement::Assert { query, message } => {
                 self.assert(
                     query,
-                    if message.is_empty() { &parsed.written } else { message },
+                    if message.is_empty() {
+                        &parsed.written
+                    } else {
+                        message
+                    },
                     &parsed.references,
                     attempt,
                 )
                 .await
             }
-            Statement::Show(listing) => output_batch(self.show(listing, attempt).await?, output).await,
+            Statement::Show(listing) => {
+                output_batch(self.show(listing, attempt).await?, output).await
+            }
             Statement::Describe(query) => {
-                output_batch(self.describe(query, &parsed.references, attempt).await?, output).await
+                output_batch(
+                    self.describe(query, &parsed.references, attempt).await?,
+                    output,
+                )
+                .await
             }
             Statement::DataFusion(statement) => {
-                self.in_datafusion(statement, &parsed.references, attempt, output).await
+                self.in_datafusion(statement, &parsed.references, attempt, output)
+                    .await
             }
         }
     }
@@ -152,8 +218,10 @@ impl Session {
         definition: &CreateExternalTable,
         options: &[(String, String)],
     ) -> Result<Arc<Source>> {
-        let LogicalPlan::Ddl(DdlStatement::CreateExternalTable(planned)) =
-            self.state.statement_to_plan(DfStatement::CreateExternalTable(definition.clone())).await?
+        let LogicalPlan::Ddl(DdlStatement::CreateExternalTable(planned)) = self
+            .state
+            .statement_to_plan(DfStatement::CreateExternalTable(definition.clone()))
+            .await?
         else {
             return Err(Error::invalid("cannot read the table's columns"));
         };
@@ -162,8 +230,18 @@ impl Session {
 
     /// DataFusion's state for one statement of `attempt`.
     pub(super) fn statement_state(&self, attempt: &Attempt) -> SessionState {
-        let ai = self.ai_for(self.definitions.models.values(), self.settings(), attempt.imagined.is_some());
-        let consent = attempt.part.pass.job.consent.as_ref().map(|consent| consent());
+        let ai = self.ai_for(
+            self.definitions.models.values(),
+            self.settings(),
+            attempt.imagined.is_some(),
+        );
+        let consent = attempt
+            .part
+            .pass
+            .job
+            .consent
+            .as_ref()
+            .map(|consent| consent());
         let context = StatementContext {
             models: Some(ModelAccess { ai, consent }),
             ..StatementContext::new(Arc::clone(&attempt.run.run), self.inflight_bytes)
@@ -181,10 +259,27 @@ impl Session {
         settings: Settings,
         dry_run: bool,
     ) -> Arc<Ai> {
-        let Settings { max_calls, max_tokens, max_cost_usd, model, retry_failed, ledger, .. } = settings;
-        let caps = Caps { max_calls, max_tokens, max_cost_usd };
+        let Settings {
+            max_calls,
+            max_tokens,
+            max_cost_usd,
+            model,
+            retry_failed,
+            ledger,
+            ..
+        } = settings;
+        let caps = Caps {
+            max_calls,
+            max_tokens,
+            max_cost_usd,
+        };
         let ai = Ai::in_runtime(self.ai.clone(), self.ledger_in(ledger.as_deref(), dry_run))
-            .with_settings(AiSettings { default_model: model, retry_failed, caps, dry_run });
+            .with_settings(AiSettings {
+                default_model: model,
+                retry_failed,
+                caps,
+                dry_run,
+            });
         for model in models {
             ai.define(model.clone());
         }
@@ -208,12 +303,16 @@ impl Session {
         .install(state.config_mut());
         if attempt.tally.has_written && waits_for_batches(&plan) {
             return Err(Error::invalid(
-                "a batch can take a day, and the run's earlier writes would stay uncommitted all that time",
+                "a batch can take a day, and the run's earlier writes would stay uncommitted all \
+                 that time",
             )
             .with_help("put COMMIT; before this statement"));
         }
         if calls_models(&plan) && attempt.tally.has_written && attempt.run.has_transaction() {
-            self.events.notice("this statement waits for a model while the run's earlier writes hold their locks; COMMIT; before it would let them go");
+            self.events.notice(
+                "this statement waits for a model while the run's earlier writes hold their \
+                 locks; COMMIT; before it would let them go",
+            );
         }
         Ok(execute_stream(plan, state.task_ctx())?)
     }
@@ -250,15 +349,29 @@ impl Session {
         Ok(())
     }
 
-    async fn assert(&self, query: &Query, message: &str, references: &References, attempt: &Attempt<'_>) -> Result<()> {
+    async fn assert(
+        &self,
+        query: &Query,
+        message: &str,
+        references: &References,
+        attempt: &Attempt<'_>,
+    ) -> Result<()> {
         let planner = Planner::new(self, attempt, query_statement(query), references)?;
         let (plan, state) = planner.physical(planner.logical(None).await?).await?;
-        if !matches!(plan.schema().field(0).data_type(), DataType::Boolean | DataType::Null) {
-            return Err(Error::invalid("ASSERT needs a condition that is true or false"));
+        if !matches!(
+            plan.schema().field(0).data_type(),
+            DataType::Boolean | DataType::Null
+        ) {
+            return Err(Error::invalid(
+                "ASSERT needs a condition that is true or false",
+            ));
         }
         let check = |rows| async move {
             let holds = |batch: &RecordBatch| {
-                batch.column(0).as_boolean_opt().is_some_and(|values| values.true_count() == values.len())
+                batch
+                    .column(0)
+                    .as_boolean_opt()
+                    .is_some_and(|values| values.true_count() == values.len())
             };
             if collect(rows).await?.iter().all(holds) {
                 Ok(())
@@ -277,35 +390,55 @@ impl Session {
         output: MaybeOutput<'_, '_>,
     ) -> Result<()> {
         let fills_memory = matches!(statement, DfStatement::Statement(own) if matches!(**own, ast::Statement::CreateTable(_) | ast::Statement::Insert(_)));
-        let planner = Planner::new(self, attempt, statement.clone(), references)?.for_later(fills_memory);
+        let planner =
+            Planner::new(self, attempt, statement.clone(), references)?.for_later(fills_memory);
         let (name, input, if_exists, mut rows) = match planner.logical(None).await? {
-            LogicalPlan::Statement(Setting::SetVariable(set)) if set.variable.ends_with("time_zone") => {
-                return Err(
-                    Error::invalid("the session's time zone is always UTC").with_help("convert with AT TIME ZONE")
-                );
+            LogicalPlan::Statement(Setting::SetVariable(set))
+                if set.variable.ends_with("time_zone") =>
+            {
+                return Err(Error::invalid("the session's time zone is always UTC")
+                    .with_help("convert with AT TIME ZONE"));
             }
             LogicalPlan::Statement(Setting::SetVariable(set)) => {
-                return settings::set(self.state.config_mut().options_mut(), &set.variable, &set.value);
+                return settings::set(
+                    self.state.config_mut().options_mut(),
+                    &set.variable,
+                    &set.value,
+                );
             }
             LogicalPlan::Statement(_) => {
-                return Err(Error::invalid("RESET is not supported").with_help("SET the value that you want"));
+                return Err(Error::invalid("RESET is not supported")
+                    .with_help("SET the value that you want"));
             }
             LogicalPlan::Ddl(DdlStatement::CreateMemoryTable(create)) => (
                 create.name,
                 create.input,
                 IfExists::new(
-                    create.or_replace || (attempt.part.pass.job.may_redefine && !create.if_not_exists),
+                    create.or_replace
+                        || (attempt.part.pass.job.may_redefine && !create.if_not_exists),
                     create.if_not_exists,
                 ),
                 Vec::new(),
             ),
-            LogicalPlan::Dml(insert) => match (self.definitions.relations.get(insert.table_name.table()), &insert.op) {
-                (Some(Relation::Memory(_, rows)), WriteOp::Insert(InsertOp::Append)) => {
-                    (insert.table_name, insert.input, IfExists::Replace, rows.clone())
-                }
+            LogicalPlan::Dml(insert) => match (
+                self.definitions.relations.get(insert.table_name.table()),
+                &insert.op,
+            ) {
+                (Some(Relation::Memory(_, rows)), WriteOp::Insert(InsertOp::Append)) => (
+                    insert.table_name,
+                    insert.input,
+                    IfExists::Replace,
+                    rows.clone(),
+                ),
                 _ => {
-                    return Err(Error::invalid(format!("`{}` cannot be written this way", insert.table_name))
-                        .with_help("write to a table of an attached database, as in pg.table, or COPY ... TO files"));
+                    return Err(Error::invalid(format!(
+                        "`{}` cannot be written this way",
+                        insert.table_name
+                    ))
+                    .with_help(
+                        "write to a table of an attached database, as in pg.table, or COPY ... TO \
+                         files",
+                    ));
                 }
             },
             query => {
@@ -324,9 +457,12 @@ impl Session {
             }
         };
         if name.schema().is_some() {
-            return Err(Error::invalid(format!("`{name}` cannot be written this way")).with_help(
-                "a table in memory has a plain name; for a database, start with INSERT INTO or CREATE TABLE",
-            ));
+            return Err(
+                Error::invalid(format!("`{name}` cannot be written this way")).with_help(
+                    "a table in memory has a plain name; for a database, start with INSERT INTO \
+                     or CREATE TABLE",
+                ),
+            );
         }
         let (plan, state) = planner.physical(Arc::unwrap_or_clone(input)).await?;
         let schema = match self.definitions.relations.get(name.table()) {
@@ -341,8 +477,13 @@ impl Session {
         };
         // A dry run needs these rows too, for the calls that later statements make on them.
         let rejects = Arc::new(Rejects::default());
-        for batch in collect(self.start(self.on_workers(plan, attempt)?, state, attempt, &rejects)?).await? {
-            rows.push(RecordBatch::try_new(Arc::clone(&schema), batch.columns().to_vec())?);
+        for batch in
+            collect(self.start(self.on_workers(plan, attempt)?, state, attempt, &rejects)?).await?
+        {
+            rows.push(RecordBatch::try_new(
+                Arc::clone(&schema),
+                batch.columns().to_vec(),
+            )?);
         }
         attempt.run.drop_rejects(&rejects);
         self.events.progress(format!(
@@ -350,7 +491,12 @@ impl Session {
             rows.iter().map(RecordBatch::num_rows).sum::<usize>()
         ));
         Savepoint::keep(&attempt.run, &self.definitions, name.table());
-        define(&mut self.definitions.relations, name.table(), Relation::Memory(schema, rows), if_exists)
+        define(
+            &mut self.definitions.relations,
+            name.table(),
+            Relation::Memory(schema, rows),
+            if_exists,
+        )
     }
 }
 
@@ -359,13 +505,22 @@ pub(super) fn source_of(
     table: &logical_expr::CreateExternalTable,
     options: Vec<(String, String)>,
 ) -> Result<Arc<Source>> {
-    let ([location], true) =
-        (&table.locations[..], table.column_defaults.is_empty() && table.constraints.is_empty() && !table.unbounded)
-    else {
-        return Err(Error::invalid("a source has one LOCATION, and no defaults or keys")
-            .with_help("a glob such as 'in/{a,b}/*.csv' can name several places"));
+    let ([location], true) = (
+        &table.locations[..],
+        table.column_defaults.is_empty() && table.constraints.is_empty() && !table.unbounded,
+    ) else {
+        return Err(
+            Error::invalid("a source has one LOCATION, and no defaults or keys")
+                .with_help("a glob such as 'in/{a,b}/*.csv' can name several places"),
+        );
     };
-    Source::try_new(name, Format::named(&table.file_type)?, location, table.schema.fields().clone(), options)
+    Source::try_new(
+        name,
+        Format::named(&table.file_type)?,
+        location,
+        table.schema.fields().clone(),
+        options,
+    )
 }
 
 pub(super) async fn drain(rows: SendableRecordBatchStream) -> Result<()> {
@@ -373,12 +528,18 @@ pub(super) async fn drain(rows: SendableRecordBatchStream) -> Result<()> {
 }
 
 /// A query starts over, as after a concurrent `ALTER TABLE`, only until `output` has heard of it.
-async fn output_once(rows: SendableRecordBatchStream, output: &mut (dyn Output + '_)) -> Result<()> {
+async fn output_once(
+    rows: SendableRecordBatchStream,
+    output: &mut (dyn Output + '_),
+) -> Result<()> {
     let schema = rows.schema();
     let mut rows = rows.fuse();
     let first = rows.try_next().await?;
     let rows = futures::stream::iter(first.map(Ok)).chain(rows);
-    output.rows(Box::pin(RecordBatchStreamAdapter::new(schema, rows))).await.map_err(without_restart)
+    output
+        .rows(Box::pin(RecordBatchStreamAdapter::new(schema, rows)))
+        .await
+        .map_err(without_restart)
 }
 
 pub(super) async fn output_batch(batch: RecordBatch, output: MaybeOutput<'_, '_>) -> Result<()> {
@@ -395,5 +556,8 @@ pub(super) async fn output_plan(text: &str, output: MaybeOutput<'_, '_>) -> Resu
 
 /// Rows that are ready, as a query's.
 pub(crate) fn stream_of(batch: RecordBatch) -> Result<SendableRecordBatchStream> {
-    Ok(MemorySourceConfig::try_new_exec(&[vec![batch.clone()]], batch.schema(), None)?.execute(0, Arc::default())?)
+    Ok(
+        MemorySourceConfig::try_new_exec(&[vec![batch.clone()]], batch.schema(), None)?
+            .execute(0, Arc::default())?,
+    )
 }

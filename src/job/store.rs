@@ -36,7 +36,8 @@ const FILES_AT_ONCE_WITH_MODELS: usize = 32;
 pub(super) struct Planned {
     pub(super) query: Arc<dyn ExecutionPlan>,
     state: SessionState,
-    /// In place of `query` for the first file that the spool ever stores, if a `UNION` has rows of its own.
+    /// In place of `query` for the first file that the spool ever stores, if a `UNION` has rows of
+    /// its own.
     first_query: Option<Arc<dyn ExecutionPlan>>,
     /// With a checkpointed source, the files to store.
     files: Option<(Arc<SpoolProgress>, Vec<Claim>)>,
@@ -44,12 +45,20 @@ pub(super) struct Planned {
 
 /// Whether `progress` has any file of the checkpointed sources that `planner` reads.
 async fn has_stored_files(progress: &SpoolProgress, planner: &Planner<'_>) -> Result<bool> {
-    let sources: Vec<Arc<Source>> = planner.sources().map(|(_, source)| Arc::clone(source)).collect();
+    let sources: Vec<Arc<Source>> = planner
+        .sources()
+        .map(|(_, source)| Arc::clone(source))
+        .collect();
     for source in sources {
-        let Some(checkpoint) = &source.checkpoint else { continue };
+        let Some(checkpoint) = &source.checkpoint else {
+            continue;
+        };
         let loaded = progress.loaded(&checkpoint.name).await?;
         let covers = source.location.covers();
-        if loaded.keys().any(|key| !checkpoint.name.is_empty() || covers(key)) {
+        if loaded
+            .keys()
+            .any(|key| !checkpoint.name.is_empty() || covers(key))
+        {
             return Ok(true);
         }
     }
@@ -60,16 +69,36 @@ impl Session {
     pub(super) fn spool(&self, name: &str) -> Result<Arc<Spool>> {
         match self.definitions.relations.get(name) {
             Some(Relation::Spool(spool)) => Ok(Arc::clone(spool)),
-            _ => Err(Error::invalid(format!("there is no spool `{name}` in this job"))
-                .with_help("CREATE SPOOL makes one, or opens the one that is there")),
+            _ => Err(
+                Error::invalid(format!("there is no spool `{name}` in this job"))
+                    .with_help("CREATE SPOOL makes one, or opens the one that is there"),
+            ),
         }
     }
 
-    pub(super) async fn create_spool(&mut self, name: &str, options: Options, attempt: &Attempt<'_>) -> Result<()> {
+    pub(super) async fn create_spool(
+        &mut self,
+        name: &str,
+        options: Options,
+        attempt: &Attempt<'_>,
+    ) -> Result<()> {
         let spool = Spool::try_new(&self.spools, name, options)?;
-        let if_exists = if self.spool(name).is_ok() { IfExists::Replace } else { IfExists::Fail };
-        define(&mut self.definitions.relations, name, Relation::Spool(Arc::clone(&spool)), if_exists)?;
-        if attempt.imagined.is_some() { Ok(()) } else { spool.create().await }
+        let if_exists = if self.spool(name).is_ok() {
+            IfExists::Replace
+        } else {
+            IfExists::Fail
+        };
+        define(
+            &mut self.definitions.relations,
+            name,
+            Relation::Spool(Arc::clone(&spool)),
+            if_exists,
+        )?;
+        if attempt.imagined.is_some() {
+            Ok(())
+        } else {
+            spool.create().await
+        }
     }
 
     pub(super) async fn drop_spool(
@@ -85,10 +114,15 @@ impl Session {
         } else if !attempt.is_done_already && (!if_exists || spool.exists()?) {
             let lost = spool.remove(cascade).await?;
             if lost > 0 {
-                self.events.notice(format!("dropped {spool}, and the {} that it held", counted(lost, "row")));
+                self.events.notice(format!(
+                    "dropped {spool}, and the {} that it held",
+                    counted(lost, "row")
+                ));
             }
         }
-        self.definitions.relations.retain(|own, relation| own != name || !matches!(relation, Relation::Spool(_)));
+        self.definitions
+            .relations
+            .retain(|own, relation| own != name || !matches!(relation, Relation::Spool(_)));
         Ok(())
     }
 
@@ -99,11 +133,22 @@ impl Session {
         attempt: &Attempt,
         will_run: bool,
     ) -> Arc<SpoolProgress> {
-        let (mut turns, keys) =
-            (attempt.run.turns.lock(), sources.into_iter().map(|source| (spool.name.clone(), source)));
-        let turn = keys.clone().filter_map(|key| turns.get(&key).copied()).max().unwrap_or(0);
+        let (mut turns, keys) = (
+            attempt.run.turns.lock(),
+            sources
+                .into_iter()
+                .map(|source| (spool.name.clone(), source)),
+        );
+        let turn = keys
+            .clone()
+            .filter_map(|key| turns.get(&key).copied())
+            .max()
+            .unwrap_or(0);
         turns.extend(keys.filter(|_| will_run).map(|key| (key, turn + 1)));
-        Arc::new(SpoolProgress { spool: Arc::clone(spool), turn })
+        Arc::new(SpoolProgress {
+            spool: Arc::clone(spool),
+            turn,
+        })
     }
 
     /// Nothing if there are no new files.
@@ -119,11 +164,16 @@ impl Session {
             .await
             .in_order();
         let progress = Self::spool_progress(spool, planner.checkpoints(), attempt, will_run);
-        let tracker = planner.has_checkpoints().then(|| Tracker::of_spool(&progress, attempt));
+        let tracker = planner
+            .has_checkpoints()
+            .then(|| Tracker::of_spool(&progress, attempt));
         if let Some(tracker) = &tracker {
             if !planner.is_driven_by_checkpoints() {
-                return Err(Error::invalid("a spool stores a checkpointed source file by file, so the other side of this UNION would be stored with each")
-                    .with_help("store it with an INSERT of its own"));
+                return Err(Error::invalid(
+                    "a spool stores a checkpointed source file by file, so the other side of this \
+                     UNION would be stored with each",
+                )
+                .with_help("store it with an INSERT of its own"));
             }
             planner.choose_files(tracker).await?;
             if !planner.has_due_files() {
@@ -133,22 +183,31 @@ impl Session {
         // Where a fraction will go is not known yet, so it keeps its digits as they were written.
         let keep_digits = |plan: &LogicalPlan| {
             let types = plan.schema().fields().iter().map(|field| field.data_type());
-            Ok(types.map(|own| (*own == DataType::Float64).then(|| ExtensionType::Numeric.field(""))).collect())
+            Ok(types
+                .map(|own| (*own == DataType::Float64).then(|| ExtensionType::Numeric.field("")))
+                .collect())
         };
         let logical = planner.logical(Some(&keep_digits)).await?;
         lineage::check_incremental(&logical, &|table| planner.is_checkpointed(table))?;
-        let per_file = branches::without_own_rows(&logical, &|table| planner.is_checkpointed(table))?;
+        let per_file =
+            branches::without_own_rows(&logical, &|table| planner.is_checkpointed(table))?;
         let mut first_query = None;
         if per_file.is_some() && !has_stored_files(&progress, &planner).await? {
             first_query = Some(planner.physical(logical.clone()).await?.0);
         }
         let (query, state) = planner.physical(per_file.unwrap_or(logical)).await?;
-        let claims = tracker.filter(|_| will_run).map(|tracker| tracker.progress(attempt, &query)).transpose()?;
+        let claims = tracker
+            .filter(|_| will_run)
+            .map(|tracker| tracker.progress(attempt, &query))
+            .transpose()?;
         Ok(match claims {
             Some((_, false)) => None,
-            _ => {
-                Some(Planned { query, state, first_query, files: claims.map(|(claims, _)| (progress, claims.claims)) })
-            }
+            _ => Some(Planned {
+                query,
+                state,
+                first_query,
+                files: claims.map(|(claims, _)| (progress, claims.claims)),
+            }),
         })
     }
 
@@ -167,10 +226,18 @@ impl Session {
             attempt.tally.has_skipped = true;
             return Ok(());
         };
-        let is_guessed = |scan: &Arc<FileScan>| scan.source.is_text() && !scan.source.declares_columns();
+        let is_guessed =
+            |scan: &Arc<FileScan>| scan.source.is_text() && !scan.source.declares_columns();
         let are_types_guessed = scans_of::<FileScan>(&planned.query).iter().any(is_guessed);
         let is_drainer = attempt.part.pass.drained_spools().contains(name);
-        let writer = Writer::try_new(&spool, &run.run, planned.query.schema(), are_types_guessed, is_drainer).await?;
+        let writer = Writer::try_new(
+            &spool,
+            &run.run,
+            planned.query.schema(),
+            are_types_guessed,
+            is_drainer,
+        )
+        .await?;
         if attempt.imagined.is_some() {
             self.events.progress(format!("would store in {spool}"));
             return self.rehearse(planned.query, planned.state, attempt).await;
@@ -178,14 +245,23 @@ impl Session {
         writer.begin().await?;
         let (rejects, before) = (Arc::new(Rejects::default()), *run.counts.lock());
         let stored = match &planned.files {
-            Some(files) => self.store_files(&writer, &planned, files, attempt, &rejects).await,
-            None => self.store_batches(&writer, &planned, attempt, &rejects).await,
+            Some(files) => {
+                self.store_files(&writer, &planned, files, attempt, &rejects)
+                    .await
+            }
+            None => {
+                self.store_batches(&writer, &planned, attempt, &rejects)
+                    .await
+            }
         };
         writer.report();
         run.drop_rejects(&rejects);
         stored?;
         attempt.tally.has_stored = true;
-        self.events.progress(format!("store in {spool}: {}", run.counts.lock().rows_since(&before)));
+        self.events.progress(format!(
+            "store in {spool}: {}",
+            run.counts.lock().rows_since(&before)
+        ));
         Ok(())
     }
 
@@ -196,7 +272,10 @@ impl Session {
         attempt: &Attempt,
         rejects: &Arc<Rejects>,
     ) -> Result<Batches> {
-        Ok(self.start(query, planned.state.clone(), attempt, rejects)?.err_into().boxed())
+        Ok(self
+            .start(query, planned.state.clone(), attempt, rejects)?
+            .err_into()
+            .boxed())
     }
 
     async fn store_batches(
@@ -208,12 +287,19 @@ impl Session {
     ) -> Result<()> {
         let rows = self.rows_of(Arc::clone(&planned.query), planned, attempt, rejects)?;
         let stage = |rows| Arc::clone(writer).stage(futures::stream::iter([Ok(rows)]).boxed());
-        let mut staged = writer.in_portions(rows).map_ok(stage).try_buffered(if writer.has_ceiling() { 1 } else { 2 });
+        let mut staged = writer
+            .in_portions(rows)
+            .map_ok(stage)
+            .try_buffered(if writer.has_ceiling() { 1 } else { 2 });
         let mut has_stored = false;
         // Starting the run over would store the first batches twice.
-        while let Some(staged) =
-            staged.try_next().await.map_err(|error| if has_stored { without_restart(error) } else { error })?
-        {
+        while let Some(staged) = staged.try_next().await.map_err(|error| {
+            if has_stored {
+                without_restart(error)
+            } else {
+                error
+            }
+        })? {
             writer.admit(staged, None).await?;
             has_stored = true;
         }
@@ -229,25 +315,42 @@ impl Session {
         attempt: &Attempt<'_>,
         rejects: &Arc<Rejects>,
     ) -> Result<()> {
-        let units: Vec<(&str, &Unit)> =
-            claims.iter().flat_map(|claim| claim.units.iter().map(|unit| (claim.name.as_str(), unit))).collect();
+        let units: Vec<(&str, &Unit)> = claims
+            .iter()
+            .flat_map(|claim| claim.units.iter().map(|unit| (claim.name.as_str(), unit)))
+            .collect();
         let stage = async |number: usize| {
             let (checkpoint, unit) = units[number];
-            let query = planned.first_query.as_ref().filter(|_| number == 0).unwrap_or(&planned.query);
+            let query = planned
+                .first_query
+                .as_ref()
+                .filter(|_| number == 0)
+                .unwrap_or(&planned.query);
             let query = with_scans(query, |scan: &FileScan| scan.of_unit(checkpoint, unit))?;
             let rows = self.rows_of(Arc::clone(&query), planned, attempt, rejects)?;
-            Ok::<_, Error>((Arc::clone(writer).stage(rows).await?, progress.receipt(checkpoint, unit.clone()), query))
+            Ok::<_, Error>((
+                Arc::clone(writer).stage(rows).await?,
+                progress.receipt(checkpoint, unit.clone()),
+                query,
+            ))
         };
         let at_once = match (writer.has_ceiling(), calls_models(&planned.query)) {
             (true, _) => 1,
             (_, true) => FILES_AT_ONCE_WITH_MODELS,
             _ => 2 * cores(),
         };
-        let mut staged = futures::stream::iter(0..units.len()).map(|number| stage(number).boxed()).buffered(at_once);
+        let mut staged = futures::stream::iter(0..units.len())
+            .map(|number| stage(number).boxed())
+            .buffered(at_once);
         for left in (1..=units.len()).rev() {
             let admit = async {
-                let Some((rows, receipt, query)) = staged.try_next().await? else { return Ok(()) };
-                writer.admit(rows, Some(receipt)).await.map(|()| Consumed::of(&attempt.run).add(&query, true))
+                let Some((rows, receipt, query)) = staged.try_next().await? else {
+                    return Ok(());
+                };
+                writer
+                    .admit(rows, Some(receipt))
+                    .await
+                    .map(|()| Consumed::of(&attempt.run).add(&query, true))
             };
             match admit.await {
                 Err(error) if error.is_caused_by(Cause::SpoolFull) && writer.defers() => {

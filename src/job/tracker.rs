@@ -56,7 +56,12 @@ impl Session {
 
         // A table that the run has dropped and made again starts afresh.
         let oids = &attempt.run.oids;
-        if oids.lock().insert(name.clone(), oid).flatten().is_some_and(|known| Some(known) != oid) {
+        if oids
+            .lock()
+            .insert(name.clone(), oid)
+            .flatten()
+            .is_some_and(|known| Some(known) != oid)
+        {
             attempt.run.choice(&name).reset();
         }
         Tracker::new(name, store, attempt)
@@ -74,20 +79,27 @@ impl Session {
         attempt: &mut Attempt<'_>,
     ) -> Result<()> {
         if let Ok(spool) = self.spool(source) {
-            return if attempt.imagined.is_some() { Ok(()) } else { spool.forget_filter().await };
+            return if attempt.imagined.is_some() {
+                Ok(())
+            } else {
+                spool.forget_filter().await
+            };
         }
         let Some(Relation::Source(source)) = self.definitions.relations.get(source) else {
             return Err(Error::invalid(format!("there is no source `{source}`")));
         };
-        let checkpoint = source
-            .checkpoint
-            .as_ref()
-            .ok_or_else(|| Error::invalid(format!("the source `{}` has no checkpoint", source.name)))?;
+        let checkpoint = source.checkpoint.as_ref().ok_or_else(|| {
+            Error::invalid(format!("the source `{}` has no checkpoint", source.name))
+        })?;
         let tracker = match target {
             Destination::Files(folder) => self.folder_tracker(attempt, &Location::parse(folder)?),
-            Destination::Spool(spool) => {
-                Tracker::of_spool(&Arc::new(SpoolProgress { spool: self.spool(spool)?, turn: 0 }), attempt)
-            }
+            Destination::Spool(spool) => Tracker::of_spool(
+                &Arc::new(SpoolProgress {
+                    spool: self.spool(spool)?,
+                    turn: 0,
+                }),
+                attempt,
+            ),
             Destination::Table(table) => {
                 let database = self.attached(&table.database)?;
                 let table = Planner::existing_table(attempt, &database, &table.name).await?;
@@ -109,7 +121,13 @@ impl Session {
             source.name
         ));
         if !is_dry && !units.is_empty() {
-            tracker.store.forget(Some(&Claim { name: checkpoint.name.clone(), units: units.clone() })).await?;
+            tracker
+                .store
+                .forget(Some(&Claim {
+                    name: checkpoint.name.clone(),
+                    units: units.clone(),
+                }))
+                .await?;
             attempt.tally.has_written = true;
         }
         tracker.choice.forget(&checkpoint.name, &units, loaded);
@@ -129,14 +147,25 @@ impl Tracker {
     }
 
     pub(super) fn of_spool(progress: &Arc<SpoolProgress>, attempt: &Attempt) -> Self {
-        let turn = if progress.turn == 0 { String::new() } else { format!(", turn {}", progress.turn) };
-        Self::new(format!("{}{turn}", progress.spool), Arc::clone(progress) as _, attempt)
+        let turn = if progress.turn == 0 {
+            String::new()
+        } else {
+            format!(", turn {}", progress.turn)
+        };
+        Self::new(
+            format!("{}{turn}", progress.spool),
+            Arc::clone(progress) as _,
+            attempt,
+        )
     }
 
     /// The write replaces the target's rows: it reads every file, and its progress starts over.
     pub(super) fn afresh(self) -> Self {
         self.choice.start_afresh();
-        Self { is_afresh: true, ..self }
+        Self {
+            is_afresh: true,
+            ..self
+        }
     }
 
     pub(super) fn is_afresh(&self) -> bool {
@@ -153,8 +182,13 @@ impl Tracker {
         // to wait would otherwise take its predecessor's newer files for changed ones.
         let files = async {
             match source.files(&run.listings, &run.events).await {
-                // A bucket has no empty folders, so a watch cannot tell an empty inbox from a missing one.
-                Err(error) if error.is_caused_by(Cause::NoFilesYet) && self.watch.is_some() && !self.is_afresh => {
+                // A bucket has no empty folders, so a watch cannot tell an empty inbox from a
+                // missing one.
+                Err(error)
+                    if error.is_caused_by(Cause::NoFilesYet)
+                        && self.watch.is_some()
+                        && !self.is_afresh =>
+                {
                     Ok(Arc::default())
                 }
                 listed => listed,
@@ -175,16 +209,25 @@ impl Tracker {
                 .choice
                 .is_due(checkpoint, &loaded, &unit, file.modified)
                 .map_err(|error| error.at(file.shown()))?;
-            let has_settled =
-                |watch: &Arc<Watch>| file.is_remote() || watch.has_settled(file.shown(), &unit, file.modified);
+            let has_settled = |watch: &Arc<Watch>| {
+                file.is_remote() || watch.has_settled(file.shown(), &unit, file.modified)
+            };
             Ok(is_due && self.watch.as_ref().is_none_or(has_settled))
         };
         let due = all
             .iter()
-            .filter_map(|file| is_due(file).map(|is_due| is_due.then(|| file.clone())).transpose())
+            .filter_map(|file| {
+                is_due(file)
+                    .map(|is_due| is_due.then(|| file.clone()))
+                    .transpose()
+            })
             .collect::<Result<Arc<[File]>>>()?;
         self.count_skipped(run, source, all.len() - due.len());
-        Ok(Selection { all, due, quota: self.choice.quota(&source.name, checkpoint) })
+        Ok(Selection {
+            all,
+            due,
+            quota: self.choice.quota(&source.name, checkpoint),
+        })
     }
 
     /// Once for each source and target, however many statements join the two.
@@ -196,25 +239,47 @@ impl Tracker {
     }
 
     /// What the write of `plan` records, and whether it reads any checkpointed file at all.
-    pub(super) fn progress(&self, attempt: &Attempt, plan: &Arc<dyn ExecutionPlan>) -> Result<(Progress, bool)> {
+    pub(super) fn progress(
+        &self,
+        attempt: &Attempt,
+        plan: &Arc<dyn ExecutionPlan>,
+    ) -> Result<(Progress, bool)> {
         let (mut claims, mut has_files) = (Vec::<Claim>::new(), false);
         for scan in scans_of::<FileScan>(plan) {
-            let Some(checkpoint) = &scan.source.checkpoint else { continue };
+            let Some(checkpoint) = &scan.source.checkpoint else {
+                continue;
+            };
             has_files |= !scan.files.is_empty();
             self.count_skipped(&attempt.run, &scan.source, scan.listed - scan.files.len());
-            claims.push(self.choice.claim(
-                &checkpoint.name,
-                &scan.source.location.url(),
-                scan.files.iter().map(|file| file.unit(checkpoint)).collect(),
-            )?);
+            claims.push(
+                self.choice.claim(
+                    &checkpoint.name,
+                    &scan.source.location.url(),
+                    scan.files
+                        .iter()
+                        .map(|file| file.unit(checkpoint))
+                        .collect(),
+                )?,
+            );
         }
-        attempt.part.pass.has_backlog.fetch_or(self.choice.has_backlog(), Ordering::Relaxed);
-        Ok((Progress { store: Arc::clone(&self.store), claims, is_afresh: self.is_afresh }, has_files))
+        attempt
+            .part
+            .pass
+            .has_backlog
+            .fetch_or(self.choice.has_backlog(), Ordering::Relaxed);
+        Ok((
+            Progress {
+                store: Arc::clone(&self.store),
+                claims,
+                is_afresh: self.is_afresh,
+            },
+            has_files,
+        ))
     }
 }
 
-/// The log of a table. Which log that is depends on the table's number, so that one which is dropped
-/// and made again starts afresh; and a new table has no number until it is written.
+/// The log of a table. Which log that is depends on the table's number, so that one which is
+/// dropped and made again starts afresh; and a new table has no number until it is written.
 #[derive(Debug)]
 struct TableLog {
     database: Arc<Database>,
@@ -226,8 +291,15 @@ struct TableLog {
 impl TableLog {
     async fn log(&self) -> Result<LogStore> {
         let run = &self.run;
-        let oid = self.database.table(run, &self.name).await?.map_or(0, |table| table.oid);
-        let log = self.logs.of(format!("table {oid} of database {}", self.database.identity(run).await?));
+        let oid = self
+            .database
+            .table(run, &self.name)
+            .await?
+            .map_or(0, |table| table.oid);
+        let log = self.logs.of(format!(
+            "table {oid} of database {}",
+            self.database.identity(run).await?
+        ));
         Ok(log.without(undo::undone_runs(run, &self.database).await?))
     }
 }
@@ -255,10 +327,17 @@ impl CheckpointStore for TableLog {
 pub(super) fn list_files(plan: &Arc<dyn ExecutionPlan>, run: &RunState) {
     const MOST_LISTED: usize = 100;
     for scan in scans_of::<FileScan>(plan) {
-        let mut lines =
-            vec![format!("would read {} of {} files at {}", scan.files.len(), scan.listed, scan.source.location)];
+        let mut lines = vec![format!(
+            "would read {} of {} files at {}",
+            scan.files.len(),
+            scan.listed,
+            scan.source.location
+        )];
         lines.extend(scan.files.iter().take(MOST_LISTED).map(File::shown));
-        lines.extend((scan.files.len() > MOST_LISTED).then(|| format!("and {} more", scan.files.len() - MOST_LISTED)));
+        lines.extend(
+            (scan.files.len() > MOST_LISTED)
+                .then(|| format!("and {} more", scan.files.len() - MOST_LISTED)),
+        );
         run.events.progress(lines.join("\n  "));
     }
 }

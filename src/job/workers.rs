@@ -16,8 +16,8 @@ use crate::{Error, Result, cluster};
 type Plan = Arc<dyn ExecutionPlan>;
 
 impl Session {
-    /// Works for jobs that list it in `pramen.workers`, until the future is dropped. Off loopback it
-    /// needs `tls`: the files of a certificate and of its key.
+    /// Works for jobs that list it in `pramen.workers`, until the future is dropped. Off loopback
+    /// it needs `tls`: the files of a certificate and of its key.
     pub async fn serve(&self, address: SocketAddr, tls: Option<(PathBuf, PathBuf)>) -> Result<()> {
         let resources = Resources {
             databases: self
@@ -41,12 +41,15 @@ impl Session {
         if workers.is_empty() || attempt.part.sending.is_some() {
             return Ok(None);
         }
-        let ledger = settings.ledger.filter(|name| !name.is_empty() && calls_models(query));
+        let ledger = settings
+            .ledger
+            .filter(|name| !name.is_empty() && calls_models(query));
         match &ledger {
             Some(name) => drop(self.attached(name)?),
             None if calls_models(query) => {
                 return Err(Error::invalid(
-                    "workers cannot share the ledger in the state folder, so they would buy answers again",
+                    "workers cannot share the ledger in the state folder, so they would buy \
+                     answers again",
                 )
                 .with_help("keep it in an attached database: SET pramen.ledger = 'pg'"));
             }
@@ -68,21 +71,34 @@ impl Session {
         }
     }
 
-    /// A plan of receipts, if workers can copy the rows of `query` for `target` themselves. They do not
-    /// while they wait for models, for the run would hold a transaction all that time.
+    /// A plan of receipts, if workers can copy the rows of `query` for `target` themselves. They do
+    /// not while they wait for models, for the run would hold a transaction all that time.
     pub(super) async fn copied_by_workers(
         &self,
         query: &Plan,
         target: &Arc<PostgresTarget>,
         attempt: &Attempt<'_>,
     ) -> Result<Option<Plan>> {
-        let assignment = self.assigned(query, attempt)?.filter(|_| !calls_models(query) && !target.is_spread());
-        let Some(assignment) = assignment else { return Ok(None) };
-        let Some(plan) = cluster::spread(query)? else { return Ok(None) };
-        match target.share(&attempt.run, &self.attached(target.database())?).await {
-            Ok(stage) => {
-                Ok(Some(ClusterExec::plan(plan, Assignment { write: Some((Arc::clone(target), stage)), ..assignment })))
-            }
+        let assignment = self
+            .assigned(query, attempt)?
+            .filter(|_| !calls_models(query) && !target.is_spread());
+        let Some(assignment) = assignment else {
+            return Ok(None);
+        };
+        let Some(plan) = cluster::spread(query)? else {
+            return Ok(None);
+        };
+        match target
+            .share(&attempt.run, &self.attached(target.database())?)
+            .await
+        {
+            Ok(stage) => Ok(Some(ClusterExec::plan(
+                plan,
+                Assignment {
+                    write: Some((Arc::clone(target), stage)),
+                    ..assignment
+                },
+            ))),
             Err(error) => {
                 self.events.notice(format!(
                     "the workers' rows go through this process, for want of a private table: {}",

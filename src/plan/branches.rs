@@ -1,5 +1,5 @@
-//! Plans whose query is run again and again, on a few of its input's rows each time: file by file for a
-//! spool, and delivery by delivery for a drain.
+//! Plans whose query is run again and again, on a few of its input's rows each time: file by file
+//! for a spool, and delivery by delivery for a drain.
 
 use std::ops::ControlFlow;
 use std::sync::Arc;
@@ -27,10 +27,14 @@ fn reads(plan: &LogicalPlan, is_input: IsInput) -> Result<bool> {
 
 /// `plan` without the sides of a `UNION ALL` that give rows of their own, whatever the input's are.
 /// Nothing if it has none.
-pub(crate) fn without_own_rows(plan: &LogicalPlan, is_input: IsInput) -> Result<Option<LogicalPlan>> {
+pub(crate) fn without_own_rows(
+    plan: &LogicalPlan,
+    is_input: IsInput,
+) -> Result<Option<LogicalPlan>> {
     let refusal = || {
         Error::invalid(
-            "this query is run once for each file or batch, and has rows that do not come from those, as one side of a UNION may; they would count each time",
+            "this query is run once for each file or batch, and has rows that do not come from \
+             those, as one side of a UNION may; they would count each time",
         )
         .with_help("give those rows an INSERT of their own")
     };
@@ -54,14 +58,19 @@ pub(crate) fn without_own_rows(plan: &LogicalPlan, is_input: IsInput) -> Result<
         Ok(TreeNodeRecursion::Continue)
     })?;
     let has_own_rows = match plan {
-        LogicalPlan::RecursiveQuery(query) => reads(plan, is_input)? && !reads(&query.static_term, is_input)?,
-        LogicalPlan::Filter(filter) if !reads(&filter.input, is_input)? && reads(plan, is_input)? => {
+        LogicalPlan::RecursiveQuery(query) => {
+            reads(plan, is_input)? && !reads(&query.static_term, is_input)?
+        }
+        LogicalPlan::Filter(filter)
+            if !reads(&filter.input, is_input)? && reads(plan, is_input)? =>
+        {
             let mut is_driven = false;
             for condition in split_conjunction(&filter.predicate) {
                 is_driven |= match condition {
                     Expr::InSubquery(test) => reads(&test.subquery.subquery, is_input)?,
                     Expr::Exists(test) => {
-                        !test.subquery.outer_ref_columns.is_empty() && reads(&test.subquery.subquery, is_input)?
+                        !test.subquery.outer_ref_columns.is_empty()
+                            && reads(&test.subquery.subquery, is_input)?
                     }
                     _ => false,
                 };
@@ -86,21 +95,35 @@ pub(crate) fn without_own_rows(plan: &LogicalPlan, is_input: IsInput) -> Result<
     }
     let mut inputs = inputs.into_iter();
     let replace = |input| Ok(Transformed::yes(inputs.next().unwrap_or(input)));
-    Ok(has_changed.then(|| plan.clone().map_children(replace)).transpose()?.map(|plan| plan.data))
+    Ok(has_changed
+        .then(|| plan.clone().map_children(replace))
+        .transpose()?
+        .map(|plan| plan.data))
 }
 
-/// `plan` with one more column at its end: the `column` of the row of the input that each row comes from.
-/// `wider` is the input with that column. Nothing if a row may come from several.
+/// `plan` with one more column at its end: the `column` of the row of the input that each row comes
+/// from. `wider` is the input with that column. Nothing if a row may come from several.
 pub(crate) fn with_input_column(
     plan: &LogicalPlan,
     is_input: IsInput,
     wider: &Arc<dyn TableSource>,
     column: &str,
 ) -> Result<Option<LogicalPlan>> {
-    let Some(carrying) = carry(plan, is_input, wider, column)? else { return Ok(None) };
+    let Some(carrying) = carry(plan, is_input, wider, column)? else {
+        return Ok(None);
+    };
     let own = plan.schema().iter().map(Expr::from);
-    let columns = own.chain([Expr::from(carrying.schema().qualified_field_with_unqualified_name(column)?)]).collect();
-    Ok(Some(LogicalPlan::Projection(Projection::try_new(columns, Arc::new(carrying))?)))
+    let columns = own
+        .chain([Expr::from(
+            carrying
+                .schema()
+                .qualified_field_with_unqualified_name(column)?,
+        )])
+        .collect();
+    Ok(Some(LogicalPlan::Projection(Projection::try_new(
+        columns,
+        Arc::new(carrying),
+    )?)))
 }
 
 /// The same, with that column anywhere.
@@ -110,28 +133,41 @@ fn carry(
     wider: &Arc<dyn TableSource>,
     column: &str,
 ) -> Result<Option<LogicalPlan>> {
-    let below = |input: &LogicalPlan| carry(input, is_input, wider, column).map(|input| input.map(Arc::new));
+    let below = |input: &LogicalPlan| {
+        carry(input, is_input, wider, column).map(|input| input.map(Arc::new))
+    };
     Ok(match plan {
-        LogicalPlan::TableScan(scan) if is_input(&scan.table_name) => {
-            Some(LogicalPlanBuilder::scan(scan.table_name.clone(), Arc::clone(wider), None)?.build()?)
-        }
+        LogicalPlan::TableScan(scan) if is_input(&scan.table_name) => Some(
+            LogicalPlanBuilder::scan(scan.table_name.clone(), Arc::clone(wider), None)?.build()?,
+        ),
         LogicalPlan::Projection(projection) => match below(&projection.input)? {
             Some(input) => {
-                let carried = Expr::from(input.schema().qualified_field_with_unqualified_name(column)?);
+                let carried = Expr::from(
+                    input
+                        .schema()
+                        .qualified_field_with_unqualified_name(column)?,
+                );
                 let columns = projection.expr.iter().cloned().chain([carried]).collect();
-                Some(LogicalPlan::Projection(Projection::try_new(columns, input)?))
+                Some(LogicalPlan::Projection(Projection::try_new(
+                    columns, input,
+                )?))
             }
             None => None,
         },
         LogicalPlan::SubqueryAlias(alias) => {
-            let aliased = below(&alias.input)?.map(|input| SubqueryAlias::try_new(input, alias.alias.clone()));
+            let aliased = below(&alias.input)?
+                .map(|input| SubqueryAlias::try_new(input, alias.alias.clone()));
             aliased.transpose()?.map(LogicalPlan::SubqueryAlias)
         }
         LogicalPlan::Filter(_) | LogicalPlan::Sort(_) | LogicalPlan::Join(_) => {
             let replaced = plan.clone().map_children(|input| {
-                Ok(carry(&input, is_input, wider, column)?.map_or(Transformed::no(input), Transformed::yes))
+                Ok(carry(&input, is_input, wider, column)?
+                    .map_or(Transformed::no(input), Transformed::yes))
             })?;
-            replaced.transformed.then(|| replaced.data.recompute_schema()).transpose()?
+            replaced
+                .transformed
+                .then(|| replaced.data.recompute_schema())
+                .transpose()?
         }
         _ => None,
     })
@@ -161,12 +197,17 @@ impl ast::Visitor for Filters {
     }
 
     fn pre_visit_select(&mut self, select: &ast::Select) -> ControlFlow<()> {
-        let conditions = [&select.selection, &select.having, &select.qualify].into_iter().flatten();
+        let conditions = [&select.selection, &select.having, &select.qualify]
+            .into_iter()
+            .flatten();
         self.conditions.extend(conditions.map(ToString::to_string));
         self.may_multiply |= select.from.len() > 1;
         for join in select.from.iter().flat_map(|table| &table.joins) {
             self.may_multiply = true;
-            if !matches!(join.join_operator, ast::JoinOperator::Left(_) | ast::JoinOperator::LeftOuter(_)) {
+            if !matches!(
+                join.join_operator,
+                ast::JoinOperator::Left(_) | ast::JoinOperator::LeftOuter(_)
+            ) {
                 self.conditions.push(join.to_string());
             }
         }

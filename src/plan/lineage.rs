@@ -1,4 +1,5 @@
-//! What a query does with the columns and rows of its tables, read from its plan before optimisation.
+//! What a query does with the columns and rows of its tables, read from its plan before
+//! optimisation.
 
 use std::collections::HashSet;
 
@@ -19,33 +20,47 @@ fn as_column(expr: &Expr) -> Option<&datafusion::common::Column> {
 /// The columns of tables that go, unchanged, into column `index` of `plan`.
 pub(crate) fn sources_of(plan: &LogicalPlan, index: usize) -> Vec<(TableReference, String)> {
     let among_inputs = |column: &datafusion::common::Column| {
-        plan.inputs()
-            .into_iter()
-            .find_map(|input| Some(sources_of(input, input.schema().maybe_index_of_column(column)?)))
+        plan.inputs().into_iter().find_map(|input| {
+            Some(sources_of(
+                input,
+                input.schema().maybe_index_of_column(column)?,
+            ))
+        })
     };
     let by_expression = |expressions: &[Expr]| among_inputs(as_column(expressions.get(index)?)?);
     let found = match plan {
-        LogicalPlan::TableScan(scan) => {
-            Some(vec![(scan.table_name.clone(), scan.projected_schema.field(index).name().clone())])
-        }
+        LogicalPlan::TableScan(scan) => Some(vec![(
+            scan.table_name.clone(),
+            scan.projected_schema.field(index).name().clone(),
+        )]),
         LogicalPlan::Projection(projection) => by_expression(&projection.expr),
         LogicalPlan::Distinct(Distinct::On(distinct)) => by_expression(&distinct.select_expr),
-        LogicalPlan::SubqueryAlias(_) | LogicalPlan::Union(_) => {
-            Some(plan.inputs().into_iter().flat_map(|input| sources_of(input, index)).collect())
-        }
+        LogicalPlan::SubqueryAlias(_) | LogicalPlan::Union(_) => Some(
+            plan.inputs()
+                .into_iter()
+                .flat_map(|input| sources_of(input, index))
+                .collect(),
+        ),
         LogicalPlan::Unnest(_) => None,
         _ => among_inputs(&plan.schema().qualified_field(index).into()),
     };
     found.unwrap_or_default()
 }
 
-/// The names of the columns that something is computed from, under any name that they are given on the way.
+/// The names of the columns that something is computed from, under any name that they are given on
+/// the way.
 pub(crate) fn computed_names(plan: &LogicalPlan) -> Result<HashSet<String>> {
     let (mut computed, mut renames) = (HashSet::new(), Vec::new());
     plan.apply_with_subqueries(|step| {
-        if matches!(step, LogicalPlan::Union(_) | LogicalPlan::Distinct(_) | LogicalPlan::Subquery(_)) {
+        if matches!(
+            step,
+            LogicalPlan::Union(_) | LogicalPlan::Distinct(_) | LogicalPlan::Subquery(_)
+        ) {
             computed.extend(
-                step.inputs().iter().flat_map(|input| input.schema().fields()).map(|field| field.name().clone()),
+                step.inputs()
+                    .iter()
+                    .flat_map(|input| input.schema().fields())
+                    .map(|field| field.name().clone()),
             );
         }
         step.apply_expressions(|expr| {
@@ -61,29 +76,39 @@ pub(crate) fn computed_names(plan: &LogicalPlan) -> Result<HashSet<String>> {
             Ok(TreeNodeRecursion::Continue)
         })
     })?;
-    while let Some((before, _)) =
-        renames.iter().find(|(before, after)| computed.contains(after) && !computed.contains(before))
+    while let Some((before, _)) = renames
+        .iter()
+        .find(|(before, after)| computed.contains(after) && !computed.contains(before))
     {
         computed.insert(before.clone());
     }
     Ok(computed)
 }
 
-/// Whether `plan` only picks columns of one table, so that its rows can keep their order at no cost.
+/// Whether `plan` only picks columns of one table, so that its rows can keep their order at no
+/// cost.
 pub(crate) fn is_plain(plan: &LogicalPlan) -> bool {
     match plan {
         LogicalPlan::Projection(projection) => {
-            projection.expr.iter().all(|expr| as_column(expr).is_some() || expr.column_refs().is_empty())
+            projection
+                .expr
+                .iter()
+                .all(|expr| as_column(expr).is_some() || expr.column_refs().is_empty())
                 && is_plain(&projection.input)
         }
-        LogicalPlan::SubqueryAlias(_) | LogicalPlan::Limit(_) => plan.inputs().into_iter().all(is_plain),
+        LogicalPlan::SubqueryAlias(_) | LogicalPlan::Limit(_) => {
+            plan.inputs().into_iter().all(is_plain)
+        }
         other => matches!(other, LogicalPlan::TableScan(_)),
     }
 }
 
 /// Refuses a query whose result would be wrong for seeing only the new rows of the tables that
 /// `is_checkpointed` picks. Says whether it reads any of them.
-pub(crate) fn check_incremental(plan: &LogicalPlan, is_checkpointed: &dyn Fn(&TableReference) -> bool) -> Result<bool> {
+pub(crate) fn check_incremental(
+    plan: &LogicalPlan,
+    is_checkpointed: &dyn Fn(&TableReference) -> bool,
+) -> Result<bool> {
     let refuse = |what: &str, help: &str| {
         Err(Error::invalid(format!("this write sees only new files, so {what}")).with_help(help))
     };
@@ -126,7 +151,11 @@ pub(crate) fn check_incremental(plan: &LogicalPlan, is_checkpointed: &dyn Fn(&Ta
     let mut reads = inputs.contains(&true);
     for expr in plan.expressions() {
         for (subquery, only_adds) in subqueries(&expr, matches!(plan, LogicalPlan::Filter(_))) {
-            match (check_incremental(&subquery.subquery, is_checkpointed)?, reads, only_adds) {
+            match (
+                check_incremental(&subquery.subquery, is_checkpointed)?,
+                reads,
+                only_adds,
+            ) {
                 (false, ..) => {}
                 (true, true, _) => return joined(),
                 (true, _, false) => return excluding(),
@@ -140,7 +169,10 @@ pub(crate) fn check_incremental(plan: &LogicalPlan, is_checkpointed: &dyn Fn(&Ta
 /// The subqueries in `expr`, and for each whether more rows in it can only let more rows through.
 fn subqueries(expr: &Expr, only_adds: bool) -> Vec<(Subquery, bool)> {
     let mut found = match expr {
-        Expr::Exists(Exists { subquery, negated }) | Expr::InSubquery(InSubquery { subquery, negated, .. }) => {
+        Expr::Exists(Exists { subquery, negated })
+        | Expr::InSubquery(InSubquery {
+            subquery, negated, ..
+        }) => {
             vec![(subquery.clone(), only_adds && !negated)]
         }
         Expr::ScalarSubquery(subquery) | Expr::SetComparison(SetComparison { subquery, .. }) => {
@@ -159,16 +191,33 @@ fn subqueries(expr: &Expr, only_adds: bool) -> Vec<(Subquery, bool)> {
 
 /// Whether `plan` adds up rows of the tables that `is_partial` picks. The least, the greatest, the
 /// first and the last of some rows are still a row's own value; their count or sum is nobody's.
-pub(crate) fn totals_part(plan: &LogicalPlan, is_partial: &dyn Fn(&TableReference) -> bool) -> Result<bool> {
+pub(crate) fn totals_part(
+    plan: &LogicalPlan,
+    is_partial: &dyn Fn(&TableReference) -> bool,
+) -> Result<bool> {
     let adds_up = |expr: &Expr| {
-        let picks = |name: &str| ["min", "max", "first_value", "last_value", "any_value", "nth_value"].contains(&name);
-        expr.exists(|part| Ok(matches!(part, Expr::AggregateFunction(call) if !picks(call.func.name()))))
-            .unwrap_or(true)
+        let picks = |name: &str| {
+            [
+                "min",
+                "max",
+                "first_value",
+                "last_value",
+                "any_value",
+                "nth_value",
+            ]
+            .contains(&name)
+        };
+        expr.exists(|part| {
+            Ok(matches!(part, Expr::AggregateFunction(call) if !picks(call.func.name())))
+        })
+        .unwrap_or(true)
     };
     Ok(plan.exists(|step| match step {
-        LogicalPlan::Aggregate(aggregate) if aggregate.aggr_expr.iter().any(adds_up) => aggregate
-            .input
-            .exists(|below| Ok(matches!(below, LogicalPlan::TableScan(scan) if is_partial(&scan.table_name)))),
+        LogicalPlan::Aggregate(aggregate) if aggregate.aggr_expr.iter().any(adds_up) => {
+            aggregate.input.exists(|below| {
+                Ok(matches!(below, LogicalPlan::TableScan(scan) if is_partial(&scan.table_name)))
+            })
+        }
         _ => Ok(false),
     })?)
 }
@@ -178,7 +227,13 @@ pub(crate) fn passed_names(plan: &LogicalPlan) -> Result<HashSet<String>> {
     let mut names = HashSet::new();
     plan.apply_with_subqueries(|step| {
         if let LogicalPlan::Projection(projection) = step {
-            names.extend(projection.expr.iter().filter_map(as_column).map(|column| column.name.clone()));
+            names.extend(
+                projection
+                    .expr
+                    .iter()
+                    .filter_map(as_column)
+                    .map(|column| column.name.clone()),
+            );
         }
         Ok(TreeNodeRecursion::Continue)
     })?;

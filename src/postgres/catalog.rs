@@ -34,7 +34,9 @@ impl TargetName {
 impl fmt::Display for TargetName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.table.fmt(f)?;
-        self.alias.iter().try_for_each(|alias| write!(f, " AS {alias}"))
+        self.alias
+            .iter()
+            .try_for_each(|alias| write!(f, " AS {alias}"))
     }
 }
 
@@ -81,7 +83,11 @@ impl Column {
     /// The type that it is read as. An array that is no list comes as its text.
     pub(super) fn read_type(&self) -> PgType {
         match &self.pg_type {
-            PgType::Array(_, element) if self.dimensions > 1 || matches!(**element, PgType::Array(..)) => PgType::Other,
+            PgType::Array(_, element)
+                if self.dimensions > 1 || matches!(**element, PgType::Array(..)) =>
+            {
+                PgType::Other
+            }
             other => other.clone(),
         }
     }
@@ -146,50 +152,78 @@ struct Description {
 
 const DESCRIBE: &str = "
 WITH RECURSIVE t AS (
-    SELECT c.*, n.nspname FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
+    SELECT c.*, n.nspname FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = \
+                        c.relnamespace
     WHERE c.oid = pg_catalog.to_regclass($1) AND c.relkind IN ('r', 'p', 'v', 'm', 'f')
 ), family AS (
-    SELECT oid FROM t UNION SELECT inhrelid FROM pg_catalog.pg_inherits JOIN family ON inhparent = family.oid
+    SELECT oid FROM t UNION SELECT inhrelid FROM pg_catalog.pg_inherits JOIN family ON inhparent = \
+                        family.oid
 ), a AS (
-    SELECT a.* FROM pg_catalog.pg_attribute a WHERE attrelid = (SELECT oid FROM t) AND attnum > 0 AND NOT attisdropped
+    SELECT a.* FROM pg_catalog.pg_attribute a WHERE attrelid = (SELECT oid FROM t) AND attnum > 0 \
+                        AND NOT attisdropped
 ), used AS (
     SELECT atttypid AS oid FROM a
-    UNION SELECT (SELECT CASE typtype WHEN 'd' THEN typbasetype ELSE typelem END FROM pg_catalog.pg_type y WHERE y.oid = used.oid) FROM used
+    UNION SELECT (SELECT CASE typtype WHEN 'd' THEN typbasetype ELSE typelem END FROM \
+                        pg_catalog.pg_type y WHERE y.oid = used.oid) FROM used
 )
 SELECT json_build_object('table', json_build_object(
-    'oid', t.oid::int8, 'root', coalesce(pg_partition_root(t.oid)::oid, t.oid)::int8, 'name', json_build_object('schema', nspname, 'name', relname), 'kind', relkind,
+    'oid', t.oid::int8, 'root', coalesce(pg_partition_root(t.oid)::oid, t.oid)::int8, 'name', \
+                        json_build_object('schema', nspname, 'name', relname), 'kind', relkind,
     'columns', ARRAY(SELECT json_build_object(
         'name', attname, 'oid', atttypid::int8, 'modifier', atttypmod, 'dimensions', attndims,
-        'sql_type', format_type(atttypid, atttypmod), 'unbounded_sql_type', format_type(atttypid, -1),
-        'collation', CASE WHEN attcollation IN (0, 100) THEN '' ELSE ' COLLATE ' || attcollation::regcollation END,
-        'not_null', attnotnull, 'is_generated', attgenerated <> '', 'is_always_identity', attidentity = 'a',
-        'default', CASE WHEN attidentity <> '' THEN format('nextval(%L)', pg_get_serial_sequence(t.oid::regclass::text, attname))
-            WHEN atthasdef THEN (SELECT pg_get_expr(adbin, adrelid) FROM pg_catalog.pg_attrdef WHERE adrelid = t.oid AND adnum = attnum)
-            ELSE (SELECT typdefault FROM pg_catalog.pg_type WHERE oid = atttypid AND typtype = 'd') END,
-        'sequence', CASE WHEN (atthasdef OR attidentity <> '') AND has_column_privilege(t.oid, attnum, 'SELECT') THEN
-            (SELECT s FROM pg_get_serial_sequence(t.oid::regclass::text, attname) s WHERE has_sequence_privilege(s, 'SELECT, USAGE')) END
+        'sql_type', format_type(atttypid, atttypmod), 'unbounded_sql_type', format_type(atttypid, \
+                        -1),
+        'collation', CASE WHEN attcollation IN (0, 100) THEN '' ELSE ' COLLATE ' || \
+                        attcollation::regcollation END,
+        'not_null', attnotnull, 'is_generated', attgenerated <> '', 'is_always_identity', \
+                        attidentity = 'a',
+        'default', CASE WHEN attidentity <> '' THEN format('nextval(%L)', \
+                        pg_get_serial_sequence(t.oid::regclass::text, attname))
+            WHEN atthasdef THEN (SELECT pg_get_expr(adbin, adrelid) FROM pg_catalog.pg_attrdef \
+                        WHERE adrelid = t.oid AND adnum = attnum)
+            ELSE (SELECT typdefault FROM pg_catalog.pg_type WHERE oid = atttypid AND typtype = \
+                        'd') END,
+        'sequence', CASE WHEN (atthasdef OR attidentity <> '') AND has_column_privilege(t.oid, \
+                        attnum, 'SELECT') THEN
+            (SELECT s FROM pg_get_serial_sequence(t.oid::regclass::text, attname) s WHERE \
+                        has_sequence_privilege(s, 'SELECT, USAGE')) END
     ) FROM a ORDER BY attnum),
     'keys', ARRAY(SELECT json_build_object(
-        'name', (SELECT relname FROM pg_catalog.pg_class WHERE oid = indexrelid), 'is_primary', indisprimary, 'is_immediate', indimmediate,
-        'columns', ARRAY(SELECT attname FROM unnest(indkey[:indnkeyatts - 1]) WITH ORDINALITY k (attnum, place) JOIN a USING (attnum) ORDER BY place)
-    ) FROM pg_catalog.pg_index WHERE indrelid = t.oid AND indisunique AND indisvalid AND indpred IS NULL AND indexprs IS NULL ORDER BY indexrelid),
-    'pages', (SELECT coalesce(sum(pg_relation_size(oid)), 0)::int8 / current_setting('block_size')::int FROM family),
-    'has_children', (SELECT count(*) > 1 FROM family), 'has_row_security', row_security_active(t.oid), 'has_rules', relhasrules,
-    'has_triggers', EXISTS (SELECT FROM pg_catalog.pg_trigger WHERE tgrelid = ANY (ARRAY(TABLE family)) AND NOT tgisinternal),
-    'has_insert_triggers', EXISTS (SELECT FROM pg_catalog.pg_trigger WHERE tgrelid = ANY (ARRAY(TABLE family)) AND NOT tgisinternal AND tgtype & 7 = 7),
+        'name', (SELECT relname FROM pg_catalog.pg_class WHERE oid = indexrelid), 'is_primary', \
+                        indisprimary, 'is_immediate', indimmediate,
+        'columns', ARRAY(SELECT attname FROM unnest(indkey[:indnkeyatts - 1]) WITH ORDINALITY k \
+                        (attnum, place) JOIN a USING (attnum) ORDER BY place)
+    ) FROM pg_catalog.pg_index WHERE indrelid = t.oid AND indisunique AND indisvalid AND indpred \
+                        IS NULL AND indexprs IS NULL ORDER BY indexrelid),
+    'pages', (SELECT coalesce(sum(pg_relation_size(oid)), 0)::int8 / \
+                        current_setting('block_size')::int FROM family),
+    'has_children', (SELECT count(*) > 1 FROM family), 'has_row_security', \
+                        row_security_active(t.oid), 'has_rules', relhasrules,
+    'has_triggers', EXISTS (SELECT FROM pg_catalog.pg_trigger WHERE tgrelid = ANY (ARRAY(TABLE \
+                        family)) AND NOT tgisinternal),
+    'has_insert_triggers', EXISTS (SELECT FROM pg_catalog.pg_trigger WHERE tgrelid = ANY \
+                        (ARRAY(TABLE family)) AND NOT tgisinternal AND tgtype & 7 = 7),
     'is_readable', has_table_privilege(t.oid, 'SELECT'),
-    'referenced_by', CASE WHEN relhastriggers THEN ARRAY(SELECT DISTINCT conrelid::regclass::text FROM pg_catalog.pg_constraint
-        WHERE confrelid = t.oid AND conrelid <> ALL (ARRAY(TABLE family)) ORDER BY 1) ELSE '{}' END,
-    'references_itself', EXISTS (SELECT FROM pg_catalog.pg_constraint WHERE conrelid = t.oid AND confrelid = t.oid)
+    'referenced_by', CASE WHEN relhastriggers THEN ARRAY(SELECT DISTINCT conrelid::regclass::text \
+                        FROM pg_catalog.pg_constraint
+        WHERE confrelid = t.oid AND conrelid <> ALL (ARRAY(TABLE family)) ORDER BY 1) ELSE '{}' \
+                        END,
+    'references_itself', EXISTS (SELECT FROM pg_catalog.pg_constraint WHERE conrelid = t.oid AND \
+                        confrelid = t.oid)
 ), 'types', (SELECT coalesce(json_object_agg(y.oid, json_build_object(
-    'receive', coalesce((SELECT CASE WHEN prosrc = 'textrecv' THEN prosrc ELSE proname END FROM pg_catalog.pg_proc WHERE oid = typreceive), ''),
+    'receive', coalesce((SELECT CASE WHEN prosrc = 'textrecv' THEN prosrc ELSE proname END FROM \
+                        pg_catalog.pg_proc WHERE oid = typreceive), ''),
     'base', typbasetype::int8, 'base_modifier', typtypmod, 'element', typelem::int8,
-    'labels', CASE WHEN typtype = 'e' THEN ARRAY(SELECT enumlabel FROM pg_catalog.pg_enum WHERE enumtypid = y.oid) END
+    'labels', CASE WHEN typtype = 'e' THEN ARRAY(SELECT enumlabel FROM pg_catalog.pg_enum WHERE \
+                        enumtypid = y.oid) END
 )), '{}') FROM pg_catalog.pg_type y WHERE y.oid = ANY (ARRAY(TABLE used))))::text FROM t";
 
 impl Table {
     pub(super) async fn read(connection: &Connection, name: &TableName) -> Result<Option<Self>> {
-        Self::parse(connection, connection.check(Self::try_read(connection, name).await)?)
+        Self::parse(
+            connection,
+            connection.check(Self::try_read(connection, name).await)?,
+        )
     }
 
     /// The table's description. It waits for any lock that keeps readers out.
@@ -197,26 +231,33 @@ impl Table {
         connection: &Connection,
         name: &TableName,
     ) -> Result<Option<String>, tokio_postgres::Error> {
-        connection.try_long_query(&DESCRIBE.replacen("$1", &literal(name), 1)).await
+        connection
+            .try_long_query(&DESCRIBE.replacen("$1", &literal(name), 1))
+            .await
     }
 
-    pub(super) fn parse(connection: &Connection, description: Option<String>) -> Result<Option<Self>> {
+    pub(super) fn parse(
+        connection: &Connection,
+        description: Option<String>,
+    ) -> Result<Option<Self>> {
         let description: Option<Description> = connection.parse_json(description)?;
         Ok(description.map(|Description { mut table, types }| {
-            table
-                .columns
-                .iter_mut()
-                .for_each(|column| column.pg_type = PgType::resolve(column.oid, column.modifier, &types));
-            let stamp =
-                table.columns.extract_if(.., |column| column.name.as_str() == STAMP && column.sql_type == "uuid");
-            table.is_stamped = stamp.count() > 0 && matches!(table.kind, Kind::Table | Kind::Partitioned);
+            table.columns.iter_mut().for_each(|column| {
+                column.pg_type = PgType::resolve(column.oid, column.modifier, &types)
+            });
+            let stamp = table.columns.extract_if(.., |column| {
+                column.name.as_str() == STAMP && column.sql_type == "uuid"
+            });
+            table.is_stamped =
+                stamp.count() > 0 && matches!(table.kind, Kind::Table | Kind::Partitioned);
             table
         }))
     }
 
     pub(super) async fn with_oid(connection: &Connection, oid: u32) -> Result<Option<Self>> {
         let query = "SELECT json_build_object('schema', nspname, 'name', relname)::text
-            FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = relnamespace WHERE c.oid = $1";
+            FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = relnamespace \
+                     WHERE c.oid = $1";
         match connection.json(query, &[(&oid, Type::OID)]).await? {
             Some(name) => Self::read(connection, &name).await,
             None => Ok(None),
@@ -225,23 +266,40 @@ impl Table {
 
     /// Every column's name and type, with the one for runs' ids.
     pub(super) fn stored_columns(&self) -> Vec<(Ident, String)> {
-        let own = self.columns.iter().map(|column| (column.name.clone(), column.sql_type.clone()));
-        own.chain(self.is_stamped.then(|| (Ident::new(STAMP), "uuid".to_owned()))).collect()
+        let own = self
+            .columns
+            .iter()
+            .map(|column| (column.name.clone(), column.sql_type.clone()));
+        own.chain(
+            self.is_stamped
+                .then(|| (Ident::new(STAMP), "uuid".to_owned())),
+        )
+        .collect()
     }
 
     pub(crate) fn column(&self, name: &Ident) -> Result<&Column> {
-        self.columns.iter().find(|column| column.name == *name).ok_or_else(|| self.no_column(name.as_str()))
+        self.columns
+            .iter()
+            .find(|column| column.name == *name)
+            .ok_or_else(|| self.no_column(name.as_str()))
     }
 
     pub(super) fn no_column(&self, name: &str) -> Error {
-        let names = crate::value::name::listed(self.columns.iter().map(|column| column.name.as_str()));
-        Error::invalid(format!("table `{}` has no column {}", self.name.name.as_str(), pramen_core::error::shown(name)))
-            .with_help(format!("its columns are {names}"))
-            .about(name, self.columns.iter().map(|column| column.name.as_str()))
+        let names =
+            crate::value::name::listed(self.columns.iter().map(|column| column.name.as_str()));
+        Error::invalid(format!(
+            "table `{}` has no column {}",
+            self.name.name.as_str(),
+            pramen_core::error::shown(name)
+        ))
+        .with_help(format!("its columns are {names}"))
+        .about(name, self.columns.iter().map(|column| column.name.as_str()))
     }
 
     pub(crate) fn is_in_primary_key(&self, column: &Column) -> bool {
-        self.keys.iter().any(|key| key.is_primary && key.columns.contains(&column.name))
+        self.keys
+            .iter()
+            .any(|key| key.is_primary && key.columns.contains(&column.name))
     }
 
     /// Whether `COPY` into it does what `INSERT` would.
@@ -252,8 +310,15 @@ impl Table {
 
 impl Database {
     /// The table as `run` sees it.
-    pub(crate) async fn table(&self, run: &PostgresRun, name: &TableName) -> Result<Option<Arc<Table>>> {
-        self.within(run, |connection| async move { Ok(Table::read(&connection, name).await?.map(Arc::new)) }).await
+    pub(crate) async fn table(
+        &self,
+        run: &PostgresRun,
+        name: &TableName,
+    ) -> Result<Option<Arc<Table>>> {
+        self.within(run, |connection| async move {
+            Ok(Table::read(&connection, name).await?.map(Arc::new))
+        })
+        .await
     }
 
     /// The tables that the user may use, but for partitions and the server's and pramen's own.
@@ -263,11 +328,19 @@ impl Database {
             WHERE relkind IN ('r', 'p', 'v', 'm', 'f') AND NOT relispartition AND has_schema_privilege(n.oid, 'USAGE')
             AND nspname !~ '^(pg_|information_schema$)' AND relname !~ '^_pramen_' AND (nspname <> 'pramen' OR relname = 'rejects')
             HAVING count(*) > 0";
-        self.within(run, |connection| async move { Ok(connection.json(QUERY, &[]).await?.unwrap_or_default()) }).await
+        self.within(run, |connection| async move {
+            Ok(connection.json(QUERY, &[]).await?.unwrap_or_default())
+        })
+        .await
     }
 
-    /// For a dry run: the table as it would be after `definitions`, which are run and rolled back at once.
-    pub(crate) async fn table_after(&self, definitions: &[String], name: &TableName) -> Result<Option<Arc<Table>>> {
+    /// For a dry run: the table as it would be after `definitions`, which are run and rolled back
+    /// at once.
+    pub(crate) async fn table_after(
+        &self,
+        definitions: &[String],
+        name: &TableName,
+    ) -> Result<Option<Arc<Table>>> {
         self.apart(|connection| async move {
             connection
                 .run(&format!(
@@ -283,23 +356,36 @@ impl Database {
     }
 
     pub(crate) async fn has_schema(&self, run: &PostgresRun, schema: &Ident) -> Result<bool> {
-        self.within(run, |connection| async move { has_schema(&connection, schema).await }).await
+        self.within(run, |connection| async move {
+            has_schema(&connection, schema).await
+        })
+        .await
     }
 
     /// The schema that a new table goes in when its name has none.
     pub(crate) async fn current_schema(&self, run: &PostgresRun) -> Result<Option<Ident>> {
         self.within(run, |connection| async move {
-            Ok(connection.value::<String>("SELECT current_schema()::text", &[]).await?.as_deref().map(Ident::new))
+            Ok(connection
+                .value::<String>("SELECT current_schema()::text", &[])
+                .await?
+                .as_deref()
+                .map(Ident::new))
         })
         .await
     }
 
     pub(crate) async fn identity(&self, run: &PostgresRun) -> Result<String> {
-        self.within(run, |connection| async move { super::database::identity(&connection).await }).await
+        self.within(run, |connection| async move {
+            super::database::identity(&connection).await
+        })
+        .await
     }
 }
 
 async fn has_schema(connection: &Connection, schema: &Ident) -> Result<bool> {
     let query = "SELECT true FROM pg_catalog.pg_namespace WHERE nspname = $1";
-    Ok(connection.value(query, &[(&schema.as_str(), Type::TEXT)]).await?.unwrap_or(false))
+    Ok(connection
+        .value(query, &[(&schema.as_str(), Type::TEXT)])
+        .await?
+        .unwrap_or(false))
 }

@@ -27,15 +27,17 @@ pub(crate) struct TableStore {
 const CLAIM: &str = "
 INSERT INTO pramen.checkpoints AS old (target, checkpoint, run_id, unit, size, tag)
 SELECT $1::regclass, $2, $3::uuid, * FROM unnest($4, $5, $6)
-ON CONFLICT (target, checkpoint, unit) DO UPDATE SET size = excluded.size, tag = excluded.tag, run_id = excluded.run_id, loaded_at = now()
+ON CONFLICT (target, checkpoint, unit) DO UPDATE SET size = excluded.size, tag = excluded.tag, \
+                     run_id = excluded.run_id, loaded_at = now()
 WHERE (old.size, old.tag) <> (excluded.size, excluded.tag) AND old.run_id = ANY ($7::uuid[])";
 
-/// The progress of dropped tables goes at a table's first load: after a restore, their numbers could
-/// be another table's.
+/// The progress of dropped tables goes at a table's first load: after a restore, their numbers
+/// could be another table's.
 const PRUNE: &str = "
 DELETE FROM pramen.checkpoints WHERE ctid = ANY (ARRAY(
     SELECT ctid FROM pramen.checkpoints
-    WHERE NOT EXISTS (SELECT FROM pramen.checkpoints WHERE target = $1::regclass) AND NOT EXISTS (SELECT FROM pg_catalog.pg_class WHERE oid = target)
+    WHERE NOT EXISTS (SELECT FROM pramen.checkpoints WHERE target = $1::regclass) AND NOT EXISTS \
+                     (SELECT FROM pg_catalog.pg_class WHERE oid = target)
     FOR UPDATE SKIP LOCKED))";
 
 /// How long the record of a spool's batch guards against a spool that is restored from a backup.
@@ -50,9 +52,19 @@ impl TableStore {
         }
         let read = |connection: Arc<super::connection::Connection>| async move {
             let keys: Vec<&str> = units.units.iter().map(|unit| unit.key.as_str()).collect();
-            let query = "SELECT array_agg(unit) FROM pramen.checkpoints WHERE target = $1::regclass AND checkpoint = $2 AND unit = ANY ($3)";
+            let query = "SELECT array_agg(unit) FROM pramen.checkpoints WHERE target = \
+                         $1::regclass AND checkpoint = $2 AND unit = ANY ($3)";
             let table = self.table.to_string();
-            connection.value(query, &[(&table, Type::TEXT), (&units.name, Type::TEXT), (&keys, Type::TEXT_ARRAY)]).await
+            connection
+                .value(
+                    query,
+                    &[
+                        (&table, Type::TEXT),
+                        (&units.name, Type::TEXT),
+                        (&keys, Type::TEXT_ARRAY),
+                    ],
+                )
+                .await
         };
         Ok(self.database.within(run, read).await?.unwrap_or_default())
     }
@@ -61,15 +73,23 @@ impl TableStore {
     pub(crate) async fn forget_old_deliveries(&self, name: &str) -> Result<()> {
         let run = &self.run;
         let oldest = chrono::Utc::now() - DELIVERY_MEMORY;
-        let key =
-            uuid::Builder::from_unix_timestamp_millis(oldest.timestamp_millis().max(0) as u64, &[0; 10]).into_uuid();
+        let key = uuid::Builder::from_unix_timestamp_millis(
+            oldest.timestamp_millis().max(0) as u64,
+            &[0; 10],
+        )
+        .into_uuid();
         let statement = format!(
-            "DELETE FROM pramen.checkpoints WHERE target = {}::regclass AND checkpoint = {} AND unit < '{key}' AND loaded_at < {}",
+            "DELETE FROM pramen.checkpoints WHERE target = {}::regclass AND checkpoint = {} AND \
+             unit < '{key}' AND loaded_at < {}",
             literal(&self.table),
             literal(name),
             literal(oldest.to_rfc3339())
         );
-        Transaction::of(run, &self.database).await?.execute(&statement).await.map(drop)
+        Transaction::of(run, &self.database)
+            .await?
+            .execute(&statement)
+            .await
+            .map(drop)
     }
 
     /// Keeps, for an undo, the records that the run is about to replace or forget.
@@ -78,7 +98,8 @@ impl TableStore {
         if Undoable::is_on(run) {
             let run_id = literal(run.id);
             let keep = format!(
-                "INSERT INTO pramen.run_checkpoints SELECT {run_id}, c FROM pramen.checkpoints c WHERE run_id <> {run_id} AND"
+                "INSERT INTO pramen.run_checkpoints SELECT {run_id}, c FROM pramen.checkpoints c \
+                 WHERE run_id <> {run_id} AND"
             );
             self.on_units(transaction, &keep, units).await?;
         }
@@ -86,14 +107,29 @@ impl TableStore {
     }
 
     /// Runs `statement`, which lacks its last condition, on the records of some units or of all.
-    async fn on_units(&self, transaction: &Transaction, statement: &str, units: Option<&Claim>) -> Result<()> {
-        let keys: Option<Vec<&str>> = units.map(|claim| claim.units.iter().map(|unit| unit.key.as_str()).collect());
-        let statement =
-            format!("{statement} target = $1::regclass AND ($2 IS NULL OR checkpoint = $2 AND unit = ANY ($3))");
+    async fn on_units(
+        &self,
+        transaction: &Transaction,
+        statement: &str,
+        units: Option<&Claim>,
+    ) -> Result<()> {
+        let keys: Option<Vec<&str>> =
+            units.map(|claim| claim.units.iter().map(|unit| unit.key.as_str()).collect());
+        let statement = format!(
+            "{statement} target = $1::regclass AND ($2 IS NULL OR checkpoint = $2 AND unit = ANY \
+             ($3))"
+        );
         let (table, name) = (self.table.to_string(), units.map(|claim| &claim.name));
         transaction
             .connection
-            .rows(&statement, &[(&table, Type::TEXT), (&name, Type::TEXT), (&keys, Type::TEXT_ARRAY)])
+            .rows(
+                &statement,
+                &[
+                    (&table, Type::TEXT),
+                    (&name, Type::TEXT),
+                    (&keys, Type::TEXT_ARRAY),
+                ],
+            )
             .await
             .map(drop)
     }
@@ -112,9 +148,15 @@ impl CheckpointStore for TableStore {
         }
         let read = |connection: Arc<super::connection::Connection>| async move {
             let mut loaded = Loaded::new();
-            let query = "SELECT unit, size, tag, run_id::text FROM pramen.checkpoints WHERE target = to_regclass($1) AND checkpoint = $2";
-            let parameters = [(self.table.to_string(), Type::TEXT), (name.to_owned(), Type::TEXT)];
-            let rows = connection.ask(connection.client.query_typed_raw(query, parameters)).await;
+            let query = "SELECT unit, size, tag, run_id::text FROM pramen.checkpoints WHERE \
+                         target = to_regclass($1) AND checkpoint = $2";
+            let parameters = [
+                (self.table.to_string(), Type::TEXT),
+                (name.to_owned(), Type::TEXT),
+            ];
+            let rows = connection
+                .ask(connection.client.query_typed_raw(query, parameters))
+                .await;
             let mut rows = std::pin::pin!(connection.check(rows)?);
             while let Some(row) = connection.check(connection.watched(rows.try_next()).await)? {
                 let version = Version {
@@ -122,7 +164,8 @@ impl CheckpointStore for TableStore {
                     tag: connection.check(row.try_get(2))?,
                 };
                 loaded.insert(connection.check(row.try_get(0))?, version);
-                let (run_id, mut seen): (&str, _) = (connection.check(row.try_get(3))?, run.seen_runs.lock());
+                let (run_id, mut seen): (&str, _) =
+                    (connection.check(row.try_get(3))?, run.seen_runs.lock());
                 if !seen.contains(run_id) {
                     seen.insert(run_id.to_owned());
                 }
@@ -138,9 +181,16 @@ impl CheckpointStore for TableStore {
         let (connection, table) = (&transaction.connection, self.table.to_string());
         self.keep_priors(&transaction, Some(claim)).await?;
         connection.send(PRUNE.replace("$1", &literal(&table)));
-        let (keys, tags): (Vec<&str>, Vec<&str>) =
-            claim.units.iter().map(|unit| (unit.key.as_str(), unit.version.tag.as_str())).unzip();
-        let sizes: Vec<i64> = claim.units.iter().map(|unit| unit.version.size as i64).collect();
+        let (keys, tags): (Vec<&str>, Vec<&str>) = claim
+            .units
+            .iter()
+            .map(|unit| (unit.key.as_str(), unit.version.tag.as_str()))
+            .unzip();
+        let sizes: Vec<i64> = claim
+            .units
+            .iter()
+            .map(|unit| unit.version.size as i64)
+            .collect();
         let seen: Vec<String> = run.seen_runs.lock().iter().cloned().collect();
         let parameters: super::connection::Parameters = &[
             (&table, Type::TEXT),
@@ -151,10 +201,16 @@ impl CheckpointStore for TableStore {
             (&tags, Type::TEXT_ARRAY),
             (&seen, Type::TEXT_ARRAY),
         ];
-        if connection.check(connection.ask(connection.client.execute_typed(CLAIM, parameters)).await)?
-            < keys.len() as u64
+        if connection.check(
+            connection
+                .ask(connection.client.execute_typed(CLAIM, parameters))
+                .await,
+        )? < keys.len() as u64
         {
-            return Err(Error::external(Fault::Contention, "another run has loaded some of these files meanwhile"));
+            return Err(Error::external(
+                Fault::Contention,
+                "another run has loaded some of these files meanwhile",
+            ));
         }
         Ok(())
     }
@@ -166,6 +222,7 @@ impl CheckpointStore for TableStore {
         }
         let transaction = Transaction::of(run, &self.database).await?;
         self.keep_priors(&transaction, units).await?;
-        self.on_units(&transaction, "DELETE FROM pramen.checkpoints WHERE", units).await
+        self.on_units(&transaction, "DELETE FROM pramen.checkpoints WHERE", units)
+            .await
     }
 }

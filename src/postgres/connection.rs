@@ -26,10 +26,12 @@ pub(super) const GOODBYE: Duration = Duration::from_millis(400);
 /// Checkpoints and upserts rely on each statement seeing what others have committed before it.
 pub(super) const READ_COMMITTED: &str = "ISOLATION LEVEL READ COMMITTED";
 
-/// A role's time limits suit an application's short transactions, and would fail every long load. In their
-/// place, keepalives have the server notice within a minute that our machine is gone.
-const LONG_TRANSACTION: &str = "SET LOCAL statement_timeout = 0; SET LOCAL idle_in_transaction_session_timeout = 0; \
-    SET LOCAL tcp_keepalives_idle = 30; SET LOCAL tcp_keepalives_interval = 10; SET LOCAL tcp_keepalives_count = 3";
+/// A role's time limits suit an application's short transactions, and would fail every long load.
+/// In their place, keepalives have the server notice within a minute that our machine is gone.
+const LONG_TRANSACTION: &str = "SET LOCAL statement_timeout = 0; SET LOCAL \
+                                idle_in_transaction_session_timeout = 0; SET LOCAL \
+                                tcp_keepalives_idle = 30; SET LOCAL tcp_keepalives_interval = 10; \
+                                SET LOCAL tcp_keepalives_count = 3";
 
 pub(super) type Parameters<'a> = &'a [(&'a (dyn ToSql + Sync), Type)];
 
@@ -115,23 +117,32 @@ impl Connection {
 
     /// Whether it has broken, or was open when another one went silent.
     pub(super) fn may_be_lost(&self) -> bool {
-        self.client.is_closed() || self.losses.lock().last_silence.is_some_and(|silence| self.opened < silence)
+        self.client.is_closed()
+            || self
+                .losses
+                .lock()
+                .last_silence
+                .is_some_and(|silence| self.opened < silence)
     }
 
     pub(super) fn notice(&self, message: &str) {
-        self.events.notice(format!("{}: {message}", self.route.database));
+        self.events
+            .notice(format!("{}: {message}", self.route.database));
     }
 
     pub(super) fn failure(&self, error: &tokio_postgres::Error) -> Error {
-        self.silence.get().cloned().unwrap_or_else(|| failure(&self.route.database, error))
+        self.silence
+            .get()
+            .cloned()
+            .unwrap_or_else(|| failure(&self.route.database, error))
     }
 
     pub(super) fn check<T>(&self, result: Result<T, tokio_postgres::Error>) -> Result<T> {
         result.map_err(|error| self.failure(&error))
     }
 
-    /// Every wait for the server goes through here. If the connection goes silent, it is closed, which
-    /// fails `request`.
+    /// Every wait for the server goes through here. If the connection goes silent, it is closed,
+    /// which fails `request`.
     pub(super) async fn watched<T>(&self, request: impl Future<Output = T>) -> T {
         let mut request = std::pin::pin!(request);
         let silence = async {
@@ -149,20 +160,32 @@ impl Connection {
         request.await
     }
 
-    /// Every request goes through here, so that it fails with the cause if something sent before it has failed.
+    /// Every request goes through here, so that it fails with the cause if something sent before it
+    /// has failed.
     pub(super) async fn ask<T>(
         &self,
         request: impl Future<Output = Result<T, tokio_postgres::Error>>,
     ) -> Result<T, tokio_postgres::Error> {
         let earlier = std::mem::take(&mut *self.unheard.lock());
         let answer = self.watched(request).await;
-        futures::future::join_all(earlier).await.into_iter().flatten().collect::<Result<(), _>>().and(answer)
+        futures::future::join_all(earlier)
+            .await
+            .into_iter()
+            .flatten()
+            .collect::<Result<(), _>>()
+            .and(answer)
     }
 
     /// Runs statements in one round trip, and returns the count of rows of each.
-    pub(super) async fn try_run(&self, statements: &str) -> Result<Vec<u64>, tokio_postgres::Error> {
-        let counts =
-            self.ask(self.client.simple_query(statements)).await?.into_iter().filter_map(|message| match message {
+    pub(super) async fn try_run(
+        &self,
+        statements: &str,
+    ) -> Result<Vec<u64>, tokio_postgres::Error> {
+        let counts = self
+            .ask(self.client.simple_query(statements))
+            .await?
+            .into_iter()
+            .filter_map(|message| match message {
                 SimpleQueryMessage::CommandComplete(rows) => Some(rows),
                 _ => None,
             });
@@ -173,28 +196,43 @@ impl Connection {
         self.check(self.try_run(statements).await)
     }
 
-    /// Sends statements, and spares the round trip. The next request runs whatever becomes of them, so
-    /// they must be in a transaction, which their failure aborts, or that request must be harmless alone.
+    /// Sends statements, and spares the round trip. The next request runs whatever becomes of them,
+    /// so they must be in a transaction, which their failure aborts, or that request must be
+    /// harmless alone.
     pub(super) fn send(&self, statements: impl Into<String>) {
         let client = Arc::clone(&self.client);
         let statements = statements.into();
         self.send_request(async move { client.batch_execute(&statements).await });
     }
 
-    fn send_request(&self, request: impl Future<Output = Result<(), tokio_postgres::Error>> + Send + 'static) {
+    fn send_request(
+        &self,
+        request: impl Future<Output = Result<(), tokio_postgres::Error>> + Send + 'static,
+    ) {
         let mut answer = Box::pin(request);
         // The first poll sends it, ahead of any later request.
         let at_once = answer.as_mut().now_or_never();
-        self.unheard
-            .lock()
-            .push(tokio::spawn(async move { if let Some(done) = at_once { done } else { answer.await } }));
+        self.unheard.lock().push(tokio::spawn(async move {
+            if let Some(done) = at_once {
+                done
+            } else {
+                answer.await
+            }
+        }));
     }
 
-    /// [Sends](Self::send) the start of a transaction in `mode`. The statements in `first` run before any
-    /// that takes a snapshot.
+    /// [Sends](Self::send) the start of a transaction in `mode`. The statements in `first` run
+    /// before any that takes a snapshot.
     pub(super) fn begin(&self, mode: &str, first: &str) {
-        let newer_limit = if self.version >= Some(17) { "SET LOCAL transaction_timeout = 0;" } else { "" };
-        let statements = format!("BEGIN {mode}; {LONG_TRANSACTION}; {newer_limit} {first}; {}", Backend::QUERY);
+        let newer_limit = if self.version >= Some(17) {
+            "SET LOCAL transaction_timeout = 0;"
+        } else {
+            ""
+        };
+        let statements = format!(
+            "BEGIN {mode}; {LONG_TRANSACTION}; {newer_limit} {first}; {}",
+            Backend::QUERY
+        );
         let client = Arc::clone(&self.client);
         let backend = Arc::clone(&self.backend);
         self.send_request(async move {
@@ -204,7 +242,8 @@ impl Connection {
         });
     }
 
-    /// Sends an empty statement whenever the connection has nothing else to say, until the handle is dropped.
+    /// Sends an empty statement whenever the connection has nothing else to say, until the handle
+    /// is dropped.
     pub(super) fn start_heartbeat(&self) -> AbortOnDropHandle<()> {
         let client = Arc::downgrade(&self.client);
         let traffic = Arc::clone(&self.traffic);
@@ -212,9 +251,14 @@ impl Connection {
         AbortOnDropHandle::new(tokio::spawn(async move {
             loop {
                 tokio::time::sleep(HEARTBEAT).await;
-                let Some(client) = client.upgrade() else { break };
+                let Some(client) = client.upgrade() else {
+                    break;
+                };
                 let is_waiting = watchdog.try_lock().is_err();
-                if !is_waiting && traffic.quiet_for() > HEARTBEAT && client.batch_execute("").await.is_err() {
+                if !is_waiting
+                    && traffic.quiet_for() > HEARTBEAT
+                    && client.batch_execute("").await.is_err()
+                {
                     break;
                 }
             }
@@ -222,9 +266,21 @@ impl Connection {
     }
 
     /// The one value of a query that may take longer than the role's `statement_timeout`, as text.
-    pub(super) async fn try_long_query(&self, query: &str) -> Result<Option<String>, tokio_postgres::Error> {
-        let lift = if self.backend().is_none() { "SET LOCAL statement_timeout = 0;" } else { "" };
-        Ok(last_value(&self.ask(self.client.simple_query(&format!("{lift} {query}"))).await?).map(str::to_owned))
+    pub(super) async fn try_long_query(
+        &self,
+        query: &str,
+    ) -> Result<Option<String>, tokio_postgres::Error> {
+        let lift = if self.backend().is_none() {
+            "SET LOCAL statement_timeout = 0;"
+        } else {
+            ""
+        };
+        Ok(last_value(
+            &self
+                .ask(self.client.simple_query(&format!("{lift} {query}")))
+                .await?,
+        )
+        .map(str::to_owned))
     }
 
     /// The query must return built-in types only: the driver looks up others with named statements.
@@ -233,13 +289,30 @@ impl Connection {
     }
 
     /// The first column of every row.
-    pub(super) async fn column<T: FromSqlOwned>(&self, query: &str, parameters: Parameters<'_>) -> Result<Vec<T>> {
-        self.rows(query, parameters).await?.iter().map(|row| self.check(row.try_get(0))).collect()
+    pub(super) async fn column<T: FromSqlOwned>(
+        &self,
+        query: &str,
+        parameters: Parameters<'_>,
+    ) -> Result<Vec<T>> {
+        self.rows(query, parameters)
+            .await?
+            .iter()
+            .map(|row| self.check(row.try_get(0)))
+            .collect()
     }
 
     /// The first column of the first row, unless there is none or it is NULL.
-    pub(super) async fn value<T: FromSqlOwned>(&self, query: &str, parameters: Parameters<'_>) -> Result<Option<T>> {
-        Ok(self.column::<Option<T>>(query, parameters).await?.into_iter().next().flatten())
+    pub(super) async fn value<T: FromSqlOwned>(
+        &self,
+        query: &str,
+        parameters: Parameters<'_>,
+    ) -> Result<Option<T>> {
+        Ok(self
+            .column::<Option<T>>(query, parameters)
+            .await?
+            .into_iter()
+            .next()
+            .flatten())
     }
 
     /// A query whose one value is JSON text.
@@ -251,17 +324,27 @@ impl Connection {
         self.parse_json(self.value(query, parameters).await?)
     }
 
-    pub(super) fn parse_json<T: serde::de::DeserializeOwned>(&self, text: Option<String>) -> Result<Option<T>> {
-        text.map(|text| serde_json::from_str(&text)).transpose().map_err(|error| {
-            Error::external(Fault::Protocol, format!("{}: unexpected catalog: {error}", self.route.database))
-        })
+    pub(super) fn parse_json<T: serde::de::DeserializeOwned>(
+        &self,
+        text: Option<String>,
+    ) -> Result<Option<T>> {
+        text.map(|text| serde_json::from_str(&text))
+            .transpose()
+            .map_err(|error| {
+                Error::external(
+                    Fault::Protocol,
+                    format!("{}: unexpected catalog: {error}", self.route.database),
+                )
+            })
     }
 
     /// Does `work` with room for the server to sort and hash, as far as its own memory suggests.
     pub(super) async fn with_memory<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         let raise = |setting: &str, most: &str| {
             format!(
-                "set_config('{setting}', greatest(pg_size_bytes(current_setting('{setting}')), least(pg_size_bytes('{most}'), pg_size_bytes(current_setting('shared_buffers')))) / 1024 || 'kB', true)"
+                "set_config('{setting}', greatest(pg_size_bytes(current_setting('{setting}')), \
+                 least(pg_size_bytes('{most}'), \
+                 pg_size_bytes(current_setting('shared_buffers')))) / 1024 || 'kB', true)"
             )
         };
         self.send(format!(
@@ -270,7 +353,10 @@ impl Connection {
             raise("maintenance_work_mem", "512MB")
         ));
         let result = work.await?;
-        self.send("SET LOCAL work_mem TO DEFAULT; SET LOCAL maintenance_work_mem TO DEFAULT; SET LOCAL jit TO DEFAULT");
+        self.send(
+            "SET LOCAL work_mem TO DEFAULT; SET LOCAL maintenance_work_mem TO DEFAULT; SET LOCAL \
+             jit TO DEFAULT",
+        );
         Ok(result)
     }
 
@@ -286,8 +372,8 @@ impl Connection {
         async move { drop(tokio::time::timeout(GOODBYE, route.cancel(token)).await) }
     }
 
-    /// Cancels and hangs up, which rolls back any transaction. A cancellation can arrive late, so the
-    /// connection is never used again.
+    /// Cancels and hangs up, which rolls back any transaction. A cancellation can arrive late, so
+    /// the connection is never used again.
     pub(super) fn close(&self) {
         if self.is_quiet.swap(true, Ordering::Relaxed) {
             return;

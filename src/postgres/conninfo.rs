@@ -48,7 +48,8 @@ const PARAMETERS: &[(&str, &str, bool)] = &[
     ("keepalives_interval", "", true),
     ("keepalives_count", "", false),
     ("tcp_user_timeout", "", false),
-    // These change nothing without GSSAPI, encrypted keys, compression, or a protocol later than 3.0.
+    // These change nothing without GSSAPI, encrypted keys, compression, or a protocol later than
+    // 3.0.
     ("krbsrvname", "", false),
     ("gsslib", "", false),
     ("gssdelegation", "", false),
@@ -91,16 +92,25 @@ pub(super) enum ServerKind {
 
 /// As a connection string has it.
 pub(super) fn pair(key: &str, value: &str) -> String {
-    format!("{key}='{}' ", value.replace('\\', "\\\\").replace('\'', "\\'"))
+    format!(
+        "{key}='{}' ",
+        value.replace('\\', "\\\\").replace('\'', "\\'")
+    )
 }
 
 fn malformed(why: impl fmt::Display) -> Error {
-    Error::invalid(format!("cannot read the connection string: {why}")).with_help("write postgresql://user:password@host:5432/database, with special characters in the password percent-encoded, or key=value pairs")
+    Error::invalid(format!("cannot read the connection string: {why}")).with_help(
+        "write postgresql://user:password@host:5432/database, with special characters in the \
+         password percent-encoded, or key=value pairs",
+    )
 }
 
 fn parse_url(url: &str) -> Result<Vec<(String, String)>> {
     let decode = |text: &str| {
-        percent_decode_str(text).decode_utf8().map(String::from).map_err(|_| malformed("it is not UTF-8 once decoded"))
+        percent_decode_str(text)
+            .decode_utf8()
+            .map(String::from)
+            .map_err(|_| malformed("it is not UTF-8 once decoded"))
     };
     // As in libpq, the user's part ends at an `@` before the first `/`.
     let (user, rest) = url
@@ -111,35 +121,55 @@ fn parse_url(url: &str) -> Result<Vec<(String, String)>> {
     let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
     let (servers, dbname) = rest.split_once('/').unwrap_or((rest, ""));
     if dbname.contains('@') {
-        // Most likely a password with a `/` in it, part of which would be shown as the database's name.
+        // Most likely a password with a `/` in it, part of which would be shown as the database's
+        // name.
         return Err(malformed("there is an `@` after a `/`"));
     }
     let (user, password) = user.split_once(':').unwrap_or((user, ""));
-    let servers =
-        servers.split(',').map(|server| match server.strip_prefix('[').and_then(|rest| rest.split_once(']')) {
+    let servers = servers.split(',').map(|server| {
+        match server
+            .strip_prefix('[')
+            .and_then(|rest| rest.split_once(']'))
+        {
             Some((address, port)) => (address, port.trim_start_matches(':')),
             None => server.split_once(':').unwrap_or((server, "")),
-        });
+        }
+    });
     let (hosts, ports): (Vec<&str>, Vec<&str>) = servers.unzip();
     let (hosts, ports) = (hosts.join(","), ports.join(","));
-    let mut pairs: Vec<(&str, &str)> =
-        [("user", user), ("password", password), ("host", &hosts), ("port", &ports), ("dbname", dbname)]
-            .into_iter()
-            .filter(|(_, value)| !value.is_empty())
-            .collect();
+    let mut pairs: Vec<(&str, &str)> = [
+        ("user", user),
+        ("password", password),
+        ("host", &hosts),
+        ("port", &ports),
+        ("dbname", dbname),
+    ]
+    .into_iter()
+    .filter(|(_, value)| !value.is_empty())
+    .collect();
     for pair in query.split('&').filter(|pair| !pair.is_empty()) {
-        pairs.push(match pair.split_once('=').ok_or_else(|| malformed("a parameter has no `=`"))? {
-            ("ssl", "true") => ("sslmode", "require"),
-            pair => pair,
-        });
+        pairs.push(
+            match pair
+                .split_once('=')
+                .ok_or_else(|| malformed("a parameter has no `=`"))?
+            {
+                ("ssl", "true") => ("sslmode", "require"),
+                pair => pair,
+            },
+        );
     }
-    pairs.into_iter().map(|(key, value)| Ok((decode(key)?, decode(value)?))).collect()
+    pairs
+        .into_iter()
+        .map(|(key, value)| Ok((decode(key)?, decode(value)?)))
+        .collect()
 }
 
 fn parse_pairs(mut text: &str) -> Result<Vec<(String, String)>> {
     let mut pairs = Vec::new();
     while !text.trim().is_empty() {
-        let (key, rest) = text.split_once('=').ok_or_else(|| malformed("it is neither a URL nor key=value pairs"))?;
+        let (key, rest) = text
+            .split_once('=')
+            .ok_or_else(|| malformed("it is neither a URL nor key=value pairs"))?;
         let is_quoted = rest.trim_start().starts_with('\'');
         let mut characters = rest.trim_start()[usize::from(is_quoted)..].chars();
         let mut value = String::new();
@@ -159,29 +189,61 @@ fn parse_pairs(mut text: &str) -> Result<Vec<(String, String)>> {
 }
 
 /// The `key=value` lines under `[name]` in the connection service file.
-fn service(name: &str, home: Option<&Path>, environment: Environment) -> Result<Vec<(String, String)>> {
-    let own = environment("PGSERVICEFILE").map(PathBuf::from).or_else(|| Some(home?.join(".pg_service.conf")));
-    let shared = environment("PGSYSCONFDIR").map(|folder| Path::new(&folder).join("pg_service.conf"));
-    for text in [own, shared].into_iter().flatten().filter_map(|path| std::fs::read_to_string(path).ok()) {
-        let mut lines = text.lines().map(str::trim).skip_while(|line| *line != format!("[{name}]"));
+fn service(
+    name: &str,
+    home: Option<&Path>,
+    environment: Environment,
+) -> Result<Vec<(String, String)>> {
+    let own = environment("PGSERVICEFILE")
+        .map(PathBuf::from)
+        .or_else(|| Some(home?.join(".pg_service.conf")));
+    let shared =
+        environment("PGSYSCONFDIR").map(|folder| Path::new(&folder).join("pg_service.conf"));
+    for text in [own, shared]
+        .into_iter()
+        .flatten()
+        .filter_map(|path| std::fs::read_to_string(path).ok())
+    {
+        let mut lines = text
+            .lines()
+            .map(str::trim)
+            .skip_while(|line| *line != format!("[{name}]"));
         if lines.next().is_some() {
-            let settings = lines.take_while(|line| !line.starts_with('[')).filter(|line| !line.starts_with('#'));
+            let settings = lines
+                .take_while(|line| !line.starts_with('['))
+                .filter(|line| !line.starts_with('#'));
             return Ok(settings
                 .filter_map(|line| line.split_once('='))
                 .map(|(key, value)| (key.to_owned(), value.to_owned()))
                 .collect());
         }
     }
-    Err(Error::invalid(format!("the connection service `{name}` is not defined")))
+    Err(Error::invalid(format!(
+        "the connection service `{name}` is not defined"
+    )))
 }
 
 impl Conninfo {
     pub(super) fn parse(text: &str, environment: Environment) -> Result<Self> {
         let text = text.trim();
-        let url = ["postgresql://", "postgres://"].iter().find_map(|scheme| text.strip_prefix(scheme));
-        let mut this = Self { parameters: BTreeMap::new(), home: environment("HOME").map(PathBuf::from) };
-        this.fill(url.map_or_else(|| parse_pairs(text), parse_url)?.into_iter().rev())?;
-        if let Some(name) = this.parameters.get("service").cloned().or_else(|| environment("PGSERVICE")) {
+        let url = ["postgresql://", "postgres://"]
+            .iter()
+            .find_map(|scheme| text.strip_prefix(scheme));
+        let mut this = Self {
+            parameters: BTreeMap::new(),
+            home: environment("HOME").map(PathBuf::from),
+        };
+        this.fill(
+            url.map_or_else(|| parse_pairs(text), parse_url)?
+                .into_iter()
+                .rev(),
+        )?;
+        if let Some(name) = this
+            .parameters
+            .get("service")
+            .cloned()
+            .or_else(|| environment("PGSERVICE"))
+        {
             this.fill(service(&name, this.home.as_deref(), environment)?)?;
         }
         this.fill(
@@ -192,10 +254,17 @@ impl Conninfo {
         )?;
         this.parameters.retain(|_, value| !value.is_empty());
         let login = || {
-            nix::unistd::User::from_uid(nix::unistd::geteuid()).ok().flatten().map(|user| user.name).unwrap_or_default()
+            nix::unistd::User::from_uid(nix::unistd::geteuid())
+                .ok()
+                .flatten()
+                .map(|user| user.name)
+                .unwrap_or_default()
         };
         let user = this.parameters.entry("user").or_insert_with(login).clone();
-        let application = this.get("fallback_application_name").unwrap_or("pramen").to_owned();
+        let application = this
+            .get("fallback_application_name")
+            .unwrap_or("pramen")
+            .to_owned();
         this.fill([
             ("dbname".to_owned(), user),
             ("application_name".to_owned(), application),
@@ -216,13 +285,22 @@ impl Conninfo {
         for (key, value) in pairs {
             // An unknown key may be part of a password, so it is named only if it looks like a key.
             let unknown = || {
-                malformed(if key.contains('_') && key.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'_') {
-                    format!("`{key}` is not a known parameter")
-                } else {
-                    "it has an unknown parameter".to_owned()
-                })
+                malformed(
+                    if key.contains('_')
+                        && key
+                            .bytes()
+                            .all(|byte| byte.is_ascii_lowercase() || byte == b'_')
+                    {
+                        format!("`{key}` is not a known parameter")
+                    } else {
+                        "it has an unknown parameter".to_owned()
+                    },
+                )
             };
-            let (key, ..) = PARAMETERS.iter().find(|(known, ..)| *known == key).ok_or_else(unknown)?;
+            let (key, ..) = PARAMETERS
+                .iter()
+                .find(|(known, ..)| *known == key)
+                .ok_or_else(unknown)?;
             self.parameters.entry(key).or_insert(value);
         }
         Ok(())
@@ -240,7 +318,13 @@ impl Conninfo {
     }
 
     fn number<T: std::str::FromStr>(&self, key: &str) -> Result<Option<T>> {
-        self.get(key).map(|value| value.parse().map_err(|_| malformed(format!("`{key}` is not a number")))).transpose()
+        self.get(key)
+            .map(|value| {
+                value
+                    .parse()
+                    .map_err(|_| malformed(format!("`{key}` is not a number")))
+            })
+            .transpose()
     }
 
     /// The kinds of server to look for, the preferred one first.
@@ -254,7 +338,8 @@ impl Conninfo {
             "prefer-standby" => &[ServerKind::Standby, ServerKind::Any],
             _ => {
                 return Err(Error::invalid(
-                    "target_session_attrs must be any, read-write, read-only, primary, standby or prefer-standby",
+                    "target_session_attrs must be any, read-write, read-only, primary, standby or \
+                     prefer-standby",
                 ));
             }
         })
@@ -263,8 +348,14 @@ impl Conninfo {
     /// The servers to try, in order.
     pub(super) fn servers(&self, events: &Events) -> Result<Vec<Server>> {
         let quoted = |(key, ..): &(&str, &str, bool)| Some(pair(key, self.get(key)?));
-        let direct: String = PARAMETERS.iter().filter(|(.., is_direct)| *is_direct).filter_map(quoted).collect();
-        let mut base: Config = direct.parse().map_err(|error| malformed(pramen_core::error::with_causes(&error)))?;
+        let direct: String = PARAMETERS
+            .iter()
+            .filter(|(.., is_direct)| *is_direct)
+            .filter_map(quoted)
+            .collect();
+        let mut base: Config = direct
+            .parse()
+            .map_err(|error| malformed(pramen_core::error::with_causes(&error)))?;
         if let seconds @ 1.. = self.number::<i64>("connect_timeout")?.unwrap_or(30) {
             base.connect_timeout(Duration::from_secs(seconds as u64));
         }
@@ -274,8 +365,12 @@ impl Conninfo {
         if let Some(count) = self.number("keepalives_count")? {
             base.keepalives_retries(count);
         }
-        let [hosts, addresses, ports] =
-            ["host", "hostaddr", "port"].map(|key| self.get(key).unwrap_or_default().split(',').collect::<Vec<_>>());
+        let [hosts, addresses, ports] = ["host", "hostaddr", "port"].map(|key| {
+            self.get(key)
+                .unwrap_or_default()
+                .split(',')
+                .collect::<Vec<_>>()
+        });
         let server = |index: usize| {
             let port = ports
                 .get(index)
@@ -283,36 +378,54 @@ impl Conninfo {
                 .filter(|port| !port.is_empty())
                 .map_or(Ok(5432), |port| port.parse::<u16>())
                 .map_err(|_| malformed("the port is not a number"))?;
-            let address = addresses.get(index).copied().filter(|address| !address.is_empty());
+            let address = addresses
+                .get(index)
+                .copied()
+                .filter(|address| !address.is_empty());
             let usual_socket = || {
                 ["/var/run/postgresql", "/run/postgresql", "/tmp"]
                     .into_iter()
                     .find(|folder| Path::new(&format!("{folder}/.s.PGSQL.{port}")).exists())
             };
-            let named = hosts.get(index).copied().filter(|host| !host.is_empty()).or(address);
+            let named = hosts
+                .get(index)
+                .copied()
+                .filter(|host| !host.is_empty())
+                .or(address);
             let host = named.or_else(usual_socket).unwrap_or("/var/run/postgresql");
             let mut config = base.clone();
             if let Some(address) = address {
-                config.hostaddr(address.parse().map_err(|_| malformed("`hostaddr` is not an IP address"))?);
+                config.hostaddr(
+                    address
+                        .parse()
+                        .map_err(|_| malformed("`hostaddr` is not an IP address"))?,
+                );
             }
             let is_usual_socket = named.is_none() || host == "/var/run/postgresql";
-            if let Some(password) = self
-                .get("password")
-                .map(str::to_owned)
-                .or_else(|| self.stored_password(if is_usual_socket { "localhost" } else { host }, port, events))
-            {
+            if let Some(password) = self.get("password").map(str::to_owned).or_else(|| {
+                self.stored_password(
+                    if is_usual_socket { "localhost" } else { host },
+                    port,
+                    events,
+                )
+            }) {
                 config.password(password);
             }
             Ok(Server {
                 config,
                 host: host.to_owned(),
                 port,
-                require_auth: self.get("require_auth").map(RequireAuth::parse).transpose()?,
+                require_auth: self
+                    .get("require_auth")
+                    .map(RequireAuth::parse)
+                    .transpose()?,
                 is_socket: host.starts_with('/') && address.is_none(),
                 place: format!("{host}:{port}"),
             })
         };
-        let mut servers = (0..hosts.len().max(addresses.len())).map(server).collect::<Result<Vec<_>>>()?;
+        let mut servers = (0..hosts.len().max(addresses.len()))
+            .map(server)
+            .collect::<Result<Vec<_>>>()?;
         if self.get("load_balance_hosts") == Some("random") {
             fastrand::shuffle(&mut servers);
         }
@@ -322,26 +435,38 @@ impl Conninfo {
     fn stored_password(&self, host: &str, port: u16, events: &Events) -> Option<String> {
         let path = self.file("passfile", ".pgpass")?;
         if std::fs::metadata(&path).ok()?.permissions().mode() & 0o077 != 0 {
-            events.notice(format!("{} is ignored, because others can read it; run chmod 600 on it", path.display()));
+            events.notice(format!(
+                "{} is ignored, because others can read it; run chmod 600 on it",
+                path.display()
+            ));
             return None;
         }
-        let wanted = [host, &port.to_string(), self.get("dbname")?, self.get("user")?];
-        std::fs::read_to_string(path).ok()?.lines().filter(|line| !line.starts_with('#')).find_map(|line| {
-            let mut fields = vec![String::new()];
-            let mut characters = line.chars();
-            while let Some(character) = characters.next() {
-                match character {
-                    ':' => fields.push(String::new()),
-                    '\\' => fields.last_mut()?.extend(characters.next()),
-                    _ => fields.last_mut()?.push(character),
+        let wanted = [
+            host,
+            &port.to_string(),
+            self.get("dbname")?,
+            self.get("user")?,
+        ];
+        std::fs::read_to_string(path)
+            .ok()?
+            .lines()
+            .filter(|line| !line.starts_with('#'))
+            .find_map(|line| {
+                let mut fields = vec![String::new()];
+                let mut characters = line.chars();
+                while let Some(character) = characters.next() {
+                    match character {
+                        ':' => fields.push(String::new()),
+                        '\\' => fields.last_mut()?.extend(characters.next()),
+                        _ => fields.last_mut()?.push(character),
+                    }
                 }
-            }
-            fields
-                .iter()
-                .zip(wanted)
-                .all(|(field, wanted)| field == "*" || field == wanted)
-                .then(|| fields.get(4).cloned())?
-        })
+                fields
+                    .iter()
+                    .zip(wanted)
+                    .all(|(field, wanted)| field == "*" || field == wanted)
+                    .then(|| fields.get(4).cloned())?
+            })
     }
 }
 
@@ -351,7 +476,10 @@ mod tests {
 
     fn parse(text: &str, variables: &[(&str, &str)]) -> Result<Conninfo> {
         Conninfo::parse(text, &|name| {
-            variables.iter().find(|(key, _)| *key == name).map(|(_, value)| value.to_string())
+            variables
+                .iter()
+                .find(|(key, _)| *key == name)
+                .map(|(_, value)| value.to_string())
         })
     }
 
@@ -362,18 +490,36 @@ mod tests {
             r"host=db port = 6432 user=ann password='p@s\ s' dbname=shop sslmode=verify-full",
         ] {
             let info = parse(text, &[("PGHOST", "other"), ("PGOPTIONS", "-c x=1")]).unwrap();
-            let values =
-                ["host", "port", "user", "password", "dbname", "sslmode", "options"].map(|key| info.get(key).unwrap());
-            assert_eq!(values, ["db", "6432", "ann", "p@s s", "shop", "verify-full", "-c x=1"]);
+            let values = [
+                "host", "port", "user", "password", "dbname", "sslmode", "options",
+            ]
+            .map(|key| info.get(key).unwrap());
+            assert_eq!(
+                values,
+                [
+                    "db",
+                    "6432",
+                    "ann",
+                    "p@s s",
+                    "shop",
+                    "verify-full",
+                    "-c x=1"
+                ]
+            );
         }
     }
 
     #[test]
     fn several_hosts_sockets_and_ipv6_are_listed_in_order() {
-        let servers =
-            parse("postgresql://[::1]:1,%2Frun%2Fpg,b:3/d", &[]).unwrap().servers(&Events::default()).unwrap();
+        let servers = parse("postgresql://[::1]:1,%2Frun%2Fpg,b:3/d", &[])
+            .unwrap()
+            .servers(&Events::default())
+            .unwrap();
         assert_eq!(
-            servers.iter().map(|server| (server.place.as_str(), server.is_socket)).collect::<Vec<_>>(),
+            servers
+                .iter()
+                .map(|server| (server.place.as_str(), server.is_socket))
+                .collect::<Vec<_>>(),
             [("::1:1", false), ("/run/pg:5432", true), ("b:3", false)]
         );
     }
@@ -389,7 +535,9 @@ mod tests {
             "password='s3cret",
             "s3cret",
         ] {
-            let error = parse(text, &[]).err().unwrap_or_else(|| panic!("{text} parsed"));
+            let error = parse(text, &[])
+                .err()
+                .unwrap_or_else(|| panic!("{text} parsed"));
             assert!(!error.to_string().contains("s3cret"), "{error}");
         }
     }

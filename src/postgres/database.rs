@@ -57,9 +57,19 @@ impl fmt::Debug for Database {
 }
 
 /// The environment's variables count if `heeds` says so.
-fn way_in(address: &str, heeds: &dyn Fn(&str) -> bool, local: Option<LocalServer>) -> Result<WayIn> {
-    let info = Conninfo::parse(address, &|name| std::env::var(name).ok().filter(|_| heeds(name)))?;
-    Ok(WayIn { tls: Tls::try_new(&info)?, info, local })
+fn way_in(
+    address: &str,
+    heeds: &dyn Fn(&str) -> bool,
+    local: Option<LocalServer>,
+) -> Result<WayIn> {
+    let info = Conninfo::parse(address, &|name| {
+        std::env::var(name).ok().filter(|_| heeds(name))
+    })?;
+    Ok(WayIn {
+        tls: Tls::try_new(&info)?,
+        info,
+        local,
+    })
 }
 
 impl Database {
@@ -73,7 +83,11 @@ impl Database {
         heeds: &dyn Fn(&str) -> bool,
         events: Events,
     ) -> Result<Arc<Self>> {
-        let way_in = if address.starts_with("local:") { None } else { Some(way_in(address, heeds, None)?) };
+        let way_in = if address.starts_with("local:") {
+            None
+        } else {
+            Some(way_in(address, heeds, None)?)
+        };
         let (name, address) = (name.into(), address.to_owned());
         Ok(Arc::new(Self {
             name,
@@ -89,7 +103,8 @@ impl Database {
 
     /// A connection outside any run. Hand it back with [`Self::release`] once it is idle again.
     pub(super) async fn connect(&self) -> Result<Arc<Connection>> {
-        let idle = std::iter::from_fn(|| self.idle.lock().pop()).find(|connection| !connection.may_be_lost());
+        let idle = std::iter::from_fn(|| self.idle.lock().pop())
+            .find(|connection| !connection.may_be_lost());
         if let Some(connection) = idle {
             connection.set_quiet(false);
             return Ok(connection);
@@ -103,8 +118,14 @@ impl Database {
         let WayIn { info, tls, .. } = self.way_in.get_or_try_init(start).await?;
         let (route, link) = Box::pin(log_in(&self.name, info, tls, &self.events)).await?;
         let connection = Connection::new(route, link, &self.losses, &self.events, &self.goodbyes);
-        if connection.version.is_none_or(|version| version < OLDEST_VERSION) {
-            return Err(Error::invalid(format!("{}: pramen needs PostgreSQL {OLDEST_VERSION} or later", self.name)));
+        if connection
+            .version
+            .is_none_or(|version| version < OLDEST_VERSION)
+        {
+            return Err(Error::invalid(format!(
+                "{}: pramen needs PostgreSQL {OLDEST_VERSION} or later",
+                self.name
+            )));
         }
         let orphans = std::mem::take(&mut self.losses.lock().orphans);
         for orphan in orphans {
@@ -114,9 +135,13 @@ impl Database {
         Ok(Arc::new(connection))
     }
 
-    /// Up to `count` more connections, each of which is ready by way of `start`. They only speed things up,
-    /// so one that the server or a pooler has no room for is done without.
-    pub(super) async fn extra(&self, count: usize, start: impl Fn(&Connection)) -> Vec<Arc<Connection>> {
+    /// Up to `count` more connections, each of which is ready by way of `start`. They only speed
+    /// things up, so one that the server or a pooler has no room for is done without.
+    pub(super) async fn extra(
+        &self,
+        count: usize,
+        start: impl Fn(&Connection),
+    ) -> Vec<Arc<Connection>> {
         const PATIENCE: Duration = Duration::from_secs(1);
         let one = || async {
             let connection = self.connect().await.ok()?;
@@ -169,11 +194,15 @@ impl Database {
         }
     }
 
-    /// They are known from the start of the first transaction, so a run never needs a second connection for them.
+    /// They are known from the start of the first transaction, so a run never needs a second
+    /// connection for them.
     pub(crate) async fn facts(&self) -> Result<&Facts> {
         match self.facts.get() {
             Some(facts) => Ok(facts),
-            None => self.apart(|connection| async move { self.facts_from(&connection).await }).await,
+            None => {
+                self.apart(|connection| async move { self.facts_from(&connection).await })
+                    .await
+            }
         }
     }
 
@@ -181,14 +210,18 @@ impl Database {
         const QUERY: &str = "SELECT json_build_object(
             'max_prepared_transactions', current_setting('max_prepared_transactions')::int,
             'publishes_all', EXISTS (SELECT FROM pg_catalog.pg_publication WHERE puballtables),
-            'instance', concat(extract(epoch FROM pg_postmaster_start_time()), '/', current_database()))::text";
+            'instance', concat(extract(epoch FROM pg_postmaster_start_time()), '/', \
+                             current_database()))::text";
         let silence = || Error::external(Fault::Protocol, "the server did not describe itself");
-        // Nobody waits for another's answer, which a pooler may be holding back for the waiter's sake.
+        // Nobody waits for another's answer, which a pooler may be holding back for the waiter's
+        // sake.
         match self.facts.get() {
             Some(facts) => Ok(facts),
-            None => {
-                connection.json(QUERY, &[]).await?.map(|facts| self.facts.get_or_init(|| facts)).ok_or_else(silence)
-            }
+            None => connection
+                .json(QUERY, &[])
+                .await?
+                .map(|facts| self.facts.get_or_init(|| facts))
+                .ok_or_else(silence),
         }
     }
 
@@ -204,13 +237,17 @@ impl Database {
     }
 }
 
-/// A name for the database that `connection` reaches, which outlives restarts and changes of address.
+/// A name for the database that `connection` reaches, which outlives restarts and changes of
+/// address.
 pub(super) async fn identity(connection: &Connection) -> Result<String> {
-    let query = "SELECT concat(system_identifier, '.', d.oid) FROM pg_catalog.pg_control_system(), pg_catalog.pg_database d WHERE datname = current_database()";
+    let query = "SELECT concat(system_identifier, '.', d.oid) FROM \
+                 pg_catalog.pg_control_system(), pg_catalog.pg_database d WHERE datname = \
+                 current_database()";
     Ok(connection.value(query, &[]).await?.unwrap_or_default())
 }
 
-/// A session's databases, by their attached names. Operators find it among their context's extensions.
+/// A session's databases, by their attached names. Operators find it among their context's
+/// extensions.
 #[derive(Debug, Default)]
 pub(crate) struct Databases {
     attached: Mutex<BTreeMap<String, Arc<Database>>>,
@@ -221,8 +258,13 @@ pub(crate) struct Databases {
 impl Databases {
     pub(crate) fn attach(&self, name: &str, address: &str, events: &Events) -> Result<()> {
         let mut attached = self.attached.lock();
-        if attached.get(name).is_some_and(|database| database.address != address) {
-            return Err(Error::invalid(format!("another database is attached as `{name}` already")));
+        if attached
+            .get(name)
+            .is_some_and(|database| database.address != address)
+        {
+            return Err(Error::invalid(format!(
+                "another database is attached as `{name}` already"
+            )));
         }
         attached.insert(name.to_owned(), self.known_as(name, address, events)?);
         Ok(())
@@ -230,7 +272,9 @@ impl Databases {
 
     #[cfg(feature = "cluster")]
     pub(crate) fn add(&self, database: Arc<Database>) {
-        self.attached.lock().insert(database.name.to_string(), Arc::clone(&database));
+        self.attached
+            .lock()
+            .insert(database.name.to_string(), Arc::clone(&database));
         self.known.lock().push(database);
     }
 
@@ -242,10 +286,14 @@ impl Databases {
 
     fn known_as(&self, name: &str, address: &str, events: &Events) -> Result<Arc<Database>> {
         let mut known = self.known.lock();
-        Ok(match known.iter().find(|database| database.address == address) {
-            Some(database) => Arc::clone(database),
-            None => Arc::clone(known.push_mut(Database::try_new(name, address, events.clone())?)),
-        })
+        Ok(
+            match known.iter().find(|database| database.address == address) {
+                Some(database) => Arc::clone(database),
+                None => {
+                    Arc::clone(known.push_mut(Database::try_new(name, address, events.clone())?))
+                }
+            },
+        )
     }
 
     pub(crate) fn get(&self, name: &str) -> Option<Arc<Database>> {

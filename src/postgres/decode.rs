@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{
-    ArrayRef, BinaryViewArray, BooleanArray, ListArray, PrimitiveArray, RecordBatch, RecordBatchOptions, StringArray,
-    StringViewArray, StringViewBuilder,
+    ArrayRef, BinaryViewArray, BooleanArray, ListArray, PrimitiveArray, RecordBatch,
+    RecordBatchOptions, StringArray, StringViewArray, StringViewBuilder,
 };
 use datafusion::arrow::buffer::{NullBuffer, OffsetBuffer};
 use datafusion::arrow::datatypes::*;
@@ -33,7 +33,9 @@ pub(super) struct Decoder {
 /// Takes a length and that many bytes; a length of -1 is NULL.
 #[inline]
 fn take_value<'a>(bytes: &mut &'a [u8]) -> Result<Option<&'a [u8]>, Unreadable> {
-    let Ok(length) = usize::try_from(take_word(bytes)?) else { return Ok(None) };
+    let Ok(length) = usize::try_from(take_word(bytes)?) else {
+        return Ok(None);
+    };
     Ok(Some(bytes.split_off(..length).ok_or(None)?))
 }
 
@@ -46,7 +48,14 @@ fn take_word(bytes: &mut &[u8]) -> Result<i32, Unreadable> {
 
 impl Decoder {
     pub(super) fn new(table: String, schema: SchemaRef, types: Vec<PgType>) -> Self {
-        Self { table, schema, types, bytes: Vec::new(), rows: 0, has_header: true }
+        Self {
+            table,
+            schema,
+            types,
+            bytes: Vec::new(),
+            rows: 0,
+            has_header: true,
+        }
     }
 
     /// Takes one message, which the server fills with one row. Says whether a batch is full.
@@ -57,7 +66,8 @@ impl Decoder {
             message
         };
         if row != TRAILER {
-            self.bytes.extend_from_slice(row.get(2..).unwrap_or_default());
+            self.bytes
+                .extend_from_slice(row.get(2..).unwrap_or_default());
             self.rows += 1;
         }
         self.rows >= BATCH_ROWS || self.bytes.len() >= crate::run::scan::BATCH_BYTES
@@ -75,10 +85,17 @@ impl Decoder {
                 .with_help("read it through a view that casts it to text"),
             None => Error::external(
                 Fault::Protocol,
-                format!("the rows of {} are not in the form that its catalog promised", self.table),
+                format!(
+                    "the rows of {} are not in the form that its catalog promised",
+                    self.table
+                ),
             ),
         };
-        let mut cells: Vec<Vec<_>> = self.types.iter().map(|_| Vec::with_capacity(rows)).collect();
+        let mut cells: Vec<Vec<_>> = self
+            .types
+            .iter()
+            .map(|_| Vec::with_capacity(rows))
+            .collect();
         let mut rest = &self.bytes[..];
         for _ in 0..rows {
             for column in &mut cells {
@@ -88,7 +105,8 @@ impl Decoder {
         let columns = self.schema.fields().iter().zip(&self.types).zip(&cells);
         let columns = columns
             .map(|((field, pg_type), cells)| {
-                column(pg_type, field.data_type(), cells).map_err(|why| unreadable(field.name(), why))
+                column(pg_type, field.data_type(), cells)
+                    .map_err(|why| unreadable(field.name(), why))
             })
             .collect::<Result<_>>()?;
         self.bytes.clear();
@@ -103,7 +121,10 @@ impl Decoder {
 type Cells<'a> = [Option<&'a [u8]>];
 
 fn nulls(cells: &Cells) -> Option<NullBuffer> {
-    cells.iter().any(Option::is_none).then(|| cells.iter().map(Option::is_some).collect())
+    cells
+        .iter()
+        .any(Option::is_none)
+        .then(|| cells.iter().map(Option::is_some).collect())
 }
 
 fn primitive<T: ArrowPrimitiveType>(
@@ -115,7 +136,9 @@ fn primitive<T: ArrowPrimitiveType>(
     for cell in cells {
         values.push(cell.map_or(Ok(T::Native::default()), &read)?);
     }
-    Ok(Arc::new(PrimitiveArray::<T>::new(values.into(), nulls(cells)).with_data_type(data_type.clone())))
+    Ok(Arc::new(
+        PrimitiveArray::<T>::new(values.into(), nulls(cells)).with_data_type(data_type.clone()),
+    ))
 }
 
 fn text(
@@ -139,44 +162,63 @@ fn exactly<const N: usize>(bytes: &[u8]) -> Result<[u8; N], Unreadable> {
 
 fn column(pg_type: &PgType, data_type: &DataType, cells: &Cells) -> Result<ArrayRef, Unreadable> {
     let too_large = |what: &str| Some(format!("{what} is too large to read"));
-    let misfit =
-        |number: &Numeric| Some(format!("{} does not fit {data_type}", pramen_core::error::shown(&number.text())));
+    let misfit = |number: &Numeric| {
+        Some(format!(
+            "{} does not fit {data_type}",
+            pramen_core::error::shown(&number.text())
+        ))
+    };
     match (pg_type, data_type) {
-        (PgType::Bool, _) => {
-            Ok(Arc::new(cells.iter().map(|cell| cell.map(|byte| byte == [1])).collect::<BooleanArray>()))
-        }
-        (PgType::Int2, _) => primitive::<Int16Type>(data_type, cells, |bytes| exactly(bytes).map(i16::from_be_bytes)),
-        (PgType::Int4, _) => primitive::<Int32Type>(data_type, cells, |bytes| exactly(bytes).map(i32::from_be_bytes)),
-        (PgType::Int8, _) => primitive::<Int64Type>(data_type, cells, |bytes| exactly(bytes).map(i64::from_be_bytes)),
-        (PgType::Float4, _) => {
-            primitive::<Float32Type>(data_type, cells, |bytes| exactly(bytes).map(f32::from_be_bytes))
-        }
-        (PgType::Float8, _) => {
-            primitive::<Float64Type>(data_type, cells, |bytes| exactly(bytes).map(f64::from_be_bytes))
-        }
-        (PgType::Time, _) => {
-            primitive::<Time64MicrosecondType>(data_type, cells, |bytes| exactly(bytes).map(i64::from_be_bytes))
-        }
-        (PgType::Date, _) => {
-            primitive::<Date32Type>(data_type, cells, |bytes| match i32::from_be_bytes(exactly(bytes)?) {
+        (PgType::Bool, _) => Ok(Arc::new(
+            cells
+                .iter()
+                .map(|cell| cell.map(|byte| byte == [1]))
+                .collect::<BooleanArray>(),
+        )),
+        (PgType::Int2, _) => primitive::<Int16Type>(data_type, cells, |bytes| {
+            exactly(bytes).map(i16::from_be_bytes)
+        }),
+        (PgType::Int4, _) => primitive::<Int32Type>(data_type, cells, |bytes| {
+            exactly(bytes).map(i32::from_be_bytes)
+        }),
+        (PgType::Int8, _) => primitive::<Int64Type>(data_type, cells, |bytes| {
+            exactly(bytes).map(i64::from_be_bytes)
+        }),
+        (PgType::Float4, _) => primitive::<Float32Type>(data_type, cells, |bytes| {
+            exactly(bytes).map(f32::from_be_bytes)
+        }),
+        (PgType::Float8, _) => primitive::<Float64Type>(data_type, cells, |bytes| {
+            exactly(bytes).map(f64::from_be_bytes)
+        }),
+        (PgType::Time, _) => primitive::<Time64MicrosecondType>(data_type, cells, |bytes| {
+            exactly(bytes).map(i64::from_be_bytes)
+        }),
+        (PgType::Date, _) => primitive::<Date32Type>(data_type, cells, |bytes| {
+            match i32::from_be_bytes(exactly(bytes)?) {
                 infinite @ (i32::MIN | i32::MAX) => Ok(infinite),
                 days => Ok(days.saturating_add(EPOCH_DAYS)),
-            })
-        }
-        (PgType::Timestamp { .. }, _) => {
-            primitive::<TimestampMicrosecondType>(data_type, cells, |bytes| match i64::from_be_bytes(exactly(bytes)?) {
+            }
+        }),
+        (PgType::Timestamp { .. }, _) => primitive::<TimestampMicrosecondType>(
+            data_type,
+            cells,
+            |bytes| match i64::from_be_bytes(exactly(bytes)?) {
                 infinite @ (i64::MIN | i64::MAX) => Ok(infinite),
-                micros => {
-                    micros.checked_add(EPOCH_MICROS).ok_or_else(|| too_large("a timestamp after the year 294246"))
-                }
-            })
-        }
+                micros => micros
+                    .checked_add(EPOCH_MICROS)
+                    .ok_or_else(|| too_large("a timestamp after the year 294246")),
+            },
+        ),
         (PgType::Interval, _) => primitive::<IntervalMonthDayNanoType>(data_type, cells, |bytes| {
             let all = u128::from_be_bytes(exactly(bytes)?);
             let nanos = ((all >> 64) as i64)
                 .checked_mul(1000)
                 .ok_or_else(|| too_large("an interval of more than 2.5 million hours"))?;
-            Ok(IntervalMonthDayNano::new(all as i32, (all >> 32) as i32, nanos))
+            Ok(IntervalMonthDayNano::new(
+                all as i32,
+                (all >> 32) as i32,
+                nanos,
+            ))
         }),
         (PgType::Numeric(_), DataType::Decimal128(precision, scale)) => {
             primitive::<Decimal128Type>(data_type, cells, |bytes| {
@@ -191,9 +233,9 @@ fn column(pg_type: &PgType, data_type: &DataType, cells: &Cells) -> Result<Array
             primitive::<Decimal256Type>(data_type, cells, |bytes| {
                 let number = Numeric::read(bytes).ok_or(None)?;
                 let text = number.text();
-                let fits = text
-                    .split_once('.')
-                    .is_none_or(|(_, fraction)| fraction.trim_end_matches('0').len() <= *scale as usize);
+                let fits = text.split_once('.').is_none_or(|(_, fraction)| {
+                    fraction.trim_end_matches('0').len() <= *scale as usize
+                });
                 datafusion::arrow::compute::kernels::cast_utils::parse_decimal::<Decimal256Type>(
                     &text, *precision, *scale,
                 )
@@ -202,38 +244,51 @@ fn column(pg_type: &PgType, data_type: &DataType, cells: &Cells) -> Result<Array
                 .ok_or_else(|| misfit(&number))
             })
         }
-        (PgType::Numeric(_), _) => {
-            text(cells, |bytes, texts| texts.try_append_value(Numeric::read(bytes)?.text()).ok())
-        }
+        (PgType::Numeric(_), _) => text(cells, |bytes, texts| {
+            texts.try_append_value(Numeric::read(bytes)?.text()).ok()
+        }),
         (PgType::Uuid, _) => text(cells, |bytes, texts| {
             texts
                 .try_append_value(
-                    uuid::Uuid::from_slice(bytes).ok()?.hyphenated().encode_lower(&mut uuid::Uuid::encode_buffer()),
+                    uuid::Uuid::from_slice(bytes)
+                        .ok()?
+                        .hyphenated()
+                        .encode_lower(&mut uuid::Uuid::encode_buffer()),
                 )
                 .ok()
         }),
         (PgType::Json { is_binary: true }, _) => text(cells, |bytes, texts| {
-            texts.try_append_value(simdutf8::basic::from_utf8(bytes.strip_prefix(&[1])?).ok()?).ok()
+            texts
+                .try_append_value(simdutf8::basic::from_utf8(bytes.strip_prefix(&[1])?).ok()?)
+                .ok()
         }),
         (PgType::Bytea, _) => Ok(Arc::new(cells.iter().copied().collect::<BinaryViewArray>())),
-        (PgType::Array(_, element), DataType::List(field)) => list(element, field, cells, |mut bytes, elements| {
-            let dimensions = take_word(&mut bytes)?;
-            if dimensions > 1 {
-                return Err(Some(format!("an array of {dimensions} dimensions cannot be read as a list")));
-            }
-            if dimensions == 1 && bytes.get(12..16) != Some(&1_i32.to_be_bytes()) {
-                return Err(Some("an array that does not start at 1 cannot be read as a list".to_owned()));
-            }
-            let mut rest = bytes.get(8 + 8 * dimensions as usize..).ok_or(None)?;
-            while !rest.is_empty() {
-                elements.push(take_value(&mut rest)?);
-            }
-            Ok(())
-        }),
-        (PgType::Vector(_), DataType::List(field)) => list(&PgType::Float4, field, cells, |bytes, elements| {
-            elements.extend(bytes.chunks(4).skip(1).map(Some));
-            Ok(())
-        }),
+        (PgType::Array(_, element), DataType::List(field)) => {
+            list(element, field, cells, |mut bytes, elements| {
+                let dimensions = take_word(&mut bytes)?;
+                if dimensions > 1 {
+                    return Err(Some(format!(
+                        "an array of {dimensions} dimensions cannot be read as a list"
+                    )));
+                }
+                if dimensions == 1 && bytes.get(12..16) != Some(&1_i32.to_be_bytes()) {
+                    return Err(Some(
+                        "an array that does not start at 1 cannot be read as a list".to_owned(),
+                    ));
+                }
+                let mut rest = bytes.get(8 + 8 * dimensions as usize..).ok_or(None)?;
+                while !rest.is_empty() {
+                    elements.push(take_value(&mut rest)?);
+                }
+                Ok(())
+            })
+        }
+        (PgType::Vector(_), DataType::List(field)) => {
+            list(&PgType::Float4, field, cells, |bytes, elements| {
+                elements.extend(bytes.chunks(4).skip(1).map(Some));
+                Ok(())
+            })
+        }
         _ => plain_text(cells).ok_or(None),
     }
 }
@@ -243,8 +298,15 @@ fn plain_text(cells: &Cells) -> Option<ArrayRef> {
     let length = |cell: &Option<&[u8]>| cell.map_or(0, <[u8]>::len);
     let total: usize = cells.iter().map(length).sum();
     let mut bytes = Vec::with_capacity(usize::try_from(i32::try_from(total).ok()?).ok()?);
-    cells.iter().flatten().for_each(|cell| bytes.extend_from_slice(cell));
-    let texts = StringArray::try_new(OffsetBuffer::from_lengths(cells.iter().map(length)), bytes.into(), nulls(cells));
+    cells
+        .iter()
+        .flatten()
+        .for_each(|cell| bytes.extend_from_slice(cell));
+    let texts = StringArray::try_new(
+        OffsetBuffer::from_lengths(cells.iter().map(length)),
+        bytes.into(),
+        nulls(cells),
+    );
     Some(Arc::new(StringViewArray::from(&texts.ok()?)))
 }
 

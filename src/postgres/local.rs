@@ -1,4 +1,5 @@
-//! A private server, started from the machine's PostgreSQL programs, that lives as long as this process.
+//! A private server, started from the machine's PostgreSQL programs, that lives as long as this
+//! process.
 
 use std::ffi::OsString;
 use std::fs::{File, OpenOptions, TryLockError};
@@ -15,10 +16,9 @@ use crate::{Error, Events, Fault, Result};
 
 /// Runs a program until its standard input closes, which happens however this process dies.
 ///
-/// The data folder arrives as standard output and is kept as descriptor 9. Standard error is the log,
-/// whose lock is therefore held until the program has really gone.
-const WATCHDOG: &str =
-    r#"exec 8<&0 9>&1 </dev/null >&2; (read _ <&8; kill -INT $$) >/dev/null 2>&1 9>&- & exec "$@" 8<&-"#;
+/// The data folder arrives as standard output and is kept as descriptor 9. Standard error is the
+/// log, whose lock is therefore held until the program has really gone.
+const WATCHDOG: &str = r#"exec 8<&0 9>&1 </dev/null >&2; (read _ <&8; kill -INT $$) >/dev/null 2>&1 9>&- & exec "$@" 8<&-"#;
 
 /// A PostgreSQL server that keeps its data in a folder, and listens only on a private socket.
 ///
@@ -39,15 +39,22 @@ struct Launcher {
 }
 
 fn failed(what: &Path) -> impl Fn(std::io::Error) -> Error {
-    move |error| Error::io(format!("cannot set up the local PostgreSQL at {}", what.display()), &error)
+    move |error| {
+        Error::io(
+            format!("cannot set up the local PostgreSQL at {}", what.display()),
+            &error,
+        )
+    }
 }
 
 impl LocalServer {
-    /// Starts the server of `folder`, making it first if it is new. `settings` are PostgreSQL's own,
-    /// such as `("work_mem", "64MB")`.
+    /// Starts the server of `folder`, making it first if it is new. `settings` are PostgreSQL's
+    /// own, such as `("work_mem", "64MB")`.
     pub async fn start(folder: &Path, settings: &[(&str, &str)], events: &Events) -> Result<Self> {
         if folder.as_os_str().is_empty() {
-            return Err(Error::invalid("`local:` needs a folder, as in 'local:.pramen/pg'"));
+            return Err(Error::invalid(
+                "`local:` needs a folder, as in 'local:.pramen/pg'",
+            ));
         }
         pramen_core::create_private_folder(folder)?;
         let folder = &folder.canonicalize().map_err(failed(folder))?;
@@ -81,26 +88,41 @@ impl LocalServer {
             ("max_wal_size", "4GB"),
         ];
         let all = ours.iter().chain(settings);
-        let port = all.clone().rfind(|(name, _)| *name == "port").map_or("", |(_, port)| port).to_owned();
+        let port = all
+            .clone()
+            .rfind(|(name, _)| *name == "port")
+            .map_or("", |(_, port)| port)
+            .to_owned();
         let mut process = launcher.launch(
             "postgres",
             &data,
             all.flat_map(|(name, value)| ["-c".to_owned(), format!("{name}={value}")]),
         )?;
-        while !std::fs::read_to_string(&pid_file)
-            .is_ok_and(|status| status.lines().nth(7).is_some_and(|line| line.trim() == "ready"))
-        {
+        while !std::fs::read_to_string(&pid_file).is_ok_and(|status| {
+            status
+                .lines()
+                .nth(7)
+                .is_some_and(|line| line.trim() == "ready")
+        }) {
             if process.try_wait().map_err(failed(folder))?.is_some() {
                 return Err(launcher.refusal("postgres"));
             }
             tokio::time::sleep(Duration::from_millis(2)).await;
         }
-        Ok(Self { sockets, port, process: process.into() })
+        Ok(Self {
+            sockets,
+            port,
+            process: process.into(),
+        })
     }
 
     /// How to reach it, as its superuser.
     pub fn connection_string(&self) -> String {
-        format!("host={} port={} user=postgres dbname=postgres", self.sockets.path().display(), self.port)
+        format!(
+            "host={} port={} user=postgres dbname=postgres",
+            self.sockets.path().display(),
+            self.port
+        )
     }
 
     /// Shuts it down. Dropping it does the same, without waiting.
@@ -111,7 +133,12 @@ impl LocalServer {
 }
 
 async fn lock(path: &Path, events: &Events) -> Result<File> {
-    let log = OpenOptions::new().create(true).read(true).append(true).open(path).map_err(failed(path))?;
+    let log = OpenOptions::new()
+        .create(true)
+        .read(true)
+        .append(true)
+        .open(path)
+        .map_err(failed(path))?;
     for attempt in 0.. {
         match log.try_lock() {
             Ok(()) => break,
@@ -137,18 +164,22 @@ fn account(data: &Path) -> Result<Option<User>> {
         .ok()
         .filter(|data| data.uid() != 0)
         .and_then(|data| User::from_uid(data.uid().into()).ok().flatten());
-    let usual = || ["postgres", "nobody"].into_iter().find_map(|name| User::from_name(name).ok().flatten());
-    owner
-        .or_else(usual)
-        .map(Some)
-        .ok_or_else(|| Error::invalid("as root, a local PostgreSQL needs an account named `postgres` or `nobody`"))
+    let usual = || {
+        ["postgres", "nobody"]
+            .into_iter()
+            .find_map(|name| User::from_name(name).ok().flatten())
+    };
+    owner.or_else(usual).map(Some).ok_or_else(|| {
+        Error::invalid("as root, a local PostgreSQL needs an account named `postgres` or `nobody`")
+    })
 }
 
 /// The folder of the programs that can open data of `version`, or else of the newest.
 fn programs(version: Option<&str>) -> Result<PathBuf> {
     let chosen = std::env::var_os("PRAMEN_PG_BIN").map(|folder| vec![PathBuf::from(folder)]);
     let candidates = chosen.unwrap_or_else(|| {
-        let on_path = std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).collect::<Vec<_>>();
+        let on_path = std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default())
+            .collect::<Vec<_>>();
         let packaged = (14..40).rev().flat_map(|major| {
             [
                 format!("/usr/lib/postgresql/{major}/bin"),
@@ -157,7 +188,10 @@ fn programs(version: Option<&str>) -> Result<PathBuf> {
                 format!("/usr/local/opt/postgresql@{major}/bin"),
             ]
         });
-        on_path.into_iter().chain(packaged.map(PathBuf::from)).collect()
+        on_path
+            .into_iter()
+            .chain(packaged.map(PathBuf::from))
+            .collect()
     });
     let is_version = |folder: &Path, version: &str| {
         let said = std::process::Command::new(folder.join("postgres"))
@@ -173,27 +207,62 @@ fn programs(version: Option<&str>) -> Result<PathBuf> {
     };
     let mut usable = candidates
         .iter()
-        .filter_map(|folder| Some(folder.join("postgres").canonicalize().ok()?.parent()?.to_owned()))
+        .filter_map(|folder| {
+            Some(
+                folder
+                    .join("postgres")
+                    .canonicalize()
+                    .ok()?
+                    .parent()?
+                    .to_owned(),
+            )
+        })
         .filter(|folder| folder.join("initdb").exists());
-    usable.find(|folder| version.is_none_or(|version| is_version(folder, version))).ok_or_else(|| {
-        let wanted = version.map_or_else(|| "PostgreSQL's".to_owned(), |version| format!("PostgreSQL {version}'s"));
-        Error::invalid(format!("`local:` needs {wanted} server programs, and they were not found")).with_help("install them (apt-get install postgresql, brew install postgresql@17), or name their folder in PRAMEN_PG_BIN")
-    })
+    usable
+        .find(|folder| version.is_none_or(|version| is_version(folder, version)))
+        .ok_or_else(|| {
+            let wanted = version.map_or_else(
+                || "PostgreSQL's".to_owned(),
+                |version| format!("PostgreSQL {version}'s"),
+            );
+            Error::invalid(format!(
+                "`local:` needs {wanted} server programs, and they were not found"
+            ))
+            .with_help(
+                "install them (apt-get install postgresql, brew install postgresql@17), or name \
+                 their folder in PRAMEN_PG_BIN",
+            )
+        })
 }
 
 impl Launcher {
     fn give(&self, path: &Path) -> Result<()> {
         self.account.as_ref().map_or(Ok(()), |user| {
-            std::os::unix::fs::chown(path, Some(user.uid.as_raw()), Some(user.gid.as_raw())).map_err(failed(path))
+            std::os::unix::fs::chown(path, Some(user.uid.as_raw()), Some(user.gid.as_raw()))
+                .map_err(failed(path))
         })
     }
 
-    fn launch(&self, program: &str, data: &Path, arguments: impl IntoIterator<Item = String>) -> Result<Child> {
-        // The server's account may not be allowed through the folders above its data, such as /root.
-        let path: OsString =
-            if self.account.is_some() && cfg!(target_os = "linux") { "/proc/self/fd/9".into() } else { data.into() };
+    fn launch(
+        &self,
+        program: &str,
+        data: &Path,
+        arguments: impl IntoIterator<Item = String>,
+    ) -> Result<Child> {
+        // The server's account may not be allowed through the folders above its data, such as
+        // /root.
+        let path: OsString = if self.account.is_some() && cfg!(target_os = "linux") {
+            "/proc/self/fd/9".into()
+        } else {
+            data.into()
+        };
         let mut command = Command::new("/bin/sh");
-        command.args(["-c", WATCHDOG, "sh"]).arg(self.programs.join(program)).arg("-D").arg(path).args(arguments);
+        command
+            .args(["-c", WATCHDOG, "sh"])
+            .arg(self.programs.join(program))
+            .arg("-D")
+            .arg(path)
+            .args(arguments);
         command
             .env_clear()
             .env("PATH", "/usr/bin:/bin")
@@ -218,26 +287,52 @@ impl Launcher {
         let _ = std::fs::remove_dir_all(&fresh);
         pramen_core::create_private_folder(&fresh)?;
         self.give(&fresh)?;
-        let locale = if cfg!(target_os = "linux") { "--locale=C.UTF-8" } else { "--locale=en_US.UTF-8" };
+        let locale = if cfg!(target_os = "linux") {
+            "--locale=C.UTF-8"
+        } else {
+            "--locale=en_US.UTF-8"
+        };
         let mut initdb = self.launch(
             "initdb",
             &fresh,
-            ["--username=postgres", "--auth-local=trust", "--auth-host=scram-sha-256", "--encoding=UTF8", locale]
-                .map(str::to_owned),
+            [
+                "--username=postgres",
+                "--auth-local=trust",
+                "--auth-host=scram-sha-256",
+                "--encoding=UTF8",
+                locale,
+            ]
+            .map(str::to_owned),
         )?;
         let _lifeline = initdb.stdin.take();
         if !initdb.wait().await.map_err(failed(folder))?.success() {
             return Err(self.refusal("initdb"));
         }
-        std::fs::rename(&fresh, data).and_then(|()| File::open(folder)?.sync_all()).map_err(failed(folder))
+        std::fs::rename(&fresh, data)
+            .and_then(|()| File::open(folder)?.sync_all())
+            .map_err(failed(folder))
     }
 
     fn refusal(&self, program: &str) -> Error {
         let mut said = String::new();
-        let _ = (&self.log).seek(SeekFrom::Start(0)).and_then(|_| (&self.log).read_to_string(&mut said));
-        let last: Vec<&str> = said.lines().rev().filter(|line| !line.is_empty()).take(3).collect();
+        let _ = (&self.log)
+            .seek(SeekFrom::Start(0))
+            .and_then(|_| (&self.log).read_to_string(&mut said));
+        let last: Vec<&str> = said
+            .lines()
+            .rev()
+            .filter(|line| !line.is_empty())
+            .take(3)
+            .collect();
         let last: Vec<&str> = last.into_iter().rev().collect();
-        Error::external(Fault::Server, format!("{} failed: {}", self.programs.join(program).display(), last.join(" ")))
-            .at(self.log_path.display())
+        Error::external(
+            Fault::Server,
+            format!(
+                "{} failed: {}",
+                self.programs.join(program).display(),
+                last.join(" ")
+            ),
+        )
+        .at(self.log_path.display())
     }
 }

@@ -1,5 +1,5 @@
-//! Locking tables: taking a strong lock without stalling everyone else, and making sure that a table is
-//! what a statement was planned for.
+//! Locking tables: taking a strong lock without stalling everyone else, and making sure that a
+//! table is what a statement was planned for.
 
 use std::time::{Duration, Instant};
 
@@ -28,36 +28,49 @@ struct TryTimeout {
 impl TryTimeout {
     /// For after a try that `holders` were in the way of; none if they are not known.
     fn next(&mut self, holders: &[Holder], deadlock_timeout: Duration) -> Duration {
-        // Only a waiter that outlasts `deadlock_timeout` has the server cancel an autovacuum, or look for a deadlock.
+        // Only a waiter that outlasts `deadlock_timeout` has the server cancel an autovacuum, or
+        // look for a deadlock.
         if holders.iter().all(Holder::is_background) {
-            return MAX_TRY_TIMEOUT.min(deadlock_timeout + TRY_TIMEOUT).max(self.usual);
+            return MAX_TRY_TIMEOUT
+                .min(deadlock_timeout + TRY_TIMEOUT)
+                .max(self.usual);
         }
-        // Those who were in the way have all gone, and others have come: among overlapping readers, a try
-        // must last as long as one of them does.
-        if !holders.iter().any(|holder| self.in_the_way.contains(&holder.virtual_transaction)) {
+        // Those who were in the way have all gone, and others have come: among overlapping readers,
+        // a try must last as long as one of them does.
+        if !holders
+            .iter()
+            .any(|holder| self.in_the_way.contains(&holder.virtual_transaction))
+        {
             if !self.in_the_way.is_empty() {
                 self.usual = MAX_TRY_TIMEOUT.min(self.usual * 2);
             }
-            self.in_the_way = holders.iter().map(|holder| holder.virtual_transaction.clone()).collect();
+            self.in_the_way = holders
+                .iter()
+                .map(|holder| holder.virtual_transaction.clone())
+                .collect();
         }
         self.usual
     }
 }
 
 impl Connection {
-    /// Runs `statements`, which take a lock that keeps others out, within the open transaction. While
-    /// the lock is taken they are tried again and again, so that others get their turns in between.
-    /// `lock` names it, as in "a lock on t".
+    /// Runs `statements`, which take a lock that keeps others out, within the open transaction.
+    /// While the lock is taken they are tried again and again, so that others get their turns in
+    /// between. `lock` names it, as in "a lock on t".
     pub(super) async fn run_in_short_tries(&self, statements: &str, lock: &str) -> Result<()> {
         let started = Instant::now();
-        let mut timeouts = TryTimeout { usual: TRY_TIMEOUT, in_the_way: Vec::new() };
+        let mut timeouts = TryTimeout {
+            usual: TRY_TIMEOUT,
+            in_the_way: Vec::new(),
+        };
         let mut timeout = TRY_TIMEOUT;
         let mut wait = Wait::default();
         let mut pause = FIRST_PAUSE;
         let mut lookout: Option<Lookout> = None;
         loop {
             let one_try = format!(
-                "SAVEPOINT lock_try; SET LOCAL lock_timeout = {}; {statements}; SET LOCAL lock_timeout TO DEFAULT; RELEASE lock_try",
+                "SAVEPOINT lock_try; SET LOCAL lock_timeout = {}; {statements}; SET LOCAL \
+                 lock_timeout TO DEFAULT; RELEASE lock_try",
                 timeout.as_millis()
             );
             // The server names those in our way only while we wait.
@@ -80,7 +93,11 @@ impl Connection {
                 outcome => return self.check(outcome).map(drop),
             };
             self.run("ROLLBACK TO lock_try; RELEASE lock_try").await?;
-            let holders = if let Some(Sighting::Blocked(holders)) = sighting { holders } else { Vec::new() };
+            let holders = if let Some(Sighting::Blocked(holders)) = sighting {
+                holders
+            } else {
+                Vec::new()
+            };
             if holders.iter().any(|holder| holder.waits_for_us) {
                 return Err(Error::external(
                     Fault::Contention,
@@ -88,14 +105,21 @@ impl Connection {
                 ));
             }
             match &lookout {
-                Some(lookout) if !holders.is_empty() => wait.on_holders(self, lookout, lock, &holders).await,
+                Some(lookout) if !holders.is_empty() => {
+                    wait.on_holders(self, lookout, lock, &holders).await
+                }
                 _ if pause == MAX_PAUSE => wait.on_unknown_holders(self, lock),
                 _ => {}
             }
             let backend = self.backend();
             if !holders.is_empty() || pause == MAX_PAUSE {
-                let deadlock_timeout = backend.as_ref().map_or(1.0, |backend| backend.deadlock_timeout);
-                timeout = timeouts.next(&holders, Duration::try_from_secs_f64(deadlock_timeout).unwrap_or_default());
+                let deadlock_timeout = backend
+                    .as_ref()
+                    .map_or(1.0, |backend| backend.deadlock_timeout);
+                timeout = timeouts.next(
+                    &holders,
+                    Duration::try_from_secs_f64(deadlock_timeout).unwrap_or_default(),
+                );
             }
             let lock_timeout = backend.map_or(0.0, |backend| backend.lock_timeout);
             if lock_timeout > 0.0 && started.elapsed().as_secs_f64() >= lock_timeout {
@@ -130,17 +154,28 @@ pub(super) enum Access {
 }
 
 impl Table {
-    /// Locks it for the rest of the transaction. If the lock is a weak one, only the next request tells
-    /// how that went.
+    /// Locks it for the rest of the transaction. If the lock is a weak one, only the next request
+    /// tells how that went.
     pub(super) async fn lock(&self, connection: &Connection, access: Access) -> Result<()> {
         let name = &self.name;
         let weak = match (access, self.kind) {
-            (Access::ExcludeWriters | Access::ExcludeAll, Kind::Table | Kind::Partitioned | Kind::View) => {
-                let mode = if access == Access::ExcludeAll { "ACCESS EXCLUSIVE" } else { "SHARE ROW EXCLUSIVE" };
+            (
+                Access::ExcludeWriters | Access::ExcludeAll,
+                Kind::Table | Kind::Partitioned | Kind::View,
+            ) => {
+                let mode = if access == Access::ExcludeAll {
+                    "ACCESS EXCLUSIVE"
+                } else {
+                    "SHARE ROW EXCLUSIVE"
+                };
                 let lock = format!("a lock on {}", name.plain(&connection.route.database));
-                return connection.run_in_short_tries(&format!("LOCK {name} IN {mode} MODE"), &lock).await;
+                return connection
+                    .run_in_short_tries(&format!("LOCK {name} IN {mode} MODE"), &lock)
+                    .await;
             }
-            (Access::Read, _) | (_, Kind::View | Kind::MaterializedView) => format!("SELECT FROM {name}"),
+            (Access::Read, _) | (_, Kind::View | Kind::MaterializedView) => {
+                format!("SELECT FROM {name}")
+            }
             _ => format!("DELETE FROM {name}"),
         };
         // Unlike LOCK, this needs no privilege on the whole table, and works on foreign tables and
@@ -149,10 +184,17 @@ impl Table {
         Ok(())
     }
 
-    /// Fails, so that the run starts over, unless a write that was planned for this is right for the table
-    /// as it is now. Binary `COPY` would take one type's bytes for another's. The table must be locked.
+    /// Fails, so that the run starts over, unless a write that was planned for this is right for
+    /// the table as it is now. Binary `COPY` would take one type's bytes for another's. The table
+    /// must be locked.
     pub(super) async fn check_unchanged(&self, connection: &Connection) -> Result<()> {
-        self.check(connection, |now| *now == Self { pages: now.pages, ..self.clone() }).await
+        self.check(connection, |now| {
+            *now == Self {
+                pages: now.pages,
+                ..self.clone()
+            }
+        })
+        .await
     }
 
     /// The same check for a read, which depends on the columns alone.
@@ -164,12 +206,24 @@ impl Table {
     pub(crate) fn reads_as(&self, now: &Self) -> bool {
         let types = |table: &Self| -> Vec<_> {
             let columns = table.columns.iter().take(self.columns.len());
-            columns.map(|column| (column.name.clone(), column.read_type(), column.collation.clone())).collect()
+            columns
+                .map(|column| {
+                    (
+                        column.name.clone(),
+                        column.read_type(),
+                        column.collation.clone(),
+                    )
+                })
+                .collect()
         };
         self.kind == now.kind && types(self) == types(now)
     }
 
-    async fn check(&self, connection: &Connection, is_same: impl FnOnce(&Self) -> bool) -> Result<()> {
+    async fn check(
+        &self,
+        connection: &Connection,
+        is_same: impl FnOnce(&Self) -> bool,
+    ) -> Result<()> {
         let now = match Self::try_read(connection, &self.name).await {
             // That is the lock's failure.
             Err(error) if has_code(&error, &SqlState::UNDEFINED_TABLE) => None,
@@ -178,13 +232,16 @@ impl Table {
         if now.as_ref().is_some_and(is_same) {
             return Ok(());
         }
-        let message =
-            format!("{} was altered after the statement was planned", self.name.plain(&connection.route.database));
+        let message = format!(
+            "{} was altered after the statement was planned",
+            self.name.plain(&connection.route.database)
+        );
         Err(Error::external(Fault::Contention, message))
     }
 }
 
-/// Does `work` in the same round trip as the `check` before it, whose failure explains any of the work's.
+/// Does `work` in the same round trip as the `check` before it, whose failure explains any of the
+/// work's.
 pub(super) async fn after_check<T>(
     check: impl Future<Output = Result<()>>,
     work: impl Future<Output = Result<T>>,

@@ -32,15 +32,16 @@ pub(super) struct Backend {
 
 impl Backend {
     /// The query that describes the transaction which runs it.
-    pub(super) const QUERY: &str = "SELECT json_build_object('pid', pg_backend_pid(), \
-        'transaction_start', extract(epoch FROM now())::text, 'server_start', extract(epoch FROM pg_postmaster_start_time())::text, \
-        'lock_timeout', extract(epoch FROM current_setting('lock_timeout')::interval), \
-        'deadlock_timeout', extract(epoch FROM current_setting('deadlock_timeout')::interval))";
+    pub(super) const QUERY: &str = "SELECT json_build_object('pid', pg_backend_pid(), 'transaction_start', extract(epoch \
+         FROM now())::text, 'server_start', extract(epoch FROM pg_postmaster_start_time())::text, \
+         'lock_timeout', extract(epoch FROM current_setting('lock_timeout')::interval), \
+         'deadlock_timeout', extract(epoch FROM current_setting('deadlock_timeout')::interval))";
 
     /// The statement that ends the process, if it is still in that very transaction.
     pub(super) fn termination(&self) -> String {
         format!(
-            "SELECT pg_terminate_backend(pid) FROM pg_catalog.pg_stat_activity WHERE pid = {} AND extract(epoch FROM xact_start) = {}",
+            "SELECT pg_terminate_backend(pid) FROM pg_catalog.pg_stat_activity WHERE pid = {} AND \
+             extract(epoch FROM xact_start) = {}",
             self.pid,
             literal(&self.transaction_start)
         )
@@ -60,7 +61,8 @@ pub(super) struct Holder {
     pub(super) virtual_transaction: Option<String>,
     /// It waits, perhaps by way of others, for a lock of ours.
     pub(super) waits_for_us: bool,
-    /// Only for a run of pramen's that waits for its client: a text that changes whenever that sends something.
+    /// Only for a run of pramen's that waits for its client: a text that changes whenever that
+    /// sends something.
     pub(super) last_heard: Option<String>,
     /// How long it has been between statements.
     pub(super) idle_seconds: Option<f64>,
@@ -80,16 +82,32 @@ impl fmt::Display for Holder {
             return f.write_str("a prepared transaction (see pg_prepared_xacts)");
         }
         if self.is_background() {
-            return write!(f, "process {} (the server's own, such as an autovacuum)", self.pid);
+            return write!(
+                f,
+                "process {} (the server's own, such as an autovacuum)",
+                self.pid
+            );
         }
         let named = |what: &str, name: &Option<String>| {
             name.as_deref()
                 .filter(|name| !name.is_empty())
                 .map(|name| format!("{what} {}", pramen_core::error::shown(name)))
         };
-        let age = self.transaction_seconds.map(|seconds| format!("in a transaction for {seconds:.0} s"));
-        let facts = [named("role", &self.role), named("application", &self.application), self.state.clone(), age];
-        write!(f, "process {} ({})", self.pid, joined(facts.into_iter().flatten(), ", "))
+        let age = self
+            .transaction_seconds
+            .map(|seconds| format!("in a transaction for {seconds:.0} s"));
+        let facts = [
+            named("role", &self.role),
+            named("application", &self.application),
+            self.state.clone(),
+            age,
+        ];
+        write!(
+            f,
+            "process {} ({})",
+            self.pid,
+            joined(facts.into_iter().flatten(), ", ")
+        )
     }
 }
 
@@ -103,35 +121,47 @@ pub(super) enum Sighting {
     NotWorking,
     /// No second connection gets through.
     Unreachable,
-    /// Something answers, but cannot be asked: a full server or pooler, or another server at the same address.
+    /// Something answers, but cannot be asked: a full server or pooler, or another server at the
+    /// same address.
     Unknown,
 }
 
-/// Outside a transaction no process is known to be ours, so any statement of this role and application
-/// counts that began since we last sent or heard anything, and that is not new.
+/// Outside a transaction no process is known to be ours, so any statement of this role and
+/// application counts that began since we last sent or heard anything, and that is not new.
 const LOOK: &str = "
 WITH RECURSIVE own AS (
-    SELECT pid, wait_event_type FROM pg_catalog.pg_stat_activity WHERE CASE WHEN $1 IS NOT NULL THEN pid = $1 ELSE
-        application_name = left($3, 63) AND usename = session_user AND datname = current_database() AND state = 'active'
-        AND query_start BETWEEN now() - make_interval(secs => $4 + 5) AND now() - interval '50 ms' END
+    SELECT pid, wait_event_type FROM pg_catalog.pg_stat_activity WHERE CASE WHEN $1 IS NOT NULL \
+                    THEN pid = $1 ELSE
+        application_name = left($3, 63) AND usename = session_user AND datname = \
+                    current_database() AND state = 'active'
+        AND query_start BETWEEN now() - make_interval(secs => $4 + 5) AND now() - interval '50 ms' \
+                    END
 ), chain (holder, pid) AS (
-    SELECT holder, holder FROM own, unnest(pg_blocking_pids(pid)) holder WHERE wait_event_type = 'Lock'
+    SELECT holder, holder FROM own, unnest(pg_blocking_pids(pid)) holder WHERE wait_event_type = \
+                    'Lock'
     UNION SELECT holder, unnest(pg_blocking_pids(pid)) FROM chain
 ), holders AS (
     SELECT h.holder AS pid, usename AS role, application_name AS application, state,
         extract(epoch FROM now() - xact_start) AS transaction_seconds,
-        (SELECT min(virtualtransaction) FROM pg_catalog.pg_locks l WHERE l.pid = h.holder) AS virtual_transaction,
+        (SELECT min(virtualtransaction) FROM pg_catalog.pg_locks l WHERE l.pid = h.holder) AS \
+                    virtual_transaction,
         EXISTS (SELECT FROM chain WHERE holder = h.holder AND pid = $1) AS waits_for_us,
         CASE WHEN wait_event = 'ClientRead' AND xact_start IS NOT NULL AND EXISTS (
-            SELECT FROM pg_catalog.pg_locks l WHERE l.pid = a.pid AND locktype = 'advisory' AND (classid, objid, objsubid) = ($5, $6, 2)
-        ) THEN concat(state_change, '/', (SELECT bytes_processed FROM pg_catalog.pg_stat_progress_copy c WHERE c.pid = a.pid)) END AS last_heard,
-        CASE WHEN state LIKE 'idle%' THEN extract(epoch FROM now() - state_change) END AS idle_seconds
-    FROM (SELECT DISTINCT holder FROM chain) h LEFT JOIN pg_catalog.pg_stat_activity a ON a.pid = h.holder
+            SELECT FROM pg_catalog.pg_locks l WHERE l.pid = a.pid AND locktype = 'advisory' AND \
+                    (classid, objid, objsubid) = ($5, $6, 2)
+        ) THEN concat(state_change, '/', (SELECT bytes_processed FROM \
+                    pg_catalog.pg_stat_progress_copy c WHERE c.pid = a.pid)) END AS last_heard,
+        CASE WHEN state LIKE 'idle%' THEN extract(epoch FROM now() - state_change) END AS \
+                    idle_seconds
+    FROM (SELECT DISTINCT holder FROM chain) h LEFT JOIN pg_catalog.pg_stat_activity a ON a.pid = \
+                    h.holder
 )
 SELECT CASE
     WHEN extract(epoch FROM pg_postmaster_start_time())::text <> $2 THEN to_json(text 'unknown')
-    WHEN EXISTS (TABLE holders) THEN json_build_object('blocked', (SELECT json_agg(holders ORDER BY pid) FROM holders))
-    WHEN EXISTS (SELECT FROM own WHERE wait_event_type IS DISTINCT FROM 'Client') THEN to_json(text 'working')
+    WHEN EXISTS (TABLE holders) THEN json_build_object('blocked', (SELECT json_agg(holders ORDER \
+                    BY pid) FROM holders))
+    WHEN EXISTS (SELECT FROM own WHERE wait_event_type IS DISTINCT FROM 'Client') THEN \
+                    to_json(text 'working')
     ELSE to_json(text 'not_working') END::text";
 
 pub(super) struct Lookout {
@@ -144,7 +174,12 @@ impl Lookout {
     /// If it fails, that is a sighting too.
     pub(super) async fn open(route: &Route) -> Result<Self, Sighting> {
         let mut route = route.clone();
-        let application = route.server.config.get_application_name().unwrap_or_default().to_owned();
+        let application = route
+            .server
+            .config
+            .get_application_name()
+            .unwrap_or_default()
+            .to_owned();
         route.server.config.application_name("pramen lookout");
         match tokio::time::timeout(TIMEOUT, route.connect(&Events::default())).await {
             Ok(Ok(link)) => Ok(Self { link, application }),
@@ -153,7 +188,8 @@ impl Lookout {
         }
     }
 
-    /// What `backend` is doing, or else the statement of a connection that has been `quiet` for so long.
+    /// What `backend` is doing, or else the statement of a connection that has been `quiet` for so
+    /// long.
     pub(super) async fn look(&self, backend: Option<&Backend>, quiet: Duration) -> Sighting {
         let parameters: [(&(dyn ToSql + Sync), Type); 6] = [
             (&backend.map(|backend| backend.pid), Type::INT4),
@@ -163,7 +199,9 @@ impl Lookout {
             (&RUN_MARK.0, Type::OID),
             (&RUN_MARK.1, Type::OID),
         ];
-        let row = tokio::time::timeout(TIMEOUT, self.link.client.query_typed_one(LOOK, &parameters)).await;
+        let row =
+            tokio::time::timeout(TIMEOUT, self.link.client.query_typed_one(LOOK, &parameters))
+                .await;
         let read = || serde_json::from_str(row.ok()?.ok()?.try_get(0).ok()?).ok();
         read().unwrap_or(Sighting::Unknown)
     }

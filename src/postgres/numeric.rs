@@ -13,12 +13,18 @@ const SPECIALS: [(u16, &str); 3] = [(0xC000, "NaN"), (0xD000, "Infinity"), (0xF0
 pub(super) type Bounds = Option<(u16, i16)>;
 
 fn header(count: usize, weight: i64, sign: u16, scale: i64) -> [u8; 8] {
-    ((count as u64) << 48 | u64::from(weight as u16) << 32 | u64::from(sign) << 16 | scale as u64).to_be_bytes()
+    ((count as u64) << 48 | u64::from(weight as u16) << 32 | u64::from(sign) << 16 | scale as u64)
+        .to_be_bytes()
 }
 
 /// Appends `value` × 10^-`scale`.
 #[inline(always)]
-pub(super) fn write_scaled(value: i128, scale: i8, bounds: Bounds, out: &mut Vec<u8>) -> Result<(), Misfit> {
+pub(super) fn write_scaled(
+    value: i128,
+    scale: i8,
+    bounds: Bounds,
+    out: &mut Vec<u8>,
+) -> Result<(), Misfit> {
     if write_small(value, scale.into(), bounds, out).is_some() {
         Ok(())
     } else {
@@ -29,10 +35,16 @@ pub(super) fn write_scaled(value: i128, scale: i8, bounds: Bounds, out: &mut Vec
 /// The usual case, quickly: it fits 64 bits, and needs no rounding.
 #[inline(always)]
 fn write_small(value: i128, scale: i64, bounds: Bounds, out: &mut Vec<u8>) -> Option<()> {
-    let magnitude = u64::try_from(value.unsigned_abs()).ok().filter(|_| scale >= 0)?;
+    let magnitude = u64::try_from(value.unsigned_abs())
+        .ok()
+        .filter(|_| scale >= 0)?;
     if let Some((precision, wanted)) = bounds {
         let digits = usize::try_from(i64::from(precision) - i64::from(wanted) + scale).ok()?;
-        if scale > wanted.into() || POWERS.get(digits).is_some_and(|limit| i128::from(magnitude) >= *limit) {
+        if scale > wanted.into()
+            || POWERS
+                .get(digits)
+                .is_some_and(|limit| i128::from(magnitude) >= *limit)
+        {
             return None;
         }
     }
@@ -56,17 +68,32 @@ fn write_small(value: i128, scale: i64, bounds: Bounds, out: &mut Vec<u8>) -> Op
     Some(())
 }
 
-/// Appends a number written as text. The server rounds it to the column's scale; what would overflow
-/// there is refused here, so that the row can be named.
+/// Appends a number written as text. The server rounds it to the column's scale; what would
+/// overflow there is refused here, so that the row can be named.
 pub(super) fn write_text(text: &str, bounds: Bounds, out: &mut Vec<u8>) -> Result<(), Misfit> {
     let digits = match Digits::parse(text) {
         Ok(digits) => digits,
         Err(misfit) => {
-            let special = text.trim().parse::<f64>().ok().filter(|number| !number.is_finite()).ok_or(misfit)?;
+            let special = text
+                .trim()
+                .parse::<f64>()
+                .ok()
+                .filter(|number| !number.is_finite())
+                .ok_or(misfit)?;
             if special.is_infinite() && bounds.is_some() {
                 return Err(Misfit::OUT_OF_RANGE);
             }
-            out.extend(header(0, 0, SPECIALS[if special.is_nan() { 0 } else { 1 + usize::from(special < 0.0) }].0, 0));
+            out.extend(header(
+                0,
+                0,
+                SPECIALS[if special.is_nan() {
+                    0
+                } else {
+                    1 + usize::from(special < 0.0)
+                }]
+                .0,
+                0,
+            ));
             return Ok(());
         }
     };
@@ -74,7 +101,9 @@ pub(super) fn write_text(text: &str, bounds: Bounds, out: &mut Vec<u8>) -> Resul
     let overflows = bounds.is_some_and(|(precision, scale)| {
         let (top, bottom) = (i64::from(precision) - i64::from(scale), -i64::from(scale));
         digits.span().is_some()
-            && (first >= top || ((bottom..top).all(|power| digits.digit(power) == 9) && digits.digit(bottom - 1) >= 5))
+            && (first >= top
+                || ((bottom..top).all(|power| digits.digit(power) == 9)
+                    && digits.digit(bottom - 1) >= 5))
     });
     if overflows || first >= 131_072 || digits.scale() > 16_383 {
         return Err(Misfit::OUT_OF_RANGE);
@@ -88,7 +117,12 @@ pub(super) fn write_text(text: &str, bounds: Bounds, out: &mut Vec<u8>) -> Resul
     ));
     for group in groups.rev() {
         out.extend(
-            (0..4).rev().fold(0, |sum, place| sum * 10 + u16::from(digits.digit(group * 4 + place))).to_be_bytes(),
+            (0..4)
+                .rev()
+                .fold(0, |sum, place| {
+                    sum * 10 + u16::from(digits.digit(group * 4 + place))
+                })
+                .to_be_bytes(),
         );
     }
     Ok(())
@@ -104,7 +138,9 @@ pub(super) struct Numeric<'a> {
 
 impl<'a> Numeric<'a> {
     pub(super) fn read(bytes: &'a [u8]) -> Option<Self> {
-        let [_, weight, sign, scale, groups @ ..] = bytes.as_chunks().0 else { return None };
+        let [_, weight, sign, scale, groups @ ..] = bytes.as_chunks().0 else {
+            return None;
+        };
         Some(Self {
             weight: i16::from_be_bytes(*weight).into(),
             sign: u16::from_be_bytes(*sign),
@@ -126,7 +162,9 @@ impl<'a> Numeric<'a> {
         let sign = if self.sign == NEGATIVE { -1 } else { 1 };
         if before.len() < 4 && (-3..=18).contains(&shift) {
             // The usual case, in 64 bits, and with divisors that the compiler knows.
-            let sum = self.groups.iter().fold(0_i64, |sum, group| sum * 10_000 + i64::from(u16::from_be_bytes(*group)));
+            let sum = self.groups.iter().fold(0_i64, |sum, group| {
+                sum * 10_000 + i64::from(u16::from_be_bytes(*group))
+            });
             let (kept, rest) = match shift {
                 -3 => (sum / 1000, sum % 1000),
                 -2 => (sum / 100, sum % 100),
@@ -135,10 +173,13 @@ impl<'a> Numeric<'a> {
             };
             return (rest == 0).then(|| i128::from(sign * kept) * POWERS[shift.max(0) as usize]);
         }
-        let sum = before
-            .iter()
-            .try_fold(0_i128, |sum, group| sum.checked_mul(10_000)?.checked_add(u16::from_be_bytes(*group).into()))?;
-        let cut = *[1_u16, 10, 100, 1000].get((-shift).max(0) as usize).filter(|cut| last % **cut == 0)?;
+        let sum = before.iter().try_fold(0_i128, |sum, group| {
+            sum.checked_mul(10_000)?
+                .checked_add(u16::from_be_bytes(*group).into())
+        })?;
+        let cut = *[1_u16, 10, 100, 1000]
+            .get((-shift).max(0) as usize)
+            .filter(|cut| last % **cut == 0)?;
         let value = sum
             .checked_mul((10_000 / cut).into())?
             .checked_add((last / cut).into())?
@@ -157,9 +198,16 @@ impl<'a> Numeric<'a> {
                 .and_then(|index| self.groups.get(index))
                 .map_or(0, |group| u16::from_be_bytes(*group))
         };
-        let mut text = format!("{}{}", if self.sign == NEGATIVE { "-" } else { "" }, group(self.weight.max(0)));
-        let append = |text: &mut String, power| write!(text, "{:04}", group(power)).unwrap_or_default();
-        (0..self.weight).rev().for_each(|power| append(&mut text, power));
+        let mut text = format!(
+            "{}{}",
+            if self.sign == NEGATIVE { "-" } else { "" },
+            group(self.weight.max(0))
+        );
+        let append =
+            |text: &mut String, power| write!(text, "{:04}", group(power)).unwrap_or_default();
+        (0..self.weight)
+            .rev()
+            .for_each(|power| append(&mut text, power));
         if self.scale > 0 {
             text.push('.');
             let end = text.len() + self.scale;

@@ -17,11 +17,22 @@ pub(super) struct Condition {
 
 pub(super) fn condition(filter: &Expr, table: &Table) -> Option<Condition> {
     let column = |expr: &Expr| {
-        table.columns.iter().find(|column| Some(column.name.as_str()) == expr.try_as_col().map(|named| named.name()))
+        table.columns.iter().find(|column| {
+            Some(column.name.as_str()) == expr.try_as_col().map(|named| named.name())
+        })
     };
-    let exact = |sql: String| Some(Condition { sql, is_exact: true });
+    let exact = |sql: String| {
+        Some(Condition {
+            sql,
+            is_exact: true,
+        })
+    };
     match filter {
-        Expr::BinaryExpr(BinaryExpr { left, op: op @ (Operator::And | Operator::Or), right }) => {
+        Expr::BinaryExpr(BinaryExpr {
+            left,
+            op: op @ (Operator::And | Operator::Or),
+            right,
+        }) => {
             let (left, right) = (condition(left, table)?, condition(right, table)?);
             Some(Condition {
                 sql: format!("({} {op} {})", left.sql, right.sql),
@@ -30,37 +41,72 @@ pub(super) fn condition(filter: &Expr, table: &Table) -> Option<Condition> {
         }
         Expr::BinaryExpr(BinaryExpr {
             left,
-            op: op @ (Operator::Eq | Operator::NotEq | Operator::Lt | Operator::LtEq | Operator::Gt | Operator::GtEq),
+            op:
+                op @ (Operator::Eq
+                | Operator::NotEq
+                | Operator::Lt
+                | Operator::LtEq
+                | Operator::Gt
+                | Operator::GtEq),
             right,
         }) => {
-            let (column, op, value) =
-                column(left).map(|column| (column, *op, right)).or_else(|| Some((column(right)?, op.swap()?, left)))?;
-            comparison(column, op == Operator::Eq, &op.to_string(), std::slice::from_ref(value))
+            let (column, op, value) = column(left)
+                .map(|column| (column, *op, right))
+                .or_else(|| Some((column(right)?, op.swap()?, left)))?;
+            comparison(
+                column,
+                op == Operator::Eq,
+                &op.to_string(),
+                std::slice::from_ref(value),
+            )
         }
-        Expr::InList(InList { expr, list, negated }) if !list.is_empty() => {
-            comparison(column(expr)?, !negated, if *negated { "NOT IN" } else { "IN" }, list)
-        }
+        Expr::InList(InList {
+            expr,
+            list,
+            negated,
+        }) if !list.is_empty() => comparison(
+            column(expr)?,
+            !negated,
+            if *negated { "NOT IN" } else { "IN" },
+            list,
+        ),
         // A composite value whose fields are all NULL "is null" to the server, but is text here.
-        Expr::IsNull(expr) => {
-            exact(format!("{} IS NULL", column(expr).filter(|column| column.pg_type != PgType::Other)?.name))
-        }
-        Expr::IsNotNull(expr) => {
-            exact(format!("{} IS NOT NULL", column(expr).filter(|column| column.pg_type != PgType::Other)?.name))
-        }
+        Expr::IsNull(expr) => exact(format!(
+            "{} IS NULL",
+            column(expr)
+                .filter(|column| column.pg_type != PgType::Other)?
+                .name
+        )),
+        Expr::IsNotNull(expr) => exact(format!(
+            "{} IS NOT NULL",
+            column(expr)
+                .filter(|column| column.pg_type != PgType::Other)?
+                .name
+        )),
         Expr::Not(expr) => exact(format!("NOT {}", column(expr)?.name)),
         Expr::Column(_) => exact(column(filter)?.name.to_string()),
         _ => None,
     }
 }
 
-fn comparison(column: &Column, is_equality: bool, operator: &str, values: &[Expr]) -> Option<Condition> {
+fn comparison(
+    column: &Column,
+    is_equality: bool,
+    operator: &str,
+    values: &[Expr],
+) -> Option<Condition> {
     // The server orders text by its collation, and floats have other rules for NaN and zero there.
-    let is_textual = matches!(column.pg_type, PgType::Text(_) | PgType::Enum(_) | PgType::Uuid);
+    let is_textual = matches!(
+        column.pg_type,
+        PgType::Text(_) | PgType::Enum(_) | PgType::Uuid
+    );
     if is_textual && !is_equality {
         return None;
     }
-    let values =
-        values.iter().map(|value| constant(value.as_literal()?, &column.pg_type)).collect::<Option<Vec<_>>>()?;
+    let values = values
+        .iter()
+        .map(|value| constant(value.as_literal()?, &column.pg_type))
+        .collect::<Option<Vec<_>>>()?;
     Some(Condition {
         sql: format!("{} {operator} ({})", column.name, list(values)),
         is_exact: !matches!(column.pg_type, PgType::Text(_)),
@@ -68,7 +114,9 @@ fn comparison(column: &Column, is_equality: bool, operator: &str, values: &[Expr
 }
 
 fn constant(value: &ScalarValue, pg_type: &PgType) -> Option<String> {
-    let in_our_era = |moment: &chrono::DateTime<chrono::Utc>| (1..=9999).contains(&chrono::Datelike::year(moment));
+    let in_our_era = |moment: &chrono::DateTime<chrono::Utc>| {
+        (1..=9999).contains(&chrono::Datelike::year(moment))
+    };
     let text = value.try_as_str().flatten();
     match (pg_type, value) {
         _ if value.is_null() => None,
@@ -92,9 +140,9 @@ fn constant(value: &ScalarValue, pg_type: &PgType) -> Option<String> {
         }
         (PgType::Text(_), _) => text.filter(|text| !text.contains('\0')).map(literal),
         (PgType::Enum(labels), _) => text.filter(|text| labels.contains(*text)).map(literal),
-        (PgType::Uuid, _) => {
-            text.filter(|text| uuid::Uuid::try_parse(text).is_ok_and(|uuid| uuid.to_string() == *text)).map(literal)
-        }
+        (PgType::Uuid, _) => text
+            .filter(|text| uuid::Uuid::try_parse(text).is_ok_and(|uuid| uuid.to_string() == *text))
+            .map(literal),
         _ => None,
     }
 }

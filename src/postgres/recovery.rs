@@ -40,46 +40,84 @@ const LEFTOVERS: &str = r"SELECT json_build_object(
 /// A run that looks dead may not be, but the fence makes a wrong guess safe.
 async fn looks_alive(connection: &Connection, run_id: Uuid) -> Result<bool> {
     Ok(connection
-        .value(&format!("SELECT NOT pg_try_advisory_xact_lock_shared({})", life_sign(run_id)), &[])
+        .value(
+            &format!(
+                "SELECT NOT pg_try_advisory_xact_lock_shared({})",
+                life_sign(run_id)
+            ),
+            &[],
+        )
         .await?
         .unwrap_or(true))
 }
 
 /// Recovers `database`. The decisions of its prepared transactions are looked for in `attached`.
-pub(crate) async fn recover(database: &Database, attached: &[Arc<Database>], recovered: &mut Recovered) -> Result<()> {
-    let leftovers: Leftovers =
-        database.apart(|connection| async move { connection.json(LEFTOVERS, &[]).await }).await?.unwrap_or_default();
+pub(crate) async fn recover(
+    database: &Database,
+    attached: &[Arc<Database>],
+    recovered: &mut Recovered,
+) -> Result<()> {
+    let leftovers: Leftovers = database
+        .apart(|connection| async move { connection.json(LEFTOVERS, &[]).await })
+        .await?
+        .unwrap_or_default();
     for name in &leftovers.prepared {
-        let [_, run_id, _, lead] = name.split(':').collect::<Vec<_>>()[..] else { continue };
+        let [_, run_id, _, lead] = name.split(':').collect::<Vec<_>>()[..] else {
+            continue;
+        };
         let Ok(run_id) = run_id.parse() else { continue };
         match decision(attached, lead, run_id).await? {
             Decision::Pending => {}
             Decision::Elsewhere => {
                 recovered.undecided += 1;
-                database.events.notice(format!("{}: run {run_id} left a prepared transaction here, and the database that decides it is not attached; give both to `pramen recover`", database.name));
+                database.events.notice(format!(
+                    "{}: run {run_id} left a prepared transaction here, and the database that \
+                     decides it is not attached; give both to `pramen recover`",
+                    database.name
+                ));
             }
             Decision::Made { committed } => {
                 if database
-                    .apart(|connection| async move { finish_prepared(&connection, name, committed).await })
+                    .apart(|connection| async move {
+                        finish_prepared(&connection, name, committed).await
+                    })
                     .await?
                 {
-                    *if committed { &mut recovered.committed } else { &mut recovered.rolled_back } += 1;
+                    *if committed {
+                        &mut recovered.committed
+                    } else {
+                        &mut recovered.rolled_back
+                    } += 1;
                     database.events.notice(format!(
                         "{}: {} what run {run_id} left prepared",
                         database.name,
-                        if committed { "committed" } else { "rolled back" }
+                        if committed {
+                            "committed"
+                        } else {
+                            "rolled back"
+                        }
                     ));
                 }
             }
         }
     }
     for table in &leftovers.tables {
-        let ["", "pramen", run_id, number] = table.name.as_str().split('_').collect::<Vec<_>>()[..] else { continue };
-        let (Ok(run_id), Ok(_)) = (run_id.parse(), number.parse::<u32>()) else { continue };
+        let ["", "pramen", run_id, number] = table.name.as_str().split('_').collect::<Vec<_>>()[..]
+        else {
+            continue;
+        };
+        let (Ok(run_id), Ok(_)) = (run_id.parse(), number.parse::<u32>()) else {
+            continue;
+        };
         let sweep = |connection: Arc<Connection>| async move {
             // One that is still locked by a dying backend can wait for the next run.
             Ok(!looks_alive(&connection, run_id).await?
-                && connection.try_run(&format!("SET LOCAL lock_timeout = '2s'; DROP TABLE {table}")).await.is_ok())
+                && connection
+                    .try_run(&format!(
+                        "SET LOCAL lock_timeout = '2s'; DROP TABLE {table}"
+                    ))
+                    .await
+                    .is_ok())
         };
         recovered.swept += usize::from(database.apart(sweep).await?);
     }
@@ -100,7 +138,9 @@ async fn decision(attached: &[Arc<Database>], lead: &str, run_id: Uuid) -> Resul
             Ok(match identity(&connection).await? == lead {
                 false => Decision::Elsewhere,
                 true if looks_alive(&connection, run_id).await? => Decision::Pending,
-                true => Decision::Made { committed: store::fence(&connection, run_id).await? },
+                true => Decision::Made {
+                    committed: store::fence(&connection, run_id).await?,
+                },
             })
         };
         match database.apart(ask).await? {

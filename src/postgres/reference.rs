@@ -9,9 +9,19 @@ use super::conninfo::pair;
 use super::database::Database;
 use crate::{Error, Events, Result};
 
-/// Nothing that is a secret, names a file, or (as `hostaddr` does) could send one host's password to another.
-const SHARED: [&str; 9] =
-    ["host", "port", "dbname", "user", "options", "sslmode", "sslnegotiation", "target_session_attrs", "require_auth"];
+/// Nothing that is a secret, names a file, or (as `hostaddr` does) could send one host's password
+/// to another.
+const SHARED: [&str; 9] = [
+    "host",
+    "port",
+    "dbname",
+    "user",
+    "options",
+    "sslmode",
+    "sslnegotiation",
+    "target_session_attrs",
+    "require_auth",
+];
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Reference {
@@ -27,41 +37,65 @@ impl Reference {
     pub(crate) async fn to(name: &str, database: &Database) -> Result<Self> {
         let instance = database.facts().await?.instance.clone();
         let info = database.way_in.get().map(|way_in| &way_in.info);
-        let value = |key| info?.get(key).or_else(|| info?.get("hostaddr").filter(|_| key == "host"));
+        let value = |key| {
+            info?
+                .get(key)
+                .or_else(|| info?.get("hostaddr").filter(|_| key == "host"))
+        };
         let variable = std::env::vars_os().find(|(_, value)| *value == *database.address);
         Ok(Self {
             name: name.to_owned(),
             variable: variable.and_then(|(name, _)| name.into_string().ok()),
-            parameters: SHARED.into_iter().filter_map(|key| Some((key.to_owned(), value(key)?.to_owned()))).collect(),
+            parameters: SHARED
+                .into_iter()
+                .filter_map(|key| Some((key.to_owned(), value(key)?.to_owned())))
+                .collect(),
             instance,
         })
     }
 
-    /// The same database from here: by the first of this machine's own addresses that reaches it, or
-    /// else by the shared parameters, with only those passwords that are kept for that very host.
+    /// The same database from here: by the first of this machine's own addresses that reaches it,
+    /// or else by the shared parameters, with only those passwords that are kept for that very
+    /// host.
     pub(crate) async fn resolve(
         &self,
         configured: &BTreeMap<String, String>,
         events: &Events,
     ) -> Result<Arc<Database>> {
-        let variables =
-            self.variable.as_deref().into_iter().chain(["DATABASE_URL"]).filter_map(|name| std::env::var(name).ok());
+        let variables = self
+            .variable
+            .as_deref()
+            .into_iter()
+            .chain(["DATABASE_URL"])
+            .filter_map(|name| std::env::var(name).ok());
         let own = configured
             .get(&self.name)
             .cloned()
             .into_iter()
             .chain(variables)
             .filter(|address| !address.starts_with("local:"));
-        let shared: String = SHARED.iter().filter_map(|key| Some(pair(key, self.parameters.get(*key)?))).collect();
+        let shared: String = SHARED
+            .iter()
+            .filter_map(|key| Some(pair(key, self.parameters.get(*key)?)))
+            .collect();
         let is_as_here = |key: &str, variable: &str, usual: &str| {
             self.parameters.get(key).map_or(usual, String::as_str)
                 == std::env::var(variable).as_deref().unwrap_or(usual)
         };
-        let is_own_server = is_as_here("host", "PGHOST", "") && is_as_here("port", "PGPORT", "5432");
-        let heeds = |variable: &str| is_own_server || ["HOME", "PGPASSFILE", "PGSSLROOTCERT"].contains(&variable);
-        let mut candidates: Vec<_> =
-            own.filter_map(|address| Database::try_new(&self.name, &address, events.clone()).ok()).collect();
-        candidates.push(Database::heeding(&self.name, &shared, &heeds, events.clone())?);
+        let is_own_server =
+            is_as_here("host", "PGHOST", "") && is_as_here("port", "PGPORT", "5432");
+        let heeds = |variable: &str| {
+            is_own_server || ["HOME", "PGPASSFILE", "PGSSLROOTCERT"].contains(&variable)
+        };
+        let mut candidates: Vec<_> = own
+            .filter_map(|address| Database::try_new(&self.name, &address, events.clone()).ok())
+            .collect();
+        candidates.push(Database::heeding(
+            &self.name,
+            &shared,
+            &heeds,
+            events.clone(),
+        )?);
         let mut failure = None;
         for database in candidates {
             match database.facts().await {
@@ -71,10 +105,14 @@ impl Reference {
             }
         }
         let name = &self.name;
-        let error =
-            failure.unwrap_or_else(|| Error::invalid(format!("`{name}` is another database here than for the job")));
+        let error = failure.unwrap_or_else(|| {
+            Error::invalid(format!(
+                "`{name}` is another database here than for the job"
+            ))
+        });
         Err(error.with_help(format!(
-            "give the worker its own address of it: databases.{name} in its pramen.yaml, or DATABASE_URL"
+            "give the worker its own address of it: databases.{name} in its pramen.yaml, or \
+             DATABASE_URL"
         )))
     }
 }

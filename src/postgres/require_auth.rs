@@ -26,29 +26,44 @@ impl RequireAuth {
         let mut listed = Vec::new();
         for item in list.split(',') {
             if item.starts_with('!') != is_negated {
-                return Err(Error::invalid("require_auth cannot mix methods with and without `!`"));
+                return Err(Error::invalid(
+                    "require_auth cannot mix methods with and without `!`",
+                ));
             }
             listed.push(item.strip_prefix('!').unwrap_or(item));
         }
         let known = METHODS.map(|(name, _)| name);
         if !listed.iter().all(|name| known.contains(name)) {
-            return Err(Error::invalid(format!("require_auth takes a list of: {}", known.join(", "))));
+            return Err(Error::invalid(format!(
+                "require_auth takes a list of: {}",
+                known.join(", ")
+            )));
         }
-        Ok(Self(known.into_iter().filter(|name| listed.contains(name) != is_negated).collect()))
+        Ok(Self(
+            known
+                .into_iter()
+                .filter(|name| listed.contains(name) != is_negated)
+                .collect(),
+        ))
     }
 
     fn check(&self, code: u32) -> Result<()> {
-        let asked = METHODS.iter().find(|(_, own)| *own == Some(code)).map_or("unknown", |(name, _)| name);
+        let asked = METHODS
+            .iter()
+            .find(|(_, own)| *own == Some(code))
+            .map_or("unknown", |(name, _)| name);
         if self.0.contains(&asked) {
             return Ok(());
         }
-        let message = format!("the server's method of authentication is `{asked}`, which require_auth does not allow");
+        let message = format!(
+            "the server's method of authentication is `{asked}`, which require_auth does not allow"
+        );
         Err(Error::external(Fault::Auth, message))
     }
 }
 
-/// Reads the start of what a server sends. Its first message settles the method: the driver fails on
-/// any other message before the request, and on any change of method after it.
+/// Reads the start of what a server sends. Its first message settles the method: the driver fails
+/// on any other message before the request, and on any change of method after it.
 pub(super) struct AuthCheck {
     allowed: RequireAuth,
     /// The one byte that answers a request for TLS is still to come.
@@ -60,12 +75,21 @@ pub(super) struct AuthCheck {
 
 impl AuthCheck {
     pub(super) fn of_first_message(allowed: RequireAuth) -> Self {
-        Self { allowed, awaits_tls_answer: false, header: Vec::new(), is_done: false }
+        Self {
+            allowed,
+            awaits_tls_answer: false,
+            header: Vec::new(),
+            is_done: false,
+        }
     }
 
-    /// For a socket on which TLS is requested. If the server agrees, the session needs a check of its own.
+    /// For a socket on which TLS is requested. If the server agrees, the session needs a check of
+    /// its own.
     pub(super) fn unless_tls_starts(allowed: RequireAuth) -> Self {
-        Self { awaits_tls_answer: true, ..Self::of_first_message(allowed) }
+        Self {
+            awaits_tls_answer: true,
+            ..Self::of_first_message(allowed)
+        }
     }
 
     pub(super) fn see(&mut self, bytes: &[u8]) -> Result<()> {
@@ -96,11 +120,22 @@ mod tests {
     #[test]
     fn a_request_is_checked_however_it_is_split() {
         let asks_for_cleartext = b"NR\0\0\0\x08\0\0\0\x03";
-        for (list, is_allowed) in [("password", true), ("md5,none", false), ("!md5", true), ("!password", false)] {
+        for (list, is_allowed) in [
+            ("password", true),
+            ("md5,none", false),
+            ("!md5", true),
+            ("!password", false),
+        ] {
             for size in 1..=asks_for_cleartext.len() {
                 let mut check = AuthCheck::unless_tls_starts(RequireAuth::parse(list).unwrap());
-                let outcome = asks_for_cleartext.chunks(size).try_for_each(|bytes| check.see(bytes));
-                assert_eq!(outcome.is_ok(), is_allowed, "{list}, {size} bytes at a time");
+                let outcome = asks_for_cleartext
+                    .chunks(size)
+                    .try_for_each(|bytes| check.see(bytes));
+                assert_eq!(
+                    outcome.is_ok(),
+                    is_allowed,
+                    "{list}, {size} bytes at a time"
+                );
             }
         }
     }

@@ -22,8 +22,8 @@ use crate::{Error, Events, Result};
 
 const NAME: &str = "postgres";
 
-/// Appends rows to a PostgreSQL table, matching columns by name. Each `write_all` is one run: all of
-/// its rows become visible together, or none do.
+/// Appends rows to a PostgreSQL table, matching columns by name. Each `write_all` is one run: all
+/// of its rows become visible together, or none do.
 #[derive(Debug)]
 pub struct PostgresSink {
     databases: Arc<Databases>,
@@ -32,13 +32,25 @@ pub struct PostgresSink {
 }
 
 impl PostgresSink {
-    /// A sink for rows of `rows` into `schema.table` of the database at `address`, which is anything
-    /// that `ATTACH` takes. It fails here if the columns do not fit.
-    pub async fn try_new(address: &str, schema: &str, table: &str, rows: SchemaRef) -> Result<Self> {
+    /// A sink for rows of `rows` into `schema.table` of the database at `address`, which is
+    /// anything that `ATTACH` takes. It fails here if the columns do not fit.
+    pub async fn try_new(
+        address: &str,
+        schema: &str,
+        table: &str,
+        rows: SchemaRef,
+    ) -> Result<Self> {
         let databases = Arc::new(Databases::default());
         databases.attach(NAME, address, &Events::default())?;
-        let table = TableName { schema: Some(Ident::new(schema)), name: Ident::new(table) };
-        let this = Self { databases, table, schema: rows };
+        let table = TableName {
+            schema: Some(Ident::new(schema)),
+            name: Ident::new(table),
+        };
+        let this = Self {
+            databases,
+            table,
+            schema: rows,
+        };
         this.target(&this.new_run()).await?;
         Ok(this)
     }
@@ -50,7 +62,8 @@ impl PostgresSink {
     /// The append to the table as it is now.
     async fn target(&self, run: &PostgresRun) -> Result<PostgresTarget> {
         let table = run.database(NAME)?.table(run, &self.table).await?;
-        let table = table.ok_or_else(|| Error::invalid(format!("there is no table {}", self.table)))?;
+        let table =
+            table.ok_or_else(|| Error::invalid(format!("there is no table {}", self.table)))?;
         PostgresTarget::append(NAME, table, &Binding::ByName(Vec::new()), &self.schema)
     }
 }
@@ -67,15 +80,34 @@ impl DataSink for PostgresSink {
         &self.schema
     }
 
-    async fn write_all(&self, data: SendableRecordBatchStream, context: &Arc<TaskContext>) -> DfResult<u64> {
-        let rows = Arc::new(Once { schema: data.schema(), rows: Mutex::new(Some(data)) });
-        let input = StreamingTableExec::try_new(Arc::clone(&self.schema), vec![rows], None, [], false, None)?;
+    async fn write_all(
+        &self,
+        data: SendableRecordBatchStream,
+        context: &Arc<TaskContext>,
+    ) -> DfResult<u64> {
+        let rows = Arc::new(Once {
+            schema: data.schema(),
+            rows: Mutex::new(Some(data)),
+        });
+        let input = StreamingTableExec::try_new(
+            Arc::clone(&self.schema),
+            vec![rows],
+            None,
+            [],
+            false,
+            None,
+        )?;
         let run = self.new_run();
         let context = with_config(context, |config| {
             StatementContext::new(Arc::clone(&run.run), None).install(config);
             run.install(config);
         });
-        let plan = crate::write::plan(Arc::new(input), Arc::new(self.target(&run).await?), None, false);
+        let plan = crate::write::plan(
+            Arc::new(input),
+            Arc::new(self.target(&run).await?),
+            None,
+            false,
+        );
         let rows = crate::write::read_receipts(plan.execute(0, context)?).await;
         match &rows {
             Ok(_) => run.commit().await?,
@@ -103,7 +135,9 @@ impl PartitionStream for Once {
 
     fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
         self.rows.lock().take().unwrap_or_else(|| {
-            Box::pin(datafusion::physical_plan::EmptyRecordBatchStream::new(Arc::clone(&self.schema)))
+            Box::pin(datafusion::physical_plan::EmptyRecordBatchStream::new(
+                Arc::clone(&self.schema),
+            ))
         })
     }
 }

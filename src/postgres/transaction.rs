@@ -25,9 +25,10 @@ use crate::sql::TableName;
 use crate::sql::quote::{Ident, literal};
 use crate::{Error, Fault, Result};
 
-/// The `SELECT` fails in an aborted transaction, where `COMMIT` alone would roll back without a word.
-/// It also keeps an acknowledged commit from vanishing in a crash.
-pub(super) const COMMIT: &str = "SELECT set_config('synchronous_commit', 'local', true) WHERE current_setting('synchronous_commit') = 'off'; COMMIT";
+/// The `SELECT` fails in an aborted transaction, where `COMMIT` alone would roll back without a
+/// word. It also keeps an acknowledged commit from vanishing in a crash.
+pub(super) const COMMIT: &str = "SELECT set_config('synchronous_commit', 'local', true) WHERE \
+                                 current_setting('synchronous_commit') = 'off'; COMMIT";
 
 /// The key of the advisory lock that a run holds for as long as it is alive.
 pub(super) fn life_sign(run_id: Uuid) -> String {
@@ -56,7 +57,8 @@ pub(crate) struct Transaction {
     pub(super) steps: Mutex<Vec<Step>>,
 }
 
-/// A [`Run`] together with its work in PostgreSQL. It is this module's part of a statement's context.
+/// A [`Run`] together with its work in PostgreSQL. It is this module's part of a statement's
+/// context.
 #[derive(Debug)]
 pub(crate) struct PostgresRun {
     pub(crate) run: Arc<Run>,
@@ -107,7 +109,9 @@ impl PostgresRun {
 
     /// The database that is attached as `name`.
     pub(crate) fn database(&self, name: &str) -> Result<Arc<Database>> {
-        self.databases.get(name).ok_or_else(|| Error::invalid(format!("no database is attached as `{name}`")))
+        self.databases
+            .get(name)
+            .ok_or_else(|| Error::invalid(format!("no database is attached as `{name}`")))
     }
 }
 
@@ -122,7 +126,12 @@ struct Transactions {
 impl Transaction {
     /// The transaction that `run` has on `database`, if it has written there.
     pub(crate) fn find(run: &PostgresRun, database: &Database) -> Option<Arc<Self>> {
-        run.transactions.open.lock().iter().find(|transaction| std::ptr::eq(&*transaction.database, database)).cloned()
+        run.transactions
+            .open
+            .lock()
+            .iter()
+            .find(|transaction| std::ptr::eq(&*transaction.database, database))
+            .cloned()
     }
 
     /// One for each database that `run` has written to.
@@ -141,17 +150,20 @@ impl Transaction {
         for other in &others {
             if other.database.facts().await?.instance == database.facts().await?.instance {
                 let message = format!(
-                    "`{}` and `{}` are one database, and two transactions there could wait for each other",
+                    "`{}` and `{}` are one database, and two transactions there could wait for \
+                     each other",
                     other.database.name, database.name
                 );
-                return Err(Error::invalid(message)
-                    .with_help("write through one of the names, or put COMMIT; between the writes"));
+                return Err(Error::invalid(message).with_help(
+                    "write through one of the names, or put COMMIT; between the writes",
+                ));
             }
             database.check_can_prepare().await?;
         }
         let connection = database.connect().await?;
         connection.begin(READ_COMMITTED, "");
-        // The answer is awaited: were BEGIN to fail unnoticed, each statement would commit by itself.
+        // The answer is awaited: were BEGIN to fail unnoticed, each statement would commit by
+        // itself.
         let lock = format!("SELECT pg_advisory_xact_lock({})", life_sign(run.id));
         futures::try_join!(connection.run(&lock), database.facts_from(&connection))?;
         let transaction = Self::enlist(run, database, connection);
@@ -160,8 +172,15 @@ impl Transaction {
     }
 
     /// Makes a participant of a connection that has begun a transaction.
-    pub(super) fn enlist(run: &PostgresRun, database: &Arc<Database>, connection: Arc<Connection>) -> Arc<Self> {
-        connection.send(format!("SELECT pg_advisory_xact_lock_shared({}, {})", RUN_MARK.0, RUN_MARK.1));
+    pub(super) fn enlist(
+        run: &PostgresRun,
+        database: &Arc<Database>,
+        connection: Arc<Connection>,
+    ) -> Arc<Self> {
+        connection.send(format!(
+            "SELECT pg_advisory_xact_lock_shared({}, {})",
+            RUN_MARK.0, RUN_MARK.1
+        ));
         let transaction = Arc::new(Self {
             database: Arc::clone(database),
             _heartbeat: connection.start_heartbeat(),
@@ -180,10 +199,15 @@ impl Transaction {
     }
 
     /// The transaction, with the schema `pramen` there for it.
-    pub(super) async fn with_store(run: &PostgresRun, database: &Arc<Database>) -> Result<Arc<Self>> {
+    pub(super) async fn with_store(
+        run: &PostgresRun,
+        database: &Arc<Database>,
+    ) -> Result<Arc<Self>> {
         let is_ready = Self::find(run, database).is_none();
         if is_ready && !database.has_store(run).await? {
-            database.apart(|connection| async move { store::ensure_committed(&connection).await }).await?;
+            database
+                .apart(|connection| async move { store::ensure_committed(&connection).await })
+                .await?;
         }
         let transaction = Self::of(run, database).await?;
         if is_ready {
@@ -196,7 +220,8 @@ impl Transaction {
     pub(super) async fn ensure_store(&self) -> Result<()> {
         if !self.has_store.load(Ordering::Relaxed) {
             if !store::exists(&self.connection).await? {
-                // Failing that, as with a pooler that has no connection to spare, it is made in here.
+                // Failing that, as with a pooler that has no connection to spare, it is made in
+                // here.
                 if let Some(connection) = self.database.spare().await
                     && store::ensure_committed(&connection).await.is_ok()
                 {
@@ -214,15 +239,25 @@ impl Transaction {
         let name = Self::private_name(run);
         // Only the lead may use temporary tables: they cannot be prepared.
         if self.number == 0 {
-            return Ok((format!("pg_temp.{name}"), format!("CREATE TEMPORARY TABLE {name}")));
+            return Ok((
+                format!("pg_temp.{name}"),
+                format!("CREATE TEMPORARY TABLE {name}"),
+            ));
         }
         self.ensure_store().await?;
-        Ok((format!("pramen.{name}"), format!("CREATE UNLOGGED TABLE pramen.{name}")))
+        Ok((
+            format!("pramen.{name}"),
+            format!("CREATE UNLOGGED TABLE pramen.{name}"),
+        ))
     }
 
     /// A table name that says which run owns it.
     pub(super) fn private_name(run: &PostgresRun) -> Ident {
-        Ident::new(&format!("_pramen_{}_{}", run.id.simple(), run.transactions.names.fetch_add(1, Ordering::Relaxed)))
+        Ident::new(&format!(
+            "_pramen_{}_{}",
+            run.id.simple(),
+            run.transactions.names.fetch_add(1, Ordering::Relaxed)
+        ))
     }
 
     pub(super) fn own(&self, table: TableName) {
@@ -236,25 +271,37 @@ impl Transaction {
 
     /// Runs the user's DDL, which may need a lock that keeps readers out.
     pub(crate) async fn execute_definition(&self, statement: &str) -> Result<()> {
-        self.connection.run_in_short_tries(statement, "a lock that this statement needs").await
+        self.connection
+            .run_in_short_tries(statement, "a lock that this statement needs")
+            .await
     }
 
     /// Runs any text as one PL/pgSQL `EXECUTE`, which cannot end the transaction.
     pub(crate) async fn execute_confined(&self, statements: &str) -> Result<()> {
-        self.execute(&format!("DO {}", literal(format!("BEGIN EXECUTE {}; END", literal(statements))))).await.map(drop)
+        self.execute(&format!(
+            "DO {}",
+            literal(format!("BEGIN EXECUTE {}; END", literal(statements)))
+        ))
+        .await
+        .map(drop)
     }
 
     /// The lead's commit, which is the run's decision.
     async fn decide(&self) -> Result<(), CommitError> {
         let has_store = self.has_store.load(Ordering::Relaxed);
-        let statements =
-            if has_store { format!("{}; {COMMIT}", store::record_commit(self.run_id)) } else { COMMIT.to_owned() };
+        let statements = if has_store {
+            format!("{}; {COMMIT}", store::record_commit(self.run_id))
+        } else {
+            COMMIT.to_owned()
+        };
         let mut commit = std::pin::pin!(self.connection.try_run(&statements));
         let outcome = match self.cancel.run_until_cancelled(&mut commit).await {
             Some(outcome) => Some(outcome),
-            None => {
-                tokio::time::timeout(GOODBYE, async { tokio::join!(self.connection.cancel(), commit).1 }).await.ok()
-            }
+            None => tokio::time::timeout(GOODBYE, async {
+                tokio::join!(self.connection.cancel(), commit).1
+            })
+            .await
+            .ok(),
         };
         let cause = match outcome {
             Some(Ok(_)) => {
@@ -264,11 +311,15 @@ impl Transaction {
                 return Ok(());
             }
             Some(Err(error)) if is_statement_error(&error) => {
-                return Err(match error.as_db_error().and_then(|said| said.schema().zip(said.table())) {
+                return Err(match error
+                    .as_db_error()
+                    .and_then(|said| said.schema().zip(said.table()))
+                {
                     _ if self.cancel.is_cancelled() => Error::cancelled(),
-                    Some(("pramen", "runs")) => {
-                        Error::external(Fault::Contention, "recovery took this run for dead, and aborted it")
-                    }
+                    Some(("pramen", "runs")) => Error::external(
+                        Fault::Contention,
+                        "recovery took this run for dead, and aborted it",
+                    ),
                     _ => self.connection.failure(&error),
                 }
                 .into());
@@ -278,7 +329,9 @@ impl Transaction {
         };
         self.connection.close();
         let fenced = if has_store {
-            self.insist(|connection| async move { store::fence(&connection, self.run_id).await }).await.ok()
+            self.insist(|connection| async move { store::fence(&connection, self.run_id).await })
+                .await
+                .ok()
         } else {
             None
         };
@@ -288,7 +341,8 @@ impl Transaction {
             None => {
                 let advice = if has_store {
                     format!(
-                        "a checkpointed load is safe to run again; pramen.runs will hold run {} if it committed",
+                        "a checkpointed load is safe to run again; pramen.runs will hold run {} \
+                         if it committed",
                         self.run_id
                     )
                 } else {
@@ -305,7 +359,10 @@ impl Transaction {
     }
 
     /// Does `work` on a new connection, for a few seconds if the server is restarting.
-    async fn insist<T, F: Future<Output = Result<T>>>(&self, work: impl Fn(Arc<Connection>) -> F) -> Result<T> {
+    async fn insist<T, F: Future<Output = Result<T>>>(
+        &self,
+        work: impl Fn(Arc<Connection>) -> F,
+    ) -> Result<T> {
         let attempts = async {
             for pause in [50, 250, 1000, 2000] {
                 match self.database.apart(&work).await {
@@ -327,19 +384,30 @@ impl Transaction {
 }
 
 /// Commits or rolls back a prepared transaction, unless someone else has done so or is doing so.
-pub(super) async fn finish_prepared(connection: &Connection, name: &str, commit: bool) -> Result<bool> {
+pub(super) async fn finish_prepared(
+    connection: &Connection,
+    name: &str,
+    commit: bool,
+) -> Result<bool> {
     const BUSY_TIMEOUT: Duration = Duration::from_secs(30);
     let started = Instant::now();
     loop {
         match connection
-            .try_run(&format!("{} PREPARED {}", if commit { "COMMIT" } else { "ROLLBACK" }, literal(name)))
+            .try_run(&format!(
+                "{} PREPARED {}",
+                if commit { "COMMIT" } else { "ROLLBACK" },
+                literal(name)
+            ))
             .await
         {
             Ok(_) => return Ok(true),
             Err(error) if has_code(&error, &SqlState::UNDEFINED_OBJECT) => return Ok(false),
             Err(error) if has_code(&error, &SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE) => {
                 if started.elapsed() > BUSY_TIMEOUT {
-                    return Err(Error::external(Fault::Timeout, connection.failure(&error).message()));
+                    return Err(Error::external(
+                        Fault::Timeout,
+                        connection.failure(&error).message(),
+                    ));
                 }
                 tokio::time::sleep(Duration::from_millis(10)).await
             }
@@ -350,7 +418,10 @@ pub(super) async fn finish_prepared(connection: &Connection, name: &str, commit:
 
 /// Does `work` with the server reading and printing times in UTC. Outside it, defaults and triggers
 /// get the server's own zone, as they do with any other client.
-pub(super) async fn in_utc<T>(connection: &Connection, work: impl Future<Output = Result<T>>) -> Result<T> {
+pub(super) async fn in_utc<T>(
+    connection: &Connection,
+    work: impl Future<Output = Result<T>>,
+) -> Result<T> {
     connection.send("SET LOCAL TimeZone = 'UTC'");
     let result = work.await?;
     connection.send("SET LOCAL TimeZone TO DEFAULT");
@@ -369,14 +440,21 @@ impl Participant for Transaction {
     }
 
     async fn witness(&self) -> Result<String> {
-        super::witness::of(&self.connection, self.run_id, self.has_store.load(Ordering::Relaxed)).await
+        super::witness::of(
+            &self.connection,
+            self.run_id,
+            self.has_store.load(Ordering::Relaxed),
+        )
+        .await
     }
 
     async fn prepare(&self, lead: &str) -> Result<()> {
         let name = format!("pramen:{}:{}:{lead}", self.run_id, self.number);
         *self.prepared_as.lock() = Some(name.clone());
         // The `SELECT` fails in an aborted transaction, where `PREPARE` would not.
-        self.connection.run(&format!("SELECT; PREPARE TRANSACTION {}", literal(name))).await?;
+        self.connection
+            .run(&format!("SELECT; PREPARE TRANSACTION {}", literal(name)))
+            .await?;
         self.is_detached.store(true, Ordering::Relaxed);
         self.database.release(Arc::clone(&self.connection));
         Ok(())
@@ -397,7 +475,10 @@ impl Participant for Transaction {
         if !self.is_detached.load(Ordering::Relaxed) {
             self.connection.close();
         }
-        let (prepared_as, tables) = (&self.prepared_as.lock().clone(), &self.private_tables.lock().clone());
+        let (prepared_as, tables) = (
+            &self.prepared_as.lock().clone(),
+            &self.private_tables.lock().clone(),
+        );
         if prepared_as.is_none() && tables.is_empty() {
             return;
         }
@@ -406,13 +487,22 @@ impl Participant for Transaction {
                 finish_prepared(&connection, name, false).await?;
             }
             for table in tables {
-                connection.run(&format!("DROP TABLE IF EXISTS {table}")).await?;
+                connection
+                    .run(&format!("DROP TABLE IF EXISTS {table}"))
+                    .await?;
             }
             Ok(())
         });
         // Recovery sweeps whatever this leaves.
-        let _ = tokio::time::timeout(if self.cancel.is_cancelled() { GOODBYE } else { Duration::from_secs(10) }, sweep)
-            .await;
+        let _ = tokio::time::timeout(
+            if self.cancel.is_cancelled() {
+                GOODBYE
+            } else {
+                Duration::from_secs(10)
+            },
+            sweep,
+        )
+        .await;
     }
 }
 
@@ -425,6 +515,9 @@ impl Database {
             "this run needs two-phase commit, and `{}` has max_prepared_transactions = 0",
             self.name
         ));
-        Err(error.with_help("raise that setting on the server; or write to one database on one connection in each run, with COMMIT; between them"))
+        Err(error.with_help(
+            "raise that setting on the server; or write to one database on one connection in each \
+             run, with COMMIT; between them",
+        ))
     }
 }

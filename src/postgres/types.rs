@@ -45,7 +45,8 @@ pub(super) const TEXT_OID: u32 = 25;
 /// A row of `pg_type`.
 #[derive(Debug, Deserialize)]
 pub(super) struct CatalogType {
-    /// The C function that reads its binary form, or else its name: the surest sign of what that form is.
+    /// The C function that reads its binary form, or else its name: the surest sign of what that
+    /// form is.
     receive: String,
     /// Of a domain.
     base: u32,
@@ -56,11 +57,16 @@ pub(super) struct CatalogType {
 
 impl PgType {
     pub(super) fn resolve(oid: u32, modifier: i32, types: &HashMap<u32, CatalogType>) -> Self {
-        let Some(row) = types.get(&oid) else { return Self::Other };
+        let Some(row) = types.get(&oid) else {
+            return Self::Other;
+        };
         let limit = usize::try_from(modifier).ok();
         match row.receive.as_str() {
             "domain_recv" => Self::resolve(row.base, row.base_modifier, types),
-            "array_recv" => Self::Array(row.element, Box::new(Self::resolve(row.element, modifier, types))),
+            "array_recv" => Self::Array(
+                row.element,
+                Box::new(Self::resolve(row.element, modifier, types)),
+            ),
             "boolrecv" => Self::Bool,
             "int2recv" => Self::Int2,
             "int4recv" => Self::Int4,
@@ -68,12 +74,16 @@ impl PgType {
             "float4recv" => Self::Float4,
             "float8recv" => Self::Float8,
             // The scale is eleven bits, with a sign.
-            "numeric_recv" => Self::Numeric(
-                (modifier >= 4)
-                    .then(|| (((modifier - 4) >> 16) as u16, ((((modifier - 4) & 0x7ff) ^ 1024) - 1024) as i16)),
-            ),
+            "numeric_recv" => Self::Numeric((modifier >= 4).then(|| {
+                (
+                    ((modifier - 4) >> 16) as u16,
+                    ((((modifier - 4) & 0x7ff) ^ 1024) - 1024) as i16,
+                )
+            })),
             "textrecv" | "citextrecv" => Self::Text(None),
-            "varcharrecv" | "bpcharrecv" => Self::Text(limit.and_then(|limit| limit.checked_sub(4))),
+            "varcharrecv" | "bpcharrecv" => {
+                Self::Text(limit.and_then(|limit| limit.checked_sub(4)))
+            }
             "bytearecv" => Self::Bytea,
             "date_recv" => Self::Date,
             "time_recv" => Self::Time,
@@ -109,7 +119,9 @@ impl PgType {
             Self::Int8 => DataType::Int64,
             Self::Float4 => DataType::Float32,
             Self::Float8 => DataType::Float64,
-            Self::Numeric(Some((precision @ 1..=38, scale))) if (0..=*precision as i16).contains(scale) => {
+            Self::Numeric(Some((precision @ 1..=38, scale)))
+                if (0..=*precision as i16).contains(scale) =>
+            {
                 DataType::Decimal128(*precision as u8, *scale as i8)
             }
             Self::Numeric(_) => return ExtensionType::Numeric.field(name),
@@ -119,10 +131,14 @@ impl PgType {
             Self::Bytea => DataType::BinaryView,
             Self::Date => DataType::Date32,
             Self::Time => DataType::Time64(TimeUnit::Microsecond),
-            Self::Timestamp { has_zone } => DataType::Timestamp(TimeUnit::Microsecond, has_zone.then(|| "UTC".into())),
+            Self::Timestamp { has_zone } => {
+                DataType::Timestamp(TimeUnit::Microsecond, has_zone.then(|| "UTC".into()))
+            }
             Self::Interval => DataType::Interval(IntervalUnit::MonthDayNano),
             Self::Array(_, element) if matches!(**element, Self::Array(..)) => DataType::Utf8View,
-            Self::Array(_, element) => DataType::List(Arc::new(element.field(Field::LIST_FIELD_DEFAULT_NAME))),
+            Self::Array(_, element) => {
+                DataType::List(Arc::new(element.field(Field::LIST_FIELD_DEFAULT_NAME)))
+            }
             Self::Vector(_) => DataType::new_list(DataType::Float32, true),
         };
         Field::new(name, data_type, true)
@@ -157,18 +173,28 @@ impl PgType {
                 _,
             ) => {
                 // Before version 15 the server takes no negative scale.
-                let (precision, scale) =
-                    (u16::from(*precision) + u16::from((*scale).min(0).unsigned_abs()), i16::from(*scale).max(0));
-                return (Self::Numeric(Some((precision, scale))), format!("numeric({precision},{scale})"), 1700);
+                let (precision, scale) = (
+                    u16::from(*precision) + u16::from((*scale).min(0).unsigned_abs()),
+                    i16::from(*scale).max(0),
+                );
+                return (
+                    Self::Numeric(Some((precision, scale))),
+                    format!("numeric({precision},{scale})"),
+                    1700,
+                );
             }
             (Null | Utf8 | LargeUtf8 | Utf8View, _) => (Self::Text(None), "text", TEXT_OID),
-            (Binary | LargeBinary | BinaryView | FixedSizeBinary(_), _) => (Self::Bytea, "bytea", 17),
+            (Binary | LargeBinary | BinaryView | FixedSizeBinary(_), _) => {
+                (Self::Bytea, "bytea", 17)
+            }
             (Date32 | Date64, _) => (Self::Date, "date", 1082),
             (Time32(_) | Time64(_), _) => (Self::Time, "time", 1083),
             (Timestamp(_, None), _) => (Self::Timestamp { has_zone: false }, "timestamp", 1114),
             (Timestamp(_, Some(_)), _) => (Self::Timestamp { has_zone: true }, "timestamptz", 1184),
             (Duration(_) | Interval(_), _) => (Self::Interval, "interval", 1186),
-            (Dictionary(_, values), _) => return Self::with_oid(&field.clone().with_data_type((**values).clone())),
+            (Dictionary(_, values), _) => {
+                return Self::with_oid(&field.clone().with_data_type((**values).clone()));
+            }
             (RunEndEncoded(_, values), _) => return Self::with_oid(values),
             // Lists of lists may be ragged, which an array may not.
             (
@@ -179,8 +205,12 @@ impl PgType {
                 | FixedSizeList(element, _),
                 _,
             ) => match Self::with_oid(element) {
-                (Self::Array(..) | Self::Json { .. }, ..) => (Self::Json { is_binary: true }, "jsonb", 3802),
-                (element, name, oid) => return (Self::Array(oid, Box::new(element)), format!("{name}[]"), 0),
+                (Self::Array(..) | Self::Json { .. }, ..) => {
+                    (Self::Json { is_binary: true }, "jsonb", 3802)
+                }
+                (element, name, oid) => {
+                    return (Self::Array(oid, Box::new(element)), format!("{name}[]"), 0);
+                }
             },
         };
         (pg_type, name.to_owned(), oid)

@@ -1,8 +1,9 @@
 //! No wait for a server is endless and unexplained.
 //!
-//! A long statement and a dead link are equally quiet, and TCP's keepalives cannot tell them apart behind
-//! a proxy. So a connection that waits has a [`Lookout`] ask the server. If that is working, the wait
-//! goes on; if it waits for a lock, a notice names the holder; and otherwise the connection is given up.
+//! A long statement and a dead link are equally quiet, and TCP's keepalives cannot tell them apart
+//! behind a proxy. So a connection that waits has a [`Lookout`] ask the server. If that is working,
+//! the wait goes on; if it waits for a lock, a notice names the holder; and otherwise the
+//! connection is given up.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -17,7 +18,8 @@ pub(super) const FIRST_LOOK: Duration = Duration::from_secs(2);
 const LOOK_INTERVAL: Duration = Duration::from_secs(5);
 /// A connection that carries nothing for this long, while the server does nothing for it, is lost.
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(45);
-/// A run's transaction sends something at least this often, so that others can tell it from a lost one.
+/// A run's transaction sends something at least this often, so that others can tell it from a lost
+/// one.
 pub(super) const HEARTBEAT: Duration = Duration::from_secs(5);
 const NOTICE_INTERVAL: Duration = Duration::from_secs(60);
 
@@ -26,7 +28,8 @@ const NOTICE_INTERVAL: Duration = Duration::from_secs(60);
 pub(super) struct Wait {
     /// The holders that the last notice named, and its time.
     told: Option<(Vec<i32>, Instant)>,
-    /// For each run of pramen's among the holders: its last sign of life, and when that was first seen.
+    /// For each run of pramen's among the holders: its last sign of life, and when that was first
+    /// seen.
     heard: HashMap<i32, (String, Instant)>,
 }
 
@@ -45,7 +48,11 @@ impl Wait {
 
     /// Says that `connection` waits for `lock`, whose holders could not be found.
     pub(super) fn on_unknown_holders(&mut self, connection: &Connection, lock: &str) {
-        self.tell(connection, &[], &format!("waiting for {lock}, which another session holds"));
+        self.tell(
+            connection,
+            &[],
+            &format!("waiting for {lock}, which another session holds"),
+        );
     }
 
     /// Says who holds `lock`, and ends those of them that are runs whose process is lost.
@@ -56,11 +63,19 @@ impl Wait {
         lock: &str,
         holders: &[Holder],
     ) {
-        self.tell(connection, holders, &format!("waiting for {lock}, held by {}", list(holders)));
+        self.tell(
+            connection,
+            holders,
+            &format!("waiting for {lock}, held by {}", list(holders)),
+        );
         for holder in holders {
             if self.is_lost(holder) {
-                connection.notice(&format!("ending {holder}: it is a run of pramen's that has gone silent"));
-                lookout.run(&format!("SELECT pg_terminate_backend({})", holder.pid)).await;
+                connection.notice(&format!(
+                    "ending {holder}: it is a run of pramen's that has gone silent"
+                ));
+                lookout
+                    .run(&format!("SELECT pg_terminate_backend({})", holder.pid))
+                    .await;
                 self.heard.remove(&holder.pid);
             }
         }
@@ -71,10 +86,17 @@ impl Wait {
             self.heard.remove(&holder.pid);
             return false;
         };
-        let known = self.heard.get(&holder.pid).filter(|(before, _)| before == last_heard);
+        let known = self
+            .heard
+            .get(&holder.pid)
+            .filter(|(before, _)| before == last_heard);
         let since = known.map_or_else(Instant::now, |(_, since)| *since);
         self.heard.insert(holder.pid, (last_heard.clone(), since));
-        since.elapsed().as_secs_f64().max(holder.idle_seconds.unwrap_or(0.0)) >= SILENCE_TIMEOUT.as_secs_f64()
+        since
+            .elapsed()
+            .as_secs_f64()
+            .max(holder.idle_seconds.unwrap_or(0.0))
+            >= SILENCE_TIMEOUT.as_secs_f64()
     }
 }
 
@@ -90,7 +112,11 @@ pub(super) async fn until_silent(connection: &Connection) -> Error {
         let backend = connection.backend();
         let lookout = Lookout::open(&connection.route).await;
         let sighting = match &lookout {
-            Ok(lookout) => lookout.look(backend.as_ref(), connection.traffic.quiet_for()).await,
+            Ok(lookout) => {
+                lookout
+                    .look(backend.as_ref(), connection.traffic.quiet_for())
+                    .await
+            }
             Err(sighting) => sighting.clone(),
         };
         let quiet = connection.traffic.quiet_for();
@@ -100,15 +126,23 @@ pub(super) async fn until_silent(connection: &Connection) -> Error {
             if let (Ok(lookout), Some(backend)) = (&lookout, &backend) {
                 lookout.run(&backend.termination()).await;
             }
-            let message =
-                format!("{}: the connection has been silent for {} s", connection.route.database, quiet.as_secs());
+            let message = format!(
+                "{}: the connection has been silent for {} s",
+                connection.route.database,
+                quiet.as_secs()
+            );
             return Error::external(Fault::Timeout, message).at(&connection.route.server.place);
         }
         match (sighting, &lookout) {
-            (Sighting::Blocked(holders), Ok(lookout)) => wait.on_holders(connection, lookout, "a lock", &holders).await,
+            (Sighting::Blocked(holders), Ok(lookout)) => {
+                wait.on_holders(connection, lookout, "a lock", &holders)
+                    .await
+            }
             (Sighting::Working, _) if quiet >= NOTICE_INTERVAL => {
-                let message =
-                    format!("waiting for the server, which has been working on a statement for {} s", quiet.as_secs());
+                let message = format!(
+                    "waiting for the server, which has been working on a statement for {} s",
+                    quiet.as_secs()
+                );
                 wait.tell(connection, &[], &message);
             }
             (Sighting::Unknown, _) if quiet >= SILENCE_TIMEOUT => {

@@ -1,5 +1,5 @@
-//! A connection's stream of bytes, observed on its way to the driver: when it last carried anything,
-//! and which kind of authentication the server asks for.
+//! A connection's stream of bytes, observed on its way to the driver: when it last carried
+//! anything, and which kind of authentication the server asks for.
 
 use std::io;
 use std::pin::Pin;
@@ -33,7 +33,8 @@ impl Traffic {
     }
 }
 
-/// It wraps both the socket and the TLS session within it, as either may carry the server's messages.
+/// It wraps both the socket and the TLS session within it, as either may carry the server's
+/// messages.
 pub(super) struct Wire<S> {
     stream: S,
     traffic: Arc<Traffic>,
@@ -42,7 +43,11 @@ pub(super) struct Wire<S> {
 
 impl<S> Wire<S> {
     pub(super) fn new(stream: S, traffic: &Arc<Traffic>, auth_check: Option<AuthCheck>) -> Self {
-        Self { stream, traffic: Arc::clone(traffic), auth_check }
+        Self {
+            stream,
+            traffic: Arc::clone(traffic),
+            auth_check,
+        }
     }
 }
 
@@ -55,13 +60,20 @@ impl<S: AsyncRead + Unpin> AsyncRead for Wire<S> {
         let before = buffer.filled().len();
         ready!(Pin::new(&mut self.stream).poll_read(context, buffer))?;
         self.traffic.record();
-        let checked = self.auth_check.as_mut().map_or(Ok(()), |check| check.see(&buffer.filled()[before..]));
+        let checked = self
+            .auth_check
+            .as_mut()
+            .map_or(Ok(()), |check| check.see(&buffer.filled()[before..]));
         Poll::Ready(checked.map_err(io::Error::other))
     }
 }
 
 impl<S: AsyncWrite + Unpin> AsyncWrite for Wire<S> {
-    fn poll_write(mut self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
         let written = ready!(Pin::new(&mut self.stream).poll_write(context, bytes));
         self.traffic.record();
         Poll::Ready(written)
@@ -95,8 +107,14 @@ impl<S, T: TlsConnect<S, Future: Send + 'static>> TlsConnect<S> for ObservedTls<
     type Future = BoxFuture<'static, Result<Self::Stream, Self::Error>>;
 
     fn connect(self, stream: S) -> Self::Future {
-        let Self { tls, traffic, require_auth } = self;
+        let Self {
+            tls,
+            traffic,
+            require_auth,
+        } = self;
         let auth_check = require_auth.map(AuthCheck::of_first_message);
-        tls.connect(stream).map_ok(move |session| Wire::new(session, &traffic, auth_check)).boxed()
+        tls.connect(stream)
+            .map_ok(move |session| Wire::new(session, &traffic, auth_check))
+            .boxed()
     }
 }

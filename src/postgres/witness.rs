@@ -18,16 +18,23 @@ struct Witness {
     run_id: Uuid,
     /// The run commits a row in `pramen.runs`, which is proof.
     has_row: bool,
-    /// Otherwise only this tells. A server that crashed may have given the number to a later transaction,
-    /// so a run that did not commit can pass for one that did, but never the reverse.
+    /// Otherwise only this tells. A server that crashed may have given the number to a later
+    /// transaction, so a run that did not commit can pass for one that did, but never the reverse.
     transaction_id: String,
 }
 
 /// Names the commit of the transaction that is open on `connection`.
 pub(super) async fn of(connection: &Connection, run_id: Uuid, has_row: bool) -> Result<String> {
-    let (database, transaction_id) =
-        futures::try_join!(identity(connection), connection.value("SELECT pg_current_xact_id()::text", &[]))?;
-    let witness = Witness { database, run_id, has_row, transaction_id: transaction_id.unwrap_or_default() };
+    let (database, transaction_id) = futures::try_join!(
+        identity(connection),
+        connection.value("SELECT pg_current_xact_id()::text", &[])
+    )?;
+    let witness = Witness {
+        database,
+        run_id,
+        has_row,
+        transaction_id: transaction_id.unwrap_or_default(),
+    };
     serde_json::to_string(&witness).map_err(Error::invalid)
 }
 
@@ -40,10 +47,13 @@ pub(crate) async fn has_committed(databases: &[Arc<Database>], witness: &str) ->
         } else if witness.has_row {
             return store::fence(&connection, witness.run_id).await.map(Some);
         }
-        // A number that the server has not reached was lost in a crash. One that it has forgotten may have committed.
+        // A number that the server has not reached was lost in a crash. One that it has forgotten
+        // may have committed.
         let query = format!(
-            "SELECT CASE WHEN id >= pg_current_xact_id() THEN false WHEN pg_xact_status(id) IS DISTINCT FROM 'in progress'
-                THEN pg_xact_status(id) IS DISTINCT FROM 'aborted' END FROM (SELECT {}::xid8 AS id) own",
+            "SELECT CASE WHEN id >= pg_current_xact_id() THEN false WHEN pg_xact_status(id) IS \
+             DISTINCT FROM 'in progress'
+                THEN pg_xact_status(id) IS DISTINCT FROM 'aborted' END FROM (SELECT {}::xid8 AS \
+             id) own",
             literal(&witness.transaction_id)
         );
         connection.value(&query, &[]).await

@@ -29,7 +29,10 @@ pub(crate) struct CommitError {
 
 impl From<Error> for CommitError {
     fn from(error: Error) -> Self {
-        Self { error, in_doubt: false }
+        Self {
+            error,
+            in_doubt: false,
+        }
     }
 }
 
@@ -44,12 +47,14 @@ pub(crate) trait Participant: Debug + Send + Sync {
         Err(Error::invalid("only a database can lead a commit"))
     }
 
-    /// A name for the commit of this transaction, the lead, by which its outcome can be learnt after a crash.
+    /// A name for the commit of this transaction, the lead, by which its outcome can be learnt
+    /// after a crash.
     async fn witness(&self) -> Result<String> {
         Err(Error::invalid("only a database can lead a commit"))
     }
 
-    /// For one that publishes after the transactions: its last chance to fail the run before `lead` decides.
+    /// For one that publishes after the transactions: its last chance to fail the run before `lead`
+    /// decides.
     async fn get_ready(&self, _lead: Option<&dyn Participant>) -> Result<()> {
         Ok(())
     }
@@ -64,7 +69,8 @@ pub(crate) trait Participant: Debug + Send + Sync {
     /// Drops the work, and stops whatever is still running for it.
     async fn abort(&self);
 
-    /// In place of [`Self::abort`], if the lead has committed, or may have: keeps whatever recovery needs.
+    /// In place of [`Self::abort`], if the lead has committed, or may have: keeps whatever recovery
+    /// needs.
     async fn suspend(&self) {
         self.abort().await;
     }
@@ -75,11 +81,18 @@ impl Run {
     pub(crate) async fn commit(&self) -> Result<()> {
         let mut all = std::mem::take(&mut *self.participants.lock());
         all.sort_by_key(|participant| participant.role());
-        let (transactions, followers) =
-            all.split_at(all.partition_point(|participant| participant.role() == Role::Transaction));
-        let get_ready =
-            try_join_all(followers.iter().map(|follower| follower.get_ready(transactions.first().map(Arc::as_ref))));
-        if let Err(error) = self.cancel.run_until_cancelled(get_ready).await.unwrap_or_else(|| Err(Error::cancelled()))
+        let (transactions, followers) = all
+            .split_at(all.partition_point(|participant| participant.role() == Role::Transaction));
+        let get_ready = try_join_all(
+            followers
+                .iter()
+                .map(|follower| follower.get_ready(transactions.first().map(Arc::as_ref))),
+        );
+        if let Err(error) = self
+            .cancel
+            .run_until_cancelled(get_ready)
+            .await
+            .unwrap_or_else(|| Err(Error::cancelled()))
         {
             abort(&all).await;
             return Err(error);
@@ -87,26 +100,39 @@ impl Run {
         if let Some((lead, others)) = transactions.split_first() {
             match self.decide(lead.as_ref(), others).await {
                 Ok(()) => {}
-                // Prepared transactions and files must wait for recovery, which learns the decision.
-                Err(CommitError { error, in_doubt: true }) => {
+                // Prepared transactions and files must wait for recovery, which learns the
+                // decision.
+                Err(CommitError {
+                    error,
+                    in_doubt: true,
+                }) => {
                     suspend(followers).await;
                     return Err(error);
                 }
-                Err(CommitError { error, in_doubt: false }) => {
+                Err(CommitError {
+                    error,
+                    in_doubt: false,
+                }) => {
                     abort(&all).await;
                     return Err(error);
                 }
             }
-            for failed in join_all(others.iter().map(|other| other.commit())).await.into_iter().filter_map(Result::err)
+            for failed in join_all(others.iter().map(|other| other.commit()))
+                .await
+                .into_iter()
+                .filter_map(Result::err)
             {
                 self.events.notice(format!(
-                    "the run is committed, but part of it stays invisible until the next run or `pramen recover`: {}",
+                    "the run is committed, but part of it stays invisible until the next run or \
+                     `pramen recover`: {}",
                     failed.error.message()
                 ));
             }
         }
         for (index, follower) in followers.iter().enumerate() {
-            let Err(CommitError { error, in_doubt }) = follower.commit().await else { continue };
+            let Err(CommitError { error, in_doubt }) = follower.commit().await else {
+                continue;
+            };
             if in_doubt {
                 suspend(&followers[index..]).await;
                 return Err(error);
@@ -115,13 +141,19 @@ impl Run {
             return Err(if transactions.is_empty() && index == 0 {
                 error
             } else {
-                error.with_help("the run's earlier writes are committed, and a rerun may repeat them")
+                error.with_help(
+                    "the run's earlier writes are committed, and a rerun may repeat them",
+                )
             });
         }
         Ok(())
     }
 
-    async fn decide(&self, lead: &dyn Participant, others: &[Arc<dyn Participant>]) -> Result<(), CommitError> {
+    async fn decide(
+        &self,
+        lead: &dyn Participant,
+        others: &[Arc<dyn Participant>],
+    ) -> Result<(), CommitError> {
         let prepare = async {
             if !others.is_empty() {
                 let name = lead.lead().await?;
@@ -129,7 +161,10 @@ impl Run {
             }
             Ok(())
         };
-        self.cancel.run_until_cancelled(prepare).await.unwrap_or_else(|| Err(Error::cancelled()))?;
+        self.cancel
+            .run_until_cancelled(prepare)
+            .await
+            .unwrap_or_else(|| Err(Error::cancelled()))?;
         lead.commit().await
     }
 

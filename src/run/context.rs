@@ -12,7 +12,8 @@ use crate::{Error, Result};
 
 const DEFAULT_INFLIGHT_BYTES: usize = 64 << 20;
 
-/// The run, the rejects and the model settings of one statement. It is installed before the statement executes, and does not change.
+/// The run, the rejects and the model settings of one statement. It is installed before the
+/// statement executes, and does not change.
 #[derive(Debug, Clone)]
 pub(crate) struct StatementContext {
     pub(crate) run: Arc<Run>,
@@ -35,7 +36,8 @@ pub(crate) struct ModelAccess {
 }
 
 impl StatementContext {
-    /// For a statement of `run` that calls no model and takes no bad row. `inflight_bytes` is the configured limit, if there is one.
+    /// For a statement of `run` that calls no model and takes no bad row. `inflight_bytes` is the
+    /// configured limit, if there is one.
     pub(crate) fn new(run: Arc<Run>, inflight_bytes: Option<usize>) -> Self {
         Self {
             run,
@@ -49,9 +51,15 @@ impl StatementContext {
 
     /// Makes this the context of the statement that is planned or executed with `config`.
     pub(crate) fn install(self, config: &mut SessionConfig) {
-        // The operators of `pramen-udfs` cannot name this type, so they are handed their part of it.
+        // The operators of `pramen-udfs` cannot name this type, so they are handed their part of
+        // it.
         if let Some(ModelAccess { ai, consent }) = self.models.clone() {
-            let calls = CallContext { ai, run: Arc::clone(&self.run.ai), rejects: Arc::clone(&self.rejects), consent };
+            let calls = CallContext {
+                ai,
+                run: Arc::clone(&self.run.ai),
+                rejects: Arc::clone(&self.rejects),
+                consent,
+            };
             calls.install(config);
         }
         config.set_extension(Arc::new(self));
@@ -64,17 +72,24 @@ impl StatementContext {
 
     /// The context of the statement that is planned with `config`.
     pub(crate) fn in_config(config: &SessionConfig) -> Result<Arc<Self>> {
-        config.get_extension().ok_or_else(|| Error::invalid("pramen is not installed in this context"))
+        config
+            .get_extension()
+            .ok_or_else(|| Error::invalid("pramen is not installed in this context"))
     }
 
     #[cfg(feature = "cluster")]
     pub(crate) fn models(&self) -> Result<&ModelAccess> {
-        self.models.as_ref().ok_or_else(|| Error::internal("the statement has no model settings"))
+        self.models
+            .as_ref()
+            .ok_or_else(|| Error::internal("the statement has no model settings"))
     }
 }
 
 /// A copy of `context` whose configuration has been through `change`.
-pub(crate) fn with_config(context: &TaskContext, change: impl FnOnce(&mut SessionConfig)) -> Arc<TaskContext> {
+pub(crate) fn with_config(
+    context: &TaskContext,
+    change: impl FnOnce(&mut SessionConfig),
+) -> Arc<TaskContext> {
     let mut config = context.session_config().clone();
     change(&mut config);
     Arc::new(TaskContext::new(

@@ -1,5 +1,5 @@
-//! A run: the unit of atomicity. It holds what its statements share, and publishes their work in one
-//! step. Operators find it in their [`StatementContext`].
+//! A run: the unit of atomicity. It holds what its statements share, and publishes their work in
+//! one step. Operators find it in their [`StatementContext`].
 
 mod commit;
 mod context;
@@ -22,7 +22,8 @@ pub(crate) use self::context::{ModelAccess, StatementContext, with_config};
 pub(crate) use self::operator::over_one_input;
 use crate::Events;
 
-/// How long a run that has failed waits for answers that are on their way, so as not to buy them again.
+/// How long a run that has failed waits for answers that are on their way, so as not to buy them
+/// again.
 pub(crate) const CALL_SETTLE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// What a run did with rows and files.
@@ -56,7 +57,12 @@ pub struct Counts {
 impl Counts {
     /// What stands of these when their run is not published.
     pub(crate) fn unpublished(self) -> Self {
-        Self { rows_written: self.rows_spooled, rows_unchanged: 0, rows_rejected: 0, ..self }
+        Self {
+            rows_written: self.rows_spooled,
+            rows_unchanged: 0,
+            rows_rejected: 0,
+            ..self
+        }
     }
 
     /// The rows counted since `before`, in words.
@@ -66,8 +72,15 @@ impl Counts {
             (self.rows_unchanged - before.rows_unchanged, "unchanged"),
             (self.rows_rejected - before.rows_rejected, "rejected"),
         ];
-        let others = others.into_iter().filter(|(rows, _)| *rows > 0).map(|(rows, what)| format!(", {rows} {what}"));
-        format!("{} written{}", counted(written, "row"), others.collect::<String>())
+        let others = others
+            .into_iter()
+            .filter(|(rows, _)| *rows > 0)
+            .map(|(rows, what)| format!(", {rows} {what}"));
+        format!(
+            "{} written{}",
+            counted(written, "row"),
+            others.collect::<String>()
+        )
     }
 }
 
@@ -101,7 +114,14 @@ impl ScanProgress {
 
 impl Default for ScanProgress {
     fn default() -> Self {
-        Self { started: Instant::now(), files: 0, files_done: 0, bytes: 0, bytes_done: 0, rows: 0 }
+        Self {
+            started: Instant::now(),
+            files: 0,
+            files_done: 0,
+            bytes: 0,
+            bytes_done: 0,
+            rows: 0,
+        }
     }
 }
 
@@ -147,7 +167,11 @@ impl Run {
 
     /// A new attempt at this run. What has been bought and stored still counts.
     pub(crate) fn next_attempt(&self) -> Arc<Self> {
-        let counts = Counts { files_read: 0, files_skipped: 0, ..self.counts.lock().unpublished() };
+        let counts = Counts {
+            files_read: 0,
+            files_skipped: 0,
+            ..self.counts.lock().unpublished()
+        };
         Arc::new(Self {
             started_at: self.started_at,
             started: self.started,
@@ -193,6 +217,9 @@ impl Run {
     }
 
     pub(crate) fn has_transaction(&self) -> bool {
-        self.participants.lock().iter().any(|participant| participant.role() == Role::Transaction)
+        self.participants
+            .lock()
+            .iter()
+            .any(|participant| participant.role() == Role::Transaction)
     }
 }

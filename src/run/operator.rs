@@ -4,7 +4,10 @@
 /// operator over another input.
 macro_rules! over_one_input {
     ($name:literal) => {
-        over_one_input!($name, |this: &Self, input| Self { input, ..this.clone() });
+        over_one_input!($name, |this: &Self, input| Self {
+            input,
+            ..this.clone()
+        });
     };
     ($name:literal, $over:expr) => {
         fn name(&self) -> &str {
@@ -28,7 +31,10 @@ macro_rules! over_one_input {
             self: Arc<Self>,
             mut children: Vec<Arc<dyn ExecutionPlan>>,
         ) -> DfResult<Arc<dyn ExecutionPlan>> {
-            Ok(Arc::new($over(&*self, children.pop().unwrap_or_else(|| Arc::clone(&self.input)))))
+            Ok(Arc::new($over(
+                &*self,
+                children.pop().unwrap_or_else(|| Arc::clone(&self.input)),
+            )))
         }
     };
 }

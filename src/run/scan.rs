@@ -1,7 +1,7 @@
 //! The operator at the leaves of a plan, for files and databases alike.
 //!
-//! A scan is cut into pieces, which are read on all cores. With one partition their rows come out in
-//! order; with more, each partition takes whatever batch is ready. No batch is ever queued for a
+//! A scan is cut into pieces, which are read on all cores. With one partition their rows come out
+//! in order; with more, each partition takes whatever batch is ready. No batch is ever queued for a
 //! particular partition, so one that is slow holds back nothing but itself.
 
 use std::any::Any;
@@ -77,7 +77,11 @@ pub(crate) struct ScanExec {
 impl ScanExec {
     pub(crate) fn plan(scan: impl Scan, config: &SessionConfig) -> Result<Arc<dyn ExecutionPlan>> {
         let is_shared = scan.is_divisible() && StatementContext::in_config(config)?.has_workers;
-        let partitions = if scan.bytes() < SMALL_INPUT_BYTES && !is_shared { 1 } else { config.target_partitions() };
+        let partitions = if scan.bytes() < SMALL_INPUT_BYTES && !is_shared {
+            1
+        } else {
+            config.target_partitions()
+        };
         Ok(Self::in_partitions(scan, partitions))
     }
 
@@ -92,25 +96,44 @@ impl ScanExec {
     }
 
     fn fresh(scan: Arc<dyn Scan>, properties: Arc<PlanProperties>) -> Arc<dyn ExecutionPlan> {
-        Arc::new(Self { scan, properties, waiting: Mutex::default(), metrics: ExecutionPlanMetricsSet::new() })
+        Arc::new(Self {
+            scan,
+            properties,
+            waiting: Mutex::default(),
+            metrics: ExecutionPlanMetricsSet::new(),
+        })
     }
 
     fn start(&self, statement: &StatementContext, context: Arc<TaskContext>) -> Batches {
         let budget = statement.inflight_bytes / BATCH_BYTES;
         let width = self.scan.width(cores()).min(budget / 2).max(1);
         let is_ordered = self.properties.partitioning.partition_count() == 1;
-        // Out of order, a piece needs no more than one batch ready; in order, it waits for its turn.
-        let ahead = if is_ordered { (budget / (width + 1)).min(self.scan.ahead()) } else { 1 };
+        // Out of order, a piece needs no more than one batch ready; in order, it waits for its
+        // turn.
+        let ahead = if is_ordered {
+            (budget / (width + 1)).min(self.scan.ahead())
+        } else {
+            1
+        };
         let run = Arc::clone(&statement.run);
         let pieces = Arc::clone(&self.scan).pieces(context).map(move |piece| {
-            piece.map_or_else(|error| futures::stream::iter([Err(error)]).boxed(), |piece| spawned(piece, ahead))
+            piece.map_or_else(
+                |error| futures::stream::iter([Err(error)]).boxed(),
+                |piece| spawned(piece, ahead),
+            )
         });
         let batches = if is_ordered {
-            pieces.map(std::future::ready).buffered(width + 1).flatten().boxed()
+            pieces
+                .map(std::future::ready)
+                .buffered(width + 1)
+                .flatten()
+                .boxed()
         } else {
             pieces.flatten_unordered(width).boxed()
         };
-        batches.inspect_ok(move |batch| run.gauge.lock().rows += batch.num_rows() as u64).boxed()
+        batches
+            .inspect_ok(move |batch| run.gauge.lock().rows += batch.num_rows() as u64)
+            .boxed()
     }
 }
 
@@ -119,7 +142,10 @@ pub(crate) fn scans(plan: &Arc<dyn ExecutionPlan>) -> Vec<Arc<dyn Scan>> {
     let mut found = Vec::new();
     // The visitor never fails.
     let _ = plan.apply(|step| {
-        found.extend(step.downcast_ref::<ScanExec>().map(|exec| Arc::clone(&exec.scan)));
+        found.extend(
+            step.downcast_ref::<ScanExec>()
+                .map(|exec| Arc::clone(&exec.scan)),
+        );
         Ok(TreeNodeRecursion::Continue)
     });
     found
@@ -127,10 +153,14 @@ pub(crate) fn scans(plan: &Arc<dyn ExecutionPlan>) -> Vec<Arc<dyn Scan>> {
 
 /// The scans of one kind in `plan`.
 pub(crate) fn scans_of<T: Scan>(plan: &Arc<dyn ExecutionPlan>) -> Vec<Arc<T>> {
-    scans(plan).into_iter().filter_map(|scan| (scan as Arc<dyn Any + Send + Sync>).downcast().ok()).collect()
+    scans(plan)
+        .into_iter()
+        .filter_map(|scan| (scan as Arc<dyn Any + Send + Sync>).downcast().ok())
+        .collect()
 }
 
-/// A new `plan`, in which each scan of one kind is replaced by what `replace` gives for it, if anything.
+/// A new `plan`, in which each scan of one kind is replaced by what `replace` gives for it, if
+/// anything.
 pub(crate) fn with_scans<T: Scan>(
     plan: &Arc<dyn ExecutionPlan>,
     replace: impl Fn(&T) -> Option<T>,
@@ -139,9 +169,14 @@ pub(crate) fn with_scans<T: Scan>(
         let exec = step.downcast_ref::<ScanExec>();
         let other = exec.and_then(|exec| {
             let scan = replace((&*exec.scan as &dyn Any).downcast_ref()?)?;
-            Some(ScanExec::fresh(Arc::new(scan), Arc::clone(&exec.properties)))
+            Some(ScanExec::fresh(
+                Arc::new(scan),
+                Arc::clone(&exec.properties),
+            ))
         });
-        Ok(Transformed::yes(other.map_or_else(|| step.reset_state(), Ok)?))
+        Ok(Transformed::yes(
+            other.map_or_else(|| step.reset_state(), Ok)?,
+        ))
     });
     Ok(replaced?.data)
 }
@@ -178,16 +213,29 @@ impl ExecutionPlan for ScanExec {
         Ok(TreeNodeRecursion::Continue)
     }
 
-    fn with_new_children(self: Arc<Self>, _: Vec<Arc<dyn ExecutionPlan>>) -> DfResult<Arc<dyn ExecutionPlan>> {
-        Ok(Self::fresh(Arc::clone(&self.scan), Arc::clone(&self.properties)))
+    fn with_new_children(
+        self: Arc<Self>,
+        _: Vec<Arc<dyn ExecutionPlan>>,
+    ) -> DfResult<Arc<dyn ExecutionPlan>> {
+        Ok(Self::fresh(
+            Arc::clone(&self.scan),
+            Arc::clone(&self.properties),
+        ))
     }
 
     fn reset_state(self: Arc<Self>) -> DfResult<Arc<dyn ExecutionPlan>> {
-        Ok(Self::fresh(Arc::clone(&self.scan), Arc::clone(&self.properties)))
+        Ok(Self::fresh(
+            Arc::clone(&self.scan),
+            Arc::clone(&self.properties),
+        ))
     }
 
     /// Enough for a join to build its table from the smaller side.
-    fn statistics_from_inputs(&self, _: &[Arc<Statistics>], _: &StatisticsArgs) -> DfResult<Arc<Statistics>> {
+    fn statistics_from_inputs(
+        &self,
+        _: &[Arc<Statistics>],
+        _: &StatisticsArgs,
+    ) -> DfResult<Arc<Statistics>> {
         let bytes = self.scan.bytes() as usize;
         Ok(Arc::new(
             Statistics::new_unknown(&self.schema())
@@ -196,19 +244,26 @@ impl ExecutionPlan for ScanExec {
         ))
     }
 
-    fn execute(&self, partition: usize, context: Arc<TaskContext>) -> DfResult<SendableRecordBatchStream> {
+    fn execute(
+        &self,
+        partition: usize,
+        context: Arc<TaskContext>,
+    ) -> DfResult<SendableRecordBatchStream> {
         let statement = StatementContext::of(&context)?;
         let mut waiting = self.waiting.lock();
         let shared = waiting.pop().unwrap_or_else(|| {
             let shared = Arc::new(Shared::new(self.start(&statement, context)));
-            *waiting = vec![Arc::clone(&shared); self.properties.partitioning.partition_count() - 1];
+            *waiting =
+                vec![Arc::clone(&shared); self.properties.partitioning.partition_count() - 1];
             shared
         });
         let rows = MetricBuilder::new(&self.metrics).output_rows(partition);
         let batches = futures::stream::poll_fn(move |context| shared.poll_next(context));
         Ok(Box::pin(RecordBatchStreamAdapter::new(
             self.schema(),
-            batches.inspect_ok(move |batch| rows.add(batch.num_rows())).err_into(),
+            batches
+                .inspect_ok(move |batch| rows.add(batch.num_rows()))
+                .err_into(),
         )))
     }
 

@@ -1,4 +1,5 @@
-//! Bounded hand-overs between stages. A stage whose reader stalls, stalls; one whose reader is gone, stops.
+//! Bounded hand-overs between stages. A stage whose reader stalls, stalls; one whose reader is
+//! gone, stops.
 
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
@@ -19,9 +20,12 @@ fn outputs<T: Send + 'static>(
     receiver: mpsc::Receiver<T>,
     producer: SpawnedTask<Result<()>>,
 ) -> BoxStream<'static, Result<T>> {
-    let items =
-        futures::stream::unfold(receiver, |mut receiver| async { Some((Ok(receiver.recv().await?), receiver)) });
-    let end = futures::stream::once(async { producer.await.map_err(Error::from).flatten().err().map(Err) });
+    let items = futures::stream::unfold(receiver, |mut receiver| async {
+        Some((Ok(receiver.recv().await?), receiver))
+    });
+    let end = futures::stream::once(async {
+        producer.await.map_err(Error::from).flatten().err().map(Err)
+    });
     items.chain(end.filter_map(std::future::ready)).boxed()
 }
 
@@ -59,7 +63,9 @@ pub(crate) fn blocking<T: Send + 'static>(
 }
 
 /// Runs `work` on a thread that may block.
-pub(crate) async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+pub(crate) async fn off_thread<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
     SpawnedTask::spawn_blocking(work).await?
 }
 
@@ -89,7 +95,10 @@ impl Wake for Readers {
 
 impl<T> Shared<T> {
     pub(crate) fn new(stream: BoxStream<'static, T>) -> Self {
-        Self { stream: Mutex::new(stream.fuse()), readers: Arc::default() }
+        Self {
+            stream: Mutex::new(stream.fuse()),
+            readers: Arc::default(),
+        }
     }
 
     pub(crate) fn poll_next(&self, context: &mut Context<'_>) -> Poll<Option<T>> {
@@ -100,7 +109,10 @@ impl<T> Shared<T> {
             }
         }
         let everyone = Waker::from(Arc::clone(&self.readers));
-        let polled = self.stream.lock().poll_next_unpin(&mut Context::from_waker(&everyone));
+        let polled = self
+            .stream
+            .lock()
+            .poll_next_unpin(&mut Context::from_waker(&everyone));
         if polled.is_ready() {
             // The stream has left no waker behind, and may have more.
             everyone.wake();

@@ -18,7 +18,8 @@ use crate::{Cause, Error, Fault, Result};
 
 pub(super) const SCHEMES: [&str; 6] = ["s3", "s3a", "gs", "az", "abfs", "abfss"];
 
-/// For a request that carries a part of an upload, or completes one. A part gets through at 40 kB a second.
+/// For a request that carries a part of an upload, or completes one. A part gets through at 40 kB a
+/// second.
 const LONG_REQUEST_TIMEOUT: &str = "130s";
 
 pub(crate) trait Bucket: ObjectStore + MultipartStore {}
@@ -41,7 +42,8 @@ pub(super) async fn store(bucket: &str) -> Result<Arc<dyn ObjectStore>> {
 
 /// The environment is the process's, and so are the clients.
 pub(crate) async fn client(bucket: &str, requests: Requests) -> Result<Arc<dyn Bucket>> {
-    static CLIENTS: Mutex<BTreeMap<(String, Requests), Arc<dyn Bucket>>> = Mutex::const_new(BTreeMap::new());
+    static CLIENTS: Mutex<BTreeMap<(String, Requests), Arc<dyn Bucket>>> =
+        Mutex::const_new(BTreeMap::new());
     let mut clients = CLIENTS.lock().await;
     if let Some(client) = clients.get(&(bucket.to_owned(), requests)) {
         return Ok(Arc::clone(client));
@@ -49,32 +51,52 @@ pub(crate) async fn client(bucket: &str, requests: Requests) -> Result<Arc<dyn B
     let retry = RetryConfig {
         max_retries: 6,
         retry_timeout: Duration::from_secs(180),
-        backoff: BackoffConfig { max_backoff: Duration::from_secs(5), ..BackoffConfig::default() },
+        backoff: BackoffConfig {
+            max_backoff: Duration::from_secs(5),
+            ..BackoffConfig::default()
+        },
     };
     // The three builders have the same methods, and no trait for them.
     macro_rules! build {
         ($builder:expr, $keys:ident) => {{
             let mut builder = $builder.with_retry(retry);
             if requests == Requests::Long {
-                builder = builder.with_config($keys::Client(ClientConfigKey::Timeout), LONG_REQUEST_TIMEOUT);
+                builder = builder.with_config(
+                    $keys::Client(ClientConfigKey::Timeout),
+                    LONG_REQUEST_TIMEOUT,
+                );
             }
-            Arc::new(builder.build().map_err(|error| Error::invalid(error).at(bucket))?)
+            Arc::new(
+                builder
+                    .build()
+                    .map_err(|error| Error::invalid(error).at(bucket))?,
+            )
         }};
     }
     let client: Arc<dyn Bucket> = match bucket.split_once("://").map(|(scheme, _)| scheme) {
         Some("s3" | "s3a") => build!(s3(bucket).await, AmazonS3ConfigKey),
-        Some("gs") => build!(GoogleCloudStorageBuilder::from_env().with_url(bucket), GoogleConfigKey),
-        _ => build!(MicrosoftAzureBuilder::from_env().with_url(bucket), AzureConfigKey),
+        Some("gs") => build!(
+            GoogleCloudStorageBuilder::from_env().with_url(bucket),
+            GoogleConfigKey
+        ),
+        _ => build!(
+            MicrosoftAzureBuilder::from_env().with_url(bucket),
+            AzureConfigKey
+        ),
     };
     clients.insert((bucket.to_owned(), requests), Arc::clone(&client));
     Ok(client)
 }
 
-/// Fails if the store says that there is no such bucket. Any other failure, as of a role that may write
-/// but not list, proves nothing.
+/// Fails if the store says that there is no such bucket. Any other failure, as of a role that may
+/// write but not list, proves nothing.
 pub(super) async fn check_exists(bucket: &str) -> Result<()> {
     let nowhere = object_store::path::Path::from(".pramen-probe");
-    match store(bucket).await?.list_with_delimiter(Some(&nowhere)).await {
+    match store(bucket)
+        .await?
+        .list_with_delimiter(Some(&nowhere))
+        .await
+    {
         Err(error) if is_no_such_bucket(&error) => Err(failure(&error, bucket)),
         _ => Ok(()),
     }
@@ -82,11 +104,16 @@ pub(super) async fn check_exists(bucket: &str) -> Result<()> {
 
 /// The store's own code for a failure, which the client keeps only within the XML of its answer.
 fn code_of(said: &str) -> &str {
-    said.split_once("<Code>").and_then(|(_, rest)| rest.split_once('<')).map_or("", |(code, _)| code)
+    said.split_once("<Code>")
+        .and_then(|(_, rest)| rest.split_once('<'))
+        .map_or("", |(code, _)| code)
 }
 
 fn is_no_such_bucket(error: &object_store::Error) -> bool {
-    matches!(code_of(&with_causes(error)), "NoSuchBucket" | "ContainerNotFound")
+    matches!(
+        code_of(&with_causes(error)),
+        "NoSuchBucket" | "ContainerNotFound"
+    )
 }
 
 /// object_store reads only variables; the AWS SDK adds profiles, single sign-on and roles.
@@ -120,8 +147,10 @@ impl CredentialProvider for SdkCredentials {
 
     async fn get_credential(&self) -> object_store::Result<Arc<AwsCredential>> {
         let keys = self.0.credentials().await;
-        let keys =
-            keys.map_err(|error| object_store::Error::Unauthenticated { path: String::new(), source: error.into() })?;
+        let keys = keys.map_err(|error| object_store::Error::Unauthenticated {
+            path: String::new(),
+            source: error.into(),
+        })?;
         Ok(Arc::new(AwsCredential {
             key_id: keys.access_key_id().to_owned(),
             secret_key: keys.secret_access_key().to_owned(),
@@ -134,16 +163,19 @@ impl CredentialProvider for SdkCredentials {
 pub(crate) fn failure(error: &object_store::Error, url: &str) -> Error {
     // What follows `<` is the server's XML, which may repeat parts of the signed request.
     let said = with_causes(error);
-    let message = format!("{}{}", said.split('<').next().unwrap_or_default(), code_of(&said));
+    let message = format!(
+        "{}{}",
+        said.split('<').next().unwrap_or_default(),
+        code_of(&said)
+    );
     match error {
         object_store::Error::Precondition { .. } => super::file::changed(),
         _ if is_no_such_bucket(error) => Error::invalid("there is no such bucket"),
         object_store::Error::NotFound { .. } => {
             Error::invalid("there is nothing at this location").caused_by(Cause::NoFilesYet)
         }
-        object_store::Error::PermissionDenied { .. } | object_store::Error::Unauthenticated { .. } => {
-            Error::external(Fault::Auth, message)
-        }
+        object_store::Error::PermissionDenied { .. }
+        | object_store::Error::Unauthenticated { .. } => Error::external(Fault::Auth, message),
         _ if said.contains("403 Forbidden") || said.contains("401 Unauthorized") => {
             Error::external(Fault::Auth, message)
         }

@@ -46,16 +46,31 @@ pub(super) fn merge<T>(
     file: Vec<(String, T)>,
     mut join: impl FnMut(&str, &mut T, T) -> Result<()>,
 ) -> Result<()> {
-    let is_alike = all.len() == file.len() && all.iter().zip(&file).all(|(known, new)| known.0 == new.0);
+    let is_alike =
+        all.len() == file.len() && all.iter().zip(&file).all(|(known, new)| known.0 == new.0);
     let places: Vec<Option<usize>> = if is_alike {
         (0..all.len()).map(Some).collect()
     } else {
-        let exact: HashMap<&str, usize> =
-            all.iter().enumerate().map(|(place, (name, _))| (name.as_str(), place)).collect();
-        let own: std::collections::HashSet<&str> = file.iter().map(|(name, _)| name.as_str()).collect();
-        let mut alike: HashMap<String, usize> =
-            exact.iter().filter(|(name, _)| !own.contains(*name)).map(|(name, place)| (folded(name), *place)).collect();
-        file.iter().map(|(name, _)| exact.get(name.as_str()).copied().or_else(|| alike.remove(&folded(name)))).collect()
+        let exact: HashMap<&str, usize> = all
+            .iter()
+            .enumerate()
+            .map(|(place, (name, _))| (name.as_str(), place))
+            .collect();
+        let own: std::collections::HashSet<&str> =
+            file.iter().map(|(name, _)| name.as_str()).collect();
+        let mut alike: HashMap<String, usize> = exact
+            .iter()
+            .filter(|(name, _)| !own.contains(*name))
+            .map(|(name, place)| (folded(name), *place))
+            .collect();
+        file.iter()
+            .map(|(name, _)| {
+                exact
+                    .get(name.as_str())
+                    .copied()
+                    .or_else(|| alike.remove(&folded(name)))
+            })
+            .collect()
     };
     for (place, (name, value)) in places.into_iter().zip(file) {
         match place {
@@ -87,10 +102,15 @@ impl Source {
                 .collect());
         }
         let is_whole = depth == Depth::Everything
-            || (files.len() <= WHOLE_FILES && files.iter().map(|file| file.size).sum::<u64>() <= WHOLE_BYTES);
+            || (files.len() <= WHOLE_FILES
+                && files.iter().map(|file| file.size).sum::<u64>() <= WHOLE_BYTES);
         let filled: Vec<&File> = files.iter().filter(|file| file.size > 0).collect();
         // The newest columns are likeliest to be in the last file.
-        let step = if is_whole { 1 } else { filled.len().div_ceil(SAMPLED_FILES).max(1) };
+        let step = if is_whole {
+            1
+        } else {
+            filled.len().div_ceil(SAMPLED_FILES).max(1)
+        };
         let sample = filled
             .iter()
             .enumerate()
@@ -106,19 +126,45 @@ impl Source {
             known.add(new);
             Ok(())
         };
-        let seen = self.gather(sample, move |source, file| text::survey(source, file, most_chunks), join).await?;
-        Ok(seen.into_iter().map(|(name, evidence)| evidence.field(&name)).collect())
+        let seen = self
+            .gather(
+                sample,
+                move |source, file| text::survey(source, file, most_chunks),
+                join,
+            )
+            .await?;
+        Ok(seen
+            .into_iter()
+            .map(|(name, evidence)| evidence.field(&name))
+            .collect())
     }
 
     /// Their names alone, which files of any types can agree on.
-    pub(super) async fn column_names(self: &Arc<Self>, files: &[File], depth: Depth) -> Result<Vec<String>> {
+    pub(super) async fn column_names(
+        self: &Arc<Self>,
+        files: &[File],
+        depth: Depth,
+    ) -> Result<Vec<String>> {
         if self.format.is_text() {
-            return Ok(self.infer(files, depth).await?.iter().map(|field| field.name().clone()).collect());
+            return Ok(self
+                .infer(files, depth)
+                .await?
+                .iter()
+                .map(|field| field.name().clone())
+                .collect());
         }
         let read = |source: &Self, file: &File| {
-            Ok(columnar::fields(source.format, file)?.iter().map(|field| (field.name().clone(), ())).collect())
+            Ok(columnar::fields(source.format, file)?
+                .iter()
+                .map(|field| (field.name().clone(), ()))
+                .collect())
         };
-        Ok(self.gather(files.to_vec(), read, |_, (), ()| Ok(())).await?.into_iter().map(|(name, ())| name).collect())
+        Ok(self
+            .gather(files.to_vec(), read, |_, (), ()| Ok(()))
+            .await?
+            .into_iter()
+            .map(|(name, ())| name)
+            .collect())
     }
 
     async fn gather<T: Send + 'static>(
@@ -129,16 +175,25 @@ impl Source {
     ) -> Result<Vec<(String, T)>> {
         let is_remote = files.first().is_some_and(File::is_remote);
         let groups: Vec<Vec<File>> = files
-            .chunks(if is_remote { 1 } else { files.len().div_ceil(cores()).clamp(1, 256) })
+            .chunks(if is_remote {
+                1
+            } else {
+                files.len().div_ceil(cores()).clamp(1, 256)
+            })
             .map(<[File]>::to_vec)
             .collect();
         let survey = |group: Vec<File>| {
             let source = Arc::clone(self);
             off_thread(move || {
-                group.into_iter().map(|file| Ok((read(&source, &file)?, file))).collect::<Result<Vec<_>>>()
+                group
+                    .into_iter()
+                    .map(|file| Ok((read(&source, &file)?, file)))
+                    .collect::<Result<Vec<_>>>()
             })
         };
-        let mut surveys = futures::stream::iter(groups).map(survey).buffered(if is_remote { 32 } else { cores() });
+        let mut surveys = futures::stream::iter(groups)
+            .map(survey)
+            .buffered(if is_remote { 32 } else { cores() });
         let mut all = Vec::new();
         while let Some(group) = surveys.try_next().await? {
             for (columns, file) in group {
@@ -153,10 +208,16 @@ impl Source {
         let column = |field: Field| {
             let name = field.name();
             let is_plain = name.starts_with(|c: char| c.is_ascii_lowercase())
-                && name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '_');
+                && name
+                    .chars()
+                    .all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '_');
             format!(
                 "{} {}",
-                if is_plain { name.clone() } else { format!("\"{}\"", name.replace('"', "\"\"")) },
+                if is_plain {
+                    name.clone()
+                } else {
+                    format!("\"{}\"", name.replace('"', "\"\""))
+                },
                 sql_type(&field)
             )
         };
@@ -177,7 +238,12 @@ fn sql_type(field: &Field) -> String {
         DataType::Boolean => "BOOLEAN".to_owned(),
         DataType::Date32 => "DATE".to_owned(),
         DataType::Time64(_) => "TIME".to_owned(),
-        DataType::Timestamp(_, zone) => if zone.is_some() { "TIMESTAMPTZ" } else { "TIMESTAMP" }.to_owned(),
+        DataType::Timestamp(_, zone) => if zone.is_some() {
+            "TIMESTAMPTZ"
+        } else {
+            "TIMESTAMP"
+        }
+        .to_owned(),
         DataType::Decimal128(precision, scale) => format!("DECIMAL({precision},{scale})"),
         DataType::List(element) => format!("{}[]", sql_type(element)),
         other if other.is_integer() => "BIGINT".to_owned(),

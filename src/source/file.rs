@@ -41,8 +41,13 @@ pub(crate) struct File {
 }
 
 pub(super) fn changed() -> Error {
-    Error::external(Fault::Server, "the file changed between being listed and being read")
-        .with_help("run again; to leave files that are still being written, give the source min_age '1m'")
+    Error::external(
+        Fault::Server,
+        "the file changed between being listed and being read",
+    )
+    .with_help(
+        "run again; to leave files that are still being written, give the source min_age '1m'",
+    )
 }
 
 impl File {
@@ -58,10 +63,21 @@ impl File {
         };
         let nanos = || {
             itoa::Buffer::new()
-                .format(self.modified.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos())
+                .format(
+                    self.modified
+                        .duration_since(UNIX_EPOCH)
+                        .unwrap_or_default()
+                        .as_nanos(),
+                )
                 .to_owned()
         };
-        Unit { key, version: Version { size: self.size, tag: self.etag.clone().unwrap_or_else(nanos) } }
+        Unit {
+            key,
+            version: Version {
+                size: self.size,
+                tag: self.etag.clone().unwrap_or_else(nanos),
+            },
+        }
     }
 
     pub(crate) fn is_remote(&self) -> bool {
@@ -80,8 +96,11 @@ impl File {
 
     /// The file itself, if it is on this machine.
     pub(super) fn open_local(&self) -> Result<Option<std::fs::File>> {
-        let Place::Local(folder) = &self.root.place else { return Ok(None) };
-        let file = std::fs::File::open(folder.join(&self.relative)).map_err(|error| self.failure(&error))?;
+        let Place::Local(folder) = &self.root.place else {
+            return Ok(None);
+        };
+        let file = std::fs::File::open(folder.join(&self.relative))
+            .map_err(|error| self.failure(&error))?;
         self.check_local(&file)?;
         Ok(Some(file))
     }
@@ -96,7 +115,9 @@ impl File {
     }
 
     async fn fetch(self, range: Range<u64>) -> Result<Bytes> {
-        let Place::Remote(store, prefix) = &self.root.place else { return Err(Error::invalid("not a remote file")) };
+        let Place::Remote(store, prefix) = &self.root.place else {
+            return Err(Error::invalid("not a remote file"));
+        };
         let failed = |error: object_store::Error| match error {
             object_store::Error::NotFound { .. } => changed().at(self.shown()),
             other => failure(&other, &self.shown()),
@@ -106,13 +127,21 @@ impl File {
         let reply = store
             .get_opts(
                 &path,
-                GetOptions { if_match: self.etag.clone(), range: Some(range.into()), ..GetOptions::default() },
+                GetOptions {
+                    if_match: self.etag.clone(),
+                    range: Some(range.into()),
+                    ..GetOptions::default()
+                },
             )
             .await
             .map_err(failed)?;
         // Some stores ignore `If-Match`.
         let is_other = |listed: &String| {
-            reply.meta.e_tag.as_ref().is_some_and(|served| served.trim_matches('"') != listed.trim_matches('"'))
+            reply
+                .meta
+                .e_tag
+                .as_ref()
+                .is_some_and(|served| served.trim_matches('"') != listed.trim_matches('"'))
         };
         if reply.meta.size != self.size || self.etag.as_ref().is_some_and(is_other) {
             return Err(changed().at(self.shown()));
@@ -133,18 +162,27 @@ impl File {
     /// The file's bytes from the start. It blocks.
     pub(super) fn open(&self) -> Result<Box<dyn Read + Send>> {
         if let Some(handle) = self.open_local()? {
-            return Ok(Box::new(LocalReader { file: self.clone(), handle, left: self.size }));
+            return Ok(Box::new(LocalReader {
+                file: self.clone(),
+                handle,
+                left: self.size,
+            }));
         }
         let (file, size) = (self.clone(), self.size);
         let request = move |start: u64| {
-            datafusion::common::runtime::SpawnedTask::spawn(file.clone().fetch(start..size.min(start + REQUEST_BYTES)))
+            datafusion::common::runtime::SpawnedTask::spawn(
+                file.clone().fetch(start..size.min(start + REQUEST_BYTES)),
+            )
         };
         // The first request goes alone: a reader that only takes a sample needs no other.
         let first = futures::stream::iter((size > 0).then_some(0)).then(request.clone());
         let rest = futures::stream::iter((REQUEST_BYTES..size).step_by(REQUEST_BYTES as usize))
             .map(request)
             .buffered(REQUESTS_AT_ONCE);
-        Ok(Box::new(RemoteReader { parts: first.chain(rest).map(|part| part?).boxed(), part: Bytes::new() }))
+        Ok(Box::new(RemoteReader {
+            parts: first.chain(rest).map(|part| part?).boxed(),
+            part: Bytes::new(),
+        }))
     }
 }
 
@@ -162,7 +200,9 @@ impl Read for LocalReader {
         let count = (&self.handle).take(self.left).read(buffer)?;
         self.left -= count as u64;
         // Checked after each read, so that no reader ever parses bytes of another version.
-        self.file.check_local(&self.handle).map_err(io::Error::other)?;
+        self.file
+            .check_local(&self.handle)
+            .map_err(io::Error::other)?;
         Ok(count)
     }
 }
@@ -175,8 +215,10 @@ struct RemoteReader {
 impl Read for RemoteReader {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if self.part.is_empty() {
-            self.part =
-                Handle::current().block_on(self.parts.try_next()).map_err(io::Error::other)?.unwrap_or_default();
+            self.part = Handle::current()
+                .block_on(self.parts.try_next())
+                .map_err(io::Error::other)?
+                .unwrap_or_default();
         }
         (&mut self.part).reader().read(buffer)
     }

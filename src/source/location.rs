@@ -33,9 +33,18 @@ impl Glob {
     /// Extensions match in any letter case.
     pub(super) fn matches(&self, path: &str) -> bool {
         let name = path.rfind('/').map_or(0, |slash| slash + 1);
-        let lowered = |dot: usize| format!("{}{}", &path[..name + dot], path[name + dot..].to_lowercase());
+        let lowered = |dot: usize| {
+            format!(
+                "{}{}",
+                &path[..name + dot],
+                path[name + dot..].to_lowercase()
+            )
+        };
         self.matcher.is_match(path)
-            || path[name..].rmatch_indices('.').take(2).any(|(dot, _)| self.matcher.is_match(lowered(dot)))
+            || path[name..]
+                .rmatch_indices('.')
+                .take(2)
+                .any(|(dot, _)| self.matcher.is_match(lowered(dot)))
     }
 }
 
@@ -49,17 +58,27 @@ pub(crate) enum Place {
 impl Location {
     pub(crate) fn parse(written: &str) -> Result<Self> {
         let (bucket, path) = match written.split_once("://") {
-            Some(("file", path)) => (None, percent_encoding::percent_decode_str(path).decode_utf8_lossy().into_owned()),
+            Some(("file", path)) => (
+                None,
+                percent_encoding::percent_decode_str(path)
+                    .decode_utf8_lossy()
+                    .into_owned(),
+            ),
             Some((scheme, rest)) if cloud::SCHEMES.contains(&scheme) => {
                 let (bucket, path) = rest.split_once('/').unwrap_or((rest, ""));
                 if bucket.is_empty() || bucket.contains(':') {
-                    return Err(Error::invalid("a location must name a bucket, and hold no credentials"));
+                    return Err(Error::invalid(
+                        "a location must name a bucket, and hold no credentials",
+                    ));
                 }
                 (Some(format!("{scheme}://{bucket}")), path.to_owned())
             }
             Some((scheme, _)) if scheme.chars().all(char::is_alphanumeric) => {
-                return Err(Error::invalid(format!("`{scheme}://` is not supported"))
-                    .with_help("a location is a local path, or starts with s3://, gs:// or az://"));
+                return Err(
+                    Error::invalid(format!("`{scheme}://` is not supported")).with_help(
+                        "a location is a local path, or starts with s3://, gs:// or az://",
+                    ),
+                );
             }
             _ if written.is_empty() => return Err(Error::invalid("the location is empty")),
             _ => (
@@ -67,18 +86,33 @@ impl Location {
                 written
                     .strip_prefix("~/")
                     .zip(std::env::home_dir())
-                    .map_or_else(|| written.to_owned(), |(rest, home)| home.join(rest).to_string_lossy().into_owned()),
+                    .map_or_else(
+                        || written.to_owned(),
+                        |(rest, home)| home.join(rest).to_string_lossy().into_owned(),
+                    ),
             ),
         };
         // Brackets in the name of something that exists are only brackets.
         let is_plain = |prefix: &str| bucket.is_none() && Path::new(prefix).exists();
-        let mut wildcards = path.match_indices(['*', '?', '[', '{']).map(|(index, _)| index);
-        let Some(wildcard) =
-            wildcards.find(|index| !is_plain(path[*index..].find('/').map_or(&path, |slash| &path[..index + slash])))
-        else {
-            return Ok(Self { written: written.to_owned(), bucket, base: path, glob: None });
+        let mut wildcards = path
+            .match_indices(['*', '?', '[', '{'])
+            .map(|(index, _)| index);
+        let Some(wildcard) = wildcards.find(|index| {
+            !is_plain(
+                path[*index..]
+                    .find('/')
+                    .map_or(&path, |slash| &path[..index + slash]),
+            )
+        }) else {
+            return Ok(Self {
+                written: written.to_owned(),
+                bucket,
+                base: path,
+                glob: None,
+            });
         };
-        let (base, pattern) = path.split_at(path[..wildcard].rfind('/').map_or(0, |slash| slash + 1));
+        let (base, pattern) =
+            path.split_at(path[..wildcard].rfind('/').map_or(0, |slash| slash + 1));
         let glob = GlobBuilder::new(pattern)
             .literal_separator(true)
             .build()
@@ -88,7 +122,10 @@ impl Location {
             written: written.to_owned(),
             bucket,
             base: base.to_owned(),
-            glob: Some(Glob { matcher: glob.compile_matcher(), depth }),
+            glob: Some(Glob {
+                matcher: glob.compile_matcher(),
+                depth,
+            }),
         })
     }
 
@@ -113,31 +150,49 @@ impl Location {
     pub(crate) async fn place(&self) -> Result<Place> {
         Ok(match &self.bucket {
             Some(bucket) => Place::Remote(cloud::store(bucket).await?, self.base.clone()),
-            None => Place::Local(if self.base.is_empty() { ".".into() } else { self.base.clone().into() }),
+            None => Place::Local(if self.base.is_empty() {
+                ".".into()
+            } else {
+                self.base.clone().into()
+            }),
         })
     }
 
     /// `path`, which is in the same store, as the user would write it.
     pub(crate) fn shown(&self, path: &str) -> String {
-        self.bucket.as_ref().map_or_else(|| path.to_owned(), |bucket| format!("{bucket}/{path}"))
+        self.bucket
+            .as_ref()
+            .map_or_else(|| path.to_owned(), |bucket| format!("{bucket}/{path}"))
     }
 
-    /// The part before any wildcard as a URL that is the same from any working folder, with no `/` at its end.
+    /// The part before any wildcard as a URL that is the same from any working folder, with no `/`
+    /// at its end.
     pub(crate) fn url(&self) -> String {
         if self.bucket.is_some() {
             return self.shown(&self.base).trim_end_matches('/').to_owned();
         }
         let path = std::path::absolute(Path::new(".").join(&self.base)).unwrap_or_default();
         // Links are followed as far as the path exists.
-        let real =
-            path.ancestors().find_map(|folder| Some(folder.canonicalize().ok()?.join(path.strip_prefix(folder).ok()?)));
-        format!("file://{}", real.unwrap_or(path).to_string_lossy().trim_end_matches('/'))
+        let real = path.ancestors().find_map(|folder| {
+            Some(
+                folder
+                    .canonicalize()
+                    .ok()?
+                    .join(path.strip_prefix(folder).ok()?),
+            )
+        });
+        format!(
+            "file://{}",
+            real.unwrap_or(path).to_string_lossy().trim_end_matches('/')
+        )
     }
 
     /// Whether `other` is this, or within it.
     pub(super) fn contains(&self, other: &Self) -> bool {
         let whole = |location: &Self| {
-            location.glob.iter().fold(location.url(), |base, glob| format!("{base}/{}", glob.matcher.glob()))
+            location.glob.iter().fold(location.url(), |base, glob| {
+                format!("{base}/{}", glob.matcher.glob())
+            })
         };
         whole(self) == whole(other) || self.covers()(&whole(other))
     }

@@ -1,4 +1,5 @@
-//! Files as tables: listing them, learning their columns, and reading them without changing a value.
+//! Files as tables: listing them, learning their columns, and reading them without changing a
+//! value.
 
 pub(crate) mod cloud;
 mod columnar;
@@ -65,8 +66,14 @@ impl Format {
     /// By the extension, in any letter case, before that of any compression.
     pub(crate) fn of_path(path: &str) -> Option<Self> {
         let (stem, last) = path.rsplit_once('.')?;
-        let extension = if is_compression(last) { stem.rsplit_once('.')?.1 } else { last };
-        Self::ALL.into_iter().find(|format| is_any(extension, format.extensions()))
+        let extension = if is_compression(last) {
+            stem.rsplit_once('.')?.1
+        } else {
+            last
+        };
+        Self::ALL
+            .into_iter()
+            .find(|format| is_any(extension, format.extensions()))
     }
 
     pub(crate) fn is_text(self) -> bool {
@@ -75,7 +82,9 @@ impl Format {
 }
 
 fn is_any(extension: &str, known: &[&str]) -> bool {
-    known.iter().any(|known| known.eq_ignore_ascii_case(extension))
+    known
+        .iter()
+        .any(|known| known.eq_ignore_ascii_case(extension))
 }
 
 fn is_compression(extension: &str) -> bool {
@@ -107,7 +116,8 @@ impl Source {
         declared: Fields,
         given: Vec<(String, String)>,
     ) -> Result<Arc<Self>> {
-        let mut options = Options::try_new(given.iter().map(|(key, value)| (plain_option(key), value)))?;
+        let mut options =
+            Options::try_new(given.iter().map(|(key, value)| (plain_option(key), value)))?;
         let source = Self {
             name: name.to_owned(),
             format,
@@ -133,16 +143,24 @@ impl Source {
     /// If it is checkpointed, a text that is the same for two sources that share their progress.
     pub(crate) fn progress_name(&self) -> Option<String> {
         let name = &self.checkpoint.as_ref()?.name;
-        Some(if name.is_empty() { self.location.url() } else { name.clone() })
+        Some(if name.is_empty() {
+            self.location.url()
+        } else {
+            name.clone()
+        })
     }
 
     /// Whether a target that has loaded a file of one may pass over a file of the other.
     pub(crate) fn shares_units_with(&self, other: &Self) -> bool {
-        self.checkpoint.as_ref().zip(other.checkpoint.as_ref()).is_some_and(|(own, others)| {
-            let has_same_files = self.format == other.format
-                && (self.location.contains(&other.location) || other.location.contains(&self.location));
-            own.name == others.name && (!own.name.is_empty() || has_same_files)
-        })
+        self.checkpoint
+            .as_ref()
+            .zip(other.checkpoint.as_ref())
+            .is_some_and(|(own, others)| {
+                let has_same_files = self.format == other.format
+                    && (self.location.contains(&other.location)
+                        || other.location.contains(&self.location));
+                own.name == others.name && (!own.name.is_empty() || has_same_files)
+            })
     }
 
     pub(crate) fn declares_columns(&self) -> bool {
@@ -152,10 +170,17 @@ impl Source {
     /// The source that `FROM 'in/*.csv'` names.
     pub(crate) fn of_path(path: &str) -> Result<Arc<Self>> {
         let unknown = || {
-            Error::invalid(format!("cannot tell the format of '{path}' from its name"))
-                .with_help("use a glob such as 'folder/**/*.csv', or CREATE EXTERNAL TABLE ... STORED AS")
+            Error::invalid(format!("cannot tell the format of '{path}' from its name")).with_help(
+                "use a glob such as 'folder/**/*.csv', or CREATE EXTERNAL TABLE ... STORED AS",
+            )
         };
-        Self::try_new("t", Format::of_path(path).ok_or_else(unknown)?, path, Fields::empty(), Vec::new())
+        Self::try_new(
+            "t",
+            Format::of_path(path).ok_or_else(unknown)?,
+            path,
+            Fields::empty(),
+            Vec::new(),
+        )
     }
 }
 

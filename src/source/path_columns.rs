@@ -23,7 +23,14 @@ fn folders(file: &File) -> impl Iterator<Item = (&str, Option<Cow<'_, str>>)> {
         .filter_map(|folder| folder.split_once('='))
         .filter(|(key, _)| !key.is_empty());
     pairs.map(|(key, value)| {
-        (key, (value != NULL_FOLDER).then(|| percent_decode_str(value).decode_utf8().unwrap_or(Cow::Borrowed(value))))
+        (
+            key,
+            (value != NULL_FOLDER).then(|| {
+                percent_decode_str(value)
+                    .decode_utf8()
+                    .unwrap_or(Cow::Borrowed(value))
+            }),
+        )
     })
 }
 
@@ -33,21 +40,35 @@ impl Source {
         let mut keys: Vec<(&str, Evidence)> = Vec::new();
         for file in files.iter().filter(|file| file.relative.contains('=')) {
             for (key, value) in folders(file).collect::<Vec<_>>().into_iter().rev() {
-                let place = keys.iter().position(|(known, _)| known.eq_ignore_ascii_case(key)).unwrap_or(keys.len());
+                let place = keys
+                    .iter()
+                    .position(|(known, _)| known.eq_ignore_ascii_case(key))
+                    .unwrap_or(keys.len());
                 if place == keys.len() {
                     keys.push((key, Evidence::default()));
                 }
-                value.into_iter().for_each(|value| keys[place].1.see(Value::Field(&value), &Style::PLAIN));
+                value
+                    .into_iter()
+                    .for_each(|value| keys[place].1.see(Value::Field(&value), &Style::PLAIN));
             }
         }
-        let file_column = self.file_column.iter().map(|name| Field::new(name, DataType::Utf8View, true));
-        keys.into_iter().map(|(key, evidence)| evidence.field(key)).chain(file_column).collect()
+        let file_column = self
+            .file_column
+            .iter()
+            .map(|name| Field::new(name, DataType::Utf8View, true));
+        keys.into_iter()
+            .map(|(key, evidence)| evidence.field(key))
+            .chain(file_column)
+            .collect()
     }
 
     /// The value of a path column for each of `files`.
     pub(super) fn path_values(&self, column: &Column, files: &[File]) -> Result<ArrayRef> {
         let name = folded(column.field.name());
-        let is_file_column = self.file_column.as_ref().is_some_and(|own| folded(own) == name);
+        let is_file_column = self
+            .file_column
+            .as_ref()
+            .is_some_and(|own| folded(own) == name);
         let texts: Vec<Option<Cow<str>>> = files
             .iter()
             .map(|file| {
@@ -62,7 +83,9 @@ impl Source {
         let values = convert(
             column,
             &Style::PLAIN,
-            texts.iter().map(|text| text.as_deref().map_or(Value::Null, Value::Field)),
+            texts
+                .iter()
+                .map(|text| text.as_deref().map_or(Value::Null, Value::Field)),
             &mut misfits,
         )?;
         match misfits.first() {

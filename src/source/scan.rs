@@ -5,7 +5,9 @@ use std::fmt;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, BooleanArray, RecordBatch, RecordBatchOptions, UInt64Array};
+use datafusion::arrow::array::{
+    ArrayRef, BooleanArray, RecordBatch, RecordBatchOptions, UInt64Array,
+};
 use datafusion::arrow::compute::{concat_batches, filter, take};
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::ScalarValue;
@@ -56,11 +58,14 @@ pub(crate) struct FileScan {
 }
 
 impl FileScan {
-    /// For a checkpointed source: the scan of one unit, or of no file if the unit is another source's.
+    /// For a checkpointed source: the scan of one unit, or of no file if the unit is another
+    /// source's.
     pub(crate) fn of_unit(&self, name: &str, unit: &Unit) -> Option<Self> {
         let checkpoint = self.source.checkpoint.as_ref()?;
         // The files are in the order of their paths, and so of their keys.
-        let found = self.files.binary_search_by(|file| file.unit(checkpoint).key.cmp(&unit.key));
+        let found = self
+            .files
+            .binary_search_by(|file| file.unit(checkpoint).key.cmp(&unit.key));
         Some(self.of_files(found.ok().filter(|_| checkpoint.name == name).as_slice()))
     }
 
@@ -68,14 +73,18 @@ impl FileScan {
     pub(super) fn of_files(&self, places: &[usize]) -> Self {
         let picks = UInt64Array::from_iter_values(places.iter().map(|place| *place as u64));
         // It fails only for a place past the end.
-        let picked = |values: &ArrayRef| take(values, &picks, None).unwrap_or_else(|_| values.slice(0, 0));
+        let picked =
+            |values: &ArrayRef| take(values, &picks, None).unwrap_or_else(|_| values.slice(0, 0));
         let output = |output: &Output| match output {
             Output::Stored(place) => Output::Stored(*place),
             Output::Path(values) => Output::Path(picked(values)),
         };
         Self {
             source: Arc::clone(&self.source),
-            files: places.iter().map(|place| self.files[*place].clone()).collect(),
+            files: places
+                .iter()
+                .map(|place| self.files[*place].clone())
+                .collect(),
             columns: self.columns.clone(),
             path_names: self.path_names.clone(),
             wanted: self.wanted.clone(),
@@ -104,21 +113,36 @@ impl Reading {
     }
 
     pub(super) fn wanted(&self) -> impl ExactSizeIterator<Item = &Column> {
-        self.scan.wanted.iter().map(|index| &self.scan.columns[*index])
+        self.scan
+            .wanted
+            .iter()
+            .map(|index| &self.scan.columns[*index])
     }
 
     /// A batch of the scan from `rows` values of each wanted column, less the rows in `rejected`.
-    pub(super) fn batch(&self, mut stored: Vec<ArrayRef>, mut rows: usize, rejected: &[usize]) -> Result<RecordBatch> {
+    pub(super) fn batch(
+        &self,
+        mut stored: Vec<ArrayRef>,
+        mut rows: usize,
+        rejected: &[usize],
+    ) -> Result<RecordBatch> {
         if !rejected.is_empty() {
             let mut keep = vec![true; rows];
             rejected.iter().for_each(|row| keep[*row] = false);
             let keep = BooleanArray::from(keep);
-            (stored, rows) =
-                (stored.iter().map(|column| filter(column, &keep)).collect::<Result<_, _>>()?, keep.true_count());
+            (stored, rows) = (
+                stored
+                    .iter()
+                    .map(|column| filter(column, &keep))
+                    .collect::<Result<_, _>>()?,
+                keep.true_count(),
+            );
         }
         let columns = self.scan.outputs.iter().map(|output| match output {
             Output::Stored(place) => Ok(Arc::clone(&stored[*place])),
-            Output::Path(values) => ScalarValue::try_from_array(values, self.index)?.to_array_of_size(rows),
+            Output::Path(values) => {
+                ScalarValue::try_from_array(values, self.index)?.to_array_of_size(rows)
+            }
         });
         let batch = RecordBatch::try_new_with_options(
             Arc::clone(&self.scan.schema),
@@ -130,12 +154,18 @@ impl Reading {
 
     fn count(&self) {
         self.run.gauge.lock().files_done += 1;
-        self.run.count_file(BuildHasherDefault::<DefaultHasher>::default().hash_one(self.file().shown()));
+        self.run.count_file(
+            BuildHasherDefault::<DefaultHasher>::default().hash_one(self.file().shown()),
+        );
     }
 
     fn read_whole(&self, send: Deliver) -> Result<()> {
         self.count();
-        if self.scan.source.format.is_text() { text::read(self, send) } else { columnar::read(self, send) }?;
+        if self.scan.source.format.is_text() {
+            text::read(self, send)
+        } else {
+            columnar::read(self, send)
+        }?;
         self.advance(self.file().size);
         Ok(())
     }
@@ -168,7 +198,8 @@ fn read_in_turn(files: Vec<Reading>) -> Batches {
         for file in &files {
             file.read_whole(&mut |batch| {
                 rows += batch.num_rows();
-                let is_full = rows >= BATCH_ROWS || batch.get_array_memory_size() >= SMALL_FILE_BYTES as usize;
+                let is_full = rows >= BATCH_ROWS
+                    || batch.get_array_memory_size() >= SMALL_FILE_BYTES as usize;
                 waiting.push(batch);
                 if is_full {
                     rows = 0;
@@ -183,12 +214,21 @@ fn read_in_turn(files: Vec<Reading>) -> Batches {
 
 /// Small remote files take a round trip each, and little else.
 pub(super) fn width(cores: usize, are_remote: bool, files: usize, bytes: u64) -> usize {
-    if are_remote && bytes < files as u64 * SMALL_FILE_BYTES { cores.max(16) } else { cores }
+    if are_remote && bytes < files as u64 * SMALL_FILE_BYTES {
+        cores.max(16)
+    } else {
+        cores
+    }
 }
 
 impl fmt::Display for FileScan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let names: Vec<&str> = self.schema.fields().iter().map(|field| field.name().as_str()).collect();
+        let names: Vec<&str> = self
+            .schema
+            .fields()
+            .iter()
+            .map(|field| field.name().as_str())
+            .collect();
         write!(
             f,
             "{}, files={} of {}, columns=[{}]",
@@ -214,7 +254,12 @@ impl Scan for FileScan {
     }
 
     fn width(&self, cores: usize) -> usize {
-        width(cores, self.files.first().is_some_and(File::is_remote), self.files.len(), self.bytes())
+        width(
+            cores,
+            self.files.first().is_some_and(File::is_remote),
+            self.files.len(),
+            self.bytes(),
+        )
     }
 
     fn pieces(self: Arc<Self>, context: Arc<TaskContext>) -> Pieces {
@@ -229,13 +274,16 @@ impl Scan for FileScan {
         }
         let (mut groups, mut bytes) = (Vec::<Vec<Reading>>::new(), 0);
         for (index, file) in self.files.iter().enumerate() {
-            let reading =
-                Reading { scan: Arc::clone(&self), index, run: Arc::clone(&run), rejects: Arc::clone(&rejects) };
+            let reading = Reading {
+                scan: Arc::clone(&self),
+                index,
+                run: Arc::clone(&run),
+                rejects: Arc::clone(&rejects),
+            };
             bytes += file.size;
-            match groups
-                .last_mut()
-                .filter(|group| bytes < SMALL_FILE_BYTES && group.len() < MOST_FILES_IN_A_PIECE && !file.is_remote())
-            {
+            match groups.last_mut().filter(|group| {
+                bytes < SMALL_FILE_BYTES && group.len() < MOST_FILES_IN_A_PIECE && !file.is_remote()
+            }) {
                 Some(group) => group.push(reading),
                 None => {
                     groups.push(vec![reading]);
@@ -245,9 +293,10 @@ impl Scan for FileScan {
         }
         // Decompression cannot be split, so several compressed files are better read side by side.
         let are_many = groups.len() >= crate::run::stream::cores();
-        let pieces = move |mut group: Vec<Reading>| match group
-            .pop_if(|last| last.file().size >= SMALL_FILE_BYTES && !(are_many && text::looks_compressed(last.file())))
-        {
+        let pieces = move |mut group: Vec<Reading>| match group.pop_if(|last| {
+            last.file().size >= SMALL_FILE_BYTES
+                && !(are_many && text::looks_compressed(last.file()))
+        }) {
             Some(large) => large.split(),
             None => futures::stream::iter([Ok(read_in_turn(group))]).boxed(),
         };

@@ -50,8 +50,8 @@ pub(crate) struct Description {
 #[derive(Debug)]
 pub(crate) struct Slice {
     pub(crate) description: Description,
-    /// Empty but for the last: the scan's columns, the declared ones, the stored ones, those that the
-    /// filter reads, and the values from paths.
+    /// Empty but for the last: the scan's columns, the declared ones, the stored ones, those that
+    /// the filter reads, and the values from paths.
     pub(crate) batches: [RecordBatch; 5],
     pub(crate) filter: Option<Arc<dyn PhysicalExpr>>,
 }
@@ -68,8 +68,13 @@ impl FileScan {
                 share.push(place);
             }
         }
-        shares.iter_mut().for_each(|(_, share)| share.sort_unstable());
-        shares.iter().map(|(_, share)| self.of_files(share)).collect()
+        shares
+            .iter_mut()
+            .for_each(|(_, share)| share.sort_unstable());
+        shares
+            .iter()
+            .map(|(_, share)| self.of_files(share))
+            .collect()
     }
 }
 
@@ -79,19 +84,33 @@ impl Slice {
     pub(crate) fn of(scan: &FileScan) -> Result<Self> {
         let root = |file: &File| {
             let folder = match &file.root.place {
-                Place::Local(path) => Folder::Local(std::env::current_dir().unwrap_or_default().join(path)),
+                Place::Local(path) => {
+                    Folder::Local(std::env::current_dir().unwrap_or_default().join(path))
+                }
                 Place::Remote(_, prefix) => Folder::Remote(prefix.clone()),
             };
             (folder, file.root.shown.clone(), file.root.url.clone())
         };
         let source = &scan.source;
         let description = Description {
-            source: (source.name.clone(), source.format, source.location.to_string(), source.options.clone()),
+            source: (
+                source.name.clone(),
+                source.format,
+                source.location.to_string(),
+                source.options.clone(),
+            ),
             root: scan.files.first().map(root),
             files: scan
                 .files
                 .iter()
-                .map(|file| (file.relative.clone(), file.size, file.modified, file.etag.clone()))
+                .map(|file| {
+                    (
+                        file.relative.clone(),
+                        file.size,
+                        file.modified,
+                        file.etag.clone(),
+                    )
+                })
                 .collect(),
             origins: scan.columns.iter().map(|column| column.origin).collect(),
             path_names: scan.path_names.clone(),
@@ -100,51 +119,111 @@ impl Slice {
             outputs: scan
                 .outputs
                 .iter()
-                .map(|output| if let Output::Stored(place) = output { Some(*place) } else { None })
+                .map(|output| {
+                    if let Output::Stored(place) = output {
+                        Some(*place)
+                    } else {
+                        None
+                    }
+                })
                 .collect(),
         };
         let empty = |fields: Fields| RecordBatch::new_empty(Arc::new(Schema::new(fields)));
-        let from_paths = scan.schema.fields().iter().zip(&scan.outputs).filter_map(|(field, output)| match output {
-            Output::Path(values) => Some((Arc::clone(field), Arc::clone(values))),
-            Output::Stored(_) => None,
-        });
+        let from_paths = scan.schema.fields().iter().zip(&scan.outputs).filter_map(
+            |(field, output)| match output {
+                Output::Path(values) => Some((Arc::clone(field), Arc::clone(values))),
+                Output::Stored(_) => None,
+            },
+        );
         let (fields, values): (Vec<_>, Vec<_>) = from_paths.unzip();
         let count = RecordBatchOptions::new().with_row_count(Some(scan.files.len()));
         let batches = [
             RecordBatch::new_empty(Arc::clone(&scan.schema)),
             empty(source.declared.clone()),
-            empty(scan.columns.iter().map(|column| Arc::clone(&column.field)).collect()),
-            empty(scan.pruning.as_ref().map(|pruning| pruning.schema().fields().clone()).unwrap_or_default()),
+            empty(
+                scan.columns
+                    .iter()
+                    .map(|column| Arc::clone(&column.field))
+                    .collect(),
+            ),
+            empty(
+                scan.pruning
+                    .as_ref()
+                    .map(|pruning| pruning.schema().fields().clone())
+                    .unwrap_or_default(),
+            ),
             RecordBatch::try_new_with_options(Arc::new(Schema::new(fields)), values, &count)?,
         ];
-        Ok(Self { description, batches, filter: scan.pruning.as_ref().map(|pruning| Arc::clone(pruning.orig_expr())) })
+        Ok(Self {
+            description,
+            batches,
+            filter: scan
+                .pruning
+                .as_ref()
+                .map(|pruning| Arc::clone(pruning.orig_expr())),
+        })
     }
 
     async fn open(&self) -> Result<Option<FileScan>> {
-        let Description { source: (name, format, location, options), root, files, origins, outputs, .. } =
-            &self.description;
+        let Description {
+            source: (name, format, location, options),
+            root,
+            files,
+            origins,
+            outputs,
+            ..
+        } = &self.description;
         let [schema, declared, stored, filtered, from_paths] = &self.batches;
-        let Some((folder, shown, url)) = root else { return Ok(None) };
+        let Some((folder, shown, url)) = root else {
+            return Ok(None);
+        };
         let place = match folder {
             Folder::Local(path) if path.exists() => Place::Local(path.clone()),
             Folder::Local(path) => {
-                return Err(Error::invalid(format!("a worker cannot see {}", path.display()))
-                    .with_help("every worker needs the files at this path, or in a bucket"));
+                return Err(
+                    Error::invalid(format!("a worker cannot see {}", path.display()))
+                        .with_help("every worker needs the files at this path, or in a bucket"),
+                );
             }
             Folder::Remote(prefix) => Place::Remote(
                 cloud::store(&url.splitn(4, '/').take(3).collect::<Vec<_>>().join("/")).await?,
                 prefix.clone(),
             ),
         };
-        let root = Arc::new(Root { place, shown: shown.clone(), url: url.clone() });
-        let file = |(relative, size, modified, etag)| File { root: Arc::clone(&root), relative, size, modified, etag };
-        let column = |(field, origin): (_, &Origin)| Column { field: Arc::clone(field), origin: *origin };
+        let root = Arc::new(Root {
+            place,
+            shown: shown.clone(),
+            url: url.clone(),
+        });
+        let file = |(relative, size, modified, etag)| File {
+            root: Arc::clone(&root),
+            relative,
+            size,
+            modified,
+            etag,
+        };
+        let column = |(field, origin): (_, &Origin)| Column {
+            field: Arc::clone(field),
+            origin: *origin,
+        };
         let mut from_paths = from_paths.columns().iter().cloned().map(Output::Path);
         Ok(Some(FileScan {
-            source: Source::try_new(name, *format, location, declared.schema().fields().clone(), options.clone())?,
+            source: Source::try_new(
+                name,
+                *format,
+                location,
+                declared.schema().fields().clone(),
+                options.clone(),
+            )?,
             files: files.iter().cloned().map(file).collect(),
             listed: files.len(),
-            columns: stored.schema_ref().fields().iter().zip(origins).map(column).collect(),
+            columns: stored
+                .schema_ref()
+                .fields()
+                .iter()
+                .zip(origins)
+                .map(column)
+                .collect(),
             path_names: self.description.path_names.clone(),
             wanted: self.description.wanted.clone(),
             wants_all: self.description.wants_all,
@@ -153,14 +232,22 @@ impl Slice {
                 .filter_map(|place| place.map(Output::Stored).or_else(|| from_paths.next()))
                 .collect(),
             schema: schema.schema(),
-            pruning: self.filter.clone().and_then(|filter| columnar::pruning(filter, filtered.schema())),
+            pruning: self
+                .filter
+                .clone()
+                .and_then(|filter| columnar::pruning(filter, filtered.schema())),
         }))
     }
 }
 
 impl fmt::Display for Slice {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}, files={}", self.description.source.2, self.description.files.len())
+        write!(
+            f,
+            "{}, files={}",
+            self.description.source.2,
+            self.description.files.len()
+        )
     }
 }
 
@@ -170,7 +257,11 @@ impl Scan for Slice {
     }
 
     fn bytes(&self) -> u64 {
-        self.description.files.iter().map(|(_, size, ..)| size).sum()
+        self.description
+            .files
+            .iter()
+            .map(|(_, size, ..)| size)
+            .sum()
     }
 
     fn width(&self, cores: usize) -> usize {
@@ -180,7 +271,10 @@ impl Scan for Slice {
 
     fn pieces(self: Arc<Self>, context: Arc<TaskContext>) -> Pieces {
         let open = async move {
-            let pieces = self.open().await?.map(|scan| Arc::new(scan).pieces(context));
+            let pieces = self
+                .open()
+                .await?
+                .map(|scan| Arc::new(scan).pieces(context));
             Ok::<_, Error>(futures::stream::iter(pieces).flatten())
         };
         futures::stream::once(open).try_flatten().boxed()

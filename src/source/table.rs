@@ -33,7 +33,11 @@ pub(crate) struct Selection {
 
 impl Selection {
     pub(crate) fn of(all: Arc<[File]>) -> Self {
-        Self { due: Arc::clone(&all), all, quota: None }
+        Self {
+            due: Arc::clone(&all),
+            all,
+            quota: None,
+        }
     }
 }
 
@@ -62,7 +66,14 @@ impl FileTable {
         let mut found: Vec<FieldRef> = Vec::new();
         if source.declared.is_empty() || depth == Depth::Everything {
             found = source
-                .infer(if depth == Depth::Everything { &selection.all } else { &selection.due }, depth)
+                .infer(
+                    if depth == Depth::Everything {
+                        &selection.all
+                    } else {
+                        &selection.due
+                    },
+                    depth,
+                )
                 .await?
                 .to_vec();
         }
@@ -71,34 +82,58 @@ impl FileTable {
         }
         let paths = source.path_fields(&selection.all);
         let path_names: HashSet<String> = paths.iter().map(|field| folded(field.name())).collect();
-        if let Some(clash) =
-            source.file_column.as_ref().filter(|name| found.iter().any(|field| folded(field.name()) == folded(name)))
-        {
-            return Err(Error::invalid(format!("the files have a column {} of their own", shown(clash)))
-                .with_help("give file_column another name"));
+        if let Some(clash) = source.file_column.as_ref().filter(|name| {
+            found
+                .iter()
+                .any(|field| folded(field.name()) == folded(name))
+        }) {
+            return Err(Error::invalid(format!(
+                "the files have a column {} of their own",
+                shown(clash)
+            ))
+            .with_help("give file_column another name"));
         }
-        let declared: HashSet<String> = source.declared.iter().map(|field| folded(field.name())).collect();
-        let spellings: HashMap<String, &String> = words.iter().map(|word| (folded(word), word)).collect();
+        let declared: HashSet<String> = source
+            .declared
+            .iter()
+            .map(|field| folded(field.name()))
+            .collect();
+        let spellings: HashMap<String, &String> =
+            words.iter().map(|word| (folded(word), word)).collect();
         found.retain(|field| {
             !path_names.contains(&folded(field.name()))
                 && (declared.is_empty() || spellings.contains_key(&folded(field.name())))
         });
         if found.is_empty() && declared.is_empty() {
-            return Err(Error::invalid("there are no rows here to learn the columns from")
-                .caused_by(Cause::NoFilesYet)
-                .at(&source.location)
-                .with_help(format!("declare them: CREATE EXTERNAL TABLE {} (id BIGINT, ...)", source.name)));
+            return Err(
+                Error::invalid("there are no rows here to learn the columns from")
+                    .caused_by(Cause::NoFilesYet)
+                    .at(&source.location)
+                    .with_help(format!(
+                        "declare them: CREATE EXTERNAL TABLE {} (id BIGINT, ...)",
+                        source.name
+                    )),
+            );
         }
         let inferred = found
             .into_iter()
             .chain(paths.into_iter().map(Arc::new))
             .filter(|field| !declared.contains(&folded(field.name())));
-        let given = source.declared.iter().map(|field| Column { field: Arc::clone(field), origin: Origin::Given });
-        let mut columns: Vec<Column> =
-            given.chain(inferred.map(|field| Column { field, origin: Origin::Inferred })).collect();
+        let given = source.declared.iter().map(|field| Column {
+            field: Arc::clone(field),
+            origin: Origin::Given,
+        });
+        let mut columns: Vec<Column> = given
+            .chain(inferred.map(|field| Column {
+                field,
+                origin: Origin::Inferred,
+            }))
+            .collect();
 
         let mut counts = HashMap::<String, usize>::new();
-        columns.iter().for_each(|column| *counts.entry(folded(column.field.name())).or_default() += 1);
+        columns
+            .iter()
+            .for_each(|column| *counts.entry(folded(column.field.name())).or_default() += 1);
         for Column { field, .. } in &mut columns {
             let name = folded(field.name());
             if counts[&name] == 1
@@ -108,30 +143,47 @@ impl FileTable {
                 *field = Arc::new(field.as_ref().clone().with_name(spelling));
             }
         }
-        let from_path =
-            (0..columns.len()).filter(|index| path_names.contains(&folded(columns[*index].field.name()))).collect();
-        Ok(Self { wants_all: has_wildcard && declared.is_empty(), source, selection, columns, from_path })
+        let from_path = (0..columns.len())
+            .filter(|index| path_names.contains(&folded(columns[*index].field.name())))
+            .collect();
+        Ok(Self {
+            wants_all: has_wildcard && declared.is_empty(),
+            source,
+            selection,
+            columns,
+            from_path,
+        })
     }
 
     pub(crate) fn with_selection(&self, selection: Selection) -> Self {
-        Self { selection, ..self.clone() }
+        Self {
+            selection,
+            ..self.clone()
+        }
     }
 
     /// The same table, with undeclared columns of text files read as their targets' types.
     pub(crate) fn with_target_types(&self, targets: &HashMap<String, Field>) -> Self {
         let mut this = self.clone();
         for (index, column) in this.columns.iter_mut().enumerate() {
-            let is_open =
-                column.origin == Origin::Inferred && (self.source.format.is_text() || self.from_path.contains(&index));
-            let Some(target) = targets.get(column.field.name()).filter(|_| is_open) else { continue };
+            let is_open = column.origin == Origin::Inferred
+                && (self.source.format.is_text() || self.from_path.contains(&index));
+            let Some(target) = targets.get(column.field.name()).filter(|_| is_open) else {
+                continue;
+            };
             let name = column.field.name();
             let field = match (target.data_type(), column.field.data_type()) {
                 (DataType::List(_), DataType::List(_)) => target.clone(),
                 // The server knows more ways of writing these than we do.
-                (DataType::List(_) | DataType::Interval(_), _) => Field::new(name, DataType::Utf8View, true),
+                (DataType::List(_) | DataType::Interval(_), _) => {
+                    Field::new(name, DataType::Utf8View, true)
+                }
                 _ => target.clone(),
             };
-            *column = Column { field: Arc::new(field.with_name(name)), origin: Origin::Given };
+            *column = Column {
+                field: Arc::new(field.with_name(name)),
+                origin: Origin::Given,
+            };
         }
         this
     }
@@ -139,15 +191,26 @@ impl FileTable {
     /// A declared column that no file has is a mistake, and must not load as NULL.
     async fn check_declared(&self, projection: &[usize]) -> Result<()> {
         let Selection { all, due, .. } = &self.selection;
-        let is_declared = |index: &&usize| **index < self.source.declared.len() && !self.from_path.contains(index);
-        let mut missing: Vec<&str> =
-            projection.iter().filter(is_declared).map(|index| self.columns[*index].field.name().as_str()).collect();
+        let is_declared = |index: &&usize| {
+            **index < self.source.declared.len() && !self.from_path.contains(index)
+        };
+        let mut missing: Vec<&str> = projection
+            .iter()
+            .filter(is_declared)
+            .map(|index| self.columns[*index].field.name().as_str())
+            .collect();
         // Each CSV file is checked as it is read.
-        if due.is_empty() || (self.source.format == Format::Csv && !self.source.allows_missing_columns) {
+        if due.is_empty()
+            || (self.source.format == Format::Csv && !self.source.allows_missing_columns)
+        {
             return Ok(());
         }
         let mut names: Vec<String> = Vec::new();
-        for (files, depth) in [(&due[..1], Depth::Sample), (due, Depth::Sample), (all, Depth::Everything)] {
+        for (files, depth) in [
+            (&due[..1], Depth::Sample),
+            (due, Depth::Sample),
+            (all, Depth::Everything),
+        ] {
             if !missing.is_empty() {
                 names = self.source.column_names(files, depth).await?;
                 let mut places = bind(&missing, &names)?.into_iter();
@@ -155,9 +218,11 @@ impl FileTable {
             }
         }
         match missing.first().filter(|_| !names.is_empty()) {
-            Some(name) => Err(Error::invalid(format!("no file has the column {}", shown(name)))
-                .at(&self.source.location)
-                .with_help(format!("their columns are {}", listed(names)))),
+            Some(name) => Err(
+                Error::invalid(format!("no file has the column {}", shown(name)))
+                    .at(&self.source.location)
+                    .with_help(format!("their columns are {}", listed(names))),
+            ),
             None => Ok(()),
         }
     }
@@ -165,21 +230,39 @@ impl FileTable {
     /// The due files that the filters on path columns leave, within the quota.
     fn chosen(&self, session: &dyn Session, filters: &[Expr]) -> Result<Vec<File>> {
         let mut files = self.selection.due.to_vec();
-        let columns: Vec<&Column> = self.from_path.iter().map(|index| &self.columns[*index]).collect();
+        let columns: Vec<&Column> = self
+            .from_path
+            .iter()
+            .map(|index| &self.columns[*index])
+            .collect();
         let is_on_paths = |filter: &&Expr| {
             filter.any_column_refs()
-                && filter
-                    .column_refs()
-                    .iter()
-                    .all(|used| columns.iter().any(|column| column.field.name() == used.name()))
+                && filter.column_refs().iter().all(|used| {
+                    columns
+                        .iter()
+                        .any(|column| column.field.name() == used.name())
+                })
         };
         if let Some(filter) = conjunction(filters.iter().filter(is_on_paths).cloned()) {
-            let schema =
-                Arc::new(Schema::new(columns.iter().map(|column| Arc::clone(&column.field)).collect::<Vec<_>>()));
-            let values = columns.iter().map(|column| self.source.path_values(column, &files)).collect::<Result<_>>()?;
-            let filter = session.create_physical_expr(filter, &DFSchema::try_from(Arc::clone(&schema))?)?;
-            let passed = filter.evaluate(&RecordBatch::try_new(schema, values)?)?.into_array(files.len())?;
-            let mut passed = passed.as_boolean_opt().into_iter().flat_map(BooleanArray::iter);
+            let schema = Arc::new(Schema::new(
+                columns
+                    .iter()
+                    .map(|column| Arc::clone(&column.field))
+                    .collect::<Vec<_>>(),
+            ));
+            let values = columns
+                .iter()
+                .map(|column| self.source.path_values(column, &files))
+                .collect::<Result<_>>()?;
+            let filter =
+                session.create_physical_expr(filter, &DFSchema::try_from(Arc::clone(&schema))?)?;
+            let passed = filter
+                .evaluate(&RecordBatch::try_new(schema, values)?)?
+                .into_array(files.len())?;
+            let mut passed = passed
+                .as_boolean_opt()
+                .into_iter()
+                .flat_map(BooleanArray::iter);
             files.retain(|_| passed.next().flatten() == Some(true));
         }
         if let Some(quota) = &self.selection.quota {
@@ -192,7 +275,12 @@ impl FileTable {
 #[async_trait]
 impl TableProvider for FileTable {
     fn schema(&self) -> SchemaRef {
-        Arc::new(Schema::new(self.columns.iter().map(|column| Arc::clone(&column.field)).collect::<Vec<_>>()))
+        Arc::new(Schema::new(
+            self.columns
+                .iter()
+                .map(|column| Arc::clone(&column.field))
+                .collect::<Vec<_>>(),
+        ))
     }
 
     fn table_type(&self) -> TableType {
@@ -200,7 +288,10 @@ impl TableProvider for FileTable {
     }
 
     /// Filters only rule out files and row groups.
-    fn supports_filters_pushdown(&self, filters: &[&Expr]) -> DfResult<Vec<TableProviderFilterPushDown>> {
+    fn supports_filters_pushdown(
+        &self,
+        filters: &[&Expr],
+    ) -> DfResult<Vec<TableProviderFilterPushDown>> {
         Ok(vec![TableProviderFilterPushDown::Inexact; filters.len()])
     }
 
@@ -211,31 +302,50 @@ impl TableProvider for FileTable {
         filters: &[Expr],
         _: Option<usize>,
     ) -> DfResult<Arc<dyn ExecutionPlan>> {
-        let projection = projection.cloned().unwrap_or_else(|| (0..self.columns.len()).collect());
+        let projection = projection
+            .cloned()
+            .unwrap_or_else(|| (0..self.columns.len()).collect());
         let (schema, files) = (self.schema(), self.chosen(session, filters)?);
         if !files.is_empty() {
             self.check_declared(&projection).await?;
         }
-        let stored: Vec<usize> = (0..self.columns.len()).filter(|index| !self.from_path.contains(index)).collect();
+        let stored: Vec<usize> = (0..self.columns.len())
+            .filter(|index| !self.from_path.contains(index))
+            .collect();
         let mut wanted = Vec::new();
-        let outputs = projection.iter().map(|index| match stored.binary_search(index) {
-            Ok(place) => {
-                wanted.push(place);
-                Ok(Output::Stored(wanted.len() - 1))
-            }
-            Err(_) => self.source.path_values(&self.columns[*index], &files).map(Output::Path),
-        });
+        let outputs = projection
+            .iter()
+            .map(|index| match stored.binary_search(index) {
+                Ok(place) => {
+                    wanted.push(place);
+                    Ok(Output::Stored(wanted.len() - 1))
+                }
+                Err(_) => self
+                    .source
+                    .path_values(&self.columns[*index], &files)
+                    .map(Output::Path),
+            });
         let outputs = outputs.collect::<Result<_>>()?;
-        let filter = conjunction(filters.iter().cloned()).filter(|_| self.source.format == Format::Parquet);
+        let filter =
+            conjunction(filters.iter().cloned()).filter(|_| self.source.format == Format::Parquet);
         let filter = filter.and_then(|filter| {
-            session.create_physical_expr(filter, &DFSchema::try_from(Arc::clone(&schema)).ok()?).ok()
+            session
+                .create_physical_expr(filter, &DFSchema::try_from(Arc::clone(&schema)).ok()?)
+                .ok()
         });
         let scan = FileScan {
             source: Arc::clone(&self.source),
             listed: self.selection.all.len(),
             files,
-            columns: stored.iter().map(|index| self.columns[*index].clone()).collect(),
-            path_names: self.from_path.iter().map(|index| folded(self.columns[*index].field.name())).collect(),
+            columns: stored
+                .iter()
+                .map(|index| self.columns[*index].clone())
+                .collect(),
+            path_names: self
+                .from_path
+                .iter()
+                .map(|index| folded(self.columns[*index].field.name()))
+                .collect(),
             wants_all: self.wants_all && !wanted.is_empty(),
             wanted,
             outputs,

@@ -31,7 +31,8 @@ pub(crate) struct Delivery {
     checkpoint: String,
     /// Only for a write that must know of later batches that went before these.
     pub(crate) sequence: Option<Sequence>,
-    /// Whether the write's query can tell which batch each of its rows comes from, once that is known.
+    /// Whether the write's query can tell which batch each of its rows comes from, once that is
+    /// known.
     pub(crate) can_tell_batches: Arc<AtomicBool>,
     started: Instant,
     /// The one whose segment the scan found damaged.
@@ -42,9 +43,15 @@ impl Delivery {
     fn claim_of(&self, batches: &[Batch]) -> Claim {
         let unit = |batch: &Batch| Unit {
             key: batch.id.to_string(),
-            version: Version { size: batch.bytes, tag: batch.checksum.to_string() },
+            version: Version {
+                size: batch.bytes,
+                tag: batch.checksum.to_string(),
+            },
         };
-        Claim { name: self.checkpoint.clone(), units: batches.iter().map(unit).collect() }
+        Claim {
+            name: self.checkpoint.clone(),
+            units: batches.iter().map(unit).collect(),
+        }
     }
 
     /// What the delivering transaction records.
@@ -102,7 +109,8 @@ struct State {
 
 impl Spool {
     pub(crate) async fn attend(self: &Arc<Self>) -> Result<Attendance> {
-        self.apart(|this| this.spools.attend(this.identity()?)).await
+        self.apart(|this| this.spools.attend(this.identity()?))
+            .await
     }
 
     /// Whether a drain that needs this `order` sets a failing batch aside.
@@ -132,7 +140,9 @@ impl Drainer {
         let mut has_waited = false;
         loop {
             let (own, events_there) = (Arc::clone(spool), events.clone());
-            if let Some(this) = off_thread(move || Self::try_start(own, events_there, is_eager, order)).await? {
+            if let Some(this) =
+                off_thread(move || Self::try_start(own, events_there, is_eager, order)).await?
+            {
                 return Ok(Arc::new(this));
             } else if !std::mem::replace(&mut has_waited, true) {
                 events.notice(format!("waiting for another drainer of {spool}"));
@@ -148,7 +158,9 @@ impl Drainer {
         order: DeliveryOrder,
     ) -> Result<Option<Self>> {
         let (spools, identity): (_, Uuid) = (&spool.spools, spool.identity()?);
-        let Some(lock) = spools.try_drain(identity)? else { return Ok(None) };
+        let Some(lock) = spools.try_drain(identity)? else {
+            return Ok(None);
+        };
         spools.use_reserve();
         spools.change(false, |index| spools.sweep(index))?;
         let turns = Turns::new(!spool.parks(order));
@@ -157,7 +169,13 @@ impl Drainer {
             is_eager,
             order,
             can_tell_batches: Arc::default(),
-            state: Mutex::new(State { turns, failure: None, damage: None, has_stopped: false, parked_rows: 0 }),
+            state: Mutex::new(State {
+                turns,
+                failure: None,
+                damage: None,
+                has_stopped: false,
+                parked_rows: 0,
+            }),
             _lock: lock,
             _attendance: spools.attend(identity)?,
             spool,
@@ -172,24 +190,44 @@ impl Drainer {
             return Ok(None);
         }
         let is_as_stored = self.order == DeliveryOrder::AsStored;
-        let among = if is_as_stored { Among::From(0) } else { Among::Waiting };
+        let among = if is_as_stored {
+            Among::From(0)
+        } else {
+            Among::Waiting
+        };
         spools.change(false, |index| {
-            let (own, turns, mut batches) = (index.of(&self.spool.name)?, &mut state.turns, Vec::new());
+            let (own, turns, mut batches) =
+                (index.of(&self.spool.name)?, &mut state.turns, Vec::new());
             loop {
                 let mut bytes = 0;
-                own.walk(among, |batch, _| turns.offer(&mut batches, &mut bytes, batch))?;
+                own.walk(among, |batch, _| {
+                    turns.offer(&mut batches, &mut bytes, batch)
+                })?;
                 if !batches.is_empty() || !turns.single_out() {
                     break;
                 }
             }
             if batches.is_empty() && !is_as_stored {
-                own.walk(Among::Due(if self.is_eager { i64::MAX } else { spools.now() }), |batch, _| {
-                    batches.extend(turns.may_retry(&batch).then_some(batch));
-                    if batches.is_empty() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
-                })?;
+                own.walk(
+                    Among::Due(if self.is_eager {
+                        i64::MAX
+                    } else {
+                        spools.now()
+                    }),
+                    |batch, _| {
+                        batches.extend(turns.may_retry(&batch).then_some(batch));
+                        if batches.is_empty() {
+                            ControlFlow::Continue(())
+                        } else {
+                            ControlFlow::Break(())
+                        }
+                    },
+                )?;
             }
             let sequence = self.sequence(&own, &mut batches)?;
-            batches.iter().try_for_each(|batch| own.index.set_leaving(batch, true))?;
+            batches
+                .iter()
+                .try_for_each(|batch| own.index.set_leaving(batch, true))?;
             let leaving = own.batches(Among::Leaving)?;
             Ok((!batches.is_empty()).then(|| Delivery {
                 spool: Arc::clone(&self.spool),
@@ -204,19 +242,29 @@ impl Drainer {
         })
     }
 
-    /// Where `group` stands among the spool's batches, if the write needs to know. Unless its rows will say
-    /// which batch each is from, it is cut short before any other batch that was stored between two of its own.
+    /// Where `group` stands among the spool's batches, if the write needs to know. Unless its rows
+    /// will say which batch each is from, it is cut short before any other batch that was stored
+    /// between two of its own.
     fn sequence(&self, own: &Own, group: &mut Vec<Batch>) -> index::Result<Option<Sequence>> {
-        let Some(first) = group.first().map(|batch| batch.place).filter(|_| self.order == DeliveryOrder::LatestWins)
+        let Some(first) = group
+            .first()
+            .map(|batch| batch.place)
+            .filter(|_| self.order == DeliveryOrder::LatestWins)
         else {
             return Ok(None);
         };
         let first_other = |from: i64, group: &[Batch]| {
             let mut found = None;
             own.walk(Among::From(from), |batch, _| {
-                let is_own = group.binary_search_by_key(&batch.place, |own| own.place).is_ok();
+                let is_own = group
+                    .binary_search_by_key(&batch.place, |own| own.place)
+                    .is_ok();
                 found = (!is_own).then_some(batch.place);
-                if is_own { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+                if is_own {
+                    ControlFlow::Continue(())
+                } else {
+                    ControlFlow::Break(())
+                }
             })
             .map(|()| found)
         };
@@ -232,14 +280,19 @@ impl Drainer {
         own.walk(Among::From(last + 1), |batch, _| {
             let is_near = batch.place <= last + SIBLING_REACH;
             has_sibling |= is_near && group.last().is_some_and(|own| own.lane != batch.lane);
-            if is_near { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+            if is_near {
+                ControlFlow::Continue(())
+            } else {
+                ControlFlow::Break(())
+            }
         })?;
         let last_overtaking = own.last_overtaking()?;
         let sequence = Sequence {
             checkpoint: format!("keys of {}", self.checkpoint),
             first: position::of_batch(first),
             last: position::of_batch(last),
-            oldest_held: oldest_held.map_or(i64::MAX, |place| position::of_batch(place - SIBLING_REACH)),
+            oldest_held: oldest_held
+                .map_or(i64::MAX, |place| position::of_batch(place - SIBLING_REACH)),
             may_overtake: has_sibling || oldest_held.is_some_and(|place| place < last),
             may_be_late: first < last_overtaking,
         };
@@ -254,8 +307,12 @@ impl Drainer {
         let (mut state, batches) = (self.state.lock(), &delivery.batches);
         // A batch that was in doubt before stays so, unless the destination has looked at its rows.
         let release = |is_certain: bool| {
-            let mut known = batches.iter().filter(|batch| is_certain || !batch.is_leaving);
-            self.spool.spools.change(false, |index| known.try_for_each(|batch| index.set_leaving(batch, false)))
+            let mut known = batches
+                .iter()
+                .filter(|batch| is_certain || !batch.is_leaving);
+            self.spool.spools.change(false, |index| {
+                known.try_for_each(|batch| index.set_leaving(batch, false))
+            })
         };
         match outcome {
             Outcome::Delivered => {
@@ -265,7 +322,12 @@ impl Drainer {
             }
             Outcome::Arrived(keys) => {
                 let keys: std::collections::HashSet<String> = keys.into_iter().collect();
-                self.remove(delivery.leaving.iter().filter(|batch| keys.contains(&batch.id.to_string())))?;
+                self.remove(
+                    delivery
+                        .leaving
+                        .iter()
+                        .filter(|batch| keys.contains(&batch.id.to_string())),
+                )?;
                 release(false)
             }
             Outcome::NotStarted(error) => {
@@ -282,17 +344,26 @@ impl Drainer {
 
     /// Synced: the segments go at once, and an index that a power cut brought back would miss them.
     fn remove<'a>(&self, mut batches: impl Iterator<Item = &'a Batch>) -> Result<()> {
-        self.spool.spools.change(true, |index| batches.try_for_each(|batch| index.remove(batch)))
+        self.spool.spools.change(true, |index| {
+            batches.try_for_each(|batch| index.remove(batch))
+        })
     }
 
     /// Parked batches alone never fail a drain, but the user's own limits and signals do.
     fn stop(&self, state: &mut State, batches: &[Batch], error: Error) {
         state.has_stopped = true;
         let is_users = matches!(error.class(), Class::Budget | Class::Cancelled);
-        if is_users || self.order == DeliveryOrder::AsStored || batches.iter().any(|batch| !batch.is_parked) {
+        if is_users
+            || self.order == DeliveryOrder::AsStored
+            || batches.iter().any(|batch| !batch.is_parked)
+        {
             state.failure = Some(error);
         } else {
-            self.events.notice(format!("{}: parked rows cannot be tried now: {}", self.spool, error.message()));
+            self.events.notice(format!(
+                "{}: parked rows cannot be tried now: {}",
+                self.spool,
+                error.message()
+            ));
         }
     }
 
@@ -309,7 +380,11 @@ impl Drainer {
         match (&delivery.batches[..], delivery.damaged.lock().take()) {
             ([batch], _) if batch.is_parked && self.order != DeliveryOrder::AsStored => {
                 self.park(batch)?;
-                self.events.notice(format!("{}: a parked batch still fails: {}", self.spool, error.message()));
+                self.events.notice(format!(
+                    "{}: a parked batch still fails: {}",
+                    self.spool,
+                    error.message()
+                ));
 
                 Ok(())
             }
@@ -318,12 +393,20 @@ impl Drainer {
                 self.set_aside(state, &damaged, &error)
             }
             (batches, _) => match (state.turns.failed(batches, cause), batches) {
-                (Verdict::Blame, [batch]) if batch.attempts + 1 >= most => self.set_aside(state, batch, &error),
-                (Verdict::Blame, [batch]) => self.spool.spools.change(false, |index| index.blame(batch, None)),
+                (Verdict::Blame, [batch]) if batch.attempts + 1 >= most => {
+                    self.set_aside(state, batch, &error)
+                }
+                (Verdict::Blame, [batch]) => self
+                    .spool
+                    .spools
+                    .change(false, |index| index.blame(batch, None)),
                 (verdict, _) => {
                     state.has_stopped = verdict == Verdict::Stop;
                     // A group's failure may come of joining its batches.
-                    state.failure = state.failure.take().or((batches.len() == 1).then_some(error));
+                    state.failure = state
+                        .failure
+                        .take()
+                        .or((batches.len() == 1).then_some(error));
                     Ok(())
                 }
             },
@@ -333,16 +416,25 @@ impl Drainer {
     fn park(&self, batch: &Batch) -> Result<()> {
         let retries = (batch.attempts + 1).saturating_sub(self.spool.max_delivery_attempts);
         let backoff = (1 << retries.min(20)).min(LONGEST_BACKOFF_SECONDS) * 1000;
-        self.spool.spools.change(false, |index| index.blame(batch, Some(self.spool.spools.now() + backoff)))
+        self.spool.spools.change(false, |index| {
+            index.blame(batch, Some(self.spool.spools.now() + backoff))
+        })
     }
 
     fn set_aside(&self, state: &mut State, batch: &Batch, error: &Error) -> Result<()> {
         self.park(batch)?;
         state.turns.parked(batch);
         state.parked_rows += batch.rows;
-        let place = error.location().map(|place| format!(" ({place})")).unwrap_or_default();
+        let place = error
+            .location()
+            .map(|place| format!(" ({place})"))
+            .unwrap_or_default();
         let rows = counted(batch.rows, "row");
-        self.events.notice(format!("{}: parked a batch of {rows}: {}{place}", self.spool, error.message()));
+        self.events.notice(format!(
+            "{}: parked a batch of {rows}: {}{place}",
+            self.spool,
+            error.message()
+        ));
         Ok(())
     }
 
@@ -359,6 +451,10 @@ impl Drainer {
     /// Why the drain, which is over, has failed.
     pub(crate) fn failure(&self) -> Option<Error> {
         let state = self.state.lock();
-        state.failure.clone().filter(|_| state.has_stopped || state.turns.is_stuck()).or_else(|| state.damage.clone())
+        state
+            .failure
+            .clone()
+            .filter(|_| state.has_stopped || state.turns.is_stuck())
+            .or_else(|| state.damage.clone())
     }
 }

@@ -104,11 +104,17 @@ impl Spools {
     }
 
     pub(super) fn failure(&self, error: &io::Error) -> Error {
-        Error::io(format!("cannot use the spools in {}", self.folder.display()), error)
+        Error::io(
+            format!("cannot use the spools in {}", self.folder.display()),
+            error,
+        )
     }
 
     /// Reads the index; nothing if there is none.
-    pub(super) fn look<T>(&self, read: impl FnOnce(&mut Index) -> index::Result<T>) -> Result<Option<T>> {
+    pub(super) fn look<T>(
+        &self,
+        read: impl FnOnce(&mut Index) -> index::Result<T>,
+    ) -> Result<Option<T>> {
         let mut open = self.open.lock();
         if open.is_none() && !self.folder.join(INDEX).exists() {
             return Ok(None);
@@ -120,18 +126,27 @@ impl Spools {
         look().map(Some).map_err(|error| self.explain(error))
     }
 
-    /// Changes the index in one transaction, and then deletes the segments of the batches that left it.
-    /// With `sync`, the change survives a power cut.
-    pub(super) fn change<T>(&self, sync: bool, change: impl FnOnce(&mut Index) -> index::Result<T>) -> Result<T> {
+    /// Changes the index in one transaction, and then deletes the segments of the batches that left
+    /// it. With `sync`, the change survives a power cut.
+    pub(super) fn change<T>(
+        &self,
+        sync: bool,
+        change: impl FnOnce(&mut Index) -> index::Result<T>,
+    ) -> Result<T> {
         let mut open = self.open.lock();
         let transact = || {
             let Open { connection, sign } = self.opened(&mut open)?;
             connection.pragma_update(None, "synchronous", if sync { "FULL" } else { "NORMAL" })?;
-            let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            let transaction =
+                connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
             let mut index = Index::new(&transaction);
             if sign.is_none() {
                 self.sweep(&index)?;
-                *sign = Lock::try_new(self.folder.join(WRITERS).join(segment::writer_name(self.writer)))?;
+                *sign = Lock::try_new(
+                    self.folder
+                        .join(WRITERS)
+                        .join(segment::writer_name(self.writer)),
+                )?;
             }
             let (result, gone) = (change(&mut index)?, index.gone);
             transaction.commit()?;
@@ -140,7 +155,8 @@ impl Spools {
         let (result, gone) = transact().map_err(|error| self.explain(error))?;
         drop(open);
         // One that cannot be deleted is only wasted room.
-        gone.iter().for_each(|batch| drop(std::fs::remove_file(self.segment(batch))));
+        gone.iter()
+            .for_each(|batch| drop(std::fs::remove_file(self.segment(batch))));
         Ok(result)
     }
 
@@ -160,7 +176,10 @@ impl Spools {
                 File::open(folder).and_then(|folder| folder.sync_all()).ok();
             }
         }
-        Ok(open.insert(Open { connection, sign: None }))
+        Ok(open.insert(Open {
+            connection,
+            sign: None,
+        }))
     }
 
     fn explain(&self, error: IndexError) -> Error {
@@ -174,11 +193,16 @@ impl Spools {
     /// Sets room aside before a write. A disk that has not even that takes no more batches.
     pub(super) fn keep_reserve(&self) -> Result<()> {
         let path = self.folder.join(RESERVE);
-        if path.metadata().is_ok_and(|facts| facts.len() == RESERVE_BYTES as u64) {
+        if path
+            .metadata()
+            .is_ok_and(|facts| facts.len() == RESERVE_BYTES as u64)
+        {
             return Ok(());
         }
         // Random, so that no file system can compress it.
-        let filling: Vec<u8> = std::iter::repeat_with(|| fastrand::u8(..)).take(RESERVE_BYTES).collect();
+        let filling: Vec<u8> = std::iter::repeat_with(|| fastrand::u8(..))
+            .take(RESERVE_BYTES)
+            .collect();
         std::fs::write(path, filling).map_err(|error| self.failure(&error))
     }
 
@@ -191,8 +215,8 @@ impl Spools {
         }
     }
 
-    /// Deletes the segments that dead processes wrote and never listed, or unlisted and never deleted.
-    /// Like the signing in of a writer, it happens under the index's write lock.
+    /// Deletes the segments that dead processes wrote and never listed, or unlisted and never
+    /// deleted. Like the signing in of a writer, it happens under the index's write lock.
     pub(super) fn sweep(&self, index: &Index) -> index::Result<()> {
         let (mut dead, mut alive) = (Vec::new(), HashSet::new());
         for entry in self.folder.join(WRITERS).read_dir()? {
@@ -208,8 +232,13 @@ impl Spools {
         let listed = index.segment_names()?;
         for entry in self.segments().read_dir()? {
             let path = entry?.path();
-            let name = path.file_name().and_then(|name| name.to_str()).unwrap_or_default();
-            if !listed.contains(name) && segment::writer_of(name).is_some_and(|writer| !alive.contains(writer)) {
+            let name = path
+                .file_name()
+                .and_then(|name| name.to_str())
+                .unwrap_or_default();
+            if !listed.contains(name)
+                && segment::writer_of(name).is_some_and(|writer| !alive.contains(writer))
+            {
                 std::fs::remove_file(&path).ok();
             }
         }
@@ -219,7 +248,8 @@ impl Spools {
 
     /// The right to drain a spool; nothing if another has it.
     pub(super) fn try_drain(&self, spool: Uuid) -> Result<Option<Lock>> {
-        Lock::try_new(self.folder.join(format!("{spool}.drain"))).map_err(|error| self.failure(&error))
+        Lock::try_new(self.folder.join(format!("{spool}.drain")))
+            .map_err(|error| self.failure(&error))
     }
 
     fn attendance_path(&self, spool: Uuid) -> PathBuf {
@@ -227,17 +257,27 @@ impl Spools {
     }
 
     pub(super) fn attend(&self, spool: Uuid) -> Result<Attendance> {
-        let file = Lock::open(&self.attendance_path(spool)).and_then(|file| file.lock_shared().map(|()| file));
-        Ok(Attendance { _file: file.map_err(|error| self.failure(&error))? })
+        let file = Lock::open(&self.attendance_path(spool))
+            .and_then(|file| file.lock_shared().map(|()| file));
+        Ok(Attendance {
+            _file: file.map_err(|error| self.failure(&error))?,
+        })
     }
 
     pub(super) fn is_attended(&self, spool: Uuid) -> Result<bool> {
-        Ok(Lock::try_new(self.attendance_path(spool)).map_err(|error| self.failure(&error))?.is_none())
+        Ok(Lock::try_new(self.attendance_path(spool))
+            .map_err(|error| self.failure(&error))?
+            .is_none())
     }
 }
 
 impl Drop for Spools {
     fn drop(&mut self) {
-        self.open.get_mut().take().and_then(|open| open.sign).into_iter().for_each(Lock::remove);
+        self.open
+            .get_mut()
+            .take()
+            .and_then(|open| open.sign)
+            .into_iter()
+            .for_each(Lock::remove);
     }
 }

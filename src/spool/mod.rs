@@ -1,8 +1,8 @@
 //! Spools: durable, bounded buffers in the state folder, with three lanes each.
 //!
-//! A batch is one Arrow file, its segment, and one row of a SQLite index that all spools share. It is
-//! stored from the moment that its row commits, and its segment is whole before that. Any number of
-//! processes may store, and one at a time drains.
+//! A batch is one Arrow file, its segment, and one row of a SQLite index that all spools share. It
+//! is stored from the moment that its row commits, and its segment is whole before that. Any number
+//! of processes may store, and one at a time drains.
 
 mod drainer;
 mod filter;
@@ -50,7 +50,8 @@ impl Lane {
     }
 
     fn named(name: Option<&str>) -> Self {
-        let is_it = |lane: &Self| name.is_some_and(|name| name.trim().eq_ignore_ascii_case(lane.name()));
+        let is_it =
+            |lane: &Self| name.is_some_and(|name| name.trim().eq_ignore_ascii_case(lane.name()));
         Self::ALL.into_iter().find(is_it).unwrap_or(Self::Normal)
     }
 }
@@ -106,21 +107,45 @@ pub(crate) struct Spool {
 
 impl Spool {
     /// Touches no file.
-    pub(crate) fn try_new(spools: &Arc<Spools>, name: &str, mut options: Options) -> Result<Arc<Self>> {
-        let when_full = [("shed", WhenFull::Shed), ("block", WhenFull::Block), ("reject", WhenFull::Reject)];
-        let size = |text: &str| text.parse::<ByteSize>().ok().map(|size| size.as_u64()).filter(|size| *size > 0);
+    pub(crate) fn try_new(
+        spools: &Arc<Spools>,
+        name: &str,
+        mut options: Options,
+    ) -> Result<Arc<Self>> {
+        let when_full = [
+            ("shed", WhenFull::Shed),
+            ("block", WhenFull::Block),
+            ("reject", WhenFull::Reject),
+        ];
+        let size = |text: &str| {
+            text.parse::<ByteSize>()
+                .ok()
+                .map(|size| size.as_u64())
+                .filter(|size| *size > 0)
+        };
         let attempts = |text: &str| text.parse().ok().filter(|attempts| *attempts <= 1000);
-        let ttl = |text: &str| humantime::parse_duration(text).ok().filter(|ttl| !ttl.is_zero());
+        let ttl = |text: &str| {
+            humantime::parse_duration(text)
+                .ok()
+                .filter(|ttl| !ttl.is_zero())
+        };
         let this = Self {
             name: name.to_owned(),
             spools: Arc::clone(spools),
             priority_field: options.text("priority_field"),
             survives_power_loss: options
-                .choice("durability", &[("crash_safe", false), ("power_loss_safe", true)])?
+                .choice(
+                    "durability",
+                    &[("crash_safe", false), ("power_loss_safe", true)],
+                )?
                 .unwrap_or(false),
-            when_full: options.choice("when_full", &when_full)?.unwrap_or(WhenFull::Shed),
+            when_full: options
+                .choice("when_full", &when_full)?
+                .unwrap_or(WhenFull::Shed),
             max_bytes: options.read("max_bytes", "a size above zero, such as '512MiB'", size)?,
-            max_delivery_attempts: options.read("max_delivery_attempts", "from 0 to 1000", attempts)?.unwrap_or(10),
+            max_delivery_attempts: options
+                .read("max_delivery_attempts", "from 0 to 1000", attempts)?
+                .unwrap_or(10),
             ttl: options.read("ttl", "a duration above zero, such as '24h'", ttl)?,
         };
         options.finish()?;
@@ -146,21 +171,31 @@ impl Spool {
     }
 
     pub(crate) fn exists(&self) -> Result<bool> {
-        Ok(self.spools.look(|index| index.find(&self.name))?.flatten().is_some())
+        Ok(self
+            .spools
+            .look(|index| index.find(&self.name))?
+            .flatten()
+            .is_some())
     }
 
     /// Removes the spool with its checkpoints, and says how many rows it held.
     pub(crate) async fn remove(self: &Arc<Self>, cascade: bool) -> Result<u64> {
         self.apart(move |this| {
-            let busy = || Error::invalid(format!("{this} is being drained")).with_help("stop its drainer first");
+            let busy = || {
+                Error::invalid(format!("{this} is being drained"))
+                    .with_help("stop its drainer first")
+            };
             let lock = this.spools.try_drain(this.identity()?)?.ok_or_else(busy)?;
             let rows = this.spools.change(true, |index| {
                 let mut own = index.of(&this.name)?;
                 let rows = own.held()?.rows;
                 if rows > 0 && !cascade {
-                    return Err(Error::invalid(format!("{this} still holds {}", counted(rows, "row")))
-                        .with_help("DRAIN it first; or add CASCADE, and lose them")
-                        .into());
+                    return Err(Error::invalid(format!(
+                        "{this} still holds {}",
+                        counted(rows, "row")
+                    ))
+                    .with_help("DRAIN it first; or add CASCADE, and lose them")
+                    .into());
                 }
                 own.remove_all().map(|()| rows)
             })?;
@@ -172,19 +207,31 @@ impl Spool {
 
     /// Random: it tells this spool from any other of its name.
     fn identity(&self) -> Result<Uuid> {
-        self.spools.look(|index| Ok(index.of(&self.name)?.identity))?.ok_or_else(|| index::missing(&self.name))
+        self.spools
+            .look(|index| Ok(index.of(&self.name)?.identity))?
+            .ok_or_else(|| index::missing(&self.name))
     }
 
     /// The time of storing before which a batch has expired.
     fn expiry(&self) -> Option<i64> {
-        self.ttl.map(|ttl| self.spools.now().saturating_sub(i64::try_from(ttl.as_millis()).unwrap_or(i64::MAX)))
+        self.ttl.map(|ttl| {
+            self.spools
+                .now()
+                .saturating_sub(i64::try_from(ttl.as_millis()).unwrap_or(i64::MAX))
+        })
     }
 
     /// Removes the batches that are past the `ttl`, and counts them in `run`.
     pub(crate) async fn expire(self: &Arc<Self>, run: &Run) -> Result<()> {
         if let Some(before) = self.expiry() {
-            let expire = move |this: &Self| this.spools.change(false, |index| index.of(&this.name)?.expire(before));
-            let lost = Lost { expired: self.apart(expire).await?, shed: 0 };
+            let expire = move |this: &Self| {
+                this.spools
+                    .change(false, |index| index.of(&this.name)?.expire(before))
+            };
+            let lost = Lost {
+                expired: self.apart(expire).await?,
+                shed: 0,
+            };
             lost.count(run);
             lost.report(self, run);
         }
@@ -206,9 +253,13 @@ impl Lost {
     }
 
     fn report(self, spool: &Spool, run: &Run) {
-        for (rows, fate) in [(self.shed, "shed, to stay within max_bytes"), (self.expired, "expired undelivered")] {
+        for (rows, fate) in [
+            (self.shed, "shed, to stay within max_bytes"),
+            (self.expired, "expired undelivered"),
+        ] {
             if rows > 0 {
-                run.events.notice(format!("{spool}: {} {fate}", counted(rows, "row")));
+                run.events
+                    .notice(format!("{spool}: {} {fate}", counted(rows, "row")));
             }
         }
     }

@@ -1,4 +1,5 @@
-//! Stores, drains, failures, expiry and restarts in a seeded order, beside a reference that is a list.
+//! Stores, drains, failures, expiry and restarts in a seeded order, beside a reference that is a
+//! list.
 
 use std::collections::HashSet;
 use std::path::Path;
@@ -38,19 +39,25 @@ struct Reference {
 
 impl Reference {
     fn expire(&mut self, now: i64) {
-        let old = self.held.extract_if(.., |entry| entry.stored_at < now - TTL && !entry.is_leaving);
+        let old = self
+            .held
+            .extract_if(.., |entry| entry.stored_at < now - TTL && !entry.is_leaving);
         self.lost.expired += old.map(|entry| entry.rows).sum::<u64>();
     }
 
     fn store(&mut self, new: Entry, most: u64, sheds: bool) -> bool {
         let (mut after, mut shed) = ([&self.held[..], std::slice::from_ref(&new)].concat(), 0);
         while after.iter().map(|entry| entry.bytes).sum::<u64>() > most {
-            let candidates =
-                (0..after.len()).filter(|at| sheds && after[*at].lane > new.lane && !after[*at].is_leaving);
-            let Some(victim) = candidates.min_by_key(|at| std::cmp::Reverse(after[*at].lane)) else { return false };
+            let candidates = (0..after.len())
+                .filter(|at| sheds && after[*at].lane > new.lane && !after[*at].is_leaving);
+            let Some(victim) = candidates.min_by_key(|at| std::cmp::Reverse(after[*at].lane))
+            else {
+                return false;
+            };
             shed += after.remove(victim).rows;
         }
-        (self.held, self.stored, self.lost.shed) = (after, self.stored + new.rows, self.lost.shed + shed);
+        (self.held, self.stored, self.lost.shed) =
+            (after, self.stored + new.rows, self.lost.shed + shed);
         true
     }
 }
@@ -69,7 +76,12 @@ struct World {
 fn open(folder: &Path, clock: &Arc<AtomicI64>, when_full: &str) -> Arc<Spool> {
     let mut spools = Spools::new(folder.to_owned(), None);
     Arc::get_mut(&mut spools).unwrap().clock = Arc::clone(clock);
-    let options = [("max_bytes", "9KiB"), ("ttl", "60s"), ("max_delivery_attempts", "2"), ("when_full", when_full)];
+    let options = [
+        ("max_bytes", "9KiB"),
+        ("ttl", "60s"),
+        ("max_delivery_attempts", "2"),
+        ("when_full", when_full),
+    ];
     Spool::try_new(&spools, "s", Options::try_new(options).unwrap()).unwrap()
 }
 
@@ -79,25 +91,57 @@ fn run() -> Arc<Run> {
 
 impl World {
     fn first_row(&self, batch: &Batch) -> i64 {
-        segment::read(&self.spool.spools.segment(batch), batch).unwrap().column(0).as_primitive::<Int64Type>().value(0)
+        segment::read(&self.spool.spools.segment(batch), batch)
+            .unwrap()
+            .column(0)
+            .as_primitive::<Int64Type>()
+            .value(0)
     }
 
     async fn store(&mut self, first: i64) {
-        let (lane, count, now) = (Lane::ALL[self.random.usize(..3)], self.random.i64(1..40), self.spool.spools.now());
+        let (lane, count, now) = (
+            Lane::ALL[self.random.usize(..3)],
+            self.random.i64(1..40),
+            self.spool.spools.now(),
+        );
         let columns: [(_, ArrayRef); 2] = [
-            ("id", Arc::new(Int64Array::from_iter_values(first..first + count))),
-            ("priority", Arc::new(StringArray::from(vec![lane.name(); count as usize]))),
+            (
+                "id",
+                Arc::new(Int64Array::from_iter_values(first..first + count)),
+            ),
+            (
+                "priority",
+                Arc::new(StringArray::from(vec![lane.name(); count as usize])),
+            ),
         ];
         let rows = RecordBatch::try_from_iter(columns).unwrap();
         let bytes = segment::encode(&rows).unwrap().len() as u64;
-        let writer = Writer::try_new(&self.spool, &run(), rows.schema(), false, true).await.unwrap();
+        let writer = Writer::try_new(&self.spool, &run(), rows.schema(), false, true)
+            .await
+            .unwrap();
         writer.begin().await.unwrap();
-        let staged = Arc::clone(&writer).stage(futures::stream::iter([Ok(rows)]).boxed()).await.unwrap();
+        let staged = Arc::clone(&writer)
+            .stage(futures::stream::iter([Ok(rows)]).boxed())
+            .await
+            .unwrap();
         let outcome = writer.admit(staged, None).await;
         self.reference.expire(now);
-        let entry = Entry { first, rows: count as u64, bytes, lane, stored_at: now, is_leaving: false };
-        let fits = self.reference.store(entry, 9 << 10, self.spool.when_full == WhenFull::Shed);
-        assert!(if fits { outcome.is_ok() } else { outcome.unwrap_err().is_caused_by(Cause::SpoolFull) });
+        let entry = Entry {
+            first,
+            rows: count as u64,
+            bytes,
+            lane,
+            stored_at: now,
+            is_leaving: false,
+        };
+        let fits = self
+            .reference
+            .store(entry, 9 << 10, self.spool.when_full == WhenFull::Shed);
+        assert!(if fits {
+            outcome.is_ok()
+        } else {
+            outcome.unwrap_err().is_caused_by(Cause::SpoolFull)
+        });
         if self.random.u8(..8) == 0 {
             self.poison.insert(first);
             self.ever_poison.insert(first);
@@ -106,42 +150,83 @@ impl World {
 
     /// The database is down from some try on, and the drainer may die.
     async fn drain(&mut self, next_row: &mut i64) {
-        let drainer =
-            Drainer::try_start(Arc::clone(&self.spool), Events::default(), true, crate::checkpoint::DeliveryOrder::Any)
-                .unwrap()
-                .unwrap();
+        let drainer = Drainer::try_start(
+            Arc::clone(&self.spool),
+            Events::default(),
+            true,
+            crate::checkpoint::DeliveryOrder::Any,
+        )
+        .unwrap()
+        .unwrap();
         assert!(
-            Drainer::try_start(Arc::clone(&self.spool), Events::default(), true, crate::checkpoint::DeliveryOrder::Any)
-                .unwrap()
-                .is_none()
+            Drainer::try_start(
+                Arc::clone(&self.spool),
+                Events::default(),
+                true,
+                crate::checkpoint::DeliveryOrder::Any
+            )
+            .unwrap()
+            .is_none()
         );
-        let (outage, down) = (self.random.usize(..30), || Error::external(Fault::Transport, "down"));
+        let (outage, down) = (self.random.usize(..30), || {
+            Error::external(Fault::Transport, "down")
+        });
         for turn in 0.. {
             assert!(turn < 500, "the drain does not end");
-            let Some(delivery) = drainer.take().unwrap() else { break };
-            let firsts: Vec<i64> = delivery.batches.iter().map(|batch| self.first_row(batch)).collect();
+            let Some(delivery) = drainer.take().unwrap() else {
+                break;
+            };
+            let firsts: Vec<i64> = delivery
+                .batches
+                .iter()
+                .map(|batch| self.first_row(batch))
+                .collect();
             let is_calm = self.poison.is_empty() && turn < outage;
-            let waiting = self.reference.held.iter().filter(|entry| !self.ever_poison.contains(&entry.first));
-            if let Some(head) =
-                waiting.min_by_key(|entry| entry.lane).filter(|_| is_calm && !self.ever_poison.contains(&firsts[0]))
+            let waiting = self
+                .reference
+                .held
+                .iter()
+                .filter(|entry| !self.ever_poison.contains(&entry.first));
+            if let Some(head) = waiting
+                .min_by_key(|entry| entry.lane)
+                .filter(|_| is_calm && !self.ever_poison.contains(&firsts[0]))
             {
-                assert_eq!(firsts[0], head.first, "the highest lane's oldest batch goes first");
+                assert_eq!(
+                    firsts[0], head.first,
+                    "the highest lane's oldest batch goes first"
+                );
             }
-            let were_leaving: Vec<i64> =
-                self.entries(&firsts).filter(|entry| entry.is_leaving).map(|entry| entry.first).collect();
-            self.entries(&firsts).for_each(|entry| entry.is_leaving = true);
+            let were_leaving: Vec<i64> = self
+                .entries(&firsts)
+                .filter(|entry| entry.is_leaving)
+                .map(|entry| entry.first)
+                .collect();
+            self.entries(&firsts)
+                .for_each(|entry| entry.is_leaving = true);
             if self.random.u8(..4) == 0 {
                 *next_row += 100;
                 self.pass_time();
                 self.store(*next_row).await;
             }
-            let keys = |claim: crate::checkpoint::Claim| claim.units.into_iter().map(|unit| unit.key);
-            let known: Vec<String> = keys(delivery.doubtful()).filter(|key| self.arrived.contains(key)).collect();
+            let keys =
+                |claim: crate::checkpoint::Claim| claim.units.into_iter().map(|unit| unit.key);
+            let known: Vec<String> = keys(delivery.doubtful())
+                .filter(|key| self.arrived.contains(key))
+                .collect();
             let (mut gone, mut is_certain) = (Vec::new(), false);
             let outcome = if turn >= outage {
-                if self.random.bool() { Outcome::NotStarted(down()) } else { Outcome::Failed(down()) }
+                if self.random.bool() {
+                    Outcome::NotStarted(down())
+                } else {
+                    Outcome::Failed(down())
+                }
             } else if !known.is_empty() {
-                let held = self.spool.spools.look(|index| index.of("s")?.batches(Among::All)).unwrap().unwrap();
+                let held = self
+                    .spool
+                    .spools
+                    .look(|index| index.of("s")?.batches(Among::All))
+                    .unwrap()
+                    .unwrap();
                 gone = held
                     .iter()
                     .filter(|batch| known.contains(&batch.id.to_string()))
@@ -152,7 +237,8 @@ impl World {
                 is_certain = true;
                 Outcome::Failed(Error::invalid("refused"))
             } else {
-                keys(delivery.claim()).for_each(|key| assert!(self.arrived.insert(key), "a batch arrived twice"));
+                keys(delivery.claim())
+                    .for_each(|key| assert!(self.arrived.insert(key), "a batch arrived twice"));
                 match self.random.u8(..10) {
                     0 => return,
                     1 => {
@@ -164,9 +250,13 @@ impl World {
                 Outcome::Delivered
             };
             drainer.settle(&delivery, outcome).unwrap();
-            self.entries(&firsts)
-                .for_each(|entry| entry.is_leaving = !is_certain && were_leaving.contains(&entry.first));
-            let delivered = self.reference.held.extract_if(.., |entry| gone.contains(&entry.first));
+            self.entries(&firsts).for_each(|entry| {
+                entry.is_leaving = !is_certain && were_leaving.contains(&entry.first)
+            });
+            let delivered = self
+                .reference
+                .held
+                .extract_if(.., |entry| gone.contains(&entry.first));
             self.reference.delivered += delivered.map(|entry| entry.rows).sum::<u64>();
             self.parked_rows += drainer.newly_parked();
             self.check();
@@ -174,27 +264,59 @@ impl World {
     }
 
     fn entries(&mut self, firsts: &[i64]) -> impl Iterator<Item = &mut Entry> {
-        self.reference.held.iter_mut().filter(|entry| firsts.contains(&entry.first))
+        self.reference
+            .held
+            .iter_mut()
+            .filter(|entry| firsts.contains(&entry.first))
     }
 
     fn pass_time(&mut self) {
-        self.spool.spools.clock.fetch_add(self.random.i64(0..2) * self.random.i64(0..30_000), Ordering::Relaxed);
+        self.spool.spools.clock.fetch_add(
+            self.random.i64(0..2) * self.random.i64(0..30_000),
+            Ordering::Relaxed,
+        );
     }
 
     fn check(&self) {
-        let read = |index: &mut index::Index| Ok((index.of("s")?.batches(Among::All)?, index.of("s")?.held()?));
+        let read = |index: &mut index::Index| {
+            Ok((index.of("s")?.batches(Among::All)?, index.of("s")?.held()?))
+        };
         let (batches, totals) = self.spool.spools.look(read).unwrap().unwrap();
         let mut expected = self.reference.held.clone();
         expected.sort_by_key(|entry| entry.lane);
-        let found: Vec<_> = batches.iter().map(|batch| (self.first_row(batch), batch.rows, batch.is_leaving)).collect();
-        assert_eq!(found, expected.iter().map(|entry| (entry.first, entry.rows, entry.is_leaving)).collect::<Vec<_>>());
-        assert_eq!(Lost { shed: totals.shed, expired: totals.expired }, self.reference.lost);
+        let found: Vec<_> = batches
+            .iter()
+            .map(|batch| (self.first_row(batch), batch.rows, batch.is_leaving))
+            .collect();
+        assert_eq!(
+            found,
+            expected
+                .iter()
+                .map(|entry| (entry.first, entry.rows, entry.is_leaving))
+                .collect::<Vec<_>>()
+        );
+        assert_eq!(
+            Lost {
+                shed: totals.shed,
+                expired: totals.expired
+            },
+            self.reference.lost
+        );
         let (waiting, parked) = (totals.rows - totals.parked, totals.parked);
-        assert_eq!(self.reference.stored, self.reference.delivered + waiting + parked + totals.shed + totals.expired);
+        assert_eq!(
+            self.reference.stored,
+            self.reference.delivered + waiting + parked + totals.shed + totals.expired
+        );
         for batch in batches.iter().filter(|batch| batch.is_parked) {
-            assert!(self.ever_poison.contains(&self.first_row(batch)), "a sound batch is parked");
+            assert!(
+                self.ever_poison.contains(&self.first_row(batch)),
+                "a sound batch is parked"
+            );
         }
-        assert_eq!(self.spool.spools.segments().read_dir().unwrap().count(), batches.len());
+        assert_eq!(
+            self.spool.spools.segments().read_dir().unwrap().count(),
+            batches.len()
+        );
     }
 }
 
@@ -206,8 +328,18 @@ async fn every_stored_row_is_delivered_waiting_parked_shed_or_expired() {
         let when_full = ["shed", "shed", "block", "reject"][seed as usize % 4];
         let (random, spool) = (Rng::with_seed(seed), open(folder.path(), &clock, when_full));
         let (reference, arrived, poison, ever_poison) = Default::default();
-        let (mut world, mut next_row) =
-            (World { random, spool, reference, arrived, poison, ever_poison, parked_rows: 0 }, 0);
+        let (mut world, mut next_row) = (
+            World {
+                random,
+                spool,
+                reference,
+                arrived,
+                poison,
+                ever_poison,
+                parked_rows: 0,
+            },
+            0,
+        );
         world.spool.create().await.unwrap();
         for _ in 0..150 {
             next_row += 100;
@@ -224,8 +356,15 @@ async fn every_stored_row_is_delivered_waiting_parked_shed_or_expired() {
             }
             world.check();
         }
-        let Reference { delivered, lost, .. } = world.reference;
-        seen.iter_mut().zip([delivered, world.parked_rows, lost.shed, lost.expired]).for_each(|(all, own)| *all += own);
+        let Reference {
+            delivered, lost, ..
+        } = world.reference;
+        seen.iter_mut()
+            .zip([delivered, world.parked_rows, lost.shed, lost.expired])
+            .for_each(|(all, own)| *all += own);
     }
-    assert!(seen.iter().all(|rows| *rows > 0), "some fate never occurred: {seen:?}");
+    assert!(
+        seen.iter().all(|rows| *rows > 0),
+        "some fate never occurred: {seen:?}"
+    );
 }

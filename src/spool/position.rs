@@ -1,8 +1,8 @@
 //! A row's position in the order of storing.
 //!
-//! Rows that arrive together are split by lane into siblings: up to three batches, with consecutive places.
-//! So that their order is not lost, a sibling's segment has one more column than its layout, with each
-//! row's distance from the position of its batch.
+//! Rows that arrive together are split by lane into siblings: up to three batches, with consecutive
+//! places. So that their order is not lost, a sibling's segment has one more column than its
+//! layout, with each row's distance from the position of its batch.
 
 use std::sync::Arc;
 
@@ -24,20 +24,46 @@ pub(super) fn of_batch(place: i64) -> i64 {
 
 fn with_last_column(rows: &RecordBatch, kept: usize, values: Int64Array) -> Result<RecordBatch> {
     let field = Arc::new(Field::new(Sequence::PLACE, DataType::Int64, false));
-    let fields: Fields = rows.schema_ref().fields().iter().take(kept).cloned().chain([field]).collect();
-    let columns = rows.columns().iter().take(kept).cloned().chain([Arc::new(values) as ArrayRef]).collect();
+    let fields: Fields = rows
+        .schema_ref()
+        .fields()
+        .iter()
+        .take(kept)
+        .cloned()
+        .chain([field])
+        .collect();
+    let columns = rows
+        .columns()
+        .iter()
+        .take(kept)
+        .cloned()
+        .chain([Arc::new(values) as ArrayRef])
+        .collect();
     Ok(RecordBatch::try_new(Schema::new(fields).into(), columns)?)
 }
 
-/// `rows`, before they are split, with their distances from the batch that has so many siblings `before` it.
+/// `rows`, before they are split, with their distances from the batch that has so many siblings
+/// `before` it.
 pub(super) fn with_distances(rows: &RecordBatch, before: usize) -> Result<RecordBatch> {
     let distance = |row: usize| (row as i64).min(POSITIONS_PER_PLACE - 1) - of_batch(before as i64);
-    with_last_column(rows, rows.num_columns(), (0..rows.num_rows()).map(distance).collect())
+    with_last_column(
+        rows,
+        rows.num_columns(),
+        (0..rows.num_rows()).map(distance).collect(),
+    )
 }
 
 /// The `columns` of the segment of the batch at `place`, and then the column [`Sequence::PLACE`].
-pub(super) fn with_positions(rows: &RecordBatch, columns: usize, place: i64) -> Result<RecordBatch> {
-    let positions = match rows.columns().get(columns).and_then(|distances| distances.as_primitive_opt::<Int64Type>()) {
+pub(super) fn with_positions(
+    rows: &RecordBatch,
+    columns: usize,
+    place: i64,
+) -> Result<RecordBatch> {
+    let positions = match rows
+        .columns()
+        .get(columns)
+        .and_then(|distances| distances.as_primitive_opt::<Int64Type>())
+    {
         Some(distances) => distances.unary(|distance| of_batch(place).saturating_add(distance)),
         None => Int64Array::from_value(of_batch(place), rows.num_rows()),
     };

@@ -13,14 +13,25 @@ pub(super) struct Shedding {
 
 impl Shedding {
     pub(super) fn new(lacking: u64) -> Self {
-        Self { lacking, chosen: Vec::new() }
+        Self {
+            lacking,
+            chosen: Vec::new(),
+        }
     }
 
-    /// The lanes that must give way to `new`, the lowest first. A file's batches are stored together,
-    /// so they all go by the highest: its low rows may be shed for its high ones, as if they had waited.
+    /// The lanes that must give way to `new`, the lowest first. A file's batches are stored
+    /// together, so they all go by the highest: its low rows may be shed for its high ones, as if
+    /// they had waited.
     pub(super) fn lanes(new: &[Batch]) -> impl Iterator<Item = Lane> + use<> {
-        let highest = new.iter().map(|batch| batch.lane).min().unwrap_or(Lane::Low);
-        Lane::ALL.into_iter().rev().filter(move |lane| *lane > highest)
+        let highest = new
+            .iter()
+            .map(|batch| batch.lane)
+            .min()
+            .unwrap_or(Lane::Low);
+        Lane::ALL
+            .into_iter()
+            .rev()
+            .filter(move |lane| *lane > highest)
     }
 
     pub(super) fn offer(&mut self, batch: Batch) -> ControlFlow<()> {
@@ -28,7 +39,11 @@ impl Shedding {
             self.lacking = self.lacking.saturating_sub(batch.bytes);
             self.chosen.push(batch);
         }
-        if self.lacking == 0 { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        if self.lacking == 0 {
+            ControlFlow::Break(())
+        } else {
+            ControlFlow::Continue(())
+        }
     }
 
     /// Nothing if they are not enough: no row is shed in vain.

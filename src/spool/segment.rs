@@ -1,4 +1,5 @@
-//! A batch's file: an Arrow IPC stream, which any Arrow library reads. Its checksum is in the index.
+//! A batch's file: an Arrow IPC stream, which any Arrow library reads. Its checksum is in the
+//! index.
 
 use std::ffi::OsStr;
 use std::fs::File;
@@ -61,8 +62,13 @@ impl Unreadable {
 
     pub(super) fn error(&self, path: &Path, batch: &Batch) -> Error {
         let damaged = |how: &str| {
-            Error::invalid(format!("a segment of {} is damaged: {how}", crate::run::counted(batch.rows, "row")))
-                .with_help("restore the file if you can; a drain parks this batch, and delivers the others")
+            Error::invalid(format!(
+                "a segment of {} is damaged: {how}",
+                crate::run::counted(batch.rows, "row")
+            ))
+            .with_help(
+                "restore the file if you can; a drain parks this batch, and delivers the others",
+            )
         };
         match self {
             Self::Missing => damaged("its file is gone"),
@@ -81,5 +87,9 @@ pub(super) fn read(path: &Path, batch: &Batch) -> Result<RecordBatch, Unreadable
     if content.len() as u64 != batch.bytes || crc32fast::hash(&content) != batch.checksum {
         return Err(Unreadable::Changed);
     }
-    StreamDecoder::new().decode(&mut Buffer::from_vec(content)).ok().flatten().ok_or(Unreadable::Changed)
+    StreamDecoder::new()
+        .decode(&mut Buffer::from_vec(content))
+        .ok()
+        .flatten()
+        .ok_or(Unreadable::Changed)
 }

@@ -25,8 +25,8 @@ use crate::checkpoint::Sequence;
 use crate::run::scan::{BATCH_BYTES, Pieces, Scan, ScanExec};
 use crate::run::stream::{blocking, off_thread};
 
-/// A spool as one statement sees it: the batches that it held when the statement began, in the order
-/// of delivery; or, in a drain, those of one delivery.
+/// A spool as one statement sees it: the batches that it held when the statement began, in the
+/// order of delivery; or, in a drain, those of one delivery.
 #[derive(Debug, Clone)]
 pub(crate) struct SpoolTable {
     spool: Arc<Spool>,
@@ -37,14 +37,25 @@ pub(crate) struct SpoolTable {
 }
 
 impl SpoolTable {
-    pub(crate) async fn try_new(spool: &Arc<Spool>, delivery: Option<Arc<Delivery>>) -> Result<Self> {
+    pub(crate) async fn try_new(
+        spool: &Arc<Spool>,
+        delivery: Option<Arc<Delivery>>,
+    ) -> Result<Self> {
         let chosen = delivery.as_ref().map(|delivery| delivery.batches.clone());
         let read = |this: &Spool| {
             let snapshot = |index: &mut Index| {
                 let own = index.of(&this.name)?;
-                Ok((chosen.map_or_else(|| own.batches(Among::All), Ok)?, own.layouts(true)?))
+                Ok((
+                    chosen.map_or_else(|| own.batches(Among::All), Ok)?,
+                    own.layouts(true)?,
+                ))
             };
-            Ok(if this.exists()? { this.spools.look(snapshot)? } else { None }.unwrap_or_default())
+            Ok(if this.exists()? {
+                this.spools.look(snapshot)?
+            } else {
+                None
+            }
+            .unwrap_or_default())
         };
         let (batches, mut layouts) = spool.apart(read).await?;
         let used: HashSet<i64> = batches.iter().map(|batch| batch.layout).collect();
@@ -59,8 +70,13 @@ impl SpoolTable {
             )])
         };
         let stored = Arc::new(schema.unwrap_or_else(unknown));
-        let this =
-            Self { spool: Arc::clone(spool), batches: batches.into(), delivery, schema: Arc::clone(&stored), stored };
+        let this = Self {
+            spool: Arc::clone(spool),
+            batches: batches.into(),
+            delivery,
+            schema: Arc::clone(&stored),
+            stored,
+        };
         // So that any query can be planned; the planner then says which columns it computes with.
         Ok(this.for_computing(|_| true))
     }
@@ -73,17 +89,32 @@ impl SpoolTable {
     /// This table with the column [`Sequence::PLACE`].
     pub(crate) fn with_places(&self) -> Self {
         let place = Arc::new(Field::new(Sequence::PLACE, DataType::Int64, false));
-        let fields: Fields = self.schema.fields().iter().cloned().chain([place]).collect();
-        Self { schema: Schema::new(fields).into(), ..self.clone() }
+        let fields: Fields = self
+            .schema
+            .fields()
+            .iter()
+            .cloned()
+            .chain([place])
+            .collect();
+        Self {
+            schema: Schema::new(fields).into(),
+            ..self.clone()
+        }
     }
 
-    /// Fractions from text files are stored with their digits. The `computed` columns among them become floats.
+    /// Fractions from text files are stored with their digits. The `computed` columns among them
+    /// become floats.
     pub(crate) fn for_computing(&self, computed: impl Fn(&str) -> bool) -> Self {
         let field = |field: &Arc<Field>| match ExtensionType::of(field) {
-            Some(ExtensionType::Numeric) if computed(field.name()) => Field::new(field.name(), DataType::Float64, true),
+            Some(ExtensionType::Numeric) if computed(field.name()) => {
+                Field::new(field.name(), DataType::Float64, true)
+            }
             _ => field.as_ref().clone(),
         };
-        Self { schema: Schema::new(self.stored.fields().iter().map(field).collect::<Fields>()).into(), ..self.clone() }
+        Self {
+            schema: Schema::new(self.stored.fields().iter().map(field).collect::<Fields>()).into(),
+            ..self.clone()
+        }
     }
 }
 
@@ -104,8 +135,14 @@ impl TableProvider for SpoolTable {
         _: &[Expr],
         _: Option<usize>,
     ) -> DfResult<Arc<dyn ExecutionPlan>> {
-        let places = projection.cloned().unwrap_or_else(|| (0..self.schema.fields().len()).collect());
-        let scan = SpoolScan { schema: self.schema.project(&places)?.into(), places, table: self.clone() };
+        let places = projection
+            .cloned()
+            .unwrap_or_else(|| (0..self.schema.fields().len()).collect());
+        let scan = SpoolScan {
+            schema: self.schema.project(&places)?.into(),
+            places,
+            table: self.clone(),
+        };
         Ok(ScanExec::plan(scan, session.config())?)
     }
 }
@@ -129,11 +166,18 @@ impl SpoolScan {
 
     /// Nothing for a batch that has left the spool meanwhile.
     fn read(&self, batch: &Batch) -> Result<Option<RecordBatch>> {
-        let SpoolTable { spool, delivery, .. } = &self.table;
+        let SpoolTable {
+            spool, delivery, ..
+        } = &self.table;
         let path = spool.spools.segment(batch);
         match segment::read(&path, batch) {
-            Ok(rows) => layout::convert(&self.with_place(rows, batch)?, &self.places, &self.schema).map(Some),
-            Err(Unreadable::Missing) if spool.spools.look(|index| index.holds(batch))? != Some(true) => Ok(None),
+            Ok(rows) => layout::convert(&self.with_place(rows, batch)?, &self.places, &self.schema)
+                .map(Some),
+            Err(Unreadable::Missing)
+                if spool.spools.look(|index| index.holds(batch))? != Some(true) =>
+            {
+                Ok(None)
+            }
             Err(why) => {
                 if let Some(delivery) = delivery.as_ref().filter(|_| why.is_damage()) {
                     // Others may be damaged too, but this is the error that will be heard first.
@@ -147,7 +191,12 @@ impl SpoolScan {
 
 impl fmt::Display for SpoolScan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}, batches={}", self.table.spool, self.table.batches.len())
+        write!(
+            f,
+            "{}, batches={}",
+            self.table.spool,
+            self.table.batches.len()
+        )
     }
 }
 
@@ -174,7 +223,10 @@ impl Scan for SpoolScan {
             let this = Arc::clone(&self);
             Ok(blocking(move |send| {
                 let batches: &[Batch] = &this.table.batches[range];
-                match &batches.iter().filter_map(|batch| this.read(batch).transpose()).collect::<Result<Vec<_>>>()?[..]
+                match &batches
+                    .iter()
+                    .filter_map(|batch| this.read(batch).transpose())
+                    .collect::<Result<Vec<_>>>()?[..]
                 {
                     [only] => send(only.clone()),
                     all => send(concat_batches(&this.schema, all)?),
@@ -189,19 +241,36 @@ impl Spools {
     /// `pramen.spools`: a row for each lane of each spool in the state folder.
     pub(crate) async fn table(self: &Arc<Self>) -> Result<Arc<dyn TableProvider>> {
         let this = Arc::clone(self);
-        let lanes = off_thread(move || this.look(|index| index.lanes())).await?.unwrap_or_default();
+        let lanes = off_thread(move || this.look(|index| index.lanes()))
+            .await?
+            .unwrap_or_default();
         let numbers = |read: fn(&Totals) -> u64| -> ArrayRef {
-            Arc::new(Int64Array::from_iter_values(lanes.iter().map(|(.., totals)| read(totals) as i64)))
+            Arc::new(Int64Array::from_iter_values(
+                lanes.iter().map(|(.., totals)| read(totals) as i64),
+            ))
         };
         let rows = RecordBatch::try_from_iter([
-            ("spool", Arc::new(StringViewArray::from_iter_values(lanes.iter().map(|(name, ..)| name))) as ArrayRef),
-            ("lane", Arc::new(StringViewArray::from_iter_values(lanes.iter().map(|(_, lane, _)| lane.name())))),
+            (
+                "spool",
+                Arc::new(StringViewArray::from_iter_values(
+                    lanes.iter().map(|(name, ..)| name),
+                )) as ArrayRef,
+            ),
+            (
+                "lane",
+                Arc::new(StringViewArray::from_iter_values(
+                    lanes.iter().map(|(_, lane, _)| lane.name()),
+                )),
+            ),
             ("rows", numbers(|totals| totals.rows - totals.parked)),
             ("bytes", numbers(|totals| totals.bytes)),
             ("parked_rows", numbers(|totals| totals.parked)),
             ("shed_rows", numbers(|totals| totals.shed)),
             ("expired_rows", numbers(|totals| totals.expired)),
         ])?;
-        Ok(Arc::new(MemTable::try_new(rows.schema(), vec![vec![rows]])?))
+        Ok(Arc::new(MemTable::try_new(
+            rows.schema(),
+            vec![vec![rows]],
+        )?))
     }
 }

@@ -71,24 +71,41 @@ impl Turns {
     }
 
     /// Adds the next waiting `batch` to `group`, if it belongs there.
-    pub(super) fn offer(&self, group: &mut Vec<Batch>, bytes: &mut u64, batch: Batch) -> ControlFlow<()> {
+    pub(super) fn offer(
+        &self,
+        group: &mut Vec<Batch>,
+        bytes: &mut u64,
+        batch: Batch,
+    ) -> ControlFlow<()> {
         if self.passed_over.contains_key(&batch.id) {
             return ControlFlow::Continue(());
         }
-        let is_suspect = self.failures.get(&batch.id).is_some_and(|failures| failures.alone.is_some());
-        if group.first().is_some_and(|first| is_suspect || (first.lane, first.layout) != (batch.lane, batch.layout)) {
+        let is_suspect = self
+            .failures
+            .get(&batch.id)
+            .is_some_and(|failures| failures.alone.is_some());
+        if group.first().is_some_and(|first| {
+            is_suspect || (first.lane, first.layout) != (batch.lane, batch.layout)
+        }) {
             return ControlFlow::Break(());
         }
         *bytes += batch.bytes;
         group.push(batch);
         let is_whole = is_suspect || group.len() >= self.width || *bytes >= MOST_BYTES;
-        if is_whole { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        if is_whole {
+            ControlFlow::Break(())
+        } else {
+            ControlFlow::Continue(())
+        }
     }
 
-    /// When no batch is left to try, and a single one was refused after others had gone through, it is
-    /// the odd one out. Says whether that gives it another turn.
+    /// When no batch is left to try, and a single one was refused after others had gone through, it
+    /// is the odd one out. Says whether that gives it another turn.
     pub(super) fn single_out(&mut self) -> bool {
-        let [(&id, Cause::Refused)] = self.passed_over.iter().take(2).collect::<Vec<_>>()[..] else { return false };
+        let [(&id, Cause::Refused)] = self.passed_over.iter().take(2).collect::<Vec<_>>()[..]
+        else {
+            return false;
+        };
         if self.successes > 0 {
             self.failures.entry(id).or_default().first = 0;
             self.passed_over.clear();
@@ -119,7 +136,9 @@ impl Turns {
         }
         let fitting = group.len() as f64 * BRISK.as_secs_f64() / took.as_secs_f64().max(1e-3);
         // A short group says little about a longer one.
-        self.width = (fitting as usize).min(8 * group.len().max(self.width / 8)).clamp(1, MOST_BATCHES);
+        self.width = (fitting as usize)
+            .min(8 * group.len().max(self.width / 8))
+            .clamp(1, MOST_BATCHES);
     }
 
     pub(super) fn parked(&mut self, batch: &Batch) {
@@ -130,7 +149,10 @@ impl Turns {
     pub(super) fn failed(&mut self, group: &[Batch], cause: Cause) -> Verdict {
         let successes = self.successes;
         for batch in group {
-            self.failures.entry(batch.id).or_insert_with(|| Failures { first: successes, ..Failures::default() });
+            self.failures.entry(batch.id).or_insert_with(|| Failures {
+                first: successes,
+                ..Failures::default()
+            });
         }
         self.width = (group.len() / 2).max(1);
         let [batch] = group else { return Verdict::GoOn };
@@ -141,16 +163,29 @@ impl Turns {
             Cause::Interrupted => before.is_some_and(|before| before < successes),
         };
         // One lost connection is no reason to let a later batch overtake.
-        let gets_second_try = cause == Cause::Interrupted && !std::mem::take(&mut failures.was_interrupted);
+        let gets_second_try =
+            cause == Cause::Interrupted && !std::mem::take(&mut failures.was_interrupted);
         failures.was_interrupted = gets_second_try;
         if self.is_strict {
-            return if gets_second_try { Verdict::GoOn } else { Verdict::Stop };
+            return if gets_second_try {
+                Verdict::GoOn
+            } else {
+                Verdict::Stop
+            };
         } else if is_to_blame {
             return Verdict::Blame;
         } else if !gets_second_try {
             self.passed_over.insert(batch.id, cause);
         }
-        let interrupted = self.passed_over.values().filter(|cause| **cause == Cause::Interrupted).count();
-        if interrupted > 2 || self.passed_over.len() >= MOST_REFUSED { Verdict::Stop } else { Verdict::GoOn }
+        let interrupted = self
+            .passed_over
+            .values()
+            .filter(|cause| **cause == Cause::Interrupted)
+            .count();
+        if interrupted > 2 || self.passed_over.len() >= MOST_REFUSED {
+            Verdict::Stop
+        } else {
+            Verdict::GoOn
+        }
     }
 }

@@ -4,8 +4,8 @@ use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast;
 use datafusion::sql::sqlparser::ast::{
-    AccessExpr, BinaryOperator, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, Select, SelectItem,
-    SelectItemQualifiedWildcardKind, Visit, Visitor,
+    AccessExpr, BinaryOperator, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, Select,
+    SelectItem, SelectItemQualifiedWildcardKind, Visit, Visitor,
 };
 
 use super::{normal, parts};
@@ -28,11 +28,17 @@ impl Column {
             _ => return None,
         };
         let mut qualifier: Vec<String> = names.iter().map(normal).collect();
-        Some(Self { name: qualifier.pop(), qualifier })
+        Some(Self {
+            name: qualifier.pop(),
+            qualifier,
+        })
     }
 
     fn all_of(table: &ast::ObjectName) -> Self {
-        Self { qualifier: parts(table), name: None }
+        Self {
+            qualifier: parts(table),
+            name: None,
+        }
     }
 
     /// Whether it may stand for a whole row of `table`.
@@ -61,7 +67,9 @@ pub(super) fn operands<'a>(expr: &'a Expr, operator: &BinaryOperator) -> Vec<&'a
     let mut all = Vec::new();
     while let Some(expr) = rest.pop() {
         match unnested(expr) {
-            Expr::BinaryOp { left, op, right } if op == operator => rest.extend([&**right, &**left]),
+            Expr::BinaryOp { left, op, right } if op == operator => {
+                rest.extend([&**right, &**left])
+            }
             other => all.push(other),
         }
     }
@@ -70,10 +78,18 @@ pub(super) fn operands<'a>(expr: &'a Expr, operator: &BinaryOperator) -> Vec<&'a
 
 /// The unnamed arguments of a call.
 pub(super) fn arguments(call: &ast::Function) -> Vec<&FunctionArgExpr> {
-    let FunctionArguments::List(list) = &call.args else { return Vec::new() };
+    let FunctionArguments::List(list) = &call.args else {
+        return Vec::new();
+    };
     list.args
         .iter()
-        .filter_map(|argument| if let FunctionArg::Unnamed(value) = argument { Some(value) } else { None })
+        .filter_map(|argument| {
+            if let FunctionArg::Unnamed(value) = argument {
+                Some(value)
+            } else {
+                None
+            }
+        })
         .collect()
 }
 
@@ -94,15 +110,23 @@ struct Finder {
 impl Finder {
     /// `t.tags[1]` is not parsed as a name with a subscript, but as a chain that starts at `t`.
     fn add_chain(&mut self, root: &Expr, chain: &[AccessExpr]) {
-        let dotted =
-            chain.iter().map_while(|access| if let AccessExpr::Dot(part) = access { Some(part) } else { None });
+        let dotted = chain.iter().map_while(|access| {
+            if let AccessExpr::Dot(part) = access {
+                Some(part)
+            } else {
+                None
+            }
+        });
         let mut qualifier = Vec::new();
         for part in std::iter::once(root).chain(dotted) {
             let Expr::Identifier(name) = part else { break };
             qualifier.push(normal(name));
             self.parts.push(part);
         }
-        self.found.extend(qualifier.pop().map(|name| Column { qualifier, name: Some(name) }));
+        self.found.extend(qualifier.pop().map(|name| Column {
+            qualifier,
+            name: Some(name),
+        }));
     }
 }
 
@@ -111,7 +135,11 @@ impl Visitor for Finder {
 
     fn pre_visit_select(&mut self, select: &Select) -> ControlFlow<()> {
         for item in &select.projection {
-            if let SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::ObjectName(table), _) = item {
+            if let SelectItem::QualifiedWildcard(
+                SelectItemQualifiedWildcardKind::ObjectName(table),
+                _,
+            ) = item
+            {
                 self.found.push(Column::all_of(table));
             }
         }

@@ -1,5 +1,5 @@
-//! DDL for an attached database. Its grammar is the server's, so only its start is read here: the verb,
-//! and the names of what it creates, alters or drops.
+//! DDL for an attached database. Its grammar is the server's, so only its start is read here: the
+//! verb, and the names of what it creates, alters or drops.
 
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::keywords::Keyword::*;
@@ -28,7 +28,11 @@ fn head(tokens: &Tokens) -> Option<Head> {
     if verb == CREATE {
         let _ = parser.parse_one_of_keywords(&[UNLOGGED, UNIQUE]);
     }
-    let object = parser.parse_one_of_keywords(if verb == ALTER { &[TABLE] } else { &[TABLE, SCHEMA, INDEX] })?;
+    let object = parser.parse_one_of_keywords(if verb == ALTER {
+        &[TABLE]
+    } else {
+        &[TABLE, SCHEMA, INDEX]
+    })?;
     // The server says what it thinks of this in a transaction.
     let _ = parser.parse_keyword(CONCURRENTLY);
     let if_not_exists = parser.parse_keywords(&[IF, NOT, EXISTS]);
@@ -42,7 +46,12 @@ fn head(tokens: &Tokens) -> Option<Head> {
     while verb == DROP && parser.consume_token(&Token::Comma) {
         subjects.push(parts(&parser.parse_object_name(false).ok()?));
     }
-    Some(Head { verb, object, if_not_exists, subjects })
+    Some(Head {
+        verb,
+        object,
+        if_not_exists,
+        subjects,
+    })
 }
 
 /// Whether there is an `AS` outside all parentheses, as in `CREATE TABLE t AS query`.
@@ -54,10 +63,12 @@ fn has_query(tokens: &Tokens) -> bool {
     })
 }
 
-/// `tokens` without the `database.` that starts a name. A name that starts with another attached database
-/// is refused, as the server would take that for a schema.
+/// `tokens` without the `database.` that starts a name. A name that starts with another attached
+/// database is refused, as the server would take that for a schema.
 fn without_database(tokens: &Tokens, database: &str, databases: &Databases) -> Result<Tokens> {
-    let solid: Vec<usize> = (0..tokens.len()).filter(|index| !is_space(&tokens[*index])).collect();
+    let solid: Vec<usize> = (0..tokens.len())
+        .filter(|index| !is_space(&tokens[*index]))
+        .collect();
     let mut is_kept = vec![true; tokens.len()];
     for three in solid.windows(3) {
         let [before, word, after] = [0, 1, 2].map(|place| &tokens[three[place]]);
@@ -65,35 +76,73 @@ fn without_database(tokens: &Tokens, database: &str, databases: &Databases) -> R
         match name(word).filter(|_| starts_name) {
             Some(first) if first == database => is_kept[three[1]..=three[2]].fill(false),
             Some(first) if databases.contains(&first) => {
-                let error = Error::invalid(format!("this statement runs in `{database}`, so it cannot name `{first}`"));
-                return Err(tokens::at(word, error)
-                    .with_help(format!("for a schema of that name, write {database}.{first}.name")));
+                let error = Error::invalid(format!(
+                    "this statement runs in `{database}`, so it cannot name `{first}`"
+                ));
+                return Err(tokens::at(word, error).with_help(format!(
+                    "for a schema of that name, write {database}.{first}.name"
+                )));
             }
             _ => {}
         }
     }
-    Ok(tokens.iter().zip(is_kept).filter(|(_, is_kept)| *is_kept).map(|(token, _)| token.clone()).collect())
+    Ok(tokens
+        .iter()
+        .zip(is_kept)
+        .filter(|(_, is_kept)| *is_kept)
+        .map(|(token, _)| token.clone())
+        .collect())
 }
 
 /// Nothing if `tokens` are not DDL for an attached database.
 pub(super) fn parse(tokens: &Tokens, databases: &Databases) -> Result<Option<OnServer>> {
-    let Some(Head { verb, object, if_not_exists, subjects }) = head(tokens) else { return Ok(None) };
-    let subjects: Vec<Option<AttachedTable>> =
-        subjects.iter().map(|parts| attached(parts, |name| databases.contains(name))).collect();
-    let Some(AttachedTable { database, name }) = subjects.iter().flatten().next().cloned() else { return Ok(None) };
-    if !subjects.iter().all(|subject| subject.as_ref().is_some_and(|subject| subject.database == database)) {
-        return Err(Error::invalid(format!("everything that one DROP names must start with `{database}.`"))
-            .with_help("drop the others in a statement of their own"));
+    let Some(Head {
+        verb,
+        object,
+        if_not_exists,
+        subjects,
+    }) = head(tokens)
+    else {
+        return Ok(None);
+    };
+    let subjects: Vec<Option<AttachedTable>> = subjects
+        .iter()
+        .map(|parts| attached(parts, |name| databases.contains(name)))
+        .collect();
+    let Some(AttachedTable { database, name }) = subjects.iter().flatten().next().cloned() else {
+        return Ok(None);
+    };
+    if !subjects.iter().all(|subject| {
+        subject
+            .as_ref()
+            .is_some_and(|subject| subject.database == database)
+    }) {
+        return Err(Error::invalid(format!(
+            "everything that one DROP names must start with `{database}.`"
+        ))
+        .with_help("drop the others in a statement of their own"));
     }
     let kind = match (verb, object) {
         (CREATE, TABLE) if has_query(tokens) => return Ok(None),
         (CREATE, TABLE) if if_not_exists => ServerKind::EnsureTable(name),
         (CREATE, TABLE) => ServerKind::Table(name),
-        (CREATE, SCHEMA) if if_not_exists && name.schema.is_none() => ServerKind::EnsureSchema(name.name),
+        (CREATE, SCHEMA) if if_not_exists && name.schema.is_none() => {
+            ServerKind::EnsureSchema(name.name)
+        }
         (CREATE, INDEX) => ServerKind::Index(name),
-        (DROP, TABLE) => ServerKind::DropTables(subjects.into_iter().flatten().map(|subject| subject.name).collect()),
+        (DROP, TABLE) => ServerKind::DropTables(
+            subjects
+                .into_iter()
+                .flatten()
+                .map(|subject| subject.name)
+                .collect(),
+        ),
         _ => ServerKind::Definition,
     };
     let sql = tokens::text(&without_database(tokens, &database, databases)?);
-    Ok(Some(OnServer { database, sql, kind }))
+    Ok(Some(OnServer {
+        database,
+        sql,
+        kind,
+    }))
 }

@@ -1,4 +1,5 @@
-//! DataFusion's dialect with PostgreSQL's precedence, so that `j ->> 'a' = 'x'` compares `j ->> 'a'`.
+//! DataFusion's dialect with PostgreSQL's precedence, so that `j ->> 'a' = 'x'` compares `j ->>
+//! 'a'`.
 
 use std::any::TypeId;
 
@@ -45,7 +46,12 @@ impl Dialect for PramenDialect {
     }
 
     /// The parser would take all of `b AND c` for the right side of `a IS DISTINCT FROM b AND c`.
-    fn parse_infix(&self, parser: &mut Parser, left: &Expr, _: u8) -> Option<Result<Expr, ParserError>> {
+    fn parse_infix(
+        &self,
+        parser: &mut Parser,
+        left: &Expr,
+        _: u8,
+    ) -> Option<Result<Expr, ParserError>> {
         use Keyword::{DISTINCT, FROM, IS, NOT};
         let operator = if parser.parse_keywords(&[IS, DISTINCT, FROM]) {
             Expr::IsDistinctFrom

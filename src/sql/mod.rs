@@ -1,4 +1,5 @@
-//! pramen's SQL: its dialect and statements, parameters, and the defaults that differ from DataFusion's.
+//! pramen's SQL: its dialect and statements, parameters, and the defaults that differ from
+//! DataFusion's.
 
 mod assignments;
 mod clauses;
@@ -24,7 +25,9 @@ use datafusion::sql::parser::{CreateExternalTable, Statement as DfStatement};
 use datafusion::sql::sqlparser::ast;
 use datafusion::sql::sqlparser::ast::Query;
 
-pub(crate) use self::clauses::{Binding, ColumnUse, Conflict, ConflictUpdate, Edit, Join, OnConflict};
+pub(crate) use self::clauses::{
+    Binding, ColumnUse, Conflict, ConflictUpdate, Edit, Join, OnConflict,
+};
 pub(crate) use self::edit::whole_row_of_source;
 pub(crate) use self::parse::{Names, parse_job};
 use self::quote::Ident;
@@ -213,7 +216,11 @@ impl Write {
     /// Whether the query ends in `ORDER BY`.
     pub(crate) fn is_ordered(&self) -> bool {
         let nested = std::iter::successors(Some(&*self.query), |query| {
-            if let ast::SetExpr::Query(inner) = &*query.body { Some(inner) } else { None }
+            if let ast::SetExpr::Query(inner) = &*query.body {
+                Some(inner)
+            } else {
+                None
+            }
         });
         nested.into_iter().any(|query| query.order_by.is_some())
     }
@@ -247,17 +254,30 @@ pub(crate) enum ServerKind {
 
 impl Statement {
     pub(crate) fn drained_spool(&self) -> Option<&str> {
-        if let Self::Drain { spool, .. } = self { Some(spool) } else { None }
+        if let Self::Drain { spool, .. } = self {
+            Some(spool)
+        } else {
+            None
+        }
     }
 
     /// Whether it may delete rows of a database.
     pub(crate) fn may_remove_rows(&self) -> bool {
         match self {
             Self::Write(write) => {
-                matches!(write.verb, Verb::Delete { .. } | Verb::Overwrite(_) | Verb::Create(IfExists::Replace))
+                matches!(
+                    write.verb,
+                    Verb::Delete { .. } | Verb::Overwrite(_) | Verb::Create(IfExists::Replace)
+                )
             }
-            Self::Server(OnServer { kind: ServerKind::Rows(_, edit), .. }) => edit.assignments.is_none(),
-            Self::Server(server) => matches!(server.kind, ServerKind::DropTables(_) | ServerKind::Anything),
+            Self::Server(OnServer {
+                kind: ServerKind::Rows(_, edit),
+                ..
+            }) => edit.assignments.is_none(),
+            Self::Server(server) => matches!(
+                server.kind,
+                ServerKind::DropTables(_) | ServerKind::Anything
+            ),
             _ => false,
         }
     }
@@ -266,32 +286,55 @@ impl Statement {
     pub(crate) fn written_database(&self) -> Option<&str> {
         let destination = match self {
             Self::Server(server) => return Some(&server.database),
-            Self::Write(write) | Self::Drain { write, .. } | Self::Explain { write, analyze: true } => {
-                &write.destination
-            }
+            Self::Write(write)
+            | Self::Drain { write, .. }
+            | Self::Explain {
+                write,
+                analyze: true,
+            } => &write.destination,
             Self::ResetCheckpoint { target, .. } => target,
             _ => return None,
         };
-        if let Destination::Table(table) = destination { Some(&table.database) } else { None }
+        if let Destination::Table(table) = destination {
+            Some(&table.database)
+        } else {
+            None
+        }
     }
 }
 
 /// A name as SQL reads it: in lower case, unless it is quoted.
 fn normal(ident: &ast::Ident) -> String {
-    if ident.quote_style.is_some() { ident.value.clone() } else { ident.value.to_ascii_lowercase() }
+    if ident.quote_style.is_some() {
+        ident.value.clone()
+    } else {
+        ident.value.to_ascii_lowercase()
+    }
 }
 
 pub(crate) fn parts(name: &ast::ObjectName) -> Vec<String> {
-    name.0.iter().filter_map(ast::ObjectNamePart::as_ident).map(normal).collect()
+    name.0
+        .iter()
+        .filter_map(ast::ObjectNamePart::as_ident)
+        .map(normal)
+        .collect()
 }
 
 /// The table that `parts` name, if the first is one of `databases`.
-pub(crate) fn attached(parts: &[String], is_database: impl Fn(&str) -> bool) -> Option<AttachedTable> {
+pub(crate) fn attached(
+    parts: &[String],
+    is_database: impl Fn(&str) -> bool,
+) -> Option<AttachedTable> {
     let (database, schema, name) = match parts {
         [database, name] => (database, None, name),
         [database, schema, name] => (database, Some(Ident::new(schema)), name),
         _ => return None,
     };
-    is_database(database)
-        .then(|| AttachedTable { database: database.clone(), name: TableName { schema, name: Ident::new(name) } })
+    is_database(database).then(|| AttachedTable {
+        database: database.clone(),
+        name: TableName {
+            schema,
+            name: Ident::new(name),
+        },
+    })
 }

@@ -12,7 +12,8 @@ use super::dialect::PramenDialect;
 use super::own::option_pairs;
 use super::tokens::{InsertWords, Tokens};
 use super::{
-    Destination, IfExists, Parsed, Statement, Verb, Write, definition, dml, edit, normal, own, parts, rewrite, tokens,
+    Destination, IfExists, Parsed, Statement, Verb, Write, definition, dml, edit, normal, own,
+    parts, rewrite, tokens,
 };
 use crate::{Error, Result};
 
@@ -32,7 +33,8 @@ pub(crate) fn parse_job(
     mut names: Names,
 ) -> Result<Vec<Parsed>> {
     let mut one = |tokens: &Tokens| {
-        // A parse with each parameter as its own name comes first, so that no error can quote a value.
+        // A parse with each parameter as its own name comes first, so that no error can quote a
+        // value.
         let masked = tokens::substituted(tokens, &|name| Some(format!("${name}")))?;
         let mut statement = parse(&masked, &names)?;
         let filled = tokens::substituted(tokens, parameter)?;
@@ -45,7 +47,11 @@ pub(crate) fn parse_job(
             Statement::DropSpool { name, .. } => drop(names.spools.remove(name)),
             _ => {}
         }
-        Ok::<_, Error>(Parsed { statement, references: tokens::references(tokens), written: tokens::text(tokens) })
+        Ok::<_, Error>(Parsed {
+            statement,
+            references: tokens::references(tokens),
+            written: tokens::text(tokens),
+        })
     };
     let statements = tokens::statements(job)?;
     statements
@@ -53,7 +59,8 @@ pub(crate) fn parse_job(
         .zip(1..)
         .map(|(tokens, number)| {
             one(tokens).map_err(|error| {
-                tokens::locate(with_advice(error, tokens), job, number - 1).in_stage(format!("statement {number}"))
+                tokens::locate(with_advice(error, tokens), job, number - 1)
+                    .in_stage(format!("statement {number}"))
             })
         })
         .collect()
@@ -61,14 +68,29 @@ pub(crate) fn parse_job(
 
 /// Has a syntax error name the nearest verb, or else show how the statement is written.
 fn with_advice(error: Error, tokens: &Tokens) -> Error {
-    let forms = super::STATEMENTS.iter().flat_map(|(forms, _)| forms.iter().copied());
-    let words: Vec<String> = tokens.iter().filter_map(tokens::name).take(2).map(|word| word.to_uppercase()).collect();
+    let forms = super::STATEMENTS
+        .iter()
+        .flat_map(|(forms, _)| forms.iter().copied());
+    let words: Vec<String> = tokens
+        .iter()
+        .filter_map(tokens::name)
+        .take(2)
+        .map(|word| word.to_uppercase())
+        .collect();
     let starting = |count: usize| {
-        forms.clone().filter(|form| form.split(' ').take(count).eq(words.iter().take(count))).collect::<Vec<_>>()
+        forms
+            .clone()
+            .filter(|form| form.split(' ').take(count).eq(words.iter().take(count)))
+            .collect::<Vec<_>>()
     };
     match (&starting(1)[..], &starting(2)[..], words.first()) {
-        ([], _, Some(first)) => error.about(first, forms.clone().filter_map(|form| form.split(' ').next())),
-        ([form], ..) | (_, [form], _) if error.message().contains("Expected") && form.len() > "VALUES ...".len() => {
+        ([], _, Some(first)) => error.about(
+            first,
+            forms.clone().filter_map(|form| form.split(' ').next()),
+        ),
+        ([form], ..) | (_, [form], _)
+            if error.message().contains("Expected") && form.len() > "VALUES ...".len() =>
+        {
             error.with_help(form)
         }
         _ => error,
@@ -86,9 +108,12 @@ impl From<ParserError> for Syntax {
         };
         let (message, place) = text.rsplit_once(" at Line: ").unwrap_or((&text, ""));
         let error = Error::invalid(format!("syntax error: {message}"));
-        let position =
-            place.split_once(", Column: ").and_then(|(line, column)| line.parse().ok().zip(column.parse().ok()));
-        Self(position.into_iter().fold(error, |error, (line, column)| error.at_position(line, column)))
+        let position = place
+            .split_once(", Column: ")
+            .and_then(|(line, column)| line.parse().ok().zip(column.parse().ok()));
+        Self(position.into_iter().fold(error, |error, (line, column)| {
+            error.at_position(line, column)
+        }))
     }
 }
 
@@ -114,7 +139,9 @@ fn parse(tokens: &Tokens, names: &Names) -> Result<Statement> {
     let (last, mut tokens) = (tokens.last().cloned(), tokens::joined(tokens));
     let words = &InsertWords::take(&mut tokens);
     let whole = || {
-        let mut parser = DFParserBuilder::new(tokens).with_dialect(&PramenDialect).build()?;
+        let mut parser = DFParserBuilder::new(tokens)
+            .with_dialect(&PramenDialect)
+            .build()?;
         let statement = match own::statement(&mut parser, words, names)? {
             Some(statement) => statement,
             None => classify(parser.parse_statement()?, words, names)?,
@@ -125,15 +152,18 @@ fn parse(tokens: &Tokens, names: &Names) -> Result<Statement> {
         Ok::<_, Syntax>(statement)
     };
     whole().map_err(|Syntax(error)| match last {
-        Some(last) if error.message().ends_with("found: EOF") => {
-            tokens::at(&last, error.map_text(|text| text.replace("found: EOF", "but the statement ends here")))
-        }
+        Some(last) if error.message().ends_with("found: EOF") => tokens::at(
+            &last,
+            error.map_text(|text| text.replace("found: EOF", "but the statement ends here")),
+        ),
         _ => error,
     })
 }
 
 pub(super) fn query_of(text: &str) -> Result<Box<Query>, ParserError> {
-    Parser::new(&PramenDialect).try_with_sql(text)?.parse_query()
+    Parser::new(&PramenDialect)
+        .try_with_sql(text)?
+        .parse_query()
 }
 
 /// `SELECT * FROM name`.
@@ -149,18 +179,29 @@ pub(super) fn select_all(name: ObjectName) -> Result<Box<Query>> {
 /// The name of a source, a view or a table in memory, which have no schemas.
 fn local_name(name: &ObjectName) -> Result<String> {
     let [only] = &parts(name)[..] else {
-        return Err(Error::invalid(format!("`{name}` cannot be made or dropped here")).with_help("sources, views and tables in memory have plain names; for a database, ATTACH it first, and make views there with postgres_execute"));
+        return Err(
+            Error::invalid(format!("`{name}` cannot be made or dropped here")).with_help(
+                "sources, views and tables in memory have plain names; for a database, ATTACH it \
+                 first, and make views there with postgres_execute",
+            ),
+        );
     };
     Ok(only.clone())
 }
 
-pub(super) fn classify(statement: DfStatement, words: &InsertWords, names: &Names) -> Result<Statement> {
+pub(super) fn classify(
+    statement: DfStatement,
+    words: &InsertWords,
+    names: &Names,
+) -> Result<Statement> {
     let databases = &names.databases;
     let mut statement = match statement {
         DfStatement::Statement(statement) => statement,
         DfStatement::CreateExternalTable(mut definition) => {
-            let (name, options) =
-                (local_name(&definition.name)?, option_pairs(std::mem::take(&mut definition.options)));
+            let (name, options) = (
+                local_name(&definition.name)?,
+                option_pairs(std::mem::take(&mut definition.options)),
+            );
             return Ok(Statement::CreateSource {
                 name,
                 options,
@@ -179,16 +220,25 @@ pub(super) fn classify(statement: DfStatement, words: &InsertWords, names: &Name
                 partition_by: copy.partitioned_by,
                 options: option_pairs(copy.options),
             };
-            return Ok(Statement::Write(Box::new(Write { query, destination: Destination::Files(copy.target), verb })));
+            return Ok(Statement::Write(Box::new(Write {
+                query,
+                destination: Destination::Files(copy.target),
+                verb,
+            })));
         }
         DfStatement::Explain(mut explain) => {
             return match classify(*explain.statement, words, names)? {
-                Statement::Write(write) => Ok(Statement::Explain { write, analyze: explain.options.analyze }),
+                Statement::Write(write) => Ok(Statement::Explain {
+                    write,
+                    analyze: explain.options.analyze,
+                }),
                 Statement::DataFusion(inner @ DfStatement::Statement(_)) if is_query(&inner) => {
                     explain.statement = inner.into();
                     Ok(Statement::DataFusion(DfStatement::Explain(explain)))
                 }
-                _ => Err(Error::invalid("EXPLAIN takes a query, or a write that reads one")),
+                _ => Err(Error::invalid(
+                    "EXPLAIN takes a query, or a write that reads one",
+                )),
             };
         }
         reset @ DfStatement::Reset(_) => return Ok(Statement::DataFusion(reset)),
@@ -196,26 +246,64 @@ pub(super) fn classify(statement: DfStatement, words: &InsertWords, names: &Name
     let is_spool = |table: &ast::TableObject| matches!(table, ast::TableObject::TableName(name) if matches!(&parts(name)[..], [only] if names.spools.contains(only)));
     match *statement {
         ast::Statement::Insert(insert) if is_spool(&insert.table) => dml::store(insert),
-        ast::Statement::Insert(insert) if words.by_name || !matches!(&insert.table, ast::TableObject::TableName(name) if name.0.len() == 1) => dml::insert(insert, words, databases),
+        ast::Statement::Insert(insert)
+            if words.by_name
+                || !matches!(&insert.table, ast::TableObject::TableName(name) if name.0.len() == 1) =>
+        {
+            dml::insert(insert, words, databases)
+        }
         ast::Statement::Update(update) => edit::update(update, databases),
         ast::Statement::Delete(delete) => edit::delete(delete, databases),
-        ast::Statement::CreateTable(create) if create.name.0.len() > 1 => dml::create(create, databases),
+        ast::Statement::CreateTable(create) if create.name.0.len() > 1 => {
+            dml::create(create, databases)
+        }
         ast::Statement::CreateView(mut view) if !view.materialized => {
             rewrite::apply(&mut view.query)?;
-            let columns = view.columns.iter().map(|column| normal(&column.name)).collect();
-            Ok(Statement::CreateView { name: local_name(&view.name)?, query: view.query, columns, if_exists: IfExists::new(view.or_replace, view.if_not_exists) })
+            let columns = view
+                .columns
+                .iter()
+                .map(|column| normal(&column.name))
+                .collect();
+            Ok(Statement::CreateView {
+                name: local_name(&view.name)?,
+                query: view.query,
+                columns,
+                if_exists: IfExists::new(view.or_replace, view.if_not_exists),
+            })
         }
-        ast::Statement::Drop { object_type: ObjectType::Table | ObjectType::View, names, if_exists, .. } => Ok(Statement::Drop { names: names.iter().map(local_name).collect::<Result<_>>()?, if_exists }),
-        ast::Statement::ExplainTable { table_name, .. } => Ok(Statement::Describe(select_all(table_name)?)),
-        ast::Statement::Truncate { .. } => Err(Error::invalid("TRUNCATE is not supported").with_help("use DELETE FROM, or INSERT OVERWRITE to replace the rows")),
-        ast::Statement::StartTransaction { ref modes, .. } if modes.is_empty() => Ok(Statement::Begin),
+        ast::Statement::Drop {
+            object_type: ObjectType::Table | ObjectType::View,
+            names,
+            if_exists,
+            ..
+        } => Ok(Statement::Drop {
+            names: names.iter().map(local_name).collect::<Result<_>>()?,
+            if_exists,
+        }),
+        ast::Statement::ExplainTable { table_name, .. } => {
+            Ok(Statement::Describe(select_all(table_name)?))
+        }
+        ast::Statement::Truncate { .. } => Err(Error::invalid("TRUNCATE is not supported")
+            .with_help("use DELETE FROM, or INSERT OVERWRITE to replace the rows")),
+        ast::Statement::StartTransaction { ref modes, .. } if modes.is_empty() => {
+            Ok(Statement::Begin)
+        }
         ast::Statement::Commit { chain: false, .. } => Ok(Statement::Commit),
-        ast::Statement::Rollback { chain: false, savepoint: None } => Ok(Statement::Rollback),
-        ast::Statement::Query(_) | ast::Statement::Insert(_) | ast::Statement::CreateTable(_) | ast::Statement::Set(_) => {
+        ast::Statement::Rollback {
+            chain: false,
+            savepoint: None,
+        } => Ok(Statement::Rollback),
+        ast::Statement::Query(_)
+        | ast::Statement::Insert(_)
+        | ast::Statement::CreateTable(_)
+        | ast::Statement::Set(_) => {
             rewrite::apply(&mut statement)?;
             Ok(Statement::DataFusion(DfStatement::Statement(statement)))
         }
-        _ => Err(Error::invalid("this statement is not supported").with_help("a database's objects are named through its ATTACH name, as in pg.schema.table; anything else can run there with CALL postgres_execute('pg', $$...$$)")),
+        _ => Err(Error::invalid("this statement is not supported").with_help(
+            "a database's objects are named through its ATTACH name, as in pg.schema.table; \
+             anything else can run there with CALL postgres_execute('pg', $$...$$)",
+        )),
     }
 }
 

@@ -34,11 +34,19 @@ impl Display for Ident {
 /// A string literal that reads the same whatever `standard_conforming_strings` is.
 pub(crate) fn literal(text: impl Display) -> String {
     let text = text.to_string().replace('\'', "''");
-    if text.contains('\\') { format!("E'{}'", text.replace('\\', "\\\\")) } else { format!("'{text}'") }
+    if text.contains('\\') {
+        format!("E'{}'", text.replace('\\', "\\\\"))
+    } else {
+        format!("'{text}'")
+    }
 }
 
 pub(crate) fn joined(items: impl IntoIterator<Item = impl Display>, separator: &str) -> String {
-    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
+    items
+        .into_iter()
+        .map(|item| item.to_string())
+        .collect::<Vec<_>>()
+        .join(separator)
 }
 
 pub(crate) fn list(items: impl IntoIterator<Item = impl Display>) -> String {

@@ -4,9 +4,9 @@ use std::collections::HashSet;
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
-    AccessExpr, BinaryOperator, CastKind, DataType, ExactNumberInfo, Expr, Function, FunctionArg, FunctionArgExpr,
-    FunctionArguments, Ident, Query, Select, SelectFlavor, SelectItem, SetExpr, Subscript, TimezoneInfo, UnaryOperator,
-    Value, VisitMut, VisitorMut,
+    AccessExpr, BinaryOperator, CastKind, DataType, ExactNumberInfo, Expr, Function, FunctionArg,
+    FunctionArgExpr, FunctionArguments, Ident, Query, Select, SelectFlavor, SelectItem, SetExpr,
+    Subscript, TimezoneInfo, UnaryOperator, Value, VisitMut, VisitorMut,
 };
 
 use super::limits::MAX_EXPRESSION_DEPTH;
@@ -15,7 +15,9 @@ use crate::value::number::{Digits, parse_float, round_trips};
 use crate::{Error, Result};
 
 pub(super) fn apply(node: &mut impl VisitMut) -> Result<()> {
-    node.visit(&mut Rewriter { depth: 0 }).break_value().map_or(Ok(()), Err)
+    node.visit(&mut Rewriter { depth: 0 })
+        .break_value()
+        .map_or(Ok(()), Err)
 }
 
 struct Rewriter {
@@ -31,7 +33,8 @@ impl VisitorMut for Rewriter {
         if self.depth > MAX_EXPRESSION_DEPTH {
             return ControlFlow::Break(
                 Error::invalid(format!(
-                    "an expression is more than {MAX_EXPRESSION_DEPTH} operators deep, which is the limit"
+                    "an expression is more than {MAX_EXPRESSION_DEPTH} operators deep, which is \
+                     the limit"
                 ))
                 .with_help("group its terms in parentheses, as in (a + b + ...) + (c + d + ...)"),
             );
@@ -42,8 +45,10 @@ impl VisitorMut for Rewriter {
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
         // DataFusion would give `FROM t` no columns at all.
         if select.flavor == SelectFlavor::FromFirstNoSelect {
-            (select.flavor, select.projection) =
-                (SelectFlavor::Standard, vec![SelectItem::Wildcard(Default::default())]);
+            (select.flavor, select.projection) = (
+                SelectFlavor::Standard,
+                vec![SelectItem::Wildcard(Default::default())],
+            );
         }
         name_repeats(select);
         ControlFlow::Continue(())
@@ -58,7 +63,13 @@ impl VisitorMut for Rewriter {
 /// Makes a balanced tree of a long chain of `AND` or of `OR`. Its operands keep their order.
 fn balance(expr: &mut Expr) {
     const SHORTEST_CHAIN: usize = 32;
-    let Expr::BinaryOp { op: operator @ (BinaryOperator::And | BinaryOperator::Or), .. } = &*expr else { return };
+    let Expr::BinaryOp {
+        op: operator @ (BinaryOperator::And | BinaryOperator::Or),
+        ..
+    } = &*expr
+    else {
+        return;
+    };
     let operator = operator.clone();
     let links = std::iter::successors(Some(&*expr), |link| match link {
         Expr::BinaryOp { left, op, .. } if *op == operator => Some(&**left),
@@ -83,7 +94,11 @@ fn balance(expr: &mut Expr) {
         let mut unpaired = std::mem::take(&mut operands).into_iter();
         while let Some(left) = unpaired.next() {
             operands.push(match unpaired.next() {
-                Some(right) => Expr::BinaryOp { left: left.into(), op: operator.clone(), right: right.into() },
+                Some(right) => Expr::BinaryOp {
+                    left: left.into(),
+                    op: operator.clone(),
+                    right: right.into(),
+                },
                 None => left,
             });
         }
@@ -96,7 +111,11 @@ fn balance(expr: &mut Expr) {
 fn name_repeats(select: &mut Select) {
     fn name(expr: &Expr) -> String {
         match expr {
-            Expr::Cast { expr, .. } | Expr::Nested(expr) | Expr::AtTimeZone { timestamp: expr, .. } => name(expr),
+            Expr::Cast { expr, .. }
+            | Expr::Nested(expr)
+            | Expr::AtTimeZone {
+                timestamp: expr, ..
+            } => name(expr),
             // All of these have one name.
             Expr::Subquery(_) | Expr::Exists { .. } => String::new(),
             Expr::Identifier(column) => normal(column),
@@ -118,7 +137,13 @@ fn name_repeats(select: &mut Select) {
 }
 
 fn cast(expr: Expr, data_type: DataType) -> Expr {
-    Expr::Cast { kind: CastKind::Cast, expr: expr.into(), data_type, array: false, format: None }
+    Expr::Cast {
+        kind: CastKind::Cast,
+        expr: expr.into(),
+        data_type,
+        array: false,
+        format: None,
+    }
 }
 
 fn rewrite(expr: &mut Expr) -> Result<()> {
@@ -131,13 +156,17 @@ fn rewrite(expr: &mut Expr) -> Result<()> {
             *expr = cast(expr.clone(), DataType::Timestamp(None, TimezoneInfo::Tz));
         }
         Expr::Function(function) if has_foreign_pattern(function) => {
-            return Err(Error::invalid("to_char would return this pattern as it stands")
-                .about("to_char", None::<&str>)
-                .with_help("it takes strftime's patterns, such as '%Y-%m-%d %H:%M'"));
+            return Err(
+                Error::invalid("to_char would return this pattern as it stands")
+                    .about("to_char", None::<&str>)
+                    .with_help("it takes strftime's patterns, such as '%Y-%m-%d %H:%M'"),
+            );
         }
         Expr::Function(function) => pramen_udfs::syntax::place_named_arguments(function)?,
         // DataFusion reads `f(x)['a']`, but not `f(x).a`.
-        Expr::CompoundFieldAccess { root, access_chain } if matches!(**root, Expr::Function(_) | Expr::Nested(_)) => {
+        Expr::CompoundFieldAccess { root, access_chain }
+            if matches!(**root, Expr::Function(_) | Expr::Nested(_)) =>
+        {
             for access in access_chain {
                 if let AccessExpr::Dot(Expr::Identifier(name)) = access {
                     *access = AccessExpr::Subscript(Subscript::Index {
@@ -160,10 +189,19 @@ fn rewrite(expr: &mut Expr) -> Result<()> {
 
 /// Such as PostgreSQL's `to_char(day, 'YYYY-MM')`.
 fn has_foreign_pattern(function: &Function) -> bool {
-    let FunctionArguments::List(list) = &function.args else { return false };
-    let [_, FunctionArg::Unnamed(FunctionArgExpr::Expr(Expr::Value(pattern)))] = &list.args[..] else { return false };
-    let is_formatting =
-        ["to_char", "date_format"].iter().any(|name| name.eq_ignore_ascii_case(&function.name.to_string()));
+    let FunctionArguments::List(list) = &function.args else {
+        return false;
+    };
+    let [
+        _,
+        FunctionArg::Unnamed(FunctionArgExpr::Expr(Expr::Value(pattern))),
+    ] = &list.args[..]
+    else {
+        return false;
+    };
+    let is_formatting = ["to_char", "date_format"]
+        .iter()
+        .any(|name| name.eq_ignore_ascii_case(&function.name.to_string()));
     // `pretty` is a format of durations.
     is_formatting
         && matches!(&pattern.value, Value::SingleQuotedString(text) if !text.contains(['%', '$']) && !["pretty", "ISO8601"].contains(&text.as_str()))
@@ -177,22 +215,38 @@ fn exact_decimal(text: &str) -> Result<Option<Expr>> {
     } else {
         parse_float(text).is_ok_and(|value| round_trips(text, value))
     };
-    let Some(digits) = Digits::parse(text).ok().filter(|_| !is_held) else { return Ok(None) };
-    let (first, scale) = (digits.span().map_or(0, |(first, _)| first).max(0), digits.scale());
+    let Some(digits) = Digits::parse(text).ok().filter(|_| !is_held) else {
+        return Ok(None);
+    };
+    let (first, scale) = (
+        digits.span().map_or(0, |(first, _)| first).max(0),
+        digits.scale(),
+    );
     if first + 1 + scale > 76 {
-        return Err(Error::invalid(format!("the number {} has more than 76 digits", pramen_core::error::shown(text)))
-            .with_help("write it as a string, or CAST that string AS DOUBLE"));
+        return Err(Error::invalid(format!(
+            "the number {} has more than 76 digits",
+            pramen_core::error::shown(text)
+        ))
+        .with_help("write it as a string, or CAST that string AS DOUBLE"));
     }
-    let place = |power: i64| [(power == -1).then_some('.'), Some(char::from(b'0' + digits.digit(power)))];
+    let place = |power: i64| {
+        [
+            (power == -1).then_some('.'),
+            Some(char::from(b'0' + digits.digit(power))),
+        ]
+    };
     let plain: String = (-scale..=first).rev().flat_map(place).flatten().collect();
     Ok(Some(cast(
         Expr::value(Value::SingleQuotedString(plain)),
-        DataType::Decimal(ExactNumberInfo::PrecisionAndScale((first + 1 + scale) as u64, scale)),
+        DataType::Decimal(ExactNumberInfo::PrecisionAndScale(
+            (first + 1 + scale) as u64,
+            scale,
+        )),
     )))
 }
 
-/// Makes text of each column of an `INSERT`'s `VALUES` that holds only literals. The target's type then
-/// reads them, and not a type that DataFusion chose for the column: `1.10` keeps its zero.
+/// Makes text of each column of an `INSERT`'s `VALUES` that holds only literals. The target's type
+/// then reads them, and not a type that DataFusion chose for the column: `1.10` keeps its zero.
 pub(super) fn keep_values_as_written(query: &mut Query) {
     fn as_text(expr: &Expr) -> Option<Value> {
         match expr {
@@ -204,15 +258,28 @@ pub(super) fn keep_values_as_written(query: &mut Query) {
                 Value::Null => Some(Value::Null),
                 _ => None,
             },
-            Expr::UnaryOp { op: UnaryOperator::Minus, expr } if matches!(&**expr, Expr::Value(value) if matches!(value.value, Value::Number(..))) => {
+            Expr::UnaryOp {
+                op: UnaryOperator::Minus,
+                expr,
+            } if matches!(&**expr, Expr::Value(value) if matches!(value.value, Value::Number(..))) => {
                 Some(Value::SingleQuotedString(format!("-{expr}")))
             }
             _ => None,
         }
     }
-    let (SetExpr::Values(values), None) = (&mut *query.body, &query.order_by) else { return };
+    let (SetExpr::Values(values), None) = (&mut *query.body, &query.order_by) else {
+        return;
+    };
     for column in 0..values.rows.first().map_or(0, |row| row.len()) {
-        let texts: Option<Vec<Value>> = values.rows.iter().map(|row| as_text(row.get(column)?)).collect();
-        values.rows.iter_mut().zip(texts.unwrap_or_default()).for_each(|(row, text)| row[column] = Expr::value(text));
+        let texts: Option<Vec<Value>> = values
+            .rows
+            .iter()
+            .map(|row| as_text(row.get(column)?))
+            .collect();
+        values
+            .rows
+            .iter_mut()
+            .zip(texts.unwrap_or_default())
+            .for_each(|(row, text)| row[column] = Expr::value(text));
     }
 }

@@ -1,15 +1,15 @@
 //! The user's expressions, written out again for PostgreSQL.
 //!
-//! The server resolves names itself, so they go to it as they were written, less the attached database's
-//! name before a table's. Where leaving that out could make a name mean something else, the statement is
-//! refused.
+//! The server resolves names itself, so they go to it as they were written, less the attached
+//! database's name before a table's. Where leaving that out could make a name mean something else,
+//! the statement is refused.
 
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast;
 use datafusion::sql::sqlparser::ast::{
-    Expr, ObjectName, Query, Select, SelectItem, TableAlias, TableFactor, Value, ValueWithSpan, Visit, VisitMut,
-    Visitor, VisitorMut,
+    Expr, ObjectName, Query, Select, SelectItem, TableAlias, TableFactor, Value, ValueWithSpan,
+    Visit, VisitMut, Visitor, VisitorMut,
 };
 
 use super::quote::{Ident, literal};
@@ -30,24 +30,35 @@ impl Range {
         let path = parts(table);
         match alias {
             Some(alias) => Self::aliased(alias),
-            None => Self { name: path.last().cloned().unwrap_or_default(), path },
+            None => Self {
+                name: path.last().cloned().unwrap_or_default(),
+                path,
+            },
         }
     }
 
     fn aliased(alias: &ast::Ident) -> Self {
-        Self { name: normal(alias), path: Vec::new() }
+        Self {
+            name: normal(alias),
+            path: Vec::new(),
+        }
     }
 
     pub(super) fn of(factor: &TableFactor) -> Option<Self> {
         match factor {
             TableFactor::Table { name, alias, .. } | TableFactor::Function { name, alias, .. } => {
-                Some(Self::of_table(name, alias.as_ref().map(|alias| &alias.name)))
+                Some(Self::of_table(
+                    name,
+                    alias.as_ref().map(|alias| &alias.name),
+                ))
             }
             TableFactor::Derived { alias, .. }
             | TableFactor::UNNEST { alias, .. }
             | TableFactor::NestedJoin { alias, .. }
             | TableFactor::JsonTable { alias, .. }
-            | TableFactor::XmlTable { alias, .. } => alias.as_ref().map(|alias| Self::aliased(&alias.name)),
+            | TableFactor::XmlTable { alias, .. } => {
+                alias.as_ref().map(|alias| Self::aliased(&alias.name))
+            }
             _ => None,
         }
     }
@@ -65,7 +76,11 @@ impl Range {
     }
 
     fn schema(&self) -> Option<&str> {
-        if let [_, schema, _] = &self.path[..] { Some(schema) } else { None }
+        if let [_, schema, _] = &self.path[..] {
+            Some(schema)
+        } else {
+            None
+        }
     }
 }
 
@@ -89,8 +104,13 @@ impl Visitor for Inner {
     type Break = ();
 
     fn pre_visit_query(&mut self, query: &Query) -> ControlFlow<()> {
-        self.with_queries
-            .extend(query.with.iter().flat_map(|with| &with.cte_tables).map(|cte| normal(&cte.alias.name)));
+        self.with_queries.extend(
+            query
+                .with
+                .iter()
+                .flat_map(|with| &with.cte_tables)
+                .map(|cte| normal(&cte.alias.name)),
+        );
         ControlFlow::Continue(())
     }
 
@@ -112,7 +132,12 @@ impl Scope {
         for expr in expressions {
             let _ = Visit::visit(expr, &mut inner);
         }
-        Self { database: database.to_owned(), target, source, inner }
+        Self {
+            database: database.to_owned(),
+            target,
+            source,
+            inner,
+        }
     }
 
     /// The alias of the stage. Only two tables can go by one name, and a stage is none.
@@ -125,7 +150,13 @@ impl Scope {
 
     /// Whether a column with this `qualifier`, outside any subquery, is one of the source's.
     pub(super) fn is_source(&self, qualifier: &[String]) -> bool {
-        let Some(source) = self.source.as_ref().filter(|source| source.answers_to(qualifier)) else { return false };
+        let Some(source) = self
+            .source
+            .as_ref()
+            .filter(|source| source.answers_to(qualifier))
+        else {
+            return false;
+        };
         // Of two tables with one name, the one whose schema was written is the surer match.
         let is_exact = |range: &Range| qualifier.len() > 1 && range.path.ends_with(qualifier);
         !self.target.answers_to(qualifier) || (is_exact(source) && !is_exact(&self.target))
@@ -141,14 +172,21 @@ impl Scope {
     }
 
     fn refusal(&self, why: &str) -> Error {
-        Error::invalid(format!("this part of the statement runs in `{}`, and {why}", self.database)).with_help(
-            "compute it in a query: UPDATE t SET ... FROM (query) s WHERE t.key = s.key, or DELETE FROM t WHERE key IN (query)",
+        Error::invalid(format!(
+            "this part of the statement runs in `{}`, and {why}",
+            self.database
+        ))
+        .with_help(
+            "compute it in a query: UPDATE t SET ... FROM (query) s WHERE t.key = s.key, or \
+             DELETE FROM t WHERE key IN (query)",
         )
     }
 
     /// The qualifier by which the server finds what the user's `qualifier` stands for.
     fn qualifier(&self, qualifier: &[String]) -> Result<Vec<String>> {
-        let Some(name) = qualifier.last() else { return Ok(Vec::new()) };
+        let Some(name) = qualifier.last() else {
+            return Ok(Vec::new());
+        };
         let ambiguous = || {
             Error::invalid(format!(
                 "`{}` could stand for more than one of the tables named `{name}`",
@@ -158,16 +196,26 @@ impl Scope {
             .about(name, None::<&str>)
         };
         let is_shadowed = self.inner.ranges.iter().any(|range| range.name == *name);
-        let is_shared = self.source.as_ref().is_some_and(|source| source.name == *name && self.target.name == *name);
+        let is_shared = self
+            .source
+            .as_ref()
+            .is_some_and(|source| source.name == *name && self.target.name == *name);
         match qualifier {
             [_] if is_shared => return Err(ambiguous()),
             [_] => return Ok(qualifier.to_vec()),
             _ if self.is_source(qualifier) && is_shadowed => return Err(ambiguous()),
-            _ if self.is_source(qualifier) => return Ok(vec![self.stage_alias().as_str().to_owned()]),
+            _ if self.is_source(qualifier) => {
+                return Ok(vec![self.stage_alias().as_str().to_owned()]);
+            }
             _ => {}
         }
-        let namesakes: Vec<&Range> =
-            self.inner.ranges.iter().chain([&self.target]).filter(|range| range.name == *name).collect();
+        let namesakes: Vec<&Range> = self
+            .inner
+            .ranges
+            .iter()
+            .chain([&self.target])
+            .filter(|range| range.name == *name)
+            .collect();
         match qualifier {
             [first, _, _] if *first == self.database => Ok(qualifier[1..].to_vec()),
             [first, _] if *first == self.database => {
@@ -184,19 +232,33 @@ impl Scope {
         }
     }
 
-    /// A `WITH` query gets a private name, or it would hide the table `pg.name` once that is only `name`.
+    /// A `WITH` query gets a private name, or it would hide the table `pg.name` once that is only
+    /// `name`.
     fn with_query_name(&self, name: &str) -> Option<ast::Ident> {
-        let number = self.inner.with_queries.iter().position(|known| known == name)?;
+        let number = self
+            .inner
+            .with_queries
+            .iter()
+            .position(|known| known == name)?;
         Some(ast::Ident::new(format!("_pramen_with_{number}")))
     }
 
     fn table(&self, name: &mut ObjectName, alias: &mut Option<TableAlias>) -> Result<()> {
         match &parts(name)[..] {
             [first, rest @ ..] if *first == self.database && !rest.is_empty() => {
-                *name = rest.iter().map(|part| verbatim(part)).collect::<Vec<_>>().into();
+                *name = rest
+                    .iter()
+                    .map(|part| verbatim(part))
+                    .collect::<Vec<_>>()
+                    .into();
             }
             [only] if let Some(private) = self.with_query_name(only) => {
-                alias.get_or_insert(TableAlias { explicit: true, name: verbatim(only), columns: Vec::new(), at: None });
+                alias.get_or_insert(TableAlias {
+                    explicit: true,
+                    name: verbatim(only),
+                    columns: Vec::new(),
+                    at: None,
+                });
                 *name = vec![private].into();
             }
             _ => return Err(self.refusal(&format!("`{name}` is not in that database"))),
@@ -205,8 +267,8 @@ impl Scope {
     }
 }
 
-/// A name that prints as it is quoted here. The parser's own printing takes two quotes in a row for one
-/// that is escaped already.
+/// A name that prints as it is quoted here. The parser's own printing takes two quotes in a row for
+/// one that is escaped already.
 fn verbatim(name: &str) -> ast::Ident {
     ast::Ident::new(Ident::new(name).to_string())
 }
@@ -220,7 +282,10 @@ fn quote_afresh(name: &mut ast::Ident) {
 
 fn quote_alias_afresh(alias: &mut TableAlias) {
     quote_afresh(&mut alias.name);
-    alias.columns.iter_mut().for_each(|column| quote_afresh(&mut column.name));
+    alias
+        .columns
+        .iter_mut()
+        .for_each(|column| quote_afresh(&mut column.name));
 }
 
 /// Makes a tree whose `Display` is right for the server.
@@ -234,7 +299,13 @@ impl Printer<'_> {
     fn column(&self, names: &mut Vec<ast::Ident>) -> Result<()> {
         let mut qualifier: Vec<String> = names.iter().map(normal).collect();
         let column = qualifier.pop();
-        *names = self.0.qualifier(&qualifier)?.iter().chain(&column).map(|part| verbatim(part)).collect();
+        *names = self
+            .0
+            .qualifier(&qualifier)?
+            .iter()
+            .chain(&column)
+            .map(|part| verbatim(part))
+            .collect();
         Ok(())
     }
 }
@@ -262,17 +333,30 @@ impl VisitorMut for Printer<'_> {
     }
 
     fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {
-        if let TableFactor::Table { alias: Some(alias), .. } | TableFactor::Derived { alias: Some(alias), .. } = factor
+        if let TableFactor::Table {
+            alias: Some(alias), ..
+        }
+        | TableFactor::Derived {
+            alias: Some(alias), ..
+        } = factor
         {
             quote_alias_afresh(alias);
         }
         match factor {
-            TableFactor::Table { name, alias, args: None, .. } => flow(self.0.table(name, alias)),
+            TableFactor::Table {
+                name,
+                alias,
+                args: None,
+                ..
+            } => flow(self.0.table(name, alias)),
             _ => ControlFlow::Continue(()),
         }
     }
 
-    fn pre_visit_value(&mut self, ValueWithSpan { value, .. }: &mut ValueWithSpan) -> ControlFlow<Error> {
+    fn pre_visit_value(
+        &mut self,
+        ValueWithSpan { value, .. }: &mut ValueWithSpan,
+    ) -> ControlFlow<Error> {
         if let Value::SingleQuotedString(text) | Value::NationalStringLiteral(text) = value {
             *value = Value::Placeholder(literal(text));
         }

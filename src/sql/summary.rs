@@ -2,43 +2,112 @@
 
 /// Each one's forms, and what it does.
 pub(crate) const STATEMENTS: &[(&[&str], &str)] = &[
-    (&["SELECT ...", "WITH ...", "VALUES ...", "FROM ..."], "a query; `FROM 'in/*.csv'` reads files"),
-    (&["EXPLAIN [ANALYZE] statement"], "the plan of a query or a write"),
-    (&["SHOW TABLES | FUNCTIONS | MODELS | SETTINGS | ALL | setting"], "what there is, in attached databases too"),
-    (&["DESCRIBE table"], "its columns"),
-    (&["ATTACH 'address' AS pg"], "names a database; it connects on first use"),
     (
-        &["CREATE EXTERNAL TABLE t [(columns)] STORED AS PARQUET | CSV | JSON | ARROW LOCATION '...' [OPTIONS (...)]"],
+        &["SELECT ...", "WITH ...", "VALUES ...", "FROM ..."],
+        "a query; `FROM 'in/*.csv'` reads files",
+    ),
+    (
+        &["EXPLAIN [ANALYZE] statement"],
+        "the plan of a query or a write",
+    ),
+    (
+        &["SHOW TABLES | FUNCTIONS | MODELS | SETTINGS | ALL | setting"],
+        "what there is, in attached databases too",
+    ),
+    (&["DESCRIBE table"], "its columns"),
+    (
+        &["ATTACH 'address' AS pg"],
+        "names a database; it connects on first use",
+    ),
+    (
+        &[
+            "CREATE EXTERNAL TABLE t [(columns)] STORED AS PARQUET | CSV | JSON | ARROW LOCATION \
+             '...' [OPTIONS (...)]",
+        ],
         "names a source of files",
     ),
-    (&["CREATE MODEL m OPTIONS (provider '...', model '...')"], "names a model"),
-    (&["CREATE VIEW v AS query"], "names a query, which is planned anew wherever it is used"),
-    (&["CREATE TABLE t (columns) | AS query"], "with a plain name, a table in memory, which takes INSERT only"),
-    (&["DROP TABLE t", "DROP VIEW v"], "forgets a source, a view or a table in memory"),
+    (
+        &["CREATE MODEL m OPTIONS (provider '...', model '...')"],
+        "names a model",
+    ),
+    (
+        &["CREATE VIEW v AS query"],
+        "names a query, which is planned anew wherever it is used",
+    ),
+    (
+        &["CREATE TABLE t (columns) | AS query"],
+        "with a plain name, a table in memory, which takes INSERT only",
+    ),
+    (
+        &["DROP TABLE t", "DROP VIEW v"],
+        "forgets a source, a view or a table in memory",
+    ),
     (&["INSERT INTO pg.t [(columns)] [BY NAME] query"], "appends"),
     (
-        &["INSERT OR REPLACE INTO pg.t ...", "INSERT INTO pg.t ... ON CONFLICT (keys) DO UPDATE SET ... | DO NOTHING"],
+        &[
+            "INSERT OR REPLACE INTO pg.t ...",
+            "INSERT INTO pg.t ... ON CONFLICT (keys) DO UPDATE SET ... | DO NOTHING",
+        ],
         "upserts",
     ),
-    (&["INSERT OVERWRITE pg.t ..."], "replaces the rows, and keeps the table"),
-    (&["CREATE [OR REPLACE] TABLE pg.t AS query"], "loads a new table"),
-    (&["UPDATE pg.t SET ... [FROM (query) s] WHERE ..."], "updates on the server"),
-    (&["DELETE FROM pg.t WHERE condition | (keys) IN (query)"], "deletes on the server"),
-    (&["CREATE | DROP TABLE | SCHEMA | INDEX pg....", "ALTER TABLE pg.t ..."], "runs on the server, inside the run"),
-    (&["CALL postgres_execute('pg', $$...$$)"], "likewise, for any other SQL"),
-    (&["COPY (query) TO 'path' [STORED AS format] [PARTITIONED BY (columns)]"], "writes files"),
+    (
+        &["INSERT OVERWRITE pg.t ..."],
+        "replaces the rows, and keeps the table",
+    ),
+    (
+        &["CREATE [OR REPLACE] TABLE pg.t AS query"],
+        "loads a new table",
+    ),
+    (
+        &["UPDATE pg.t SET ... [FROM (query) s] WHERE ..."],
+        "updates on the server",
+    ),
+    (
+        &["DELETE FROM pg.t WHERE condition | (keys) IN (query)"],
+        "deletes on the server",
+    ),
+    (
+        &[
+            "CREATE | DROP TABLE | SCHEMA | INDEX pg....",
+            "ALTER TABLE pg.t ...",
+        ],
+        "runs on the server, inside the run",
+    ),
+    (
+        &["CALL postgres_execute('pg', $$...$$)"],
+        "likewise, for any other SQL",
+    ),
+    (
+        &["COPY (query) TO 'path' [STORED AS format] [PARTITIONED BY (columns)]"],
+        "writes files",
+    ),
     (
         &["RESET CHECKPOINT source FOR pg.t"],
         "forgets which files the target has loaded; of a spool, which drain it has had",
     ),
-    (&["CREATE SPOOL s [OPTIONS (...)]", "DROP SPOOL s [CASCADE]"], "opens or removes a buffer on disk"),
-    (&["DRAIN s AS write"], "commits the run so far, and delivers the spool's rows"),
     (
-        &["CREATE STANDING QUERY q OPTIONS (output '...') AS query", "DROP STANDING QUERY q"],
+        &["CREATE SPOOL s [OPTIONS (...)]", "DROP SPOOL s [CASCADE]"],
+        "opens or removes a buffer on disk",
+    ),
+    (
+        &["DRAIN s AS write"],
+        "commits the run so far, and delivers the spool's rows",
+    ),
+    (
+        &[
+            "CREATE STANDING QUERY q OPTIONS (output '...') AS query",
+            "DROP STANDING QUERY q",
+        ],
         "sends rows on after each commit",
     ),
-    (&["ASSERT condition [AS 'message']"], "fails the run unless the condition is true"),
-    (&["BEGIN"], "at the prompt, starts a run of several statements; a job is one already"),
+    (
+        &["ASSERT condition [AS 'message']"],
+        "fails the run unless the condition is true",
+    ),
+    (
+        &["BEGIN"],
+        "at the prompt, starts a run of several statements; a job is one already",
+    ),
     (&["COMMIT", "ROLLBACK"], "ends the run, and starts the next"),
     (&["SET name = value"], "changes a setting"),
 ];

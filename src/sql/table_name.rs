@@ -16,14 +16,20 @@ pub(crate) struct TableName {
 impl TableName {
     /// For messages.
     pub(crate) fn plain(&self, database: &str) -> String {
-        let parts = [Some(database), self.schema.as_ref().map(Ident::as_str), Some(self.name.as_str())];
+        let parts = [
+            Some(database),
+            self.schema.as_ref().map(Ident::as_str),
+            Some(self.name.as_str()),
+        ];
         parts.into_iter().flatten().collect::<Vec<_>>().join(".")
     }
 }
 
 impl fmt::Display for TableName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.schema.iter().try_for_each(|schema| write!(f, "{schema}."))?;
+        self.schema
+            .iter()
+            .try_for_each(|schema| write!(f, "{schema}."))?;
         self.name.fmt(f)
     }
 }

@@ -20,15 +20,24 @@ impl Misfit {
     pub(crate) const OUT_OF_RANGE: Self = Self::new("is out of range");
 
     pub(crate) const fn new(why: &'static str) -> Self {
-        Self { why: std::borrow::Cow::Borrowed(why), help: None }
+        Self {
+            why: std::borrow::Cow::Borrowed(why),
+            help: None,
+        }
     }
 
     pub(crate) fn because(why: String) -> Self {
-        Self { why: why.into(), help: None }
+        Self {
+            why: why.into(),
+            help: None,
+        }
     }
 
     pub(crate) fn with_help(self, help: &'static str) -> Self {
-        Self { help: Some(help), ..self }
+        Self {
+            help: Some(help),
+            ..self
+        }
     }
 
     pub(crate) fn why(&self) -> &str {
@@ -43,7 +52,11 @@ impl Misfit {
 
 /// PostgreSQL's spellings, in any letter case.
 pub(crate) fn parse_bool(text: &str) -> Result<bool, Misfit> {
-    let is_any = |words: [&str; 6]| words.iter().any(|word| word.eq_ignore_ascii_case(text.trim_ascii()));
+    let is_any = |words: [&str; 6]| {
+        words
+            .iter()
+            .any(|word| word.eq_ignore_ascii_case(text.trim_ascii()))
+    };
     if is_any(["true", "t", "yes", "y", "on", "1"]) {
         Ok(true)
     } else if is_any(["false", "f", "no", "n", "off", "0"]) {
@@ -71,14 +84,20 @@ pub(crate) fn check_json(text: &str) -> Result<(), Misfit> {
 }
 
 pub(crate) fn check_json_depth(text: &str) -> Result<(), Misfit> {
-    if text.len() <= DEEPEST_JSON || memchr::memchr2_iter(b'[', b'{', text.as_bytes()).nth(DEEPEST_JSON).is_none() {
+    if text.len() <= DEEPEST_JSON
+        || memchr::memchr2_iter(b'[', b'{', text.as_bytes())
+            .nth(DEEPEST_JSON)
+            .is_none()
+    {
         return Ok(());
     }
     let mut nesting = JsonNesting::default();
     for byte in text.bytes() {
         nesting.step(byte);
         if nesting.depth > DEEPEST_JSON {
-            return Err(Misfit::because(format!("is nested more than {DEEPEST_JSON} levels deep")));
+            return Err(Misfit::because(format!(
+                "is nested more than {DEEPEST_JSON} levels deep"
+            )));
         }
     }
     Ok(())

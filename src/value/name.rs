@@ -12,15 +12,25 @@ pub(crate) fn folded(name: &str) -> String {
 
 /// For each of `wanted`, its position in `offered`. An exact match wins; otherwise letter case and
 /// surrounding spaces are ignored, where that leaves one candidate.
-pub(crate) fn bind(wanted: &[impl AsRef<str>], offered: &[impl AsRef<str>]) -> Result<Vec<Option<usize>>> {
+pub(crate) fn bind(
+    wanted: &[impl AsRef<str>],
+    offered: &[impl AsRef<str>],
+) -> Result<Vec<Option<usize>>> {
     let mut alike = std::collections::HashMap::<String, Vec<usize>>::with_capacity(offered.len());
     for (index, name) in offered.iter().enumerate() {
         alike.entry(folded(name.as_ref())).or_default().push(index);
     }
     let is_wanted: std::collections::HashSet<&str> = wanted.iter().map(AsRef::as_ref).collect();
     let one = |name: &str| {
-        let candidates = alike.get(&folded(name)).map_or(&[][..], Vec::as_slice).iter().copied();
-        let mut found: Vec<usize> = candidates.clone().filter(|index| offered[*index].as_ref() == name).collect();
+        let candidates = alike
+            .get(&folded(name))
+            .map_or(&[][..], Vec::as_slice)
+            .iter()
+            .copied();
+        let mut found: Vec<usize> = candidates
+            .clone()
+            .filter(|index| offered[*index].as_ref() == name)
+            .collect();
         if found.is_empty() {
             found.extend(candidates.filter(|index| !is_wanted.contains(offered[*index].as_ref())));
         }

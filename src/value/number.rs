@@ -16,7 +16,12 @@ pub(crate) struct Digits<'a> {
 }
 
 fn split_digits(bytes: &[u8]) -> (&[u8], &[u8]) {
-    bytes.split_at(bytes.iter().position(|byte| !byte.is_ascii_digit()).unwrap_or(bytes.len()))
+    bytes.split_at(
+        bytes
+            .iter()
+            .position(|byte| !byte.is_ascii_digit())
+            .unwrap_or(bytes.len()),
+    )
 }
 
 fn split_sign(bytes: &[u8]) -> (bool, &[u8]) {
@@ -30,17 +35,24 @@ impl<'a> Digits<'a> {
     pub(crate) fn parse(text: &'a str) -> Result<Self, Misfit> {
         let (negative, rest) = split_sign(text.as_bytes().trim_ascii());
         let (whole, rest) = split_digits(rest);
-        let (fraction, rest) = rest.strip_prefix(b".").map_or((&[][..], rest), split_digits);
+        let (fraction, rest) = rest
+            .strip_prefix(b".")
+            .map_or((&[][..], rest), split_digits);
         let exponent = match rest {
             _ if whole.is_empty() && fraction.is_empty() => None,
             [] => Some(0),
-            [b'e' | b'E', exponent @ ..] => {
-                std::str::from_utf8(exponent).ok().and_then(|exponent| exponent.parse::<i32>().ok())
-            }
+            [b'e' | b'E', exponent @ ..] => std::str::from_utf8(exponent)
+                .ok()
+                .and_then(|exponent| exponent.parse::<i32>().ok()),
             _ => None,
         };
         let whole = &whole[whole.iter().take_while(|digit| **digit == b'0').count()..];
-        Ok(Self { negative, whole, fraction, exponent: exponent.ok_or(NOT_A_NUMBER)?.into() })
+        Ok(Self {
+            negative,
+            whole,
+            fraction,
+            exponent: exponent.ok_or(NOT_A_NUMBER)?.into(),
+        })
     }
 
     /// How many digits it shows after the point.
@@ -49,42 +61,56 @@ impl<'a> Digits<'a> {
     }
 
     fn all(&self) -> impl DoubleEndedIterator<Item = u8> + Clone + use<'a> {
-        self.whole.iter().chain(self.fraction).map(|digit| digit - b'0')
+        self.whole
+            .iter()
+            .chain(self.fraction)
+            .map(|digit| digit - b'0')
     }
 
     /// The powers of ten of its first and last digits that are not zero; nothing for zero.
     pub(crate) fn span(&self) -> Option<(i64, i64)> {
         let first = self.whole.len() as i64 - 1 - self.all().position(|digit| digit != 0)? as i64;
-        let last = self.all().rev().position(|digit| digit != 0)? as i64 - self.fraction.len() as i64;
+        let last =
+            self.all().rev().position(|digit| digit != 0)? as i64 - self.fraction.len() as i64;
         Some((first + self.exponent, last + self.exponent))
     }
 
     /// The digit that counts ten to the `power`.
     pub(crate) fn digit(&self, power: i64) -> u8 {
         let index = self.whole.len() as i64 - 1 - (power - self.exponent);
-        let digit = usize::try_from(index)
-            .ok()
-            .and_then(|index| self.whole.get(index).or_else(|| self.fraction.get(index - self.whole.len())));
+        let digit = usize::try_from(index).ok().and_then(|index| {
+            self.whole
+                .get(index)
+                .or_else(|| self.fraction.get(index - self.whole.len()))
+        });
         digit.map_or(0, |digit| digit - b'0')
     }
 
     /// The number in units of ten to the minus `scale`, with a half rounded away from zero as
     /// PostgreSQL does; and whether nothing was rounded off.
     pub(crate) fn scaled(&self, scale: i64) -> Result<(i128, bool), Misfit> {
-        let Some((first, last)) = self.span() else { return Ok((0, true)) };
+        let Some((first, last)) = self.span() else {
+            return Ok((0, true));
+        };
         if first + scale >= 38 {
             return Err(Misfit::OUT_OF_RANGE);
         }
-        let kept = (-scale..=first).rev().fold(0, |sum: i128, power| sum * 10 + i128::from(self.digit(power)));
+        let kept = (-scale..=first).rev().fold(0, |sum: i128, power| {
+            sum * 10 + i128::from(self.digit(power))
+        });
         let rounded = kept + i128::from(self.digit(-scale - 1) >= 5);
-        Ok((if self.negative { -rounded } else { rounded }, last >= -scale))
+        Ok((
+            if self.negative { -rounded } else { rounded },
+            last >= -scale,
+        ))
     }
 
     pub(crate) fn equals(&self, other: &Self) -> bool {
         let span = self.span();
         span == other.span()
             && span.is_none_or(|(first, last)| {
-                self.negative == other.negative && (last..=first).all(|power| self.digit(power) == other.digit(power))
+                self.negative == other.negative
+                    && (last..=first).all(|power| self.digit(power) == other.digit(power))
             })
     }
 }
@@ -104,7 +130,10 @@ pub(crate) fn parse_short(text: &str) -> Option<(i64, u32)> {
             _ => return None,
         }
     }
-    Some((if negative { -value } else { value }, point.map_or(0, |point| (bytes.len() - 1 - point) as u32)))
+    Some((
+        if negative { -value } else { value },
+        point.map_or(0, |point| (bytes.len() - 1 - point) as u32),
+    ))
 }
 
 /// `4.0` and `6.5e3` are integers; `4.5` is not.
@@ -134,12 +163,17 @@ pub(crate) const POWERS: [i128; 39] = {
 /// A `DECIMAL(precision, scale)` in its smallest units, and whether nothing was rounded off.
 #[inline(always)]
 pub(crate) fn parse_decimal(text: &str, precision: u8, scale: i8) -> Result<(i128, bool), Misfit> {
-    let (value, is_exact) =
-        match parse_short(text).map(|(value, written)| (value, i64::from(scale) - i64::from(written))) {
-            Some((value, missing @ 0..=18)) => (i128::from(value) * POWERS[missing as usize], true),
-            _ => Digits::parse(text)?.scaled(scale.into())?,
-        };
-    if value.abs() < POWERS[usize::from(precision.min(38))] { Ok((value, is_exact)) } else { Err(Misfit::OUT_OF_RANGE) }
+    let (value, is_exact) = match parse_short(text)
+        .map(|(value, written)| (value, i64::from(scale) - i64::from(written)))
+    {
+        Some((value, missing @ 0..=18)) => (i128::from(value) * POWERS[missing as usize], true),
+        _ => Digits::parse(text)?.scaled(scale.into())?,
+    };
+    if value.abs() < POWERS[usize::from(precision.min(38))] {
+        Ok((value, is_exact))
+    } else {
+        Err(Misfit::OUT_OF_RANGE)
+    }
 }
 
 /// The nearest float. A number too large or too small for it is not turned into infinity or zero.
@@ -147,7 +181,9 @@ pub(crate) fn parse_decimal(text: &str, precision: u8, scale: i8) -> Result<(i12
 pub(crate) fn parse_float<T: fast_float2::FastFloat + Into<f64>>(text: &str) -> Result<T, Misfit> {
     let value: T = fast_float2::parse(text.trim_ascii()).map_err(|_| NOT_A_NUMBER)?;
     let wide: f64 = value.into();
-    if (wide.is_infinite() || wide == 0.0) && Digits::parse(text).is_ok_and(|digits| digits.span().is_some()) {
+    if (wide.is_infinite() || wide == 0.0)
+        && Digits::parse(text).is_ok_and(|digits| digits.span().is_some())
+    {
         Err(Misfit::OUT_OF_RANGE)
     } else {
         Ok(value)
@@ -158,8 +194,9 @@ pub(crate) fn parse_float<T: fast_float2::FastFloat + Into<f64>>(text: &str) -> 
 pub(crate) fn round_trips(text: &str, value: f64) -> bool {
     let is_short = text.len() <= 15 && (value == 0.0 || value.is_normal());
     is_short
-        || Digits::parse(text)
-            .is_ok_and(|digits| Digits::parse(&format!("{value:e}")).is_ok_and(|back| digits.equals(&back)))
+        || Digits::parse(text).is_ok_and(|digits| {
+            Digits::parse(&format!("{value:e}")).is_ok_and(|back| digits.equals(&back))
+        })
 }
 
 #[cfg(test)]
@@ -172,8 +209,14 @@ mod tests {
             ["42", " -7 ", "+4.00", "6.5e3", "00417"].map(parse_integer::<i32>),
             [Ok(42), Ok(-7), Ok(4), Ok(6500), Ok(417)]
         );
-        assert_eq!(["4.95", "77B", "", "-", ".", "1e", "1 2"].map(parse_integer::<i32>), [NOT_WHOLE; 7].map(Err));
-        assert_eq!(["2147483648", "1e999999999"].map(parse_integer::<i32>), [Misfit::OUT_OF_RANGE; 2].map(Err));
+        assert_eq!(
+            ["4.95", "77B", "", "-", ".", "1e", "1 2"].map(parse_integer::<i32>),
+            [NOT_WHOLE; 7].map(Err)
+        );
+        assert_eq!(
+            ["2147483648", "1e999999999"].map(parse_integer::<i32>),
+            [Misfit::OUT_OF_RANGE; 2].map(Err)
+        );
     }
 
     #[test]
@@ -181,14 +224,24 @@ mod tests {
         let cents = |text| parse_decimal(text, 6, 2);
         assert_eq!(
             ["2.679", "-2.675", "0.005", "1e-999999", "2.5"].map(cents),
-            [(268, false), (-268, false), (1, false), (0, false), (250, true)].map(Ok)
+            [
+                (268, false),
+                (-268, false),
+                (1, false),
+                (0, false),
+                (250, true)
+            ]
+            .map(Ok)
         );
         assert_eq!(cents("9999.995"), Err(Misfit::OUT_OF_RANGE));
     }
 
     #[test]
     fn a_float_never_becomes_infinity_or_zero() {
-        assert_eq!(["1e300", "1e-60"].map(parse_float::<f32>), [Misfit::OUT_OF_RANGE; 2].map(Err));
+        assert_eq!(
+            ["1e300", "1e-60"].map(parse_float::<f32>),
+            [Misfit::OUT_OF_RANGE; 2].map(Err)
+        );
         assert_eq!(parse_float::<f32>("-Infinity"), Ok(f32::NEG_INFINITY));
         assert!(round_trips("0.30000000000000004", 0.1 + 0.2));
         assert!(!round_trips("12345678901234567.89", 12345678901234568.0));

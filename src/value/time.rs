@@ -26,29 +26,44 @@ pub(crate) struct Moment {
 
 /// Takes from `least` to `most` digits off the front of `text`.
 fn number(text: &mut &str, least: usize, most: usize) -> Option<u32> {
-    let count = text.bytes().take(most).take_while(u8::is_ascii_digit).count();
-    let value = text.bytes().take(count).fold(0, |sum, digit| sum * 10 + u32::from(digit - b'0'));
+    let count = text
+        .bytes()
+        .take(most)
+        .take_while(u8::is_ascii_digit)
+        .count();
+    let value = text
+        .bytes()
+        .take(count)
+        .fold(0, |sum, digit| sum * 10 + u32::from(digit - b'0'));
     *text = text.get(count..)?;
     (count >= least).then_some(value)
 }
 
 fn eat(text: &mut &str, word: &str) -> bool {
-    let rest = text.split_at_checked(word.len()).filter(|(start, _)| start.eq_ignore_ascii_case(word));
+    let rest = text
+        .split_at_checked(word.len())
+        .filter(|(start, _)| start.eq_ignore_ascii_case(word));
     rest.map(|(_, rest)| *text = rest).is_some()
 }
 
 /// Days since 1970 in the proleptic Gregorian calendar, for years beyond chrono's too.
 #[inline]
 fn days_from_civil(year: i64, month: u32, day: u32) -> Option<i32> {
-    const DAYS_BEFORE_MONTH: [u32; 13] = [0, 31, 59, 90, 120, 151, 181, 212, 243, 273, 304, 334, 365];
+    const DAYS_BEFORE_MONTH: [u32; 13] =
+        [0, 31, 59, 90, 120, 151, 181, 212, 243, 273, 304, 334, 365];
     const DAYS_BEFORE_1970: i64 = 719_528;
     let (cycles, year) = (year.div_euclid(400), year.rem_euclid(400) as u32);
     let is_leap = year % 4 == 0 && (year % 100 != 0 || year == 0);
-    let before =
-        |month: u32| Some(DAYS_BEFORE_MONTH.get(month.checked_sub(1)? as usize)? + u32::from(is_leap && month > 2));
+    let before = |month: u32| {
+        Some(
+            DAYS_BEFORE_MONTH.get(month.checked_sub(1)? as usize)?
+                + u32::from(is_leap && month > 2),
+        )
+    };
     let (start, end) = (before(month)?, before(month + 1)?);
     let leap_days = year.div_ceil(4) - year.div_ceil(100) + year.div_ceil(400);
-    let in_cycle = year * 365 + leap_days + start + day.checked_sub(1).filter(|day| *day < end - start)?;
+    let in_cycle =
+        year * 365 + leap_days + start + day.checked_sub(1).filter(|day| *day < end - start)?;
     i32::try_from(cycles * 146_097 + i64::from(in_cycle) - DAYS_BEFORE_1970).ok()
 }
 
@@ -58,8 +73,13 @@ fn year_first(text: &mut &str, is_bc: bool) -> Option<i32> {
     eat(text, "+");
     let is_compact = text.bytes().take_while(u8::is_ascii_digit).count() == 8;
     let year = i64::from(number(text, 4, if is_compact { 4 } else { 7 })?) * sign;
-    let separator =
-        if is_compact { "" } else { ["-", "/", "."].into_iter().find(|separator| text.starts_with(separator))? };
+    let separator = if is_compact {
+        ""
+    } else {
+        ["-", "/", "."]
+            .into_iter()
+            .find(|separator| text.starts_with(separator))?
+    };
     let mut part = || eat(text, separator).then(|| number(text, 1, 2))?;
     days_from_civil(if is_bc { 1 - year } else { year }, part()?, part()?)
 }
@@ -78,7 +98,11 @@ fn month_by_name(text: &mut &str) -> Option<i32> {
 fn time_of_day(text: &mut &str) -> Option<(i64, bool)> {
     let mut hour = number(text, 1, 2)?;
     let minute = eat(text, ":").then(|| number(text, 2, 2))??;
-    let second = if eat(text, ":") { number(text, 2, 2)? } else { 0 };
+    let second = if eat(text, ":") {
+        number(text, 2, 2)?
+    } else {
+        0
+    };
     let mut nanos = 0;
     if eat(text, ".") {
         let before = text.len();
@@ -86,13 +110,15 @@ fn time_of_day(text: &mut &str) -> Option<(i64, bool)> {
         *text = text.trim_start_matches(|c: char| c.is_ascii_digit());
     }
     let mut rest = text.trim_start();
-    if let Some(hours) =
-        [("am", 0), ("pm", 12)].into_iter().find_map(|(word, hours)| eat(&mut rest, word).then_some(hours))
+    if let Some(hours) = [("am", 0), ("pm", 12)]
+        .into_iter()
+        .find_map(|(word, hours)| eat(&mut rest, word).then_some(hours))
     {
         hour = (1..=12).contains(&hour).then_some(hour % 12 + hours)?;
         *text = rest;
     }
-    let micros = i64::from((hour * 60 + minute) * 60 + second) * 1_000_000 + nanos_to_micros(nanos.into());
+    let micros =
+        i64::from((hour * 60 + minute) * 60 + second) * 1_000_000 + nanos_to_micros(nanos.into());
     (minute < 60 && second <= 60 && micros <= MICROS_PER_DAY).then_some((micros, nanos % 1000 != 0))
 }
 
@@ -103,11 +129,18 @@ pub(crate) fn nanos_to_micros(nanos: i64) -> i64 {
 }
 
 fn offset(mut text: &str) -> Option<i32> {
-    if ["z", "utc", "gmt"].iter().any(|name| name.eq_ignore_ascii_case(text)) {
+    if ["z", "utc", "gmt"]
+        .iter()
+        .any(|name| name.eq_ignore_ascii_case(text))
+    {
         return Some(0);
     }
     let text = &mut text;
-    let sign = if eat(text, "-") { -1 } else { eat(text, "+").then_some(1)? };
+    let sign = if eat(text, "-") {
+        -1
+    } else {
+        eat(text, "+").then_some(1)?
+    };
     let mut seconds = number(text, 1, 2).filter(|hours| *hours < 16)? * 3600;
     for unit in [60, 1] {
         if !text.is_empty() {
@@ -120,7 +153,12 @@ fn offset(mut text: &str) -> Option<i32> {
 
 impl Moment {
     const fn day(days: i32) -> Self {
-        Self { days, time: None, offset: None, is_rounded: false }
+        Self {
+            days,
+            time: None,
+            offset: None,
+            is_rounded: false,
+        }
     }
 
     #[inline]
@@ -129,7 +167,11 @@ impl Moment {
             let digits = [a, b, c, d, e, f, g, h].map(|digit| u32::from(digit.wrapping_sub(b'0')));
             let [a, b, c, d, e, f, g, h] = digits;
             if digits.iter().all(|digit| *digit < 10) {
-                let days = days_from_civil((((a * 10 + b) * 10 + c) * 10 + d).into(), e * 10 + f, g * 10 + h);
+                let days = days_from_civil(
+                    (((a * 10 + b) * 10 + c) * 10 + d).into(),
+                    e * 10 + f,
+                    g * 10 + h,
+                );
                 return days.map(Self::day).ok_or(NOT_A_DATE);
             }
         }
@@ -165,49 +207,79 @@ impl Moment {
         }
         text = text.strip_prefix(['T', 't', ' '])?.trim_start();
         let (time, is_rounded) = time_of_day(&mut text)?;
-        let offset = if text.is_empty() { None } else { Some(offset(text.trim_start())?) };
-        Some(Self { days, time: Some(time), offset, is_rounded })
+        let offset = if text.is_empty() {
+            None
+        } else {
+            Some(offset(text.trim_start())?)
+        };
+        Some(Self {
+            days,
+            time: Some(time),
+            offset,
+            is_rounded,
+        })
     }
 
     /// Reads `text` by a `strftime` format.
     pub(crate) fn parse_by(text: &str, format: &str) -> Result<Self, Misfit> {
         let mut parsed = Parsed::new();
-        let read = chrono::format::parse(&mut parsed, text.trim(), StrftimeItems::new(format)).and_then(|()| {
-            if let Some(seconds) = parsed.timestamp() {
-                let time =
-                    seconds.rem_euclid(86_400) * 1_000_000 + nanos_to_micros(parsed.nanosecond().unwrap_or(0).into());
-                return Ok(i32::try_from(seconds.div_euclid(86_400)).ok().map(|days| Self {
-                    time: Some(time),
-                    offset: Some(0),
-                    ..Self::day(days)
-                }));
-            }
-            let micros = |time: NaiveTime| {
-                i64::from(time.num_seconds_from_midnight()) * 1_000_000 + nanos_to_micros(time.nanosecond().into())
-            };
-            let time = parsed.hour_mod_12().map(|_| parsed.to_naive_time().map(micros)).transpose()?;
-            // `%Y` also takes two digits, which nobody means as the first century.
-            let is_century_known = parsed.year().is_none_or(|year| year >= 100);
-            Ok(Some(Self { time, offset: parsed.offset(), ..Self::day(parsed.to_naive_date()?.to_epoch_days()) })
+        let read = chrono::format::parse(&mut parsed, text.trim(), StrftimeItems::new(format))
+            .and_then(|()| {
+                if let Some(seconds) = parsed.timestamp() {
+                    let time = seconds.rem_euclid(86_400) * 1_000_000
+                        + nanos_to_micros(parsed.nanosecond().unwrap_or(0).into());
+                    return Ok(i32::try_from(seconds.div_euclid(86_400))
+                        .ok()
+                        .map(|days| Self {
+                            time: Some(time),
+                            offset: Some(0),
+                            ..Self::day(days)
+                        }));
+                }
+                let micros = |time: NaiveTime| {
+                    i64::from(time.num_seconds_from_midnight()) * 1_000_000
+                        + nanos_to_micros(time.nanosecond().into())
+                };
+                let time = parsed
+                    .hour_mod_12()
+                    .map(|_| parsed.to_naive_time().map(micros))
+                    .transpose()?;
+                // `%Y` also takes two digits, which nobody means as the first century.
+                let is_century_known = parsed.year().is_none_or(|year| year >= 100);
+                Ok(Some(Self {
+                    time,
+                    offset: parsed.offset(),
+                    ..Self::day(parsed.to_naive_date()?.to_epoch_days())
+                })
                 .filter(|_| is_century_known))
-        });
-        read.ok().flatten().ok_or_else(|| Misfit::because(format!("does not fit the format '{format}'")))
+            });
+        read.ok()
+            .flatten()
+            .ok_or_else(|| Misfit::because(format!("does not fit the format '{format}'")))
     }
 
     /// Days since 1970.
     #[inline]
     pub(crate) fn date(self) -> Result<i32, Misfit> {
-        if self.time.unwrap_or(0) == 0 { Ok(self.days) } else { Err(HAS_TIME) }
+        if self.time.unwrap_or(0) == 0 {
+            Ok(self.days)
+        } else {
+            Err(HAS_TIME)
+        }
     }
 
     /// Microseconds since 1970, in UTC. An offset is never dropped for a column that has no zone.
     pub(crate) fn timestamp(self, has_zone: bool) -> Result<i64, Misfit> {
         let offset = i64::from(self.offset.unwrap_or(0));
         if offset != 0 && !has_zone {
-            return Err(Misfit::new("has a UTC offset, which a timestamp without a time zone cannot hold")
-                .with_help("make the column TIMESTAMPTZ, or declare it so to load the time in UTC"));
+            return Err(Misfit::new(
+                "has a UTC offset, which a timestamp without a time zone cannot hold",
+            )
+            .with_help("make the column TIMESTAMPTZ, or declare it so to load the time in UTC"));
         }
-        days_to_micros(self.days)?.checked_add(self.time.unwrap_or(0) - offset * 1_000_000).ok_or(Misfit::OUT_OF_RANGE)
+        days_to_micros(self.days)?
+            .checked_add(self.time.unwrap_or(0) - offset * 1_000_000)
+            .ok_or(Misfit::OUT_OF_RANGE)
     }
 }
 
@@ -215,14 +287,19 @@ pub(crate) fn days_to_micros(days: i32) -> Result<i64, Misfit> {
     match days {
         i32::MAX => Ok(i64::MAX),
         i32::MIN => Ok(i64::MIN),
-        _ => i64::from(days).checked_mul(MICROS_PER_DAY).ok_or(Misfit::OUT_OF_RANGE),
+        _ => i64::from(days)
+            .checked_mul(MICROS_PER_DAY)
+            .ok_or(Misfit::OUT_OF_RANGE),
     }
 }
 
 /// Microseconds since midnight.
 pub(crate) fn parse_time(text: &str) -> Result<i64, Misfit> {
     let mut text = text.trim();
-    time_of_day(&mut text).filter(|_| text.is_empty()).map(|(micros, _)| micros).ok_or(NOT_A_TIME)
+    time_of_day(&mut text)
+        .filter(|_| text.is_empty())
+        .map(|(micros, _)| micros)
+        .ok_or(NOT_A_TIME)
 }
 
 #[cfg(test)]
@@ -231,12 +308,16 @@ mod tests {
 
     #[test]
     fn the_calendar_is_chronos() {
-        for (year, month, day) in (-401..2401)
-            .step_by(3)
-            .flat_map(|year| (0..14).flat_map(move |month| [0, 1, 28, 29, 30, 31, 32].map(|day| (year, month, day))))
-        {
-            let expected = NaiveDate::from_ymd_opt(year, month, day).map(|date| date.to_epoch_days());
-            assert_eq!(days_from_civil(year.into(), month, day), expected, "{year}-{month}-{day}");
+        for (year, month, day) in (-401..2401).step_by(3).flat_map(|year| {
+            (0..14).flat_map(move |month| [0, 1, 28, 29, 30, 31, 32].map(|day| (year, month, day)))
+        }) {
+            let expected =
+                NaiveDate::from_ymd_opt(year, month, day).map(|date| date.to_epoch_days());
+            assert_eq!(
+                days_from_civil(year.into(), month, day),
+                expected,
+                "{year}-{month}-{day}"
+            );
         }
     }
 
@@ -252,23 +333,45 @@ mod tests {
             "2030-03-04 00:00:00",
             "2030-03-04T12:00 AM",
         ] {
-            assert_eq!(Moment::parse(text).and_then(Moment::date), Ok(21_977), "{text}");
+            assert_eq!(
+                Moment::parse(text).and_then(Moment::date),
+                Ok(21_977),
+                "{text}"
+            );
         }
     }
 
     #[test]
     fn doubt_names_the_option() {
-        for text in ["03/04/2030", "13.04.2030 10:00", "04-Mar-30", "2030-03-04 10:00 EST"] {
-            assert!(Moment::parse(text).unwrap_err().help.unwrap().contains("date_format"), "{text}");
+        for text in [
+            "03/04/2030",
+            "13.04.2030 10:00",
+            "04-Mar-30",
+            "2030-03-04 10:00 EST",
+        ] {
+            assert!(
+                Moment::parse(text)
+                    .unwrap_err()
+                    .help
+                    .unwrap()
+                    .contains("date_format"),
+                "{text}"
+            );
         }
-        assert_eq!(Moment::parse_by("04/03/2030", "%d/%m/%Y").and_then(Moment::date), Ok(21_977));
+        assert_eq!(
+            Moment::parse_by("04/03/2030", "%d/%m/%Y").and_then(Moment::date),
+            Ok(21_977)
+        );
         assert!(Moment::parse_by("04/03/30", "%d/%m/%Y").is_err());
     }
 
     #[test]
     fn nothing_is_dropped_to_make_a_value_fit() {
         let moment = Moment::parse("2031-03-09T01:15:00+05:45").unwrap();
-        assert_eq!(moment.timestamp(true), Moment::parse("2031-03-08 19:30Z").unwrap().timestamp(false));
+        assert_eq!(
+            moment.timestamp(true),
+            Moment::parse("2031-03-08 19:30Z").unwrap().timestamp(false)
+        );
         assert!(moment.timestamp(false).is_err());
         assert_eq!(moment.date(), Err(HAS_TIME));
     }

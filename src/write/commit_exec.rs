@@ -11,7 +11,8 @@ use datafusion::physical_expr::{Distribution, EquivalenceProperties};
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
-    DisplayAs, DisplayFormatType, ExecutionPlan, InputDistributionRequirements, Partitioning, PlanProperties,
+    DisplayAs, DisplayFormatType, ExecutionPlan, InputDistributionRequirements, Partitioning,
+    PlanProperties,
 };
 use futures::TryStreamExt;
 use tokio::sync::OnceCell;
@@ -20,8 +21,13 @@ use super::{Progress, Sink, Target};
 use crate::Result;
 use crate::run::{StatementContext, over_one_input, with_config};
 
-static RECEIPT: LazyLock<SchemaRef> =
-    LazyLock::new(|| Arc::new(Schema::new(vec![Field::new("count", DataType::UInt64, false)])));
+static RECEIPT: LazyLock<SchemaRef> = LazyLock::new(|| {
+    Arc::new(Schema::new(vec![Field::new(
+        "count",
+        DataType::UInt64,
+        false,
+    )]))
+});
 
 pub(crate) fn receipt_properties(partitions: usize) -> Arc<PlanProperties> {
     Arc::new(PlanProperties::new(
@@ -33,16 +39,34 @@ pub(crate) fn receipt_properties(partitions: usize) -> Arc<PlanProperties> {
 }
 
 /// A stream of one row: the count that `work` ends with.
-pub(crate) fn receipt(work: impl Future<Output = Result<u64>> + Send + 'static) -> SendableRecordBatchStream {
-    let row =
-        async { Ok(RecordBatch::try_new(Arc::clone(&RECEIPT), vec![Arc::new(UInt64Array::from(vec![work.await?]))])?) };
-    Box::pin(RecordBatchStreamAdapter::new(Arc::clone(&RECEIPT), futures::stream::once(row)))
+pub(crate) fn receipt(
+    work: impl Future<Output = Result<u64>> + Send + 'static,
+) -> SendableRecordBatchStream {
+    let row = async {
+        Ok(RecordBatch::try_new(
+            Arc::clone(&RECEIPT),
+            vec![Arc::new(UInt64Array::from(vec![work.await?]))],
+        )?)
+    };
+    Box::pin(RecordBatchStreamAdapter::new(
+        Arc::clone(&RECEIPT),
+        futures::stream::once(row),
+    ))
 }
 
 /// The sum of the counts in a stream of receipts.
 pub(crate) async fn read_receipts(receipts: SendableRecordBatchStream) -> Result<u64> {
-    let count = |batch: &RecordBatch| batch.column(0).as_primitive::<UInt64Type>().values().iter().sum::<u64>();
-    Ok(receipts.try_fold(0, |sum, batch| std::future::ready(Ok(sum + count(&batch)))).await?)
+    let count = |batch: &RecordBatch| {
+        batch
+            .column(0)
+            .as_primitive::<UInt64Type>()
+            .values()
+            .iter()
+            .sum::<u64>()
+    };
+    Ok(receipts
+        .try_fold(0, |sum, batch| std::future::ready(Ok(sum + count(&batch))))
+        .await?)
 }
 
 #[derive(Debug, Clone)]
@@ -75,13 +99,27 @@ impl OpenWrite {
     pub(super) async fn sink(&self) -> Result<&dyn Sink> {
         let open = || async {
             self.record_progress(Moment::BeforeWriting).await?;
-            self.plan.target.open(Arc::clone(&self.plan.row_schema), &self.context).await
+            self.plan
+                .target
+                .open(Arc::clone(&self.plan.row_schema), &self.context)
+                .await
         };
-        self.sink.get_or_init(open).await.as_deref().map_err(Clone::clone)
+        self.sink
+            .get_or_init(open)
+            .await
+            .as_deref()
+            .map_err(Clone::clone)
     }
 
     async fn record_progress(&self, now: Moment) -> Result<()> {
-        let Some(Progress { store, claims, is_afresh }) = self.plan.progress.as_deref() else { return Ok(()) };
+        let Some(Progress {
+            store,
+            claims,
+            is_afresh,
+        }) = self.plan.progress.as_deref()
+        else {
+            return Ok(());
+        };
         let due = match (store.is_transactional(), is_afresh) {
             // The table may not exist any earlier.
             (_, true) => Moment::AfterWriting,
@@ -108,16 +146,27 @@ impl CommitExec {
         target: Arc<dyn Target>,
         progress: Option<Arc<Progress>>,
     ) -> Self {
-        Self { input, row_schema, target, progress, properties: receipt_properties(1) }
+        Self {
+            input,
+            row_schema,
+            target,
+            progress,
+            properties: receipt_properties(1),
+        }
     }
 
     async fn phase_one(self, context: Arc<TaskContext>) -> Result<u64> {
-        let write = Arc::new(OpenWrite { plan: self.clone(), context: Arc::clone(&context), sink: OnceCell::new() });
+        let write = Arc::new(OpenWrite {
+            plan: self.clone(),
+            context: Arc::clone(&context),
+            sink: OnceCell::new(),
+        });
         write.record_progress(Moment::BeforeReading).await?;
         self.target.before_reading(&context).await?;
-        let rows = read_receipts(
-            self.input.execute(0, with_config(&context, |config| config.set_extension(Arc::clone(&write))))?,
-        )
+        let rows = read_receipts(self.input.execute(
+            0,
+            with_config(&context, |config| config.set_extension(Arc::clone(&write))),
+        )?)
         .await?;
         let statement = StatementContext::of(&context)?;
         let rejects = statement.rejects.take();
@@ -133,8 +182,12 @@ impl CommitExec {
 
 impl DisplayAs for CommitExec {
     fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
-        let units: usize =
-            self.progress.iter().flat_map(|progress| &progress.claims).map(|claim| claim.units.len()).sum();
+        let units: usize = self
+            .progress
+            .iter()
+            .flat_map(|progress| &progress.claims)
+            .map(|claim| claim.units.len())
+            .sum();
         write!(f, "CommitExec: units={units}")
     }
 }

@@ -1,6 +1,6 @@
-//! A write, whatever its target: commit(coalesce(write)). Each partition of [`WriteExec`] streams its
-//! rows into the target, where they stay invisible, and returns a receipt; [`CommitExec`] finishes the
-//! statement once every receipt is in.
+//! A write, whatever its target: commit(coalesce(write)). Each partition of [`WriteExec`] streams
+//! its rows into the target, where they stay invisible, and returns a receipt; [`CommitExec`]
+//! finishes the statement once every receipt is in.
 
 mod commit_exec;
 mod write_exec;
@@ -81,7 +81,11 @@ pub(crate) fn plan(
         }
     };
     let schema = input.schema();
-    let write = Arc::new(WriteExec::new(if gather { coalesce(input) } else { input }, Arc::clone(&target), gather));
+    let write = Arc::new(WriteExec::new(
+        if gather { coalesce(input) } else { input },
+        Arc::clone(&target),
+        gather,
+    ));
     commit(coalesce(write), schema, target, progress)
 }
 
@@ -92,5 +96,10 @@ pub(crate) fn commit(
     target: Arc<dyn Target>,
     progress: Option<Progress>,
 ) -> Arc<dyn ExecutionPlan> {
-    Arc::new(CommitExec::new(receipts, schema, target, progress.map(Arc::new)))
+    Arc::new(CommitExec::new(
+        receipts,
+        schema,
+        target,
+        progress.map(Arc::new),
+    ))
 }

@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use datafusion::error::Result as DfResult;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, PlanProperties};
+use datafusion::physical_plan::{
+    DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, PlanProperties,
+};
 use futures::{StreamExt, TryStreamExt};
 
 use super::Target;
@@ -23,19 +25,41 @@ pub(super) struct WriteExec {
 }
 
 impl WriteExec {
-    pub(super) fn new(input: Arc<dyn ExecutionPlan>, target: Arc<dyn Target>, gather: bool) -> Self {
-        Self { properties: receipt_properties(input.output_partitioning().partition_count()), input, target, gather }
+    pub(super) fn new(
+        input: Arc<dyn ExecutionPlan>,
+        target: Arc<dyn Target>,
+        gather: bool,
+    ) -> Self {
+        Self {
+            properties: receipt_properties(input.output_partitioning().partition_count()),
+            input,
+            target,
+            gather,
+        }
     }
 }
 
 impl DisplayAs for WriteExec {
     fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "WriteExec: {}{}", self.target, if self.gather { ", once all rows are ready" } else { "" })
+        write!(
+            f,
+            "WriteExec: {}{}",
+            self.target,
+            if self.gather {
+                ", once all rows are ready"
+            } else {
+                ""
+            }
+        )
     }
 }
 
 impl ExecutionPlan for WriteExec {
-    over_one_input!("WriteExec", |this: &Self, input| Self::new(input, Arc::clone(&this.target), this.gather));
+    over_one_input!("WriteExec", |this: &Self, input| Self::new(
+        input,
+        Arc::clone(&this.target),
+        this.gather
+    ));
 
     fn properties(&self) -> &Arc<PlanProperties> {
         &self.properties
@@ -45,7 +69,11 @@ impl ExecutionPlan for WriteExec {
         vec![false]
     }
 
-    fn execute(&self, partition: usize, context: Arc<TaskContext>) -> DfResult<SendableRecordBatchStream> {
+    fn execute(
+        &self,
+        partition: usize,
+        context: Arc<TaskContext>,
+    ) -> DfResult<SendableRecordBatchStream> {
         let write: Arc<OpenWrite> = context
             .session_config()
             .get_extension()
@@ -53,7 +81,11 @@ impl ExecutionPlan for WriteExec {
         let batches = self.input.execute(partition, context)?.err_into().boxed();
         let gather = self.gather;
         Ok(receipt(async move {
-            let batches = if gather { spill(batches).await? } else { batches };
+            let batches = if gather {
+                spill(batches).await?
+            } else {
+                batches
+            };
             write.sink().await?.write(batches).await
         }))
     }

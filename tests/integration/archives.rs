@@ -15,8 +15,14 @@ fn archive(to: &str) -> String {
 
 /// The uploads that the S3 server has begun, and neither completed nor aborted.
 fn open_uploads(sandbox: &Sandbox) -> usize {
-    let names = sandbox.path("s3").read_dir().unwrap().map(|entry| entry.unwrap().file_name());
-    names.filter(|name| name.to_string_lossy().starts_with(".upload-")).count()
+    let names = sandbox
+        .path("s3")
+        .read_dir()
+        .unwrap()
+        .map(|entry| entry.unwrap().file_name());
+    names
+        .filter(|name| name.to_string_lossy().starts_with(".upload-"))
+        .count()
 }
 
 fn rows_left(sandbox: &Sandbox) -> String {
@@ -33,8 +39,14 @@ fn nothing_commits_unless_every_file_is_stored() {
         &[],
     );
     let folder_in_the_way = "COPY (SELECT 1 AS a) TO 'x.csv/inner.csv'";
-    sandbox.refuses(&format!("{}; {folder_in_the_way}", archive("'x.csv'")), &["x.csv"]);
-    assert_eq!((rows_left(&sandbox), open_uploads(&sandbox)), ("10".into(), 0));
+    sandbox.refuses(
+        &format!("{}; {folder_in_the_way}", archive("'x.csv'")),
+        &["x.csv"],
+    );
+    assert_eq!(
+        (rows_left(&sandbox), open_uploads(&sandbox)),
+        ("10".into(), 0)
+    );
 
     proxy.trap("partNumber=", When::Before);
     let running = sandbox.start(&archive("'s3://bucket/x.parquet'"));
@@ -47,7 +59,13 @@ fn nothing_commits_unless_every_file_is_stored() {
     // The upload could not be aborted then, so the next run does that.
     proxy.come_back();
     sandbox.ok(&archive("'s3://bucket/x.parquet'"));
-    assert_eq!((sandbox.rows("SELECT count(*) FROM 's3://bucket/x.parquet'"), open_uploads(&sandbox)), ("4".into(), 0));
+    assert_eq!(
+        (
+            sandbox.rows("SELECT count(*) FROM 's3://bucket/x.parquet'"),
+            open_uploads(&sandbox)
+        ),
+        ("4".into(), 0)
+    );
 }
 
 #[test]
@@ -56,28 +74,51 @@ fn a_file_is_uploaded_and_invisible_until_the_commit_and_a_signal_aborts_it() {
     let blocker = sandbox.session("BEGIN; LOCK t IN SHARE MODE");
     let running = sandbox.start(&archive("'s3://bucket/x.csv'"));
     sandbox.backend("wait_event_type = 'Lock'");
-    assert_eq!((open_uploads(&sandbox), sandbox.path("s3/bucket/x.csv").exists()), (1, false));
+    assert_eq!(
+        (
+            open_uploads(&sandbox),
+            sandbox.path("s3/bucket/x.csv").exists()
+        ),
+        (1, false)
+    );
     running.signal(Signal::SIGTERM);
     running.finish().failed(143, &[]);
     blocker.run("COMMIT");
     // On a busy machine the signal may leave no time for it.
     if open_uploads(&sandbox) > 0 {
-        assert!(sandbox.command(&["recover"]).output().unwrap().status.success());
+        assert!(
+            sandbox
+                .command(&["recover"])
+                .output()
+                .unwrap()
+                .status
+                .success()
+        );
     }
-    assert_eq!((rows_left(&sandbox), open_uploads(&sandbox)), ("10".into(), 0));
+    assert_eq!(
+        (rows_left(&sandbox), open_uploads(&sandbox)),
+        ("10".into(), 0)
+    );
 }
 
 #[test]
 fn after_a_crash_at_the_commit_the_next_run_leaves_each_row_in_one_place() {
     for folder in ["out/", "s3://bucket/out/"] {
-        for (when, rollback) in [(When::Before, false), (When::After, false), (When::Before, true), (When::After, true)]
-        {
+        for (when, rollback) in [
+            (When::Before, false),
+            (When::After, false),
+            (When::Before, true),
+            (When::After, true),
+        ] {
             let (sandbox, _proxy, _server) = with_s3(TABLE);
             // With the schema `pramen` there, the trap is sprung by the run's own commit.
             sandbox.ok("SET pramen.rollback = true; DELETE FROM pg.t WHERE false");
             let database = Proxy::to(SERVER.port);
             sandbox.attach(&sandbox.url_at(database.port));
-            let job = format!("SET pramen.rollback = {rollback}; {}", archive(&format!("'{folder}' STORED AS CSV")));
+            let job = format!(
+                "SET pramen.rollback = {rollback}; {}",
+                archive(&format!("'{folder}' STORED AS CSV"))
+            );
             database.trap("'off'; COMMIT", when);
             let running = sandbox.start(&job);
             database.wait();
@@ -102,11 +143,23 @@ fn a_bucket_that_fails_after_the_commit_gets_its_file_from_recovery() {
     let running = sandbox.start(&archive("'s3://bucket/x.csv'"));
     proxy.wait();
     proxy.go_down();
-    running.finish().failed(4, &["the file is kept", "pramen recover"]);
+    running
+        .finish()
+        .failed(4, &["the file is kept", "pramen recover"]);
     proxy.come_back();
-    assert!(sandbox.command(&["recover"]).output().unwrap().status.success());
+    assert!(
+        sandbox
+            .command(&["recover"])
+            .output()
+            .unwrap()
+            .status
+            .success()
+    );
     assert_eq!(
-        (sandbox.rows("SELECT count(*) FROM 's3://bucket/x.csv'"), rows_left(&sandbox)),
+        (
+            sandbox.rows("SELECT count(*) FROM 's3://bucket/x.csv'"),
+            rows_left(&sandbox)
+        ),
         ("4".into(), "6".into())
     );
 }
@@ -114,17 +167,30 @@ fn a_bucket_that_fails_after_the_commit_gets_its_file_from_recovery() {
 #[test]
 fn an_upload_over_a_slow_link_gets_through() {
     let (sandbox, proxy, _server) = with_s3("");
-    // One request for these 9 MB would take longer than the half minute that a client gives it by default.
+    // One request for these 9 MB would take longer than the half minute that a client gives it by
+    // default.
     proxy.slow_down(250_000);
-    sandbox.ok("COPY (SELECT repeat('x', 999) AS pad FROM generate_series(1, 9000)) TO 's3://bucket/x.csv'");
-    assert_eq!((sandbox.path("s3/bucket/x.csv").metadata().unwrap().len(), open_uploads(&sandbox)), (9_000_004, 0));
+    sandbox.ok(
+        "COPY (SELECT repeat('x', 999) AS pad FROM generate_series(1, 9000)) TO \
+         's3://bucket/x.csv'",
+    );
+    assert_eq!(
+        (
+            sandbox.path("s3/bucket/x.csv").metadata().unwrap().len(),
+            open_uploads(&sandbox)
+        ),
+        (9_000_004, 0)
+    );
 }
 
 #[test]
 fn neither_a_retry_nor_a_second_statement_replaces_the_only_copy() {
     let sandbox = Sandbox::with(TABLE);
     let job = archive("'x.csv'");
-    sandbox.refuses(&format!("COPY (SELECT 1 AS id) TO './x.csv'; {job}"), &["an earlier statement"]);
+    sandbox.refuses(
+        &format!("COPY (SELECT 1 AS id) TO './x.csv'; {job}"),
+        &["an earlier statement"],
+    );
     let database = Proxy::to(SERVER.port);
     sandbox.attach(&sandbox.url_at(database.port));
     for (rows_meanwhile, code, archived) in [("", 0, "4"), ("INSERT INTO t VALUES (1)", 3, "1")] {

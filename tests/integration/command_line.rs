@@ -13,44 +13,83 @@ fn pramen(sandbox: &Sandbox, arguments: &[&str]) -> Outcome {
 
 #[test]
 fn each_format_keeps_null_empty_and_every_digit_apart() {
-    let query = "SELECT * FROM (VALUES (1, '', 12345678901234567.89), (NULL, 'a,\"b', NULL)) t (n, s, d)";
-    let output = |format| pramen(&Sandbox::new(), &["sql", "--format", format, "-c", query]).succeeded().stdout;
-    assert_eq!(output("csv"), "n,s,d\n1,\"\",12345678901234567.89\n,\"a,\"\"b\",\n");
-    let rows = [r#"{"n":1,"s":"","d":12345678901234567.89}"#, r#"{"n":null,"s":"a,\"b","d":null}"#];
+    let query =
+        "SELECT * FROM (VALUES (1, '', 12345678901234567.89), (NULL, 'a,\"b', NULL)) t (n, s, d)";
+    let output = |format| {
+        pramen(&Sandbox::new(), &["sql", "--format", format, "-c", query])
+            .succeeded()
+            .stdout
+    };
+    assert_eq!(
+        output("csv"),
+        "n,s,d\n1,\"\",12345678901234567.89\n,\"a,\"\"b\",\n"
+    );
+    let rows = [
+        r#"{"n":1,"s":"","d":12345678901234567.89}"#,
+        r#"{"n":null,"s":"a,\"b","d":null}"#,
+    ];
     assert_eq!(output("ndjson"), format!("{}\n", rows.join("\n")));
     assert_eq!(output("json"), format!("[\n{}\n]\n", rows.join(",\n")));
     assert_eq!(
-        output("table").lines().map(|line| line.replace(' ', "")).collect::<Vec<_>>()[2..],
+        output("table")
+            .lines()
+            .map(|line| line.replace(' ', ""))
+            .collect::<Vec<_>>()[2..],
         ["1||12345678901234567.89", "NULL|a,\"b|NULL", "(2rows)"]
     );
 }
 
 #[test]
 fn a_value_cannot_drive_the_terminal() {
-    let outcome = pramen(&Sandbox::new(), &["sql", "-c", r"SELECT E'\x1b[2J' AS a; SELECT CAST(E'\x1b[2J' AS INT)"])
-        .failed(3, &[]);
+    let outcome = pramen(
+        &Sandbox::new(),
+        &[
+            "sql",
+            "-c",
+            r"SELECT E'\x1b[2J' AS a; SELECT CAST(E'\x1b[2J' AS INT)",
+        ],
+    )
+    .failed(3, &[]);
     assert!(!(outcome.stdout + &outcome.stderr).contains('\x1b'));
 }
 
 #[test]
 fn a_parameter_is_one_string_and_never_sql() {
-    let sandbox = Sandbox::with("CREATE TABLE t (a text)").with_variable("v", "from the environment");
+    let sandbox =
+        Sandbox::with("CREATE TABLE t (a text)").with_variable("v", "from the environment");
     let nasty = r"x''); DROP TABLE t; --\' $$ $v";
     assert_eq!(sandbox.rows("SELECT $v"), "from the environment");
-    let job = "CREATE TABLE pg.u (a text DEFAULT $v, n int); INSERT INTO pg.u (n) VALUES (1); INSERT INTO pg.t VALUES ($v), ('other');
-               UPDATE pg.t SET a = a || $v WHERE a = $v; DELETE FROM pg.t WHERE a <> $v || $v; SELECT count(*) FROM pg.u WHERE a = $v";
-    assert_eq!(sandbox.start_with(job, &["--set", &format!("v={nasty}")]).finish().succeeded().rows(), "1");
-    assert_eq!(sandbox.sql("SELECT t.a, u.a FROM t, u"), format!("{nasty}{nasty}|{nasty}"));
+    let job = "CREATE TABLE pg.u (a text DEFAULT $v, n int); INSERT INTO pg.u (n) VALUES (1); \
+               INSERT INTO pg.t VALUES ($v), ('other');
+               UPDATE pg.t SET a = a || $v WHERE a = $v; DELETE FROM pg.t WHERE a <> $v || $v; \
+               SELECT count(*) FROM pg.u WHERE a = $v";
+    assert_eq!(
+        sandbox
+            .start_with(job, &["--set", &format!("v={nasty}")])
+            .finish()
+            .succeeded()
+            .rows(),
+        "1"
+    );
+    assert_eq!(
+        sandbox.sql("SELECT t.a, u.a FROM t, u"),
+        format!("{nasty}{nasty}|{nasty}")
+    );
     sandbox.refuses("SELECT $nowhere", &["$nowhere", "--set"]);
 }
 
 #[test]
 fn the_whole_job_is_parsed_before_any_of_it_runs() {
     let sandbox = Sandbox::with("CREATE TABLE t (a int)");
-    let outcome = sandbox
-        .refuses("INSERT INTO pg.t VALUES (1); COMMIT;\nSELECT 1 +;", &["syntax error", "statement 3", "line 2"]);
+    let outcome = sandbox.refuses(
+        "INSERT INTO pg.t VALUES (1); COMMIT;\nSELECT 1 +;",
+        &["syntax error", "statement 3", "line 2"],
+    );
     assert_eq!(
-        (outcome.report("status error/class"), sandbox.sql("SELECT count(*) FROM t")),
+        (
+            outcome.report("status error/class"),
+            sandbox.sql("SELECT count(*) FROM t")
+        ),
         ("failed invalid_data".into(), "0".into())
     );
 }
@@ -59,13 +98,25 @@ fn the_whole_job_is_parsed_before_any_of_it_runs() {
 fn each_run_appends_a_report_and_results_alone_go_to_standard_output() {
     let sandbox = Sandbox::with("CREATE TABLE t (a int)");
     let outcome = sandbox.refuses(
-        "INSERT INTO pg.t VALUES (1), (2); COMMIT; INSERT INTO pg.t VALUES (3); ASSERT 1 = 2 AS 'sums agree'",
+        "INSERT INTO pg.t VALUES (1), (2); COMMIT; INSERT INTO pg.t VALUES (3); ASSERT 1 = 2 AS \
+         'sums agree'",
         &["sums agree"],
     );
     assert_eq!(outcome.stdout, "");
-    assert_eq!((&outcome.reports[0]["status"], &outcome.reports[0]["rows_written"]), (&"committed".into(), &2.into()));
-    let fields = "status rows_written rows_unchanged rows_rejected files_read files_skipped ai/calls ai/reused ai/input_tokens ai/output_tokens ai/cost_usd error/class error/fault error/stage";
-    assert_eq!(outcome.report(fields), "failed 0 0 0 0 0 0 0 0 0 0.0 invalid_data null statement 4");
+    assert_eq!(
+        (
+            &outcome.reports[0]["status"],
+            &outcome.reports[0]["rows_written"]
+        ),
+        (&"committed".into(), &2.into())
+    );
+    let fields = "status rows_written rows_unchanged rows_rejected files_read files_skipped \
+                  ai/calls ai/reused ai/input_tokens ai/output_tokens ai/cost_usd error/class \
+                  error/fault error/stage";
+    assert_eq!(
+        outcome.report(fields),
+        "failed 0 0 0 0 0 0 0 0 0 0.0 invalid_data null statement 4"
+    );
     assert_ne!(outcome.reports[0]["run_id"], outcome.reports[1]["run_id"]);
 }
 
@@ -82,9 +133,15 @@ fn a_wrong_command_line_exits_2_and_a_dead_database_4() {
     }
     pramen(&sandbox, &["sql", "-f", "missing.sql"]).failed(3, &["missing.sql"]);
     let outcome = sandbox
-        .run(&format!("ATTACH 'postgresql://127.0.0.1:{}/x' AS pg; SELECT * FROM pg.t", free_port()))
+        .run(&format!(
+            "ATTACH 'postgresql://127.0.0.1:{}/x' AS pg; SELECT * FROM pg.t",
+            free_port()
+        ))
         .failed(4, &[]);
-    assert_eq!(outcome.report("error/class error/fault error/stage"), "external_system transport statement 2");
+    assert_eq!(
+        outcome.report("error/class error/fault error/stage"),
+        "external_system transport statement 2"
+    );
 }
 
 /// Every outcome is searched for the password.
@@ -100,8 +157,20 @@ fn no_password_appears_in_any_output() {
         format!("password={PASSWORD} bad"),
     ];
     for address in addresses {
-        assert_ne!(sandbox.run(&format!("ATTACH '{address}' AS pg; SELECT * FROM pg.t")).code, Some(0));
-        assert_ne!(pramen(&sandbox, &["recover", "--log-format", "json", "--database", &address]).code, Some(0));
+        assert_ne!(
+            sandbox
+                .run(&format!("ATTACH '{address}' AS pg; SELECT * FROM pg.t"))
+                .code,
+            Some(0)
+        );
+        assert_ne!(
+            pramen(
+                &sandbox,
+                &["recover", "--log-format", "json", "--database", &address]
+            )
+            .code,
+            Some(0)
+        );
     }
     for job in [
         "ATTACH $URL pg",
@@ -113,28 +182,51 @@ fn no_password_appears_in_any_output() {
         sandbox.refuses(job, &[]);
     }
     pramen(&sandbox, &["sql", "-c", "SELECT 1", &good]).failed(2, &[]);
-    let explain = "ATTACH $URL AS pg; EXPLAIN VERBOSE SELECT datname FROM pg.pg_database; CALL postgres_execute('pg', 'SELECT 1')";
+    let explain = "ATTACH $URL AS pg; EXPLAIN VERBOSE SELECT datname FROM pg.pg_database; CALL \
+                   postgres_execute('pg', 'SELECT 1')";
     sandbox.ok(explain);
-    sandbox.start_with(explain, &["--dry-run"]).finish().succeeded();
-    sandbox.write("pramen.yaml", format!("databases: {{ pg: {{ url: '{good}', typo: 1 }} }}"));
+    sandbox
+        .start_with(explain, &["--dry-run"])
+        .finish()
+        .succeeded();
+    sandbox.write(
+        "pramen.yaml",
+        format!("databases: {{ pg: {{ url: '{good}', typo: 1 }} }}"),
+    );
     sandbox.refuses("SELECT 1", &["typo"]);
 }
 
 #[test]
 fn the_configuration_attaches_defines_and_sets() {
-    let (sandbox, mock) = (Sandbox::with("CREATE TABLE t (a int)"), crate::model::Mock::answering());
+    let (sandbox, mock) = (
+        Sandbox::with("CREATE TABLE t (a int)"),
+        crate::model::Mock::answering(),
+    );
     let url = sandbox.url();
     let sandbox = sandbox.with_variable("SHOP", &url);
     let yaml = format!(
-        "databases:\n  pg: {{ urlEnv: SHOP }}\n  unused: {{ urlEnv: UNSET }}\nmodels:\n  m: {{ provider: openai-compat, model: x, endpoint: '{}', maxOutputTokens: 7 }}\nruntime:\n  memoryLimit: 1GiB\n  maxInflightBytes: 8MiB\n  maxRejects: 1\n",
+        "databases:\n  pg: {{ urlEnv: SHOP }}\n  unused: {{ urlEnv: UNSET }}\nmodels:\n  m: {{ \
+         provider: openai-compat, model: x, endpoint: '{}', maxOutputTokens: 7 }}\nruntime:\n  \
+         memoryLimit: 1GiB\n  maxInflightBytes: 8MiB\n  maxRejects: 1\n",
         mock.endpoint
     );
-    sandbox.write("pramen.yaml", format!("\u{feff}{}", yaml.replace('\n', "\r\n")));
+    sandbox.write(
+        "pramen.yaml",
+        format!("\u{feff}{}", yaml.replace('\n', "\r\n")),
+    );
     assert_eq!(
-        sandbox.ok("INSERT INTO pg.t VALUES (ai.generate('2', '1')), ('x')").report("rows_written rows_rejected"),
+        sandbox
+            .ok("INSERT INTO pg.t VALUES (ai.generate('2', '1')), ('x')")
+            .report("rows_written rows_rejected"),
         "1 1"
     );
-    assert_eq!((sandbox.sql("TABLE t"), &mock.requests()[0].body["max_tokens"]), ("12".into(), &7.into()));
+    assert_eq!(
+        (
+            sandbox.sql("TABLE t"),
+            &mock.requests()[0].body["max_tokens"]
+        ),
+        ("12".into(), &7.into())
+    );
     for (yaml, word) in [
         ("typo: 1", "typo"),
         ("runtime: { typo: 1 }", "typo"),
@@ -153,13 +245,31 @@ fn the_configuration_attaches_defines_and_sets() {
 fn a_job_may_be_piped_or_saved_by_windows() {
     let sandbox = Sandbox::new();
     let mut piped = sandbox.command(&[]).stdin(Stdio::piped()).spawn().unwrap();
-    piped.stdin.take().unwrap().write_all(b"SELECT 6 * 7 AS answer").unwrap();
-    assert!(Outcome::of(piped.wait_with_output().unwrap()).succeeded().stdout.contains("42"));
+    piped
+        .stdin
+        .take()
+        .unwrap()
+        .write_all(b"SELECT 6 * 7 AS answer")
+        .unwrap();
+    assert!(
+        Outcome::of(piped.wait_with_output().unwrap())
+            .succeeded()
+            .stdout
+            .contains("42")
+    );
 
     let job = "\u{feff}-- a comment\r\nSELECT 'café' AS a;\r\n";
-    for bytes in [job.as_bytes().to_vec(), job.encode_utf16().flat_map(u16::to_le_bytes).collect()] {
+    for bytes in [
+        job.as_bytes().to_vec(),
+        job.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+    ] {
         sandbox.write("job.sql", bytes);
-        assert_eq!(pramen(&sandbox, &["sql", "-f", "job.sql", "--format", "csv"]).succeeded().stdout, "a\ncafé\n");
+        assert_eq!(
+            pramen(&sandbox, &["sql", "-f", "job.sql", "--format", "csv"])
+                .succeeded()
+                .stdout,
+            "a\ncafé\n"
+        );
     }
     sandbox.write("job.sql", b"SELECT 'caf\xe9'");
     pramen(&sandbox, &["sql", "-f", "job.sql"]).failed(3, &["UTF-8"]);
@@ -170,7 +280,10 @@ fn a_job_may_be_piped_or_saved_by_windows() {
 fn json_logs_are_json_and_quiet_is_quiet() {
     let sandbox = Sandbox::with("CREATE TABLE t (a int)");
     let logged = sandbox
-        .start_with("INSERT INTO pg.t VALUES (1); SELECT nothing", &["--log-format", "json"])
+        .start_with(
+            "INSERT INTO pg.t VALUES (1); SELECT nothing",
+            &["--log-format", "json"],
+        )
         .finish()
         .failed(3, &[]);
     let events: Vec<serde_json::Value> = logged
@@ -179,22 +292,37 @@ fn json_logs_are_json_and_quiet_is_quiet() {
         .map(|line| serde_json::from_str::<serde_json::Value>(line).unwrap()["event"].clone())
         .collect();
     assert_eq!(events, ["progress", "report", "error"]);
-    assert_eq!(sandbox.start_with("INSERT INTO pg.t VALUES (1)", &["--quiet"]).finish().succeeded().stderr, "");
+    assert_eq!(
+        sandbox
+            .start_with("INSERT INTO pg.t VALUES (1)", &["--quiet"])
+            .finish()
+            .succeeded()
+            .stderr,
+        ""
+    );
 }
 
 #[test]
 fn an_absurd_expression_is_refused_and_a_long_one_runs() {
     let sandbox = Sandbox::new();
-    assert_eq!(sandbox.rows(&format!("SELECT 0{}", " + 1".repeat(300))), "300");
+    assert_eq!(
+        sandbox.rows(&format!("SELECT 0{}", " + 1".repeat(300))),
+        "300"
+    );
     sandbox.write("deep.sql", format!("SELECT 0{}", " + 1".repeat(50_000)));
     pramen(&sandbox, &["sql", "-f", "deep.sql"]).failed(3, &["operators deep"]);
-    sandbox.refuses(&format!("SELECT {}1{}", "(".repeat(500), ")".repeat(500)), &["nested too deeply"]);
+    sandbox.refuses(
+        &format!("SELECT {}1{}", "(".repeat(500), ")".repeat(500)),
+        &["nested too deeply"],
+    );
 }
 
 #[test]
 fn a_comment_ends_at_any_line_ending() {
     for end in ["\n", "\r\n", "\r"] {
-        let job = format!("-- it's a job{end}SELECT * FROM (VALUES (1), (2)) t (a) -- note{end}WHERE a = 1;{end}");
+        let job = format!(
+            "-- it's a job{end}SELECT * FROM (VALUES (1), (2)) t (a) -- note{end}WHERE a = 1;{end}"
+        );
         assert_eq!(Sandbox::new().rows(&job), "1");
     }
 }
@@ -203,7 +331,12 @@ fn a_comment_ends_at_any_line_ending() {
 fn common_mistakes_are_named_plainly() {
     let sandbox = Sandbox::new();
     sandbox.refuses("SELECT * FROM pg.t", &["no database is attached as `pg`"]);
-    assert!(!sandbox.refuses("SELECT sum('x')", &["No function matches"]).stderr.contains("bug"));
+    assert!(
+        !sandbox
+            .refuses("SELECT sum('x')", &["No function matches"])
+            .stderr
+            .contains("bug")
+    );
 }
 
 #[test]
@@ -218,10 +351,17 @@ fn an_error_points_into_the_sql_and_suggests_the_nearest_name() {
         ("SELECT uper('a')", "uper", "upper"),
         ("INSERT INTO pg.orders (pirce) VALUES (1)", "pirce", "price"),
         ("SET pramen.max_call = 1", "max_call", "pramen.max_calls"),
-        ("CREATE SPOOL s OPTIONS (max_byte '1MB')", "max_byte", "max_bytes"),
+        (
+            "CREATE SPOOL s OPTIONS (max_byte '1MB')",
+            "max_byte",
+            "max_bytes",
+        ),
     ] {
         let indent = " ".repeat(statement[..statement.find(marked).unwrap()].chars().count());
-        let caret = format!("2 | {statement}\n    | {indent}{}\n", "^".repeat(marked.len()));
+        let caret = format!(
+            "2 | {statement}\n    | {indent}{}\n",
+            "^".repeat(marked.len())
+        );
         sandbox.refuses(
             &format!("CREATE VIEW recent AS SELECT 1;\n{statement}"),
             &[&caret, &format!("did you mean `{nearest}`?")],
@@ -235,10 +375,21 @@ fn an_error_points_into_the_sql_and_suggests_the_nearest_name() {
 fn a_small_query_makes_no_file_and_help_and_completions_are_printed() {
     let sandbox = Sandbox::new();
     let printed = |arguments| {
-        Outcome::of(sandbox.command(arguments).env("HOME", sandbox.path("")).output().unwrap()).succeeded().stdout
+        Outcome::of(
+            sandbox
+                .command(arguments)
+                .env("HOME", sandbox.path(""))
+                .output()
+                .unwrap(),
+        )
+        .succeeded()
+        .stdout
     };
     assert!(printed(&["sql", "-c", "SELECT 1"]).ends_with("(1 row)\n"));
-    assert!(printed(&["--help"]).contains("Examples:") && printed(&["completions", "zsh"]).contains("--dry-run"));
+    assert!(
+        printed(&["--help"]).contains("Examples:")
+            && printed(&["completions", "zsh"]).contains("--dry-run")
+    );
     assert_eq!(sandbox.path("").read_dir().unwrap().count(), 0);
 }
 
@@ -247,11 +398,16 @@ fn a_dry_run_masks_the_secrets_in_sql_for_the_server() {
     let sandbox = Sandbox::with("CREATE TABLE users (password text)");
     let job = "CALL postgres_execute('pg', $$ALTER ROLE ann PASSWORD 'sesame'$$);
         CALL postgres_execute('pg', 'CREATE ROLE bo ENCRYPTED PASSWORD E''sesame''');
-        CALL postgres_execute('pg', $a$DO $b$ BEGIN EXECUTE format('ALTER ROLE cy PASSWORD %L', 'sesame'); END $b$ $a$);
-        CALL postgres_execute('pg', $$CREATE USER MAPPING FOR ann SERVER s OPTIONS (secret_key 'sesame')$$);
+        CALL postgres_execute('pg', $a$DO $b$ BEGIN EXECUTE format('ALTER ROLE cy PASSWORD %L', \
+               'sesame'); END $b$ $a$);
+        CALL postgres_execute('pg', $$CREATE USER MAPPING FOR ann SERVER s OPTIONS (secret_key \
+               'sesame')$$);
         UPDATE pg.users SET password = 'sesame';
         CALL postgres_execute('pg', $$COMMENT ON TABLE users IS 'plain'$$)";
-    let outcome =
-        sandbox.start_with(job, &["--dry-run"]).finish().succeeded().said(&["ALTER ROLE ann PASSWORD", "plain"]);
+    let outcome = sandbox
+        .start_with(job, &["--dry-run"])
+        .finish()
+        .succeeded()
+        .said(&["ALTER ROLE ann PASSWORD", "plain"]);
     assert!(!outcome.stderr.contains("sesame"), "{}", outcome.stderr);
 }

@@ -8,7 +8,8 @@ use crate::vendor::{Turn, Vendor};
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
 fn with_examples(sandbox: Sandbox) -> Sandbox {
-    std::os::unix::fs::symlink(format!("{ROOT}/sql-examples"), sandbox.path("sql-examples")).unwrap();
+    std::os::unix::fs::symlink(format!("{ROOT}/sql-examples"), sandbox.path("sql-examples"))
+        .unwrap();
     sandbox
 }
 
@@ -21,18 +22,45 @@ fn example(sandbox: &Sandbox, name: &str) -> Outcome {
 fn no_example_goes_untested() {
     let mut names: Vec<String> = std::fs::read_dir(format!("{ROOT}/sql-examples"))
         .unwrap()
-        .filter_map(|entry| Some(entry.unwrap().file_name().to_str()?.strip_suffix(".sql")?.to_owned()))
+        .filter_map(|entry| {
+            Some(
+                entry
+                    .unwrap()
+                    .file_name()
+                    .to_str()?
+                    .strip_suffix(".sql")?
+                    .to_owned(),
+            )
+        })
         .collect();
     names.sort();
-    assert_eq!(names, ["edge", "embed", "export", "extract", "filter", "quickstart", "rollback", "sync"]);
+    assert_eq!(
+        names,
+        [
+            "edge",
+            "embed",
+            "export",
+            "extract",
+            "filter",
+            "quickstart",
+            "rollback",
+            "sync"
+        ]
+    );
 }
 
 #[test]
 fn the_quickstart_classifies_once_and_then_has_nothing_to_do() {
     let sandbox = with_examples(Sandbox::new());
-    let (first, second) = (example(&sandbox, "quickstart"), example(&sandbox, "quickstart"));
+    let (first, second) = (
+        example(&sandbox, "quickstart"),
+        example(&sandbox, "quickstart"),
+    );
     assert_eq!(
-        [first.report("status rows_written ai/calls"), second.report("status rows_written ai/calls")],
+        [
+            first.report("status rows_written ai/calls"),
+            second.report("status rows_written ai/calls")
+        ],
         ["committed 12 12", "nothing_to_do 0 0"]
     );
     assert_eq!(first.stdout, second.stdout);
@@ -57,10 +85,18 @@ fn embeddings_load_into_pgvector() {
 
     let table = "ATTACH $DATABASE_URL AS pg; CREATE TABLE pg.t (v vector(2), h halfvec(2));";
     let job = format!(
-        "{table} INSERT INTO pg.t SELECT [1.5, -2], [1, 2]; INSERT INTO pg.t VALUES ('[3,4]', NULL); CALL postgres_execute('pg', 'CREATE VIEW shown AS SELECT v::text FROM t'); SELECT * FROM pg.shown"
+        "{table} INSERT INTO pg.t SELECT [1.5, -2], [1, 2]; INSERT INTO pg.t VALUES ('[3,4]', \
+         NULL); CALL postgres_execute('pg', 'CREATE VIEW shown AS SELECT v::text FROM t'); SELECT \
+         * FROM pg.shown"
     );
-    assert_eq!(sandbox.rows(&format!("{job}; ROLLBACK")), "\"[1.5,-2]\"\n\"[3,4]\"");
-    sandbox.refuses(&format!("{table} INSERT INTO pg.t (v) SELECT [1, 2, 3]"), &["3 dimensions", "`v`"]);
+    assert_eq!(
+        sandbox.rows(&format!("{job}; ROLLBACK")),
+        "\"[1.5,-2]\"\n\"[3,4]\""
+    );
+    sandbox.refuses(
+        &format!("{table} INSERT INTO pg.t (v) SELECT [1, 2, 3]"),
+        &["3 dimensions", "`v`"],
+    );
 }
 
 #[test]
@@ -82,7 +118,10 @@ fn the_other_examples_run_twice_with_one_result() {
         .with_variable("model", "mock")
         .with_variable("out", "out/");
     let expected = [
-        ("sync", "A-100,Hex bolt,0.35\nA-101,\"Wing nut, brass\",0.80"),
+        (
+            "sync",
+            "A-100,Hex bolt,0.35\nA-101,\"Wing nut, brass\",0.80",
+        ),
         ("export", "2030-03-04,6\n2030-03-05,6"),
         ("extract", "1,,,\n2,,,"),
     ];
@@ -97,7 +136,11 @@ fn the_readmes_job_runs() {
     let sandbox = Sandbox::with("CREATE TABLE tickets (id int PRIMARY KEY, body text, topic text)");
     let vendor = Vendor::new("openai", |_, _| Turn::Answer);
     let readme = std::fs::read_to_string(format!("{ROOT}/README.md")).unwrap();
-    assert_eq!(readme.matches("```sql").count(), 1, "another example needs a test");
+    assert_eq!(
+        readme.matches("```sql").count(),
+        1,
+        "another example needs a test"
+    );
     let job = readme
         .split("```sql\n")
         .nth(1)
@@ -105,11 +148,23 @@ fn the_readmes_job_runs() {
         .split("```")
         .next()
         .unwrap()
-        .replace("provider 'openai'", &format!("provider 'openai', endpoint '{}'", vendor.mock.endpoint));
+        .replace(
+            "provider 'openai'",
+            &format!("provider 'openai', endpoint '{}'", vendor.mock.endpoint),
+        );
     sandbox.write("tickets/a.csv", "id,body,status\n1,a,open\n2,b,closed\n");
     let url = sandbox.url();
-    assert_eq!(sandbox.with_variable("DATABASE_URL", &url).ok(&job).report("rows_written ai/calls"), "1 1");
-    vendor.traffic.note("current model", serde_json::json!({ "model": vendor.mock.requests()[0].body["model"] }));
+    assert_eq!(
+        sandbox
+            .with_variable("DATABASE_URL", &url)
+            .ok(&job)
+            .report("rows_written ai/calls"),
+        "1 1"
+    );
+    vendor.traffic.note(
+        "current model",
+        serde_json::json!({ "model": vendor.mock.requests()[0].body["model"] }),
+    );
     vendor.traffic.check();
 }
 
@@ -118,44 +173,81 @@ fn the_edge_job_sends_the_error_first_and_raises_one_alarm() {
     let sandbox = with_examples(Sandbox::new());
     let url = sandbox.url();
     let sandbox = sandbox.with_variable("DATABASE_URL", &url);
-    assert_eq!(example(&sandbox, "edge").stdout, "{\"host\":\"pump-7\",\"message\":\"pressure above 9 bar\"}\n");
+    assert_eq!(
+        example(&sandbox, "edge").stdout,
+        "{\"host\":\"pump-7\",\"message\":\"pressure above 9 bar\"}\n"
+    );
     assert_eq!(example(&sandbox, "edge").stdout, "");
-    assert_eq!(sandbox.sql("SELECT level FROM logs ORDER BY ctid"), "error\ninfo\ndebug");
+    assert_eq!(
+        sandbox.sql("SELECT level FROM logs ORDER BY ctid"),
+        "error\ninfo\ndebug"
+    );
 }
 
 #[test]
 fn a_wrong_rate_is_rolled_back() {
     let mut sandbox = Sandbox::new();
     let url = sandbox.url();
-    sandbox = sandbox.with_variable("DATABASE_URL", &url).with_variable("rate", "1.1");
+    sandbox = sandbox
+        .with_variable("DATABASE_URL", &url)
+        .with_variable("rate", "1.1");
     assert_eq!(example(&sandbox, "rollback").rows(), "bolt,0.22\nnut,0.11");
     sandbox = sandbox.with_variable("rate", "11");
     let wrong = example(&sandbox, "rollback").report("run_id");
-    assert!(sandbox.command(&["rollback", &wrong]).output().unwrap().status.success());
+    assert!(
+        sandbox
+            .command(&["rollback", &wrong])
+            .output()
+            .unwrap()
+            .status
+            .success()
+    );
     assert_eq!(sandbox.sql("SELECT sum(dollars) FROM prices"), "0.33");
 }
 
 #[test]
 fn the_tutorial_runs() {
     let tutorial = std::fs::read_to_string(format!("{ROOT}/docs/tutorial.md")).unwrap();
-    let job: String = tutorial.split("```sql\n").skip(1).map(|block| block.split("```").next().unwrap()).collect();
+    let job: String = tutorial
+        .split("```sql\n")
+        .skip(1)
+        .map(|block| block.split("```").next().unwrap())
+        .collect();
     let outcome = with_examples(Sandbox::new()).ok(&job);
-    assert_eq!(outcome.report("rows_written ai/calls ai/reused"), "12 12 12");
+    assert_eq!(
+        outcome.report("rows_written ai/calls ai/reused"),
+        "12 12 12"
+    );
 }
 
 #[test]
 fn every_link_in_the_manual_leads_somewhere() {
-    let pages = std::fs::read_dir(format!("{ROOT}/docs")).unwrap().map(|entry| entry.unwrap().path());
-    let pages = pages.chain(["README.md", "CONTRIBUTING.md"].map(|name| format!("{ROOT}/{name}").into()));
+    let pages = std::fs::read_dir(format!("{ROOT}/docs"))
+        .unwrap()
+        .map(|entry| entry.unwrap().path());
+    let pages =
+        pages.chain(["README.md", "CONTRIBUTING.md"].map(|name| format!("{ROOT}/{name}").into()));
     for page in pages.filter(|page| page.extension().is_some_and(|extension| extension == "md")) {
         let text = std::fs::read_to_string(&page).unwrap();
-        for link in
-            text.split("](").skip(1).filter_map(|rest| rest.split(')').next()).filter(|link| !link.contains("://"))
+        for link in text
+            .split("](")
+            .skip(1)
+            .filter_map(|rest| rest.split(')').next())
+            .filter(|link| !link.contains("://"))
         {
             let (file, heading) = link.split_once('#').unwrap_or((link, ""));
-            let target = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
+            let target = if file.is_empty() {
+                page.clone()
+            } else {
+                page.with_file_name(file)
+            };
             let is_it = |line: &str| {
-                line.starts_with('#') && line.trim_start_matches(['#', ' ']).to_lowercase().replace(' ', "-") == heading
+                line.starts_with('#')
+                    && line
+                        .trim_start_matches(['#', ' '])
+                        .to_lowercase()
+                        .replace(' ', "-")
+                        == heading
             };
             let is_there = if heading.is_empty() {
                 target.exists()

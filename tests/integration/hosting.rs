@@ -26,7 +26,11 @@ struct CountingPlanner(AtomicUsize);
 
 #[async_trait::async_trait]
 impl QueryPlanner for CountingPlanner {
-    async fn create_physical_plan(&self, plan: &LogicalPlan, session: &dyn Session) -> Result<Arc<dyn ExecutionPlan>> {
+    async fn create_physical_plan(
+        &self,
+        plan: &LogicalPlan,
+        session: &dyn Session,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
         self.0.fetch_add(1, SeqCst);
         DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(AiPlanner)])
             .create_physical_plan(plan, session)
@@ -36,7 +40,12 @@ impl QueryPlanner for CountingPlanner {
 
 fn text(batches: &[RecordBatch]) -> String {
     let row = |batch: &RecordBatch, row| {
-        batch.columns().iter().map(|column| array_value_to_string(column, row).unwrap()).collect::<Vec<_>>().join("|")
+        batch
+            .columns()
+            .iter()
+            .map(|column| array_value_to_string(column, row).unwrap())
+            .collect::<Vec<_>>()
+            .join("|")
     };
     batches
         .iter()
@@ -48,7 +57,11 @@ fn text(batches: &[RecordBatch]) -> String {
 fn try_sql(context: &SessionContext, sql: &str) -> pramen::Result<String> {
     let (context, sql) = (context.clone(), sql.to_owned());
     // On the runtime's threads, which have the stack that unoptimised planning needs.
-    RUNTIME.block_on(RUNTIME.spawn(async move { Ok(text(&context.sql(&sql).await?.collect().await?)) })).unwrap()
+    RUNTIME
+        .block_on(
+            RUNTIME.spawn(async move { Ok(text(&context.sql(&sql).await?.collect().await?)) }),
+        )
+        .unwrap()
 }
 
 #[track_caller]
@@ -66,16 +79,23 @@ fn job(pramen: &Pramen, sql: &str) -> String {
 }
 
 fn install(context: &SessionContext, sandbox: &Sandbox) -> Pramen {
-    let config = Config::default().with_database("pg", sandbox.url()).with_state_dir(sandbox.path("state"));
+    let config = Config::default()
+        .with_database("pg", sandbox.url())
+        .with_state_dir(sandbox.path("state"));
     pramen::install(context, config, Events::default()).unwrap()
 }
 
 #[test]
 fn a_hosts_function_catalog_and_planner_survive() {
-    let (sandbox, mock, planner) =
-        (Sandbox::with("CREATE TABLE t (name text)"), Mock::answering(), Arc::new(CountingPlanner::default()));
+    let (sandbox, mock, planner) = (
+        Sandbox::with("CREATE TABLE t (name text)"),
+        Mock::answering(),
+        Arc::new(CountingPlanner::default()),
+    );
     let context = SessionContext::from(
-        SessionStateBuilder::new_with_default_features().with_query_planner(Arc::clone(&planner) as _).build(),
+        SessionStateBuilder::new_with_default_features()
+            .with_query_planner(Arc::clone(&planner) as _)
+            .build(),
     );
     context.register_udf(create_udf(
         "same",
@@ -84,9 +104,11 @@ fn a_hosts_function_catalog_and_planner_survive() {
         Volatility::Immutable,
         Arc::new(|all| Ok(all[0].clone())),
     ));
-    for statement in
-        ["CREATE DATABASE mine", "CREATE SCHEMA mine.s", "CREATE TABLE mine.s.words AS VALUES ('ab'), ('abc')"]
-    {
+    for statement in [
+        "CREATE DATABASE mine",
+        "CREATE SCHEMA mine.s",
+        "CREATE TABLE mine.s.words AS VALUES ('ab'), ('abc')",
+    ] {
         sql(&context, statement);
     }
     let id = context.session_id();
@@ -94,20 +116,44 @@ fn a_hosts_function_catalog_and_planner_survive() {
     job(&pramen, &mock.model("m", ""));
 
     let planned = planner.0.load(SeqCst);
-    let query = "SELECT same(7), ai_classify(column1, ['even', 'odd']) FROM mine.s.words ORDER BY column1";
-    assert_eq!([sql(&context, query), job(&pramen, query)], ["7|even\n7|odd"; 2]);
-    assert_eq!((mock.calls(), planner.0.load(SeqCst) - planned, context.state().session_id()), (2, 2, id.as_str()));
-    assert_eq!(sql(&context, "INSERT INTO pg.public.t SELECT * FROM mine.s.words"), "2");
+    let query =
+        "SELECT same(7), ai_classify(column1, ['even', 'odd']) FROM mine.s.words ORDER BY column1";
+    assert_eq!(
+        [sql(&context, query), job(&pramen, query)],
+        ["7|even\n7|odd"; 2]
+    );
+    assert_eq!(
+        (
+            mock.calls(),
+            planner.0.load(SeqCst) - planned,
+            context.state().session_id()
+        ),
+        (2, 2, id.as_str())
+    );
+    assert_eq!(
+        sql(
+            &context,
+            "INSERT INTO pg.public.t SELECT * FROM mine.s.words"
+        ),
+        "2"
+    );
     // The defaults are still the host's.
     assert_eq!(sql(&context, "SELECT 9223372036854775807 + 1 < 0"), "true");
     sql(&context, "SET pramen.max_calls = 2");
-    assert_eq!(try_sql(&context, "SELECT ai_filter('new', 'x')").unwrap_err().class(), pramen::Class::Budget);
+    assert_eq!(
+        try_sql(&context, "SELECT ai_filter('new', 'x')")
+            .unwrap_err()
+            .class(),
+        pramen::Class::Budget
+    );
 }
 
 #[test]
 fn a_plain_insert_is_checkpointed_exact_and_all_or_nothing() {
-    let (sandbox, mock) =
-        (Sandbox::with("CREATE TABLE t (n serial, id int PRIMARY KEY, topic text DEFAULT 'none')"), Mock::answering());
+    let (sandbox, mock) = (
+        Sandbox::with("CREATE TABLE t (n serial, id int PRIMARY KEY, topic text DEFAULT 'none')"),
+        Mock::answering(),
+    );
     let context = SessionContext::new();
     job(&install(&context, &sandbox), &mock.model("m", ""));
     sandbox.write("in/a.csv", "id,body\n1,a\n2,bb\n");
@@ -118,11 +164,18 @@ fn a_plain_insert_is_checkpointed_exact_and_all_or_nothing() {
             sandbox.path("in").display()
         ),
     );
-    let load = "INSERT INTO pg.t (topic, id) SELECT ai_classify(body, ['even', 'odd']), id FROM inbox";
+    let load =
+        "INSERT INTO pg.t (topic, id) SELECT ai_classify(body, ['even', 'odd']), id FROM inbox";
     sql(&context, &format!("EXPLAIN {load}"));
     assert_eq!([sql(&context, load), sql(&context, load)], ["2", "0"]);
     sandbox.write("in/b.csv", "body,id\nccc,3\n");
-    assert_eq!([sql(&context, load), sql(&context, "SELECT count(*) FROM inbox")], ["1", "3"]);
+    assert_eq!(
+        [
+            sql(&context, load),
+            sql(&context, "SELECT count(*) FROM inbox")
+        ],
+        ["1", "3"]
+    );
 
     for lossy in ["VALUES (4), (5.5)", "SELECT 2.9 + 10"] {
         let error = try_sql(&context, &format!("INSERT INTO pg.t (id) {lossy}")).unwrap_err();
@@ -131,7 +184,13 @@ fn a_plain_insert_is_checkpointed_exact_and_all_or_nothing() {
     sql(&context, "INSERT INTO pg.t (id) VALUES (4)");
     sql(&context, "REPLACE INTO pg.t (id, topic) VALUES (1, 'new')");
     assert!(try_sql(&context, "DELETE FROM pg.t WHERE id IN (SELECT 99)").is_err());
-    assert_eq!(sql(&context, "SELECT id, topic FROM pg.t WHERE n > 0 ORDER BY id"), "1|new\n2|even\n3|odd\n4|none");
+    assert_eq!(
+        sql(
+            &context,
+            "SELECT id, topic FROM pg.t WHERE n > 0 ORDER BY id"
+        ),
+        "1|new\n2|even\n3|odd\n4|none"
+    );
 }
 
 #[test]
@@ -141,10 +200,24 @@ fn a_hosts_checkpointed_table_is_spooled_once_and_its_order_decides_an_upsert() 
     let pramen = install(&context, &sandbox);
     sandbox.write("in/a.csv", "id,version\n1,2\n1,3\n1,1\n");
     let location = sandbox.path("in/").display().to_string();
-    sql(&context, &format!("CREATE EXTERNAL TABLE s STORED AS CSV LOCATION '{location}' OPTIONS (checkpoint true)"));
+    sql(
+        &context,
+        &format!(
+            "CREATE EXTERNAL TABLE s STORED AS CSV LOCATION '{location}' OPTIONS (checkpoint true)"
+        ),
+    );
     for _ in 0..2 {
-        assert_eq!(job(&pramen, "CREATE SPOOL o; INSERT INTO o SELECT * FROM s; SELECT count(*) FROM o"), "3");
+        assert_eq!(
+            job(
+                &pramen,
+                "CREATE SPOOL o; INSERT INTO o SELECT * FROM s; SELECT count(*) FROM o"
+            ),
+            "3"
+        );
     }
-    sql(&context, "REPLACE INTO pg.public.t SELECT * FROM s ORDER BY version");
+    sql(
+        &context,
+        "REPLACE INTO pg.public.t SELECT * FROM s ORDER BY version",
+    );
     assert_eq!(sandbox.sql("TABLE t"), "1|3");
 }

@@ -1,4 +1,5 @@
-//! Tests of the real binary against real servers. One program, because each would link DataFusion again.
+//! Tests of the real binary against real servers. One program, because each would link DataFusion
+//! again.
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
@@ -61,18 +62,30 @@ use self::sandbox::{Sandbox, wait_for};
 
 /// A CSV file's text: `header`, then `row` of each number.
 fn csv(header: &str, numbers: std::ops::Range<usize>, row: impl Fn(usize) -> String) -> String {
-    std::iter::once(header.to_owned()).chain(numbers.map(row)).map(|line| line + "\n").collect()
+    std::iter::once(header.to_owned())
+        .chain(numbers.map(row))
+        .map(|line| line + "\n")
+        .collect()
 }
 
 /// Writes `columns` as an Arrow file, or else as Parquet.
-fn write_columns(sandbox: &Sandbox, name: &str, columns: Vec<(&str, pramen::datafusion::arrow::array::ArrayRef)>) {
+fn write_columns(
+    sandbox: &Sandbox,
+    name: &str,
+    columns: Vec<(&str, pramen::datafusion::arrow::array::ArrayRef)>,
+) {
     use pramen::datafusion::{arrow, parquet};
-    let (batch, mut bytes) = (arrow::array::RecordBatch::try_from_iter(columns).unwrap(), Vec::new());
+    let (batch, mut bytes) = (
+        arrow::array::RecordBatch::try_from_iter(columns).unwrap(),
+        Vec::new(),
+    );
     if name.ends_with(".arrow") {
-        let mut writer = arrow::ipc::writer::FileWriter::try_new(&mut bytes, &batch.schema()).unwrap();
+        let mut writer =
+            arrow::ipc::writer::FileWriter::try_new(&mut bytes, &batch.schema()).unwrap();
         writer.write(&batch).and_then(|()| writer.finish()).unwrap();
     } else {
-        let mut writer = parquet::arrow::ArrowWriter::try_new(&mut bytes, batch.schema(), None).unwrap();
+        let mut writer =
+            parquet::arrow::ArrowWriter::try_new(&mut bytes, batch.schema(), None).unwrap();
         writer.write(&batch).and_then(|()| writer.close()).unwrap();
     }
     sandbox.write(name, bytes);

@@ -13,18 +13,43 @@ fn rollback_undoes_what_the_run_did_to_them() {
         "COMMIT; CREATE OR REPLACE TABLE m AS SELECT 2 AS n;",
         "COMMIT; DROP TABLE m;",
     ] {
-        assert_eq!(sandbox.rows(&format!("{table} {changes} ROLLBACK; SELECT sum(n) FROM m")), "1", "{changes}");
+        assert_eq!(
+            sandbox.rows(&format!("{table} {changes} ROLLBACK; SELECT sum(n) FROM m")),
+            "1",
+            "{changes}"
+        );
     }
-    assert_eq!(sandbox.rows(&format!("{table} INSERT INTO m VALUES (2); COMMIT; ROLLBACK; SELECT sum(n) FROM m")), "3");
-    sandbox.refuses(&format!("BEGIN; {table} ROLLBACK; SELECT * FROM m"), &["there is no table"]);
+    assert_eq!(
+        sandbox.rows(&format!(
+            "{table} INSERT INTO m VALUES (2); COMMIT; ROLLBACK; SELECT sum(n) FROM m"
+        )),
+        "3"
+    );
+    sandbox.refuses(
+        &format!("BEGIN; {table} ROLLBACK; SELECT * FROM m"),
+        &["there is no table"],
+    );
 }
 
 #[test]
 fn their_rejects_are_counted() {
-    let mock = Mock::new(|request| if request.input() == "bad" { Reply::says("neither") } else { request.answer() });
-    let query =
-        "SELECT ai.classify(v, ['a', 'b'], on_error => 'reject') AS label FROM (VALUES ('good'), ('bad')) t (v)";
-    let outcome =
-        Sandbox::new().ok(&format!("{} CREATE TABLE m AS {query}; INSERT INTO m {query}", mock.model("m", "")));
-    assert_eq!(outcome.said(&["rejected and left out"]).report("rows_rejected"), "2");
+    let mock = Mock::new(|request| {
+        if request.input() == "bad" {
+            Reply::says("neither")
+        } else {
+            request.answer()
+        }
+    });
+    let query = "SELECT ai.classify(v, ['a', 'b'], on_error => 'reject') AS label FROM (VALUES \
+                 ('good'), ('bad')) t (v)";
+    let outcome = Sandbox::new().ok(&format!(
+        "{} CREATE TABLE m AS {query}; INSERT INTO m {query}",
+        mock.model("m", "")
+    ));
+    assert_eq!(
+        outcome
+            .said(&["rejected and left out"])
+            .report("rows_rejected"),
+        "2"
+    );
 }

@@ -11,7 +11,9 @@ use crate::{Sandbox, csv, wait_for};
 
 #[track_caller]
 fn has(screen: String, parts: &[&str]) -> String {
-    parts.iter().for_each(|part| assert!(screen.contains(part), "no {part:?} in:\n{screen}"));
+    parts
+        .iter()
+        .for_each(|part| assert!(screen.contains(part), "no {part:?} in:\n{screen}"));
     screen
 }
 
@@ -19,18 +21,32 @@ fn has(screen: String, parts: &[&str]) -> String {
 fn results_fit_the_terminal_and_cannot_drive_it() {
     let sandbox = Sandbox::new();
     let terminal = Terminal::at_prompt(&sandbox);
-    has(terminal.enter("SELECT 1 AS a,\r'x;' AS b\r;"), &[" a | b\n---+----\n 1 | x;\n(1 row)"]);
+    has(
+        terminal.enter("SELECT 1 AS a,\r'x;' AS b\r;"),
+        &[" a | b\n---+----\n 1 | x;\n(1 row)"],
+    );
     assert!(terminal.has_colour());
-    let long = terminal.enter("SELECT value, repeat('漢', 90) AS wide, chr(27) || '[2J' AS bad FROM range(999);");
-    assert_eq!(has(long, &["(999 rows, 40 shown", "漢…", "\\u{1b}[2J"]).lines().count(), 45);
-    let columns: Vec<String> = (0..12).map(|number| format!("repeat('x', 20) c{number}")).collect();
+    let long = terminal
+        .enter("SELECT value, repeat('漢', 90) AS wide, chr(27) || '[2J' AS bad FROM range(999);");
+    assert_eq!(
+        has(long, &["(999 rows, 40 shown", "漢…", "\\u{1b}[2J"])
+            .lines()
+            .count(),
+        45
+    );
+    let columns: Vec<String> = (0..12)
+        .map(|number| format!("repeat('x', 20) c{number}"))
+        .collect();
     let wide = format!("SELECT {};", columns.join(", "));
     has(terminal.enter(&wide), &["6 of 12 columns shown"]);
     terminal.enter("\\x");
     has(terminal.enter(&wide), &["c11 | xxxxxxxxxxxxxxxxxxxx"]);
     terminal.enter("\\format csv");
     terminal.enter("\\timing");
-    has(terminal.enter("SELECT chr(27) AS a, 2 AS b;"), &["a,b\n\\u{1b},2\ntime: "]);
+    has(
+        terminal.enter("SELECT chr(27) AS a, 2 AS b;"),
+        &["a,b\n\\u{1b},2\ntime: "],
+    );
     has(
         terminal.enter("SELECT nmae FROM (SELECT 1 AS name);"),
         &["1 | SELECT nmae", "|        ^^^^", "did you mean `name`?"],
@@ -50,17 +66,34 @@ fn results_fit_the_terminal_and_cannot_drive_it() {
 #[test]
 fn a_statement_is_a_run_unless_it_follows_begin() {
     let sandbox = Sandbox::with("CREATE TABLE t (id int PRIMARY KEY)");
-    let (terminal, ids) = (Terminal::at_prompt(&sandbox), || sandbox.sql("SELECT array_agg(id ORDER BY id) FROM t"));
+    let (terminal, ids) = (Terminal::at_prompt(&sandbox), || {
+        sandbox.sql("SELECT array_agg(id ORDER BY id) FROM t")
+    });
     terminal.enter("INSERT INTO pg.t VALUES (1); INSERT INTO pg.t VALUES (1);");
-    has(terminal.enter("BEGIN; INSERT INTO pg.t VALUES (2);"), &["\npramen*>"]);
+    has(
+        terminal.enter("BEGIN; INSERT INTO pg.t VALUES (2);"),
+        &["\npramen*>"],
+    );
     has(terminal.enter("SELECT sum(id) FROM pg.t;"), &[" 3\n"]);
     assert_eq!(ids(), "{1}");
     terminal.enter("COMMIT;");
     terminal.enter("BEGIN; INSERT INTO pg.t VALUES (3); ROLLBACK;");
-    has(terminal.enter("BEGIN; INSERT INTO pg.t VALUES (4); SELECT oops;"), &["\npramen!>"]);
-    has(terminal.enter("INSERT INTO pg.t VALUES (5);"), &["end it with ROLLBACK"]);
-    has(terminal.enter("COMMIT;"), &["nothing is committed", "\npramen>"]);
-    sandbox.write("job.sql", "INSERT INTO pg.t VALUES (6);\nINSERT INTO pg.t VALUES ($id);");
+    has(
+        terminal.enter("BEGIN; INSERT INTO pg.t VALUES (4); SELECT oops;"),
+        &["\npramen!>"],
+    );
+    has(
+        terminal.enter("INSERT INTO pg.t VALUES (5);"),
+        &["end it with ROLLBACK"],
+    );
+    has(
+        terminal.enter("COMMIT;"),
+        &["nothing is committed", "\npramen>"],
+    );
+    sandbox.write(
+        "job.sql",
+        "INSERT INTO pg.t VALUES (6);\nINSERT INTO pg.t VALUES ($id);",
+    );
     terminal.enter("\\set id 1");
     has(terminal.enter("\\i job.sql"), &["duplicate key"]);
     terminal.enter("BEGIN; INSERT INTO pg.t VALUES (7);");
@@ -73,13 +106,16 @@ fn ctrl_c_cancels_on_the_server_and_keeps_the_prompt() {
     let sandbox = Sandbox::with("SELECT");
     let terminal = Terminal::at_prompt(&sandbox);
     for start in ["", "BEGIN;"] {
-        terminal.submit(&format!("{start} CALL postgres_execute('pg', 'SELECT pg_sleep(600)');"));
+        terminal.submit(&format!(
+            "{start} CALL postgres_execute('pg', 'SELECT pg_sleep(600)');"
+        ));
         sandbox.backend("wait_event = 'PgSleep'");
         terminal.press("\x03");
         has(terminal.prompt(), &["cancelled"]);
         wait_for("the server", || {
             sandbox.sql(
-                "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'PgSleep' AND datname = current_database()",
+                "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'PgSleep' AND datname = \
+                 current_database()",
             ) == "0"
         });
     }
@@ -90,16 +126,27 @@ fn ctrl_c_cancels_on_the_server_and_keeps_the_prompt() {
 
 #[test]
 fn names_are_listed_and_completed_and_files_are_listed_anew() {
-    let sandbox =
-        Sandbox::with("CREATE SCHEMA shop; CREATE TABLE shop.orders (order_no int PRIMARY KEY, price numeric(6,2))");
+    let sandbox = Sandbox::with(
+        "CREATE SCHEMA shop; CREATE TABLE shop.orders (order_no int PRIMARY KEY, price \
+         numeric(6,2))",
+    );
     sandbox.write("inbox/a.csv", "quantity\n1\n");
     let terminal = Terminal::at_prompt(&sandbox);
     terminal.enter(&format!(
         "{} CREATE EXTERNAL TABLE arrivals STORED AS CSV LOCATION 'inbox/';",
         Mock::answering().model("triage", "")
     ));
-    has(terminal.enter("\\dt"), &["arrivals       | source", "pg.shop.orders | table"]);
-    has(terminal.enter("\\d pg.shop.orders"), &["order_no    | integer      | NO          | primary", "numeric(6,2)"]);
+    has(
+        terminal.enter("\\dt"),
+        &["arrivals       | source", "pg.shop.orders | table"],
+    );
+    has(
+        terminal.enter("\\d pg.shop.orders"),
+        &[
+            "order_no    | integer      | NO          | primary",
+            "numeric(6,2)",
+        ],
+    );
     for (typed, completed) in [
         ("sele", "select"),
         ("SELECT * FROM pg.sh", "pg.shop.orders"),
@@ -124,12 +171,19 @@ fn names_are_listed_and_completed_and_files_are_listed_anew() {
 fn the_history_keeps_no_secret() {
     let sandbox = Sandbox::new();
     let terminal = Terminal::at_prompt(&sandbox);
-    for entry in [&format!("ATTACH '{}' AS pg;", sandbox.url()), &format!("\\set key {PASSWORD}"), "SELECT 'kept';"] {
+    for entry in [
+        &format!("ATTACH '{}' AS pg;", sandbox.url()),
+        &format!("\\set key {PASSWORD}"),
+        "SELECT 'kept';",
+    ] {
         terminal.enter(entry);
     }
     drop(terminal);
     let history = std::fs::read_to_string(sandbox.path(".pramen_history")).unwrap();
-    assert!(history.contains("ATTACH") && !history.contains(PASSWORD), "{history}");
+    assert!(
+        history.contains("ATTACH") && !history.contains(PASSWORD),
+        "{history}"
+    );
     let terminal = Terminal::at_prompt(&sandbox);
     terminal.press("\x1b[A");
     terminal.ends_with("SELECT 'kept';");
@@ -164,10 +218,17 @@ fn a_job_shows_one_live_line_and_leaves_only_its_summary() {
         wait_for("the gate", || request.number < 10 || gate.load(SeqCst));
         request.answer()
     });
-    sandbox.write("in/a.csv", csv("body", 0..40, |number| format!("b{number}")));
-    let job = mock.model("m", ", input_price 1000") + "SELECT count(ai.filter(body, 'x')) AS n FROM 'in/*.csv'";
+    sandbox.write(
+        "in/a.csv",
+        csv("body", 0..40, |number| format!("b{number}")),
+    );
+    let job = mock.model("m", ", input_price 1000")
+        + "SELECT count(ai.filter(body, 'x')) AS n FROM 'in/*.csv'";
     let terminal = Terminal::start(&sandbox, &["sql", "-c", &job]);
-    let live = has(terminal.until(|text| text.contains("25%")), &["1/1 files", "rows/s", "calls", "$0.10", "s left"]);
+    let live = has(
+        terminal.until(|text| text.contains("25%")),
+        &["1/1 files", "rows/s", "calls", "$0.10", "s left"],
+    );
     assert_eq!(live.matches("rows/s").count(), 1);
     is_open.store(true, SeqCst);
     let end = terminal.until(|text| text.contains("done in"));
@@ -178,9 +239,12 @@ fn a_job_shows_one_live_line_and_leaves_only_its_summary() {
 fn a_pasted_delete_does_not_use_up_the_files_of_the_insert_after_it() {
     let sandbox = Sandbox::with("CREATE TABLE t (id int)");
     sandbox.write("in/a.csv", "id\n1\n");
-    let (terminal, both) =
-        (Terminal::at_prompt(&sandbox), "DELETE FROM pg.t WHERE id IN (FROM s); INSERT INTO pg.t FROM s;");
-    terminal.enter("CREATE EXTERNAL TABLE s STORED AS CSV LOCATION 'in' OPTIONS (checkpoint true);");
+    let (terminal, both) = (
+        Terminal::at_prompt(&sandbox),
+        "DELETE FROM pg.t WHERE id IN (FROM s); INSERT INTO pg.t FROM s;",
+    );
+    terminal
+        .enter("CREATE EXTERNAL TABLE s STORED AS CSV LOCATION 'in' OPTIONS (checkpoint true);");
     has(terminal.enter(both), &["statement 1 records"]);
     terminal.enter(&format!("BEGIN; {both} COMMIT;"));
     assert_eq!(sandbox.sql("TABLE t"), "1");

@@ -8,16 +8,28 @@ use crate::Sandbox;
 const TABLES: [&str; 4] = ["public.o", "archive.o", "pg.o", "public.u"];
 
 fn setup() -> String {
-    let create =
-        |table| format!("CREATE TABLE {table} (id int PRIMARY KEY, v int, w numeric(6, 1) DEFAULT 7, note text);");
-    format!("CREATE SCHEMA archive; CREATE SCHEMA pg; {}", TABLES.map(create).concat())
+    let create = |table| {
+        format!(
+            "CREATE TABLE {table} (id int PRIMARY KEY, v int, w numeric(6, 1) DEFAULT 7, note \
+             text);"
+        )
+    };
+    format!(
+        "CREATE SCHEMA archive; CREATE SCHEMA pg; {}",
+        TABLES.map(create).concat()
+    )
 }
 
 fn contents(sandbox: &Sandbox) -> String {
-    sandbox.sql(&TABLES.map(|table| format!("SELECT '{table}', id, v, w, note FROM {table} ORDER BY id;")).concat())
+    sandbox.sql(
+        &TABLES
+            .map(|table| format!("SELECT '{table}', id, v, w, note FROM {table} ORDER BY id;"))
+            .concat(),
+    )
 }
 
-/// `§` stands where a name starts with the attached database's, which the server's own SQL does without.
+/// `§` stands where a name starts with the attached database's, which the server's own SQL does
+/// without.
 fn for_pramen(statement: &str) -> String {
     statement.replace('§', "pg.")
 }
@@ -35,12 +47,15 @@ struct Range {
 
 impl Range {
     fn name(&self) -> &str {
-        self.alias.as_deref().unwrap_or(self.table.split_once('.').unwrap().1)
+        self.alias
+            .as_deref()
+            .unwrap_or(self.table.split_once('.').unwrap().1)
     }
 
     /// Whether the two cannot stand in one `FROM`, or the inner one would hide the outer.
     fn clashes_with(&self, other: &Self) -> bool {
-        self.name() == other.name() && (self.alias.is_some() || other.alias.is_some() || self.table == other.table)
+        self.name() == other.name()
+            && (self.alias.is_some() || other.alias.is_some() || self.table == other.table)
     }
 }
 
@@ -70,21 +85,42 @@ impl Generator {
     }
 
     fn range(&mut self, scope: &[Range]) -> Range {
-        let mut range = Range { table: self.pick(&TABLES), alias: None };
+        let mut range = Range {
+            table: self.pick(&TABLES),
+            alias: None,
+        };
         if self.random.u8(..3) == 0 || scope.iter().any(|outer| outer.clashes_with(&range)) {
             self.aliases += 1;
-            range.alias = Some(self.pick(&["x#", "\"Odd #\""]).replace('#', &self.aliases.to_string()));
+            range.alias = Some(
+                self.pick(&["x#", "\"Odd #\""])
+                    .replace('#', &self.aliases.to_string()),
+            );
         }
         range
     }
 
     fn written(&mut self, range: &Range) -> String {
-        let table = if self.random.bool() { range.table.trim_start_matches("public.") } else { range.table };
-        format!("§{table}{}", range.alias.iter().map(|alias| format!(" AS {alias}")).collect::<String>())
+        let table = if self.random.bool() {
+            range.table.trim_start_matches("public.")
+        } else {
+            range.table
+        };
+        format!(
+            "§{table}{}",
+            range
+                .alias
+                .iter()
+                .map(|alias| format!(" AS {alias}"))
+                .collect::<String>()
+        )
     }
 
     fn column_of(&mut self, range: &Range, scope: &[Range]) -> String {
-        let has_namesake = scope.iter().filter(|other| other.name() == range.name()).count() > 1;
+        let has_namesake = scope
+            .iter()
+            .filter(|other| other.name() == range.name())
+            .count()
+            > 1;
         let qualifier = match self.random.u8(..3) {
             _ if range.alias.is_some() => range.name().to_owned(),
             0 if !has_namesake => range.name().to_owned(),
@@ -103,9 +139,18 @@ impl Generator {
                 self.column_of(&range, scope)
             }
             4 => {
-                format!("{} {} {}", self.value(scope, 0), self.pick(&["+", "-", "- -", "* - -"]), self.value(scope, 0))
+                format!(
+                    "{} {} {}",
+                    self.value(scope, 0),
+                    self.pick(&["+", "-", "- -", "* - -"]),
+                    self.value(scope, 0)
+                )
             }
-            5 => format!("coalesce({}, {})", self.value(scope, depth - 1), self.value(scope, 0)),
+            5 => format!(
+                "coalesce({}, {})",
+                self.value(scope, depth - 1),
+                self.value(scope, 0)
+            ),
             _ => format!("({})", self.subquery(scope, depth - 1, "max")),
         }
     }
@@ -114,20 +159,43 @@ impl Generator {
         let range = self.range(outer);
         let scope = [outer, std::slice::from_ref(&range)].concat();
         let column = self.column_of(&range, &scope);
-        format!("SELECT {function}({column}) FROM {} WHERE {}", self.written(&range), self.condition(&scope, depth))
+        format!(
+            "SELECT {function}({column}) FROM {} WHERE {}",
+            self.written(&range),
+            self.condition(&scope, depth)
+        )
     }
 
     fn condition(&mut self, scope: &[Range], depth: u8) -> String {
         match self.random.u8(..if depth == 0 { 3 } else { 9 }) {
             0..3 => {
-                let operator = self.pick(&["=", "<", ">=", "<>", "IS DISTINCT FROM", "IS NOT DISTINCT FROM"]);
-                format!("{} {operator} {}", self.value(scope, depth.min(1)), self.value(scope, 0))
+                let operator = self.pick(&[
+                    "=",
+                    "<",
+                    ">=",
+                    "<>",
+                    "IS DISTINCT FROM",
+                    "IS NOT DISTINCT FROM",
+                ]);
+                format!(
+                    "{} {operator} {}",
+                    self.value(scope, depth.min(1)),
+                    self.value(scope, 0)
+                )
             }
             3..6 => {
                 let operator = self.pick(&["AND", "OR", "AND NOT"]);
-                format!("{} {operator} {}", self.condition(scope, depth - 1), self.condition(scope, depth - 1))
+                format!(
+                    "{} {operator} {}",
+                    self.condition(scope, depth - 1),
+                    self.condition(scope, depth - 1)
+                )
             }
-            6 => format!("{}EXISTS ({})", self.pick(&["", "NOT "]), self.subquery(scope, depth - 1, "")),
+            6 => format!(
+                "{}EXISTS ({})",
+                self.pick(&["", "NOT "]),
+                self.subquery(scope, depth - 1, "")
+            ),
             _ => format!(
                 "{} {}IN ({})",
                 self.value(scope, 0),
@@ -160,18 +228,33 @@ impl Generator {
                 let w = self.value(&scope, 0);
                 let condition = self.condition(&scope, depth);
                 format!(
-                    "UPDATE {written} SET v = {v}, w = {w} FROM {from} WHERE {} = {} AND ({condition})",
+                    "UPDATE {written} SET v = {v}, w = {w} FROM {from} WHERE {} = {} AND \
+                     ({condition})",
                     key(&own),
                     key(&other)
                 )
             }
             _ => {
-                scope.push(Range { table: target.table, alias: Some("excluded".to_owned()) });
-                let rows = format!("({}, 3), ({}, NULL), (9, 1)", self.random.u8(1..4), self.random.u8(4..9));
+                scope.push(Range {
+                    table: target.table,
+                    alias: Some("excluded".to_owned()),
+                });
+                let rows = format!(
+                    "({}, 3), ({}, NULL), (9, 1)",
+                    self.random.u8(1..4),
+                    self.random.u8(4..9)
+                );
                 let v = self.value(&scope, 2);
                 let w = self.pick(&["excluded.w + 1", "DEFAULT", "excluded.v / 4.0"]);
-                let action = format!("UPDATE SET v = {v}, w = {w} WHERE {}", self.condition(&scope, 2));
-                let action = if self.random.u8(..8) == 0 { "NOTHING" } else { &action };
+                let action = format!(
+                    "UPDATE SET v = {v}, w = {w} WHERE {}",
+                    self.condition(&scope, 2)
+                );
+                let action = if self.random.u8(..8) == 0 {
+                    "NOTHING"
+                } else {
+                    &action
+                };
                 format!("INSERT INTO {written} (id, v) VALUES {rows} ON CONFLICT (id) DO {action}")
             }
         }
@@ -181,28 +264,63 @@ impl Generator {
 /// `PRAMEN_SEED` and `PRAMEN_ROUNDS` give it other and more statements.
 #[test]
 fn generated_statements_leave_the_tables_that_the_server_leaves() {
-    let number = |name, usual| std::env::var(name).map_or(usual, |value: String| value.parse().unwrap());
-    let mut generator = Generator { random: Rng::with_seed(number("PRAMEN_SEED", 1)), aliases: 0 };
+    let number =
+        |name, usual| std::env::var(name).map_or(usual, |value: String| value.parse().unwrap());
+    let mut generator = Generator {
+        random: Rng::with_seed(number("PRAMEN_SEED", 1)),
+        aliases: 0,
+    };
     let ours = Sandbox::with(&setup());
     let oracle = Sandbox::with(&setup());
     let mut rounds_with_changes = 0;
     let rounds = number("PRAMEN_ROUNDS", 80);
     for round in 0..rounds {
         let fill = TABLES
-            .map(|table| format!("DELETE FROM {table}; INSERT INTO {table} VALUES {};", generator.rows()))
+            .map(|table| {
+                format!(
+                    "DELETE FROM {table}; INSERT INTO {table} VALUES {};",
+                    generator.rows()
+                )
+            })
             .concat();
         ours.sql(&fill);
         oracle.sql(&fill);
         let before = contents(&ours);
         let job = [(); 3].map(|()| generator.statement()).join(";\n");
         oracle.sql(&for_server(&job));
-        let outcome = ours.run(&format!("SET pramen.rollback = {};\n{}", round % 2 == 1, for_pramen(&job)));
-        assert_eq!(outcome.code, Some(0), "round {round}:\n{}\n{}", for_pramen(&job), outcome.stderr);
-        assert_eq!(contents(&ours), contents(&oracle), "round {round}:\n{fill}\n{}", for_pramen(&job));
+        let outcome = ours.run(&format!(
+            "SET pramen.rollback = {};\n{}",
+            round % 2 == 1,
+            for_pramen(&job)
+        ));
+        assert_eq!(
+            outcome.code,
+            Some(0),
+            "round {round}:\n{}\n{}",
+            for_pramen(&job),
+            outcome.stderr
+        );
+        assert_eq!(
+            contents(&ours),
+            contents(&oracle),
+            "round {round}:\n{fill}\n{}",
+            for_pramen(&job)
+        );
         rounds_with_changes += u64::from(contents(&ours) != before);
         if round % 2 == 1 {
-            assert!(ours.command(&["rollback", &outcome.report("run_id")]).output().unwrap().status.success());
-            assert_eq!(contents(&ours), before, "round {round}, rolled back:\n{fill}\n{}", for_pramen(&job));
+            assert!(
+                ours.command(&["rollback", &outcome.report("run_id")])
+                    .output()
+                    .unwrap()
+                    .status
+                    .success()
+            );
+            assert_eq!(
+                contents(&ours),
+                before,
+                "round {round}, rolled back:\n{fill}\n{}",
+                for_pramen(&job)
+            );
         }
     }
     assert!(rounds_with_changes > rounds / 2);
@@ -211,27 +329,39 @@ fn generated_statements_leave_the_tables_that_the_server_leaves() {
 #[test]
 fn awkward_statements_leave_the_tables_that_the_server_leaves() {
     let fill = "INSERT INTO public.o VALUES (1, 1, 1, 'a'), (2, 2, 2, 'b'), (3, NULL, 3, NULL);
-        INSERT INTO archive.o VALUES (2, 20, 2, 'x'); INSERT INTO pg.o VALUES (3, 3); INSERT INTO u VALUES (1, NULL), (3, 3);";
+        INSERT INTO archive.o VALUES (2, 20, 2, 'x'); INSERT INTO pg.o VALUES (3, 3); INSERT INTO \
+                u VALUES (1, NULL), (3, 3);";
     let staged = "(VALUES (1, 1.26, 'a'), (1, 1.24, 'b'), (2, 2.26, 'b')) v (id, x, kind)";
     for statement in [
-        "DELETE FROM §public.o WHERE EXISTS (SELECT 1 FROM §archive.o WHERE archive.o.id = public.o.id)",
+        "DELETE FROM §public.o WHERE EXISTS (SELECT 1 FROM §archive.o WHERE archive.o.id = \
+         public.o.id)",
         "DELETE FROM §o WHERE EXISTS (SELECT 1 FROM §pg.o WHERE §pg.o.id = public.o.id)",
         "DELETE FROM §o WHERE id IN (SELECT id FROM §u) AND v IS DISTINCT FROM 1 OR note = 'b'",
-        "DELETE FROM §o WHERE id IN (SELECT id FROM §u WHERE u.id = 9 OR u.id NOT IN (SELECT v FROM §u))",
-        "DELETE FROM §o WHERE EXISTS (WITH u AS (SELECT 2 AS id) SELECT FROM §public.u x, u WHERE x.id + u.id = o.id)",
+        "DELETE FROM §o WHERE id IN (SELECT id FROM §u WHERE u.id = 9 OR u.id NOT IN (SELECT v \
+         FROM §u))",
+        "DELETE FROM §o WHERE EXISTS (WITH u AS (SELECT 2 AS id) SELECT FROM §public.u x, u WHERE \
+         x.id + u.id = o.id)",
         "DELETE FROM §o WHERE id = ANY (SELECT generate_series FROM generate_series(2, 3))",
         "UPDATE §o SET v = - -5 WHERE id = 1",
         "UPDATE §public.o SET v = archive.o.v FROM §archive.o WHERE public.o.id = archive.o.id",
         &format!(
-            "UPDATE §o SET w = s.x, note = s.x::text FROM (SELECT * FROM {staged} WHERE kind = 'b') s WHERE o.id = s.id"
+            "UPDATE §o SET w = s.x, note = s.x::text FROM (SELECT * FROM {staged} WHERE kind = \
+             'b') s WHERE o.id = s.id"
         ),
         &format!(
-            "UPDATE §o SET w = s.x FROM (SELECT * FROM {staged} ORDER BY kind) s WHERE o.id = s.id AND s.kind = o.note"
+            "UPDATE §o SET w = s.x FROM (SELECT * FROM {staged} ORDER BY kind) s WHERE o.id = \
+             s.id AND s.kind = o.note"
         ),
-        &format!("UPDATE §o SET w = s.x FROM (SELECT * FROM {staged}) s WHERE o.id = s.id AND s.x > 1.25"),
-        "INSERT INTO §o AS x VALUES (1, 1, 1, 'a'), (2, 5, 2, 'b') ON CONFLICT (id) DO UPDATE SET note = to_json(excluded)::text WHERE x IS DISTINCT FROM excluded",
-        "INSERT INTO §o VALUES (1, 0), (2, 2) ON CONFLICT (id) DO UPDATE SET v = 8 / excluded.v WHERE excluded.v <> 0",
-        "INSERT INTO §o (id, v) SELECT 7, v FROM (VALUES (1), (2)) t (v) ORDER BY v DESC ON CONFLICT DO NOTHING",
+        &format!(
+            "UPDATE §o SET w = s.x FROM (SELECT * FROM {staged}) s WHERE o.id = s.id AND s.x > \
+             1.25"
+        ),
+        "INSERT INTO §o AS x VALUES (1, 1, 1, 'a'), (2, 5, 2, 'b') ON CONFLICT (id) DO UPDATE SET \
+         note = to_json(excluded)::text WHERE x IS DISTINCT FROM excluded",
+        "INSERT INTO §o VALUES (1, 0), (2, 2) ON CONFLICT (id) DO UPDATE SET v = 8 / excluded.v \
+         WHERE excluded.v <> 0",
+        "INSERT INTO §o (id, v) SELECT 7, v FROM (VALUES (1), (2)) t (v) ORDER BY v DESC ON \
+         CONFLICT DO NOTHING",
     ] {
         let [ours, oracle] = [(); 2].map(|()| Sandbox::with(&(setup() + fill)));
         ours.ok(&for_pramen(statement));
@@ -249,25 +379,44 @@ fn a_name_that_the_server_could_take_for_another_is_refused() {
     sandbox.write("customers.csv", "id\n1\n");
     let before = contents(&sandbox);
     let start = format!(
-        "ATTACH '{}' AS other; CREATE EXTERNAL TABLE customers STORED AS CSV LOCATION 'customers.csv';",
+        "ATTACH '{}' AS other; CREATE EXTERNAL TABLE customers STORED AS CSV LOCATION \
+         'customers.csv';",
         sandbox.url()
     );
     for (statement, words) in [
         ("DROP TABLE customers, pg.u", "must start with `pg.`"),
         ("DROP TABLE pg.u, customers", "must start with `pg.`"),
-        ("DROP TABLE IF EXISTS pg.u, other.o", "must start with `pg.`"),
+        (
+            "DROP TABLE IF EXISTS pg.u, other.o",
+            "must start with `pg.`",
+        ),
         ("ALTER TABLE customers ADD more pg.u", "not supported"),
-        ("CREATE TABLE pg.n (id int REFERENCES other.o)", "cannot name `other`"),
-        ("DELETE FROM pg.o WHERE EXISTS (SELECT FROM customers)", "not in that database"),
-        ("DELETE FROM pg.o WHERE EXISTS (SELECT FROM pg.archive.o WHERE archive.o.id = pg.o.id)", "give each an alias"),
+        (
+            "CREATE TABLE pg.n (id int REFERENCES other.o)",
+            "cannot name `other`",
+        ),
+        (
+            "DELETE FROM pg.o WHERE EXISTS (SELECT FROM customers)",
+            "not in that database",
+        ),
+        (
+            "DELETE FROM pg.o WHERE EXISTS (SELECT FROM pg.archive.o WHERE archive.o.id = pg.o.id)",
+            "give each an alias",
+        ),
         ("UPDATE pg.o SET note.v = 2", "not the name of a column"),
-        ("UPDATE pg.o SET note = to_json(s)::text FROM pg.u s WHERE o.id = s.id", "whole row"),
+        (
+            "UPDATE pg.o SET note = to_json(s)::text FROM pg.u s WHERE o.id = s.id",
+            "whole row",
+        ),
     ] {
         sandbox.refuses(&format!("{start} {statement}"), &[words]);
     }
     assert_eq!(contents(&sandbox), before);
     assert_eq!(
-        sandbox.sql("SELECT count(*) FROM pg_attribute WHERE attrelid = 'customers'::regclass AND attnum > 0"),
+        sandbox.sql(
+            "SELECT count(*) FROM pg_attribute WHERE attrelid = 'customers'::regclass AND attnum \
+             > 0"
+        ),
         "1"
     );
 

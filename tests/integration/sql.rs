@@ -17,9 +17,17 @@ pub fn query(session: &mut Session, sql: &str) -> pramen::Result<Vec<Vec<String>
     // Unoptimised, DataFusion's planning needs more stack than a test's thread has.
     let run = || RUNTIME.block_on(session.run(&Job::new(sql), &mut batches));
     let mut reports = std::thread::scope(|scope| {
-        std::thread::Builder::new().stack_size(64 << 20).spawn_scoped(scope, run).unwrap().join().unwrap()
+        std::thread::Builder::new()
+            .stack_size(64 << 20)
+            .spawn_scoped(scope, run)
+            .unwrap()
+            .join()
+            .unwrap()
     });
-    reports.pop().and_then(|report| report.error).map_or(Ok(()), Err)?;
+    reports
+        .pop()
+        .and_then(|report| report.error)
+        .map_or(Ok(()), Err)?;
     let rows = batches.iter().flat_map(|batch| {
         let printers: Vec<Printer> = batch
             .schema_ref()
@@ -28,8 +36,12 @@ pub fn query(session: &mut Session, sql: &str) -> pramen::Result<Vec<Vec<String>
             .zip(batch.columns())
             .map(|(field, column)| Printer::try_new(field, column).unwrap())
             .collect();
-        (0..batch.num_rows())
-            .map(move |row| printers.iter().map(|printer| printer.text(row).unwrap_or("NULL".into())).collect())
+        (0..batch.num_rows()).map(move |row| {
+            printers
+                .iter()
+                .map(|printer| printer.text(row).unwrap_or("NULL".into()))
+                .collect()
+        })
     });
     Ok(rows.collect())
 }
@@ -39,8 +51,14 @@ impl DB for Engine {
     type ColumnType = DefaultColumnType;
 
     fn run(&mut self, sql: &str) -> pramen::Result<DBOutput<DefaultColumnType>> {
-        let rows = query(&mut self.0, &sql.replace("$folder", &self.1.path().to_string_lossy()))?;
-        Ok(DBOutput::Rows { types: vec![DefaultColumnType::Any; rows.first().map_or(0, Vec::len)], rows })
+        let rows = query(
+            &mut self.0,
+            &sql.replace("$folder", &self.1.path().to_string_lossy()),
+        )?;
+        Ok(DBOutput::Rows {
+            types: vec![DefaultColumnType::Any; rows.first().map_or(0, Vec::len)],
+            rows,
+        })
     }
 }
 

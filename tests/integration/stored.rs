@@ -1,6 +1,7 @@
-//! What users have stored must keep opening. `tests/stored/1` has the first version of each format: a
-//! ledger, a spool, a checkpoint log, and a dump of a database with checkpoints, answers and undo records.
-//! It is never written again; a new version gets a folder of its own, which the last test here makes.
+//! What users have stored must keep opening. `tests/stored/1` has the first version of each format:
+//! a ledger, a spool, a checkpoint log, and a dump of a database with checkpoints, answers and undo
+//! records. It is never written again; a new version gets a folder of its own, which the last test
+//! here makes.
 
 use std::path::Path;
 use std::process::Command;
@@ -12,49 +13,87 @@ use crate::object_store::with_s3;
 use crate::sandbox::Outcome;
 
 const STORED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/stored");
-const ASK: &str = "SELECT ai.classify('a', ['x', 'y']), ai.extract('{\"n\":7}', 'n INT').n, ai.generate('a', 'b'), ai.filter('a', 'a'),
+const ASK: &str = "SELECT ai.classify('a', ['x', 'y']), ai.extract('{\"n\":7}', 'n INT').n, \
+                   ai.generate('a', 'b'), ai.filter('a', 'a'),
     ai.score('a', 'r'), ai.embed('a')[2];";
-const LOADS: &str = "INSERT INTO pg.appended FROM inbox; INSERT OR REPLACE INTO pg.merged FROM inbox;
+const LOADS: &str = "INSERT INTO pg.appended FROM inbox; INSERT OR REPLACE INTO pg.merged FROM \
+                     inbox;
     COPY inbox TO 's3://bucket/out/' STORED AS CSV; INSERT INTO outbox FROM inbox;";
 
 fn start(sandbox: &Sandbox, mock: &Mock) -> String {
     sandbox.write("in/a.csv", "id,price\n1,1.10\n2,2.50\n");
-    let file = std::fs::File::options().write(true).open(sandbox.path("in/a.csv")).unwrap();
-    file.set_modified(UNIX_EPOCH + Duration::from_secs(1_700_000_000)).unwrap();
-    let inbox = "CREATE EXTERNAL TABLE inbox STORED AS CSV LOCATION 'in/' OPTIONS (checkpoint 'inbox');";
-    format!("SET pramen.rollback = true; {} {inbox} CREATE SPOOL outbox;", mock.model("m", ", cache_name 'stored'"))
+    let file = std::fs::File::options()
+        .write(true)
+        .open(sandbox.path("in/a.csv"))
+        .unwrap();
+    file.set_modified(UNIX_EPOCH + Duration::from_secs(1_700_000_000))
+        .unwrap();
+    let inbox =
+        "CREATE EXTERNAL TABLE inbox STORED AS CSV LOCATION 'in/' OPTIONS (checkpoint 'inbox');";
+    format!(
+        "SET pramen.rollback = true; {} {inbox} CREATE SPOOL outbox;",
+        mock.model("m", ", cache_name 'stored'")
+    )
 }
 
 fn copy(from: &Path, to: &Path) {
-    assert!(Command::new("cp").arg("-R").args([from, to]).status().unwrap().success());
+    assert!(
+        Command::new("cp")
+            .arg("-R")
+            .args([from, to])
+            .status()
+            .unwrap()
+            .success()
+    );
 }
 
 fn check(folder: &Path) {
-    let ((sandbox, _proxy, _server), mock) =
-        (with_s3(&std::fs::read_to_string(folder.join("database.sql")).unwrap()), Mock::answering());
+    let ((sandbox, _proxy, _server), mock) = (
+        with_s3(&std::fs::read_to_string(folder.join("database.sql")).unwrap()),
+        Mock::answering(),
+    );
     copy(&folder.join("state"), &sandbox.path(".pramen"));
     let start = start(&sandbox, &mock);
     for ledger in ["", "pg"] {
-        assert_eq!(sandbox.rows(&format!("{start} SET pramen.ledger = '{ledger}'; {ASK}")), "y,7,ba,true,0.01,1.0");
+        assert_eq!(
+            sandbox.rows(&format!("{start} SET pramen.ledger = '{ledger}'; {ASK}")),
+            "y,7,ba,true,0.01,1.0"
+        );
     }
     assert_eq!(
-        (sandbox.ok(&format!("{start} {LOADS}")).report("status files_skipped"), mock.calls()),
+        (
+            sandbox
+                .ok(&format!("{start} {LOADS}"))
+                .report("status files_skipped"),
+            mock.calls()
+        ),
         ("nothing_to_do 4".into(), 0)
     );
     for run in sandbox.sql("SELECT run_id FROM pramen.history").lines() {
         Outcome::of(sandbox.command(&["rollback", run]).output().unwrap()).succeeded();
     }
     assert_eq!(
-        sandbox.sql("SELECT count(*) FROM appended; TABLE merged; TABLE replaced; SELECT to_regclass('created')"),
+        sandbox.sql(
+            "SELECT count(*) FROM appended; TABLE merged; TABLE replaced; SELECT \
+             to_regclass('created')"
+        ),
         "0\n1|9.90\n5\nNULL"
     );
-    sandbox.ok(&format!("{start} DRAIN outbox AS INSERT INTO pg.appended FROM outbox"));
-    assert_eq!(sandbox.sql("SELECT id, price FROM appended"), "1|1.10\n2|2.50");
+    sandbox.ok(&format!(
+        "{start} DRAIN outbox AS INSERT INTO pg.appended FROM outbox"
+    ));
+    assert_eq!(
+        sandbox.sql("SELECT id, price FROM appended"),
+        "1|1.10\n2|2.50"
+    );
 }
 
 #[test]
 fn every_stored_version_opens_whole() {
-    let folders: Vec<_> = std::fs::read_dir(STORED).unwrap().map(|entry| entry.unwrap().path()).collect();
+    let folders: Vec<_> = std::fs::read_dir(STORED)
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+        .collect();
     assert!(!folders.is_empty());
     folders.iter().for_each(|folder| check(folder));
 }
@@ -62,26 +101,38 @@ fn every_stored_version_opens_whole() {
 /// With `PRAMEN_WRITE_STORED=name`, it is kept in a new folder of that name.
 #[test]
 fn what_this_version_stores_opens_after_a_dump_and_restore() {
-    let tables =
-        "CREATE TABLE appended (id int, price numeric); CREATE TABLE merged (id int PRIMARY KEY, price numeric);
+    let tables = "CREATE TABLE appended (id int, price numeric); CREATE TABLE merged (id int \
+                  PRIMARY KEY, price numeric);
         CREATE TABLE replaced AS SELECT 5 AS n; INSERT INTO merged VALUES (1, 9.90)";
     let ((sandbox, _proxy, _server), mock) = (with_s3(tables), Mock::answering());
     let (start, (undoable, others)) = (start(&sandbox, &mock), LOADS.split_once('\n').unwrap());
     let whole = "INSERT OVERWRITE pg.replaced VALUES (6); CREATE TABLE pg.created AS VALUES (1);";
     sandbox.ok(&format!(
-        "{start} {ASK} SET pramen.ledger = 'pg'; {ASK} {undoable} {whole} COMMIT; SET pramen.rollback = false; {others}"
+        "{start} {ASK} SET pramen.ledger = 'pg'; {ASK} {undoable} {whole} COMMIT; SET \
+         pramen.rollback = false; {others}"
     ));
     let dump = Command::new("sh")
-        .args(["-c", "\"$PRAMEN_TEST_PG_BIN/pg_dump\" --inserts --no-owner \"$0\"", &sandbox.url()])
+        .args([
+            "-c",
+            "\"$PRAMEN_TEST_PG_BIN/pg_dump\" --inserts --no-owner \"$0\"",
+            &sandbox.url(),
+        ])
         .output()
         .unwrap();
     let dump = String::from_utf8(dump.stdout).unwrap();
     let is_needed = |line: &&str| {
         !line.is_empty()
-            && !["--", "\\", "SET ", "SELECT pg_catalog.set_config"].iter().any(|start| line.starts_with(start))
+            && !["--", "\\", "SET ", "SELECT pg_catalog.set_config"]
+                .iter()
+                .any(|start| line.starts_with(start))
     };
-    sandbox
-        .write("kept/database.sql", dump.lines().filter(is_needed).map(|line| format!("{line}\n")).collect::<String>());
+    sandbox.write(
+        "kept/database.sql",
+        dump.lines()
+            .filter(is_needed)
+            .map(|line| format!("{line}\n"))
+            .collect::<String>(),
+    );
     copy(&sandbox.path(".pramen"), &sandbox.path("kept/state"));
     std::fs::remove_file(sandbox.path("kept/state/spools/reserve")).unwrap();
     check(&sandbox.path("kept"));

@@ -17,15 +17,26 @@ const TABLE: &str = "CREATE TABLE t (id bigint)";
 const LOAD: &str = "INSERT INTO pg.t SELECT id FROM inbox;";
 
 fn inbox(options: &str) -> String {
-    format!("CREATE EXTERNAL TABLE inbox STORED AS CSV LOCATION 'in/' OPTIONS (checkpoint true {options});")
+    format!(
+        "CREATE EXTERNAL TABLE inbox STORED AS CSV LOCATION 'in/' OPTIONS (checkpoint true \
+         {options});"
+    )
 }
 
 /// A file that has long stopped changing.
 fn arrive(sandbox: &Sandbox, name: &str, ids: std::ops::Range<usize>) {
     sandbox.write("in/.draft", csv("id", ids, |id| id.to_string()));
-    let file = std::fs::File::options().write(true).open(sandbox.path("in/.draft")).unwrap();
-    file.set_modified(SystemTime::now() - Duration::from_secs(60)).unwrap();
-    std::fs::rename(sandbox.path("in/.draft"), sandbox.path(&format!("in/{name}.csv"))).unwrap();
+    let file = std::fs::File::options()
+        .write(true)
+        .open(sandbox.path("in/.draft"))
+        .unwrap();
+    file.set_modified(SystemTime::now() - Duration::from_secs(60))
+        .unwrap();
+    std::fs::rename(
+        sandbox.path("in/.draft"),
+        sandbox.path(&format!("in/{name}.csv")),
+    )
+    .unwrap();
 }
 
 fn watch(sandbox: &Sandbox, job: &str, interval: &str) -> Running {
@@ -34,7 +45,9 @@ fn watch(sandbox: &Sandbox, job: &str, interval: &str) -> Running {
 
 #[track_caller]
 fn wait_for_rows(sandbox: &Sandbox, count: usize) {
-    wait_for("the rows", || sandbox.sql("SELECT count(*), count(DISTINCT id) FROM t") == format!("{count}|{count}"));
+    wait_for("the rows", || {
+        sandbox.sql("SELECT count(*), count(DISTINCT id) FROM t") == format!("{count}|{count}")
+    });
 }
 
 fn stop(watcher: Running) -> crate::sandbox::Outcome {
@@ -46,10 +59,20 @@ fn stop(watcher: Running) -> crate::sandbox::Outcome {
 fn a_backlog_is_worked_off_at_once_and_sigterm_ends_the_wait() {
     let sandbox = Sandbox::with(TABLE);
     (0..5).for_each(|file| arrive(&sandbox, &file.to_string(), file * 2..file * 2 + 2));
-    let watcher = watch(&sandbox, &format!("{} {LOAD}", inbox(", max_files 2")), "1h");
+    let watcher = watch(
+        &sandbox,
+        &format!("{} {LOAD}", inbox(", max_files 2")),
+        "1h",
+    );
     wait_for("three runs", || watcher.reports() == 3);
     let outcome = stop(watcher);
-    assert_eq!((outcome.stderr.as_str(), sandbox.sql("SELECT count(*) FROM t")), ("", "10".into()));
+    assert_eq!(
+        (
+            outcome.stderr.as_str(),
+            sandbox.sql("SELECT count(*) FROM t")
+        ),
+        ("", "10".into())
+    );
 }
 
 #[test]
@@ -57,7 +80,10 @@ fn a_growing_file_is_loaded_whole_and_invalid_data_ends_the_watch() {
     let sandbox = Sandbox::with(TABLE);
     sandbox.write("in/a.csv", "id\n0\n");
     let watcher = watch(&sandbox, &format!("{} {LOAD}", inbox("")), "20ms");
-    let mut file = std::fs::File::options().append(true).open(sandbox.path("in/a.csv")).unwrap();
+    let mut file = std::fs::File::options()
+        .append(true)
+        .open(sandbox.path("in/a.csv"))
+        .unwrap();
     let mut count = 1;
     while watcher.reports() < 10 {
         writeln!(file, "{count}").unwrap();
@@ -76,20 +102,28 @@ fn an_edge_job_rides_out_an_outage_a_full_spool_and_a_poison_file() {
     sandbox.attach(&sandbox.url_at(proxy.port));
     arrive(&sandbox, "a", 0..10);
     let spool = "CREATE SPOOL outbox OPTIONS (max_bytes '2KiB', when_full 'reject');";
-    let job =
-        format!("{spool} {} INSERT INTO outbox FROM inbox; DRAIN outbox AS INSERT INTO pg.t FROM outbox", inbox(""));
+    let job = format!(
+        "{spool} {} INSERT INTO outbox FROM inbox; DRAIN outbox AS INSERT INTO pg.t FROM outbox",
+        inbox("")
+    );
     let watcher = watch(&sandbox, &job, "20ms");
     wait_for_rows(&sandbox, 10);
     proxy.go_down();
     (1..10).for_each(|file| arrive(&sandbox, &format!("b{file}"), file * 10..file * 10 + 10));
-    wait_for("a full spool", || sandbox.rows("SELECT sum(bytes) > 1500 FROM pramen.spools") == "true");
+    wait_for("a full spool", || {
+        sandbox.rows("SELECT sum(bytes) > 1500 FROM pramen.spools") == "true"
+    });
     proxy.come_back();
     wait_for_rows(&sandbox, 100);
     arrive(&sandbox, "c", 1000..1001);
-    wait_for("the poison", || sandbox.rows("SELECT sum(rows) FROM pramen.spools") == "1");
+    wait_for("the poison", || {
+        sandbox.rows("SELECT sum(rows) FROM pramen.spools") == "1"
+    });
     arrive(&sandbox, "d", 100..110);
     wait_for_rows(&sandbox, 110);
-    wait_for("its parking", || sandbox.rows("SELECT sum(parked_rows) FROM pramen.spools") == "1");
+    wait_for("its parking", || {
+        sandbox.rows("SELECT sum(parked_rows) FROM pramen.spools") == "1"
+    });
     sandbox.sql("ALTER TABLE t DROP CONSTRAINT t_id_check");
     wait_for_rows(&sandbox, 111);
     stop(watcher).said(&["trying again", "is full"]);
@@ -98,15 +132,18 @@ fn an_edge_job_rides_out_an_outage_a_full_spool_and_a_poison_file() {
 #[test]
 fn a_thousand_passes_stay_flat_and_ride_out_a_database_restart() {
     let sandbox = Sandbox::new();
-    let start = |port| crate::server::Server::start_at(&sandbox.path("pg"), port, &[("fsync", "off")]);
+    let start =
+        |port| crate::server::Server::start_at(&sandbox.path("pg"), port, &[("fsync", "off")]);
     let mut server = start(crate::server::free_port());
-    let count =
-        |server: &crate::server::Server, sql: &str| crate::server::Client::connect(&server.url("postgres")).run(sql);
+    let count = |server: &crate::server::Server, sql: &str| {
+        crate::server::Client::connect(&server.url("postgres")).run(sql)
+    };
     count(&server, TABLE);
     sandbox.attach(&server.url("postgres"));
     arrive(&sandbox, "first", 0..1);
     let job = format!(
-        "CREATE SPOOL outbox; {} INSERT INTO outbox FROM inbox; DRAIN outbox AS INSERT INTO pg.t FROM outbox",
+        "CREATE SPOOL outbox; {} INSERT INTO outbox FROM inbox; DRAIN outbox AS INSERT INTO pg.t \
+         FROM outbox",
         inbox("")
     );
     let (watcher, mut uses) = (watch(&sandbox, &job, "1ms"), Vec::new());
@@ -121,13 +158,30 @@ fn a_thousand_passes_stay_flat_and_ride_out_a_database_restart() {
         // Each pass has two reports.
         wait_for("twenty passes", || watcher.reports() >= step * 40);
         let status = std::fs::read_to_string(format!("/proc/{}/status", watcher.id())).unwrap();
-        let kilobytes: i64 =
-            status.split("RssAnon:").nth(1).unwrap().split_whitespace().next().unwrap().parse().unwrap();
-        uses.push((kilobytes, std::fs::read_dir(format!("/proc/{}/fd", watcher.id())).unwrap().count() as i64));
+        let kilobytes: i64 = status
+            .split("RssAnon:")
+            .nth(1)
+            .unwrap()
+            .split_whitespace()
+            .next()
+            .unwrap()
+            .parse()
+            .unwrap();
+        uses.push((
+            kilobytes,
+            std::fs::read_dir(format!("/proc/{}/fd", watcher.id()))
+                .unwrap()
+                .count() as i64,
+        ));
     }
-    wait_for("the rows", || count(&server, "SELECT count(*), count(DISTINCT id) FROM t") == "51|51");
+    wait_for("the rows", || {
+        count(&server, "SELECT count(*), count(DISTINCT id) FROM t") == "51|51"
+    });
     let least = |part: &[(i64, i64)]| {
-        (part.iter().map(|one| one.0).min().unwrap(), part.iter().map(|one| one.1).min().unwrap())
+        (
+            part.iter().map(|one| one.0).min().unwrap(),
+            part.iter().map(|one| one.1).min().unwrap(),
+        )
     };
     let (early, late) = (least(&uses[10..20]), least(&uses[40..]));
     assert!(late.0 - early.0 < 8000 && late.1 - early.1 <= 1, "{uses:?}");
@@ -135,11 +189,17 @@ fn a_thousand_passes_stay_flat_and_ride_out_a_database_restart() {
 }
 
 fn standing(output: &str, options: &str) -> String {
-    format!("CREATE STANDING QUERY odd OPTIONS (output '{output}' {options}) AS SELECT id FROM inbox WHERE id % 2 = 1;")
+    format!(
+        "CREATE STANDING QUERY odd OPTIONS (output '{output}' {options}) AS SELECT id FROM inbox \
+         WHERE id % 2 = 1;"
+    )
 }
 
 fn lines(hook: &Mock) -> usize {
-    hook.requests().iter().map(|request| request.text.lines().count()).sum()
+    hook.requests()
+        .iter()
+        .map(|request| request.text.lines().count())
+        .sum()
 }
 
 #[test]
@@ -155,20 +215,32 @@ fn a_standing_query_sees_the_files_of_each_committed_run() {
     arrive(&sandbox, "c", 101..102);
     assert_eq!(sandbox.run(&job).failed(3, &[]).stdout, "");
     sandbox.refuses(&job.replace("WHERE id", "WHERE idd"), &["idd"]);
-    sandbox.refuses(&job.replace("stdout", "ftp://host/s3cret-path"), &["must be 'stdout'"]);
+    sandbox.refuses(
+        &job.replace("stdout", "ftp://host/s3cret-path"),
+        &["must be 'stdout'"],
+    );
 }
 
 #[test]
 fn a_quick_output_gets_every_row_whatever_the_queue_holds() {
-    let (sandbox, hook) = (Sandbox::new(), Mock::new(|_| Reply::json(200, serde_json::json!({}))));
+    let (sandbox, hook) = (
+        Sandbox::new(),
+        Mock::new(|_| Reply::json(200, serde_json::json!({}))),
+    );
     arrive(&sandbox, "a", 0..3000);
     let job = format!(
         "CREATE SPOOL s; {} {} INSERT INTO s FROM inbox",
         inbox(""),
         standing(&hook.endpoint, ", queue_rows 100")
     );
-    assert_eq!((sandbox.ok(&job).report("rows_dropped"), lines(&hook)), ("0".into(), 1500));
-    assert_eq!(hook.requests()[0].headers["content-type"], "application/x-ndjson");
+    assert_eq!(
+        (sandbox.ok(&job).report("rows_dropped"), lines(&hook)),
+        ("0".into(), 1500)
+    );
+    assert_eq!(
+        hook.requests()[0].headers["content-type"],
+        "application/x-ndjson"
+    );
 }
 
 #[test]
@@ -183,7 +255,11 @@ fn a_slow_output_pauses_ingest_and_overflow_is_counted() {
     arrive(&sandbox, "b", 100..110);
     let watcher = watch(
         &sandbox,
-        &format!("{} {} {LOAD}", inbox(", max_files 1"), standing(&hook.endpoint, ", queue_rows 20")),
+        &format!(
+            "{} {} {LOAD}",
+            inbox(", max_files 1"),
+            standing(&hook.endpoint, ", queue_rows 20")
+        ),
         "1ms",
     );
     wait_for("the first run", || watcher.reports() == 1);
@@ -191,12 +267,18 @@ fn a_slow_output_pauses_ingest_and_overflow_is_counted() {
     assert_eq!(sandbox.sql("SELECT count(*) FROM t"), "100");
     is_open.store(true, SeqCst);
     wait_for("the rest", || lines(&hook) == 25);
-    assert_eq!(stop(watcher).said(&["dropped 30 rows"]).reports[0]["rows_dropped"], 30);
+    assert_eq!(
+        stop(watcher).said(&["dropped 30 rows"]).reports[0]["rows_dropped"],
+        30
+    );
 }
 
 #[test]
 fn an_output_that_keeps_failing_is_cancelled_and_its_path_is_never_shown() {
-    let (sandbox, hook) = (Sandbox::with(TABLE), Mock::new(|_| Reply::error(500, "down")));
+    let (sandbox, hook) = (
+        Sandbox::with(TABLE),
+        Mock::new(|_| Reply::error(500, "down")),
+    );
     arrive(&sandbox, "a", 0..10);
     for host in [hook.endpoint.as_str(), "http://127.0.0.1:1"] {
         let job = format!(
@@ -205,8 +287,15 @@ fn an_output_that_keeps_failing_is_cancelled_and_its_path_is_never_shown() {
             standing(&format!("{host}/hooks/s3cret-path"), "")
         );
         let outcome = sandbox.ok(&job).said(&["is cancelled"]);
-        assert_eq!(outcome.report("status rows_written rows_dropped"), "committed 10 5");
-        assert!(!outcome.stderr.contains("s3cret-path"), "{}", outcome.stderr);
+        assert_eq!(
+            outcome.report("status rows_written rows_dropped"),
+            "committed 10 5"
+        );
+        assert!(
+            !outcome.stderr.contains("s3cret-path"),
+            "{}",
+            outcome.stderr
+        );
     }
 }
 
@@ -214,14 +303,23 @@ fn an_output_that_keeps_failing_is_cancelled_and_its_path_is_never_shown() {
 fn a_watch_goes_on_while_its_inbox_has_nothing_to_read() {
     let (sandbox, _proxy, _server) = crate::object_store::with_s3(TABLE);
     sandbox.write("in/a.csv.part", "id\n");
-    assert_eq!(sandbox.ok(&format!("{} {LOAD}", inbox(""))).report("status"), "nothing_to_do");
+    assert_eq!(
+        sandbox
+            .ok(&format!("{} {LOAD}", inbox("")))
+            .report("status"),
+        "nothing_to_do"
+    );
     sandbox.write("in/notes.txt", "");
     let in_bucket = inbox("").replace("'in/'", "'s3://bucket/in/'");
-    let jobs =
-        [format!("{} {LOAD}", inbox("")), format!("{in_bucket} ASSERT (SELECT count(id) FROM inbox) > 0; {LOAD}")];
+    let jobs = [
+        format!("{} {LOAD}", inbox("")),
+        format!("{in_bucket} ASSERT (SELECT count(id) FROM inbox) > 0; {LOAD}"),
+    ];
     let mut watchers = jobs.map(|job| watch(&sandbox, &job, "200ms"));
     for watcher in &mut watchers {
-        wait_for("some passes", || watcher.reports() >= 3 || watcher.has_ended());
+        wait_for("some passes", || {
+            watcher.reports() >= 3 || watcher.has_ended()
+        });
     }
     arrive(&sandbox, "a", 0..5);
     sandbox.write("draft", "id\n7\n");
@@ -235,16 +333,27 @@ fn a_watch_goes_on_while_its_inbox_has_nothing_to_read() {
 fn a_watch_goes_on_while_files_are_renamed_under_its_listing() {
     let sandbox = Sandbox::with(TABLE);
     arrive(&sandbox, "a", 0..5);
-    let name = |number: usize, turn: usize| sandbox.path(&format!("in/{number}.csv.{}", ["part", "tmp"][turn % 2]));
+    let name = |number: usize, turn: usize| {
+        sandbox.path(&format!("in/{number}.csv.{}", ["part", "tmp"][turn % 2]))
+    };
     (0..200).for_each(|number| std::fs::write(name(number, 0), "").unwrap());
     let mut watcher = watch(&sandbox, &format!("{} {LOAD}", inbox("")), "1ms");
     for turn in 0.. {
-        (0..200).for_each(|number| std::fs::rename(name(number, turn), name(number, turn + 1)).unwrap());
+        (0..200).for_each(|number| {
+            std::fs::rename(name(number, turn), name(number, turn + 1)).unwrap()
+        });
         if watcher.reports() >= 30 || watcher.has_ended() {
             break;
         }
     }
     let outcome = stop(watcher);
-    assert!(outcome.reports.iter().all(|report| report["status"] != "failed"), "{}", outcome.stderr);
+    assert!(
+        outcome
+            .reports
+            .iter()
+            .all(|report| report["status"] != "failed"),
+        "{}",
+        outcome.stderr
+    );
     wait_for_rows(&sandbox, 5);
 }

@@ -1,4 +1,5 @@
-//! A stand-in for an OpenAI-compatible server, on loopback. Its replies have the shapes in OpenAI's API reference.
+//! A stand-in for an OpenAI-compatible server, on loopback. Its replies have the shapes in OpenAI's
+//! API reference.
 
 use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader, Read, Write};
@@ -26,7 +27,9 @@ pub struct Request {
 
 impl Request {
     pub fn input(&self) -> &str {
-        self.body["messages"][1]["content"].as_str().unwrap_or_default()
+        self.body["messages"][1]["content"]
+            .as_str()
+            .unwrap_or_default()
     }
 
     /// The instruction, condition or rubric: the end of the prompt's first line.
@@ -42,12 +45,16 @@ impl Request {
             .unwrap()
     }
 
-    /// An answer that a test can predict in SQL:
-    /// `classify` picks the label at the input's length, modulo their count; `filter` holds if the input
-    /// contains the condition; `score` is the length over 100; `generate` puts the instruction before
-    /// the input; `extract` repeats an input that is JSON, or else gives nulls; `embed` is `[length, 1]`.
+    /// An answer that a test can predict in SQL: `classify` picks the label at the input's length,
+    /// modulo their count; `filter` holds if the input contains the condition; `score` is the
+    /// length over 100; `generate` puts the instruction before the input; `extract` repeats an
+    /// input that is JSON, or else gives nulls; `embed` is `[length, 1]`.
     pub fn answer(&self) -> Reply {
-        let path = if self.body["input"].is_array() { "embeddings" } else { "chat/completions" };
+        let path = if self.body["input"].is_array() {
+            "embeddings"
+        } else {
+            "chat/completions"
+        };
         assert_eq!(self.target, format!("POST /v1/{path}"));
         if let Some(inputs) = self.body["input"].as_array() {
             let data: Vec<Value> = inputs.iter().enumerate().rev().map(|(index, input)| json!({"object": "embedding", "index": index, "embedding": [input.as_str().unwrap().len(), 1]})).collect();
@@ -56,8 +63,14 @@ impl Request {
                 json!({"object": "list", "model": "mock", "data": data, "usage": {"prompt_tokens": inputs.len(), "total_tokens": inputs.len()}}),
             );
         }
-        let (input, properties) = (self.input(), &self.body["response_format"]["json_schema"]["schema"]["properties"]);
-        Reply::says(&match properties.as_object().map(|properties| properties.keys().next().unwrap().as_str()) {
+        let (input, properties) = (
+            self.input(),
+            &self.body["response_format"]["json_schema"]["schema"]["properties"],
+        );
+        Reply::says(&match properties
+            .as_object()
+            .map(|properties| properties.keys().next().unwrap().as_str())
+        {
             None => format!("{}{input}", self.instruction()),
             Some("label") => {
                 let labels = properties["label"]["enum"].as_array().unwrap();
@@ -66,10 +79,15 @@ impl Request {
             Some("answer") => json!({"answer": input.contains(self.instruction())}).to_string(),
             Some("score") => json!({"score": input.len() as f64 / 100.0}).to_string(),
             Some(_) if input.starts_with('{') => input.to_owned(),
-            Some(_) => {
-                Value::Object(properties.as_object().unwrap().keys().map(|key| (key.clone(), Value::Null)).collect())
-                    .to_string()
-            }
+            Some(_) => Value::Object(
+                properties
+                    .as_object()
+                    .unwrap()
+                    .keys()
+                    .map(|key| (key.clone(), Value::Null))
+                    .collect(),
+            )
+            .to_string(),
         })
     }
 }
@@ -83,7 +101,11 @@ pub struct Reply {
 
 impl Reply {
     pub fn json(status: u16, body: Value) -> Self {
-        Self { status, headers: String::new(), body: body.to_string() }
+        Self {
+            status,
+            headers: String::new(),
+            body: body.to_string(),
+        }
     }
 
     pub fn choice(message: Value, finish_reason: &str) -> Self {
@@ -95,7 +117,10 @@ impl Reply {
     }
 
     pub fn says(content: &str) -> Self {
-        Self::choice(json!({"role": "assistant", "content": content, "refusal": null}), "stop")
+        Self::choice(
+            json!({"role": "assistant", "content": content, "refusal": null}),
+            "stop",
+        )
     }
 
     pub fn error(status: u16, code: &str) -> Self {
@@ -106,7 +131,10 @@ impl Reply {
     }
 
     pub fn with(self, name: &str, value: impl std::fmt::Display) -> Self {
-        Self { headers: format!("{}{name}: {value}\r\n", self.headers), ..self }
+        Self {
+            headers: format!("{}{name}: {value}\r\n", self.headers),
+            ..self
+        }
     }
 }
 
@@ -124,9 +152,15 @@ struct Shared {
 impl Mock {
     pub fn new(handler: impl Fn(&Request) -> Reply + Send + Sync + 'static) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let shared =
-            Arc::new(Shared { handler: Box::new(handler), requests: Mutex::default(), in_flight: AtomicUsize::new(0) });
-        let (endpoint, served) = (format!("http://{}/v1", listener.local_addr().unwrap()), Arc::clone(&shared));
+        let shared = Arc::new(Shared {
+            handler: Box::new(handler),
+            requests: Mutex::default(),
+            in_flight: AtomicUsize::new(0),
+        });
+        let (endpoint, served) = (
+            format!("http://{}/v1", listener.local_addr().unwrap()),
+            Arc::clone(&shared),
+        );
         std::thread::spawn(move || {
             for socket in listener.incoming().flatten() {
                 let shared = Arc::clone(&served);
@@ -151,7 +185,8 @@ impl Mock {
     /// The statement that defines it, with more `options` if they start with a comma.
     pub fn model(&self, name: &str, options: &str) -> String {
         format!(
-            "CREATE MODEL {name} OPTIONS (provider 'openai-compat', endpoint '{}', model 'mock'{options});",
+            "CREATE MODEL {name} OPTIONS (provider 'openai-compat', endpoint '{}', model \
+             'mock'{options});",
             self.endpoint
         )
     }
@@ -161,14 +196,28 @@ fn serve(mut socket: &TcpStream, shared: &Shared) -> Option<()> {
     socket.set_nodelay(true).ok()?;
     let mut reader = BufReader::new(socket);
     loop {
-        let lines: Vec<String> =
-            reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+        let lines: Vec<String> = reader
+            .by_ref()
+            .lines()
+            .map_while(Result::ok)
+            .take_while(|line| !line.is_empty())
+            .collect();
         let target = lines.first()?.strip_suffix(" HTTP/1.1")?.to_owned();
         let headers = lines.iter().filter_map(|line| line.split_once(": "));
-        let headers: BTreeMap<_, _> = headers.map(|(name, value)| (name.to_lowercase(), value.to_owned())).collect();
-        let mut bytes = vec![0; headers.get("content-length").map_or(0, |length| length.parse().unwrap())];
+        let headers: BTreeMap<_, _> = headers
+            .map(|(name, value)| (name.to_lowercase(), value.to_owned()))
+            .collect();
+        let mut bytes = vec![
+            0;
+            headers
+                .get("content-length")
+                .map_or(0, |length| length.parse().unwrap())
+        ];
         reader.read_exact(&mut bytes).ok()?;
-        let (body, text) = (serde_json::from_slice(&bytes).unwrap_or_default(), String::from_utf8(bytes).unwrap());
+        let (body, text) = (
+            serde_json::from_slice(&bytes).unwrap_or_default(),
+            String::from_utf8(bytes).unwrap(),
+        );
         let request = {
             let mut requests = shared.requests.lock().unwrap();
             let request = Request {
@@ -181,7 +230,11 @@ fn serve(mut socket: &TcpStream, shared: &Shared) -> Option<()> {
             };
             Arc::clone(requests.push_mut(Arc::new(request)))
         };
-        let Reply { status, headers, body } = (shared.handler)(&request);
+        let Reply {
+            status,
+            headers,
+            body,
+        } = (shared.handler)(&request);
         shared.in_flight.fetch_sub(1, SeqCst);
         if status == 0 {
             return None;
@@ -192,7 +245,10 @@ fn serve(mut socket: &TcpStream, shared: &Shared) -> Option<()> {
         } else {
             format!("content-length: {}\r\n", body.len())
         };
-        let reply = format!("HTTP/1.1 {status} Mock\r\ncontent-type: application/json\r\n{length}{headers}\r\n{body}");
+        let reply = format!(
+            "HTTP/1.1 {status} Mock\r\ncontent-type: \
+             application/json\r\n{length}{headers}\r\n{body}"
+        );
         socket.write_all(reply.as_bytes()).ok()?;
     }
 }

@@ -41,16 +41,28 @@ pub struct Proxy {
 impl Proxy {
     pub fn to(server_port: u16) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let this = Self { port: listener.local_addr().unwrap().port(), state: Arc::default() };
+        let this = Self {
+            port: listener.local_addr().unwrap().port(),
+            state: Arc::default(),
+        };
         let state = Arc::clone(&this.state);
         std::thread::spawn(move || {
-            for client in listener.incoming().flatten().filter(|_| !state.is_down.load(SeqCst)) {
+            for client in listener
+                .incoming()
+                .flatten()
+                .filter(|_| !state.is_down.load(SeqCst))
+            {
                 let server = TcpStream::connect(("127.0.0.1", server_port)).unwrap();
                 let number = state.accepted.fetch_add(1, SeqCst);
                 let holds_answer = Arc::new(AtomicBool::new(false));
-                for (from, to, is_request) in
-                    [(client.try_clone().unwrap(), server.try_clone().unwrap(), true), (server, client, false)]
-                {
+                for (from, to, is_request) in [
+                    (
+                        client.try_clone().unwrap(),
+                        server.try_clone().unwrap(),
+                        true,
+                    ),
+                    (server, client, false),
+                ] {
                     let (state, holds_answer) = (Arc::clone(&state), Arc::clone(&holds_answer));
                     std::thread::spawn(move || {
                         to.set_nodelay(true).unwrap();
@@ -69,9 +81,13 @@ impl Proxy {
 
     /// Holds the first message to the server that contains `text`.
     pub fn trap(&self, text: &'static str, when: When) {
-        [&self.state.is_sprung, &self.state.is_released, &self.state.is_cut]
-            .iter()
-            .for_each(|flag| flag.store(false, SeqCst));
+        [
+            &self.state.is_sprung,
+            &self.state.is_released,
+            &self.state.is_cut,
+        ]
+        .iter()
+        .for_each(|flag| flag.store(false, SeqCst));
         *self.state.trap.lock().unwrap() = Some((text, when));
     }
 
@@ -96,12 +112,16 @@ impl Proxy {
         self.cut();
     }
 
-    /// From now on the open connections carry nothing, and neither end hears that the other has closed one.
+    /// From now on the open connections carry nothing, and neither end hears that the other has
+    /// closed one.
     pub fn silence_open_connections(&self) {
-        self.state.silent_below.store(self.state.accepted.load(SeqCst), SeqCst);
+        self.state
+            .silent_below
+            .store(self.state.accepted.load(SeqCst), SeqCst);
     }
 
-    /// The same for new connections too, until [`Self::silence_open_connections`] lets later ones through.
+    /// The same for new connections too, until [`Self::silence_open_connections`] lets later ones
+    /// through.
     pub fn silence_all_connections(&self) {
         self.state.silent_below.store(usize::MAX, SeqCst);
     }
@@ -111,7 +131,9 @@ impl Proxy {
     }
 
     pub fn come_back(&self) {
-        [&self.state.is_down, &self.state.is_cut].iter().for_each(|flag| flag.store(false, SeqCst));
+        [&self.state.is_down, &self.state.is_cut]
+            .iter()
+            .for_each(|flag| flag.store(false, SeqCst));
     }
 
     /// The bytes that servers have sent through it.
@@ -130,13 +152,14 @@ fn relay(
 ) -> Option<()> {
     let mut buffer = vec![0; 1 << 16];
     loop {
-        let count = from.read(&mut buffer).ok().filter(|count| *count > 0 && !state.is_down.load(SeqCst))?;
+        let count = from
+            .read(&mut buffer)
+            .ok()
+            .filter(|count| *count > 0 && !state.is_down.load(SeqCst))?;
         let holds = if is_request {
-            let sprung = state
-                .trap
-                .lock()
-                .unwrap()
-                .take_if(|(text, _)| memchr::memmem::find(&buffer[..count], text.as_bytes()).is_some());
+            let sprung = state.trap.lock().unwrap().take_if(|(text, _)| {
+                memchr::memmem::find(&buffer[..count], text.as_bytes()).is_some()
+            });
             holds_answer.fetch_or(matches!(sprung, Some((_, When::After))), SeqCst);
             matches!(sprung, Some((_, When::Before)))
         } else {

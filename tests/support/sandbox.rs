@@ -16,7 +16,11 @@ use crate::server::{Client, PASSWORD, Server, scratch};
 pub static SERVER: LazyLock<Server> = LazyLock::new(|| {
     Server::start(
         &scratch("postgres"),
-        &[("fsync", "off"), ("timezone", "Pacific/Chatham"), ("max_connections", "300")],
+        &[
+            ("fsync", "off"),
+            ("timezone", "Pacific/Chatham"),
+            ("max_connections", "300"),
+        ],
     )
 });
 
@@ -24,7 +28,10 @@ pub static SERVER: LazyLock<Server> = LazyLock::new(|| {
 pub fn wait_for(what: &str, mut condition: impl FnMut() -> bool) {
     let started = Instant::now();
     while !condition() {
-        assert!(started.elapsed() < Duration::from_secs(120), "gave up waiting for {what}");
+        assert!(
+            started.elapsed() < Duration::from_secs(120),
+            "gave up waiting for {what}"
+        );
         std::thread::sleep(Duration::from_millis(3));
     }
 }
@@ -42,7 +49,11 @@ pub struct Sandbox {
 
 impl Sandbox {
     pub fn new() -> Self {
-        Self { folder: tempfile::tempdir().unwrap(), database: OnceLock::new(), environment: Vec::new() }
+        Self {
+            folder: tempfile::tempdir().unwrap(),
+            database: OnceLock::new(),
+            environment: Vec::new(),
+        }
     }
 
     /// With a database that `pramen.yaml` attaches as `pg`, after running `setup` there.
@@ -54,7 +65,10 @@ impl Sandbox {
     }
 
     pub fn attach(&self, address: &str) {
-        self.write("pramen.yaml", format!("databases: {{ pg: {{ url: \"{address}\" }} }}\n"));
+        self.write(
+            "pramen.yaml",
+            format!("databases: {{ pg: {{ url: \"{address}\" }} }}\n"),
+        );
     }
 
     pub fn with_variable(mut self, name: &str, value: &str) -> Self {
@@ -66,7 +80,8 @@ impl Sandbox {
         static COUNT: AtomicUsize = AtomicUsize::new(0);
         self.database.get_or_init(|| {
             let name = format!("test_{}", COUNT.fetch_add(1, Ordering::Relaxed));
-            Client::connect(&SERVER.url("postgres")).run(&format!("CREATE DATABASE {name} TEMPLATE template0"));
+            Client::connect(&SERVER.url("postgres"))
+                .run(&format!("CREATE DATABASE {name} TEMPLATE template0"));
             (name.clone(), Client::connect(&SERVER.url(&name)))
         })
     }
@@ -81,7 +96,10 @@ impl Sandbox {
 
     /// The database by way of another port.
     pub fn url_at(&self, port: u16) -> String {
-        format!("postgresql://postgres:{PASSWORD}@127.0.0.1:{port}/{}", self.name())
+        format!(
+            "postgresql://postgres:{PASSWORD}@127.0.0.1:{port}/{}",
+            self.name()
+        )
     }
 
     /// Another session on the database, which has run `sql`.
@@ -101,7 +119,8 @@ impl Sandbox {
     #[track_caller]
     pub fn backend(&self, condition: &str) -> String {
         let query = format!(
-            "SELECT pid FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'pramen' AND {condition} LIMIT 1"
+            "SELECT pid FROM pg_stat_activity WHERE datname = current_database() AND \
+             application_name = 'pramen' AND {condition} LIMIT 1"
         );
         let mut found = String::new();
         wait_for(condition, || {
@@ -114,7 +133,10 @@ impl Sandbox {
     #[track_caller]
     pub fn wait_until_disconnected(&self) {
         wait_for("pramen's backends to end", || {
-            self.sql("SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'pramen'") == "0"
+            self.sql(
+                "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND \
+                 application_name = 'pramen'",
+            ) == "0"
         });
     }
 
@@ -136,30 +158,51 @@ impl Sandbox {
     fn prepared(&self, program: &str) -> Command {
         let mut command = Command::new(program);
         for (name, _) in std::env::vars().filter(|(name, _)| {
-            ["PG", "AWS_", "DATABASE_URL", "OPENAI_", "ANTHROPIC_"].iter().any(|start| name.starts_with(start))
+            ["PG", "AWS_", "DATABASE_URL", "OPENAI_", "ANTHROPIC_"]
+                .iter()
+                .any(|start| name.starts_with(start))
         }) {
             command.env_remove(name);
         }
-        command.current_dir(&self.folder).env("AWS_EC2_METADATA_DISABLED", "true").envs(self.environment.clone());
-        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+            .current_dir(&self.folder)
+            .env("AWS_EC2_METADATA_DISABLED", "true")
+            .envs(self.environment.clone());
+        command
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
         command
     }
 
     /// The same by way of a shell, with `before` in front of it.
     pub fn wrapped(&self, before: &str, arguments: &[&str]) -> Command {
         let mut command = self.prepared("sh");
-        command.args(["-c", &format!("{before} \"$@\""), "sh", &program()]).args(arguments);
+        command
+            .args(["-c", &format!("{before} \"$@\""), "sh", &program()])
+            .args(arguments);
         command
     }
 
     pub fn start_with(&self, sql: &str, arguments: &[&str]) -> Running {
         let report = tempfile::NamedTempFile::new().unwrap().into_temp_path();
         let child = self
-            .command(&["sql", "--format", "csv", "--report", report.to_str().unwrap(), "-c", sql])
+            .command(&[
+                "sql",
+                "--format",
+                "csv",
+                "--report",
+                report.to_str().unwrap(),
+                "-c",
+                sql,
+            ])
             .args(arguments)
             .spawn()
             .unwrap();
-        Running { child: Some(child), report }
+        Running {
+            child: Some(child),
+            report,
+        }
     }
 
     pub fn start(&self, sql: &str) -> Running {
@@ -205,7 +248,11 @@ impl Running {
 
     /// How many runs have ended so far.
     pub fn reports(&self) -> usize {
-        std::fs::read(&self.report).unwrap().iter().filter(|byte| **byte == b'\n').count()
+        std::fs::read(&self.report)
+            .unwrap()
+            .iter()
+            .filter(|byte| **byte == b'\n')
+            .count()
     }
 
     pub fn has_ended(&mut self) -> bool {
@@ -220,7 +267,9 @@ impl Running {
         let reader = std::thread::spawn(move || {
             // A byte at a time, so that nothing after the line is taken.
             let lines = BufReader::with_capacity(1, &mut stderr).lines();
-            let line = lines.map(Result::unwrap).find(|line| line.contains(&wanted));
+            let line = lines
+                .map(Result::unwrap)
+                .find(|line| line.contains(&wanted));
             (stderr, line)
         });
         wait_for(text, || reader.is_finished());
@@ -236,7 +285,10 @@ impl Running {
         let mut outcome = Outcome::of(self.child.take().unwrap().wait_with_output().unwrap());
         let reports = std::fs::read_to_string(&self.report).unwrap();
         assert!(!reports.contains(PASSWORD), "{reports}");
-        outcome.reports = reports.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+        outcome.reports = reports
+            .lines()
+            .map(|line| serde_json::from_str(line).unwrap())
+            .collect();
         outcome
     }
 }
@@ -260,12 +312,20 @@ pub struct Outcome {
 impl Outcome {
     /// Whatever else a test looks at, no run may show the password or a panic.
     pub fn of(output: std::process::Output) -> Self {
-        let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        let [stdout, stderr] =
+            [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
         assert!(
-            ![&stdout, &stderr].iter().any(|text| text.contains(PASSWORD) || text.contains("panicked")),
+            ![&stdout, &stderr]
+                .iter()
+                .any(|text| text.contains(PASSWORD) || text.contains("panicked")),
             "{stdout}{stderr}"
         );
-        Self { code: output.status.code(), stdout, stderr, reports: Vec::new() }
+        Self {
+            code: output.status.code(),
+            stdout,
+            stderr,
+            reports: Vec::new(),
+        }
     }
 
     #[track_caller]
@@ -282,12 +342,21 @@ impl Outcome {
 
     #[track_caller]
     pub fn said(self, words: &[&str]) -> Self {
-        words.iter().for_each(|word| assert!(self.stderr.contains(word), "no {word:?} in:\n{}", self.stderr));
+        words.iter().for_each(|word| {
+            assert!(
+                self.stderr.contains(word),
+                "no {word:?} in:\n{}",
+                self.stderr
+            )
+        });
         self
     }
 
     pub fn rows(&self) -> String {
-        self.stdout.split_once('\n').map_or("", |(_, rows)| rows.strip_suffix('\n').unwrap_or(rows)).to_owned()
+        self.stdout
+            .split_once('\n')
+            .map_or("", |(_, rows)| rows.strip_suffix('\n').unwrap_or(rows))
+            .to_owned()
     }
 
     /// Fields of the last report, such as `ai/calls`, with spaces between them.

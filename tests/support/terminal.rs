@@ -18,7 +18,16 @@ pub struct Terminal {
 
 impl Terminal {
     pub fn start(sandbox: &Sandbox, arguments: &[&str]) -> Self {
-        let pty = openpty(&Winsize { ws_row: 70, ws_col: 80, ws_xpixel: 0, ws_ypixel: 0 }, None).unwrap();
+        let pty = openpty(
+            &Winsize {
+                ws_row: 70,
+                ws_col: 80,
+                ws_xpixel: 0,
+                ws_ypixel: 0,
+            },
+            None,
+        )
+        .unwrap();
         let mut command = sandbox.wrapped("exec setsid --ctty", arguments);
         command
             .env_remove("NO_COLOR")
@@ -26,10 +35,19 @@ impl Terminal {
             .env("HOME", sandbox.path(""))
             .envs(sandbox.environment.clone());
         let end = || pty.slave.try_clone().unwrap();
-        let child = command.stdin(end()).stdout(end()).stderr(end()).spawn().unwrap();
+        let child = command
+            .stdin(end())
+            .stdout(end())
+            .stderr(end())
+            .spawn()
+            .unwrap();
         let (keyboard, screen) = (
             File::from(pty.master),
-            Arc::new(Mutex::new(vt100::Parser::new(70.try_into().unwrap(), 80.try_into().unwrap(), 0))),
+            Arc::new(Mutex::new(vt100::Parser::new(
+                70.try_into().unwrap(),
+                80.try_into().unwrap(),
+                0,
+            ))),
         );
         let (mut output, drawn) = (keyboard.try_clone().unwrap(), Arc::clone(&screen));
         std::thread::spawn(move || {
@@ -38,7 +56,11 @@ impl Terminal {
                 drawn.lock().unwrap().process(&bytes[..count]);
             }
         });
-        Self { keyboard, screen, child }
+        Self {
+            keyboard,
+            screen,
+            child,
+        }
     }
 
     pub fn at_prompt(sandbox: &Sandbox) -> Self {
@@ -48,13 +70,21 @@ impl Terminal {
     }
 
     pub fn text(&self) -> String {
-        self.screen.lock().unwrap().screen().contents().trim_end().to_owned()
+        self.screen
+            .lock()
+            .unwrap()
+            .screen()
+            .contents()
+            .trim_end()
+            .to_owned()
     }
 
     pub fn has_colour(&self) -> bool {
         let screen = self.screen.lock().unwrap();
         let mut cells = (0..70).flat_map(|row| (0..80).map(move |column| (row, column)));
-        cells.any(|(row, column)| screen.screen().cell(row, column).unwrap().fgcolor() != vt100::Color::Default)
+        cells.any(|(row, column)| {
+            screen.screen().cell(row, column).unwrap().fgcolor() != vt100::Color::Default
+        })
     }
 
     #[track_caller]
@@ -65,7 +95,10 @@ impl Terminal {
             if condition(&text) {
                 return text;
             }
-            assert!(started.elapsed() < Duration::from_secs(40), "the screen stays at:\n{text}");
+            assert!(
+                started.elapsed() < Duration::from_secs(40),
+                "the screen stays at:\n{text}"
+            );
             std::thread::sleep(Duration::from_millis(5));
         }
     }
@@ -95,7 +128,11 @@ impl Terminal {
 
     #[track_caller]
     pub fn prompt(&self) -> String {
-        self.until(|text| ["\npramen>", "\npramen*>", "\npramen!>"].iter().any(|prompt| text.ends_with(prompt)))
+        self.until(|text| {
+            ["\npramen>", "\npramen*>", "\npramen!>"]
+                .iter()
+                .any(|prompt| text.ends_with(prompt))
+        })
     }
 
     pub fn exit_code(mut self) -> Option<i32> {

@@ -1,5 +1,5 @@
-//! Each vendor's side of one call. What passes both ways is noted with its type in that vendor's SDK,
-//! which `check_sdk.py` then holds it to.
+//! Each vendor's side of one call. What passes both ways is noted with its type in that vendor's
+//! SDK, which `check_sdk.py` then holds it to.
 
 use std::io::Write;
 use std::process::{Command, Stdio};
@@ -35,13 +35,27 @@ impl Traffic {
 
     #[track_caller]
     pub fn check(&self) {
-        let python =
-            std::env::var("PRAMEN_TEST_PYTHON").expect("scripts/test installs the SDKs, and sets PRAMEN_TEST_PYTHON");
+        let python = std::env::var("PRAMEN_TEST_PYTHON")
+            .expect("scripts/test installs the SDKs, and sets PRAMEN_TEST_PYTHON");
         let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/check_sdk.py");
-        let mut child = Command::new(python).arg(script).stdin(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-        child.stdin.take().unwrap().write_all(json!(*self.0.lock().unwrap()).to_string().as_bytes()).unwrap();
+        let mut child = Command::new(python)
+            .arg(script)
+            .stdin(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap();
+        child
+            .stdin
+            .take()
+            .unwrap()
+            .write_all(json!(*self.0.lock().unwrap()).to_string().as_bytes())
+            .unwrap();
         let output = child.wait_with_output().unwrap();
-        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        assert!(
+            output.status.success(),
+            "{}",
+            String::from_utf8_lossy(&output.stderr)
+        );
     }
 }
 
@@ -49,14 +63,32 @@ impl Traffic {
 pub fn parts(provider: &str, body: &Value) -> (Value, Value, Value) {
     let at = |pointer: &str| body.pointer(pointer).cloned().unwrap_or_default();
     match provider {
-        "anthropic" => (at("/system"), at("/messages/0/content"), at("/output_config/format/schema")),
+        "anthropic" => (
+            at("/system"),
+            at("/messages/0/content"),
+            at("/output_config/format/schema"),
+        ),
         "bedrock" => {
             let schema = at("/outputConfig/textFormat/structure/jsonSchema/schema");
-            let schema = schema.as_str().map_or(Value::Null, |text| serde_json::from_str(text).unwrap());
-            (at("/system/0/text"), at("/messages/0/content/0/text"), schema)
+            let schema = schema
+                .as_str()
+                .map_or(Value::Null, |text| serde_json::from_str(text).unwrap());
+            (
+                at("/system/0/text"),
+                at("/messages/0/content/0/text"),
+                schema,
+            )
         }
-        "ollama" => (at("/messages/0/content"), at("/messages/1/content"), at("/format")),
-        _ => (at("/messages/0/content"), at("/messages/1/content"), at("/response_format/json_schema/schema")),
+        "ollama" => (
+            at("/messages/0/content"),
+            at("/messages/1/content"),
+            at("/format"),
+        ),
+        _ => (
+            at("/messages/0/content"),
+            at("/messages/1/content"),
+            at("/response_format/json_schema/schema"),
+        ),
     }
 }
 
@@ -64,9 +96,10 @@ pub fn parts(provider: &str, body: &Value) -> (Value, Value, Value) {
 pub fn respond(provider: &str, body: &Value, traffic: &Traffic, turn: Turn) -> (u16, Value) {
     let is_embedding = body["input"].is_array();
     let (request_type, reply_type) = match (provider, is_embedding) {
-        ("anthropic", _) => {
-            ("anthropic.types.message_create_params.MessageCreateParamsNonStreaming", "anthropic.types.Message")
-        }
+        ("anthropic", _) => (
+            "anthropic.types.message_create_params.MessageCreateParamsNonStreaming",
+            "anthropic.types.Message",
+        ),
         ("bedrock", _) => ("botocore.ConverseRequest", "botocore.ConverseResponse"),
         ("ollama", false) => ("ollama._types.ChatRequest", "ollama.ChatResponse"),
         ("ollama", true) => ("ollama._types.EmbedRequest", "ollama.EmbedResponse"),
@@ -74,19 +107,31 @@ pub fn respond(provider: &str, body: &Value, traffic: &Traffic, turn: Turn) -> (
             "openai.types.chat.completion_create_params.CompletionCreateParamsNonStreaming",
             "openai.types.chat.ChatCompletion",
         ),
-        (_, true) => ("openai.types.EmbeddingCreateParams", "openai.types.CreateEmbeddingResponse"),
+        (_, true) => (
+            "openai.types.EmbeddingCreateParams",
+            "openai.types.CreateEmbeddingResponse",
+        ),
     };
     traffic.note(request_type, body.clone());
     let stop = match turn {
         Turn::Answer => None,
         Turn::Stop(reason) => Some(reason),
-        Turn::Refuse(status, kind, message) => return (status, error(provider, traffic, kind, message)),
+        Turn::Refuse(status, kind, message) => {
+            return (status, error(provider, traffic, kind, message));
+        }
     };
     let (system, input, schema) = parts(provider, body);
     let chat = json!({"messages": [{"content": system}, {"content": input}], "response_format": {"json_schema": {"schema": schema}}});
-    let (target, body) =
-        if is_embedding { ("POST /v1/embeddings", body.clone()) } else { ("POST /v1/chat/completions", chat) };
-    let request = Request { target: target.to_owned(), body, ..Request::default() };
+    let (target, body) = if is_embedding {
+        ("POST /v1/embeddings", body.clone())
+    } else {
+        ("POST /v1/chat/completions", chat)
+    };
+    let request = Request {
+        target: target.to_owned(),
+        body,
+        ..Request::default()
+    };
     let mut reply: Value = serde_json::from_str(&request.answer().body).unwrap();
     let text = reply["choices"][0]["message"]["content"].clone();
     let reply = match (provider, is_embedding) {
@@ -105,12 +150,18 @@ pub fn respond(provider: &str, body: &Value, traffic: &Traffic, turn: Turn) -> (
             "done_reason": stop.unwrap_or("stop"), "prompt_eval_count": 10, "eval_count": 2,
         }),
         ("ollama", true) => {
-            let vectors: Vec<&Value> =
-                reply["data"].as_array().unwrap().iter().rev().map(|one| &one["embedding"]).collect();
+            let vectors: Vec<&Value> = reply["data"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .rev()
+                .map(|one| &one["embedding"])
+                .collect();
             json!({"model": "mock", "prompt_eval_count": vectors.len(), "embeddings": vectors})
         }
         _ => {
-            stop.into_iter().for_each(|reason| reply["choices"][0]["finish_reason"] = json!(reason));
+            stop.into_iter()
+                .for_each(|reason| reply["choices"][0]["finish_reason"] = json!(reason));
             reply
         }
     };
@@ -139,7 +190,10 @@ pub struct Vendor {
 
 impl Vendor {
     /// `turn` is given the request's number and its input.
-    pub fn new(provider: &'static str, turn: impl Fn(usize, &str) -> Turn + Send + Sync + 'static) -> Self {
+    pub fn new(
+        provider: &'static str,
+        turn: impl Fn(usize, &str) -> Turn + Send + Sync + 'static,
+    ) -> Self {
         let traffic = Traffic::default();
         let noted = traffic.clone();
         let mock = Mock::new(move |request| {
@@ -156,19 +210,33 @@ impl Vendor {
                 "headers",
                 json!({"provider": provider, "path": path, "headers": request.headers, "body": request.text}),
             );
-            let turn = turn(request.number, parts(provider, &request.body).1.as_str().unwrap_or_default());
+            let turn = turn(
+                request.number,
+                parts(provider, &request.body)
+                    .1
+                    .as_str()
+                    .unwrap_or_default(),
+            );
             let (status, body) = respond(provider, &request.body, &noted, turn);
             Reply::json(status, body).with("retry-after", 0.01)
         });
-        Self { provider, mock, traffic }
+        Self {
+            provider,
+            mock,
+            traffic,
+        }
     }
 
     /// The statement that defines it as `m`, with more `options` if they start with a comma.
     pub fn model(&self, options: &str) -> String {
-        let endpoint =
-            if self.provider == "bedrock" { self.mock.endpoint.trim_end_matches("/v1") } else { &self.mock.endpoint };
+        let endpoint = if self.provider == "bedrock" {
+            self.mock.endpoint.trim_end_matches("/v1")
+        } else {
+            &self.mock.endpoint
+        };
         format!(
-            "CREATE MODEL m OPTIONS (provider '{}', endpoint '{endpoint}', model 'arn:mock/v1:0'{options});",
+            "CREATE MODEL m OPTIONS (provider '{}', endpoint '{endpoint}', model \
+             'arn:mock/v1:0'{options});",
             self.provider
         )
     }

@@ -66,28 +66,50 @@ impl Desk {
             stalls: false.into(),
         });
         let served = Arc::clone(&state);
-        Self { provider, mock: Mock::new(move |request| served.serve(request).unwrap_or_else(|reply| reply)), state }
+        Self {
+            provider,
+            mock: Mock::new(move |request| served.serve(request).unwrap_or_else(|reply| reply)),
+            state,
+        }
     }
 
     pub fn model(&self, options: &str) -> String {
         let (provider, endpoint) = (self.provider, &self.mock.endpoint);
         format!(
-            "CREATE MODEL m OPTIONS (provider '{provider}', endpoint '{endpoint}', model 'mock', execution 'batch'{options});"
+            "CREATE MODEL m OPTIONS (provider '{provider}', endpoint '{endpoint}', model 'mock', \
+             execution 'batch'{options});"
         )
     }
 
     /// The input of every request in every batch: what is paid for.
     pub fn submitted(&self) -> Vec<String> {
-        self.state.batches.lock().unwrap().iter().flat_map(|batch| batch.inputs.clone()).collect()
+        self.state
+            .batches
+            .lock()
+            .unwrap()
+            .iter()
+            .flat_map(|batch| batch.inputs.clone())
+            .collect()
     }
 
     pub fn sizes(&self) -> Vec<usize> {
-        self.state.batches.lock().unwrap().iter().map(|batch| batch.inputs.len()).collect()
+        self.state
+            .batches
+            .lock()
+            .unwrap()
+            .iter()
+            .map(|batch| batch.inputs.len())
+            .collect()
     }
 
     pub fn end_all(&self) {
         self.state.is_held.store(false, SeqCst);
-        self.state.batches.lock().unwrap().iter_mut().for_each(|batch| batch.has_ended = true);
+        self.state
+            .batches
+            .lock()
+            .unwrap()
+            .iter_mut()
+            .for_each(|batch| batch.has_ended = true);
     }
 }
 
@@ -101,9 +123,16 @@ impl State {
     }
 
     fn serve(&self, request: &Request) -> Result<Reply, Reply> {
-        let (target, query) = request.target.split_once('?').unwrap_or((&request.target, ""));
+        let (target, query) = request
+            .target
+            .split_once('?')
+            .unwrap_or((&request.target, ""));
         assert_eq!(target.contains("/messages/"), !self.is_openai);
-        let body = match target.replace("/messages/", "/").split('/').collect::<Vec<_>>()[..] {
+        let body = match target
+            .replace("/messages/", "/")
+            .split('/')
+            .collect::<Vec<_>>()[..]
+        {
             ["POST ", "v1", "files"] => {
                 self.pass("upload")?;
                 let file = self.upload(request);
@@ -116,8 +145,14 @@ impl State {
             }
             // A page of one, to exercise the paging.
             ["GET ", "v1", "batches"] => {
-                let after = query.split_once(if self.is_openai { "after=" } else { "after_id=" });
-                let next = after.map_or(self.batches.lock().unwrap().len(), |(_, name)| number(name)).checked_sub(1);
+                let after = query.split_once(if self.is_openai {
+                    "after="
+                } else {
+                    "after_id="
+                });
+                let next = after
+                    .map_or(self.batches.lock().unwrap().len(), |(_, name)| number(name))
+                    .checked_sub(1);
                 json!({"data": Vec::from_iter(next.map(|index| self.describe(index))), "has_more": next > Some(0)})
             }
             ["GET ", "v1", "batches", name] => {
@@ -126,19 +161,34 @@ impl State {
                 self.batches.lock().unwrap()[number(name)].has_ended |= !self.is_held.load(SeqCst);
                 batch
             }
-            ["GET ", "v1", "batches", name, "results"] | ["GET ", "v1", "files", name, "content"] => {
+            ["GET ", "v1", "batches", name, "results"]
+            | ["GET ", "v1", "files", name, "content"] => {
                 self.pass("results")?;
                 let batches = self.batches.lock().unwrap();
-                let Batch { results, has_ended: true, .. } = &batches[number(name)] else { panic!("it has not ended") };
+                let Batch {
+                    results,
+                    has_ended: true,
+                    ..
+                } = &batches[number(name)]
+                else {
+                    panic!("it has not ended")
+                };
                 let lines = if self.is_openai {
                     results[usize::from(name.starts_with("err"))].clone()
                 } else {
                     results.concat()
                 };
-                let reply = Reply { status: 200, headers: String::new(), body: lines.concat() };
+                let reply = Reply {
+                    status: 200,
+                    headers: String::new(),
+                    body: lines.concat(),
+                };
                 return Ok(match self.stalls.swap(false, SeqCst) {
-                    true => Reply { body: lines[..lines.len() - 1].concat(), ..Reply::says("") }
-                        .with("content-length", reply.body.len()),
+                    true => Reply {
+                        body: lines[..lines.len() - 1].concat(),
+                        ..Reply::says("")
+                    }
+                    .with("content-length", reply.body.len()),
                     false => reply,
                 });
             }
@@ -149,11 +199,26 @@ impl State {
 
     fn upload(&self, request: &Request) -> Value {
         let content_type = &request.headers["content-type"];
-        let boundary = format!("--{}", content_type.strip_prefix("multipart/form-data; boundary=").unwrap());
-        let file = request.text.split(&format!("\r\n{boundary}")).nth(1).unwrap().split_once("\r\n\r\n").unwrap().1;
+        let boundary = format!(
+            "--{}",
+            content_type
+                .strip_prefix("multipart/form-data; boundary=")
+                .unwrap()
+        );
+        let file = request
+            .text
+            .split(&format!("\r\n{boundary}"))
+            .nth(1)
+            .unwrap()
+            .split_once("\r\n\r\n")
+            .unwrap()
+            .1;
         assert!(file.len() <= 200_000_000);
         if file.len() < 100_000 {
-            self.traffic.note("upload", json!({"content_type": content_type, "body": request.text, "file": file}));
+            self.traffic.note(
+                "upload",
+                json!({"content_type": content_type, "body": request.text, "file": file}),
+            );
         }
         let mut files = self.files.lock().unwrap();
         files.push(file.to_owned());
@@ -162,30 +227,67 @@ impl State {
     }
 
     fn create(&self, order: &Value) -> usize {
-        let provider = if self.is_openai { "openai" } else { "anthropic" };
+        let provider = if self.is_openai {
+            "openai"
+        } else {
+            "anthropic"
+        };
         let lines: Vec<Value>;
         let requests = if self.is_openai {
-            self.traffic.note("openai.types.BatchCreateParams", order.clone());
-            let file = &self.files.lock().unwrap()[number(order["input_file_id"].as_str().unwrap())];
-            lines = file.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
-            assert!(lines.iter().all(|line| line["method"] == "POST" && line["url"] == order["endpoint"]));
+            self.traffic
+                .note("openai.types.BatchCreateParams", order.clone());
+            let file =
+                &self.files.lock().unwrap()[number(order["input_file_id"].as_str().unwrap())];
+            lines = file
+                .lines()
+                .map(|line| serde_json::from_str(line).unwrap())
+                .collect();
+            assert!(
+                lines
+                    .iter()
+                    .all(|line| line["method"] == "POST" && line["url"] == order["endpoint"])
+            );
             &lines
         } else {
             let requests = order["requests"].as_array().unwrap();
-            self.traffic.note("anthropic.types.messages.BatchCreateParams", json!({"requests": [requests[0]]}));
+            self.traffic.note(
+                "anthropic.types.messages.BatchCreateParams",
+                json!({"requests": [requests[0]]}),
+            );
             requests
         };
         assert!(requests.len() <= if self.is_openai { 50_000 } else { 100_000 });
         let mut batches = self.batches.lock().unwrap();
-        let order = if self.is_openai { order.clone() } else { Value::Null };
-        let mut batch = Batch { order, inputs: Vec::new(), results: Default::default(), undone: 0, has_ended: false };
+        let order = if self.is_openai {
+            order.clone()
+        } else {
+            Value::Null
+        };
+        let mut batch = Batch {
+            order,
+            inputs: Vec::new(),
+            results: Default::default(),
+            undone: 0,
+            has_ended: false,
+        };
         for request in requests.iter().rev() {
-            let (name, body) =
-                (request["custom_id"].as_str().unwrap(), &request[if self.is_openai { "body" } else { "params" }]);
-            assert!(name.len() <= 64 && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c)));
-            let input = body["input"].get(0).cloned().unwrap_or_else(|| parts(provider, body).1);
+            let (name, body) = (
+                request["custom_id"].as_str().unwrap(),
+                &request[if self.is_openai { "body" } else { "params" }],
+            );
+            assert!(
+                name.len() <= 64
+                    && name
+                        .chars()
+                        .all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
+            );
+            let input = body["input"]
+                .get(0)
+                .cloned()
+                .unwrap_or_else(|| parts(provider, body).1);
             let input = batch.inputs.push_mut(input.as_str().unwrap().to_owned());
-            let reply = (self.turns)(batches.len(), input).map(|turn| respond(provider, body, &self.traffic, turn));
+            let reply = (self.turns)(batches.len(), input)
+                .map(|turn| respond(provider, body, &self.traffic, turn));
             batch.undone += usize::from(reply.is_none());
             batch.results[usize::from(!matches!(reply, Some((200, _))))]
                 .push(format!("{}\n", self.result(name, reply)));
@@ -197,9 +299,17 @@ impl State {
     fn result(&self, name: &str, reply: Option<(u16, Value)>) -> Value {
         let cancels = self.cancels.load(SeqCst);
         if self.is_openai {
-            let code = if cancels { "batch_cancelled" } else { "batch_expired" };
-            let error = reply.is_none().then(|| json!({"code": code, "message": "not executed"}));
-            let response = reply.map(|(status, body)| json!({"status_code": status, "request_id": "r", "body": body}));
+            let code = if cancels {
+                "batch_cancelled"
+            } else {
+                "batch_expired"
+            };
+            let error = reply
+                .is_none()
+                .then(|| json!({"code": code, "message": "not executed"}));
+            let response = reply.map(
+                |(status, body)| json!({"status_code": status, "request_id": "r", "body": body}),
+            );
             return json!({"id": "batch_req_1", "custom_id": name, "response": response, "error": error});
         }
         let result = match reply {
@@ -214,10 +324,20 @@ impl State {
     }
 
     fn describe(&self, index: usize) -> Value {
-        let Batch { order, inputs, results, undone, has_ended } = &self.batches.lock().unwrap()[index];
-        let [answered, failed, undone] =
-            [results[0].len(), results[1].len(), *undone].map(|count| count * usize::from(*has_ended));
-        let (id, now, cancels) = (format!("batch_{index}"), chrono::Utc::now(), self.cancels.load(SeqCst));
+        let Batch {
+            order,
+            inputs,
+            results,
+            undone,
+            has_ended,
+        } = &self.batches.lock().unwrap()[index];
+        let [answered, failed, undone] = [results[0].len(), results[1].len(), *undone]
+            .map(|count| count * usize::from(*has_ended));
+        let (id, now, cancels) = (
+            format!("batch_{index}"),
+            chrono::Utc::now(),
+            self.cancels.load(SeqCst),
+        );
         if self.is_openai {
             let ending = if undone == 0 {
                 "completed"
@@ -240,6 +360,7 @@ impl State {
             "processing_status": if *has_ended { "ended" } else { "in_progress" },
             "request_counts": {"processing": inputs.len() - answered - failed, "succeeded": answered, "errored": failed - undone, "canceled": canceled, "expired": undone - canceled},
         });
-        self.traffic.note("anthropic.types.messages.MessageBatch", batch)
+        self.traffic
+            .note("anthropic.types.messages.MessageBatch", batch)
     }
 }

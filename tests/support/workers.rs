@@ -15,7 +15,10 @@ pub struct Worker {
 impl Worker {
     /// In a folder of its own, with `configuration` as its `pramen.yaml`.
     pub fn start(configuration: &str, variables: &[(&str, &str)], arguments: &[&str]) -> Self {
-        assert!(std::env::var("PRAMEN_CLUSTER_TOKEN").is_ok(), "scripts/test sets PRAMEN_CLUSTER_TOKEN");
+        assert!(
+            std::env::var("PRAMEN_CLUSTER_TOKEN").is_ok(),
+            "scripts/test sets PRAMEN_CLUSTER_TOKEN"
+        );
         let home = Sandbox::new();
         home.write("pramen.yaml", configuration);
         let arguments = if arguments.contains(&"--listen") {
@@ -24,12 +27,25 @@ impl Worker {
             &[arguments, &["--listen", "127.0.0.1:0"]].concat()
         };
         let log = std::fs::File::create(home.path("log")).unwrap();
-        let child =
-            home.command(&["worker"]).args(arguments).envs(variables.iter().copied()).stderr(log).spawn().unwrap();
+        let child = home
+            .command(&["worker"])
+            .args(arguments)
+            .envs(variables.iter().copied())
+            .stderr(log)
+            .spawn()
+            .unwrap();
         let log = || std::fs::read_to_string(home.path("log")).unwrap();
         wait_for("a worker", || log().contains('\n'));
-        let url = log().trim().strip_prefix("listening on ").unwrap_or_else(|| panic!("{}", log())).to_owned();
-        Self { url, child, _home: home }
+        let url = log()
+            .trim()
+            .strip_prefix("listening on ")
+            .unwrap_or_else(|| panic!("{}", log()))
+            .to_owned();
+        Self {
+            url,
+            child,
+            _home: home,
+        }
     }
 
     pub fn of(sandbox: &Sandbox) -> Self {
@@ -51,6 +67,10 @@ impl Drop for Worker {
 pub fn using<'a>(workers: impl IntoIterator<Item = &'a Worker>) -> String {
     format!(
         "SET pramen.workers = '{}';",
-        workers.into_iter().map(|worker| worker.url.as_str()).collect::<Vec<_>>().join(",")
+        workers
+            .into_iter()
+            .map(|worker| worker.url.as_str())
+            .collect::<Vec<_>>()
+            .join(",")
     )
 }

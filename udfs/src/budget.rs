@@ -37,9 +37,20 @@ impl Spend {
 
     /// The first cap that this much would pass.
     fn passes(self, caps: Caps) -> Option<String> {
-        let calls = caps.max_calls.filter(|cap| self.calls > *cap).map(|cap| format!("max_calls = {cap}"));
-        let tokens = || caps.max_tokens.filter(|cap| self.tokens > *cap).map(|cap| format!("max_tokens = {cap}"));
-        let cost = || caps.max_cost_usd.filter(|cap| self.cost_usd > *cap).map(|cap| format!("max_cost_usd = {cap}"));
+        let calls = caps
+            .max_calls
+            .filter(|cap| self.calls > *cap)
+            .map(|cap| format!("max_calls = {cap}"));
+        let tokens = || {
+            caps.max_tokens
+                .filter(|cap| self.tokens > *cap)
+                .map(|cap| format!("max_tokens = {cap}"))
+        };
+        let cost = || {
+            caps.max_cost_usd
+                .filter(|cap| self.cost_usd > *cap)
+                .map(|cap| format!("max_cost_usd = {cap}"))
+        };
         calls.or_else(tokens).or_else(cost)
     }
 }
@@ -79,16 +90,30 @@ pub struct Reservation {
 
 impl Budget {
     pub(crate) fn kept_by(remote: Arc<dyn RemoteBudget>) -> Self {
-        Self { remote: Some(remote), ..Self::default() }
+        Self {
+            remote: Some(remote),
+            ..Self::default()
+        }
     }
 
     /// Nothing if there is no room at present.
     pub(crate) fn try_reserve(self: &Arc<Self>, worst: Spend, caps: Caps) -> Option<Reservation> {
         let mut state = self.state.lock();
-        state.spent.plus(state.reserved).plus(worst).passes(caps).is_none().then(|| {
-            state.reserved = state.reserved.plus(worst);
-            Reservation { ticket: None, budget: Arc::clone(self), worst, charge: worst }
-        })
+        state
+            .spent
+            .plus(state.reserved)
+            .plus(worst)
+            .passes(caps)
+            .is_none()
+            .then(|| {
+                state.reserved = state.reserved.plus(worst);
+                Reservation {
+                    ticket: None,
+                    budget: Arc::clone(self),
+                    worst,
+                    charge: worst,
+                }
+            })
     }
 
     /// Waits while calls in flight may yet leave room, and fails once they cannot.
@@ -108,9 +133,14 @@ impl Budget {
             }
             let spent = self.state.lock().spent;
             if let Some(cap) = spent.plus(worst).passes(caps) {
-                let Spend { calls, tokens, cost_usd } = spent;
+                let Spend {
+                    calls,
+                    tokens,
+                    cost_usd,
+                } = spent;
                 let message = format!(
-                    "the next call could pass pramen.{cap} ({calls} calls, {tokens} tokens and ${cost_usd:.4} are spent)"
+                    "the next call could pass pramen.{cap} ({calls} calls, {tokens} tokens and \
+                     ${cost_usd:.4} are spent)"
                 );
                 return Err(Error::new(Class::Budget, message)
                     .with_help("bought answers are kept: run again to go on, or raise the cap"));
@@ -139,10 +169,22 @@ impl Drop for Reservation {
         }
         let mut state = self.budget.state.lock();
         state.spent = state.spent.plus(self.charge);
-        let Spend { calls, tokens, cost_usd } = state.reserved;
+        let Spend {
+            calls,
+            tokens,
+            cost_usd,
+        } = state.reserved;
         // With nothing in flight, no rounding error may stay reserved.
-        let cost_usd = if calls == self.worst.calls { 0.0 } else { cost_usd - self.worst.cost_usd };
-        state.reserved = Spend { calls: calls - self.worst.calls, tokens: tokens - self.worst.tokens, cost_usd };
+        let cost_usd = if calls == self.worst.calls {
+            0.0
+        } else {
+            cost_usd - self.worst.cost_usd
+        };
+        state.reserved = Spend {
+            calls: calls - self.worst.calls,
+            tokens: tokens - self.worst.tokens,
+            cost_usd,
+        };
         self.budget.settled.notify_waiters();
     }
 }

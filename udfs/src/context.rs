@@ -1,4 +1,5 @@
-//! How the planner and the operators find a statement's models, settings and rejects. Plans hold none of these.
+//! How the planner and the operators find a statement's models, settings and rejects. Plans hold
+//! none of these.
 
 use std::any::Any;
 use std::fmt::Debug;
@@ -24,7 +25,8 @@ pub struct CallContext {
     pub consent: Option<Arc<dyn Consent>>,
 }
 
-/// Gives the models and settings for a query that DataFusion plans by itself, and that so has no [`CallContext`].
+/// Gives the models and settings for a query that DataFusion plans by itself, and that so has no
+/// [`CallContext`].
 pub trait AiProvider: Debug + Send + Sync {
     /// For a query that is planned with `options`.
     fn ai(self: Arc<Self>, options: &ConfigOptions) -> Arc<Ai>;
@@ -45,11 +47,15 @@ enum Scope {
 impl CallContext {
     /// Makes this the context of the statement that is planned and executed with `config`.
     pub fn install(self, config: &mut SessionConfig) {
-        config.options_mut().extensions.insert(DryRun(self.ai.settings().dry_run));
+        config
+            .options_mut()
+            .extensions
+            .insert(DryRun(self.ai.settings().dry_run));
         config.set_extension(Arc::new(Scope::Statement(self)));
     }
 
-    /// The context of the statement that `config` belongs to. A session's own query is part of no run, so each of its steps is a run by itself.
+    /// The context of the statement that `config` belongs to. A session's own query is part of no
+    /// run, so each of its steps is a run by itself.
     pub(crate) fn of(config: &SessionConfig) -> Result<Self> {
         match config.get_extension::<Scope>().as_deref() {
             Some(Scope::Statement(context)) => Ok(context.clone()),
@@ -59,24 +65,33 @@ impl CallContext {
                 rejects: Arc::new(Rejects::default()),
                 consent: None,
             }),
-            None => Err(Error::invalid("the ai functions are not installed in this session")),
+            None => Err(Error::invalid(
+                "the ai functions are not installed in this session",
+            )),
         }
     }
 }
 
 /// Has `provider` serve every query that is planned with `config`.
 pub(crate) fn install_provider(config: &mut SessionConfig, provider: Arc<dyn AiProvider>) {
-    let is_dry_run = Arc::clone(&provider).ai(config.options()).settings().dry_run;
+    let is_dry_run = Arc::clone(&provider)
+        .ai(config.options())
+        .settings()
+        .dry_run;
     config.options_mut().extensions.insert(DryRun(is_dry_run));
     config.set_extension(Arc::new(Scope::Session(provider)));
 }
 
 /// Whether the statement that is planned with `options` only counts its calls.
 pub(crate) fn is_dry_run(options: &ConfigOptions) -> bool {
-    options.extensions.get::<DryRun>().is_some_and(|dry_run| dry_run.0)
+    options
+        .extensions
+        .get::<DryRun>()
+        .is_some_and(|dry_run| dry_run.0)
 }
 
-/// A copy of [`AiSettings::dry_run`](crate::AiSettings::dry_run) for the optimizer, whose rules see only the options. SQL can neither list nor set it.
+/// A copy of [`AiSettings::dry_run`](crate::AiSettings::dry_run) for the optimizer, whose rules see
+/// only the options. SQL can neither list nor set it.
 #[derive(Debug, Clone)]
 struct DryRun(bool);
 

@@ -6,15 +6,19 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Fields};
 use datafusion::error::Result as DfResult;
 use datafusion::logical_expr::{
-    ColumnarValue, DocSection, Documentation, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl,
-    Signature, Volatility,
+    ColumnarValue, DocSection, Documentation, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF,
+    ScalarUDFImpl, Signature, Volatility,
 };
 use pramen_core::{Error, Options, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::task::parse_fields;
 
-pub(crate) const SECTION: DocSection = DocSection { include: true, label: "pramen", description: None };
+pub(crate) const SECTION: DocSection = DocSection {
+    include: true,
+    label: "pramen",
+    description: None,
+};
 
 /// A function that asks a model.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Hash, Serialize, Deserialize)]
@@ -28,8 +32,14 @@ pub(crate) enum Function {
 }
 
 impl Function {
-    pub(crate) const ALL: [Self; 6] =
-        [Self::Classify, Self::Extract, Self::Generate, Self::Filter, Self::Score, Self::Embed];
+    pub(crate) const ALL: [Self; 6] = [
+        Self::Classify,
+        Self::Extract,
+        Self::Generate,
+        Self::Filter,
+        Self::Score,
+        Self::Embed,
+    ];
 
     pub(crate) fn usage(self) -> &'static str {
         match self {
@@ -82,7 +92,9 @@ pub(crate) struct Call {
 impl Call {
     /// The call that `expr` is, with its positional arguments.
     pub(crate) fn read(expr: &Expr) -> Result<Option<(Self, Vec<Expr>)>> {
-        let Some((marker, args)) = Marker::of(expr) else { return Ok(None) };
+        let Some((marker, args)) = Marker::of(expr) else {
+            return Ok(None);
+        };
         let function = match marker {
             Marker::ModelCall(function) => function,
             Marker::Named => return Ok(None),
@@ -94,20 +106,33 @@ impl Call {
                     .flatten()
                     .filter(|(call, _)| !call.details);
                 let (call, args) = inner.ok_or_else(|| {
-                    Error::invalid("ai.details takes a call of another ai function, such as ai.details(ai.filter(...))")
+                    Error::invalid(
+                        "ai.details takes a call of another ai function, such as \
+                         ai.details(ai.filter(...))",
+                    )
                 })?;
-                return Ok(Some((Self { details: true, ..call }, args)));
+                return Ok(Some((
+                    Self {
+                        details: true,
+                        ..call
+                    },
+                    args,
+                )));
             }
         };
         let (mut positional, mut named) = (Vec::new(), Vec::new());
         for argument in args {
             match Marker::of(argument) {
                 Some((Marker::Named, [name, value])) => {
-                    let constant =
-                        |expr: &Expr| expr.as_literal().filter(|value| !value.is_null()).map(ToString::to_string);
+                    let constant = |expr: &Expr| {
+                        expr.as_literal()
+                            .filter(|value| !value.is_null())
+                            .map(ToString::to_string)
+                    };
                     let name = constant(name).unwrap_or_default();
                     let value = constant(value).ok_or_else(|| {
-                        Error::invalid(format!("`{name}` must be a constant")).in_stage(function.name())
+                        Error::invalid(format!("`{name}` must be a constant"))
+                            .in_stage(function.name())
                     })?;
                     named.push((name, value));
                 }
@@ -124,8 +149,14 @@ impl Call {
         if !(required..=parameters.len()).contains(&arguments) {
             return Err(Error::invalid("wrong number of arguments").with_help(function.usage()));
         }
-        let on_error = named
-            .choice("on_error", &[("fail", OnError::Fail), ("null", OnError::Null), ("reject", OnError::Reject)])?;
+        let on_error = named.choice(
+            "on_error",
+            &[
+                ("fail", OnError::Fail),
+                ("null", OnError::Null),
+                ("reject", OnError::Reject),
+            ],
+        )?;
         let call = Self {
             function,
             model: named.text("model"),
@@ -150,20 +181,27 @@ pub(crate) fn details_fields(value_type: DataType) -> Fields {
         ("cost", DataType::Float64),
         ("reused", DataType::Boolean),
     ];
-    fields.into_iter().map(|(name, data_type)| Field::new(name, data_type, true)).collect()
+    fields
+        .into_iter()
+        .map(|(name, data_type)| Field::new(name, data_type, true))
+        .collect()
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Marker {
     ModelCall(Function),
     Details,
-    /// `ai_named('model', 'x')` stands for `model => 'x'`: DataFusion's own named arguments cannot be skipped.
+    /// `ai_named('model', 'x')` stands for `model => 'x'`: DataFusion's own named arguments cannot
+    /// be skipped.
     Named,
 }
 
 impl Marker {
     pub(crate) fn all() -> impl Iterator<Item = Self> {
-        Function::ALL.into_iter().map(Self::ModelCall).chain([Self::Details, Self::Named])
+        Function::ALL
+            .into_iter()
+            .map(Self::ModelCall)
+            .chain([Self::Details, Self::Named])
     }
 
     pub(crate) fn name(self) -> &'static str {
@@ -179,13 +217,20 @@ impl Marker {
     }
 
     pub(crate) fn of(expr: &Expr) -> Option<(Self, &[Expr])> {
-        let Expr::ScalarFunction(call) = expr else { return None };
-        Some((call.func.inner().downcast_ref::<MarkerFunc>()?.marker, &call.args))
+        let Expr::ScalarFunction(call) = expr else {
+            return None;
+        };
+        Some((
+            call.func.inner().downcast_ref::<MarkerFunc>()?.marker,
+            &call.args,
+        ))
     }
 
     fn documentation(self) -> Option<Documentation> {
         let what = match self {
-            Self::ModelCall(Function::Classify) => "One of the labels: a list, or a map from label to description.",
+            Self::ModelCall(Function::Classify) => {
+                "One of the labels: a list, or a map from label to description."
+            }
             Self::ModelCall(Function::Extract) => {
                 "A struct of these SQL types, with NULL for what the input does not state."
             }
@@ -193,10 +238,16 @@ impl Marker {
             Self::ModelCall(Function::Filter) => "Whether the condition holds for the input.",
             Self::ModelCall(Function::Score) => "A number from 0 to 1, by the rubric.",
             Self::ModelCall(Function::Embed) => "A list of REAL, which loads into pgvector.",
-            Self::Details => "A struct of the call's value, error, key, model, tokens, cost and reused.",
+            Self::Details => {
+                "A struct of the call's value, error, key, model, tokens, cost and reused."
+            }
             Self::Named => return None,
         };
-        let usage = if let Self::ModelCall(function) = self { function.usage() } else { "ai.details(call)" };
+        let usage = if let Self::ModelCall(function) = self {
+            function.usage()
+        } else {
+            "ai.details(call)"
+        };
         Some(Documentation::builder(SECTION, what, usage).build())
     }
 
@@ -224,9 +275,11 @@ struct MarkerFunc {
 
 impl MarkerFunc {
     fn unplanned<T>(&self) -> DfResult<T> {
-        Err(Error::invalid(format!("{} cannot be used here", self.name()))
-            .with_help("call it in the select list of a subquery, and use its column")
-            .into())
+        Err(
+            Error::invalid(format!("{} cannot be used here", self.name()))
+                .with_help("call it in the select list of a subquery, and use its column")
+                .into(),
+        )
     }
 }
 
@@ -253,13 +306,19 @@ impl ScalarUDFImpl for MarkerFunc {
 
     fn return_field_from_args(&self, args: ReturnFieldArgs) -> DfResult<FieldRef> {
         let data_type = match self.marker {
-            Marker::ModelCall(Function::Classify | Function::Generate) | Marker::Named => DataType::Utf8View,
+            Marker::ModelCall(Function::Classify | Function::Generate) | Marker::Named => {
+                DataType::Utf8View
+            }
             Marker::ModelCall(Function::Filter) => DataType::Boolean,
             Marker::ModelCall(Function::Score) => DataType::Float64,
             Marker::ModelCall(Function::Embed) => DataType::new_list(DataType::Float32, true),
             Marker::ModelCall(Function::Extract) => {
-                let fields =
-                    args.scalar_arguments.get(1).copied().flatten().and_then(|fields| fields.try_as_str().flatten());
+                let fields = args
+                    .scalar_arguments
+                    .get(1)
+                    .copied()
+                    .flatten()
+                    .and_then(|fields| fields.try_as_str().flatten());
                 let fields = fields.ok_or_else(|| {
                     Error::invalid("the fields of ai.extract must be a string literal")
                         .with_help(Function::Extract.usage())
@@ -267,7 +326,9 @@ impl ScalarUDFImpl for MarkerFunc {
                 DataType::Struct(parse_fields(fields)?)
             }
             Marker::Details => DataType::Struct(details_fields(
-                args.arg_fields.first().map_or(DataType::Null, |call| call.data_type().clone()),
+                args.arg_fields
+                    .first()
+                    .map_or(DataType::Null, |call| call.data_type().clone()),
             )),
         };
         Ok(Arc::new(Field::new(self.name(), data_type, true)))

@@ -9,11 +9,13 @@ use std::sync::{Arc, LazyLock};
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, StringViewBuilder};
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{
-    DataType, Field, FieldRef, Float32Type, Float64Type, Int64Type, IntervalMonthDayNanoType, IntervalUnit, TimeUnit,
+    DataType, Field, FieldRef, Float32Type, Float64Type, Int64Type, IntervalMonthDayNanoType,
+    IntervalUnit, TimeUnit,
 };
 use datafusion::error::Result as DfResult;
 use datafusion::logical_expr::{
-    ColumnarValue, Documentation, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDFImpl, Signature, Volatility,
+    ColumnarValue, Documentation, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDFImpl, Signature,
+    Volatility,
 };
 use pramen_core::text::{ExtensionType, to_text};
 use pramen_core::{Error, Result};
@@ -38,18 +40,33 @@ fn put(out: &mut Vec<u8>, tag: u8, content: &[u8]) {
 
 fn put_number(out: &mut Vec<u8>, text: &str) {
     let is_plain_fraction = text.contains('.') && !text.contains(['e', 'E']);
-    let text = if is_plain_fraction { text.trim_end_matches('0').trim_end_matches('.') } else { text };
+    let text = if is_plain_fraction {
+        text.trim_end_matches('0').trim_end_matches('.')
+    } else {
+        text
+    };
     put(out, b't', if text == "-0" { b"0" } else { text.as_bytes() });
 }
 
 fn encoder(field: &FieldRef, array: &ArrayRef) -> Result<Encoder> {
     use DataType::*;
-    let with_type = |data_type: &DataType| Arc::new(field.as_ref().clone().with_data_type(data_type.clone()));
+    let with_type =
+        |data_type: &DataType| Arc::new(field.as_ref().clone().with_data_type(data_type.clone()));
     let nanoseconds = |tag: u8, unit: &TimeUnit| -> Result<Encoder> {
-        let narrow = if let Time32(_) = array.data_type() { cast(array, &Int32)? } else { Arc::clone(array) };
+        let narrow = if let Time32(_) = array.data_type() {
+            cast(array, &Int32)?
+        } else {
+            Arc::clone(array)
+        };
         let ticks = cast(&narrow, &Int64)?.as_primitive::<Int64Type>().clone();
         let tick: i128 = [1_000_000_000, 1_000_000, 1_000, 1][*unit as usize];
-        Ok(Box::new(move |row, out| put(out, tag, &(i128::from(ticks.value(row)) * tick).to_le_bytes())))
+        Ok(Box::new(move |row, out| {
+            put(
+                out,
+                tag,
+                &(i128::from(ticks.value(row)) * tick).to_le_bytes(),
+            )
+        }))
     };
     let value: Encoder = match array.data_type() {
         Dictionary(_, values) => return encoder(&with_type(values), &cast(array, values)?),
@@ -77,23 +94,29 @@ fn encoder(field: &FieldRef, array: &ArrayRef) -> Result<Encoder> {
         Timestamp(unit, _) => nanoseconds(b'i', unit)?,
         Time32(unit) | Time64(unit) | Duration(unit) => nanoseconds(b'd', unit)?,
         Interval(_) => {
-            let spans =
-                cast(array, &Interval(IntervalUnit::MonthDayNano))?.as_primitive::<IntervalMonthDayNanoType>().clone();
+            let spans = cast(array, &Interval(IntervalUnit::MonthDayNano))?
+                .as_primitive::<IntervalMonthDayNanoType>()
+                .clone();
             Box::new(move |row, out| {
                 let span = spans.value(row);
                 put(
                     out,
                     b'v',
-                    [span.months.into(), span.days.into(), span.nanoseconds].map(i64::to_le_bytes).as_flattened(),
+                    [span.months.into(), span.days.into(), span.nanoseconds]
+                        .map(i64::to_le_bytes)
+                        .as_flattened(),
                 );
             })
         }
         List(element) | LargeList(element) | FixedSizeList(element, _) => {
-            let lists = cast(array, &LargeList(Arc::clone(element)))?.as_list::<i64>().clone();
+            let lists = cast(array, &LargeList(Arc::clone(element)))?
+                .as_list::<i64>()
+                .clone();
             let element = encoder(element, lists.values())?;
             Box::new(move |row, out| {
                 put(out, b'l', &lists.value_length(row).to_le_bytes());
-                (lists.value_offsets()[row]..lists.value_offsets()[row + 1]).for_each(|at| element(at as usize, out));
+                (lists.value_offsets()[row]..lists.value_offsets()[row + 1])
+                    .for_each(|at| element(at as usize, out));
             })
         }
         Struct(fields) => {
@@ -103,7 +126,10 @@ fn encoder(field: &FieldRef, array: &ArrayRef) -> Result<Encoder> {
                 members.iter().for_each(|member| member(row, out));
             })
         }
-        other => return Err(Error::invalid(format!("id_from cannot take a {other}")).with_help("cast it to TEXT")),
+        other => {
+            return Err(Error::invalid(format!("id_from cannot take a {other}"))
+                .with_help("cast it to TEXT"));
+        }
     };
     let nulls = array.logical_nulls();
     Ok(Box::new(move |row, out| match &nulls {
@@ -113,7 +139,11 @@ fn encoder(field: &FieldRef, array: &ArrayRef) -> Result<Encoder> {
 }
 
 fn encoders(fields: &[FieldRef], arrays: &[ArrayRef]) -> Result<Vec<Encoder>> {
-    fields.iter().zip(arrays).map(|(field, array)| encoder(field, array)).collect()
+    fields
+        .iter()
+        .zip(arrays)
+        .map(|(field, array)| encoder(field, array))
+        .collect()
 }
 
 impl ScalarUDFImpl for IdFromFunc {
@@ -127,7 +157,8 @@ impl ScalarUDFImpl for IdFromFunc {
 
     fn documentation(&self) -> Option<&Documentation> {
         static TEXT: LazyLock<Documentation> = LazyLock::new(|| {
-            let what = "A UUID that depends only on the values, in every release. It gives keyless rows a key.";
+            let what = "A UUID that depends only on the values, in every release. It gives \
+                        keyless rows a key.";
             Documentation::builder(crate::function::SECTION, what, "id_from(a, b, ...)").build()
         });
         Some(&TEXT)
@@ -142,16 +173,27 @@ impl ScalarUDFImpl for IdFromFunc {
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> DfResult<ColumnarValue> {
-        let arrays = call.args.iter().map(|value| value.to_array(call.number_rows)).collect::<DfResult<Vec<_>>>()?;
-        let (arguments, mut ids) =
-            (encoders(&call.arg_fields, &arrays)?, StringViewBuilder::with_capacity(call.number_rows));
+        let arrays = call
+            .args
+            .iter()
+            .map(|value| value.to_array(call.number_rows))
+            .collect::<DfResult<Vec<_>>>()?;
+        let (arguments, mut ids) = (
+            encoders(&call.arg_fields, &arrays)?,
+            StringViewBuilder::with_capacity(call.number_rows),
+        );
         let (mut content, mut id) = (Vec::new(), [0; 16]);
         for row in 0..call.number_rows {
             content.clear();
-            arguments.iter().for_each(|argument| argument(row, &mut content));
+            arguments
+                .iter()
+                .for_each(|argument| argument(row, &mut content));
             id.copy_from_slice(&blake3::hash(&content).as_bytes()[..16]);
             let id = uuid::Builder::from_custom_bytes(id).into_uuid();
-            ids.append_value(id.hyphenated().encode_lower(&mut uuid::Uuid::encode_buffer()));
+            ids.append_value(
+                id.hyphenated()
+                    .encode_lower(&mut uuid::Uuid::encode_buffer()),
+            );
         }
         Ok(ColumnarValue::Array(Arc::new(ids.finish())))
     }

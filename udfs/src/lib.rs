@@ -60,9 +60,12 @@ pub use self::model::Model;
 pub use self::plan::{AiPlanner, ModelCall, calls_models, spread_calls, waits_for_batches};
 pub use self::state::{Ai, AiRun, AiRuntime, AiSettings, Consent, Rows};
 
-/// Adds the functions and their planning to a session. A builder that has a query planner of its own keeps it,
-/// and that planner must include [`AiPlanner`].
-pub fn install(builder: SessionStateBuilder, ai: Arc<impl AiProvider + 'static>) -> SessionStateBuilder {
+/// Adds the functions and their planning to a session. A builder that has a query planner of its
+/// own keeps it, and that planner must include [`AiPlanner`].
+pub fn install(
+    builder: SessionStateBuilder,
+    ai: Arc<impl AiProvider + 'static>,
+) -> SessionStateBuilder {
     let mut builder = register_all(builder);
     context::install_provider(builder.config().get_or_insert_default(), ai);
     builder
@@ -70,16 +73,31 @@ pub fn install(builder: SessionStateBuilder, ai: Arc<impl AiProvider + 'static>)
 
 /// As [`install`], for a session that gives each of its statements a [`CallContext`].
 pub fn register_all(mut builder: SessionStateBuilder) -> SessionStateBuilder {
-    let functions =
-        function::Marker::all().map(function::Marker::udf).chain([Arc::new(id_from::IdFromFunc::default().into())]);
-    builder.scalar_functions().get_or_insert_default().extend(functions);
-    builder.query_planner().take_if(|planner| is_datafusions_own(planner.as_ref()));
-    builder.query_planner().get_or_insert_with(|| Arc::new(Planner));
+    let functions = function::Marker::all()
+        .map(function::Marker::udf)
+        .chain([Arc::new(id_from::IdFromFunc::default().into())]);
+    builder
+        .scalar_functions()
+        .get_or_insert_default()
+        .extend(functions);
+    builder
+        .query_planner()
+        .take_if(|planner| is_datafusions_own(planner.as_ref()));
+    builder
+        .query_planner()
+        .get_or_insert_with(|| Arc::new(Planner));
     let config = builder.config().get_or_insert_default();
-    // That rule copies a call for each field that is read from it, and gets some plain queries wrong.
-    config.options_mut().optimizer.enable_leaf_expression_pushdown = false;
+    // That rule copies a call for each field that is read from it, and gets some plain queries
+    // wrong.
+    config
+        .options_mut()
+        .optimizer
+        .enable_leaf_expression_pushdown = false;
     let rule = plan::PlanCalls;
-    builder.optimizer().iter_mut().for_each(|optimizer| optimizer.rules.retain(|other| other.name() != rule.name()));
+    builder
+        .optimizer()
+        .iter_mut()
+        .for_each(|optimizer| optimizer.rules.retain(|other| other.name() != rule.name()));
     builder.with_optimizer_rule(Arc::new(rule))
 }
 

@@ -31,7 +31,10 @@ const PROVIDERS: [(&str, ProviderKind); 6] = [
 
 impl ProviderKind {
     pub(crate) fn name(self) -> &'static str {
-        PROVIDERS.iter().find(|(_, kind)| *kind == self).map_or("", |(name, _)| name)
+        PROVIDERS
+            .iter()
+            .find(|(_, kind)| *kind == self)
+            .map_or("", |(name, _)| name)
     }
 
     fn usual_endpoint(self) -> Option<&'static str> {
@@ -50,7 +53,9 @@ impl ProviderKind {
         match self {
             Self::Openai if is_own => Some("OPENAI_API_KEY"),
             Self::Anthropic if is_own => Some("ANTHROPIC_API_KEY"),
-            Self::Bedrock if is_own || bedrock::own_region(endpoint).is_some() => Some(bedrock::KEY_VARIABLE),
+            Self::Bedrock if is_own || bedrock::own_region(endpoint).is_some() => {
+                Some(bedrock::KEY_VARIABLE)
+            }
             _ => None,
         }
     }
@@ -83,23 +88,42 @@ pub struct Model {
 impl Model {
     /// Reads the options of `CREATE MODEL name`.
     pub fn try_new(name: &str, mut options: Options) -> Result<Self> {
-        let needs = |option: &str| Error::invalid(format!("model `{name}` needs the option `{option}`"));
-        let provider = options.choice("provider", &PROVIDERS)?.ok_or_else(|| needs("provider"))?;
+        let needs =
+            |option: &str| Error::invalid(format!("model `{name}` needs the option `{option}`"));
+        let provider = options
+            .choice("provider", &PROVIDERS)?
+            .ok_or_else(|| needs("provider"))?;
         let is_local = provider == ProviderKind::Local;
-        let model =
-            options.text("model").or_else(|| is_local.then(|| "sentence-transformers/all-MiniLM-L6-v2".to_owned()));
-        let endpoint = match options.text("endpoint").as_deref().map(checked_endpoint).transpose()? {
+        let model = options
+            .text("model")
+            .or_else(|| is_local.then(|| "sentence-transformers/all-MiniLM-L6-v2".to_owned()));
+        let endpoint = match options
+            .text("endpoint")
+            .as_deref()
+            .map(checked_endpoint)
+            .transpose()?
+        {
             Some(_) if is_local => {
-                return Err(Error::invalid("the `local` provider runs in process, and takes no `endpoint`"));
+                return Err(Error::invalid(
+                    "the `local` provider runs in process, and takes no `endpoint`",
+                ));
             }
             // Their own clients take it without `/v1`, and OpenAI's with it; people write both.
-            Some(endpoint) if matches!(provider, ProviderKind::Anthropic | ProviderKind::Ollama) => {
+            Some(endpoint)
+                if matches!(provider, ProviderKind::Anthropic | ProviderKind::Ollama) =>
+            {
                 endpoint.strip_suffix("/v1").unwrap_or(&endpoint).to_owned()
             }
             Some(endpoint) => endpoint,
-            None => provider.usual_endpoint().ok_or_else(|| needs("endpoint"))?.to_owned(),
+            None => provider
+                .usual_endpoint()
+                .ok_or_else(|| needs("endpoint"))?
+                .to_owned(),
         };
-        let api_key_env = options.text("api_key_env").map(checked_variable).transpose()?;
+        let api_key_env = options
+            .text("api_key_env")
+            .map(checked_variable)
+            .transpose()?;
         let api_key_env = api_key_env.or_else(|| provider.usual_key(&endpoint).map(str::to_owned));
         let free = is_local.then_some(0.0);
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
@@ -117,21 +141,32 @@ impl Model {
             max_concurrency: options
                 .number("max_concurrency", 1_u16)?
                 .map_or(if is_local { cores } else { 512 }, usize::from),
-            timeout: options.duration("timeout")?.unwrap_or(Duration::from_secs(120)),
-            tightened_timeout: options.duration("tightened_timeout")?.unwrap_or(Duration::from_secs(10)),
+            timeout: options
+                .duration("timeout")?
+                .unwrap_or(Duration::from_secs(120)),
+            tightened_timeout: options
+                .duration("tightened_timeout")?
+                .unwrap_or(Duration::from_secs(10)),
             tighten_after_timeouts: options.number("tighten_after_timeouts", 0)?.unwrap_or(2),
             max_attempts: options.number("max_attempts", 1)?.unwrap_or(5),
             dimensions: options.number("dimensions", 1)?,
             cache_name: options.text("cache_name"),
-            in_batches: options.choice("execution", &[("online", false), ("batch", true)])?.unwrap_or(false),
+            in_batches: options
+                .choice("execution", &[("online", false), ("batch", true)])?
+                .unwrap_or(false),
         };
         options.finish()?;
         if this.in_batches && !matches!(provider, ProviderKind::Openai | ProviderKind::Anthropic) {
-            return Err(Error::invalid(format!("the `{}` provider has no execution 'batch'", provider.name()))
-                .with_help("the `openai` and `anthropic` providers have it"));
+            return Err(Error::invalid(format!(
+                "the `{}` provider has no execution 'batch'",
+                provider.name()
+            ))
+            .with_help("the `openai` and `anthropic` providers have it"));
         }
         if provider == ProviderKind::Anthropic && this.temperature.is_some() {
-            return Err(Error::invalid("the `anthropic` provider takes no `temperature`"));
+            return Err(Error::invalid(
+                "the `anthropic` provider takes no `temperature`",
+            ));
         }
         Ok(this)
     }
@@ -156,7 +191,8 @@ impl Model {
             None => self.provider != ProviderKind::Bedrock || usual.is_some(),
         };
         let is_alike = |other: &Self| {
-            (other.provider, &other.endpoint, &other.api_key_env) == (self.provider, &self.endpoint, &self.api_key_env)
+            (other.provider, &other.endpoint, &other.api_key_env)
+                == (self.provider, &self.endpoint, &self.api_key_env)
         };
         if is_safe || own.iter().any(is_alike) {
             return Ok(());
@@ -166,7 +202,10 @@ impl Model {
             self.name,
             self.place()
         ));
-        Err(error.with_help("list the model, with this provider, endpoint and apiKeyEnv, in the worker's pramen.yaml"))
+        Err(error.with_help(
+            "list the model, with this provider, endpoint and apiKeyEnv, in the worker's \
+             pramen.yaml",
+        ))
     }
 
     /// What so many tokens cost; a missing price counts as nothing, and a batch costs half.
@@ -178,18 +217,31 @@ impl Model {
 
     /// Where it is, for messages.
     pub(crate) fn place(&self) -> &str {
-        if self.endpoint.is_empty() { self.provider.name() } else { &self.endpoint }
+        if self.endpoint.is_empty() {
+            self.provider.name()
+        } else {
+            &self.endpoint
+        }
     }
 }
 
 /// Endpoints appear in plans and errors, so one that could hold a secret is refused, unquoted.
 fn checked_endpoint(endpoint: &str) -> Result<String> {
-    let url = Url::parse(endpoint).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-    let url =
-        url.ok_or_else(|| Error::invalid("option `endpoint` must be a URL such as 'http://127.0.0.1:8000/v1'"))?;
-    if !url.username().is_empty() || url.password().is_some() || url.query().is_some() || url.fragment().is_some() {
-        return Err(Error::invalid("option `endpoint` must hold no user, password or query")
-            .with_help("name the variable that holds the key in `api_key_env`"));
+    let url = Url::parse(endpoint)
+        .ok()
+        .filter(|url| matches!(url.scheme(), "http" | "https"));
+    let url = url.ok_or_else(|| {
+        Error::invalid("option `endpoint` must be a URL such as 'http://127.0.0.1:8000/v1'")
+    })?;
+    if !url.username().is_empty()
+        || url.password().is_some()
+        || url.query().is_some()
+        || url.fragment().is_some()
+    {
+        return Err(
+            Error::invalid("option `endpoint` must hold no user, password or query")
+                .with_help("name the variable that holds the key in `api_key_env`"),
+        );
     }
     Ok(url.as_str().trim_end_matches('/').to_owned())
 }
@@ -198,7 +250,9 @@ fn checked_variable(name: String) -> Result<String> {
     if !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
         Ok(name)
     } else {
-        Err(Error::invalid("option `api_key_env` must be the name of an environment variable, not the key itself"))
+        Err(Error::invalid(
+            "option `api_key_env` must be the name of an environment variable, not the key itself",
+        ))
     }
 }
 
@@ -214,18 +268,43 @@ mod tests {
     fn the_vendors_key_goes_to_the_vendor_only() {
         let vendor = model(&[("provider", "openai"), ("model", "x")]).unwrap();
         assert_eq!(vendor.api_key_env.as_deref(), Some("OPENAI_API_KEY"));
-        let proxy = model(&[("provider", "openai"), ("model", "x"), ("endpoint", "http://127.0.0.1:1/v1")]).unwrap();
+        let proxy = model(&[
+            ("provider", "openai"),
+            ("model", "x"),
+            ("endpoint", "http://127.0.0.1:1/v1"),
+        ])
+        .unwrap();
         assert_eq!(proxy.api_key_env, None);
         let has_key = |provider, endpoint| {
-            model(&[("provider", provider), ("model", "x"), ("endpoint", endpoint)]).unwrap().api_key_env.is_some()
+            model(&[
+                ("provider", provider),
+                ("model", "x"),
+                ("endpoint", endpoint),
+            ])
+            .unwrap()
+            .api_key_env
+            .is_some()
         };
         assert!(
-            has_key("anthropic", "https://api.anthropic.com/v1/") && !has_key("anthropic", "http://api.anthropic.com")
+            has_key("anthropic", "https://api.anthropic.com/v1/")
+                && !has_key("anthropic", "http://api.anthropic.com")
         );
-        assert!(has_key("bedrock", "https://bedrock-runtime.eu-west-1.amazonaws.com"));
-        assert!(has_key("bedrock", "https://vpce-1.bedrock-runtime.us-east-1.vpce.amazonaws.com"));
-        assert!(!has_key("bedrock", "https://bedrock-runtime.s3-eu-west-1.amazonaws.com"));
-        assert!(!has_key("bedrock", "https://bedrock-runtime.eu-west-1.amazonaws.com.example"));
+        assert!(has_key(
+            "bedrock",
+            "https://bedrock-runtime.eu-west-1.amazonaws.com"
+        ));
+        assert!(has_key(
+            "bedrock",
+            "https://vpce-1.bedrock-runtime.us-east-1.vpce.amazonaws.com"
+        ));
+        assert!(!has_key(
+            "bedrock",
+            "https://bedrock-runtime.s3-eu-west-1.amazonaws.com"
+        ));
+        assert!(!has_key(
+            "bedrock",
+            "https://bedrock-runtime.eu-west-1.amazonaws.com.example"
+        ));
     }
 
     #[test]

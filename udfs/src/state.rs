@@ -1,4 +1,5 @@
-//! What the functions keep: [`AiRuntime`] for a process, [`Ai`] for a set of models and settings, and [`AiRun`] for one run.
+//! What the functions keep: [`AiRuntime`] for a process, [`Ai`] for a set of models and settings,
+//! and [`AiRun`] for one run.
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::{Arc, OnceLock};
@@ -31,7 +32,8 @@ pub struct AiSettings {
     pub dry_run: bool,
 }
 
-/// What outlives a statement: the providers' clients, the spending so far, and the calls in flight. Clones share them.
+/// What outlives a statement: the providers' clients, the spending so far, and the calls in flight.
+/// Clones share them.
 #[derive(Debug, Clone)]
 pub struct AiRuntime {
     providers: Arc<Mutex<Vec<(Model, LazyProvider)>>>,
@@ -45,22 +47,34 @@ type LazyProvider = Arc<OnceCell<Arc<dyn Provider>>>;
 impl AiRuntime {
     /// One that has spent nothing yet.
     pub fn new(events: Events) -> Self {
-        Self { providers: Arc::default(), budget: Arc::default(), in_flight: Arc::default(), events }
+        Self {
+            providers: Arc::default(),
+            budget: Arc::default(),
+            in_flight: Arc::default(),
+            events,
+        }
     }
 
     /// One that shares only this one's clients, and spends what `budget` allows.
     #[must_use]
     pub fn with_remote_budget(&self, budget: Arc<dyn RemoteBudget>, events: Events) -> Self {
-        Self { providers: Arc::clone(&self.providers), budget: Arc::new(Budget::kept_by(budget)), ..Self::new(events) }
+        Self {
+            providers: Arc::clone(&self.providers),
+            budget: Arc::new(Budget::kept_by(budget)),
+            ..Self::new(events)
+        }
     }
 
     pub(crate) async fn provider(&self, model: &Model) -> Result<Arc<dyn Provider>> {
         let cell = for_model(&self.providers, model, LazyProvider::default);
-        cell.get_or_try_init(|| provider::open(model, &self.events)).await.cloned()
+        cell.get_or_try_init(|| provider::open(model, &self.events))
+            .await
+            .cloned()
     }
 }
 
-/// The models that calls may name, their settings, and the ledger of their answers. The settings and the ledger are fixed when it is built.
+/// The models that calls may name, their settings, and the ledger of their answers. The settings
+/// and the ledger are fixed when it is built.
 #[derive(Debug)]
 pub struct Ai {
     pub(crate) runtime: AiRuntime,
@@ -75,9 +89,15 @@ impl Ai {
         Self::in_runtime(AiRuntime::new(events), ledger)
     }
 
-    /// With no models yet and default settings. What it spends counts toward the caps of all that share `runtime`.
+    /// With no models yet and default settings. What it spends counts toward the caps of all that
+    /// share `runtime`.
     pub fn in_runtime(runtime: AiRuntime, ledger: Arc<dyn Ledger>) -> Self {
-        Self { runtime, models: Mutex::default(), recorder: Recorder::new(ledger), settings: AiSettings::default() }
+        Self {
+            runtime,
+            models: Mutex::default(),
+            recorder: Recorder::new(ledger),
+            settings: AiSettings::default(),
+        }
     }
 
     /// Gives it other settings, such as caps on spending.
@@ -86,9 +106,12 @@ impl Ai {
         Self { settings, ..self }
     }
 
-    /// Defines a model, in place of any other of its name. A query keeps the models that it was planned with.
+    /// Defines a model, in place of any other of its name. A query keeps the models that it was
+    /// planned with.
     pub fn define(&self, model: Model) {
-        self.models.lock().insert(model.name.clone(), Arc::new(model));
+        self.models
+            .lock()
+            .insert(model.name.clone(), Arc::new(model));
     }
 
     /// Sets `worst` aside within the caps, for a call that another process makes.
@@ -114,7 +137,9 @@ impl Ai {
             (_, None) => Err(Error::invalid("no model is defined")
                 .with_help("CREATE MODEL m OPTIONS (provider 'openai', model '...')")),
             (Some(name), _) => {
-                let model = models.get(name).or_else(|| models.get(&name.to_lowercase()));
+                let model = models
+                    .get(name)
+                    .or_else(|| models.get(&name.to_lowercase()));
                 model.cloned().ok_or_else(|| {
                     Error::invalid(format!("there is no model {}", shown(name)))
                         .with_help(format!("the models are {}", names()))
@@ -122,15 +147,20 @@ impl Ai {
                 })
             }
             (None, Some(only)) if models.len() == 1 => Ok(Arc::clone(only)),
-            (None, Some(_)) => {
-                Err(Error::invalid(format!("the call names no model, and there are several: {}", names()))
-                    .with_help("add model => 'name', or SET pramen.model = 'name'"))
-            }
+            (None, Some(_)) => Err(Error::invalid(format!(
+                "the call names no model, and there are several: {}",
+                names()
+            ))
+            .with_help("add model => 'name', or SET pramen.model = 'name'")),
         }
     }
 }
 
-fn for_model<T: Clone>(known: &Mutex<Vec<(Model, T)>>, model: &Model, make: impl FnOnce() -> T) -> T {
+fn for_model<T: Clone>(
+    known: &Mutex<Vec<(Model, T)>>,
+    model: &Model,
+    make: impl FnOnce() -> T,
+) -> T {
     let mut known = known.lock();
     if let Some((_, value)) = known.iter().find(|(other, _)| other == model) {
         return value.clone();
@@ -151,14 +181,16 @@ pub struct Rows {
 /// Someone who may forbid purchases.
 #[async_trait::async_trait]
 pub trait Consent: std::fmt::Debug + Send + Sync {
-    /// The answers of `keys` are about to be bought, at about this many dollars each. A key may come twice.
+    /// The answers of `keys` are about to be bought, at about this many dollars each. A key may
+    /// come twice.
     async fn to_buy(&self, keys: Vec<Key>, cost_usd: f64) -> Result<()>;
 }
 
 /// One run's counts, and what it has learnt about each endpoint.
 #[derive(Debug, Default)]
 pub struct AiRun {
-    /// Why an answer could not be recorded. None of the run's calls buys another, which would be lost too.
+    /// Why an answer could not be recorded. None of the run's calls buys another, which would be
+    /// lost too.
     pub(crate) ledger_failure: OnceLock<Error>,
     pub(crate) usage: Mutex<Usage>,
     pub(crate) rows: Mutex<Rows>,
@@ -187,23 +219,32 @@ impl AiRun {
 
     /// Hands over the counts, and starts them from nothing.
     pub fn take(&self) -> (Usage, Rows) {
-        (std::mem::take(&mut self.usage.lock()), std::mem::take(&mut self.rows.lock()))
+        (
+            std::mem::take(&mut self.usage.lock()),
+            std::mem::take(&mut self.rows.lock()),
+        )
     }
 
     /// Adds another's counts.
     pub fn add(&self, (usage, rows): (Usage, Rows)) {
         *self.usage.lock() += usage;
         let mut own = self.rows.lock();
-        *own = Rows { asked: own.asked + rows.asked, answered: own.answered + rows.answered };
+        *own = Rows {
+            asked: own.asked + rows.asked,
+            answered: own.answered + rows.answered,
+        };
     }
 
-    /// Waits until the calls that outlived their query (it failed, or met its `LIMIT`) are recorded.
+    /// Waits until the calls that outlived their query (it failed, or met its `LIMIT`) are
+    /// recorded.
     pub async fn settle(&self) {
         self.calls.close();
         self.calls.wait().await;
     }
 
     pub(crate) fn endpoint(&self, model: &Model, events: &Events) -> Arc<Endpoint> {
-        for_model(&self.endpoints, model, || Arc::new(Endpoint::new(model, events.clone())))
+        for_model(&self.endpoints, model, || {
+            Arc::new(Endpoint::new(model, events.clone()))
+        })
     }
 }

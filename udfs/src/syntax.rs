@@ -1,7 +1,8 @@
 //! The spellings of a call that DataFusion's parser and planner do not take by themselves.
 
 use datafusion::sql::sqlparser::ast::{
-    Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentList, FunctionArguments, Ident, ObjectName, Value,
+    Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentList, FunctionArguments, Ident,
+    ObjectName, Value,
 };
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 use pramen_core::{Error, Result};
@@ -14,11 +15,18 @@ pub fn join_names(tokens: &mut Vec<TokenWithSpan>) {
     let mut joined: Vec<TokenWithSpan> = Vec::with_capacity(tokens.len());
     for token in tokens.drain(..) {
         if let (Token::LParen, [.., first, period, last]) = (&token.token, joined.as_slice())
-            && let (Token::Word(prefix), Token::Period, Token::Word(name)) = (&first.token, &period.token, &last.token)
-            && let Some(marker) = Marker::all()
-                .find(|marker| marker.name().eq_ignore_ascii_case(&format!("{}.{}", prefix.value, name.value)))
+            && let (Token::Word(prefix), Token::Period, Token::Word(name)) =
+                (&first.token, &period.token, &last.token)
+            && let Some(marker) = Marker::all().find(|marker| {
+                marker
+                    .name()
+                    .eq_ignore_ascii_case(&format!("{}.{}", prefix.value, name.value))
+            })
         {
-            let name = TokenWithSpan::new(Token::make_word(&marker.alias(), None), first.span.union(&last.span));
+            let name = TokenWithSpan::new(
+                Token::make_word(&marker.alias(), None),
+                first.span.union(&last.span),
+            );
             joined.truncate(joined.len() - 3);
             joined.push(name);
         }
@@ -39,30 +47,42 @@ fn marker(function: &Function) -> Option<Marker> {
 
 /// Rewrites the named arguments of one of our calls as positional ones.
 pub fn place_named_arguments(function: &mut Function) -> Result<()> {
-    let (Some(Marker::ModelCall(ours)), FunctionArguments::List(list)) = (marker(function), &mut function.args) else {
+    let (Some(Marker::ModelCall(ours)), FunctionArguments::List(list)) =
+        (marker(function), &mut function.args)
+    else {
         return Ok(());
     };
     let (mut positional, mut named) = (Vec::new(), Vec::new());
     for argument in list.args.drain(..) {
         match argument {
-            FunctionArg::Named { name, arg, .. } | FunctionArg::ExprNamed { name: Expr::Identifier(name), arg, .. } => {
-                named.push((name.value.to_lowercase(), arg))
-            }
+            FunctionArg::Named { name, arg, .. }
+            | FunctionArg::ExprNamed {
+                name: Expr::Identifier(name),
+                arg,
+                ..
+            } => named.push((name.value.to_lowercase(), arg)),
             _ if !named.is_empty() => {
-                return Err(Error::invalid("named arguments come after the others").with_help(ours.usage()));
+                return Err(
+                    Error::invalid("named arguments come after the others").with_help(ours.usage())
+                );
             }
             other => positional.push(other),
         }
     }
-    while let Some(index) =
-        named.iter().position(|(name, _)| ours.parameters().0.get(positional.len()) == Some(&name.as_str()))
+    while let Some(index) = named
+        .iter()
+        .position(|(name, _)| ours.parameters().0.get(positional.len()) == Some(&name.as_str()))
     {
         positional.push(FunctionArg::Unnamed(named.remove(index).1));
     }
     list.args = positional;
     for (name, value) in named {
         let name = FunctionArgExpr::Expr(Expr::value(Value::SingleQuotedString(name)));
-        list.args.push(FunctionArg::Unnamed(FunctionArgExpr::Expr(call(&Marker::Named.alias(), [name, value]))));
+        list.args
+            .push(FunctionArg::Unnamed(FunctionArgExpr::Expr(call(
+                &Marker::Named.alias(),
+                [name, value],
+            ))));
     }
     Ok(())
 }
@@ -72,7 +92,11 @@ pub fn call(name: &str, arguments: impl IntoIterator<Item = FunctionArgExpr>) ->
     let args = arguments.into_iter().map(FunctionArg::Unnamed).collect();
     Expr::Function(Function {
         name: ObjectName::from(vec![Ident::new(name)]),
-        args: FunctionArguments::List(FunctionArgumentList { duplicate_treatment: None, args, clauses: Vec::new() }),
+        args: FunctionArguments::List(FunctionArgumentList {
+            duplicate_treatment: None,
+            args,
+            clauses: Vec::new(),
+        }),
         uses_odbc_syntax: false,
         parameters: FunctionArguments::None,
         filter: None,

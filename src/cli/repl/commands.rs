@@ -22,15 +22,30 @@ use crate::{Error, Job, Output, Report, Result};
 
 pub(in crate::cli) const COMMANDS: [(&str, &str); 13] = [
     ("\\d [table]", "a table's columns, or all the tables"),
-    ("\\dt [pattern]", "sources, views, spools and the tables of attached databases"),
+    (
+        "\\dt [pattern]",
+        "sources, views, spools and the tables of attached databases",
+    ),
     ("\\df [pattern]", "functions"),
     ("\\dm", "models"),
     ("\\i file", "runs a job"),
-    ("\\x [on|off]", "shows each value whole, on a line of its own"),
-    ("\\rows N|all", "how many rows of a table are shown; 40 at first"),
-    ("\\format table|csv|json|ndjson", "how results are shown; only a table is cut"),
+    (
+        "\\x [on|off]",
+        "shows each value whole, on a line of its own",
+    ),
+    (
+        "\\rows N|all",
+        "how many rows of a table are shown; 40 at first",
+    ),
+    (
+        "\\format table|csv|json|ndjson",
+        "how results are shown; only a table is cut",
+    ),
     ("\\timing [on|off]", "shows how long each entry takes"),
-    ("\\set [name [value]]", "sets or unsets $name, or lists the names"),
+    (
+        "\\set [name [value]]",
+        "sets or unsets $name, or lists the names",
+    ),
     ("\\h [word]", "the statements"),
     ("\\?", "these commands"),
     ("\\q", "leaves, as Ctrl-D does; Ctrl-C cancels a statement"),
@@ -45,16 +60,21 @@ fn switched(now: bool, argument: &str) -> Result<bool> {
 }
 
 fn unquoted(text: &str) -> String {
-    let inner = text.strip_prefix('\'').and_then(|rest| rest.strip_suffix('\''));
+    let inner = text
+        .strip_prefix('\'')
+        .and_then(|rest| rest.strip_suffix('\''));
     inner.map_or_else(|| text.to_owned(), |inner| inner.replace("''", "'"))
 }
 
 fn first_word(text: &str) -> (&str, &str) {
-    text.split_once(char::is_whitespace).map_or((text, ""), |(word, rest)| (word, rest.trim()))
+    text.split_once(char::is_whitespace)
+        .map_or((text, ""), |(word, rest)| (word, rest.trim()))
 }
 
 fn show(lines: impl Iterator<Item = String>) -> Result<()> {
-    Handle::current().block_on(print(lines.map(|line| line + "\n").collect())).map(drop)
+    Handle::current()
+        .block_on(print(lines.map(|line| line + "\n").collect()))
+        .map(drop)
 }
 
 impl Repl {
@@ -63,7 +83,9 @@ impl Repl {
         let (argument, events) = (whole.trim_end_matches(';'), self.console.events());
         let state = |is_on| if is_on { "on" } else { "off" };
         match command.trim_end_matches(';') {
-            "\\d" | "\\d+" if !argument.is_empty() => self.enter(format!("DESCRIBE {argument}"), None),
+            "\\d" | "\\d+" if !argument.is_empty() => {
+                self.enter(format!("DESCRIBE {argument}"), None)
+            }
             "\\d" | "\\dt" => self.list("SHOW TABLES", argument)?,
             "\\df" => {
                 // A description needs a whole line.
@@ -80,7 +102,10 @@ impl Repl {
             }
             "\\x" => {
                 self.fit.is_expanded = switched(self.fit.is_expanded, argument)?;
-                events.progress(format!("expanded display is {}", state(self.fit.is_expanded)));
+                events.progress(format!(
+                    "expanded display is {}",
+                    state(self.fit.is_expanded)
+                ));
             }
             "\\timing" => {
                 self.is_timed = switched(self.is_timed, argument)?;
@@ -88,14 +113,18 @@ impl Repl {
             }
             "\\rows" if argument == "all" => self.fit.most_rows = usize::MAX,
             "\\rows" => {
-                self.fit.most_rows = argument.parse().map_err(|_| Error::invalid("\\rows takes a number, or all"))?
+                self.fit.most_rows = argument
+                    .parse()
+                    .map_err(|_| Error::invalid("\\rows takes a number, or all"))?
             }
             "\\format" => {
                 let wrong = |_| Error::invalid("\\format takes table, csv, json or ndjson");
                 self.results.format = Format::from_str(argument, true).map_err(wrong)?;
             }
             // Values may be secrets.
-            "\\set" if whole.is_empty() => show(self.parameters.keys().map(|name| format!("${name}")))?,
+            "\\set" if whole.is_empty() => {
+                show(self.parameters.keys().map(|name| format!("${name}")))?
+            }
             "\\set" => match first_word(whole) {
                 (name, _) if !assignable(name) => {
                     return Err(Error::invalid("\\set takes a name, a space and a value"));
@@ -104,8 +133,11 @@ impl Repl {
                 (name, value) => drop(self.parameters.insert(name.to_owned(), unquoted(value))),
             },
             "\\h" => {
-                let is_asked =
-                    |forms: &&[&str]| forms.iter().any(|form| form.to_lowercase().contains(&argument.to_lowercase()));
+                let is_asked = |forms: &&[&str]| {
+                    forms
+                        .iter()
+                        .any(|form| form.to_lowercase().contains(&argument.to_lowercase()))
+                };
                 let asked = STATEMENTS.iter().filter(|(forms, _)| is_asked(forms));
                 show(asked.map(|(forms, what)| format!("{}\n    {what}", forms.join("\n"))))?;
             }
@@ -114,20 +146,39 @@ impl Repl {
                 _ => format!("{usage}\n{:20}{what}", ""),
             }))?,
             other => {
-                let error = Error::invalid(format!("there is no command {other}")).with_help("\\? lists them");
-                return Err(error.about(other, COMMANDS.iter().map(|(usage, _)| first_word(usage).0)));
+                let error = Error::invalid(format!("there is no command {other}"))
+                    .with_help("\\? lists them");
+                return Err(
+                    error.about(other, COMMANDS.iter().map(|(usage, _)| first_word(usage).0))
+                );
             }
         }
         Ok(())
     }
 
-    /// Shows the rows of `statement` whose names hold `pattern`, in which `*` and `?` are wildcards.
+    /// Shows the rows of `statement` whose names hold `pattern`, in which `*` and `?` are
+    /// wildcards.
     fn list(&mut self, statement: &str, pattern: &str) -> Result<()> {
-        let glob = GlobBuilder::new(&format!("*{}*", pattern.trim_matches('*'))).case_insensitive(true).build();
+        let glob = GlobBuilder::new(&format!("*{}*", pattern.trim_matches('*')))
+            .case_insensitive(true)
+            .build();
         let pattern = glob.map_err(Error::invalid)?.compile_matcher();
-        (self.results.sql, self.results.fit) = (String::new(), Some(super::Fit { most_rows: usize::MAX, ..self.fit }));
-        let mut matching = Matching { pattern, results: &mut self.results };
-        Handle::current().block_on(self.prompt.borrow_mut().enter(&Job::new(statement), &mut matching));
+        (self.results.sql, self.results.fit) = (
+            String::new(),
+            Some(super::Fit {
+                most_rows: usize::MAX,
+                ..self.fit
+            }),
+        );
+        let mut matching = Matching {
+            pattern,
+            results: &mut self.results,
+        };
+        Handle::current().block_on(
+            self.prompt
+                .borrow_mut()
+                .enter(&Job::new(statement), &mut matching),
+        );
         Ok(())
     }
 }
@@ -142,11 +193,16 @@ impl Output for Matching<'_> {
     async fn rows(&mut self, rows: SendableRecordBatchStream) -> Result<()> {
         let (schema, pattern) = (rows.schema(), self.pattern.clone());
         let keep = move |batch: RecordBatch| {
-            let matches = BooleanArray::from_unary(batch.column(0).as_string::<i32>(), |name| pattern.is_match(name));
+            let matches = BooleanArray::from_unary(batch.column(0).as_string::<i32>(), |name| {
+                pattern.is_match(name)
+            });
             Ok(filter_record_batch(&batch, &matches)?)
         };
         self.results
-            .rows(Box::pin(RecordBatchStreamAdapter::new(Arc::clone(&schema), rows.map(move |batch| keep(batch?)))))
+            .rows(Box::pin(RecordBatchStreamAdapter::new(
+                Arc::clone(&schema),
+                rows.map(move |batch| keep(batch?)),
+            )))
             .await
     }
 

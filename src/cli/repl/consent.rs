@@ -43,13 +43,17 @@ impl Consent for Asking {
             tokio::time::sleep(COUNTING).await;
             let question = match &*self.wanted.lock() {
                 (keys, 0.0) => format!("This needs {} new answers, or more.", keys.len()),
-                (keys, cost) => format!("This needs {} new answers (about ${cost:.2}), or more.", keys.len()),
+                (keys, cost) => format!(
+                    "This needs {} new answers (about ${cost:.2}), or more.",
+                    keys.len()
+                ),
             };
             off_thread(move || Ok(ask(&format!("{question} Buy them? [y/N] ")))).await
         };
         if *self.verdict.get_or_try_init(decide).await? {
             return Ok(());
         }
-        Err(Error::new(Class::Cancelled, "the answers were not bought").with_help("try it on a few rows, with LIMIT"))
+        Err(Error::new(Class::Cancelled, "the answers were not bought")
+            .with_help("try it on a few rows, with LIMIT"))
     }
 }

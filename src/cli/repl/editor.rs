@@ -29,7 +29,8 @@ static KEYBOARD: Mutex<()> = Mutex::new(());
 
 pub(super) struct Editor {
     lines: rustyline::Editor<Helper, FileHistory>,
-    /// The entries as the file keeps them. Those in `lines` are as typed, so that they can be run again.
+    /// The entries as the file keeps them. Those in `lines` are as typed, so that they can be run
+    /// again.
     kept: FileHistory,
     file: Option<PathBuf>,
 }
@@ -40,10 +41,18 @@ fn failure(error: ReadlineError) -> Error {
 
 impl Editor {
     pub(super) fn try_new(prompt: Rc<RefCell<Prompt>>) -> Result<Self> {
-        let config = Config::builder().completion_type(CompletionType::List).completion_show_all_if_ambiguous(true);
-        let config = config.history_ignore_space(true).max_history_size(2000).map_err(failure)?.build();
-        let (mut kept, file) =
-            (FileHistory::with_config(&config), std::env::home_dir().map(|home| home.join(".pramen_history")));
+        let config = Config::builder()
+            .completion_type(CompletionType::List)
+            .completion_show_all_if_ambiguous(true);
+        let config = config
+            .history_ignore_space(true)
+            .max_history_size(2000)
+            .map_err(failure)?
+            .build();
+        let (mut kept, file) = (
+            FileHistory::with_config(&config),
+            std::env::home_dir().map(|home| home.join(".pramen_history")),
+        );
         let mut lines = rustyline::Editor::with_config(config).map_err(failure)?;
         lines.set_helper(Some(Helper(prompt)));
         if let Some(file) = &file {
@@ -67,7 +76,10 @@ impl Editor {
         let is_assignment = entry.trim_start().starts_with("\\set");
         let _ = self.lines.add_history_entry(&entry);
         if let Some(file) = self.file.as_ref().filter(|_| !is_assignment) {
-            let _ = self.kept.add(&masked(&entry)).and_then(|_| self.kept.append(file));
+            let _ = self
+                .kept
+                .add(&masked(&entry))
+                .and_then(|_| self.kept.append(file));
         }
         Ok(Some(entry))
     }
@@ -109,14 +121,23 @@ impl Validator for Helper {
     fn validate(&self, context: &mut ValidationContext) -> rustyline::Result<ValidationResult> {
         let entry = context.input();
         let is_whole = is_command(entry) || Lexemes::of(entry).is_complete(entry);
-        Ok(if is_whole { ValidationResult::Valid(None) } else { ValidationResult::Incomplete })
+        Ok(if is_whole {
+            ValidationResult::Valid(None)
+        } else {
+            ValidationResult::Incomplete
+        })
     }
 }
 
 impl Completer for Helper {
     type Candidate = Pair;
 
-    fn complete(&self, entry: &str, at: usize, _: &Context<'_>) -> rustyline::Result<(usize, Vec<Pair>)> {
+    fn complete(
+        &self,
+        entry: &str,
+        at: usize,
+        _: &Context<'_>,
+    ) -> rustyline::Result<(usize, Vec<Pair>)> {
         candidates(&mut self.0.borrow_mut().session, entry, at)
     }
 }
@@ -130,7 +151,9 @@ impl Highlighter for Helper {
         let style = |token: &Token| match token {
             Token::Word(word)
                 if word.quote_style.is_none()
-                    && KEYWORDS.iter().any(|known| known.eq_ignore_ascii_case(&word.value)) =>
+                    && KEYWORDS
+                        .iter()
+                        .any(|known| known.eq_ignore_ascii_case(&word.value)) =>
             {
                 Style::new().blue().bold()
             }
@@ -144,7 +167,10 @@ impl Highlighter for Helper {
             .iter()
             .map(|(token, range)| (style(token), range))
             .chain([(Style::new().green(), &lexemes.rest)]);
-        pieces.map(|(style, range)| style.apply_to(&entry[range.clone()]).to_string()).collect::<String>().into()
+        pieces
+            .map(|(style, range)| style.apply_to(&entry[range.clone()]).to_string())
+            .collect::<String>()
+            .into()
     }
 
     fn highlight_hint<'a>(&self, hint: &'a str) -> Cow<'a, str> {

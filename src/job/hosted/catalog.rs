@@ -19,18 +19,33 @@ use crate::sql::quote::Ident;
 use crate::{Error, Result};
 
 /// The host's schema that has the table `reference`.
-pub(in crate::job) fn schema_with(state: &SessionState, reference: &TableReference) -> Option<Arc<dyn SchemaProvider>> {
-    state.schema_for_ref(reference.clone()).ok().filter(|schema| schema.table_exist(reference.table()))
+pub(in crate::job) fn schema_with(
+    state: &SessionState,
+    reference: &TableReference,
+) -> Option<Arc<dyn SchemaProvider>> {
+    state
+        .schema_for_ref(reference.clone())
+        .ok()
+        .filter(|schema| schema.table_exist(reference.table()))
 }
 
-/// Serves `name.schema.table`, and `name.table` where the host's default catalog takes a new schema.
+/// Serves `name.schema.table`, and `name.table` where the host's default catalog takes a new
+/// schema.
 pub(super) fn register(context: &SessionContext, session: &Arc<Session>, name: &str) -> Result<()> {
     match context.catalog(name) {
         Some(known) if known.is::<Attached>() => return Ok(()),
-        Some(_) => return Err(Error::invalid(format!("the host has a catalog `{name}` already"))),
+        Some(_) => {
+            return Err(Error::invalid(format!(
+                "the host has a catalog `{name}` already"
+            )));
+        }
         None => {}
     }
-    let database = Arc::new(Attached { session: Arc::clone(session), database: name.to_owned(), schema: None });
+    let database = Arc::new(Attached {
+        session: Arc::clone(session),
+        database: name.to_owned(),
+        schema: None,
+    });
     context.register_catalog(name, Arc::clone(&database) as _);
     let default = context.catalog(&context.copied_config().options().catalog.default_catalog);
     if let Some(catalog) = default.filter(|catalog| catalog.schema(name).is_none()) {
@@ -59,7 +74,10 @@ impl CatalogProvider for Attached {
     }
 
     fn schema(&self, name: &str) -> Option<Arc<dyn SchemaProvider>> {
-        Some(Arc::new(Self { schema: Some(Ident::new(name)), ..self.clone() }))
+        Some(Arc::new(Self {
+            schema: Some(Ident::new(name)),
+            ..self.clone()
+        }))
     }
 }
 
@@ -74,11 +92,24 @@ impl SchemaProvider for Attached {
             self.session.attached(&self.database)?,
             crate::postgres::PostgresRun::new(Run::detached(), Arc::clone(&self.session.databases)),
         );
-        let name = TableName { schema: self.schema.clone(), name: Ident::new(name) };
-        let Some(table) = database.table(&run, &name).await? else { return Ok(None) };
+        let name = TableName {
+            schema: self.schema.clone(),
+            name: Ident::new(name),
+        };
+        let Some(table) = database.table(&run, &name).await? else {
+            return Ok(None);
+        };
         // The query is not known yet, so any column may be computed with.
-        let computed: HashSet<String> = table.columns.iter().map(|column| column.name.as_str().to_owned()).collect();
-        Ok(Some(Arc::new(PostgresTable::provisional(&database, table).fitted(&database, &run, &computed).await?)))
+        let computed: HashSet<String> = table
+            .columns
+            .iter()
+            .map(|column| column.name.as_str().to_owned())
+            .collect();
+        Ok(Some(Arc::new(
+            PostgresTable::provisional(&database, table)
+                .fitted(&database, &run, &computed)
+                .await?,
+        )))
     }
 
     fn table_exist(&self, _: &str) -> bool {

@@ -26,12 +26,20 @@ pub(super) fn add_factories(factories: &mut HashMap<String, Arc<dyn TableProvide
 
 /// The files behind `provider`, if it is one of these tables.
 pub(in crate::job) fn files_of(provider: &Arc<dyn TableProvider>) -> Option<Arc<FileTable>> {
-    provider.downcast_ref::<HostedSource>().map(|source| Arc::clone(&source.0))
+    provider
+        .downcast_ref::<HostedSource>()
+        .map(|source| Arc::clone(&source.0))
 }
 
 /// The source behind a host's table `reference`, if that is one of these tables.
-pub(in crate::job) async fn source_named(state: &SessionState, reference: &TableReference) -> Option<Arc<Source>> {
-    let table = schema_with(state, reference)?.table(reference.table()).await.ok()??;
+pub(in crate::job) async fn source_named(
+    state: &SessionState,
+    reference: &TableReference,
+) -> Option<Arc<Source>> {
+    let table = schema_with(state, reference)?
+        .table(reference.table())
+        .await
+        .ok()??;
     files_of(&table).map(|table| Arc::clone(&table.source))
 }
 
@@ -41,14 +49,29 @@ struct Factory(Option<Arc<dyn TableProviderFactory>>);
 
 #[async_trait]
 impl TableProviderFactory for Factory {
-    async fn create(&self, state: &dyn Session, table: &CreateExternalTable) -> DfResult<Arc<dyn TableProvider>> {
-        if let Some(hosts) =
-            self.0.as_ref().filter(|_| !table.options.keys().any(|key| plain_option(key) == "checkpoint"))
-        {
+    async fn create(
+        &self,
+        state: &dyn Session,
+        table: &CreateExternalTable,
+    ) -> DfResult<Arc<dyn TableProvider>> {
+        if let Some(hosts) = self.0.as_ref().filter(|_| {
+            !table
+                .options
+                .keys()
+                .any(|key| plain_option(key) == "checkpoint")
+        }) {
             return hosts.create(state, table).await;
         }
-        let source = source_of(table.name.table(), table, table.options.clone().into_iter().collect())?;
-        let files = Selection::of(source.files(&Default::default(), &Default::default()).await?);
+        let source = source_of(
+            table.name.table(),
+            table,
+            table.options.clone().into_iter().collect(),
+        )?;
+        let files = Selection::of(
+            source
+                .files(&Default::default(), &Default::default())
+                .await?,
+        );
         Ok(Arc::new(HostedSource(Arc::new(
             FileTable::try_new(source, files, &HashSet::new(), true, Depth::Sample).await?,
         ))))
@@ -68,7 +91,10 @@ impl TableProvider for HostedSource {
         TableType::Base
     }
 
-    fn supports_filters_pushdown(&self, filters: &[&Expr]) -> DfResult<Vec<TableProviderFilterPushDown>> {
+    fn supports_filters_pushdown(
+        &self,
+        filters: &[&Expr],
+    ) -> DfResult<Vec<TableProviderFilterPushDown>> {
         self.0.supports_filters_pushdown(filters)
     }
 
@@ -79,7 +105,15 @@ impl TableProvider for HostedSource {
         filters: &[Expr],
         limit: Option<usize>,
     ) -> DfResult<Arc<dyn ExecutionPlan>> {
-        let files = Selection::of(self.0.source.files(&Default::default(), &Default::default()).await?);
-        self.0.with_selection(files).scan(session, projection, filters, limit).await
+        let files = Selection::of(
+            self.0
+                .source
+                .files(&Default::default(), &Default::default())
+                .await?,
+        );
+        self.0
+            .with_selection(files)
+            .scan(session, projection, filters, limit)
+            .await
     }
 }

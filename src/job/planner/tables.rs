@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use datafusion::catalog::{
-    CatalogProvider, CatalogProviderList, MemoryCatalogProvider, MemoryCatalogProviderList, MemorySchemaProvider,
-    TableProvider,
+    CatalogProvider, CatalogProviderList, MemoryCatalogProvider, MemoryCatalogProviderList,
+    MemorySchemaProvider, TableProvider,
 };
 use datafusion::common::TableReference;
 use datafusion::common::tree_node::Transformed;
@@ -46,14 +46,26 @@ impl Planner<'_> {
                             .await?
                             .is_some_and(|real| real.oid == table.oid && table.reads_as(&real));
                     match PostgresTable::provisional(database, table) {
-                        provider if is_real => Opened::Postgres(Arc::clone(database), Arc::new(provider)),
-                        provider => Opened::Other(Arc::new(MemTable::try_new(provider.schema(), vec![Vec::new()])?)),
+                        provider if is_real => {
+                            Opened::Postgres(Arc::clone(database), Arc::new(provider))
+                        }
+                        provider => Opened::Other(Arc::new(MemTable::try_new(
+                            provider.schema(),
+                            vec![Vec::new()],
+                        )?)),
                     }
                 }
                 Input::Spool(spool) => {
-                    let sending = self.attempt.part.sending.filter(|_| self.is_drained(reference));
+                    let sending = self
+                        .attempt
+                        .part
+                        .sending
+                        .filter(|_| self.is_drained(reference));
                     self.expire(std::slice::from_ref(spool)).await?;
-                    let table = SpoolTable::try_new(spool, sending.map(|sending| Arc::clone(&sending.delivery)));
+                    let table = SpoolTable::try_new(
+                        spool,
+                        sending.map(|sending| Arc::clone(&sending.delivery)),
+                    );
                     Opened::Spool(Arc::new(table.await?))
                 }
                 Input::Spools(all, open) => {
@@ -64,9 +76,9 @@ impl Planner<'_> {
                     Some(table) => Opened::Other(table),
                     None => continue,
                 },
-                Input::Settled(table) => {
-                    Opened::Other(Arc::new(table.with_selection(self.selection(reference, &table.source).await?)))
-                }
+                Input::Settled(table) => Opened::Other(Arc::new(
+                    table.with_selection(self.selection(reference, &table.source).await?),
+                )),
                 Input::Other(provider) => Opened::Other(Arc::clone(provider)),
             };
             tables.insert(reference.clone(), opened);
@@ -78,13 +90,24 @@ impl Planner<'_> {
         if let Some(selection) = self.selections.get(reference) {
             return Ok(selection.clone());
         }
-        self.attempt.run.exports.publish_within(&source.location).await?;
-        Ok(Selection::of(source.files(&self.attempt.run.listings, &self.attempt.run.events).await?))
+        self.attempt
+            .run
+            .exports
+            .publish_within(&source.location)
+            .await?;
+        Ok(Selection::of(
+            source
+                .files(&self.attempt.run.listings, &self.attempt.run.events)
+                .await?,
+        ))
     }
 
     /// No query sees a row that has expired. A drain sees to its own spool.
     async fn expire(&self, spools: &[Arc<Spool>]) -> Result<()> {
-        for spool in spools.iter().filter(|_| self.attempt.imagined.is_none() && self.attempt.part.sending.is_none()) {
+        for spool in spools
+            .iter()
+            .filter(|_| self.attempt.imagined.is_none() && self.attempt.part.sending.is_none())
+        {
             spool.expire(&self.attempt.run).await?;
         }
         Ok(())
@@ -106,14 +129,22 @@ impl Planner<'_> {
                 return Ok(rebound?.data);
             }
         };
-        let (mut state, catalogs) = (self.state.clone(), Arc::new(MemoryCatalogProviderList::new()));
+        let (mut state, catalogs) = (
+            self.state.clone(),
+            Arc::new(MemoryCatalogProviderList::new()),
+        );
         state.register_catalog_list(Arc::clone(&catalogs) as _);
         let defaults = self.state.config_options().catalog.clone();
         let register = move |reference: &TableReference, table: Arc<dyn TableProvider>| {
-            let name = reference.clone().resolve(&defaults.default_catalog, &defaults.default_schema);
-            let catalog: Arc<dyn CatalogProvider> =
-                catalogs.catalog(&name.catalog).unwrap_or_else(|| Arc::new(MemoryCatalogProvider::new()));
-            let schema = catalog.schema(&name.schema).unwrap_or_else(|| Arc::new(MemorySchemaProvider::new()));
+            let name = reference
+                .clone()
+                .resolve(&defaults.default_catalog, &defaults.default_schema);
+            let catalog: Arc<dyn CatalogProvider> = catalogs
+                .catalog(&name.catalog)
+                .unwrap_or_else(|| Arc::new(MemoryCatalogProvider::new()));
+            let schema = catalog
+                .schema(&name.schema)
+                .unwrap_or_else(|| Arc::new(MemorySchemaProvider::new()));
             schema.register_table(name.table.to_string(), table)?;
             catalog.register_schema(&name.schema, schema)?;
             catalogs.register_catalog(name.catalog.to_string(), catalog);
@@ -131,14 +162,18 @@ impl Planner<'_> {
         let statement = statement.clone();
         let plan = async move {
             for (reference, view) in &views {
-                let mut plan = state.statement_to_plan(query_statement(&view.query)).await?;
+                let mut plan = state
+                    .statement_to_plan(query_statement(&view.query))
+                    .await?;
                 if !view.columns.is_empty() {
                     let names = view.columns.iter().map(Some).chain(std::iter::repeat(None));
                     let columns: Vec<Expr> = plan
                         .schema()
                         .iter()
                         .zip(names)
-                        .map(|(column, name)| name.into_iter().fold(Expr::from(column), Expr::alias))
+                        .map(|(column, name)| {
+                            name.into_iter().fold(Expr::from(column), Expr::alias)
+                        })
                         .collect();
                     plan = LogicalPlanBuilder::new(plan).project(columns)?.build()?;
                 }

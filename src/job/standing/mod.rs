@@ -1,5 +1,5 @@
-//! Standing queries: each is evaluated over the files that a run has consumed, after that run's commit.
-//! Whatever goes wrong with one then is a notice, and never the run's failure.
+//! Standing queries: each is evaluated over the files that a run has consumed, after that run's
+//! commit. Whatever goes wrong with one then is a notice, and never the run's failure.
 
 mod outlet;
 
@@ -42,18 +42,39 @@ impl std::fmt::Debug for Standing {
 }
 
 impl Standing {
-    pub(super) fn try_new(name: &str, query: &Query, references: &References, mut options: Options) -> Result<Self> {
+    pub(super) fn try_new(
+        name: &str,
+        query: &Query,
+        references: &References,
+        mut options: Options,
+    ) -> Result<Self> {
         let url = match options.text("output") {
             Some(output) if !output.eq_ignore_ascii_case("stdout") => {
-                let url = url::Url::parse(&output).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
-                Some(url.ok_or_else(|| Error::invalid("option `output` must be 'stdout', or an http or https URL"))?)
+                let url = url::Url::parse(&output)
+                    .ok()
+                    .filter(|url| ["http", "https"].contains(&url.scheme()));
+                Some(url.ok_or_else(|| {
+                    Error::invalid("option `output` must be 'stdout', or an http or https URL")
+                })?)
             }
             _ => None,
         };
-        let rows = |text: &str| text.parse().ok().filter(|rows| (1..=100_000_000).contains(rows));
-        let queue_rows = options.read("queue_rows", "from 1 to 100000000", rows)?.unwrap_or(10_000);
+        let rows = |text: &str| {
+            text.parse()
+                .ok()
+                .filter(|rows| (1..=100_000_000).contains(rows))
+        };
+        let queue_rows = options
+            .read("queue_rows", "from 1 to 100000000", rows)?
+            .unwrap_or(10_000);
         options.finish()?;
-        Ok(Self { name: name.to_owned(), query: query.clone().into(), references: references.clone(), url, queue_rows })
+        Ok(Self {
+            name: name.to_owned(),
+            query: query.clone().into(),
+            references: references.clone(),
+            url,
+            queue_rows,
+        })
     }
 }
 
@@ -68,16 +89,25 @@ impl Consumed {
     }
 
     pub(super) fn add(&self, plan: &Arc<dyn ExecutionPlan>, is_stored: bool) {
-        self.0.lock().extend(scans_of::<FileScan>(plan).into_iter().map(|scan| (scan, is_stored)));
+        self.0.lock().extend(
+            scans_of::<FileScan>(plan)
+                .into_iter()
+                .map(|scan| (scan, is_stored)),
+        );
     }
 
     /// Each once, in the order of their paths.
     fn files(&self, source: &Source) -> Option<Arc<[File]>> {
-        let is_same =
-            |other: &Source| other.name == source.name && other.location.to_string() == source.location.to_string();
+        let is_same = |other: &Source| {
+            other.name == source.name && other.location.to_string() == source.location.to_string()
+        };
         let scans = self.0.lock();
-        let files = scans.iter().filter(|(scan, _)| is_same(&scan.source)).flat_map(|(scan, _)| &scan.files);
-        let files: BTreeMap<&str, &File> = files.map(|file| (file.relative.as_str(), file)).collect();
+        let files = scans
+            .iter()
+            .filter(|(scan, _)| is_same(&scan.source))
+            .flat_map(|(scan, _)| &scan.files);
+        let files: BTreeMap<&str, &File> =
+            files.map(|file| (file.relative.as_str(), file)).collect();
         (!files.is_empty()).then(|| files.into_values().cloned().collect())
     }
 }
@@ -89,18 +119,31 @@ impl Session {
         if_exists: IfExists,
         attempt: &Attempt<'_>,
     ) -> Result<()> {
-        let planner = Planner::new(self, attempt, query_statement(&standing.query), &standing.references)?
-            .with_hosts_sources()
-            .await;
+        let planner = Planner::new(
+            self,
+            attempt,
+            query_statement(&standing.query),
+            &standing.references,
+        )?
+        .with_hosts_sources()
+        .await;
         if planner.sources().next().is_none() {
-            return Err(Error::invalid("a standing query must read a source: it sees the files that each run loads"));
+            return Err(Error::invalid(
+                "a standing query must read a source: it sees the files that each run loads",
+            ));
         }
-        // A mistake is best heard now; but an inbox that is still empty has no columns to check against.
+        // A mistake is best heard now; but an inbox that is still empty has no columns to check
+        // against.
         if !self.outlets.knows(&standing) && planner.knows_its_columns().await {
             planner.physical(planner.logical(None).await?).await?;
         }
         self.outlets.open(&standing, &self.events)?;
-        define(&mut self.definitions.standing, &standing.name.clone(), Arc::new(standing), if_exists)
+        define(
+            &mut self.definitions.standing,
+            &standing.name.clone(),
+            Arc::new(standing),
+            if_exists,
+        )
     }
 
     /// Sends the rows that `run` has given rise to, and counts in it those that are dropped.
@@ -112,15 +155,27 @@ impl Session {
         output: &mut dyn Output,
     ) {
         let consumed = Consumed::of(run);
-        consumed.0.lock().retain(|(_, is_stored)| is_committed || *is_stored);
+        consumed
+            .0
+            .lock()
+            .retain(|(_, is_stored)| is_committed || *is_stored);
         // The run's transactions are over, so these queries need a run of their own.
-        let attempt = Attempt::new(RunState::new(self, run.next_attempt(), false), Part { sending: None, ..part });
+        let attempt = Attempt::new(
+            RunState::new(self, run.next_attempt(), false),
+            Part {
+                sending: None,
+                ..part
+            },
+        );
         for standing in self.definitions.standing.values() {
             let evaluate = self.evaluate(standing, consumed, &attempt, output);
             if let Some(Err(error)) = run.cancel.run_until_cancelled(evaluate).await
                 && error.class() != Class::Cancelled
             {
-                self.events.notice(format!("{standing:?} failed on this run's files: {}", error.message()));
+                self.events.notice(format!(
+                    "{standing:?} failed on this run's files: {}",
+                    error.message()
+                ));
             }
         }
         if part.pass.watch.is_none() {
@@ -136,10 +191,15 @@ impl Session {
         attempt: &Attempt<'_>,
         output: &mut dyn Output,
     ) -> Result<()> {
-        let mut planner = Planner::new(self, attempt, query_statement(&standing.query), &standing.references)?
-            .with_hosts_sources()
-            .await
-            .in_order();
+        let mut planner = Planner::new(
+            self,
+            attempt,
+            query_statement(&standing.query),
+            &standing.references,
+        )?
+        .with_hosts_sources()
+        .await
+        .in_order();
         if !planner.keep_to(|source| consumed.files(source)) {
             return Ok(());
         }
@@ -150,7 +210,11 @@ impl Session {
         while let Some(batch) = rows.try_next().await? {
             match &mut sender {
                 Some(sender) => sender.send(&batch).await?,
-                None => output.standing_rows(&standing.name, ndjson(&batch)?).await?,
+                None => {
+                    output
+                        .standing_rows(&standing.name, ndjson(&batch)?)
+                        .await?
+                }
             }
         }
         attempt.run.drop_rejects(&rejects);

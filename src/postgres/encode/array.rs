@@ -28,15 +28,21 @@ impl Nested {
         let (mut levels, mut values) = (Vec::new(), Arc::clone(array));
         let mut field = None;
         // A JSON element may itself be a list.
-        while let Some(lists) =
-            values.as_list_opt::<i64>().filter(|_| levels.is_empty() || !matches!(element_type, PgType::Json { .. }))
+        while let Some(lists) = values
+            .as_list_opt::<i64>()
+            .filter(|_| levels.is_empty() || !matches!(element_type, PgType::Json { .. }))
         {
             let (element, offsets, all, nulls) = lists.clone().into_parts();
             // A slice of a list still has all the values of its parent.
             let (first, last) = (offsets[0] as usize, offsets[offsets.len() - 1] as usize);
             let used = all.slice(first, last - first);
             let offsets = datafusion::arrow::buffer::OffsetBuffer::from_lengths(offsets.lengths());
-            levels.push(LargeListArray::try_new(Arc::clone(&element), offsets, Arc::clone(&used), nulls)?);
+            levels.push(LargeListArray::try_new(
+                Arc::clone(&element),
+                offsets,
+                Arc::clone(&used),
+                nulls,
+            )?);
             values = if matches!(plain_type(used.data_type()), DataType::LargeList(_)) {
                 cast(&used, &plain_type(used.data_type()))?
             } else {
@@ -48,7 +54,11 @@ impl Nested {
         let mut misfits = Vec::new();
         let elements = convert(&field, &values, element_type, &mut misfits)?;
         misfits.sort_by_key(|(index, _)| *index);
-        Ok(Some(Self { levels, elements, misfits }))
+        Ok(Some(Self {
+            levels,
+            elements,
+            misfits,
+        }))
     }
 
     /// Fills `lengths` with the dimensions of `row`, and returns where its elements are.
@@ -56,14 +66,24 @@ impl Nested {
         lengths.clear();
         let mut range = row..row + 1;
         for level in &self.levels {
-            let length = range.clone().next().map_or(0, |first| level.value_length(first));
-            if range.clone().any(|list| level.is_null(list) || level.value_length(list) != length) {
+            let length = range
+                .clone()
+                .next()
+                .map_or(0, |first| level.value_length(first));
+            if range
+                .clone()
+                .any(|list| level.is_null(list) || level.value_length(list) != length)
+            {
                 return Err(RAGGED);
             }
             lengths.push(length as usize);
-            range = level.value_offsets()[range.start] as usize..level.value_offsets()[range.end] as usize;
+            range = level.value_offsets()[range.start] as usize
+                ..level.value_offsets()[range.end] as usize;
         }
-        match self.misfits.get(self.misfits.partition_point(|(index, _)| *index < range.start)) {
+        match self.misfits.get(
+            self.misfits
+                .partition_point(|(index, _)| *index < range.start),
+        ) {
             Some((index, misfit)) if range.contains(index) => Err(Misfit::because(format!(
                 "has an element (number {}) that {}",
                 index - range.start + 1,
@@ -74,8 +94,15 @@ impl Nested {
     }
 }
 
-pub(super) fn array(array: &ArrayRef, oid: u32, element_type: &PgType, misfits: &mut Misfits) -> Result<Option<Wire>> {
-    let Some(nested) = Nested::try_new(array, element_type)? else { return Ok(None) };
+pub(super) fn array(
+    array: &ArrayRef,
+    oid: u32,
+    element_type: &PgType,
+    misfits: &mut Misfits,
+) -> Result<Option<Wire>> {
+    let Some(nested) = Nested::try_new(array, element_type)? else {
+        return Ok(None);
+    };
     let mut lengths = Vec::new();
     Ok(Some(Wire::packed(array, misfits, |row, out| {
         let range = nested.shape(row, &mut lengths)?;
@@ -84,7 +111,12 @@ pub(super) fn array(array: &ArrayRef, oid: u32, element_type: &PgType, misfits: 
         }
         // The server works out for itself whether there are NULLs, so the flag for them can be 0.
         let bounds = lengths.iter().flat_map(|length| [*length as u32, 1]);
-        out.extend([lengths.len() as u32, 0, oid].into_iter().chain(bounds).flat_map(u32::to_be_bytes));
+        out.extend(
+            [lengths.len() as u32, 0, oid]
+                .into_iter()
+                .chain(bounds)
+                .flat_map(u32::to_be_bytes),
+        );
         for element in range.map(|index| nested.elements.value(index)) {
             out.extend(element.map_or(-1, |bytes| bytes.len() as i32).to_be_bytes());
             out.extend_from_slice(element.unwrap_or_default());
@@ -93,15 +125,24 @@ pub(super) fn array(array: &ArrayRef, oid: u32, element_type: &PgType, misfits: 
     })))
 }
 
-pub(super) fn vector(array: &ArrayRef, dimensions: Option<usize>, misfits: &mut Misfits) -> Result<Option<Wire>> {
+pub(super) fn vector(
+    array: &ArrayRef,
+    dimensions: Option<usize>,
+    misfits: &mut Misfits,
+) -> Result<Option<Wire>> {
     const MOST_DIMENSIONS: usize = 16_000;
-    let Some(nested) = Nested::try_new(array, &PgType::Float4)?.filter(|nested| nested.levels.len() == 1) else {
+    let Some(nested) =
+        Nested::try_new(array, &PgType::Float4)?.filter(|nested| nested.levels.len() == 1)
+    else {
         return Ok(None);
     };
     let mut lengths = Vec::new();
     Ok(Some(Wire::packed(array, misfits, |row, out| {
         let range = nested.shape(row, &mut lengths)?;
-        if !dimensions.map_or(1..=MOST_DIMENSIONS, |exactly| exactly..=exactly).contains(&range.len()) {
+        if !dimensions
+            .map_or(1..=MOST_DIMENSIONS, |exactly| exactly..=exactly)
+            .contains(&range.len())
+        {
             return Err(Misfit::because(format!("has {} dimensions", range.len())));
         }
         out.extend(((range.len() as u32) << 16).to_be_bytes());

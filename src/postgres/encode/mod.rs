@@ -48,14 +48,26 @@ pub(crate) struct Encoding {
 }
 
 impl Encoding {
-    /// Of the column for runs' ids. It comes after the query's, and gets its value from [`Encoded::stamped`].
+    /// Of the column for runs' ids. It comes after the query's, and gets its value from
+    /// [`Encoded::stamped`].
     pub(super) fn stamp() -> Self {
         let (name, sql_type) = (Ident::new(super::undo::STAMP), "uuid".to_owned());
-        Self { name, sql_type, wire_type: PgType::Uuid, is_parsed_by_server: false, never_null: None }
+        Self {
+            name,
+            sql_type,
+            wire_type: PgType::Uuid,
+            is_parsed_by_server: false,
+            never_null: None,
+        }
     }
 
     /// Fails if no value of `field` could ever go into `pg_type`.
-    pub(super) fn try_new(field: &FieldRef, name: &Ident, pg_type: &PgType, sql_type: &str) -> Result<Self> {
+    pub(super) fn try_new(
+        field: &FieldRef,
+        name: &Ident,
+        pg_type: &PgType,
+        sql_type: &str,
+    ) -> Result<Self> {
         let as_text = wire_as_text(field.data_type(), pg_type);
         let this = Self {
             name: name.clone(),
@@ -64,10 +76,19 @@ impl Encoding {
             wire_type: as_text.unwrap_or_else(|| pg_type.clone()),
             never_null: None,
         };
-        convert(field, &new_empty_array(field.data_type()), &this.wire_type, &mut Vec::new()).map_err(|_| {
-            Error::invalid(format!("{} values cannot go into a column of type {sql_type}", field.data_type()))
-                .at(format!("column `{}`", name.as_str()))
-                .with_help("CAST them in the query")
+        convert(
+            field,
+            &new_empty_array(field.data_type()),
+            &this.wire_type,
+            &mut Vec::new(),
+        )
+        .map_err(|_| {
+            Error::invalid(format!(
+                "{} values cannot go into a column of type {sql_type}",
+                field.data_type()
+            ))
+            .at(format!("column `{}`", name.as_str()))
+            .with_help("CAST them in the query")
         })?;
         Ok(this)
     }
@@ -76,15 +97,19 @@ impl Encoding {
 /// The text form that values of `data_type` take if only the server can read them as `pg_type`.
 fn wire_as_text(data_type: &DataType, pg_type: &PgType) -> Option<PgType> {
     match (plain_type(data_type), pg_type) {
-        (_, PgType::Other) | (DataType::Utf8View, PgType::Interval | PgType::Array(..) | PgType::Vector(_)) => {
+        (_, PgType::Other)
+        | (DataType::Utf8View, PgType::Interval | PgType::Array(..) | PgType::Vector(_)) => {
             Some(PgType::Text(None))
         }
-        (DataType::LargeList(element), PgType::Array(_, element_type)) => match plain_type(element.data_type()) {
-            DataType::LargeList(_) if !matches!(**element_type, PgType::Json { .. }) => {
-                wire_as_text(element.data_type(), pg_type)
+        (DataType::LargeList(element), PgType::Array(_, element_type)) => {
+            match plain_type(element.data_type()) {
+                DataType::LargeList(_) if !matches!(**element_type, PgType::Json { .. }) => {
+                    wire_as_text(element.data_type(), pg_type)
+                }
+                _ => wire_as_text(element.data_type(), element_type)
+                    .map(|text| PgType::Array(TEXT_OID, Box::new(text))),
             }
-            _ => wire_as_text(element.data_type(), element_type).map(|text| PgType::Array(TEXT_OID, Box::new(text))),
-        },
+        }
         _ => None,
     }
 }
@@ -109,9 +134,19 @@ fn plain_type(data_type: &DataType) -> DataType {
 }
 
 /// Fails only if the two types cannot go together; a value that does not fit is added to `misfits`.
-fn convert(field: &FieldRef, array: &ArrayRef, pg_type: &PgType, misfits: &mut Misfits) -> Result<Wire> {
+fn convert(
+    field: &FieldRef,
+    array: &ArrayRef,
+    pg_type: &PgType,
+    misfits: &mut Misfits,
+) -> Result<Wire> {
     let array = &cast(array, &plain_type(array.data_type()))?;
-    let field = &Arc::new(field.as_ref().clone().with_data_type(array.data_type().clone()));
+    let field = &Arc::new(
+        field
+            .as_ref()
+            .clone()
+            .with_data_type(array.data_type().clone()),
+    );
     let wire = match pg_type {
         _ if *array.data_type() == DataType::Null => Some(Wire::nulls(array.len())),
         PgType::Array(oid, element) => array::array(array, *oid, element, misfits)?,
@@ -132,19 +167,35 @@ pub(super) struct Encoded {
 }
 
 /// Converts `batch`, less its bad rows, which go to `rejects`.
-pub(super) fn encode(batch: &RecordBatch, encodings: &[Encoding], rejects: &Rejects) -> Result<Encoded> {
+pub(super) fn encode(
+    batch: &RecordBatch,
+    encodings: &[Encoding],
+    rejects: &Rejects,
+) -> Result<Encoded> {
     let mut row_bytes = vec![2; batch.num_rows()];
     let (mut columns, mut bad) = (Vec::with_capacity(encodings.len()), Vec::new());
-    for (index, ((field, array), encoding)) in
-        batch.schema_ref().fields().iter().zip(batch.columns()).zip(encodings).enumerate()
+    for (index, ((field, array), encoding)) in batch
+        .schema_ref()
+        .fields()
+        .iter()
+        .zip(batch.columns())
+        .zip(encodings)
+        .enumerate()
     {
         let mut misfits = Vec::new();
         let wire = convert(field, array, &encoding.wire_type, &mut misfits)?;
         wire.add_sizes(&mut row_bytes);
         if let Some(why) = &encoding.never_null {
-            misfits.extend(wire.null_rows().map(|row| (row, Misfit::because(why.clone()))));
+            misfits.extend(
+                wire.null_rows()
+                    .map(|row| (row, Misfit::because(why.clone()))),
+            );
         }
-        bad.extend(misfits.into_iter().map(|(row, misfit)| (row, index, misfit)));
+        bad.extend(
+            misfits
+                .into_iter()
+                .map(|(row, misfit)| (row, index, misfit)),
+        );
         columns.push(wire);
     }
     bad.extend(
@@ -152,16 +203,30 @@ pub(super) fn encode(batch: &RecordBatch, encodings: &[Encoding], rejects: &Reje
             .iter()
             .enumerate()
             .filter(|(_, bytes)| **bytes > LARGEST_ROW)
-            .map(|(row, _)| (row, 0, Misfit::new("starts a row larger than PostgreSQL's limit of 1 GB"))),
+            .map(|(row, _)| {
+                (
+                    row,
+                    0,
+                    Misfit::new("starts a row larger than PostgreSQL's limit of 1 GB"),
+                )
+            }),
     );
     if bad.is_empty() {
-        return Ok(Encoded { columns, row_bytes, next_row: 0 });
+        return Ok(Encoded {
+            columns,
+            row_bytes,
+            next_row: 0,
+        });
     }
     bad.sort_by_key(|(row, ..)| *row);
     bad.dedup_by_key(|(row, ..)| *row);
     let mut keep = vec![true; batch.num_rows()];
     for (row, index, misfit) in bad {
-        let value = Printer::try_new(&batch.schema_ref().fields()[index], &batch.column(index).slice(row, 1))?.text(0);
+        let value = Printer::try_new(
+            &batch.schema_ref().fields()[index],
+            &batch.column(index).slice(row, 1),
+        )?
+        .text(0);
         let Encoding { name, sql_type, .. } = &encodings[index];
         let reason = misfit
             .error(value.as_deref().unwrap_or("NULL"))
@@ -169,15 +234,23 @@ pub(super) fn encode(batch: &RecordBatch, encodings: &[Encoding], rejects: &Reje
         rejects.bad_row(reason, || row_to_json(batch, row))?;
         keep[row] = false;
     }
-    encode(&filter_record_batch(batch, &BooleanArray::from(keep))?, encodings, rejects)
+    encode(
+        &filter_record_batch(batch, &BooleanArray::from(keep))?,
+        encodings,
+        rejects,
+    )
 }
 
 impl Encoded {
     pub(super) fn stamped(mut self, run_id: Option<uuid::Uuid>) -> Self {
         if let Some(run_id) = run_id {
             let rows = BooleanArray::from(vec![true; self.rows()]);
-            let wire =
-                Wire::fixed(&rows, std::iter::repeat_n((), self.rows()), &mut Vec::new(), |()| Ok(run_id.into_bytes()));
+            let wire = Wire::fixed(
+                &rows,
+                std::iter::repeat_n((), self.rows()),
+                &mut Vec::new(),
+                |()| Ok(run_id.into_bytes()),
+            );
             self.columns.push_mut(wire).add_sizes(&mut self.row_bytes);
         }
         self
@@ -194,7 +267,11 @@ impl Iterator for Encoded {
     /// The next message: whole rows.
     fn next(&mut self) -> Option<Bytes> {
         let (mut cursors, mut bytes) = (Vec::with_capacity(1024), 0);
-        for size in self.row_bytes.get(self.next_row..).filter(|rest| !rest.is_empty())? {
+        for size in self
+            .row_bytes
+            .get(self.next_row..)
+            .filter(|rest| !rest.is_empty())?
+        {
             if bytes > 0 && bytes + size > MESSAGE_BYTES {
                 break;
             }
@@ -203,10 +280,13 @@ impl Iterator for Encoded {
         }
         let mut message = vec![0; bytes];
         for cursor in &mut cursors {
-            message[*cursor..*cursor + 2].copy_from_slice(&(self.columns.len() as u16).to_be_bytes());
+            message[*cursor..*cursor + 2]
+                .copy_from_slice(&(self.columns.len() as u16).to_be_bytes());
             *cursor += 2;
         }
-        self.columns.iter().for_each(|column| column.scatter(self.next_row, &mut cursors, &mut message));
+        self.columns
+            .iter()
+            .for_each(|column| column.scatter(self.next_row, &mut cursors, &mut message));
         self.next_row += cursors.len();
         Some(message.into())
     }

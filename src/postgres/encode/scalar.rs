@@ -3,7 +3,9 @@
 use std::fmt::LowerExp;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray, MAX_INLINE_VIEW_LEN, StringViewArray};
+use datafusion::arrow::array::{
+    Array, ArrayRef, AsArray, BinaryViewArray, MAX_INLINE_VIEW_LEN, StringViewArray,
+};
 use datafusion::arrow::datatypes::{
     ArrowPrimitiveType, DataType, Decimal128Type, FieldRef, Float32Type, Float64Type, Int64Type,
 };
@@ -37,15 +39,29 @@ pub(super) fn convert(
 ) -> Result<Option<Wire>> {
     let is_number = matches!(
         pg_type,
-        PgType::Int2 | PgType::Int4 | PgType::Int8 | PgType::Float4 | PgType::Float8 | PgType::Numeric(_)
+        PgType::Int2
+            | PgType::Int4
+            | PgType::Int8
+            | PgType::Float4
+            | PgType::Float8
+            | PgType::Numeric(_)
     );
     if is_number && matches!(array.data_type(), DataType::Decimal256(..)) {
-        return convert(field, &(Arc::new(to_text(field, array)?) as ArrayRef), pg_type, misfits);
+        return convert(
+            field,
+            &(Arc::new(to_text(field, array)?) as ArrayRef),
+            pg_type,
+            misfits,
+        );
     }
     Ok(match pg_type {
         PgType::Bool => boolean(array, misfits),
-        PgType::Int2 => integer(array, misfits, |value| i16::try_from(value).ok().map(i16::to_be_bytes)),
-        PgType::Int4 => integer(array, misfits, |value| i32::try_from(value).ok().map(i32::to_be_bytes)),
+        PgType::Int2 => integer(array, misfits, |value| {
+            i16::try_from(value).ok().map(i16::to_be_bytes)
+        }),
+        PgType::Int4 => integer(array, misfits, |value| {
+            i32::try_from(value).ok().map(i32::to_be_bytes)
+        }),
         PgType::Int8 => integer(array, misfits, |value| Some(value.to_be_bytes())),
         PgType::Float4 => float4(array, misfits),
         PgType::Float8 => float8(array, misfits),
@@ -59,11 +75,25 @@ pub(super) fn convert(
             })
         }
         PgType::Enum(labels) => {
-            let is_label = |text: &[u8]| std::str::from_utf8(text).is_ok_and(|text| labels.contains(text));
-            let misfit = || Misfit::because(format!("is not one of {}", crate::value::name::listed(labels)));
-            Some(Wire::views(text_bytes(field, array, misfits)?, misfits, |text| {
-                if is_label(text) { Ok(()) } else { Err(misfit()) }
-            }))
+            let is_label =
+                |text: &[u8]| std::str::from_utf8(text).is_ok_and(|text| labels.contains(text));
+            let misfit = || {
+                Misfit::because(format!(
+                    "is not one of {}",
+                    crate::value::name::listed(labels)
+                ))
+            };
+            Some(Wire::views(
+                text_bytes(field, array, misfits)?,
+                misfits,
+                |text| {
+                    if is_label(text) {
+                        Ok(())
+                    } else {
+                        Err(misfit())
+                    }
+                },
+            ))
         }
         PgType::Bytea => match array.data_type() {
             DataType::BinaryView => Some(array.as_binary_view().clone()),
@@ -72,13 +102,18 @@ pub(super) fn convert(
         }
         .map(Wire::checked_views),
         PgType::Uuid => match array.data_type() {
-            DataType::Utf8View => {
-                Some(Wire::fixed(array, texts(array), misfits, |text| parse_uuid(text).map(uuid::Uuid::into_bytes)))
-            }
-            DataType::BinaryView => Some(Wire::fixed(array, array.as_binary_view().iter(), misfits, |bytes| {
-                <[u8; 16]>::try_from(bytes.unwrap_or_default())
-                    .map_err(|_| Misfit::new("is not the 16 bytes of a UUID"))
+            DataType::Utf8View => Some(Wire::fixed(array, texts(array), misfits, |text| {
+                parse_uuid(text).map(uuid::Uuid::into_bytes)
             })),
+            DataType::BinaryView => Some(Wire::fixed(
+                array,
+                array.as_binary_view().iter(),
+                misfits,
+                |bytes| {
+                    <[u8; 16]>::try_from(bytes.unwrap_or_default())
+                        .map_err(|_| Misfit::new("is not the 16 bytes of a UUID"))
+                },
+            )),
             _ => None,
         },
         PgType::Json { is_binary } => Some(json(field, array, *is_binary, misfits)?),
@@ -88,15 +123,18 @@ pub(super) fn convert(
 
 fn boolean(array: &ArrayRef, misfits: &mut Misfits) -> Option<Wire> {
     Some(match array.data_type() {
-        DataType::Boolean => {
-            Wire::fixed(array, array.as_boolean().values().iter(), misfits, |value| Ok([value.into()]))
-        }
+        DataType::Boolean => Wire::fixed(
+            array,
+            array.as_boolean().values().iter(),
+            misfits,
+            |value| Ok([value.into()]),
+        ),
         DataType::Int64 => Wire::fixed(array, numbers::<Int64Type>(array), misfits, |value| {
             parse_bool(itoa::Buffer::new().format(value)).map(|value| [value.into()])
         }),
-        DataType::Utf8View => {
-            Wire::fixed(array, texts(array), misfits, |text| parse_bool(text).map(|value| [value.into()]))
-        }
+        DataType::Utf8View => Wire::fixed(array, texts(array), misfits, |text| {
+            parse_bool(text).map(|value| [value.into()])
+        }),
         _ => return None,
     })
 }
@@ -109,24 +147,36 @@ fn integer<const N: usize>(
     let narrow = |value: i64| narrow(value).ok_or(Misfit::OUT_OF_RANGE);
     let whole = |value: f64| {
         if value.fract() == 0.0 {
-            i64::try_from(value as i128).map_err(|_| Misfit::OUT_OF_RANGE).and_then(narrow)
+            i64::try_from(value as i128)
+                .map_err(|_| Misfit::OUT_OF_RANGE)
+                .and_then(narrow)
         } else {
             Err(NOT_WHOLE)
         }
     };
     Some(match *array.data_type() {
         DataType::Int64 => Wire::fixed(array, numbers::<Int64Type>(array), misfits, narrow),
-        DataType::Float32 => Wire::fixed(array, numbers::<Float32Type>(array).map(f64::from), misfits, whole),
+        DataType::Float32 => Wire::fixed(
+            array,
+            numbers::<Float32Type>(array).map(f64::from),
+            misfits,
+            whole,
+        ),
         DataType::Float64 => Wire::fixed(array, numbers::<Float64Type>(array), misfits, whole),
-        DataType::Decimal128(_, scale) => {
-            Wire::fixed(array, numbers::<Decimal128Type>(array), misfits, |value| match POWERS.get(scale as usize) {
-                Some(unit) if value % unit == 0 => {
-                    i64::try_from(value / unit).map_err(|_| Misfit::OUT_OF_RANGE).and_then(narrow)
-                }
+        DataType::Decimal128(_, scale) => Wire::fixed(
+            array,
+            numbers::<Decimal128Type>(array),
+            misfits,
+            |value| match POWERS.get(scale as usize) {
+                Some(unit) if value % unit == 0 => i64::try_from(value / unit)
+                    .map_err(|_| Misfit::OUT_OF_RANGE)
+                    .and_then(narrow),
                 _ => parse_integer(&scientific(value, scale)).and_then(narrow),
-            })
-        }
-        DataType::Utf8View => Wire::fixed(array, texts(array), misfits, |text| parse_integer(text).and_then(narrow)),
+            },
+        ),
+        DataType::Utf8View => Wire::fixed(array, texts(array), misfits, |text| {
+            parse_integer(text).and_then(narrow)
+        }),
         _ => return None,
     })
 }
@@ -138,20 +188,32 @@ fn scientific(value: i128, scale: i8) -> String {
 fn float4(array: &ArrayRef, misfits: &mut Misfits) -> Option<Wire> {
     let parse = |text: &str| parse_float::<f32>(text).map(f32::to_be_bytes);
     Some(match *array.data_type() {
-        DataType::Int64 => {
-            Wire::fixed(array, numbers::<Int64Type>(array), misfits, |value| Ok((value as f32).to_be_bytes()))
-        }
-        DataType::Float32 => {
-            Wire::fixed(array, numbers::<Float32Type>(array), misfits, |value| Ok(value.to_be_bytes()))
-        }
-        DataType::Float64 => Wire::fixed(array, numbers::<Float64Type>(array), misfits, |wide| match wide as f32 {
-            value if (value.is_infinite() && wide.is_finite()) || (value == 0.0 && wide != 0.0) => {
-                Err(Misfit::OUT_OF_RANGE)
-            }
-            value => Ok(value.to_be_bytes()),
+        DataType::Int64 => Wire::fixed(array, numbers::<Int64Type>(array), misfits, |value| {
+            Ok((value as f32).to_be_bytes())
         }),
+        DataType::Float32 => Wire::fixed(array, numbers::<Float32Type>(array), misfits, |value| {
+            Ok(value.to_be_bytes())
+        }),
+        DataType::Float64 => {
+            Wire::fixed(
+                array,
+                numbers::<Float64Type>(array),
+                misfits,
+                |wide| match wide as f32 {
+                    value
+                        if (value.is_infinite() && wide.is_finite())
+                            || (value == 0.0 && wide != 0.0) =>
+                    {
+                        Err(Misfit::OUT_OF_RANGE)
+                    }
+                    value => Ok(value.to_be_bytes()),
+                },
+            )
+        }
         DataType::Decimal128(_, scale) => {
-            Wire::fixed(array, numbers::<Decimal128Type>(array), misfits, |value| parse(&scientific(value, scale)))
+            Wire::fixed(array, numbers::<Decimal128Type>(array), misfits, |value| {
+                parse(&scientific(value, scale))
+            })
         }
         DataType::Utf8View => Wire::fixed(array, texts(array), misfits, parse),
         _ => return None,
@@ -161,23 +223,28 @@ fn float4(array: &ArrayRef, misfits: &mut Misfits) -> Option<Wire> {
 fn float8(array: &ArrayRef, misfits: &mut Misfits) -> Option<Wire> {
     let parse = |text: &str| parse_float::<f64>(text).map(f64::to_be_bytes);
     Some(match *array.data_type() {
-        DataType::Int64 => {
-            Wire::fixed(array, numbers::<Int64Type>(array), misfits, |value| Ok((value as f64).to_be_bytes()))
-        }
-        DataType::Float32 => {
-            Wire::fixed(array, numbers::<Float32Type>(array), misfits, |value| Ok(f64::from(value).to_be_bytes()))
-        }
-        DataType::Float64 => {
-            Wire::fixed(array, numbers::<Float64Type>(array), misfits, |value| Ok(value.to_be_bytes()))
-        }
+        DataType::Int64 => Wire::fixed(array, numbers::<Int64Type>(array), misfits, |value| {
+            Ok((value as f64).to_be_bytes())
+        }),
+        DataType::Float32 => Wire::fixed(array, numbers::<Float32Type>(array), misfits, |value| {
+            Ok(f64::from(value).to_be_bytes())
+        }),
+        DataType::Float64 => Wire::fixed(array, numbers::<Float64Type>(array), misfits, |value| {
+            Ok(value.to_be_bytes())
+        }),
         DataType::Decimal128(_, scale) => {
-            Wire::fixed(array, numbers::<Decimal128Type>(array), misfits, |value| match scale {
-                // Both operands are exact doubles, so the one division rounds correctly.
-                0..=18 if value.unsigned_abs() < 1 << 53 => {
-                    Ok((value as i64 as f64 / POWERS[scale as usize] as i64 as f64).to_be_bytes())
-                }
-                _ => parse(&scientific(value, scale)),
-            })
+            Wire::fixed(
+                array,
+                numbers::<Decimal128Type>(array),
+                misfits,
+                |value| match scale {
+                    // Both operands are exact doubles, so the one division rounds correctly.
+                    0..=18 if value.unsigned_abs() < 1 << 53 => Ok((value as i64 as f64
+                        / POWERS[scale as usize] as i64 as f64)
+                        .to_be_bytes()),
+                    _ => parse(&scientific(value, scale)),
+                },
+            )
         }
         DataType::Utf8View => Wire::fixed(array, texts(array), misfits, parse),
         _ => return None,
@@ -194,26 +261,35 @@ fn decimal(array: &ArrayRef, bounds: Bounds, misfits: &mut Misfits) -> Option<Wi
         let (values, mut text) = (array.as_primitive::<T>().values(), String::new());
         Wire::packed(array, misfits, |row, out| {
             text.clear();
-            std::fmt::Write::write_fmt(&mut text, format_args!("{:e}", values[row])).unwrap_or_default();
+            std::fmt::Write::write_fmt(&mut text, format_args!("{:e}", values[row]))
+                .unwrap_or_default();
             numeric::write_text(&text, bounds, out)
         })
     }
     Some(match *array.data_type() {
         DataType::Int64 => {
             let values = array.as_primitive::<Int64Type>().values();
-            Wire::packed(array, misfits, |row, out| numeric::write_scaled(values[row].into(), 0, bounds, out))
+            Wire::packed(array, misfits, |row, out| {
+                numeric::write_scaled(values[row].into(), 0, bounds, out)
+            })
         }
         DataType::Decimal128(_, scale) => {
             let values = array.as_primitive::<Decimal128Type>().values();
-            Wire::packed(array, misfits, |row, out| numeric::write_scaled(values[row], scale, bounds, out))
+            Wire::packed(array, misfits, |row, out| {
+                numeric::write_scaled(values[row], scale, bounds, out)
+            })
         }
         DataType::Float32 => floats::<Float32Type>(array, bounds, misfits),
         DataType::Float64 => floats::<Float64Type>(array, bounds, misfits),
         DataType::Utf8View => {
             let values = array.as_string_view();
-            Wire::packed(array, misfits, |row, out| match parse_short(values.value(row)) {
-                Some((value, scale)) => numeric::write_scaled(value.into(), scale as i8, bounds, out),
-                None => numeric::write_text(values.value(row), bounds, out),
+            Wire::packed(array, misfits, |row, out| {
+                match parse_short(values.value(row)) {
+                    Some((value, scale)) => {
+                        numeric::write_scaled(value.into(), scale as i8, bounds, out)
+                    }
+                    None => numeric::write_text(values.value(row), bounds, out),
+                }
             })
         }
         _ => return None,
@@ -222,7 +298,9 @@ fn decimal(array: &ArrayRef, bounds: Bounds, misfits: &mut Misfits) -> Option<Wi
 
 /// Any column as text. Bytes are taken to be text already, as in Parquet files that do not say so.
 fn as_text(field: &FieldRef, array: &ArrayRef, misfits: &mut Misfits) -> Result<StringViewArray> {
-    let Some(bytes) = array.as_binary_view_opt() else { return to_text(field, array) };
+    let Some(bytes) = array.as_binary_view_opt() else {
+        return to_text(field, array);
+    };
     let texts = bytes.iter().enumerate().map(|(row, bytes)| {
         Some(std::str::from_utf8(bytes?).unwrap_or_else(|_| {
             misfits.push((row, NOT_UTF8));
@@ -232,7 +310,11 @@ fn as_text(field: &FieldRef, array: &ArrayRef, misfits: &mut Misfits) -> Result<
     Ok(texts.collect())
 }
 
-fn text_bytes(field: &FieldRef, array: &ArrayRef, misfits: &mut Misfits) -> Result<BinaryViewArray> {
+fn text_bytes(
+    field: &FieldRef,
+    array: &ArrayRef,
+    misfits: &mut Misfits,
+) -> Result<BinaryViewArray> {
     Ok(as_text(field, array, misfits)?.to_binary_view())
 }
 
@@ -257,7 +339,12 @@ fn check_text(text: &[u8], most: Option<usize>) -> Result<(), Misfit> {
         _ if text.contains(&0) => Err(HAS_NUL),
         // As in SQL, spaces past the limit are dropped.
         Some(most)
-            if text.len() > most && String::from_utf8_lossy(text).trim_end_matches(' ').chars().count() > most =>
+            if text.len() > most
+                && String::from_utf8_lossy(text)
+                    .trim_end_matches(' ')
+                    .chars()
+                    .count()
+                    > most =>
         {
             Err(Misfit::because(format!("is longer than {most} characters")))
         }
@@ -266,10 +353,19 @@ fn check_text(text: &[u8], most: Option<usize>) -> Result<(), Misfit> {
 }
 
 /// Text is taken to be JSON already, and is never encoded twice; anything else is encoded.
-fn json(field: &FieldRef, array: &ArrayRef, is_binary: bool, misfits: &mut Misfits) -> Result<Wire> {
+fn json(
+    field: &FieldRef,
+    array: &ArrayRef,
+    is_binary: bool,
+    misfits: &mut Misfits,
+) -> Result<Wire> {
     let is_text = matches!(array.data_type(), DataType::Utf8View | DataType::BinaryView)
         && matches!(ExtensionType::of(field), None | Some(ExtensionType::Json));
-    let documents = if is_text { as_text(field, array, misfits)? } else { to_json(field, array)? };
+    let documents = if is_text {
+        as_text(field, array, misfits)?
+    } else {
+        to_json(field, array)?
+    };
     Ok(Wire::packed(&documents, misfits, |row, out| {
         let document = documents.value(row);
         check_json(document)?;

@@ -32,7 +32,10 @@ fn is_null(nulls: Option<&NullBuffer>, row: usize) -> bool {
 
 impl Wire {
     pub(super) fn nulls(rows: usize) -> Self {
-        Self { values: Values::Fixed(1, vec![0; rows]), nulls: Some(NullBuffer::new_null(rows)) }
+        Self {
+            values: Values::Fixed(1, vec![0; rows]),
+            nulls: Some(NullBuffer::new_null(rows)),
+        }
     }
 
     /// `convert` is given every slot of `array`, and what it makes of NULL ones is ignored.
@@ -53,7 +56,10 @@ impl Wire {
                 })
             })
             .collect();
-        Self { values: Values::Fixed(N, values.into_flattened()), nulls }
+        Self {
+            values: Values::Fixed(N, values.into_flattened()),
+            nulls,
+        }
     }
 
     /// `append` is given each row that is not NULL.
@@ -64,7 +70,10 @@ impl Wire {
         mut append: impl FnMut(usize, &mut Vec<u8>) -> Result<(), Misfit>,
     ) -> Self {
         let nulls = nulls_of(array);
-        let (mut starts, mut bytes) = (Vec::with_capacity(array.len() + 1), Vec::with_capacity(array.len() * 16));
+        let (mut starts, mut bytes) = (
+            Vec::with_capacity(array.len() + 1),
+            Vec::with_capacity(array.len() * 16),
+        );
         starts.push(0);
         for row in 0..array.len() {
             if !is_null(nulls.as_ref(), row)
@@ -74,7 +83,10 @@ impl Wire {
             }
             starts.push(bytes.len());
         }
-        Self { values: Values::Packed(starts, bytes), nulls }
+        Self {
+            values: Values::Packed(starts, bytes),
+            nulls,
+        }
     }
 
     /// `check` is given each value that is not NULL.
@@ -84,12 +96,20 @@ impl Wire {
         misfits: &mut Misfits,
         check: impl Fn(&[u8]) -> Result<(), Misfit>,
     ) -> Self {
-        misfits.extend(array.iter().enumerate().filter_map(|(row, value)| Some((row, check(value?).err()?))));
+        misfits.extend(
+            array
+                .iter()
+                .enumerate()
+                .filter_map(|(row, value)| Some((row, check(value?).err()?))),
+        );
         Self::checked_views(array)
     }
 
     pub(super) fn checked_views(array: BinaryViewArray) -> Self {
-        Self { nulls: nulls_of(&array), values: Values::Views(array) }
+        Self {
+            nulls: nulls_of(&array),
+            values: Values::Views(array),
+        }
     }
 
     pub(super) fn null_rows(&self) -> impl Iterator<Item = usize> {
@@ -111,36 +131,58 @@ impl Wire {
     /// Adds each value's size, with its length word, to its row's.
     pub(super) fn add_sizes(&self, rows: &mut [usize]) {
         match (&self.values, &self.nulls) {
-            (_, Some(_)) => {
-                rows.iter_mut().enumerate().for_each(|(row, size)| *size += 4 + self.value(row).map_or(0, <[u8]>::len))
-            }
+            (_, Some(_)) => rows
+                .iter_mut()
+                .enumerate()
+                .for_each(|(row, size)| *size += 4 + self.value(row).map_or(0, <[u8]>::len)),
             (Values::Fixed(width, _), _) => rows.iter_mut().for_each(|size| *size += 4 + width),
-            (Values::Packed(starts, _), _) => {
-                rows.iter_mut().zip(starts.windows(2)).for_each(|(size, bounds)| *size += 4 + bounds[1] - bounds[0])
-            }
-            (Values::Views(views), _) => {
-                rows.iter_mut().zip(views.lengths()).for_each(|(size, length)| *size += 4 + length as usize)
-            }
+            (Values::Packed(starts, _), _) => rows
+                .iter_mut()
+                .zip(starts.windows(2))
+                .for_each(|(size, bounds)| *size += 4 + bounds[1] - bounds[0]),
+            (Values::Views(views), _) => rows
+                .iter_mut()
+                .zip(views.lengths())
+                .for_each(|(size, length)| *size += 4 + length as usize),
         }
     }
 
-    /// Writes the values from row `first` on, each at its row's cursor, and moves the cursors past them.
+    /// Writes the values from row `first` on, each at its row's cursor, and moves the cursors past
+    /// them.
     pub(super) fn scatter(&self, first: usize, cursors: &mut [usize], out: &mut [u8]) {
         match &self.values {
-            Values::Fixed(4, bytes) => self.scatter_each(first, cursors, out, bytes.as_chunks::<4>().0[first..].iter()),
-            Values::Fixed(8, bytes) => self.scatter_each(first, cursors, out, bytes.as_chunks::<8>().0[first..].iter()),
-            Values::Fixed(width, bytes) => {
-                self.scatter_each(first, cursors, out, bytes[first * width..].chunks_exact(*width))
-            }
+            Values::Fixed(4, bytes) => self.scatter_each(
+                first,
+                cursors,
+                out,
+                bytes.as_chunks::<4>().0[first..].iter(),
+            ),
+            Values::Fixed(8, bytes) => self.scatter_each(
+                first,
+                cursors,
+                out,
+                bytes.as_chunks::<8>().0[first..].iter(),
+            ),
+            Values::Fixed(width, bytes) => self.scatter_each(
+                first,
+                cursors,
+                out,
+                bytes[first * width..].chunks_exact(*width),
+            ),
             Values::Packed(starts, bytes) => self.scatter_each(
                 first,
                 cursors,
                 out,
-                starts[first..].windows(2).map(|bounds| &bytes[bounds[0]..bounds[1]]),
+                starts[first..]
+                    .windows(2)
+                    .map(|bounds| &bytes[bounds[0]..bounds[1]]),
             ),
-            Values::Views(views) => {
-                self.scatter_each(first, cursors, out, (first..views.len()).map(|row| views.value(row)))
-            }
+            Values::Views(views) => self.scatter_each(
+                first,
+                cursors,
+                out,
+                (first..views.len()).map(|row| views.value(row)),
+            ),
         }
     }
 

@@ -1,5 +1,5 @@
-//! A fingerprint of the rows that an append has stamped. Someone who edits such a row leaves its stamp
-//! as it is, so only this tells that undoing the append would lose their work.
+//! A fingerprint of the rows that an append has stamped. Someone who edits such a row leaves its
+//! stamp as it is, so only this tells that undoing the append would lose their work.
 
 use super::apply::Undoing;
 use super::plan::{Columns, State, Step};
@@ -9,8 +9,9 @@ use crate::postgres::catalog::Table;
 use crate::postgres::connection::Connection;
 use crate::sql::quote::{Ident, list, literal};
 
-/// What to hash for the value `value` of `sql_type`. Text would do for any type, but is slow. Some types' own
-/// hashes are too coarse: that of a `numeric` ignores its sign, and a float's 0 has the hash of NULL.
+/// What to hash for the value `value` of `sql_type`. Text would do for any type, but is slow. Some
+/// types' own hashes are too coarse: that of a `numeric` ignores its sign, and a float's 0 has the
+/// hash of NULL.
 fn hashed_form(value: &str, sql_type: &str) -> String {
     let is_numeric_with_scale = sql_type.starts_with("numeric(") && sql_type.ends_with(')');
     let to_bytes = match sql_type {
@@ -26,17 +27,30 @@ fn hashed_form(value: &str, sql_type: &str) -> String {
     format!("{to_bytes}({value})")
 }
 
-/// The hash of the row `t`. Fingerprints are stored, so this must not change. It needs the fixed settings.
+/// The hash of the row `t`. Fingerprints are stored, so this must not change. It needs the fixed
+/// settings.
 fn hash(columns: &Columns) -> String {
     let value = |(name, sql_type): &(Ident, String)| hashed_form(&format!("t.{name}"), sql_type);
-    // A record's hash is a weighted sum of its fields' hashes, so without the second step two rows could swap values unseen.
-    format!("hashint8extended(hash_record_extended(ROW({}), 0), 0)", list(columns.iter().map(value)))
+    // A record's hash is a weighted sum of its fields' hashes, so without the second step two rows
+    // could swap values unseen.
+    format!(
+        "hashint8extended(hash_record_extended(ROW({}), 0), 0)",
+        list(columns.iter().map(value))
+    )
 }
 
 /// The sum of the hashes of the rows `t` that `from` gives.
-pub(super) async fn sum_of_hashes(connection: &Connection, columns: &Columns, from: &str) -> Result<i128> {
+pub(super) async fn sum_of_hashes(
+    connection: &Connection,
+    columns: &Columns,
+    from: &str,
+) -> Result<i128> {
     let query = format!("SELECT sum({})::text FROM {from}", hash(columns));
-    Ok(with_fixed_settings(connection, connection.json(&query, &[])).await?.unwrap_or(0))
+    Ok(
+        with_fixed_settings(connection, connection.json(&query, &[]))
+            .await?
+            .unwrap_or(0),
+    )
 }
 
 /// The rows that an undo has deleted from one table so far, for their stamp.
@@ -49,8 +63,9 @@ pub(super) struct Unstamped {
 }
 
 impl Undoing<'_> {
-    /// Deletes the rows of `table` that carry the run's id, and returns their count. With the `total` that the
-    /// run's `appends` to it wrote, this is the last such delete, and all of them are checked.
+    /// Deletes the rows of `table` that carry the run's id, and returns their count. With the
+    /// `total` that the run's `appends` to it wrote, this is the last such delete, and all of them
+    /// are checked.
     pub(super) async fn unstamp(
         &mut self,
         step: &Step,
@@ -66,12 +81,20 @@ impl Undoing<'_> {
             None => ("0".to_owned(), "false".to_owned()),
         };
         let stamped = format!("{} t WHERE {STAMP} = {}", table.name, literal(self.run_id));
-        // Other writers are locked out. Unlike a `RETURNING` clause, a query of its own is run in parallel.
+        // Other writers are locked out. Unlike a `RETURNING` clause, a query of its own is run in
+        // parallel.
         let query = format!(
-            "SELECT json_build_array(coalesce(sum({hash}), 0), bool_or({has_later_value}) IS TRUE)::text FROM {stamped}"
+            "SELECT json_build_array(coalesce(sum({hash}), 0), bool_or({has_later_value}) IS \
+             TRUE)::text FROM {stamped}"
         );
-        let (sum, has_later_values): (i128, bool) = self.connection.json(&query, &[]).await?.unwrap_or_default();
-        let rows: u64 = self.connection.run(&format!("DELETE FROM {stamped}")).await?.into_iter().sum();
+        let (sum, has_later_values): (i128, bool) =
+            self.connection.json(&query, &[]).await?.unwrap_or_default();
+        let rows: u64 = self
+            .connection
+            .run(&format!("DELETE FROM {stamped}"))
+            .await?
+            .into_iter()
+            .sum();
         self.check_obeyed(step, table, &stamped).await?;
 
         let found = self.unstamped.entry(step.oid).or_default();
@@ -81,13 +104,32 @@ impl Undoing<'_> {
         let found = *found;
         let Some(total) = total else { return Ok(rows) };
         let fingerprint = |state: &State| state.fingerprint.parse::<i128>().ok();
-        let expected: Option<i128> = appends.iter().map(|append| fingerprint(append.appended.as_ref()?)).sum();
+        let expected: Option<i128> = appends
+            .iter()
+            .map(|append| fingerprint(append.appended.as_ref()?))
+            .sum();
         if total != found.rows {
-            self.conflict(step, format!("the run appended {total} rows, and {} carry its id now", found.rows));
+            self.conflict(
+                step,
+                format!(
+                    "the run appended {total} rows, and {} carry its id now",
+                    found.rows
+                ),
+            );
         } else if total > 0 && !has_columns {
-            self.conflict(step, "its columns were changed since, so edits to the run's rows would go unseen");
-        } else if found.has_later_values || expected.is_some_and(|expected| expected != found.sum_of_hashes) {
-            self.conflict(step, format!("rows that the run appended were changed since; they have its id in {STAMP}"));
+            self.conflict(
+                step,
+                "its columns were changed since, so edits to the run's rows would go unseen",
+            );
+        } else if found.has_later_values
+            || expected.is_some_and(|expected| expected != found.sum_of_hashes)
+        {
+            self.conflict(
+                step,
+                format!(
+                    "rows that the run appended were changed since; they have its id in {STAMP}"
+                ),
+            );
         }
         Ok(rows)
     }

@@ -1,5 +1,5 @@
-//! Carrying out the plan of an undo, in one transaction on each database. Conflicts are found on the
-//! way, so a refusal and a dry run are an undo that is rolled back.
+//! Carrying out the plan of an undo, in one transaction on each database. Conflicts are found on
+//! the way, so a refusal and a dry run are an undo that is rolled back.
 
 use std::collections::{HashMap, hash_map};
 use std::sync::Arc;
@@ -36,7 +36,12 @@ pub struct Undone {
     pub was_undone: bool,
 }
 
-pub(crate) async fn undo(databases: &[Arc<Database>], run_id: Uuid, dry_run: bool, force: bool) -> Result<Undone> {
+pub(crate) async fn undo(
+    databases: &[Arc<Database>],
+    run_id: Uuid,
+    dry_run: bool,
+    force: bool,
+) -> Result<Undone> {
     let (mut parts, mut instances) = (Vec::new(), Vec::new());
     for database in databases {
         // A second transaction on one database would wait for the first.
@@ -49,43 +54,81 @@ pub(crate) async fn undo(databases: &[Arc<Database>], run_id: Uuid, dry_run: boo
         if !Entry::read(&connection, Some(run_id)).await?.is_empty() {
             connection.begin(READ_COMMITTED, "");
             connection
-                .run(&format!("SELECT FROM pramen.history WHERE run_id = {} FOR UPDATE", literal(run_id)))
+                .run(&format!(
+                    "SELECT FROM pramen.history WHERE run_id = {} FOR UPDATE",
+                    literal(run_id)
+                ))
                 .await?;
-            parts
-                .extend(Entry::read(&connection, Some(run_id)).await?.pop().map(|entry| (database, connection, entry)));
+            parts.extend(
+                Entry::read(&connection, Some(run_id))
+                    .await?
+                    .pop()
+                    .map(|entry| (database, connection, entry)),
+            );
         }
     }
-    check(run_id, &parts.iter().map(|(.., entry)| entry).collect::<Vec<_>>())?;
+    check(
+        run_id,
+        &parts.iter().map(|(.., entry)| entry).collect::<Vec<_>>(),
+    )?;
     parts.retain(|(.., entry)| !entry.is_undone);
 
-    let mut undone = Undone { was_undone: parts.is_empty(), ..Undone::default() };
+    let mut undone = Undone {
+        was_undone: parts.is_empty(),
+        ..Undone::default()
+    };
     for (_, connection, entry) in &parts {
         let steps = entry.steps();
-        let mut undoing = Undoing { connection, run_id, conflicts: &mut undone.conflicts, unstamped: HashMap::new() };
-        match connection.with_memory(with_fixed_settings(connection, undoing.run(&steps))).await {
-            // Going on past a conflict may break a constraint; the conflict is the better explanation.
-            Err(error) if error.class() == Class::InvalidData && !force && !undone.conflicts.is_empty() => break,
+        let mut undoing = Undoing {
+            connection,
+            run_id,
+            conflicts: &mut undone.conflicts,
+            unstamped: HashMap::new(),
+        };
+        match connection
+            .with_memory(with_fixed_settings(connection, undoing.run(&steps)))
+            .await
+        {
+            // Going on past a conflict may break a constraint; the conflict is the better
+            // explanation.
+            Err(error)
+                if error.class() == Class::InvalidData
+                    && !force
+                    && !undone.conflicts.is_empty() =>
+            {
+                break;
+            }
             Err(error) if error.message().contains("violates") => {
                 return Err(error.with_help(
-                    "later rows stand in the way, and nothing was changed: roll their runs back first, or mend them",
+                    "later rows stand in the way, and nothing was changed: roll their runs back \
+                     first, or mend them",
                 ));
             }
             applied => applied?,
         }
-        undone.writes.extend(steps.iter().rev().filter_map(Step::past));
+        undone
+            .writes
+            .extend(steps.iter().rev().filter_map(Step::past));
     }
     if !force && !undone.conflicts.is_empty() {
-        let message = format!("run {run_id} conflicts with later changes:\n  {}", undone.conflicts.join("\n  "));
-        return Err(Error::invalid(message)
-            .with_help("roll the later runs back first; or use --force, which loses those changes"));
+        let message = format!(
+            "run {run_id} conflicts with later changes:\n  {}",
+            undone.conflicts.join("\n  ")
+        );
+        return Err(Error::invalid(message).with_help(
+            "roll the later runs back first; or use --force, which loses those changes",
+        ));
     }
     for (_, connection, _) in &parts {
         // A dry run, too, should meet the deferred constraints.
         connection.run("SET CONSTRAINTS ALL IMMEDIATE").await?;
     }
     for (database, connection, _) in parts {
-        let ended = connection.run(if dry_run { "ROLLBACK" } else { COMMIT }).await;
-        ended.map_err(|error| error.with_help("run the rollback again: it does whatever is left"))?;
+        let ended = connection
+            .run(if dry_run { "ROLLBACK" } else { COMMIT })
+            .await;
+        ended
+            .map_err(|error| error.with_help("run the rollback again: it does whatever is left"))?;
         database.release(connection);
     }
     Ok(undone)
@@ -93,13 +136,29 @@ pub(crate) async fn undo(databases: &[Arc<Database>], run_id: Uuid, dry_run: boo
 
 fn check(run_id: Uuid, entries: &[&Entry]) -> Result<()> {
     let Some(first) = entries.first() else {
-        return Err(Error::invalid(format!("there is no record of run {run_id}"))
-            .with_help("`pramen runs` lists the runs; one can be undone only if it ran with pramen.rollback on"));
+        return Err(
+            Error::invalid(format!("there is no record of run {run_id}")).with_help(
+                "`pramen runs` lists the runs; one can be undone only if it ran with \
+                 pramen.rollback on",
+            ),
+        );
     };
-    let mut obstacles: Vec<String> = entries.iter().find_map(|entry| entry.lack()).into_iter().collect();
-    obstacles.extend(entries.iter().filter_map(|entry| plan(&entry.steps()).err()).flatten());
+    let mut obstacles: Vec<String> = entries
+        .iter()
+        .find_map(|entry| entry.lack())
+        .into_iter()
+        .collect();
+    obstacles.extend(
+        entries
+            .iter()
+            .filter_map(|entry| plan(&entry.steps()).err())
+            .flatten(),
+    );
     if !obstacles.is_empty() {
-        return Err(Error::invalid(format!("run {run_id} cannot be rolled back:\n  {}", obstacles.join("\n  "))));
+        return Err(Error::invalid(format!(
+            "run {run_id} cannot be rolled back:\n  {}",
+            obstacles.join("\n  ")
+        )));
     }
     if entries.len() < first.databases {
         let message = format!(
@@ -138,7 +197,9 @@ async fn locked_table(connection: &Connection, oid: u32) -> Result<Option<Table>
 /// The columns that take a value.
 pub(super) fn writable<'a>(table: &Table, columns: &'a Columns) -> Vec<&'a Ident> {
     let names = columns.iter().map(|(name, _)| name);
-    names.filter(|name| !table.column(name).is_ok_and(|column| column.is_generated)).collect()
+    names
+        .filter(|name| !table.column(name).is_ok_and(|column| column.is_generated))
+        .collect()
 }
 
 impl Undoing<'_> {
@@ -147,7 +208,10 @@ impl Undoing<'_> {
     }
 
     async fn run(&mut self, steps: &[Step]) -> Result<()> {
-        let (connection, own) = (self.connection, format!("run_id = {}", literal(self.run_id)));
+        let (connection, own) = (
+            self.connection,
+            format!("run_id = {}", literal(self.run_id)),
+        );
         let mut tables = HashMap::new();
         for step in steps {
             if let hash_map::Entry::Vacant(slot) = tables.entry(step.oid) {
@@ -165,26 +229,37 @@ impl Undoing<'_> {
         }
         for (number, action) in plan(steps).unwrap_or_default() {
             let step = &steps[number];
-            let Some(Some(table)) = tables.get(&step.oid) else { continue };
+            let Some(Some(table)) = tables.get(&step.oid) else {
+                continue;
+            };
             let cascades = Cascades::count(connection, table).await?;
             let rows = self.act(action, number, steps, table).await?;
-            let reached =
-                if action == Action::Drop { Vec::new() } else { cascades.since(connection, table, rows).await? };
+            let reached = if action == Action::Drop {
+                Vec::new()
+            } else {
+                cascades.since(connection, table, rows).await?
+            };
             if !reached.is_empty() {
-                self.conflict(step, format!("undoing it would cascade into {}", listed(&reached)));
+                self.conflict(
+                    step,
+                    format!("undoing it would cascade into {}", listed(&reached)),
+                );
             }
         }
-        // A file counts as loaded again only if the run that loaded it still stands. Where a later run's
-        // record is in the way, that run takes over the earlier one, for its own undo.
+        // A file counts as loaded again only if the run that loaded it still stands. Where a later
+        // run's record is in the way, that run takes over the earlier one, for its own undo.
         let priors = format!(
             "SELECT (prior).* FROM pramen.run_checkpoints WHERE {own}
-             AND NOT EXISTS (SELECT FROM pramen.history h WHERE h.run_id = (prior).run_id AND undone_at IS NOT NULL)"
+             AND NOT EXISTS (SELECT FROM pramen.history h WHERE h.run_id = (prior).run_id AND \
+             undone_at IS NOT NULL)"
         );
         let rewind = format!(
             "DELETE FROM pramen.checkpoints WHERE {own};
-             INSERT INTO pramen.checkpoints {priors} ORDER BY loaded_at DESC ON CONFLICT DO NOTHING;
+             INSERT INTO pramen.checkpoints {priors} ORDER BY loaded_at DESC ON CONFLICT DO \
+             NOTHING;
              INSERT INTO pramen.run_checkpoints SELECT c.run_id, ROW(p.*)::pramen.checkpoints
-                 FROM ({priors}) p JOIN pramen.checkpoints c USING (target, checkpoint, unit) JOIN pramen.history h ON h.run_id = c.run_id
+                 FROM ({priors}) p JOIN pramen.checkpoints c USING (target, checkpoint, unit) JOIN \
+             pramen.history h ON h.run_id = c.run_id
                  WHERE c.run_id <> p.run_id AND is_kept;
              DELETE FROM pramen.rejects WHERE {own};
              UPDATE pramen.history SET undone_at = clock_timestamp() WHERE {own}"
@@ -194,7 +269,13 @@ impl Undoing<'_> {
     }
 
     /// Returns how many of the table's rows it updated or deleted.
-    async fn act(&mut self, action: Action, number: usize, steps: &[Step], table: &Table) -> Result<u64> {
+    async fn act(
+        &mut self,
+        action: Action,
+        number: usize,
+        steps: &[Step],
+        table: &Table,
+    ) -> Result<u64> {
         let step = &steps[number];
         let (connection, name) = (self.connection, &table.name);
         let count = |counts: Vec<u64>| counts.last().copied().unwrap_or(0);
@@ -203,7 +284,8 @@ impl Undoing<'_> {
                 self.verify(step, table, state).await?
             }
             (Action::Unstamp { total }, _) => {
-                let is_append = |other: &&Step| other.oid == step.oid && other.record == Record::Stamped;
+                let is_append =
+                    |other: &&Step| other.oid == step.oid && other.record == Record::Stamped;
                 let appends: Vec<&Step> = steps.iter().filter(is_append).collect();
                 return self.unstamp(step, table, &appends, total).await;
             }
@@ -217,14 +299,23 @@ impl Undoing<'_> {
                 }
                 let verb = if truncates { "TRUNCATE" } else { "DELETE FROM" };
                 // Whoever loaded files since has lost those rows too.
-                let clear = format!("DELETE FROM pramen.checkpoints WHERE target = {}::oid; {verb} {name}", table.oid);
+                let clear = format!(
+                    "DELETE FROM pramen.checkpoints WHERE target = {}::oid; {verb} {name}",
+                    table.oid
+                );
                 let rows = count(connection.run(&clear).await?);
-                return self.check_obeyed(step, table, &name.to_string()).await.map(|()| rows);
+                return self
+                    .check_obeyed(step, table, &name.to_string())
+                    .await
+                    .map(|()| rows);
             }
             (Action::Refill, _) => self.refill(number, step, table).await?,
             (Action::Drop, _) => {
                 connection
-                    .run_in_short_tries(&format!("DROP TABLE {name}"), &format!("a lock on {}", step.table))
+                    .run_in_short_tries(
+                        &format!("DROP TABLE {name}"),
+                        &format!("a lock on {}", step.table),
+                    )
                     .await?
             }
             _ => {}
@@ -233,8 +324,13 @@ impl Undoing<'_> {
     }
 
     async fn verify(&mut self, step: &Step, table: &Table, state: &State) -> Result<()> {
-        let own =
-            |columns: &Columns| columns.iter().filter(|(name, _)| name.as_str() != STAMP).cloned().collect::<Vec<_>>();
+        let own = |columns: &Columns| {
+            columns
+                .iter()
+                .filter(|(name, _)| name.as_str() != STAMP)
+                .cloned()
+                .collect::<Vec<_>>()
+        };
         if own(&table.stored_columns()) != own(&state.columns) {
             self.conflict(step, "its columns were changed since");
         } else if fingerprint(self.connection, table, &state.columns).await? != state.fingerprint {
@@ -248,17 +344,30 @@ impl Undoing<'_> {
         if !table.has_triggers {
             return Ok(());
         }
-        let rows: Option<i64> = self.connection.value(&format!("SELECT count(*) FROM {from}"), &[]).await?;
+        let rows: Option<i64> = self
+            .connection
+            .value(&format!("SELECT count(*) FROM {from}"), &[])
+            .await?;
         check_skipped(step, rows.unwrap_or(0) as u64)
     }
 
     /// Old rows may be those of a run that was forced out from under this one.
-    pub(super) async fn check_revived(&mut self, step: &Step, columns: &Columns, stamps: &str) -> Result<()> {
+    pub(super) async fn check_revived(
+        &mut self,
+        step: &Step,
+        columns: &Columns,
+        stamps: &str,
+    ) -> Result<()> {
         if columns.iter().any(|(name, _)| name.as_str() == STAMP) {
-            let query =
-                format!("SELECT run_id::text FROM pramen.history WHERE undone_at IS NOT NULL AND run_id IN ({stamps})");
+            let query = format!(
+                "SELECT run_id::text FROM pramen.history WHERE undone_at IS NOT NULL AND run_id \
+                 IN ({stamps})"
+            );
             for run_id in self.connection.column::<String>(&query, &[]).await? {
-                self.conflict(step, format!("it would bring back rows of run {run_id}, which was rolled back"));
+                self.conflict(
+                    step,
+                    format!("it would bring back rows of run {run_id}, which was rolled back"),
+                );
             }
         }
         Ok(())
@@ -266,17 +375,33 @@ impl Undoing<'_> {
 
     async fn refill(&mut self, number: usize, step: &Step, table: &Table) -> Result<()> {
         let (connection, saved) = (self.connection, saved_table(self.run_id, number));
-        let oid = connection.value("SELECT $1::regclass::oid", &[(&saved, Type::TEXT)]).await?.unwrap_or(0);
-        let columns = Table::with_oid(connection, oid).await?.map(|saved| saved.stored_columns()).unwrap_or_default();
+        let oid = connection
+            .value("SELECT $1::regclass::oid", &[(&saved, Type::TEXT)])
+            .await?
+            .unwrap_or(0);
+        let columns = Table::with_oid(connection, oid)
+            .await?
+            .map(|saved| saved.stored_columns())
+            .unwrap_or_default();
         has_columns(step, table, &columns)?;
-        self.check_revived(step, &columns, &format!("SELECT {STAMP} FROM {saved}")).await?;
-        let (columns, rebuild) = (list(writable(table, &columns)), drop_indexes(connection, table).await?);
+        self.check_revived(step, &columns, &format!("SELECT {STAMP} FROM {saved}"))
+            .await?;
+        let (columns, rebuild) = (
+            list(writable(table, &columns)),
+            drop_indexes(connection, table).await?,
+        );
         let refill = format!(
-            "INSERT INTO {} ({columns}) OVERRIDING SYSTEM VALUE SELECT {columns} FROM {saved}; {rebuild}",
+            "INSERT INTO {} ({columns}) OVERRIDING SYSTEM VALUE SELECT {columns} FROM {saved}; \
+             {rebuild}",
             table.name
         );
         let rows = connection.run(&refill).await?.first().copied().unwrap_or(0);
-        self.check_obeyed(step, table, &format!("(SELECT FROM {saved} OFFSET {rows}) skipped")).await
+        self.check_obeyed(
+            step,
+            table,
+            &format!("(SELECT FROM {saved} OFFSET {rows}) skipped"),
+        )
+        .await
     }
 }
 
@@ -284,8 +409,12 @@ pub(super) fn check_skipped(step: &Step, rows: u64) -> Result<()> {
     if rows == 0 {
         return Ok(());
     }
-    Err(Error::invalid(format!("triggers on {} would keep {} from being undone", step.table, counted(rows, "row")))
-        .with_help("disable them while the rollback runs"))
+    Err(Error::invalid(format!(
+        "triggers on {} would keep {} from being undone",
+        step.table,
+        counted(rows, "row")
+    ))
+    .with_help("disable them while the rollback runs"))
 }
 
 /// Old values cannot come back exactly into a column that has changed, with force or without.

@@ -1,4 +1,5 @@
-//! Whether a statement's foreign keys or triggers changed further rows, by the server's counts for this transaction.
+//! Whether a statement's foreign keys or triggers changed further rows, by the server's counts for
+//! this transaction.
 
 use std::collections::BTreeMap;
 
@@ -10,13 +11,18 @@ use crate::postgres::catalog::Table;
 use crate::postgres::connection::Connection;
 
 const COUNTS: &str = "
-WITH family AS (SELECT $1::regclass AS id UNION SELECT relid FROM pg_partition_tree($1)), counts AS (
-    SELECT id::text AS name, id IN (TABLE family) AS is_own, pg_stat_get_xact_tuples_updated(id) + pg_stat_get_xact_tuples_deleted(id) AS rows
+WITH family AS (SELECT $1::regclass AS id UNION SELECT relid FROM pg_partition_tree($1)), counts \
+                      AS (
+    SELECT id::text AS name, id IN (TABLE family) AS is_own, pg_stat_get_xact_tuples_updated(id) + \
+                      pg_stat_get_xact_tuples_deleted(id) AS rows
     FROM (SELECT DISTINCT conrelid::regclass AS id FROM pg_catalog.pg_constraint
-          WHERE confrelid IN (TABLE family) AND (confdeltype IN ('c', 'n', 'd') OR confupdtype IN ('c', 'n', 'd'))
+          WHERE confrelid IN (TABLE family) AND (confdeltype IN ('c', 'n', 'd') OR confupdtype IN \
+                      ('c', 'n', 'd'))
           UNION SELECT id FROM family WHERE $2) reachable)
-SELECT json_build_object('are_kept', current_setting('track_counts')::bool, 'own', (SELECT sum(rows) FROM counts WHERE is_own),
-    'others', (SELECT coalesce(json_object_agg(name, rows), '{}') FROM counts WHERE NOT is_own))::text";
+SELECT json_build_object('are_kept', current_setting('track_counts')::bool, 'own', (SELECT \
+                      sum(rows) FROM counts WHERE is_own),
+    'others', (SELECT coalesce(json_object_agg(name, rows), '{}') FROM counts WHERE NOT \
+                      is_own))::text";
 
 /// The rows updated or deleted so far in the tables that a change to one table can cascade into.
 #[derive(Debug, Default, Deserialize)]
@@ -32,18 +38,38 @@ impl Cascades {
             return Ok(Self::default());
         }
         Ok(connection
-            .json(COUNTS, &[(&table.oid, Type::OID), (&table.has_triggers, Type::BOOL)])
+            .json(
+                COUNTS,
+                &[(&table.oid, Type::OID), (&table.has_triggers, Type::BOOL)],
+            )
             .await?
             .unwrap_or_default())
     }
 
     /// The tables that have changed since this count, beyond the statement's own `rows`.
-    pub(super) async fn since(&self, connection: &Connection, table: &Table, rows: u64) -> Result<Vec<String>> {
+    pub(super) async fn since(
+        &self,
+        connection: &Connection,
+        table: &Table,
+        rows: u64,
+    ) -> Result<Vec<String>> {
         let now = Self::count(connection, table).await?;
-        let has_grown = |after: u64, before: u64| if now.are_kept { after > before } else { rows > 0 };
-        let own = now.own.filter(|after| has_grown(*after, self.own.unwrap_or(0) + rows));
-        let others =
-            now.others.iter().filter(|(name, after)| has_grown(**after, self.others.get(*name).copied().unwrap_or(0)));
-        Ok(others.map(|(name, _)| name.clone()).chain(own.map(|_| table.name.name.as_str().to_owned())).collect())
+        let has_grown = |after: u64, before: u64| {
+            if now.are_kept {
+                after > before
+            } else {
+                rows > 0
+            }
+        };
+        let own = now
+            .own
+            .filter(|after| has_grown(*after, self.own.unwrap_or(0) + rows));
+        let others = now.others.iter().filter(|(name, after)| {
+            has_grown(**after, self.others.get(*name).copied().unwrap_or(0))
+        });
+        Ok(others
+            .map(|(name, _)| name.clone())
+            .chain(own.map(|_| table.name.name.as_str().to_owned()))
+            .collect())
     }
 }

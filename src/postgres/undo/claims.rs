@@ -1,7 +1,8 @@
 //! The claims of later runs on the rows that an undo would take away.
 //!
-//! A file whose row was there already writes nothing, but counts as loaded, and is never read again. So a
-//! checkpointed write records the keys that it left alone, and undoing the run that wrote them is a conflict.
+//! A file whose row was there already writes nothing, but counts as loaded, and is never read
+//! again. So a checkpointed write records the keys that it left alone, and undoing the run that
+//! wrote them is a conflict.
 
 use serde::Deserialize;
 use tokio_postgres::types::Type;
@@ -14,22 +15,28 @@ use crate::Result;
 use crate::postgres::catalog::Table;
 use crate::sql::quote::{Ident, list, literal};
 
-/// The number under which the journal keeps the claims of `step`. No undo reads it as a step of its own.
+/// The number under which the journal keeps the claims of `step`. No undo reads it as a step of its
+/// own.
 pub(super) fn claims_step(step: usize) -> i64 {
     -1 - step as i64
 }
 
-/// The runs that committed after the run $2 and still stand, and that wrote to the table $1, or to another
-/// of its partition tree.
+/// The runs that committed after the run $2 and still stand, and that wrote to the table $1, or to
+/// another of its partition tree.
 const LATER_RUNS: &str = "
 WITH family AS (SELECT $1::regclass AS id UNION SELECT relid FROM pg_partition_tree($1)),
 own AS (SELECT committed_at FROM pramen.history WHERE run_id = $2::uuid),
-loaded AS (SELECT run_id, max(loaded_at) AS loaded_at FROM pramen.checkpoints WHERE target IN (TABLE family) GROUP BY run_id)
+loaded AS (SELECT run_id, max(loaded_at) AS loaded_at FROM pramen.checkpoints WHERE target IN \
+                          (TABLE family) GROUP BY run_id)
 SELECT json_agg(json_build_object(
-    'run_id', run_id, 'has_checkpoints', loaded_at IS NOT NULL, 'is_kept', is_kept IS TRUE, 'steps', steps,
-    'is_here', ARRAY(SELECT target IN (TABLE family) FROM unnest(targets) WITH ORDINALITY t (target, place) ORDER BY place)))::text
-FROM loaded FULL JOIN (SELECT * FROM pramen.history WHERE targets && ARRAY(TABLE family)) h USING (run_id) LEFT JOIN pramen.runs USING (run_id)
-WHERE run_id <> $2::uuid AND undone_at IS NULL AND coalesce(committed_at, decided_at, loaded_at) > (TABLE own)";
+    'run_id', run_id, 'has_checkpoints', loaded_at IS NOT NULL, 'is_kept', is_kept IS TRUE, \
+                          'steps', steps,
+    'is_here', ARRAY(SELECT target IN (TABLE family) FROM unnest(targets) WITH ORDINALITY t \
+                          (target, place) ORDER BY place)))::text
+FROM loaded FULL JOIN (SELECT * FROM pramen.history WHERE targets && ARRAY(TABLE family)) h USING \
+                          (run_id) LEFT JOIN pramen.runs USING (run_id)
+WHERE run_id <> $2::uuid AND undone_at IS NULL AND coalesce(committed_at, decided_at, loaded_at) > \
+                          (TABLE own)";
 
 #[derive(Deserialize)]
 struct LaterRun {
@@ -57,12 +64,23 @@ enum Claim<'a> {
 impl LaterRun {
     fn claims(&self, table: &Table) -> Vec<Claim<'_>> {
         let Some(steps) = &self.steps else {
-            // Only an upsert leaves a row alone that it would otherwise have added, and it needs a key.
-            return if table.keys.is_empty() { Vec::new() } else { vec![Claim::Unknown] };
+            // Only an upsert leaves a row alone that it would otherwise have added, and it needs a
+            // key.
+            return if table.keys.is_empty() {
+                Vec::new()
+            } else {
+                vec![Claim::Unknown]
+            };
         };
         let mut claims = Vec::new();
-        for (number, step) in steps.iter().enumerate().filter(|(number, _)| self.is_here.get(*number) == Some(&true)) {
-            let is_logged = step.claims.is_some_and(|claims| claims.checkpoints == Checkpoints::Log);
+        for (number, step) in steps
+            .iter()
+            .enumerate()
+            .filter(|(number, _)| self.is_here.get(*number) == Some(&true))
+        {
+            let is_logged = step
+                .claims
+                .is_some_and(|claims| claims.checkpoints == Checkpoints::Log);
             if !self.has_checkpoints && !is_logged {
                 continue;
             }
@@ -70,10 +88,14 @@ impl LaterRun {
                 claims.push(Claim::Absence);
             }
             claims.extend(match (step.act, step.claims, &step.record) {
-                (Act::Append | Act::Upsert | Act::Update, Some(claims), _) if claims.reads_target => {
+                (Act::Append | Act::Upsert | Act::Update, Some(claims), _)
+                    if claims.reads_target =>
+                {
                     Some(Claim::Unknown)
                 }
-                (Act::Upsert | Act::Update, Some(_), Record::Journaled { key, .. }) if self.is_kept => {
+                (Act::Upsert | Act::Update, Some(_), Record::Journaled { key, .. })
+                    if self.is_kept =>
+                {
                     Some(Claim::Keys { number, key })
                 }
                 (Act::Upsert | Act::Update, ..) => Some(Claim::Unknown),
@@ -85,37 +107,66 @@ impl LaterRun {
 }
 
 impl Undoing<'_> {
-    /// Finds the later runs that count on what `step`, the run's step `number`, has left in `table`.
-    pub(super) async fn check_claims(&mut self, number: usize, step: &Step, table: &Table) -> Result<()> {
+    /// Finds the later runs that count on what `step`, the run's step `number`, has left in
+    /// `table`.
+    pub(super) async fn check_claims(
+        &mut self,
+        number: usize,
+        step: &Step,
+        table: &Table,
+    ) -> Result<()> {
         if step.record == Record::Covered || (step.rows == 0 && !step.replaces()) {
             return Ok(());
         }
-        let parameters = [(&table.root as _, Type::OID), (&self.run_id.to_string() as _, Type::TEXT)];
-        let later: Vec<LaterRun> = self.connection.json(LATER_RUNS, &parameters).await?.unwrap_or_default();
+        let parameters = [
+            (&table.root as _, Type::OID),
+            (&self.run_id.to_string() as _, Type::TEXT),
+        ];
+        let later: Vec<LaterRun> = self
+            .connection
+            .json(LATER_RUNS, &parameters)
+            .await?
+            .unwrap_or_default();
         for run in &later {
             for claim in run.claims(table) {
                 let what = match claim {
-                    Claim::Absence if step.act == Act::Delete => Some("may hold keys of the deleted rows".to_owned()),
+                    Claim::Absence if step.act == Act::Delete => {
+                        Some("may hold keys of the deleted rows".to_owned())
+                    }
                     _ if step.act == Act::Delete => None,
                     Claim::Absence => None,
-                    Claim::Unknown => Some("may hold the same keys (it kept no record of them)".to_owned()),
-                    Claim::Keys { number: theirs, key } => {
+                    Claim::Unknown => {
+                        Some("may hold the same keys (it kept no record of them)".to_owned())
+                    }
+                    Claim::Keys {
+                        number: theirs,
+                        key,
+                    } => {
                         let claimed = format!(
                             "SELECT key FROM pramen.run_journal WHERE run_id = {} AND step = {}",
                             literal(run.run_id),
                             claims_step(theirs)
                         );
                         let query = self.among_own_keys(&claimed, key, (number, step), table);
-                        let value: Option<String> = self.connection.value(&format!("{query} LIMIT 1"), &[]).await?;
+                        let value: Option<String> = self
+                            .connection
+                            .value(&format!("{query} LIMIT 1"), &[])
+                            .await?;
                         value.map(|value| {
-                            format!("also holds the key ({})={value}", list(key.iter().map(Ident::as_str)))
+                            format!(
+                                "also holds the key ({})={value}",
+                                list(key.iter().map(Ident::as_str))
+                            )
                         })
                     }
                 };
                 if let Some(what) = what {
                     self.conflict(
                         step,
-                        format!("what run {} loaded since {what}, and would not be read again", run.run_id),
+                        format!(
+                            "what run {} loaded since {what}, and would not be read again",
+                            run.run_id
+                        ),
                     );
                     break;
                 }
@@ -124,16 +175,27 @@ impl Undoing<'_> {
         Ok(())
     }
 
-    /// The query for those of the `claimed` values of `key` whose rows the step wrote; all, where that cannot be told.
-    fn among_own_keys(&self, claimed: &str, key: &[Ident], (number, step): (usize, &Step), table: &Table) -> String {
+    /// The query for those of the `claimed` values of `key` whose rows the step wrote; all, where
+    /// that cannot be told.
+    fn among_own_keys(
+        &self,
+        claimed: &str,
+        key: &[Ident],
+        (number, step): (usize, &Step),
+        table: &Table,
+    ) -> String {
         let run_id = literal(self.run_id);
         let own = match &step.record {
             Record::Journaled { key: own, .. } if own == key => {
-                format!("SELECT key FROM pramen.run_journal WHERE run_id = {run_id} AND step = {number}")
+                format!(
+                    "SELECT key FROM pramen.run_journal WHERE run_id = {run_id} AND step = \
+                     {number}"
+                )
             }
             Record::Stamped if key.iter().all(|name| table.column(name).is_ok()) => {
                 format!(
-                    "SELECT {} COLLATE \"default\" FROM {} t WHERE {STAMP} = {run_id} AND EXISTS ({claimed})",
+                    "SELECT {} COLLATE \"default\" FROM {} t WHERE {STAMP} = {run_id} AND EXISTS \
+                     ({claimed})",
                     row_text("t", key),
                     table.name
                 )

@@ -72,20 +72,33 @@ impl Entry {
         if !store::exists(connection).await? {
             return Ok(Vec::new());
         }
-        let condition = only.map_or("true".to_owned(), |run_id| format!("run_id = {}", literal(run_id)));
+        let condition = only.map_or("true".to_owned(), |run_id| {
+            format!("run_id = {}", literal(run_id))
+        });
         let query = format!(
             "SELECT json_agg(e)::text FROM (
-                SELECT run_id, coalesce(committed_at, decided_at) AS committed_at, job, coalesce(databases, 1) AS databases, steps,
-                    coalesce(targets::oid[]::int8[], '{{}}') AS targets, undone_at IS NOT NULL AS is_undone, is_kept IS TRUE AS is_kept,
+                SELECT run_id, coalesce(committed_at, decided_at) AS committed_at, job, \
+             coalesce(databases, 1) AS databases, steps,
+                    coalesce(targets::oid[]::int8[], '{{}}') AS targets, undone_at IS NOT NULL AS \
+             is_undone, is_kept IS TRUE AS is_kept,
                     row_number() OVER (ORDER BY coalesce(committed_at, decided_at) DESC) AS age
-                FROM pramen.history FULL JOIN (SELECT * FROM pramen.runs WHERE status = 'committed') r USING (run_id) WHERE {condition}
+                FROM pramen.history FULL JOIN (SELECT * FROM pramen.runs WHERE status = \
+             'committed') r USING (run_id) WHERE {condition}
             ) e WHERE is_kept OR age <= {MOST_LISTED}"
         );
         Ok(connection.json(&query, &[]).await?.unwrap_or_default())
     }
 
     pub(super) fn steps(&self) -> Vec<Step> {
-        self.steps.iter().flatten().zip(&self.targets).map(|(step, oid)| Step { oid: *oid, ..step.clone() }).collect()
+        self.steps
+            .iter()
+            .flatten()
+            .zip(&self.targets)
+            .map(|(step, oid)| Step {
+                oid: *oid,
+                ..step.clone()
+            })
+            .collect()
     }
 
     /// Why it has no undo records, if it has none and needs them.
@@ -101,7 +114,11 @@ impl Entry {
 impl Step {
     pub(super) fn past(&self) -> Option<PastWrite> {
         let verb = format!("{:?}", self.act).to_lowercase();
-        (self.act != Act::Other).then(|| PastWrite { table: self.table.clone(), verb, rows: self.rows })
+        (self.act != Act::Other).then(|| PastWrite {
+            table: self.table.clone(),
+            verb,
+            rows: self.rows,
+        })
     }
 }
 
@@ -109,7 +126,11 @@ impl Step {
 pub(crate) async fn runs(databases: &[Arc<Database>]) -> Result<Vec<PastRun>> {
     let mut entries = Vec::new();
     for database in databases {
-        entries.extend(database.apart(|connection| async move { Entry::read(&connection, None).await }).await?);
+        entries.extend(
+            database
+                .apart(|connection| async move { Entry::read(&connection, None).await })
+                .await?,
+        );
     }
     entries.sort_by_key(|entry| entry.run_id);
     let past = |parts: &[Entry]| {
@@ -129,7 +150,10 @@ pub(crate) async fn runs(databases: &[Arc<Database>]) -> Result<Vec<PastRun>> {
                 .collect(),
         })
     };
-    let mut runs: Vec<PastRun> = entries.chunk_by(|one, next| one.run_id == next.run_id).filter_map(past).collect();
+    let mut runs: Vec<PastRun> = entries
+        .chunk_by(|one, next| one.run_id == next.run_id)
+        .filter_map(past)
+        .collect();
     runs.sort_by_key(|run| std::cmp::Reverse(run.committed_at));
     Ok(runs)
 }
@@ -138,19 +162,31 @@ pub(crate) async fn runs(databases: &[Arc<Database>]) -> Result<Vec<PastRun>> {
 pub(crate) async fn undone_runs(run: &PostgresRun, database: &Database) -> Result<HashSet<Uuid>> {
     let read = |connection: Arc<Connection>| async move {
         let query = "SELECT json_agg(run_id)::text FROM pramen.history WHERE undone_at IS NOT NULL";
-        Ok(if store::exists(&connection).await? { connection.json(query, &[]).await? } else { None })
+        Ok(if store::exists(&connection).await? {
+            connection.json(query, &[]).await?
+        } else {
+            None
+        })
     };
     Ok(database.within(run, read).await?.unwrap_or_default())
 }
 
 /// The same for the same rows, in any order. It needs the fixed settings.
-pub(super) async fn fingerprint(connection: &Connection, table: &Table, columns: &Columns) -> Result<String> {
+pub(super) async fn fingerprint(
+    connection: &Connection,
+    table: &Table,
+    columns: &Columns,
+) -> Result<String> {
     let hash = row_hash("t", columns.iter().map(|(name, _)| name));
-    let query = format!("SELECT concat(count(*), ':', sum({hash})) FROM {} t", table.name);
+    let query = format!(
+        "SELECT concat(count(*), ':', sum({hash})) FROM {} t",
+        table.name
+    );
     Ok(connection.value(&query, &[]).await?.unwrap_or_default())
 }
 
-/// The last thing before a run commits: its steps are written down, and the oldest runs' records go.
+/// The last thing before a run commits: its steps are written down, and the oldest runs' records
+/// go.
 pub(crate) async fn seal(run: &PostgresRun, job: Option<&str>, keep_runs: u32) -> Result<()> {
     let (undoable, transactions) = (&run.undo, Transaction::all(run));
     if !undoable.was_on.load(Ordering::Relaxed) {
@@ -158,7 +194,9 @@ pub(crate) async fn seal(run: &PostgresRun, job: Option<&str>, keep_runs: u32) -
     }
     if let Some(first) = transactions.first() {
         let exports = undoable.exports.lock().clone();
-        exports.iter().for_each(|place| record_irreversible(run, first, &format!("it wrote files to {place}")));
+        exports.iter().for_each(|place| {
+            record_irreversible(run, first, &format!("it wrote files to {place}"))
+        });
     }
     for transaction in &transactions {
         transaction.ensure_store().await?;
@@ -168,25 +206,40 @@ pub(crate) async fn seal(run: &PostgresRun, job: Option<&str>, keep_runs: u32) -
                 && let Some(table) = Table::with_oid(connection, *oid).await?
             {
                 let columns = table.stored_columns();
-                let fingerprint = with_fixed_settings(connection, fingerprint(connection, &table, &columns)).await?;
-                *state = State { columns, fingerprint };
+                let fingerprint =
+                    with_fixed_settings(connection, fingerprint(connection, &table, &columns))
+                        .await?;
+                *state = State {
+                    columns,
+                    fingerprint,
+                };
             }
         }
         let insert = format!(
-            "INSERT INTO pramen.history (run_id, job, databases, steps, targets) VALUES ({}, $1, {}, $2::json, '{{{}}}')",
+            "INSERT INTO pramen.history (run_id, job, databases, steps, targets) VALUES ({}, $1, \
+             {}, $2::json, '{{{}}}')",
             literal(run.id),
             transactions.len(),
             list(steps.iter().map(|step| step.oid)),
         );
         let steps = serde_json::to_string(&steps).map_err(Error::invalid)?;
-        connection.rows(&insert, &[(&job, Type::TEXT), (&steps, Type::TEXT)]).await?;
-        // Each role lets go of its own records only, and never waits for a run that is doing the same.
+        connection
+            .rows(&insert, &[(&job, Type::TEXT), (&steps, Type::TEXT)])
+            .await?;
+        // Each role lets go of its own records only, and never waits for a run that is doing the
+        // same.
         let expired = format!(
-            "SELECT json_agg(run_id)::text FROM (SELECT run_id FROM pramen.history WHERE is_kept AND run_id IN (
-                SELECT run_id FROM pramen.history WHERE is_kept AND author = current_user ORDER BY committed_at DESC OFFSET {keep_runs}
+            "SELECT json_agg(run_id)::text FROM (SELECT run_id FROM pramen.history WHERE is_kept \
+             AND run_id IN (
+                SELECT run_id FROM pramen.history WHERE is_kept AND author = current_user ORDER BY \
+             committed_at DESC OFFSET {keep_runs}
             ) FOR UPDATE SKIP LOCKED) old"
         );
-        for run_id in connection.json::<Vec<Uuid>>(&expired, &[]).await?.unwrap_or_default() {
+        for run_id in connection
+            .json::<Vec<Uuid>>(&expired, &[])
+            .await?
+            .unwrap_or_default()
+        {
             discard(connection, run_id).await?;
         }
     }
@@ -198,11 +251,18 @@ pub(super) async fn discard(connection: &Connection, run_id: Uuid) -> Result<()>
     let own = format!("WHERE run_id = {}", literal(run_id));
     let query = format!("UPDATE pramen.history SET is_kept = false {own} RETURNING steps::text");
     let steps: Vec<Step> = connection.json(&query, &[]).await?.unwrap_or_default();
-    let saved = steps.iter().enumerate().filter(|(_, step)| matches!(step.record, Record::Saved { .. }));
-    let drops: String =
-        saved.map(|(number, _)| format!("DROP TABLE IF EXISTS {};", saved_table(run_id, number))).collect();
+    let saved = steps
+        .iter()
+        .enumerate()
+        .filter(|(_, step)| matches!(step.record, Record::Saved { .. }));
+    let drops: String = saved
+        .map(|(number, _)| format!("DROP TABLE IF EXISTS {};", saved_table(run_id, number)))
+        .collect();
     connection
-        .run(&format!("{drops} DELETE FROM pramen.run_journal {own}; DELETE FROM pramen.run_checkpoints {own}"))
+        .run(&format!(
+            "{drops} DELETE FROM pramen.run_journal {own}; DELETE FROM pramen.run_checkpoints \
+             {own}"
+        ))
         .await
         .map(drop)
 }

@@ -31,31 +31,55 @@ impl Journal {
         table: &Arc<Table>,
         key: Vec<Ident>,
     ) -> Result<Self> {
-        let [(before, one), (after, other)] = [transaction.scratch(run).await?, transaction.scratch(run).await?];
+        let [(before, one), (after, other)] = [
+            transaction.scratch(run).await?,
+            transaction.scratch(run).await?,
+        ];
         transaction
-            .execute(&format!("{one} AS TABLE {0} WITH NO DATA; {other} AS TABLE {0} WITH NO DATA", table.name))
+            .execute(&format!(
+                "{one} AS TABLE {0} WITH NO DATA; {other} AS TABLE {0} WITH NO DATA",
+                table.name
+            ))
             .await?;
         let is_in_doubt = (table.has_triggers && !key.is_empty()).into();
-        Ok(Self { transaction: Arc::clone(transaction), table: Arc::clone(table), key, before, after, is_in_doubt })
+        Ok(Self {
+            transaction: Arc::clone(transaction),
+            table: Arc::clone(table),
+            key,
+            before,
+            after,
+            is_in_doubt,
+        })
     }
 
-    /// The statement that keeps the rows of `target` that meet `condition`. It locks them, or a write by
-    /// someone else could come between this and the update.
+    /// The statement that keeps the rows of `target` that meet `condition`. It locks them, or a
+    /// write by someone else could come between this and the update.
     pub(in crate::postgres) fn capture(&self, target: &TargetName, condition: &str) -> String {
         let own = target.qualifier();
-        format!("INSERT INTO {} SELECT {own}.* FROM {target} WHERE {condition} FOR NO KEY UPDATE OF {own}", self.before)
+        format!(
+            "INSERT INTO {} SELECT {own}.* FROM {target} WHERE {condition} FOR NO KEY UPDATE OF \
+             {own}",
+            self.before
+        )
     }
 
     /// True of a row of `target` that was captured.
     pub(in crate::postgres) fn is_captured(&self, target: &TargetName) -> String {
         let key = qualified(&target.qualifier().to_string(), &self.key);
-        format!("({key}) IN (SELECT {} FROM {})", list(&self.key), self.before)
+        format!(
+            "({key}) IN (SELECT {} FROM {})",
+            list(&self.key),
+            self.before
+        )
     }
 
     /// The statement that keeps what a write returned: `rows` has all of the table's columns.
     pub(in crate::postgres) fn keep_written(&self, rows: &str) -> String {
         let columns = list(self.table.stored_columns().iter().map(|(name, _)| name));
-        format!("INSERT INTO {} ({columns}) SELECT {columns} FROM {rows}", self.after)
+        format!(
+            "INSERT INTO {} ({columns}) SELECT {columns} FROM {rows}",
+            self.after
+        )
     }
 
     /// `statement`, an insert or an update of `target`, made to keep what it writes.
@@ -76,12 +100,20 @@ impl Journal {
         )
     }
 
-    /// Records the keys of the rows `t` in `matched` that the write has left alone, as claims of `step`.
+    /// Records the keys of the rows `t` in `matched` that the write has left alone, as claims of
+    /// `step`.
     pub(super) async fn claim(&self, step: usize, matched: &str) -> Result<()> {
-        let Self { transaction, table, key, after, .. } = self;
+        let Self {
+            transaction,
+            table,
+            key,
+            after,
+            ..
+        } = self;
         let insert = format!(
             "ANALYZE {after} ({});
-             INSERT INTO pramen.run_journal (run_id, step, target, key) SELECT {}, {}, {}::oid, {} FROM {matched}
+             INSERT INTO pramen.run_journal (run_id, step, target, key) SELECT {}, {}, {}::oid, {} \
+             FROM {matched}
              WHERE NOT EXISTS (SELECT FROM {after} a WHERE {})",
             list(key),
             literal(transaction.run_id),
@@ -90,7 +122,9 @@ impl Journal {
             row_text("t", key),
             same_key("a", "t", key)
         );
-        with_fixed_settings(&transaction.connection, transaction.connection.run(&insert)).await.map(drop)
+        with_fixed_settings(&transaction.connection, transaction.connection.run(&insert))
+            .await
+            .map(drop)
     }
 
     /// For when some captured row may not have been written.
@@ -100,12 +134,20 @@ impl Journal {
 
     /// Reads the written rows again, if what the statement returned may not be how it left them.
     async fn settle(&self) -> Result<()> {
-        let Self { transaction, table, key, before, after, .. } = self;
+        let Self {
+            transaction,
+            table,
+            key,
+            before,
+            after,
+            ..
+        } = self;
         if self.is_in_doubt.load(Ordering::Relaxed) {
             let key = list(key);
             let reread = format!(
                 "WITH returned AS (DELETE FROM {after} RETURNING {key}) INSERT INTO {after} \
-                 SELECT * FROM {} WHERE ({key}) IN (TABLE returned UNION SELECT {key} FROM {before})",
+                 SELECT * FROM {} WHERE ({key}) IN (TABLE returned UNION SELECT {key} FROM \
+                 {before})",
                 table.name
             );
             transaction.connection.run(&reread).await?;
@@ -125,27 +167,41 @@ impl Journal {
     /// Returns how many rows were there before.
     pub(super) async fn close(&self, step: usize) -> Result<u64> {
         self.settle().await?;
-        let Self { transaction, table, key, before, after, .. } = self;
+        let Self {
+            transaction,
+            table,
+            key,
+            before,
+            after,
+            ..
+        } = self;
         let connection = &transaction.connection;
         let columns = table.stored_columns();
         let names = || columns.iter().map(|(name, _)| name);
         let (hash, matches) = (row_hash("a", names()), same_key("a", "b", key));
         let insert = format!(
-            "INSERT INTO pramen.run_journal (run_id, step, target, key, prior, hash) SELECT {}, {step}, {}::oid",
+            "INSERT INTO pramen.run_journal (run_id, step, target, key, prior, hash) SELECT {}, \
+             {step}, {}::oid",
             literal(transaction.run_id),
             table.oid
         );
         let entries = format!(
-            "{insert}, {}, {}, CASE WHEN a.tableoid IS NOT NULL THEN {hash} END FROM {before} b LEFT JOIN {after} a ON {matches};
-             {insert}, {}, NULL, {hash} FROM {after} a WHERE NOT EXISTS (SELECT FROM {before} b WHERE {matches});
+            "{insert}, {}, {}, CASE WHEN a.tableoid IS NOT NULL THEN {hash} END FROM {before} b \
+             LEFT JOIN {after} a ON {matches};
+             {insert}, {}, NULL, {hash} FROM {after} a WHERE NOT EXISTS (SELECT FROM {before} b \
+             WHERE {matches});
              DROP TABLE {before}, {after}",
             row_text("b", key),
             row_text("b", names()),
             row_text("a", key),
         );
         // With no statistics, a nested loop over two large tables could look cheap.
-        let entries = format!("SET LOCAL enable_nestloop = off; {entries}; SET LOCAL enable_nestloop TO DEFAULT");
-        let counts = connection.with_memory(with_fixed_settings(connection, connection.run(&entries))).await?;
+        let entries = format!(
+            "SET LOCAL enable_nestloop = off; {entries}; SET LOCAL enable_nestloop TO DEFAULT"
+        );
+        let counts = connection
+            .with_memory(with_fixed_settings(connection, connection.run(&entries)))
+            .await?;
         Ok(counts.get(1).copied().unwrap_or(0))
     }
 }

@@ -63,8 +63,8 @@ pub(in crate::postgres) struct Step {
     pub(super) act: Act,
     pub(super) rows: u64,
     pub(super) record: Record,
-    /// The rows of a [stamped](Record::Stamped) append, as it left them. Earlier releases did not record this,
-    /// and a role that may not read the table cannot.
+    /// The rows of a [stamped](Record::Stamped) append, as it left them. Earlier releases did not
+    /// record this, and a role that may not read the table cannot.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) appended: Option<State>,
     /// Only for a write from a checkpointed source.
@@ -80,7 +80,8 @@ pub(crate) enum Checkpoints {
     Log,
 }
 
-/// What a write counts on besides the rows that it wrote. If it is journaled, so are the keys that it left alone.
+/// What a write counts on besides the rows that it wrote. If it is journaled, so are the keys that
+/// it left alone.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Claims {
     pub(super) checkpoints: Checkpoints,
@@ -105,9 +106,15 @@ pub(super) fn precedent(earlier: &[Step], oid: u32, root: u32) -> Precedent {
         Record::Saved { .. } | Record::Covered => true,
         _ => false,
     };
-    if earlier.iter().any(|step| [oid, root].contains(&step.oid) && step.replaces()) {
+    if earlier
+        .iter()
+        .any(|step| [oid, root].contains(&step.oid) && step.replaces())
+    {
         Precedent::Covered
-    } else if earlier.iter().any(|step| step.root == root && restamps(step)) {
+    } else if earlier
+        .iter()
+        .any(|step| step.root == root && restamps(step))
+    {
         Precedent::Restamped
     } else {
         Precedent::None
@@ -117,7 +124,16 @@ pub(super) fn precedent(earlier: &[Step], oid: u32, root: u32) -> Precedent {
 impl Step {
     /// One that has written no rows.
     pub(super) fn new(oid: u32, table: String, act: Act, record: Record) -> Self {
-        Self { oid, root: 0, table, act, rows: 0, record, appended: None, claims: None }
+        Self {
+            oid,
+            root: 0,
+            table,
+            act,
+            rows: 0,
+            record,
+            appended: None,
+            claims: None,
+        }
     }
 
     pub(super) fn replaces(&self) -> bool {
@@ -126,8 +142,14 @@ impl Step {
 
     /// Why it cannot be undone.
     pub(super) fn obstacle(&self) -> Option<String> {
-        let Record::Irreversible { why } = &self.record else { return None };
-        Some(if self.table.is_empty() { why.clone() } else { format!("{}: {why}", self.table) })
+        let Record::Irreversible { why } = &self.record else {
+            return None;
+        };
+        Some(if self.table.is_empty() {
+            why.clone()
+        } else {
+            format!("{}: {why}", self.table)
+        })
     }
 }
 
@@ -150,19 +172,24 @@ pub(super) enum Action {
 
 /// Each action with the number of its step, in order; or else why the run cannot be undone.
 ///
-/// Steps are undone last first, so that foreign keys hold throughout as they did during the run. For the
-/// same reason a replaced table is cleared where it was last written, and refilled where it was first.
+/// Steps are undone last first, so that foreign keys hold throughout as they did during the run.
+/// For the same reason a replaced table is cleared where it was last written, and refilled where it
+/// was first.
 pub(super) fn plan(steps: &[Step]) -> Result<Vec<(usize, Action)>, Vec<String>> {
     let obstacles: Vec<String> = steps.iter().filter_map(Step::obstacle).collect();
     if !obstacles.is_empty() {
         return Err(obstacles);
     }
     let replaced = steps.iter().enumerate().filter(|(_, step)| step.replaces());
-    let mut actions: Vec<(usize, Action)> = replaced.map(|(number, _)| (number, Action::Verify)).collect();
+    let mut actions: Vec<(usize, Action)> = replaced
+        .map(|(number, _)| (number, Action::Verify))
+        .collect();
     for (number, step) in steps.iter().enumerate().rev() {
         let is_appended = |other: &&Step| other.oid == step.oid && other.record == Record::Stamped;
         if (step.replaces() || step.record == Record::Covered)
-            && !steps[number + 1..].iter().any(|later| later.oid == step.oid)
+            && !steps[number + 1..]
+                .iter()
+                .any(|later| later.oid == step.oid)
         {
             actions.push((number, Action::Clear));
         }
@@ -171,7 +198,8 @@ pub(super) fn plan(steps: &[Step]) -> Result<Vec<(usize, Action)>, Vec<String>> 
                 Record::Stamped => {
                     let is_first = !steps[..number].iter().any(|earlier| is_appended(&earlier));
                     Some(Action::Unstamp {
-                        total: is_first.then(|| steps.iter().filter(is_appended).map(|step| step.rows).sum()),
+                        total: is_first
+                            .then(|| steps.iter().filter(is_appended).map(|step| step.rows).sum()),
                     })
                 }
                 Record::Journaled { .. } => Some(Action::Restore),
@@ -191,11 +219,22 @@ mod tests {
     use super::*;
 
     fn step(oid: u32, act: Act, record: Record) -> Step {
-        Step { root: oid, rows: 5, ..Step::new(oid, format!("t{oid}"), act, record) }
+        Step {
+            root: oid,
+            rows: 5,
+            ..Step::new(oid, format!("t{oid}"), act, record)
+        }
     }
 
     fn journaled(oid: u32, act: Act) -> Step {
-        step(oid, act, Record::Journaled { columns: Vec::new(), key: Vec::new() })
+        step(
+            oid,
+            act,
+            Record::Journaled {
+                columns: Vec::new(),
+                key: Vec::new(),
+            },
+        )
     }
 
     #[test]
@@ -210,27 +249,62 @@ mod tests {
         ];
         assert_eq!(plan(&steps), Ok(expected.to_vec()));
         assert_eq!(precedent(&steps, 1, 1), Precedent::None);
-        assert_eq!(precedent(&[journaled(1, Act::Update)], 7, 1), Precedent::Restamped);
+        assert_eq!(
+            precedent(&[journaled(1, Act::Update)], 7, 1),
+            Precedent::Restamped
+        );
     }
 
     #[test]
     fn a_replaced_table_is_empty_while_the_steps_between_its_writes_are_undone() {
         let steps = [
-            step(1, Act::Overwrite, Record::Saved { state: State::default() }),
+            step(
+                1,
+                Act::Overwrite,
+                Record::Saved {
+                    state: State::default(),
+                },
+            ),
             journaled(2, Act::Upsert),
             step(1, Act::Append, Record::Covered),
-            step(3, Act::Create, Record::Created { state: State::default() }),
+            step(
+                3,
+                Act::Create,
+                Record::Created {
+                    state: State::default(),
+                },
+            ),
         ];
-        let expected = [(0, Verify), (3, Verify), (3, Clear), (3, Drop), (2, Clear), (1, Restore), (0, Refill)];
+        let expected = [
+            (0, Verify),
+            (3, Verify),
+            (3, Clear),
+            (3, Drop),
+            (2, Clear),
+            (1, Restore),
+            (0, Refill),
+        ];
         assert_eq!(plan(&steps), Ok(expected.to_vec()));
         assert_eq!(precedent(&steps, 1, 1), Precedent::Covered);
     }
 
     #[test]
     fn every_obstacle_is_named() {
-        let obstacle = |oid, why: &str| step(oid, Act::Other, Record::Irreversible { why: why.to_owned() });
+        let obstacle = |oid, why: &str| {
+            step(
+                oid,
+                Act::Other,
+                Record::Irreversible {
+                    why: why.to_owned(),
+                },
+            )
+        };
         assert_eq!(
-            plan(&[obstacle(1, "a"), journaled(2, Act::Update), obstacle(3, "b")]),
+            plan(&[
+                obstacle(1, "a"),
+                journaled(2, Act::Update),
+                obstacle(3, "b")
+            ]),
             Err(vec!["t1: a".into(), "t3: b".into()])
         );
     }
@@ -239,7 +313,14 @@ mod tests {
     #[test]
     fn the_stored_form_is_pinned() {
         let columns = vec![(Ident::new("id"), "integer".to_owned())];
-        let steps = [step(0, Act::Upsert, Record::Journaled { columns, key: vec![Ident::new("id")] })];
+        let steps = [step(
+            0,
+            Act::Upsert,
+            Record::Journaled {
+                columns,
+                key: vec![Ident::new("id")],
+            },
+        )];
         let stored = r#"[{"table":"t0","act":"upsert","rows":5,"record":{"kind":"journaled","columns":[["id","integer"]],"key":["id"]}}]"#;
         assert_eq!(serde_json::from_str::<Vec<Step>>(stored).unwrap(), steps);
     }

@@ -39,13 +39,17 @@ pub(in crate::postgres) struct Recording {
 }
 
 fn irreversible(why: impl ToString) -> Record {
-    Record::Irreversible { why: why.to_string() }
+    Record::Irreversible {
+        why: why.to_string(),
+    }
 }
 
 /// Why no write to `table` can be undone.
 fn obstacle(table: &Table) -> Option<&'static str> {
     match table.kind {
-        Kind::View | Kind::MaterializedView | Kind::Foreign => Some("it is a view or a foreign table"),
+        Kind::View | Kind::MaterializedView | Kind::Foreign => {
+            Some("it is a view or a foreign table")
+        }
         Kind::Table if table.has_children => Some("other tables inherit from it"),
         _ if table.has_rules => Some("it has rules"),
         _ if table.has_row_security => Some("row security may hide some of its rows"),
@@ -56,8 +60,12 @@ fn obstacle(table: &Table) -> Option<&'static str> {
 /// Columns that single out every row.
 fn key_of(table: &Table) -> Option<&[Ident]> {
     let is_never_null = |name: &Ident| table.column(name).is_ok_and(|column| column.not_null);
-    let keys = table.keys.iter().filter(|key| key.columns.iter().all(is_never_null));
-    keys.max_by_key(|key| key.is_primary).map(|key| &key.columns[..])
+    let keys = table
+        .keys
+        .iter()
+        .filter(|key| key.columns.iter().all(is_never_null));
+    keys.max_by_key(|key| key.is_primary)
+        .map(|key| &key.columns[..])
 }
 
 fn choose(table: &Table, act: Act, precedent: Precedent, matched_on: &[Ident]) -> Record {
@@ -65,27 +73,34 @@ fn choose(table: &Table, act: Act, precedent: Precedent, matched_on: &[Ident]) -
     match (act, obstacle(table)) {
         (_, Some(why)) => irreversible(why),
         _ if precedent == Precedent::Covered => Record::Covered,
-        (Act::Overwrite, _) => Record::Saved { state: State::default() },
+        (Act::Overwrite, _) => Record::Saved {
+            state: State::default(),
+        },
         (Act::Append, _) if table.is_stamped && precedent == Precedent::None => Record::Stamped,
-        _ if act == Act::Delete || !key.is_empty() => Record::Journaled { columns: table.stored_columns(), key },
-        (Act::Append, _) if !table.is_stamped => {
-            irreversible(format!("it has no primary key, and pramen cannot safely add the column {STAMP} uuid"))
-        }
+        _ if act == Act::Delete || !key.is_empty() => Record::Journaled {
+            columns: table.stored_columns(),
+            key,
+        },
+        (Act::Append, _) if !table.is_stamped => irreversible(format!(
+            "it has no primary key, and pramen cannot safely add the column {STAMP} uuid"
+        )),
         _ => irreversible("it has no primary key to find its rows by"),
     }
 }
 
-/// Whether finding an append's rows by their stamp, which takes a pass over the table, would cost more than
-/// keeping a copy of them as they go in.
+/// Whether finding an append's rows by their stamp, which takes a pass over the table, would cost
+/// more than keeping a copy of them as they go in.
 fn is_costly_to_search(table: &Table, input: &Input) -> bool {
     const SMALL_TABLE_BYTES: u64 = 8 << 20;
     const PAGE_BYTES: u64 = 8192;
-    input.bytes.is_some_and(|bytes| table.pages * PAGE_BYTES > SMALL_TABLE_BYTES.max(bytes.saturating_mul(16)))
+    input.bytes.is_some_and(|bytes| {
+        table.pages * PAGE_BYTES > SMALL_TABLE_BYTES.max(bytes.saturating_mul(16))
+    })
 }
 
 impl Recording {
-    /// `matched_on` is the key to use if the table has none of its own. An overwrite must have locked
-    /// other writers out.
+    /// `matched_on` is the key to use if the table has none of its own. An overwrite must have
+    /// locked other writers out.
     pub(in crate::postgres) async fn begin(
         (run, transaction): (&Arc<PostgresRun>, &Arc<Transaction>),
         (name, table): (&TableName, Option<&Arc<Table>>),
@@ -96,32 +111,47 @@ impl Recording {
         let connection = &transaction.connection;
         let mut record = match table {
             _ if !Undoable::is_on(run) => irreversible(TURNED_OFF),
-            Some(table) => choose(table, act, precedent(&transaction.steps.lock(), table.oid, table.root), matched_on),
+            Some(table) => choose(
+                table,
+                act,
+                precedent(&transaction.steps.lock(), table.oid, table.root),
+                matched_on,
+            ),
             None if Table::read(connection, name).await?.is_some() => {
                 irreversible("the table that it replaced was dropped")
             }
-            None => Record::Created { state: State::default() },
+            None => Record::Created {
+                state: State::default(),
+            },
         };
         let mut journal = None;
         match (&record, table) {
             (Record::Saved { .. }, _) if transaction.database.facts().await?.publishes_all => {
-                record =
-                    irreversible("a table for its old rows would stop the subscribers of a publication FOR ALL TABLES");
+                record = irreversible(
+                    "a table for its old rows would stop the subscribers of a publication FOR ALL \
+                     TABLES",
+                );
             }
             (Record::Saved { .. }, _) => {
                 transaction.ensure_store().await?;
                 let saved = saved_table(run.id, transaction.steps.lock().len());
-                connection.run(&format!("CREATE TABLE {saved} AS TABLE {name}")).await?;
+                connection
+                    .run(&format!("CREATE TABLE {saved} AS TABLE {name}"))
+                    .await?;
             }
             (Record::Journaled { key, .. }, Some(table)) => {
                 transaction.ensure_store().await?;
-                let help = "pramen.rollback is on, and its records need the right to read the table";
+                let help =
+                    "pramen.rollback is on, and its records need the right to read the table";
                 journal = Some(
-                    Journal::open(run, transaction, table, key.clone()).await.map_err(|error| error.with_help(help))?,
+                    Journal::open(run, transaction, table, key.clone())
+                        .await
+                        .map_err(|error| error.with_help(help))?,
                 );
             }
             (Record::Stamped, Some(table)) if table.is_readable => {
-                let is_stamped_too = |step: &Step| step.record == Record::Stamped && step.root == table.root;
+                let is_stamped_too =
+                    |step: &Step| step.record == Record::Stamped && step.root == table.root;
                 let has_earlier = transaction.steps.lock().iter().any(is_stamped_too);
                 if has_earlier || is_costly_to_search(table, input) {
                     let key = key_of(table).unwrap_or_default().to_vec();
@@ -161,9 +191,12 @@ impl Recording {
         self.siblings.lock().extend_from_slice(connections);
     }
 
-    /// Records that the write counts on the rows `t` in `matched`, also on those that it has left alone.
+    /// Records that the write counts on the rows `t` in `matched`, also on those that it has left
+    /// alone.
     pub(in crate::postgres) async fn claim(&self, matched: &str) -> Result<()> {
-        let Some(journal) = self.journal.as_ref().filter(|_| self.checkpoints.is_some()) else { return Ok(()) };
+        let Some(journal) = self.journal.as_ref().filter(|_| self.checkpoints.is_some()) else {
+            return Ok(());
+        };
         let step = self.transaction.steps.lock().len();
         journal.claim(step, matched).await
     }
@@ -177,11 +210,15 @@ impl Recording {
                 let stamped = format!("{} t WHERE {STAMP} = {}", table.name, literal(self.run.id));
                 let siblings = self.siblings.lock().clone();
                 let connections = siblings.iter().chain([&self.transaction.connection]);
-                let sums = connections.map(|connection| sum_of_hashes(connection, &columns, &stamped));
+                let sums =
+                    connections.map(|connection| sum_of_hashes(connection, &columns, &stamped));
                 futures::future::try_join_all(sums).await?.into_iter().sum()
             }
         };
-        Ok(State { columns, fingerprint: sum.to_string() })
+        Ok(State {
+            columns,
+            fingerprint: sum.to_string(),
+        })
     }
 
     /// The write was `offered` so many rows or keys, and has written `rows`.
@@ -207,7 +244,12 @@ impl Recording {
             // One id marks what the run appended to any partition.
             (Some(table), Record::Stamped) => table.root,
             (Some(table), Record::Covered)
-                if self.transaction.steps.lock().iter().any(|step| step.oid == table.root && step.replaces()) =>
+                if self
+                    .transaction
+                    .steps
+                    .lock()
+                    .iter()
+                    .any(|step| step.oid == table.root && step.replaces()) =>
             {
                 table.root
             }
@@ -223,24 +265,48 @@ impl Recording {
             has_unmatched_keys,
             reads_target: self.reads_target,
         });
-        push(&self.run, &self.transaction, Step { oid, root, table, act: self.act, rows, record, appended, claims });
+        push(
+            &self.run,
+            &self.transaction,
+            Step {
+                oid,
+                root,
+                table,
+                act: self.act,
+                rows,
+                record,
+                appended,
+                claims,
+            },
+        );
         Ok(())
     }
 }
 
 fn push(run: &PostgresRun, transaction: &Transaction, step: Step) {
     if let Some(why) = step.obstacle().filter(|_| Undoable::is_on(run)) {
-        run.events.notice(format!("this run cannot be rolled back: {why}"));
+        run.events
+            .notice(format!("this run cannot be rolled back: {why}"));
     }
     transaction.steps.lock().push(step);
 }
 
 async fn oid_of(connection: &Connection, name: &TableName) -> Result<u32> {
-    Ok(connection.value("SELECT to_regclass($1)::oid", &[(&name.to_string(), Type::TEXT)]).await?.unwrap_or(0))
+    Ok(connection
+        .value(
+            "SELECT to_regclass($1)::oid",
+            &[(&name.to_string(), Type::TEXT)],
+        )
+        .await?
+        .unwrap_or(0))
 }
 
 pub(crate) fn record_irreversible(run: &PostgresRun, transaction: &Transaction, why: &str) {
-    push(run, transaction, Step::new(0, String::new(), Act::Other, irreversible(why)));
+    push(
+        run,
+        transaction,
+        Step::new(0, String::new(), Act::Other, irreversible(why)),
+    );
 }
 
 /// Records DDL that has created the table `name`, or else an index on it.
@@ -251,24 +317,41 @@ pub(crate) async fn record_definition(
     is_table: bool,
 ) -> Result<()> {
     let (oid, record) = if Undoable::is_on(run) {
-        (oid_of(&transaction.connection, name).await?, Record::Created { state: State::default() })
+        (
+            oid_of(&transaction.connection, name).await?,
+            Record::Created {
+                state: State::default(),
+            },
+        )
     } else {
         (0, irreversible(TURNED_OFF))
     };
     if is_table {
         let table = name.plain(&transaction.database.name);
         push(run, transaction, Step::new(oid, table, Act::Create, record));
-    } else if !transaction.steps.lock().iter().any(|step| step.oid == oid && step.act == Act::Create) {
-        record_irreversible(run, transaction, "it created an index on a table that was there before");
+    } else if !transaction
+        .steps
+        .lock()
+        .iter()
+        .any(|step| step.oid == oid && step.act == Act::Create)
+    {
+        record_irreversible(
+            run,
+            transaction,
+            "it created an index on a table that was there before",
+        );
     }
     Ok(())
 }
 
 /// A subscriber would stop at a column that it lacks, and a trigger may copy whole rows elsewhere.
 const STAMPABLE: &str = "
-SELECT c.oid::regclass::text FROM pg_catalog.pg_class c WHERE c.oid = $1 AND pg_has_role(relowner, 'USAGE') AND reloftype = 0
-AND NOT EXISTS (SELECT FROM pg_catalog.pg_trigger WHERE NOT tgisinternal AND c.oid IN (tgrelid, pg_partition_root(tgrelid)))
-AND NOT EXISTS (SELECT FROM pg_catalog.pg_publication_tables p, format('%I.%I', schemaname, tablename) name
+SELECT c.oid::regclass::text FROM pg_catalog.pg_class c WHERE c.oid = $1 AND pg_has_role(relowner, \
+                         'USAGE') AND reloftype = 0
+AND NOT EXISTS (SELECT FROM pg_catalog.pg_trigger WHERE NOT tgisinternal AND c.oid IN (tgrelid, \
+                         pg_partition_root(tgrelid)))
+AND NOT EXISTS (SELECT FROM pg_catalog.pg_publication_tables p, format('%I.%I', schemaname, \
+                         tablename) name
                 WHERE to_regclass(name) = c.oid OR pg_partition_root(to_regclass(name)) = c.oid)";
 
 /// Before an append: `table` with a column for the run's id, if it needs one and can have it.
@@ -278,19 +361,36 @@ pub(crate) async fn prepare_for_stamps(
     table: Arc<Table>,
 ) -> Result<Arc<Table>> {
     let open = Transaction::find(run, database);
-    let precedent = open.as_ref().map_or(Precedent::None, |open| precedent(&open.steps.lock(), table.oid, table.root));
-    if !Undoable::is_on(run) || table.is_stamped || obstacle(&table).is_some() || precedent != Precedent::None {
+    let precedent = open.as_ref().map_or(Precedent::None, |open| {
+        precedent(&open.steps.lock(), table.oid, table.root)
+    });
+    if !Undoable::is_on(run)
+        || table.is_stamped
+        || obstacle(&table).is_some()
+        || precedent != Precedent::None
+    {
         return Ok(table);
     }
     let (oid, is_apart) = (table.root, open.is_none());
     let add = |connection: Arc<Connection>| async move {
-        let Some(root) = connection.value::<String>(STAMPABLE, &[(&oid, Type::OID)]).await? else { return Ok(false) };
+        let Some(root) = connection
+            .value::<String>(STAMPABLE, &[(&oid, Type::OID)])
+            .await?
+        else {
+            return Ok(false);
+        };
         let add = format!("ALTER TABLE {root} ADD COLUMN IF NOT EXISTS {STAMP} uuid");
         if is_apart {
             connection.begin(READ_COMMITTED, "");
         }
         connection
-            .run_in_short_tries(&add, &format!("a lock on {}.{root}, to add the column {STAMP}", database.name))
+            .run_in_short_tries(
+                &add,
+                &format!(
+                    "a lock on {}.{root}, to add the column {STAMP}",
+                    database.name
+                ),
+            )
             .await?;
         // If it can, it commits at once: its lock keeps even readers out.
         if is_apart {

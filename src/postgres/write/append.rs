@@ -1,4 +1,5 @@
-//! `INSERT`: add the rows. They go straight into the table unless only `INSERT` can take them there.
+//! `INSERT`: add the rows. They go straight into the table unless only `INSERT` can take them
+//! there.
 
 use std::sync::Arc;
 
@@ -23,18 +24,36 @@ pub(super) struct Append {
 }
 
 fn needs_stage(table: &Table, encodings: &[Encoding]) -> bool {
-    !table.takes_copy() || encodings.iter().any(|encoding| encoding.is_parsed_by_server)
+    !table.takes_copy()
+        || encodings
+            .iter()
+            .any(|encoding| encoding.is_parsed_by_server)
 }
 
 impl PostgresTarget {
-    pub(crate) fn append(database: &str, table: Arc<Table>, binding: &Binding, rows: &Schema) -> Result<Self> {
+    pub(crate) fn append(
+        database: &str,
+        table: Arc<Table>,
+        binding: &Binding,
+        rows: &Schema,
+    ) -> Result<Self> {
         let encodings = binding.encodings(&table, rows)?;
-        Ok(Self::new(database, table.name.clone(), encodings, Verb::Append(Append { table, connections: 1 })))
+        Ok(Self::new(
+            database,
+            table.name.clone(),
+            encodings,
+            Verb::Append(Append {
+                table,
+                connections: 1,
+            }),
+        ))
     }
 
     /// Has an append use `connections`, with two-phase commit; or says why it cannot.
     pub(crate) fn spread(&mut self, connections: usize) -> Result<(), &'static str> {
-        let Verb::Append(append) = &mut self.verb else { return Ok(()) };
+        let Verb::Append(append) = &mut self.verb else {
+            return Ok(());
+        };
         if needs_stage(&append.table, &self.encodings) || append.table.kind == Kind::Foreign {
             Err("its rows cannot be copied straight into the table")
         } else if append.table.has_triggers || append.table.references_itself {
@@ -60,16 +79,28 @@ impl Append {
             return open(writer, Arc::clone(&self.table), false).await;
         }
         // Two of our own connections that write one key would wait for each other for ever, and the
-        // server cannot see it. Neither may one of them queue behind an ALTER that waits for another.
+        // server cannot see it. Neither may one of them queue behind an ALTER that waits for
+        // another.
         let lock = format!("LOCK {} IN ROW EXCLUSIVE MODE", self.table.name);
         const PATIENCE: &str = "SET LOCAL lock_timeout = '3s'";
-        writer.transaction.execute(&format!("{lock}; {PATIENCE}")).await?;
+        writer
+            .transaction
+            .execute(&format!("{lock}; {PATIENCE}"))
+            .await?;
         let join = format!("{lock} NOWAIT; {PATIENCE}");
-        let mut connections =
-            writer.database.extra(self.connections - 1, |extra| extra.begin(READ_COMMITTED, &join)).await;
-        connections
-            .iter()
-            .for_each(|connection| drop(Transaction::enlist(&writer.run, &writer.database, Arc::clone(connection))));
+        let mut connections = writer
+            .database
+            .extra(self.connections - 1, |extra| {
+                extra.begin(READ_COMMITTED, &join)
+            })
+            .await;
+        connections.iter().for_each(|connection| {
+            drop(Transaction::enlist(
+                &writer.run,
+                &writer.database,
+                Arc::clone(connection),
+            ))
+        });
         writer.recording.add_siblings(&connections);
         connections.push(Arc::clone(&writer.transaction.connection));
         if connections.len() < self.connections {
@@ -80,23 +111,38 @@ impl Append {
             ));
         }
         let copy = Copy::start(&connections, &self.table.name, &writer.encodings, false).await?;
-        Ok((copy.with_errors(blame_siblings), end(Arc::clone(&self.table), None)))
+        Ok((
+            copy.with_errors(blame_siblings),
+            end(Arc::clone(&self.table), None),
+        ))
     }
 }
 
 /// The run then starts over on one connection, where a repeated key is an ordinary error.
 fn blame_siblings(error: Error) -> Error {
     if error.fault() == Some(Fault::Timeout) {
-        Error::external(Fault::Contention, "the connections of a parallel append waited for each other")
+        Error::external(
+            Fault::Contention,
+            "the connections of a parallel append waited for each other",
+        )
     } else {
         error
     }
 }
 
-/// Adds rows to `table` on the run's own connection. With `is_empty`, this transaction has just truncated it.
-pub(super) async fn open(writer: &Writer, table: Arc<Table>, is_empty: bool) -> Result<(Copy, Ending)> {
-    if writer.filled.is_some() || needs_stage(&table, &writer.encodings) || writer.recording.journal().is_some() {
-        let (copy, stage) = Stage::open(writer, types_of(&table, &writer.encodings)?, false).await?;
+/// Adds rows to `table` on the run's own connection. With `is_empty`, this transaction has just
+/// truncated it.
+pub(super) async fn open(
+    writer: &Writer,
+    table: Arc<Table>,
+    is_empty: bool,
+) -> Result<(Copy, Ending)> {
+    if writer.filled.is_some()
+        || needs_stage(&table, &writer.encodings)
+        || writer.recording.journal().is_some()
+    {
+        let (copy, stage) =
+            Stage::open(writer, types_of(&table, &writer.encodings)?, false).await?;
         return Ok((copy, end(table, Some(stage))));
     }
     let copy = Copy::start(
@@ -114,11 +160,22 @@ fn end(table: Arc<Table>, stage: Option<Stage>) -> Ending {
         if let Some(mut stage) = stage {
             stage.parse(&writer).await?;
             let columns = list(writer.columns());
-            let target = TargetName { table: table.name.clone(), alias: None };
-            let insert =
-                format!("INSERT INTO {target} ({columns}) OVERRIDING SYSTEM VALUE SELECT {columns} FROM {stage}");
-            let journaled = writer.recording.journal().map(|journal| journal.writing(&insert, &target));
-            stored = writer.transaction.execute(&journaled.unwrap_or(insert)).await?;
+            let target = TargetName {
+                table: table.name.clone(),
+                alias: None,
+            };
+            let insert = format!(
+                "INSERT INTO {target} ({columns}) OVERRIDING SYSTEM VALUE SELECT {columns} FROM \
+                 {stage}"
+            );
+            let journaled = writer
+                .recording
+                .journal()
+                .map(|journal| journal.writing(&insert, &target));
+            stored = writer
+                .transaction
+                .execute(&journaled.unwrap_or(insert))
+                .await?;
             stage.remove(&writer);
         }
         writer.report_swallowed(sent, stored);

@@ -15,12 +15,14 @@ pub(super) fn distinct_names(names: &[&str]) -> Result<Vec<Ident>> {
     let mut seen = std::collections::HashMap::new();
     let check = |name: &&str| match seen.insert(Ident::new(name), name.to_string()) {
         None => Ok(Ident::new(name)),
-        Some(other) if other == *name => {
-            Err(Error::invalid(format!("the query has two columns named {}", shown(name)))
-                .with_help("rename one with AS"))
-        }
+        Some(other) if other == *name => Err(Error::invalid(format!(
+            "the query has two columns named {}",
+            shown(name)
+        ))
+        .with_help("rename one with AS")),
         Some(other) => Err(Error::invalid(format!(
-            "the columns `{other}` and `{name}` have one name in PostgreSQL, which keeps only the first 63 bytes"
+            "the columns `{other}` and `{name}` have one name in PostgreSQL, which keeps only the \
+             first 63 bytes"
         ))
         .with_help("rename one with AS")),
     };
@@ -31,29 +33,43 @@ impl Binding {
     /// The column of `table` for each of the query's `names`.
     pub(crate) fn columns<'a>(&self, table: &'a Table, names: &[&str]) -> Result<Vec<&'a Column>> {
         let columns: Vec<&Column> = match self {
-            Self::Listed(list) | Self::ByName(list) if !list.is_empty() && list.len() != names.len() => {
+            Self::Listed(list) | Self::ByName(list)
+                if !list.is_empty() && list.len() != names.len() =>
+            {
                 return Err(Error::invalid(format!(
                     "{} columns are listed, but the query has {}",
                     list.len(),
                     names.len()
                 )));
             }
-            Self::Listed(list) => list.iter().map(|name| table.column(name)).collect::<Result<_>>()?,
+            Self::Listed(list) => list
+                .iter()
+                .map(|name| table.column(name))
+                .collect::<Result<_>>()?,
             Self::ByName(list) => {
                 let offered = if list.is_empty() {
                     table.columns.iter().collect()
                 } else {
-                    list.iter().map(|name| table.column(name)).collect::<Result<Vec<_>>>()?
+                    list.iter()
+                        .map(|name| table.column(name))
+                        .collect::<Result<Vec<_>>>()?
                 };
                 let stored = distinct_names(names)?;
                 let places = bind(
                     &stored.iter().map(Ident::as_str).collect::<Vec<_>>(),
-                    &offered.iter().map(|column| column.name.as_str()).collect::<Vec<_>>(),
+                    &offered
+                        .iter()
+                        .map(|column| column.name.as_str())
+                        .collect::<Vec<_>>(),
                 )?;
                 places
                     .into_iter()
                     .zip(names)
-                    .map(|(place, name)| place.map(|place| offered[place]).ok_or_else(|| table.no_column(name)))
+                    .map(|(place, name)| {
+                        place
+                            .map(|place| offered[place])
+                            .ok_or_else(|| table.no_column(name))
+                    })
                     .collect::<Result<_>>()?
             }
             Self::Positional => positional(table, names)?,
@@ -67,10 +83,17 @@ impl Binding {
                 ))
                 .with_help("leave it out of the query, as in SELECT * EXCEPT (name)"));
             } else if !seen.insert(&column.name) {
-                return Err(Error::invalid(format!("column {} is given two values", shown(column.name.as_str()))));
+                return Err(Error::invalid(format!(
+                    "column {} is given two values",
+                    shown(column.name.as_str())
+                )));
             }
         }
-        if columns.is_empty() { Err(Error::invalid("the query has no columns")) } else { Ok(columns) }
+        if columns.is_empty() {
+            Err(Error::invalid("the query has no columns"))
+        } else {
+            Ok(columns)
+        }
     }
 
     pub(super) fn encodings(&self, table: &Table, rows: &Schema) -> Result<Vec<Encoding>> {
@@ -80,23 +103,40 @@ impl Binding {
                 table.name.name.as_str()
             )));
         }
-        let columns =
-            self.columns(table, &rows.fields().iter().map(|field| field.name().as_str()).collect::<Vec<_>>())?;
+        let columns = self.columns(
+            table,
+            &rows
+                .fields()
+                .iter()
+                .map(|field| field.name().as_str())
+                .collect::<Vec<_>>(),
+        )?;
         let encoding = |(field, column): (_, &Column)| {
             // A trigger may yet fill the column in.
-            let never_null =
-                (column.not_null && !table.has_triggers).then(|| "is not allowed: the column is NOT NULL".to_owned());
-            Ok(Encoding { never_null, ..Encoding::try_new(field, &column.name, &column.pg_type, &column.sql_type)? })
+            let never_null = (column.not_null && !table.has_triggers)
+                .then(|| "is not allowed: the column is NOT NULL".to_owned());
+            Ok(Encoding {
+                never_null,
+                ..Encoding::try_new(field, &column.name, &column.pg_type, &column.sql_type)?
+            })
         };
         rows.fields().iter().zip(columns).map(encoding).collect()
     }
 }
 
 fn positional<'a>(table: &'a Table, names: &[&str]) -> Result<Vec<&'a Column>> {
-    let writable = table.columns.iter().filter(|column| !column.is_generated).count();
-    let columns: Vec<&Column> =
-        table.columns.iter().filter(|column| !column.is_generated || names.len() > writable).collect();
-    let help = "write BY NAME after the table to match columns by name, or list the table's columns";
+    let writable = table
+        .columns
+        .iter()
+        .filter(|column| !column.is_generated)
+        .count();
+    let columns: Vec<&Column> = table
+        .columns
+        .iter()
+        .filter(|column| !column.is_generated || names.len() > writable)
+        .collect();
+    let help =
+        "write BY NAME after the table to match columns by name, or list the table's columns";
     if names.len() > columns.len() {
         return Err(Error::invalid(format!(
             "the query has {} columns ({}), and the table only {}",
@@ -106,13 +146,14 @@ fn positional<'a>(table: &'a Table, names: &[&str]) -> Result<Vec<&'a Column>> {
         ))
         .with_help(help));
     }
-    let known: std::collections::HashSet<String> =
-        table.columns.iter().map(|column| folded(column.name.as_str())).collect();
-    match names
+    let known: std::collections::HashSet<String> = table
+        .columns
         .iter()
-        .zip(&columns)
-        .find(|(name, column)| known.contains(&folded(name)) && folded(name) != folded(column.name.as_str()))
-    {
+        .map(|column| folded(column.name.as_str()))
+        .collect();
+    match names.iter().zip(&columns).find(|(name, column)| {
+        known.contains(&folded(name)) && folded(name) != folded(column.name.as_str())
+    }) {
         Some((name, column)) => Err(Error::invalid(format!(
             "by position, the query's column {} would go into the table's column {}",
             shown(name),

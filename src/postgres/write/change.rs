@@ -34,9 +34,16 @@ impl ColumnUse {
         })
     }
 
-    fn staged(&self, table: &Table, field: &FieldRef, name: &Ident) -> Result<(Encoding, StagedType)> {
+    fn staged(
+        &self,
+        table: &Table,
+        field: &FieldRef,
+        name: &Ident,
+    ) -> Result<(Encoding, StagedType)> {
         let (pg_type, staged) = match (self, self.pg_type(table)?) {
-            (Self::Value(column), Some(pg_type)) => (pg_type, StagedType::of(table.column(column)?)),
+            (Self::Value(column), Some(pg_type)) => {
+                (pg_type, StagedType::of(table.column(column)?))
+            }
             // A number that the column could not hold matches no row, and is no error.
             (Self::Key(_), Some(PgType::Int8)) => {
                 let (pg_type, name) = if field.data_type().is_signed_integer() {
@@ -47,7 +54,9 @@ impl ColumnUse {
                 (pg_type, StagedType::named(name.to_owned()))
             }
             // A number or a time keeps its own type, and the server converts it for the column.
-            (Self::SharedValue(column), Some(_)) if keeps_own_type(field, &table.column(column)?.pg_type) => {
+            (Self::SharedValue(column), Some(_))
+                if keeps_own_type(field, &table.column(column)?.pg_type) =>
+            {
                 return Self::Other.staged(table, field, name);
             }
             (Self::Key(column) | Self::SharedValue(column), Some(pg_type)) => {
@@ -65,7 +74,10 @@ impl ColumnUse {
                 (pg_type, StagedType::named(declared))
             }
         };
-        Ok((Encoding::try_new(field, name, &pg_type, &staged.declared)?, staged))
+        Ok((
+            Encoding::try_new(field, name, &pg_type, &staged.declared)?,
+            staged,
+        ))
     }
 }
 
@@ -95,7 +107,12 @@ impl PostgresTarget {
         edit: Edit,
         is_ordered: bool,
     ) -> Result<Self> {
-        let names = distinct_names(&columns.iter().map(|(name, _)| name.as_str()).collect::<Vec<_>>())?;
+        let names = distinct_names(
+            &columns
+                .iter()
+                .map(|(name, _)| name.as_str())
+                .collect::<Vec<_>>(),
+        )?;
         let staged = columns
             .iter()
             .zip(rows.fields())
@@ -104,12 +121,21 @@ impl PostgresTarget {
         let (encodings, types) = staged.collect::<Result<Vec<_>>>()?.into_iter().unzip();
         let is_update = edit.assignments.is_some();
         let key = |(staged, (_, usage)): (Ident, &(String, ColumnUse))| match usage {
-            ColumnUse::Key(own) if is_update => Some(KeyPair { own: own.clone(), staged }),
+            ColumnUse::Key(own) if is_update => Some(KeyPair {
+                own: own.clone(),
+                staged,
+            }),
             _ => None,
         };
         let keys = names.into_iter().zip(columns).filter_map(key).collect();
         let name = table.name.clone();
-        let change = Change { table, edit, keys, types, is_ordered: is_ordered && is_update };
+        let change = Change {
+            table,
+            edit,
+            keys,
+            types,
+            is_ordered: is_ordered && is_update,
+        };
         Ok(Self::new(database, name, encodings, Verb::Change(change)))
     }
 }
@@ -120,7 +146,11 @@ impl Change {
         let this = self.clone();
         let end = ending(async move |writer, copied| {
             stage.parse(&writer).await?;
-            let rows = writer.transaction.connection.with_memory(this.run(&writer, &stage, copied)).await?;
+            let rows = writer
+                .transaction
+                .connection
+                .with_memory(this.run(&writer, &stage, copied))
+                .await?;
             stage.remove(&writer);
             Ok(rows)
         });
@@ -131,9 +161,20 @@ impl Change {
         let Self { table, keys, .. } = self;
         let connection = &writer.transaction.connection;
         let run = async |edit: &Edit| {
-            edit.run((&writer.run, &writer.transaction), table, &stage.to_string(), &writer.recording).await
+            edit.run(
+                (&writer.run, &writer.transaction),
+                table,
+                &stage.to_string(),
+                &writer.recording,
+            )
+            .await
         };
-        let Join::From { alias, has_other_conditions, counts_repeats } = &self.edit.join else {
+        let Join::From {
+            alias,
+            has_other_conditions,
+            counts_repeats,
+        } = &self.edit.join
+        else {
             connection.send(format!("ANALYZE {stage}"));
             return run(&self.edit).await;
         };
@@ -148,15 +189,28 @@ impl Change {
             stage.collapse(writer, &staged_keys, Winner::Last).await?;
         } else if stage.repeats(writer, &staged_keys).await? {
             let target = edit.target(&table.name);
-            let is_chosen = stage.choose_among_matches(writer, &staged_keys, (&target, alias), &edit.condition);
+            let is_chosen =
+                stage.choose_among_matches(writer, &staged_keys, (&target, alias), &edit.condition);
             let is_chosen = in_utc(connection, is_chosen).await?;
             edit.condition = format!("{} AND {is_chosen}", edit.condition);
         }
-        let matched = Matched { writer, table, stage, keys };
+        let matched = Matched {
+            writer,
+            table,
+            stage,
+            keys,
+        };
         matched.drop_superseded().await?;
         let rows = run(&edit).await?;
-        // One row of the stage may update several, so the counts do not show that none was left alone.
-        matched.record(if *has_other_conditions { copied.sent } else { 0 }).await?;
+        // One row of the stage may update several, so the counts do not show that none was left
+        // alone.
+        matched
+            .record(if *has_other_conditions {
+                copied.sent
+            } else {
+                0
+            })
+            .await?;
         Ok(rows)
     }
 }

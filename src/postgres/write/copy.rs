@@ -24,8 +24,8 @@ use crate::{Error, Result};
 /// About 2 MiB: enough to keep a backend busy while the next batch is decoded.
 const QUEUED_MESSAGES: usize = 16;
 
-/// A `COPY` takes no other statement, so while it waits for rows its heartbeat is its own data, a byte at
-/// a time. This many are held back for that, which lasts some hours.
+/// A `COPY` takes no other statement, so while it waits for rows its heartbeat is its own data, a
+/// byte at a time. This many are held back for that, which lasts some hours.
 const RESERVE_BYTES: usize = 4096;
 
 pub(super) struct Copy {
@@ -45,17 +45,27 @@ struct Failure {
 impl Failure {
     async fn unless_failed<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         let result = self.happened.run_until_cancelled(work).await;
-        self.first.get().cloned().map_or_else(|| result.unwrap_or_else(|| Err(Error::cancelled())), Err)
+        self.first
+            .get()
+            .cloned()
+            .map_or_else(|| result.unwrap_or_else(|| Err(Error::cancelled())), Err)
     }
 }
 
 /// The header, with the first reserve as its extension area, which the server skips.
 fn padded_header() -> Bytes {
     let before_length = &HEADER[..HEADER.len() - size_of::<u32>()];
-    [before_length, &(RESERVE_BYTES as u32).to_be_bytes(), &[0; RESERVE_BYTES]].concat().into()
+    [
+        before_length,
+        &(RESERVE_BYTES as u32).to_be_bytes(),
+        &[0; RESERVE_BYTES],
+    ]
+    .concat()
+    .into()
 }
 
-/// Sends `messages` on one connection until there are no more, and returns how many rows the server stored.
+/// Sends `messages` on one connection until there are no more, and returns how many rows the server
+/// stored.
 async fn pump(
     connection: &Connection,
     sink: CopyInSink<Bytes>,
@@ -74,7 +84,9 @@ async fn pump(
             }
         }
         while unsent.iter().skip(1).map(Bytes::len).sum::<usize>() >= RESERVE_BYTES {
-            connection.watched(sink.send(unsent.pop_front().unwrap_or_default())).await?;
+            connection
+                .watched(sink.send(unsent.pop_front().unwrap_or_default()))
+                .await?;
         }
     }
     let finish = async {
@@ -99,20 +111,35 @@ impl Copy {
             list(encodings.iter().map(|encoding| &encoding.name))
         );
         let (queue, messages) = mpsc::channel::<Bytes>(QUEUED_MESSAGES * connections.len().max(1));
-        let (messages, failure) = (Arc::new(tokio::sync::Mutex::new(messages)), Arc::new(Failure::default()));
+        let (messages, failure) = (
+            Arc::new(tokio::sync::Mutex::new(messages)),
+            Arc::new(Failure::default()),
+        );
         let mut pumps = Vec::new();
         for connection in connections {
-            let sink = connection.check(connection.ask(connection.client.copy_in(&statement)).await)?;
-            let (connection, messages, failure) = (Arc::clone(connection), Arc::clone(&messages), Arc::clone(&failure));
+            let sink =
+                connection.check(connection.ask(connection.client.copy_in(&statement)).await)?;
+            let (connection, messages, failure) = (
+                Arc::clone(connection),
+                Arc::clone(&messages),
+                Arc::clone(&failure),
+            );
             pumps.push(SpawnedTask::spawn(async move {
-                pump(&connection, sink, &messages).await.unwrap_or_else(|error| {
-                    failure.first.get_or_init(|| connection.failure(&error));
-                    failure.happened.cancel();
-                    0
-                })
+                pump(&connection, sink, &messages)
+                    .await
+                    .unwrap_or_else(|error| {
+                        failure.first.get_or_init(|| connection.failure(&error));
+                        failure.happened.cancel();
+                        0
+                    })
             }));
         }
-        Ok(Self { queue: Some(queue).into(), pumps: pumps.into(), failure, explain: std::convert::identity })
+        Ok(Self {
+            queue: Some(queue).into(),
+            pumps: pumps.into(),
+            failure,
+            explain: std::convert::identity,
+        })
     }
 
     /// One that has nothing to send.
@@ -153,7 +180,12 @@ impl Copy {
         drop(self.queue.lock().take());
         let pumps = std::mem::take(&mut *self.pumps.lock());
         self.failure
-            .unless_failed(async { Ok(futures::future::try_join_all(pumps).await?.into_iter().sum()) })
+            .unless_failed(async {
+                Ok(futures::future::try_join_all(pumps)
+                    .await?
+                    .into_iter()
+                    .sum())
+            })
             .await
             .map_err(self.explain)
     }

@@ -27,7 +27,11 @@ pub(super) struct Create {
 pub(super) fn definition(name: &TableName, encodings: &[Encoding]) -> String {
     format!(
         "CREATE TABLE {name} ({})",
-        list(encodings.iter().map(|encoding| format!("{} {}", encoding.name, encoding.sql_type)))
+        list(
+            encodings
+                .iter()
+                .map(|encoding| format!("{} {}", encoding.name, encoding.sql_type))
+        )
     )
 }
 
@@ -39,18 +43,38 @@ impl PostgresTarget {
         replaces: bool,
         connections: usize,
     ) -> Result<Self> {
-        let names = distinct_names(&rows.fields().iter().map(|field| field.name().as_str()).collect::<Vec<_>>())?;
+        let names = distinct_names(
+            &rows
+                .fields()
+                .iter()
+                .map(|field| field.name().as_str())
+                .collect::<Vec<_>>(),
+        )?;
         let encodings = rows.fields().iter().zip(&names).map(|(field, name)| {
             let (pg_type, sql_type) = PgType::for_field(field);
             Encoding::try_new(field, name, &pg_type, &sql_type)
         });
-        Ok(Self::new(database, name, encodings.collect::<Result<_>>()?, Verb::Create(Create { replaces, connections })))
+        Ok(Self::new(
+            database,
+            name,
+            encodings.collect::<Result<_>>()?,
+            Verb::Create(Create {
+                replaces,
+                connections,
+            }),
+        ))
     }
 
     /// The DDL that the write runs, if any.
     pub(crate) fn definition(&self) -> Option<String> {
-        let Verb::Create(create) = &self.verb else { return None };
-        let drop_old = if create.replaces { format!("DROP TABLE IF EXISTS {}; ", self.name) } else { String::new() };
+        let Verb::Create(create) = &self.verb else {
+            return None;
+        };
+        let drop_old = if create.replaces {
+            format!("DROP TABLE IF EXISTS {}; ", self.name)
+        } else {
+            String::new()
+        };
         Some(drop_old + &definition(&self.name, &self.encodings))
     }
 }
@@ -62,7 +86,11 @@ impl Create {
             return Ok(());
         }
         let lock = format!("a lock on {}", writer.shown);
-        writer.transaction.connection.run_in_short_tries(&format!("DROP TABLE IF EXISTS {name}"), &lock).await
+        writer
+            .transaction
+            .connection
+            .run_in_short_tries(&format!("DROP TABLE IF EXISTS {name}"), &lock)
+            .await
     }
 
     pub(super) async fn open(&self, writer: &Writer, name: &TableName) -> Result<(Copy, Ending)> {
@@ -71,26 +99,56 @@ impl Create {
         if let Some(filled) = &writer.filled {
             Self::drop_old(replaces, writer, name).await?;
             writer.transaction.execute(&rename(filled)).await?;
-            return Ok((Copy::idle().await?, ending(async |_, copied| Ok(copied.sent))));
+            return Ok((
+                Copy::idle().await?,
+                ending(async |_, copied| Ok(copied.sent)),
+            ));
         }
-        let private = TableName { schema: name.schema.clone(), name: Transaction::private_name(&writer.run) };
+        let private = TableName {
+            schema: name.schema.clone(),
+            name: Transaction::private_name(&writer.run),
+        };
         let own = Arc::clone(&writer.transaction.connection);
-        // Subscribers would stop at a table that they do not have, however briefly it has that name.
-        let wanted = if writer.database.facts().await?.publishes_all { 0 } else { self.connections - 1 };
-        let helpers =
-            writer.database.extra(wanted, |extra| extra.begin(READ_COMMITTED, "SET LOCAL lock_timeout = '1s'")).await;
+        // Subscribers would stop at a table that they do not have, however briefly it has that
+        // name.
+        let wanted = if writer.database.facts().await?.publishes_all {
+            0
+        } else {
+            self.connections - 1
+        };
+        let helpers = writer
+            .database
+            .extra(wanted, |extra| {
+                extra.begin(READ_COMMITTED, "SET LOCAL lock_timeout = '1s'")
+            })
+            .await;
         if let Some(first) = helpers.first() {
             writer.transaction.own(private.clone());
             // This fails if, say, the schema is the run's own and not committed yet.
-            if first.run(&format!("{}; COMMIT", definition(&private, &writer.encodings))).await.is_ok() {
+            if first
+                .run(&format!(
+                    "{}; COMMIT",
+                    definition(&private, &writer.encodings)
+                ))
+                .await
+                .is_ok()
+            {
                 first.begin(READ_COMMITTED, "");
-                let copy = Copy::start(&[&helpers[..], &[own]].concat(), &private, &writer.encodings, false).await?;
+                let copy = Copy::start(
+                    &[&helpers[..], &[own]].concat(),
+                    &private,
+                    &writer.encodings,
+                    false,
+                )
+                .await?;
                 let rename = rename(&private);
                 let name = name.clone();
                 let end = ending(async move |writer, copied| {
                     for helper in helpers {
                         // The run's own commit comes later in the log, and waits for this one too.
-                        helper.run("SET LOCAL synchronous_commit = off; COMMIT").await?;
+                        helper
+                            .run("SET LOCAL synchronous_commit = off; COMMIT")
+                            .await?;
                         writer.database.release(helper);
                     }
                     Self::drop_old(replaces, &writer, &name).await?;
@@ -102,6 +160,9 @@ impl Create {
         }
         Self::drop_old(replaces, writer, name).await?;
         own.send(definition(name, &writer.encodings));
-        Ok((Copy::start(&[own], name, &writer.encodings, true).await?, ending(async |_, copied| Ok(copied.stored))))
+        Ok((
+            Copy::start(&[own], name, &writer.encodings, true).await?,
+            ending(async |_, copied| Ok(copied.stored)),
+        ))
     }
 }

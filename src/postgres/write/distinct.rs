@@ -1,4 +1,5 @@
-//! A cheap proof that no key of a staged write repeats, which spares the server a sort of the stage.
+//! A cheap proof that no key of a staged write repeats, which spares the server a sort of the
+//! stage.
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::common::hash_utils::{RandomState, create_hashes};
@@ -23,7 +24,9 @@ impl Distinct {
     /// `texts` are the columns in which different bytes are different values.
     pub(super) fn of(keys: &[Ident], encodings: &[Encoding], texts: &[&Ident]) -> Self {
         let column = |key: &Ident| {
-            let place = encodings.iter().position(|encoding| encoding.name == *key)?;
+            let place = encodings
+                .iter()
+                .position(|encoding| encoding.name == *key)?;
             match encodings[place].sql_type.as_str() {
                 "smallint" | "integer" | "bigint" => Some((place, false)),
                 "text" if texts.contains(&key) => Some((place, true)),
@@ -31,7 +34,11 @@ impl Distinct {
             }
         };
         match keys.iter().map(column).collect() {
-            Some(columns) => Self { columns, hashes: Mutex::new(Some(Vec::new())), ..Self::default() },
+            Some(columns) => Self {
+                columns,
+                hashes: Mutex::new(Some(Vec::new())),
+                ..Self::default()
+            },
             None => Self::default(),
         }
     }
@@ -40,13 +47,21 @@ impl Distinct {
         // Only without a conversion do values that differ here differ there too.
         let keys = self.columns.iter().map(|(place, is_text)| {
             let key = batch.columns().get(*place)?;
-            if *is_text { key.data_type().is_string() } else { key.data_type().is_integer() }.then(|| key.clone())
+            if *is_text {
+                key.data_type().is_string()
+            } else {
+                key.data_type().is_integer()
+            }
+            .then(|| key.clone())
         });
         let keys: Option<Vec<_>> = keys.collect();
         let mut all = self.hashes.lock();
         *all = all.take().zip(keys).and_then(|(mut hashes, keys)| {
             let before = hashes.len();
-            hashes.resize(Some(before + batch.num_rows()).filter(|rows| *rows <= MOST_ROWS)?, 0);
+            hashes.resize(
+                Some(before + batch.num_rows()).filter(|rows| *rows <= MOST_ROWS)?,
+                0,
+            );
             create_hashes(&keys, &self.state, &mut hashes[before..]).ok()?;
             Some(hashes)
         });

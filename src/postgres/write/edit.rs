@@ -15,25 +15,52 @@ use crate::{Class, Result};
 
 /// One more assignment, if the table has the column for runs' ids.
 pub(super) fn stamping(table: &Table, run: &PostgresRun) -> String {
-    if table.is_stamped { format!(", {STAMP} = {}", literal(run.id)) } else { String::new() }
+    if table.is_stamped {
+        format!(", {STAMP} = {}", literal(run.id))
+    } else {
+        String::new()
+    }
 }
 
 impl Edit {
     pub(super) fn act(&self) -> Act {
-        if self.assignments.is_some() { Act::Update } else { Act::Delete }
+        if self.assignments.is_some() {
+            Act::Update
+        } else {
+            Act::Delete
+        }
     }
 
     pub(super) fn target(&self, table: &TableName) -> TargetName {
-        TargetName { table: table.clone(), alias: self.alias.clone() }
+        TargetName {
+            table: table.clone(),
+            alias: self.alias.clone(),
+        }
     }
 
     /// Whether the server can make sense of a delete that reads no query of ours. Nothing is run.
-    pub(crate) async fn is_accepted(&self, run: &PostgresRun, database: &Database, table: &TableName) -> Result<bool> {
-        let delete = format!("DELETE FROM {} WHERE {}", self.target(table), self.condition);
+    pub(crate) async fn is_accepted(
+        &self,
+        run: &PostgresRun,
+        database: &Database,
+        table: &TableName,
+    ) -> Result<bool> {
+        let delete = format!(
+            "DELETE FROM {} WHERE {}",
+            self.target(table),
+            self.condition
+        );
         let is_in_run = Transaction::find(run, database).is_some();
         let ask = |connection: Arc<Connection>| async move {
-            let (start, undo) = if is_in_run { ("SAVEPOINT ask;", "ROLLBACK TO ask; RELEASE ask") } else { ("", "") };
-            let is_accepted = match connection.run(&format!("{start} {}", analysis_of(&delete))).await {
+            let (start, undo) = if is_in_run {
+                ("SAVEPOINT ask;", "ROLLBACK TO ask; RELEASE ask")
+            } else {
+                ("", "")
+            };
+            let is_accepted = match connection
+                .run(&format!("{start} {}", analysis_of(&delete)))
+                .await
+            {
                 Ok(_) => true,
                 Err(error) if error.class() == Class::InvalidData => false,
                 Err(error) => return Err(error),
@@ -56,9 +83,14 @@ impl Edit {
         let transaction = Transaction::of(run, database).await?;
         table.lock(&transaction.connection, Access::Write).await?;
         let edit = async {
-            let recording =
-                Recording::begin((run, &transaction), (&table.name, Some(table)), self.act(), &[], &Input::default())
-                    .await?;
+            let recording = Recording::begin(
+                (run, &transaction),
+                (&table.name, Some(table)),
+                self.act(),
+                &[],
+                &Input::default(),
+            )
+            .await?;
             let rows = self.run((run, &transaction), table, "", &recording).await?;
             recording.end(rows, rows).await.map(|()| rows)
         };
@@ -72,22 +104,38 @@ impl Edit {
         stage: &str,
         recording: &Recording,
     ) -> Result<u64> {
-        let Self { assignments, condition, join, .. } = self;
+        let Self {
+            assignments,
+            condition,
+            join,
+            ..
+        } = self;
         let target = &self.target(&table.name);
         let (from, condition) = match join {
             Join::None => (String::new(), condition.clone()),
             Join::From { alias, .. } => (format!("FROM {stage} AS {alias}"), condition.clone()),
-            Join::In(keys) => (String::new(), format!("{condition} AND ({}) IN (SELECT * FROM {stage})", list(keys))),
+            Join::In(keys) => (
+                String::new(),
+                format!(
+                    "{condition} AND ({}) IN (SELECT * FROM {stage})",
+                    list(keys)
+                ),
+            ),
         };
         let statement = |condition: &str| match assignments {
-            Some(values) => format!("UPDATE {target} SET {values}{} {from} WHERE {condition}", stamping(table, run)),
+            Some(values) => format!(
+                "UPDATE {target} SET {values}{} {from} WHERE {condition}",
+                stamping(table, run)
+            ),
             None => format!("DELETE FROM {target} WHERE {condition}"),
         };
         let edit = async {
             let journal = match recording.journal() {
                 None => return transaction.execute(&statement(&condition)).await,
                 Some(journal) if assignments.is_none() => {
-                    return transaction.execute(&journal.deleting(&statement(&condition), target)).await;
+                    return transaction
+                        .execute(&journal.deleting(&statement(&condition), target))
+                        .await;
                 }
                 Some(journal) => journal,
             };
@@ -99,8 +147,12 @@ impl Edit {
                 ),
                 _ => (condition.clone(), journal.is_captured(target)),
             };
-            let captured = transaction.execute(&journal.capture(target, &wanted)).await?;
-            let rows = transaction.execute(&journal.writing(&statement(&is_due), target)).await?;
+            let captured = transaction
+                .execute(&journal.capture(target, &wanted))
+                .await?;
+            let rows = transaction
+                .execute(&journal.writing(&statement(&is_due), target))
+                .await?;
             if rows != captured {
                 journal.doubt();
             }

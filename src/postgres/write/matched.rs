@@ -1,6 +1,6 @@
-//! The rows of a table whose keys are in a stage. A keyed write has two duties toward them besides writing:
-//! a drain keeps a late batch from undoing a later one, and a checkpointed write tells a later rollback
-//! which rows it counts on.
+//! The rows of a table whose keys are in a stage. A keyed write has two duties toward them besides
+//! writing: a drain keeps a late batch from undoing a later one, and a checkpointed write tells a
+//! later rollback which rows it counts on.
 
 use serde::{Deserialize, Serialize};
 
@@ -28,43 +28,68 @@ pub(super) struct Matched<'a> {
 
 /// The name in `pramen.checkpoints` for the `key` of `row`. It needs the fixed settings.
 fn unit_of<'a>(row: &str, key: impl Iterator<Item = &'a Ident>) -> String {
-    format!("encode(sha256(convert_to({}, 'UTF8')), 'hex')", row_text(row, key))
+    format!(
+        "encode(sha256(convert_to({}, 'UTF8')), 'hex')",
+        row_text(row, key)
+    )
 }
 
 impl Matched<'_> {
     /// True of the table's row `t` and the stage's row `s` that have one key.
     fn condition(&self) -> String {
-        joined(self.keys.iter().map(|key| format!("t.{} = s.{}", key.own, key.staged)), " AND ")
+        joined(
+            self.keys
+                .iter()
+                .map(|key| format!("t.{} = s.{}", key.own, key.staged)),
+            " AND ",
+        )
     }
 
-    /// The unit for the key of `t`. It is made from the table's own row, as equal keys may be spelt differently.
+    /// The unit for the key of `t`. It is made from the table's own row, as equal keys may be spelt
+    /// differently.
     fn unit(&self) -> String {
         unit_of("t", self.keys.iter().map(|key| &key.own))
     }
 
-    /// True of the rows `c` of `pramen.checkpoints` that say, in `size`, the position of the row that last wrote a key.
+    /// True of the rows `c` of `pramen.checkpoints` that say, in `size`, the position of the row
+    /// that last wrote a key.
     fn is_record(&self, sequence: &Sequence) -> String {
-        format!("c.target = {}::oid AND c.checkpoint = {}", self.table.oid, literal(&sequence.checkpoint))
+        format!(
+            "c.target = {}::oid AND c.checkpoint = {}",
+            self.table.oid,
+            literal(&sequence.checkpoint)
+        )
     }
 
     /// The earliest and the latest position that the row `s` may have.
     fn places(&self, sequence: &Sequence) -> (String, String) {
-        let place =
-            |bound: i64| if self.writer.has_places() { format!("s.{}", Sequence::PLACE) } else { bound.to_string() };
+        let place = |bound: i64| {
+            if self.writer.has_places() {
+                format!("s.{}", Sequence::PLACE)
+            } else {
+                bound.to_string()
+            }
+        };
         (place(sequence.first), place(sequence.last))
     }
 
     /// Before the write: takes the rows out of the stage whose keys a later batch has written.
     pub(super) async fn drop_superseded(&self) -> Result<()> {
-        let Some(sequence) = self.writer.sequence.as_ref().filter(|sequence| sequence.may_be_late) else {
+        let Some(sequence) = self
+            .writer
+            .sequence
+            .as_ref()
+            .filter(|sequence| sequence.may_be_late)
+        else {
             return Ok(());
         };
         let connection = &self.writer.transaction.connection;
         let (first, last) = self.places(sequence);
         let delete = |tables: &str, is_its_record: &str| {
             format!(
-                "WITH dropped AS (DELETE FROM {} s USING {tables} WHERE {} AND {is_its_record} AND c.size > {first} \
-                 RETURNING c.size < {last} AS is_between) SELECT true FROM dropped WHERE is_between LIMIT 1",
+                "WITH dropped AS (DELETE FROM {} s USING {tables} WHERE {} AND {is_its_record} \
+                 AND c.size > {first} RETURNING c.size < {last} AS is_between) SELECT true FROM \
+                 dropped WHERE is_between LIMIT 1",
                 self.stage,
                 self.is_record(sequence),
             )
@@ -76,25 +101,40 @@ impl Matched<'_> {
         );
         let by_key = delete(
             "pramen.checkpoints c",
-            &format!("c.unit = {}", unit_of("s", self.keys.iter().map(|key| &key.staged))),
+            &format!(
+                "c.unit = {}",
+                unit_of("s", self.keys.iter().map(|key| &key.staged))
+            ),
         );
         let both = async {
-            futures::try_join!(connection.value::<bool>(&by_row, &[]), connection.value::<bool>(&by_key, &[]))
+            futures::try_join!(
+                connection.value::<bool>(&by_row, &[]),
+                connection.value::<bool>(&by_key, &[])
+            )
         };
         if with_fixed_settings(connection, both).await? != (None, None) {
             // The drain then tries fewer batches at a time.
-            return Err(Error::invalid("a batch that was stored between these has written one of their keys"));
+            return Err(Error::invalid(
+                "a batch that was stored between these has written one of their keys",
+            ));
         }
         Ok(())
     }
 
     /// After the write, of which `unchanged` rows needed none.
     pub(super) async fn record(&self, unchanged: u64) -> Result<()> {
-        let matched = format!("{} t JOIN {} s ON {}", self.table.name, self.stage, self.condition());
+        let matched = format!(
+            "{} t JOIN {} s ON {}",
+            self.table.name,
+            self.stage,
+            self.condition()
+        );
         if unchanged > 0 {
             self.writer.recording.claim(&matched).await?;
         }
-        let Some(sequence) = &self.writer.sequence else { return Ok(()) };
+        let Some(sequence) = &self.writer.sequence else {
+            return Ok(());
+        };
         let connection = &self.writer.transaction.connection;
         if sequence.may_be_late {
             let oldest_held = sequence.oldest_held;
@@ -106,8 +146,9 @@ impl Matched<'_> {
         if sequence.may_overtake {
             let record = format!(
                 "INSERT INTO pramen.checkpoints (target, checkpoint, unit, size, tag, run_id) \
-                 SELECT {}::oid, {}, {}, max({}), '', {}::uuid FROM {matched} GROUP BY 3 \
-                 ON CONFLICT (target, checkpoint, unit) DO UPDATE SET size = excluded.size, run_id = excluded.run_id, loaded_at = now()",
+                 SELECT {}::oid, {}, {}, max({}), '', {}::uuid FROM {matched} GROUP BY 3 ON \
+                 CONFLICT (target, checkpoint, unit) DO UPDATE SET size = excluded.size, run_id = \
+                 excluded.run_id, loaded_at = now()",
                 self.table.oid,
                 literal(&sequence.checkpoint),
                 self.unit(),

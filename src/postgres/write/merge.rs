@@ -1,8 +1,9 @@
-//! Moving an upsert's staged rows into the table, while other writers add, change and remove the same keys.
+//! Moving an upsert's staged rows into the table, while other writers add, change and remove the
+//! same keys.
 //!
-//! A round first finds the rows that are due, and so joins away the unchanged ones. One statement then
-//! updates and inserts them, and marks any that it missed because another writer got there first. Those
-//! few are the next round's input, so nothing is written twice.
+//! A round first finds the rows that are due, and so joins away the unchanged ones. One statement
+//! then updates and inserts them, and marks any that it missed because another writer got there
+//! first. Those few are the next round's input, so nothing is written twice.
 
 use tokio_postgres::error::SqlState;
 
@@ -59,12 +60,18 @@ impl Merge<'_> {
                 None => self.find(&stage.to_string(), "true"),
                 Some(earlier) => self.find(earlier, &self.lost_a_race()),
             };
-            let due = writer.transaction.execute(&format!("{create} AS {find}")).await?;
+            let due = writer
+                .transaction
+                .execute(&format!("{create} AS {find}"))
+                .await?;
             match self.round(&work, due, earlier.is_some()).await? {
                 Round::Undone { due } => {
                     connection.send(format!("DROP TABLE {work}"));
                     if due > SMALL_ROUND_ROWS {
-                        upsert.table.lock(connection, Access::ExcludeWriters).await?;
+                        upsert
+                            .table
+                            .lock(connection, Access::ExcludeWriters)
+                            .await?;
                     }
                 }
                 Round::Done { due, written } => {
@@ -83,11 +90,15 @@ impl Merge<'_> {
                 }
             }
         }
-        let message = format!("other writers keep adding and removing the same keys in {}", writer.shown);
+        let message = format!(
+            "other writers keep adding and removing the same keys in {}",
+            writer.shown
+        );
         Err(Error::external(Fault::Contention, message))
     }
 
-    /// The query for a key, as text, that is in `stage` and in the table, in rows that meet `condition`.
+    /// The query for a key, as text, that is in `stage` and in the table, in rows that meet
+    /// `condition`.
     pub(super) fn first_key_where(&self, stage: &Stage, condition: &str) -> String {
         format!(
             "SELECT concat_ws(', ', {}) FROM {} JOIN {} ON {} WHERE {condition} LIMIT 1",
@@ -98,12 +109,15 @@ impl Merge<'_> {
         )
     }
 
-    /// Whether the insert can pass over a key that another writer has just added. `ON CONFLICT` refuses a
-    /// deferrable key, and would also pass over a clash with a hidden row, or one that a trigger has caused.
+    /// Whether the insert can pass over a key that another writer has just added. `ON CONFLICT`
+    /// refuses a deferrable key, and would also pass over a clash with a hidden row, or one that a
+    /// trigger has caused.
     fn can_skip_conflicts(&self) -> bool {
         let Upsert { table, keys, .. } = self.upsert;
         let mut arbiters = table.keys.iter().filter(|key| key.is_on(keys));
-        arbiters.all(|key| key.is_immediate) && !table.has_insert_triggers && !table.has_row_security
+        arbiters.all(|key| key.is_immediate)
+            && !table.has_insert_triggers
+            && !table.has_row_security
     }
 
     fn target(&self) -> &Ident {
@@ -112,31 +126,45 @@ impl Merge<'_> {
 
     /// True of the table's row and the input's that have one key.
     fn matches(&self) -> String {
-        joined(self.upsert.keys.iter().map(|key| format!("{}.{key} = {ROW}.{key}", self.target())), " AND ")
+        joined(
+            self.upsert
+                .keys
+                .iter()
+                .map(|key| format!("{}.{key} = {ROW}.{key}", self.target())),
+            " AND ",
+        )
     }
 
     /// `rows`, with the same as `excluded`.
     fn with_excluded(&self, rows: &str) -> String {
-        format!("{rows} {ROW} CROSS JOIN LATERAL (SELECT {}) excluded", self.upsert.excluded(ROW))
+        format!(
+            "{rows} {ROW} CROSS JOIN LATERAL (SELECT {}) excluded",
+            self.upsert.excluded(ROW)
+        )
     }
 
-    /// True of a row of the last round that was missed because the table's row has come, changed or gone.
-    /// One that a trigger skipped is not tried again.
+    /// True of a row of the last round that was missed because the table's row has come, changed or
+    /// gone. One that a trigger skipped is not tried again.
     fn lost_a_race(&self) -> String {
         let is_new = if self.can_skip_conflicts() {
             format!("{VERSION} IS NULL OR")
         } else {
             format!("{VERSION} IS NOT NULL AND")
         };
-        format!("{IS_MISSED} AND ({is_new} {}.xmin IS DISTINCT FROM {VERSION})", self.target())
+        format!(
+            "{IS_MISSED} AND ({is_new} {}.xmin IS DISTINCT FROM {VERSION})",
+            self.target()
+        )
     }
 
     /// The query for the rows of `input` that meet `condition`, and are due.
     fn find(&self, input: &str, condition: &str) -> String {
-        let Upsert { target, changes, .. } = self.upsert;
+        let Upsert {
+            target, changes, ..
+        } = self.upsert;
         format!(
-            "SELECT {}, {own}.xmin AS {VERSION}, false AS {IS_MISSED} FROM {} LEFT JOIN {target} ON {} \
-             WHERE {condition} AND CASE WHEN {own}.xmin IS NULL THEN true ELSE {changes} END",
+            "SELECT {}, {own}.xmin AS {VERSION}, false AS {IS_MISSED} FROM {} LEFT JOIN {target} \
+             ON {} WHERE {condition} AND CASE WHEN {own}.xmin IS NULL THEN true ELSE {changes} END",
             qualified(ROW, self.writer.columns()),
             self.with_excluded(input),
             self.matches(),
@@ -160,23 +188,36 @@ impl Merge<'_> {
         let mut may_update = "true".to_owned();
         if let Some(journal) = journal {
             let is_captured = journal.is_captured(target);
-            let mut wanted =
-                format!("EXISTS (SELECT FROM {work} {ROW} WHERE {VERSION} IS NOT NULL AND {})", self.matches());
+            let mut wanted = format!(
+                "EXISTS (SELECT FROM {work} {ROW} WHERE {VERSION} IS NOT NULL AND {})",
+                self.matches()
+            );
             if is_repeat {
                 wanted += &format!(" AND NOT {is_captured}");
             }
             let capture = journal.capture(target, &wanted);
-            let counts = connection.run(&format!("{capture}; SELECT FROM {work} WHERE {VERSION} IS NOT NULL")).await?;
+            let counts = connection
+                .run(&format!(
+                    "{capture}; SELECT FROM {work} WHERE {VERSION} IS NOT NULL"
+                ))
+                .await?;
             // A row that has gone could come back before the update, and be changed uncaptured.
             if counts.first() != counts.last() {
                 may_update = is_captured;
             }
         }
         let statement = self.apply(work, due, &may_update);
-        let outcome = connection.ask(connection.client.query_typed_one(&statement, &[])).await;
-        if may_be_undone && outcome.as_ref().is_err_and(|error| has_code(error, &SqlState::UNIQUE_VIOLATION)) {
+        let outcome = connection
+            .ask(connection.client.query_typed_one(&statement, &[]))
+            .await;
+        if may_be_undone
+            && outcome
+                .as_ref()
+                .is_err_and(|error| has_code(error, &SqlState::UNIQUE_VIOLATION))
+        {
             let raced = format!(
-                "ROLLBACK TO merge; RELEASE merge; SELECT FROM {work} {ROW} JOIN {target} ON {} WHERE {VERSION} IS NULL LIMIT 1",
+                "ROLLBACK TO merge; RELEASE merge; SELECT FROM {work} {ROW} JOIN {target} ON {} \
+                 WHERE {VERSION} IS NULL LIMIT 1",
                 self.matches()
             );
             if self.writer.transaction.execute(&raced).await? > 0 {
@@ -193,50 +234,80 @@ impl Merge<'_> {
         Ok(Round::Done { due, written })
     }
 
-    /// The statement that writes the rows in `work`, and counts them. It is one, so that a foreign key
-    /// from an updated row to a new one holds.
+    /// The statement that writes the rows in `work`, and counts them. It is one, so that a foreign
+    /// key from an updated row to a new one holds.
     fn apply(&self, work: &str, due: u64, may_update: &str) -> String {
-        let Upsert { table, target, keys, assignments, changes, .. } = self.upsert;
+        let Upsert {
+            table,
+            target,
+            keys,
+            assignments,
+            changes,
+            ..
+        } = self.upsert;
         let own = self.target();
         let journal = self.writer.recording.journal();
         // Both parts return the keys under names of their own, and whole rows for the journal.
         let returned = |keys_of: &dyn std::fmt::Display| {
-            let keys = keys.iter().enumerate().map(|(number, key)| format!("{keys_of}.{key} AS _pramen_key_{number}"));
+            let keys = keys
+                .iter()
+                .enumerate()
+                .map(|(number, key)| format!("{keys_of}.{key} AS _pramen_key_{number}"));
             list(keys.chain(journal.map(|_| format!("{own}.*"))))
         };
-        // The row's condition was tested when it was found, and is tested again only if the row has changed.
-        let update = match list(assignments.iter().map(|(name, value)| format!("{name} = {value}"))) {
-            values if values.is_empty() => format!("SELECT {} FROM {target} WHERE false", returned(own)),
+        // The row's condition was tested when it was found, and is tested again only if the row has
+        // changed.
+        let update = match list(
+            assignments
+                .iter()
+                .map(|(name, value)| format!("{name} = {value}")),
+        ) {
+            values if values.is_empty() => {
+                format!("SELECT {} FROM {target} WHERE false", returned(own))
+            }
             values => format!(
-                "UPDATE {target} SET {values}{} FROM {} WHERE {VERSION} IS NOT NULL AND {} AND {may_update} \
-                 AND CASE WHEN {own}.xmin = {VERSION} THEN true ELSE {changes} END RETURNING {}",
+                "UPDATE {target} SET {values}{} FROM {} WHERE {VERSION} IS NOT NULL AND {} AND \
+                 {may_update} AND CASE WHEN {own}.xmin = {VERSION} THEN true ELSE {changes} END \
+                 RETURNING {}",
                 stamping(table, &self.writer.run),
                 self.with_excluded(work),
                 self.matches(),
                 returned(&ROW)
             ),
         };
-        let on_conflict =
-            if self.can_skip_conflicts() { format!("ON CONFLICT ({}) DO NOTHING", list(keys)) } else { String::new() };
-        // In key order, the index is filled page by page, and two upserts cannot deadlock over new keys.
+        let on_conflict = if self.can_skip_conflicts() {
+            format!("ON CONFLICT ({}) DO NOTHING", list(keys))
+        } else {
+            String::new()
+        };
+        // In key order, the index is filled page by page, and two upserts cannot deadlock over new
+        // keys.
         let insert = format!(
-            "INSERT INTO {target} ({columns}) OVERRIDING SYSTEM VALUE SELECT {columns} FROM {work} WHERE {VERSION} IS NULL \
-             ORDER BY {} {on_conflict} RETURNING {}",
+            "INSERT INTO {target} ({columns}) OVERRIDING SYSTEM VALUE SELECT {columns} FROM \
+             {work} WHERE {VERSION} IS NULL ORDER BY {} {on_conflict} RETURNING {}",
             list(keys),
             returned(own),
             columns = list(self.writer.columns()),
         );
         let written = "(TABLE _pramen_updated UNION ALL TABLE _pramen_inserted) written";
-        let count = "(SELECT count(*) FROM _pramen_updated) + (SELECT count(*) FROM _pramen_inserted)";
-        let is_written =
-            joined(keys.iter().enumerate().map(|(number, key)| format!("_pramen_key_{number} = {ROW}.{key}")), " AND ");
-        let mark = format!(
-            "UPDATE {work} {ROW} SET {IS_MISSED} = true WHERE {count} < {due} AND NOT EXISTS (SELECT FROM {written} WHERE {is_written})"
+        let count =
+            "(SELECT count(*) FROM _pramen_updated) + (SELECT count(*) FROM _pramen_inserted)";
+        let is_written = joined(
+            keys.iter()
+                .enumerate()
+                .map(|(number, key)| format!("_pramen_key_{number} = {ROW}.{key}")),
+            " AND ",
         );
-        let keep =
-            journal.map(|journal| format!(", _pramen_kept AS ({})", journal.keep_written(written))).unwrap_or_default();
+        let mark = format!(
+            "UPDATE {work} {ROW} SET {IS_MISSED} = true WHERE {count} < {due} AND NOT EXISTS \
+             (SELECT FROM {written} WHERE {is_written})"
+        );
+        let keep = journal
+            .map(|journal| format!(", _pramen_kept AS ({})", journal.keep_written(written)))
+            .unwrap_or_default();
         format!(
-            "WITH _pramen_updated AS ({update}), _pramen_inserted AS ({insert}), _pramen_marked AS ({mark}){keep} SELECT {count}"
+            "WITH _pramen_updated AS ({update}), _pramen_inserted AS ({insert}), _pramen_marked \
+             AS ({mark}){keep} SELECT {count}"
         )
     }
 }

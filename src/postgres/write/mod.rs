@@ -65,7 +65,8 @@ pub(crate) struct PostgresTarget {
 /// What a write must know of where its rows come from.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Input {
-    /// Roughly how much the query reads. Nothing if that is unknown, or if the rows must go straight into the table.
+    /// Roughly how much the query reads. Nothing if that is unknown, or if the rows must go
+    /// straight into the table.
     pub(crate) bytes: Option<u64>,
     /// Where it is recorded that they are loaded, if that is recorded.
     pub(crate) checkpoints: Option<Checkpoints>,
@@ -102,8 +103,10 @@ struct Writer {
     filled: Option<TableName>,
 }
 
-/// What a verb does once the `COPY` has ended, given the rows that were sent and the rows that the server stored.
-type Ending = Box<dyn FnOnce(Arc<Writer>, Copied) -> futures::future::BoxFuture<'static, Result<u64>> + Send>;
+/// What a verb does once the `COPY` has ended, given the rows that were sent and the rows that the
+/// server stored.
+type Ending =
+    Box<dyn FnOnce(Arc<Writer>, Copied) -> futures::future::BoxFuture<'static, Result<u64>> + Send>;
 
 #[derive(Debug, Clone, Copy)]
 struct Copied {
@@ -119,14 +122,26 @@ fn ending<F: Future<Output = Result<u64>> + Send + 'static>(
 
 impl PostgresTarget {
     fn new(database: &str, name: TableName, encodings: Vec<Encoding>, verb: Verb) -> Self {
-        Self { database: database.to_owned(), name, encodings, verb, input: Input::default() }
+        Self {
+            database: database.to_owned(),
+            name,
+            encodings,
+            verb,
+            input: Input::default(),
+        }
     }
 
-    /// With `has_places`, the query has the column [`Sequence::PLACE`] after those that this was made for.
+    /// With `has_places`, the query has the column [`Sequence::PLACE`] after those that this was
+    /// made for.
     pub(crate) fn with_input(mut self, input: Input, has_places: bool) -> Result<Self> {
         if has_places {
             let field = Arc::new(Field::new(Sequence::PLACE, DataType::Int64, false));
-            self.encodings.push(Encoding::try_new(&field, &Ident::new(Sequence::PLACE), &PgType::Int8, "bigint")?);
+            self.encodings.push(Encoding::try_new(
+                &field,
+                &Ident::new(Sequence::PLACE),
+                &PgType::Int8,
+                "bigint",
+            )?);
             if let Verb::Change(change) = &mut self.verb {
                 change.types.push(StagedType::named("bigint".to_owned()));
             }
@@ -148,16 +163,33 @@ impl PostgresTarget {
     /// The encodings with that of the run's id, and that id, if the rows are to carry it.
     fn stamped(&self, run: &PostgresRun) -> (Vec<Encoding>, Option<uuid::Uuid>) {
         // An update's stage holds no whole rows: its statement stamps them.
-        let is_stamped = self.parts().0.is_some_and(|table| table.is_stamped) && !matches!(self.verb, Verb::Change(_));
-        (self.encodings.iter().cloned().chain(is_stamped.then(Encoding::stamp)).collect(), is_stamped.then_some(run.id))
+        let is_stamped = self.parts().0.is_some_and(|table| table.is_stamped)
+            && !matches!(self.verb, Verb::Change(_));
+        (
+            self.encodings
+                .iter()
+                .cloned()
+                .chain(is_stamped.then(Encoding::stamp))
+                .collect(),
+            is_stamped.then_some(run.id),
+        )
     }
 
     /// The column of the target that each of the query's goes into, for a dry run.
     pub(crate) fn mapping(&self, rows: &Schema) -> Vec<String> {
         let line = |(field, encoding): (&Arc<Field>, &Encoding)| {
-            format!("{} -> {} {}", field.name(), encoding.name.as_str(), encoding.sql_type)
+            format!(
+                "{} -> {} {}",
+                field.name(),
+                encoding.name.as_str(),
+                encoding.sql_type
+            )
         };
-        rows.fields().iter().zip(&self.encodings).map(line).collect()
+        rows.fields()
+            .iter()
+            .zip(&self.encodings)
+            .map(line)
+            .collect()
     }
 }
 
@@ -181,7 +213,9 @@ impl Target for PostgresTarget {
         match &self.verb {
             Verb::Overwrite(overwrite) => {
                 let run = PostgresRun::of(context)?;
-                overwrite.before_reading(&run, &run.database(&self.database)?).await
+                overwrite
+                    .before_reading(&run, &run.database(&self.database)?)
+                    .await
             }
             _ => Ok(()),
         }
@@ -196,7 +230,9 @@ impl Target for PostgresTarget {
             Transaction::of(&run, &database).await?
         };
         let rejects = Arc::clone(&StatementContext::of(context)?.rejects);
-        let Some(table) = self.parts().0 else { return self.start(run, transaction, rejects).await };
+        let Some(table) = self.parts().0 else {
+            return self.start(run, transaction, rejects).await;
+        };
         let access = match &self.verb {
             Verb::Overwrite(overwrite) => overwrite.first_access(&run),
             _ => Access::Write,
@@ -204,7 +240,11 @@ impl Target for PostgresTarget {
         let connection = Arc::clone(&transaction.connection);
         table.lock(&connection, access).await?;
         // No row is sent before both have ended.
-        after_check(table.check_unchanged(&connection), self.start(run, transaction, rejects)).await
+        after_check(
+            table.check_unchanged(&connection),
+            self.start(run, transaction, rejects),
+        )
+        .await
     }
 }
 
@@ -217,8 +257,14 @@ impl PostgresTarget {
         rejects: Arc<Rejects>,
     ) -> Result<Box<dyn Sink>> {
         let (table, act, matched_on) = self.parts();
-        let recording =
-            Recording::begin((&run, &transaction), (&self.name, table), act, matched_on, &self.input).await?;
+        let recording = Recording::begin(
+            (&run, &transaction),
+            (&self.name, table),
+            act,
+            matched_on,
+            &self.input,
+        )
+        .await?;
         let ((encodings, stamp), filled) = (self.stamped(&run), run.filled_stage.lock().take());
         let writer = Arc::new(Writer {
             recording,
@@ -242,7 +288,13 @@ impl PostgresTarget {
             Verb::Create(create) => create.open(&writer, &self.name).await?,
             Verb::Change(change) => change.open(&writer).await?,
         };
-        Ok(Box::new(OpenTarget { writer, stamp, copy, end: Some(end).into(), rejects }))
+        Ok(Box::new(OpenTarget {
+            writer,
+            stamp,
+            copy,
+            end: Some(end).into(),
+            rejects,
+        }))
     }
 }
 
@@ -259,21 +311,33 @@ struct OpenTarget {
 impl Sink for OpenTarget {
     async fn write(&self, batches: Batches) -> Result<u64> {
         let writer = Arc::clone(&self.writer);
-        let batches = batches.inspect_ok(move |batch| writer.distinct.see(batch)).boxed();
-        self.copy.send(batches, &self.writer.encodings, self.stamp, &self.rejects).await
+        let batches = batches
+            .inspect_ok(move |batch| writer.distinct.see(batch))
+            .boxed();
+        self.copy
+            .send(batches, &self.writer.encodings, self.stamp, &self.rejects)
+            .await
     }
 
     async fn finish(&self, sent: u64, rejects: &[Reject]) -> Result<Written> {
-        let copied = Copied { sent, stored: self.copy.finish().await? };
+        let copied = Copied {
+            sent,
+            stored: self.copy.finish().await?,
+        };
         let end = self.end.lock().take().ok_or_else(crate::Error::cancelled)?;
         let rows = end(Arc::clone(&self.writer), copied).await?;
         self.writer.recording.end(sent, rows).await?;
         if !rejects.is_empty() {
-            let Writer { transaction, shown, .. } = &*self.writer;
+            let Writer {
+                transaction, shown, ..
+            } = &*self.writer;
             transaction.ensure_store().await?;
             store::add_rejects(&transaction.connection, transaction.run_id, shown, rejects).await?;
         }
-        Ok(Written { rows, unchanged: sent.saturating_sub(rows) })
+        Ok(Written {
+            rows,
+            unchanged: sent.saturating_sub(rows),
+        })
     }
 }
 
@@ -282,7 +346,8 @@ impl Writer {
     fn report_swallowed(&self, offered: u64, written: u64) {
         if written < offered {
             self.run.events.notice(format!(
-                "triggers or rules on {} skipped or redirected {} of {offered} rows; they count as unchanged",
+                "triggers or rules on {} skipped or redirected {} of {offered} rows; they count \
+                 as unchanged",
                 self.shown,
                 offered - written
             ));
@@ -292,17 +357,39 @@ impl Writer {
     /// Says so if explicit values have overtaken a column's sequence.
     async fn report_sequences(&self, table: &Table) -> Result<()> {
         // Without an index the largest value is slow to find, and a clash would do no harm.
-        let is_keyed = |name| table.keys.iter().any(|key| key.columns.first() == Some(name));
+        let is_keyed = |name| {
+            table
+                .keys
+                .iter()
+                .any(|key| key.columns.first() == Some(name))
+        };
         for column in table.columns.iter().filter(|column| {
-            is_keyed(&column.name) && self.encodings.iter().any(|encoding| encoding.name == column.name)
+            is_keyed(&column.name)
+                && self
+                    .encodings
+                    .iter()
+                    .any(|encoding| encoding.name == column.name)
         }) {
-            let Some(sequence) = column.sequence.as_ref().map(crate::sql::quote::literal) else { continue };
+            let Some(sequence) = column.sequence.as_ref().map(crate::sql::quote::literal) else {
+                continue;
+            };
             let query = format!(
-                "SELECT max::text FROM (SELECT max({}) FROM {}) m WHERE max > coalesce(pg_sequence_last_value({sequence}), 0)",
+                "SELECT max::text FROM (SELECT max({}) FROM {}) m WHERE max > \
+                 coalesce(pg_sequence_last_value({sequence}), 0)",
                 column.name, table.name
             );
-            if let Some(largest) = self.transaction.connection.value::<String>(&query, &[]).await? {
-                self.run.events.notice(format!("the sequence of {}.{} is behind its values, so its next default may clash; to move it: SELECT setval({sequence}, {largest})", self.shown, column.name.as_str()));
+            if let Some(largest) = self
+                .transaction
+                .connection
+                .value::<String>(&query, &[])
+                .await?
+            {
+                self.run.events.notice(format!(
+                    "the sequence of {}.{} is behind its values, so its next default may clash; \
+                     to move it: SELECT setval({sequence}, {largest})",
+                    self.shown,
+                    column.name.as_str()
+                ));
             }
         }
         Ok(())

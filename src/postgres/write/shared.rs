@@ -1,6 +1,6 @@
 //! A private table that workers fill, each in a transaction of its own, and that the run then moves
-//! into the target or renames. Every attempt has a new one, so a worker that was given up on can add
-//! nothing to it.
+//! into the target or renames. Every attempt has a new one, so a worker that was given up on can
+//! add nothing to it.
 
 use std::sync::Arc;
 
@@ -35,15 +35,23 @@ impl PostgresTarget {
     }
 
     /// Makes the table that this write will take its rows from. It fails, and harms nothing, if no
-    /// other connection could make it: its types or its schema may be the run's own, and not committed.
-    pub(crate) async fn share(&self, run: &PostgresRun, database: &Arc<Database>) -> Result<SharedStage> {
+    /// other connection could make it: its types or its schema may be the run's own, and not
+    /// committed.
+    pub(crate) async fn share(
+        &self,
+        run: &PostgresRun,
+        database: &Arc<Database>,
+    ) -> Result<SharedStage> {
         let ((encodings, stamp), name) = (self.stamped(run), Transaction::private_name(run));
         let (table, create) = match (&self.verb, self.parts().0) {
             (_, None) if database.facts().await?.publishes_all => {
                 return Err(Error::invalid("a publication takes every new table"));
             }
             (_, None) => {
-                let table = TableName { schema: self.name.schema.clone(), name };
+                let table = TableName {
+                    schema: self.name.schema.clone(),
+                    name,
+                };
                 (table.clone(), create::definition(&table, &encodings))
             }
             (verb, Some(target)) => {
@@ -53,42 +61,77 @@ impl PostgresTarget {
                     stage::types_of(target, &encodings)?
                 };
                 let (table, columns) = (
-                    TableName { schema: Some(Ident::new("pramen")), name },
+                    TableName {
+                        schema: Some(Ident::new("pramen")),
+                        name,
+                    },
                     list(stage::columns(&encodings, &types, stage::on_arrival)),
                 );
-                (table.clone(), format!("CREATE UNLOGGED TABLE {table} ({columns}) WITH (autovacuum_enabled = off)"))
+                (
+                    table.clone(),
+                    format!(
+                        "CREATE UNLOGGED TABLE {table} ({columns}) WITH (autovacuum_enabled = off)"
+                    ),
+                )
             }
         };
         // Its lock tells recovery that the table is in use.
         let transaction = Transaction::of(run, database).await?;
         let connection = database.spare().await;
-        let connection =
-            connection.ok_or_else(|| Error::external(Fault::Throttled, "the server has no connection to spare"))?;
+        let connection = connection.ok_or_else(|| {
+            Error::external(Fault::Throttled, "the server has no connection to spare")
+        })?;
         if self.parts().0.is_some() {
             crate::postgres::store::ensure_committed(&connection).await?;
         }
-        connection.run(&format!("SET LOCAL lock_timeout = '1s'; {create}")).await?;
+        connection
+            .run(&format!("SET LOCAL lock_timeout = '1s'; {create}"))
+            .await?;
         transaction.own(table.clone());
         database.release(connection);
         *run.filled_stage.lock() = Some(table.clone());
-        Ok(SharedStage { database: self.database.clone(), table, encodings, stamp })
+        Ok(SharedStage {
+            database: self.database.clone(),
+            table,
+            encodings,
+            stamp,
+        })
     }
 }
 
 impl SharedStage {
     /// Copies `partitions` in, and says how many rows that were.
-    pub(crate) async fn fill(self: Arc<Self>, partitions: Vec<Batches>, context: &TaskContext) -> Result<u64> {
+    pub(crate) async fn fill(
+        self: Arc<Self>,
+        partitions: Vec<Batches>,
+        context: &TaskContext,
+    ) -> Result<u64> {
         let database = PostgresRun::of(context)?.database(&self.database)?;
         let statement = StatementContext::of(context)?;
         let connection = database.connect().await?;
         // The run's own commit comes later in the log, and waits for this one too.
         connection.begin(READ_COMMITTED, "SET LOCAL synchronous_commit = off");
-        let copy = Arc::new(Copy::start(&[Arc::clone(&connection)], &self.table, &self.encodings, false).await?);
+        let copy = Arc::new(
+            Copy::start(
+                &[Arc::clone(&connection)],
+                &self.table,
+                &self.encodings,
+                false,
+            )
+            .await?,
+        );
         let send = |batches| {
-            let (this, copy, rejects) = (Arc::clone(&self), Arc::clone(&copy), Arc::clone(&statement.rejects));
+            let (this, copy, rejects) = (
+                Arc::clone(&self),
+                Arc::clone(&copy),
+                Arc::clone(&statement.rejects),
+            );
             async move {
-                SpawnedTask::spawn(async move { copy.send(batches, &this.encodings, this.stamp, &rejects).await })
-                    .await?
+                SpawnedTask::spawn(async move {
+                    copy.send(batches, &this.encodings, this.stamp, &rejects)
+                        .await
+                })
+                .await?
             }
         };
         futures::future::try_join_all(partitions.into_iter().map(send)).await?;
@@ -98,15 +141,20 @@ impl SharedStage {
         Ok(rows)
     }
 
-    /// Drops it, though a frozen worker is still copying into it. Recovery sweeps whatever this leaves.
+    /// Drops it, though a frozen worker is still copying into it. Recovery sweeps whatever this
+    /// leaves.
     pub(crate) async fn discard(&self, database: &Database) {
         let statements = format!(
-            "SELECT pg_terminate_backend(pid) FROM pg_catalog.pg_locks JOIN pg_catalog.pg_stat_activity a USING (pid)
-             WHERE relation = to_regclass({}) AND database = datid AND datname = current_database() AND mode = 'RowExclusiveLock' AND usename = session_user;
+            "SELECT pg_terminate_backend(pid) FROM pg_catalog.pg_locks JOIN \
+             pg_catalog.pg_stat_activity a USING (pid)
+             WHERE relation = to_regclass({}) AND database = datid AND datname = \
+             current_database() AND mode = 'RowExclusiveLock' AND usename = session_user;
              SET LOCAL lock_timeout = '2s'; DROP TABLE IF EXISTS {}",
             literal(self.table.to_string()),
             self.table
         );
-        let _ = database.apart(|connection| async move { connection.run(&statements).await }).await;
+        let _ = database
+            .apart(|connection| async move { connection.run(&statements).await })
+            .await;
     }
 }

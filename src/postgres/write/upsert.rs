@@ -1,8 +1,8 @@
 //! `INSERT OR REPLACE` and `ON CONFLICT`: stage the rows, join away the unchanged ones, then update
 //! the changed and insert the new.
 //!
-//! The server's own `ON CONFLICT DO UPDATE` is not used: it rewrites or locks every row that it meets, burns
-//! sequence values, and fails on deferrable keys and on omitted `NOT NULL` columns.
+//! The server's own `ON CONFLICT DO UPDATE` is not used: it rewrites or locks every row that it
+//! meets, burns sequence values, and fails on deferrable keys and on omitted `NOT NULL` columns.
 
 use std::sync::Arc;
 
@@ -31,7 +31,10 @@ impl ConflictUpdate {
     fn replacing(columns: Vec<Ident>) -> Self {
         Self {
             alias: Some(Ident::new("target")),
-            assignments: columns.iter().map(|name| (name.clone(), format!("excluded.{name}"))).collect(),
+            assignments: columns
+                .iter()
+                .map(|name| (name.clone(), format!("excluded.{name}")))
+                .collect(),
             condition: None,
             sets_default: false,
             heeds_old_row: false,
@@ -63,7 +66,8 @@ pub(super) struct Upsert {
     forbidden: Option<String>,
 }
 
-/// The columns of `excluded` that are `wanted`, or else all. As on the server, one that the query omits has its default.
+/// The columns of `excluded` that are `wanted`, or else all. As on the server, one that the query
+/// omits has its default.
 fn excluded_columns(
     table: &Table,
     wanted: Option<&[Ident]>,
@@ -81,10 +85,17 @@ fn excluded_columns(
         }
         Ok((
             column.name.clone(),
-            Some(format!("({})::{}", column.default.as_deref().unwrap_or("NULL"), column.sql_type)),
+            Some(format!(
+                "({})::{}",
+                column.default.as_deref().unwrap_or("NULL"),
+                column.sql_type
+            )),
         ))
     };
-    let columns = table.columns.iter().filter(|column| wanted.is_none_or(|wanted| wanted.contains(&column.name)));
+    let columns = table
+        .columns
+        .iter()
+        .filter(|column| wanted.is_none_or(|wanted| wanted.contains(&column.name)));
     let stamp = (table.is_stamped && wanted.is_none()).then(|| Ok((Ident::new(STAMP), None)));
     columns.map(value).chain(stamp).collect()
 }
@@ -96,22 +107,30 @@ fn keys(table: &Table, conflict: &Conflict) -> Result<Vec<Ident>> {
         Conflict::Columns(columns) => key.is_on(columns),
         Conflict::Constraint(constraint) => key.name == *constraint,
     });
-    key.map(|key| key.columns.clone()).ok_or_else(|| match conflict {
-        Conflict::PrimaryKey => Error::invalid(format!("table `{name}` has no primary key to match rows on"))
+    key.map(|key| key.columns.clone())
+        .ok_or_else(|| match conflict {
+            Conflict::PrimaryKey => Error::invalid(format!(
+                "table `{name}` has no primary key to match rows on"
+            ))
             .with_help("add one, or name the columns of a unique index in ON CONFLICT (...)"),
-        Conflict::Columns(columns) => Error::invalid(format!(
-            "table `{name}` has no unique index on exactly {}",
-            listed(columns.iter().map(Ident::as_str))
-        ))
-        .with_help(format!("CREATE UNIQUE INDEX ON {} ({})", table.name, list(columns))),
-        Conflict::Constraint(constraint) => Error::invalid(format!(
-            "table `{name}` has no unique constraint `{}` over plain columns",
-            constraint.as_str()
-        )),
-    })
+            Conflict::Columns(columns) => Error::invalid(format!(
+                "table `{name}` has no unique index on exactly {}",
+                listed(columns.iter().map(Ident::as_str))
+            ))
+            .with_help(format!(
+                "CREATE UNIQUE INDEX ON {} ({})",
+                table.name,
+                list(columns)
+            )),
+            Conflict::Constraint(constraint) => Error::invalid(format!(
+                "table `{name}` has no unique constraint `{}` over plain columns",
+                constraint.as_str()
+            )),
+        })
 }
 
-/// True unless every column is, byte for byte, its new value: `1.0` is not `1.00`, and `json` has no `=`.
+/// True unless every column is, byte for byte, its new value: `1.0` is not `1.00`, and `json` has
+/// no `=`.
 fn differs(alias: &Ident, assignments: &[(&Column, &String)]) -> String {
     let has_one_form = |column: &Column| {
         matches!(
@@ -128,22 +147,34 @@ fn differs(alias: &Ident, assignments: &[(&Column, &String)]) -> String {
         )
     };
     let is_plain_text = |column: &Column| {
-        matches!(column.unbounded_sql_type.as_str(), "text" | "character varying") && column.collation.is_empty()
+        matches!(
+            column.unbounded_sql_type.as_str(),
+            "text" | "character varying"
+        ) && column.collation.is_empty()
     };
     let sides = |(column, value): &(&Column, &String)| {
         // A cast would cut short a text that the update must refuse.
         let is_cut = |pg_type: &PgType| matches!(pg_type, PgType::Text(Some(_)));
-        let may_be_cut =
-            matches!(&column.pg_type, PgType::Array(_, element) if is_cut(element)) || is_cut(&column.pg_type);
+        let may_be_cut = matches!(&column.pg_type, PgType::Array(_, element) if is_cut(element))
+            || is_cut(&column.pg_type);
         let is_padded = column.unbounded_sql_type.starts_with("bpchar");
-        let sql_type = if may_be_cut && !is_padded { &column.unbounded_sql_type } else { &column.sql_type };
-        (format!("{alias}.{}", column.name), format!("({value})::{sql_type}"))
+        let sql_type = if may_be_cut && !is_padded {
+            &column.unbounded_sql_type
+        } else {
+            &column.sql_type
+        };
+        (
+            format!("{alias}.{}", column.name),
+            format!("({value})::{sql_type}"),
+        )
     };
     // For most types `=` says the same, and is much cheaper than building two records.
-    let (plain, others): (Vec<_>, Vec<_>) =
-        assignments.iter().partition(|(column, _)| has_one_form(column) || is_plain_text(column));
+    let (plain, others): (Vec<_>, Vec<_>) = assignments
+        .iter()
+        .partition(|(column, _)| has_one_form(column) || is_plain_text(column));
     let (old, new): (Vec<String>, Vec<String>) = others.into_iter().map(sides).unzip();
-    let images = (!old.is_empty()).then(|| format!("record_image_ne(ROW({}), ROW({}))", list(old), list(new)));
+    let images = (!old.is_empty())
+        .then(|| format!("record_image_ne(ROW({}), ROW({}))", list(old), list(new)));
     joined(
         plain
             .into_iter()
@@ -167,8 +198,17 @@ impl PostgresTarget {
         let mut encodings = binding.encodings(&table, rows)?;
         let keys = keys(&table, conflict)?;
         for key in &keys {
-            let missing = || Error::invalid(format!("the query has no value for the key column `{}`", key.as_str()));
-            encodings.iter_mut().find(|encoding| encoding.name == *key).ok_or_else(missing)?.never_null =
+            let missing = || {
+                Error::invalid(format!(
+                    "the query has no value for the key column `{}`",
+                    key.as_str()
+                ))
+            };
+            encodings
+                .iter_mut()
+                .find(|encoding| encoding.name == *key)
+                .ok_or_else(missing)?
+                .never_null =
                 Some("is not allowed in a key: the row could never be matched again".to_owned());
         }
         let update = match action {
@@ -176,21 +216,35 @@ impl PostgresTarget {
             OnConflict::Nothing => ConflictUpdate::replacing(Vec::new()),
             OnConflict::Replace => {
                 let is_settable = |name: &Ident| {
-                    !keys.contains(name) && table.column(name).is_ok_and(|column| !column.is_always_identity)
+                    !keys.contains(name)
+                        && table
+                            .column(name)
+                            .is_ok_and(|column| !column.is_always_identity)
                 };
                 ConflictUpdate::replacing(
-                    encodings.iter().map(|encoding| encoding.name.clone()).filter(is_settable).collect(),
+                    encodings
+                        .iter()
+                        .map(|encoding| encoding.name.clone())
+                        .filter(is_settable)
+                        .collect(),
                 )
             }
         };
-        let target = TargetName { table: table.name.clone(), alias: update.alias };
+        let target = TargetName {
+            table: table.name.clone(),
+            alias: update.alias,
+        };
         let columns = update
             .assignments
             .iter()
             .map(|(name, value)| Ok((table.column(name)?, value)))
             .collect::<Result<Vec<_>>>()?;
         // What a default will be cannot be known beforehand.
-        let differs = if update.sets_default { "true".to_owned() } else { differs(target.qualifier(), &columns) };
+        let differs = if update.sets_default {
+            "true".to_owned()
+        } else {
+            differs(target.qualifier(), &columns)
+        };
         let upsert = Upsert {
             excluded: excluded_columns(&table, update.excluded.as_deref(), &encodings)?,
             // The values must not be computed for a row that the condition leaves alone.
@@ -206,18 +260,38 @@ impl PostgresTarget {
             heeds_old_row: update.heeds_old_row,
             is_ordered,
             // On the server, the rows after the first of a key do nothing.
-            winner: Some(if *action == OnConflict::Nothing { Winner::First } else { Winner::Last })
-                .filter(|_| !update.counts_repeats),
+            winner: Some(if *action == OnConflict::Nothing {
+                Winner::First
+            } else {
+                Winner::Last
+            })
+            .filter(|_| !update.counts_repeats),
             forbidden: None,
         };
-        Ok(Self::new(database, upsert.table.name.clone(), encodings, Verb::Upsert(upsert)))
+        Ok(Self::new(
+            database,
+            upsert.table.name.clone(),
+            encodings,
+            Verb::Upsert(upsert),
+        ))
     }
 
     /// The rows are totals over new input only, so one that replaced a row, or was dropped for it,
-    /// would leave a wrong total. With `may_repeat`, an equal one is taken for the same input again.
+    /// would leave a wrong total. With `may_repeat`, an equal one is taken for the same input
+    /// again.
     pub(crate) fn of_partial_totals(mut self, may_repeat: bool) -> Self {
-        if let Verb::Upsert(upsert @ Upsert { heeds_old_row: false, .. }) = &mut self.verb {
-            upsert.forbidden = Some(if may_repeat { upsert.changes.clone() } else { "true".to_owned() });
+        if let Verb::Upsert(
+            upsert @ Upsert {
+                heeds_old_row: false,
+                ..
+            },
+        ) = &mut self.verb
+        {
+            upsert.forbidden = Some(if may_repeat {
+                upsert.changes.clone()
+            } else {
+                "true".to_owned()
+            });
         }
         self
     }
@@ -225,7 +299,12 @@ impl PostgresTarget {
 
 impl Upsert {
     pub(super) fn distinct(&self, encodings: &[Encoding]) -> Distinct {
-        let texts = self.table.columns.iter().filter(|column| column.collation.is_empty()).map(|column| &column.name);
+        let texts = self
+            .table
+            .columns
+            .iter()
+            .filter(|column| column.collation.is_empty())
+            .map(|column| &column.name);
         Distinct::of(&self.keys, encodings, &texts.collect::<Vec<_>>())
     }
 
@@ -238,11 +317,20 @@ impl Upsert {
     }
 
     pub(super) async fn open(&self, writer: &Writer) -> Result<(Copy, Ending)> {
-        let (copy, mut stage) = Stage::open(writer, types_of(&self.table, &writer.encodings)?, self.is_ordered).await?;
+        let (copy, mut stage) = Stage::open(
+            writer,
+            types_of(&self.table, &writer.encodings)?,
+            self.is_ordered,
+        )
+        .await?;
         let this = self.clone();
         let end = ending(async move |writer, copied| {
             stage.parse(&writer).await?;
-            let rows = writer.transaction.connection.with_memory(this.run(&writer, &stage, copied)).await?;
+            let rows = writer
+                .transaction
+                .connection
+                .with_memory(this.run(&writer, &stage, copied))
+                .await?;
             stage.remove(&writer);
             writer.report_sequences(&this.table).await?;
             Ok(rows)
@@ -256,11 +344,25 @@ impl Upsert {
             None => stage.refuse_repeats(writer, &self.keys).await?,
         }
         self.check_forbidden(writer, stage).await?;
-        let keys: Vec<KeyPair> =
-            self.keys.iter().map(|key| KeyPair { own: key.clone(), staged: key.clone() }).collect();
-        let matched = Matched { writer, table: &self.table, stage, keys: &keys };
+        let keys: Vec<KeyPair> = self
+            .keys
+            .iter()
+            .map(|key| KeyPair {
+                own: key.clone(),
+                staged: key.clone(),
+            })
+            .collect();
+        let matched = Matched {
+            writer,
+            table: &self.table,
+            stage,
+            keys: &keys,
+        };
         matched.drop_superseded().await?;
-        let merge = Merge { upsert: self, writer };
+        let merge = Merge {
+            upsert: self,
+            writer,
+        };
         let rows = match self.is_custom {
             true => in_utc(&writer.transaction.connection, merge.run(stage)).await?,
             false => merge.run(stage).await?,
@@ -270,13 +372,29 @@ impl Upsert {
     }
 
     async fn check_forbidden(&self, writer: &Writer, stage: &Stage) -> Result<()> {
-        let Some(forbidden) = &self.forbidden else { return Ok(()) };
-        let met = Merge { upsert: self, writer }.first_key_where(stage, forbidden);
-        let Some(key) = writer.transaction.connection.value::<String>(&met, &[]).await? else { return Ok(()) };
+        let Some(forbidden) = &self.forbidden else {
+            return Ok(());
+        };
+        let met = Merge {
+            upsert: self,
+            writer,
+        }
+        .first_key_where(stage, forbidden);
+        let Some(key) = writer
+            .transaction
+            .connection
+            .value::<String>(&met, &[])
+            .await?
+        else {
+            return Ok(());
+        };
         let error = Error::invalid(format!(
             "the query totals only the new input, and {} has a total for ({key}) already",
             writer.shown
         ));
-        Err(error.with_help("say how they combine, as in ON CONFLICT (key) DO UPDATE SET n = t.n + excluded.n; or total all the files, with INSERT OVERWRITE"))
+        Err(error.with_help(
+            "say how they combine, as in ON CONFLICT (key) DO UPDATE SET n = t.n + excluded.n; or \
+             total all the files, with INSERT OVERWRITE",
+        ))
     }
 }

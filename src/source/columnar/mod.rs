@@ -23,8 +23,16 @@ use crate::{Error, Result};
 
 /// The columns of one file, in the types that we read them as.
 pub(super) fn fields(format: Format, file: &File) -> Result<Vec<Field>> {
-    let schema = if format == Format::Parquet { parquet::schema(file)? } else { open_arrow(file)?.schema() };
-    Ok(schema.fields().iter().map(|field| plain_field(field)).collect())
+    let schema = if format == Format::Parquet {
+        parquet::schema(file)?
+    } else {
+        open_arrow(file)?.schema()
+    };
+    Ok(schema
+        .fields()
+        .iter()
+        .map(|field| plain_field(field))
+        .collect())
 }
 
 pub(super) fn read(reading: &Reading, send: Deliver) -> Result<()> {
@@ -35,7 +43,12 @@ pub(super) fn read(reading: &Reading, send: Deliver) -> Result<()> {
     let mut batches = open_arrow(file)?;
     let places = places(reading, &batches.schema())?;
     batches.try_for_each(|batch| {
-        send(adapt(reading, &batch.map_err(|error| damaged(file, &error))?, &places, &mut first_row)?)
+        send(adapt(
+            reading,
+            &batch.map_err(|error| damaged(file, &error))?,
+            &places,
+            &mut first_row,
+        )?)
     })?;
     file.open_local().map(drop)
 }
@@ -45,7 +58,11 @@ fn damaged(file: &File, error: &(dyn std::error::Error + 'static)) -> Error {
     let changed = || file.open_local().err();
     Error::find(error)
         .or_else(changed)
-        .unwrap_or_else(|| Error::invalid(format!("the file is damaged, or of another format: {error}")))
+        .unwrap_or_else(|| {
+            Error::invalid(format!(
+                "the file is damaged, or of another format: {error}"
+            ))
+        })
         .at(file.shown())
 }
 
@@ -60,7 +77,10 @@ fn open_arrow(file: &File) -> Result<Box<dyn RecordBatchReader>> {
             }
         };
         let mut magic = [0; 6];
-        handle.rewind().and_then(|()| handle.read_exact(&mut magic)).and_then(|()| handle.rewind())?;
+        handle
+            .rewind()
+            .and_then(|()| handle.read_exact(&mut magic))
+            .and_then(|()| handle.rewind())?;
         let handle = BufReader::new(handle);
         Ok(if magic == *b"ARROW1" {
             Box::new(FileReader::try_new(handle, None)?)
@@ -73,10 +93,27 @@ fn open_arrow(file: &File) -> Result<Box<dyn RecordBatchReader>> {
 
 /// Where each wanted column is in a file of `schema`.
 fn places(reading: &Reading, schema: &Schema) -> Result<Vec<Option<usize>>> {
-    let names: Vec<&String> = reading.scan.columns.iter().map(|column| column.field.name()).collect();
-    let all = bind(&names, &schema.fields().iter().map(|field| field.name()).collect::<Vec<_>>())
-        .map_err(|error| error.at(reading.file().shown()))?;
-    Ok(reading.scan.wanted.iter().map(|index| all[*index]).collect())
+    let names: Vec<&String> = reading
+        .scan
+        .columns
+        .iter()
+        .map(|column| column.field.name())
+        .collect();
+    let all = bind(
+        &names,
+        &schema
+            .fields()
+            .iter()
+            .map(|field| field.name())
+            .collect::<Vec<_>>(),
+    )
+    .map_err(|error| error.at(reading.file().shown()))?;
+    Ok(reading
+        .scan
+        .wanted
+        .iter()
+        .map(|index| all[*index])
+        .collect())
 }
 
 /// The scan's batch for one of the file's, whose rows follow `rows_before` others.
@@ -93,12 +130,24 @@ fn adapt(
             continue;
         };
         let mut misfits = Vec::new();
-        let values = conform(&batch.schema_ref().fields()[place], batch.column(place), column, &mut misfits);
-        columns.push(
-            values
-                .map_err(|error| error.at(format!("{}, column `{}`", reading.file().shown(), column.field.name())))?,
+        let values = conform(
+            &batch.schema_ref().fields()[place],
+            batch.column(place),
+            column,
+            &mut misfits,
         );
-        bad.extend(misfits.into_iter().map(|(row, misfit)| (row, place, misfit)));
+        columns.push(values.map_err(|error| {
+            error.at(format!(
+                "{}, column `{}`",
+                reading.file().shown(),
+                column.field.name()
+            ))
+        })?);
+        bad.extend(
+            misfits
+                .into_iter()
+                .map(|(row, misfit)| (row, place, misfit)),
+        );
     }
     bad.sort_by_key(|(row, ..)| *row);
     bad.dedup_by_key(|(row, ..)| *row);
@@ -111,8 +160,14 @@ fn adapt(
             *rows_before + row + 1,
             field.name()
         ));
-        reading.rejects.bad_row(reason, || row_to_json(batch, *row))?;
+        reading
+            .rejects
+            .bad_row(reason, || row_to_json(batch, *row))?;
     }
     *rows_before += batch.num_rows();
-    reading.batch(columns, batch.num_rows(), &bad.iter().map(|(row, ..)| *row).collect::<Vec<_>>())
+    reading.batch(
+        columns,
+        batch.num_rows(),
+        &bad.iter().map(|(row, ..)| *row).collect::<Vec<_>>(),
+    )
 }

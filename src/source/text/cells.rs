@@ -34,7 +34,8 @@ pub(super) enum Kind {
     Json,
 }
 
-/// A start, then a length with the kind in its two lowest bits. Chunks are far smaller than 2^30 bytes.
+/// A start, then a length with the kind in its two lowest bits. Chunks are far smaller than 2^30
+/// bytes.
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) struct Cell(u32, u32);
 
@@ -73,8 +74,16 @@ pub(super) struct Cells<'a> {
 
 impl<'a> Cells<'a> {
     pub(super) fn new(text: &'a str, columns: usize, expected_rows: usize) -> Self {
-        let columns = (0..columns).map(|_| Vec::with_capacity(expected_rows)).collect();
-        Self { text, unescaped: String::new(), columns, records: Vec::with_capacity(expected_rows), flaws: Vec::new() }
+        let columns = (0..columns)
+            .map(|_| Vec::with_capacity(expected_rows))
+            .collect();
+        Self {
+            text,
+            unescaped: String::new(),
+            columns,
+            records: Vec::with_capacity(expected_rows),
+            flaws: Vec::new(),
+        }
     }
 
     /// A cell for a value that is not in the text as it stands.
@@ -83,7 +92,11 @@ impl<'a> Cells<'a> {
     }
 
     /// The same, for a value in pieces.
-    pub(super) fn keep_all<'b>(&mut self, kind: Kind, pieces: impl IntoIterator<Item = &'b str>) -> Cell {
+    pub(super) fn keep_all<'b>(
+        &mut self,
+        kind: Kind,
+        pieces: impl IntoIterator<Item = &'b str>,
+    ) -> Cell {
         let start = self.text.len() + self.unescaped.len();
         self.unescaped.extend(pieces);
         Cell::new(kind, start..self.text.len() + self.unescaped.len())
@@ -91,12 +104,20 @@ impl<'a> Cells<'a> {
 
     /// Takes back the cells of the row in progress.
     pub(super) fn drop_row(&mut self) {
-        self.columns.iter_mut().for_each(|column| column.truncate(self.records.len()));
+        self.columns
+            .iter_mut()
+            .for_each(|column| column.truncate(self.records.len()));
     }
 
     pub(super) fn flaw(&mut self, at: usize, record: Range<usize>, error: Error, is_fatal: bool) {
         self.drop_row();
-        self.flaws.push(Flaw { at, record, column: None, error, is_fatal });
+        self.flaws.push(Flaw {
+            at,
+            record,
+            column: None,
+            error,
+            is_fatal,
+        });
     }
 
     #[inline(always)]
@@ -121,11 +142,15 @@ impl<'a> Cells<'a> {
 
     pub(super) fn column(&self, column: usize) -> impl ExactSizeIterator<Item = Value<'_>> {
         let cells = &self.columns[column][..];
-        (0..self.records.len()).map(move |row| self.read(cells.get(row).copied().unwrap_or(Cell::NULL)))
+        (0..self.records.len())
+            .map(move |row| self.read(cells.get(row).copied().unwrap_or(Cell::NULL)))
     }
 
     /// Where a value is in the text, if it is there.
     pub(super) fn offset(&self, column: usize, row: usize) -> Option<usize> {
-        self.columns[column].get(row).map(|cell| cell.0 as usize).filter(|start| self.records[row].contains(start))
+        self.columns[column]
+            .get(row)
+            .map(|cell| cell.0 as usize)
+            .filter(|start| self.records[row].contains(start))
     }
 }

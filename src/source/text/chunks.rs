@@ -56,20 +56,30 @@ pub(super) struct Chunk {
 impl Chunk {
     pub(super) fn text(&self, file: &File, layout: &Layout) -> Result<&str> {
         let at = match simdutf8::compat::from_utf8(&self.bytes) {
-            Ok(text) => match self.is_decoded.then(|| text.find(char::REPLACEMENT_CHARACTER)).flatten() {
+            Ok(text) => match self
+                .is_decoded
+                .then(|| text.find(char::REPLACEMENT_CHARACTER))
+                .flatten()
+            {
                 Some(at) => at,
                 None => return Ok(text),
             },
             Err(error) => error.valid_up_to(),
         };
-        let around = String::from_utf8_lossy(&self.bytes[at.saturating_sub(12)..(at + 12).min(self.bytes.len())]);
+        let around = String::from_utf8_lossy(
+            &self.bytes[at.saturating_sub(12)..(at + 12).min(self.bytes.len())],
+        );
         Err(wrong_encoding(&around, self.is_decoded).at(self.place(file, layout, at)))
     }
 
     /// The file and line of the byte at `offset`.
     pub(super) fn place(&self, file: &File, layout: &Layout, offset: usize) -> String {
         let before = &self.bytes[..offset.min(self.bytes.len())];
-        format!("{}, line {}", file.shown(), self.first_line + memchr::memchr_iter(layout.line_end(), before).count())
+        format!(
+            "{}, line {}",
+            file.shown(),
+            self.first_line + memchr::memchr_iter(layout.line_end(), before).count()
+        )
     }
 }
 
@@ -77,13 +87,21 @@ pub(super) fn wrong_encoding(around: &str, is_decoded: bool) -> Error {
     let error = Error::invalid(format!(
         "the bytes at {} are not {}",
         pramen_core::error::shown(around),
-        if is_decoded { "of the file's encoding" } else { "UTF-8" }
+        if is_decoded {
+            "of the file's encoding"
+        } else {
+            "UTF-8"
+        }
     ));
-    error.with_help("name the file's encoding in the source's options, as in encoding 'windows-1252'")
+    error.with_help(
+        "name the file's encoding in the source's options, as in encoding 'windows-1252'",
+    )
 }
 
 pub(in crate::source) fn looks_compressed(file: &File) -> bool {
-    file.relative.rsplit_once('.').is_some_and(|(_, extension)| crate::source::is_compression(extension))
+    file.relative
+        .rsplit_once('.')
+        .is_some_and(|(_, extension)| crate::source::is_compression(extension))
 }
 
 /// The file's text as UTF-8, and whether it had to be decoded.
@@ -106,7 +124,12 @@ fn open(file: &File, options: &TextOptions) -> std::io::Result<(Box<dyn Read + S
             .filter(|encoding| *encoding != encoding_rs::UTF_8)
         {
             Some(encoding) => (
-                Box::new(DecodeReaderBytesBuilder::new().encoding(Some(encoding)).bom_sniffing(false).build(plain)),
+                Box::new(
+                    DecodeReaderBytesBuilder::new()
+                        .encoding(Some(encoding))
+                        .bom_sniffing(false)
+                        .build(plain),
+                ),
                 true,
             ),
             None => (plain, false),
@@ -126,8 +149,15 @@ pub(super) struct Chunks {
 impl Chunks {
     /// `known` are the names of columns that the file is expected to have.
     pub(super) fn open(source: &Source, file: &File, known: &[&str]) -> Result<Self> {
-        let (reader, is_decoded) = open(file, &source.text).map_err(|error| file.failure(&error))?;
-        let next = Chunk { bytes: Vec::new(), first_line: 1, is_first: true, is_last: false, is_decoded };
+        let (reader, is_decoded) =
+            open(file, &source.text).map_err(|error| file.failure(&error))?;
+        let next = Chunk {
+            bytes: Vec::new(),
+            first_line: 1,
+            is_first: true,
+            is_last: false,
+            is_decoded,
+        };
         let mut this = Self {
             file: file.clone(),
             reader,
@@ -157,7 +187,9 @@ impl Chunks {
 
     fn fill(&mut self, size: usize) -> Result<()> {
         let wanted = size.saturating_sub(self.next.bytes.len());
-        self.next.bytes.reserve(wanted.min((self.file.size as usize).saturating_add(1)));
+        self.next
+            .bytes
+            .reserve(wanted.min((self.file.size as usize).saturating_add(1)));
         let read = self
             .reader
             .by_ref()
@@ -180,10 +212,18 @@ impl Chunks {
 
     /// Hands on the first `end` bytes.
     fn cut(&mut self, end: usize) -> Chunk {
-        let first_line =
-            self.next.first_line + memchr::memchr_iter(self.layout.line_end(), &self.next.bytes[..end]).count();
-        let rest = Chunk { bytes: self.next.bytes.split_off(end), first_line, is_first: false, ..self.next };
-        Chunk { is_last: false, ..std::mem::replace(&mut self.next, rest) }
+        let first_line = self.next.first_line
+            + memchr::memchr_iter(self.layout.line_end(), &self.next.bytes[..end]).count();
+        let rest = Chunk {
+            bytes: self.next.bytes.split_off(end),
+            first_line,
+            is_first: false,
+            ..self.next
+        };
+        Chunk {
+            is_last: false,
+            ..std::mem::replace(&mut self.next, rest)
+        }
     }
 
     fn read(&mut self) -> Result<Chunk> {
@@ -199,7 +239,10 @@ impl Chunks {
             }
         }
         self.is_done = true;
-        Ok(Chunk { bytes: std::mem::take(&mut self.next.bytes), ..self.next })
+        Ok(Chunk {
+            bytes: std::mem::take(&mut self.next.bytes),
+            ..self.next
+        })
     }
 }
 

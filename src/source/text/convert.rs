@@ -1,10 +1,11 @@
-//! From a column's values as text to its type. A value that does not fit is reported, never changed.
+//! From a column's values as text to its type. A value that does not fit is reported, never
+//! changed.
 
 use std::sync::Arc;
 
 use datafusion::arrow::array::{
-    Array, ArrayRef, BinaryViewBuilder, BooleanArray, BooleanBufferBuilder, ListArray, NullBufferBuilder,
-    PrimitiveArray, StringViewArray, StringViewBuilder, StructArray,
+    Array, ArrayRef, BinaryViewBuilder, BooleanArray, BooleanBufferBuilder, ListArray,
+    NullBufferBuilder, PrimitiveArray, StringViewArray, StringViewBuilder, StructArray,
 };
 use datafusion::arrow::buffer::OffsetBuffer;
 use datafusion::arrow::compute::cast;
@@ -18,7 +19,9 @@ use super::marks::Marks;
 use crate::Result;
 use crate::source::columns::{Column, Origin};
 use crate::value::name::folded;
-use crate::value::number::{Digits, parse_decimal, parse_float, parse_integer, parse_short, round_trips};
+use crate::value::number::{
+    Digits, parse_decimal, parse_float, parse_integer, parse_short, round_trips,
+};
 use crate::value::time::{Moment, parse_time};
 use crate::value::{Misfit, check_json, parse_bool, parse_uuid};
 
@@ -36,13 +39,19 @@ pub(crate) struct Style<'a> {
 }
 
 impl Style<'_> {
-    pub(in crate::source) const PLAIN: Self =
-        Self { marks: Marks::Stated(b'.'), date_format: None, timestamp_format: None };
+    pub(in crate::source) const PLAIN: Self = Self {
+        marks: Marks::Stated(b'.'),
+        date_format: None,
+        timestamp_format: None,
+    };
 
     /// `text` by the source's formats, if it has any.
     pub(super) fn formatted(&self, text: &str) -> Option<Result<Moment, Misfit>> {
         let by = |format: Option<&str>| format.map(|format| Moment::parse_by(text, format));
-        [by(self.timestamp_format), by(self.date_format)].into_iter().flatten().reduce(|first, second| first.or(second))
+        [by(self.timestamp_format), by(self.date_format)]
+            .into_iter()
+            .flatten()
+            .reduce(|first, second| first.or(second))
     }
 
     #[inline(always)]
@@ -59,13 +68,24 @@ impl Style<'_> {
 
     /// Reads a number with `parse`, once its marks are the usual ones.
     #[inline(always)]
-    fn number<T>(&self, value: Value, origin: Origin, parse: impl Fn(&str) -> Result<T, Misfit>) -> Result<T, Misfit> {
+    fn number<T>(
+        &self,
+        value: Value,
+        origin: Origin,
+        parse: impl Fn(&str) -> Result<T, Misfit>,
+    ) -> Result<T, Misfit> {
         let text = value.text().unwrap_or_default();
         if origin == Origin::Inferred && is_code(text) {
-            return Err(Misfit::new("would lose its leading zero or sign as a number"));
+            return Err(Misfit::new(
+                "would lose its leading zero or sign as a number",
+            ));
         }
         match parse(text) {
-            Ok(number) if self.marks.trusts_points() || matches!(value, Value::Json(_)) || !text.contains('.') => {
+            Ok(number)
+                if self.marks.trusts_points()
+                    || matches!(value, Value::Json(_))
+                    || !text.contains('.') =>
+            {
                 Ok(number)
             }
             _ => parse(&self.marks.plain(text)?),
@@ -76,8 +96,13 @@ impl Style<'_> {
 #[cold]
 fn explained(misfit: Misfit, text: &str) -> Misfit {
     const NOTHINGS: [&str; 9] = ["NA", "N/A", "#N/A", "NULL", "\\N", "None", "nil", "-", "?"];
-    if NOTHINGS.iter().any(|word| word.eq_ignore_ascii_case(text.trim())) {
-        misfit.with_help("if it stands for a missing value, name it in the source's options, as in null 'NA'")
+    if NOTHINGS
+        .iter()
+        .any(|word| word.eq_ignore_ascii_case(text.trim()))
+    {
+        misfit.with_help(
+            "if it stands for a missing value, name it in the source's options, as in null 'NA'",
+        )
     } else {
         misfit
     }
@@ -115,7 +140,9 @@ fn primitive<'a, T: ArrowPrimitiveType>(
     for (row, (value, number)) in values.zip(&mut numbers).enumerate() {
         match parsed(row, value, misfits, &parse) {
             Some(parsed) => *number = parsed,
-            None => nulls.get_or_insert_with(|| all_valid(rows)).set_bit(row, false),
+            None => nulls
+                .get_or_insert_with(|| all_valid(rows))
+                .set_bit(row, false),
         }
     }
     let nulls = nulls.map(|mut nulls| nulls.finish().into());
@@ -135,13 +162,27 @@ fn integers<'a, T: ArrowPrimitiveType<Native: TryFrom<i128>>>(
     misfits: &mut Misfits,
 ) -> ArrayRef {
     // In a column of integers, `1.000` may well be a thousand.
-    let wary = Style { marks: if style.marks == Marks::Unknown { Marks::MaybeComma } else { style.marks }, ..*style };
-    primitive::<T>(column.field.data_type(), values, misfits, |value, text| match parse_short(text) {
-        Some((integer, 0)) if column.origin == Origin::Given || !is_code(text) => {
-            i128::from(integer).try_into().map_err(|_| Misfit::OUT_OF_RANGE)
-        }
-        _ => wary.number(value, column.origin, parse_integer),
-    })
+    let wary = Style {
+        marks: if style.marks == Marks::Unknown {
+            Marks::MaybeComma
+        } else {
+            style.marks
+        },
+        ..*style
+    };
+    primitive::<T>(
+        column.field.data_type(),
+        values,
+        misfits,
+        |value, text| match parse_short(text) {
+            Some((integer, 0)) if column.origin == Origin::Given || !is_code(text) => {
+                i128::from(integer)
+                    .try_into()
+                    .map_err(|_| Misfit::OUT_OF_RANGE)
+            }
+            _ => wary.number(value, column.origin, parse_integer),
+        },
+    )
 }
 
 /// Text that `tidy` checks, and perhaps rewrites.
@@ -150,7 +191,12 @@ fn tidied<'a>(
     misfits: &mut Misfits,
     tidy: impl Fn(Value<'a>, &'a str) -> Result<std::borrow::Cow<'a, str>, Misfit>,
 ) -> ArrayRef {
-    Arc::new(values.enumerate().map(|(row, value)| parsed(row, value, misfits, &tidy)).collect::<StringViewArray>())
+    Arc::new(
+        values
+            .enumerate()
+            .map(|(row, value)| parsed(row, value, misfits, &tidy))
+            .collect::<StringViewArray>(),
+    )
 }
 
 pub(in crate::source) fn convert<'a>(
@@ -164,7 +210,12 @@ pub(in crate::source) fn convert<'a>(
         misfits.extend(
             (0..array.len())
                 .filter(|row| array.is_null(*row))
-                .map(|row| (row, Misfit::new("is not allowed: the column is declared NOT NULL"))),
+                .map(|row| {
+                    (
+                        row,
+                        Misfit::new("is not allowed: the column is declared NOT NULL"),
+                    )
+                }),
         );
     }
     Ok(array)
@@ -177,9 +228,17 @@ fn typed<'a>(
     misfits: &mut Misfits,
 ) -> Result<ArrayRef> {
     let (data_type, origin) = (column.field.data_type(), column.origin);
-    let exact = |is_exact: bool| if is_exact || origin == Origin::Given { Ok(()) } else { Err(LOSES_DIGITS) };
+    let exact = |is_exact: bool| {
+        if is_exact || origin == Origin::Given {
+            Ok(())
+        } else {
+            Err(LOSES_DIGITS)
+        }
+    };
     let timestamp = |text: &str, has_zone: bool| {
-        style.moment(text).and_then(|moment| exact(!moment.is_rounded).and_then(|()| moment.timestamp(has_zone)))
+        style
+            .moment(text)
+            .and_then(|moment| exact(!moment.is_rounded).and_then(|()| moment.timestamp(has_zone)))
     };
     Ok(match (data_type, ExtensionType::of(&column.field)) {
         (_, Some(ExtensionType::Json)) => tidied(values, misfits, |value, text| match value {
@@ -188,13 +247,28 @@ fn typed<'a>(
         }),
         (_, Some(ExtensionType::Uuid)) => tidied(values, misfits, |_, text| {
             let is_usual = text.len() == 36 && !text.bytes().any(|byte| byte.is_ascii_uppercase());
-            parse_uuid(text).map(|uuid| if is_usual { text.into() } else { uuid.to_string().into() })
+            parse_uuid(text).map(|uuid| {
+                if is_usual {
+                    text.into()
+                } else {
+                    uuid.to_string().into()
+                }
+            })
         }),
         (_, Some(ExtensionType::Numeric)) => tidied(values, misfits, |value, text| {
-            let is_number =
-                |plain: &str| Digits::parse(plain).map(drop).or_else(|_| parse_float::<f64>(plain).map(drop));
+            let is_number = |plain: &str| {
+                Digits::parse(plain)
+                    .map(drop)
+                    .or_else(|_| parse_float::<f64>(plain).map(drop))
+            };
             style.number(value, origin, |plain| {
-                is_number(plain).map(|()| if plain == text { text.into() } else { plain.to_owned().into() })
+                is_number(plain).map(|()| {
+                    if plain == text {
+                        text.into()
+                    } else {
+                        plain.to_owned().into()
+                    }
+                })
             })
         }),
         (DataType::Utf8View, _) => {
@@ -219,22 +293,34 @@ fn typed<'a>(
                 }
             };
             Arc::new(
-                values.enumerate().map(|(row, value)| parsed(row, value, misfits, parse)).collect::<BooleanArray>(),
+                values
+                    .enumerate()
+                    .map(|(row, value)| parsed(row, value, misfits, parse))
+                    .collect::<BooleanArray>(),
             )
         }
         (DataType::Int16, _) => integers::<Int16Type>(column, style, values, misfits),
         (DataType::Int32, _) => integers::<Int32Type>(column, style, values, misfits),
         (DataType::Int64, _) => integers::<Int64Type>(column, style, values, misfits),
         (DataType::Float32, _) => {
-            primitive::<Float32Type>(data_type, values, misfits, |value, _| style.number(value, origin, parse_float))
+            primitive::<Float32Type>(data_type, values, misfits, |value, _| {
+                style.number(value, origin, parse_float)
+            })
         }
-        (DataType::Float64, _) => primitive::<Float64Type>(data_type, values, misfits, |value, _| {
-            style.number(value, origin, |text| {
-                parse_float(text).and_then(|number: f64| {
-                    exact(origin == Origin::Given || !number.is_finite() || round_trips(text, number)).map(|()| number)
+        (DataType::Float64, _) => {
+            primitive::<Float64Type>(data_type, values, misfits, |value, _| {
+                style.number(value, origin, |text| {
+                    parse_float(text).and_then(|number: f64| {
+                        exact(
+                            origin == Origin::Given
+                                || !number.is_finite()
+                                || round_trips(text, number),
+                        )
+                        .map(|()| number)
+                    })
                 })
             })
-        }),
+        }
         (DataType::Decimal128(precision, scale), _) => {
             primitive::<Decimal128Type>(data_type, values, misfits, |value, _| {
                 style.number(value, origin, |text| {
@@ -243,21 +329,32 @@ fn typed<'a>(
                 })
             })
         }
-        (DataType::Date32, _) => {
-            primitive::<Date32Type>(data_type, values, misfits, |_, text| style.moment(text)?.date())
-        }
+        (DataType::Date32, _) => primitive::<Date32Type>(data_type, values, misfits, |_, text| {
+            style.moment(text)?.date()
+        }),
         (DataType::Time64(TimeUnit::Microsecond), _) => {
-            primitive::<Time64MicrosecondType>(data_type, values, misfits, |_, text| parse_time(text))
+            primitive::<Time64MicrosecondType>(data_type, values, misfits, |_, text| {
+                parse_time(text)
+            })
         }
         (DataType::Timestamp(TimeUnit::Microsecond, zone), _) => {
-            primitive::<TimestampMicrosecondType>(data_type, values, misfits, |_, text| timestamp(text, zone.is_some()))
+            primitive::<TimestampMicrosecondType>(data_type, values, misfits, |_, text| {
+                timestamp(text, zone.is_some())
+            })
         }
         (DataType::List(element), _) => list(element, origin, style, values.collect(), misfits)?,
-        (DataType::Struct(fields), _) => structure(fields, origin, style, values.collect(), misfits)?,
+        (DataType::Struct(fields), _) => {
+            structure(fields, origin, style, values.collect(), misfits)?
+        }
         // Arrow reads the rarer types, and gives NULL for what it cannot.
         _ => {
-            let texts: StringViewArray =
-                values.map(|value| value.text().filter(|text| !text.is_empty() || data_type.is_string())).collect();
+            let texts: StringViewArray = values
+                .map(|value| {
+                    value
+                        .text()
+                        .filter(|text| !text.is_empty() || data_type.is_string())
+                })
+                .collect();
             let array = cast(&texts, data_type)?;
             misfits.extend(
                 (0..array.len())
@@ -275,22 +372,45 @@ struct Inner(Vec<Option<(bool, String)>>);
 
 impl Inner {
     fn push(&mut self, value: Value) {
-        self.0.push(value.text().map(|text| (matches!(value, Value::String(_)), text.to_owned())));
+        self.0.push(
+            value
+                .text()
+                .map(|text| (matches!(value, Value::String(_)), text.to_owned())),
+        );
     }
 
-    fn convert(&self, field: &FieldRef, origin: Origin, style: &Style) -> Result<(ArrayRef, Misfits)> {
+    fn convert(
+        &self,
+        field: &FieldRef,
+        origin: Origin,
+        style: &Style,
+    ) -> Result<(ArrayRef, Misfits)> {
         let values: Vec<Value> = self
             .0
             .iter()
             .map(|value| {
-                value.as_ref().map_or(
-                    Value::Null,
-                    |(is_string, text)| if *is_string { Value::String(text) } else { Value::Json(text) },
-                )
+                value.as_ref().map_or(Value::Null, |(is_string, text)| {
+                    if *is_string {
+                        Value::String(text)
+                    } else {
+                        Value::Json(text)
+                    }
+                })
             })
             .collect();
         let mut misfits = Vec::new();
-        Ok((typed(&Column { field: Arc::clone(field), origin }, style, values.into_iter(), &mut misfits)?, misfits))
+        Ok((
+            typed(
+                &Column {
+                    field: Arc::clone(field),
+                    origin,
+                },
+                style,
+                values.into_iter(),
+                &mut misfits,
+            )?,
+            misfits,
+        ))
     }
 }
 
@@ -301,13 +421,19 @@ fn list(
     values: Vec<Value>,
     misfits: &mut Misfits,
 ) -> Result<ArrayRef> {
-    let (mut elements, mut lengths, mut nulls) = (Inner::default(), Vec::new(), NullBufferBuilder::new(values.len()));
+    let (mut elements, mut lengths, mut nulls) = (
+        Inner::default(),
+        Vec::new(),
+        NullBufferBuilder::new(values.len()),
+    );
     for (row, value) in values.into_iter().enumerate() {
         let before = elements.0.len();
         let read = parsed(row, value, misfits, |_, text| {
-            json::elements(text, ExtensionType::of(element) == Some(ExtensionType::Json), &mut |value| {
-                elements.push(value)
-            })
+            json::elements(
+                text,
+                ExtensionType::of(element) == Some(ExtensionType::Json),
+                &mut |value| elements.push(value),
+            )
         });
         nulls.append(read.is_some());
         lengths.push(elements.0.len() - before);
@@ -315,12 +441,18 @@ fn list(
     let offsets = OffsetBuffer::<i32>::from_lengths(lengths);
     let (values, inside) = elements.convert(element, origin, style)?;
     let row_of = |index: usize| offsets.partition_point(|offset| *offset as usize <= index) - 1;
-    misfits.extend(
-        inside
-            .into_iter()
-            .map(|(index, misfit)| (row_of(index), Misfit::because(format!("has an element that {}", misfit.why())))),
-    );
-    Ok(Arc::new(ListArray::try_new(Arc::clone(element), offsets, values, nulls.finish())?))
+    misfits.extend(inside.into_iter().map(|(index, misfit)| {
+        (
+            row_of(index),
+            Misfit::because(format!("has an element that {}", misfit.why())),
+        )
+    }));
+    Ok(Arc::new(ListArray::try_new(
+        Arc::clone(element),
+        offsets,
+        values,
+        nulls.finish(),
+    )?))
 }
 
 fn structure(
@@ -336,11 +468,21 @@ fn structure(
         fields
             .iter()
             .position(|field| field.name() == key)
-            .or_else(|| fields.iter().position(|field| folded(field.name()) == folded(key)))
+            .or_else(|| {
+                fields
+                    .iter()
+                    .position(|field| folded(field.name()) == folded(key))
+            })
     };
     for (row, value) in values.into_iter().enumerate() {
-        let wanted =
-            |key: &str| place(key).map(|place| (place, ExtensionType::of(&fields[place]) == Some(ExtensionType::Json)));
+        let wanted = |key: &str| {
+            place(key).map(|place| {
+                (
+                    place,
+                    ExtensionType::of(&fields[place]) == Some(ExtensionType::Json),
+                )
+            })
+        };
         nulls.append(
             parsed(row, value, misfits, |_, text| {
                 json::members(text, wanted, &mut |place, value| members[place].push(value))
@@ -350,15 +492,29 @@ fn structure(
         if members.iter().any(|member| member.0.len() > row + 1) {
             misfits.push((row, Misfit::new("has a key twice")));
         }
-        members.iter_mut().for_each(|member| member.0.resize(row + 1, None));
+        members
+            .iter_mut()
+            .for_each(|member| member.0.resize(row + 1, None));
     }
     let mut arrays = Vec::new();
     for (field, member) in fields.iter().zip(members) {
         let (array, inside) = member.convert(field, origin, style)?;
         misfits.extend(inside.into_iter().map(|(row, misfit)| {
-            (row, Misfit::because(format!("has a member `{}` that {}", field.name(), misfit.why())))
+            (
+                row,
+                Misfit::because(format!(
+                    "has a member `{}` that {}",
+                    field.name(),
+                    misfit.why()
+                )),
+            )
         }));
         arrays.push(array);
     }
-    Ok(Arc::new(StructArray::try_new_with_length(fields.clone(), arrays, nulls.finish(), rows)?))
+    Ok(Arc::new(StructArray::try_new_with_length(
+        fields.clone(),
+        arrays,
+        nulls.finish(),
+        rows,
+    )?))
 }

@@ -38,11 +38,17 @@ pub(crate) struct Evidence {
 /// Whether reading `text` as a number would lose something that it says: a leading zero or plus.
 #[inline]
 pub(super) fn is_code(text: &str) -> bool {
-    matches!(text.trim_ascii_start().as_bytes(), [b'+', ..] | [b'0', b'0'..=b'9', ..] | [b'-', b'0', b'0'..=b'9', ..])
+    matches!(
+        text.trim_ascii_start().as_bytes(),
+        [b'+', ..] | [b'0', b'0'..=b'9', ..] | [b'-', b'0', b'0'..=b'9', ..]
+    )
 }
 
 pub(super) fn boolean(text: &str) -> Option<bool> {
-    super::BOOLEANS.iter().find(|(word, _)| word.eq_ignore_ascii_case(text.trim_ascii())).map(|(_, value)| *value)
+    super::BOOLEANS
+        .iter()
+        .find(|(word, _)| word.eq_ignore_ascii_case(text.trim_ascii()))
+        .map(|(_, value)| *value)
 }
 
 impl Evidence {
@@ -58,8 +64,14 @@ impl Evidence {
                 } else {
                     style.marks.plain(text)
                 };
-                let formatted = style.date_format.or(style.timestamp_format).and_then(|_| moment(text, style));
-                formatted.or_else(|| self.number(&plain.ok()?)).or_else(|| moment(text, style)).unwrap_or(TEXT)
+                let formatted = style
+                    .date_format
+                    .or(style.timestamp_format)
+                    .and_then(|_| moment(text, style));
+                formatted
+                    .or_else(|| self.number(&plain.ok()?))
+                    .or_else(|| moment(text, style))
+                    .unwrap_or(TEXT)
             }
             Value::String(_) => TEXT,
             Value::Json(text) if text.starts_with('{') => OBJECT,
@@ -82,14 +94,19 @@ impl Evidence {
         if is_code(text) {
             return None;
         }
-        let Ok(digits) = Digits::parse(text) else { return parse_float::<f64>(text).ok().map(|_| NOT_FINITE) };
-        self.whole_digits = self.whole_digits.max(digits.span().map_or(0, |(first, _)| first + 1));
+        let Ok(digits) = Digits::parse(text) else {
+            return parse_float::<f64>(text).ok().map(|_| NOT_FINITE);
+        };
+        self.whole_digits = self
+            .whole_digits
+            .max(digits.span().map_or(0, |(first, _)| first + 1));
         self.scale = self.scale.max(digits.scale());
         Some(match text.parse::<i64>() {
             Ok(integer) if integer.unsigned_abs() <= 1 << 53 => INTEGER,
             Ok(_) => BIG_INTEGER,
             Err(_)
-                if text.contains(['.', 'e', 'E']) && parse_float(text).is_ok_and(|value| round_trips(text, value)) =>
+                if text.contains(['.', 'e', 'E'])
+                    && parse_float(text).is_ok_and(|value| round_trips(text, value)) =>
             {
                 FLOAT
             }
@@ -101,7 +118,10 @@ impl Evidence {
         self.kinds |= other.kinds;
         self.whole_digits = self.whole_digits.max(other.whole_digits);
         self.scale = self.scale.max(other.scale);
-        other.elements.into_iter().for_each(|elements| self.elements.get_or_insert_default().add(*elements));
+        other
+            .elements
+            .into_iter()
+            .for_each(|elements| self.elements.get_or_insert_default().add(*elements));
     }
 
     pub(in crate::source) fn field(&self, name: &str) -> Field {
@@ -111,7 +131,9 @@ impl Evidence {
             _ if only(BOOLEAN) => DataType::Boolean,
             _ if only(INTEGER | BIG_INTEGER) => DataType::Int64,
             _ if only(INTEGER | FLOAT | NOT_FINITE) => DataType::Float64,
-            _ if only(INTEGER | BIG_INTEGER | FLOAT | LONG) && self.whole_digits + self.scale <= 38 => {
+            _ if only(INTEGER | BIG_INTEGER | FLOAT | LONG)
+                && self.whole_digits + self.scale <= 38 =>
+            {
                 DataType::Decimal128(38, self.scale as i8)
             }
             _ if only(DATE) => DataType::Date32,
@@ -134,8 +156,15 @@ impl Evidence {
 
 fn moment(text: &str, style: &Style) -> Option<u16> {
     // Without a format only the ISO form is taken for a date; any other may be a code or a title.
-    let is_iso = matches!(text.trim_ascii().as_bytes(), [b'0'..=b'9', _, _, _, b'-', _, _, b'-', _, _, ..]);
-    let moment = if is_iso { style.moment(text).ok()? } else { style.formatted(text)?.ok()? };
+    let is_iso = matches!(
+        text.trim_ascii().as_bytes(),
+        [b'0'..=b'9', _, _, _, b'-', _, _, b'-', _, _, ..]
+    );
+    let moment = if is_iso {
+        style.moment(text).ok()?
+    } else {
+        style.formatted(text)?.ok()?
+    };
     match (moment.time, moment.offset) {
         _ if moment.is_rounded => None,
         (_, Some(_)) => Some(ZONED),

@@ -19,13 +19,20 @@ pub(crate) enum Marks {
 
 /// Whether `whole` is digits in thousands, with one kind of separator.
 fn is_grouped(whole: &str) -> bool {
-    let Some(separator) = whole.chars().find(|c| !c.is_ascii_digit()).filter(|c| ".,' \u{a0}\u{202f}’".contains(*c))
+    let Some(separator) = whole
+        .chars()
+        .find(|c| !c.is_ascii_digit())
+        .filter(|c| ".,' \u{a0}\u{202f}’".contains(*c))
     else {
         return false;
     };
     let is_group = |(index, group): (usize, &str)| {
         group.bytes().all(|digit| digit.is_ascii_digit())
-            && if index == 0 { (1..=3).contains(&group.len()) && !group.starts_with('0') } else { group.len() == 3 }
+            && if index == 0 {
+                (1..=3).contains(&group.len()) && !group.starts_with('0')
+            } else {
+                group.len() == 3
+            }
     };
     whole.split(separator).enumerate().all(is_group)
 }
@@ -34,7 +41,8 @@ fn is_grouped(whole: &str) -> bool {
 pub(super) fn evident(text: &str) -> Option<u8> {
     let digits = text.trim().trim_start_matches(['-', '+']);
     let (whole, fraction) = digits.rsplit_once(['.', ','])?;
-    let is_digits = |text: &str| !text.is_empty() && text.bytes().all(|digit| digit.is_ascii_digit());
+    let is_digits =
+        |text: &str| !text.is_empty() && text.bytes().all(|digit| digit.is_ascii_digit());
     let mark = digits.as_bytes()[whole.len()];
     let is_whole = is_digits(whole) || (is_grouped(whole) && !whole.contains(char::from(mark)));
     (is_whole && is_digits(fraction) && !is_grouped(digits)).then_some(mark)
@@ -57,23 +65,39 @@ impl Marks {
             (_, Some(only), None) if is_grouped(digits) => match (self, only) {
                 (Self::Comma, b',') | (Self::Unknown, b'.') => only,
                 _ => {
-                    return Err(Misfit::new("could have a decimal mark or a thousands separator")
-                        .with_help("name the decimal mark in the source's options: decimal '.' or decimal ','"));
+                    return Err(
+                        Misfit::new("could have a decimal mark or a thousands separator")
+                            .with_help(
+                                "name the decimal mark in the source's options: decimal '.' or \
+                                 decimal ','",
+                            ),
+                    );
                 }
             },
             (_, Some(separator), Some(_)) if is_grouped(digits) => b'.' + b',' - separator,
-            _ => digits.bytes().rfind(|byte| matches!(byte, b'.' | b',')).unwrap_or(b'.'),
+            _ => digits
+                .bytes()
+                .rfind(|byte| matches!(byte, b'.' | b','))
+                .unwrap_or(b'.'),
         };
-        let (whole, fraction) =
-            digits.split_once(char::from(mark)).map_or((digits, None), |(whole, fraction)| (whole, Some(fraction)));
+        let (whole, fraction) = digits
+            .split_once(char::from(mark))
+            .map_or((digits, None), |(whole, fraction)| (whole, Some(fraction)));
         if !is_grouped(whole) && whole.contains(['.', ',']) {
-            return Err(Misfit::because(format!("is not a number with the decimal mark '{}'", char::from(mark))));
+            return Err(Misfit::because(format!(
+                "is not a number with the decimal mark '{}'",
+                char::from(mark)
+            )));
         }
         if !is_grouped(whole) && (mark == b'.' || fraction.is_none()) {
             return Ok(text.into());
         }
         let mut plain = text[..text.len() - digits.len()].to_owned();
-        plain.extend(whole.chars().filter(|c| c.is_ascii_digit() || !is_grouped(whole)));
+        plain.extend(
+            whole
+                .chars()
+                .filter(|c| c.is_ascii_digit() || !is_grouped(whole)),
+        );
         plain.extend(fraction.into_iter().flat_map(|fraction| [".", fraction]));
         Ok(plain.into())
     }
@@ -96,7 +120,11 @@ mod tests {
             ("1 234,5", "1234.5"),
             ("2.5", "2.5"),
         ] {
-            assert_eq!(plain(Marks::MaybeComma, text).as_deref(), Some(expected), "{text}");
+            assert_eq!(
+                plain(Marks::MaybeComma, text).as_deref(),
+                Some(expected),
+                "{text}"
+            );
         }
         assert_eq!(
             [
@@ -109,8 +137,12 @@ mod tests {
             [const { None }; 5]
         );
         assert_eq!(
-            [plain(Marks::Comma, "1,234"), plain(Marks::Stated(b','), "1.234"), plain(Marks::Stated(b'.'), "1,234")]
-                .map(Option::unwrap),
+            [
+                plain(Marks::Comma, "1,234"),
+                plain(Marks::Stated(b','), "1.234"),
+                plain(Marks::Stated(b'.'), "1,234")
+            ]
+            .map(Option::unwrap),
             ["1.234", "1234", "1234"]
         );
     }

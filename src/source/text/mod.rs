@@ -34,14 +34,26 @@ use crate::value::name::{bind, folded, listed};
 use crate::{Error, Result};
 
 /// What the first `most_chunks` of `file` show of its columns.
-pub(super) fn survey(source: &Source, file: &File, most_chunks: usize) -> Result<Vec<(String, Evidence)>> {
-    let declared: Vec<&str> = source.declared.iter().map(|field| field.name().as_str()).collect();
+pub(super) fn survey(
+    source: &Source,
+    file: &File,
+    most_chunks: usize,
+) -> Result<Vec<(String, Evidence)>> {
+    let declared: Vec<&str> = source
+        .declared
+        .iter()
+        .map(|field| field.name().as_str())
+        .collect();
     let mut chunks = Chunks::open(source, file, &declared)?;
     let layout = Arc::clone(&chunks.layout);
     let style = layout.style(&source.text);
     let mut all: Vec<(String, Evidence)> = Vec::new();
     if let Layout::Csv(csv) = &*layout {
-        all.extend(csv.names.iter().map(|name| (name.clone(), Evidence::default())));
+        all.extend(
+            csv.names
+                .iter()
+                .map(|name| (name.clone(), Evidence::default())),
+        );
     }
     for chunk in chunks.by_ref().take(most_chunks) {
         let chunk = chunk?;
@@ -49,17 +61,27 @@ pub(super) fn survey(source: &Source, file: &File, most_chunks: usize) -> Result
         let (names, cells) = match &*layout {
             Layout::Csv(csv) => (
                 csv.names.clone(),
-                csv.split(text, &(0..csv.names.len()).map(Some).collect::<Vec<_>>(), csv.names.len()),
+                csv.split(
+                    text,
+                    &(0..csv.names.len()).map(Some).collect::<Vec<_>>(),
+                    csv.names.len(),
+                ),
             ),
             Layout::Json(json) => json.survey(text, &chunk),
         };
         // With no rows to learn from, the first flaw says more than "no columns" would.
-        if let Some(flaw) = cells.flaws.iter().find(|flaw| flaw.is_fatal || names.is_empty()) {
+        if let Some(flaw) = cells
+            .flaws
+            .iter()
+            .find(|flaw| flaw.is_fatal || names.is_empty())
+        {
             return Err(flaw.error.clone().at(chunk.place(file, &layout, flaw.at)));
         }
         let seen = names.into_iter().enumerate().map(|(index, name)| {
             let mut evidence = Evidence::default();
-            cells.column(index).for_each(|value| evidence.see(value, &style));
+            cells
+                .column(index)
+                .for_each(|value| evidence.see(value, &style));
             (name, evidence)
         });
         merge(&mut all, seen.collect(), |_, known, new| {
@@ -78,10 +100,17 @@ pub(super) fn read(reading: &Reading, send: Deliver) -> Result<()> {
 pub(super) fn pieces(reading: Reading) -> Pieces {
     let chunks = blocking(move |send| {
         let (reader, mut chunks) = Reader::open(reading)?;
-        let reader = Arc::new(Reader { is_split: true, ..reader });
+        let reader = Arc::new(Reader {
+            is_split: true,
+            ..reader
+        });
         chunks.try_for_each(|chunk| send((Arc::clone(&reader), chunk?)))
     });
-    chunks.map_ok(|(reader, chunk)| futures::stream::once(off_thread(move || reader.batch(&chunk))).boxed()).boxed()
+    chunks
+        .map_ok(|(reader, chunk)| {
+            futures::stream::once(off_thread(move || reader.batch(&chunk))).boxed()
+        })
+        .boxed()
 }
 
 /// Turns the chunks of one file into batches.
@@ -97,10 +126,21 @@ struct Reader {
 impl Reader {
     fn open(reading: Reading) -> Result<(Self, Chunks)> {
         let (scan, file) = (Arc::clone(&reading.scan), reading.file().clone());
-        let names: Vec<&str> = scan.columns.iter().map(|column| column.field.name().as_str()).collect();
+        let names: Vec<&str> = scan
+            .columns
+            .iter()
+            .map(|column| column.field.name().as_str())
+            .collect();
         let chunks = Chunks::open(&scan.source, &file, &names)?;
-        let mut this = Self { reading, layout: Arc::clone(&chunks.layout), slots: Vec::new(), is_split: false };
-        let Layout::Csv(csv) = &*chunks.layout else { return Ok((this, chunks)) };
+        let mut this = Self {
+            reading,
+            layout: Arc::clone(&chunks.layout),
+            slots: Vec::new(),
+            is_split: false,
+        };
+        let Layout::Csv(csv) = &*chunks.layout else {
+            return Ok((this, chunks));
+        };
         if let Some(title) = &csv.title {
             this.reading.run.events.notice(format!(
                 "{}: {} is taken for a title, and line {} for the header",
@@ -109,7 +149,8 @@ impl Reader {
                 csv.header_line
             ));
         }
-        let at_header = |error: Error| error.at(format!("{}, line {}", file.shown(), csv.header_line));
+        let at_header =
+            |error: Error| error.at(format!("{}, line {}", file.shown(), csv.header_line));
         let places = bind(&names, &csv.names).map_err(at_header)?;
         this.slots = vec![None; csv.names.len()];
         for (slot, index) in scan.wanted.iter().enumerate() {
@@ -124,7 +165,8 @@ impl Reader {
                     ));
                     let has_none = places.iter().all(Option::is_none);
                     return Err(at_header(error).with_help(if has_none {
-                        "if that line is not its header, see the options `header`, `skip` and `delimiter`"
+                        "if that line is not its header, see the options `header`, `skip` and \
+                         `delimiter`"
                     } else {
                         "if it was not renamed, add the option missing_columns 'null'"
                     }));
@@ -134,19 +176,33 @@ impl Reader {
         let is_new = |(place, name): &(usize, &String)| {
             !places.contains(&Some(*place)) && !scan.path_names.contains(&folded(name))
         };
-        match scan.wants_all.then(|| csv.names.iter().enumerate().find(is_new)).flatten() {
+        match scan
+            .wants_all
+            .then(|| csv.names.iter().enumerate().find(is_new))
+            .flatten()
+        {
             Some((_, name)) => Err(at_header(this.late_column(name))),
             None => Ok((this, chunks)),
         }
     }
 
     fn fields(&self) -> impl Iterator<Item = Field> {
-        self.reading.scan.columns.iter().map(|column| column.field.as_ref().clone())
+        self.reading
+            .scan
+            .columns
+            .iter()
+            .map(|column| column.field.as_ref().clone())
     }
 
     fn late_column(&self, name: &str) -> Error {
-        let declaration =
-            self.reading.scan.source.declaration(self.fields().chain([Field::new(name, DataType::Utf8View, true)]));
+        let declaration = self
+            .reading
+            .scan
+            .source
+            .declaration(
+                self.fields()
+                    .chain([Field::new(name, DataType::Utf8View, true)]),
+            );
         Error::invalid(format!(
             "column {} was not in the rows that were sampled, and `*` would leave it out",
             shown(name)
@@ -169,7 +225,11 @@ impl Reader {
         for (slot, column) in self.reading.wanted().enumerate() {
             let mut misfits = Vec::new();
             columns.push(convert(column, &style, cells.column(slot), &mut misfits)?);
-            bad.extend(misfits.into_iter().map(|(row, misfit)| (row, slot, column, misfit)));
+            bad.extend(
+                misfits
+                    .into_iter()
+                    .map(|(row, misfit)| (row, slot, column, misfit)),
+            );
         }
         bad.sort_by_key(|(row, ..)| *row);
         bad.dedup_by_key(|(row, ..)| *row);
@@ -178,7 +238,11 @@ impl Reader {
             let mut error = misfit.error(cells.value(*slot, *row).text().unwrap_or("NULL"));
             if column.origin == Origin::Inferred && misfit.help.is_none() {
                 let as_text = |field: Field| {
-                    if field.name() == column.field.name() { field.with_data_type(DataType::Utf8View) } else { field }
+                    if field.name() == column.field.name() {
+                        field.with_data_type(DataType::Utf8View)
+                    } else {
+                        field
+                    }
                 };
                 error = error.with_help(format!(
                     "its type was inferred from earlier rows; declare one that fits: {}",
@@ -196,16 +260,28 @@ impl Reader {
         });
         // In the order of the file, and only as far as the first that fails the run.
         let (mut flaws, mut misfits) = (flaws.into_iter().peekable(), misfits.peekable());
-        while let Some(flaw) =
-            flaws.next_if(|flaw| misfits.peek().is_none_or(|misfit| flaw.at < misfit.at)).or_else(|| misfits.next())
+        while let Some(flaw) = flaws
+            .next_if(|flaw| misfits.peek().is_none_or(|misfit| flaw.at < misfit.at))
+            .or_else(|| misfits.next())
         {
-            let column = flaw.column.map(|name| format!(", column `{name}`")).unwrap_or_default();
-            let reason = flaw.error.at(chunk.place(file, &self.layout, flaw.at) + &column);
+            let column = flaw
+                .column
+                .map(|name| format!(", column `{name}`"))
+                .unwrap_or_default();
+            let reason = flaw
+                .error
+                .at(chunk.place(file, &self.layout, flaw.at) + &column);
             if flaw.is_fatal {
                 return Err(reason);
             }
-            self.reading.rejects.bad_row(reason, || text.get(flaw.record).unwrap_or_default().to_owned())?;
+            self.reading.rejects.bad_row(reason, || {
+                text.get(flaw.record).unwrap_or_default().to_owned()
+            })?;
         }
-        self.reading.batch(columns, cells.records.len(), &bad.iter().map(|(row, ..)| *row).collect::<Vec<_>>())
+        self.reading.batch(
+            columns,
+            cells.records.len(),
+            &bad.iter().map(|(row, ..)| *row).collect::<Vec<_>>(),
+        )
     }
 }

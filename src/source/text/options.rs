@@ -38,31 +38,45 @@ impl TextOptions {
             this.delimiter = options.read("delimiter", "one ASCII character", character)?;
             this.header = options.choice("header", &BOOLEANS)?;
             this.skip = options.number("skip", 0)?;
-            this.quote = options.read("quote", "one ASCII character other than the delimiter, or ''", |text| {
-                if text.is_empty() {
-                    Some(None)
-                } else {
-                    character(text).filter(|quote| this.delimiter != Some(*quote)).map(Some)
-                }
-            })?;
+            this.quote = options.read(
+                "quote",
+                "one ASCII character other than the delimiter, or ''",
+                |text| {
+                    if text.is_empty() {
+                        Some(None)
+                    } else {
+                        character(text)
+                            .filter(|quote| this.delimiter != Some(*quote))
+                            .map(Some)
+                    }
+                },
+            )?;
             this.null = options.text("null");
             // DataFusion must be told this; here it is always so.
             options.choice("newlines_in_values", &BOOLEANS)?;
         }
         if format.is_text() {
-            let is_format =
-                |format: &str| chrono::format::StrftimeItems::new(format).parse().is_ok() && format.contains('%');
-            let mut format = |key| {
-                options
-                    .read(key, "a strftime format such as '%d/%m/%Y'", |text| is_format(text).then(|| text.to_owned()))
+            let is_format = |format: &str| {
+                chrono::format::StrftimeItems::new(format).parse().is_ok() && format.contains('%')
             };
-            (this.date_format, this.timestamp_format) = (format("date_format")?, format("timestamp_format")?);
-            this.encoding = options.read("encoding", "an encoding such as 'windows-1252' or 'utf-16le'", |label| {
-                Encoding::for_label_no_replacement(label.as_bytes())
-            })?;
+            let mut format = |key| {
+                options.read(key, "a strftime format such as '%d/%m/%Y'", |text| {
+                    is_format(text).then(|| text.to_owned())
+                })
+            };
+            (this.date_format, this.timestamp_format) =
+                (format("date_format")?, format("timestamp_format")?);
+            this.encoding = options.read(
+                "encoding",
+                "an encoding such as 'windows-1252' or 'utf-16le'",
+                |label| Encoding::for_label_no_replacement(label.as_bytes()),
+            )?;
             this.decimal = options.choice("decimal", &[(".", b'.'), (",", b',')])?;
             // Compression is known from a file's first bytes.
-            options.choice("compression", &[("gzip", ()), ("zstd", ()), ("uncompressed", ())])?;
+            options.choice(
+                "compression",
+                &[("gzip", ()), ("zstd", ()), ("uncompressed", ())],
+            )?;
         }
         Ok(this)
     }

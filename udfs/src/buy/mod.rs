@@ -46,7 +46,8 @@ pub(crate) struct Outcome {
     pub(crate) reused: bool,
 }
 
-/// Questions that one task has undertaken to answer. They are released when it ends, however it ends.
+/// Questions that one task has undertaken to answer. They are released when it ends, however it
+/// ends.
 struct Claim {
     ai: Arc<Ai>,
     questions: Vec<Question>,
@@ -56,7 +57,9 @@ struct Claim {
 impl Drop for Claim {
     fn drop(&mut self) {
         let mut in_flight = self.ai.runtime.in_flight.0.lock();
-        self.questions.iter().for_each(|question| drop(in_flight.remove(&question.key)));
+        self.questions
+            .iter()
+            .for_each(|question| drop(in_flight.remove(&question.key)));
     }
 }
 
@@ -85,7 +88,9 @@ impl Buyer {
         on_error: OnError,
         meter: impl Fn(Usage) + Send + Sync + 'static,
     ) -> Self {
-        let CallContext { ai, run, consent, .. } = context.clone();
+        let CallContext {
+            ai, run, consent, ..
+        } = context.clone();
         Self {
             consent,
             recorder: Arc::clone(&ai.recorder),
@@ -123,22 +128,36 @@ impl Buyer {
         questions: &[Question],
     ) -> Result<Vec<Option<Outcome>>> {
         let mut outcomes = self.recorded(questions).await?;
-        let mut open: VecDeque<usize> = (0..questions.len()).filter(|index| outcomes[*index].is_none()).collect();
+        let mut open: VecDeque<usize> = (0..questions.len())
+            .filter(|index| outcomes[*index].is_none())
+            .collect();
         if self.settings.dry_run {
             let fresh: Vec<usize> = open
                 .iter()
                 .filter(|index| self.run.asked.lock().insert(questions[**index].key))
                 .map(|index| questions[*index].input.len())
                 .collect();
-            self.count(Usage { reused: (open.len() - fresh.len()) as u64, ..Usage::default() });
+            self.count(Usage {
+                reused: (open.len() - fresh.len()) as u64,
+                ..Usage::default()
+            });
             self.count_estimate(task.shape.function, task.prompt.len(), &fresh);
             return Ok(outcomes);
         }
-        self.ask_consent(task, open.iter().map(|index| &questions[*index])).await?;
+        self.ask_consent(task, open.iter().map(|index| &questions[*index]))
+            .await?;
         while !open.is_empty() {
-            for (index, promise, is_shared) in self.unless_halted(self.dispatch(task, questions, &mut open)).await?? {
+            for (index, promise, is_shared) in self
+                .unless_halted(self.dispatch(task, questions, &mut open))
+                .await??
+            {
                 match self.unless_halted(promise).await? {
-                    Ok(outcome) => outcomes[index] = Some(Outcome { reused: outcome.reused || is_shared, ..outcome }),
+                    Ok(outcome) => {
+                        outcomes[index] = Some(Outcome {
+                            reused: outcome.reused || is_shared,
+                            ..outcome
+                        })
+                    }
                     // Another query gave up the call that we were sharing.
                     Err(_) if is_shared => open.push_back(index),
                     Err(_) => return Err(self.error()),
@@ -149,21 +168,38 @@ impl Buyer {
     }
 
     /// Counts, for a dry run, one new answer for an input of each of these lengths.
-    pub(crate) fn count_estimate(&self, function: Function, prompt_bytes: usize, lengths: &[usize]) {
+    pub(crate) fn count_estimate(
+        &self,
+        function: Function,
+        prompt_bytes: usize,
+        lengths: &[usize],
+    ) {
         self.count(self.estimate(function, prompt_bytes, lengths));
     }
 
     /// A model in process costs nothing.
-    async fn ask_consent(&self, task: &Task, questions: impl Iterator<Item = &Question>) -> Result<()> {
-        let Some(consent) = self.consent.as_ref().filter(|_| self.model.provider != ProviderKind::Local) else {
+    async fn ask_consent(
+        &self,
+        task: &Task,
+        questions: impl Iterator<Item = &Question>,
+    ) -> Result<()> {
+        let Some(consent) = self
+            .consent
+            .as_ref()
+            .filter(|_| self.model.provider != ProviderKind::Local)
+        else {
             return Ok(());
         };
-        let (keys, lengths): (Vec<Key>, Vec<usize>) =
-            questions.map(|question| (question.key, question.input.len())).unzip();
+        let (keys, lengths): (Vec<Key>, Vec<usize>) = questions
+            .map(|question| (question.key, question.input.len()))
+            .unzip();
         if keys.is_empty() {
             return Ok(());
         }
-        let each = self.estimate(task.shape.function, task.prompt.len(), &lengths).cost_usd / keys.len() as f64;
+        let each = self
+            .estimate(task.shape.function, task.prompt.len(), &lengths)
+            .cost_usd
+            / keys.len() as f64;
         self.unless_halted(consent.to_buy(keys, each)).await?
     }
 
@@ -171,7 +207,10 @@ impl Buyer {
         let rows = lengths.len() as u64;
         let bytes: usize = lengths.iter().sum();
         let bulk = provider::bulk(&self.model, function);
-        let requests = lengths.len().div_ceil(bulk.inputs).max(bytes.div_ceil(bulk.bytes));
+        let requests = lengths
+            .len()
+            .div_ceil(bulk.inputs)
+            .max(bytes.div_ceil(bulk.bytes));
         // About four bytes make a token.
         let input_tokens = (bytes + lengths.len() * prompt_bytes).div_ceil(4) as u64;
         let output_tokens = rows
@@ -179,11 +218,16 @@ impl Buyer {
                 Function::Embed => 0,
                 _ if self.model.provider == ProviderKind::Local => 0,
                 Function::Classify | Function::Filter | Function::Score => 10,
-                Function::Extract | Function::Generate => {
-                    self.model.max_output_tokens.map_or(200, |cap| u64::from(cap).min(200))
-                }
+                Function::Extract | Function::Generate => self
+                    .model
+                    .max_output_tokens
+                    .map_or(200, |cap| u64::from(cap).min(200)),
             };
-        let calls = if self.model.provider == ProviderKind::Local { rows } else { requests as u64 };
+        let calls = if self.model.provider == ProviderKind::Local {
+            rows
+        } else {
+            requests as u64
+        };
         Usage {
             calls,
             input_tokens,
@@ -194,7 +238,10 @@ impl Buyer {
     }
 
     pub(crate) async fn recorded(&self, questions: &[Question]) -> Result<Vec<Option<Outcome>>> {
-        let answers = self.ledger().look_up(questions.iter().map(|question| question.key).collect()).await?;
+        let answers = self
+            .ledger()
+            .look_up(questions.iter().map(|question| question.key).collect())
+            .await?;
         let failure_stands = |key| {
             (self.on_error != OnError::Fail && !self.settings.retry_failed)
                 || (!self.settings.dry_run && self.run.asked.lock().contains(key))
@@ -202,8 +249,17 @@ impl Buyer {
         let usable = answers
             .into_iter()
             .zip(questions)
-            .map(|(answer, question)| answer.filter(|answer| answer.value.is_ok() || failure_stands(&question.key)));
-        Ok(usable.map(|answer| answer.map(|answer| Outcome { answer, reused: true })).collect())
+            .map(|(answer, question)| {
+                answer.filter(|answer| answer.value.is_ok() || failure_stands(&question.key))
+            });
+        Ok(usable
+            .map(|answer| {
+                answer.map(|answer| Outcome {
+                    answer,
+                    reused: true,
+                })
+            })
+            .collect())
     }
 
     /// Starts or joins a call for each open question, as fast as the endpoint takes them.
@@ -216,7 +272,14 @@ impl Buyer {
         let bulk = provider::bulk(&self.model, task.shape.function);
         let mut promises = Vec::with_capacity(open.len());
         while let Some(&first) = open.front() {
-            let shared = self.ai.runtime.in_flight.0.lock().get(&questions[first].key).cloned();
+            let shared = self
+                .ai
+                .runtime
+                .in_flight
+                .0
+                .lock()
+                .get(&questions[first].key)
+                .cloned();
             if let Some(promise) = shared {
                 promises.push((first, promise, true));
                 open.pop_front();
@@ -224,12 +287,17 @@ impl Buyer {
             }
             let slot = self.endpoint.slot().await?;
             let place = self.endpoint.place().await;
-            let mut claim = Claim { ai: Arc::clone(&self.ai), questions: Vec::new(), promises: Vec::new() };
+            let mut claim = Claim {
+                ai: Arc::clone(&self.ai),
+                questions: Vec::new(),
+                promises: Vec::new(),
+            };
             let mut in_flight = self.ai.runtime.in_flight.0.lock();
             let mut bytes = 0;
             while let Some(index) = open.pop_front_if(|index| {
                 claim.questions.is_empty()
-                    || (claim.questions.len() < bulk.inputs && bytes + questions[*index].input.len() <= bulk.bytes)
+                    || (claim.questions.len() < bulk.inputs
+                        && bytes + questions[*index].input.len() <= bulk.bytes)
             }) {
                 let question = &questions[index];
                 let is_shared = in_flight.contains_key(&question.key);
@@ -263,25 +331,47 @@ impl Buyer {
         Ok(promises)
     }
 
-    async fn fulfil(&self, task: &Arc<Task>, questions: &[Question], place: Place) -> Result<Vec<Outcome>> {
+    async fn fulfil(
+        &self,
+        task: &Arc<Task>,
+        questions: &[Question],
+        place: Place,
+    ) -> Result<Vec<Outcome>> {
         // Another task or process may have recorded some since they were first looked up.
         let mut outcomes = self.recorded(questions).await?;
         let open = (0..questions.len()).filter(|index| outcomes[*index].is_none());
-        let is_taken =
-            |index: &usize| provider::check_input(&self.model, task.shape.function, &questions[*index].input).is_ok();
+        let is_taken = |index: &usize| {
+            provider::check_input(&self.model, task.shape.function, &questions[*index].input)
+                .is_ok()
+        };
         let (taken, refused): (Vec<usize>, Vec<usize>) = open.partition(is_taken);
-        let mut parts: Vec<Vec<usize>> =
-            [taken].into_iter().chain(refused.into_iter().map(|index| vec![index])).collect();
+        let mut parts: Vec<Vec<usize>> = [taken]
+            .into_iter()
+            .chain(refused.into_iter().map(|index| vec![index]))
+            .collect();
         let mut place = Some(place);
         while let Some(mut part) = parts.pop().filter(|part| !part.is_empty()) {
-            let inputs: Vec<Arc<str>> = part.iter().map(|index| Arc::clone(&questions[*index].input)).collect();
+            let inputs: Vec<Arc<str>> = part
+                .iter()
+                .map(|index| Arc::clone(&questions[*index].input))
+                .collect();
             match self.request(task, &inputs, place.take()).await? {
                 Some(answers) => {
-                    let standing =
-                        self.record(task, part.iter().map(|index| &questions[*index]).zip(answers).collect()).await?;
-                    part.iter()
-                        .zip(standing)
-                        .for_each(|(index, answer)| outcomes[*index] = Some(Outcome { answer, reused: false }));
+                    let standing = self
+                        .record(
+                            task,
+                            part.iter()
+                                .map(|index| &questions[*index])
+                                .zip(answers)
+                                .collect(),
+                        )
+                        .await?;
+                    part.iter().zip(standing).for_each(|(index, answer)| {
+                        outcomes[*index] = Some(Outcome {
+                            answer,
+                            reused: false,
+                        })
+                    });
                 }
                 // One input spoils the request: halve it until that one stands alone.
                 None => parts.extend([part.split_off(part.len() / 2), part]),
@@ -290,7 +380,11 @@ impl Buyer {
         Ok(outcomes.into_iter().flatten().collect())
     }
 
-    async fn record(&self, task: &Task, answers: Vec<(&Question, Answer)>) -> Result<Vec<Arc<Answer>>> {
+    async fn record(
+        &self,
+        task: &Task,
+        answers: Vec<(&Question, Answer)>,
+    ) -> Result<Vec<Arc<Answer>>> {
         let mut stop = None;
         let mut entries = Vec::with_capacity(answers.len());
         for (question, answer) in answers {
@@ -306,11 +400,14 @@ impl Buyer {
                     self.run.asked.lock().insert(question.key);
                     streak.push(question.key);
                     if streak.len() >= MOST_FAILURES_IN_A_ROW {
-                        let message =
-                            format!("{MOST_FAILURES_IN_A_ROW} answers in a row were unusable; the last: {why}");
+                        let message = format!(
+                            "{MOST_FAILURES_IN_A_ROW} answers in a row were unusable; the last: \
+                             {why}"
+                        );
                         stop.get_or_insert_with(|| {
-                            row_error(&message, &question.input)
-                                .with_help("check the model, the instruction and `max_output_tokens`")
+                            row_error(&message, &question.input).with_help(
+                                "check the model, the instruction and `max_output_tokens`",
+                            )
                         });
                     }
                 }
@@ -337,14 +434,27 @@ impl Buyer {
 
     /// Records answers that are paid for already, whatever `on_error` says.
     async fn keep(&self, function: Function, answers: Vec<(Key, Answer)>) -> Result<()> {
-        self.run.asked.lock().extend(answers.iter().filter(|(_, answer)| answer.value.is_err()).map(|(key, _)| *key));
-        let entries = answers.into_iter().map(|(key, answer)| self.entry(function, key, answer));
+        self.run.asked.lock().extend(
+            answers
+                .iter()
+                .filter(|(_, answer)| answer.value.is_err())
+                .map(|(key, _)| *key),
+        );
+        let entries = answers
+            .into_iter()
+            .map(|(key, answer)| self.entry(function, key, answer));
         self.ledger().record(entries.collect()).await.map(drop)
     }
 
     fn entry(&self, function: Function, key: Key, answer: Answer) -> Entry {
         let (function, model) = (function.name().to_owned(), self.model.model.clone());
-        Entry { key, function, model, recorded_at: chrono::Utc::now().timestamp(), answer }
+        Entry {
+            key,
+            function,
+            model,
+            recorded_at: chrono::Utc::now().timestamp(),
+            answer,
+        }
     }
 
     fn fail(&self, error: Error) {
@@ -353,11 +463,17 @@ impl Buyer {
     }
 
     fn error(&self) -> Error {
-        self.first_error.get().cloned().unwrap_or_else(Error::cancelled)
+        self.first_error
+            .get()
+            .cloned()
+            .unwrap_or_else(Error::cancelled)
     }
 
     async fn unless_halted<T>(&self, work: impl Future<Output = T>) -> Result<T> {
-        self.halt.run_until_cancelled(work).await.ok_or_else(|| self.error())
+        self.halt
+            .run_until_cancelled(work)
+            .await
+            .ok_or_else(|| self.error())
     }
 }
 

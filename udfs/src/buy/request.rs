@@ -21,7 +21,8 @@ const TEMPLATE_TOKENS: usize = 128;
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(600);
 
 impl Buyer {
-    /// An answer for each input; nothing if one of several inputs made the provider refuse them all.
+    /// An answer for each input; nothing if one of several inputs made the provider refuse them
+    /// all.
     pub(super) async fn request(
         &self,
         task: &Arc<Task>,
@@ -63,10 +64,13 @@ impl Buyer {
         }
     }
 
-    /// How long to wait before trying again, after so many attempts; or the error, if that is no use.
+    /// How long to wait before trying again, after so many attempts; or the error, if that is no
+    /// use.
     pub(super) fn pause(&self, failure: &Failure, attempts: u32) -> Result<Duration> {
         let (fault, retry_after) = match failure {
-            Failure::Fault { fault, retry_after, .. } => (*fault, *retry_after),
+            Failure::Fault {
+                fault, retry_after, ..
+            } => (*fault, *retry_after),
             Failure::Input(_) => (Fault::Protocol, None),
         };
         if failure.is_passing()
@@ -75,49 +79,104 @@ impl Buyer {
         {
             return Ok(retry_after.unwrap_or_else(|| backoff(fault, attempts)));
         }
-        let tries = if attempts > 1 { format!(" after {attempts} attempts") } else { String::new() };
-        Err(Error::external(fault, format!("model `{}` failed{tries}: {failure}", self.model.name))
-            .at(self.model.place()))
+        let tries = if attempts > 1 {
+            format!(" after {attempts} attempts")
+        } else {
+            String::new()
+        };
+        Err(Error::external(
+            fault,
+            format!("model `{}` failed{tries}: {failure}", self.model.name),
+        )
+        .at(self.model.place()))
     }
 
     /// The most that a request can be billed for, and the cap on output that sees to it.
     pub(super) fn worst(&self, task: &Task, inputs: &[Arc<str>]) -> (Tokens, Option<u32>) {
-        let is_chat = self.model.provider != ProviderKind::Local && task.shape.function != Function::Embed;
+        let is_chat =
+            self.model.provider != ProviderKind::Local && task.shape.function != Function::Embed;
         let caps = self.settings.caps;
         let is_capped = caps.max_tokens.is_some() || caps.max_cost_usd.is_some();
-        let max_output_tokens =
-            self.model.max_output_tokens.or(is_capped.then_some(CAPPED_OUTPUT_TOKENS)).filter(|_| is_chat);
+        let max_output_tokens = self
+            .model
+            .max_output_tokens
+            .or(is_capped.then_some(CAPPED_OUTPUT_TOKENS))
+            .filter(|_| is_chat);
         // A token is at least one byte. The schema is sent twice: in the prompt, and as a format.
-        let constant = if is_chat { 2 * task.prompt.len() + TEMPLATE_TOKENS } else { 8 };
-        let input = inputs.iter().map(|input| (input.len() + constant) as u64).sum();
-        (Tokens { input, output: max_output_tokens.map_or(0, u64::from) }, max_output_tokens)
+        let constant = if is_chat {
+            2 * task.prompt.len() + TEMPLATE_TOKENS
+        } else {
+            8
+        };
+        let input = inputs
+            .iter()
+            .map(|input| (input.len() + constant) as u64)
+            .sum();
+        (
+            Tokens {
+                input,
+                output: max_output_tokens.map_or(0, u64::from),
+            },
+            max_output_tokens,
+        )
     }
 
     pub(super) fn spend(&self, calls: u64, tokens: Tokens) -> Spend {
-        Spend { calls, tokens: tokens.input + tokens.output, cost_usd: self.model.cost(tokens.input, tokens.output) }
+        Spend {
+            calls,
+            tokens: tokens.input + tokens.output,
+            cost_usd: self.model.cost(tokens.input, tokens.output),
+        }
     }
 
-    async fn attempt(&self, task: &Arc<Task>, inputs: &[Arc<str>]) -> Result<Result<Reply, Failure>> {
+    async fn attempt(
+        &self,
+        task: &Arc<Task>,
+        inputs: &[Arc<str>],
+    ) -> Result<Result<Reply, Failure>> {
         self.run.ledger_failure.get().cloned().map_or(Ok(()), Err)?;
-        let provider = self.unless_halted(self.ai.runtime.provider(&self.model)).await??;
+        let provider = self
+            .unless_halted(self.ai.runtime.provider(&self.model))
+            .await??;
         let is_local = self.model.provider == ProviderKind::Local;
         let (worst, max_output_tokens) = self.worst(task, inputs);
         let calls = if is_local { inputs.len() as u64 } else { 1 };
-        let reservation =
-            self.unless_halted(self.ai.runtime.budget.reserve(self.spend(calls, worst), self.settings.caps)).await??;
+        let reservation = self
+            .unless_halted(
+                self.ai
+                    .runtime
+                    .budget
+                    .reserve(self.spend(calls, worst), self.settings.caps),
+            )
+            .await??;
 
-        self.count(Usage { calls, ..Usage::default() });
-        let deadline = if is_local { Duration::MAX } else { self.endpoint.deadline() };
+        self.count(Usage {
+            calls,
+            ..Usage::default()
+        });
+        let deadline = if is_local {
+            Duration::MAX
+        } else {
+            self.endpoint.deadline()
+        };
         let started = Instant::now();
-        let result = tokio::time::timeout(deadline, provider.ask(task, inputs, max_output_tokens)).await;
-        let result = result
-            .unwrap_or_else(|_| Err(Failure::passing(Fault::Timeout, format!("no answer within {deadline:.1?}"))));
+        let result =
+            tokio::time::timeout(deadline, provider.ask(task, inputs, max_output_tokens)).await;
+        let result = result.unwrap_or_else(|_| {
+            Err(Failure::passing(
+                Fault::Timeout,
+                format!("no answer within {deadline:.1?}"),
+            ))
+        });
         let billed = match &result {
             Ok(reply) => {
                 self.endpoint.succeeded(started.elapsed());
                 reply.tokens.unwrap_or(worst)
             }
-            Err(Failure::Fault { fault: Fault::Timeout | Fault::Transport | Fault::Protocol, .. }) => worst,
+            Err(Failure::Fault {
+                fault: Fault::Timeout | Fault::Transport | Fault::Protocol,
+                ..
+            }) => worst,
             Err(_) => Tokens::default(),
         };
         reservation.settle(self.spend(calls, billed));
@@ -125,7 +184,10 @@ impl Buyer {
     }
 
     pub(super) fn usage(&self, reply: &Reply) -> Usage {
-        let Tokens { input: input_tokens, output: output_tokens } = reply.tokens.unwrap_or_default();
+        let Tokens {
+            input: input_tokens,
+            output: output_tokens,
+        } = reply.tokens.unwrap_or_default();
         Usage {
             input_tokens,
             output_tokens,
@@ -136,7 +198,10 @@ impl Buyer {
 
     /// Validates a reply, and shares its tokens among the inputs by their lengths.
     pub(super) fn answers(&self, shape: &Shape, lengths: &[usize], reply: Reply) -> Vec<Answer> {
-        let Tokens { input: mut tokens_left, output: output_tokens } = reply.tokens.unwrap_or_default();
+        let Tokens {
+            input: mut tokens_left,
+            output: output_tokens,
+        } = reply.tokens.unwrap_or_default();
         let mut bytes_left: u64 = lengths.iter().map(|length| *length as u64 + 1).sum();
         let answers = reply.answers.into_iter().zip(lengths).map(|(raw, length)| {
             let bytes = *length as u64 + 1;
@@ -156,6 +221,12 @@ impl Buyer {
 
 /// Doubles with each counted attempt, with jitter so that calls that failed together part ways.
 fn backoff(fault: Fault, attempts: u32) -> Duration {
-    let first = if fault == Fault::Throttled && attempts > 0 { 0.5 } else { 0.25 };
-    Duration::from_secs_f64((first * 2_f64.powi(attempts.min(16) as i32)).min(60.0) * (0.5 + fastrand::f64() / 2.0))
+    let first = if fault == Fault::Throttled && attempts > 0 {
+        0.5
+    } else {
+        0.25
+    };
+    Duration::from_secs_f64(
+        (first * 2_f64.powi(attempts.min(16) as i32)).min(60.0) * (0.5 + fastrand::f64() / 2.0),
+    )
 }

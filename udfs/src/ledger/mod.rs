@@ -22,7 +22,8 @@ pub type Key = [u8; 32];
 /// What a model made of one input.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Answer {
-    /// The validated value (text, or an embedding's little-endian floats), or what was wrong with it.
+    /// The validated value (text, or an embedding's little-endian floats), or what was wrong with
+    /// it.
     pub value: Result<Vec<u8>, String>,
     /// The tokens sent for it.
     pub input_tokens: u64,
@@ -35,7 +36,12 @@ pub struct Answer {
 /// A failure that cost nothing.
 impl From<String> for Answer {
     fn from(why: String) -> Self {
-        Self { value: Err(why), input_tokens: 0, output_tokens: 0, cost_usd: 0.0 }
+        Self {
+            value: Err(why),
+            input_tokens: 0,
+            output_tokens: 0,
+            cost_usd: 0.0,
+        }
     }
 }
 
@@ -73,8 +79,8 @@ pub trait Ledger: Debug + Send + Sync {
     /// Removes the entries that meet every condition given, and says how many.
     async fn prune(&self, recorded_before: Option<i64>, model: Option<String>) -> Result<u64>;
 
-    /// Records that the batch `id` will bring answers to `keys`, which are sorted. Does nothing, and
-    /// returns false, if any of them has a value or is in another batch.
+    /// Records that the batch `id` will bring answers to `keys`, which are sorted. Does nothing,
+    /// and returns false, if any of them has a value or is in another batch.
     async fn open_batch(&self, id: &str, record: String, keys: Vec<Key>) -> Result<bool>;
 
     /// The open batch that each key is in, in the keys' order.

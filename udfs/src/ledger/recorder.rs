@@ -19,10 +19,14 @@ pub(crate) struct Recorder {
 
 impl Recorder {
     pub(crate) fn new(ledger: Arc<dyn Ledger>) -> Arc<Self> {
-        Arc::new(Self { ledger, waiting: Mutex::default() })
+        Arc::new(Self {
+            ledger,
+            waiting: Mutex::default(),
+        })
     }
 
-    /// Records entries durably, even if the caller goes away, and returns what now stands under each key.
+    /// Records entries durably, even if the caller goes away, and returns what now stands under
+    /// each key.
     pub(crate) async fn record(self: &Arc<Self>, entries: Vec<Entry>) -> Result<Vec<Arc<Answer>>> {
         let (reply, replied) = oneshot::channel();
         self.waiting
@@ -45,16 +49,25 @@ impl Recorder {
         while let Some(group) = self.next_group() {
             let counts: Vec<usize> = group.iter().map(|(entries, _)| entries.len()).collect();
             let (entries, replies): (Vec<_>, Vec<_>) = group.into_iter().unzip();
-            let mut standing = self.write(entries.into_iter().flatten().collect()).await.map(Vec::into_iter);
+            let mut standing = self
+                .write(entries.into_iter().flatten().collect())
+                .await
+                .map(Vec::into_iter);
             for (reply, count) in replies.into_iter().zip(counts) {
-                let own = standing.as_mut().map(|all| all.take(count).collect()).map_err(|error| error.clone());
+                let own = standing
+                    .as_mut()
+                    .map(|all| all.take(count).collect())
+                    .map_err(|error| error.clone());
                 let _ = reply.send(own);
             }
         }
     }
 
     async fn write(&self, entries: Vec<Entry>) -> Result<Vec<Arc<Answer>>> {
-        let own: Vec<Arc<Answer>> = entries.iter().map(|entry| Arc::new(entry.answer.clone())).collect();
+        let own: Vec<Arc<Answer>> = entries
+            .iter()
+            .map(|entry| Arc::new(entry.answer.clone()))
+            .collect();
         let keys = entries.iter().map(|entry| entry.key).collect();
         if self.ledger.record(entries).await? == own.len() {
             return Ok(own);

@@ -13,14 +13,22 @@ use tokio::task::spawn_blocking;
 
 use super::{Answer, Entry, Key, Ledger};
 
-const FORMAT: Format = Format { name: "ledger", version: 1, settings: "", schema: SCHEMA };
+const FORMAT: Format = Format {
+    name: "ledger",
+    version: 1,
+    settings: "",
+    schema: SCHEMA,
+};
 const SCHEMA: &str = "CREATE TABLE answers (
-    key BLOB PRIMARY KEY, value BLOB, error TEXT, input_tokens INTEGER NOT NULL, output_tokens INTEGER NOT NULL,
-    cost_usd REAL NOT NULL, function TEXT NOT NULL, model TEXT NOT NULL, recorded_at INTEGER NOT NULL
+    key BLOB PRIMARY KEY, value BLOB, error TEXT, input_tokens INTEGER NOT NULL, output_tokens \
+                      INTEGER NOT NULL,
+    cost_usd REAL NOT NULL, function TEXT NOT NULL, model TEXT NOT NULL, recorded_at INTEGER NOT \
+                      NULL
 ) WITHOUT ROWID;
 CREATE TABLE batches (id TEXT PRIMARY KEY, record TEXT NOT NULL);
 CREATE TABLE batch_keys (key BLOB PRIMARY KEY, batch TEXT NOT NULL) WITHOUT ROWID";
-const LOOK_UP: &str = "SELECT value, error, input_tokens, output_tokens, cost_usd FROM answers WHERE key = ?";
+const LOOK_UP: &str =
+    "SELECT value, error, input_tokens, output_tokens, cost_usd FROM answers WHERE key = ?";
 
 /// A ledger in one file, which is made when the first answer is about to be bought.
 #[derive(Debug)]
@@ -35,13 +43,22 @@ pub struct SqliteLedger {
 impl SqliteLedger {
     /// The ledger at `path`. Nothing is opened yet.
     pub fn new(path: impl Into<PathBuf>, events: Events) -> Self {
-        Self { path: path.into().into(), events, read_only: false, writer: OnceCell::new(), readers: Arc::default() }
+        Self {
+            path: path.into().into(),
+            events,
+            read_only: false,
+            writer: OnceCell::new(),
+            readers: Arc::default(),
+        }
     }
 
     /// Reads a missing file as an empty ledger, and does not make it.
     #[must_use]
     pub fn read_only(self) -> Self {
-        Self { read_only: true, ..self }
+        Self {
+            read_only: true,
+            ..self
+        }
     }
 
     async fn writer(&self) -> Result<Arc<Mutex<Connection>>> {
@@ -49,7 +66,10 @@ impl SqliteLedger {
             let path = Arc::clone(&self.path);
             let (connection, is_new) = spawn_blocking(move || FORMAT.open(&path)).await??;
             if is_new {
-                self.events.notice(format!("starting a new, empty ledger at {}", self.path.display()));
+                self.events.notice(format!(
+                    "starting a new, empty ledger at {}",
+                    self.path.display()
+                ));
             }
             Ok(Arc::new(Mutex::new(connection)))
         };
@@ -64,11 +84,14 @@ impl SqliteLedger {
         let writer = self.writer().await?;
         let result = spawn_blocking(move || {
             let mut connection = writer.lock();
-            let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            let transaction =
+                connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
             let result = change(&transaction)?;
             transaction.commit().map(|()| result)
         });
-        result.await?.map_err(|error| FORMAT.failure(&self.path, &error))
+        result
+            .await?
+            .map_err(|error| FORMAT.failure(&self.path, &error))
     }
 
     /// Runs `query` on a connection of its own; nothing if there is no ledger to read.
@@ -85,14 +108,18 @@ impl SqliteLedger {
         let result = spawn_blocking(move || {
             let idle = readers.lock().pop();
             let connection = idle.map_or_else(|| connect(&path), Ok)?;
-            let result = connection.unchecked_transaction().and_then(|snapshot| query(&snapshot))?;
+            let result = connection
+                .unchecked_transaction()
+                .and_then(|snapshot| query(&snapshot))?;
             let mut readers = readers.lock();
             if readers.len() < 8 {
                 readers.push(connection);
             }
             Ok(Some(result))
         });
-        result.await?.map_err(|error| FORMAT.failure(&self.path, &error))
+        result
+            .await?
+            .map_err(|error| FORMAT.failure(&self.path, &error))
     }
 }
 
@@ -103,7 +130,12 @@ impl Ledger for SqliteLedger {
         let found = self.read(move |connection| {
             let mut statement = connection.prepare_cached(LOOK_UP)?;
             keys.iter()
-                .map(|key| statement.query_row([key], answer).optional().map(|found| found.map(Arc::new)))
+                .map(|key| {
+                    statement
+                        .query_row([key], answer)
+                        .optional()
+                        .map(|found| found.map(Arc::new))
+                })
                 .collect()
         });
         Ok(found.await?.unwrap_or_else(|| vec![None; count]))
@@ -112,14 +144,37 @@ impl Ledger for SqliteLedger {
     async fn record(&self, entries: Vec<Entry>) -> Result<usize> {
         self.write(move |transaction| {
             let mut insert = transaction.prepare_cached(
-                "INSERT INTO answers VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9) ON CONFLICT (key) DO UPDATE
-                 SET value = ?2, error = ?3, input_tokens = ?4, output_tokens = ?5, cost_usd = ?6, recorded_at = ?9 WHERE value IS NULL",
+                "INSERT INTO answers VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9) ON CONFLICT \
+                 (key) DO UPDATE
+                 SET value = ?2, error = ?3, input_tokens = ?4, output_tokens = ?5, cost_usd = ?6, \
+                 recorded_at = ?9 WHERE value IS NULL",
             )?;
-            let record = |Entry { key, function, model, recorded_at, answer }: Entry| {
-                let Answer { value, input_tokens, output_tokens, cost_usd } = answer;
+            let record = |Entry {
+                              key,
+                              function,
+                              model,
+                              recorded_at,
+                              answer,
+                          }: Entry| {
+                let Answer {
+                    value,
+                    input_tokens,
+                    output_tokens,
+                    cost_usd,
+                } = answer;
                 let (input, output) = (input_tokens as i64, output_tokens as i64);
                 let (value, error) = (value.as_ref().ok(), value.as_ref().err());
-                insert.execute(params![key, value, error, input, output, cost_usd, function, model, recorded_at])
+                insert.execute(params![
+                    key,
+                    value,
+                    error,
+                    input,
+                    output,
+                    cost_usd,
+                    function,
+                    model,
+                    recorded_at
+                ])
             };
             entries.into_iter().map(record).sum()
         })
@@ -128,8 +183,10 @@ impl Ledger for SqliteLedger {
 
     async fn forget_failures(&self, keys: Vec<Key>) -> Result<()> {
         self.write(move |transaction| {
-            let mut delete = transaction.prepare("DELETE FROM answers WHERE key = ? AND value IS NULL")?;
-            keys.iter().try_for_each(|key| delete.execute([key]).map(drop))
+            let mut delete =
+                transaction.prepare("DELETE FROM answers WHERE key = ? AND value IS NULL")?;
+            keys.iter()
+                .try_for_each(|key| delete.execute([key]).map(drop))
         })
         .await
     }
@@ -137,18 +194,34 @@ impl Ledger for SqliteLedger {
     async fn page(&self, after: Option<Key>, limit: usize) -> Result<Vec<Entry>> {
         let page = self.read(move |connection| {
             let mut statement = connection.prepare_cached(
-                "SELECT value, error, input_tokens, output_tokens, cost_usd, key, function, model, recorded_at FROM answers WHERE key > ? ORDER BY key LIMIT ?",
+                "SELECT value, error, input_tokens, output_tokens, cost_usd, key, function, \
+                 model, recorded_at FROM answers WHERE key > ? ORDER BY key LIMIT ?",
             )?;
-            let entry = |row: &Row| Ok(Entry { key: row.get(5)?, function: row.get(6)?, model: row.get(7)?, recorded_at: row.get(8)?, answer: answer(row)? });
-            statement.query_map(params![after.as_ref().map_or(&[][..], |key| key), limit as i64], entry)?.collect()
+            let entry = |row: &Row| {
+                Ok(Entry {
+                    key: row.get(5)?,
+                    function: row.get(6)?,
+                    model: row.get(7)?,
+                    recorded_at: row.get(8)?,
+                    answer: answer(row)?,
+                })
+            };
+            statement
+                .query_map(
+                    params![after.as_ref().map_or(&[][..], |key| key), limit as i64],
+                    entry,
+                )?
+                .collect()
         });
         Ok(page.await?.unwrap_or_default())
     }
 
     async fn prune(&self, recorded_before: Option<i64>, model: Option<String>) -> Result<u64> {
-        let delete = "DELETE FROM answers WHERE coalesce(recorded_at < ?, true) AND coalesce(model = ?, true)";
-        let pruned =
-            self.write(move |transaction| transaction.execute(delete, params![recorded_before, model])).await?;
+        let delete = "DELETE FROM answers WHERE coalesce(recorded_at < ?, true) AND \
+                      coalesce(model = ?, true)";
+        let pruned = self
+            .write(move |transaction| transaction.execute(delete, params![recorded_before, model]))
+            .await?;
         Ok(pruned as u64)
     }
 
@@ -156,7 +229,8 @@ impl Ledger for SqliteLedger {
         let id = id.to_owned();
         self.write(move |transaction| {
             let mut is_taken = transaction.prepare(
-                "SELECT 1 FROM batch_keys WHERE key = ?1 UNION ALL SELECT 1 FROM answers WHERE key = ?1 AND value IS NOT NULL",
+                "SELECT 1 FROM batch_keys WHERE key = ?1 UNION ALL SELECT 1 FROM answers WHERE \
+                 key = ?1 AND value IS NOT NULL",
             )?;
             for key in &keys {
                 if is_taken.exists([key])? {
@@ -164,8 +238,11 @@ impl Ledger for SqliteLedger {
                 }
             }
             let mut insert = transaction.prepare("INSERT INTO batch_keys VALUES (?, ?)")?;
-            keys.iter().try_for_each(|key| insert.execute(params![key, id]).map(drop))?;
-            transaction.execute("INSERT INTO batches VALUES (?, ?)", [id, record]).map(|_| true)
+            keys.iter()
+                .try_for_each(|key| insert.execute(params![key, id]).map(drop))?;
+            transaction
+                .execute("INSERT INTO batches VALUES (?, ?)", [id, record])
+                .map(|_| true)
         })
         .await
     }
@@ -173,22 +250,33 @@ impl Ledger for SqliteLedger {
     async fn awaited(&self, keys: Vec<Key>) -> Result<Vec<Option<String>>> {
         let count = keys.len();
         let found = self.read(move |connection| {
-            let mut statement = connection.prepare_cached("SELECT batch FROM batch_keys WHERE key = ?")?;
-            keys.iter().map(|key| statement.query_row([key], |row| row.get(0)).optional()).collect()
+            let mut statement =
+                connection.prepare_cached("SELECT batch FROM batch_keys WHERE key = ?")?;
+            keys.iter()
+                .map(|key| statement.query_row([key], |row| row.get(0)).optional())
+                .collect()
         });
         Ok(found.await?.unwrap_or_else(|| vec![None; count]))
     }
 
     async fn batches(&self) -> Result<Vec<(String, String)>> {
         let all = self.read(|connection| {
-            connection.prepare("SELECT id, record FROM batches")?.query_map([], |row| row.try_into())?.collect()
+            connection
+                .prepare("SELECT id, record FROM batches")?
+                .query_map([], |row| row.try_into())?
+                .collect()
         });
         Ok(all.await?.unwrap_or_default())
     }
 
     async fn update_batch(&self, id: &str, record: String) -> Result<()> {
         let row = [record, id.to_owned()];
-        self.write(|transaction| transaction.execute("UPDATE batches SET record = ? WHERE id = ?", row).map(drop)).await
+        self.write(|transaction| {
+            transaction
+                .execute("UPDATE batches SET record = ? WHERE id = ?", row)
+                .map(drop)
+        })
+        .await
     }
 
     async fn close_batch(&self, id: &str) -> Result<bool> {
@@ -222,8 +310,14 @@ mod tests {
     async fn a_newer_format_is_refused() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("ledger");
-        Connection::open(&path).unwrap().execute_batch("PRAGMA user_version = 2").unwrap();
-        let error = SqliteLedger::new(path, Events::default()).look_up(vec![[0; 32]]).await.unwrap_err();
+        Connection::open(&path)
+            .unwrap()
+            .execute_batch("PRAGMA user_version = 2")
+            .unwrap();
+        let error = SqliteLedger::new(path, Events::default())
+            .look_up(vec![[0; 32]])
+            .await
+            .unwrap_err();
         assert!(error.message().contains("format 2"), "{error}");
     }
 }

@@ -20,7 +20,10 @@ use crate::function::Function;
 /// A table with one row for each entry of `ledger`.
 pub fn ledger_table(ledger: Arc<dyn Ledger>) -> Result<Arc<dyn TableProvider>> {
     let schema = batch(&[])?.schema();
-    Ok(Arc::new(StreamingTable::try_new(Arc::clone(&schema), vec![Arc::new(Pages { ledger, schema })])?))
+    Ok(Arc::new(StreamingTable::try_new(
+        Arc::clone(&schema),
+        vec![Arc::new(Pages { ledger, schema })],
+    )?))
 }
 
 #[derive(Debug)]
@@ -35,18 +38,33 @@ impl PartitionStream for Pages {
     }
 
     fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
-        let pages = futures::stream::try_unfold((Arc::clone(&self.ledger), None), |(ledger, after)| async move {
-            let entries = ledger.page(after, PAGE_ENTRIES).await?;
-            entries.last().map(|last| Ok::<_, Error>((batch(&entries)?, (ledger, Some(last.key))))).transpose()
-        });
-        Box::pin(RecordBatchStreamAdapter::new(Arc::clone(&self.schema), pages.err_into()))
+        let pages = futures::stream::try_unfold(
+            (Arc::clone(&self.ledger), None),
+            |(ledger, after)| async move {
+                let entries = ledger.page(after, PAGE_ENTRIES).await?;
+                entries
+                    .last()
+                    .map(|last| Ok::<_, Error>((batch(&entries)?, (ledger, Some(last.key)))))
+                    .transpose()
+            },
+        );
+        Box::pin(RecordBatchStreamAdapter::new(
+            Arc::clone(&self.schema),
+            pages.err_into(),
+        ))
     }
 }
 
 fn value_text(entry: &Entry) -> Option<String> {
     let value = entry.answer.value.as_ref().ok()?;
     if entry.function == Function::Embed.name() {
-        let numbers: Vec<f32> = value.as_chunks().0.iter().copied().map(f32::from_le_bytes).collect();
+        let numbers: Vec<f32> = value
+            .as_chunks()
+            .0
+            .iter()
+            .copied()
+            .map(f32::from_le_bytes)
+            .collect();
         serde_json::to_string(&numbers).ok()
     } else {
         Some(String::from_utf8_lossy(value).into_owned())
@@ -54,24 +72,39 @@ fn value_text(entry: &Entry) -> Option<String> {
 }
 
 fn batch(entries: &[Entry]) -> Result<RecordBatch> {
-    let text =
-        |read: fn(&Entry) -> Option<String>| Arc::new(entries.iter().map(read).collect::<StringArray>()) as ArrayRef;
+    let text = |read: fn(&Entry) -> Option<String>| {
+        Arc::new(entries.iter().map(read).collect::<StringArray>()) as ArrayRef
+    };
     let count = |read: fn(&Entry) -> u64| {
-        Arc::new(Int64Array::from_iter_values(entries.iter().map(|entry| read(entry) as i64))) as ArrayRef
+        Arc::new(Int64Array::from_iter_values(
+            entries.iter().map(|entry| read(entry) as i64),
+        )) as ArrayRef
     };
     let times = TimestampMicrosecondArray::from_iter_values(
-        entries.iter().map(|entry| entry.recorded_at.saturating_mul(1_000_000)),
+        entries
+            .iter()
+            .map(|entry| entry.recorded_at.saturating_mul(1_000_000)),
     );
     let columns = [
         ("key", text(|entry| Some(key_text(&entry.key)))),
         ("function", text(|entry| Some(entry.function.clone()))),
         ("model", text(|entry| Some(entry.model.clone()))),
         ("value", text(value_text)),
-        ("error", text(|entry| entry.answer.value.as_ref().err().cloned())),
+        (
+            "error",
+            text(|entry| entry.answer.value.as_ref().err().cloned()),
+        ),
         ("input_tokens", count(|entry| entry.answer.input_tokens)),
         ("output_tokens", count(|entry| entry.answer.output_tokens)),
-        ("cost_usd", Arc::new(Float64Array::from_iter_values(entries.iter().map(|entry| entry.answer.cost_usd)))),
+        (
+            "cost_usd",
+            Arc::new(Float64Array::from_iter_values(
+                entries.iter().map(|entry| entry.answer.cost_usd),
+            )),
+        ),
         ("recorded_at", Arc::new(times.with_timezone("UTC"))),
     ];
-    Ok(RecordBatch::try_from_iter_with_nullable(columns.map(|(name, column)| (name, column, true)))?)
+    Ok(RecordBatch::try_from_iter_with_nullable(
+        columns.map(|(name, column)| (name, column, true)),
+    )?)
 }

@@ -2,13 +2,13 @@
 //!
 //! The limit on calls in flight doubles each round until the endpoint pushes back, and from then on
 //! probes upward slowly. A throttle drops it to what the endpoint just accepted; latency that grows
-//! with the limit means a queue, and lowers it too. Where even one call at a time is too fast, calls
-//! are spaced out.
+//! with the limit means a queue, and lowers it too. Where even one call at a time is too fast,
+//! calls are spaced out.
 
 use std::time::{Duration, Instant};
 
-/// The successes that earn one more call in flight. Soon after a throttle it takes more, so that about
-/// 1% of requests are failed probes.
+/// The successes that earn one more call in flight. Soon after a throttle it takes more, so that
+/// about 1% of requests are failed probes.
 const PROBE: f64 = 30.0;
 const WARY_PROBE: f64 = 80.0;
 const WARY_SUCCESSES: u64 = 240;
@@ -90,7 +90,13 @@ impl Concurrency {
         }
         // A timer that fires a little late must not slow the pace.
         let gap = Duration::from_secs_f64(self.spacing.gap);
-        self.spacing.next = Some(self.spacing.next.filter(|next| now - *next < gap / 4).unwrap_or(now) + gap);
+        self.spacing.next = Some(
+            self.spacing
+                .next
+                .filter(|next| now - *next < gap / 4)
+                .unwrap_or(now)
+                + gap,
+        );
         self.in_flight += 1;
         Admission::Now
     }
@@ -109,8 +115,19 @@ impl Concurrency {
         self.spacing.succeeded(latency, now);
         // A limit that is far from being used has not been tested.
         if self.in_flight as f64 * 2.0 >= self.limit {
-            let probe = if self.successes < self.wary_until { WARY_PROBE } else { PROBE };
-            self.limit = self.most.min(self.limit + if self.limit < self.doubling_until { 1.0 } else { 1.0 / probe });
+            let probe = if self.successes < self.wary_until {
+                WARY_PROBE
+            } else {
+                PROBE
+            };
+            self.limit = self.most.min(
+                self.limit
+                    + if self.limit < self.doubling_until {
+                        1.0
+                    } else {
+                        1.0 / probe
+                    },
+            );
         }
         if self.queue.grows(latency.as_secs_f64(), self.limit) {
             self.lower_to(self.limit * 0.75);
@@ -120,12 +137,17 @@ impl Concurrency {
     /// Says whether the call was alone, so that fewer at once would not have helped.
     pub(super) fn throttled(&mut self, now: Instant) -> bool {
         let last = std::mem::replace(&mut self.wary_until, self.successes + WARY_SUCCESSES);
-        self.relapses = if self.wary_until - last <= 2 { self.relapses + u32::from(self.wary_until > last) } else { 0 };
+        self.relapses = if self.wary_until - last <= 2 {
+            self.relapses + u32::from(self.wary_until > last)
+        } else {
+            0
+        };
         let is_alone = self.in_flight <= 1;
         let is_first = self.before_throttles.is_none();
         let before = *self.before_throttles.get_or_insert(self.limit);
         self.lower_to(self.limit.floor().min(self.in_flight as f64 - 1.0));
-        // What it has just accepted is too many again and again: it limits the rate, and one fewer is not enough.
+        // What it has just accepted is too many again and again: it limits the rate, and one fewer
+        // is not enough.
         if is_first && self.relapses >= 3 && self.limit > 8.0 {
             self.lower_to(self.limit * 0.6);
         }
@@ -133,7 +155,8 @@ impl Concurrency {
         if is_alone && is_first {
             self.spacing.widen(allowed_gap);
         } else if is_alone {
-            // Everything is refused for now: a quota is spent. Come back quickly once it is renewed.
+            // Everything is refused for now: a quota is spent. Come back quickly once it is
+            // renewed.
             self.doubling_until = (before / 2.0).floor();
             self.spacing.last_success = None;
         }
@@ -152,24 +175,33 @@ impl Concurrency {
 
 impl Spacing {
     fn succeeded(&mut self, latency: Duration, now: Instant) {
-        let gap = self.last_success.replace(now).map_or(latency, |last| now - last);
+        let gap = self
+            .last_success
+            .replace(now)
+            .map_or(latency, |last| now - last);
         self.recent_gap += (gap.as_secs_f64() - self.recent_gap) * 0.3;
         self.successes_since = self.successes_since.saturating_add(1);
         // Gently near the rate that was refused, then ever faster, in case that has changed.
         self.gap *= 1.0 - (f64::from(self.successes_since) * 4e-5).min(0.05);
     }
 
-    /// Nothing was left of the allowance at the last throttle or is now, so the calls between them show the rate.
+    /// Nothing was left of the allowance at the last throttle or is now, so the calls between them
+    /// show the rate.
     fn throttled(&mut self, now: Instant) -> Option<f64> {
-        let (last, successes) = (self.last_throttle.replace(now), std::mem::take(&mut self.successes_since));
+        let (last, successes) = (
+            self.last_throttle.replace(now),
+            std::mem::take(&mut self.successes_since),
+        );
         // The refused call's turn is lost, by half on average.
-        last.filter(|_| successes > 0).map(|last| ((now - last).as_secs_f64() - self.gap / 2.0) / f64::from(successes))
+        last.filter(|_| successes > 0)
+            .map(|last| ((now - last).as_secs_f64() - self.gap / 2.0) / f64::from(successes))
     }
 
     /// A pause in the input also lengthens `allowed_gap`, so it counts only so far.
     fn widen(&mut self, allowed_gap: Option<f64>) {
         let gap = self.gap.max(self.recent_gap);
-        self.gap = (allowed_gap.map_or(gap, |allowed| allowed.clamp(gap, gap * 2.0)) * 1.1).min(60.0);
+        self.gap =
+            (allowed_gap.map_or(gap, |allowed| allowed.clamp(gap, gap * 2.0)) * 1.1).min(60.0);
     }
 }
 
@@ -183,7 +215,9 @@ impl QueueWatch {
             return false;
         }
         let mean = std::mem::take(&mut self.seconds) / f64::from(std::mem::take(&mut self.calls));
-        let unloaded = self.unloaded.insert(self.unloaded.map_or(mean, |best| best.min(mean)));
+        let unloaded = self
+            .unloaded
+            .insert(self.unloaded.map_or(mean, |best| best.min(mean)));
         if mean <= *unloaded * 2.5 + NOISE {
             self.cuts = None;
             return false;
@@ -227,7 +261,11 @@ mod tests {
     fn the_limit_grows_to_the_maximum_and_no_further() {
         let (mut state, mut now) = (Concurrency::new(20), Instant::now());
         let rounds: Vec<usize> = (0..5)
-            .map(|_| round(&mut state, &mut now, |state, _, now| state.succeeded(Duration::from_millis(100), now)))
+            .map(|_| {
+                round(&mut state, &mut now, |state, _, now| {
+                    state.succeeded(Duration::from_millis(100), now)
+                })
+            })
             .collect();
         assert_eq!(rounds, [4, 8, 16, 20, 20]);
     }
@@ -241,14 +279,18 @@ mod tests {
         assert_eq!((state.in_flight, state.admit(now)), (3, Admission::Full));
     }
 
-    /// The shares of the capacity used and of the requests throttled, by a bucket that holds a second's.
+    /// The shares of the capacity used and of the requests throttled, by a bucket that holds a
+    /// second's.
     fn at_rate(rate: f64, latency: Duration, calls: u32) -> (f64, f64) {
         let (mut state, start) = (Concurrency::new(512), Instant::now());
         let (mut tokens, mut flying, mut throttles, mut now) = (0.0, Vec::new(), 0.0, start);
         while state.successes < calls.into() {
             now += Duration::from_millis(1);
             tokens = rate.max(1.0).min(tokens + rate / 1000.0);
-            for (_, is_accepted) in flying.extract_if(.., |(end, _)| *end <= now).collect::<Vec<_>>() {
+            for (_, is_accepted) in flying
+                .extract_if(.., |(end, _)| *end <= now)
+                .collect::<Vec<_>>()
+            {
                 match is_accepted {
                     Some(true) => state.succeeded(latency, now),
                     // It keeps its place while it waits to try again.
@@ -267,17 +309,33 @@ mod tests {
                 } else {
                     throttles += 1.0
                 }
-                flying.push((if is_accepted { now + latency } else { now }, Some(is_accepted)));
+                flying.push((
+                    if is_accepted { now + latency } else { now },
+                    Some(is_accepted),
+                ));
             }
         }
-        (f64::from(calls) / (now - start).as_secs_f64() / rate, throttles / (throttles + f64::from(calls)))
+        (
+            f64::from(calls) / (now - start).as_secs_f64() / rate,
+            throttles / (throttles + f64::from(calls)),
+        )
     }
 
     #[test]
     fn a_low_rate_is_found_in_a_few_throttles() {
-        for (rate, milliseconds) in [(0.5, 800), (1.0, 100), (2.0, 100), (5.0, 20), (5.0, 100), (20.0, 10)] {
+        for (rate, milliseconds) in [
+            (0.5, 800),
+            (1.0, 100),
+            (2.0, 100),
+            (5.0, 20),
+            (5.0, 100),
+            (20.0, 10),
+        ] {
             let (used, throttled) = at_rate(rate, Duration::from_millis(milliseconds), 200);
-            assert!(used > 0.8 && throttled < 0.08, "{rate} a second, {milliseconds} ms: {used}, {throttled}");
+            assert!(
+                used > 0.8 && throttled < 0.08,
+                "{rate} a second, {milliseconds} ms: {used}, {throttled}"
+            );
         }
     }
 
@@ -285,10 +343,18 @@ mod tests {
     fn a_queue_keeps_the_limit_near_the_capacity() {
         let (mut state, mut now) = (Concurrency::new(512), Instant::now());
         let queueing = |state: &mut Concurrency, calls: usize, now| {
-            state.succeeded(Duration::from_millis(100).mul_f64((calls as f64 / 8.0).max(1.0)), now)
+            state.succeeded(
+                Duration::from_millis(100).mul_f64((calls as f64 / 8.0).max(1.0)),
+                now,
+            )
         };
-        let rounds: Vec<usize> = (0..200).map(|_| round(&mut state, &mut now, queueing)).collect();
-        assert!(rounds[20..].iter().all(|calls| (8..=32).contains(calls)), "{rounds:?}");
+        let rounds: Vec<usize> = (0..200)
+            .map(|_| round(&mut state, &mut now, queueing))
+            .collect();
+        assert!(
+            rounds[20..].iter().all(|calls| (8..=32).contains(calls)),
+            "{rounds:?}"
+        );
     }
 
     #[test]
@@ -297,7 +363,10 @@ mod tests {
         let rounds: Vec<usize> = (0..80)
             .map(|index| {
                 round(&mut state, &mut now, |state, _, now| {
-                    state.succeeded(Duration::from_millis(if index < 10 { 100 } else { 900 }), now)
+                    state.succeeded(
+                        Duration::from_millis(if index < 10 { 100 } else { 900 }),
+                        now,
+                    )
                 })
             })
             .collect();

@@ -41,12 +41,19 @@ impl Endpoint {
             turnstile: tokio::sync::Mutex::new(()),
             changed: Notify::new(),
             concurrency: Mutex::new(Concurrency::new(model.max_concurrency)),
-            timeout: Mutex::new(timeout::policy(model.timeout, model.tightened_timeout, model.tighten_after_timeouts)),
+            timeout: Mutex::new(timeout::policy(
+                model.timeout,
+                model.tightened_timeout,
+                model.tighten_after_timeouts,
+            )),
         }
     }
 
     pub(crate) async fn slot(&self) -> Result<OwnedSemaphorePermit> {
-        Arc::clone(&self.slots).acquire_owned().await.map_err(|_| Error::cancelled())
+        Arc::clone(&self.slots)
+            .acquire_owned()
+            .await
+            .map_err(|_| Error::cancelled())
     }
 
     pub(crate) async fn place(self: &Arc<Self>) -> Place {

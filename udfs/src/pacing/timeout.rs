@@ -16,10 +16,20 @@ pub(super) trait TimeoutPolicy: Debug + Send {
     fn timed_out(&mut self) -> Option<Transition>;
 }
 
-pub(super) fn policy(timeout: Duration, tightened: Duration, tighten_after: u32) -> Box<dyn TimeoutPolicy> {
+pub(super) fn policy(
+    timeout: Duration,
+    tightened: Duration,
+    tighten_after: u32,
+) -> Box<dyn TimeoutPolicy> {
     match tighten_after {
         0 => Box::new(Constant(timeout)),
-        _ => Box::new(Adaptive { timeout, tightened, tighten_after, in_a_row: 0, slowest: Duration::ZERO }),
+        _ => Box::new(Adaptive {
+            timeout,
+            tightened,
+            tighten_after,
+            in_a_row: 0,
+            slowest: Duration::ZERO,
+        }),
     }
 }
 
@@ -56,7 +66,9 @@ impl TimeoutPolicy for Adaptive {
             return self.timeout;
         }
         // A model that is slow but healthy could never meet a deadline below its own latency.
-        self.tightened.max(self.slowest.saturating_mul(2)).min(self.timeout)
+        self.tightened
+            .max(self.slowest.saturating_mul(2))
+            .min(self.timeout)
     }
 
     fn succeeded(&mut self, latency: Duration) -> Option<Transition> {
@@ -79,9 +91,19 @@ mod tests {
     #[test]
     fn timeouts_in_a_row_tighten_and_one_success_relaxes() {
         let mut policy = policy(120 * SECOND, 10 * SECOND, 2);
-        assert_eq!([policy.timed_out(), policy.succeeded(SECOND), policy.timed_out()], [None; 3]);
+        assert_eq!(
+            [
+                policy.timed_out(),
+                policy.succeeded(SECOND),
+                policy.timed_out()
+            ],
+            [None; 3]
+        );
         assert_eq!(policy.deadline(), 120 * SECOND);
-        assert_eq!([policy.timed_out(), policy.timed_out()], [Some(Transition::Tightened), None]);
+        assert_eq!(
+            [policy.timed_out(), policy.timed_out()],
+            [Some(Transition::Tightened), None]
+        );
         assert_eq!(policy.deadline(), 10 * SECOND);
         assert_eq!(policy.succeeded(SECOND), Some(Transition::Relaxed));
         assert_eq!(policy.deadline(), 120 * SECOND);
@@ -98,7 +120,10 @@ mod tests {
     #[test]
     fn zero_gives_a_constant_timeout() {
         let mut policy = policy(120 * SECOND, 10 * SECOND, 0);
-        assert_eq!([policy.timed_out(), policy.timed_out(), policy.timed_out()], [None; 3]);
+        assert_eq!(
+            [policy.timed_out(), policy.timed_out(), policy.timed_out()],
+            [None; 3]
+        );
         assert_eq!(policy.deadline(), 120 * SECOND);
     }
 }

@@ -11,11 +11,13 @@ use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::error::Result as DfResult;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::{Distribution, EquivalenceProperties, PhysicalExpr};
-use datafusion::physical_plan::metrics::{Count, ExecutionPlanMetricsSet, MetricBuilder, MetricType, MetricsSet};
+use datafusion::physical_plan::metrics::{
+    Count, ExecutionPlanMetricsSet, MetricBuilder, MetricType, MetricsSet,
+};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
-    DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, InputDistributionRequirements, Partitioning,
-    PlanProperties,
+    DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties,
+    InputDistributionRequirements, Partitioning, PlanProperties,
 };
 use futures::stream::FuturesOrdered;
 use futures::{StreamExt, TryStreamExt};
@@ -56,7 +58,10 @@ impl AskExec {
             [&below.fields()[..], &[Arc::clone(&step.answer)]].concat(),
             below.metadata().clone(),
         ));
-        let order = input.output_ordering().cloned().filter(|_| input.output_partitioning().partition_count() == 1);
+        let order = input
+            .output_ordering()
+            .cloned()
+            .filter(|_| input.output_partitioning().partition_count() == 1);
         let equivalences = EquivalenceProperties::new_with_orderings(schema, order);
         let properties = PlanProperties::new(
             equivalences,
@@ -76,8 +81,19 @@ impl AskExec {
 
     /// Feeds `EXPLAIN ANALYZE`.
     fn meter(&self) -> impl Fn(Usage) + use<> {
-        let counter = |name| MetricBuilder::new(&self.metrics).with_type(MetricType::Summary).counter(name, 0);
-        let counters = ["calls", "reused", "input_tokens", "output_tokens", "cost_micro_usd"].map(counter);
+        let counter = |name| {
+            MetricBuilder::new(&self.metrics)
+                .with_type(MetricType::Summary)
+                .counter(name, 0)
+        };
+        let counters = [
+            "calls",
+            "reused",
+            "input_tokens",
+            "output_tokens",
+            "cost_micro_usd",
+        ]
+        .map(counter);
         let total = Mutex::new(Usage::default());
         move |usage| {
             let mut total = total.lock();
@@ -89,10 +105,9 @@ impl AskExec {
                 total.output_tokens,
                 (total.cost_usd * 1e6).round() as u64,
             ];
-            counters
-                .iter()
-                .zip(values)
-                .for_each(|(counter, value)| counter.add((value as usize).saturating_sub(counter.value())));
+            counters.iter().zip(values).for_each(|(counter, value)| {
+                counter.add((value as usize).saturating_sub(counter.value()))
+            });
         }
     }
 }
@@ -101,7 +116,16 @@ impl DisplayAs for AskExec {
     fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str("AskExec: ")?;
         describe(&self.step, &self.expressions, f)?;
-        write!(f, ", model={}{}", self.model.name, if self.model.in_batches { ", execution=batch" } else { "" })
+        write!(
+            f,
+            ", model={}{}",
+            self.model.name,
+            if self.model.in_batches {
+                ", execution=batch"
+            } else {
+                ""
+            }
+        )
     }
 }
 
@@ -133,7 +157,9 @@ impl ExecutionPlan for AskExec {
     ) -> DfResult<TreeNodeRecursion> {
         self.expressions
             .iter()
-            .try_fold(TreeNodeRecursion::Continue, |so_far, expr| so_far.visit_sibling(|| visit(expr)))
+            .try_fold(TreeNodeRecursion::Continue, |so_far, expr| {
+                so_far.visit_sibling(|| visit(expr))
+            })
     }
 
     fn with_new_children(
@@ -141,24 +167,50 @@ impl ExecutionPlan for AskExec {
         mut children: Vec<Arc<dyn ExecutionPlan>>,
     ) -> DfResult<Arc<dyn ExecutionPlan>> {
         let input = children.pop().unwrap_or_else(|| Arc::clone(&self.input));
-        Ok(Arc::new(Self::try_new(input, self.step.clone(), Arc::clone(&self.model), self.expressions.clone())?))
+        Ok(Arc::new(Self::try_new(
+            input,
+            self.step.clone(),
+            Arc::clone(&self.model),
+            self.expressions.clone(),
+        )?))
     }
 
-    fn execute(&self, partition: usize, context: Arc<TaskContext>) -> DfResult<SendableRecordBatchStream> {
+    fn execute(
+        &self,
+        partition: usize,
+        context: Arc<TaskContext>,
+    ) -> DfResult<SendableRecordBatchStream> {
         let calls = CallContext::of(context.session_config())?;
         let in_batches = self.model.in_batches && !calls.ai.settings().dry_run;
         let model = Arc::clone(&self.model);
-        let buyer = Buyer::new(&calls, Arc::clone(&model), self.step.call.on_error, self.meter());
+        let buyer = Buyer::new(
+            &calls,
+            Arc::clone(&model),
+            self.step.call.on_error,
+            self.meter(),
+        );
         let _halt = buyer.halt.clone().drop_guard();
         let (step, rejects) = (self.step.clone(), calls.rejects);
-        let asker = Arc::new(Asker::new(buyer, step, model, self.expressions.clone(), self.schema(), rejects));
+        let asker = Arc::new(Asker::new(
+            buyer,
+            step,
+            model,
+            self.expressions.clone(),
+            self.schema(),
+            rejects,
+        ));
         let (input, demand) = (self.input.execute(partition, context)?, self.step.demand);
-        let (done_rows, stage) =
-            (MetricBuilder::new(&self.metrics).output_rows(partition), self.step.call.function.name());
+        let (done_rows, stage) = (
+            MetricBuilder::new(&self.metrics).output_rows(partition),
+            self.step.call.function.name(),
+        );
         if in_batches {
             let batches = super::waves::answered(asker, input, demand, stage)
                 .inspect_ok(move |batch| done_rows.add(batch.num_rows()));
-            return Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches.err_into())));
+            return Ok(Box::pin(RecordBatchStreamAdapter::new(
+                self.schema(),
+                batches.err_into(),
+            )));
         }
         let window = Window {
             asker,
@@ -173,7 +225,10 @@ impl ExecutionPlan for AskExec {
         let batches = futures::stream::try_unfold(window, move |mut window| async move {
             Ok::<_, Error>(window.next(stage).await?.map(|batch| (batch, window)))
         });
-        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches.err_into())))
+        Ok(Box::pin(RecordBatchStreamAdapter::new(
+            self.schema(),
+            batches.err_into(),
+        )))
     }
 
     fn metrics(&self) -> Option<MetricsSet> {
@@ -204,11 +259,17 @@ impl Window {
     /// How many more rows may be started.
     fn room(&self) -> usize {
         // Under a LIMIT, the rows that were not enough so far suggest how many more it will take.
-        let rows =
-            self.demand.map_or(WINDOW_ROWS, |demand| demand.max(self.done_rows.value() / 2).clamp(1, WINDOW_ROWS));
+        let rows = self.demand.map_or(WINDOW_ROWS, |demand| {
+            demand.max(self.done_rows.value() / 2).clamp(1, WINDOW_ROWS)
+        });
         let is_full = !self.pieces.is_empty()
-            && (self.load.bytes >= WINDOW_BYTES || rows.saturating_sub(self.load.rows) < PIECE_ROWS.min(rows) / 2);
-        if is_full { 0 } else { rows.saturating_sub(self.load.rows).min(PIECE_ROWS) }
+            && (self.load.bytes >= WINDOW_BYTES
+                || rows.saturating_sub(self.load.rows) < PIECE_ROWS.min(rows) / 2);
+        if is_full {
+            0
+        } else {
+            rows.saturating_sub(self.load.rows).min(PIECE_ROWS)
+        }
     }
 
     async fn next(&mut self, stage: &str) -> Result<Option<RecordBatch>> {
@@ -224,14 +285,26 @@ impl Window {
                 let (asker, piece, load) = (
                     Arc::clone(&self.asker),
                     rest.slice(0, rows),
-                    Load { rows, bytes: rows * (row_bytes + self.asker.answer_bytes()) },
+                    Load {
+                        rows,
+                        bytes: rows * (row_bytes + self.asker.answer_bytes()),
+                    },
                 );
-                self.load = Load { rows: self.load.rows + load.rows, bytes: self.load.bytes + load.bytes };
-                self.pieces.push_back(SpawnedTask::spawn(async move { Ok((asker.answer(piece).await?, load)) }));
+                self.load = Load {
+                    rows: self.load.rows + load.rows,
+                    bytes: self.load.bytes + load.bytes,
+                };
+                self.pieces.push_back(SpawnedTask::spawn(async move {
+                    Ok((asker.answer(piece).await?, load))
+                }));
             }
             let wants_input = self.rest.is_none() && self.room() > 0;
-            let input =
-                futures::future::OptionFuture::from(self.input.as_mut().filter(|_| wants_input).map(StreamExt::next));
+            let input = futures::future::OptionFuture::from(
+                self.input
+                    .as_mut()
+                    .filter(|_| wants_input)
+                    .map(StreamExt::next),
+            );
             tokio::select! {
                 biased;
                 Some(done) = self.pieces.next() => {

@@ -20,7 +20,8 @@ use crate::function::{Call, Marker};
 pub(super) const SUFFIX: &str = "#";
 
 pub(super) fn has_call(expr: &Expr) -> bool {
-    expr.exists(|expr| Ok(Marker::of(expr).is_some())).unwrap_or(true)
+    expr.exists(|expr| Ok(Marker::of(expr).is_some()))
+        .unwrap_or(true)
 }
 
 pub(super) fn column(name: impl Into<String>) -> Expr {
@@ -48,8 +49,17 @@ pub(super) struct Deferred<'a> {
 
 impl<'a> Deferred<'a> {
     /// `plan` with nothing deferred. Its columns get names that no other relation has.
-    pub(super) fn try_new(plan: LogicalPlan, names: &'a AliasGenerator, dry_run: bool) -> Result<Self> {
-        let columns = plan.schema().columns().into_iter().map(Expr::Column).collect();
+    pub(super) fn try_new(
+        plan: LogicalPlan,
+        names: &'a AliasGenerator,
+        dry_run: bool,
+    ) -> Result<Self> {
+        let columns = plan
+            .schema()
+            .columns()
+            .into_iter()
+            .map(Expr::Column)
+            .collect();
         let mut this = Self {
             plan,
             columns,
@@ -65,14 +75,26 @@ impl<'a> Deferred<'a> {
     }
 
     pub(super) fn fresh(&self, stem: &str) -> String {
-        self.names.next(SUFFIX).replacen("#_", &format!("{}{SUFFIX}", stem.split(SUFFIX).next().unwrap_or_default()), 1)
+        self.names.next(SUFFIX).replacen(
+            "#_",
+            &format!("{}{SUFFIX}", stem.split(SUFFIX).next().unwrap_or_default()),
+            1,
+        )
     }
 
     /// Computes `columns`, which hold no calls, and drops everything else.
     fn rename(&mut self) -> Result<()> {
-        let names: Vec<String> =
-            self.columns.iter().map(|expr| self.fresh(expr.try_as_col().map_or("value", Column::name))).collect();
-        let expressions = self.columns.drain(..).zip(&names).map(|(expr, name)| expr.alias(name)).collect();
+        let names: Vec<String> = self
+            .columns
+            .iter()
+            .map(|expr| self.fresh(expr.try_as_col().map_or("value", Column::name)))
+            .collect();
+        let expressions = self
+            .columns
+            .drain(..)
+            .zip(&names)
+            .map(|(expr, name)| expr.alias(name))
+            .collect();
         self.wrap(|input| Projection::try_new(expressions, input).map(LogicalPlan::Projection))?;
         self.columns = names.into_iter().map(column).collect();
         Ok(())
@@ -85,7 +107,10 @@ impl<'a> Deferred<'a> {
         }
     }
 
-    pub(super) fn wrap(&mut self, step: impl FnOnce(Arc<LogicalPlan>) -> Result<LogicalPlan>) -> Result<()> {
+    pub(super) fn wrap(
+        &mut self,
+        step: impl FnOnce(Arc<LogicalPlan>) -> Result<LogicalPlan>,
+    ) -> Result<()> {
         self.plan = step(Arc::new(std::mem::take(&mut self.plan)))?;
         Ok(())
     }
@@ -93,8 +118,14 @@ impl<'a> Deferred<'a> {
     /// Adds `expr`, which holds no calls, as a column of `plan`.
     pub(super) fn compute(&mut self, expr: Expr) -> Result<Expr> {
         let name = self.fresh("value");
-        let expressions =
-            self.plan.schema().columns().into_iter().map(Expr::Column).chain([expr.alias(&name)]).collect();
+        let expressions = self
+            .plan
+            .schema()
+            .columns()
+            .into_iter()
+            .map(Expr::Column)
+            .chain([expr.alias(&name)])
+            .collect();
         self.wrap(|input| Projection::try_new(expressions, input).map(LogicalPlan::Projection))?;
         Ok(column(name))
     }
@@ -116,23 +147,35 @@ impl<'a> Deferred<'a> {
 
     /// Applies the cheap parts of `predicate` now, and defers the others.
     pub(super) fn filter(&mut self, predicate: Expr) -> Result<()> {
-        let (costly, cheap): (Vec<Expr>, Vec<Expr>) =
-            split_conjunction_owned(predicate).into_iter().partition(has_call);
+        let (costly, cheap): (Vec<Expr>, Vec<Expr>) = split_conjunction_owned(predicate)
+            .into_iter()
+            .partition(has_call);
         self.filters.extend(costly);
-        conjunction(cheap)
-            .map_or(Ok(()), |cheap| self.wrap(|input| Filter::try_new(cheap, input).map(LogicalPlan::Filter)))
+        conjunction(cheap).map_or(Ok(()), |cheap| {
+            self.wrap(|input| Filter::try_new(cheap, input).map(LogicalPlan::Filter))
+        })
     }
 
-    /// Applies the deferred filters one by one, so that each sees only the rows that passed the last.
+    /// Applies the deferred filters one by one, so that each sees only the rows that passed the
+    /// last.
     pub(super) fn apply_filters(&mut self) -> Result<()> {
         for predicate in std::mem::take(&mut self.filters) {
             let mut predicate = self.make_calls(predicate, &[])?;
             if self.dry_run {
                 // A row whose answer is not bought yet might pass.
-                predicate = self.answers_in(&predicate).into_iter().map(Expr::is_null).fold(predicate, Expr::or);
+                predicate = self
+                    .answers_in(&predicate)
+                    .into_iter()
+                    .map(Expr::is_null)
+                    .fold(predicate, Expr::or);
             }
-            let node = KeepNode { input: std::mem::take(&mut self.plan), predicate };
-            self.plan = LogicalPlan::Extension(Extension { node: Arc::new(node) });
+            let node = KeepNode {
+                input: std::mem::take(&mut self.plan),
+                predicate,
+            };
+            self.plan = LogicalPlan::Extension(Extension {
+                node: Arc::new(node),
+            });
             self.dependence = self.dependence.max(Dependence::Rows);
         }
         Ok(())
@@ -174,7 +217,10 @@ impl<'a> Deferred<'a> {
         }
         let mut guards = guards.to_vec();
         match expr {
-            Expr::BinaryExpr(BinaryExpr { op: op @ (Operator::And | Operator::Or), .. }) => {
+            Expr::BinaryExpr(BinaryExpr {
+                op: op @ (Operator::And | Operator::Or),
+                ..
+            }) => {
                 let mut operands = split_binary_owned(expr, op);
                 operands.sort_by_key(has_call);
                 for operand in &mut operands {
@@ -187,27 +233,50 @@ impl<'a> Deferred<'a> {
                 }
                 Ok(operands
                     .into_iter()
-                    .reduce(|left, right| Expr::BinaryExpr(BinaryExpr::new(left.into(), op, right.into())))
+                    .reduce(|left, right| {
+                        Expr::BinaryExpr(BinaryExpr::new(left.into(), op, right.into()))
+                    })
                     .unwrap_or_default())
             }
             Expr::Case(case) => {
-                let base = case.expr.map(|base| self.make_calls(*base, &guards)).transpose()?;
+                let base = case
+                    .expr
+                    .map(|base| self.make_calls(*base, &guards))
+                    .transpose()?;
                 let mut branches = Vec::new();
                 for (test, result) in case.when_then_expr {
                     let test = self.make_calls(*test, &guards)?;
-                    let taken = base.clone().map_or_else(|| test.clone(), |base| base.eq(test.clone()));
-                    let result = self.make_calls(*result, &[&guards[..], std::slice::from_ref(&taken)].concat())?;
+                    let taken = base
+                        .clone()
+                        .map_or_else(|| test.clone(), |base| base.eq(test.clone()));
+                    let result = self.make_calls(
+                        *result,
+                        &[&guards[..], std::slice::from_ref(&taken)].concat(),
+                    )?;
                     guards.push(taken.is_not_true());
                     branches.push((test.into(), result.into()));
                 }
-                let otherwise = case.else_expr.map(|otherwise| self.make_calls(*otherwise, &guards)).transpose()?;
-                Ok(Expr::Case(Case::new(base.map(Box::new), branches, otherwise.map(Box::new))))
+                let otherwise = case
+                    .else_expr
+                    .map(|otherwise| self.make_calls(*otherwise, &guards))
+                    .transpose()?;
+                Ok(Expr::Case(Case::new(
+                    base.map(Box::new),
+                    branches,
+                    otherwise.map(Box::new),
+                )))
             }
             Expr::AggregateFunction(AggregateFunction { func, mut params }) => {
-                let filter = params.filter.take().map(|filter| self.make_calls(*filter, &guards)).transpose()?;
+                let filter = params
+                    .filter
+                    .take()
+                    .map(|filter| self.make_calls(*filter, &guards))
+                    .transpose()?;
                 guards.extend(filter.clone());
-                let mut aggregate =
-                    self.make_in_children(Expr::AggregateFunction(AggregateFunction { func, params }), &guards)?;
+                let mut aggregate = self.make_in_children(
+                    Expr::AggregateFunction(AggregateFunction { func, params }),
+                    &guards,
+                )?;
                 if let Expr::AggregateFunction(aggregate) = &mut aggregate {
                     aggregate.params.filter = filter.map(Box::new);
                 }
@@ -218,29 +287,56 @@ impl<'a> Deferred<'a> {
     }
 
     fn make_in_children(&mut self, expr: Expr, guards: &[Expr]) -> Result<Expr> {
-        expr.map_children(|child| self.make_calls(child, guards).map(Transformed::yes)).data()
+        expr.map_children(|child| self.make_calls(child, guards).map(Transformed::yes))
+            .data()
     }
 
-    fn make_call(&mut self, expr: Expr, call: Call, arguments: Vec<Expr>, guards: &[Expr]) -> Result<Expr> {
-        if let Some(made) = self.made.iter().find(|made| made.call == expr && guards.starts_with(&made.guards)) {
+    fn make_call(
+        &mut self,
+        expr: Expr,
+        call: Call,
+        arguments: Vec<Expr>,
+        guards: &[Expr],
+    ) -> Result<Expr> {
+        if let Some(made) = self
+            .made
+            .iter()
+            .find(|made| made.call == expr && guards.starts_with(&made.guards))
+        {
             return Ok(made.answer.clone());
         }
         let mut expressions = guards.to_vec();
         for argument in arguments {
             expressions.push(self.make_calls(argument, guards)?);
         }
-        let answer: FieldRef = Arc::new(Field::new(self.fresh("answer"), expr.get_type(self.plan.schema())?, true));
-        let uses_answers = expressions.iter().any(|expr| !self.answers_in(expr).is_empty());
+        let answer: FieldRef = Arc::new(Field::new(
+            self.fresh("answer"),
+            expr.get_type(self.plan.schema())?,
+            true,
+        ));
+        let uses_answers = expressions
+            .iter()
+            .any(|expr| !self.answers_in(expr).is_empty());
         let step = Step {
             call,
             guards: guards.len(),
             answer: Arc::clone(&answer),
             demand: self.demand,
-            dependence: if uses_answers { Dependence::Values } else { self.dependence },
+            dependence: if uses_answers {
+                Dependence::Values
+            } else {
+                self.dependence
+            },
         };
         let node = AskNode::try_new(std::mem::take(&mut self.plan), step, expressions)?;
-        self.plan = LogicalPlan::Extension(Extension { node: Arc::new(node) });
-        self.made.push(Made { call: expr, guards: guards.to_vec(), answer: column(answer.name()) });
+        self.plan = LogicalPlan::Extension(Extension {
+            node: Arc::new(node),
+        });
+        self.made.push(Made {
+            call: expr,
+            guards: guards.to_vec(),
+            answer: column(answer.name()),
+        });
         Ok(column(answer.name()))
     }
 
@@ -249,7 +345,11 @@ impl<'a> Deferred<'a> {
         self.made
             .iter()
             .map(|made| made.answer.clone())
-            .filter(|answer| answer.try_as_col().is_some_and(|answer| used.contains(answer)))
+            .filter(|answer| {
+                answer
+                    .try_as_col()
+                    .is_some_and(|answer| used.contains(answer))
+            })
             .collect()
     }
 }
@@ -259,9 +359,11 @@ pub(super) fn substitute(expr: Expr, schema: &DFSchema, columns: &[Expr]) -> Res
     expr.unalias_nested()
         .data
         .transform_down(|expr| match &expr {
-            Expr::Column(name) => {
-                Ok(Transformed::new(columns[schema.index_of_column(name)?].clone(), true, TreeNodeRecursion::Jump))
-            }
+            Expr::Column(name) => Ok(Transformed::new(
+                columns[schema.index_of_column(name)?].clone(),
+                true,
+                TreeNodeRecursion::Jump,
+            )),
             _ => Ok(Transformed::no(expr)),
         })
         .data()

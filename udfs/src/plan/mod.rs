@@ -1,7 +1,7 @@
 //! From calls in expressions to steps in a plan.
 //!
-//! DataFusion first optimises the query with the calls as opaque functions. [`PlanCalls`] then moves
-//! each call as late as it can go and makes it an [`AskNode`], which runs as an [`AskExec`].
+//! DataFusion first optimises the query with the calls as opaque functions. [`PlanCalls`] then
+//! moves each call as late as it can go and makes it an [`AskNode`], which runs as an [`AskExec`].
 
 mod ask_exec;
 mod deferred;
@@ -45,7 +45,12 @@ pub fn calls_models(plan: &Arc<dyn ExecutionPlan>) -> bool {
 
 /// Whether executing `plan` may wait for a provider's batch, which can take a day.
 pub fn waits_for_batches(plan: &Arc<dyn ExecutionPlan>) -> bool {
-    plan.exists(|step| Ok(step.downcast_ref::<AskExec>().is_some_and(|ask| ask.model.in_batches))).unwrap_or(true)
+    plan.exists(|step| {
+        Ok(step
+            .downcast_ref::<AskExec>()
+            .is_some_and(|ask| ask.model.in_batches))
+    })
+    .unwrap_or(true)
 }
 
 /// Refuses, while planning, what `model` cannot do.
@@ -53,13 +58,20 @@ fn check(ask: &AskNode, model: &Model, caps: Caps) -> Result<()> {
     let function = ask.step.call.function;
     provider::check_function(model, function)?;
     let arguments = ask.expressions.iter().skip(ask.step.guards + 1);
-    if let Some(constants) = arguments.map(|argument| argument.as_literal().cloned()).collect::<Option<Vec<_>>>() {
+    if let Some(constants) = arguments
+        .map(|argument| argument.as_literal().cloned())
+        .collect::<Option<Vec<_>>>()
+    {
         Task::try_new(function, &constants, model, None)?;
     }
-    let is_priced = model.input_price.is_some() && (model.output_price.is_some() || function == Function::Embed);
+    let is_priced = model.input_price.is_some()
+        && (model.output_price.is_some() || function == Function::Embed);
     if caps.max_cost_usd.is_some() && !is_priced {
-        return Err(Error::invalid(format!("pramen.max_cost_usd is set, but model `{}` has no prices", model.name))
-            .with_help("give it `input_price` and `output_price`, in dollars per million tokens"));
+        return Err(Error::invalid(format!(
+            "pramen.max_cost_usd is set, but model `{}` has no prices",
+            model.name
+        ))
+        .with_help("give it `input_price` and `output_price`, in dollars per million tokens"));
     }
     Ok(())
 }
@@ -74,7 +86,11 @@ impl OptimizerRule for PlanCalls {
         "plan_model_calls"
     }
 
-    fn rewrite(&self, plan: LogicalPlan, config: &dyn OptimizerConfig) -> DfResult<Transformed<LogicalPlan>> {
+    fn rewrite(
+        &self,
+        plan: LogicalPlan,
+        config: &dyn OptimizerConfig,
+    ) -> DfResult<Transformed<LogicalPlan>> {
         Postponer::new(config.alias_generator(), is_dry_run(&config.options())).rewrite(plan)
     }
 }
@@ -94,22 +110,39 @@ impl ExtensionPlanner for AiPlanner {
         session: &dyn Session,
         context: &PhysicalPlanningContext,
     ) -> DfResult<Option<Arc<dyn ExecutionPlan>>> {
-        let ([logical], [input]) = (logical_inputs, physical_inputs) else { return Ok(None) };
-        let physical = |expr| create_physical_expr(expr, logical.schema(), session.execution_props(), context);
+        let ([logical], [input]) = (logical_inputs, physical_inputs) else {
+            return Ok(None);
+        };
+        let physical =
+            |expr| create_physical_expr(expr, logical.schema(), session.execution_props(), context);
         if let Some(keep) = node.as_any().downcast_ref::<KeepNode>() {
-            // A filter that waited for a full batch would keep calls going long after a LIMIT is met.
+            // A filter that waited for a full batch would keep calls going long after a LIMIT is
+            // met.
             return Ok(Some(Arc::new(
-                FilterExecBuilder::new(physical(&keep.predicate)?, Arc::clone(input)).with_batch_size(1).build()?,
+                FilterExecBuilder::new(physical(&keep.predicate)?, Arc::clone(input))
+                    .with_batch_size(1)
+                    .build()?,
             )));
         }
-        let Some(ask) = node.as_any().downcast_ref::<AskNode>() else { return Ok(None) };
+        let Some(ask) = node.as_any().downcast_ref::<AskNode>() else {
+            return Ok(None);
+        };
         let ai = CallContext::of(session.config())?.ai;
         let function = ask.step.call.function;
         let model = ai
             .model(ask.step.call.model.as_deref())
             .and_then(|model| check(ask, &model, ai.settings().caps).map(|()| model));
         let model = model.map_err(|error| error.in_stage(function.name()))?;
-        let expressions = ask.expressions.iter().map(physical).collect::<DfResult<_>>()?;
-        Ok(Some(Arc::new(AskExec::try_new(Arc::clone(input), ask.step.clone(), model, expressions)?)))
+        let expressions = ask
+            .expressions
+            .iter()
+            .map(physical)
+            .collect::<DfResult<_>>()?;
+        Ok(Some(Arc::new(AskExec::try_new(
+            Arc::clone(input),
+            ask.step.clone(),
+            model,
+            expressions,
+        )?)))
     }
 }

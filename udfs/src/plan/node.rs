@@ -14,7 +14,9 @@ use serde::{Deserialize, Serialize};
 use crate::function::Call;
 
 /// How a call depends on earlier ones, which a dry run cannot make.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 pub(super) enum Dependence {
     #[default]
     None,
@@ -48,30 +50,57 @@ pub(super) struct AskNode {
 
 impl AskNode {
     pub(super) fn try_new(input: LogicalPlan, step: Step, expressions: Vec<Expr>) -> Result<Self> {
-        let answer = DFSchema::from_unqualified_fields([Arc::clone(&step.answer)].into(), Default::default())?;
-        Ok(Self { schema: Arc::new(input.schema().join(&answer)?), input, step, expressions })
+        let answer = DFSchema::from_unqualified_fields(
+            [Arc::clone(&step.answer)].into(),
+            Default::default(),
+        )?;
+        Ok(Self {
+            schema: Arc::new(input.schema().join(&answer)?),
+            input,
+            step,
+            expressions,
+        })
     }
 }
 
 impl PartialOrd for AskNode {
     fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        (&self.input, &self.step, &self.expressions).partial_cmp(&(&other.input, &other.step, &other.expressions))
+        (&self.input, &self.step, &self.expressions).partial_cmp(&(
+            &other.input,
+            &other.step,
+            &other.expressions,
+        ))
     }
 }
 
 /// Writes `function(arguments) AS column`, and any guards.
-pub(super) fn describe(step: &Step, expressions: &[impl fmt::Display], f: &mut fmt::Formatter) -> fmt::Result {
+pub(super) fn describe(
+    step: &Step,
+    expressions: &[impl fmt::Display],
+    f: &mut fmt::Formatter,
+) -> fmt::Result {
     let texts: Vec<String> = expressions.iter().map(ToString::to_string).collect();
-    let Some((guards, arguments)) = texts.split_at_checked(step.guards) else { return Ok(()) };
-    write!(f, "{}({}) AS {}", step.call.function.name(), arguments.join(", "), step.answer.name())?;
+    let Some((guards, arguments)) = texts.split_at_checked(step.guards) else {
+        return Ok(());
+    };
+    write!(
+        f,
+        "{}({}) AS {}",
+        step.call.function.name(),
+        arguments.join(", "),
+        step.answer.name()
+    )?;
     if !guards.is_empty() {
         write!(f, ", only_if=[{}]", guards.join(", "))?;
     }
-    step.demand.map_or(Ok(()), |rows| write!(f, ", demand={rows}"))
+    step.demand
+        .map_or(Ok(()), |rows| write!(f, ", demand={rows}"))
 }
 
 fn only<T>(mut items: Vec<T>) -> Result<T> {
-    items.pop().ok_or_else(|| internal_datafusion_err!("a model step lost its input"))
+    items
+        .pop()
+        .ok_or_else(|| internal_datafusion_err!("a model step lost its input"))
 }
 
 impl UserDefinedLogicalNodeCore for AskNode {
@@ -100,7 +129,11 @@ impl UserDefinedLogicalNodeCore for AskNode {
         describe(&self.step, &self.expressions, f)
     }
 
-    fn with_exprs_and_inputs(&self, expressions: Vec<Expr>, inputs: Vec<LogicalPlan>) -> Result<Self> {
+    fn with_exprs_and_inputs(
+        &self,
+        expressions: Vec<Expr>,
+        inputs: Vec<LogicalPlan>,
+    ) -> Result<Self> {
         Self::try_new(only(inputs)?, self.step.clone(), expressions)
     }
 }
@@ -133,7 +166,14 @@ impl UserDefinedLogicalNodeCore for KeepNode {
         write!(f, "Keep: {}", self.predicate)
     }
 
-    fn with_exprs_and_inputs(&self, expressions: Vec<Expr>, inputs: Vec<LogicalPlan>) -> Result<Self> {
-        Ok(Self { input: only(inputs)?, predicate: only(expressions)? })
+    fn with_exprs_and_inputs(
+        &self,
+        expressions: Vec<Expr>,
+        inputs: Vec<LogicalPlan>,
+    ) -> Result<Self> {
+        Ok(Self {
+            input: only(inputs)?,
+            predicate: only(expressions)?,
+        })
     }
 }

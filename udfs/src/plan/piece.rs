@@ -4,7 +4,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{
-    Array, ArrayRef, AsArray, BooleanArray, Float64Array, Int64Array, RecordBatch, StringViewArray, StructArray,
+    Array, ArrayRef, AsArray, BooleanArray, Float64Array, Int64Array, RecordBatch, StringViewArray,
+    StructArray,
 };
 use datafusion::arrow::buffer::{BooleanBuffer, NullBuffer};
 use datafusion::arrow::compute::{cast, filter_record_batch};
@@ -57,12 +58,23 @@ impl Asker {
         schema: SchemaRef,
         rejects: Arc<Rejects>,
     ) -> Self {
-        Self { buyer: Arc::new(buyer), step, model, expressions, schema, rejects }
+        Self {
+            buyer: Arc::new(buyer),
+            step,
+            model,
+            expressions,
+            schema,
+            rejects,
+        }
     }
 
     /// Roughly what one row's answer takes in memory.
     pub(super) fn answer_bytes(&self) -> usize {
-        if self.step.call.function == Function::Embed { 8 << 10 } else { 256 }
+        if self.step.call.function == Function::Embed {
+            8 << 10
+        } else {
+            256
+        }
     }
 
     pub(super) async fn answer(&self, piece: RecordBatch) -> Result<RecordBatch> {
@@ -71,33 +83,59 @@ impl Asker {
             self.count_every_row(&piece, &groups);
             return self.finish(piece, &[], Vec::new());
         }
-        let outcomes = groups.iter().map(|group| self.buyer.answer(&group.task, &group.questions));
+        let outcomes = groups
+            .iter()
+            .map(|group| self.buyer.answer(&group.task, &group.questions));
         let outcomes = futures::future::try_join_all(outcomes).await?;
         // Those that were bought have been counted one by one.
-        let bought = outcomes.iter().flatten().flatten().filter(|outcome| !outcome.reused).count();
+        let bought = outcomes
+            .iter()
+            .flatten()
+            .flatten()
+            .filter(|outcome| !outcome.reused)
+            .count();
         self.buyer.run.rows.lock().answered += piece.num_rows().saturating_sub(bought) as u64;
         self.finish(piece, &groups, outcomes)
     }
 
-    /// Has `purchase` see to the piece's questions, and returns the rows for which it is buying one.
-    pub(super) async fn want(&self, piece: &RecordBatch, purchase: &mut Purchase) -> Result<Vec<usize>> {
+    /// Has `purchase` see to the piece's questions, and returns the rows for which it is buying
+    /// one.
+    pub(super) async fn want(
+        &self,
+        piece: &RecordBatch,
+        purchase: &mut Purchase,
+    ) -> Result<Vec<usize>> {
         let mut bought = Vec::new();
         for group in self.groups(piece)? {
             let is_bought = purchase.want(&group.task, &group.questions).await?;
-            bought.extend(group.rows.iter().filter(|(_, question)| is_bought[*question]).map(|(row, _)| row));
+            bought.extend(
+                group
+                    .rows
+                    .iter()
+                    .filter(|(_, question)| is_bought[*question])
+                    .map(|(row, _)| row),
+            );
         }
         Ok(bought)
     }
 
     /// Answers from the ledger alone. `is_bought` marks the rows whose answers this run paid for.
-    pub(super) async fn recall(&self, piece: RecordBatch, is_bought: &BooleanBuffer) -> Result<RecordBatch> {
+    pub(super) async fn recall(
+        &self,
+        piece: RecordBatch,
+        is_bought: &BooleanBuffer,
+    ) -> Result<RecordBatch> {
         let groups = self.groups(&piece)?;
         let mut all = Vec::with_capacity(groups.len());
         for group in &groups {
             let outcomes = all.push_mut(self.buyer.recorded(&group.questions).await?);
             for &(row, question) in &group.rows {
-                let gone =
-                    || Error::external(Fault::Contention, "answers were pruned from the ledger while they were read");
+                let gone = || {
+                    Error::external(
+                        Fault::Contention,
+                        "answers were pruned from the ledger while they were read",
+                    )
+                };
                 outcomes[question].as_mut().ok_or_else(gone)?.reused &= !is_bought.value(row);
             }
         }
@@ -105,25 +143,44 @@ impl Asker {
     }
 
     /// `outcomes` holds those of each group's questions.
-    fn finish(&self, piece: RecordBatch, groups: &[Group], outcomes: Vec<Vec<Option<Outcome>>>) -> Result<RecordBatch> {
+    fn finish(
+        &self,
+        piece: RecordBatch,
+        groups: &[Group],
+        outcomes: Vec<Vec<Option<Outcome>>>,
+    ) -> Result<RecordBatch> {
         let mut answers: Vec<Answered> = vec![None; piece.num_rows()];
         let mut reused = 0;
         for (group, outcomes) in groups.iter().zip(outcomes) {
             let mut is_repeat = vec![false; outcomes.len()];
             for &(row, question) in &group.rows {
                 let is_reused = std::mem::replace(&mut is_repeat[question], true)
-                    || outcomes[question].as_ref().is_some_and(|outcome| outcome.reused);
+                    || outcomes[question]
+                        .as_ref()
+                        .is_some_and(|outcome| outcome.reused);
                 reused += u64::from(is_reused);
-                answers[row] = outcomes[question]
-                    .clone()
-                    .map(|outcome| (group.questions[question].clone(), Outcome { reused: is_reused, ..outcome }));
+                answers[row] = outcomes[question].clone().map(|outcome| {
+                    (
+                        group.questions[question].clone(),
+                        Outcome {
+                            reused: is_reused,
+                            ..outcome
+                        },
+                    )
+                });
             }
         }
         let upper_bound = self.buyer.is_guessing() && self.step.dependence != Dependence::None;
-        self.buyer.count(Usage { reused, upper_bound, ..Usage::default() });
+        self.buyer.count(Usage {
+            reused,
+            upper_bound,
+            ..Usage::default()
+        });
         let keep = self.handle_failures(&piece, &answers)?;
-        let answered =
-            RecordBatch::try_new(Arc::clone(&self.schema), [piece.columns(), &[self.column(&answers)?]].concat())?;
+        let answered = RecordBatch::try_new(
+            Arc::clone(&self.schema),
+            [piece.columns(), &[self.column(&answers)?]].concat(),
+        )?;
         Ok(filter_record_batch(&answered, &keep)?)
     }
 
@@ -132,23 +189,35 @@ impl Asker {
         const GUESSED_INPUT_BYTES: usize = 800;
         let mut lengths: Vec<usize> = groups
             .iter()
-            .flat_map(|group| group.rows.iter().map(|(_, question)| group.questions[*question].input.len()))
+            .flat_map(|group| {
+                group
+                    .rows
+                    .iter()
+                    .map(|(_, question)| group.questions[*question].input.len())
+            })
             .collect();
         lengths.resize(piece.num_rows(), GUESSED_INPUT_BYTES);
         self.buyer.count_estimate(
             self.step.call.function,
-            groups.first().map_or(GUESSED_INPUT_BYTES, |group| group.task.prompt.len()),
+            groups
+                .first()
+                .map_or(GUESSED_INPUT_BYTES, |group| group.task.prompt.len()),
             &lengths,
         );
     }
 
     fn groups(&self, piece: &RecordBatch) -> Result<Vec<Group>> {
-        let Some((guards, [input, arguments @ ..])) = self.expressions.split_at_checked(self.step.guards) else {
+        let Some((guards, [input, arguments @ ..])) =
+            self.expressions.split_at_checked(self.step.guards)
+        else {
             return Err(Error::invalid("the call has no input"));
         };
         let (mut wanted, mut rows) = (piece.clone(), Vec::from_iter(0..piece.num_rows()));
         for guard in guards {
-            let passed = cast(&guard.evaluate(&wanted)?.into_array(rows.len())?, &DataType::Boolean)?;
+            let passed = cast(
+                &guard.evaluate(&wanted)?.into_array(rows.len())?,
+                &DataType::Boolean,
+            )?;
             rows = rows
                 .into_iter()
                 .zip(passed.as_boolean())
@@ -164,8 +233,13 @@ impl Asker {
             &input.return_field(wanted.schema_ref())?,
             &input.evaluate(&wanted)?.into_array(wanted.num_rows())?,
         )?;
-        let arguments = arguments.iter().map(|argument| argument.evaluate(&wanted)).collect::<Result<Vec<_>, _>>()?;
-        let is_constant = arguments.iter().all(|argument| matches!(argument, ColumnarValue::Scalar(_)));
+        let arguments = arguments
+            .iter()
+            .map(|argument| argument.evaluate(&wanted))
+            .collect::<Result<Vec<_>, _>>()?;
+        let is_constant = arguments
+            .iter()
+            .all(|argument| matches!(argument, ColumnarValue::Scalar(_)));
 
         let mut groups: Vec<Group> = Vec::new();
         let mut group_of: HashMap<Vec<ScalarValue>, usize> = HashMap::new();
@@ -187,12 +261,23 @@ impl Asker {
                         &self.model,
                         self.step.call.version.as_deref(),
                     )?;
-                    groups.push(Group { task: Arc::new(task), questions: Vec::new(), rows: Vec::new() });
+                    groups.push(Group {
+                        task: Arc::new(task),
+                        questions: Vec::new(),
+                        rows: Vec::new(),
+                    });
                 }
             }
-            let Group { task, questions, rows } = &mut groups[group];
+            let Group {
+                task,
+                questions,
+                rows,
+            } = &mut groups[group];
             let question = *question_of.entry((group, input)).or_insert_with(|| {
-                questions.push(Question { key: task.key(input), input: input.into() });
+                questions.push(Question {
+                    key: task.key(input),
+                    input: input.into(),
+                });
                 questions.len() - 1
             });
             rows.push((row, question));
@@ -203,8 +288,9 @@ impl Asker {
     /// Applies `on_error`, and says which rows stay.
     fn handle_failures(&self, piece: &RecordBatch, answers: &[Answered]) -> Result<BooleanArray> {
         let stays = |(row, answer): (usize, &Answered)| {
-            let Some((question, Err(why))) =
-                answer.as_ref().map(|(question, outcome)| (question, &outcome.answer.value))
+            let Some((question, Err(why))) = answer
+                .as_ref()
+                .map(|(question, outcome)| (question, &outcome.answer.value))
             else {
                 return Ok(Some(true));
             };
@@ -214,12 +300,16 @@ impl Asker {
                 OnError::Null => return Ok(Some(true)),
                 OnError::Reject => {}
             }
-            let fields =
-                piece.schema_ref().fields().iter().map(|field| {
-                    field.as_ref().clone().with_name(field.name().split(SUFFIX).next().unwrap_or_default())
-                });
-            let named =
-                RecordBatch::try_new(Arc::new(Schema::new(fields.collect::<Vec<_>>())), piece.columns().to_vec());
+            let fields = piece.schema_ref().fields().iter().map(|field| {
+                field
+                    .as_ref()
+                    .clone()
+                    .with_name(field.name().split(SUFFIX).next().unwrap_or_default())
+            });
+            let named = RecordBatch::try_new(
+                Arc::new(Schema::new(fields.collect::<Vec<_>>())),
+                piece.columns().to_vec(),
+            );
             self.rejects.requested(Reject {
                 reason,
                 row: named.map_or_else(|_| "{}".to_owned(), |named| row_to_json(&named, row)),
@@ -230,27 +320,51 @@ impl Asker {
     }
 
     fn column(&self, answers: &[Answered]) -> Result<ArrayRef> {
-        let recorded = || answers.iter().map(|answer| answer.as_ref().map(|(_, outcome)| &*outcome.answer));
-        let values: Vec<Option<&[u8]>> = recorded().map(|answer| answer?.value.as_deref().ok()).collect();
+        let recorded = || {
+            answers
+                .iter()
+                .map(|answer| answer.as_ref().map(|(_, outcome)| &*outcome.answer))
+        };
+        let values: Vec<Option<&[u8]>> = recorded()
+            .map(|answer| answer?.value.as_deref().ok())
+            .collect();
         let function = self.step.call.function;
         match self.step.answer.data_type() {
             DataType::Struct(fields) if self.step.call.details => {
                 let columns: Vec<ArrayRef> = vec![
                     build_column(function, fields[0].data_type(), &values)?,
-                    Arc::new(recorded().map(|answer| answer?.value.as_ref().err()).collect::<StringViewArray>()),
+                    Arc::new(
+                        recorded()
+                            .map(|answer| answer?.value.as_ref().err())
+                            .collect::<StringViewArray>(),
+                    ),
                     Arc::new(
                         answers
                             .iter()
-                            .map(|answer| answer.as_ref().map(|(question, _)| key_text(&question.key)))
+                            .map(|answer| {
+                                answer.as_ref().map(|(question, _)| key_text(&question.key))
+                            })
                             .collect::<StringViewArray>(),
                     ),
-                    Arc::new(recorded().map(|answer| answer.map(|_| &self.model.model)).collect::<StringViewArray>()),
                     Arc::new(
                         recorded()
-                            .map(|answer| answer.map(|answer| (answer.input_tokens + answer.output_tokens) as i64))
+                            .map(|answer| answer.map(|_| &self.model.model))
+                            .collect::<StringViewArray>(),
+                    ),
+                    Arc::new(
+                        recorded()
+                            .map(|answer| {
+                                answer.map(|answer| {
+                                    (answer.input_tokens + answer.output_tokens) as i64
+                                })
+                            })
                             .collect::<Int64Array>(),
                     ),
-                    Arc::new(recorded().map(|answer| answer.map(|answer| answer.cost_usd)).collect::<Float64Array>()),
+                    Arc::new(
+                        recorded()
+                            .map(|answer| answer.map(|answer| answer.cost_usd))
+                            .collect::<Float64Array>(),
+                    ),
                     Arc::new(
                         answers
                             .iter()

@@ -32,7 +32,8 @@ impl<'a> Postponer<'a> {
     }
 
     pub(super) fn rewrite(&self, plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
-        let subqueries = plan.transform_up(|step| step.map_subqueries(|subquery| self.rewrite(subquery)))?;
+        let subqueries =
+            plan.transform_up(|step| step.map_subqueries(|subquery| self.rewrite(subquery)))?;
         subqueries.transform_data(|plan| match plan {
             _ if !has_calls(&plan)? => Ok(Transformed::no(plan)),
             LogicalPlan::Subquery(_)
@@ -78,7 +79,9 @@ impl<'a> Postponer<'a> {
             }
             LogicalPlan::Sort(sort) => self.sort(sort),
             LogicalPlan::Limit(limit) => self.limit(self.defer(&limit.input)?, limit),
-            LogicalPlan::Join(join) => super::join::join(join, [self.defer(&join.left)?, self.defer(&join.right)?]),
+            LogicalPlan::Join(join) => {
+                super::join::join(join, [self.defer(&join.left)?, self.defer(&join.right)?])
+            }
             LogicalPlan::Values(values) => self.defer(&as_union(values)?),
             _ => self.barrier(plan),
         }
@@ -94,13 +97,25 @@ impl<'a> Postponer<'a> {
                 key.expr = input.make_calls(key.expr.clone(), &[])?;
             }
         }
-        // Under a deferred filter every row is sorted, and asked about in order until enough have passed.
+        // Under a deferred filter every row is sorted, and asked about in order until enough have
+        // passed.
         let fetch = sort.fetch.filter(|_| input.filters.is_empty());
-        input.wrap(|input| Ok(LogicalPlan::Sort(Sort { expr: keys, input, fetch })))?;
+        input.wrap(|input| {
+            Ok(LogicalPlan::Sort(Sort {
+                expr: keys,
+                input,
+                fetch,
+            }))
+        })?;
         match sort.fetch {
-            Some(rows) if fetch.is_none() => {
-                self.limit(input, &Limit { skip: None, fetch: Some(lit(rows as i64).into()), input: Arc::default() })
-            }
+            Some(rows) if fetch.is_none() => self.limit(
+                input,
+                &Limit {
+                    skip: None,
+                    fetch: Some(lit(rows as i64).into()),
+                    input: Arc::default(),
+                },
+            ),
             _ => Ok(input),
         }
     }
@@ -119,7 +134,12 @@ impl<'a> Postponer<'a> {
         }
         input.apply_filters()?;
         input.demand = None;
-        input.wrap(|input| Ok(LogicalPlan::Limit(Limit { input, ..limit.clone() })))?;
+        input.wrap(|input| {
+            Ok(LogicalPlan::Limit(Limit {
+                input,
+                ..limit.clone()
+            }))
+        })?;
         Ok(input)
     }
 
@@ -147,17 +167,23 @@ impl<'a> Postponer<'a> {
                     .data
                     .recompute_schema()?;
                 if matches!(plan, LogicalPlan::Window(_)) {
-                    let added = rewritten
-                        .schema()
-                        .columns()
-                        .split_off(rewritten.schema().fields().len() - (plan.schema().fields().len() - width));
-                    below.columns = passed.into_iter().chain(added.into_iter().map(Expr::Column)).collect();
+                    let added = rewritten.schema().columns().split_off(
+                        rewritten.schema().fields().len() - (plan.schema().fields().len() - width),
+                    );
+                    below.columns = passed
+                        .into_iter()
+                        .chain(added.into_iter().map(Expr::Column))
+                        .collect();
                     below.plan = rewritten;
                     rewritten = below.into_plan(plan.schema())?;
                 }
                 self.start(rewritten)?
             }
-            _ => self.start(plan.clone().map_children(|input| self.finish(input).map(Transformed::yes)).data()?)?,
+            _ => self.start(
+                plan.clone()
+                    .map_children(|input| self.finish(input).map(Transformed::yes))
+                    .data()?,
+            )?,
         };
         result.dependence = Dependence::Values;
         Ok(result)
@@ -167,11 +193,19 @@ impl<'a> Postponer<'a> {
 /// `VALUES` has no input for a step to read, so each of its rows becomes a `SELECT`.
 fn as_union(values: &Values) -> Result<LogicalPlan> {
     let select = |row: &Vec<Expr>| {
-        let named = row.iter().zip(values.schema.fields()).map(|(expr, field)| expr.clone().alias(field.name()));
-        LogicalPlanBuilder::empty(true).project(named)?.build().map(Arc::new)
+        let named = row
+            .iter()
+            .zip(values.schema.fields())
+            .map(|(expr, field)| expr.clone().alias(field.name()));
+        LogicalPlanBuilder::empty(true)
+            .project(named)?
+            .build()
+            .map(Arc::new)
     };
     match &values.values[..] {
         [row] => select(row).map(Arc::unwrap_or_clone),
-        rows => Union::try_new(rows.iter().map(select).collect::<Result<_>>()?).map(LogicalPlan::Union),
+        rows => {
+            Union::try_new(rows.iter().map(select).collect::<Result<_>>()?).map(LogicalPlan::Union)
+        }
     }
 }

@@ -1,5 +1,6 @@
-//! Rows through a model that works in batches: hold them, buy what they need, then read their answers
-//! from the ledger. All the rows are one wave, unless a `LIMIT` may need only the first of them.
+//! Rows through a model that works in batches: hold them, buy what they need, then read their
+//! answers from the ledger. All the rows are one wave, unless a `LIMIT` may need only the first of
+//! them.
 
 use std::sync::Arc;
 
@@ -30,11 +31,21 @@ pub(super) fn answered(
     demand: Option<usize>,
     stage: &'static str,
 ) -> Batches {
-    let waves = Waves { asker, input: input.fuse(), rest: None, demand, rows: 0 };
+    let waves = Waves {
+        asker,
+        input: input.fuse(),
+        rest: None,
+        demand,
+        rows: 0,
+    };
     let waves = futures::stream::try_unfold(waves, move |mut waves| async move {
-        let Some((rows, count)) = waves.hold().await? else { return Ok(None) };
+        let Some((rows, count)) = waves.hold().await? else {
+            return Ok(None);
+        };
         let staged = move |error: Error| error.in_stage(stage);
-        let answered = answer(Arc::clone(&waves.asker), rows, count).await.map_err(staged)?;
+        let answered = answer(Arc::clone(&waves.asker), rows, count)
+            .await
+            .map_err(staged)?;
         Ok::<_, Error>(Some((answered.map_err(staged), waves)))
     });
     waves.try_flatten().boxed()
@@ -44,14 +55,19 @@ impl Waves {
     /// The next wave's rows, and their count. Each wave doubles the rows tried so far.
     async fn hold(&mut self) -> Result<Option<(Spill, usize)>> {
         let before = self.rows;
-        let end = self.demand.map_or(usize::MAX, |demand| before.saturating_add(demand.max(before).max(1)));
+        let end = self.demand.map_or(usize::MAX, |demand| {
+            before.saturating_add(demand.max(before).max(1))
+        });
         let pieces = futures::stream::try_unfold(&mut *self, |this| async move {
             if this.rest.is_none() && this.rows < end {
                 this.rest = this.input.try_next().await?;
             }
-            let Some(batch) = this.rest.take_if(|_| this.rows < end) else { return Ok(None) };
+            let Some(batch) = this.rest.take_if(|_| this.rows < end) else {
+                return Ok(None);
+            };
             let rows = batch.num_rows().min(end - this.rows);
-            this.rest = Some(batch.slice(rows, batch.num_rows() - rows)).filter(|rest| rest.num_rows() > 0);
+            this.rest =
+                Some(batch.slice(rows, batch.num_rows() - rows)).filter(|rest| rest.num_rows() > 0);
             this.rows += rows;
             Ok(Some((batch.slice(0, rows), this)))
         });
@@ -66,7 +82,12 @@ fn pieces(rows: Spill) -> BoxStream<'static, Result<(usize, RecordBatch)>> {
     let slices = rows.replay().map_ok(move |batch| {
         let (first, rows) = (before, batch.num_rows());
         before += rows;
-        let slice = move |start: usize| Ok((first + start, batch.slice(start, PIECE_ROWS.min(rows - start))));
+        let slice = move |start: usize| {
+            Ok((
+                first + start,
+                batch.slice(start, PIECE_ROWS.min(rows - start)),
+            ))
+        };
         futures::stream::iter((0..rows).step_by(PIECE_ROWS).map(slice))
     });
     slices.try_flatten().boxed()
@@ -79,7 +100,11 @@ async fn answer(asker: Arc<Asker>, rows: Spill, count: usize) -> Result<Batches>
     loop {
         let mut pieces = pieces(rows.clone());
         while let Some((first, piece)) = pieces.try_next().await? {
-            asker.want(&piece, &mut purchase).await?.into_iter().for_each(|row| is_bought.set_bit(first + row, true));
+            asker
+                .want(&piece, &mut purchase)
+                .await?
+                .into_iter()
+                .for_each(|row| is_bought.set_bit(first + row, true));
         }
         if purchase.end_round().await? {
             break;

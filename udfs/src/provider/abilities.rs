@@ -8,7 +8,11 @@ use crate::function::Function;
 use crate::model::{Model, ProviderKind};
 
 fn refusal(model: &Model, lack: &str) -> Error {
-    Error::invalid(format!("model `{}` cannot do this: the `{}` provider {lack}", model.name, model.provider.name()))
+    Error::invalid(format!(
+        "model `{}` cannot do this: the `{}` provider {lack}",
+        model.name,
+        model.provider.name()
+    ))
 }
 
 pub(crate) fn check_function(model: &Model, function: Function) -> Result<()> {
@@ -32,7 +36,10 @@ impl Measures {
     fn add(&mut self, schema: &Value, level: usize) {
         self.nullable_fields += usize::from(schema["type"].is_array());
         self.labels += schema["enum"].as_array().map_or(0, Vec::len);
-        let members = schema["properties"].as_object().into_iter().flat_map(|members| members.values());
+        let members = schema["properties"]
+            .as_object()
+            .into_iter()
+            .flat_map(|members| members.values());
         for inner in members.chain(schema.get("items")) {
             self.levels = self.levels.max(level);
             self.add(inner, level + 1);
@@ -44,15 +51,19 @@ pub(crate) fn check_schema(model: &Model, schema: &Value) -> Result<()> {
     let mut measures = Measures::default();
     measures.add(schema, 1);
     let limits: &[(&str, usize, usize)] = match model.provider {
-        ProviderKind::Openai => &[("labels", measures.labels, 1000), ("levels of nesting", measures.levels, 10)],
+        ProviderKind::Openai => &[
+            ("labels", measures.labels, 1000),
+            ("levels of nesting", measures.levels, 10),
+        ],
         ProviderKind::Anthropic => &[("nullable fields", measures.nullable_fields, 16)],
         _ => &[],
     };
     match limits.iter().find(|(_, count, most)| count > most) {
-        Some((what, count, most)) => {
-            Err(refusal(model, &format!("takes at most {most} {what} in a schema, and this call has {count}"))
-                .with_help("split it into several calls"))
-        }
+        Some((what, count, most)) => Err(refusal(
+            model,
+            &format!("takes at most {most} {what} in a schema, and this call has {count}"),
+        )
+        .with_help("split it into several calls")),
         None => Ok(()),
     }
 }
@@ -64,15 +75,31 @@ pub(crate) fn check_input(model: &Model, function: Function, input: &str) -> Res
         ProviderKind::Local => false,
         _ => function == Function::Embed && input.is_empty(),
     };
-    if is_refused { Err(format!("the `{}` provider takes no empty input", model.provider.name())) } else { Ok(()) }
+    if is_refused {
+        Err(format!(
+            "the `{}` provider takes no empty input",
+            model.provider.name()
+        ))
+    } else {
+        Ok(())
+    }
 }
 
 pub(crate) fn bulk(model: &Model, function: Function) -> Bulk {
     match (model.provider, function) {
-        (ProviderKind::Local, _) => Bulk { inputs: 16, bytes: 64 << 10 },
+        (ProviderKind::Local, _) => Bulk {
+            inputs: 16,
+            bytes: 64 << 10,
+        },
         // A token is at least one byte, so this keeps within 300,000 tokens whatever the text.
-        (ProviderKind::Openai, Function::Embed) if !model.in_batches => Bulk { inputs: 2048, bytes: 280_000 },
-        (_, Function::Embed) if !model.in_batches => Bulk { inputs: 128, bytes: 280_000 },
+        (ProviderKind::Openai, Function::Embed) if !model.in_batches => Bulk {
+            inputs: 2048,
+            bytes: 280_000,
+        },
+        (_, Function::Embed) if !model.in_batches => Bulk {
+            inputs: 128,
+            bytes: 280_000,
+        },
         _ => Bulk::ONE,
     }
 }

@@ -57,7 +57,11 @@ impl Wire for Anthropic {
     }
 
     fn reply(&self, _: Function, body: &[u8]) -> Result<Reply, Failure> {
-        let Message { content, stop_reason, usage } = parse(body)?;
+        let Message {
+            content,
+            stop_reason,
+            usage,
+        } = parse(body)?;
         let stopped = match stop_reason.as_deref() {
             Some("end_turn" | "stop_sequence") | None => None,
             Some("max_tokens") => Some(CUT_OFF),
@@ -67,9 +71,20 @@ impl Wire for Anthropic {
             Some(_) => Some("the model stopped before its answer was complete"),
         };
         let tokens = usage.map(|usage| {
-            let inputs = [Some(usage.input_tokens), usage.cache_creation_input_tokens, usage.cache_read_input_tokens];
-            Tokens { input: inputs.into_iter().flatten().map(u64::from).sum(), output: usage.output_tokens.into() }
+            let inputs = [
+                Some(usage.input_tokens),
+                usage.cache_creation_input_tokens,
+                usage.cache_read_input_tokens,
+            ];
+            Tokens {
+                input: inputs.into_iter().flatten().map(u64::from).sum(),
+                output: usage.output_tokens.into(),
+            }
         });
-        Ok(Reply::of_chat(content.into_iter().filter_map(|block| block.text).collect(), stopped, tokens))
+        Ok(Reply::of_chat(
+            content.into_iter().filter_map(|block| block.text).collect(),
+            stopped,
+            tokens,
+        ))
     }
 }

@@ -77,7 +77,11 @@ impl Wire for Bedrock {
     }
 
     fn reply(&self, _: Function, body: &[u8]) -> Result<Reply, Failure> {
-        let Conversation { output, stop_reason, usage } = parse(body)?;
+        let Conversation {
+            output,
+            stop_reason,
+            usage,
+        } = parse(body)?;
         let stopped = match stop_reason.as_str() {
             "end_turn" | "stop_sequence" => None,
             "max_tokens" => Some(CUT_OFF),
@@ -87,19 +91,40 @@ impl Wire for Bedrock {
             _ => Some("the model stopped before its answer was complete"),
         };
         let tokens = usage.map(|usage| {
-            let inputs = [Some(usage.input_tokens), usage.cache_read_input_tokens, usage.cache_write_input_tokens];
-            Tokens { input: inputs.into_iter().flatten().map(u64::from).sum(), output: usage.output_tokens.into() }
+            let inputs = [
+                Some(usage.input_tokens),
+                usage.cache_read_input_tokens,
+                usage.cache_write_input_tokens,
+            ];
+            Tokens {
+                input: inputs.into_iter().flatten().map(u64::from).sum(),
+                output: usage.output_tokens.into(),
+            }
         });
-        let blocks = output.message.into_iter().flat_map(|message| message.content);
-        Ok(Reply::of_chat(blocks.filter_map(|block| block.text).collect(), stopped, tokens))
+        let blocks = output
+            .message
+            .into_iter()
+            .flat_map(|message| message.content);
+        Ok(Reply::of_chat(
+            blocks.filter_map(|block| block.text).collect(),
+            stopped,
+            tokens,
+        ))
     }
 }
 
 /// The region that `endpoint` names, if it is one of Bedrock's own, public or in a VPC.
 pub(crate) fn own_region(endpoint: &str) -> Option<String> {
-    let url = Url::parse(endpoint).ok().filter(|url| url.scheme() == "https")?;
+    let url = Url::parse(endpoint)
+        .ok()
+        .filter(|url| url.scheme() == "https")?;
     let host = url.host_str()?.strip_suffix(".amazonaws.com")?;
-    match host.strip_suffix(".vpce").unwrap_or(host).rsplit('.').collect::<Vec<_>>()[..] {
+    match host
+        .strip_suffix(".vpce")
+        .unwrap_or(host)
+        .rsplit('.')
+        .collect::<Vec<_>>()[..]
+    {
         [region, "bedrock-runtime" | "bedrock-runtime-fips", ..]
             if region.split('-').count() > 2 && !region.starts_with("s3") =>
         {
@@ -115,8 +140,13 @@ pub(super) async fn reach(model: &Model, has_key: bool) -> Result<(String, Optio
         return Ok((model.endpoint.clone(), None));
     }
     let aws = Aws::load().await;
-    let region = own_region(&model.endpoint).or_else(|| aws.config.region().map(ToString::to_string));
-    let region = region.filter(|region| region.chars().all(|c| c.is_ascii_alphanumeric() || c == '-'));
+    let region =
+        own_region(&model.endpoint).or_else(|| aws.config.region().map(ToString::to_string));
+    let region = region.filter(|region| {
+        region
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || c == '-')
+    });
     let region = region.ok_or_else(|| {
         Error::invalid(format!("model `{}` needs an AWS region", model.name)).with_help(
             "set AWS_REGION, or give it an endpoint such as 'https://bedrock-runtime.us-east-1.amazonaws.com'",
@@ -137,11 +167,17 @@ pub(super) struct Signer {
 impl Signer {
     pub(super) async fn sign(&self, request: &mut Request) -> Result<(), Failure> {
         self.try_sign(request).await.map_err(|error| {
-            Failure::lasting(Fault::Auth, format!("cannot sign with AWS credentials: {}", with_causes(&*error)))
+            Failure::lasting(
+                Fault::Auth,
+                format!("cannot sign with AWS credentials: {}", with_causes(&*error)),
+            )
         })
     }
 
-    async fn try_sign(&self, request: &mut Request) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
+    async fn try_sign(
+        &self,
+        request: &mut Request,
+    ) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
         let identity = self.aws.credentials().await?.into();
         let parameters = SigningParams::builder()
             .identity(&identity)
@@ -150,10 +186,22 @@ impl Signer {
             .time(SystemTime::now())
             .settings(SigningSettings::default())
             .build()?;
-        let body = SignableBody::Bytes(request.body().and_then(reqwest::Body::as_bytes).unwrap_or_default());
-        let signable =
-            SignableRequest::new(request.method().as_str(), request.url().as_str(), std::iter::empty(), body)?;
-        let (headers, _) = sign(signable, &parameters.into())?.into_parts().0.into_parts();
+        let body = SignableBody::Bytes(
+            request
+                .body()
+                .and_then(reqwest::Body::as_bytes)
+                .unwrap_or_default(),
+        );
+        let signable = SignableRequest::new(
+            request.method().as_str(),
+            request.url().as_str(),
+            std::iter::empty(),
+            body,
+        )?;
+        let (headers, _) = sign(signable, &parameters.into())?
+            .into_parts()
+            .0
+            .into_parts();
         for header in headers {
             let mut value = HeaderValue::from_str(header.value())?;
             value.set_sensitive(header.sensitive());

@@ -32,27 +32,53 @@ impl fmt::Debug for Http {
 
 /// The key in the variable that `model` names, with its header.
 fn key(model: &Model) -> Result<Option<(String, HeaderValue)>> {
-    let Some(variable) = &model.api_key_env else { return Ok(None) };
+    let Some(variable) = &model.api_key_env else {
+        return Ok(None);
+    };
     // A name in lower case may be a key that was pasted in the wrong place.
-    let name = if *variable == variable.to_uppercase() { variable } else { "that `api_key_env` names" };
-    let wrong =
-        |what: &str| Error::invalid(format!("model `{}` needs a key, but the variable {name} {what}", model.name));
-    let value = std::env::var(variable).unwrap_or_default().trim().to_owned();
+    let name = if *variable == variable.to_uppercase() {
+        variable
+    } else {
+        "that `api_key_env` names"
+    };
+    let wrong = |what: &str| {
+        Error::invalid(format!(
+            "model `{}` needs a key, but the variable {name} {what}",
+            model.name
+        ))
+    };
+    let value = std::env::var(variable)
+        .unwrap_or_default()
+        .trim()
+        .to_owned();
     if value.is_empty() {
-        return if variable == super::bedrock::KEY_VARIABLE { Ok(None) } else { Err(wrong("is not set")) };
+        return if variable == super::bedrock::KEY_VARIABLE {
+            Ok(None)
+        } else {
+            Err(wrong("is not set"))
+        };
     }
-    let mut header =
-        HeaderValue::try_from(format!("Bearer {value}")).map_err(|_| wrong("holds characters that no key has"))?;
+    let mut header = HeaderValue::try_from(format!("Bearer {value}"))
+        .map_err(|_| wrong("holds characters that no key has"))?;
     header.set_sensitive(true);
     Ok(Some((value, header)))
 }
 
 impl Http {
-    pub(super) async fn open(model: &Model, constant: &[(&'static str, &'static str)]) -> Result<Self> {
+    pub(super) async fn open(
+        model: &Model,
+        constant: &[(&'static str, &'static str)],
+    ) -> Result<Self> {
         let (key, authorization) = key(model)?.unzip();
-        let constant =
-            constant.iter().map(|(name, text)| (HeaderName::from_static(name), HeaderValue::from_static(text)));
-        let headers: HeaderMap = constant.chain(authorization.map(|value| (AUTHORIZATION, value))).collect();
+        let constant = constant.iter().map(|(name, text)| {
+            (
+                HeaderName::from_static(name),
+                HeaderValue::from_static(text),
+            )
+        });
+        let headers: HeaderMap = constant
+            .chain(authorization.map(|value| (AUTHORIZATION, value)))
+            .collect();
         let (endpoint, signer) = match model.provider {
             ProviderKind::Bedrock => super::bedrock::reach(model, key.is_some()).await?,
             _ => (model.endpoint.clone(), None),
@@ -61,7 +87,12 @@ impl Http {
             .default_headers(headers)
             .build()
             .map_err(|error| Error::external(Fault::Transport, with_causes(&error)))?;
-        Ok(Self { client, endpoint, key, signer })
+        Ok(Self {
+            client,
+            endpoint,
+            key,
+            signer,
+        })
     }
 
     pub(super) fn get(&self, path: &str) -> RequestBuilder {
@@ -83,7 +114,11 @@ impl Http {
             return Ok(response);
         }
         let body = self.without_key(&body(&mut response).await?);
-        Err(explain(response.status().as_u16(), response.headers(), &body))
+        Err(explain(
+            response.status().as_u16(),
+            response.headers(),
+            &body,
+        ))
     }
 
     /// Sends `request`, and has `read` make sense of the reply's body.
@@ -94,9 +129,10 @@ impl Http {
     ) -> Result<T, Failure> {
         let body = body(&mut self.send(request).await?).await?;
         read(&body).map_err(|failure| match failure {
-            Failure::Fault { fault, message, .. } if message == UNREADABLE => {
-                Failure::passing(fault, format!("{message}: {}", shown(&self.without_key(&body))))
-            }
+            Failure::Fault { fault, message, .. } if message == UNREADABLE => Failure::passing(
+                fault,
+                format!("{message}: {}", shown(&self.without_key(&body))),
+            ),
             other => other,
         })
     }
@@ -104,13 +140,19 @@ impl Http {
     /// Some servers repeat the key.
     fn without_key(&self, body: &[u8]) -> String {
         let text = String::from_utf8_lossy(body);
-        self.key.as_ref().map_or_else(|| text.to_string(), |key| text.replace(key, "***"))
+        self.key
+            .as_ref()
+            .map_or_else(|| text.to_string(), |key| text.replace(key, "***"))
     }
 }
 
 fn broken(error: reqwest::Error) -> Failure {
     Failure::passing(
-        if error.is_timeout() && !error.is_connect() { Fault::Timeout } else { Fault::Transport },
+        if error.is_timeout() && !error.is_connect() {
+            Fault::Timeout
+        } else {
+            Fault::Transport
+        },
         with_causes(&error.without_url()),
     )
 }
@@ -120,7 +162,10 @@ async fn body(response: &mut Response) -> Result<Vec<u8>, Failure> {
     while let Some(chunk) = response.chunk().await.map_err(broken)? {
         bytes.extend_from_slice(&chunk);
         if bytes.len() > LARGEST_REPLY {
-            return Err(Failure::passing(Fault::Protocol, "the reply is larger than 256 MiB"));
+            return Err(Failure::passing(
+                Fault::Protocol,
+                "the reply is larger than 256 MiB",
+            ));
         }
     }
     Ok(bytes)
@@ -132,6 +177,10 @@ pub(super) fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Failure> {
 
 /// `text` as one segment of a path.
 pub(super) fn segment(text: &str) -> String {
-    const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
+    const RESERVED: &AsciiSet = &NON_ALPHANUMERIC
+        .remove(b'-')
+        .remove(b'_')
+        .remove(b'.')
+        .remove(b'~');
     utf8_percent_encode(text, RESERVED).to_string()
 }

@@ -18,21 +18,29 @@ fn variable(name: &str) -> Option<String> {
 /// Where `file` of the model `name` is, once it has been downloaded if need be.
 pub(super) async fn fetch(name: &str, file: &str, events: &Events) -> Result<PathBuf> {
     let is_part = |part: &str| {
-        part.starts_with(char::is_alphanumeric) && part.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+        part.starts_with(char::is_alphanumeric)
+            && part
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
     };
     if name.split('/').count() > 2 || !name.split('/').all(is_part) {
         return Err(Error::invalid(format!(
             "`{name}` is neither a folder nor the name of a model on the Hugging Face hub"
         )));
     }
-    let cache = variable("HF_HUB_CACHE").map_or_else(Cache::from_env, |folder| Cache::new(folder.into()));
+    let cache =
+        variable("HF_HUB_CACHE").map_or_else(Cache::from_env, |folder| Cache::new(folder.into()));
     let own = cache.path().with_file_name("pramen").join(name).join(file);
-    if let Some(path) = Some(own.clone()).filter(|own| own.exists()).or_else(|| cache.model(name.to_owned()).get(file))
+    if let Some(path) = Some(own.clone())
+        .filter(|own| own.exists())
+        .or_else(|| cache.model(name.to_owned()).get(file))
     {
         return Ok(path);
     }
     if variable("HF_HUB_OFFLINE").is_some_and(|value| value != "0") {
-        return Err(Error::invalid(format!("the model `{name}` is not downloaded, and HF_HUB_OFFLINE is set")));
+        return Err(Error::invalid(format!(
+            "the model `{name}` is not downloaded, and HF_HUB_OFFLINE is set"
+        )));
     }
     events.progress(format!("downloading {name}/{file}"));
     let draft = own.with_extension(format!("{:x}.part", fastrand::u64(..)));
@@ -45,7 +53,9 @@ pub(super) async fn fetch(name: &str, file: &str, events: &Events) -> Result<Pat
         let message = format!("cannot download {name}/{file}: {}", with_causes(&error));
         match error {
             ApiError::RequestError(request)
-                if request.status().is_some_and(|status| matches!(status.as_u16(), 401 | 403 | 404)) =>
+                if request
+                    .status()
+                    .is_some_and(|status| matches!(status.as_u16(), 401 | 403 | 404)) =>
             {
                 Error::invalid(message)
             }
@@ -56,15 +66,27 @@ pub(super) async fn fetch(name: &str, file: &str, events: &Events) -> Result<Pat
 
 /// One plain request: the library's own download needs headers that mirrors of the hub do not send.
 async fn download(name: &str, file: &str, to: &Path) -> Result<(), ApiError> {
-    let builder =
-        variable("HF_TOKEN").into_iter().fold(ApiBuilder::from_env(), |builder, token| builder.with_token(Some(token)));
+    let builder = variable("HF_TOKEN")
+        .into_iter()
+        .fold(ApiBuilder::from_env(), |builder, token| {
+            builder.with_token(Some(token))
+        });
     let api = builder.build()?;
     let silent = |_| std::io::Error::from(std::io::ErrorKind::TimedOut);
-    let request = api.client().get(api.model(name.to_owned()).url(file)).send();
-    let mut response = tokio::time::timeout(LONGEST_SILENCE, request).await.map_err(silent)??.error_for_status()?;
+    let request = api
+        .client()
+        .get(api.model(name.to_owned()).url(file))
+        .send();
+    let mut response = tokio::time::timeout(LONGEST_SILENCE, request)
+        .await
+        .map_err(silent)??
+        .error_for_status()?;
     tokio::fs::create_dir_all(to.parent().unwrap_or(to)).await?;
     let mut out = tokio::fs::File::create(to).await?;
-    while let Some(chunk) = tokio::time::timeout(LONGEST_SILENCE, response.chunk()).await.map_err(silent)?? {
+    while let Some(chunk) = tokio::time::timeout(LONGEST_SILENCE, response.chunk())
+        .await
+        .map_err(silent)??
+    {
         out.write_all(&chunk).await?;
     }
     out.flush().await?;

@@ -19,7 +19,12 @@ use tokio::task::spawn_blocking;
 use super::{Failure, Provider, Reply, Tokens};
 use crate::task::{Raw, Task};
 
-const FILES: [&str; 4] = ["config.json", "tokenizer.json", "1_Pooling/config.json", "model.safetensors"];
+const FILES: [&str; 4] = [
+    "config.json",
+    "tokenizer.json",
+    "1_Pooling/config.json",
+    "model.safetensors",
+];
 /// The most tokens in one pass: sentence models are trained on about this many.
 const WINDOW: usize = 256;
 
@@ -52,8 +57,10 @@ impl Local {
         }
         let embedder = spawn_blocking(move || Embedder::read(&paths)).await?;
         let wrong = |error| {
-            Error::invalid(format!("cannot load the model `{name}`: {error}"))
-                .with_help(format!("it must be a BERT sentence-transformers model with {}", FILES.join(", ")))
+            Error::invalid(format!("cannot load the model `{name}`: {error}")).with_help(format!(
+                "it must be a BERT sentence-transformers model with {}",
+                FILES.join(", ")
+            ))
         };
         Ok(Self(Arc::new(embedder.map_err(wrong)?)))
     }
@@ -61,20 +68,35 @@ impl Local {
 
 impl Embedder {
     fn read([config, tokenizer, pooling, weights]: &[PathBuf; 4]) -> Fallible<Self> {
-        let read = |path: &PathBuf| std::fs::read(path).map_err(|error| format!("{}: {error}", path.display()));
+        let read = |path: &PathBuf| {
+            std::fs::read(path).map_err(|error| format!("{}: {error}", path.display()))
+        };
         let config: Config = serde_json::from_slice(&read(config)?)?;
         let pooling: Value = serde_json::from_slice(&read(pooling)?)?;
-        if config.model_type.as_deref().is_some_and(|kind| kind != "bert") {
+        if config
+            .model_type
+            .as_deref()
+            .is_some_and(|kind| kind != "bert")
+        {
             return Err("its architecture is not BERT".into());
         }
         let mut tokenizer = Tokenizer::from_bytes(read(tokenizer)?)?;
-        tokenizer.with_padding(None).with_truncation(Some(TruncationParams {
-            max_length: WINDOW.min(config.max_position_embeddings),
-            ..TruncationParams::default()
-        }))?;
-        let bert =
-            BertModel::load(VarBuilder::from_buffered_safetensors(read(weights)?, DType::F32, &Device::Cpu)?, &config)?;
-        Ok(Self { bert, tokenizer, first_token: pooling["pooling_mode_cls_token"] == true, labels: Mutex::default() })
+        tokenizer
+            .with_padding(None)
+            .with_truncation(Some(TruncationParams {
+                max_length: WINDOW.min(config.max_position_embeddings),
+                ..TruncationParams::default()
+            }))?;
+        let bert = BertModel::load(
+            VarBuilder::from_buffered_safetensors(read(weights)?, DType::F32, &Device::Cpu)?,
+            &config,
+        )?;
+        Ok(Self {
+            bert,
+            tokenizer,
+            first_token: pooling["pooling_mode_cls_token"] == true,
+            labels: Mutex::default(),
+        })
     }
 
     /// A vector of length one, and the count of tokens. A long text is never cut: it is the mean of
@@ -85,12 +107,23 @@ impl Embedder {
         let mut tokens = 0;
         for window in std::iter::once(&encoding).chain(encoding.get_overflowing()) {
             let ids = Tensor::new(window.get_ids(), &Device::Cpu)?.unsqueeze(0)?;
-            let states = self.bert.forward(&ids, &ids.zeros_like()?, None)?.squeeze(0)?;
-            sums.push(if self.first_token { (states.get(0)? * window.len() as f64)? } else { states.sum(0)? });
+            let states = self
+                .bert
+                .forward(&ids, &ids.zeros_like()?, None)?
+                .squeeze(0)?;
+            sums.push(if self.first_token {
+                (states.get(0)? * window.len() as f64)?
+            } else {
+                states.sum(0)?
+            });
             tokens += window.len() as u64;
         }
         let sum = Tensor::stack(&sums, 0)?.sum(0)?;
-        Ok((sum.broadcast_div(&sum.sqr()?.sum_all()?.sqrt()?)?.to_vec1()?, tokens))
+        Ok((
+            sum.broadcast_div(&sum.sqr()?.sum_all()?.sqrt()?)?
+                .to_vec1()?,
+            tokens,
+        ))
     }
 
     fn label(&self, text: String) -> Fallible<Arc<[f32]>> {
@@ -105,10 +138,10 @@ impl Embedder {
 
     fn answer(&self, task: &Task, inputs: &[Arc<str>]) -> Fallible<Reply> {
         let labels = task.shape.labels.iter().map(|label| {
-            let text = label
-                .description
-                .as_ref()
-                .map_or_else(|| label.name.clone(), |description| format!("{}: {description}", label.name));
+            let text = label.description.as_ref().map_or_else(
+                || label.name.clone(),
+                |description| format!("{}: {description}", label.name),
+            );
             Ok((&label.name, self.label(text)?))
         });
         let labels = labels.collect::<Fallible<Vec<_>>>()?;
@@ -117,25 +150,41 @@ impl Embedder {
         for input in inputs {
             let (vector, count) = self.embed(input)?;
             tokens.input += count;
-            let closeness = |label: &[f32]| label.iter().zip(&vector).map(|(a, b)| a * b).sum::<f32>();
-            let nearest = labels.iter().max_by(|a, b| closeness(&a.1).total_cmp(&closeness(&b.1)));
+            let closeness =
+                |label: &[f32]| label.iter().zip(&vector).map(|(a, b)| a * b).sum::<f32>();
+            let nearest = labels
+                .iter()
+                .max_by(|a, b| closeness(&a.1).total_cmp(&closeness(&b.1)));
             answers.push(Ok(match nearest {
                 Some((name, _)) => Raw::Text(json!({"label": name}).to_string()),
                 None => Raw::Vector(vector),
             }));
         }
-        Ok(Reply { answers, tokens: Some(tokens) })
+        Ok(Reply {
+            answers,
+            tokens: Some(tokens),
+        })
     }
 }
 
 #[async_trait]
 impl Provider for Local {
-    async fn ask(&self, task: &Arc<Task>, inputs: &[Arc<str>], _: Option<u32>) -> Result<Reply, Failure> {
-        let failed =
-            |message: String| Failure::Fault { fault: Fault::Server, message, passing: false, retry_after: None };
+    async fn ask(
+        &self,
+        task: &Arc<Task>,
+        inputs: &[Arc<str>],
+        _: Option<u32>,
+    ) -> Result<Reply, Failure> {
+        let failed = |message: String| Failure::Fault {
+            fault: Fault::Server,
+            message,
+            passing: false,
+            retry_after: None,
+        };
         let (embedder, task, inputs) = (Arc::clone(&self.0), Arc::clone(task), inputs.to_vec());
-        let reply =
-            spawn_blocking(move || embedder.answer(&task, &inputs)).await.map_err(|error| failed(error.to_string()))?;
+        let reply = spawn_blocking(move || embedder.answer(&task, &inputs))
+            .await
+            .map_err(|error| failed(error.to_string()))?;
         reply.map_err(|error| failed(error.to_string()))
     }
 }

@@ -48,16 +48,31 @@ pub(crate) enum Failure {
     /// The provider will not take one of these inputs; others may do.
     Input(String),
     /// Nothing that a row is to blame for.
-    Fault { fault: Fault, message: String, passing: bool, retry_after: Option<Duration> },
+    Fault {
+        fault: Fault,
+        message: String,
+        passing: bool,
+        retry_after: Option<Duration>,
+    },
 }
 
 impl Failure {
     pub(crate) fn passing(fault: Fault, message: impl ToString) -> Self {
-        Self::Fault { fault, message: message.to_string(), passing: true, retry_after: None }
+        Self::Fault {
+            fault,
+            message: message.to_string(),
+            passing: true,
+            retry_after: None,
+        }
     }
 
     pub(crate) fn lasting(fault: Fault, message: impl ToString) -> Self {
-        Self::Fault { fault, message: message.to_string(), passing: false, retry_after: None }
+        Self::Fault {
+            fault,
+            message: message.to_string(),
+            passing: false,
+            retry_after: None,
+        }
     }
 
     pub(crate) fn is_passing(&self) -> bool {
@@ -87,7 +102,10 @@ pub(crate) struct Bulk {
 }
 
 impl Bulk {
-    pub(crate) const ONE: Self = Self { inputs: 1, bytes: usize::MAX };
+    pub(crate) const ONE: Self = Self {
+        inputs: 1,
+        bytes: usize::MAX,
+    };
 }
 
 #[async_trait]
@@ -109,12 +127,16 @@ pub(crate) async fn open(model: &Model, events: &Events) -> Result<Arc<dyn Provi
         ProviderKind::Bedrock => &bedrock::Bedrock,
         ProviderKind::Ollama => &ollama::Ollama,
         #[cfg(feature = "local-model")]
-        ProviderKind::Local => return Ok(Arc::new(local::Local::load(&model.model, events).await?)),
+        ProviderKind::Local => {
+            return Ok(Arc::new(local::Local::load(&model.model, events).await?));
+        }
         #[cfg(not(feature = "local-model"))]
         ProviderKind::Local => {
             let _ = events;
-            return Err(pramen_core::Error::invalid("this build has no `local` provider")
-                .with_help("turn on the cargo feature `local-model`"));
+            return Err(
+                pramen_core::Error::invalid("this build has no `local` provider")
+                    .with_help("turn on the cargo feature `local-model`"),
+            );
         }
     };
     Ok(Arc::new(Remote::open(model, wire).await?))

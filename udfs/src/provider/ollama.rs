@@ -1,4 +1,5 @@
-//! Ollama's own API. Unlike its imitation of OpenAI's, it can refuse a long input instead of cutting it.
+//! Ollama's own API. Unlike its imitation of OpenAI's, it can refuse a long input instead of
+//! cutting it.
 
 use pramen_core::Fault;
 use serde::Deserialize;
@@ -36,11 +37,21 @@ struct Embeddings {
 
 impl Wire for Ollama {
     fn path(&self, _: &Model, function: Function) -> String {
-        if function == Function::Embed { "/api/embed" } else { "/api/chat" }.to_owned()
+        if function == Function::Embed {
+            "/api/embed"
+        } else {
+            "/api/chat"
+        }
+        .to_owned()
     }
 
     fn body(&self, ask: ModelCall) -> Value {
-        let ModelCall { model, task, inputs, max_output_tokens } = ask;
+        let ModelCall {
+            model,
+            task,
+            inputs,
+            max_output_tokens,
+        } = ask;
         if task.shape.function == Function::Embed {
             return json!({"model": model.model, "input": inputs, "truncate": false, "dimensions": model.dimensions});
         }
@@ -58,19 +69,43 @@ impl Wire for Ollama {
 
     fn reply(&self, function: Function, body: &[u8]) -> Result<Reply, Failure> {
         if function == Function::Embed {
-            let Embeddings { embeddings, prompt_eval_count } = parse(body)?;
+            let Embeddings {
+                embeddings,
+                prompt_eval_count,
+            } = parse(body)?;
             return Ok(Reply {
-                answers: embeddings.into_iter().map(|vector| Ok(Raw::Vector(vector))).collect(),
-                tokens: prompt_eval_count.map(|input| Tokens { input: input.into(), output: 0 }),
+                answers: embeddings
+                    .into_iter()
+                    .map(|vector| Ok(Raw::Vector(vector)))
+                    .collect(),
+                tokens: prompt_eval_count.map(|input| Tokens {
+                    input: input.into(),
+                    output: 0,
+                }),
             });
         }
-        let Chat { message, done, done_reason, prompt_eval_count, eval_count } = parse(body)?;
+        let Chat {
+            message,
+            done,
+            done_reason,
+            prompt_eval_count,
+            eval_count,
+        } = parse(body)?;
         if !done {
-            return Err(Failure::passing(Fault::Server, "the server gave up on the answer"));
+            return Err(Failure::passing(
+                Fault::Server,
+                "the server gave up on the answer",
+            ));
         }
         // It leaves out a count of nothing, as for a prompt that it has cached.
-        let tokens =
-            eval_count.map(|output| Tokens { input: prompt_eval_count.unwrap_or(0).into(), output: output.into() });
-        Ok(Reply::of_chat(message.content, (done_reason.as_deref() == Some("length")).then_some(CUT_OFF), tokens))
+        let tokens = eval_count.map(|output| Tokens {
+            input: prompt_eval_count.unwrap_or(0).into(),
+            output: output.into(),
+        });
+        Ok(Reply::of_chat(
+            message.content,
+            (done_reason.as_deref() == Some("length")).then_some(CUT_OFF),
+            tokens,
+        ))
     }
 }

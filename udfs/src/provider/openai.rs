@@ -53,21 +53,38 @@ struct Embedding {
 
 fn tokens(usage: Option<Usage>) -> Option<Tokens> {
     let usage = usage?;
-    Some(Tokens { input: usage.prompt_tokens?.into(), output: usage.completion_tokens.unwrap_or(0).into() })
+    Some(Tokens {
+        input: usage.prompt_tokens?.into(),
+        output: usage.completion_tokens.unwrap_or(0).into(),
+    })
 }
 
 impl Wire for OpenAi {
     fn path(&self, _: &Model, function: Function) -> String {
-        if function == Function::Embed { "/embeddings" } else { "/chat/completions" }.to_owned()
+        if function == Function::Embed {
+            "/embeddings"
+        } else {
+            "/chat/completions"
+        }
+        .to_owned()
     }
 
     fn body(&self, ask: ModelCall) -> Value {
-        let ModelCall { model, task, inputs, max_output_tokens } = ask;
+        let ModelCall {
+            model,
+            task,
+            inputs,
+            max_output_tokens,
+        } = ask;
         if task.shape.function == Function::Embed {
             return json!({"model": model.model, "input": inputs, "encoding_format": "float", "dimensions": model.dimensions});
         }
         // Ollama knows only the older name, and OpenAI's reasoning models only the newer.
-        let cap = if model.provider == ProviderKind::Openai { "max_completion_tokens" } else { "max_tokens" };
+        let cap = if model.provider == ProviderKind::Openai {
+            "max_completion_tokens"
+        } else {
+            "max_tokens"
+        };
         let format = |schema| json!({"type": "json_schema", "json_schema": {"name": "answer", "strict": true, "schema": schema}});
         json!({
             "model": model.model,
@@ -83,26 +100,45 @@ impl Wire for OpenAi {
         if function == Function::Embed {
             let Embeddings { mut data, usage } = parse(body)?;
             data.sort_by_key(|embedding| embedding.index);
-            let answers = data.into_iter().enumerate().filter(|(index, embedding)| embedding.index == *index);
+            let answers = data
+                .into_iter()
+                .enumerate()
+                .filter(|(index, embedding)| embedding.index == *index);
             return Ok(Reply {
-                answers: answers.map(|(_, found)| Ok(Raw::Vector(found.embedding))).collect(),
+                answers: answers
+                    .map(|(_, found)| Ok(Raw::Vector(found.embedding)))
+                    .collect(),
                 tokens: tokens(usage),
             });
         }
         let Completion { choices, usage } = parse(body)?;
-        let Some(Choice { message, finish_reason }) = choices.into_iter().next() else {
-            return Err(Failure::passing(Fault::Protocol, "the reply has no choices"));
+        let Some(Choice {
+            message,
+            finish_reason,
+        }) = choices.into_iter().next()
+        else {
+            return Err(Failure::passing(
+                Fault::Protocol,
+                "the reply has no choices",
+            ));
         };
         let refusal = message.refusal.filter(|refusal| !refusal.is_empty());
         let refusal = refusal.map(|refusal| format!("the model refused: {}", shown(&refusal)));
         let stopped = match finish_reason.as_deref() {
             Some(reason @ ("abort" | "error")) => {
-                return Err(Failure::passing(Fault::Server, format!("the server gave up on the answer ({reason})")));
+                return Err(Failure::passing(
+                    Fault::Server,
+                    format!("the server gave up on the answer ({reason})"),
+                ));
             }
             Some("length") => Some(CUT_OFF),
             Some("content_filter") => Some(FILTERED),
             _ => None,
         };
-        Ok(Reply::of_chat(message.content.unwrap_or_default(), refusal.as_deref().or(stopped), tokens(usage)))
+        Ok(Reply::of_chat(
+            message.content.unwrap_or_default(),
+            refusal.as_deref().or(stopped),
+            tokens(usage),
+        ))
     }
 }

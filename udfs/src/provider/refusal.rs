@@ -29,28 +29,43 @@ const ABOUT_THE_INPUT: [&str; 13] = [
 pub(super) fn explain(status: u16, headers: &HeaderMap, text: &str) -> Failure {
     let body: Value = serde_json::from_str(text).unwrap_or_default();
     let error = body.get("error").unwrap_or(&body);
-    let [kind, code, detail, said] =
-        [&error["type"], &error["code"], &error["details"]["error_code"], &error["message"]]
-            .map(|value| value.as_str().unwrap_or_default());
-    let said = [said, error.as_str().unwrap_or_default(), text].into_iter().find(|text| !text.is_empty());
+    let [kind, code, detail, said] = [
+        &error["type"],
+        &error["code"],
+        &error["details"]["error_code"],
+        &error["message"],
+    ]
+    .map(|value| value.as_str().unwrap_or_default());
+    let said = [said, error.as_str().unwrap_or_default(), text]
+        .into_iter()
+        .find(|text| !text.is_empty());
     let said = said.unwrap_or_default();
-    let message =
-        format!("HTTP {status}: {}", said.chars().take(400).collect::<String>().replace(char::is_control, " "));
+    let message = format!(
+        "HTTP {status}: {}",
+        said.chars()
+            .take(400)
+            .collect::<String>()
+            .replace(char::is_control, " ")
+    );
     let words = format!("{kind} {code} {said}").to_lowercase();
     let is_billing = words.contains("credit balance is too low")
         || [kind, code, detail].iter().any(|word| {
-            matches!(*word, "insufficient_quota" | "billing_not_active" | "credit_balance_exhausted")
-                || word.contains("_spend_limit_")
+            matches!(
+                *word,
+                "insufficient_quota" | "billing_not_active" | "credit_balance_exhausted"
+            ) || word.contains("_spend_limit_")
         });
     // A cap on output that is "too large" is wrong for every row alike.
-    let blames_input =
-        ABOUT_THE_INPUT.iter().any(|sign| words.contains(sign)) && !words.contains("tokens is too large");
+    let blames_input = ABOUT_THE_INPUT.iter().any(|sign| words.contains(sign))
+        && !words.contains("tokens is too large");
     let (fault, passing) = match status {
         _ if is_billing => return Failure::lasting(Fault::Quota, message),
         413 => return Failure::Input(message),
         400 | 422 if blames_input => return Failure::Input(message),
         // llama.cpp and Ollama say this of an input with the status of a fault of their own.
-        500 if words.contains("is too large to process") || words.contains("exceeds the context length") => {
+        500 if words.contains("is too large to process")
+            || words.contains("exceeds the context length") =>
+        {
             return Failure::Input(message);
         }
         401 | 403 => (Fault::Auth, false),
@@ -60,8 +75,15 @@ pub(super) fn explain(status: u16, headers: &HeaderMap, text: &str) -> Failure {
         409 | 424 | 500.. => (Fault::Server, true),
         _ => (Fault::Protocol, false),
     };
-    let passing = header(headers, "x-should-retry").and_then(|advice| advice.parse().ok()).unwrap_or(passing);
-    Failure::Fault { fault, message, passing, retry_after: retry_after(headers) }
+    let passing = header(headers, "x-should-retry")
+        .and_then(|advice| advice.parse().ok())
+        .unwrap_or(passing);
+    Failure::Fault {
+        fault,
+        message,
+        passing,
+        retry_after: retry_after(headers),
+    }
 }
 
 fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
@@ -69,13 +91,20 @@ fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
 }
 
 fn retry_after(headers: &HeaderMap) -> Option<Duration> {
-    let number =
-        |name: &str, unit: f64| Duration::try_from_secs_f64(header(headers, name)?.parse::<f64>().ok()? * unit).ok();
-    let date =
-        || httpdate::parse_http_date(header(headers, "retry-after")?).ok()?.duration_since(SystemTime::now()).ok();
+    let number = |name: &str, unit: f64| {
+        Duration::try_from_secs_f64(header(headers, name)?.parse::<f64>().ok()? * unit).ok()
+    };
+    let date = || {
+        httpdate::parse_http_date(header(headers, "retry-after")?)
+            .ok()?
+            .duration_since(SystemTime::now())
+            .ok()
+    };
     let reset = |of: &str| {
         let is_spent = header(headers, &format!("x-ratelimit-remaining-{of}"))? == "0";
-        humantime::parse_duration(header(headers, &format!("x-ratelimit-reset-{of}"))?).ok().filter(|_| is_spent)
+        humantime::parse_duration(header(headers, &format!("x-ratelimit-reset-{of}"))?)
+            .ok()
+            .filter(|_| is_spent)
     };
     number("retry-after-ms", 0.001)
         .or_else(|| number("retry-after", 1.0))

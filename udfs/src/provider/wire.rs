@@ -14,7 +14,8 @@ use crate::model::Model;
 use crate::task::{Raw, Task};
 
 pub(super) const CUT_OFF: &str = "the answer was cut off at the limit on output tokens";
-pub(super) const OUT_OF_CONTEXT: &str = "the answer was cut off at the end of the model's context window";
+pub(super) const OUT_OF_CONTEXT: &str =
+    "the answer was cut off at the end of the model's context window";
 pub(super) const FILTERED: &str = "the provider's content filter stopped the answer";
 pub(super) const OFF_SCHEMA: &str = "the provider could not make the answer fit the schema";
 
@@ -60,11 +61,19 @@ pub(super) fn request_body(wire: &dyn Wire, ask: ModelCall) -> Value {
     };
     let mut body = wire.body(ask);
     drop_nulls(&mut body);
-    body.as_object_mut().into_iter().flat_map(|members| members.values_mut()).for_each(drop_nulls);
+    body.as_object_mut()
+        .into_iter()
+        .flat_map(|members| members.values_mut())
+        .for_each(drop_nulls);
     body
 }
 
-pub(super) fn read_reply(wire: &dyn Wire, function: Function, inputs: usize, body: &[u8]) -> Result<Reply, Failure> {
+pub(super) fn read_reply(
+    wire: &dyn Wire,
+    function: Function,
+    inputs: usize,
+    body: &[u8],
+) -> Result<Reply, Failure> {
     match wire.reply(function, body)? {
         reply if reply.answers.len() == inputs => Ok(reply),
         _ => Err(Failure::passing(
@@ -82,7 +91,10 @@ impl Reply {
             None if text.is_empty() => Err("the answer is empty".to_owned()),
             None => Ok(Raw::Text(text)),
         };
-        Self { answers: vec![answer], tokens }
+        Self {
+            answers: vec![answer],
+            tokens,
+        }
     }
 }
 
@@ -95,7 +107,11 @@ pub(super) struct Remote {
 
 impl Remote {
     pub(super) async fn open(model: &Model, wire: &'static dyn Wire) -> Result<Self> {
-        Ok(Self { http: Http::open(model, wire.headers()).await?, wire, model: model.clone() })
+        Ok(Self {
+            http: Http::open(model, wire.headers()).await?,
+            wire,
+            model: model.clone(),
+        })
     }
 }
 
@@ -108,8 +124,23 @@ impl Provider for Remote {
         max_output_tokens: Option<u32>,
     ) -> Result<Reply, Failure> {
         let function = task.shape.function;
-        let body = request_body(self.wire, ModelCall { model: &self.model, task, inputs, max_output_tokens });
-        let request = self.http.post(&self.wire.path(&self.model, function)).json(&body);
-        self.http.ask(request, |body| read_reply(self.wire, function, inputs.len(), body)).await
+        let body = request_body(
+            self.wire,
+            ModelCall {
+                model: &self.model,
+                task,
+                inputs,
+                max_output_tokens,
+            },
+        );
+        let request = self
+            .http
+            .post(&self.wire.path(&self.model, function))
+            .json(&body);
+        self.http
+            .ask(request, |body| {
+                read_reply(self.wire, function, inputs.len(), body)
+            })
+            .await
     }
 }

@@ -14,22 +14,31 @@ pub(crate) struct Dialect {
 }
 
 impl Dialect {
-    /// The end of the last whole record in `bytes`, which start with a record. Only quotes are looked at.
+    /// The end of the last whole record in `bytes`, which start with a record. Only quotes are
+    /// looked at.
     pub(crate) fn last_record_end(&self, bytes: &[u8]) -> Option<usize> {
-        let line_end_in =
-            |range: Range<usize>| memchr::memrchr(self.line_end, &bytes[range.clone()]).map(|at| range.start + at + 1);
-        let Some(quote) = self.quote else { return line_end_in(0..bytes.len()) };
+        let line_end_in = |range: Range<usize>| {
+            memchr::memrchr(self.line_end, &bytes[range.clone()]).map(|at| range.start + at + 1)
+        };
+        let Some(quote) = self.quote else {
+            return line_end_in(0..bytes.len());
+        };
         let mut quotes = memchr::memchr_iter(quote, bytes).peekable();
-        // The stretches outside quotes: where the current one starts, and the last record that any ended.
+        // The stretches outside quotes: where the current one starts, and the last record that any
+        // ended.
         let (mut outside, mut end) = (0, None);
         while let Some(at) = quotes.next() {
-            let before = bytes[..at].iter().rfind(|byte| !(self.is_padded && **byte == b' '));
+            let before = bytes[..at]
+                .iter()
+                .rfind(|byte| !(self.is_padded && **byte == b' '));
             if before.is_some_and(|byte| *byte != self.delimiter && *byte != self.line_end) {
                 continue;
             }
             end = line_end_in(outside..at).or(end);
             outside = loop {
-                let Some(closing) = quotes.next() else { return end };
+                let Some(closing) = quotes.next() else {
+                    return end;
+                };
                 if quotes.next_if_eq(&(closing + 1)).is_none() {
                     break closing + 1;
                 }
@@ -40,13 +49,28 @@ impl Dialect {
 
     /// The pieces of a field's value, which lacks the second of each two quotes.
     pub(super) fn pieces<'a>(&self, text: &'a str, field: &Field) -> impl Iterator<Item = &'a str> {
-        let quotes = self.quote.filter(|_| field.has_escapes).map(|quote| memchr::memchr_iter(quote, text.as_bytes()));
-        let (ends, mut start) = (quotes.into_iter().flatten().skip(1).step_by(2).chain([text.len()]), 0);
-        ends.map(move |end| text.get(std::mem::replace(&mut start, end + 1)..end).unwrap_or_default())
+        let quotes = self
+            .quote
+            .filter(|_| field.has_escapes)
+            .map(|quote| memchr::memchr_iter(quote, text.as_bytes()));
+        let (ends, mut start) = (
+            quotes
+                .into_iter()
+                .flatten()
+                .skip(1)
+                .step_by(2)
+                .chain([text.len()]),
+            0,
+        );
+        ends.map(move |end| {
+            text.get(std::mem::replace(&mut start, end + 1)..end)
+                .unwrap_or_default()
+        })
     }
 
     pub(super) fn unescaped(&self, bytes: &[u8], field: &Field) -> String {
-        self.pieces(&String::from_utf8_lossy(&bytes[field.span.clone()]), field).collect()
+        self.pieces(&String::from_utf8_lossy(&bytes[field.span.clone()]), field)
+            .collect()
     }
 }
 
@@ -104,7 +128,8 @@ impl<'a> Fields<'a> {
     fn load_block(&mut self) {
         let rest = &self.bytes[self.block_end..];
         let mut flags = [0_u8; 64];
-        let (delimiter, line_end, quote) = (self.dialect.delimiter, self.dialect.line_end, self.quote);
+        let (delimiter, line_end, quote) =
+            (self.dialect.delimiter, self.dialect.line_end, self.quote);
         let flag = |(flag, byte): (&mut u8, &u8)| {
             *flag = u8::from((*byte == delimiter) | (*byte == line_end) | (*byte == quote))
         };
@@ -119,7 +144,9 @@ impl<'a> Fields<'a> {
             .0
             .iter()
             .map(|word| u64::from_le_bytes(*word).wrapping_mul(0x0102_0408_1020_4080) >> 56);
-        self.specials = words.enumerate().fold(0, |all, (index, bits)| all | bits << (index * 8));
+        self.specials = words
+            .enumerate()
+            .fold(0, |all, (index, bits)| all | bits << (index * 8));
         self.block_end += 64;
     }
 
@@ -139,7 +166,9 @@ impl<'a> Fields<'a> {
 
     #[inline]
     fn is_quote(&self, at: usize) -> bool {
-        self.bytes.get(at).is_some_and(|byte| Some(*byte) == self.dialect.quote)
+        self.bytes
+            .get(at)
+            .is_some_and(|byte| Some(*byte) == self.dialect.quote)
     }
 
     /// Moves past the next delimiter or line end, and gives where the text from `start` ends.
@@ -153,7 +182,11 @@ impl<'a> Fields<'a> {
         if self.bytes.get(at) == Some(&self.dialect.delimiter) {
             return (at, End::Delimiter);
         }
-        let end = if at > start && self.bytes[at - 1] == b'\r' { at - 1 } else { at };
+        let end = if at > start && self.bytes[at - 1] == b'\r' {
+            at - 1
+        } else {
+            at
+        };
         (end, End::Record(end))
     }
 
@@ -167,7 +200,13 @@ impl<'a> Fields<'a> {
             return self.quoted(start + 1);
         }
         let (end_of_text, end) = self.finish(start);
-        Field { span: start..end_of_text, is_quoted: false, has_escapes: false, has_stray_text: false, end }
+        Field {
+            span: start..end_of_text,
+            is_quoted: false,
+            has_escapes: false,
+            has_stray_text: false,
+            end,
+        }
     }
 
     fn quoted(&mut self, start: usize) -> Field {
@@ -192,7 +231,15 @@ impl<'a> Fields<'a> {
             }
         };
         let (end_of_text, end) = self.finish(closing + 1);
-        let has_stray_text = self.bytes[closing + 1..end_of_text].iter().any(|byte| *byte != b' ');
-        Field { span: start..closing, is_quoted: true, has_escapes, has_stray_text, end }
+        let has_stray_text = self.bytes[closing + 1..end_of_text]
+            .iter()
+            .any(|byte| *byte != b' ');
+        Field {
+            span: start..closing,
+            is_quoted: true,
+            has_escapes,
+            has_stray_text,
+            end,
+        }
     }
 }

@@ -23,11 +23,19 @@ pub(crate) struct Layout {
 
 impl Layout {
     /// Splits whole records. `slots` says which of `columns` each field goes to.
-    pub(super) fn split<'a>(&self, text: &'a str, slots: &[Option<usize>], columns: usize) -> Cells<'a> {
+    pub(super) fn split<'a>(
+        &self,
+        text: &'a str,
+        slots: &[Option<usize>],
+        columns: usize,
+    ) -> Cells<'a> {
         let mut cells = Cells::new(
             text,
             columns,
-            memchr::memchr_iter(self.dialect.line_end, text.as_bytes()).count().min(text.len() / columns.max(1)) + 1,
+            memchr::memchr_iter(self.dialect.line_end, text.as_bytes())
+                .count()
+                .min(text.len() / columns.max(1))
+                + 1,
         );
         let mut fields = Fields::new(&self.dialect, text.as_bytes());
         while !fields.is_done() {
@@ -52,21 +60,35 @@ impl Layout {
                     End::Record(end) => break end,
                     End::Unclosed => {
                         let error = Error::invalid("a quote opens here and is never closed")
-                            .with_help("close it; or, if quotes are plain text in this file, add the option quote ''");
+                            .with_help(
+                                "close it; or, if quotes are plain text in this file, add the \
+                                 option quote ''",
+                            );
                         cells.flaw(field.span.start, start..text.len(), error, true);
                         return cells;
                     }
                 }
             };
             if let Some(at) = stray {
-                // If the record spans lines, its first quote may be the one that was never closed, and rows are inside it.
+                // If the record spans lines, its first quote may be the one that was never closed,
+                // and rows are inside it.
                 let is_fatal = text.as_bytes()[start..end].contains(&self.dialect.line_end);
                 let error = Error::invalid(format!(
                     "text follows a closing quote in {}",
                     pramen_core::error::shown(&text[start..end])
                 ));
-                cells.flaw(if is_fatal { start } else { at }, start..end, error.with_help("write a quote inside quotes twice; or, if quotes are plain text in this file, add the option quote ''"), is_fatal);
-            } else if filled == 0 || (count == 1 && slots.len() > 1 && text[start..end].trim().is_empty()) {
+                cells.flaw(
+                    if is_fatal { start } else { at },
+                    start..end,
+                    error.with_help(
+                        "write a quote inside quotes twice; or, if quotes are plain text in this \
+                         file, add the option quote ''",
+                    ),
+                    is_fatal,
+                );
+            } else if filled == 0
+                || (count == 1 && slots.len() > 1 && text[start..end].trim().is_empty())
+            {
                 cells.drop_row();
             } else if count < slots.len() || filled > slots.len() {
                 let error = Error::invalid(format!(
@@ -93,10 +115,17 @@ impl Layout {
     #[inline]
     fn cell(&self, text: &str, field: &Field, cells: &mut Cells) -> Cell {
         if field.has_escapes {
-            cells.keep_all(Kind::Field, self.dialect.pieces(text.get(field.span.clone()).unwrap_or_default(), field))
+            cells.keep_all(
+                Kind::Field,
+                self.dialect
+                    .pieces(text.get(field.span.clone()).unwrap_or_default(), field),
+            )
         } else if !field.is_quoted
             && (field.span.is_empty()
-                || self.null.as_ref().is_some_and(|null| text.get(field.span.clone()) == Some(null)))
+                || self
+                    .null
+                    .as_ref()
+                    .is_some_and(|null| text.get(field.span.clone()) == Some(null)))
         {
             Cell::NULL
         } else {
@@ -112,7 +141,12 @@ mod tests {
     use super::*;
 
     fn layout(is_padded: bool) -> Layout {
-        let dialect = Dialect { delimiter: b',', quote: Some(b'"'), line_end: b'\n', is_padded };
+        let dialect = Dialect {
+            delimiter: b',',
+            quote: Some(b'"'),
+            line_end: b'\n',
+            is_padded,
+        };
         Layout {
             dialect,
             names: vec!["a".into(), "b".into()],
@@ -126,13 +160,20 @@ mod tests {
     /// Each record's values, or its flaw.
     fn records(layout: &Layout, text: &str) -> Vec<String> {
         let cells = layout.split(text, &[Some(0), Some(1)], 2);
-        let rows = cells
-            .records
-            .iter()
-            .enumerate()
-            .map(|(row, record)| (record.start, format!("{:?} {:?}", cells.value(0, row), cells.value(1, row))));
-        let mut all: Vec<_> =
-            rows.chain(cells.flaws.iter().map(|flaw| (flaw.record.start, flaw.error.to_string()))).collect();
+        let rows = cells.records.iter().enumerate().map(|(row, record)| {
+            (
+                record.start,
+                format!("{:?} {:?}", cells.value(0, row), cells.value(1, row)),
+            )
+        });
+        let mut all: Vec<_> = rows
+            .chain(
+                cells
+                    .flaws
+                    .iter()
+                    .map(|flaw| (flaw.record.start, flaw.error.to_string())),
+            )
+            .collect();
         all.sort();
         all.into_iter().map(|(_, record)| record).collect()
     }

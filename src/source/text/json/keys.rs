@@ -33,13 +33,23 @@ pub(super) struct Keys<'a> {
 
 impl<'a> Keys<'a> {
     pub(super) fn open() -> Self {
-        Self { scan: None, names: Vec::new(), known: HashMap::new(), recent: Vec::new(), next: 0 }
+        Self {
+            scan: None,
+            names: Vec::new(),
+            known: HashMap::new(),
+            recent: Vec::new(),
+            next: 0,
+        }
     }
 
     pub(super) fn of(scan: &'a FileScan, late: Late<'a>) -> Self {
         Self {
             scan: Some((scan, late)),
-            names: scan.wanted.iter().map(|index| scan.columns[*index].field.name().clone()).collect(),
+            names: scan
+                .wanted
+                .iter()
+                .map(|index| scan.columns[*index].field.name().clone())
+                .collect(),
             ..Self::open()
         }
     }
@@ -79,7 +89,8 @@ impl<'a> Keys<'a> {
                 slot
             }
         };
-        self.recent.resize(self.recent.len().max(self.next), (Vec::new(), None));
+        self.recent
+            .resize(self.recent.len().max(self.next), (Vec::new(), None));
         let recent = &mut self.recent[self.next - 1];
         key.clone_into(&mut recent.0);
         recent.1 = slot;
@@ -89,21 +100,41 @@ impl<'a> Keys<'a> {
     fn bind(&mut self, key: &str) -> Result<Option<Slot>> {
         let Some((scan, late)) = self.scan else {
             if self.names.len() == MOST_KEYS {
-                return Err(Error::invalid(format!("the records have more than {MOST_KEYS} different keys"))
-                    .with_help("declare the columns that you need"));
+                return Err(Error::invalid(format!(
+                    "the records have more than {MOST_KEYS} different keys"
+                ))
+                .with_help("declare the columns that you need"));
             }
             // A key may be written both with escapes and without.
-            let index = self.names.iter().position(|name| name == key).unwrap_or(self.names.len());
-            self.names.resize(self.names.len().max(index + 1), key.to_owned());
-            return Ok(Some(Slot { index, is_raw: false }));
+            let index = self
+                .names
+                .iter()
+                .position(|name| name == key)
+                .unwrap_or(self.names.len());
+            self.names
+                .resize(self.names.len().max(index + 1), key.to_owned());
+            return Ok(Some(Slot {
+                index,
+                is_raw: false,
+            }));
         };
         let names = || scan.columns.iter().map(|column| column.field.name());
         let alike = folded(key);
-        match names().position(|name| name == key).or_else(|| names().position(|name| folded(name) == alike)) {
-            Some(column) => Ok(scan.wanted.iter().position(|wanted| *wanted == column).map(|index| Slot {
-                index,
-                is_raw: ExtensionType::of(&scan.columns[column].field) == Some(ExtensionType::Json),
-            })),
+        match names()
+            .position(|name| name == key)
+            .or_else(|| names().position(|name| folded(name) == alike))
+        {
+            Some(column) => {
+                Ok(scan
+                    .wanted
+                    .iter()
+                    .position(|wanted| *wanted == column)
+                    .map(|index| Slot {
+                        index,
+                        is_raw: ExtensionType::of(&scan.columns[column].field)
+                            == Some(ExtensionType::Json),
+                    }))
+            }
             None if scan.wants_all && !scan.path_names.contains(&alike) => Err(late(key)),
             None => Ok(None),
         }

@@ -25,18 +25,25 @@ pub(crate) enum Layout {
 }
 
 pub(super) fn sniff(head: &[u8]) -> Result<Layout> {
-    let mut lines = head.split(|byte| *byte == b'\n').map(<[u8]>::trim_ascii).filter(|line| !line.is_empty());
+    let mut lines = head
+        .split(|byte| *byte == b'\n')
+        .map(<[u8]>::trim_ascii)
+        .filter(|line| !line.is_empty());
     let is_object = |line: &[u8]| {
         let mut parser = Jiter::new(line).with_allow_inf_nan();
         line.starts_with(b"{") && parser.next_skip().and_then(|()| parser.finish()).is_ok()
     };
     Ok(match lines.next() {
         Some(first) if first.iter().take(2).any(|byte| *byte == 0) => {
-            return Err(super::chunks::wrong_encoding(&String::from_utf8_lossy(&first[..first.len().min(12)]), false));
+            return Err(super::chunks::wrong_encoding(
+                &String::from_utf8_lossy(&first[..first.len().min(12)]),
+                false,
+            ));
         }
         Some([b'[', ..]) => Layout::Array,
         Some(first @ [b'{', ..])
-            if !is_object(first) && (first.ends_with(b"[") || !lines.next().is_some_and(is_object)) =>
+            if !is_object(first)
+                && (first.ends_with(b"[") || !lines.next().is_some_and(is_object)) =>
         {
             Layout::Sequence
         }
@@ -59,7 +66,8 @@ impl From<JiterError> for Trouble {
 }
 
 impl Layout {
-    /// The end of the last whole record in `bytes`, which start at the top of the file or after a record.
+    /// The end of the last whole record in `bytes`, which start at the top of the file or after a
+    /// record.
     pub(super) fn last_record_end(self, bytes: &[u8], is_first: bool) -> Option<usize> {
         if self == Self::Lines {
             return memchr::memrchr(b'\n', bytes).map(|at| at + 1);
@@ -75,7 +83,8 @@ impl Layout {
         end
     }
 
-    /// Splits a chunk into the scan's wanted columns. `late` makes the error for a key that the table lacks.
+    /// Splits a chunk into the scan's wanted columns. `late` makes the error for a key that the
+    /// table lacks.
     pub(super) fn split<'a>(
         self,
         text: &'a str,
@@ -95,8 +104,12 @@ impl Layout {
 
     /// Splits a chunk into all the keys that it has.
     pub(super) fn survey<'a>(self, text: &'a str, chunk: &Chunk) -> (Vec<String>, Cells<'a>) {
-        let mut splitter =
-            Splitter { cells: Cells::new(text, 0, 0), text, keys: Keys::open(), template: Template::default() };
+        let mut splitter = Splitter {
+            cells: Cells::new(text, 0, 0),
+            text,
+            keys: Keys::open(),
+            template: Template::default(),
+        };
         splitter.split(self, chunk);
         let names = splitter.keys.into_names();
         splitter.cells.columns.resize(names.len(), Vec::new());
@@ -124,7 +137,9 @@ impl Splitter<'_, '_> {
                     (b'[', false, Some(b']')) => (at, is_open) = (next, true),
                     (b'[', false, _) | (b',', true, _) => {
                         is_open = true;
-                        let Some(end) = self.record(next, bytes.len(), layout) else { return };
+                        let Some(end) = self.record(next, bytes.len(), layout) else {
+                            return;
+                        };
                         at = skip_space(end);
                     }
                     (b']', true, _) => (at, is_open) = (next, false),
@@ -132,7 +147,10 @@ impl Splitter<'_, '_> {
                         return self.cells.flaw(
                             at,
                             at..at,
-                            Error::invalid("this is not JSON: expected `,` or `]` between the objects of an array"),
+                            Error::invalid(
+                                "this is not JSON: expected `,` or `]` between the objects of an \
+                                 array",
+                            ),
                             true,
                         );
                     }
@@ -143,21 +161,33 @@ impl Splitter<'_, '_> {
                 } else {
                     bytes.len()
                 };
-                let Some(end) = self.record(at, limit, layout) else { return };
+                let Some(end) = self.record(at, limit, layout) else {
+                    return;
+                };
                 at = skip_space(end);
             }
         }
         if is_open && chunk.is_last {
-            self.cells.flaw(at, at..at, Error::invalid("the file ends before its array is closed"), true);
+            self.cells.flaw(
+                at,
+                at..at,
+                Error::invalid("the file ends before its array is closed"),
+                true,
+            );
         }
     }
 
     /// Reads the record at `start`, and says where it ends; nothing if reading cannot go on.
     fn record(&mut self, start: usize, limit: usize, layout: Layout) -> Option<usize> {
         let bytes = self.text.as_bytes();
-        let is_whole =
-            |end: &usize| *end <= limit && (layout != Layout::Lines || matches!(bytes[*end..limit], [] | [b'\r']));
-        if let Some(end) = self.template.read(bytes, start, &mut self.cells).filter(is_whole) {
+        let is_whole = |end: &usize| {
+            *end <= limit && (layout != Layout::Lines || matches!(bytes[*end..limit], [] | [b'\r']))
+        };
+        if let Some(end) = self
+            .template
+            .read(bytes, start, &mut self.cells)
+            .filter(is_whole)
+        {
             let end = if layout == Layout::Lines { limit } else { end };
             self.cells.records.push(start..end);
             return Some(end);
@@ -168,7 +198,13 @@ impl Splitter<'_, '_> {
         if layout == Layout::Lines {
             read = read.and_then(|()| Ok(parser.finish()?));
         }
-        let whole = |parser: &Jiter| if layout == Layout::Lines { limit } else { start + parser.current_index() };
+        let whole = |parser: &Jiter| {
+            if layout == Layout::Lines {
+                limit
+            } else {
+                start + parser.current_index()
+            }
+        };
         let (at, error, end) = match read {
             Ok(()) => {
                 self.cells.records.push(start..whole(&parser));
@@ -176,23 +212,42 @@ impl Splitter<'_, '_> {
             }
             Err(Trouble::Fatal(error)) => (start, error, None),
             Err(Trouble::Record(error)) => {
-                let mut again = Jiter::new(&self.text.as_bytes()[start..limit]).with_allow_inf_nan();
-                (start, error, (layout == Layout::Lines || again.next_skip().is_ok()).then(|| whole(&again)))
+                let mut again =
+                    Jiter::new(&self.text.as_bytes()[start..limit]).with_allow_inf_nan();
+                (
+                    start,
+                    error,
+                    (layout == Layout::Lines || again.next_skip().is_ok()).then(|| whole(&again)),
+                )
             }
             Err(Trouble::Syntax(error)) => {
                 let at = self.text.floor_char_boundary(start + error.index);
-                let near = &self.text[self.text.floor_char_boundary(at.saturating_sub(30)).max(start)
+                let near = &self.text[self
+                    .text
+                    .floor_char_boundary(at.saturating_sub(30))
+                    .max(start)
                     ..self.text.floor_char_boundary(at + 10).min(limit).max(start)];
                 let message = match error.error_type {
                     JiterErrorType::JsonError(JsonErrorType::RecursionLimitExceeded) => {
-                        format!("the record is nested more than {} levels deep", crate::value::DEEPEST_JSON)
+                        format!(
+                            "the record is nested more than {} levels deep",
+                            crate::value::DEEPEST_JSON
+                        )
                     }
-                    other => format!("this is not JSON: {other}, near {}", pramen_core::error::shown(near)),
+                    other => format!(
+                        "this is not JSON: {other}, near {}",
+                        pramen_core::error::shown(near)
+                    ),
                 };
-                (at.min(limit), Error::invalid(message), (layout == Layout::Lines).then_some(limit))
+                (
+                    at.min(limit),
+                    Error::invalid(message),
+                    (layout == Layout::Lines).then_some(limit),
+                )
             }
         };
-        self.cells.flaw(at, start..end.unwrap_or(start), error, end.is_none());
+        self.cells
+            .flaw(at, start..end.unwrap_or(start), error, end.is_none());
         end
     }
 
@@ -214,13 +269,20 @@ impl Splitter<'_, '_> {
             parser.peek()?;
             let value_start = start + parser.current_index();
             let value = read_value(parser, is_raw)?;
-            self.template.learn(self.text.as_bytes(), value_start..start + parser.current_index(), slot);
+            self.template.learn(
+                self.text.as_bytes(),
+                value_start..start + parser.current_index(),
+                slot,
+            );
             let cell = match value {
                 Read::Null => Cell::NULL,
                 Read::Written(Kind::Json, span) => {
                     let span = start + span.start..start + span.end;
-                    check_json_depth(self.text.get(span.clone()).unwrap_or_default())
-                        .map_err(|misfit| Trouble::Record(Error::invalid(format!("the record {}", misfit.why()))))?;
+                    check_json_depth(self.text.get(span.clone()).unwrap_or_default()).map_err(
+                        |misfit| {
+                            Trouble::Record(Error::invalid(format!("the record {}", misfit.why())))
+                        },
+                    )?;
                     Cell::new(Kind::Json, span)
                 }
                 Read::Written(kind, span) => Cell::new(kind, start + span.start..start + span.end),
@@ -242,7 +304,8 @@ impl Splitter<'_, '_> {
             }
             key = parser.next_key_bytes()?;
         }
-        self.template.finish(self.text.as_bytes(), start + parser.current_index());
+        self.template
+            .finish(self.text.as_bytes(), start + parser.current_index());
         Ok(())
     }
 }
@@ -255,12 +318,31 @@ mod tests {
 
     /// Each record's `a`, up to the first fatal flaw.
     fn values(layout: Layout, text: &str, is_first: bool, is_last: bool) -> Vec<String> {
-        let (names, cells) =
-            layout.survey(text, &Chunk { bytes: Vec::new(), first_line: 1, is_first, is_last, is_decoded: false });
+        let (names, cells) = layout.survey(
+            text,
+            &Chunk {
+                bytes: Vec::new(),
+                first_line: 1,
+                is_first,
+                is_last,
+                is_decoded: false,
+            },
+        );
         let column = names.iter().position(|name| name == "a");
-        let rows = (0..cells.records.len())
-            .map(|row| format!("{:?}", column.map_or(super::super::Value::Null, |column| cells.value(column, row))));
-        rows.chain(cells.flaws.iter().filter(|flaw| flaw.is_fatal).map(|_| "fatal".to_owned())).collect()
+        let rows = (0..cells.records.len()).map(|row| {
+            format!(
+                "{:?}",
+                column.map_or(super::super::Value::Null, |column| cells.value(column, row))
+            )
+        });
+        rows.chain(
+            cells
+                .flaws
+                .iter()
+                .filter(|flaw| flaw.is_fatal)
+                .map(|_| "fatal".to_owned()),
+        )
+        .collect()
     }
 
     fn record() -> impl Strategy<Value = serde_json::Value> {

@@ -1,5 +1,6 @@
 //! The quick way through a record that is written like the one before it: the same keys in the same
-//! order, with the same spaces, and no escape or nesting in its values. Anything else is left to the parser.
+//! order, with the same spaces, and no escape or nesting in its values. Anything else is left to
+//! the parser.
 
 use std::ops::Range;
 
@@ -23,7 +24,10 @@ impl<'a> Template<'a> {
     }
 
     pub(super) fn learn(&mut self, bytes: &'a [u8], value: Range<usize>, slot: Option<Slot>) {
-        self.steps.push((bytes.get(self.position..value.start).unwrap_or_default(), slot));
+        self.steps.push((
+            bytes.get(self.position..value.start).unwrap_or_default(),
+            slot,
+        ));
         self.position = value.end;
     }
 
@@ -40,7 +44,9 @@ impl<'a> Template<'a> {
             let value = bytes.get(at..)?.strip_prefix(*before)?;
             let start = at + before.len();
             at = start + value_length(value)?;
-            let Some(Slot { index, is_raw }) = *slot else { continue };
+            let Some(Slot { index, is_raw }) = *slot else {
+                continue;
+            };
             let cell = match value.first()? {
                 b'"' if !is_raw => Cell::new(Kind::String, start + 1..at - 1),
                 b'n' => Cell::NULL,
@@ -52,26 +58,39 @@ impl<'a> Template<'a> {
             }
             column.push(cell);
         }
-        (!self.end.is_empty() && bytes.get(at..)?.starts_with(self.end)).then_some(at + self.end.len())
+        (!self.end.is_empty() && bytes.get(at..)?.starts_with(self.end))
+            .then_some(at + self.end.len())
     }
 }
 
 #[inline]
 fn value_length(bytes: &[u8]) -> Option<usize> {
     let digits_from = |start: usize| {
-        let count = bytes.get(start..)?.iter().take_while(|byte| byte.is_ascii_digit()).count();
+        let count = bytes
+            .get(start..)?
+            .iter()
+            .take_while(|byte| byte.is_ascii_digit())
+            .count();
         (count > 0).then_some(start + count)
     };
     match bytes {
-        [b'"', text @ ..] => {
-            plain_length(text).filter(|length| text.get(*length) == Some(&b'"')).map(|length| length + 2)
-        }
+        [b'"', text @ ..] => plain_length(text)
+            .filter(|length| text.get(*length) == Some(&b'"'))
+            .map(|length| length + 2),
         [b'n', b'u', b'l', b'l', ..] | [b't', b'r', b'u', b'e', ..] => Some(4),
         [b'f', b'a', b'l', b's', b'e', ..] => Some(5),
         _ => {
             let sign = usize::from(bytes.first() == Some(&b'-'));
-            let whole = if bytes.get(sign) == Some(&b'0') { sign + 1 } else { digits_from(sign)? };
-            if bytes.get(whole) == Some(&b'.') { digits_from(whole + 1) } else { Some(whole) }
+            let whole = if bytes.get(sign) == Some(&b'0') {
+                sign + 1
+            } else {
+                digits_from(sign)?
+            };
+            if bytes.get(whole) == Some(&b'.') {
+                digits_from(whole + 1)
+            } else {
+                Some(whole)
+            }
         }
     }
 }
@@ -81,11 +100,16 @@ fn value_length(bytes: &[u8]) -> Option<usize> {
 fn plain_length(text: &[u8]) -> Option<usize> {
     const ONES: u64 = u64::MAX / 255;
     // The lowest bit that this sets is in the first byte below `limit`.
-    let below = |word: u64, limit: u8| word.wrapping_sub(ONES * u64::from(limit)) & !word & (ONES << 7);
+    let below =
+        |word: u64, limit: u8| word.wrapping_sub(ONES * u64::from(limit)) & !word & (ONES << 7);
     let equal = |word: u64, byte: u8| below(word ^ (ONES * u64::from(byte)), 1);
-    text.as_chunks().0.iter().enumerate().find_map(|(index, word)| {
-        let word = u64::from_le_bytes(*word);
-        let found = equal(word, b'"') | equal(word, b'\\') | below(word, b' ');
-        (found != 0).then(|| index * 8 + found.trailing_zeros() as usize / 8)
-    })
+    text.as_chunks()
+        .0
+        .iter()
+        .enumerate()
+        .find_map(|(index, word)| {
+            let word = u64::from_le_bytes(*word);
+            let found = equal(word, b'"') | equal(word, b'\\') | below(word, b' ');
+            (found != 0).then(|| index * 8 + found.trailing_zeros() as usize / 8)
+        })
 }

@@ -28,22 +28,35 @@ pub(super) fn read_value(parser: &mut Jiter, is_raw: bool) -> Result<Read, Jiter
         });
     }
     if !parser.known_bytes()?.contains(&b'\\') {
-        return Ok(Read::Written(Kind::String, start + 1..parser.current_index() - 1));
+        return Ok(Read::Written(
+            Kind::String,
+            start + 1..parser.current_index() - 1,
+        ));
     }
-    Ok(Read::Unescaped(Jiter::new(parser.slice_to_current(start)).next_str()?.to_owned()))
+    Ok(Read::Unescaped(
+        Jiter::new(parser.slice_to_current(start))
+            .next_str()?
+            .to_owned(),
+    ))
 }
 
 fn visit(text: &str, read: &Read, each: impl FnOnce(Value)) {
     each(match read {
         Read::Null => Value::Null,
-        Read::Written(Kind::String, span) => Value::String(text.get(span.clone()).unwrap_or_default()),
+        Read::Written(Kind::String, span) => {
+            Value::String(text.get(span.clone()).unwrap_or_default())
+        }
         Read::Written(_, span) => Value::Json(text.get(span.clone()).unwrap_or_default()),
         Read::Unescaped(text) => Value::String(text),
     });
 }
 
 /// Gives each element of the array `text` to `each`.
-pub(in crate::source::text) fn elements(text: &str, is_raw: bool, each: &mut dyn FnMut(Value)) -> Result<(), Misfit> {
+pub(in crate::source::text) fn elements(
+    text: &str,
+    is_raw: bool,
+    each: &mut dyn FnMut(Value),
+) -> Result<(), Misfit> {
     let mut parser = Jiter::new(text.as_bytes()).with_allow_inf_nan();
     let mut walk = || {
         let mut next = parser.next_array()?;

@@ -32,15 +32,32 @@ struct Tally {
 }
 
 impl Purchase {
-    pub(super) async fn collect(&mut self, id: &str, reservation: Option<Reservation>) -> Result<()> {
-        let Some((name, record)) = self.identify(id).await? else { return Ok(()) };
+    pub(super) async fn collect(
+        &mut self,
+        id: &str,
+        reservation: Option<Reservation>,
+    ) -> Result<()> {
+        let Some((name, record)) = self.identify(id).await? else {
+            return Ok(());
+        };
         let (client, ledger) = (self.client().await?, self.buyer.ledger());
         let collect = async {
             let status = self.wait(&client, &name, record.requests).await?;
-            Ok::<_, Error>((self.insist(|| self.download(&client, id, &record, &status)).await?, status))
+            Ok::<_, Error>((
+                self.insist(|| self.download(&client, id, &record, &status))
+                    .await?,
+                status,
+            ))
         };
         let (tally, status) = collect.await.map_err(|error| stuck(error, id))?;
-        let Tally { valid, failed, why, usage, is_uncounted, fault } = tally;
+        let Tally {
+            valid,
+            failed,
+            why,
+            usage,
+            is_uncounted,
+            fault,
+        } = tally;
         let missing = record.requests.saturating_sub(valid + failed.len());
         let is_wrong = valid == 0 && failed.len() >= MOST_FAILURES_IN_A_ROW;
         let count = failed.len();
@@ -50,19 +67,31 @@ impl Purchase {
         ledger.close_batch(id).await?;
         self.buyer.count(usage);
         if let Some(reservation) = reservation.filter(|_| !is_uncounted) {
-            let (calls, tokens) = (record.requests as u64, usage.input_tokens + usage.output_tokens);
-            reservation.settle(Spend { calls, tokens, cost_usd: usage.cost_usd });
+            let (calls, tokens) = (
+                record.requests as u64,
+                usage.input_tokens + usage.output_tokens,
+            );
+            reservation.settle(Spend {
+                calls,
+                tokens,
+                cost_usd: usage.cost_usd,
+            });
         }
         if is_wrong {
-            return Err(Error::invalid(format!("all {count} answers of batch {name} were unusable; the last: {why}"))
-                .with_help("check the model, the instruction and `max_output_tokens`"));
+            return Err(Error::invalid(format!(
+                "all {count} answers of batch {name} were unusable; the last: {why}"
+            ))
+            .with_help("check the model, the instruction and `max_output_tokens`"));
         }
         if missing > 0 {
-            let cause =
-                status.failure.or(fault).unwrap_or_else(|| Failure::passing(Fault::Protocol, "it gave no reason"));
-            self.set_back(
-                cause.within(&format!("batch {name} left {missing} of {} requests unanswered", record.requests)),
-            );
+            let cause = status
+                .failure
+                .or(fault)
+                .unwrap_or_else(|| Failure::passing(Fault::Protocol, "it gave no reason"));
+            self.set_back(cause.within(&format!(
+                "batch {name} left {missing} of {} requests unanswered",
+                record.requests
+            )));
         }
         Ok(())
     }
@@ -73,17 +102,21 @@ impl Purchase {
         loop {
             let status = self.insist(|| client.status(name).map(Ok)).await?;
             if status.has_ended {
-                self.buyer
-                    .ai
-                    .runtime
-                    .events
-                    .progress(format!("batch {name}: ended with {} of {requests} answered", status.answered));
+                self.buyer.ai.runtime.events.progress(format!(
+                    "batch {name}: ended with {} of {requests} answered",
+                    status.answered
+                ));
                 return Ok(status);
             }
-            if shown.is_none_or(|(answered, at)| answered != status.answered || at.elapsed() >= LONGEST_SILENCE) {
-                let waited = humantime::format_duration(Duration::from_secs(started.elapsed().as_secs()));
-                let message =
-                    format!("batch {name}: {} of {requests} answered, after waiting {waited}", status.answered);
+            if shown.is_none_or(|(answered, at)| {
+                answered != status.answered || at.elapsed() >= LONGEST_SILENCE
+            }) {
+                let waited =
+                    humantime::format_duration(Duration::from_secs(started.elapsed().as_secs()));
+                let message = format!(
+                    "batch {name}: {} of {requests} answered, after waiting {waited}",
+                    status.answered
+                );
                 self.buyer.ai.runtime.events.progress(message);
                 shown = Some((status.answered, Instant::now()));
             }
@@ -114,7 +147,8 @@ impl Purchase {
                 let mut answers = Vec::with_capacity(results.len());
                 for (name, reply) in results {
                     let request = read_request_name(id, &name);
-                    let Some((key, shape)) = request.and_then(|(key, shape)| Some((key, record.shapes.get(shape)?)))
+                    let Some((key, shape)) =
+                        request.and_then(|(key, shape)| Some((key, record.shapes.get(shape)?)))
                     else {
                         return Ok(Err(Failure::passing(
                             Fault::Protocol,
@@ -126,9 +160,15 @@ impl Purchase {
                             tally.is_uncounted |= reply.tokens.is_none();
                             reply
                         }
-                        Err(Failure::Input(why)) => Reply { answers: vec![Err(why)], tokens: None },
+                        Err(Failure::Input(why)) => Reply {
+                            answers: vec![Err(why)],
+                            tokens: None,
+                        },
                         Err(fault) => {
-                            tally.fault = tally.fault.filter(|first| !first.is_passing()).or(Some(fault));
+                            tally.fault = tally
+                                .fault
+                                .filter(|first| !first.is_passing())
+                                .or(Some(fault));
                             continue;
                         }
                     };

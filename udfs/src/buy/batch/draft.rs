@@ -27,7 +27,10 @@ fn request_name(id: &str, key: &Key, shape: usize) -> String {
 
 pub(super) fn read_request_name(id: &str, name: &str) -> Option<(Key, usize)> {
     let (key, shape) = name.strip_prefix(id)?.split_at_checked(KEY_LENGTH)?;
-    Some((BASE64_URL_SAFE_NO_PAD.decode(key).ok()?.try_into().ok()?, shape.parse().ok()?))
+    Some((
+        BASE64_URL_SAFE_NO_PAD.decode(key).ok()?.try_into().ok()?,
+        shape.parse().ok()?,
+    ))
 }
 
 pub(super) struct Draft {
@@ -43,7 +46,13 @@ impl Draft {
     pub(super) fn try_new() -> Result<Self> {
         let file = tempfile::tempfile().map_err(temporary_file_failure)?;
         Ok(Self {
-            id: uuid::Uuid::new_v4().simple().to_string().chars().rev().take(ID_LENGTH).collect(),
+            id: uuid::Uuid::new_v4()
+                .simple()
+                .to_string()
+                .chars()
+                .rev()
+                .take(ID_LENGTH)
+                .collect(),
             keys: HashSet::new(),
             shapes: HashMap::new(),
             file: BufWriter::with_capacity(256 << 10, file.into()),
@@ -62,18 +71,35 @@ impl Draft {
     ) -> Result<bool> {
         let known = self.shapes.get(&task.shape).copied();
         let shape = known.unwrap_or(self.shapes.len());
-        let request =
-            client.request(&request_name(&self.id, &question.key, shape), task, &question.input, max_output_tokens);
-        let (limits, separator) = (client.limits(), if self.keys.is_empty() { &[] } else { client.separator() });
+        let request = client.request(
+            &request_name(&self.id, &question.key, shape),
+            task,
+            &question.input,
+            max_output_tokens,
+        );
+        let (limits, separator) = (
+            client.limits(),
+            if self.keys.is_empty() {
+                &[]
+            } else {
+                client.separator()
+            },
+        );
         if request.len() > limits.bytes {
-            return Err(row_error("the input is larger than a whole batch may be", &question.input));
+            return Err(row_error(
+                "the input is larger than a whole batch may be",
+                &question.input,
+            ));
         }
         let bytes = self.bytes + separator.len() + request.len();
         if self.keys.len() == limits.inputs || bytes > limits.bytes {
             return Ok(false);
         }
         for part in [separator, request.as_bytes()] {
-            self.file.write_all(part).await.map_err(temporary_file_failure)?;
+            self.file
+                .write_all(part)
+                .await
+                .map_err(temporary_file_failure)?;
         }
         if known.is_none() {
             self.shapes.insert(task.shape.clone(), shape);
@@ -102,7 +128,12 @@ impl Draft {
             shapes: shapes.into_iter().map(|(shape, _)| shape).collect(),
         };
         let file = self.file.into_inner().into_std().await;
-        let packet = Packet { id: self.id, function: record.function(), file, bytes: self.bytes as u64 };
+        let packet = Packet {
+            id: self.id,
+            function: record.function(),
+            file,
+            bytes: self.bytes as u64,
+        };
         let mut keys = Vec::from_iter(self.keys);
         keys.sort_unstable();
         Ok((packet, record, keys, self.reservation))
@@ -112,7 +143,9 @@ impl Draft {
 impl Record {
     /// The one that all its requests are for.
     pub(super) fn function(&self) -> Function {
-        self.shapes.first().map_or(Function::Generate, |shape| shape.function)
+        self.shapes
+            .first()
+            .map_or(Function::Generate, |shape| shape.function)
     }
 }
 
@@ -124,7 +157,10 @@ mod tests {
     fn a_request_name_is_pinned_and_within_the_vendors_limit() {
         let id = Draft::try_new().unwrap().id;
         let name = request_name(&id, &[0xfb; 32], 99_999);
-        assert_eq!(name, format!("{id}-_v7-_v7-_v7-_v7-_v7-_v7-_v7-_v7-_v7-_v7-_s99999"));
+        assert_eq!(
+            name,
+            format!("{id}-_v7-_v7-_v7-_v7-_v7-_v7-_v7-_v7-_v7-_v7-_s99999")
+        );
         assert!(name.len() <= 64);
         assert_eq!(read_request_name(&id, &name), Some(([0xfb; 32], 99_999)));
         assert_eq!(read_request_name("another", &name), None);

@@ -1,7 +1,8 @@
 //! Buying through a vendor's batch API, in rounds: submit what the ledger lacks, wait, collect.
 //!
-//! The ledger holds each batch, with its keys, from before it is created until its answers are recorded.
-//! So whichever run next needs one of those keys waits for that batch, and does not submit it again.
+//! The ledger holds each batch, with its keys, from before it is created until its answers are
+//! recorded. So whichever run next needs one of those keys waits for that batch, and does not
+//! submit it again.
 
 mod collect;
 mod draft;
@@ -50,13 +51,24 @@ pub(crate) struct Purchase {
 
 impl Purchase {
     pub(crate) fn new(buyer: Arc<Buyer>) -> Self {
-        Self { buyer, client: None, draft: None, awaited: BTreeMap::new(), is_short: false, setback: None, setbacks: 0 }
+        Self {
+            buyer,
+            client: None,
+            draft: None,
+            awaited: BTreeMap::new(),
+            is_short: false,
+            setback: None,
+            setbacks: 0,
+        }
     }
 
     async fn client(&mut self) -> Result<Arc<BatchClient>> {
         match &self.client {
             Some(client) => Ok(Arc::clone(client)),
-            None => Ok(Arc::clone(self.client.insert(Arc::new(BatchClient::open(&self.buyer.model).await?)))),
+            None => Ok(Arc::clone(
+                self.client
+                    .insert(Arc::new(BatchClient::open(&self.buyer.model).await?)),
+            )),
         }
     }
 
@@ -64,20 +76,46 @@ impl Purchase {
     pub(crate) async fn want(&mut self, task: &Task, questions: &[Question]) -> Result<Vec<bool>> {
         let buyer = Arc::clone(&self.buyer);
         // In this order, because a batch's answers are recorded before it is closed.
-        let batches = buyer.ledger().awaited(questions.iter().map(|question| question.key).collect()).await?;
+        let batches = buyer
+            .ledger()
+            .awaited(questions.iter().map(|question| question.key).collect())
+            .await?;
         let outcomes = buyer.recorded(questions).await?;
-        let is_drafted =
-            |question: &Question| self.draft.as_ref().is_some_and(|draft| draft.keys.contains(&question.key));
+        let is_drafted = |question: &Question| {
+            self.draft
+                .as_ref()
+                .is_some_and(|draft| draft.keys.contains(&question.key))
+        };
         let mut is_bought: Vec<bool> = (0..questions.len())
-            .map(|index| batches[index].is_none() && outcomes[index].is_none() && !is_drafted(&questions[index]))
+            .map(|index| {
+                batches[index].is_none()
+                    && outcomes[index].is_none()
+                    && !is_drafted(&questions[index])
+            })
             .collect();
-        batches.into_iter().flatten().for_each(|id| _ = self.awaited.entry(id).or_default());
-        let fresh = questions.iter().zip(&is_bought).filter_map(|(question, is_bought)| is_bought.then_some(question));
-        buyer.ask_consent(task, fresh.collect::<Vec<_>>().into_iter()).await?;
-        for (question, is_bought) in questions.iter().zip(&mut is_bought).filter(|(_, is_bought)| **is_bought) {
+        batches
+            .into_iter()
+            .flatten()
+            .for_each(|id| _ = self.awaited.entry(id).or_default());
+        let fresh = questions
+            .iter()
+            .zip(&is_bought)
+            .filter_map(|(question, is_bought)| is_bought.then_some(question));
+        buyer
+            .ask_consent(task, fresh.collect::<Vec<_>>().into_iter())
+            .await?;
+        for (question, is_bought) in questions
+            .iter()
+            .zip(&mut is_bought)
+            .filter(|(_, is_bought)| **is_bought)
+        {
             match check_input(&buyer.model, task.shape.function, &question.input) {
                 Ok(()) => *is_bought = self.add(task, question).await?,
-                Err(why) => buyer.keep(task.shape.function, vec![(question.key, why.into())]).await?,
+                Err(why) => {
+                    buyer
+                        .keep(task.shape.function, vec![(question.key, why.into())])
+                        .await?
+                }
             }
         }
         Ok(is_bought)
@@ -87,10 +125,16 @@ impl Purchase {
     async fn add(&mut self, task: &Task, question: &Question) -> Result<bool> {
         let (buyer, client) = (Arc::clone(&self.buyer), self.client().await?);
         let (worst, max_output_tokens) = buyer.worst(task, std::slice::from_ref(&question.input));
-        let (budget, spend, caps) = (&buyer.ai.runtime.budget, buyer.spend(1, worst), buyer.settings.caps);
+        let (budget, spend, caps) = (
+            &buyer.ai.runtime.budget,
+            buyer.spend(1, worst),
+            buyer.settings.caps,
+        );
         let reservation = match budget.try_reserve(spend, caps) {
             Some(reservation) => reservation,
-            None if self.draft.is_none() && self.awaited.is_empty() => budget.reserve(spend, caps).await?,
+            None if self.draft.is_none() && self.awaited.is_empty() => {
+                budget.reserve(spend, caps).await?
+            }
             None => {
                 self.is_short = true;
                 return Ok(false);
@@ -98,7 +142,10 @@ impl Purchase {
         };
         loop {
             let mut draft = self.draft.take().map_or_else(Draft::try_new, Ok)?;
-            if draft.push(&client, task, question, max_output_tokens).await? {
+            if draft
+                .push(&client, task, question, max_output_tokens)
+                .await?
+            {
                 self.draft.insert(draft).reserve(reservation);
                 return Ok(true);
             }
@@ -118,15 +165,13 @@ impl Purchase {
         }
         if let Some(failure) = self.setback.take() {
             self.setbacks += 1;
-            let pause = self
-                .buyer
-                .pause(&failure, self.setbacks)
-                .map_err(|error| error.with_help("the answers that did arrive are kept: run again to buy the rest"))?;
-            self.buyer
-                .ai
-                .runtime
-                .events
-                .notice(format!("model `{}`: {failure}; submitting the rest again", self.buyer.model.name));
+            let pause = self.buyer.pause(&failure, self.setbacks).map_err(|error| {
+                error.with_help("the answers that did arrive are kept: run again to buy the rest")
+            })?;
+            self.buyer.ai.runtime.events.notice(format!(
+                "model `{}`: {failure}; submitting the rest again",
+                self.buyer.model.name
+            ));
             tokio::time::sleep(pause).await;
         }
         Ok(is_done)
@@ -140,7 +185,10 @@ impl Purchase {
     }
 
     /// Makes a call that is safe to repeat, with the usual retries.
-    async fn insist<T, F: Future<Output = Result<Result<T, Failure>>>>(&self, call: impl Fn() -> F) -> Result<T> {
+    async fn insist<T, F: Future<Output = Result<Result<T, Failure>>>>(
+        &self,
+        call: impl Fn() -> F,
+    ) -> Result<T> {
         let mut attempts = 0;
         loop {
             attempts += 1;
@@ -153,14 +201,31 @@ impl Purchase {
 
     /// Nothing once the batch is closed.
     async fn load(&self, id: &str) -> Result<Option<Record>> {
-        let stored = self.buyer.ledger().batches().await?.into_iter().find(|(own, _)| own == id);
-        let record = stored.map(|(_, record)| serde_json::from_str(&record)).transpose();
-        record
-            .map_err(|error| stuck(Error::invalid(format!("cannot read the ledger's record of a batch: {error}")), id))
+        let stored = self
+            .buyer
+            .ledger()
+            .batches()
+            .await?
+            .into_iter()
+            .find(|(own, _)| own == id);
+        let record = stored
+            .map(|(_, record)| serde_json::from_str(&record))
+            .transpose();
+        record.map_err(|error| {
+            stuck(
+                Error::invalid(format!(
+                    "cannot read the ledger's record of a batch: {error}"
+                )),
+                id,
+            )
+        })
     }
 
     async fn save(&self, id: &str, record: &Record) -> Result<()> {
-        self.buyer.ledger().update_batch(id, record.to_json()?).await
+        self.buyer
+            .ledger()
+            .update_batch(id, record.to_json()?)
+            .await
     }
 }
 
@@ -173,8 +238,8 @@ impl Record {
 /// For an error that leaves the batch `id` in the ledger.
 fn stuck(error: Error, id: &str) -> Error {
     error.with_help(format!(
-        "the next run looks for this batch again, so use the key that submitted it; \
-         to give it up and pay for its rows anew, run `pramen ledger prune --batch {id}`"
+        "the next run looks for this batch again, so use the key that submitted it; to give it up \
+         and pay for its rows anew, run `pramen ledger prune --batch {id}`"
     ))
 }
 
@@ -189,9 +254,19 @@ mod tests {
             {"function":"Classify","labels":[{"name":"x","description":"the first"}],"fields":"","dimensions":null},
             {"function":"Extract","labels":[],"fields":"n INT","dimensions":null}]}"#;
         let record: Record = serde_json::from_str(stored).unwrap();
-        assert_eq!((record.name.as_deref(), record.requests), (Some("batch_1"), 2));
-        let accepts =
-            |text: &str| record.shapes.iter().position(|shape| shape.validate(Raw::Text(text.into())).is_ok());
-        assert_eq!((accepts("x"), accepts(r#"{"n":7}"#), accepts("y")), (Some(0), Some(1), None));
+        assert_eq!(
+            (record.name.as_deref(), record.requests),
+            (Some("batch_1"), 2)
+        );
+        let accepts = |text: &str| {
+            record
+                .shapes
+                .iter()
+                .position(|shape| shape.validate(Raw::Text(text.into())).is_ok())
+        };
+        assert_eq!(
+            (accepts("x"), accepts(r#"{"n":7}"#), accepts("y")),
+            (Some(0), Some(1), None)
+        );
     }
 }

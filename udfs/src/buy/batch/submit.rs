@@ -19,7 +19,9 @@ impl Purchase {
         let id = &packet.id;
         let upload = self.insist(|| client.upload(&packet).map(Ok)).await?;
         let refund = |reservation: Option<crate::budget::Reservation>| {
-            reservation.into_iter().for_each(|reservation| reservation.settle(Spend::default()));
+            reservation
+                .into_iter()
+                .for_each(|reservation| reservation.settle(Spend::default()));
         };
         if !ledger.open_batch(id, record.to_json()?, keys).await? {
             // Another run has taken some of these keys; the next round sees which.
@@ -35,9 +37,13 @@ impl Purchase {
             Ok(name) => {
                 record.name = Some(name.clone());
                 self.save(id, &record).await?;
-                self.buyer.count(Usage { calls: record.requests as u64, ..Usage::default() });
+                self.buyer.count(Usage {
+                    calls: record.requests as u64,
+                    ..Usage::default()
+                });
                 self.buyer.ai.runtime.events.progress(format!(
-                    "batch {name}: submitted {} requests; if this run is stopped, the next one collects them",
+                    "batch {name}: submitted {} requests; if this run is stopped, the next one \
+                     collects them",
                     record.requests
                 ));
             }
@@ -51,7 +57,12 @@ impl Purchase {
             ) => {
                 self.set_back(failure);
             }
-            Err(failure @ Failure::Fault { fault: Fault::Timeout | Fault::Server, .. }) => self.set_back(failure),
+            Err(
+                failure @ Failure::Fault {
+                    fault: Fault::Timeout | Fault::Server,
+                    ..
+                },
+            ) => self.set_back(failure),
             Err(failure) => {
                 ledger.close_batch(id).await?;
                 refund(reservation);
@@ -74,7 +85,8 @@ impl Purchase {
         }
     }
 
-    /// The vendor's name for the batch `id`, with its record; nothing if it is closed, or was never created.
+    /// The vendor's name for the batch `id`, with its record; nothing if it is closed, or was never
+    /// created.
     pub(super) async fn identify(&mut self, id: &str) -> Result<Option<(String, Record)>> {
         let (client, patience) = (self.client().await?, self.buyer.model.timeout);
         let mut last_beat: Option<(u64, Instant)> = None;
@@ -83,22 +95,35 @@ impl Purchase {
                 return Ok(Some((name, record)));
             }
             let is_first_look = last_beat.is_none();
-            let since = last_beat.filter(|(beats, _)| *beats == record.beats).map_or_else(Instant::now, |(_, at)| at);
+            let since = last_beat
+                .filter(|(beats, _)| *beats == record.beats)
+                .map_or_else(Instant::now, |(_, at)| at);
             last_beat = Some((record.beats, since));
             // Until then, a request that is still on its way could create it.
             let is_abandoned = since.elapsed() >= patience;
-            let orphan = Orphan { id, requests: record.requests, not_before: record.created_at };
-            match self.insist(|| client.find(orphan).map(Ok)).await.map_err(|error| stuck(error, id))? {
+            let orphan = Orphan {
+                id,
+                requests: record.requests,
+                not_before: record.created_at,
+            };
+            match self
+                .insist(|| client.find(orphan).map(Ok))
+                .await
+                .map_err(|error| stuck(error, id))?
+            {
                 Found::Yes(name) => {
                     record.name = Some(name);
                     self.save(id, &record).await?;
                 }
                 Found::No if is_abandoned => _ = self.buyer.ledger().close_batch(id).await?,
-                Found::Perhaps(names) if is_abandoned => return Err(undecided(id, &record, &names)),
+                Found::Perhaps(names) if is_abandoned => {
+                    return Err(undecided(id, &record, &names));
+                }
                 Found::No | Found::Perhaps(_) => {
                     if is_first_look {
                         let message = format!(
-                            "a batch's submission was cut short; waiting {patience:.0?} to see if it took effect"
+                            "a batch's submission was cut short; waiting {patience:.0?} to see if \
+                             it took effect"
                         );
                         self.buyer.ai.runtime.events.progress(message);
                     }
@@ -112,12 +137,13 @@ impl Purchase {
 
 fn undecided(id: &str, record: &Record, names: &[String]) -> Error {
     let message = format!(
-        "the submission of a batch of {} requests was cut short, and the provider tells whose a batch is only once it has ended",
+        "the submission of a batch of {} requests was cut short, and the provider tells whose a \
+         batch is only once it has ended",
         record.requests
     );
     Error::external(Fault::Protocol, message).with_help(format!(
-        "check {} in the provider's console, and run again when that has ended; \
-         to pay for these rows anew instead, run `pramen ledger prune --batch {id}`",
+        "check {} in the provider's console, and run again when that has ended; to pay for these \
+         rows anew instead, run `pramen ledger prune --batch {id}`",
         names.join(" and ")
     ))
 }

@@ -58,8 +58,17 @@ struct Outcome {
 
 impl Batch {
     fn requests(&self) -> usize {
-        let Counts { processing, succeeded, errored, canceled, expired } = self.request_counts;
-        [processing, succeeded, errored, canceled, expired].into_iter().map(|count| count as usize).sum()
+        let Counts {
+            processing,
+            succeeded,
+            errored,
+            canceled,
+            expired,
+        } = self.request_counts;
+        [processing, succeeded, errored, canceled, expired]
+            .into_iter()
+            .map(|count| count as usize)
+            .sum()
     }
 
     fn has_ended(&self) -> bool {
@@ -75,7 +84,10 @@ impl Batch {
 #[async_trait]
 impl Api for Batches {
     fn limits(&self) -> Bulk {
-        Bulk { inputs: 100_000, bytes: 255_000_000 }
+        Bulk {
+            inputs: 100_000,
+            bytes: 255_000_000,
+        }
     }
 
     fn separator(&self) -> &'static [u8] {
@@ -90,18 +102,33 @@ impl Api for Batches {
         Ok(None)
     }
 
-    async fn create(&self, client: &BatchClient, packet: &Packet, _: Option<&str>) -> Result<String, Failure> {
+    async fn create(
+        &self,
+        client: &BatchClient,
+        packet: &Packet,
+        _: Option<&str>,
+    ) -> Result<String, Failure> {
         let around = [r#"{"requests":["#, "]}"].map(str::to_owned);
-        Ok(client.post_packet::<Batch>(PATH, "application/json", packet, around).await?.id)
+        Ok(client
+            .post_packet::<Batch>(PATH, "application/json", packet, around)
+            .await?
+            .id)
     }
 
     async fn find(&self, client: &BatchClient, orphan: Orphan<'_>) -> Result<Found, Failure> {
         let (mut after, mut undecided): (Option<String>, _) = (None, Vec::new());
         loop {
-            let request = client.remote.http.get(&format!("{PATH}?limit=100")).query(&[("after_id", &after)]);
+            let request = client
+                .remote
+                .http
+                .get(&format!("{PATH}?limit=100"))
+                .query(&[("after_id", &after)]);
             let Page { mut data, has_more } = client.call(request).await?;
             let is_recent = |batch: &Batch| batch.created_at.timestamp() >= orphan.not_before;
-            for batch in data.iter().filter(|batch| is_recent(batch) && batch.requests() == orphan.requests) {
+            for batch in data
+                .iter()
+                .filter(|batch| is_recent(batch) && batch.requests() == orphan.requests)
+            {
                 if !batch.has_ended() {
                     undecided.push(batch.id.clone());
                 } else if let Some(line) = client.lines(&batch.results()).await?.try_next().await?
@@ -120,7 +147,9 @@ impl Api for Batches {
     }
 
     async fn status(&self, client: &BatchClient, name: &str) -> Result<Status, Failure> {
-        let batch: Batch = client.call(client.remote.http.get(&format!("{PATH}/{}", segment(name)))).await?;
+        let batch: Batch = client
+            .call(client.remote.http.get(&format!("{PATH}/{}", segment(name))))
+            .await?;
         Ok(Status {
             has_ended: batch.has_ended(),
             answered: batch.request_counts.succeeded as usize,

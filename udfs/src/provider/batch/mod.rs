@@ -1,5 +1,5 @@
-//! The vendors' batch APIs, behind one client. What to buy, and how never to buy it twice, is decided
-//! in `buy::batch`.
+//! The vendors' batch APIs, behind one client. What to buy, and how never to buy it twice, is
+//! decided in `buy::batch`.
 
 mod anthropic;
 mod openai;
@@ -85,9 +85,18 @@ trait Api: Send + Sync {
     fn request(&self, name: &str, path: &str, body: Value) -> Value;
 
     /// The name of the uploaded file, where creating a batch needs one. An upload is never billed.
-    async fn upload(&self, client: &BatchClient, packet: &Packet) -> Result<Option<String>, Failure>;
+    async fn upload(
+        &self,
+        client: &BatchClient,
+        packet: &Packet,
+    ) -> Result<Option<String>, Failure>;
 
-    async fn create(&self, client: &BatchClient, packet: &Packet, upload: Option<&str>) -> Result<String, Failure>;
+    async fn create(
+        &self,
+        client: &BatchClient,
+        packet: &Packet,
+        upload: Option<&str>,
+    ) -> Result<String, Failure>;
 
     async fn find(&self, client: &BatchClient, orphan: Orphan<'_>) -> Result<Found, Failure>;
 
@@ -104,10 +113,14 @@ pub(crate) struct BatchClient {
 impl BatchClient {
     pub(crate) async fn open(model: &Model) -> Result<Self> {
         Ok(match model.provider {
-            ProviderKind::Anthropic => {
-                Self { remote: Remote::open(model, &super::anthropic::Anthropic).await?, api: &anthropic::Batches }
-            }
-            _ => Self { remote: Remote::open(model, &super::openai::OpenAi).await?, api: &openai::Batches },
+            ProviderKind::Anthropic => Self {
+                remote: Remote::open(model, &super::anthropic::Anthropic).await?,
+                api: &anthropic::Batches,
+            },
+            _ => Self {
+                remote: Remote::open(model, &super::openai::OpenAi).await?,
+                api: &openai::Batches,
+            },
         })
     }
 
@@ -121,11 +134,26 @@ impl BatchClient {
     }
 
     /// One request of a batch. `name` has at most 64 letters, digits, `-` and `_`.
-    pub(crate) fn request(&self, name: &str, task: &Task, input: &Arc<str>, max_output_tokens: Option<u32>) -> String {
+    pub(crate) fn request(
+        &self,
+        name: &str,
+        task: &Task,
+        input: &Arc<str>,
+        max_output_tokens: Option<u32>,
+    ) -> String {
         let Remote { wire, model, .. } = &self.remote;
-        let body =
-            request_body(*wire, ModelCall { model, task, inputs: std::slice::from_ref(input), max_output_tokens });
-        self.api.request(name, &wire.path(model, task.shape.function), body).to_string()
+        let body = request_body(
+            *wire,
+            ModelCall {
+                model,
+                task,
+                inputs: std::slice::from_ref(input),
+                max_output_tokens,
+            },
+        );
+        self.api
+            .request(name, &wire.path(model, task.shape.function), body)
+            .to_string()
     }
 
     pub(crate) async fn upload(&self, packet: &Packet) -> Result<Option<String>, Failure> {
@@ -133,12 +161,24 @@ impl BatchClient {
     }
 
     /// Returns the vendor's name for the batch.
-    pub(crate) async fn create(&self, packet: &Packet, upload: Option<&str>) -> Result<String, Failure> {
+    pub(crate) async fn create(
+        &self,
+        packet: &Packet,
+        upload: Option<&str>,
+    ) -> Result<String, Failure> {
         self.api.create(self, packet, upload).await
     }
 
     pub(crate) async fn find(&self, orphan: Orphan<'_>) -> Result<Found, Failure> {
-        self.api.find(self, Orphan { not_before: orphan.not_before - CLOCK_SLACK, ..orphan }).await
+        self.api
+            .find(
+                self,
+                Orphan {
+                    not_before: orphan.not_before - CLOCK_SLACK,
+                    ..orphan
+                },
+            )
+            .await
     }
 
     pub(crate) async fn status(&self, name: &str) -> Result<Status, Failure> {
@@ -153,26 +193,51 @@ impl BatchClient {
     ) -> Result<BoxStream<'_, Result<(String, Result<Reply, Failure>), Failure>>, Failure> {
         let read = move |line: String| {
             let (name, body) = self.api.result(&line)?;
-            Ok((name, body.and_then(|body| read_reply(self.remote.wire, function, 1, body.get().as_bytes()))))
+            Ok((
+                name,
+                body.and_then(|body| {
+                    read_reply(self.remote.wire, function, 1, body.get().as_bytes())
+                }),
+            ))
         };
-        Ok(self.lines(path).await?.map(move |line| line.and_then(read)).boxed())
+        Ok(self
+            .lines(path)
+            .await?
+            .map(move |line| line.and_then(read))
+            .boxed())
     }
 
     async fn lines(&self, path: &str) -> Result<BoxStream<'_, Result<String, Failure>>, Failure> {
         let Remote { http, model, .. } = &self.remote;
-        let silent = |_| Failure::passing(Fault::Timeout, format!("no results within {:.1?}", model.timeout));
-        let response = tokio::time::timeout(model.timeout, http.send(http.get(path))).await.map_err(silent)??;
+        let silent = |_| {
+            Failure::passing(
+                Fault::Timeout,
+                format!("no results within {:.1?}", model.timeout),
+            )
+        };
+        let response = tokio::time::timeout(model.timeout, http.send(http.get(path)))
+            .await
+            .map_err(silent)??;
         let bytes = StreamReader::new(response.bytes_stream().map_err(std::io::Error::other));
         let lines = FramedRead::new(bytes, LinesCodec::new_with_max_length(LARGEST_REPLY)).boxed();
         let lines = futures::stream::try_unfold(lines, move |mut lines| async move {
-            let line = tokio::time::timeout(model.timeout, lines.try_next()).await.map_err(silent)?;
-            Ok(line.map_err(|error| Failure::passing(Fault::Transport, with_causes(&error)))?.map(|line| (line, lines)))
+            let line = tokio::time::timeout(model.timeout, lines.try_next())
+                .await
+                .map_err(silent)?;
+            Ok(line
+                .map_err(|error| Failure::passing(Fault::Transport, with_causes(&error)))?
+                .map(|line| (line, lines)))
         });
-        Ok(lines.try_filter(|line| std::future::ready(!line.trim().is_empty())).boxed())
+        Ok(lines
+            .try_filter(|line| std::future::ready(!line.trim().is_empty()))
+            .boxed())
     }
 
     async fn call<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T, Failure> {
-        self.remote.http.ask(request.timeout(self.remote.model.timeout), parse).await
+        self.remote
+            .http
+            .ask(request.timeout(self.remote.model.timeout), parse)
+            .await
     }
 
     /// Posts the packet's requests, between `head` and `tail`.
@@ -184,17 +249,33 @@ impl BatchClient {
         [head, tail]: [String; 2],
     ) -> Result<T, Failure> {
         let Remote { http, model, .. } = &self.remote;
-        let file = packet.file.try_clone().and_then(|mut file| file.rewind().map(|()| file));
-        let file =
-            file.map_err(|error| Failure::lasting(Fault::Server, format!("cannot read the batch back: {error}")))?;
+        let file = packet
+            .file
+            .try_clone()
+            .and_then(|mut file| file.rewind().map(|()| file));
+        let file = file.map_err(|error| {
+            Failure::lasting(
+                Fault::Server,
+                format!("cannot read the batch back: {error}"),
+            )
+        })?;
         let length = packet.bytes + (head.len() + tail.len()) as u64;
-        let body = std::io::Cursor::new(head).chain(tokio::fs::File::from_std(file)).chain(std::io::Cursor::new(tail));
+        let body = std::io::Cursor::new(head)
+            .chain(tokio::fs::File::from_std(file))
+            .chain(std::io::Cursor::new(tail));
         let request = http
             .post(path)
             .header(CONTENT_TYPE, content_type)
             .header(CONTENT_LENGTH, length)
-            .timeout(model.timeout.saturating_add(Duration::from_secs(length / SLOWEST_BYTES_A_SECOND)))
-            .body(Body::wrap_stream(ReaderStream::with_capacity(body, 256 << 10)));
+            .timeout(
+                model
+                    .timeout
+                    .saturating_add(Duration::from_secs(length / SLOWEST_BYTES_A_SECOND)),
+            )
+            .body(Body::wrap_stream(ReaderStream::with_capacity(
+                body,
+                256 << 10,
+            )));
         http.ask(request, parse).await
     }
 }

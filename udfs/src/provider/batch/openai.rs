@@ -1,4 +1,5 @@
-//! OpenAI's Batch API: a file of requests is uploaded, and a batch carries our name in its metadata.
+//! OpenAI's Batch API: a file of requests is uploaded, and a batch carries our name in its
+//! metadata.
 
 use std::collections::HashMap;
 
@@ -87,7 +88,10 @@ impl Problem {
 #[async_trait]
 impl Api for Batches {
     fn limits(&self) -> Bulk {
-        Bulk { inputs: 50_000, bytes: 200_000_000 }
+        Bulk {
+            inputs: 50_000,
+            bytes: 200_000_000,
+        }
     }
 
     fn separator(&self) -> &'static [u8] {
@@ -98,18 +102,36 @@ impl Api for Batches {
         json!({"custom_id": name, "method": "POST", "url": format!("/v1{path}"), "body": body})
     }
 
-    async fn upload(&self, client: &BatchClient, packet: &Packet) -> Result<Option<String>, Failure> {
+    async fn upload(
+        &self,
+        client: &BatchClient,
+        packet: &Packet,
+    ) -> Result<Option<String>, Failure> {
         // A boundary must start a line, and every line of the file starts with a brace.
         let id = &packet.id;
         let part = format!("--{id}\r\nContent-Disposition: form-data; name=");
-        let head = format!("{part}\"purpose\"\r\n\r\nbatch\r\n{part}\"file\"; filename=\"pramen-{id}.jsonl\"\r\n\r\n");
+        let head = format!(
+            "{part}\"purpose\"\r\n\r\nbatch\r\n{part}\"file\"; \
+             filename=\"pramen-{id}.jsonl\"\r\n\r\n"
+        );
         let content_type = format!("multipart/form-data; boundary={id}");
-        let file: Named =
-            client.post_packet("/files", &content_type, packet, [head, format!("\r\n--{id}--\r\n")]).await?;
+        let file: Named = client
+            .post_packet(
+                "/files",
+                &content_type,
+                packet,
+                [head, format!("\r\n--{id}--\r\n")],
+            )
+            .await?;
         Ok(Some(file.id))
     }
 
-    async fn create(&self, client: &BatchClient, packet: &Packet, upload: Option<&str>) -> Result<String, Failure> {
+    async fn create(
+        &self,
+        client: &BatchClient,
+        packet: &Packet,
+        upload: Option<&str>,
+    ) -> Result<String, Failure> {
         let remote = &client.remote;
         let body = json!({
             "input_file_id": upload,
@@ -117,22 +139,36 @@ impl Api for Batches {
             "completion_window": "24h",
             "metadata": {OUR_NAME: packet.id},
         });
-        Ok(client.call::<Named>(remote.http.post("/batches").json(&body)).await?.id)
+        Ok(client
+            .call::<Named>(remote.http.post("/batches").json(&body))
+            .await?
+            .id)
     }
 
     async fn find(&self, client: &BatchClient, orphan: Orphan<'_>) -> Result<Found, Failure> {
         let mut after: Option<String> = None;
         loop {
-            let request = client.remote.http.get("/batches?limit=100").query(&[("after", &after)]);
+            let request = client
+                .remote
+                .http
+                .get("/batches?limit=100")
+                .query(&[("after", &after)]);
             let Page { mut data, has_more } = client.call(request).await?;
             let is_ours = |batch: &&Batch| {
-                batch.metadata.as_ref().and_then(|all| all.get(OUR_NAME)).is_some_and(|id| id == orphan.id)
+                batch
+                    .metadata
+                    .as_ref()
+                    .and_then(|all| all.get(OUR_NAME))
+                    .is_some_and(|id| id == orphan.id)
             };
             if let Some(batch) = data.iter().find(is_ours) {
                 return Ok(Found::Yes(batch.id.clone()));
             }
             // The newest come first.
-            match data.pop().filter(|last| has_more && last.created_at >= orphan.not_before) {
+            match data
+                .pop()
+                .filter(|last| has_more && last.created_at >= orphan.not_before)
+            {
                 Some(last) => after = Some(last.id),
                 None => return Ok(Found::No),
             }
@@ -140,30 +176,59 @@ impl Api for Batches {
     }
 
     async fn status(&self, client: &BatchClient, name: &str) -> Result<Status, Failure> {
-        let batch: Batch = client.call(client.remote.http.get(&format!("/batches/{}", segment(name)))).await?;
+        let batch: Batch = client
+            .call(
+                client
+                    .remote
+                    .http
+                    .get(&format!("/batches/{}", segment(name))),
+            )
+            .await?;
         let failure = match batch.status.as_str() {
             "failed" => {
-                let problems = batch.errors.and_then(|errors| errors.data).unwrap_or_default();
-                Some(problems.into_iter().next().unwrap_or_default().into_failure())
+                let problems = batch
+                    .errors
+                    .and_then(|errors| errors.data)
+                    .unwrap_or_default();
+                Some(
+                    problems
+                        .into_iter()
+                        .next()
+                        .unwrap_or_default()
+                        .into_failure(),
+                )
             }
             "expired" => Some(Failure::passing(Fault::Timeout, "it expired")),
             "cancelled" => Some(cancelled()),
             _ => None,
         };
-        let files = [batch.output_file_id, batch.error_file_id].into_iter().flatten();
+        let files = [batch.output_file_id, batch.error_file_id]
+            .into_iter()
+            .flatten();
         Ok(Status {
             has_ended: failure.is_some() || batch.status == "completed",
             answered: batch.request_counts.map_or(0, |counts| counts.completed),
-            results: files.map(|file| format!("/files/{}/content", segment(&file))).collect(),
+            results: files
+                .map(|file| format!("/files/{}/content", segment(&file)))
+                .collect(),
             failure,
         })
     }
 
     fn result(&self, line: &str) -> Result<Line, Failure> {
-        let Output { custom_id, response, error } = parse(line.as_bytes())?;
+        let Output {
+            custom_id,
+            response,
+            error,
+        } = parse(line.as_bytes())?;
         let body = match response {
-            Some(Response { status_code: 200..300, body }) => Ok(body),
-            Some(Response { status_code, body }) => Err(explain(status_code, &HeaderMap::new(), body.get())),
+            Some(Response {
+                status_code: 200..300,
+                body,
+            }) => Ok(body),
+            Some(Response { status_code, body }) => {
+                Err(explain(status_code, &HeaderMap::new(), body.get()))
+            }
             None => Err(error.unwrap_or_default().into_failure()),
         };
         Ok((custom_id, body))
