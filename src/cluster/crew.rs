@@ -10,7 +10,7 @@ use datafusion::execution::TaskContext;
 use futures::channel::mpsc;
 use parking_lot::Mutex;
 use pramen_core::error::with_causes;
-use pramen_udfs::{Consent, Reservation};
+use pramen_udfs::Reservation;
 use tokio_util::sync::CancellationToken;
 use tonic::codegen::http::uri::PathAndQuery;
 use tonic::{Code, Status, Streaming};
