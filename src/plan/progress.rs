@@ -1,0 +1,83 @@
+//! What one run knows of the progress of all its targets.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use crate::checkpoint::Choice;
+
+/// Targets are known here by any text that tells each from the run's others.
+#[derive(Debug, Default)]
+pub(super) struct RunProgress(Mutex<State>);
+
+#[derive(Debug, Default)]
+struct State {
+    /// By target, the files that the run has chosen for it.
+    choices: HashMap<String, Arc<Choice>>,
+    /// By table, its OID when the run last looked; `None` if the run was about to make it.
+    oids: HashMap<String, Option<u32>>,
+    /// The files that a checkpoint has left out.
+    skipped_files: HashMap<Route, u64>,
+    /// How many of the run's statements have stored a source in a spool.
+    spool_turns: HashMap<Route, u32>,
+}
+
+/// A source together with a target that it is loaded into.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(super) struct Route {
+    pub(super) source: String,
+    pub(super) target: String,
+}
+
+/// Several statements of a run may store one source in one spool. A spool records a file as soon as
+/// it is stored, so each of them has progress of its own, under its turn.
+#[derive(Debug, Clone)]
+pub(super) struct SpoolTurn {
+    pub(super) number: u32,
+    routes: Vec<Route>,
+}
+
+impl RunProgress {
+    pub(super) fn choice(&self, target: &str) -> Arc<Choice> {
+        let mut state = self.0.lock();
+        let choice = state.choices.entry(target.to_owned());
+        Arc::clone(choice.or_insert_with(|| Arc::new(Choice::new())))
+    }
+
+    /// Notes the OID that `table` has now. One that the run has dropped and made again starts
+    /// afresh.
+    pub(super) fn note_oid(&self, table: &str, oid: Option<u32>) {
+        let before = self.0.lock().oids.insert(table.to_owned(), oid).flatten();
+        if before.is_some() && before != oid {
+            self.choice(table).reset();
+        }
+    }
+
+    /// Notes that `files` are left out on `route`, and returns the run's total. Each route counts
+    /// once, however many statements take it.
+    pub(super) fn note_skipped(&self, route: Route, files: usize) -> u64 {
+        let mut state = self.0.lock();
+        state.skipped_files.insert(route, files as u64);
+        state.skipped_files.values().sum()
+    }
+
+    /// The turn of the next statement that stores along `routes`.
+    pub(super) fn next_turn(&self, routes: Vec<Route>) -> SpoolTurn {
+        let state = self.0.lock();
+        let taken = routes
+            .iter()
+            .filter_map(|route| state.spool_turns.get(route));
+        SpoolTurn {
+            number: taken.copied().max().unwrap_or(0),
+            routes,
+        }
+    }
+
+    pub(super) fn take_turn(&self, turn: &SpoolTurn) {
+        let mut state = self.0.lock();
+        for route in &turn.routes {
+            state.spool_turns.insert(route.clone(), turn.number + 1);
+        }
+    }
+}

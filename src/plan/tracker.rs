@@ -1,0 +1,237 @@
+//! Where checkpoints meet sources and targets: which files a write sees, and which it records.
+
+use std::sync::Arc;
+
+use datafusion::physical_plan::ExecutionPlan;
+
+use super::progress::{Route, SpoolTurn};
+use super::run_context::RunContext;
+use super::table_log::TableLog;
+use crate::catalog::Resources;
+use crate::checkpoint::{Checkpoint, CheckpointStore, Choice, Claim, Loaded, Unit};
+use crate::postgres::{Database, TableStore};
+use crate::run::scan::scans_of;
+use crate::source::{File, FileScan, Location, Selection, Source};
+use crate::spool::SpoolProgress;
+use crate::sql::TableName;
+use crate::write::Progress;
+use crate::{Cause, Result};
+
+/// One target's progress, as one run sees it.
+pub(super) struct Tracker {
+    /// The target, as messages name it.
+    pub(super) name: String,
+    pub(super) store: Arc<dyn CheckpointStore>,
+    pub(super) choice: Arc<Choice>,
+    /// The write replaces the target's rows: it reads every file, and the progress starts over.
+    pub(super) is_afresh: bool,
+    turn: Option<SpoolTurn>,
+}
+
+impl Tracker {
+    fn new(context: &RunContext, name: String, store: Arc<dyn CheckpointStore>) -> Self {
+        Self {
+            choice: context.progress.choice(&name),
+            name,
+            store,
+            is_afresh: false,
+            turn: None,
+        }
+    }
+
+    /// `oid` is `None` for a table that the write itself makes.
+    pub(super) fn of_table(
+        context: &RunContext,
+        resources: &Resources,
+        database: &Arc<Database>,
+        table: &TableName,
+        oid: Option<u32>,
+    ) -> Self {
+        let name = table.plain(&database.name);
+        context.progress.note_oid(&name, oid);
+        let run = Arc::clone(&context.postgres);
+        let database = Arc::clone(database);
+        let store: Arc<dyn CheckpointStore> = if resources.checkpoint_folder.is_some() {
+            Arc::new(TableLog {
+                run,
+                database,
+                name: table.clone(),
+                logs: Arc::clone(&context.logs),
+            })
+        } else {
+            Arc::new(TableStore {
+                run,
+                database,
+                table: table.clone(),
+            })
+        };
+        Self::new(context, name, store)
+    }
+
+    pub(super) fn of_folder(context: &RunContext, location: &Location) -> Self {
+        let store = Arc::new(context.logs.of(location.url()));
+        Self::new(context, location.url(), store)
+    }
+
+    pub(super) fn of_spool(context: &RunContext, progress: &Arc<SpoolProgress>) -> Self {
+        let name = match progress.turn {
+            0 => progress.spool.to_string(),
+            turn => format!("{}, turn {turn}", progress.spool),
+        };
+        Self::new(context, name, Arc::clone(progress) as _)
+    }
+
+    /// For a write that replaces the target's rows.
+    pub(super) fn afresh(self) -> Self {
+        Self {
+            is_afresh: true,
+            ..self
+        }
+    }
+
+    /// For a write that uses up `turn`.
+    pub(super) fn in_turn(self, turn: SpoolTurn) -> Self {
+        Self {
+            turn: Some(turn),
+            ..self
+        }
+    }
+
+    /// The files of `source`, and which of them the target has yet to load.
+    pub(super) async fn select(
+        &self,
+        context: &RunContext,
+        source: &Source,
+        checkpoint: &Checkpoint,
+    ) -> Result<Selection> {
+        context.publish_own_files(source).await?;
+        if self.is_afresh {
+            return Ok(Selection::of(context.files(source).await?));
+        }
+        let list = async {
+            match context.files(source).await {
+                // A bucket has no empty folders, so a watch cannot tell an empty inbox from a
+                // missing one.
+                Err(error)
+                    if error.is_caused_by(Cause::NoFilesYet) && context.settling.is_some() =>
+                {
+                    Ok(Arc::default())
+                }
+                listed => listed,
+            }
+        };
+        let read = self.choice.loaded(&*self.store, &checkpoint.name);
+        let (all, loaded) = if self.store.is_transactional() {
+            futures::try_join!(list, read)?
+        } else {
+            // A log is locked by its first reading, which must come before the listing: a run that
+            // had to wait would otherwise take its predecessor's newer files for changed ones.
+            let loaded = read.await?;
+            (list.await?, loaded)
+        };
+        let mut due = Vec::new();
+        for file in all.iter() {
+            if self.is_due(context, checkpoint, &loaded, file)? {
+                due.push(file.clone());
+            }
+        }
+        self.count_skipped(context, source, all.len() - due.len());
+        Ok(Selection {
+            all,
+            due: due.into(),
+            quota: self.choice.quota(&source.name, checkpoint),
+        })
+    }
+
+    fn is_due(
+        &self,
+        context: &RunContext,
+        checkpoint: &Checkpoint,
+        loaded: &Loaded,
+        file: &File,
+    ) -> Result<bool> {
+        let unit = file.unit(checkpoint);
+        let is_new = self
+            .choice
+            .is_due(checkpoint, loaded, &unit, file.modified)
+            .map_err(|error| error.at(file.shown()))?;
+        Ok(match &context.settling {
+            Some(settling) if is_new && !file.is_remote() => {
+                settling.has_settled(file.shown(), &unit.version, file.modified)
+            }
+            _ => is_new,
+        })
+    }
+
+    fn count_skipped(&self, context: &RunContext, source: &Source, files: usize) {
+        let route = Route {
+            source: source.name.clone(),
+            target: self.name.clone(),
+        };
+        let total = context.progress.note_skipped(route, files);
+        context.run.counts.lock().files_skipped = total;
+    }
+
+    /// What a write would record, if `query` is its query. With no query it reads no file.
+    pub(super) fn plan(self, query: Option<&Arc<dyn ExecutionPlan>>) -> ProgressPlan {
+        let mut scans = query.map(scans_of::<FileScan>).unwrap_or_default();
+        scans.retain(|scan| scan.source.checkpoint.is_some());
+        ProgressPlan {
+            tracker: self,
+            scans,
+        }
+    }
+}
+
+/// What a write would do to its target's progress. Nothing is claimed until [`Self::claim`].
+pub(crate) struct ProgressPlan {
+    tracker: Tracker,
+    /// The query's scans of checkpointed sources, with the files that its filters have left them.
+    scans: Vec<Arc<FileScan>>,
+}
+
+impl ProgressPlan {
+    /// Whether the write reads any checkpointed file at all.
+    pub(super) fn has_files(&self) -> bool {
+        self.scans.iter().any(|scan| !scan.files.is_empty())
+    }
+
+    /// Whether `max_files` has left files for a later run.
+    pub(crate) fn has_backlog(&self) -> bool {
+        self.tracker.choice.has_backlog()
+    }
+
+    /// Claims the write's files within its run, so that no later statement records them a second
+    /// time. Returns what the write's commit operator is to record in the store.
+    pub(crate) fn claim(&self, context: &RunContext) -> Result<Progress> {
+        let tracker = &self.tracker;
+        if tracker.is_afresh {
+            tracker.choice.start_afresh();
+        }
+        if let Some(turn) = &tracker.turn {
+            context.progress.take_turn(turn);
+        }
+        let mut claims = Vec::new();
+        for scan in &self.scans {
+            let Some(checkpoint) = &scan.source.checkpoint else {
+                continue;
+            };
+            tracker.count_skipped(context, &scan.source, scan.listed - scan.files.len());
+            let units: Vec<Unit> = scan
+                .files
+                .iter()
+                .map(|file| file.unit(checkpoint))
+                .collect();
+            let claim: Claim =
+                tracker
+                    .choice
+                    .claim(&checkpoint.name, &scan.source.location.url(), units)?;
+            claims.push(claim);
+        }
+        Ok(Progress {
+            store: Arc::clone(&tracker.store),
+            claims,
+            is_afresh: tracker.is_afresh,
+        })
+    }
+}
