@@ -1,0 +1,171 @@
+//! Planning one query with DataFusion. Its tables are opened anew each time, because which files a
+//! source has, and which types its columns take, depend on the statement.
+
+mod diagnose;
+mod logical;
+mod tables;
+mod types;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use datafusion::common::TableReference;
+use datafusion::error::DataFusionError;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_plan::ExecutionPlan;
+
+use self::tables::Tables;
+pub(super) use self::types::TargetFields;
+use super::PhysicalPlanner;
+use crate::Result;
+use crate::plan::query::Query;
+use crate::plan::tracker::Tracker;
+use crate::plan::{lineage, thread};
+use crate::run::StatementContext;
+use crate::source::{Depth, File, Selection, Source};
+use crate::sql::limits;
+
+/// A query that is ready to execute.
+#[derive(Clone)]
+pub(crate) struct PhysicalQuery {
+    pub(crate) plan: Arc<dyn ExecutionPlan>,
+    /// The options that it was planned with, and the statement's context.
+    pub(crate) state: SessionState,
+}
+
+/// What the destination of a query's rows asks of its plan.
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Requirements {
+    /// The rows must keep their order, whatever that costs.
+    pub(super) keeps_order: bool,
+    /// The columns keep their types for later queries, which may compute with any of them.
+    pub(super) keeps_types: bool,
+    /// The rows go into a table, which workers can do even if they only pass the rows on.
+    pub(super) loads_table: bool,
+}
+
+pub(super) struct QueryPlanner<'a> {
+    planner: &'a PhysicalPlanner<'a>,
+    query: &'a Query,
+    requirements: Requirements,
+    /// The files of those sources that are not read whole.
+    selections: HashMap<TableReference, Selection>,
+}
+
+impl<'a> QueryPlanner<'a> {
+    pub(super) fn new(
+        planner: &'a PhysicalPlanner<'a>,
+        query: &'a Query,
+        requirements: Requirements,
+    ) -> Self {
+        Self {
+            planner,
+            query,
+            requirements,
+            selections: HashMap::new(),
+        }
+    }
+
+    /// Leaves each checkpointed source the files that the target of `tracker` has yet to load.
+    pub(super) async fn select_new_files(&mut self, tracker: &Tracker) -> Result<()> {
+        let sources: Vec<_> = self.query.sources().collect();
+        for (table, source) in sources {
+            if let Some(checkpoint) = &source.checkpoint {
+                let selection = tracker
+                    .select(self.planner.context, source, checkpoint)
+                    .await?;
+                self.selections.insert(table.clone(), selection);
+            }
+        }
+        Ok(())
+    }
+
+    /// Leaves each source the files that `files_of` gives for it, if it gives any.
+    pub(super) fn restrict_files(&mut self, files_of: impl Fn(&Source) -> Option<Arc<[File]>>) {
+        for (table, source) in self.query.sources() {
+            if let Some(files) = files_of(source) {
+                self.selections.insert(table.clone(), Selection::of(files));
+            }
+        }
+    }
+
+    /// Whether any source that is not read whole has a file to read.
+    pub(super) fn has_due_files(&self) -> bool {
+        self.selections
+            .values()
+            .any(|selection| !selection.due.is_empty())
+    }
+
+    /// Whether the query sees only some of the rows of `table`, and earlier runs have seen others.
+    pub(super) fn is_partial(&self, table: &TableReference) -> bool {
+        let has_loaded_files = |files: &Selection| files.due.len() < files.all.len();
+        self.query.delivery_of(table).is_some()
+            || self.selections.get(table).is_some_and(has_loaded_files)
+    }
+
+    pub(super) async fn can_open_tables(&self) -> bool {
+        tables::open(self, Depth::Sample).await.is_ok()
+    }
+
+    /// Both steps, for a query whose rows go into no typed columns.
+    pub(super) async fn plan(&self) -> Result<PhysicalQuery> {
+        self.physical(self.logical(None).await?).await
+    }
+
+    /// The query's plan before optimisation. With `targets`, a column of a text file that goes
+    /// straight into another column is read as that one's type.
+    pub(super) async fn logical(&self, targets: Option<TargetFields<'_>>) -> Result<LogicalPlan> {
+        let state = &self.planner.state;
+        let mut tables = tables::open(self, Depth::Sample).await?;
+        let mut plan = self.logical_over(&tables).await;
+        // The column may be in rows that were not sampled, or in files that are loaded already.
+        if plan.as_ref().is_err_and(diagnose::is_unknown_column)
+            && self.query.sources().next().is_some()
+        {
+            tables = tables::open(self, Depth::Everything).await?;
+            plan = self.logical_over(&tables).await;
+        }
+        let plan = plan.map_err(|error| diagnose::explain(error, self.query, state))?;
+        types::settle(self, tables, plan, targets).await
+    }
+
+    async fn logical_over(&self, tables: &Tables) -> Result<LogicalPlan, DataFusionError> {
+        logical::plan(self.query, &self.planner.state, tables).await
+    }
+
+    /// Optimises `plan`, and makes its operators.
+    pub(super) async fn physical(&self, plan: LogicalPlan) -> Result<PhysicalQuery> {
+        let state = self.state_for(&plan)?;
+        thread::run(async move {
+            limits::check_conditions(&plan)?;
+            let plan = crate::dialect::with_plain_json(plan)?;
+            let plan = state.create_physical_plan(&plan).await?;
+            Ok(PhysicalQuery { plan, state })
+        })
+        .await?
+    }
+
+    /// The statement's state, with the count of partitions that suits `plan`.
+    fn state_for(&self, plan: &LogicalPlan) -> Result<SessionState> {
+        let mut state = self.planner.state.clone();
+        let config = state.config_mut();
+        let has_workers = self.planner.catalog.settings().has_workers();
+        let is_worth_sharing =
+            !lineage::is_plain(plan) || (has_workers && self.requirements.loads_table);
+        if self.requirements.keeps_order || !is_worth_sharing {
+            // The scan is parallel within itself, and one partition keeps the rows in their order.
+            config.options_mut().execution.target_partitions = 1;
+        } else if has_workers {
+            let context = Arc::unwrap_or_clone(StatementContext::in_config(config)?);
+            StatementContext {
+                has_workers,
+                ..context
+            }
+            .install(config);
+            let execution = &mut config.options_mut().execution;
+            execution.target_partitions = execution.target_partitions.max(2);
+        }
+        Ok(state)
+    }
+}

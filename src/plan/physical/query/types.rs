@@ -1,0 +1,144 @@
+//! Settling the types of columns that depend on what a statement does with them.
+//!
+//! A query is first planned over its tables' provisional types. That plan shows which columns go
+//! straight into a target's, and which are computed with. The tables then take the types that suit
+//! those uses, and the query is planned again.
+
+use std::collections::hash_map::Entry;
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{DataType, Field};
+use datafusion::catalog::TableProvider;
+use datafusion::common::TableReference;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::LogicalPlan;
+use pramen_core::text::ExtensionType;
+
+use super::QueryPlanner;
+use super::tables::{OpenTable, Tables};
+use crate::Result;
+use crate::plan::{lineage, thread};
+
+/// Gives, for each column of a query's plan, the column that it goes into, if that has a type.
+pub(in crate::plan::physical) type TargetFields<'a> =
+    &'a (dyn Fn(&LogicalPlan) -> Result<Vec<Option<Field>>> + Sync);
+
+/// What a query does with the columns of its tables.
+struct ColumnUses {
+    /// By table and column, the type of the target that it goes into unchanged.
+    wanted: HashMap<TableReference, HashMap<String, Field>>,
+    /// The names of the columns that something is computed from.
+    computed: HashSet<String>,
+}
+
+/// The query's final plan, given its first `plan` over `tables`.
+pub(super) async fn settle(
+    planner: &QueryPlanner<'_>,
+    tables: Tables,
+    plan: LogicalPlan,
+    targets: Option<TargetFields<'_>>,
+) -> Result<LogicalPlan> {
+    let mut uses = ColumnUses {
+        wanted: HashMap::new(),
+        computed: lineage::computed_names(&plan)?,
+    };
+    if planner.requirements.keeps_types {
+        uses.computed.extend(lineage::passed_names(&plan)?);
+    }
+    if let Some(targets) = targets {
+        uses.add_targets(&plan, targets(&plan)?);
+    }
+    // A numeric is held as the text of its digits, which would neither add up nor sort.
+    uses.forget_computed(|target| ExtensionType::of(target) == Some(ExtensionType::Numeric));
+
+    let Some(retyped) = retype(planner, &tables, &uses).await? else {
+        return Ok(plan);
+    };
+    if let Ok(plan) = planner.logical_over(&retyped).await
+        && type_checks(&plan, &planner.planner.state).await?
+    {
+        return Ok(plan);
+    }
+
+    // The query computes with a column in a way that its target's type does not allow.
+    uses.forget_computed(|_| true);
+    let retyped = retype(planner, &tables, &uses).await?.unwrap_or(tables);
+    Ok(planner.logical_over(&retyped).await?)
+}
+
+impl ColumnUses {
+    /// Traces each column of `plan` that has a target back to the tables' columns.
+    fn add_targets(&mut self, plan: &LogicalPlan, targets: Vec<Option<Field>>) {
+        for (index, target) in targets.iter().enumerate() {
+            let Some(target) = target else { continue };
+            for (table, column) in lineage::sources_of(plan, index) {
+                match self.wanted.entry(table).or_default().entry(column) {
+                    Entry::Vacant(entry) => {
+                        entry.insert(target.clone());
+                    }
+                    Entry::Occupied(mut entry) => {
+                        // A column that goes into two types stays text, from which each reads its
+                        // own.
+                        if entry.get().clone().with_name(target.name()) != *target {
+                            entry.insert(Field::new("", DataType::Utf8View, true));
+                        }
+                    }
+                }
+            }
+        }
+    }
+
+    /// Lets the columns that are computed with keep their own types, where `applies` picks their
+    /// target.
+    fn forget_computed(&mut self, applies: impl Fn(&Field) -> bool) {
+        for columns in self.wanted.values_mut() {
+            columns.retain(|name, target| !(self.computed.contains(name) && applies(target)));
+        }
+    }
+}
+
+/// Whether DataFusion's analyzer accepts the types in `plan`.
+async fn type_checks(plan: &LogicalPlan, state: &SessionState) -> Result<bool> {
+    let plan = plan.clone();
+    let analyzer = state.analyzer().clone();
+    let options = Arc::clone(state.config_options());
+    thread::run(async move {
+        analyzer
+            .execute_and_check(plan, &options, |_, _| {})
+            .is_ok()
+    })
+    .await
+}
+
+/// `tables` with the types that `uses` call for; `None` if that changes nothing.
+async fn retype(
+    planner: &QueryPlanner<'_>,
+    tables: &Tables,
+    uses: &ColumnUses,
+) -> Result<Option<Tables>> {
+    let mut retyped = tables.clone();
+    let mut has_changed = false;
+    for (name, table) in &mut retyped {
+        match (table, uses.wanted.get(name)) {
+            (OpenTable::Files(table), Some(wanted)) => {
+                let before = table.schema();
+                *table = Arc::new(table.with_target_types(wanted));
+                // A text file reads its values differently for a target, even into the same type.
+                has_changed |= table.schema() != before || table.source.is_text();
+            }
+            (OpenTable::Spool(table), _) => {
+                let before = table.schema();
+                *table = Arc::new(table.for_computing(|name| uses.computed.contains(name)));
+                has_changed |= table.schema() != before;
+            }
+            (OpenTable::Postgres(database, table), _) if table.is_provisional() => {
+                let run = &planner.planner.context.postgres;
+                *table = Arc::new(table.fitted(database, run, &uses.computed).await?);
+                has_changed = true;
+            }
+            _ => {}
+        }
+    }
+    Ok(has_changed.then_some(retyped))
+}
