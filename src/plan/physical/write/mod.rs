@@ -1,0 +1,140 @@
+//! Planning a write, whatever its target. Every write takes the same steps: find the target and its
+//! progress, choose the files, plan the query over them, and see whether anything is left to do.
+//! What differs is behind [`TargetPlanner`], with a file for each kind of target.
+
+mod delivery;
+mod files;
+mod spool;
+mod table;
+mod table_write;
+
+use async_trait::async_trait;
+use datafusion::arrow::datatypes::Field;
+use datafusion::logical_expr::LogicalPlan;
+
+pub(crate) use self::files::FileWrite;
+use self::files::FilesPlanner;
+use self::spool::SpoolPlanner;
+pub(crate) use self::spool::SpoolWrite;
+use self::table::{Lookup, TablePlanner};
+pub(crate) use self::table_write::TableWrite;
+use super::query::{PhysicalQuery, QueryPlanner, Requirements};
+use super::server::ServerWork;
+use super::{PhysicalPlanner, server};
+use crate::Result;
+use crate::plan::lineage;
+use crate::plan::statement::WritePlan;
+use crate::plan::tracker::{ProgressPlan, Tracker};
+use crate::sql::Destination;
+
+/// A write that is ready to be run, described or explained.
+pub(crate) struct PhysicalWrite {
+    pub(crate) work: Work,
+    /// `None` if the write has no bearing on any checkpoint.
+    pub(crate) progress: Option<ProgressPlan>,
+}
+
+/// What is left of a write once its target and its files are known.
+pub(crate) enum Work {
+    Table(Box<TableWrite>),
+    Files(Box<FileWrite>),
+    Spool(Box<SpoolWrite>),
+    /// The database runs the whole statement, query and all.
+    Server(Box<ServerWork>),
+    /// There are no new files, or `IF NOT EXISTS` has found its table.
+    Nothing,
+    /// The table of this name does not exist, but pending DDL that cannot be tried out may make it.
+    UnknownTable(String),
+}
+
+impl Work {
+    fn query(&self) -> Option<&PhysicalQuery> {
+        match self {
+            Self::Table(write) => Some(&write.query),
+            Self::Files(write) => Some(&write.query),
+            Self::Spool(write) => Some(&write.query),
+            Self::Server(_) | Self::Nothing | Self::UnknownTable(_) => None,
+        }
+    }
+}
+
+/// The part of planning a write that depends on its kind of target.
+#[async_trait]
+trait TargetPlanner: Send + Sync {
+    /// What the target asks of the query's plan.
+    fn requirements(&self) -> Requirements;
+
+    /// The target's progress, if the write has any bearing on it.
+    fn tracker(&self) -> Result<Option<Tracker>>;
+
+    /// For each column of the query's `plan`, the column that it goes into, if that has a type.
+    fn target_fields(&self, _plan: &LogicalPlan) -> Result<Vec<Option<Field>>> {
+        Ok(Vec::new())
+    }
+
+    /// Makes the operators for the query's `plan`, and joins them to the target.
+    async fn finish(&self, query: &QueryPlanner<'_>, plan: LogicalPlan) -> Result<Work>;
+}
+
+pub(super) async fn plan(
+    planner: &PhysicalPlanner<'_>,
+    write: &WritePlan,
+) -> Result<PhysicalWrite> {
+    let without_query = |work| {
+        Ok(PhysicalWrite {
+            work,
+            progress: None,
+        })
+    };
+    if write.query.delivery.is_none()
+        && let Some(delete) = server::whole_delete(planner, write).await?
+    {
+        return without_query(Work::Server(Box::new(delete)));
+    }
+    let target: Box<dyn TargetPlanner> = match &write.target {
+        Destination::Table(table) => match TablePlanner::look_up(planner, write, table).await? {
+            Lookup::Found(target) => Box::new(target),
+            Lookup::NoWrite(work) => return without_query(work),
+        },
+        Destination::Files(path) => Box::new(FilesPlanner::try_new(planner, write, path)?),
+        Destination::Spool(name) => Box::new(SpoolPlanner::try_new(planner, write, name)?),
+    };
+    plan_into(planner, write, target.as_ref()).await
+}
+
+async fn plan_into(
+    planner: &PhysicalPlanner<'_>,
+    write: &WritePlan,
+    target: &dyn TargetPlanner,
+) -> Result<PhysicalWrite> {
+    let mut query = QueryPlanner::new(planner, &write.query, target.requirements());
+    let tracker = target.tracker()?;
+    if let Some(tracker) = &tracker {
+        query.select_new_files(tracker).await?;
+    }
+    let is_incremental = tracker.as_ref().is_some_and(|tracker| !tracker.is_afresh);
+    let needs_new_files = is_incremental && write.query.is_driven_by_checkpoints();
+
+    // This comes before any file is opened, even to learn its columns.
+    if needs_new_files && !query.has_due_files() {
+        return Ok(PhysicalWrite {
+            work: Work::Nothing,
+            progress: tracker.map(|tracker| tracker.plan(None)),
+        });
+    }
+
+    let logical = query
+        .logical(Some(&|plan| target.target_fields(plan)))
+        .await?;
+    if is_incremental {
+        lineage::check_incremental(&logical, &|table| write.query.is_checkpointed(table))?;
+    }
+    let mut work = target.finish(&query, logical).await?;
+    let progress = tracker.map(|tracker| tracker.plan(work.query().map(|query| &query.plan)));
+
+    // The query's filters on folder columns may have left out every new file.
+    if needs_new_files && !progress.as_ref().is_some_and(ProgressPlan::has_files) {
+        work = Work::Nothing;
+    }
+    Ok(PhysicalWrite { work, progress })
+}

@@ -1,0 +1,183 @@
+//! Planning a write to a table in PostgreSQL.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::arrow::datatypes::Field;
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
+
+use super::table_write::{TableWrite, column_uses};
+use super::{TargetPlanner, Work, delivery};
+use crate::plan::lineage;
+use crate::plan::physical::PhysicalPlanner;
+use crate::plan::physical::query::{QueryPlanner, Requirements};
+use crate::plan::statement::WritePlan;
+use crate::plan::tracker::Tracker;
+use crate::postgres::undo::Checkpoints;
+use crate::postgres::{Database, Table};
+use crate::sql::{AttachedTable, ColumnUse, IfExists, TableName, Verb};
+use crate::{Error, Result};
+
+pub(super) struct TablePlanner<'a> {
+    planner: &'a PhysicalPlanner<'a>,
+    write: &'a WritePlan,
+    database: Arc<Database>,
+    name: TableName,
+    /// `None` if the write makes the table.
+    table: Option<Arc<Table>>,
+}
+
+/// What looking for a write's table ends in.
+pub(super) enum Lookup<'a> {
+    Found(TablePlanner<'a>),
+    /// There is no query to plan.
+    NoWrite(Work),
+}
+
+impl<'a> TablePlanner<'a> {
+    pub(super) async fn look_up(
+        planner: &'a PhysicalPlanner<'a>,
+        write: &'a WritePlan,
+        named: &AttachedTable,
+    ) -> Result<Lookup<'a>> {
+        let context = planner.context;
+        let database = planner.catalog.resources.database(&named.database)?;
+        if let Verb::Create(if_exists) = write.verb {
+            let name = context.name_for_new_table(&database, &named.name).await?;
+            return match (context.table(&database, &name).await?, if_exists) {
+                (Some(_), IfExists::Skip) => Ok(Lookup::NoWrite(Work::Nothing)),
+                (Some(_), IfExists::Fail) => Err(Error::invalid(format!(
+                    "{} exists already",
+                    name.plain(&database.name)
+                ))
+                .with_help("use INSERT OVERWRITE to replace its rows, or CREATE OR REPLACE TABLE")),
+                _ => Ok(Lookup::Found(Self {
+                    planner,
+                    write,
+                    database,
+                    name,
+                    table: None,
+                })),
+            };
+        }
+        if context.pending_ddl.has_unknown(&database.name)
+            && context.table(&database, &named.name).await?.is_none()
+        {
+            return Ok(Lookup::NoWrite(Work::UnknownTable(
+                named.name.plain(&database.name),
+            )));
+        }
+        let table = context.existing_table(&database, &named.name).await?;
+        Ok(Lookup::Found(Self {
+            planner,
+            write,
+            database,
+            name: table.name.clone(),
+            table: Some(table),
+        }))
+    }
+}
+
+#[async_trait]
+impl TargetPlanner for TablePlanner<'_> {
+    fn requirements(&self) -> Requirements {
+        Requirements {
+            loads_table: true,
+            keeps_order: self.write.query.delivery.is_some(),
+            keeps_types: false,
+        }
+    }
+
+    fn tracker(&self) -> Result<Option<Tracker>> {
+        let query = &self.write.query;
+        if query.delivery.is_some() && query.has_checkpoints() {
+            return Err(
+                Error::invalid("a DRAIN cannot read a checkpointed source too")
+                    .with_help("read it through a source without `checkpoint`"),
+            );
+        }
+        // Replacing the rows resets the progress, even that of sources which this query does not
+        // read.
+        let is_afresh = self.write.replaces_target();
+        if !is_afresh && !query.has_checkpoints() {
+            return Ok(None);
+        }
+        let PhysicalPlanner {
+            catalog, context, ..
+        } = self.planner;
+        let oid = self.table.as_ref().map(|table| table.oid);
+        let tracker =
+            Tracker::of_table(context, &catalog.resources, &self.database, &self.name, oid);
+        Ok(Some(if is_afresh { tracker.afresh() } else { tracker }))
+    }
+
+    fn target_fields(&self, plan: &LogicalPlan) -> Result<Vec<Option<Field>>> {
+        let Some(table) = &self.table else {
+            return Ok(Vec::new());
+        };
+        let names = column_names(plan);
+        let mut fields = Vec::new();
+        match &self.write.verb {
+            Verb::Append(binding) | Verb::Upsert(binding, ..) | Verb::Overwrite(binding) => {
+                for column in binding.columns(table, &names)? {
+                    fields.push(Some(column.pg_type.field("")));
+                }
+            }
+            verb => {
+                for usage in column_uses(verb, &names)? {
+                    let staged_type = usage.unwrap_or(ColumnUse::Other).pg_type(table)?;
+                    fields.push(staged_type.map(|pg_type| pg_type.field("")));
+                }
+            }
+        }
+        Ok(fields)
+    }
+
+    async fn finish(&self, query: &QueryPlanner<'_>, mut plan: LogicalPlan) -> Result<Work> {
+        let write = self.write;
+        if let Verb::Update { .. } = write.verb {
+            plan = without_unused_columns(plan, &write.verb)?;
+        }
+        if let Some(delivery) = &write.query.delivery {
+            plan = delivery::adapt(plan, write, delivery)?;
+        }
+        let has_partial_totals = lineage::totals_part(&plan, &|table| query.is_partial(table))?;
+        let catalog = self.planner.catalog;
+        let checkpoints = match catalog.resources.checkpoint_folder {
+            Some(_) => Checkpoints::Log,
+            None => Checkpoints::Table,
+        };
+        Ok(Work::Table(Box::new(TableWrite {
+            query: query.physical(plan).await?,
+            database: Arc::clone(&self.database),
+            name: self.name.clone(),
+            table: self.table.clone(),
+            verb: write.verb.clone(),
+            is_ordered: write.is_ordered,
+            delivery: write.query.delivery.clone(),
+            has_partial_totals,
+            checkpoints,
+            settings: catalog.settings(),
+        })))
+    }
+}
+
+fn column_names(plan: &LogicalPlan) -> Vec<&str> {
+    plan.schema()
+        .fields()
+        .iter()
+        .map(|field| field.name().as_str())
+        .collect()
+}
+
+/// `plan` with only the columns that an `UPDATE` mentions, so that no other is read or staged.
+fn without_unused_columns(plan: LogicalPlan, verb: &Verb) -> Result<LogicalPlan> {
+    let uses = column_uses(verb, &column_names(&plan))?;
+    let mut used = Vec::new();
+    for (column, usage) in plan.schema().iter().zip(uses) {
+        if usage.is_some() {
+            used.push(Expr::from(column));
+        }
+    }
+    Ok(LogicalPlanBuilder::new(plan).project(used)?.build()?)
+}

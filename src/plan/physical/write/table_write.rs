@@ -1,0 +1,231 @@
+//! A planned write to a table, and the [`PostgresTarget`] that carries it out.
+
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::Schema;
+use pramen_udfs::calls_models;
+
+use crate::checkpoint::Sequence;
+use crate::config::Settings;
+use crate::plan::physical::query::PhysicalQuery;
+use crate::postgres::undo::Checkpoints;
+use crate::postgres::write::{Input, PostgresTarget};
+use crate::postgres::{Database, Table, TableScan};
+use crate::run::scan::{SMALL_INPUT_BYTES, scans, scans_of};
+use crate::run::stream::cores;
+use crate::spool::Delivery;
+use crate::sql::{ColumnUse, Edit, IfExists, Join, TableName, Verb, whole_row_of_source};
+use crate::{Error, Result};
+
+/// A write to a table in PostgreSQL.
+pub(crate) struct TableWrite {
+    pub(crate) query: PhysicalQuery,
+    pub(crate) database: Arc<Database>,
+    pub(crate) name: TableName,
+    /// The table's definition; `None` if the write makes it.
+    pub(crate) table: Option<Arc<Table>>,
+    pub(crate) verb: Verb,
+    /// The query ends in `ORDER BY`.
+    pub(crate) is_ordered: bool,
+    /// In a drain: the batches that the query reads.
+    pub(super) delivery: Option<Arc<Delivery>>,
+    /// The query adds up only the new rows of its input.
+    pub(super) has_partial_totals: bool,
+    /// Where the table's progress is kept.
+    pub(super) checkpoints: Checkpoints,
+    pub(super) settings: Settings,
+}
+
+impl TableWrite {
+    /// The columns that go into the table: all of the query's, less any of positions in a spool.
+    pub(crate) fn rows(&self) -> Schema {
+        let mut columns = self.query.plan.schema().fields().to_vec();
+        if self.has_positions() {
+            columns.pop();
+        }
+        Schema::new(columns)
+    }
+
+    /// Whether the table may be opened only once all the rows are ready: the query waits for
+    /// models, or needs the connection that the write would occupy.
+    pub(crate) fn must_gather(&self) -> bool {
+        calls_models(&self.query.plan) || !self.scans_of_own_database().is_empty()
+    }
+
+    /// The target for the write's verb. It is complete once it has been through
+    /// [`Self::with_input`].
+    pub(crate) fn target(&self) -> Result<PostgresTarget> {
+        let database = &*self.database.name;
+        let rows = self.rows();
+        let Some(table) = self.table.clone() else {
+            let replaces = matches!(self.verb, Verb::Create(IfExists::Replace));
+            return PostgresTarget::create(
+                database,
+                self.name.clone(),
+                &rows,
+                replaces,
+                self.connections_for_new_table(),
+            );
+        };
+        let target = match &self.verb {
+            Verb::Append(binding) => PostgresTarget::append(database, table, binding, &rows)?,
+            Verb::Upsert(binding, conflict, action) => PostgresTarget::upsert(
+                database,
+                table,
+                binding,
+                &rows,
+                (conflict, action),
+                self.is_ordered,
+            )?,
+            Verb::Overwrite(binding) => {
+                let may_empty = self.settings.allow_empty_overwrite;
+                PostgresTarget::overwrite(
+                    database,
+                    table,
+                    binding,
+                    &rows,
+                    may_empty,
+                    self.may_read_target(),
+                )?
+            }
+            Verb::Update { edit, .. } | Verb::Delete { edit, .. } => {
+                let columns = self.staged_columns(&table, edit, &rows)?;
+                PostgresTarget::change(
+                    database,
+                    table,
+                    &rows,
+                    &columns,
+                    edit.clone(),
+                    self.is_ordered,
+                )?
+            }
+            Verb::Create(_) | Verb::Copy { .. } => {
+                return Err(Error::internal(
+                    "this statement does not write an existing table",
+                ));
+            }
+        };
+        if !self.has_partial_totals {
+            return Ok(target);
+        }
+        // A log is written after the commit, so a crash may repeat its files, with the same totals.
+        let may_repeat = matches!(self.checkpoints, Checkpoints::Log) && self.delivery.is_none();
+        Ok(target.of_partial_totals(may_repeat))
+    }
+
+    /// Tells `target` what it needs to know of the query. `claims_files` says whether the write
+    /// records checkpoints.
+    pub(crate) fn with_input(
+        &self,
+        target: PostgresTarget,
+        claims_files: bool,
+    ) -> Result<PostgresTarget> {
+        let input = Input {
+            bytes: (!target.is_spread()).then(|| self.input_bytes()),
+            reads_target: self.may_read_target(),
+            is_delivery: self.delivery.is_some(),
+            checkpoints: claims_files.then_some(self.checkpoints),
+            sequence: self
+                .delivery
+                .as_ref()
+                .and_then(|delivery| delivery.sequence.clone()),
+        };
+        target.with_input(input, self.has_positions())
+    }
+
+    /// Whether the query's last column is [`Sequence::PLACE`].
+    fn has_positions(&self) -> bool {
+        let schema = self.query.plan.schema();
+        self.delivery.is_some()
+            && schema
+                .fields()
+                .last()
+                .is_some_and(|last| last.name() == Sequence::PLACE)
+    }
+
+    fn scans_of_own_database(&self) -> Vec<Arc<TableScan>> {
+        let mut scans = scans_of::<TableScan>(&self.query.plan);
+        scans.retain(|scan| scan.database == self.database.name);
+        scans
+    }
+
+    fn may_read_target(&self) -> bool {
+        let Some(table) = &self.table else {
+            return false;
+        };
+        self.scans_of_own_database()
+            .iter()
+            .any(|scan| scan.may_read(table))
+    }
+
+    /// Roughly how much the query reads.
+    fn input_bytes(&self) -> u64 {
+        scans(&self.query.plan)
+            .iter()
+            .map(|scan| scan.bytes())
+            .fold(0, u64::saturating_add)
+    }
+
+    fn connections_for_new_table(&self) -> usize {
+        // Several connections would not keep the rows in order.
+        let is_worth_sharing = self.input_bytes() >= SMALL_INPUT_BYTES && !self.is_ordered;
+        let usual = if is_worth_sharing {
+            cores().clamp(2, 4)
+        } else {
+            1
+        };
+        self.settings.connections.unwrap_or(usual)
+    }
+
+    /// The name and the use of each column that an `UPDATE` or a `DELETE` stages.
+    fn staged_columns(
+        &self,
+        table: &Table,
+        edit: &Edit,
+        rows: &Schema,
+    ) -> Result<Vec<(String, ColumnUse)>> {
+        let names: Vec<&str> = rows
+            .fields()
+            .iter()
+            .map(|field| field.name().as_str())
+            .collect();
+        if let (Verb::Update { columns, .. }, Join::From { alias, .. }) = (&self.verb, &edit.join) {
+            let is_column = names.contains(&alias.as_str()) || table.column(alias).is_ok();
+            if !is_column && columns.iter().any(|(name, _)| name == alias.as_str()) {
+                return Err(whole_row_of_source(alias.as_str()));
+            }
+        }
+        let mut staged = Vec::new();
+        for (index, usage) in column_uses(&self.verb, &names)?.into_iter().enumerate() {
+            let name = match self.verb {
+                Verb::Delete { .. } => format!("key {}", index + 1),
+                _ => names[index].to_owned(),
+            };
+            staged.push((name, usage.unwrap_or(ColumnUse::Other)));
+        }
+        Ok(staged)
+    }
+}
+
+/// What an `UPDATE` or a `DELETE` does with each of its query's columns; `None` for one that it
+/// does not use.
+pub(super) fn column_uses(verb: &Verb, names: &[&str]) -> Result<Vec<Option<ColumnUse>>> {
+    match verb {
+        Verb::Update { columns, .. } => {
+            let use_of = |name: &&str| {
+                columns
+                    .iter()
+                    .find(|(used, _)| used == name)
+                    .map(|(_, usage)| usage.clone())
+            };
+            Ok(names.iter().map(use_of).collect())
+        }
+        Verb::Delete { keys, .. } if keys.len() == names.len() => Ok(keys
+            .iter()
+            .map(|key| Some(ColumnUse::Key(key.clone())))
+            .collect()),
+        _ => Err(Error::invalid(
+            "the query after IN must have one column for each key",
+        )),
+    }
+}
