@@ -56,9 +56,15 @@
 #[doc(hidden)]
 pub mod cli;
 
-mod job;
+mod session;
+
+mod exec;
 
 mod plan;
+
+mod catalog;
+
+mod config;
 
 #[cfg(feature = "cluster")]
 mod cluster;
@@ -70,6 +76,7 @@ mod source;
 mod spool;
 
 mod dialect;
+
 mod sql;
 
 mod write;
@@ -86,9 +93,8 @@ pub use pramen_core::{Activity, Cause, Class, Error, Event, Events, Fault, Resul
 pub use pramen_udfs::AiPlanner;
 use pramen_udfs::Model;
 
-pub use self::job::{
-    Config, Job, LedgerTools, Output, Pramen, Report, RollbackOptions, Session, Status, install,
-    with_defaults,
-};
+pub use self::config::Config;
+pub use self::exec::{Job, Output, Report, Status};
 pub use self::postgres::{LocalServer, PastRun, PastWrite, PostgresSink, Recovered, Undone};
 pub use self::run::Counts;
+pub use self::session::{LedgerTools, Pramen, RollbackOptions, Session, install, with_defaults};

@@ -9,7 +9,7 @@ use datafusion::arrow::array::{
 use super::arguments::{LedgerAction, Maintenance};
 use super::console::Console;
 use super::results::Results;
-use crate::job::stream_of;
+use crate::exec::stream_of;
 use crate::run::counted;
 use crate::{
     Error, Events, Output, PastRun, PastWrite, Recovered, Result, RollbackOptions, Session, Undone,
@@ -21,7 +21,7 @@ pub(super) async fn run(command: Maintenance, session: &Session, console: Consol
         Maintenance::Recover { on } => recover(session, &on.addresses, events).await,
         Maintenance::Runs { on, format } => {
             Results::try_new(format, None, console)?
-                .rows(stream_of(table(&session.runs(&on.addresses).await?)?)?)
+                .rows(stream_of(table(&session.runs(&on.addresses).await?)?))
                 .await
         }
         Maintenance::Rollback {

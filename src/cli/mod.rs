@@ -26,7 +26,7 @@ use tokio_util::sync::CancellationToken;
 use self::arguments::{Arguments, Command, Maintenance, SqlArguments};
 use self::console::Console;
 use self::results::Results;
-use crate::job::config::{decode, read_text};
+use crate::config::{decode, read_text};
 use crate::run::stream::off_thread;
 use crate::{Class, Config, Error, Job, Output, Report, Result, Session};
 

@@ -182,12 +182,6 @@ pub(crate) struct Filters {
     pub(crate) may_multiply: bool,
 }
 
-impl Filters {
-    pub(crate) fn add(&mut self, query: &ast::Query) {
-        let _ = ast::Visit::visit(query, self);
-    }
-}
-
 impl ast::Visitor for Filters {
     type Break = ();
 

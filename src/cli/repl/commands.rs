@@ -16,7 +16,7 @@ use tokio::runtime::Handle;
 use super::Repl;
 use crate::cli::arguments::{Format, assignable};
 use crate::cli::results::{Results, print};
-use crate::job::config::read_text;
+use crate::config::read_text;
 use crate::sql::STATEMENTS;
 use crate::{Error, Job, Output, Report, Result};
 

@@ -21,7 +21,7 @@ use super::is_command;
 use crate::cli::lexemes::{Lexemes, is_comment, string};
 use crate::cli::progress;
 use crate::cli::secrets::masked;
-use crate::job::Prompt;
+use crate::session::Prompt;
 use crate::{Error, Result};
 
 /// Held by whoever reads the terminal: a question may outlive its statement.

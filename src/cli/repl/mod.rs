@@ -22,7 +22,8 @@ use super::arguments::Format;
 use super::console::Console;
 use super::fit::Fit;
 use super::results::Results;
-use crate::job::{Block, Prompt};
+use crate::exec::Block;
+use crate::session::Prompt;
 use crate::{Error, Job, Result, Session};
 
 struct Repl {

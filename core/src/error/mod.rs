@@ -1,11 +1,14 @@
-//! The one error type, and how it keeps its class on the way through DataFusion.
+//! The one error type: what failed, where, who can do something about it, and what.
+
+mod datafusion;
+mod wording;
 
 use std::fmt;
 
-use datafusion::arrow::error::ArrowError;
-use datafusion::common::SchemaError;
-use datafusion::error::DataFusionError;
 use serde::{Deserialize, Serialize};
+
+use self::wording::nearest;
+pub use self::wording::{listed, shown, with_causes};
 
 /// The result of anything in pramen that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -58,8 +61,6 @@ pub enum Cause {
     SpoolFull,
     /// PostgreSQL refused a row that breaks a constraint.
     ConstraintViolation,
-    /// A query reached its memory limit.
-    MemoryLimit,
 }
 
 /// What failed, where, and what to do about it.
@@ -156,6 +157,24 @@ impl Error {
             self.0.position = Some((line, column));
         }
         self.at(format_args!("line {line}, column {column}"))
+    }
+
+    /// Says where in the SQL to start looking for the name that it is [about](Self::about). Both
+    /// count from 1.
+    #[must_use]
+    pub fn near(mut self, line: u64, column: u64) -> Self {
+        self.0.position = Some((line, column));
+        self
+    }
+
+    /// For the error of a statement that has done something which starting its run over would
+    /// repeat: a lost race then counts as any other failure of the server.
+    #[must_use]
+    pub fn without_restart(self) -> Self {
+        match self.fault() {
+            Some(Fault::Contention) => Self::external(Fault::Server, self.message()),
+            _ => self,
+        }
     }
 
     /// Says that it is about `name`, and starts its help with the nearest of `known`, if one is
@@ -258,65 +277,7 @@ impl Error {
     }
 }
 
-fn nearest(name: &str, known: impl IntoIterator<Item = impl AsRef<str>>) -> Option<String> {
-    let name: String = name.to_lowercase().chars().take(200).collect();
-    let measured = known.into_iter().map(|other| {
-        (
-            strsim::osa_distance(&name, &other.as_ref().to_lowercase()),
-            other,
-        )
-    });
-    let (distance, other) = measured.min_by_key(|(distance, _)| *distance)?;
-    (distance <= (name.chars().count() + 1) / 3).then(|| other.as_ref().to_owned())
-}
-
-/// Names for a message.
-pub fn listed(names: impl IntoIterator<Item = impl AsRef<str>>) -> String {
-    const MOST: usize = 40;
-    let names: Vec<String> = names
-        .into_iter()
-        .take(MOST + 1)
-        .enumerate()
-        .map(|(index, name)| {
-            if index < MOST {
-                shown(name.as_ref())
-            } else {
-                "…".to_owned()
-            }
-        })
-        .collect();
-    names.join(", ")
-}
-
-/// An error with its causes, on one line.
-pub fn with_causes(error: &(dyn std::error::Error + 'static)) -> String {
-    let mut text = error.to_string();
-    for cause in std::iter::successors(error.source(), |error| error.source()) {
-        let cause = cause.to_string();
-        if !text.contains(&cause) {
-            text = format!("{text}: {cause}");
-        }
-    }
-    text
-}
-
-/// A value as an error shows it: in backticks, cut short, with control characters escaped.
-pub fn shown(value: &str) -> String {
-    const LONGEST: usize = 120;
-    let mut text = String::from("`");
-    for (count, character) in value.chars().enumerate() {
-        if count == LONGEST {
-            text.push('…');
-            break;
-        } else if character.is_control() {
-            text.extend(character.escape_debug());
-        } else {
-            text.push(character);
-        }
-    }
-    text + "`"
-}
-
+/// Writes the name that `value` has in a report.
 fn serialized_name(value: &impl Serialize, f: &mut fmt::Formatter<'_>) -> fmt::Result {
     let name = serde_json::to_value(value).map_err(|_| fmt::Error)?;
     f.write_str(name.as_str().unwrap_or_default())
@@ -363,101 +324,6 @@ impl fmt::Display for Error {
 
 impl std::error::Error for Error {}
 
-impl From<Error> for DataFusionError {
-    fn from(error: Error) -> Self {
-        Self::External(Box::new(error))
-    }
-}
-
-impl From<DataFusionError> for Error {
-    fn from(error: DataFusionError) -> Self {
-        if let Some(ours) = Self::find(&error) {
-            return ours;
-        }
-        let span = error.diagnostic().and_then(|diagnostic| diagnostic.span);
-        let mut ours = match error.find_root() {
-            DataFusionError::SchemaError(missing, _)
-                if let SchemaError::FieldNotFound {
-                    field,
-                    valid_fields,
-                } = &**missing =>
-            {
-                let names = || valid_fields.iter().map(|valid| valid.name());
-                let error =
-                    Self::invalid(format!("there is no column {}", shown(&field.flat_name())));
-                match &field.relation {
-                    _ if valid_fields.is_empty() => error
-                        .with_help("text is written in 'single quotes'")
-                        .about(field.name(), names()),
-                    Some(table) if names().any(|name| name == field.name()) => {
-                        let tables = valid_fields
-                            .iter()
-                            .filter_map(|valid| Some(valid.relation.as_ref()?.table()));
-                        error.about(table.table(), tables)
-                    }
-                    _ if names().any(|name| name.eq_ignore_ascii_case(field.name())) => error
-                        .with_help("names are read in lower case unless they are in double quotes")
-                        .about(field.name(), names()),
-                    _ => error
-                        .with_help(format!("the columns are {}", listed(names())))
-                        .about(field.name(), names()),
-                }
-            }
-            DataFusionError::Plan(message)
-                if let ["Invalid function ", name, _, near, ..] =
-                    message.split('\'').collect::<Vec<_>>()[..] =>
-            {
-                Self::invalid(format!("there is no function {}", shown(name)))
-                    .with_help("SHOW FUNCTIONS lists them")
-                    .about(name, [near])
-            }
-            DataFusionError::IoError(io) => Self::io("cannot use a file", io),
-            DataFusionError::ObjectStore(store) => Self::external(Fault::Transport, store),
-            DataFusionError::ResourcesExhausted(message)
-                if message.contains("for HashJoinInput") =>
-            {
-                Self::invalid("a join needs more memory than the query may use").with_help(
-                    "raise runtime.memoryLimit in pramen.yaml; or SET \
-                     datafusion.optimizer.prefer_hash_join = false, for a join that sorts and \
-                     spills",
-                )
-            }
-            DataFusionError::ResourcesExhausted(message) => Self::invalid(format!(
-                "the query needs more memory than it may use: {message}"
-            ))
-            .with_help("raise runtime.memoryLimit in pramen.yaml"),
-            DataFusionError::Internal(message) => Self::internal(message),
-            DataFusionError::ExecutionJoin(join) if join.is_cancelled() => Self::cancelled(),
-            DataFusionError::ExecutionJoin(join) => Self::internal(join),
-            DataFusionError::ArrowError(arrow, _) => Self::invalid(arrow),
-            DataFusionError::NotImplemented(message) => {
-                Self::invalid(format!("not supported: {message}"))
-            }
-            root => {
-                // DataFusion puts a plea for a bug report before this plain mistake.
-                let message = root.message();
-                let start = message
-                    .find("No function matches the given name")
-                    .unwrap_or(0);
-                let error = Self::invalid(message[start..].replace("\n\t", "\n  "));
-                if message.contains("Utf8View is not Struct") {
-                    error.with_help("JSON is read with -> and ->>, as in j ->> 'name'")
-                } else {
-                    error
-                }
-            }
-        };
-        ours.0.position = span.map(|span| (span.start.line, span.start.column));
-        ours
-    }
-}
-
-impl From<ArrowError> for Error {
-    fn from(error: ArrowError) -> Self {
-        DataFusionError::from(error).into()
-    }
-}
-
 impl From<tokio::task::JoinError> for Error {
     fn from(error: tokio::task::JoinError) -> Self {
         if error.is_cancelled() {
@@ -465,44 +331,5 @@ impl From<tokio::task::JoinError> for Error {
         } else {
             Self::internal(error)
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::sync::Arc;
-
-    use super::*;
-
-    #[test]
-    fn a_bug_in_datafusion_is_internal_and_a_mistake_in_a_query_is_not() {
-        let bug =
-            DataFusionError::Internal("no such partition".to_owned()).context("while joining");
-        assert_eq!(Error::from(bug).class(), Class::Internal);
-
-        let mistake = DataFusionError::Plan("no such column".to_owned());
-        assert_eq!(Error::from(mistake).class(), Class::InvalidData);
-    }
-
-    #[tokio::test]
-    async fn a_task_that_panics_is_an_internal_error() {
-        let panicked = tokio::spawn(async { std::panic::resume_unwind(Box::new("oops")) });
-        let error = Error::from(panicked.await.unwrap_err());
-        assert_eq!(error.class(), Class::Internal);
-        assert!(error.message().contains("oops"), "{error}");
-    }
-
-    #[test]
-    fn class_fault_and_stage_survive_datafusion_and_serialisation() {
-        let error = Error::external(Fault::Timeout, "too slow").in_stage("ai.classify");
-        let arrow = ArrowError::ExternalError(Box::new(DataFusionError::from(error.clone())));
-        let wrapped = DataFusionError::Shared(Arc::new(
-            DataFusionError::from(arrow).context("while joining"),
-        ));
-        assert_eq!(Error::from(wrapped), error);
-        assert_eq!(
-            serde_json::from_str::<Error>(&serde_json::to_string(&error).unwrap()).unwrap(),
-            error
-        );
     }
 }
