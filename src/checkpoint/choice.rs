@@ -7,12 +7,14 @@ use std::time::SystemTime;
 
 use parking_lot::Mutex;
 
-use super::{Checkpoint, CheckpointStore, Claim, Loaded, OnChange, Unit};
+use super::options::{Checkpoint, OnChange};
+use super::{CheckpointStore, Claim, Loaded, Unit};
 use crate::{Error, Result};
 
 /// What one run knows of one target's progress.
 #[derive(Debug)]
 pub(crate) struct Choice {
+    /// What `min_age` is measured from. It is fixed, so that no file comes of age within the run.
     now: SystemTime,
     state: Mutex<State>,
 }
@@ -21,11 +23,11 @@ pub(crate) struct Choice {
 struct State {
     /// The run has replaced the target's rows: nothing counts as loaded.
     is_afresh: bool,
-    /// By checkpoint, as they stood before the run.
+    /// The loaded units of each checkpoint, as they stood before the run.
     loaded: HashMap<String, Arc<Loaded>>,
-    /// By checkpoint, the location that each unit was claimed from.
+    /// For each checkpoint, the keys that the run has claimed, with the location of their source.
     claimed: HashMap<String, HashMap<String, Arc<str>>>,
-    /// By source.
+    /// The quota of each source that has `max_files`.
     quotas: HashMap<String, Arc<Quota>>,
 }
 
@@ -42,13 +44,13 @@ impl Choice {
         *self.state.lock() = State::default();
     }
 
-    /// `units` of the checkpoint `name` are due again, and `rest` are still loaded.
+    /// Makes `units` of the checkpoint `name` due again. `rest` are those that stay loaded.
     pub(crate) fn forget(&self, name: &str, units: &[Unit], rest: Loaded) {
         let mut state = self.state.lock();
         let claimed = state.claimed.entry(name.to_owned()).or_default();
-        units
-            .iter()
-            .for_each(|unit| drop(claimed.remove(&unit.key)));
+        for unit in units {
+            claimed.remove(&unit.key);
+        }
         let rest = rest
             .into_iter()
             .filter(|(key, _)| !claimed.contains_key(key))
@@ -56,6 +58,7 @@ impl Choice {
         state.loaded.insert(name.to_owned(), Arc::new(rest));
     }
 
+    /// Makes every unit due for the rest of the run, which replaces the target's rows.
     pub(crate) fn start_afresh(&self) {
         *self.state.lock() = State {
             is_afresh: true,
@@ -63,21 +66,21 @@ impl Choice {
         };
     }
 
+    /// The units that were loaded under the checkpoint `name` before this run. Only the first call
+    /// asks `store`.
     pub(crate) async fn loaded(
         &self,
         store: &dyn CheckpointStore,
         name: &str,
     ) -> Result<Arc<Loaded>> {
-        let known = {
+        {
             let state = self.state.lock();
-            state
-                .loaded
-                .get(name)
-                .cloned()
-                .or_else(|| state.is_afresh.then(Arc::default))
-        };
-        if let Some(known) = known {
-            return Ok(known);
+            if let Some(known) = state.loaded.get(name) {
+                return Ok(Arc::clone(known));
+            }
+            if state.is_afresh {
+                return Ok(Arc::default());
+            }
         }
         let loaded = Arc::new(store.loaded(name).await?);
         self.state
@@ -87,7 +90,8 @@ impl Choice {
         Ok(loaded)
     }
 
-    /// Whether a write should see `unit`, last modified at `modified`.
+    /// Whether a write should see `unit`, last modified at `modified`. Fails for a loaded file that
+    /// has changed, unless `on_change` says what to do.
     pub(crate) fn is_due(
         &self,
         checkpoint: &Checkpoint,
@@ -112,21 +116,18 @@ impl Choice {
         }
     }
 
+    /// The quota that all the run's statements share for `source`, if it has `max_files`.
     pub(crate) fn quota(&self, source: &str, checkpoint: &Checkpoint) -> Option<Arc<Quota>> {
-        let most = checkpoint.max_files?;
-        Some(Arc::clone(
-            self.state
-                .lock()
-                .quotas
-                .entry(source.to_owned())
-                .or_insert_with(|| {
-                    Arc::new(Quota {
-                        most,
-                        admitted: Mutex::default(),
-                        is_short: false.into(),
-                    })
-                }),
-        ))
+        let max_files = checkpoint.max_files?;
+        let mut state = self.state.lock();
+        let quota = state.quotas.entry(source.to_owned()).or_insert_with(|| {
+            Arc::new(Quota {
+                max_files,
+                admitted: Mutex::default(),
+                has_refused: AtomicBool::new(false),
+            })
+        });
+        Some(Arc::clone(quota))
     }
 
     /// Whether `max_files` has left files for a later run.
@@ -135,11 +136,11 @@ impl Choice {
             .lock()
             .quotas
             .values()
-            .any(|quota| quota.is_short.load(Ordering::Relaxed))
+            .any(|quota| quota.has_refused.load(Ordering::Relaxed))
     }
 
-    /// Those of `units` that no earlier statement of the run has claimed, in key order: two runs
-    /// that claim in one order cannot deadlock.
+    /// Claims those of `units` that no earlier statement of the run has. They come in key order:
+    /// two runs that claim in one order cannot deadlock.
     pub(crate) fn claim(&self, name: &str, location: &str, mut units: Vec<Unit>) -> Result<Claim> {
         let mut state = self.state.lock();
         let claimed = state.claimed.entry(name.to_owned()).or_default();
@@ -169,20 +170,28 @@ impl Choice {
     }
 }
 
-/// `max_files`: the first files that the run's statements ask for, and the same ones afterwards.
+/// Enforces a source's `max_files` for one run. It admits the first files that the run's statements
+/// ask for, and the same ones afterwards.
 #[derive(Debug)]
 pub(crate) struct Quota {
-    most: usize,
+    max_files: usize,
     admitted: Mutex<HashSet<String>>,
-    is_short: AtomicBool,
+    /// Some file has been left for a later run.
+    has_refused: AtomicBool,
 }
 
 impl Quota {
+    /// Whether the run may read the file at `path`. Asking uses up the quota, once for each file.
     pub(crate) fn admits(&self, path: &str) -> bool {
         let mut admitted = self.admitted.lock();
-        let is_in = admitted.contains(path)
-            || (admitted.len() < self.most && admitted.insert(path.to_owned()));
-        self.is_short.fetch_or(!is_in, Ordering::Relaxed);
-        is_in
+        if admitted.contains(path) {
+            return true;
+        }
+        if admitted.len() >= self.max_files {
+            self.has_refused.store(true, Ordering::Relaxed);
+            return false;
+        }
+        admitted.insert(path.to_owned());
+        true
     }
 }

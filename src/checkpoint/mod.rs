@@ -1,24 +1,31 @@
 //! Checkpoints: which files a target has loaded, and so which ones a run still has to read.
+//!
+//! A file is a [`Unit`], and a statement [claims](Claim) the units that it loads. Each target keeps
+//! its progress in a [`CheckpointStore`]: in its own database, in its spool, or else in a
+//! [`LogStore`]. A run decides which units are due through its [`Choice`].
 
 mod choice;
 mod log;
+mod options;
 mod order;
+mod record;
 
 use std::collections::HashMap;
 use std::fmt::Debug;
-use std::time::Duration;
 
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::choice::{Choice, Quota};
 pub(crate) use self::log::{LogStore, Logs};
+pub(crate) use self::options::Checkpoint;
 pub(crate) use self::order::{DeliveryOrder, Sequence};
-use crate::{Options, Result};
+use crate::Result;
 
-/// What tells two contents of one file apart.
+/// A version of a file. The file counts as changed if either field differs.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Version {
+    /// In bytes.
     pub(crate) size: u64,
     /// The modification time, or an object store's ETag.
     pub(crate) tag: String,
@@ -50,69 +57,13 @@ pub(crate) trait CheckpointStore: Debug + Send + Sync {
     /// Whether progress commits in the same transaction as the rows.
     fn is_transactional(&self) -> bool;
 
+    /// The units that have been loaded under the checkpoint `name`.
     async fn loaded(&self, name: &str) -> Result<Loaded>;
 
-    /// Fails with [`Fault::Contention`](crate::Fault::Contention) if another run has loaded one of
-    /// the units.
+    /// Records that this run loads the units of `claim`. Fails with
+    /// [`Fault::Contention`](crate::Fault::Contention) if another run has loaded one of them.
     async fn claim(&self, claim: &Claim) -> Result<()>;
 
-    /// Forgets some units of a checkpoint, or else all the target's progress.
+    /// Forgets some units of a checkpoint, or with `None` all the target's progress.
     async fn forget(&self, units: Option<&Claim>) -> Result<()>;
-}
-
-/// What to do with a loaded file that has changed.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) enum OnChange {
-    #[default]
-    Error,
-    Reload,
-    Skip,
-}
-
-/// A source's checkpoint options.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct Checkpoint {
-    /// Empty for `checkpoint true`.
-    pub(crate) name: String,
-    pub(crate) on_change: OnChange,
-    pub(crate) max_files: Option<usize>,
-    pub(crate) min_age: Option<Duration>,
-}
-
-impl Checkpoint {
-    pub(crate) fn read(options: &mut Options) -> Result<Option<Self>> {
-        let name = options
-            .text("checkpoint")
-            .filter(|name| !name.eq_ignore_ascii_case("false"));
-        let on_change = options.choice(
-            "on_change",
-            &[
-                ("error", OnChange::Error),
-                ("reload", OnChange::Reload),
-                ("skip", OnChange::Skip),
-            ],
-        )?;
-        let (max_files, min_age) = (
-            options.number("max_files", 1)?,
-            options.duration("min_age")?,
-        );
-        if name.is_none() && (on_change.is_some() || max_files.is_some() || min_age.is_some()) {
-            return Err(crate::Error::invalid(
-                "`on_change`, `max_files` and `min_age` need the option `checkpoint`",
-            ));
-        }
-        let name = name.map(|name| {
-            if name.eq_ignore_ascii_case("true") {
-                String::new()
-            } else {
-                name
-            }
-        });
-        Ok(name.map(|name| Self {
-            name,
-            on_change: on_change.unwrap_or_default(),
-            max_files,
-            min_age,
-        }))
-    }
 }

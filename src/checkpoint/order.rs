@@ -20,24 +20,25 @@ pub(crate) struct Sequence {
     /// The checkpoint under which the target remembers the position of the row that last wrote a
     /// key.
     pub(crate) checkpoint: String,
-    /// The positions of its oldest batch and its newest. Unless its rows have the column
-    /// [`Self::PLACE`], no batch between them stays in the spool.
+    /// The position of the delivery's oldest batch.
     pub(crate) first: i64,
+    /// The position of its newest. Unless its rows have the column [`Self::PLACE`], no batch
+    /// between the two stays in the spool.
     pub(crate) last: i64,
     /// No row that stays in the spool is older than this.
     pub(crate) oldest_held: i64,
-    /// It may pass an older row.
+    /// The delivery may arrive before an older row that stays in the spool.
     pub(crate) may_overtake: bool,
     /// A row that was stored later may have been delivered.
     pub(crate) may_be_late: bool,
 }
 
 impl Sequence {
-    /// A last column of a write's query, with the position of the spool's row that each row comes
-    /// from.
+    /// The name of an extra last column of a write's query, which has the position of the spool's
+    /// row that each row comes from.
     pub(crate) const PLACE: &str = "_pramen_place";
 
-    /// Whether the positions of its rows matter.
+    /// Whether the write must know the position of each row, because some may be out of order.
     pub(crate) fn needs_places(&self) -> bool {
         self.may_be_late || self.may_overtake
     }

@@ -1,0 +1,255 @@
+//! The format of a checkpoint log: its records, one to a line with a checksum, and how they add up
+//! to a target's progress.
+
+use std::collections::{HashMap, HashSet};
+use std::io;
+use std::io::BufRead;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::{Claim, Loaded};
+use crate::{Error, Result};
+
+/// The format that is written. A log of a later one is refused.
+pub(super) const FORMAT_VERSION: i64 = 1;
+
+/// One entry of a log.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(tag = "record", rename_all = "snake_case")]
+pub(super) enum Record {
+    /// The first line.
+    Log { format: i64, target: String },
+    /// A run is about to read these units. That alone changes no progress.
+    Claimed { run_id: Uuid, claim: Claim },
+    /// A run has committed, and its changes count.
+    Completed { run_id: Uuid, changes: Vec<Change> },
+}
+
+/// What a statement did to a target's progress.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Change {
+    Loaded(Claim),
+    /// `None` stands for every unit of every checkpoint.
+    Forgotten(Option<Claim>),
+}
+
+/// The loaded units of each checkpoint, by its name.
+pub(super) type Progress = HashMap<String, Loaded>;
+
+/// Adds `change` to `progress`.
+pub(super) fn apply(progress: &mut Progress, change: Change) {
+    match change {
+        Change::Loaded(claim) => progress
+            .entry(claim.name)
+            .or_default()
+            .extend(claim.units.into_iter().map(|unit| (unit.key, unit.version))),
+        Change::Forgotten(Some(claim)) => {
+            let loaded = progress.entry(claim.name).or_default();
+            for unit in &claim.units {
+                loaded.remove(&unit.key);
+            }
+        }
+        Change::Forgotten(None) => progress.clear(),
+    }
+}
+
+fn checksum(text: &[u8]) -> u32 {
+    let mut sum = flate2::Crc::new();
+    sum.update(text);
+    sum.sum()
+}
+
+/// Each line is `{"crc":N,"entry":RECORD}`: damage that still parses must not pass for a record.
+#[derive(Serialize, Deserialize)]
+struct Line<'a> {
+    crc: u32,
+    #[serde(borrow)]
+    entry: &'a serde_json::value::RawValue,
+}
+
+/// The line for `record`, with its line break.
+pub(super) fn encode(record: &Record) -> io::Result<Vec<u8>> {
+    let entry = serde_json::value::to_raw_value(record)?;
+    let mut line = serde_json::to_vec(&Line {
+        crc: checksum(entry.get().as_bytes()),
+        entry: &entry,
+    })?;
+    line.push(b'\n');
+    Ok(line)
+}
+
+/// The record on `line`, or `None` if it is damaged.
+fn decode(line: &[u8]) -> Option<Record> {
+    let Line { crc, entry } = serde_json::from_slice(line).ok()?;
+    if checksum(entry.get().as_bytes()) != crc {
+        return None;
+    }
+    serde_json::from_str(entry.get()).ok()
+}
+
+/// What a log holds.
+#[derive(Debug, PartialEq)]
+pub(super) struct Replayed {
+    pub(super) progress: Progress,
+    /// The bytes of its whole records. Anything after them is a torn write.
+    pub(super) length: u64,
+}
+
+/// Reads `log`, which is the file at `path`, and leaves out the changes of the `undone` runs.
+pub(super) fn replay(
+    mut log: impl BufRead,
+    path: &Path,
+    undone: &HashSet<Uuid>,
+) -> Result<Replayed> {
+    let mut progress = Progress::new();
+    let mut length = 0;
+    let mut line = Vec::new();
+    for number in 1.. {
+        line.clear();
+        log.read_until(b'\n', &mut line)
+            .map_err(|error| failure(path, &error))?;
+        // A record counts once its line break is there; anything short of that is a torn write.
+        if line.last() != Some(&b'\n') {
+            break;
+        }
+        match decode(&line) {
+            Some(Record::Log { format, .. }) if format > FORMAT_VERSION => {
+                return Err(pramen_core::newer_format(
+                    format!("the checkpoint log {}", path.display()),
+                    format,
+                    FORMAT_VERSION,
+                ));
+            }
+            Some(Record::Completed { run_id, changes }) if !undone.contains(&run_id) => {
+                for change in changes {
+                    apply(&mut progress, change);
+                }
+            }
+            Some(_) => {}
+            None => {
+                let error = Error::invalid("the checkpoint log is damaged")
+                    .at(format!("{}, line {number}", path.display()));
+                return Err(error.with_help(
+                    "restore it, or delete that line: the files that it names will load again",
+                ));
+            }
+        }
+        length += line.len() as u64;
+    }
+    Ok(Replayed { progress, length })
+}
+
+/// The error for the log at `path`, which cannot be read or written.
+pub(super) fn failure(path: &Path, error: &io::Error) -> Error {
+    Error::io(
+        format!("cannot use the checkpoint log {}", path.display()),
+        error,
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::checkpoint::{Unit, Version};
+
+    /// A log, and the progress after each of its whole lines with the length up to there.
+    fn random_log(random: &mut fastrand::Rng) -> (Vec<u8>, Vec<(u64, Progress)>) {
+        let header = Record::Log {
+            format: 1,
+            target: "t".into(),
+        };
+        let mut log = encode(&header).unwrap();
+        let mut progress = Progress::new();
+        let mut states = vec![(0, Progress::new()), (log.len() as u64, Progress::new())];
+        for _ in 0..6 {
+            let units = (0..random.usize(..3)).map(|_| Unit {
+                key: format!("é\n{}", random.u8(..5)),
+                version: Version {
+                    size: random.u64(..),
+                    tag: "1".into(),
+                },
+            });
+            let claim = Claim {
+                name: String::new(),
+                units: units.collect(),
+            };
+            let change = [
+                Change::Loaded(claim.clone()),
+                Change::Loaded(claim.clone()),
+                Change::Forgotten(Some(claim.clone())),
+                Change::Forgotten(None),
+            ][random.usize(..4)]
+            .clone();
+            log.extend(
+                encode(&Record::Claimed {
+                    run_id: Uuid::nil(),
+                    claim,
+                })
+                .unwrap(),
+            );
+            states.push((log.len() as u64, progress.clone()));
+            log.extend(
+                encode(&Record::Completed {
+                    run_id: Uuid::nil(),
+                    changes: vec![change.clone()],
+                })
+                .unwrap(),
+            );
+            apply(&mut progress, change);
+            states.push((log.len() as u64, progress.clone()));
+        }
+        (log, states)
+    }
+
+    #[test]
+    fn a_log_cut_at_any_byte_gives_its_whole_records() {
+        for seed in 0..3 {
+            let (log, states) = random_log(&mut fastrand::Rng::with_seed(seed));
+            for cut in 0..=log.len() {
+                let (length, progress) = states
+                    .iter()
+                    .rfind(|(length, _)| *length <= cut as u64)
+                    .unwrap();
+                assert_eq!(
+                    replay(&log[..cut], Path::new("log"), &HashSet::new()).unwrap(),
+                    Replayed {
+                        progress: progress.clone(),
+                        length: *length
+                    },
+                    "seed {seed}, cut {cut}"
+                );
+            }
+        }
+    }
+
+    #[test]
+    fn damage_at_any_byte_is_loud() {
+        let (log, _) = random_log(&mut fastrand::Rng::with_seed(0));
+        for index in 0..log.len() - 1 {
+            let mut damaged = log.clone();
+            damaged[index] ^= 1;
+            assert!(
+                replay(&damaged[..], Path::new("log"), &HashSet::new()).is_err(),
+                "byte {index}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_newer_format_is_refused() {
+        let log = encode(&Record::Log {
+            format: 2,
+            target: "t".into(),
+        })
+        .unwrap();
+        assert!(
+            replay(&log[..], Path::new("log"), &HashSet::new())
+                .unwrap_err()
+                .message()
+                .contains("format 2")
+        );
+    }
+}
