@@ -7,47 +7,46 @@
 use std::sync::Arc;
 
 use super::Spool;
+use super::folder::Durability;
 use crate::checkpoint::Version;
 use crate::{Error, Result};
 
+/// The key of the index's note on the drain that has dropped rows. The note's `tag` is that drain's
+/// table, and its `size` the hash of its conditions.
 const NOTE: &str = "filter";
 
 /// What a drain keeps of the spool's rows, and where it puts them.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct DrainFilter {
-    /// As in `pg.events`.
+    /// The destination, as in `pg.events`.
     table: String,
-    /// A hash of its conditions, which may hold a parameter's value. Nothing if it has none.
+    /// A hash of its conditions, which may hold a parameter's value. `None` if it has none.
     conditions: Option<u64>,
 }
 
 impl DrainFilter {
+    /// For a drain into `table` that keeps the rows which meet `conditions`.
     pub(crate) fn new(table: String, conditions: &[String]) -> Self {
-        let hash = blake3::hash(conditions.join("\n").as_bytes());
-        // The index keeps it as a positive integer.
-        let hash = hash
-            .as_bytes()
-            .first_chunk()
-            .map(|bytes| u64::from_le_bytes(*bytes) >> 1);
-        Self {
-            table,
-            conditions: hash.filter(|_| !conditions.is_empty()),
-        }
+        let conditions = if conditions.is_empty() {
+            None
+        } else {
+            let hash = blake3::hash(conditions.join("\n").as_bytes());
+            // The index keeps it as a positive integer.
+            let first_bytes = hash.as_bytes().first_chunk();
+            first_bytes.map(|bytes| u64::from_le_bytes(*bytes) >> 1)
+        };
+        Self { table, conditions }
     }
 }
 
 impl Spool {
-    /// Fails if a drain other than one with `filter` has dropped rows. The same drain without any
-    /// filter is no other.
+    /// Fails if another drain has dropped rows that one with `filter` would miss. A drain into the
+    /// same table may follow if it has the same conditions, or none.
     pub(crate) async fn check_filter(self: &Arc<Self>, filter: &DrainFilter) -> Result<()> {
-        let read = |this: &Self| match this.exists()? {
-            true => this.spools.look(|index| index.of(&this.name)?.note(NOTE)),
-            false => Ok(None),
-        };
         let Some(Version {
             size: conditions,
             tag: table,
-        }) = self.apart(read).await?.flatten()
+        }) = self.off_thread(Self::filter_note).await?
         else {
             return Ok(());
         };
@@ -86,19 +85,20 @@ impl Spool {
         self.set_filter(None).await
     }
 
+    fn filter_note(&self) -> Result<Option<Version>> {
+        Ok(self.read(|own| own.note(NOTE))?.flatten())
+    }
+
     async fn set_filter(self: &Arc<Self>, note: Option<Version>) -> Result<()> {
-        let set = move |this: &Self| {
-            let known = this
-                .spools
-                .look(|index| index.of(&this.name)?.note(NOTE))?
-                .flatten();
-            if known == note {
-                Ok(())
-            } else {
-                this.spools
-                    .change(false, |index| index.of(&this.name)?.set_note(NOTE, note))
+        self.off_thread(move |this| {
+            // This runs after every delivery, and seldom has anything to write.
+            if this.filter_note()? == note {
+                return Ok(());
             }
-        };
-        self.apart(set).await
+            this.change(Durability::CrashSafe, |own| {
+                own.set_note(NOTE, note.as_ref())
+            })
+        })
+        .await
     }
 }

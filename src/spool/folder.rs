@@ -1,17 +1,19 @@
 //! The folder that holds all spools: its index, its locks, and the sweeping of what crashes leave.
 
 use std::collections::HashSet;
-use std::fs::{File, TryLockError};
+use std::fs::File;
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use rusqlite::{Connection, TransactionBehavior};
 use uuid::Uuid;
 
+use super::batch::Batch;
 use super::index::{Index, IndexError};
-use super::{Batch, index, segment};
+use super::lock::{Attendance, Lock};
+use super::{index, segment};
 use crate::{Error, Result};
 
 const INDEX: &str = "index.sqlite";
@@ -22,60 +24,39 @@ const WRITERS: &str = "writers";
 const RESERVE: &str = "reserve";
 const RESERVE_BYTES: usize = 256 << 10;
 
+/// What a change survives.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Durability {
+    /// A crash of the process.
+    CrashSafe,
+    /// A power cut too, at the cost of a sync.
+    PowerLossSafe,
+}
+
 /// A session's handle on the folder. Nothing is made until something is changed.
 #[derive(Debug)]
 pub(crate) struct Spools {
     folder: PathBuf,
-    /// `runtime.spool.maxDiskUsage`.
+    /// The bound on the disk usage of all spools together: `runtime.spool.maxDiskUsage`.
     pub(super) ceiling: Option<u64>,
+    /// A random id, which is in the name of each segment that is written through this handle.
     pub(super) writer: i64,
-    open: Mutex<Option<Open>>,
+    /// `None` until the index is first used.
+    open: Mutex<Option<OpenIndex>>,
+    /// Stands in for the time of day.
     #[cfg(test)]
     pub(super) clock: Arc<std::sync::atomic::AtomicI64>,
 }
 
 #[derive(Debug)]
-struct Open {
+struct OpenIndex {
     connection: Connection,
-    /// Its file among the writers, from its first change on.
-    sign: Option<Lock>,
-}
-
-/// A file that is locked until this is dropped, or its process dies.
-#[derive(Debug)]
-pub(super) struct Lock {
-    _file: File,
-    path: PathBuf,
-}
-
-impl Lock {
-    fn open(path: &Path) -> io::Result<File> {
-        File::options().create(true).append(true).open(path)
-    }
-
-    /// Nothing if someone else holds it.
-    fn try_new(path: PathBuf) -> io::Result<Option<Self>> {
-        let file = Self::open(&path)?;
-        match file.try_lock() {
-            Ok(()) => Ok(Some(Self { _file: file, path })),
-            Err(TryLockError::WouldBlock) => Ok(None),
-            Err(TryLockError::Error(error)) => Err(error),
-        }
-    }
-
-    pub(super) fn remove(self) {
-        // An empty file that stays does no harm.
-        let _ = std::fs::remove_file(&self.path);
-    }
-}
-
-/// While one is held, a writer that finds the spool full knows that a drain will come.
-#[derive(Debug)]
-pub(crate) struct Attendance {
-    _file: File,
+    /// This handle's file in [`WRITERS`], from its first change on.
+    writer_lock: Option<Lock>,
 }
 
 impl Spools {
+    /// A handle on `folder`, whose spools may take `ceiling` bytes of the disk.
     pub(crate) fn new(folder: PathBuf, ceiling: Option<u64>) -> Arc<Self> {
         Arc::new(Self {
             folder,
@@ -87,7 +68,7 @@ impl Spools {
         })
     }
 
-    /// In milliseconds.
+    /// The time, in milliseconds since the Unix epoch.
     pub(super) fn now(&self) -> i64 {
         #[cfg(test)]
         return self.clock.load(std::sync::atomic::Ordering::Relaxed);
@@ -95,14 +76,25 @@ impl Spools {
         chrono::Utc::now().timestamp_millis()
     }
 
+    /// The folder of the segments.
     pub(super) fn segments(&self) -> PathBuf {
         self.folder.join(SEGMENTS)
     }
 
+    /// The path of the segment of `batch`.
     pub(super) fn segment(&self, batch: &Batch) -> PathBuf {
-        self.segments().join(segment::name(batch.id, batch.writer))
+        self.segments().join(segment::name(batch))
     }
 
+    /// Deletes the segments of `batches`, which the index does not list.
+    pub(super) fn delete_segments(&self, batches: &[Batch]) {
+        for batch in batches {
+            // One that cannot be deleted is only wasted room.
+            let _ = std::fs::remove_file(self.segment(batch));
+        }
+    }
+
+    /// The error for a file in the folder that cannot be used.
     pub(super) fn failure(&self, error: &io::Error) -> Error {
         Error::io(
             format!("cannot use the spools in {}", self.folder.display()),
@@ -110,8 +102,8 @@ impl Spools {
         )
     }
 
-    /// Reads the index; nothing if there is none.
-    pub(super) fn look<T>(
+    /// Reads one snapshot of the index. Returns `None` if there is no index yet.
+    pub(super) fn read_index<T>(
         &self,
         read: impl FnOnce(&mut Index) -> index::Result<T>,
     ) -> Result<Option<T>> {
@@ -119,48 +111,52 @@ impl Spools {
         if open.is_none() && !self.folder.join(INDEX).exists() {
             return Ok(None);
         }
-        let look = || {
+        let transact = || {
             let snapshot = self.opened(&mut open)?.connection.transaction()?;
             read(&mut Index::new(&snapshot))
         };
-        look().map(Some).map_err(|error| self.explain(error))
+        transact().map(Some).map_err(|error| self.explain(error))
     }
 
     /// Changes the index in one transaction, and then deletes the segments of the batches that left
-    /// it. With `sync`, the change survives a power cut.
-    pub(super) fn change<T>(
+    /// it.
+    pub(super) fn change_index<T>(
         &self,
-        sync: bool,
+        durability: Durability,
         change: impl FnOnce(&mut Index) -> index::Result<T>,
     ) -> Result<T> {
+        let synchronous = match durability {
+            Durability::CrashSafe => "NORMAL",
+            Durability::PowerLossSafe => "FULL",
+        };
         let mut open = self.open.lock();
         let transact = || {
-            let Open { connection, sign } = self.opened(&mut open)?;
-            connection.pragma_update(None, "synchronous", if sync { "FULL" } else { "NORMAL" })?;
+            let OpenIndex {
+                connection,
+                writer_lock,
+            } = self.opened(&mut open)?;
+            connection.pragma_update(None, "synchronous", synchronous)?;
             let transaction =
                 connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
             let mut index = Index::new(&transaction);
-            if sign.is_none() {
+            if writer_lock.is_none() {
                 self.sweep(&index)?;
-                *sign = Lock::try_new(
-                    self.folder
-                        .join(WRITERS)
-                        .join(segment::writer_name(self.writer)),
-                )?;
+                let name = segment::writer_name(self.writer);
+                *writer_lock = Lock::try_new(self.folder.join(WRITERS).join(name))?;
             }
-            let (result, gone) = (change(&mut index)?, index.gone);
+            let result = change(&mut index)?;
+            let removed = index.removed;
             transaction.commit()?;
-            Ok((result, gone))
+            Ok((result, removed))
         };
-        let (result, gone) = transact().map_err(|error| self.explain(error))?;
+        let (result, removed) = transact().map_err(|error| self.explain(error))?;
         drop(open);
-        // One that cannot be deleted is only wasted room.
-        gone.iter()
-            .for_each(|batch| drop(std::fs::remove_file(self.segment(batch))));
+        self.delete_segments(&removed);
         Ok(result)
     }
 
-    fn opened<'a>(&self, open: &'a mut Option<Open>) -> index::Result<&'a mut Open> {
+    /// The index in `open`. The first call opens it, and makes the folder if need be.
+    fn opened<'a>(&self, open: &'a mut Option<OpenIndex>) -> index::Result<&'a mut OpenIndex> {
         if let Some(open) = open {
             return Ok(open);
         }
@@ -176,9 +172,9 @@ impl Spools {
                 File::open(folder).and_then(|folder| folder.sync_all()).ok();
             }
         }
-        Ok(open.insert(Open {
+        Ok(open.insert(OpenIndex {
             connection,
-            sign: None,
+            writer_lock: None,
         }))
     }
 
@@ -195,7 +191,7 @@ impl Spools {
         let path = self.folder.join(RESERVE);
         if path
             .metadata()
-            .is_ok_and(|facts| facts.len() == RESERVE_BYTES as u64)
+            .is_ok_and(|metadata| metadata.len() == RESERVE_BYTES as u64)
         {
             return Ok(());
         }
@@ -206,7 +202,7 @@ impl Spools {
         std::fs::write(path, filling).map_err(|error| self.failure(&error))
     }
 
-    /// Gives the reserve up if the disk is full.
+    /// Gives the reserve up if the disk is full, so that the index can still be changed.
     pub(super) fn use_reserve(&self) {
         let free = nix::sys::statvfs::statvfs(&self.folder)
             .map(|disk| (disk.blocks_available() as u128) * (disk.fragment_size() as u128));
@@ -216,14 +212,18 @@ impl Spools {
     }
 
     /// Deletes the segments that dead processes wrote and never listed, or unlisted and never
-    /// deleted. Like the signing in of a writer, it happens under the index's write lock.
+    /// deleted. The caller must hold the index's write lock, under which a writer also takes its
+    /// own.
     pub(super) fn sweep(&self, index: &Index) -> index::Result<()> {
-        let (mut dead, mut alive) = (Vec::new(), HashSet::new());
+        let mut dead = Vec::new();
+        let mut alive = HashSet::new();
         for entry in self.folder.join(WRITERS).read_dir()? {
             let entry = entry?;
             match Lock::try_new(entry.path())? {
                 Some(lock) => dead.push(lock),
-                None => drop(alive.insert(entry.file_name())),
+                None => {
+                    alive.insert(entry.file_name());
+                }
             }
         }
         if dead.is_empty() {
@@ -242,12 +242,14 @@ impl Spools {
                 std::fs::remove_file(&path).ok();
             }
         }
-        dead.into_iter().for_each(Lock::remove);
+        for lock in dead {
+            lock.remove();
+        }
         Ok(())
     }
 
-    /// The right to drain a spool; nothing if another has it.
-    pub(super) fn try_drain(&self, spool: Uuid) -> Result<Option<Lock>> {
+    /// The right to drain the spool of this identity; `None` if another has it.
+    pub(super) fn try_lock_for_drain(&self, spool: Uuid) -> Result<Option<Lock>> {
         Lock::try_new(self.folder.join(format!("{spool}.drain")))
             .map_err(|error| self.failure(&error))
     }
@@ -256,28 +258,22 @@ impl Spools {
         self.folder.join(format!("{spool}.attend"))
     }
 
+    /// Announces a drainer of the spool of this identity.
     pub(super) fn attend(&self, spool: Uuid) -> Result<Attendance> {
-        let file = Lock::open(&self.attendance_path(spool))
-            .and_then(|file| file.lock_shared().map(|()| file));
-        Ok(Attendance {
-            _file: file.map_err(|error| self.failure(&error))?,
-        })
+        Attendance::try_new(&self.attendance_path(spool)).map_err(|error| self.failure(&error))
     }
 
+    /// Whether any process holds an [`Attendance`] for the spool of this identity.
     pub(super) fn is_attended(&self, spool: Uuid) -> Result<bool> {
-        Ok(Lock::try_new(self.attendance_path(spool))
-            .map_err(|error| self.failure(&error))?
-            .is_none())
+        let lock = Lock::try_new(self.attendance_path(spool));
+        Ok(lock.map_err(|error| self.failure(&error))?.is_none())
     }
 }
 
 impl Drop for Spools {
     fn drop(&mut self) {
-        self.open
-            .get_mut()
-            .take()
-            .and_then(|open| open.sign)
-            .into_iter()
-            .for_each(Lock::remove);
+        if let Some(lock) = self.open.get_mut().take().and_then(|open| open.writer_lock) {
+            lock.remove();
+        }
     }
 }

@@ -3,19 +3,31 @@
 //! A batch is one Arrow file, its segment, and one row of a SQLite index that all spools share. It
 //! is stored from the moment that its row commits, and its segment is whole before that. Any number
 //! of processes may store, and one at a time drains.
+//!
+//! - On the disk: the [`folder`] holds the [`index`], each [`segment`], and the [`lock`] files.
+//! - Going in: the [`writer`] stores rows, with the [`progress`] of their files. The [`encoder`]
+//!   makes batches of them, and [`capacity`] says whether they fit, if need be by [`shedding`].
+//! - Going out: the [`drainer`] hands out each [`delivery`] as its [`scheduler`] decides, and the
+//!   rows are read as a [`table`].
 
+mod batch;
+mod capacity;
+mod delivery;
 mod drainer;
+mod encoder;
 mod filter;
 mod folder;
 mod index;
 mod layout;
+mod lock;
 #[cfg(test)]
 mod model_test;
 mod position;
-mod room;
+mod progress;
+mod scheduler;
 mod segment;
+mod shedding;
 mod table;
-mod turns;
 mod writer;
 
 use std::fmt;
@@ -25,135 +37,102 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use uuid::Uuid;
 
-pub(crate) use self::drainer::{Delivery, Drainer, Outcome};
+pub(crate) use self::delivery::{Delivery, Outcome};
+pub(crate) use self::drainer::Drainer;
 pub(crate) use self::filter::DrainFilter;
-pub(crate) use self::folder::{Attendance, Spools};
+use self::folder::Durability;
+pub(crate) use self::folder::Spools;
+use self::index::SpoolIndex;
+pub(crate) use self::lock::Attendance;
+pub(crate) use self::progress::SpoolProgress;
 pub(crate) use self::table::SpoolTable;
-pub(crate) use self::writer::{SpoolProgress, Writer};
+pub(crate) use self::writer::Writer;
 use crate::run::stream::off_thread;
 use crate::run::{Run, counted};
 use crate::{Error, Options, Result};
 
-/// In the order of delivery.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Lane {
-    High,
-    Normal,
-    Low,
-}
+/// The column that gives each row its lane, unless `priority_field` names another.
+const DEFAULT_PRIORITY_FIELD: &str = "priority";
+const DEFAULT_MAX_DELIVERY_ATTEMPTS: u32 = 10;
 
-impl Lane {
-    const ALL: [Self; 3] = [Self::High, Self::Normal, Self::Low];
-
-    fn name(self) -> &'static str {
-        ["high", "normal", "low"][self as usize]
-    }
-
-    fn named(name: Option<&str>) -> Self {
-        let is_it =
-            |lane: &Self| name.is_some_and(|name| name.trim().eq_ignore_ascii_case(lane.name()));
-        Self::ALL.into_iter().find(is_it).unwrap_or(Self::Normal)
-    }
-}
-
+/// What a write does when the spool has no room for its rows.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum WhenFull {
+    /// Give up the oldest rows of lower lanes, or else block.
     Shed,
+    /// Wait for a drainer.
     Block,
+    /// Fail.
     Reject,
 }
 
-/// What the index knows of a batch.
-#[derive(Debug, Clone, PartialEq, Eq)]
-struct Batch {
-    /// Random, and recorded in the transaction that delivers it.
-    id: Uuid,
-    /// A batch that was stored later has a greater one.
-    place: i64,
-    /// The process that wrote its segment.
-    writer: i64,
-    lane: Lane,
-    /// Which columns and types it has.
-    layout: i64,
-    rows: u64,
-    bytes: u64,
-    checksum: u32,
-    /// The failures that count against it.
-    attempts: u32,
-    is_parked: bool,
-    /// It is in delivery, or was when its drainer lost sight of it.
-    is_leaving: bool,
-}
-
-/// Rows that were removed undelivered.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-struct Lost {
-    shed: u64,
-    expired: u64,
-}
-
-/// What `CREATE SPOOL` says. The options are not stored: each job works by its own.
+/// A handle on one spool, with what `CREATE SPOOL` says. The options are not stored: each job works
+/// by its own.
 #[derive(Debug)]
 pub(crate) struct Spool {
     pub(crate) name: String,
     spools: Arc<Spools>,
-    priority_field: Option<String>,
-    survives_power_loss: bool,
+    priority_field: String,
+    /// What stored rows survive.
+    durability: Durability,
     when_full: WhenFull,
+    /// The bound on the size of its segments.
     max_bytes: Option<u64>,
+    /// A batch is parked after this many failures; 0 turns parking off.
     max_delivery_attempts: u32,
+    /// How long a batch may stay.
     ttl: Option<Duration>,
 }
 
 impl Spool {
-    /// Touches no file.
+    /// The spool `name` in the folder `spools`, with these `options`. Touches no file.
     pub(crate) fn try_new(
         spools: &Arc<Spools>,
         name: &str,
         mut options: Options,
     ) -> Result<Arc<Self>> {
+        let durability = [
+            ("crash_safe", Durability::CrashSafe),
+            ("power_loss_safe", Durability::PowerLossSafe),
+        ];
         let when_full = [
             ("shed", WhenFull::Shed),
             ("block", WhenFull::Block),
             ("reject", WhenFull::Reject),
         ];
         let size = |text: &str| {
-            text.parse::<ByteSize>()
-                .ok()
-                .map(|size| size.as_u64())
-                .filter(|size| *size > 0)
+            let size = text.parse::<ByteSize>().ok()?.as_u64();
+            (size > 0).then_some(size)
         };
         let attempts = |text: &str| text.parse().ok().filter(|attempts| *attempts <= 1000);
         let ttl = |text: &str| {
-            humantime::parse_duration(text)
-                .ok()
-                .filter(|ttl| !ttl.is_zero())
+            let ttl = humantime::parse_duration(text).ok()?;
+            (!ttl.is_zero()).then_some(ttl)
         };
         let this = Self {
             name: name.to_owned(),
             spools: Arc::clone(spools),
-            priority_field: options.text("priority_field"),
-            survives_power_loss: options
-                .choice(
-                    "durability",
-                    &[("crash_safe", false), ("power_loss_safe", true)],
-                )?
-                .unwrap_or(false),
+            priority_field: options
+                .text("priority_field")
+                .unwrap_or_else(|| DEFAULT_PRIORITY_FIELD.to_owned()),
+            durability: options
+                .choice("durability", &durability)?
+                .unwrap_or(Durability::CrashSafe),
             when_full: options
                 .choice("when_full", &when_full)?
                 .unwrap_or(WhenFull::Shed),
             max_bytes: options.read("max_bytes", "a size above zero, such as '512MiB'", size)?,
             max_delivery_attempts: options
                 .read("max_delivery_attempts", "from 0 to 1000", attempts)?
-                .unwrap_or(10),
+                .unwrap_or(DEFAULT_MAX_DELIVERY_ATTEMPTS),
             ttl: options.read("ttl", "a duration above zero, such as '24h'", ttl)?,
         };
         options.finish()?;
         Ok(Arc::new(this))
     }
 
-    /// Runs `work`, which may block.
-    async fn apart<T: Send + 'static>(
+    /// Runs `work` on a thread that may block, as every use of the folder does.
+    async fn off_thread<T: Send + 'static>(
         self: &Arc<Self>,
         work: impl FnOnce(&Self) -> Result<T> + Send + 'static,
     ) -> Result<T> {
@@ -161,43 +140,62 @@ impl Spool {
         off_thread(move || work(&this)).await
     }
 
+    /// Reads its part of the index. Returns `None` if the spool does not exist.
+    fn read<T>(&self, read: impl FnOnce(&SpoolIndex) -> index::Result<T>) -> Result<Option<T>> {
+        let found = self
+            .spools
+            .read_index(|index| match index.find(&self.name)? {
+                Some(own) => read(&own).map(Some),
+                None => Ok(None),
+            });
+        Ok(found?.flatten())
+    }
+
+    /// Changes its part of the index, in one transaction. Fails if the spool does not exist.
+    fn change<T>(
+        &self,
+        durability: Durability,
+        change: impl FnOnce(&mut SpoolIndex) -> index::Result<T>,
+    ) -> Result<T> {
+        self.spools
+            .change_index(durability, |index| change(&mut index.spool(&self.name)?))
+    }
+
     /// Makes the spool if it is not there yet.
     pub(crate) async fn create(self: &Arc<Self>) -> Result<()> {
-        self.apart(|this| match this.exists()? {
-            true => Ok(()),
-            false => this.spools.change(true, |index| index.create(&this.name)),
+        self.off_thread(|this| {
+            if this.exists()? {
+                return Ok(());
+            }
+            this.spools
+                .change_index(Durability::PowerLossSafe, |index| index.create(&this.name))
         })
         .await
     }
 
+    /// Whether some job has made the spool. It blocks.
     pub(crate) fn exists(&self) -> Result<bool> {
-        Ok(self
-            .spools
-            .look(|index| index.find(&self.name))?
-            .flatten()
-            .is_some())
+        Ok(self.read(|_| Ok(()))?.is_some())
     }
 
-    /// Removes the spool with its checkpoints, and says how many rows it held.
+    /// Removes the spool with its checkpoints, and returns how many rows it held. Without `cascade`
+    /// it must be empty.
     pub(crate) async fn remove(self: &Arc<Self>, cascade: bool) -> Result<u64> {
-        self.apart(move |this| {
-            let busy = || {
-                Error::invalid(format!("{this} is being drained"))
-                    .with_help("stop its drainer first")
+        self.off_thread(move |this| {
+            let Some(lock) = this.spools.try_lock_for_drain(this.identity()?)? else {
+                let error = Error::invalid(format!("{this} is being drained"));
+                return Err(error.with_help("stop its drainer first"));
             };
-            let lock = this.spools.try_drain(this.identity()?)?.ok_or_else(busy)?;
-            let rows = this.spools.change(true, |index| {
-                let mut own = index.of(&this.name)?;
-                let rows = own.held()?.rows;
+            let rows = this.change(Durability::PowerLossSafe, |own| {
+                let rows = own.totals()?.rows;
                 if rows > 0 && !cascade {
-                    return Err(Error::invalid(format!(
-                        "{this} still holds {}",
-                        counted(rows, "row")
-                    ))
-                    .with_help("DRAIN it first; or add CASCADE, and lose them")
-                    .into());
+                    let error =
+                        Error::invalid(format!("{this} still holds {}", counted(rows, "row")))
+                            .with_help("DRAIN it first; or add CASCADE, and lose them");
+                    return Err(error.into());
                 }
-                own.remove_all().map(|()| rows)
+                own.remove_all()?;
+                Ok(rows)
             })?;
             lock.remove();
             Ok(rows)
@@ -205,36 +203,31 @@ impl Spool {
         .await
     }
 
-    /// Random: it tells this spool from any other of its name.
+    /// The random id that tells this spool from any other of its name.
     fn identity(&self) -> Result<Uuid> {
-        self.spools
-            .look(|index| Ok(index.of(&self.name)?.identity))?
-            .ok_or_else(|| index::missing(&self.name))
+        self.read(|own| Ok(own.identity))?
+            .ok_or_else(|| index::no_such_spool(&self.name))
     }
 
-    /// The time of storing before which a batch has expired.
-    fn expiry(&self) -> Option<i64> {
-        self.ttl.map(|ttl| {
-            self.spools
-                .now()
-                .saturating_sub(i64::try_from(ttl.as_millis()).unwrap_or(i64::MAX))
-        })
+    /// Removes the batches that are past the `ttl` from `own`, and returns how many rows they had.
+    fn expire_in(&self, own: &mut SpoolIndex) -> index::Result<u64> {
+        let Some(ttl) = self.ttl else { return Ok(0) };
+        let ttl = i64::try_from(ttl.as_millis()).unwrap_or(i64::MAX);
+        own.expire(self.spools.now().saturating_sub(ttl))
     }
 
     /// Removes the batches that are past the `ttl`, and counts them in `run`.
     pub(crate) async fn expire(self: &Arc<Self>, run: &Run) -> Result<()> {
-        if let Some(before) = self.expiry() {
-            let expire = move |this: &Self| {
-                this.spools
-                    .change(false, |index| index.of(&this.name)?.expire(before))
-            };
-            let lost = Lost {
-                expired: self.apart(expire).await?,
-                shed: 0,
-            };
-            lost.count(run);
-            lost.report(self, run);
+        if self.ttl.is_none() {
+            return Ok(());
         }
+        let expire = |this: &Self| this.change(Durability::CrashSafe, |own| this.expire_in(own));
+        let lost = LostRows {
+            expired: self.off_thread(expire).await?,
+            shed: 0,
+        };
+        lost.count(run);
+        lost.report(self, run);
         Ok(())
     }
 }
@@ -245,13 +238,22 @@ impl fmt::Display for Spool {
     }
 }
 
-impl Lost {
+/// The numbers of rows that were removed undelivered.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+struct LostRows {
+    shed: u64,
+    expired: u64,
+}
+
+impl LostRows {
+    /// Adds them to the report of `run`.
     fn count(self, run: &Run) {
         let mut counts = run.counts.lock();
         counts.rows_shed += self.shed;
         counts.rows_expired += self.expired;
     }
 
+    /// Tells the user that `spool` has lost them, if there are any.
     fn report(self, spool: &Spool, run: &Run) {
         for (rows, fate) in [
             (self.shed, "shed, to stay within max_bytes"),

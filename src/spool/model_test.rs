@@ -10,10 +10,11 @@ use datafusion::arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, Strin
 use datafusion::arrow::datatypes::Int64Type;
 use fastrand::Rng;
 use futures::StreamExt;
-use tokio_util::sync::CancellationToken;
 
-use super::index::Among;
+use super::batch::{Batch, Lane};
+use super::index::Selection;
 use super::*;
+use crate::checkpoint::{Claim, DeliveryOrder};
 use crate::{Cause, Events, Fault};
 
 const TTL: i64 = 60_000;
@@ -29,12 +30,13 @@ struct Entry {
     is_leaving: bool,
 }
 
+/// What the spool should hold, in the order of storing, and the rows of each fate so far.
 #[derive(Default)]
 struct Reference {
     held: Vec<Entry>,
     stored: u64,
     delivered: u64,
-    lost: Lost,
+    lost: LostRows,
 }
 
 impl Reference {
@@ -45,9 +47,12 @@ impl Reference {
         self.lost.expired += old.map(|entry| entry.rows).sum::<u64>();
     }
 
-    fn store(&mut self, new: Entry, most: u64, sheds: bool) -> bool {
-        let (mut after, mut shed) = ([&self.held[..], std::slice::from_ref(&new)].concat(), 0);
-        while after.iter().map(|entry| entry.bytes).sum::<u64>() > most {
+    /// Returns whether `new` fits.
+    fn store(&mut self, new: Entry, max_bytes: u64, sheds: bool) -> bool {
+        let mut after = self.held.clone();
+        after.push(new.clone());
+        let mut shed = 0;
+        while after.iter().map(|entry| entry.bytes).sum::<u64>() > max_bytes {
             let candidates = (0..after.len())
                 .filter(|at| sheds && after[*at].lane > new.lane && !after[*at].is_leaving);
             let Some(victim) = candidates.min_by_key(|at| std::cmp::Reverse(after[*at].lane))
@@ -56,23 +61,28 @@ impl Reference {
             };
             shed += after.remove(victim).rows;
         }
-        (self.held, self.stored, self.lost.shed) =
-            (after, self.stored + new.rows, self.lost.shed + shed);
+        self.held = after;
+        self.stored += new.rows;
+        self.lost.shed += shed;
         true
     }
 }
 
+/// A spool, its reference, and a pretended database that it is drained into.
 struct World {
     random: Rng,
     spool: Arc<Spool>,
     reference: Reference,
-    /// The batches that the database has recorded, and the first rows of those that it refuses.
+    /// The ids of the batches that the database has recorded.
     arrived: HashSet<String>,
+    /// The first rows of the batches that it refuses.
     poison: HashSet<i64>,
+    /// The first rows of all that it has ever refused.
     ever_poison: HashSet<i64>,
     parked_rows: u64,
 }
 
+/// The spool as a new process would open it.
 fn open(folder: &Path, clock: &Arc<AtomicI64>, when_full: &str) -> Arc<Spool> {
     let mut spools = Spools::new(folder.to_owned(), None);
     Arc::get_mut(&mut spools).unwrap().clock = Arc::clone(clock);
@@ -85,10 +95,6 @@ fn open(folder: &Path, clock: &Arc<AtomicI64>, when_full: &str) -> Arc<Spool> {
     Spool::try_new(&spools, "s", Options::try_new(options).unwrap()).unwrap()
 }
 
-fn run() -> Arc<Run> {
-    Run::new(Events::default(), CancellationToken::new())
-}
-
 impl World {
     fn first_row(&self, batch: &Batch) -> i64 {
         segment::read(&self.spool.spools.segment(batch), batch)
@@ -99,11 +105,9 @@ impl World {
     }
 
     async fn store(&mut self, first: i64) {
-        let (lane, count, now) = (
-            Lane::ALL[self.random.usize(..3)],
-            self.random.i64(1..40),
-            self.spool.spools.now(),
-        );
+        let lane = Lane::ALL[self.random.usize(..3)];
+        let count = self.random.i64(1..40);
+        let now = self.spool.spools.now();
         let columns: [(_, ArrayRef); 2] = [
             (
                 "id",
@@ -116,7 +120,7 @@ impl World {
         ];
         let rows = RecordBatch::try_from_iter(columns).unwrap();
         let bytes = segment::encode(&rows).unwrap().len() as u64;
-        let writer = Writer::try_new(&self.spool, &run(), rows.schema(), false, true)
+        let writer = Writer::try_new(&self.spool, &Run::detached(), rows.schema(), false, true)
             .await
             .unwrap();
         writer.begin().await.unwrap();
@@ -150,27 +154,20 @@ impl World {
 
     /// The database is down from some try on, and the drainer may die.
     async fn drain(&mut self, next_row: &mut i64) {
-        let drainer = Drainer::try_start(
-            Arc::clone(&self.spool),
-            Events::default(),
-            true,
-            crate::checkpoint::DeliveryOrder::Any,
-        )
-        .unwrap()
-        .unwrap();
-        assert!(
+        let spool = Arc::clone(&self.spool);
+        let start = || {
             Drainer::try_start(
-                Arc::clone(&self.spool),
+                Arc::clone(&spool),
                 Events::default(),
                 true,
-                crate::checkpoint::DeliveryOrder::Any
+                DeliveryOrder::Any,
             )
             .unwrap()
-            .is_none()
-        );
-        let (outage, down) = (self.random.usize(..30), || {
-            Error::external(Fault::Transport, "down")
-        });
+        };
+        let drainer = start().unwrap();
+        assert!(start().is_none());
+        let outage = self.random.usize(..30);
+        let down = || Error::external(Fault::Transport, "down");
         for turn in 0.. {
             assert!(turn < 500, "the drain does not end");
             let Some(delivery) = drainer.take().unwrap() else {
@@ -187,9 +184,9 @@ impl World {
                 .held
                 .iter()
                 .filter(|entry| !self.ever_poison.contains(&entry.first));
-            if let Some(head) = waiting
-                .min_by_key(|entry| entry.lane)
-                .filter(|_| is_calm && !self.ever_poison.contains(&firsts[0]))
+            if let Some(head) = waiting.min_by_key(|entry| entry.lane)
+                && is_calm
+                && !self.ever_poison.contains(&firsts[0])
             {
                 assert_eq!(
                     firsts[0], head.first,
@@ -201,19 +198,20 @@ impl World {
                 .filter(|entry| entry.is_leaving)
                 .map(|entry| entry.first)
                 .collect();
-            self.entries(&firsts)
-                .for_each(|entry| entry.is_leaving = true);
+            for entry in self.entries(&firsts) {
+                entry.is_leaving = true;
+            }
             if self.random.u8(..4) == 0 {
                 *next_row += 100;
                 self.pass_time();
                 self.store(*next_row).await;
             }
-            let keys =
-                |claim: crate::checkpoint::Claim| claim.units.into_iter().map(|unit| unit.key);
+            let keys = |claim: Claim| claim.units.into_iter().map(|unit| unit.key);
             let known: Vec<String> = keys(delivery.doubtful())
                 .filter(|key| self.arrived.contains(key))
                 .collect();
-            let (mut gone, mut is_certain) = (Vec::new(), false);
+            let mut gone = Vec::new();
+            let mut is_certain = false;
             let outcome = if turn >= outage {
                 if self.random.bool() {
                     Outcome::NotStarted(down())
@@ -223,8 +221,7 @@ impl World {
             } else if !known.is_empty() {
                 let held = self
                     .spool
-                    .spools
-                    .look(|index| index.of("s")?.batches(Among::All))
+                    .read(|own| own.batches(Selection::All))
                     .unwrap()
                     .unwrap();
                 gone = held
@@ -237,8 +234,9 @@ impl World {
                 is_certain = true;
                 Outcome::Failed(Error::invalid("refused"))
             } else {
-                keys(delivery.claim())
-                    .for_each(|key| assert!(self.arrived.insert(key), "a batch arrived twice"));
+                for key in keys(delivery.claim()) {
+                    assert!(self.arrived.insert(key), "a batch arrived twice");
+                }
                 match self.random.u8(..10) {
                     0 => return,
                     1 => {
@@ -250,9 +248,9 @@ impl World {
                 Outcome::Delivered
             };
             drainer.settle(&delivery, outcome).unwrap();
-            self.entries(&firsts).for_each(|entry| {
-                entry.is_leaving = !is_certain && were_leaving.contains(&entry.first)
-            });
+            for entry in self.entries(&firsts) {
+                entry.is_leaving = !is_certain && were_leaving.contains(&entry.first);
+            }
             let delivered = self
                 .reference
                 .held
@@ -277,11 +275,10 @@ impl World {
         );
     }
 
+    /// Compares the spool with the reference.
     fn check(&self) {
-        let read = |index: &mut index::Index| {
-            Ok((index.of("s")?.batches(Among::All)?, index.of("s")?.held()?))
-        };
-        let (batches, totals) = self.spool.spools.look(read).unwrap().unwrap();
+        let read = |own: &SpoolIndex| Ok((own.batches(Selection::All)?, own.totals()?));
+        let (batches, totals) = self.spool.read(read).unwrap().unwrap();
         let mut expected = self.reference.held.clone();
         expected.sort_by_key(|entry| entry.lane);
         let found: Vec<_> = batches
@@ -296,13 +293,14 @@ impl World {
                 .collect::<Vec<_>>()
         );
         assert_eq!(
-            Lost {
+            LostRows {
                 shed: totals.shed,
                 expired: totals.expired
             },
             self.reference.lost
         );
-        let (waiting, parked) = (totals.rows - totals.parked, totals.parked);
+        let parked = totals.parked;
+        let waiting = totals.rows - parked;
         assert_eq!(
             self.reference.stored,
             self.reference.delivered + waiting + parked + totals.shed + totals.expired
@@ -324,22 +322,19 @@ impl World {
 async fn every_stored_row_is_delivered_waiting_parked_shed_or_expired() {
     let mut seen = [0; 4];
     for seed in 0..12 {
-        let (folder, clock) = (tempfile::tempdir().unwrap(), Arc::default());
+        let folder = tempfile::tempdir().unwrap();
+        let clock = Arc::default();
         let when_full = ["shed", "shed", "block", "reject"][seed as usize % 4];
-        let (random, spool) = (Rng::with_seed(seed), open(folder.path(), &clock, when_full));
-        let (reference, arrived, poison, ever_poison) = Default::default();
-        let (mut world, mut next_row) = (
-            World {
-                random,
-                spool,
-                reference,
-                arrived,
-                poison,
-                ever_poison,
-                parked_rows: 0,
-            },
-            0,
-        );
+        let mut world = World {
+            random: Rng::with_seed(seed),
+            spool: open(folder.path(), &clock, when_full),
+            reference: Reference::default(),
+            arrived: HashSet::new(),
+            poison: HashSet::new(),
+            ever_poison: HashSet::new(),
+            parked_rows: 0,
+        };
+        let mut next_row = 0;
         world.spool.create().await.unwrap();
         for _ in 0..150 {
             next_row += 100;
@@ -349,7 +344,7 @@ async fn every_stored_row_is_delivered_waiting_parked_shed_or_expired() {
                 3 => world.poison.clear(),
                 4 | 5 => {
                     world.pass_time();
-                    world.spool.expire(&run()).await.unwrap();
+                    world.spool.expire(&Run::detached()).await.unwrap();
                     world.reference.expire(world.spool.spools.now());
                 }
                 _ => world.store(next_row).await,
@@ -359,9 +354,10 @@ async fn every_stored_row_is_delivered_waiting_parked_shed_or_expired() {
         let Reference {
             delivered, lost, ..
         } = world.reference;
-        seen.iter_mut()
-            .zip([delivered, world.parked_rows, lost.shed, lost.expired])
-            .for_each(|(all, own)| *all += own);
+        let fates = [delivered, world.parked_rows, lost.shed, lost.expired];
+        for (all, rows) in seen.iter_mut().zip(fates) {
+            *all += rows;
+        }
     }
     assert!(
         seen.iter().all(|rows| *rows > 0),

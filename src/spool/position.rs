@@ -1,7 +1,7 @@
 //! A row's position in the order of storing.
 //!
 //! Rows that arrive together are split by lane into siblings: up to three batches, with consecutive
-//! places. So that their order is not lost, a sibling's segment has one more column than its
+//! ordinals. So that their order is not lost, a sibling's segment has one more column than its
 //! layout, with each row's distance from the position of its batch.
 
 use std::sync::Arc;
@@ -12,16 +12,18 @@ use datafusion::arrow::datatypes::{DataType, Field, Fields, Int64Type, Schema};
 use crate::Result;
 use crate::checkpoint::Sequence;
 
-/// How far apart the places of two siblings can be.
-pub(super) const SIBLING_REACH: i64 = 2;
-/// Room for the rows of one batch.
-const POSITIONS_PER_PLACE: i64 = 1 << 24;
+/// The greatest difference between the ordinals of two siblings.
+pub(super) const MAX_SIBLING_DISTANCE: i64 = 2;
+/// The difference between the positions of consecutive batches, which leaves room for their rows.
+const POSITIONS_PER_BATCH: i64 = 1 << 24;
 
-/// The position of the batch at `place`, which is that of all its rows unless it has siblings.
-pub(super) fn of_batch(place: i64) -> i64 {
-    place.saturating_mul(POSITIONS_PER_PLACE)
+/// The position of the batch with this `ordinal`, which is that of all its rows unless it has
+/// siblings.
+pub(super) fn of_batch(ordinal: i64) -> i64 {
+    ordinal.saturating_mul(POSITIONS_PER_BATCH)
 }
 
+/// The first `kept` columns of `rows`, and then `values` as the column [`Sequence::PLACE`].
 fn with_last_column(rows: &RecordBatch, kept: usize, values: Int64Array) -> Result<RecordBatch> {
     let field = Arc::new(Field::new(Sequence::PLACE, DataType::Int64, false));
     let fields: Fields = rows
@@ -42,10 +44,10 @@ fn with_last_column(rows: &RecordBatch, kept: usize, values: Int64Array) -> Resu
     Ok(RecordBatch::try_new(Schema::new(fields).into(), columns)?)
 }
 
-/// `rows`, before they are split, with their distances from the batch that has so many siblings
-/// `before` it.
+/// `rows`, before they are split by lane, with a last column of their distances from one of the
+/// siblings: the one that is stored with this many `before` it.
 pub(super) fn with_distances(rows: &RecordBatch, before: usize) -> Result<RecordBatch> {
-    let distance = |row: usize| (row as i64).min(POSITIONS_PER_PLACE - 1) - of_batch(before as i64);
+    let distance = |row: usize| (row as i64).min(POSITIONS_PER_BATCH - 1) - of_batch(before as i64);
     with_last_column(
         rows,
         rows.num_columns(),
@@ -53,19 +55,20 @@ pub(super) fn with_distances(rows: &RecordBatch, before: usize) -> Result<Record
     )
 }
 
-/// The `columns` of the segment of the batch at `place`, and then the column [`Sequence::PLACE`].
+/// The `rows` of the segment of the batch with this `ordinal`: the `columns` of its layout, and
+/// then each row's position as the column [`Sequence::PLACE`].
 pub(super) fn with_positions(
     rows: &RecordBatch,
     columns: usize,
-    place: i64,
+    ordinal: i64,
 ) -> Result<RecordBatch> {
     let positions = match rows
         .columns()
         .get(columns)
         .and_then(|distances| distances.as_primitive_opt::<Int64Type>())
     {
-        Some(distances) => distances.unary(|distance| of_batch(place).saturating_add(distance)),
-        None => Int64Array::from_value(of_batch(place), rows.num_rows()),
+        Some(distances) => distances.unary(|distance| of_batch(ordinal).saturating_add(distance)),
+        None => Int64Array::from_value(of_batch(ordinal), rows.num_rows()),
     };
     with_last_column(rows, columns, positions)
 }

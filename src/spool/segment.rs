@@ -12,19 +12,22 @@ use datafusion::arrow::buffer::Buffer;
 use datafusion::arrow::ipc::MetadataVersion;
 use datafusion::arrow::ipc::reader::StreamDecoder;
 use datafusion::arrow::ipc::writer::{IpcWriteOptions, StreamWriter};
-use uuid::Uuid;
 
-use super::Batch;
+use super::batch::Batch;
+use crate::run::counted;
 use crate::{Error, Result};
 
+/// A writer's id as it appears in the names of its segments and of its lock file.
 pub(super) fn writer_name(writer: i64) -> String {
     format!("{writer:016x}")
 }
 
-pub(super) fn name(id: Uuid, writer: i64) -> String {
-    format!("{id}.{}.arrows", writer_name(writer))
+/// The file name of the segment of `batch`.
+pub(super) fn name(batch: &Batch) -> String {
+    format!("{}.{}.arrows", batch.id, writer_name(batch.writer))
 }
 
+/// The [`writer_name`] within a file's `name`, or `None` if that is not a segment's.
 pub(super) fn writer_of(name: &str) -> Option<&OsStr> {
     Some(name.strip_suffix(".arrows")?.split_once('.')?.1.as_ref())
 }
@@ -34,6 +37,7 @@ pub(super) fn on_disk(bytes: u64) -> u64 {
     bytes.next_multiple_of(4096)
 }
 
+/// The content of a segment with `rows`.
 pub(super) fn encode(rows: &RecordBatch) -> Result<Vec<u8>> {
     let rows = pramen_core::spill::compact(rows)?;
     let options = IpcWriteOptions::try_new(16, false, MetadataVersion::V5)?;
@@ -42,29 +46,36 @@ pub(super) fn encode(rows: &RecordBatch) -> Result<Vec<u8>> {
     Ok(writer.into_inner()?)
 }
 
+/// Makes a segment at `path`, where no file may be yet.
 pub(super) fn write(path: &Path, content: &[u8], sync: bool) -> io::Result<()> {
     let mut file = File::create_new(path)?;
     file.write_all(content)?;
     if sync { file.sync_all() } else { Ok(()) }
 }
 
+/// Why a segment cannot be read.
 #[derive(Debug)]
-pub(super) enum Unreadable {
+pub(super) enum ReadError {
+    /// Its file is gone.
     Missing,
+    /// Its file is not what was stored.
     Changed,
+    /// Any other failure, which may be transient.
     Io(io::Error),
 }
 
-impl Unreadable {
+impl ReadError {
+    /// Whether the segment itself is at fault, so that another try would fail too.
     pub(super) fn is_damage(&self) -> bool {
         !matches!(self, Self::Io(_))
     }
 
+    /// The error to show for `batch`, whose segment is at `path`.
     pub(super) fn error(&self, path: &Path, batch: &Batch) -> Error {
         let damaged = |how: &str| {
             Error::invalid(format!(
                 "a segment of {} is damaged: {how}",
-                crate::run::counted(batch.rows, "row")
+                counted(batch.rows, "row")
             ))
             .with_help(
                 "restore the file if you can; a drain parks this batch, and delivers the others",
@@ -79,17 +90,18 @@ impl Unreadable {
     }
 }
 
-pub(super) fn read(path: &Path, batch: &Batch) -> Result<RecordBatch, Unreadable> {
+/// The rows of `batch`, from its segment at `path`, which must have the batch's size and checksum.
+pub(super) fn read(path: &Path, batch: &Batch) -> Result<RecordBatch, ReadError> {
     let content = std::fs::read(path).map_err(|error| match error.kind() {
-        io::ErrorKind::NotFound => Unreadable::Missing,
-        _ => Unreadable::Io(error),
+        io::ErrorKind::NotFound => ReadError::Missing,
+        _ => ReadError::Io(error),
     })?;
     if content.len() as u64 != batch.bytes || crc32fast::hash(&content) != batch.checksum {
-        return Err(Unreadable::Changed);
+        return Err(ReadError::Changed);
     }
     StreamDecoder::new()
         .decode(&mut Buffer::from_vec(content))
         .ok()
         .flatten()
-        .ok_or(Unreadable::Changed)
+        .ok_or(ReadError::Changed)
 }

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::fmt;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -17,13 +18,19 @@ use datafusion::physical_plan::ExecutionPlan;
 use futures::StreamExt;
 use pramen_core::text::ExtensionType;
 
-use super::index::{Among, Index, Totals};
-use super::segment::Unreadable;
-use super::{Batch, Delivery, Spool, Spools, layout, position, segment};
+use super::batch::Batch;
+use super::delivery::Delivery;
+use super::folder::Spools;
+use super::index::{Selection, Totals};
+use super::segment::ReadError;
+use super::{Spool, layout, position, segment};
 use crate::Result;
 use crate::checkpoint::Sequence;
 use crate::run::scan::{BATCH_BYTES, Pieces, Scan, ScanExec};
 use crate::run::stream::{blocking, off_thread};
+
+/// A piece of a scan joins small batches until it has this many bytes.
+const MIN_PIECE_BYTES: u64 = BATCH_BYTES as u64 / 8;
 
 /// A spool as one statement sees it: the batches that it held when the statement began, in the
 /// order of delivery; or, in a drain, those of one delivery.
@@ -32,44 +39,40 @@ pub(crate) struct SpoolTable {
     spool: Arc<Spool>,
     batches: Arc<[Batch]>,
     delivery: Option<Arc<Delivery>>,
+    /// Columns that hold the values of all its batches.
     stored: SchemaRef,
+    /// The columns as the query sees them.
     schema: SchemaRef,
 }
 
 impl SpoolTable {
+    /// The table of the batches of `delivery`, or without one of all that `spool` holds.
     pub(crate) async fn try_new(
         spool: &Arc<Spool>,
         delivery: Option<Arc<Delivery>>,
     ) -> Result<Self> {
         let chosen = delivery.as_ref().map(|delivery| delivery.batches.clone());
         let read = |this: &Spool| {
-            let snapshot = |index: &mut Index| {
-                let own = index.of(&this.name)?;
-                Ok((
-                    chosen.map_or_else(|| own.batches(Among::All), Ok)?,
-                    own.layouts(true)?,
-                ))
-            };
-            Ok(if this.exists()? {
-                this.spools.look(snapshot)?
-            } else {
-                None
-            }
-            .unwrap_or_default())
+            this.read(|own| {
+                let batches = match chosen {
+                    Some(batches) => batches,
+                    None => own.batches(Selection::All)?,
+                };
+                Ok((batches, own.layouts(true)?))
+            })
         };
-        let (batches, mut layouts) = spool.apart(read).await?;
+        let (batches, mut layouts) = spool.off_thread(read).await?.unwrap_or_default();
         let used: HashSet<i64> = batches.iter().map(|batch| batch.layout).collect();
-        layouts.retain(|(layout, _)| used.is_empty() || used.contains(layout));
-        let schema = layout::common(layouts.iter().map(|(_, schema)| schema));
+        layouts.retain(|layout| used.is_empty() || used.contains(&layout.id));
+        let stored = layout::common(layouts.iter().map(|layout| &layout.schema));
         // A table needs a column, and a spool that never held a row has none of its own.
-        let unknown = || {
+        let stored = Arc::new(stored.unwrap_or_else(|| {
             Schema::new(vec![Field::new(
-                spool.priority_field.as_deref().unwrap_or("priority"),
+                &spool.priority_field,
                 DataType::Utf8View,
                 true,
             )])
-        };
-        let stored = Arc::new(schema.unwrap_or_else(unknown));
+        }));
         let this = Self {
             spool: Arc::clone(spool),
             batches: batches.into(),
@@ -86,15 +89,15 @@ impl SpoolTable {
         self.delivery.is_some()
     }
 
-    /// This table with the column [`Sequence::PLACE`].
+    /// This table with a last column, [`Sequence::PLACE`], of each row's position.
     pub(crate) fn with_places(&self) -> Self {
-        let place = Arc::new(Field::new(Sequence::PLACE, DataType::Int64, false));
+        let position = Arc::new(Field::new(Sequence::PLACE, DataType::Int64, false));
         let fields: Fields = self
             .schema
             .fields()
             .iter()
             .cloned()
-            .chain([place])
+            .chain([position])
             .collect();
         Self {
             schema: Schema::new(fields).into(),
@@ -102,8 +105,8 @@ impl SpoolTable {
         }
     }
 
-    /// Fractions from text files are stored with their digits. The `computed` columns among them
-    /// become floats.
+    /// This table for a query that does arithmetic on the `computed` columns. Fractions from text
+    /// files are stored as their digits, and in those columns are read as floats.
     pub(crate) fn for_computing(&self, computed: impl Fn(&str) -> bool) -> Self {
         let field = |field: &Arc<Field>| match ExtensionType::of(field) {
             Some(ExtensionType::Numeric) if computed(field.name()) => {
@@ -135,56 +138,74 @@ impl TableProvider for SpoolTable {
         _: &[Expr],
         _: Option<usize>,
     ) -> DfResult<Arc<dyn ExecutionPlan>> {
-        let places = projection
+        let projection = projection
             .cloned()
             .unwrap_or_else(|| (0..self.schema.fields().len()).collect());
         let scan = SpoolScan {
-            schema: self.schema.project(&places)?.into(),
-            places,
+            schema: self.schema.project(&projection)?.into(),
+            projection,
             table: self.clone(),
         };
         Ok(ScanExec::plan(scan, session.config())?)
     }
 }
 
+/// Reads the segments of a [`SpoolTable`].
 #[derive(Debug)]
 struct SpoolScan {
     table: SpoolTable,
-    places: Vec<usize>,
+    /// The index in the table of each column of `schema`.
+    projection: Vec<usize>,
     schema: SchemaRef,
 }
 
 impl SpoolScan {
     /// The segment's `rows`, with their positions as a last column if the table has that.
-    fn with_place(&self, rows: RecordBatch, batch: &Batch) -> Result<RecordBatch> {
+    fn with_positions(&self, rows: RecordBatch, batch: &Batch) -> Result<RecordBatch> {
         let columns = self.table.stored.fields().len();
         if self.table.schema.fields().len() == columns {
             return Ok(rows);
         }
-        position::with_positions(&rows, columns, batch.place)
+        position::with_positions(&rows, columns, batch.ordinal)
     }
 
-    /// Nothing for a batch that has left the spool meanwhile.
+    /// The rows of `batch`, or `None` if it has left the spool meanwhile.
     fn read(&self, batch: &Batch) -> Result<Option<RecordBatch>> {
-        let SpoolTable {
-            spool, delivery, ..
-        } = &self.table;
-        let path = spool.spools.segment(batch);
+        let spools = &self.table.spool.spools;
+        let path = spools.segment(batch);
         match segment::read(&path, batch) {
-            Ok(rows) => layout::convert(&self.with_place(rows, batch)?, &self.places, &self.schema)
-                .map(Some),
-            Err(Unreadable::Missing)
-                if spool.spools.look(|index| index.holds(batch))? != Some(true) =>
+            Ok(rows) => {
+                let rows = self.with_positions(rows, batch)?;
+                layout::convert(&rows, &self.projection, &self.schema).map(Some)
+            }
+            Err(ReadError::Missing)
+                if spools.read_index(|index| index.holds(batch))? != Some(true) =>
             {
                 Ok(None)
             }
-            Err(why) => {
-                if let Some(delivery) = delivery.as_ref().filter(|_| why.is_damage()) {
+            Err(failure) => {
+                if let Some(delivery) = &self.table.delivery
+                    && failure.is_damage()
+                {
                     // Others may be damaged too, but this is the error that will be heard first.
                     delivery.damaged.lock().get_or_insert_with(|| batch.clone());
                 }
-                Err(why.error(&path, batch))
+                Err(failure.error(&path, batch))
             }
+        }
+    }
+
+    /// The rows of the table's batches in `range`, joined into one.
+    fn read_piece(&self, range: RangeInclusive<usize>) -> Result<RecordBatch> {
+        let mut parts = Vec::new();
+        for batch in &self.table.batches[range] {
+            if let Some(rows) = self.read(batch)? {
+                parts.push(rows);
+            }
+        }
+        match &parts[..] {
+            [only] => Ok(only.clone()),
+            all => Ok(concat_batches(&self.schema, all)?),
         }
     }
 }
@@ -209,29 +230,21 @@ impl Scan for SpoolScan {
         self.table.batches.iter().map(|batch| batch.bytes).sum()
     }
 
-    /// Small batches are joined.
     fn pieces(self: Arc<Self>, _: Arc<TaskContext>) -> Pieces {
-        let (mut ranges, mut start, mut bytes) = (Vec::new(), 0, 0);
+        let mut ranges = Vec::new();
+        let mut start = 0;
+        let mut bytes = 0;
         for (index, batch) in self.table.batches.iter().enumerate() {
             bytes += batch.bytes;
-            if bytes >= BATCH_BYTES as u64 / 8 || index + 1 == self.table.batches.len() {
+            if bytes >= MIN_PIECE_BYTES || index + 1 == self.table.batches.len() {
                 ranges.push(start..=index);
-                (start, bytes) = (index + 1, 0);
+                start = index + 1;
+                bytes = 0;
             }
         }
         let piece = move |range| {
             let this = Arc::clone(&self);
-            Ok(blocking(move |send| {
-                let batches: &[Batch] = &this.table.batches[range];
-                match &batches
-                    .iter()
-                    .filter_map(|batch| this.read(batch).transpose())
-                    .collect::<Result<Vec<_>>>()?[..]
-                {
-                    [only] => send(only.clone()),
-                    all => send(concat_batches(&this.schema, all)?),
-                }
-            }))
+            Ok(blocking(move |send| send(this.read_piece(range)?)))
         };
         futures::stream::iter(ranges).map(piece).boxed()
     }
@@ -241,27 +254,19 @@ impl Spools {
     /// `pramen.spools`: a row for each lane of each spool in the state folder.
     pub(crate) async fn table(self: &Arc<Self>) -> Result<Arc<dyn TableProvider>> {
         let this = Arc::clone(self);
-        let lanes = off_thread(move || this.look(|index| index.lanes()))
+        let lanes = off_thread(move || this.read_index(|index| index.lanes()))
             .await?
             .unwrap_or_default();
         let numbers = |read: fn(&Totals) -> u64| -> ArrayRef {
             Arc::new(Int64Array::from_iter_values(
-                lanes.iter().map(|(.., totals)| read(totals) as i64),
+                lanes.iter().map(|row| read(&row.totals) as i64),
             ))
         };
+        let spools = StringViewArray::from_iter_values(lanes.iter().map(|row| &row.spool));
+        let names = StringViewArray::from_iter_values(lanes.iter().map(|row| row.lane.name()));
         let rows = RecordBatch::try_from_iter([
-            (
-                "spool",
-                Arc::new(StringViewArray::from_iter_values(
-                    lanes.iter().map(|(name, ..)| name),
-                )) as ArrayRef,
-            ),
-            (
-                "lane",
-                Arc::new(StringViewArray::from_iter_values(
-                    lanes.iter().map(|(_, lane, _)| lane.name()),
-                )),
-            ),
+            ("spool", Arc::new(spools) as ArrayRef),
+            ("lane", Arc::new(names)),
             ("rows", numbers(|totals| totals.rows - totals.parked)),
             ("bytes", numbers(|totals| totals.bytes)),
             ("parked_rows", numbers(|totals| totals.parked)),

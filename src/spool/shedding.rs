@@ -1,17 +1,19 @@
-//! What to shed, so that new batches fit.
+//! The choice of which batches a full spool gives up, so that more urgent ones fit.
 
 use std::ops::ControlFlow;
 
-use super::{Batch, Lane};
+use super::batch::{Batch, Lane};
 
 /// A choice of batches to shed. They are offered lane by lane, and in each the oldest first.
 #[derive(Debug)]
 pub(super) struct Shedding {
+    /// The bytes that must still be freed.
     lacking: u64,
     chosen: Vec<Batch>,
 }
 
 impl Shedding {
+    /// For a spool that lacks this many bytes.
     pub(super) fn new(lacking: u64) -> Self {
         Self {
             lacking,
@@ -34,6 +36,7 @@ impl Shedding {
             .filter(move |lane| *lane > highest)
     }
 
+    /// Chooses `batch` if room is lacking, unless it is in delivery. Breaks once there is enough.
     pub(super) fn offer(&mut self, batch: Batch) -> ControlFlow<()> {
         if self.lacking > 0 && !batch.is_leaving {
             self.lacking = self.lacking.saturating_sub(batch.bytes);
@@ -46,7 +49,7 @@ impl Shedding {
         }
     }
 
-    /// Nothing if they are not enough: no row is shed in vain.
+    /// The batches to shed, or `None` if they are not enough: no row is shed in vain.
     pub(super) fn finish(self) -> Option<Vec<Batch>> {
         (self.lacking == 0).then_some(self.chosen)
     }

@@ -1,0 +1,93 @@
+//! The checkpoints of a spool: which files it has stored.
+//!
+//! Stored rows stay even if their run fails, so a file is not recorded at the run's commit, but in
+//! the change of the index that admits its rows.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use super::folder::Durability;
+use super::index::SpoolIndex;
+use super::{Spool, index};
+use crate::checkpoint::{CheckpointStore, Claim, Loaded, Unit};
+use crate::{Error, Result};
+
+/// The files that one statement has stored in a spool.
+#[derive(Debug)]
+pub(crate) struct SpoolProgress {
+    pub(crate) spool: Arc<Spool>,
+    /// Counts the run's statements that store one source in this spool, from 0. Each needs progress
+    /// of its own, or the second would skip the files that the first has just recorded.
+    pub(crate) turn: u32,
+}
+
+impl SpoolProgress {
+    /// What to record when the rows of `unit` are admitted.
+    pub(crate) fn receipt(&self, checkpoint: &str, unit: Unit) -> FileRecord {
+        FileRecord {
+            checkpoint: checkpoint.to_owned(),
+            turn: self.turn,
+            unit,
+        }
+    }
+}
+
+#[async_trait]
+impl CheckpointStore for SpoolProgress {
+    fn is_transactional(&self) -> bool {
+        false
+    }
+
+    async fn loaded(&self, name: &str) -> Result<Loaded> {
+        let name = name.to_owned();
+        let turn = self.turn;
+        let read = move |spool: &Spool| spool.read(|own| own.loaded(&name, turn));
+        Ok(self.spool.off_thread(read).await?.unwrap_or_default())
+    }
+
+    async fn claim(&self, _: &Claim) -> Result<()> {
+        Err(Error::internal(
+            "a spool records a file only together with its rows",
+        ))
+    }
+
+    async fn forget(&self, units: Option<&Claim>) -> Result<()> {
+        let Some(claim) = units.cloned() else {
+            return Err(Error::internal("a spool cannot be overwritten"));
+        };
+        let forget = move |spool: &Spool| {
+            let keys: Vec<&str> = claim.units.iter().map(|unit| unit.key.as_str()).collect();
+            spool.change(Durability::PowerLossSafe, |own| {
+                own.forget(&claim.name, &keys)
+            })
+        };
+        self.spool.off_thread(forget).await
+    }
+}
+
+/// One file's entry in a spool's checkpoint, which is stored together with the file's rows.
+#[derive(Debug, Clone)]
+pub(crate) struct FileRecord {
+    checkpoint: String,
+    turn: u32,
+    unit: Unit,
+}
+
+impl FileRecord {
+    /// Whether the spool has stored this very version of the file.
+    pub(super) fn is_in(&self, own: &SpoolIndex) -> index::Result<bool> {
+        let stored = own.version(&self.checkpoint, self.turn, &self.unit.key)?;
+        Ok(stored.as_ref() == Some(&self.unit.version))
+    }
+
+    /// Records the file as stored.
+    pub(super) fn add_to(&self, own: &SpoolIndex) -> index::Result<()> {
+        own.record(
+            &self.checkpoint,
+            self.turn,
+            &self.unit.key,
+            &self.unit.version,
+        )
+    }
+}
