@@ -1,4 +1,5 @@
-//! Our operators as bytes.
+//! Our operators as bytes: the coordinator encodes those in a task's plan, and a worker decodes
+//! them. Each operator is one [`Frame`].
 
 use std::fmt;
 use std::sync::Arc;
@@ -7,6 +8,7 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::Schema;
 use datafusion::error::Result as DfResult;
 use datafusion::execution::TaskContext;
+use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion_proto::physical_plan::from_proto::parse_physical_expr;
 use datafusion_proto::physical_plan::to_proto::serialize_physical_exprs;
@@ -16,163 +18,194 @@ use prost::Message;
 use serde::{Deserialize, Serialize};
 
 use super::Plan;
-use super::link::{Parcel, garbled};
+use super::client::CoordinatorClient;
+use super::protocol::{Frame, protocol_error};
 use super::relay::{RelayScan, Relays};
-use super::share::Share;
+use super::resources::Resources;
 use super::stage_exec::StageExec;
+use super::status::AttemptStatus;
 use crate::postgres::write::SharedStage;
 use crate::run::scan::{ScanExec, scans_of};
 use crate::source::{FileScan, Slice, SliceDescription};
 use crate::{Error, Result};
 
-/// The first batch of its parcel has its columns, or those of the rows that it writes.
+/// The message of an operator's frame. The frame's first batch has the operator's columns, or those
+/// of the rows that it writes.
 #[derive(Serialize, Deserialize)]
 enum Operator {
+    /// A scan of files, which the worker reads itself.
     Files {
         slice: SliceDescription,
         partitions: usize,
     },
-    Relay {
-        number: usize,
-        partitions: usize,
-    },
+    /// Any other leaf, whose rows the worker gets from the coordinator.
+    Relay { number: usize, partitions: usize },
+    /// A call to a model, for each row of its input.
     ModelCall(ModelCall),
+    /// A [`StageExec`].
     Stage(SharedStage),
 }
 
-pub(super) enum Codec {
-    Coordinator(Arc<Relays>),
-    Worker(Arc<Share>),
+/// An operator, taken apart for its frame.
+struct Parts {
+    operator: Operator,
+    batches: Vec<RecordBatch>,
+    expressions: Vec<Arc<dyn PhysicalExpr>>,
 }
 
-impl fmt::Debug for Codec {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Codec")
-    }
+/// The coordinator's codec, which only encodes.
+pub(super) struct PlanEncoder {
+    /// Gets a relay for each leaf that cannot be sent.
+    pub(super) relays: Arc<Relays>,
 }
 
-impl Codec {
-    fn pack(
-        &self,
-        plan: Plan,
-        relays: &Relays,
-        converter: &dyn PhysicalProtoConverterExtension,
-    ) -> Result<Parcel> {
-        let (partitions, is_leaf) = (
-            plan.output_partitioning().partition_count(),
-            plan.children().is_empty(),
-        );
-        let mut batches = vec![RecordBatch::new_empty(plan.schema())];
-        let (operator, expressions) = if let Some((ask, expressions)) = ModelCall::of(&plan) {
-            (Operator::ModelCall(ask), expressions)
+impl PlanEncoder {
+    /// The parts of the top operator of `plan`.
+    fn parts(&self, plan: Plan) -> Result<Parts> {
+        let partitions = plan.output_partitioning().partition_count();
+        let columns = |schema| vec![RecordBatch::new_empty(schema)];
+        if let Some((call, expressions)) = ModelCall::of(&plan) {
+            Ok(Parts {
+                operator: Operator::ModelCall(call),
+                batches: columns(plan.schema()),
+                expressions,
+            })
         } else if let Some(write) = plan.downcast_ref::<StageExec>() {
-            batches = vec![RecordBatch::new_empty(Arc::clone(&write.rows))];
-            (
-                Operator::Stage(SharedStage::clone(&write.stage)),
-                Vec::new(),
-            )
-        } else if !is_leaf {
-            return Err(Error::invalid(format!(
-                "{} cannot be sent to a worker",
-                plan.name()
-            )));
+            Ok(Parts {
+                operator: Operator::Stage(SharedStage::clone(&write.stage)),
+                batches: columns(Arc::clone(&write.row_schema)),
+                expressions: Vec::new(),
+            })
+        } else if !plan.children().is_empty() {
+            let name = plan.name();
+            Err(Error::invalid(format!("{name} cannot be sent to a worker")))
         } else if let Some(files) = scans_of::<FileScan>(&plan).pop() {
             let slice = Slice::of(&files)?;
-            batches = slice.batches.into();
-            (
-                Operator::Files {
+            Ok(Parts {
+                operator: Operator::Files {
                     slice: slice.description,
                     partitions,
                 },
-                slice.filter.into_iter().collect(),
-            )
+                batches: slice.batches.into(),
+                expressions: slice.filter.into_iter().collect(),
+            })
         } else {
-            (
-                Operator::Relay {
-                    number: relays.add(plan),
-                    partitions,
-                },
-                Vec::new(),
-            )
-        };
-        let mut parcel = Parcel::try_new(&operator, &batches)?;
-        parcel.expressions = serialize_physical_exprs(&expressions, self, converter)?;
-        Ok(parcel)
-    }
-
-    fn unpack(
-        &self,
-        bytes: &[u8],
-        inputs: &[Plan],
-        context: &TaskContext,
-        share: &Share,
-    ) -> Result<Plan> {
-        let parcel = Parcel::decode(bytes).map_err(garbled)?;
-        let (operator, batches) = parcel.open()?;
-        let schema = batches
-            .first()
-            .ok_or_else(|| garbled("no columns"))?
-            .schema();
-        let expressions = |over: &Schema| {
-            parcel
-                .expressions
-                .iter()
-                .map(|expr| parse_physical_expr(expr, context, over, self))
-                .collect::<DfResult<Vec<_>>>()
-        };
-        Ok(match (operator, inputs) {
-            (Operator::Files { slice, partitions }, []) => {
-                let batches: [RecordBatch; 5] = batches
-                    .try_into()
-                    .map_err(|_| garbled("a scan lacks a part"))?;
-                let filter = expressions(batches[Slice::FILTER_COLUMNS].schema_ref())?.pop();
-                ScanExec::in_partitions(
-                    Slice {
-                        description: slice,
-                        batches,
-                        filter,
-                    },
-                    partitions,
-                )
-            }
-            (Operator::Relay { number, partitions }, []) => ScanExec::in_partitions(
-                RelayScan {
-                    number,
-                    schema,
-                    uplink: Arc::clone(&share.uplink),
-                },
-                partitions,
-            ),
-            (Operator::ModelCall(ask), [input]) if let Some(answer) = schema.fields().last() => {
-                ask.model.check_credential(&share.resources.models)?;
-                ask.into_plan(
-                    Arc::clone(input),
-                    expressions(&input.schema())?,
-                    Arc::clone(answer),
-                )?
-            }
-            (Operator::Stage(stage), [input]) => {
-                Arc::new(StageExec::new(Arc::clone(input), schema, Arc::new(stage)))
-            }
-            _ => return Err(garbled("an operator has the wrong inputs")),
-        })
+            let batches = columns(plan.schema());
+            let number = self.relays.add(plan);
+            Ok(Parts {
+                operator: Operator::Relay { number, partitions },
+                batches,
+                expressions: Vec::new(),
+            })
+        }
     }
 }
 
-impl PhysicalExtensionCodec for Codec {
+impl fmt::Debug for PlanEncoder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("PlanEncoder")
+    }
+}
+
+impl PhysicalExtensionCodec for PlanEncoder {
     fn try_encode(
         &self,
         plan: Plan,
         out: &mut Vec<u8>,
         converter: &dyn PhysicalProtoConverterExtension,
     ) -> DfResult<()> {
-        let Self::Coordinator(relays) = self else {
-            return Err(garbled("a worker sends no plans").into());
+        let parts = self.parts(plan)?;
+        let mut frame = Frame::try_new(&parts.operator, &parts.batches)?;
+        frame.expressions =
+            serialize_physical_exprs(&parts.expressions, self, converter).map_err(Error::from)?;
+        Ok(frame.encode(out).map_err(protocol_error)?)
+    }
+
+    fn try_decode(
+        &self,
+        _: &[u8],
+        _: &[Plan],
+        _: &TaskContext,
+        _: &dyn PhysicalProtoConverterExtension,
+    ) -> DfResult<Plan> {
+        Err(Error::internal("a coordinator takes no plans").into())
+    }
+}
+
+/// A worker's codec for one attempt, which only decodes.
+pub(super) struct PlanDecoder {
+    pub(super) resources: Arc<Resources>,
+    /// Where relayed leaves get their rows.
+    pub(super) coordinator: Arc<CoordinatorClient>,
+    /// Keeps the error of a plan that cannot be decoded, for the attempt's summary.
+    pub(super) status: Arc<AttemptStatus>,
+}
+
+impl PlanDecoder {
+    /// The operator in `bytes`, over `inputs`.
+    fn decode(&self, bytes: &[u8], inputs: &[Plan], context: &TaskContext) -> Result<Plan> {
+        let frame = Frame::decode(bytes).map_err(protocol_error)?;
+        let operator = frame.message()?;
+        let batches = frame.batches()?;
+        let Some(schema) = batches.first().map(RecordBatch::schema) else {
+            return Err(protocol_error("no columns"));
         };
-        Ok(self
-            .pack(plan, relays, converter)?
-            .encode(out)
-            .map_err(garbled)?)
+        let expressions = |over: &Schema| {
+            frame
+                .expressions
+                .iter()
+                .map(|expr| parse_physical_expr(expr, context, over, self))
+                .collect::<DfResult<Vec<_>>>()
+        };
+        match (operator, inputs) {
+            (Operator::Files { slice, partitions }, []) => {
+                let batches: [RecordBatch; 5] = batches
+                    .try_into()
+                    .map_err(|_| protocol_error("a scan lacks a part"))?;
+                let filter = expressions(batches[Slice::FILTER_COLUMNS].schema_ref())?.pop();
+                let scan = Slice {
+                    description: slice,
+                    batches,
+                    filter,
+                };
+                Ok(ScanExec::in_partitions(scan, partitions))
+            }
+            (Operator::Relay { number, partitions }, []) => {
+                let scan = RelayScan {
+                    number,
+                    schema,
+                    coordinator: Arc::clone(&self.coordinator),
+                };
+                Ok(ScanExec::in_partitions(scan, partitions))
+            }
+            (Operator::ModelCall(call), [input]) if let Some(answer) = schema.fields().last() => {
+                call.model.check_credential(&self.resources.models)?;
+                let arguments = expressions(&input.schema())?;
+                Ok(call.into_plan(Arc::clone(input), arguments, Arc::clone(answer))?)
+            }
+            (Operator::Stage(stage), [input]) => {
+                let write = StageExec::new(Arc::clone(input), schema, Arc::new(stage));
+                Ok(Arc::new(write))
+            }
+            _ => Err(protocol_error("an operator has the wrong inputs")),
+        }
+    }
+}
+
+impl fmt::Debug for PlanDecoder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("PlanDecoder")
+    }
+}
+
+impl PhysicalExtensionCodec for PlanDecoder {
+    fn try_encode(
+        &self,
+        _: Plan,
+        _: &mut Vec<u8>,
+        _: &dyn PhysicalProtoConverterExtension,
+    ) -> DfResult<()> {
+        Err(Error::internal("a worker sends no plans").into())
     }
 
     fn try_decode(
@@ -182,11 +215,7 @@ impl PhysicalExtensionCodec for Codec {
         context: &TaskContext,
         _: &dyn PhysicalProtoConverterExtension,
     ) -> DfResult<Plan> {
-        let Self::Worker(share) = self else {
-            return Err(garbled("a coordinator takes no plans").into());
-        };
-        Ok(self
-            .unpack(bytes, inputs, context, share)
-            .inspect_err(|error| share.fail(error.clone()))?)
+        let plan = self.decode(bytes, inputs, context);
+        Ok(plan.inspect_err(|error| self.status.fail(error.clone()))?)
     }
 }

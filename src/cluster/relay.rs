@@ -13,56 +13,63 @@ use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 
 use super::Plan;
-use super::link::{Request, garbled};
-use super::share::Uplink;
+use super::client::CoordinatorClient;
+use super::protocol::{Request, protocol_error};
 use crate::Result;
+use crate::run::metrics::untimed;
 use crate::run::scan::{Pieces, Scan};
 
-type Relay = (Plan, tokio::sync::Mutex<Option<SendableRecordBatchStream>>);
+/// One leaf of a plan, which the coordinator executes for the workers.
+struct Relay {
+    leaf: Plan,
+    /// Started by the first request. Each batch goes to the one request that takes it.
+    rows: tokio::sync::Mutex<Option<SendableRecordBatchStream>>,
+}
 
-/// The coordinator's side.
+/// The relays of one attempt, on the coordinator. Each is known by its number.
 #[derive(Default)]
 pub(super) struct Relays(Mutex<Vec<Arc<Relay>>>);
 
 impl Relays {
-    /// Returns its number.
+    /// Adds a relay for the rows of `leaf`, and returns its number.
     pub(super) fn add(&self, leaf: Plan) -> usize {
         let mut all = self.0.lock();
-        all.push(Arc::new((leaf, None.into())));
+        all.push(Arc::new(Relay {
+            leaf,
+            rows: tokio::sync::Mutex::default(),
+        }));
         all.len() - 1
     }
 
+    /// The next batch of the relay of this `number`, or `None` at its end.
     pub(super) async fn next(
         &self,
         number: usize,
         context: Arc<TaskContext>,
     ) -> Result<Option<RecordBatch>> {
-        let relay = self
-            .0
-            .lock()
-            .get(number)
-            .cloned()
-            .ok_or_else(|| garbled("no such relay"))?;
-        let mut rows = relay.1.lock().await;
+        let relay = self.0.lock().get(number).cloned();
+        let relay = relay.ok_or_else(|| protocol_error("no such relay"))?;
+        let mut rows = relay.rows.lock().await;
         let rows = match &mut *rows {
             Some(rows) => rows,
-            none => none.insert(execute_stream(Arc::clone(&relay.0), context)?),
+            none => none.insert(execute_stream(Arc::clone(&relay.leaf), context)?),
         };
         Ok(rows.try_next().await?)
     }
 }
 
-/// A part of a plan that must run on the coordinator, as a leaf.
+/// A part of a plan that must run on the coordinator. As a scan it is a leaf, so it is not cut into
+/// stages, and a worker gets a relay for it.
 #[derive(Debug)]
-pub(super) struct Kept(pub(super) Plan);
+pub(super) struct CoordinatorScan(pub(super) Plan);
 
-impl fmt::Display for Kept {
+impl fmt::Display for CoordinatorScan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "the coordinator's {}", self.0.name())
     }
 }
 
-impl Scan for Kept {
+impl Scan for CoordinatorScan {
     fn schema(&self) -> SchemaRef {
         self.0.schema()
     }
@@ -72,19 +79,20 @@ impl Scan for Kept {
     }
 
     fn pieces(self: Arc<Self>, context: Arc<TaskContext>) -> Pieces {
-        let rows =
-            reset_plan_states(Arc::clone(&self.0)).and_then(|plan| execute_stream(plan, context));
-        futures::stream::iter([rows.map(|rows| rows.err_into().boxed()).map_err(Into::into)])
-            .boxed()
+        let start = || {
+            let plan = reset_plan_states(Arc::clone(&self.0))?;
+            Ok(untimed(execute_stream(plan, context)?).err_into().boxed())
+        };
+        futures::stream::iter([start()]).boxed()
     }
 }
 
-/// The worker's side.
+/// Stands in for a relayed leaf on a worker, and asks the coordinator for its batches.
 #[derive(Debug)]
 pub(super) struct RelayScan {
     pub(super) number: usize,
     pub(super) schema: SchemaRef,
-    pub(super) uplink: Arc<Uplink>,
+    pub(super) coordinator: Arc<CoordinatorClient>,
 }
 
 impl fmt::Display for RelayScan {
@@ -104,13 +112,8 @@ impl Scan for RelayScan {
 
     fn pieces(self: Arc<Self>, _: Arc<TaskContext>) -> Pieces {
         let batches = futures::stream::try_unfold(self, |this| async move {
-            Ok(this
-                .uplink
-                .ask(Request::Rows(this.number))
-                .await?
-                .1
-                .pop()
-                .map(|batch| (batch, this)))
+            let mut reply = this.coordinator.request(Request::Rows(this.number)).await?;
+            Ok(reply.rows.pop().map(|batch| (batch, this)))
         });
         futures::stream::iter([Ok(batches.boxed())]).boxed()
     }

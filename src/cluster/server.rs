@@ -1,6 +1,7 @@
 //! A worker: datafusion-distributed's service and our link, behind one port.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -8,13 +9,11 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use datafusion::execution::runtime_env::RuntimeEnv;
+use datafusion::execution::SessionState;
 use datafusion_distributed::{Worker, WorkerQueryContext};
 use futures::StreamExt;
-use futures::channel::mpsc;
 use parking_lot::Mutex;
 use pramen_core::error::with_causes;
-use pramen_udfs::AiRuntime;
 use tokio_util::sync::CancellationToken;
 use tonic::body::Body;
 use tonic::codegen::{BoxFuture, Service, http};
@@ -27,195 +26,199 @@ use tonic_prost::ProstCodec;
 use uuid::Uuid;
 
 use super::access::{Channels, Token, read_pem};
-use super::link::{ATTEMPT_HEADER, Down, HEARTBEAT, Outbox, Parcel, SERVICE, Up};
-use super::share::{Share, Uplink};
+use super::attempt::WorkerAttempt;
+use super::client::CoordinatorClient;
+use super::protocol::{
+    ATTEMPT_HEADER, Frame, HEARTBEAT_INTERVAL, Outbox, SERVICE, TaskSpec, ToCoordinator, ToWorker,
+};
+use super::resources::Resources;
 use crate::run::{CALL_SETTLE_TIMEOUT, Run};
-use crate::{Error, Events, Fault, Model, Result};
+use crate::{Error, Events, Fault, Result};
 
 /// A coordinator that answers no ping for twice this long is gone.
 const KEEPALIVE: Duration = Duration::from_secs(20);
 
-/// What a worker has of its own.
-pub(crate) struct Resources {
-    /// Addresses, by name.
-    pub(crate) databases: BTreeMap<String, String>,
-    /// They say which endpoint each key belongs to.
-    pub(crate) models: Vec<Model>,
-    pub(crate) ai: AiRuntime,
-    pub(crate) runtime: Arc<RuntimeEnv>,
-    pub(crate) inflight_bytes: Option<usize>,
-    pub(crate) events: Events,
-}
-
+/// The gRPC service that accepts links, and keeps an attempt for each.
 #[derive(Clone)]
-struct Links {
+struct LinkService {
     resources: Arc<Resources>,
     token: Token,
-    shares: Arc<Mutex<HashMap<Uuid, Arc<Share>>>>,
+    /// The attempts that take tasks, by id.
+    attempts: Arc<Mutex<HashMap<Uuid, Arc<WorkerAttempt>>>>,
 }
 
-/// Serves until it is dropped. `tls` is a certificate's file and its key's.
+/// Works for coordinators at `address`, until the future is dropped. `tls` is the file of a
+/// certificate and that of its key, without which the address must be on loopback.
 pub(crate) async fn serve(
     resources: Resources,
     address: SocketAddr,
     tls: Option<(PathBuf, PathBuf)>,
 ) -> Result<()> {
     let token = Token::from_environment()?;
-    let mut server = Server::builder()
-        .http2_keepalive_interval(Some(KEEPALIVE))
-        .http2_keepalive_timeout(Some(KEEPALIVE));
-    match &tls {
-        Some((certificate, key)) => {
-            let config = ServerTlsConfig::new()
-                .identity(Identity::from_pem(read_pem(certificate)?, read_pem(key)?));
-            server = server.tls_config(config).map_err(|error| {
-                Error::invalid(format!(
-                    "cannot use the certificate: {}",
-                    with_causes(&error)
-                ))
-            })?;
-        }
-        None if address.ip().is_loopback() => {}
-        None => {
-            return Err(
-                Error::invalid(format!("{address} is not on loopback, so it needs TLS"))
-                    .with_help("add --tls-cert and --tls-key"),
-            );
-        }
-    }
+    let server = server_for(address, tls.as_ref())?;
     let cannot_listen = |error| Error::io(format!("cannot listen on {address}"), &error);
     let incoming = TcpIncoming::bind(address)
         .map_err(cannot_listen)?
         .with_nodelay(Some(true));
     let scheme = if tls.is_some() { "https" } else { "http" };
-    resources.events.progress(format!(
-        "listening on {scheme}://{}",
-        incoming.local_addr().map_err(cannot_listen)?
-    ));
+    let bound = incoming.local_addr().map_err(cannot_listen)?;
+    resources
+        .events
+        .progress(format!("listening on {scheme}://{bound}"));
 
-    let links = Links {
+    let links = LinkService {
         resources: Arc::new(resources),
         token: token.clone(),
-        shares: Arc::default(),
+        attempts: Arc::default(),
     };
-    let shares = Arc::clone(&links.shares);
-    let state = move |WorkerQueryContext { builder, headers }| {
-        let attempt = headers
-            .get(ATTEMPT_HEADER)
-            .and_then(|id| Uuid::try_parse_ascii(id.as_bytes()).ok());
-        let share = attempt.and_then(|attempt| shares.lock().get(&attempt).cloned());
-        std::future::ready(
-            share
-                .ok_or_else(Error::cancelled)
-                .and_then(|share| share.state(builder))
-                .map_err(Into::into),
-        )
+    let task_state = {
+        let links = links.clone();
+        move |task| std::future::ready(links.task_state(task).map_err(Into::into))
     };
-    let tasks =
-        Worker::from_session_builder(state).with_runtime_env(Arc::clone(&links.resources.runtime));
-    let router = server
+    let tasks = Worker::from_session_builder(task_state)
+        .with_runtime_env(Arc::clone(&links.resources.runtime));
+    server
         .layer(InterceptorLayer::new(move |request| token.admit(request)))
-        .add_service(tasks.into_worker_server());
-    router
+        .add_service(tasks.into_worker_server())
         .add_service(links)
         .serve_with_incoming(incoming)
         .await
         .map_err(|error| Error::external(Fault::Transport, with_causes(&error)))
 }
 
-impl Links {
-    async fn attend(self, inbox: Streaming<Parcel>, outbox: Outbox) {
-        let events = outbox.clone();
-        let run = Run::new(
-            Events::new(move |event| events.send(&Up::Event(event))),
-            CancellationToken::new(),
-        );
-        let beat = || {
-            let (gauge, files) = (
-                std::mem::take(&mut *run.gauge.lock()),
-                run.files.lock().drain().collect(),
-            );
-            outbox.send(&Up::Heartbeat {
-                calls: run.ai.take(),
-                gauge,
-                files,
-            });
-        };
-        let mut work = std::pin::pin!(self.work(
-            inbox,
-            Arc::new(Uplink::new(outbox.clone(), run.cancel.clone())),
-            &run
-        ));
-        let share = loop {
-            let done = tokio::time::timeout(HEARTBEAT, &mut work).await;
-            beat();
-            match done {
-                Ok(Some(share)) => break share,
-                Ok(None) => return,
-                Err(_) => {}
-            }
-        };
-        outbox.send(&Up::Ended(share.ending()));
-        // Calls that are slower still are recorded all the same.
-        run.ai.settle().await;
-        share.databases.close().await;
-        outbox.0.close_channel();
-    }
-
-    /// Lasts until the coordinator ends the attempt, or is gone.
-    async fn work(
-        &self,
-        mut inbox: Streaming<Parcel>,
-        uplink: Arc<Uplink>,
-        run: &Arc<Run>,
-    ) -> Option<Arc<Share>> {
-        let Down::Begin(briefing) = inbox.message().await.ok()??.open().ok()?.0 else {
-            return None;
-        };
-        let (attempt, channels) = (briefing.attempt, Channels::new(self.token.clone()));
-        let share = Share::try_new(
-            *briefing,
-            Arc::clone(&self.resources),
-            channels,
-            Arc::clone(&uplink),
-            Arc::clone(run),
-        )
-        .await;
-        let share = share
-            .map(Arc::new)
-            .and_then(|share| match self.shares.lock().entry(attempt) {
-                std::collections::hash_map::Entry::Vacant(place) => {
-                    Ok(Arc::clone(place.insert(share)))
-                }
-                _ => Err(Error::invalid("one worker is listed under two URLs")),
-            });
-        uplink
-            .outbox
-            .send(&Up::Ready(share.as_ref().map(drop).map_err(Clone::clone)));
-        let share = share
-            .inspect_err(|error| {
-                self.resources
-                    .events
-                    .notice(format!("refused a job: {}", error.message()))
+/// A server with no services yet, which is safe to run at `address`.
+fn server_for(address: SocketAddr, tls: Option<&(PathBuf, PathBuf)>) -> Result<Server> {
+    let server = Server::builder()
+        .http2_keepalive_interval(Some(KEEPALIVE))
+        .http2_keepalive_timeout(Some(KEEPALIVE));
+    match tls {
+        Some((certificate, key)) => {
+            let identity = Identity::from_pem(read_pem(certificate)?, read_pem(key)?);
+            let config = ServerTlsConfig::new().identity(identity);
+            server.tls_config(config).map_err(|error| {
+                let reason = with_causes(&error);
+                Error::invalid(format!("cannot use the certificate: {reason}"))
             })
-            .ok()?;
-        while let Ok(Some(parcel)) = inbox.message().await
-            && let Ok((Down::Reply(number, reply), rows)) = parcel.open()
-        {
-            uplink.deliver(number, reply.map(|()| rows));
         }
-        run.cancel.cancel();
-        self.shares.lock().remove(&attempt);
-        let _ = tokio::time::timeout(CALL_SETTLE_TIMEOUT, run.ai.settle()).await;
-        Some(share)
+        None if address.ip().is_loopback() => Ok(server),
+        None => Err(
+            Error::invalid(format!("{address} is not on loopback, so it needs TLS"))
+                .with_help("add --tls-cert and --tls-key"),
+        ),
     }
 }
 
-impl NamedService for Links {
+impl LinkService {
+    /// The session for a `task`, which is cancelled unless its attempt is still going here.
+    fn task_state(&self, task: WorkerQueryContext) -> Result<SessionState> {
+        let id = task
+            .headers
+            .get(ATTEMPT_HEADER)
+            .and_then(|id| Uuid::try_parse_ascii(id.as_bytes()).ok());
+        let attempt = id.and_then(|id| self.attempts.lock().get(&id).cloned());
+        attempt
+            .ok_or_else(Error::cancelled)?
+            .task_state(task.builder)
+    }
+
+    /// Serves one link from its first message to its last, with heartbeats all the while.
+    async fn serve_link(self, inbox: Streaming<Frame>, outbox: Outbox) {
+        let events = {
+            let outbox = outbox.clone();
+            Events::new(move |event| outbox.send(&ToCoordinator::Event(event)))
+        };
+        let run = Run::new(events, CancellationToken::new());
+        let mut work = std::pin::pin!(self.run_attempt(inbox, &outbox, &run));
+        let attempt = loop {
+            let outcome = tokio::time::timeout(HEARTBEAT_INTERVAL, &mut work).await;
+            outbox.send(&heartbeat(&run));
+            if let Ok(attempt) = outcome {
+                break attempt;
+            }
+        };
+        let Some(attempt) = attempt else { return };
+        outbox.send(&ToCoordinator::Ended(attempt.summary()));
+        // Calls that were too slow for the summary are recorded all the same.
+        attempt.close().await;
+        outbox.close();
+    }
+
+    /// Starts the attempt that the first message describes, and returns it when the coordinator
+    /// ends it or is gone. Returns `None` if it never started.
+    async fn run_attempt(
+        &self,
+        mut inbox: Streaming<Frame>,
+        outbox: &Outbox,
+        run: &Arc<Run>,
+    ) -> Option<Arc<WorkerAttempt>> {
+        let first = inbox.message().await.ok()??;
+        let Ok(ToWorker::Begin(spec)) = first.message() else {
+            return None;
+        };
+        let id = spec.attempt;
+        let coordinator = Arc::new(CoordinatorClient::new(outbox.clone(), run.cancel.clone()));
+        let attempt = match self.register(*spec, &coordinator, run).await {
+            Ok(attempt) => attempt,
+            Err(error) => {
+                outbox.send(&ToCoordinator::Ready(Err(error.clone())));
+                let notice = format!("refused a job: {}", error.message());
+                self.resources.events.notice(notice);
+                return None;
+            }
+        };
+        outbox.send(&ToCoordinator::Ready(Ok(())));
+        // Anything but a reply ends the attempt.
+        while let Ok(Some(frame)) = inbox.message().await
+            && let Ok(ToWorker::Reply(number, reply)) = frame.message()
+            && let Ok(rows) = frame.batches()
+        {
+            coordinator.deliver(number, reply.map(|()| rows));
+        }
+        run.cancel.cancel();
+        self.attempts.lock().remove(&id);
+        let _ = tokio::time::timeout(CALL_SETTLE_TIMEOUT, run.ai.settle()).await;
+        Some(attempt)
+    }
+
+    /// Sets up the attempt of `spec`, and lets its tasks find it.
+    async fn register(
+        &self,
+        spec: TaskSpec,
+        coordinator: &Arc<CoordinatorClient>,
+        run: &Arc<Run>,
+    ) -> Result<Arc<WorkerAttempt>> {
+        let id = spec.attempt;
+        let attempt = WorkerAttempt::try_new(
+            spec,
+            Arc::clone(&self.resources),
+            Channels::new(self.token.clone()),
+            Arc::clone(coordinator),
+            Arc::clone(run),
+        )
+        .await?;
+        match self.attempts.lock().entry(id) {
+            Entry::Vacant(entry) => Ok(Arc::clone(entry.insert(Arc::new(attempt)))),
+            Entry::Occupied(_) => Err(Error::invalid("one worker is listed under two URLs")),
+        }
+    }
+}
+
+/// Takes what `run` has counted since its last heartbeat.
+fn heartbeat(run: &Run) -> ToCoordinator {
+    let gauge = std::mem::take(&mut *run.gauge.lock());
+    let files = run.files.lock().drain().collect();
+    ToCoordinator::Heartbeat {
+        calls: run.ai.take(),
+        gauge,
+        files,
+    }
+}
+
+impl NamedService for LinkService {
     const NAME: &str = SERVICE;
 }
 
-impl Service<http::Request<Body>> for Links {
+impl Service<http::Request<Body>> for LinkService {
     type Response = http::Response<Body>;
     type Error = Infallible;
     type Future = BoxFuture<Self::Response, Infallible>;
@@ -226,10 +229,10 @@ impl Service<http::Request<Body>> for Links {
 
     fn call(&mut self, request: http::Request<Body>) -> Self::Future {
         let this = self.clone();
-        let link = tower::service_fn(move |request: tonic::Request<Streaming<Parcel>>| {
-            let (sender, receiver) = mpsc::unbounded();
-            tokio::spawn(this.clone().attend(request.into_inner(), Outbox(sender)));
-            std::future::ready(Ok(tonic::Response::new(receiver.map(Ok::<Parcel, Status>))))
+        let link = tower::service_fn(move |request: tonic::Request<Streaming<Frame>>| {
+            let (outbox, outgoing) = Outbox::channel();
+            tokio::spawn(this.clone().serve_link(request.into_inner(), outbox));
+            std::future::ready(Ok(tonic::Response::new(outgoing.map(Ok::<Frame, Status>))))
         });
         Box::pin(async move {
             Ok(Grpc::new(ProstCodec::default())

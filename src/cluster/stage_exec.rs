@@ -7,6 +7,7 @@ use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::error::Result as DfResult;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties, execute_stream_partitioned,
 };
@@ -16,28 +17,35 @@ use super::Plan;
 use crate::Result;
 use crate::postgres::write::SharedStage;
 use crate::run::over_one_input;
-use crate::write::{receipt, receipt_properties};
+use crate::write::{Intake, receipt, receipt_properties};
 
+/// Copies all partitions of its input over one connection. They are encoded on tasks of their own,
+/// whose time is not in its `elapsed_compute`.
 #[derive(Debug, Clone)]
 pub(super) struct StageExec {
     input: Plan,
-    pub(super) rows: SchemaRef,
+    /// The columns of the rows, as the coordinator planned them.
+    pub(super) row_schema: SchemaRef,
+    /// The private table.
     pub(super) stage: Arc<SharedStage>,
     properties: Arc<PlanProperties>,
+    metrics: ExecutionPlanMetricsSet,
 }
 
 impl StageExec {
-    pub(super) fn new(input: Plan, rows: SchemaRef, stage: Arc<SharedStage>) -> Self {
+    pub(super) fn new(input: Plan, row_schema: SchemaRef, stage: Arc<SharedStage>) -> Self {
         Self {
             input,
-            rows,
+            row_schema,
             stage,
             properties: receipt_properties(1),
+            metrics: ExecutionPlanMetricsSet::new(),
         }
     }
 }
 
-/// A plan that has travelled forgets which of its functions' results are JSON, and the like.
+/// `batch` with the fields of `schema`. A plan that is sent to a worker loses the metadata of its
+/// functions' results, such as which are JSON, and this restores it.
 pub(super) fn relabelled(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
     let options = RecordBatchOptions::new()
         .with_row_count(Some(batch.num_rows()))
@@ -62,18 +70,20 @@ impl ExecutionPlan for StageExec {
         &self.properties
     }
 
-    fn execute(&self, _: usize, context: Arc<TaskContext>) -> DfResult<SendableRecordBatchStream> {
-        let labelled = |batches: SendableRecordBatchStream| {
-            let rows = Arc::clone(&self.rows);
-            batches.map(move |batch| relabelled(&batch?, &rows)).boxed()
-        };
-        let partitions = execute_stream_partitioned(Arc::clone(&self.input), Arc::clone(&context))?
-            .into_iter()
-            .map(labelled)
-            .collect();
+    fn execute(
+        &self,
+        partition: usize,
+        context: Arc<TaskContext>,
+    ) -> DfResult<SendableRecordBatchStream> {
+        let mut inputs = Vec::new();
+        for batches in execute_stream_partitioned(Arc::clone(&self.input), Arc::clone(&context))? {
+            let intake = Intake::try_new(self.name(), &context, &self.metrics, partition)?;
+            let schema = Arc::clone(&self.row_schema);
+            let batches = batches.map(move |batch| relabelled(&batch?, &schema));
+            inputs.push(intake.track(batches.boxed()));
+        }
         let stage = Arc::clone(&self.stage);
-        Ok(receipt(
-            async move { stage.fill(partitions, &context).await },
-        ))
+        let work = async move { stage.fill(inputs, &context).await };
+        Ok(receipt(work, &self.metrics, partition))
     }
 }

@@ -10,6 +10,7 @@ use pramen_udfs::{Ai, CallContext, Consent};
 use super::Run;
 use crate::{Error, Result};
 
+/// The default of `runtime.maxInflightBytes`.
 const DEFAULT_INFLIGHT_BYTES: usize = 64 << 20;
 
 /// The run, the rejects and the model settings of one statement. It is installed before the
@@ -17,8 +18,9 @@ const DEFAULT_INFLIGHT_BYTES: usize = 64 << 20;
 #[derive(Debug, Clone)]
 pub(crate) struct StatementContext {
     pub(crate) run: Arc<Run>,
+    /// Collects the rows that the statement sets aside, up to its allowance.
     pub(crate) rejects: Arc<Rejects>,
-    /// Nothing where pramen does not plan the query, as under a `PostgresSink`.
+    /// `None` where pramen does not plan the query, as under a `PostgresSink`.
     pub(crate) models: Option<ModelAccess>,
     /// The bytes of batches that a scan may hold ready.
     pub(crate) inflight_bytes: usize,
@@ -32,12 +34,13 @@ pub(crate) struct StatementContext {
 #[derive(Debug, Clone)]
 pub(crate) struct ModelAccess {
     pub(crate) ai: Arc<Ai>,
+    /// `None` if answers are bought without asking.
     pub(crate) consent: Option<Arc<dyn Consent>>,
 }
 
 impl StatementContext {
-    /// For a statement of `run` that calls no model and takes no bad row. `inflight_bytes` is the
-    /// configured limit, if there is one.
+    /// The context of a statement of `run` that calls no model and allows no bad row.
+    /// `inflight_bytes` is the configured limit, if there is one.
     pub(crate) fn new(run: Arc<Run>, inflight_bytes: Option<usize>) -> Self {
         Self {
             run,
@@ -77,6 +80,7 @@ impl StatementContext {
             .ok_or_else(|| Error::invalid("pramen is not installed in this context"))
     }
 
+    /// The model settings, which every statement that pramen plans has.
     #[cfg(feature = "cluster")]
     pub(crate) fn models(&self) -> Result<&ModelAccess> {
         self.models

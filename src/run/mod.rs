@@ -1,8 +1,14 @@
 //! A run: the unit of atomicity. It holds what its statements share, and publishes their work in
 //! one step. Operators find it in their [`StatementContext`].
+//!
+//! This folder also has what our operators are built from: the [`scan`] operator, bounded
+//! [`stream`]s between tasks, and their [`memory`] and [`metrics`].
 
 mod commit;
 mod context;
+mod counts;
+pub(crate) mod memory;
+pub(crate) mod metrics;
 mod operator;
 pub(crate) mod scan;
 pub(crate) mod stream;
@@ -13,12 +19,14 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use pramen_udfs::{AiRun, Rows};
-use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
 pub(crate) use self::commit::{CommitError, Participant, Role};
 pub(crate) use self::context::{ModelAccess, StatementContext, with_config};
+pub use self::counts::Counts;
+pub(crate) use self::counts::{ScanProgress, counted};
+use self::memory::BufferedBytes;
 pub(crate) use self::operator::over_one_input;
 use crate::Events;
 
@@ -26,121 +34,32 @@ use crate::Events;
 /// again.
 pub(crate) const CALL_SETTLE_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// What a run did with rows and files.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct Counts {
-    /// Rows inserted, updated or deleted.
-    pub rows_written: u64,
-    /// Rows that needed no write, because the target held them already.
-    pub rows_unchanged: u64,
-    /// Rows set aside.
-    pub rows_rejected: u64,
-    /// Files that were opened for their rows.
-    pub files_read: u64,
-    /// Files that a checkpoint left out.
-    pub files_skipped: u64,
-    /// Those of the written rows that went to spools, where they stay even if the run fails.
-    pub rows_spooled: u64,
-    /// Rows that left a spool for their destination.
-    pub rows_delivered: u64,
-    /// Rows of a spool that were set aside, because their batch keeps failing.
-    pub rows_parked: u64,
-    /// Rows that a full spool gave up for more urgent ones.
-    pub rows_shed: u64,
-    /// Rows that outlived their spool's `ttl`.
-    pub rows_expired: u64,
-    /// Rows of standing queries that their outputs did not get.
-    pub rows_dropped: u64,
-}
-
-impl Counts {
-    /// What stands of these when their run is not published.
-    pub(crate) fn unpublished(self) -> Self {
-        Self {
-            rows_written: self.rows_spooled,
-            rows_unchanged: 0,
-            rows_rejected: 0,
-            ..self
-        }
-    }
-
-    /// The rows counted since `before`, in words.
-    pub(crate) fn rows_since(&self, before: &Self) -> String {
-        let written = self.rows_written - before.rows_written;
-        let others = [
-            (self.rows_unchanged - before.rows_unchanged, "unchanged"),
-            (self.rows_rejected - before.rows_rejected, "rejected"),
-        ];
-        let others = others
-            .into_iter()
-            .filter(|(rows, _)| *rows > 0)
-            .map(|(rows, what)| format!(", {rows} {what}"));
-        format!(
-            "{} written{}",
-            counted(written, "row"),
-            others.collect::<String>()
-        )
-    }
-}
-
-/// `1 row`, `2 rows`.
-pub(crate) fn counted(count: u64, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
-
-/// How far the scans of the current statement have come.
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-pub(crate) struct ScanProgress {
-    #[serde(skip, default = "Instant::now")]
-    pub(crate) started: Instant,
-    pub(crate) files: u64,
-    pub(crate) files_done: u64,
-    pub(crate) bytes: u64,
-    pub(crate) bytes_done: u64,
-    pub(crate) rows: u64,
-}
-
-#[cfg(feature = "cluster")]
-impl ScanProgress {
-    pub(crate) fn add(&mut self, other: Self) {
-        self.files += other.files;
-        self.files_done += other.files_done;
-        self.bytes += other.bytes;
-        self.bytes_done += other.bytes_done;
-        self.rows += other.rows;
-    }
-}
-
-impl Default for ScanProgress {
-    fn default() -> Self {
-        Self {
-            started: Instant::now(),
-            files: 0,
-            files_done: 0,
-            bytes: 0,
-            bytes_done: 0,
-            rows: 0,
-        }
-    }
-}
-
+/// One attempt at a run. Its work stays invisible in its [`Participant`]s until [`Run::commit`].
 #[derive(Debug)]
 pub(crate) struct Run {
+    /// Each attempt has its own.
     pub(crate) id: Uuid,
+    /// When the first attempt began, by the calendar.
     pub(crate) started_at: chrono::DateTime<chrono::Utc>,
+    /// When the first attempt began, for measuring durations.
     pub(crate) started: Instant,
     pub(crate) events: Events,
     pub(crate) cancel: CancellationToken,
     pub(crate) counts: Mutex<Counts>,
+    /// The progress of the current statement.
     pub(crate) gauge: Mutex<ScanProgress>,
     /// A hash of each file that has been counted as read.
     pub(crate) files: Mutex<HashSet<u64>>,
+    /// What the run has spent on models, over all its attempts.
     pub(crate) ai: Arc<AiRun>,
+    /// What its scans and writes have reserved from the memory pool.
+    pub(crate) buffered: BufferedBytes,
+    /// In the order in which they were enlisted.
     participants: Mutex<Vec<Arc<dyn Participant>>>,
 }
 
 impl Run {
+    /// Starts a run that reports to `events`, and stops when `cancel` is cancelled.
     pub(crate) fn new(events: Events, cancel: CancellationToken) -> Arc<Self> {
         Arc::new(Self::start(events, cancel))
     }
@@ -161,6 +80,7 @@ impl Run {
             gauge: Mutex::default(),
             files: Mutex::default(),
             ai: Arc::default(),
+            buffered: BufferedBytes::default(),
             participants: Mutex::default(),
         }
     }
@@ -188,6 +108,7 @@ impl Run {
         }
     }
 
+    /// Sets the progress back to zero, for a statement that starts or starts over.
     pub(crate) fn begin_statement(&self) {
         *self.gauge.lock() = ScanProgress::default();
         self.ai.set_rows(Rows::default());
@@ -198,7 +119,7 @@ impl Run {
         self.participants.lock().push(participant);
     }
 
-    /// For a statement that has no table to keep its rejects in.
+    /// Tells the user of `rejects`, for a statement that has no table to keep them in.
     pub(crate) fn report_dropped(&self, rejects: &[pramen_core::Reject]) {
         if let Some(first) = rejects.first() {
             self.events.notice(format!(
@@ -209,13 +130,14 @@ impl Run {
         }
     }
 
-    /// The same, and counts them.
+    /// Empties `rejects`, [reports](Self::report_dropped) them and counts them as rejected.
     pub(crate) fn drop_rejects(&self, rejects: &pramen_core::Rejects) {
         let dropped = rejects.take();
         self.report_dropped(&dropped);
         self.counts.lock().rows_rejected += dropped.len() as u64;
     }
 
+    /// Whether a database transaction has joined the run, which may then hold locks there.
     pub(crate) fn has_transaction(&self) -> bool {
         self.participants
             .lock()

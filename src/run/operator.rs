@@ -1,21 +1,29 @@
 //! What DataFusion asks of every operator, for those of ours with one `input` and no expressions.
 
-/// Within `impl ExecutionPlan`: the name, the children and the expressions. `$over` gives the same
-/// operator over another input.
+/// Within `impl ExecutionPlan`, writes the methods for the name, the children, the expressions and
+/// the metrics. The operator must have the fields `input` and `metrics`.
+///
+/// `$with_input` makes the same operator over another input, with no metrics yet. By default that
+/// is a clone, which suits an operator whose properties stay the same.
 macro_rules! over_one_input {
     ($name:literal) => {
         over_one_input!($name, |this: &Self, input| Self {
             input,
+            metrics: Default::default(),
             ..this.clone()
         });
     };
-    ($name:literal, $over:expr) => {
+    ($name:literal, $with_input:expr) => {
         fn name(&self) -> &str {
             $name
         }
 
         fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
             vec![&self.input]
+        }
+
+        fn metrics(&self) -> Option<datafusion::physical_plan::metrics::MetricsSet> {
+            Some(self.metrics.clone_inner())
         }
 
         fn apply_expressions(
@@ -31,7 +39,7 @@ macro_rules! over_one_input {
             self: Arc<Self>,
             mut children: Vec<Arc<dyn ExecutionPlan>>,
         ) -> DfResult<Arc<dyn ExecutionPlan>> {
-            Ok(Arc::new($over(
+            Ok(Arc::new($with_input(
                 &*self,
                 children.pop().unwrap_or_else(|| Arc::clone(&self.input)),
             )))

@@ -3,6 +3,9 @@
 //! A scan is cut into pieces, which are read on all cores. With one partition their rows come out
 //! in order; with more, each partition takes whatever batch is ready. No batch is ever queued for a
 //! particular partition, so one that is slow holds back nothing but itself.
+//!
+//! The batches that wait are reserved from DataFusion's memory pool. When the pool cannot spare
+//! that, each piece holds a single batch ready.
 
 use std::any::Any;
 use std::fmt;
@@ -18,8 +21,7 @@ use datafusion::error::Result as DfResult;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
-use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricBuilder, MetricsSet};
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricsSet};
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties, StatisticsArgs,
 };
@@ -29,19 +31,23 @@ use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 
 use super::StatementContext;
-use super::stream::{Batches, Shared, cores, spawned};
+use super::memory::BatchMemory;
+use super::metrics::observed;
+use super::stream::{Batches, Shared, cores, read_ahead};
 use crate::Result;
 
 /// Below this many bytes, more partitions or connections cost more than they gain.
 pub(crate) const SMALL_INPUT_BYTES: u64 = 4 << 20;
 
+/// The parts of a scan that can be read at the same time, each a stream of its own.
 pub(crate) type Pieces = BoxStream<'static, Result<Batches>>;
 
 /// What to read. It is data: the reading starts in `pieces`.
 pub(crate) trait Scan: Any + Debug + Display + Send + Sync {
+    /// The columns of its batches.
     fn schema(&self) -> SchemaRef;
 
-    /// Roughly how much there is to read.
+    /// Roughly how many bytes there are to read.
     fn bytes(&self) -> u64;
 
     /// Whether several machines could share it.
@@ -66,15 +72,17 @@ pub(crate) trait Scan: Any + Debug + Display + Send + Sync {
 /// A piece's batches are cut to about this size.
 pub(crate) const BATCH_BYTES: usize = 2 << 20;
 
+/// The operator that reads a [`Scan`]. All its partitions take their batches from one stream.
 pub(crate) struct ScanExec {
     scan: Arc<dyn Scan>,
     properties: Arc<PlanProperties>,
-    /// A handle on the batches for each partition that has not started yet.
-    waiting: Mutex<Vec<Arc<Shared<Result<RecordBatch>>>>>,
+    /// A handle on the shared stream for each partition that has not started yet.
+    unstarted: Mutex<Vec<Arc<Shared<Result<RecordBatch>>>>>,
     metrics: ExecutionPlanMetricsSet,
 }
 
 impl ScanExec {
+    /// The operator for `scan`: with the session's number of partitions, or one if it is small.
     pub(crate) fn plan(scan: impl Scan, config: &SessionConfig) -> Result<Arc<dyn ExecutionPlan>> {
         let is_shared = scan.is_divisible() && StatementContext::in_config(config)?.has_workers;
         let partitions = if scan.bytes() < SMALL_INPUT_BYTES && !is_shared {
@@ -85,6 +93,7 @@ impl ScanExec {
         Ok(Self::in_partitions(scan, partitions))
     }
 
+    /// The operator for `scan`, with exactly this many `partitions`.
     pub(crate) fn in_partitions(scan: impl Scan, partitions: usize) -> Arc<dyn ExecutionPlan> {
         let properties = PlanProperties::new(
             EquivalenceProperties::new(scan.schema()),
@@ -95,15 +104,18 @@ impl ScanExec {
         Self::fresh(Arc::new(scan), Arc::new(properties))
     }
 
+    /// An operator that has not been executed.
     fn fresh(scan: Arc<dyn Scan>, properties: Arc<PlanProperties>) -> Arc<dyn ExecutionPlan> {
         Arc::new(Self {
             scan,
             properties,
-            waiting: Mutex::default(),
+            unstarted: Mutex::default(),
             metrics: ExecutionPlanMetricsSet::new(),
         })
     }
 
+    /// The stream that the partitions share. The statement's `inflight_bytes` bound how many
+    /// pieces it reads at once, and how far ahead.
     fn start(&self, statement: &StatementContext, context: Arc<TaskContext>) -> Batches {
         let budget = statement.inflight_bytes / BATCH_BYTES;
         let width = self.scan.width(cores()).min(budget / 2).max(1);
@@ -116,12 +128,12 @@ impl ScanExec {
             1
         };
         let run = Arc::clone(&statement.run);
-        let pieces = Arc::clone(&self.scan).pieces(context).map(move |piece| {
-            piece.map_or_else(
-                |error| futures::stream::iter([Err(error)]).boxed(),
-                |piece| spawned(piece, ahead),
-            )
-        });
+        let memory = Arc::new(BatchMemory::new(self.name(), &context, &run.buffered));
+        let start_piece = move |piece| match piece {
+            Ok(piece) => read_ahead(piece, ahead, Arc::clone(&memory)),
+            Err(error) => futures::stream::iter([Err(error)]).boxed(),
+        };
+        let pieces = Arc::clone(&self.scan).pieces(context).map(start_piece);
         let batches = if is_ordered {
             pieces
                 .map(std::future::ready)
@@ -142,10 +154,9 @@ pub(crate) fn scans(plan: &Arc<dyn ExecutionPlan>) -> Vec<Arc<dyn Scan>> {
     let mut found = Vec::new();
     // The visitor never fails.
     let _ = plan.apply(|step| {
-        found.extend(
-            step.downcast_ref::<ScanExec>()
-                .map(|exec| Arc::clone(&exec.scan)),
-        );
+        if let Some(exec) = step.downcast_ref::<ScanExec>() {
+            found.push(Arc::clone(&exec.scan));
+        }
         Ok(TreeNodeRecursion::Continue)
     });
     found
@@ -166,17 +177,17 @@ pub(crate) fn with_scans<T: Scan>(
     replace: impl Fn(&T) -> Option<T>,
 ) -> Result<Arc<dyn ExecutionPlan>> {
     let replaced = Arc::clone(plan).transform_up(|step| {
-        let exec = step.downcast_ref::<ScanExec>();
-        let other = exec.and_then(|exec| {
-            let scan = replace((&*exec.scan as &dyn Any).downcast_ref()?)?;
-            Some(ScanExec::fresh(
-                Arc::new(scan),
-                Arc::clone(&exec.properties),
-            ))
-        });
-        Ok(Transformed::yes(
-            other.map_or_else(|| step.reset_state(), Ok)?,
-        ))
+        if let Some(exec) = step.downcast_ref::<ScanExec>()
+            && let Some(scan) = (&*exec.scan as &dyn Any).downcast_ref()
+            && let Some(other) = replace(scan)
+        {
+            let properties = Arc::clone(&exec.properties);
+            return Ok(Transformed::yes(ScanExec::fresh(
+                Arc::new(other),
+                properties,
+            )));
+        }
+        Ok(Transformed::yes(step.reset_state()?))
     });
     Ok(replaced?.data)
 }
@@ -230,7 +241,7 @@ impl ExecutionPlan for ScanExec {
         ))
     }
 
-    /// Enough for a join to build its table from the smaller side.
+    /// A rough size, which is enough for a join to build its table from the smaller side.
     fn statistics_from_inputs(
         &self,
         _: &[Arc<Statistics>],
@@ -250,24 +261,154 @@ impl ExecutionPlan for ScanExec {
         context: Arc<TaskContext>,
     ) -> DfResult<SendableRecordBatchStream> {
         let statement = StatementContext::of(&context)?;
-        let mut waiting = self.waiting.lock();
-        let shared = waiting.pop().unwrap_or_else(|| {
-            let shared = Arc::new(Shared::new(self.start(&statement, context)));
-            *waiting =
-                vec![Arc::clone(&shared); self.properties.partitioning.partition_count() - 1];
-            shared
-        });
-        let rows = MetricBuilder::new(&self.metrics).output_rows(partition);
+        let mut unstarted = self.unstarted.lock();
+        let shared = match unstarted.pop() {
+            Some(shared) => shared,
+            None => {
+                let shared = Arc::new(Shared::new(self.start(&statement, context)));
+                let others = self.properties.partitioning.partition_count() - 1;
+                *unstarted = vec![Arc::clone(&shared); others];
+                shared
+            }
+        };
         let batches = futures::stream::poll_fn(move |context| shared.poll_next(context));
-        Ok(Box::pin(RecordBatchStreamAdapter::new(
+        Ok(observed(
             self.schema(),
-            batches
-                .inspect_ok(move |batch| rows.add(batch.num_rows()))
-                .err_into(),
-        )))
+            batches.err_into(),
+            &self.metrics,
+            partition,
+        ))
     }
 
     fn metrics(&self) -> Option<MetricsSet> {
         Some(self.metrics.clone_inner())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicUsize, Ordering};
+    use std::time::Duration;
+
+    use datafusion::arrow::array::{ArrayRef, Int64Array};
+
+    use super::*;
+    use crate::run::memory::limited_context;
+    use crate::run::stream::blocking;
+
+    const BATCHES: usize = 10;
+    const ROWS: usize = 1000;
+    const BYTES: usize = ROWS * size_of::<i64>();
+
+    fn batch() -> RecordBatch {
+        let column: ArrayRef = Arc::new(Int64Array::from(vec![0; ROWS]));
+        RecordBatch::try_from_iter([("n", column)]).unwrap()
+    }
+
+    /// A scan of one piece.
+    struct OnePiece(Mutex<Option<Batches>>);
+
+    impl Debug for OnePiece {
+        fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+            Display::fmt(self, f)
+        }
+    }
+
+    impl Display for OnePiece {
+        fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+            f.write_str("one piece")
+        }
+    }
+
+    impl Scan for OnePiece {
+        fn schema(&self) -> SchemaRef {
+            batch().schema()
+        }
+
+        fn bytes(&self) -> u64 {
+            0
+        }
+
+        fn pieces(self: Arc<Self>, _: Arc<TaskContext>) -> Pieces {
+            futures::stream::iter(self.0.lock().take().map(Ok)).boxed()
+        }
+    }
+
+    fn plan_of(piece: Batches) -> Arc<dyn ExecutionPlan> {
+        ScanExec::in_partitions(OnePiece(Mutex::new(Some(piece))), 1)
+    }
+
+    /// Starts a scan of `BATCHES` batches and takes the first. Returns the others, and how many of
+    /// them the scan has read ahead.
+    async fn stalled_scan(context: &Arc<TaskContext>) -> (SendableRecordBatchStream, usize) {
+        let read = Arc::new(AtomicUsize::new(0));
+        let counter = Arc::clone(&read);
+        let piece = futures::stream::iter(0..BATCHES).map(move |_| {
+            counter.fetch_add(1, Ordering::Relaxed);
+            Ok(batch())
+        });
+        let mut rows = plan_of(piece.boxed())
+            .execute(0, Arc::clone(context))
+            .unwrap();
+        rows.try_next().await.unwrap();
+        let_tasks_run().await;
+        (rows, read.load(Ordering::Relaxed) - 1)
+    }
+
+    /// The tests have one thread, so the piece's task gets as far as it can.
+    async fn let_tasks_run() {
+        for _ in 0..10 {
+            tokio::task::yield_now().await;
+        }
+    }
+
+    #[tokio::test]
+    async fn batches_are_reserved_while_they_wait_and_returned_at_the_end() {
+        let context = limited_context(1 << 20);
+        let (mut rows, ahead) = stalled_scan(&context).await;
+        assert!(ahead > 1);
+        assert_eq!(context.memory_pool().reserved(), ahead * BYTES);
+
+        assert_eq!(rows.by_ref().count().await, BATCHES - 1);
+        assert_eq!(context.memory_pool().reserved(), 0);
+    }
+
+    #[tokio::test]
+    async fn a_scan_that_is_dropped_returns_its_memory() {
+        let context = limited_context(1 << 20);
+        let (rows, _) = stalled_scan(&context).await;
+
+        drop(rows);
+        let_tasks_run().await;
+        assert_eq!(context.memory_pool().reserved(), 0);
+    }
+
+    #[tokio::test]
+    async fn a_scan_that_is_refused_memory_reads_one_batch_ahead_and_succeeds() {
+        let context = limited_context(BYTES);
+        let (rows, ahead) = stalled_scan(&context).await;
+        assert_eq!(ahead, 1);
+        assert_eq!(context.memory_pool().reserved(), 0);
+
+        let rest: Vec<_> = rows.try_collect().await.unwrap();
+        assert_eq!(rest.len(), BATCHES - 1);
+    }
+
+    #[tokio::test]
+    async fn the_metrics_include_work_on_a_blocking_thread() {
+        let work = Duration::from_millis(20);
+        let plan = plan_of(blocking(move |send| {
+            std::thread::sleep(work);
+            send(batch())
+        }));
+
+        plan.execute(0, limited_context(1 << 20))
+            .unwrap()
+            .count()
+            .await;
+
+        let metrics = plan.metrics().unwrap();
+        assert_eq!(metrics.output_rows(), Some(ROWS));
+        assert!(metrics.elapsed_compute().unwrap() >= work.as_nanos() as usize);
     }
 }

@@ -1,8 +1,14 @@
-//! A write, whatever its target: commit(coalesce(write)). Each partition of [`WriteExec`] streams
-//! its rows into the target, where they stay invisible, and returns a receipt; [`CommitExec`]
-//! finishes the statement once every receipt is in.
+//! The operators of a write, whatever its target, and the [`Target`] trait that each one
+//! implements.
+//!
+//! Each partition of [`WriteExec`] streams its rows into the target, where they stay invisible, and
+//! returns a receipt: one row with their count. [`CommitExec`] finishes the statement once every
+//! receipt is in. That ends phase one; the run publishes the rows in phase two.
 
 mod commit_exec;
+mod intake;
+mod open_write;
+mod receipt;
 mod write_exec;
 
 use std::fmt::{Debug, Display};
@@ -16,20 +22,22 @@ use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use pramen_core::Reject;
 
 use self::commit_exec::CommitExec;
-pub(crate) use self::commit_exec::read_receipts;
 #[cfg(feature = "cluster")]
-pub(crate) use self::commit_exec::receipt;
+pub(crate) use self::intake::Intake;
+pub(crate) use self::receipt::read_receipts;
 #[cfg(feature = "cluster")]
-pub(crate) use self::commit_exec::receipt_properties;
+pub(crate) use self::receipt::receipt;
+#[cfg(feature = "cluster")]
+pub(crate) use self::receipt::receipt_properties;
 use self::write_exec::WriteExec;
 use crate::Result;
 use crate::checkpoint::{CheckpointStore, Claim};
 use crate::run::stream::Batches;
 
-/// The description of a write: data only.
+/// Where and how a statement writes. It is data: the writing starts in [`Self::open`].
 #[async_trait]
 pub(crate) trait Target: Debug + Display + Send + Sync {
-    /// Takes whatever must be held before the query's first row is read.
+    /// Takes the locks, or whatever else must be held before the query's first row is read.
     async fn before_reading(&self, _context: &TaskContext) -> Result<()> {
         Ok(())
     }
@@ -41,16 +49,19 @@ pub(crate) trait Target: Debug + Display + Send + Sync {
 /// A write in progress.
 #[async_trait]
 pub(crate) trait Sink: Send + Sync {
-    /// Takes one partition's rows, and says how many of them it accepted.
+    /// Takes one partition's rows, and returns how many of them it accepted.
     async fn write(&self, batches: Batches) -> Result<u64>;
 
     /// Ends phase one, after all the partitions together gave `rows`.
     async fn finish(&self, rows: u64, rejects: &[Reject]) -> Result<Written>;
 }
 
+/// What a finished write did with its rows.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct Written {
+    /// Rows inserted, updated or deleted.
     pub(crate) rows: u64,
+    /// Rows that needed no write.
     pub(crate) unchanged: u64,
 }
 
@@ -58,8 +69,9 @@ pub(crate) struct Written {
 #[derive(Debug)]
 pub(crate) struct Progress {
     pub(crate) store: Arc<dyn CheckpointStore>,
+    /// The units that the write loads, for each of its checkpoints.
     pub(crate) claims: Vec<Claim>,
-    /// The write replaces the target's rows, and so its progress.
+    /// The write replaces the target's rows, so the target's earlier progress is forgotten.
     pub(crate) is_afresh: bool,
 }
 
@@ -73,23 +85,22 @@ pub(crate) fn plan(
     progress: Option<Progress>,
     gather: bool,
 ) -> Arc<dyn ExecutionPlan> {
-    let coalesce = |plan: Arc<dyn ExecutionPlan>| -> Arc<dyn ExecutionPlan> {
-        if plan.output_partitioning().partition_count() == 1 {
-            plan
-        } else {
-            Arc::new(CoalescePartitionsExec::new(plan))
-        }
-    };
     let schema = input.schema();
-    let write = Arc::new(WriteExec::new(
-        if gather { coalesce(input) } else { input },
-        Arc::clone(&target),
-        gather,
-    ));
+    let input = if gather { coalesce(input) } else { input };
+    let write = Arc::new(WriteExec::new(input, Arc::clone(&target), gather));
     commit(coalesce(write), schema, target, progress)
 }
 
-/// The top of that plan, over one partition of `receipts` for rows of `schema`.
+fn coalesce(plan: Arc<dyn ExecutionPlan>) -> Arc<dyn ExecutionPlan> {
+    if plan.output_partitioning().partition_count() == 1 {
+        plan
+    } else {
+        Arc::new(CoalescePartitionsExec::new(plan))
+    }
+}
+
+/// The plan that finishes a write of rows of `schema`, once it has read `receipts`, which must
+/// have one partition.
 pub(crate) fn commit(
     receipts: Arc<dyn ExecutionPlan>,
     schema: SchemaRef,
@@ -102,4 +113,105 @@ pub(crate) fn commit(
         target,
         progress.map(Arc::new),
     ))
+}
+
+#[cfg(test)]
+mod tests {
+    use datafusion::arrow::array::{ArrayRef, Int64Array, RecordBatch};
+    use datafusion::datasource::memory::MemorySourceConfig;
+    use datafusion::execution::memory_pool::MemoryPool;
+    use datafusion::physical_plan::display::DisplayableExecutionPlan;
+    use datafusion::physical_plan::metrics::MetricType;
+    use futures::TryStreamExt;
+    use parking_lot::Mutex;
+
+    use super::*;
+    use crate::run::memory::limited_context;
+
+    /// A target that notes what the pool has reserved while it holds each batch.
+    #[derive(Debug, Clone)]
+    struct Probe {
+        pool: Arc<dyn MemoryPool>,
+        reserved: Arc<Mutex<Vec<usize>>>,
+    }
+
+    impl Display for Probe {
+        fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+            f.write_str("probe")
+        }
+    }
+
+    #[async_trait]
+    impl Target for Probe {
+        async fn open(&self, _: SchemaRef, _: &TaskContext) -> Result<Box<dyn Sink>> {
+            Ok(Box::new(self.clone()))
+        }
+    }
+
+    #[async_trait]
+    impl Sink for Probe {
+        async fn write(&self, mut batches: Batches) -> Result<u64> {
+            let mut rows = 0;
+            while let Some(batch) = batches.try_next().await? {
+                self.reserved.lock().push(self.pool.reserved());
+                rows += batch.num_rows() as u64;
+            }
+            Ok(rows)
+        }
+
+        async fn finish(&self, rows: u64, _: &[Reject]) -> Result<Written> {
+            Ok(Written { rows, unchanged: 0 })
+        }
+    }
+
+    /// Writes two batches of 80 bytes with a pool of `limit` bytes. Returns the executed plan, and
+    /// what was reserved during each batch.
+    async fn write_two_batches(limit: usize) -> (Arc<dyn ExecutionPlan>, Vec<usize>) {
+        let context = limited_context(limit);
+        let column: ArrayRef = Arc::new(Int64Array::from(vec![0; 10]));
+        let batch = RecordBatch::try_from_iter([("n", column)]).unwrap();
+        let schema = batch.schema();
+        let input = MemorySourceConfig::try_new_exec(&[vec![batch; 2]], schema, None).unwrap();
+        let probe = Probe {
+            pool: Arc::clone(context.memory_pool()),
+            reserved: Arc::default(),
+        };
+        let plan = plan(input, Arc::new(probe.clone()), None, false);
+
+        let rows = read_receipts(plan.execute(0, context).unwrap()).await;
+        assert_eq!(rows, Ok(20));
+        assert_eq!(probe.pool.reserved(), 0);
+        (plan, probe.reserved.lock().clone())
+    }
+
+    #[tokio::test]
+    async fn a_write_reserves_the_batch_in_hand() {
+        let (_, reserved) = write_two_batches(1 << 20).await;
+        assert_eq!(reserved, [80, 80]);
+    }
+
+    #[tokio::test]
+    async fn a_write_that_is_refused_memory_succeeds() {
+        let (_, reserved) = write_two_batches(10).await;
+        assert_eq!(reserved, [0, 0]);
+    }
+
+    #[tokio::test]
+    async fn explain_analyze_shows_what_a_write_took_in() {
+        let (plan, _) = write_two_batches(1 << 20).await;
+
+        let text = DisplayableExecutionPlan::with_metrics(&*plan)
+            .set_metric_types(vec![MetricType::Summary])
+            .indent(false)
+            .to_string();
+        let lines: Vec<&str> = text.lines().collect();
+        for operator in &lines[..2] {
+            assert!(
+                operator.contains("output_rows=1, elapsed_compute="),
+                "{text}"
+            );
+        }
+        assert!(lines[1].contains("input_rows=20"), "{text}");
+        assert!(lines[1].contains("input_bytes=160"), "{text}");
+    }
 }

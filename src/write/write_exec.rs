@@ -5,23 +5,31 @@ use std::sync::Arc;
 
 use datafusion::error::Result as DfResult;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, PlanProperties,
 };
 use futures::{StreamExt, TryStreamExt};
 
 use super::Target;
-use super::commit_exec::{OpenWrite, receipt, receipt_properties};
+use super::intake::Intake;
+use super::open_write::OpenWrite;
+use super::receipt::{receipt, receipt_properties};
 use crate::Error;
+use crate::run::metrics::untimed;
 use crate::run::over_one_input;
 use crate::run::stream::spill;
 
+/// Hands each partition of its input to the write's sink, and returns a receipt for each. It runs
+/// only beneath a `CommitExec`.
 #[derive(Debug)]
 pub(super) struct WriteExec {
     input: Arc<dyn ExecutionPlan>,
     target: Arc<dyn Target>,
+    /// The whole input is read before the target is opened.
     gather: bool,
     properties: Arc<PlanProperties>,
+    metrics: ExecutionPlanMetricsSet,
 }
 
 impl WriteExec {
@@ -35,22 +43,18 @@ impl WriteExec {
             input,
             target,
             gather,
+            metrics: ExecutionPlanMetricsSet::new(),
         }
     }
 }
 
 impl DisplayAs for WriteExec {
     fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(
-            f,
-            "WriteExec: {}{}",
-            self.target,
-            if self.gather {
-                ", once all rows are ready"
-            } else {
-                ""
-            }
-        )
+        write!(f, "WriteExec: {}", self.target)?;
+        if self.gather {
+            f.write_str(", once all rows are ready")?;
+        }
+        Ok(())
     }
 }
 
@@ -78,15 +82,16 @@ impl ExecutionPlan for WriteExec {
             .session_config()
             .get_extension()
             .ok_or_else(|| Error::internal("a write runs only beneath its commit"))?;
-        let batches = self.input.execute(partition, context)?.err_into().boxed();
+        let intake = Intake::try_new(self.name(), &context, &self.metrics, partition)?;
+        let input = untimed(self.input.execute(partition, context)?);
         let gather = self.gather;
-        Ok(receipt(async move {
-            let batches = if gather {
-                spill(batches).await?
-            } else {
-                batches
-            };
-            write.sink().await?.write(batches).await
-        }))
+        let work = async move {
+            let mut batches = input.err_into().boxed();
+            if gather {
+                batches = spill(batches).await?;
+            }
+            write.sink().await?.write(intake.track(batches)).await
+        };
+        Ok(receipt(work, &self.metrics, partition))
     }
 }
