@@ -1,7 +1,6 @@
 //! Plans whose query is run again and again, on a few of its input's rows each time: file by file
 //! for a spool, and delivery by delivery for a drain.
 
-use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use datafusion::common::TableReference;
@@ -10,12 +9,13 @@ use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{
     EmptyRelation, Expr, LogicalPlan, LogicalPlanBuilder, Projection, SubqueryAlias, TableSource,
 };
-use datafusion::sql::sqlparser::ast;
 
 use crate::{Error, Result};
 
+/// Picks the tables whose rows come a few at a time.
 type IsInput<'a> = &'a dyn Fn(&TableReference) -> bool;
 
+/// Whether `plan` reads the input, also through a subquery.
 fn reads(plan: &LogicalPlan, is_input: IsInput) -> Result<bool> {
     let mut is_read = false;
     plan.apply_with_subqueries(|step| {
@@ -26,8 +26,8 @@ fn reads(plan: &LogicalPlan, is_input: IsInput) -> Result<bool> {
 }
 
 /// `plan` without the sides of a `UNION ALL` that give rows of their own, whatever the input's are.
-/// Nothing if it has none.
-pub(crate) fn without_own_rows(
+/// `None` if it has none.
+pub(super) fn without_own_rows(
     plan: &LogicalPlan,
     is_input: IsInput,
 ) -> Result<Option<LogicalPlan>> {
@@ -93,17 +93,17 @@ pub(crate) fn without_own_rows(
     if has_it_in_subquery || has_own_rows || (has_changed && !is_row_by_row) {
         return Err(refusal());
     }
+    if !has_changed {
+        return Ok(None);
+    }
     let mut inputs = inputs.into_iter();
     let replace = |input| Ok(Transformed::yes(inputs.next().unwrap_or(input)));
-    Ok(has_changed
-        .then(|| plan.clone().map_children(replace))
-        .transpose()?
-        .map(|plan| plan.data))
+    Ok(Some(plan.clone().map_children(replace)?.data))
 }
 
 /// `plan` with one more column at its end: the `column` of the row of the input that each row comes
-/// from. `wider` is the input with that column. Nothing if a row may come from several.
-pub(crate) fn with_input_column(
+/// from. `wider` is the input with that column. `None` if a row may come from several.
+pub(super) fn with_input_column(
     plan: &LogicalPlan,
     is_input: IsInput,
     wider: &Arc<dyn TableSource>,
@@ -112,21 +112,19 @@ pub(crate) fn with_input_column(
     let Some(carrying) = carry(plan, is_input, wider, column)? else {
         return Ok(None);
     };
-    let own = plan.schema().iter().map(Expr::from);
-    let columns = own
-        .chain([Expr::from(
-            carrying
-                .schema()
-                .qualified_field_with_unqualified_name(column)?,
-        )])
-        .collect();
+    let carried = carrying
+        .schema()
+        .qualified_field_with_unqualified_name(column)?;
+    let mut columns: Vec<Expr> = plan.schema().iter().map(Expr::from).collect();
+    columns.push(Expr::from(carried));
     Ok(Some(LogicalPlan::Projection(Projection::try_new(
         columns,
         Arc::new(carrying),
     )?)))
 }
 
-/// The same, with that column anywhere.
+/// `plan` with the input's `column` carried up to its top, at any position; `None` if a step on
+/// the way combines rows.
 fn carry(
     plan: &LogicalPlan,
     is_input: IsInput,
@@ -171,45 +169,4 @@ fn carry(
         }
         _ => None,
     })
-}
-
-/// How queries may leave rows out.
-#[derive(Default)]
-pub(crate) struct Filters {
-    /// As text.
-    pub(crate) conditions: Vec<String>,
-    /// One row may give several, so the count of rows does not show that none was left out.
-    pub(crate) may_multiply: bool,
-}
-
-impl ast::Visitor for Filters {
-    type Break = ();
-
-    fn pre_visit_query(&mut self, query: &ast::Query) -> ControlFlow<()> {
-        self.may_multiply |= matches!(*query.body, ast::SetExpr::SetOperation { .. });
-        ControlFlow::Continue(())
-    }
-
-    fn pre_visit_select(&mut self, select: &ast::Select) -> ControlFlow<()> {
-        let conditions = [&select.selection, &select.having, &select.qualify]
-            .into_iter()
-            .flatten();
-        self.conditions.extend(conditions.map(ToString::to_string));
-        self.may_multiply |= select.from.len() > 1;
-        for join in select.from.iter().flat_map(|table| &table.joins) {
-            self.may_multiply = true;
-            if !matches!(
-                join.join_operator,
-                ast::JoinOperator::Left(_) | ast::JoinOperator::LeftOuter(_)
-            ) {
-                self.conditions.push(join.to_string());
-            }
-        }
-        ControlFlow::Continue(())
-    }
-
-    fn pre_visit_expr(&mut self, expr: &ast::Expr) -> ControlFlow<()> {
-        self.may_multiply |= matches!(expr, ast::Expr::Function(call) if crate::sql::parts(&call.name) == ["unnest"]);
-        ControlFlow::Continue(())
-    }
 }

@@ -1,6 +1,6 @@
 //! What a `DRAIN`'s write asks of its spool: the order of delivery, and the filter to remember.
 
-use super::branches::Filters;
+use super::filters::Filters;
 use super::statement::WritePlan;
 use crate::checkpoint::DeliveryOrder;
 use crate::run::Counts;

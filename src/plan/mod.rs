@@ -14,6 +14,8 @@ mod binder;
 mod branches;
 mod drain;
 mod effects;
+mod filters;
+mod incremental;
 mod lineage;
 mod names;
 mod overlap;

@@ -22,7 +22,7 @@ use super::query::{PhysicalQuery, QueryPlanner, Requirements};
 use super::server::ServerWork;
 use super::{PhysicalPlanner, server};
 use crate::Result;
-use crate::plan::lineage;
+use crate::plan::incremental;
 use crate::plan::statement::WritePlan;
 use crate::plan::tracker::{ProgressPlan, Tracker};
 use crate::sql::Destination;
@@ -127,7 +127,7 @@ async fn plan_into(
         .logical(Some(&|plan| target.target_fields(plan)))
         .await?;
     if is_incremental {
-        lineage::check_incremental(&logical, &|table| write.query.is_checkpointed(table))?;
+        incremental::check_incremental(&logical, &|table| write.query.is_checkpointed(table))?;
     }
     let mut work = target.finish(&query, logical).await?;
     let progress = tracker.map(|tracker| tracker.plan(work.query().map(|query| &query.plan)));

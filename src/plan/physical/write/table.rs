@@ -8,7 +8,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 
 use super::table_write::{TableWrite, column_uses};
 use super::{TargetPlanner, Work, delivery};
-use crate::plan::lineage;
+use crate::plan::incremental;
 use crate::plan::physical::PhysicalPlanner;
 use crate::plan::physical::query::{QueryPlanner, Requirements};
 use crate::plan::statement::WritePlan;
@@ -141,7 +141,8 @@ impl TargetPlanner for TablePlanner<'_> {
         if let Some(delivery) = &write.query.delivery {
             plan = delivery::adapt(plan, write, delivery)?;
         }
-        let has_partial_totals = lineage::totals_part(&plan, &|table| query.is_partial(table))?;
+        let has_partial_totals =
+            incremental::has_partial_totals(&plan, &|table| query.is_partial(table))?;
         let catalog = self.planner.catalog;
         let checkpoints = match catalog.resources.checkpoint_folder {
             Some(_) => Checkpoints::Log,

@@ -1,0 +1,46 @@
+//! The conditions by which a drain's query may leave rows of its spool out.
+
+use std::ops::ControlFlow;
+
+use datafusion::sql::sqlparser::ast;
+
+/// What a walk over the syntax trees of a query and its views finds.
+#[derive(Default)]
+pub(super) struct Filters {
+    /// Each as its tree prints. A spool stores a hash of these, so their form must not change.
+    pub(super) conditions: Vec<String>,
+    /// One row may give several, so the count of rows does not show that none was left out.
+    pub(super) may_multiply: bool,
+}
+
+impl ast::Visitor for Filters {
+    type Break = ();
+
+    fn pre_visit_query(&mut self, query: &ast::Query) -> ControlFlow<()> {
+        self.may_multiply |= matches!(*query.body, ast::SetExpr::SetOperation { .. });
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_select(&mut self, select: &ast::Select) -> ControlFlow<()> {
+        let conditions = [&select.selection, &select.having, &select.qualify]
+            .into_iter()
+            .flatten();
+        self.conditions.extend(conditions.map(ToString::to_string));
+        self.may_multiply |= select.from.len() > 1;
+        for join in select.from.iter().flat_map(|table| &table.joins) {
+            self.may_multiply = true;
+            if !matches!(
+                join.join_operator,
+                ast::JoinOperator::Left(_) | ast::JoinOperator::LeftOuter(_)
+            ) {
+                self.conditions.push(join.to_string());
+            }
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_expr(&mut self, expr: &ast::Expr) -> ControlFlow<()> {
+        self.may_multiply |= matches!(expr, ast::Expr::Function(call) if crate::sql::parts(&call.name) == ["unnest"]);
+        ControlFlow::Continue(())
+    }
+}
