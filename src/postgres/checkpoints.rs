@@ -6,11 +6,9 @@ use async_trait::async_trait;
 use futures::TryStreamExt;
 use tokio_postgres::types::Type;
 
-use super::database::Database;
-use super::transaction::Transaction;
-use super::undo::Undoable;
+use super::connect::{Connection, Database, Parameters};
+use super::transaction::{PostgresRun, Transaction, Undoable};
 use crate::checkpoint::{CheckpointStore, Claim, Loaded, Version};
-use crate::postgres::transaction::PostgresRun;
 use crate::sql::TableName;
 use crate::sql::quote::literal;
 use crate::{Error, Fault, Result};
@@ -47,10 +45,10 @@ impl TableStore {
     /// The keys of those of `units` that are recorded.
     pub(crate) async fn recorded(&self, units: &Claim) -> Result<Vec<String>> {
         let run = &self.run;
-        if !self.database.has_store(run).await? {
+        if !run.has_store(&self.database).await? {
             return Ok(Vec::new());
         }
-        let read = |connection: Arc<super::connection::Connection>| async move {
+        let read = |connection: Arc<Connection>| async move {
             let keys: Vec<&str> = units.units.iter().map(|unit| unit.key.as_str()).collect();
             let query = "SELECT array_agg(unit) FROM pramen.checkpoints WHERE target = \
                          $1::regclass AND checkpoint = $2 AND unit = ANY ($3)";
@@ -66,7 +64,10 @@ impl TableStore {
                 )
                 .await
         };
-        Ok(self.database.within(run, read).await?.unwrap_or_default())
+        Ok(run
+            .with_connection(&self.database, read)
+            .await?
+            .unwrap_or_default())
     }
 
     /// For the checkpoint of a spool, whose keys are UUIDs that start with their time.
@@ -143,10 +144,10 @@ impl CheckpointStore for TableStore {
 
     async fn loaded(&self, name: &str) -> Result<Loaded> {
         let run = &self.run;
-        if !self.database.has_store(run).await? {
+        if !run.has_store(&self.database).await? {
             return Ok(Loaded::new());
         }
-        let read = |connection: Arc<super::connection::Connection>| async move {
+        let read = |connection: Arc<Connection>| async move {
             let mut loaded = Loaded::new();
             let query = "SELECT unit, size, tag, run_id::text FROM pramen.checkpoints WHERE \
                          target = to_regclass($1) AND checkpoint = $2";
@@ -172,7 +173,7 @@ impl CheckpointStore for TableStore {
             }
             Ok(loaded)
         };
-        self.database.within(run, read).await
+        run.with_connection(&self.database, read).await
     }
 
     async fn claim(&self, claim: &Claim) -> Result<()> {
@@ -192,7 +193,7 @@ impl CheckpointStore for TableStore {
             .map(|unit| unit.version.size as i64)
             .collect();
         let seen: Vec<String> = run.seen_runs.lock().iter().cloned().collect();
-        let parameters: super::connection::Parameters = &[
+        let parameters: Parameters = &[
             (&table, Type::TEXT),
             (&claim.name, Type::TEXT),
             (&run.id.to_string(), Type::TEXT),
@@ -217,7 +218,7 @@ impl CheckpointStore for TableStore {
 
     async fn forget(&self, units: Option<&Claim>) -> Result<()> {
         let run = &self.run;
-        if !self.database.has_store(run).await? {
+        if !run.has_store(&self.database).await? {
             return Ok(());
         }
         let transaction = Transaction::of(run, &self.database).await?;

@@ -9,10 +9,8 @@ use tokio::sync::{OnceCell, Semaphore};
 use tokio_postgres::Row;
 use tokio_postgres::types::Type;
 
-use super::connection::{Connection, Parameters, READ_COMMITTED};
-use super::database::Database;
+use super::connect::{COMMIT, Connection, Database, Parameters, READ_COMMITTED};
 use super::store;
-use super::transaction::COMMIT;
 use crate::{Fault, Result};
 
 const MOST_CONNECTIONS: usize = 4;
@@ -41,7 +39,7 @@ impl PostgresLedger {
     /// Whether there is a ledger to read. One that cannot be written fails here, before anything is
     /// bought.
     async fn open(&self, database: &Database) -> Result<bool> {
-        let open = database.apart(|connection| async move {
+        let open = database.with_connection(|connection| async move {
             if self.read_only {
                 return store::exists(&connection).await;
             }
@@ -72,7 +70,7 @@ impl PostgresLedger {
                 return Ok(T::default());
             }
             let _permit = self.connections.acquire().await;
-            match database.apart(&work).await {
+            match database.with_connection(&work).await {
                 Err(error)
                     if matches!(
                         error.fault(),
@@ -80,7 +78,7 @@ impl PostgresLedger {
                     ) =>
                 {
                     database.forget_idle();
-                    database.apart(&work).await
+                    database.with_connection(&work).await
                 }
                 done => done,
             }

@@ -1,52 +1,42 @@
-//! PostgreSQL: connecting, its catalog, reading, every way of writing, and what pramen keeps there.
+//! PostgreSQL: connecting, reading, every way of writing, and what pramen keeps there.
+//!
+//! The modules form layers. Each imports only from the layers below it.
+//!
+//! | Layer | Module | Owns |
+//! |---|---|---|
+//! | 7 | `sink` | an append as a DataFusion `DataSink`, for other programs |
+//! | 6 | `write` | each way of writing rows, behind the `Target` trait |
+//! | 5 | `undo` | recording each write, and rolling back a run that has committed |
+//! | 5 | `read` | scans of users' tables |
+//! | 5 | `checkpoints`, `ledger` | the `CheckpointStore` and `Ledger` that live in a database |
+//! | 4 | `transaction` | a run's transactions, two-phase commit, and recovery |
+//! | 3 | `store` | the schema `pramen`, and the stored form of its records |
+//! | 2 | `catalog` | users' tables: their descriptions, locks and indexes |
+//! | 1 | `connect` | addresses, logging in, connections and their watchdog |
+//! | 1 | `types` | PostgreSQL's types, and binary `COPY` to and from Arrow |
 
 mod catalog;
 mod checkpoints;
-mod connection;
-mod conninfo;
-mod database;
-mod decode;
-mod encode;
-mod failure;
+mod connect;
 mod ledger;
-mod local;
-mod locks;
-mod login;
-mod lookout;
-mod numeric;
-mod pushdown;
-mod recovery;
-#[cfg(feature = "cluster")]
-mod reference;
-mod require_auth;
-mod scan;
+mod read;
 mod sink;
 mod store;
-mod tls;
 mod transaction;
 mod types;
 pub(crate) mod undo;
-mod watchdog;
-mod wire;
-mod witness;
 pub(crate) mod write;
 
 pub(crate) use self::catalog::{Kind, Table};
 pub(crate) use self::checkpoints::TableStore;
-pub(crate) use self::database::{Database, Databases};
-pub(crate) use self::ledger::PostgresLedger;
-pub use self::local::LocalServer;
-pub use self::recovery::Recovered;
-pub(crate) use self::recovery::recover;
+pub use self::connect::LocalServer;
 #[cfg(feature = "cluster")]
-pub(crate) use self::reference::Reference;
-pub(crate) use self::scan::{PostgresTable, TableScan};
+pub(crate) use self::connect::Reference;
+pub(crate) use self::connect::{Database, Databases};
+pub(crate) use self::ledger::PostgresLedger;
+pub(crate) use self::read::{PostgresTable, TableScan};
 pub use self::sink::PostgresSink;
-pub(crate) use self::transaction::{PostgresRun, Transaction};
+pub use self::transaction::Recovered;
+pub(crate) use self::transaction::{PostgresRun, Transaction, has_committed, recover};
+pub(crate) use self::types::type_for_field;
 pub use self::undo::{PastRun, PastWrite, Undone};
-pub(crate) use self::witness::has_committed;
-
-/// The type of the column that `CREATE TABLE AS` makes for `field`.
-pub(crate) fn type_for_field(field: &datafusion::arrow::datatypes::Field) -> String {
-    types::PgType::for_field(field).1
-}

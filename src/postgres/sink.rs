@@ -12,7 +12,7 @@ use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType};
 use parking_lot::Mutex;
 
-use super::database::Databases;
+use super::connect::Databases;
 use super::transaction::PostgresRun;
 use super::write::PostgresTarget;
 use crate::run::{Run, StatementContext, with_config};

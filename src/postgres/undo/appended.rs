@@ -1,66 +1,13 @@
-//! A fingerprint of the rows that an append has stamped. Someone who edits such a row leaves its
-//! stamp as it is, so only this tells that undoing the append would lose their work.
+//! Undoing a stamped append, by deleting the rows that carry the run's id. Someone who edits such a
+//! row leaves its stamp as it is, so the rows' fingerprint is checked to avoid losing their work.
 
-use super::apply::Undoing;
-use super::plan::{Columns, State, Step};
-use super::{STAMP, with_fixed_settings};
+use super::fingerprint::appended_row_hash;
+use super::rows::has_later_value;
+use super::undoing::Undoing;
 use crate::Result;
-use crate::postgres::catalog::Table;
-use crate::postgres::connection::Connection;
-use crate::sql::quote::{Ident, list, literal};
-
-/// What to hash for the value `value` of `sql_type`. Text would do for any type, but is slow. Some
-/// types' own hashes are too coarse: that of a `numeric` ignores its sign, and a float's 0 has the
-/// hash of NULL.
-fn hashed_form(value: &str, sql_type: &str) -> String {
-    let is_numeric_with_scale = sql_type.starts_with("numeric(") && sql_type.ends_with(')');
-    let to_bytes = match sql_type {
-        "smallint" | "integer" | "boolean" | "date" | "uuid" | "bytea" => return value.to_owned(),
-        "bigint" => "int8send",
-        "real" => "float4send",
-        "double precision" => "float8send",
-        "timestamp without time zone" => "timestamp_send",
-        "timestamp with time zone" => "timestamptz_send",
-        _ if sql_type == "numeric" || is_numeric_with_scale => "numeric_send",
-        _ => return format!("{value}::text COLLATE \"C\""),
-    };
-    format!("{to_bytes}({value})")
-}
-
-/// The hash of the row `t`. Fingerprints are stored, so this must not change. It needs the fixed
-/// settings.
-fn hash(columns: &Columns) -> String {
-    let value = |(name, sql_type): &(Ident, String)| hashed_form(&format!("t.{name}"), sql_type);
-    // A record's hash is a weighted sum of its fields' hashes, so without the second step two rows
-    // could swap values unseen.
-    format!(
-        "hashint8extended(hash_record_extended(ROW({}), 0), 0)",
-        list(columns.iter().map(value))
-    )
-}
-
-/// The sum of the hashes of the rows `t` that `from` gives.
-pub(super) async fn sum_of_hashes(
-    connection: &Connection,
-    columns: &Columns,
-    from: &str,
-) -> Result<i128> {
-    let query = format!("SELECT sum({})::text FROM {from}", hash(columns));
-    Ok(
-        with_fixed_settings(connection, connection.json(&query, &[]))
-            .await?
-            .unwrap_or(0),
-    )
-}
-
-/// The rows that an undo has deleted from one table so far, for their stamp.
-#[derive(Debug, Default, Clone, Copy)]
-pub(super) struct Unstamped {
-    rows: u64,
-    sum_of_hashes: i128,
-    /// Some have a value in a column that was added since.
-    has_later_values: bool,
-}
+use crate::postgres::catalog::{STAMP, Table};
+use crate::postgres::store::{State, Step};
+use crate::sql::quote::literal;
 
 impl Undoing<'_> {
     /// Deletes the rows of `table` that carry the run's id, and returns their count. With the
@@ -77,7 +24,7 @@ impl Undoing<'_> {
         let then = step.appended.as_ref().map(|state| &state.columns);
         let has_columns = then.is_none_or(|then| then.iter().all(|column| now.contains(column)));
         let (hash, has_later_value) = match then.filter(|_| has_columns) {
-            Some(then) => (hash(then), super::has_later_value(table, then)),
+            Some(then) => (appended_row_hash(then), has_later_value(table, then)),
             None => ("0".to_owned(), "false".to_owned()),
         };
         let stamped = format!("{} t WHERE {STAMP} = {}", table.name, literal(self.run_id));

@@ -8,19 +8,16 @@ use serde::Serialize;
 use tokio_postgres::types::Type;
 use uuid::Uuid;
 
-use super::appended::Unstamped;
 use super::cascades::Cascades;
-use super::history::{Entry, PastWrite, discard, fingerprint};
-use super::plan::{Action, Columns, Record, State, Step, plan};
-use super::{STAMP, saved_table, with_fixed_settings};
-use crate::postgres::catalog::Table;
-use crate::postgres::connection::{Connection, READ_COMMITTED};
-use crate::postgres::database::Database;
-use crate::postgres::locks::Access;
-use crate::postgres::transaction::COMMIT;
-use crate::postgres::write::drop_indexes;
-use crate::run::counted;
-use crate::sql::quote::{Ident, list, literal};
+use super::fingerprint::table_fingerprint;
+use super::history::{Entry, PastWrite, discard};
+use super::plan::{Action, plan};
+use super::rows::with_fixed_settings;
+use super::undoing::{Undoing, has_columns, writable};
+use crate::postgres::catalog::{Access, STAMP, Table, drop_indexes};
+use crate::postgres::connect::{COMMIT, Connection, Database, READ_COMMITTED};
+use crate::postgres::store::{Columns, Record, State, Step, saved_table};
+use crate::sql::quote::{list, literal};
 use crate::value::name::listed;
 use crate::{Class, Error, Result};
 
@@ -171,14 +168,6 @@ fn check(run_id: Uuid, entries: &[&Entry]) -> Result<()> {
     Ok(())
 }
 
-pub(super) struct Undoing<'a> {
-    pub(super) connection: &'a Connection,
-    pub(super) run_id: Uuid,
-    conflicts: &'a mut Vec<String>,
-    /// The appended rows deleted so far, by table.
-    pub(super) unstamped: HashMap<u32, Unstamped>,
-}
-
 /// The table `oid` as it is once other writers are locked out.
 async fn locked_table(connection: &Connection, oid: u32) -> Result<Option<Table>> {
     let mut locked = None;
@@ -194,19 +183,7 @@ async fn locked_table(connection: &Connection, oid: u32) -> Result<Option<Table>
     }
 }
 
-/// The columns that take a value.
-pub(super) fn writable<'a>(table: &Table, columns: &'a Columns) -> Vec<&'a Ident> {
-    let names = columns.iter().map(|(name, _)| name);
-    names
-        .filter(|name| !table.column(name).is_ok_and(|column| column.is_generated))
-        .collect()
-}
-
 impl Undoing<'_> {
-    pub(super) fn conflict(&mut self, step: &Step, what: impl std::fmt::Display) {
-        self.conflicts.push(format!("{}: {what}", step.table));
-    }
-
     async fn run(&mut self, steps: &[Step]) -> Result<()> {
         let (connection, own) = (
             self.connection,
@@ -333,42 +310,10 @@ impl Undoing<'_> {
         };
         if own(&table.stored_columns()) != own(&state.columns) {
             self.conflict(step, "its columns were changed since");
-        } else if fingerprint(self.connection, table, &state.columns).await? != state.fingerprint {
+        } else if table_fingerprint(self.connection, table, &state.columns).await?
+            != state.fingerprint
+        {
             self.conflict(step, "the table was written since");
-        }
-        Ok(())
-    }
-
-    /// Fails if the table's triggers have left any rows `from` there.
-    pub(super) async fn check_obeyed(&self, step: &Step, table: &Table, from: &str) -> Result<()> {
-        if !table.has_triggers {
-            return Ok(());
-        }
-        let rows: Option<i64> = self
-            .connection
-            .value(&format!("SELECT count(*) FROM {from}"), &[])
-            .await?;
-        check_skipped(step, rows.unwrap_or(0) as u64)
-    }
-
-    /// Old rows may be those of a run that was forced out from under this one.
-    pub(super) async fn check_revived(
-        &mut self,
-        step: &Step,
-        columns: &Columns,
-        stamps: &str,
-    ) -> Result<()> {
-        if columns.iter().any(|(name, _)| name.as_str() == STAMP) {
-            let query = format!(
-                "SELECT run_id::text FROM pramen.history WHERE undone_at IS NOT NULL AND run_id \
-                 IN ({stamps})"
-            );
-            for run_id in self.connection.column::<String>(&query, &[]).await? {
-                self.conflict(
-                    step,
-                    format!("it would bring back rows of run {run_id}, which was rolled back"),
-                );
-            }
         }
         Ok(())
     }
@@ -402,31 +347,5 @@ impl Undoing<'_> {
             &format!("(SELECT FROM {saved} OFFSET {rows}) skipped"),
         )
         .await
-    }
-}
-
-pub(super) fn check_skipped(step: &Step, rows: u64) -> Result<()> {
-    if rows == 0 {
-        return Ok(());
-    }
-    Err(Error::invalid(format!(
-        "triggers on {} would keep {} from being undone",
-        step.table,
-        counted(rows, "row")
-    ))
-    .with_help("disable them while the rollback runs"))
-}
-
-/// Old values cannot come back exactly into a column that has changed, with force or without.
-pub(super) fn has_columns(step: &Step, table: &Table, columns: &Columns) -> Result<()> {
-    let now = table.stored_columns();
-    match columns.iter().find(|column| !now.contains(column)) {
-        Some((name, sql_type)) => Err(Error::invalid(format!(
-            "{} no longer has the column `{}` of type {sql_type}",
-            step.table,
-            name.as_str()
-        ))
-        .with_help("bring the column back as it was, and run the rollback again")),
-        None => Ok(()),
     }
 }

@@ -8,7 +8,7 @@ use tokio_postgres::types::Type;
 
 use crate::Result;
 use crate::postgres::catalog::Table;
-use crate::postgres::connection::Connection;
+use crate::postgres::connect::Connection;
 
 const COUNTS: &str = "
 WITH family AS (SELECT $1::regclass AS id UNION SELECT relid FROM pg_partition_tree($1)), counts \

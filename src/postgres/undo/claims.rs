@@ -8,18 +8,13 @@ use serde::Deserialize;
 use tokio_postgres::types::Type;
 use uuid::Uuid;
 
-use super::apply::Undoing;
-use super::plan::{Act, Checkpoints, Record, Step};
-use super::{STAMP, row_text};
+use super::journal::claims_step;
+use super::rows::row_text;
+use super::undoing::Undoing;
 use crate::Result;
-use crate::postgres::catalog::Table;
+use crate::postgres::catalog::{STAMP, Table};
+use crate::postgres::store::{Act, Checkpoints, Record, Step};
 use crate::sql::quote::{Ident, list, literal};
-
-/// The number under which the journal keeps the claims of `step`. No undo reads it as a step of its
-/// own.
-pub(super) fn claims_step(step: usize) -> i64 {
-    -1 - step as i64
-}
 
 /// The runs that committed after the run $2 and still stand, and that wrote to the table $1, or to
 /// another of its partition tree.

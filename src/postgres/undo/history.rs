@@ -2,22 +2,17 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
-use tokio_postgres::types::Type;
 use uuid::Uuid;
 
-use super::plan::{Act, Columns, Record, State, Step};
-use super::{record_irreversible, row_hash, saved_table, with_fixed_settings};
-use crate::postgres::catalog::Table;
-use crate::postgres::connection::Connection;
-use crate::postgres::database::Database;
+use crate::Result;
+use crate::postgres::connect::{Connection, Database};
 use crate::postgres::store;
-use crate::postgres::transaction::{PostgresRun, Transaction};
-use crate::sql::quote::{list, literal};
-use crate::{Error, Result};
+use crate::postgres::store::{Act, Record, Step, saved_table};
+use crate::postgres::transaction::PostgresRun;
+use crate::sql::quote::literal;
 
 /// Besides those that can be undone, so many of the newest runs are listed.
 const MOST_LISTED: usize = 100;
@@ -128,7 +123,7 @@ pub(crate) async fn runs(databases: &[Arc<Database>]) -> Result<Vec<PastRun>> {
     for database in databases {
         entries.extend(
             database
-                .apart(|connection| async move { Entry::read(&connection, None).await })
+                .with_connection(|connection| async move { Entry::read(&connection, None).await })
                 .await?,
         );
     }
@@ -168,82 +163,10 @@ pub(crate) async fn undone_runs(run: &PostgresRun, database: &Database) -> Resul
             None
         })
     };
-    Ok(database.within(run, read).await?.unwrap_or_default())
-}
-
-/// The same for the same rows, in any order. It needs the fixed settings.
-pub(super) async fn fingerprint(
-    connection: &Connection,
-    table: &Table,
-    columns: &Columns,
-) -> Result<String> {
-    let hash = row_hash("t", columns.iter().map(|(name, _)| name));
-    let query = format!(
-        "SELECT concat(count(*), ':', sum({hash})) FROM {} t",
-        table.name
-    );
-    Ok(connection.value(&query, &[]).await?.unwrap_or_default())
-}
-
-/// The last thing before a run commits: its steps are written down, and the oldest runs' records
-/// go.
-pub(crate) async fn seal(run: &PostgresRun, job: Option<&str>, keep_runs: u32) -> Result<()> {
-    let (undoable, transactions) = (&run.undo, Transaction::all(run));
-    if !undoable.was_on.load(Ordering::Relaxed) {
-        return Ok(());
-    }
-    if let Some(first) = transactions.first() {
-        let exports = undoable.exports.lock().clone();
-        exports.iter().for_each(|place| {
-            record_irreversible(run, first, &format!("it wrote files to {place}"))
-        });
-    }
-    for transaction in &transactions {
-        transaction.ensure_store().await?;
-        let (connection, mut steps) = (&transaction.connection, transaction.steps.lock().clone());
-        for Step { oid, record, .. } in &mut steps {
-            if let Record::Saved { state } | Record::Created { state } = record
-                && let Some(table) = Table::with_oid(connection, *oid).await?
-            {
-                let columns = table.stored_columns();
-                let fingerprint =
-                    with_fixed_settings(connection, fingerprint(connection, &table, &columns))
-                        .await?;
-                *state = State {
-                    columns,
-                    fingerprint,
-                };
-            }
-        }
-        let insert = format!(
-            "INSERT INTO pramen.history (run_id, job, databases, steps, targets) VALUES ({}, $1, \
-             {}, $2::json, '{{{}}}')",
-            literal(run.id),
-            transactions.len(),
-            list(steps.iter().map(|step| step.oid)),
-        );
-        let steps = serde_json::to_string(&steps).map_err(Error::invalid)?;
-        connection
-            .rows(&insert, &[(&job, Type::TEXT), (&steps, Type::TEXT)])
-            .await?;
-        // Each role lets go of its own records only, and never waits for a run that is doing the
-        // same.
-        let expired = format!(
-            "SELECT json_agg(run_id)::text FROM (SELECT run_id FROM pramen.history WHERE is_kept \
-             AND run_id IN (
-                SELECT run_id FROM pramen.history WHERE is_kept AND author = current_user ORDER BY \
-             committed_at DESC OFFSET {keep_runs}
-            ) FOR UPDATE SKIP LOCKED) old"
-        );
-        for run_id in connection
-            .json::<Vec<Uuid>>(&expired, &[])
-            .await?
-            .unwrap_or_default()
-        {
-            discard(connection, run_id).await?;
-        }
-    }
-    Ok(())
+    Ok(run
+        .with_connection(database, read)
+        .await?
+        .unwrap_or_default())
 }
 
 /// Removes a run's undo records. Its row in the history stays.

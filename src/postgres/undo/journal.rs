@@ -4,16 +4,21 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use super::appended::sum_of_hashes;
-use super::claims::claims_step;
-use super::plan::Columns;
-use super::{row_hash, row_text, same_key, with_fixed_settings};
+use super::fingerprint::sum_of_hashes;
+use super::rows::{row_hash, row_text, same_key, with_fixed_settings};
 use crate::Result;
 use crate::postgres::catalog::{Table, TargetName};
+use crate::postgres::store::Columns;
 use crate::postgres::transaction::{PostgresRun, Transaction};
 use crate::sql::quote::{Ident, list, literal, qualified};
 
-pub(in crate::postgres) struct Journal {
+/// The number under which the journal keeps the claims of `step`. No undo reads it as a step of its
+/// own.
+pub(super) fn claims_step(step: usize) -> i64 {
+    -1 - step as i64
+}
+
+pub(crate) struct Journal {
     transaction: Arc<Transaction>,
     table: Arc<Table>,
     /// Empty only for a delete, whose rows need no key to come back.
@@ -31,14 +36,12 @@ impl Journal {
         table: &Arc<Table>,
         key: Vec<Ident>,
     ) -> Result<Self> {
-        let [(before, one), (after, other)] = [
-            transaction.scratch(run).await?,
-            transaction.scratch(run).await?,
-        ];
+        let before = run.scratch_table(transaction).await?;
+        let after = run.scratch_table(transaction).await?;
         transaction
             .execute(&format!(
-                "{one} AS TABLE {0} WITH NO DATA; {other} AS TABLE {0} WITH NO DATA",
-                table.name
+                "{1} AS TABLE {0} WITH NO DATA; {2} AS TABLE {0} WITH NO DATA",
+                table.name, before.create, after.create
             ))
             .await?;
         let is_in_doubt = (table.has_triggers && !key.is_empty()).into();
@@ -46,15 +49,15 @@ impl Journal {
             transaction: Arc::clone(transaction),
             table: Arc::clone(table),
             key,
-            before,
-            after,
+            before: before.name,
+            after: after.name,
             is_in_doubt,
         })
     }
 
     /// The statement that keeps the rows of `target` that meet `condition`. It locks them, or a
     /// write by someone else could come between this and the update.
-    pub(in crate::postgres) fn capture(&self, target: &TargetName, condition: &str) -> String {
+    pub(crate) fn capture(&self, target: &TargetName, condition: &str) -> String {
         let own = target.qualifier();
         format!(
             "INSERT INTO {} SELECT {own}.* FROM {target} WHERE {condition} FOR NO KEY UPDATE OF \
@@ -64,7 +67,7 @@ impl Journal {
     }
 
     /// True of a row of `target` that was captured.
-    pub(in crate::postgres) fn is_captured(&self, target: &TargetName) -> String {
+    pub(crate) fn is_captured(&self, target: &TargetName) -> String {
         let key = qualified(&target.qualifier().to_string(), &self.key);
         format!(
             "({key}) IN (SELECT {} FROM {})",
@@ -74,7 +77,7 @@ impl Journal {
     }
 
     /// The statement that keeps what a write returned: `rows` has all of the table's columns.
-    pub(in crate::postgres) fn keep_written(&self, rows: &str) -> String {
+    pub(crate) fn keep_written(&self, rows: &str) -> String {
         let columns = list(self.table.stored_columns().iter().map(|(name, _)| name));
         format!(
             "INSERT INTO {} ({columns}) SELECT {columns} FROM {rows}",
@@ -83,7 +86,7 @@ impl Journal {
     }
 
     /// `statement`, an insert or an update of `target`, made to keep what it writes.
-    pub(in crate::postgres) fn writing(&self, statement: &str, target: &TargetName) -> String {
+    pub(crate) fn writing(&self, statement: &str, target: &TargetName) -> String {
         format!(
             "WITH _pramen_rows AS ({statement} RETURNING {}.*) {}",
             target.qualifier(),
@@ -92,7 +95,7 @@ impl Journal {
     }
 
     /// The same for a delete.
-    pub(in crate::postgres) fn deleting(&self, statement: &str, target: &TargetName) -> String {
+    pub(crate) fn deleting(&self, statement: &str, target: &TargetName) -> String {
         format!(
             "WITH _pramen_rows AS ({statement} RETURNING {}.*) INSERT INTO {} TABLE _pramen_rows",
             target.qualifier(),
@@ -128,7 +131,7 @@ impl Journal {
     }
 
     /// For when some captured row may not have been written.
-    pub(in crate::postgres) fn doubt(&self) {
+    pub(crate) fn doubt(&self) {
         self.is_in_doubt.store(true, Ordering::Relaxed);
     }
 

@@ -1,95 +1,6 @@
 //! What a run did, and what undoing it takes. This is data alone.
 
-use serde::{Deserialize, Serialize};
-
-use crate::sql::quote::Ident;
-
-/// What a write did to its table.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Act {
-    Append,
-    Upsert,
-    Update,
-    Delete,
-    Overwrite,
-    Create,
-    Other,
-}
-
-/// The columns that a table had, with their types.
-pub(super) type Columns = Vec<(Ident, String)>;
-
-/// Rows, as their run left them.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct State {
-    pub(super) columns: Columns,
-    pub(super) fingerprint: String,
-}
-
-/// How a write can be undone. This is a stored format.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(tag = "kind", rename_all = "snake_case")]
-pub(super) enum Record {
-    /// Its rows carry the run's id.
-    Stamped,
-    Journaled {
-        columns: Columns,
-        key: Vec<Ident>,
-    },
-    /// The old rows are in a table of their own.
-    Saved {
-        state: State,
-    },
-    Created {
-        state: State,
-    },
-    /// An earlier step of the run saved or created the table, and undoing that undoes this.
-    Covered,
-    Irreversible {
-        why: String,
-    },
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub(in crate::postgres) struct Step {
-    /// It is stored apart, as a `regclass`, which follows the table through a dump and restore.
-    #[serde(skip)]
-    pub(super) oid: u32,
-    /// Of the table's partition tree. Only the run itself needs it.
-    #[serde(skip)]
-    pub(super) root: u32,
-    pub(super) table: String,
-    pub(super) act: Act,
-    pub(super) rows: u64,
-    pub(super) record: Record,
-    /// The rows of a [stamped](Record::Stamped) append, as it left them. Earlier releases did not
-    /// record this, and a role that may not read the table cannot.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(super) appended: Option<State>,
-    /// Only for a write from a checkpointed source.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(super) claims: Option<Claims>,
-}
-
-/// Where a write's files are recorded as loaded.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Checkpoints {
-    Table,
-    Log,
-}
-
-/// What a write counts on besides the rows that it wrote. If it is journaled, so are the keys that
-/// it left alone.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Claims {
-    pub(super) checkpoints: Checkpoints,
-    /// It is a delete or an update, and some of its keys may have matched no row.
-    pub(super) has_unmatched_keys: bool,
-    /// Its query may have left rows out for being in the table, and there is no record of those.
-    pub(super) reads_target: bool,
-}
+use crate::postgres::store::{Act, Record, Step};
 
 /// What the run's `earlier` steps mean for another write to the table `oid`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -118,38 +29,6 @@ pub(super) fn precedent(earlier: &[Step], oid: u32, root: u32) -> Precedent {
         Precedent::Restamped
     } else {
         Precedent::None
-    }
-}
-
-impl Step {
-    /// One that has written no rows.
-    pub(super) fn new(oid: u32, table: String, act: Act, record: Record) -> Self {
-        Self {
-            oid,
-            root: 0,
-            table,
-            act,
-            rows: 0,
-            record,
-            appended: None,
-            claims: None,
-        }
-    }
-
-    pub(super) fn replaces(&self) -> bool {
-        matches!(self.record, Record::Saved { .. } | Record::Created { .. })
-    }
-
-    /// Why it cannot be undone.
-    pub(super) fn obstacle(&self) -> Option<String> {
-        let Record::Irreversible { why } = &self.record else {
-            return None;
-        };
-        Some(if self.table.is_empty() {
-            why.clone()
-        } else {
-            format!("{}: {why}", self.table)
-        })
     }
 }
 
@@ -217,6 +96,7 @@ pub(super) fn plan(steps: &[Step]) -> Result<Vec<(usize, Action)>, Vec<String>> 
 mod tests {
     use super::Action::*;
     use super::*;
+    use crate::postgres::store::State;
 
     fn step(oid: u32, act: Act, record: Record) -> Step {
         Step {
@@ -307,21 +187,5 @@ mod tests {
             ]),
             Err(vec!["t1: a".into(), "t3: b".into()])
         );
-    }
-
-    /// Users' databases hold this.
-    #[test]
-    fn the_stored_form_is_pinned() {
-        let columns = vec![(Ident::new("id"), "integer".to_owned())];
-        let steps = [step(
-            0,
-            Act::Upsert,
-            Record::Journaled {
-                columns,
-                key: vec![Ident::new("id")],
-            },
-        )];
-        let stored = r#"[{"table":"t0","act":"upsert","rows":5,"record":{"kind":"journaled","columns":[["id","integer"]],"key":["id"]}}]"#;
-        assert_eq!(serde_json::from_str::<Vec<Step>>(stored).unwrap(), steps);
     }
 }

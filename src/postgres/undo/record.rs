@@ -5,24 +5,40 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio_postgres::types::Type;
 
-use super::appended::sum_of_hashes;
 use super::cascades::Cascades;
-use super::plan::{Act, Checkpoints, Claims, Precedent, Record, State, Step, precedent};
-use super::{Journal, STAMP, Undoable, saved_table};
+use super::choice::{choose, irreversible, key_of};
+use super::fingerprint::sum_of_hashes;
+use super::journal::Journal;
+use super::plan::precedent;
 use crate::Result;
-use crate::postgres::catalog::{Kind, Table};
-use crate::postgres::connection::{Connection, READ_COMMITTED};
-use crate::postgres::database::Database;
-use crate::postgres::transaction::{COMMIT, PostgresRun, Transaction};
-use crate::postgres::write::Input;
+use crate::postgres::catalog::{STAMP, Table};
+use crate::postgres::connect::Connection;
+use crate::postgres::store::{Act, Checkpoints, Claims, Record, State, Step, saved_table};
+use crate::postgres::transaction::{PostgresRun, Transaction, Undoable};
 use crate::sql::TableName;
 use crate::sql::quote::{Ident, literal};
 use crate::value::name::listed;
 
 const TURNED_OFF: &str = "it was written with pramen.rollback off";
 
+/// What a [`Recording`] must know of a write before it starts.
+pub(crate) struct PlannedWrite<'a> {
+    pub(crate) name: &'a TableName,
+    /// `None` if the write creates the table.
+    pub(crate) table: Option<&'a Arc<Table>>,
+    pub(crate) act: Act,
+    /// The columns that it matches rows on. They serve as the key if the table has none.
+    pub(crate) matched_on: &'a [Ident],
+    /// Roughly how much its query reads, if that is known.
+    pub(crate) input_bytes: Option<u64>,
+    /// Where its input is recorded as loaded, if it is.
+    pub(crate) checkpoints: Option<Checkpoints>,
+    /// Its query may read the table.
+    pub(crate) reads_target: bool,
+}
+
 /// A write in progress.
-pub(in crate::postgres) struct Recording {
+pub(crate) struct Recording {
     run: Arc<PostgresRun>,
     transaction: Arc<Transaction>,
     name: TableName,
@@ -38,76 +54,28 @@ pub(in crate::postgres) struct Recording {
     cascades: Option<Cascades>,
 }
 
-fn irreversible(why: impl ToString) -> Record {
-    Record::Irreversible {
-        why: why.to_string(),
-    }
-}
-
-/// Why no write to `table` can be undone.
-fn obstacle(table: &Table) -> Option<&'static str> {
-    match table.kind {
-        Kind::View | Kind::MaterializedView | Kind::Foreign => {
-            Some("it is a view or a foreign table")
-        }
-        Kind::Table if table.has_children => Some("other tables inherit from it"),
-        _ if table.has_rules => Some("it has rules"),
-        _ if table.has_row_security => Some("row security may hide some of its rows"),
-        _ => None,
-    }
-}
-
-/// Columns that single out every row.
-fn key_of(table: &Table) -> Option<&[Ident]> {
-    let is_never_null = |name: &Ident| table.column(name).is_ok_and(|column| column.not_null);
-    let keys = table
-        .keys
-        .iter()
-        .filter(|key| key.columns.iter().all(is_never_null));
-    keys.max_by_key(|key| key.is_primary)
-        .map(|key| &key.columns[..])
-}
-
-fn choose(table: &Table, act: Act, precedent: Precedent, matched_on: &[Ident]) -> Record {
-    let key = key_of(table).unwrap_or(matched_on).to_vec();
-    match (act, obstacle(table)) {
-        (_, Some(why)) => irreversible(why),
-        _ if precedent == Precedent::Covered => Record::Covered,
-        (Act::Overwrite, _) => Record::Saved {
-            state: State::default(),
-        },
-        (Act::Append, _) if table.is_stamped && precedent == Precedent::None => Record::Stamped,
-        _ if act == Act::Delete || !key.is_empty() => Record::Journaled {
-            columns: table.stored_columns(),
-            key,
-        },
-        (Act::Append, _) if !table.is_stamped => irreversible(format!(
-            "it has no primary key, and pramen cannot safely add the column {STAMP} uuid"
-        )),
-        _ => irreversible("it has no primary key to find its rows by"),
-    }
-}
-
 /// Whether finding an append's rows by their stamp, which takes a pass over the table, would cost
 /// more than keeping a copy of them as they go in.
-fn is_costly_to_search(table: &Table, input: &Input) -> bool {
+fn is_costly_to_search(table: &Table, input_bytes: Option<u64>) -> bool {
     const SMALL_TABLE_BYTES: u64 = 8 << 20;
-    const PAGE_BYTES: u64 = 8192;
-    input.bytes.is_some_and(|bytes| {
-        table.pages * PAGE_BYTES > SMALL_TABLE_BYTES.max(bytes.saturating_mul(16))
-    })
+    input_bytes.is_some_and(|bytes| table.bytes() > SMALL_TABLE_BYTES.max(bytes.saturating_mul(16)))
 }
 
 impl Recording {
     /// `matched_on` is the key to use if the table has none of its own. An overwrite must have
     /// locked other writers out.
-    pub(in crate::postgres) async fn begin(
-        (run, transaction): (&Arc<PostgresRun>, &Arc<Transaction>),
-        (name, table): (&TableName, Option<&Arc<Table>>),
-        act: Act,
-        matched_on: &[Ident],
-        input: &Input,
+    pub(crate) async fn begin(
+        run: &Arc<PostgresRun>,
+        transaction: &Arc<Transaction>,
+        write: PlannedWrite<'_>,
     ) -> Result<Self> {
+        let PlannedWrite {
+            name,
+            table,
+            act,
+            matched_on,
+            ..
+        } = write;
         let connection = &transaction.connection;
         let mut record = match table {
             _ if !Undoable::is_on(run) => irreversible(TURNED_OFF),
@@ -153,7 +121,7 @@ impl Recording {
                 let is_stamped_too =
                     |step: &Step| step.record == Record::Stamped && step.root == table.root;
                 let has_earlier = transaction.steps.lock().iter().any(is_stamped_too);
-                if has_earlier || is_costly_to_search(table, input) {
+                if has_earlier || is_costly_to_search(table, write.input_bytes) {
                     let key = key_of(table).unwrap_or_default().to_vec();
                     journal = Some(Journal::open(run, transaction, table, key).await?);
                 }
@@ -172,8 +140,8 @@ impl Recording {
             name: name.clone(),
             table: table.cloned(),
             act,
-            checkpoints: input.checkpoints,
-            reads_target: input.reads_target,
+            checkpoints: write.checkpoints,
+            reads_target: write.reads_target,
             record,
             journal,
             siblings: Mutex::default(),
@@ -182,18 +150,18 @@ impl Recording {
     }
 
     /// If there is one, the write must pass its rows through it.
-    pub(in crate::postgres) fn journal(&self) -> Option<&Journal> {
+    pub(crate) fn journal(&self) -> Option<&Journal> {
         self.journal.as_ref()
     }
 
     /// Says that the append also writes on these connections.
-    pub(in crate::postgres) fn add_siblings(&self, connections: &[Arc<Connection>]) {
+    pub(crate) fn add_siblings(&self, connections: &[Arc<Connection>]) {
         self.siblings.lock().extend_from_slice(connections);
     }
 
     /// Records that the write counts on the rows `t` in `matched`, also on those that it has left
     /// alone.
-    pub(in crate::postgres) async fn claim(&self, matched: &str) -> Result<()> {
+    pub(crate) async fn claim(&self, matched: &str) -> Result<()> {
         let Some(journal) = self.journal.as_ref().filter(|_| self.checkpoints.is_some()) else {
             return Ok(());
         };
@@ -222,7 +190,7 @@ impl Recording {
     }
 
     /// The write was `offered` so many rows or keys, and has written `rows`.
-    pub(in crate::postgres) async fn end(&self, offered: u64, rows: u64) -> Result<()> {
+    pub(crate) async fn end(&self, offered: u64, rows: u64) -> Result<()> {
         let (connection, mut record) = (&self.transaction.connection, self.record.clone());
         let mut appended = None;
         if let (Some(cascades), Some(table)) = (&self.cascades, &self.table) {
@@ -342,68 +310,4 @@ pub(crate) async fn record_definition(
         );
     }
     Ok(())
-}
-
-/// A subscriber would stop at a column that it lacks, and a trigger may copy whole rows elsewhere.
-const STAMPABLE: &str = "
-SELECT c.oid::regclass::text FROM pg_catalog.pg_class c WHERE c.oid = $1 AND pg_has_role(relowner, \
-                         'USAGE') AND reloftype = 0
-AND NOT EXISTS (SELECT FROM pg_catalog.pg_trigger WHERE NOT tgisinternal AND c.oid IN (tgrelid, \
-                         pg_partition_root(tgrelid)))
-AND NOT EXISTS (SELECT FROM pg_catalog.pg_publication_tables p, format('%I.%I', schemaname, \
-                         tablename) name
-                WHERE to_regclass(name) = c.oid OR pg_partition_root(to_regclass(name)) = c.oid)";
-
-/// Before an append: `table` with a column for the run's id, if it needs one and can have it.
-pub(crate) async fn prepare_for_stamps(
-    run: &PostgresRun,
-    database: &Arc<Database>,
-    table: Arc<Table>,
-) -> Result<Arc<Table>> {
-    let open = Transaction::find(run, database);
-    let precedent = open.as_ref().map_or(Precedent::None, |open| {
-        precedent(&open.steps.lock(), table.oid, table.root)
-    });
-    if !Undoable::is_on(run)
-        || table.is_stamped
-        || obstacle(&table).is_some()
-        || precedent != Precedent::None
-    {
-        return Ok(table);
-    }
-    let (oid, is_apart) = (table.root, open.is_none());
-    let add = |connection: Arc<Connection>| async move {
-        let Some(root) = connection
-            .value::<String>(STAMPABLE, &[(&oid, Type::OID)])
-            .await?
-        else {
-            return Ok(false);
-        };
-        let add = format!("ALTER TABLE {root} ADD COLUMN IF NOT EXISTS {STAMP} uuid");
-        if is_apart {
-            connection.begin(READ_COMMITTED, "");
-        }
-        connection
-            .run_in_short_tries(
-                &add,
-                &format!(
-                    "a lock on {}.{root}, to add the column {STAMP}",
-                    database.name
-                ),
-            )
-            .await?;
-        // If it can, it commits at once: its lock keeps even readers out.
-        if is_apart {
-            connection.run(COMMIT).await?;
-        }
-        Ok(true)
-    };
-    if !database.within(run, add).await? {
-        return Ok(table);
-    }
-    run.events.notice(format!(
-        "added the column {STAMP} to {}, so that appends can be rolled back",
-        table.name.plain(&database.name)
-    ));
-    Ok(database.table(run, &table.name).await?.unwrap_or(table))
 }

@@ -1,10 +1,10 @@
 //! Undoing a journaled write: its entries are compared with the table, and then put back.
 
-use super::apply::{Undoing, check_skipped, has_columns, writable};
-use super::plan::{Columns, Step};
-use super::{STAMP, has_later_value, row_hash};
+use super::rows::{has_later_value, row_hash};
+use super::undoing::{Undoing, check_skipped, has_columns, writable};
 use crate::Result;
-use crate::postgres::catalog::Table;
+use crate::postgres::catalog::{STAMP, Table};
+use crate::postgres::store::{Columns, Step};
 use crate::sql::quote::{Ident, joined, list, literal, qualified};
 
 /// For each step.

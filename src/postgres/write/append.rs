@@ -8,11 +8,12 @@ use serde::{Deserialize, Serialize};
 
 use super::copy::Copy;
 use super::stage::{Stage, types_of};
-use super::{Copied, Ending, PostgresTarget, Verb, Writer, ending};
+use super::writer::{Copied, Ending, Writer, ending};
+use super::{PostgresTarget, Verb};
 use crate::postgres::catalog::{Kind, Table, TargetName};
-use crate::postgres::connection::READ_COMMITTED;
-use crate::postgres::encode::Encoding;
+use crate::postgres::connect::READ_COMMITTED;
 use crate::postgres::transaction::Transaction;
+use crate::postgres::types::Encoding;
 use crate::sql::Binding;
 use crate::sql::quote::list;
 use crate::{Error, Fault, Result};

@@ -4,7 +4,7 @@ use datafusion::arrow::datatypes::Schema;
 use pramen_core::error::shown;
 
 use crate::postgres::catalog::{Column, Kind, Table};
-use crate::postgres::encode::Encoding;
+use crate::postgres::types::Encoding;
 use crate::sql::Binding;
 use crate::sql::quote::Ident;
 use crate::value::name::{bind, folded, listed};

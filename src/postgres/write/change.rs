@@ -10,12 +10,12 @@ use super::binding::distinct_names;
 use super::copy::Copy;
 use super::matched::{KeyPair, Matched};
 use super::stage::{Stage, StagedType, Winner};
-use super::{Copied, Ending, PostgresTarget, Verb, Writer, ending};
+use super::writer::{Copied, Ending, Writer, ending};
+use super::{PostgresTarget, Verb};
 use crate::Result;
 use crate::postgres::catalog::Table;
-use crate::postgres::encode::Encoding;
-use crate::postgres::transaction::in_utc;
-use crate::postgres::types::PgType;
+use crate::postgres::connect::in_utc;
+use crate::postgres::types::{Encoding, PgType};
 use crate::sql::quote::Ident;
 use crate::sql::{ColumnUse, Edit, Join};
 

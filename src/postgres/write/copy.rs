@@ -14,9 +14,8 @@ use tokio::sync::mpsc;
 use tokio_postgres::CopyInSink;
 use tokio_util::sync::CancellationToken;
 
-use crate::postgres::connection::Connection;
-use crate::postgres::encode::{Encoding, HEADER, TRAILER, encode};
-use crate::postgres::watchdog::HEARTBEAT;
+use crate::postgres::connect::{Connection, HEARTBEAT};
+use crate::postgres::types::{Encoding, HEADER, TRAILER, encode};
 use crate::run::stream::Batches;
 use crate::sql::quote::list;
 use crate::{Error, Result};

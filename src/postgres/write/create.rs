@@ -8,12 +8,11 @@ use serde::{Deserialize, Serialize};
 
 use super::binding::distinct_names;
 use super::copy::Copy;
-use super::{Ending, PostgresTarget, Verb, Writer, ending};
+use super::writer::{Ending, Writer, ending};
+use super::{PostgresTarget, Verb};
 use crate::Result;
-use crate::postgres::connection::READ_COMMITTED;
-use crate::postgres::encode::Encoding;
-use crate::postgres::transaction::Transaction;
-use crate::postgres::types::PgType;
+use crate::postgres::connect::READ_COMMITTED;
+use crate::postgres::types::{Encoding, PgType};
 use crate::sql::TableName;
 use crate::sql::quote::list;
 
@@ -106,7 +105,7 @@ impl Create {
         }
         let private = TableName {
             schema: name.schema.clone(),
-            name: Transaction::private_name(&writer.run),
+            name: writer.run.private_name(),
         };
         let own = Arc::clone(&writer.transaction.connection);
         // Subscribers would stop at a table that they do not have, however briefly it has that

@@ -5,7 +5,7 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::common::hash_utils::{RandomState, create_hashes};
 use parking_lot::Mutex;
 
-use crate::postgres::encode::Encoding;
+use crate::postgres::types::Encoding;
 use crate::sql::quote::Ident;
 
 /// 16 MiB of hashes. Past that, the server checks.

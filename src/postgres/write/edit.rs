@@ -2,13 +2,11 @@
 
 use std::sync::Arc;
 
-use super::Input;
-use crate::postgres::catalog::{Table, TargetName};
-use crate::postgres::connection::Connection;
-use crate::postgres::database::Database;
-use crate::postgres::locks::{Access, after_check, analysis_of};
-use crate::postgres::transaction::{PostgresRun, Transaction, in_utc};
-use crate::postgres::undo::{Act, Recording, STAMP};
+use crate::postgres::catalog::{Access, STAMP, Table, TargetName, after_check, analysis_of};
+use crate::postgres::connect::{Connection, Database, in_utc};
+use crate::postgres::store::Act;
+use crate::postgres::transaction::{PostgresRun, Transaction};
+use crate::postgres::undo::{PlannedWrite, Recording};
 use crate::sql::quote::{list, literal};
 use crate::sql::{Edit, Join, TableName};
 use crate::{Class, Result};
@@ -70,7 +68,7 @@ impl Edit {
             }
             Ok(is_accepted)
         };
-        database.within(run, ask).await
+        run.with_connection(database, ask).await
     }
 
     /// Runs one that reads no query of ours, and returns the count of its rows.
@@ -83,14 +81,16 @@ impl Edit {
         let transaction = Transaction::of(run, database).await?;
         table.lock(&transaction.connection, Access::Write).await?;
         let edit = async {
-            let recording = Recording::begin(
-                (run, &transaction),
-                (&table.name, Some(table)),
-                self.act(),
-                &[],
-                &Input::default(),
-            )
-            .await?;
+            let write = PlannedWrite {
+                name: &table.name,
+                table: Some(table),
+                act: self.act(),
+                matched_on: &[],
+                input_bytes: None,
+                checkpoints: None,
+                reads_target: false,
+            };
+            let recording = Recording::begin(run, &transaction, write).await?;
             let rows = self.run((run, &transaction), table, "", &recording).await?;
             recording.end(rows, rows).await.map(|()| rows)
         };

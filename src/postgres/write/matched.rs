@@ -4,8 +4,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Writer;
 use super::stage::Stage;
+use super::writer::Writer;
 use crate::checkpoint::Sequence;
 use crate::postgres::catalog::Table;
 use crate::postgres::undo::{row_text, with_fixed_settings};

@@ -5,14 +5,17 @@
 //! then updates and inserts them, and marks any that it missed because another writer got there
 //! first. Those few are the next round's input, so nothing is written twice.
 
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
 use tokio_postgres::error::SqlState;
 
-use super::Writer;
 use super::edit::stamping;
 use super::stage::{Stage, analyze};
-use super::upsert::Upsert;
-use crate::postgres::failure::has_code;
-use crate::postgres::locks::Access;
+use super::writer::Writer;
+use crate::postgres::catalog::{Access, Table, TargetName};
+use crate::postgres::connect::has_code;
+use crate::postgres::transaction::ScratchTable;
 use crate::sql::quote::{Ident, joined, list, qualified};
 use crate::{Error, Fault, Result};
 
@@ -28,8 +31,33 @@ const VERSION: &str = "_pramen_version";
 /// Of a due row: it was not written.
 const IS_MISSED: &str = "_pramen_is_missed";
 
+/// How an upsert matches rows, and what it does to those that match.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) struct MergeRule {
+    pub(super) table: Arc<Table>,
+    /// The columns of the unique index that rows are matched on.
+    pub(super) keys: Vec<Ident>,
+    pub(super) target: TargetName,
+    /// Each column that an update sets, with the SQL for its new value.
+    pub(super) assignments: Vec<(Ident, String)>,
+    /// The columns of `excluded`, each with the SQL for its value unless the query supplies it.
+    pub(super) excluded: Vec<(Ident, Option<String>)>,
+    /// SQL that is true of an existing row that is to be updated.
+    pub(super) changes: String,
+}
+
+impl MergeRule {
+    /// The select list of `excluded`, for the staged row `row`.
+    fn excluded(&self, row: &str) -> String {
+        list(self.excluded.iter().map(|(name, default)| match default {
+            Some(default) => format!("{default} AS {name}"),
+            None => format!("{row}.{name}"),
+        }))
+    }
+}
+
 pub(super) struct Merge<'a> {
-    pub(super) upsert: &'a Upsert,
+    pub(super) rule: &'a MergeRule,
     pub(super) writer: &'a Writer,
 }
 
@@ -48,14 +76,15 @@ enum Round {
 impl Merge<'_> {
     /// Returns the count of rows written.
     pub(super) async fn run(&self, stage: &Stage) -> Result<u64> {
-        let Self { upsert, writer } = self;
+        let Self { rule, writer } = self;
         let connection = &writer.transaction.connection;
         // The due rows of the last round that was not undone.
         let mut earlier: Option<String> = None;
         let mut first_due = None;
         let mut total = 0;
         for _ in 0..MAX_ROUNDS {
-            let (work, create) = writer.transaction.scratch(&writer.run).await?;
+            let ScratchTable { name: work, create } =
+                writer.run.scratch_table(&writer.transaction).await?;
             let find = match &earlier {
                 None => self.find(&stage.to_string(), "true"),
                 Some(earlier) => self.find(earlier, &self.lost_a_race()),
@@ -68,10 +97,7 @@ impl Merge<'_> {
                 Round::Undone { due } => {
                     connection.send(format!("DROP TABLE {work}"));
                     if due > SMALL_ROUND_ROWS {
-                        upsert
-                            .table
-                            .lock(connection, Access::ExcludeWriters)
-                            .await?;
+                        rule.table.lock(connection, Access::ExcludeWriters).await?;
                     }
                 }
                 Round::Done { due, written } => {
@@ -82,7 +108,7 @@ impl Merge<'_> {
                     }
                     if written >= due {
                         connection.send(format!("DROP TABLE {work}"));
-                        if upsert.table.has_triggers {
+                        if rule.table.has_triggers {
                             writer.report_swallowed(first_due, total);
                         }
                         return Ok(total);
@@ -102,9 +128,9 @@ impl Merge<'_> {
     pub(super) fn first_key_where(&self, stage: &Stage, condition: &str) -> String {
         format!(
             "SELECT concat_ws(', ', {}) FROM {} JOIN {} ON {} WHERE {condition} LIMIT 1",
-            qualified(ROW, &self.upsert.keys),
+            qualified(ROW, &self.rule.keys),
             self.with_excluded(&stage.to_string()),
-            self.upsert.target,
+            self.rule.target,
             self.matches()
         )
     }
@@ -113,7 +139,7 @@ impl Merge<'_> {
     /// refuses a deferrable key, and would also pass over a clash with a hidden row, or one that a
     /// trigger has caused.
     fn can_skip_conflicts(&self) -> bool {
-        let Upsert { table, keys, .. } = self.upsert;
+        let MergeRule { table, keys, .. } = self.rule;
         let mut arbiters = table.keys.iter().filter(|key| key.is_on(keys));
         arbiters.all(|key| key.is_immediate)
             && !table.has_insert_triggers
@@ -121,13 +147,13 @@ impl Merge<'_> {
     }
 
     fn target(&self) -> &Ident {
-        self.upsert.target.qualifier()
+        self.rule.target.qualifier()
     }
 
     /// True of the table's row and the input's that have one key.
     fn matches(&self) -> String {
         joined(
-            self.upsert
+            self.rule
                 .keys
                 .iter()
                 .map(|key| format!("{}.{key} = {ROW}.{key}", self.target())),
@@ -139,7 +165,7 @@ impl Merge<'_> {
     fn with_excluded(&self, rows: &str) -> String {
         format!(
             "{rows} {ROW} CROSS JOIN LATERAL (SELECT {}) excluded",
-            self.upsert.excluded(ROW)
+            self.rule.excluded(ROW)
         )
     }
 
@@ -159,9 +185,9 @@ impl Merge<'_> {
 
     /// The query for the rows of `input` that meet `condition`, and are due.
     fn find(&self, input: &str, condition: &str) -> String {
-        let Upsert {
+        let MergeRule {
             target, changes, ..
-        } = self.upsert;
+        } = self.rule;
         format!(
             "SELECT {}, {own}.xmin AS {VERSION}, false AS {IS_MISSED} FROM {} LEFT JOIN {target} \
              ON {} WHERE {condition} AND CASE WHEN {own}.xmin IS NULL THEN true ELSE {changes} END",
@@ -177,7 +203,7 @@ impl Merge<'_> {
         if due == 0 {
             return Ok(Round::Done { due, written: 0 });
         }
-        let Upsert { target, keys, .. } = self.upsert;
+        let MergeRule { target, keys, .. } = self.rule;
         let connection = &self.writer.transaction.connection;
         let journal = self.writer.recording.journal();
         let may_be_undone = !self.can_skip_conflicts();
@@ -237,14 +263,14 @@ impl Merge<'_> {
     /// The statement that writes the rows in `work`, and counts them. It is one, so that a foreign
     /// key from an updated row to a new one holds.
     fn apply(&self, work: &str, due: u64, may_update: &str) -> String {
-        let Upsert {
+        let MergeRule {
             table,
             target,
             keys,
             assignments,
             changes,
             ..
-        } = self.upsert;
+        } = self.rule;
         let own = self.target();
         let journal = self.writer.recording.journal();
         // Both parts return the keys under names of their own, and whole rows for the journal.

@@ -15,6 +15,7 @@ mod overwrite;
 mod shared;
 mod stage;
 mod upsert;
+mod writer;
 
 use std::fmt;
 use std::sync::Arc;
@@ -29,21 +30,18 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::change::Change;
 use self::copy::Copy;
 use self::distinct::Distinct;
-pub(super) use self::overwrite::drop_indexes;
 #[cfg(feature = "cluster")]
 pub(crate) use self::shared::SharedStage;
 use self::stage::StagedType;
-use super::catalog::Table;
-use super::database::Database;
-use super::encode::Encoding;
-use super::locks::{Access, after_check};
+use self::writer::{Copied, Ending, Writer};
+use super::catalog::{Access, STAMP, Table, after_check};
 use super::store;
-use super::transaction::Transaction;
-use super::types::PgType;
-use super::undo::{Act, Checkpoints, Recording};
+use super::store::{Act, Checkpoints};
+use super::transaction::{PostgresRun, Transaction};
+use super::types::{Encoding, PgType};
+use super::undo::{PlannedWrite, Recording};
 use crate::Result;
 use crate::checkpoint::Sequence;
-use crate::postgres::transaction::PostgresRun;
 use crate::run::StatementContext;
 use crate::run::stream::Batches;
 use crate::sql::TableName;
@@ -87,39 +85,6 @@ enum Verb {
     Change(Change),
 }
 
-/// What a verb works with.
-struct Writer {
-    run: Arc<PostgresRun>,
-    database: Arc<Database>,
-    transaction: Arc<Transaction>,
-    /// The target, for messages.
-    shown: String,
-    encodings: Arc<[Encoding]>,
-    distinct: Distinct,
-    recording: Recording,
-    sequence: Option<Sequence>,
-    is_delivery: bool,
-    /// A private table that workers have filled already. No rows are then sent.
-    filled: Option<TableName>,
-}
-
-/// What a verb does once the `COPY` has ended, given the rows that were sent and the rows that the
-/// server stored.
-type Ending =
-    Box<dyn FnOnce(Arc<Writer>, Copied) -> futures::future::BoxFuture<'static, Result<u64>> + Send>;
-
-#[derive(Debug, Clone, Copy)]
-struct Copied {
-    sent: u64,
-    stored: u64,
-}
-
-fn ending<F: Future<Output = Result<u64>> + Send + 'static>(
-    end: impl FnOnce(Arc<Writer>, Copied) -> F + Send + 'static,
-) -> Ending {
-    Box::new(|writer, copied| Box::pin(end(writer, copied)))
-}
-
 impl PostgresTarget {
     fn new(database: &str, name: TableName, encodings: Vec<Encoding>, verb: Verb) -> Self {
         Self {
@@ -149,27 +114,38 @@ impl PostgresTarget {
         Ok(Self { input, ..self })
     }
 
-    /// The table if it exists, what is done to it, and the columns that rows are matched on.
-    fn parts(&self) -> (Option<&Arc<Table>>, Act, &[Ident]) {
+    /// The table that is written, unless the write creates it.
+    fn table(&self) -> Option<&Arc<Table>> {
         match &self.verb {
-            Verb::Append(append) => (Some(&append.table), Act::Append, &[]),
-            Verb::Upsert(upsert) => (Some(&upsert.table), Act::Upsert, &upsert.keys),
-            Verb::Overwrite(overwrite) => (Some(&overwrite.table), Act::Overwrite, &[]),
-            Verb::Create(_) => (None, Act::Create, &[]),
-            Verb::Change(change) => (Some(&change.table), change.edit.act(), &[]),
+            Verb::Append(append) => Some(&append.table),
+            Verb::Upsert(upsert) => Some(&upsert.rule.table),
+            Verb::Overwrite(overwrite) => Some(&overwrite.table),
+            Verb::Create(_) => None,
+            Verb::Change(change) => Some(&change.table),
+        }
+    }
+
+    /// What the write does, in the terms of the undo records.
+    fn act(&self) -> Act {
+        match &self.verb {
+            Verb::Append(_) => Act::Append,
+            Verb::Upsert(_) => Act::Upsert,
+            Verb::Overwrite(_) => Act::Overwrite,
+            Verb::Create(_) => Act::Create,
+            Verb::Change(change) => change.edit.act(),
         }
     }
 
     /// The encodings with that of the run's id, and that id, if the rows are to carry it.
     fn stamped(&self, run: &PostgresRun) -> (Vec<Encoding>, Option<uuid::Uuid>) {
         // An update's stage holds no whole rows: its statement stamps them.
-        let is_stamped = self.parts().0.is_some_and(|table| table.is_stamped)
+        let is_stamped = self.table().is_some_and(|table| table.is_stamped)
             && !matches!(self.verb, Verb::Change(_));
         (
             self.encodings
                 .iter()
                 .cloned()
-                .chain(is_stamped.then(Encoding::stamp))
+                .chain(is_stamped.then(stamp_encoding))
                 .collect(),
             is_stamped.then_some(run.id),
         )
@@ -190,6 +166,18 @@ impl PostgresTarget {
             .zip(&self.encodings)
             .map(line)
             .collect()
+    }
+}
+
+/// The encoding of the column [`STAMP`]. It comes after the query's columns, and the encoder fills
+/// it with the run's id.
+fn stamp_encoding() -> Encoding {
+    Encoding {
+        name: Ident::new(STAMP),
+        sql_type: "uuid".to_owned(),
+        wire_type: PgType::Uuid,
+        is_parsed_by_server: false,
+        never_null: None,
     }
 }
 
@@ -230,7 +218,7 @@ impl Target for PostgresTarget {
             Transaction::of(&run, &database).await?
         };
         let rejects = Arc::clone(&StatementContext::of(context)?.rejects);
-        let Some(table) = self.parts().0 else {
+        let Some(table) = self.table() else {
             return self.start(run, transaction, rejects).await;
         };
         let access = match &self.verb {
@@ -256,15 +244,19 @@ impl PostgresTarget {
         transaction: Arc<Transaction>,
         rejects: Arc<Rejects>,
     ) -> Result<Box<dyn Sink>> {
-        let (table, act, matched_on) = self.parts();
-        let recording = Recording::begin(
-            (&run, &transaction),
-            (&self.name, table),
-            act,
-            matched_on,
-            &self.input,
-        )
-        .await?;
+        let write = PlannedWrite {
+            name: &self.name,
+            table: self.table(),
+            act: self.act(),
+            matched_on: match &self.verb {
+                Verb::Upsert(upsert) => &upsert.rule.keys,
+                _ => &[],
+            },
+            input_bytes: self.input.bytes,
+            checkpoints: self.input.checkpoints,
+            reads_target: self.input.reads_target,
+        };
+        let recording = Recording::begin(&run, &transaction, write).await?;
         let ((encodings, stamp), filled) = (self.stamped(&run), run.filled_stage.lock().take());
         let writer = Arc::new(Writer {
             recording,
@@ -338,60 +330,5 @@ impl Sink for OpenTarget {
             rows,
             unchanged: sent.saturating_sub(rows),
         })
-    }
-}
-
-impl Writer {
-    /// Says so if triggers kept rows out of the table.
-    fn report_swallowed(&self, offered: u64, written: u64) {
-        if written < offered {
-            self.run.events.notice(format!(
-                "triggers or rules on {} skipped or redirected {} of {offered} rows; they count \
-                 as unchanged",
-                self.shown,
-                offered - written
-            ));
-        }
-    }
-
-    /// Says so if explicit values have overtaken a column's sequence.
-    async fn report_sequences(&self, table: &Table) -> Result<()> {
-        // Without an index the largest value is slow to find, and a clash would do no harm.
-        let is_keyed = |name| {
-            table
-                .keys
-                .iter()
-                .any(|key| key.columns.first() == Some(name))
-        };
-        for column in table.columns.iter().filter(|column| {
-            is_keyed(&column.name)
-                && self
-                    .encodings
-                    .iter()
-                    .any(|encoding| encoding.name == column.name)
-        }) {
-            let Some(sequence) = column.sequence.as_ref().map(crate::sql::quote::literal) else {
-                continue;
-            };
-            let query = format!(
-                "SELECT max::text FROM (SELECT max({}) FROM {}) m WHERE max > \
-                 coalesce(pg_sequence_last_value({sequence}), 0)",
-                column.name, table.name
-            );
-            if let Some(largest) = self
-                .transaction
-                .connection
-                .value::<String>(&query, &[])
-                .await?
-            {
-                self.run.events.notice(format!(
-                    "the sequence of {}.{} is behind its values, so its next default may clash; \
-                     to move it: SELECT setval({sequence}, {largest})",
-                    self.shown,
-                    column.name.as_str()
-                ));
-            }
-        }
-        Ok(())
     }
 }

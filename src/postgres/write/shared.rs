@@ -11,10 +11,10 @@ use uuid::Uuid;
 
 use super::copy::Copy;
 use super::{PostgresTarget, Verb, create, stage};
-use crate::postgres::connection::READ_COMMITTED;
-use crate::postgres::database::Database;
-use crate::postgres::encode::Encoding;
+use crate::postgres::connect::{Database, READ_COMMITTED};
+use crate::postgres::store;
 use crate::postgres::transaction::{PostgresRun, Transaction};
+use crate::postgres::types::Encoding;
 use crate::run::StatementContext;
 use crate::run::stream::Batches;
 use crate::sql::TableName;
@@ -42,8 +42,8 @@ impl PostgresTarget {
         run: &PostgresRun,
         database: &Arc<Database>,
     ) -> Result<SharedStage> {
-        let ((encodings, stamp), name) = (self.stamped(run), Transaction::private_name(run));
-        let (table, create) = match (&self.verb, self.parts().0) {
+        let ((encodings, stamp), name) = (self.stamped(run), run.private_name());
+        let (table, create) = match (&self.verb, self.table()) {
             (_, None) if database.facts().await?.publishes_all => {
                 return Err(Error::invalid("a publication takes every new table"));
             }
@@ -81,8 +81,8 @@ impl PostgresTarget {
         let connection = connection.ok_or_else(|| {
             Error::external(Fault::Throttled, "the server has no connection to spare")
         })?;
-        if self.parts().0.is_some() {
-            crate::postgres::store::ensure_committed(&connection).await?;
+        if self.table().is_some() {
+            store::ensure_committed(&connection).await?;
         }
         connection
             .run(&format!("SET LOCAL lock_timeout = '1s'; {create}"))
@@ -154,7 +154,7 @@ impl SharedStage {
             self.table
         );
         let _ = database
-            .apart(|connection| async move { connection.run(&statements).await })
+            .with_connection(|connection| async move { connection.run(&statements).await })
             .await;
     }
 }

@@ -12,15 +12,14 @@ use serde::{Deserialize, Serialize};
 use super::copy::Copy;
 use super::distinct::Distinct;
 use super::matched::{KeyPair, Matched};
-use super::merge::Merge;
+use super::merge::{Merge, MergeRule};
 use super::stage::{Stage, Winner, types_of};
-use super::{Copied, Ending, PostgresTarget, Verb, Writer, ending};
+use super::writer::{Copied, Ending, Writer, ending};
+use super::{PostgresTarget, Verb};
 use crate::checkpoint::DeliveryOrder;
-use crate::postgres::catalog::{Column, Table, TargetName};
-use crate::postgres::encode::Encoding;
-use crate::postgres::transaction::in_utc;
-use crate::postgres::types::PgType;
-use crate::postgres::undo::STAMP;
+use crate::postgres::catalog::{Column, STAMP, Table, TargetName};
+use crate::postgres::connect::in_utc;
+use crate::postgres::types::{Encoding, PgType};
 use crate::sql::quote::{Ident, joined, list};
 use crate::sql::{Binding, Conflict, ConflictUpdate, OnConflict};
 use crate::value::name::listed;
@@ -47,14 +46,8 @@ impl ConflictUpdate {
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) struct Upsert {
-    pub(super) table: Arc<Table>,
-    pub(super) keys: Vec<Ident>,
-    pub(super) target: TargetName,
-    pub(super) assignments: Vec<(Ident, String)>,
-    /// The columns of `excluded`, each with the SQL for its value unless the query supplies it.
-    excluded: Vec<(Ident, Option<String>)>,
-    /// True of an existing row that is to be updated.
-    pub(super) changes: String,
+    #[serde(flatten)]
+    pub(super) rule: MergeRule,
     /// It holds the user's own expressions.
     is_custom: bool,
     /// They have a condition, or read the row that is there.
@@ -245,7 +238,7 @@ impl PostgresTarget {
         } else {
             differs(target.qualifier(), &columns)
         };
-        let upsert = Upsert {
+        let rule = MergeRule {
             excluded: excluded_columns(&table, update.excluded.as_deref(), &encodings)?,
             // The values must not be computed for a row that the condition leaves alone.
             changes: update.condition.map_or_else(
@@ -256,6 +249,9 @@ impl PostgresTarget {
             keys,
             target,
             assignments: update.assignments,
+        };
+        let upsert = Upsert {
+            rule,
             is_custom: matches!(action, OnConflict::Update(_)),
             heeds_old_row: update.heeds_old_row,
             is_ordered,
@@ -270,7 +266,7 @@ impl PostgresTarget {
         };
         Ok(Self::new(
             database,
-            upsert.table.name.clone(),
+            upsert.rule.table.name.clone(),
             encodings,
             Verb::Upsert(upsert),
         ))
@@ -288,7 +284,7 @@ impl PostgresTarget {
         ) = &mut self.verb
         {
             upsert.forbidden = Some(if may_repeat {
-                upsert.changes.clone()
+                upsert.rule.changes.clone()
             } else {
                 "true".to_owned()
             });
@@ -300,26 +296,19 @@ impl PostgresTarget {
 impl Upsert {
     pub(super) fn distinct(&self, encodings: &[Encoding]) -> Distinct {
         let texts = self
+            .rule
             .table
             .columns
             .iter()
             .filter(|column| column.collation.is_empty())
             .map(|column| &column.name);
-        Distinct::of(&self.keys, encodings, &texts.collect::<Vec<_>>())
-    }
-
-    /// The select list of `excluded`, for the staged row `row`.
-    pub(super) fn excluded(&self, row: &str) -> String {
-        list(self.excluded.iter().map(|(name, default)| match default {
-            Some(default) => format!("{default} AS {name}"),
-            None => format!("{row}.{name}"),
-        }))
+        Distinct::of(&self.rule.keys, encodings, &texts.collect::<Vec<_>>())
     }
 
     pub(super) async fn open(&self, writer: &Writer) -> Result<(Copy, Ending)> {
         let (copy, mut stage) = Stage::open(
             writer,
-            types_of(&self.table, &writer.encodings)?,
+            types_of(&self.rule.table, &writer.encodings)?,
             self.is_ordered,
         )
         .await?;
@@ -332,7 +321,7 @@ impl Upsert {
                 .with_memory(this.run(&writer, &stage, copied))
                 .await?;
             stage.remove(&writer);
-            writer.report_sequences(&this.table).await?;
+            writer.report_sequences(&this.rule.table).await?;
             Ok(rows)
         });
         Ok((copy, end))
@@ -340,11 +329,12 @@ impl Upsert {
 
     async fn run(&self, writer: &Writer, stage: &Stage, copied: Copied) -> Result<u64> {
         match self.winner {
-            Some(winner) => stage.collapse(writer, &self.keys, winner).await?,
-            None => stage.refuse_repeats(writer, &self.keys).await?,
+            Some(winner) => stage.collapse(writer, &self.rule.keys, winner).await?,
+            None => stage.refuse_repeats(writer, &self.rule.keys).await?,
         }
         self.check_forbidden(writer, stage).await?;
         let keys: Vec<KeyPair> = self
+            .rule
             .keys
             .iter()
             .map(|key| KeyPair {
@@ -354,13 +344,13 @@ impl Upsert {
             .collect();
         let matched = Matched {
             writer,
-            table: &self.table,
+            table: &self.rule.table,
             stage,
             keys: &keys,
         };
         matched.drop_superseded().await?;
         let merge = Merge {
-            upsert: self,
+            rule: &self.rule,
             writer,
         };
         let rows = match self.is_custom {
@@ -376,7 +366,7 @@ impl Upsert {
             return Ok(());
         };
         let met = Merge {
-            upsert: self,
+            rule: &self.rule,
             writer,
         }
         .first_key_where(stage, forbidden);

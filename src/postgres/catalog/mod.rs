@@ -1,0 +1,13 @@
+//! Users' tables: what the server knows of one (`table`, read by `describe`), locking it and
+//! checking that it is still as a statement was planned for (`locks`), and rebuilding its indexes
+//! around a bulk load (`indexes`).
+
+mod describe;
+mod indexes;
+mod locks;
+mod table;
+
+pub(super) use self::indexes::drop_indexes;
+pub(super) use self::locks::{Access, after_check, analysis_of};
+pub(super) use self::table::{Column, STAMP, TargetName};
+pub(crate) use self::table::{Kind, Table};

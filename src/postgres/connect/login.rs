@@ -1,0 +1,325 @@
+//! Reaching a server and logging in, as libpq does: each host and each of its addresses in turn,
+//! with TLS or without, until one is of the kind that `target_session_attrs` asks for.
+
+use std::io;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use socket2::{SockRef, TcpKeepalive};
+use tokio::net::{TcpStream, UnixStream};
+use tokio_postgres::config::{SslMode, SslNegotiation};
+use tokio_postgres::error::SqlState;
+use tokio_postgres::tls::MakeTlsConnect;
+use tokio_postgres::{AsyncMessage, CancelToken, Client, Config, SimpleQueryMessage};
+use tokio_postgres_rustls::MakeRustlsConnect;
+use tokio_util::either::Either;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::conninfo::{Conninfo, Server, ServerKind};
+use super::failure::{failure, has_code};
+use super::observed::{ObservedStream, ObservedTls, Traffic};
+use super::require_auth::AuthCheck;
+use super::tls::Tls;
+use crate::{Error, Events, Fault, Result};
+
+type Socket = Either<TcpStream, UnixStream>;
+
+#[derive(Debug, Clone)]
+enum Address {
+    Tcp(SocketAddr),
+    Unix(PathBuf),
+}
+
+/// One address of one server, with one `sslmode`. A second connection by it reaches the same
+/// server.
+#[derive(Clone)]
+pub(super) struct Route {
+    /// The attached name.
+    pub(super) database: Arc<str>,
+    pub(super) server: Server,
+    address: Address,
+    tls: MakeRustlsConnect,
+}
+
+/// A client that is logged in.
+pub(super) struct Link {
+    pub(super) client: Client,
+    /// The task that carries its messages. Dropping it hangs up.
+    pub(super) driver: AbortOnDropHandle<()>,
+    pub(super) traffic: Arc<Traffic>,
+    /// The server's major version.
+    pub(super) version: Option<u32>,
+}
+
+/// Why a login failed.
+pub(super) struct Refusal {
+    pub(super) error: Error,
+    /// The server, or a pooler, has answered. So the network works.
+    pub(super) has_answered: bool,
+    /// The other choice between TLS and none may succeed.
+    is_about_tls: bool,
+}
+
+impl From<Error> for Refusal {
+    fn from(error: Error) -> Self {
+        Self {
+            error,
+            has_answered: false,
+            is_about_tls: false,
+        }
+    }
+}
+
+/// Logs in to the first of the servers that will do.
+pub(super) async fn log_in(
+    database: &Arc<str>,
+    info: &Conninfo,
+    tls: &Tls,
+    events: &Events,
+) -> Result<(Route, Link)> {
+    let servers = info.servers(events)?;
+    let mut first_error = None;
+    for kind in info.server_kinds()? {
+        // The failures of a pass that was only a preference explain nothing.
+        first_error = None;
+        for server in &servers {
+            match log_in_to(database, server, *kind, tls, events).await {
+                Ok(found) => return Ok(found),
+                Err(error) => drop(first_error.get_or_insert(error.at(&server.place))),
+            }
+        }
+    }
+    Err(first_error.unwrap_or_else(|| Error::invalid("the connection string names no server")))
+}
+
+async fn log_in_to(
+    database: &Arc<str>,
+    server: &Server,
+    kind: ServerKind,
+    tls: &Tls,
+    events: &Events,
+) -> Result<(Route, Link)> {
+    let addresses = in_time(database, &server.config, addresses(server)).await?;
+    let modes = if server.is_socket {
+        &[SslMode::Disable]
+    } else {
+        tls.attempts
+    };
+    let mut first_error = None;
+    for address in addresses.map_err(|error| unreachable(database, &error))? {
+        let mut address_error = None;
+        for mode in modes {
+            let mut route = Route {
+                database: Arc::clone(database),
+                server: server.clone(),
+                address: address.clone(),
+                tls: tls.connector.clone(),
+            };
+            route.server.config.ssl_mode(*mode);
+            let attempt = async {
+                let link = route.connect(events).await?;
+                route.check_kind(&link.client, kind).await?;
+                Ok(link)
+            };
+            let refusal: Refusal = match in_time(database, &server.config, attempt).await {
+                Ok(Ok(link)) => return Ok((route, link)),
+                Ok(Err(refusal)) => refusal,
+                Err(late) => late.into(),
+            };
+            address_error.get_or_insert(refusal.error.clone());
+            // What a server said is more use than the news that another address has none.
+            if refusal.has_answered {
+                first_error.clone_from(&address_error);
+            }
+            if !refusal.is_about_tls {
+                break;
+            }
+        }
+        first_error = first_error.or(address_error);
+    }
+    Err(first_error.unwrap_or_else(|| {
+        Error::external(
+            Fault::Transport,
+            format!("{database}: the host has no address"),
+        )
+    }))
+}
+
+/// Bounds `work` by `connect_timeout`.
+async fn in_time<T>(database: &str, config: &Config, work: impl Future<Output = T>) -> Result<T> {
+    let timeout = config
+        .get_connect_timeout()
+        .copied()
+        .unwrap_or(Duration::MAX);
+    let late = |_| {
+        Error::external(
+            Fault::Timeout,
+            format!("{database}: no connection within {timeout:?}"),
+        )
+    };
+    tokio::time::timeout(timeout, work).await.map_err(late)
+}
+
+fn unreachable(database: &str, error: &io::Error) -> Error {
+    Error::external(
+        Fault::Transport,
+        format!("{database}: error connecting to server: {error}"),
+    )
+}
+
+async fn addresses(server: &Server) -> io::Result<Vec<Address>> {
+    let Server { host, port, .. } = server;
+    if server.is_socket {
+        return Ok(vec![Address::Unix(
+            PathBuf::from(host).join(format!(".s.PGSQL.{port}")),
+        )]);
+    }
+    Ok(match server.config.get_hostaddrs() {
+        [] => tokio::net::lookup_host((host.as_str(), *port))
+            .await?
+            .map(Address::Tcp)
+            .collect(),
+        given => given
+            .iter()
+            .map(|ip| Address::Tcp(SocketAddr::new(*ip, *port)))
+            .collect(),
+    })
+}
+
+impl Route {
+    /// The server's warnings go to `events`.
+    pub(super) async fn connect(&self, events: &Events) -> Result<Link, Refusal> {
+        let Self {
+            database, server, ..
+        } = self;
+        let socket = self
+            .socket()
+            .await
+            .map_err(|error| unreachable(database, &error))?;
+        let socket_check = match (
+            server.config.get_ssl_mode(),
+            server.config.get_ssl_negotiation(),
+        ) {
+            (SslMode::Disable, _) => server.require_auth.clone().map(AuthCheck::of_first_message),
+            (_, SslNegotiation::Direct) => None,
+            _ => server
+                .require_auth
+                .clone()
+                .map(AuthCheck::unless_tls_starts),
+        };
+        let traffic = Traffic::new();
+        let Ok(tls) = MakeTlsConnect::<ObservedStream<Socket>>::make_tls_connect(
+            &mut self.tls.clone(),
+            &server.host,
+        );
+        let tls = ObservedTls {
+            tls,
+            traffic: Arc::clone(&traffic),
+            require_auth: server.require_auth.clone(),
+        };
+        let connected = server
+            .config
+            .connect_raw(ObservedStream::new(socket, &traffic, socket_check), tls)
+            .await;
+        let (client, mut messages) = connected.map_err(|error| Refusal {
+            error: Error::find(&error).unwrap_or_else(|| failure(database, &error)),
+            has_answered: error.as_db_error().is_some() || Error::find(&error).is_some(),
+            is_about_tls: has_code(&error, &SqlState::INVALID_AUTHORIZATION_SPECIFICATION)
+                || error.to_string().contains("TLS"),
+        })?;
+        let version = messages.parameter("server_version").and_then(|text| {
+            text.split(|next: char| !next.is_ascii_digit())
+                .next()?
+                .parse()
+                .ok()
+        });
+        let database = Arc::clone(database);
+        let events = events.clone();
+        let driver = tokio::spawn(async move {
+            while let Some(Ok(message)) =
+                std::future::poll_fn(|context| messages.poll_message(context)).await
+            {
+                if let AsyncMessage::Notice(notice) = message
+                    && notice.severity() == "WARNING"
+                {
+                    events.notice(format!("{database}: {}", notice.message()));
+                }
+            }
+        });
+        Ok(Link {
+            client,
+            driver: AbortOnDropHandle::new(driver),
+            traffic,
+            version,
+        })
+    }
+
+    /// Asks the server to stop the statement of the connection that `token` is for.
+    pub(super) async fn cancel(&self, token: CancelToken) {
+        let Ok(socket) = self.socket().await else {
+            return;
+        };
+        let Ok(tls) =
+            MakeTlsConnect::<Socket>::make_tls_connect(&mut self.tls.clone(), &self.server.host);
+        // If the server cannot be reached, hanging up is all that is left.
+        let _ = token.cancel_query_raw(socket, tls).await;
+    }
+
+    async fn socket(&self) -> io::Result<Socket> {
+        let config = &self.server.config;
+        let stream = match &self.address {
+            Address::Unix(path) => return UnixStream::connect(path).await.map(Either::Right),
+            Address::Tcp(address) => TcpStream::connect(address).await?,
+        };
+        stream.set_nodelay(true)?;
+        #[cfg(target_os = "linux")]
+        SockRef::from(&stream).set_tcp_user_timeout(config.get_tcp_user_timeout().copied())?;
+        if config.get_keepalives() {
+            let mut keepalive = TcpKeepalive::new().with_time(config.get_keepalives_idle());
+            if let Some(interval) = config.get_keepalives_interval() {
+                keepalive = keepalive.with_interval(interval);
+            }
+            if let Some(retries) = config.get_keepalives_retries() {
+                keepalive = keepalive.with_retries(retries);
+            }
+            SockRef::from(&stream).set_tcp_keepalive(&keepalive)?;
+        }
+        Ok(Either::Left(stream))
+    }
+
+    async fn check_kind(&self, client: &Client, kind: ServerKind) -> Result<(), Refusal> {
+        let (condition, otherwise) = match kind {
+            ServerKind::Any => return Ok(()),
+            ServerKind::ReadWrite => (
+                "NOT current_setting('transaction_read_only')::bool",
+                "is read-only",
+            ),
+            ServerKind::ReadOnly => (
+                "current_setting('transaction_read_only')::bool",
+                "is not read-only",
+            ),
+            ServerKind::Primary => ("NOT pg_catalog.pg_is_in_recovery()", "is a standby"),
+            ServerKind::Standby => ("pg_catalog.pg_is_in_recovery()", "is not a standby"),
+        };
+        let answer = client
+            .simple_query(&format!("SELECT WHERE {condition}"))
+            .await;
+        let answer = answer.map_err(|error| failure(&self.database, &error))?;
+        if answer
+            .iter()
+            .any(|message| matches!(message, SimpleQueryMessage::Row(_)))
+        {
+            return Ok(());
+        }
+        let message = format!(
+            "{}: the server {otherwise}, so it does not meet target_session_attrs",
+            self.database
+        );
+        Err(Refusal {
+            has_answered: true,
+            ..Error::external(Fault::Server, message).into()
+        })
+    }
+}

@@ -1,0 +1,148 @@
+//! The filters that mean the same to the server as they do here, as SQL.
+
+use datafusion::common::ScalarValue;
+use datafusion::logical_expr::expr::InList;
+use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
+
+use crate::postgres::catalog::{Column, Table};
+use crate::postgres::types::PgType;
+use crate::sql::quote::{list, literal};
+
+/// A condition that keeps every row that its filter keeps.
+pub(super) struct Condition {
+    pub(super) sql: String,
+    /// It keeps no others. Text may compare equal on the server in more cases than here.
+    pub(super) is_exact: bool,
+}
+
+pub(super) fn condition(filter: &Expr, table: &Table) -> Option<Condition> {
+    let column = |expr: &Expr| {
+        table.columns.iter().find(|column| {
+            Some(column.name.as_str()) == expr.try_as_col().map(|named| named.name())
+        })
+    };
+    let exact = |sql: String| {
+        Some(Condition {
+            sql,
+            is_exact: true,
+        })
+    };
+    match filter {
+        Expr::BinaryExpr(BinaryExpr {
+            left,
+            op: op @ (Operator::And | Operator::Or),
+            right,
+        }) => {
+            let (left, right) = (condition(left, table)?, condition(right, table)?);
+            Some(Condition {
+                sql: format!("({} {op} {})", left.sql, right.sql),
+                is_exact: left.is_exact && right.is_exact,
+            })
+        }
+        Expr::BinaryExpr(BinaryExpr {
+            left,
+            op:
+                op @ (Operator::Eq
+                | Operator::NotEq
+                | Operator::Lt
+                | Operator::LtEq
+                | Operator::Gt
+                | Operator::GtEq),
+            right,
+        }) => {
+            let (column, op, value) = column(left)
+                .map(|column| (column, *op, right))
+                .or_else(|| Some((column(right)?, op.swap()?, left)))?;
+            comparison(
+                column,
+                op == Operator::Eq,
+                &op.to_string(),
+                std::slice::from_ref(value),
+            )
+        }
+        Expr::InList(InList {
+            expr,
+            list,
+            negated,
+        }) if !list.is_empty() => comparison(
+            column(expr)?,
+            !negated,
+            if *negated { "NOT IN" } else { "IN" },
+            list,
+        ),
+        // A composite value whose fields are all NULL "is null" to the server, but is text here.
+        Expr::IsNull(expr) => exact(format!(
+            "{} IS NULL",
+            column(expr)
+                .filter(|column| column.pg_type != PgType::Other)?
+                .name
+        )),
+        Expr::IsNotNull(expr) => exact(format!(
+            "{} IS NOT NULL",
+            column(expr)
+                .filter(|column| column.pg_type != PgType::Other)?
+                .name
+        )),
+        Expr::Not(expr) => exact(format!("NOT {}", column(expr)?.name)),
+        Expr::Column(_) => exact(column(filter)?.name.to_string()),
+        _ => None,
+    }
+}
+
+fn comparison(
+    column: &Column,
+    is_equality: bool,
+    operator: &str,
+    values: &[Expr],
+) -> Option<Condition> {
+    // The server orders text by its collation, and floats have other rules for NaN and zero there.
+    let is_textual = matches!(
+        column.pg_type,
+        PgType::Text(_) | PgType::Enum(_) | PgType::Uuid
+    );
+    if is_textual && !is_equality {
+        return None;
+    }
+    let values = values
+        .iter()
+        .map(|value| constant(value.as_literal()?, &column.pg_type))
+        .collect::<Option<Vec<_>>>()?;
+    Some(Condition {
+        sql: format!("{} {operator} ({})", column.name, list(values)),
+        is_exact: !matches!(column.pg_type, PgType::Text(_)),
+    })
+}
+
+fn constant(value: &ScalarValue, pg_type: &PgType) -> Option<String> {
+    let in_our_era = |moment: &chrono::DateTime<chrono::Utc>| {
+        (1..=9999).contains(&chrono::Datelike::year(moment))
+    };
+    let text = value.try_as_str().flatten();
+    match (pg_type, value) {
+        _ if value.is_null() => None,
+        (PgType::Bool | PgType::Int2 | PgType::Int4 | PgType::Int8, _)
+            if value.data_type().is_integer() || matches!(value, ScalarValue::Boolean(_)) =>
+        {
+            Some(value.to_string())
+        }
+        (PgType::Numeric(_), ScalarValue::Decimal128(Some(units), _, scale)) => {
+            Some(format!("{units}e{}", -i32::from(*scale)))
+        }
+        (PgType::Date, ScalarValue::Date32(Some(days))) => {
+            chrono::DateTime::from_timestamp(i64::from(*days) * 86_400, 0)
+                .filter(in_our_era)
+                .map(|day| literal(day.format("%F")))
+        }
+        (PgType::Timestamp { .. }, ScalarValue::TimestampMicrosecond(Some(micros), _)) => {
+            chrono::DateTime::from_timestamp_micros(*micros)
+                .filter(in_our_era)
+                .map(|moment| literal(moment.format("%F %T%.6f+00")))
+        }
+        (PgType::Text(_), _) => text.filter(|text| !text.contains('\0')).map(literal),
+        (PgType::Enum(labels), _) => text.filter(|text| labels.contains(*text)).map(literal),
+        (PgType::Uuid, _) => text
+            .filter(|text| uuid::Uuid::try_parse(text).is_ok_and(|uuid| uuid.to_string() == *text))
+            .map(literal),
+        _ => None,
+    }
+}

@@ -1,0 +1,255 @@
+//! Reading a table by binary `COPY`. A large one is read in ranges of pages, on several connections
+//! that share one snapshot.
+
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::execution::TaskContext;
+use futures::{StreamExt, TryStreamExt};
+use tokio::sync::{Mutex, mpsc};
+
+use crate::postgres::catalog::{Access, Kind, Table, after_check};
+use crate::postgres::connect::{Connection, Database, READ_COMMITTED, in_utc};
+use crate::postgres::transaction::{PostgresRun, Transaction};
+use crate::postgres::types::{Decoder, PgType};
+use crate::run::StatementContext;
+use crate::run::scan::{Pieces, Scan};
+use crate::run::stream::{Batches, spill};
+use crate::sql::quote::{joined, literal};
+use crate::{Error, Result};
+
+pub(super) const PIECE_PAGES: u64 = 512;
+const MOST_CONNECTIONS: usize = 4;
+const ONE_SNAPSHOT: &str = "ISOLATION LEVEL REPEATABLE READ, READ ONLY";
+/// They fix the text of the types that are read as text.
+const SETTINGS: &str =
+    "SET LOCAL TimeZone = 'UTC'; SET LOCAL DateStyle = 'ISO'; SET LOCAL extra_float_digits = 3";
+
+#[derive(Debug)]
+pub(crate) struct TableScan {
+    pub(crate) database: Arc<str>,
+    pub(super) table: Arc<Table>,
+    pub(super) query: String,
+    pub(super) schema: SchemaRef,
+    pub(super) types: Vec<PgType>,
+    pub(super) bytes: u64,
+    pub(super) pieces: u64,
+}
+
+impl fmt::Display for TableScan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.database, self.query)
+    }
+}
+
+impl Scan for TableScan {
+    fn schema(&self) -> SchemaRef {
+        Arc::clone(&self.schema)
+    }
+
+    fn bytes(&self) -> u64 {
+        self.bytes
+    }
+
+    fn width(&self, cores: usize) -> usize {
+        cores.clamp(2, MOST_CONNECTIONS)
+    }
+
+    /// Its batches are small, and a piece that waits idles a connection.
+    fn ahead(&self) -> usize {
+        16
+    }
+
+    fn pieces(self: Arc<Self>, context: Arc<TaskContext>) -> Pieces {
+        let start = async move {
+            let run = PostgresRun::of(&context)?;
+            let database = run.database(&self.database)?;
+            if let Some(transaction) = Transaction::find(&run, &database) {
+                self.table
+                    .lock(&transaction.connection, Access::Read)
+                    .await?;
+                // The connection must be free again before anything waits for these rows.
+                let rows = in_utc(
+                    &transaction.connection,
+                    spill(self.copy_out(Arc::clone(&transaction.connection), &self.query)),
+                )
+                .await?;
+                return Ok(futures::stream::iter([Ok(rows)]).boxed());
+            }
+            let pieces = self.read_outside_run(database).await?;
+            if !StatementContext::of(&context)?.calls_models {
+                return Ok::<_, Error>(pieces);
+            }
+            Ok(futures::stream::iter([Ok(spill(pieces.try_flatten().boxed()).await?)]).boxed())
+        };
+        // As one piece of its own, so that it goes on whether or not this scan is being polled.
+        crate::run::stream::spawned(futures::stream::once(start), 1)
+            .try_flatten()
+            .boxed()
+    }
+}
+
+impl TableScan {
+    /// Whether some of its rows may be those of `table`, in the same database.
+    pub(crate) fn may_read(&self, table: &Table) -> bool {
+        let Table {
+            oid,
+            kind,
+            has_children,
+            has_row_security,
+            ..
+        } = &*self.table;
+        let is_plain = matches!(kind, Kind::Table | Kind::MaterializedView)
+            && !has_children
+            && !has_row_security;
+        *oid == table.oid || !is_plain || table.kind != Kind::Table || table.has_children
+    }
+
+    /// `connection` must have locked the table. If `query` is the whole scan, the table's types are
+    /// checked here.
+    fn copy_out(&self, connection: Arc<Connection>, query: &str) -> Batches {
+        let decoder = Decoder::new(
+            self.table.name.plain(&self.database),
+            Arc::clone(&self.schema),
+            self.types.clone(),
+        );
+        let statement = format!("COPY ({query}) TO STDOUT (FORMAT binary)");
+        let unchecked = (query == self.query).then(|| Arc::clone(&self.table));
+        let start = async move {
+            let copy = async {
+                connection.check(connection.ask(connection.client.copy_out(&statement)).await)
+            };
+            let messages = match unchecked {
+                Some(table) => after_check(table.check_readable(&connection), copy).await?,
+                None => copy.await?,
+            };
+            Ok::<_, Error>(futures::stream::try_unfold(
+                (Box::pin(messages.fuse()), decoder, connection),
+                |(mut messages, mut decoder, connection)| async {
+                    let fill = async {
+                        while let Some(message) = messages.try_next().await? {
+                            if decoder.push(&message) {
+                                break;
+                            }
+                        }
+                        Ok(())
+                    };
+                    connection.check(connection.watched(fill).await)?;
+                    Ok(decoder
+                        .flush()?
+                        .map(|batch| (batch, (messages, decoder, connection))))
+                },
+            ))
+        };
+        futures::stream::once(start).try_flatten().boxed()
+    }
+
+    /// Connections that share one snapshot. It is taken under the table's lock: one from before a
+    /// `TRUNCATE` or a rewrite would find the table empty.
+    async fn in_one_snapshot(
+        &self,
+        database: &Database,
+        first: Arc<Connection>,
+    ) -> Result<Vec<Arc<Connection>>> {
+        let lock = format!("LOCK {} IN ACCESS SHARE MODE", self.table.name);
+        first.begin(ONE_SNAPSHOT, &format!("{SETTINGS}; {lock}"));
+        let export = first.value::<String>("SELECT pg_export_snapshot()", &[]);
+        let snapshot = after_check(self.table.check_readable(&first), export)
+            .await?
+            .unwrap_or_default();
+        // The others must not queue behind someone who is waiting for the first.
+        let join = format!(
+            "SET TRANSACTION SNAPSHOT {}; {SETTINGS}; {lock} NOWAIT",
+            literal(snapshot)
+        );
+        let others = self.width(crate::run::stream::cores()) - 1;
+        let others = database
+            .extra(others, |extra| extra.begin(ONE_SNAPSHOT, &join))
+            .await;
+        Ok([first].into_iter().chain(others).collect())
+    }
+
+    /// The pieces, read outside any run.
+    async fn read_outside_run(self: Arc<Self>, database: Arc<Database>) -> Result<Pieces> {
+        let first = database.connect().await?;
+        let connections = if self.pieces > 1 {
+            self.in_one_snapshot(&database, first).await?
+        } else {
+            // The query's snapshot is its own, and so later than the lock.
+            first.begin(&format!("{READ_COMMITTED}, READ ONLY"), SETTINGS);
+            self.table.lock(&first, Access::Read).await?;
+            vec![first]
+        };
+        let (free, taken) = mpsc::unbounded_channel();
+        connections
+            .iter()
+            .for_each(|connection| drop(free.send(Arc::clone(connection))));
+        let readers = Arc::new(Readers {
+            database,
+            connections,
+            free,
+            taken: Mutex::new(taken),
+            pieces_left: self.pieces.into(),
+        });
+        let count = self.pieces;
+        let piece = move |index: u64| {
+            let (this, readers) = (Arc::clone(&self), Arc::clone(&readers));
+            // Connections are taken in the pieces' order, so the one that is awaited always has
+            // one.
+            async move {
+                let connection = readers
+                    .taken
+                    .lock()
+                    .await
+                    .recv()
+                    .await
+                    .ok_or_else(Error::cancelled)?;
+                let from = (index > 0).then(|| format!("ctid >= '({},0)'", index * PIECE_PAGES));
+                let to = (index + 1 < this.pieces)
+                    .then(|| format!("ctid < '({},0)'", (index + 1) * PIECE_PAGES));
+                let range = joined([from, to].into_iter().flatten(), " AND ");
+                let rows = this.copy_out(
+                    Arc::clone(&connection),
+                    &if range.is_empty() {
+                        this.query.clone()
+                    } else {
+                        format!("{} WHERE {range}", this.query)
+                    },
+                );
+                let end = futures::stream::once(async move {
+                    readers.finished(connection).await.err().map(Err)
+                });
+                Ok(rows.chain(end.filter_map(std::future::ready)).boxed())
+            }
+        };
+        Ok(futures::stream::iter(0..count).then(piece).boxed())
+    }
+}
+
+/// The connections of one scan. If it is dropped unfinished they are closed, which cancels their
+/// queries.
+struct Readers {
+    database: Arc<Database>,
+    connections: Vec<Arc<Connection>>,
+    free: mpsc::UnboundedSender<Arc<Connection>>,
+    taken: Mutex<mpsc::UnboundedReceiver<Arc<Connection>>>,
+    pieces_left: std::sync::atomic::AtomicU64,
+}
+
+impl Readers {
+    async fn finished(&self, connection: Arc<Connection>) -> Result<()> {
+        drop(self.free.send(connection));
+        if self
+            .pieces_left
+            .fetch_sub(1, std::sync::atomic::Ordering::AcqRel)
+            == 1
+        {
+            for connection in &self.connections {
+                connection.run("COMMIT").await?;
+                self.database.release(Arc::clone(connection));
+            }
+        }
+        Ok(())
+    }
+}

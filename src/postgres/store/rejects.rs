@@ -1,0 +1,43 @@
+//! `pramen.rejects`: the rows that a write set aside, committed together with those that it wrote.
+
+use pramen_core::Reject;
+use tokio_postgres::types::Type;
+use uuid::Uuid;
+
+use crate::Result;
+use crate::postgres::connect::Connection;
+
+pub(crate) async fn add_rejects(
+    connection: &Connection,
+    run_id: Uuid,
+    target: &str,
+    rejects: &[Reject],
+) -> Result<()> {
+    let statement = "INSERT INTO pramen.rejects (run_id, target, reason, location, record) SELECT \
+                     $1::uuid, $2, * FROM unnest($3, $4, $5)";
+    for some in rejects.chunks(1000) {
+        let texts = |read: fn(&Reject) -> Option<&str>| {
+            some.iter()
+                .map(|reject| read(reject).map(|text| text.replace('\0', "\\u0000")))
+                .collect::<Vec<_>>()
+        };
+        let [reasons, locations, records] = [
+            texts(|reject| Some(reject.reason.message())),
+            texts(|reject| reject.reason.location()),
+            texts(|reject| Some(&reject.row)),
+        ];
+        connection
+            .rows(
+                statement,
+                &[
+                    (&run_id.to_string(), Type::TEXT),
+                    (&target, Type::TEXT),
+                    (&reasons, Type::TEXT_ARRAY),
+                    (&locations, Type::TEXT_ARRAY),
+                    (&records, Type::TEXT_ARRAY),
+                ],
+            )
+            .await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,116 @@
+//! Creating the schema `pramen`, and checking the version of its layout.
+
+use crate::postgres::connect::{COMMIT, Connection, READ_COMMITTED};
+use crate::{Error, Result};
+
+const FORMAT_VERSION: i64 = 1;
+
+/// `regclass` follows a table through a rename, and through a dump and restore.
+const DEFINITION: &str = "CREATE TABLE pramen.format (version integer PRIMARY KEY);
+CREATE TABLE pramen.runs (run_id uuid PRIMARY KEY, status text NOT NULL, decided_at timestamptz \
+     NOT NULL DEFAULT clock_timestamp());
+CREATE TABLE pramen.checkpoints (target regclass, checkpoint text COLLATE \"C\", unit text COLLATE \
+     \"C\", size bigint NOT NULL, tag text NOT NULL, run_id uuid NOT NULL, loaded_at timestamptz \
+     NOT NULL DEFAULT now(), PRIMARY KEY (target, checkpoint, unit));
+CREATE TABLE pramen.rejects (id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, run_id uuid NOT \
+     NULL, target text NOT NULL, reason text NOT NULL, location text, record text NOT NULL, \
+     rejected_at timestamptz NOT NULL DEFAULT now());
+CREATE TABLE pramen.answers (key bytea PRIMARY KEY CHECK (length(key) = 32), value bytea, error \
+     text, input_tokens bigint NOT NULL, output_tokens bigint NOT NULL, cost_usd float8 NOT NULL, \
+     function text NOT NULL, model text NOT NULL, recorded_at timestamptz NOT NULL);
+CREATE TABLE pramen.batches (id text PRIMARY KEY, record text NOT NULL);
+CREATE TABLE pramen.batch_keys (key bytea PRIMARY KEY, batch text NOT NULL REFERENCES \
+     pramen.batches ON DELETE CASCADE);
+CREATE TABLE pramen.history (run_id uuid PRIMARY KEY, committed_at timestamptz NOT NULL DEFAULT \
+     clock_timestamp(), job text, author name NOT NULL DEFAULT current_user, databases integer \
+     NOT NULL, steps json NOT NULL, targets regclass[] NOT NULL, is_kept boolean NOT NULL DEFAULT \
+     true, undone_at timestamptz);
+CREATE INDEX ON pramen.history (committed_at) WHERE is_kept;
+CREATE TABLE pramen.run_journal (hash bigint, run_id uuid NOT NULL, step integer NOT NULL, target \
+     regclass NOT NULL, key text NOT NULL, prior text);
+CREATE INDEX ON pramen.run_journal (run_id);
+CREATE TABLE pramen.run_checkpoints (run_id uuid NOT NULL, prior pramen.checkpoints NOT NULL);
+ALTER TABLE pramen.run_journal REPLICA IDENTITY FULL;
+ALTER TABLE pramen.run_checkpoints REPLICA IDENTITY FULL;";
+
+/// Whether the schema is there, in a format that we know.
+pub(crate) async fn exists(connection: &Connection) -> Result<bool> {
+    // A plain query sees a schema that was committed a moment ago, which the server's caches may
+    // not.
+    let query = "SELECT true FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = \
+                 relnamespace WHERE nspname = 'pramen' AND relname = 'format'";
+    if connection.value::<bool>(query, &[]).await?.is_none() {
+        return Ok(false);
+    }
+    match connection
+        .value::<i64>("SELECT max(version)::int8 FROM pramen.format", &[])
+        .await?
+    {
+        Some(version) if version > FORMAT_VERSION => Err(pramen_core::newer_format(
+            "the schema `pramen`",
+            version,
+            FORMAT_VERSION,
+        )),
+        _ => Ok(true),
+    }
+}
+
+/// Makes the schema if it is missing. `connection` must be in a transaction.
+pub(crate) async fn ensure(connection: &Connection) -> Result<()> {
+    if exists(connection).await? {
+        return Ok(());
+    }
+    // `IF NOT EXISTS` alone lets two first runs collide.
+    connection
+        .run("SELECT pg_advisory_xact_lock(hashtextextended('pramen schema', 0))")
+        .await?;
+    if exists(connection).await? {
+        return Ok(());
+    }
+    let definition = format!("{DEFINITION}\nINSERT INTO pramen.format VALUES ({FORMAT_VERSION});");
+    let by_hand = format!("CREATE SCHEMA pramen;\n{definition}");
+    if connection
+        .value(
+            "SELECT true FROM pg_catalog.pg_publication WHERE puballtables LIMIT 1",
+            &[],
+        )
+        .await?
+        .unwrap_or(false)
+    {
+        let error = Error::invalid(
+            "the schema `pramen` is needed, but a publication FOR ALL TABLES would send its \
+             tables to subscribers that lack them, and stop them",
+        );
+        return Err(error.with_help(format!(
+            "run this on each subscriber (without the INSERT), then here, then refresh the \
+             subscriptions:\n{by_hand}"
+        )));
+    }
+    let has_schema = connection
+        .value(
+            "SELECT true FROM pg_catalog.pg_namespace WHERE nspname = 'pramen'",
+            &[],
+        )
+        .await?
+        .unwrap_or(false);
+    let made = connection
+        .run(if has_schema { &definition } else { &by_hand })
+        .await;
+    made.map(drop).map_err(|error| {
+        error.with_help(
+            "pramen keeps its records in a schema of its own; an administrator can make it with \
+             CREATE SCHEMA pramen AUTHORIZATION this_role",
+        )
+    })
+}
+
+/// Makes the schema in a transaction of its own, so that nobody has to wait for a run's end to see
+/// it.
+pub(crate) async fn ensure_committed(connection: &Connection) -> Result<()> {
+    if !exists(connection).await? {
+        connection.begin(READ_COMMITTED, "SET LOCAL lock_timeout = '10s'");
+        ensure(connection).await?;
+        connection.run(COMMIT).await?;
+    }
+    Ok(())
+}

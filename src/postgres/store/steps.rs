@@ -1,0 +1,152 @@
+//! The steps of a run: what each of its writes did, and how that can be undone. A transaction
+//! collects them, and `pramen.history` keeps them as JSON, so these types are a stored format.
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::sql::quote::Ident;
+
+/// What a write did to its table.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Act {
+    Append,
+    Upsert,
+    Update,
+    Delete,
+    Overwrite,
+    Create,
+    Other,
+}
+
+/// The columns that a table had, with their types.
+pub(crate) type Columns = Vec<(Ident, String)>;
+
+/// Rows, as their run left them.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct State {
+    pub(crate) columns: Columns,
+    pub(crate) fingerprint: String,
+}
+
+/// How a write can be undone. This is a stored format.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub(crate) enum Record {
+    /// Its rows carry the run's id.
+    Stamped,
+    Journaled {
+        columns: Columns,
+        key: Vec<Ident>,
+    },
+    /// The old rows are in a table of their own.
+    Saved {
+        state: State,
+    },
+    Created {
+        state: State,
+    },
+    /// An earlier step of the run saved or created the table, and undoing that undoes this.
+    Covered,
+    Irreversible {
+        why: String,
+    },
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Step {
+    /// It is stored apart, as a `regclass`, which follows the table through a dump and restore.
+    #[serde(skip)]
+    pub(crate) oid: u32,
+    /// Of the table's partition tree. Only the run itself needs it.
+    #[serde(skip)]
+    pub(crate) root: u32,
+    pub(crate) table: String,
+    pub(crate) act: Act,
+    pub(crate) rows: u64,
+    pub(crate) record: Record,
+    /// The rows of a [stamped](Record::Stamped) append, as it left them. Earlier releases did not
+    /// record this, and a role that may not read the table cannot.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) appended: Option<State>,
+    /// Only for a write from a checkpointed source.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) claims: Option<Claims>,
+}
+
+/// Where a write's files are recorded as loaded.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Checkpoints {
+    Table,
+    Log,
+}
+
+/// What a write counts on besides the rows that it wrote. If it is journaled, so are the keys that
+/// it left alone.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Claims {
+    pub(crate) checkpoints: Checkpoints,
+    /// It is a delete or an update, and some of its keys may have matched no row.
+    pub(crate) has_unmatched_keys: bool,
+    /// Its query may have left rows out for being in the table, and there is no record of those.
+    pub(crate) reads_target: bool,
+}
+
+impl Step {
+    /// One that has written no rows.
+    pub(crate) fn new(oid: u32, table: String, act: Act, record: Record) -> Self {
+        Self {
+            oid,
+            root: 0,
+            table,
+            act,
+            rows: 0,
+            record,
+            appended: None,
+            claims: None,
+        }
+    }
+
+    pub(crate) fn replaces(&self) -> bool {
+        matches!(self.record, Record::Saved { .. } | Record::Created { .. })
+    }
+
+    /// Why it cannot be undone.
+    pub(crate) fn obstacle(&self) -> Option<String> {
+        let Record::Irreversible { why } = &self.record else {
+            return None;
+        };
+        Some(if self.table.is_empty() {
+            why.clone()
+        } else {
+            format!("{}: {why}", self.table)
+        })
+    }
+}
+
+/// Where an overwrite's old rows are kept.
+pub(crate) fn saved_table(run_id: Uuid, step: usize) -> String {
+    format!("pramen.undo_{}_{step}", run_id.simple())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Users' databases hold this.
+    #[test]
+    fn the_stored_form_is_pinned() {
+        let columns = vec![(Ident::new("id"), "integer".to_owned())];
+        let record = Record::Journaled {
+            columns,
+            key: vec![Ident::new("id")],
+        };
+        let steps = [Step {
+            rows: 5,
+            ..Step::new(0, "t0".to_owned(), Act::Upsert, record)
+        }];
+        let stored = r#"[{"table":"t0","act":"upsert","rows":5,"record":{"kind":"journaled","columns":[["id","integer"]],"key":["id"]}}]"#;
+        assert_eq!(serde_json::from_str::<Vec<Step>>(stored).unwrap(), steps);
+    }
+}

@@ -1,0 +1,268 @@
+//! [`PostgresRun`]: a run's transactions, one for each database that it writes, and the little else
+//! that it remembers of PostgreSQL from one statement to the next.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+
+use datafusion::execution::TaskContext;
+use datafusion::prelude::SessionConfig;
+use parking_lot::Mutex;
+
+use super::{Transaction, life_sign};
+use crate::postgres::connect::{Connection, Database, Databases, READ_COMMITTED, RUN_MARK};
+use crate::postgres::store;
+use crate::run::Run;
+use crate::sql::TableName;
+use crate::sql::quote::Ident;
+use crate::{Error, Result};
+
+/// A [`Run`] together with its work in PostgreSQL. It is this module's part of a statement's
+/// context.
+#[derive(Debug)]
+pub(crate) struct PostgresRun {
+    pub(crate) run: Arc<Run>,
+    databases: Arc<Databases>,
+    transactions: Transactions,
+    pub(crate) undo: Undoable,
+    /// The names of the databases in which it has found the schema `pramen`.
+    stores_found: Mutex<HashSet<Arc<str>>>,
+    /// The ids of the runs whose checkpoints it saw when it chose its files.
+    pub(crate) seen_runs: Mutex<HashSet<String>>,
+    /// The table that workers have filled for the write that is opened next.
+    pub(crate) filled_stage: Mutex<Option<TableName>>,
+}
+
+impl std::ops::Deref for PostgresRun {
+    type Target = Run;
+
+    fn deref(&self) -> &Run {
+        &self.run
+    }
+}
+
+impl PostgresRun {
+    pub(crate) fn new(run: Arc<Run>, databases: Arc<Databases>) -> Arc<Self> {
+        Arc::new(Self {
+            run,
+            databases,
+            transactions: Transactions::default(),
+            undo: Undoable::default(),
+            stores_found: Mutex::default(),
+            seen_runs: Mutex::default(),
+            filled_stage: Mutex::default(),
+        })
+    }
+
+    /// Hands it to the operators that are executed with `config`.
+    pub(crate) fn install(self: &Arc<Self>, config: &mut SessionConfig) {
+        config.set_extension(Arc::clone(self));
+    }
+
+    /// The one of the statement that an operator executes in.
+    pub(crate) fn of(context: &TaskContext) -> Result<Arc<Self>> {
+        context
+            .session_config()
+            .get_extension()
+            .ok_or_else(|| Error::invalid("pramen is not installed in this context"))
+    }
+
+    /// The database that is attached as `name`.
+    pub(crate) fn database(&self, name: &str) -> Result<Arc<Database>> {
+        self.databases
+            .get(name)
+            .ok_or_else(|| Error::invalid(format!("no database is attached as `{name}`")))
+    }
+
+    /// Does `work` on a connection that sees what the run has written to `database`: that of its
+    /// transaction there if it has one, and otherwise one from the pool.
+    pub(in crate::postgres) async fn with_connection<T, F: Future<Output = Result<T>>>(
+        &self,
+        database: &Database,
+        work: impl FnOnce(Arc<Connection>) -> F,
+    ) -> Result<T> {
+        match Transaction::find(self, database) {
+            Some(transaction) => work(Arc::clone(&transaction.connection)).await,
+            None => database.with_connection(work).await,
+        }
+    }
+
+    /// Whether the run can see the schema `pramen` in `database`. Once it can, the server is not
+    /// asked again.
+    pub(crate) async fn has_store(&self, database: &Database) -> Result<bool> {
+        if self.stores_found.lock().contains(&database.name) {
+            return Ok(true);
+        }
+        let exists = self
+            .with_connection(database, |connection| async move {
+                store::exists(&connection).await
+            })
+            .await?;
+        if exists {
+            self.stores_found.lock().insert(Arc::clone(&database.name));
+        }
+        Ok(exists)
+    }
+
+    /// A new table name that holds the run's id, by which recovery can tell whose table it is.
+    pub(crate) fn private_name(&self) -> Ident {
+        let number = self.transactions.names.fetch_add(1, Ordering::Relaxed);
+        Ident::new(&format!("_pramen_{}_{number}", self.id.simple()))
+    }
+
+    /// Names a new scratch table for `transaction`.
+    pub(crate) async fn scratch_table(&self, transaction: &Transaction) -> Result<ScratchTable> {
+        let name = self.private_name();
+        // Only the lead may use temporary tables: a transaction that has one cannot be prepared.
+        if transaction.number == 0 {
+            return Ok(ScratchTable {
+                name: format!("pg_temp.{name}"),
+                create: format!("CREATE TEMPORARY TABLE {name}"),
+            });
+        }
+        transaction.ensure_store().await?;
+        Ok(ScratchTable {
+            name: format!("pramen.{name}"),
+            create: format!("CREATE UNLOGGED TABLE pramen.{name}"),
+        })
+    }
+}
+
+#[derive(Debug, Default)]
+struct Transactions {
+    open: Mutex<Vec<Arc<Transaction>>>,
+    opening: tokio::sync::Mutex<()>,
+    numbers: AtomicU32,
+    names: AtomicU32,
+}
+
+/// A table for intermediate rows, which lives within one statement. It is not made yet.
+pub(crate) struct ScratchTable {
+    /// With its schema.
+    pub(crate) name: String,
+    /// `CREATE ... TABLE name`, which lacks only the columns or an `AS`.
+    pub(crate) create: String,
+}
+
+impl Transaction {
+    /// The transaction that `run` has on `database`, if it has written there.
+    pub(crate) fn find(run: &PostgresRun, database: &Database) -> Option<Arc<Self>> {
+        run.transactions
+            .open
+            .lock()
+            .iter()
+            .find(|transaction| std::ptr::eq(&*transaction.database, database))
+            .cloned()
+    }
+
+    /// One for each database that `run` has written to.
+    pub(crate) fn all(run: &PostgresRun) -> Vec<Arc<Self>> {
+        run.transactions.open.lock().clone()
+    }
+
+    /// The transaction that `run` has on `database`, opened if need be.
+    pub(crate) async fn of(run: &PostgresRun, database: &Arc<Database>) -> Result<Arc<Self>> {
+        let all = &run.transactions;
+        let _one_at_a_time = all.opening.lock().await;
+        if let Some(transaction) = Self::find(run, database) {
+            return Ok(transaction);
+        }
+        let others = all.open.lock().clone();
+        for other in &others {
+            if other.database.facts().await?.instance == database.facts().await?.instance {
+                let message = format!(
+                    "`{}` and `{}` are one database, and two transactions there could wait for \
+                     each other",
+                    other.database.name, database.name
+                );
+                return Err(Error::invalid(message).with_help(
+                    "write through one of the names, or put COMMIT; between the writes",
+                ));
+            }
+            database.check_can_prepare().await?;
+        }
+        let connection = database.connect().await?;
+        connection.begin(READ_COMMITTED, "");
+        // The answer is awaited: were BEGIN to fail unnoticed, each statement would commit by
+        // itself.
+        let lock = format!("SELECT pg_advisory_xact_lock({})", life_sign(run.id));
+        futures::try_join!(connection.run(&lock), database.facts_from(&connection))?;
+        let transaction = Self::enlist(run, database, connection);
+        all.open.lock().push(Arc::clone(&transaction));
+        Ok(transaction)
+    }
+
+    /// Makes a participant of a connection that has begun a transaction.
+    pub(crate) fn enlist(
+        run: &PostgresRun,
+        database: &Arc<Database>,
+        connection: Arc<Connection>,
+    ) -> Arc<Self> {
+        connection.send(format!(
+            "SELECT pg_advisory_xact_lock_shared({}, {})",
+            RUN_MARK.0, RUN_MARK.1
+        ));
+        let transaction = Arc::new(Self {
+            database: Arc::clone(database),
+            _heartbeat: connection.start_heartbeat(),
+            connection,
+            run_id: run.id,
+            cancel: run.cancel.clone(),
+            number: run.transactions.numbers.fetch_add(1, Ordering::Relaxed),
+            has_store: AtomicBool::new(false),
+            prepared_as: Mutex::default(),
+            is_detached: AtomicBool::new(false),
+            private_tables: Mutex::default(),
+            steps: Mutex::default(),
+        });
+        run.enlist(Arc::clone(&transaction) as _);
+        transaction
+    }
+
+    /// The transaction, with the schema `pramen` there for it.
+    pub(crate) async fn with_store(
+        run: &PostgresRun,
+        database: &Arc<Database>,
+    ) -> Result<Arc<Self>> {
+        let is_ready = Self::find(run, database).is_none();
+        if is_ready && !run.has_store(database).await? {
+            database
+                .with_connection(
+                    |connection| async move { store::ensure_committed(&connection).await },
+                )
+                .await?;
+        }
+        let transaction = Self::of(run, database).await?;
+        if is_ready {
+            transaction.has_store.store(true, Ordering::Relaxed);
+        }
+        transaction.ensure_store().await?;
+        Ok(transaction)
+    }
+}
+
+/// Whether a run's writes are to be undoable.
+#[derive(Debug, Default)]
+pub(crate) struct Undoable {
+    is_on: AtomicBool,
+    pub(crate) was_on: AtomicBool,
+    /// The folders and files that it writes.
+    pub(crate) exports: Mutex<Vec<String>>,
+}
+
+impl Undoable {
+    /// Applies to the run's writes from now on.
+    pub(crate) fn set(run: &PostgresRun, is_on: bool) {
+        let this = &run.undo;
+        this.is_on.store(is_on, Ordering::Relaxed);
+        this.was_on.fetch_or(is_on, Ordering::Relaxed);
+    }
+
+    pub(crate) fn is_on(run: &PostgresRun) -> bool {
+        run.undo.is_on.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn note_export(run: &PostgresRun, location: String) {
+        run.undo.exports.lock().push(location);
+    }
+}

@@ -1,0 +1,332 @@
+//! From binary `COPY` to Arrow. Rows are gathered first, and then converted a column at a time.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{
+    ArrayRef, BinaryViewArray, BooleanArray, ListArray, PrimitiveArray, RecordBatch,
+    RecordBatchOptions, StringArray, StringViewArray, StringViewBuilder,
+};
+use datafusion::arrow::buffer::{NullBuffer, OffsetBuffer};
+use datafusion::arrow::datatypes::*;
+
+use super::encode::{HEADER, TRAILER};
+use super::numeric::Numeric;
+use super::pg_type::{EPOCH_DAYS, EPOCH_MICROS, PgType};
+use crate::value::number::POWERS;
+use crate::{Error, Fault, Result};
+
+/// Few enough for their bytes to stay in the processor's cache while each column passes over them.
+const BATCH_ROWS: usize = 2048;
+
+/// Why a value cannot be read; nothing if it is not in the form that its type promises.
+type Unreadable = Option<String>;
+
+pub(crate) struct Decoder {
+    table: String,
+    schema: SchemaRef,
+    types: Vec<PgType>,
+    bytes: Vec<u8>,
+    rows: usize,
+    has_header: bool,
+}
+
+/// Takes a length and that many bytes; a length of -1 is NULL.
+#[inline]
+fn take_value<'a>(bytes: &mut &'a [u8]) -> Result<Option<&'a [u8]>, Unreadable> {
+    let Ok(length) = usize::try_from(take_word(bytes)?) else {
+        return Ok(None);
+    };
+    Ok(Some(bytes.split_off(..length).ok_or(None)?))
+}
+
+#[inline]
+fn take_word(bytes: &mut &[u8]) -> Result<i32, Unreadable> {
+    let (word, rest) = bytes.split_first_chunk().ok_or(None)?;
+    *bytes = rest;
+    Ok(i32::from_be_bytes(*word))
+}
+
+impl Decoder {
+    pub(crate) fn new(table: String, schema: SchemaRef, types: Vec<PgType>) -> Self {
+        Self {
+            table,
+            schema,
+            types,
+            bytes: Vec::new(),
+            rows: 0,
+            has_header: true,
+        }
+    }
+
+    /// Takes one message, which the server fills with one row. Says whether a batch is full.
+    pub(crate) fn push(&mut self, message: &[u8]) -> bool {
+        let row = if std::mem::take(&mut self.has_header) {
+            message.get(HEADER.len()..).unwrap_or_default()
+        } else {
+            message
+        };
+        if row != TRAILER {
+            self.bytes
+                .extend_from_slice(row.get(2..).unwrap_or_default());
+            self.rows += 1;
+        }
+        self.rows >= BATCH_ROWS || self.bytes.len() >= crate::run::scan::BATCH_BYTES
+    }
+
+    /// The rows since the last batch, if there are any.
+    pub(crate) fn flush(&mut self) -> Result<Option<RecordBatch>> {
+        let rows = std::mem::take(&mut self.rows);
+        if rows == 0 {
+            return Ok(None);
+        }
+        let unreadable = |name: &str, why: Unreadable| match why {
+            Some(why) => Error::invalid(why)
+                .at(format!("{}, column `{name}`", self.table))
+                .with_help("read it through a view that casts it to text"),
+            None => Error::external(
+                Fault::Protocol,
+                format!(
+                    "the rows of {} are not in the form that its catalog promised",
+                    self.table
+                ),
+            ),
+        };
+        let mut cells: Vec<Vec<_>> = self
+            .types
+            .iter()
+            .map(|_| Vec::with_capacity(rows))
+            .collect();
+        let mut rest = &self.bytes[..];
+        for _ in 0..rows {
+            for column in &mut cells {
+                column.push(take_value(&mut rest).map_err(|why| unreadable("", why))?);
+            }
+        }
+        let columns = self.schema.fields().iter().zip(&self.types).zip(&cells);
+        let columns = columns
+            .map(|((field, pg_type), cells)| {
+                column(pg_type, field.data_type(), cells)
+                    .map_err(|why| unreadable(field.name(), why))
+            })
+            .collect::<Result<_>>()?;
+        self.bytes.clear();
+        Ok(Some(RecordBatch::try_new_with_options(
+            Arc::clone(&self.schema),
+            columns,
+            &RecordBatchOptions::new().with_row_count(Some(rows)),
+        )?))
+    }
+}
+
+type Cells<'a> = [Option<&'a [u8]>];
+
+fn nulls(cells: &Cells) -> Option<NullBuffer> {
+    cells
+        .iter()
+        .any(Option::is_none)
+        .then(|| cells.iter().map(Option::is_some).collect())
+}
+
+fn primitive<T: ArrowPrimitiveType>(
+    data_type: &DataType,
+    cells: &Cells,
+    read: impl Fn(&[u8]) -> Result<T::Native, Unreadable>,
+) -> Result<ArrayRef, Unreadable> {
+    let mut values = Vec::with_capacity(cells.len());
+    for cell in cells {
+        values.push(cell.map_or(Ok(T::Native::default()), &read)?);
+    }
+    Ok(Arc::new(
+        PrimitiveArray::<T>::new(values.into(), nulls(cells)).with_data_type(data_type.clone()),
+    ))
+}
+
+fn text(
+    cells: &Cells,
+    mut append: impl FnMut(&[u8], &mut StringViewBuilder) -> Option<()>,
+) -> Result<ArrayRef, Unreadable> {
+    let mut texts = StringViewBuilder::with_capacity(cells.len());
+    for cell in cells {
+        match cell {
+            Some(bytes) => append(bytes, &mut texts).ok_or(None)?,
+            None => texts.append_null(),
+        }
+    }
+    Ok(Arc::new(texts.finish()))
+}
+
+#[inline]
+fn exactly<const N: usize>(bytes: &[u8]) -> Result<[u8; N], Unreadable> {
+    bytes.try_into().map_err(|_| None)
+}
+
+fn column(pg_type: &PgType, data_type: &DataType, cells: &Cells) -> Result<ArrayRef, Unreadable> {
+    let too_large = |what: &str| Some(format!("{what} is too large to read"));
+    let misfit = |number: &Numeric| {
+        Some(format!(
+            "{} does not fit {data_type}",
+            pramen_core::error::shown(&number.text())
+        ))
+    };
+    match (pg_type, data_type) {
+        (PgType::Bool, _) => Ok(Arc::new(
+            cells
+                .iter()
+                .map(|cell| cell.map(|byte| byte == [1]))
+                .collect::<BooleanArray>(),
+        )),
+        (PgType::Int2, _) => primitive::<Int16Type>(data_type, cells, |bytes| {
+            exactly(bytes).map(i16::from_be_bytes)
+        }),
+        (PgType::Int4, _) => primitive::<Int32Type>(data_type, cells, |bytes| {
+            exactly(bytes).map(i32::from_be_bytes)
+        }),
+        (PgType::Int8, _) => primitive::<Int64Type>(data_type, cells, |bytes| {
+            exactly(bytes).map(i64::from_be_bytes)
+        }),
+        (PgType::Float4, _) => primitive::<Float32Type>(data_type, cells, |bytes| {
+            exactly(bytes).map(f32::from_be_bytes)
+        }),
+        (PgType::Float8, _) => primitive::<Float64Type>(data_type, cells, |bytes| {
+            exactly(bytes).map(f64::from_be_bytes)
+        }),
+        (PgType::Time, _) => primitive::<Time64MicrosecondType>(data_type, cells, |bytes| {
+            exactly(bytes).map(i64::from_be_bytes)
+        }),
+        (PgType::Date, _) => primitive::<Date32Type>(data_type, cells, |bytes| {
+            match i32::from_be_bytes(exactly(bytes)?) {
+                infinite @ (i32::MIN | i32::MAX) => Ok(infinite),
+                days => Ok(days.saturating_add(EPOCH_DAYS)),
+            }
+        }),
+        (PgType::Timestamp { .. }, _) => primitive::<TimestampMicrosecondType>(
+            data_type,
+            cells,
+            |bytes| match i64::from_be_bytes(exactly(bytes)?) {
+                infinite @ (i64::MIN | i64::MAX) => Ok(infinite),
+                micros => micros
+                    .checked_add(EPOCH_MICROS)
+                    .ok_or_else(|| too_large("a timestamp after the year 294246")),
+            },
+        ),
+        (PgType::Interval, _) => primitive::<IntervalMonthDayNanoType>(data_type, cells, |bytes| {
+            let all = u128::from_be_bytes(exactly(bytes)?);
+            let nanos = ((all >> 64) as i64)
+                .checked_mul(1000)
+                .ok_or_else(|| too_large("an interval of more than 2.5 million hours"))?;
+            Ok(IntervalMonthDayNano::new(
+                all as i32,
+                (all >> 32) as i32,
+                nanos,
+            ))
+        }),
+        (PgType::Numeric(_), DataType::Decimal128(precision, scale)) => {
+            primitive::<Decimal128Type>(data_type, cells, |bytes| {
+                let number = Numeric::read(bytes).ok_or(None)?;
+                number
+                    .scaled(*scale)
+                    .filter(|value| value.unsigned_abs() < POWERS[usize::from(*precision)] as u128)
+                    .ok_or_else(|| misfit(&number))
+            })
+        }
+        (PgType::Numeric(_), DataType::Decimal256(precision, scale)) => {
+            primitive::<Decimal256Type>(data_type, cells, |bytes| {
+                let number = Numeric::read(bytes).ok_or(None)?;
+                let text = number.text();
+                let fits = text.split_once('.').is_none_or(|(_, fraction)| {
+                    fraction.trim_end_matches('0').len() <= *scale as usize
+                });
+                datafusion::arrow::compute::kernels::cast_utils::parse_decimal::<Decimal256Type>(
+                    &text, *precision, *scale,
+                )
+                .ok()
+                .filter(|_| fits)
+                .ok_or_else(|| misfit(&number))
+            })
+        }
+        (PgType::Numeric(_), _) => text(cells, |bytes, texts| {
+            texts.try_append_value(Numeric::read(bytes)?.text()).ok()
+        }),
+        (PgType::Uuid, _) => text(cells, |bytes, texts| {
+            texts
+                .try_append_value(
+                    uuid::Uuid::from_slice(bytes)
+                        .ok()?
+                        .hyphenated()
+                        .encode_lower(&mut uuid::Uuid::encode_buffer()),
+                )
+                .ok()
+        }),
+        (PgType::Json { is_binary: true }, _) => text(cells, |bytes, texts| {
+            texts
+                .try_append_value(simdutf8::basic::from_utf8(bytes.strip_prefix(&[1])?).ok()?)
+                .ok()
+        }),
+        (PgType::Bytea, _) => Ok(Arc::new(cells.iter().copied().collect::<BinaryViewArray>())),
+        (PgType::Array(_, element), DataType::List(field)) => {
+            list(element, field, cells, |mut bytes, elements| {
+                let dimensions = take_word(&mut bytes)?;
+                if dimensions > 1 {
+                    return Err(Some(format!(
+                        "an array of {dimensions} dimensions cannot be read as a list"
+                    )));
+                }
+                if dimensions == 1 && bytes.get(12..16) != Some(&1_i32.to_be_bytes()) {
+                    return Err(Some(
+                        "an array that does not start at 1 cannot be read as a list".to_owned(),
+                    ));
+                }
+                let mut rest = bytes.get(8 + 8 * dimensions as usize..).ok_or(None)?;
+                while !rest.is_empty() {
+                    elements.push(take_value(&mut rest)?);
+                }
+                Ok(())
+            })
+        }
+        (PgType::Vector(_), DataType::List(field)) => {
+            list(&PgType::Float4, field, cells, |bytes, elements| {
+                elements.extend(bytes.chunks(4).skip(1).map(Some));
+                Ok(())
+            })
+        }
+        _ => plain_text(cells).ok_or(None),
+    }
+}
+
+/// All the values in one buffer, which is checked to be UTF-8 in one pass.
+fn plain_text(cells: &Cells) -> Option<ArrayRef> {
+    let length = |cell: &Option<&[u8]>| cell.map_or(0, <[u8]>::len);
+    let total: usize = cells.iter().map(length).sum();
+    let mut bytes = Vec::with_capacity(usize::try_from(i32::try_from(total).ok()?).ok()?);
+    cells
+        .iter()
+        .flatten()
+        .for_each(|cell| bytes.extend_from_slice(cell));
+    let texts = StringArray::try_new(
+        OffsetBuffer::from_lengths(cells.iter().map(length)),
+        bytes.into(),
+        nulls(cells),
+    );
+    Some(Arc::new(StringViewArray::from(&texts.ok()?)))
+}
+
+fn list<'a>(
+    element: &PgType,
+    field: &FieldRef,
+    cells: &Cells<'a>,
+    split: impl Fn(&'a [u8], &mut Vec<Option<&'a [u8]>>) -> Result<(), Unreadable>,
+) -> Result<ArrayRef, Unreadable> {
+    let (mut elements, mut lengths) = (Vec::new(), Vec::with_capacity(cells.len()));
+    for cell in cells {
+        let before = elements.len();
+        cell.map_or(Ok(()), |bytes| split(bytes, &mut elements))?;
+        lengths.push(elements.len() - before);
+    }
+    let lists = ListArray::try_new(
+        Arc::clone(field),
+        OffsetBuffer::from_lengths(lengths),
+        column(element, field.data_type(), &elements)?,
+        nulls(cells),
+    );
+    Ok(Arc::new(lists.map_err(|error| Some(error.to_string()))?))
+}

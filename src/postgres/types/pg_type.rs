@@ -1,0 +1,227 @@
+//! PostgreSQL's types as pramen sees them, and their counterparts in Arrow.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{DataType, Field, IntervalUnit, TimeUnit};
+use pramen_core::text::ExtensionType;
+use serde::{Deserialize, Serialize};
+
+/// A type, by its binary form. A domain is its base type.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum PgType {
+    Bool,
+    Int2,
+    Int4,
+    Int8,
+    Float4,
+    Float8,
+    /// With its precision and scale, if it has them.
+    Numeric(Option<(u16, i16)>),
+    /// With the most characters that it holds.
+    Text(Option<usize>),
+    Bytea,
+    Date,
+    Time,
+    Timestamp {
+        has_zone: bool,
+    },
+    Interval,
+    Uuid,
+    Json {
+        is_binary: bool,
+    },
+    Enum(BTreeSet<String>),
+    /// With the OID of its elements' type.
+    Array(u32, Box<PgType>),
+    /// pgvector's, with its dimensions.
+    Vector(Option<usize>),
+    /// Travels as text, which the server parses and prints.
+    Other,
+}
+
+pub(crate) const TEXT_OID: u32 = 25;
+
+/// A row of `pg_type`.
+#[derive(Debug, Deserialize)]
+pub(crate) struct CatalogType {
+    /// The C function that reads its binary form, or else its name: the surest sign of what that
+    /// form is.
+    receive: String,
+    /// Of a domain.
+    base: u32,
+    base_modifier: i32,
+    element: u32,
+    labels: Option<BTreeSet<String>>,
+}
+
+impl PgType {
+    pub(crate) fn resolve(oid: u32, modifier: i32, types: &HashMap<u32, CatalogType>) -> Self {
+        let Some(row) = types.get(&oid) else {
+            return Self::Other;
+        };
+        let limit = usize::try_from(modifier).ok();
+        match row.receive.as_str() {
+            "domain_recv" => Self::resolve(row.base, row.base_modifier, types),
+            "array_recv" => Self::Array(
+                row.element,
+                Box::new(Self::resolve(row.element, modifier, types)),
+            ),
+            "boolrecv" => Self::Bool,
+            "int2recv" => Self::Int2,
+            "int4recv" => Self::Int4,
+            "int8recv" => Self::Int8,
+            "float4recv" => Self::Float4,
+            "float8recv" => Self::Float8,
+            // The scale is eleven bits, with a sign.
+            "numeric_recv" => Self::Numeric((modifier >= 4).then(|| {
+                (
+                    ((modifier - 4) >> 16) as u16,
+                    ((((modifier - 4) & 0x7ff) ^ 1024) - 1024) as i16,
+                )
+            })),
+            "textrecv" | "citextrecv" => Self::Text(None),
+            "varcharrecv" | "bpcharrecv" => {
+                Self::Text(limit.and_then(|limit| limit.checked_sub(4)))
+            }
+            "bytearecv" => Self::Bytea,
+            "date_recv" => Self::Date,
+            "time_recv" => Self::Time,
+            "timestamp_recv" => Self::Timestamp { has_zone: false },
+            "timestamptz_recv" => Self::Timestamp { has_zone: true },
+            "interval_recv" => Self::Interval,
+            "uuid_recv" => Self::Uuid,
+            "json_recv" => Self::Json { is_binary: false },
+            "jsonb_recv" => Self::Json { is_binary: true },
+            "enum_recv" => Self::Enum(row.labels.clone().unwrap_or_default()),
+            "vector_recv" => Self::Vector(limit),
+            _ => Self::Other,
+        }
+    }
+
+    /// The same type without a length, precision or dimensions to cut or round to.
+    pub(crate) fn unbounded(&self) -> Self {
+        match self {
+            Self::Numeric(_) => Self::Numeric(None),
+            Self::Text(_) => Self::Text(None),
+            Self::Vector(_) => Self::Vector(None),
+            Self::Array(oid, element) => Self::Array(*oid, Box::new(element.unbounded())),
+            other => other.clone(),
+        }
+    }
+
+    /// The column that holds every value of this type exactly.
+    pub(crate) fn field(&self, name: &str) -> Field {
+        let data_type = match self {
+            Self::Bool => DataType::Boolean,
+            Self::Int2 => DataType::Int16,
+            Self::Int4 => DataType::Int32,
+            Self::Int8 => DataType::Int64,
+            Self::Float4 => DataType::Float32,
+            Self::Float8 => DataType::Float64,
+            Self::Numeric(Some((precision @ 1..=38, scale)))
+                if (0..=*precision as i16).contains(scale) =>
+            {
+                DataType::Decimal128(*precision as u8, *scale as i8)
+            }
+            Self::Numeric(_) => return ExtensionType::Numeric.field(name),
+            Self::Uuid => return ExtensionType::Uuid.field(name),
+            Self::Json { .. } => return ExtensionType::Json.field(name),
+            Self::Text(_) | Self::Enum(_) | Self::Other => DataType::Utf8View,
+            Self::Bytea => DataType::BinaryView,
+            Self::Date => DataType::Date32,
+            Self::Time => DataType::Time64(TimeUnit::Microsecond),
+            Self::Timestamp { has_zone } => {
+                DataType::Timestamp(TimeUnit::Microsecond, has_zone.then(|| "UTC".into()))
+            }
+            Self::Interval => DataType::Interval(IntervalUnit::MonthDayNano),
+            Self::Array(_, element) if matches!(**element, Self::Array(..)) => DataType::Utf8View,
+            Self::Array(_, element) => {
+                DataType::List(Arc::new(element.field(Field::LIST_FIELD_DEFAULT_NAME)))
+            }
+            Self::Vector(_) => DataType::new_list(DataType::Float32, true),
+        };
+        Field::new(name, data_type, true)
+    }
+
+    /// The type that a new table gives to `field`, and its name in SQL.
+    pub(crate) fn for_field(field: &Field) -> (Self, String) {
+        let (pg_type, name, _) = Self::with_oid(field);
+        (pg_type, name)
+    }
+
+    fn with_oid(field: &Field) -> (Self, String, u32) {
+        use DataType::*;
+        let (pg_type, name, oid) = match (field.data_type(), ExtensionType::of(field)) {
+            (_, Some(ExtensionType::Uuid)) => (Self::Uuid, "uuid", 2950),
+            (_, Some(ExtensionType::Numeric)) => (Self::Numeric(None), "numeric", 1700),
+            (_, Some(ExtensionType::Json)) | (Struct(_) | Map(..) | Union(..), _) => {
+                (Self::Json { is_binary: true }, "jsonb", 3802)
+            }
+            (Boolean, _) => (Self::Bool, "boolean", 16),
+            (Int8 | Int16 | UInt8, _) => (Self::Int2, "smallint", 21),
+            (Int32 | UInt16, _) => (Self::Int4, "integer", 23),
+            (Int64 | UInt32, _) => (Self::Int8, "bigint", 20),
+            (UInt64, _) => (Self::Numeric(Some((20, 0))), "numeric(20,0)", 1700),
+            (Float16 | Float32, _) => (Self::Float4, "real", 700),
+            (Float64, _) => (Self::Float8, "double precision", 701),
+            (
+                Decimal32(precision, scale)
+                | Decimal64(precision, scale)
+                | Decimal128(precision, scale)
+                | Decimal256(precision, scale),
+                _,
+            ) => {
+                // Before version 15 the server takes no negative scale.
+                let (precision, scale) = (
+                    u16::from(*precision) + u16::from((*scale).min(0).unsigned_abs()),
+                    i16::from(*scale).max(0),
+                );
+                return (
+                    Self::Numeric(Some((precision, scale))),
+                    format!("numeric({precision},{scale})"),
+                    1700,
+                );
+            }
+            (Null | Utf8 | LargeUtf8 | Utf8View, _) => (Self::Text(None), "text", TEXT_OID),
+            (Binary | LargeBinary | BinaryView | FixedSizeBinary(_), _) => {
+                (Self::Bytea, "bytea", 17)
+            }
+            (Date32 | Date64, _) => (Self::Date, "date", 1082),
+            (Time32(_) | Time64(_), _) => (Self::Time, "time", 1083),
+            (Timestamp(_, None), _) => (Self::Timestamp { has_zone: false }, "timestamp", 1114),
+            (Timestamp(_, Some(_)), _) => (Self::Timestamp { has_zone: true }, "timestamptz", 1184),
+            (Duration(_) | Interval(_), _) => (Self::Interval, "interval", 1186),
+            (Dictionary(_, values), _) => {
+                return Self::with_oid(&field.clone().with_data_type((**values).clone()));
+            }
+            (RunEndEncoded(_, values), _) => return Self::with_oid(values),
+            // Lists of lists may be ragged, which an array may not.
+            (
+                List(element)
+                | LargeList(element)
+                | ListView(element)
+                | LargeListView(element)
+                | FixedSizeList(element, _),
+                _,
+            ) => match Self::with_oid(element) {
+                (Self::Array(..) | Self::Json { .. }, ..) => {
+                    (Self::Json { is_binary: true }, "jsonb", 3802)
+                }
+                (element, name, oid) => {
+                    return (Self::Array(oid, Box::new(element)), format!("{name}[]"), 0);
+                }
+            },
+        };
+        (pg_type, name.to_owned(), oid)
+    }
+}
+
+/// Days and microseconds from 1970, where Arrow counts from, to 2000, where PostgreSQL does.
+pub(super) const EPOCH_DAYS: i32 = 10_957;
+pub(super) const EPOCH_MICROS: i64 = EPOCH_DAYS as i64 * crate::value::time::MICROS_PER_DAY;
+
+/// The type of the column that `CREATE TABLE AS` makes for `field`.
+pub(crate) fn type_for_field(field: &Field) -> String {
+    PgType::for_field(field).1
+}
