@@ -1,69 +1,124 @@
-//! What the server's errors mean for the user: a mistake to fix, or a fault to retry.
+//! What the driver's errors mean for the user: a mistake to fix, or a fault to retry.
 
 use std::error::Error as _;
+use std::io;
 
+use pramen_core::Cause;
 use pramen_core::error::with_causes;
-use tokio_postgres::error::{Severity, SqlState};
+use tokio_postgres::error::{DbError, Severity, SqlState};
 
 use crate::{Error, Fault};
 
-/// `database` is the attached name. The server's detail is kept: it holds the offending values.
+/// Our error for one of the driver's. `database` is the attached name.
 pub(super) fn failure(database: &str, error: &tokio_postgres::Error) -> Error {
-    let Some(said) = error.as_db_error() else {
-        let message = format!("{database}: {}", with_causes(error));
-        return match error.source() {
-            _ if message.contains("password missing") => Error::external(
-                Fault::Auth,
-                format!("{database}: the server asks for a password, and none was given"),
-            ),
-            _ if message.contains("embedded null") => Error::invalid(format!(
-                "{database}: a name or a value holds a NUL character"
-            )),
-            Some(cause) if !cause.is::<std::io::Error>() && !error.is_closed() => {
-                Error::external(Fault::Protocol, message)
-            }
-            _ => Error::external(Fault::Transport, message),
-        };
-    };
-    let message = [Some(said.message()), said.detail()]
-        .into_iter()
-        .flatten()
-        .collect::<Vec<_>>()
-        .join(". ");
-    let message = format!("{database}: {message}");
-    let code = said.code().code();
-    let fault = match (code.get(..2).unwrap_or_default(), said.code()) {
-        (_, &SqlState::T_R_DEADLOCK_DETECTED | &SqlState::T_R_SERIALIZATION_FAILURE) => {
-            Some(Fault::Contention)
-        }
-        (
-            _,
-            &SqlState::QUERY_CANCELED
-            | &SqlState::LOCK_NOT_AVAILABLE
-            | &SqlState::IDLE_IN_TRANSACTION_SESSION_TIMEOUT,
-        ) => Some(Fault::Timeout),
-        (_, &SqlState::TOO_MANY_CONNECTIONS) => Some(Fault::Throttled),
-        (_, &SqlState::READ_ONLY_SQL_TRANSACTION | &SqlState::OBJECT_IN_USE)
-        | ("40" | "53" | "57" | "58" | "F0" | "XX", _) => Some(Fault::Server),
-        ("08", _) if message.contains("authentication failed") => Some(Fault::Auth),
-        ("08", _) => Some(Fault::Transport),
-        ("28", _) => Some(Fault::Auth),
-        _ => None,
-    };
-    let error = fault.map_or_else(
-        || Error::invalid(&message),
-        |fault| Error::external(fault, &message),
-    );
-    // The outermost context names the row and column of a COPY; the inner ones quote SQL.
-    let place = said
-        .where_()
-        .and_then(|context| context.lines().next_back())
-        .filter(|context| context.starts_with("COPY"));
-    said.hint()
-        .into_iter()
-        .fold(place.into_iter().fold(error, Error::at), Error::with_help)
+    match error.as_db_error() {
+        Some(reported) => server_failure(database, reported),
+        None => client_failure(database, error),
+    }
 }
 
+/// For an error that the server did not send: the link broke, or the driver gave up.
+fn client_failure(database: &str, error: &tokio_postgres::Error) -> Error {
+    if is_nul_in_string(error) {
+        return Error::invalid(format!(
+            "{database}: a name or a value holds a NUL character"
+        ));
+    }
+    let fault = match error.source() {
+        Some(cause) if !cause.is::<io::Error>() && !error.is_closed() => Fault::Protocol,
+        _ => Fault::Transport,
+    };
+    Error::external(fault, format!("{database}: {}", with_causes(error)))
+}
+
+/// For an error that the server sent. Its detail is kept, because that holds the offending values.
+fn server_failure(database: &str, reported: &DbError) -> Error {
+    let message = match reported.detail() {
+        Some(detail) => format!("{database}: {}. {detail}", reported.message()),
+        None => format!("{database}: {}", reported.message()),
+    };
+    let mut error = match fault_of(reported) {
+        Some(fault) => Error::external(fault, message),
+        None => Error::invalid(message),
+    };
+    if class_of(reported) == INTEGRITY_CONSTRAINT_VIOLATION {
+        error = error.caused_by(Cause::ConstraintViolation);
+    }
+    if let Some(location) = copy_location(reported) {
+        error = error.at(location);
+    }
+    if let Some(hint) = reported.hint() {
+        error = error.with_help(hint);
+    }
+    error
+}
+
+// The classes of SQLSTATE that matter here, under the names that PostgreSQL's manual gives them.
+const CONNECTION_EXCEPTION: &str = "08";
+const INTEGRITY_CONSTRAINT_VIOLATION: &str = "23";
+const INVALID_AUTHORIZATION: &str = "28";
+const TRANSACTION_ROLLBACK: &str = "40";
+const INSUFFICIENT_RESOURCES: &str = "53";
+const OPERATOR_INTERVENTION: &str = "57";
+const SYSTEM_ERROR: &str = "58";
+const CONFIGURATION_FILE_ERROR: &str = "F0";
+const INTERNAL_ERROR: &str = "XX";
+
+/// The class of an error: the first two characters of its SQLSTATE.
+fn class_of(reported: &DbError) -> &str {
+    reported.code().code().get(..2).unwrap_or_default()
+}
+
+/// How the server failed; `None` if the statement or its data is at fault.
+fn fault_of(reported: &DbError) -> Option<Fault> {
+    Some(match *reported.code() {
+        SqlState::T_R_DEADLOCK_DETECTED | SqlState::T_R_SERIALIZATION_FAILURE => Fault::Contention,
+        SqlState::QUERY_CANCELED
+        | SqlState::LOCK_NOT_AVAILABLE
+        | SqlState::IDLE_IN_TRANSACTION_SESSION_TIMEOUT => Fault::Timeout,
+        SqlState::TOO_MANY_CONNECTIONS => Fault::Throttled,
+        SqlState::READ_ONLY_SQL_TRANSACTION | SqlState::OBJECT_IN_USE => Fault::Server,
+        _ => match class_of(reported) {
+            TRANSACTION_ROLLBACK
+            | INSUFFICIENT_RESOURCES
+            | OPERATOR_INTERVENTION
+            | SYSTEM_ERROR
+            | CONFIGURATION_FILE_ERROR
+            | INTERNAL_ERROR => Fault::Server,
+            CONNECTION_EXCEPTION if is_pooler_auth_failure(reported) => Fault::Auth,
+            CONNECTION_EXCEPTION => Fault::Transport,
+            INVALID_AUTHORIZATION => Fault::Auth,
+            _ => return None,
+        },
+    })
+}
+
+/// Whether a pooler has refused the credentials. PgBouncer gives its own errors one SQLSTATE,
+/// 08P01, so only the message tells a wrong password from a server that is down.
+fn is_pooler_auth_failure(reported: &DbError) -> bool {
+    reported.message().contains("authentication failed")
+}
+
+/// Whether the driver refused to send a string because it holds a NUL. It reports a message that is
+/// too long, or one that it cannot parse, with the same `ErrorKind`, so only the text tells them
+/// apart.
+fn is_nul_in_string(error: &tokio_postgres::Error) -> bool {
+    let cause = error
+        .source()
+        .and_then(|cause| cause.downcast_ref::<io::Error>());
+    cause.is_some_and(|cause| {
+        cause.kind() == io::ErrorKind::InvalidInput && cause.to_string().contains("embedded null")
+    })
+}
+
+/// The row and column at which a `COPY` failed, as the server words them. It has no fields for
+/// these: they are the last line of the error's context, whose other lines quote SQL.
+fn copy_location(reported: &DbError) -> Option<&str> {
+    let outermost = reported.where_()?.lines().next_back()?;
+    outermost.starts_with("COPY").then_some(outermost)
+}
+
+/// Whether the server sent this error, with the SQLSTATE `code`.
 pub(crate) fn has_code(error: &tokio_postgres::Error, code: &SqlState) -> bool {
     error.code() == Some(code)
 }
@@ -72,5 +127,5 @@ pub(crate) fn has_code(error: &tokio_postgres::Error, code: &SqlState) -> bool {
 pub(crate) fn is_statement_error(error: &tokio_postgres::Error) -> bool {
     error
         .as_db_error()
-        .is_some_and(|said| said.parsed_severity() == Some(Severity::Error))
+        .is_some_and(|reported| reported.parsed_severity() == Some(Severity::Error))
 }

@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use socket2::{SockRef, TcpKeepalive};
 use tokio::net::{TcpStream, UnixStream};
-use tokio_postgres::config::{SslMode, SslNegotiation};
-use tokio_postgres::error::SqlState;
+use tokio_postgres::config::{ChannelBinding, SslMode, SslNegotiation};
+use tokio_postgres::error::{Severity, SqlState};
 use tokio_postgres::tls::MakeTlsConnect;
 use tokio_postgres::{AsyncMessage, CancelToken, Client, Config, SimpleQueryMessage};
 use tokio_postgres_rustls::MakeRustlsConnect;
@@ -19,8 +19,8 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::conninfo::{Conninfo, Server, ServerKind};
 use super::failure::{failure, has_code};
-use super::observed::{ObservedStream, ObservedTls, Traffic};
-use super::require_auth::AuthCheck;
+use super::observed::{Handshake, ObservedStream, ObservedTls, Observer, Traffic};
+use super::require_auth::{AuthCheck, CLEARTEXT_PASSWORD, MD5_PASSWORD, SASL};
 use super::tls::Tls;
 use crate::{Error, Events, Fault, Result};
 
@@ -188,6 +188,19 @@ async fn addresses(server: &Server) -> io::Result<Vec<Address>> {
     })
 }
 
+/// Whether a login stopped because the server asked for a password and `config` has none.
+fn lacks_password(config: &Config, handshake: &Handshake) -> bool {
+    let is_needed = match handshake.auth_request() {
+        Some(SASL) => true,
+        // With channel binding required, the driver refuses these before it looks for a password.
+        Some(CLEARTEXT_PASSWORD | MD5_PASSWORD) => {
+            config.get_channel_binding() != ChannelBinding::Require
+        }
+        _ => false,
+    };
+    is_needed && config.get_password().is_none()
+}
+
 impl Route {
     /// The server's warnings go to `events`.
     pub(super) async fn connect(&self, events: &Events) -> Result<Link, Refusal> {
@@ -198,37 +211,32 @@ impl Route {
             .socket()
             .await
             .map_err(|error| unreachable(database, &error))?;
+        let allowed = server.require_auth.clone();
         let socket_check = match (
             server.config.get_ssl_mode(),
             server.config.get_ssl_negotiation(),
         ) {
-            (SslMode::Disable, _) => server.require_auth.clone().map(AuthCheck::of_first_message),
+            (SslMode::Disable, _) => Some(AuthCheck::of_first_message(allowed)),
             (_, SslNegotiation::Direct) => None,
-            _ => server
-                .require_auth
-                .clone()
-                .map(AuthCheck::unless_tls_starts),
+            _ => Some(AuthCheck::unless_tls_starts(allowed)),
         };
-        let traffic = Traffic::new();
+        let observer = Observer {
+            traffic: Traffic::new(),
+            handshake: Arc::default(),
+        };
         let Ok(tls) = MakeTlsConnect::<ObservedStream<Socket>>::make_tls_connect(
             &mut self.tls.clone(),
             &server.host,
         );
         let tls = ObservedTls {
             tls,
-            traffic: Arc::clone(&traffic),
+            observer: observer.clone(),
             require_auth: server.require_auth.clone(),
         };
-        let connected = server
-            .config
-            .connect_raw(ObservedStream::new(socket, &traffic, socket_check), tls)
-            .await;
-        let (client, mut messages) = connected.map_err(|error| Refusal {
-            error: Error::find(&error).unwrap_or_else(|| failure(database, &error)),
-            has_answered: error.as_db_error().is_some() || Error::find(&error).is_some(),
-            is_about_tls: has_code(&error, &SqlState::INVALID_AUTHORIZATION_SPECIFICATION)
-                || error.to_string().contains("TLS"),
-        })?;
+        let socket = ObservedStream::new(socket, observer.clone(), socket_check);
+        let connected = server.config.connect_raw(socket, tls).await;
+        let (client, mut messages) =
+            connected.map_err(|error| self.explain(&error, &observer.handshake))?;
         let version = messages.parameter("server_version").and_then(|text| {
             text.split(|next: char| !next.is_ascii_digit())
                 .next()?
@@ -242,7 +250,7 @@ impl Route {
                 std::future::poll_fn(|context| messages.poll_message(context)).await
             {
                 if let AsyncMessage::Notice(notice) = message
-                    && notice.severity() == "WARNING"
+                    && notice.parsed_severity() == Some(Severity::Warning)
                 {
                     events.notice(format!("{database}: {}", notice.message()));
                 }
@@ -251,9 +259,39 @@ impl Route {
         Ok(Link {
             client,
             driver: AbortOnDropHandle::new(driver),
-            traffic,
+            traffic: observer.traffic,
             version,
         })
+    }
+
+    /// What the driver's `error` means, given how far the login got.
+    fn explain(&self, error: &tokio_postgres::Error, handshake: &Handshake) -> Refusal {
+        let config = &self.server.config;
+        // One of our own errors comes from `require_auth`, which has seen the server's request.
+        if let Some(ours) = Error::find(error) {
+            return Refusal {
+                has_answered: true,
+                ..ours.into()
+            };
+        }
+        if lacks_password(config, handshake) {
+            let message = format!(
+                "{}: the server asks for a password, and none was given",
+                self.database
+            );
+            return Error::external(Fault::Auth, message).into();
+        }
+        // The driver refuses this pair before it sends anything.
+        let is_direct_tls_optional = config.get_ssl_mode() == SslMode::Prefer
+            && config.get_ssl_negotiation() == SslNegotiation::Direct;
+        Refusal {
+            error: failure(&self.database, error),
+            has_answered: error.as_db_error().is_some(),
+            // `pg_hba.conf` may admit only one of the two kinds of connection.
+            is_about_tls: has_code(error, &SqlState::INVALID_AUTHORIZATION_SPECIFICATION)
+                || handshake.has_tls_failed()
+                || is_direct_tls_optional,
+        }
     }
 
     /// Asks the server to stop the statement of the connection that `token` is for.
@@ -321,5 +359,88 @@ impl Route {
             has_answered: true,
             ..Error::external(Fault::Server, message).into()
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    use tokio::net::TcpListener;
+
+    use super::*;
+
+    const ASKS_FOR_PASSWORD: &[u8] = b"R\0\0\0\x08\0\0\0\x03";
+    const ASKS_FOR_SCRAM: &[u8] = b"R\0\0\0\x17\0\0\0\x0aSCRAM-SHA-256\0\0";
+    const ACCEPTS_LOGIN: &[u8] = b"R\0\0\0\x08\0\0\0\0Z\0\0\0\x05I";
+
+    /// Logs in with `parameters` to a server that gives, on its nth connection, each of the nth
+    /// `answers` after one message of the client's.
+    async fn log_in_to_mock(parameters: &str, answers: Vec<Vec<&'static [u8]>>) -> Result<Route> {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let port = listener.local_addr().unwrap().port();
+        let _server = AbortOnDropHandle::new(tokio::spawn(async move {
+            let mut open = Vec::new();
+            for answers in answers {
+                let (mut socket, _) = listener.accept().await.unwrap();
+                for answer in answers {
+                    assert_ne!(socket.read(&mut [0; 4096]).await.unwrap(), 0);
+                    socket.write_all(answer).await.unwrap();
+                }
+                open.push(socket);
+            }
+            std::future::pending::<()>().await;
+        }));
+        let address = format!("host=127.0.0.1 port={port} user=ann {parameters}");
+        let info = Conninfo::parse(&address, &|_| None)?;
+        let tls = Tls::try_new(&info)?;
+        let (route, _) = log_in(&"db".into(), &info, &tls, &Events::default()).await?;
+        Ok(route)
+    }
+
+    #[tokio::test]
+    async fn a_missing_password_is_named() {
+        for request in [ASKS_FOR_PASSWORD, ASKS_FOR_SCRAM] {
+            let error = log_in_to_mock("", vec![vec![b"N", request]])
+                .await
+                .err()
+                .unwrap();
+            assert_eq!(error.fault(), Some(Fault::Auth));
+            assert_eq!(
+                error.message(),
+                "db: the server asks for a password, and none was given"
+            );
+        }
+    }
+
+    #[tokio::test]
+    async fn a_method_without_channel_binding_is_not_blamed_on_the_password() {
+        let answers = vec![vec![b"N", ASKS_FOR_PASSWORD]];
+        let error = log_in_to_mock("channel_binding=require", answers)
+            .await
+            .err()
+            .unwrap();
+        assert_eq!(error.fault(), Some(Fault::Protocol), "{error}");
+    }
+
+    #[tokio::test]
+    async fn prefer_does_without_tls_when_its_handshake_fails() {
+        let broken_tls: Vec<&[u8]> = vec![b"S", b"this is not a TLS record"];
+        let route = log_in_to_mock("sslmode=prefer", vec![broken_tls, vec![ACCEPTS_LOGIN]]).await;
+        assert_eq!(
+            route.unwrap().server.config.get_ssl_mode(),
+            SslMode::Disable
+        );
+    }
+
+    #[tokio::test]
+    async fn a_nul_in_a_name_is_the_users_mistake() {
+        let error = log_in_to_mock("dbname=a\0b sslmode=disable", vec![])
+            .await
+            .err()
+            .unwrap();
+        assert_eq!(
+            error.message(),
+            "db: a name or a value holds a NUL character"
+        );
     }
 }

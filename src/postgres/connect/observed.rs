@@ -1,9 +1,10 @@
 //! A connection's stream of bytes, observed on its way to the driver: when it last carried
-//! anything, and which kind of authentication the server asks for.
+//! anything, which kind of authentication the server asked for, and whether TLS failed.
 
 use std::io;
 use std::pin::Pin;
-use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
@@ -33,19 +34,46 @@ impl Traffic {
     }
 }
 
-/// It wraps both the socket and the TLS session within it, as either may carry the server's
-/// messages.
+/// What was seen of a login. The driver's errors do not say which step failed, except in words.
+#[derive(Debug, Default)]
+pub(super) struct Handshake {
+    auth_request: OnceLock<u32>,
+    has_tls_failed: AtomicBool,
+}
+
+impl Handshake {
+    /// The code by which the server asked for authentication, if it got so far.
+    pub(super) fn auth_request(&self) -> Option<u32> {
+        self.auth_request.get().copied()
+    }
+
+    /// Whether a TLS session was started and could not be established.
+    pub(super) fn has_tls_failed(&self) -> bool {
+        self.has_tls_failed.load(Ordering::Relaxed)
+    }
+}
+
+/// Where the streams of one connection record what they see.
+#[derive(Clone)]
+pub(super) struct Observer {
+    pub(super) traffic: Arc<Traffic>,
+    pub(super) handshake: Arc<Handshake>,
+}
+
+/// A stream that reports to an [`Observer`]. One wraps the socket, and another the TLS session
+/// within it, as either may carry the server's messages.
 pub(super) struct ObservedStream<S> {
     stream: S,
-    traffic: Arc<Traffic>,
+    observer: Observer,
+    /// `None` for a socket that carries nothing but TLS.
     auth_check: Option<AuthCheck>,
 }
 
 impl<S> ObservedStream<S> {
-    pub(super) fn new(stream: S, traffic: &Arc<Traffic>, auth_check: Option<AuthCheck>) -> Self {
+    pub(super) fn new(stream: S, observer: Observer, auth_check: Option<AuthCheck>) -> Self {
         Self {
             stream,
-            traffic: Arc::clone(traffic),
+            observer,
             auth_check,
         }
     }
@@ -59,12 +87,15 @@ impl<S: AsyncRead + Unpin> AsyncRead for ObservedStream<S> {
     ) -> Poll<io::Result<()>> {
         let before = buffer.filled().len();
         ready!(Pin::new(&mut self.stream).poll_read(context, buffer))?;
-        self.traffic.record();
-        let checked = self
-            .auth_check
-            .as_mut()
-            .map_or(Ok(()), |check| check.see(&buffer.filled()[before..]));
-        Poll::Ready(checked.map_err(io::Error::other))
+        self.observer.traffic.record();
+        if let Some(check) = &mut self.auth_check
+            && let Some(code) = check
+                .see(&buffer.filled()[before..])
+                .map_err(io::Error::other)?
+        {
+            self.observer.handshake.auth_request.get_or_init(|| code);
+        }
+        Poll::Ready(Ok(()))
     }
 }
 
@@ -75,7 +106,7 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for ObservedStream<S> {
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
         let written = ready!(Pin::new(&mut self.stream).poll_write(context, bytes));
-        self.traffic.record();
+        self.observer.traffic.record();
         Poll::Ready(written)
     }
 
@@ -94,10 +125,10 @@ impl<S: TlsStream + Unpin> TlsStream for ObservedStream<S> {
     }
 }
 
-/// Starts a TLS session, and puts a [`ObservedStream`] around it.
+/// Starts a TLS session, and puts an [`ObservedStream`] around it.
 pub(super) struct ObservedTls<T> {
     pub(super) tls: T,
-    pub(super) traffic: Arc<Traffic>,
+    pub(super) observer: Observer,
     pub(super) require_auth: Option<RequireAuth>,
 }
 
@@ -109,12 +140,14 @@ impl<S, T: TlsConnect<S, Future: Send + 'static>> TlsConnect<S> for ObservedTls<
     fn connect(self, stream: S) -> Self::Future {
         let Self {
             tls,
-            traffic,
+            observer,
             require_auth,
         } = self;
-        let auth_check = require_auth.map(AuthCheck::of_first_message);
+        let auth_check = AuthCheck::of_first_message(require_auth);
+        let handshake = Arc::clone(&observer.handshake);
         tls.connect(stream)
-            .map_ok(move |session| ObservedStream::new(session, &traffic, auth_check))
+            .inspect_err(move |_| handshake.has_tls_failed.store(true, Ordering::Relaxed))
+            .map_ok(move |session| ObservedStream::new(session, observer, Some(auth_check)))
             .boxed()
     }
 }

@@ -3,14 +3,19 @@
 
 use crate::{Error, Fault, Result};
 
+// The codes by which an `Authentication` message asks for something made from the password.
+pub(super) const CLEARTEXT_PASSWORD: u32 = 3;
+pub(super) const MD5_PASSWORD: u32 = 5;
+pub(super) const SASL: u32 = 10;
+
 /// Each method, with the code by which an `Authentication` message asks for it.
 const METHODS: [(&str, Option<u32>); 7] = [
     ("none", Some(0)),
-    ("password", Some(3)),
-    ("md5", Some(5)),
+    ("password", Some(CLEARTEXT_PASSWORD)),
+    ("md5", Some(MD5_PASSWORD)),
     ("gss", Some(7)),
     ("sspi", Some(9)),
-    ("scram-sha-256", Some(10)),
+    ("scram-sha-256", Some(SASL)),
     // It shares its code with SCRAM, and the driver cannot do it.
     ("oauth", None),
 ];
@@ -65,7 +70,8 @@ impl RequireAuth {
 /// Reads the start of what a server sends. Its first message settles the method: the driver fails
 /// on any other message before the request, and on any change of method after it.
 pub(super) struct AuthCheck {
-    allowed: RequireAuth,
+    /// `None` allows every method.
+    allowed: Option<RequireAuth>,
     /// The one byte that answers a request for TLS is still to come.
     awaits_tls_answer: bool,
     /// A message's type, its length and its code.
@@ -74,7 +80,7 @@ pub(super) struct AuthCheck {
 }
 
 impl AuthCheck {
-    pub(super) fn of_first_message(allowed: RequireAuth) -> Self {
+    pub(super) fn of_first_message(allowed: Option<RequireAuth>) -> Self {
         Self {
             allowed,
             awaits_tls_answer: false,
@@ -85,14 +91,16 @@ impl AuthCheck {
 
     /// For a socket on which TLS is requested. If the server agrees, the session needs a check of
     /// its own.
-    pub(super) fn unless_tls_starts(allowed: RequireAuth) -> Self {
+    pub(super) fn unless_tls_starts(allowed: Option<RequireAuth>) -> Self {
         Self {
             awaits_tls_answer: true,
             ..Self::of_first_message(allowed)
         }
     }
 
-    pub(super) fn see(&mut self, bytes: &[u8]) -> Result<()> {
+    /// Takes the next bytes from the server. Returns the code of its request for authentication, if
+    /// these bytes complete it, and fails if that method is not allowed.
+    pub(super) fn see(&mut self, bytes: &[u8]) -> Result<Option<u32>> {
         for &byte in bytes {
             if self.is_done {
                 break;
@@ -105,11 +113,15 @@ impl AuthCheck {
             if let [kind, _, _, _, _, a, b, c, d] = self.header[..] {
                 self.is_done = true;
                 if kind == b'R' {
-                    return self.allowed.check(u32::from_be_bytes([a, b, c, d]));
+                    let code = u32::from_be_bytes([a, b, c, d]);
+                    if let Some(allowed) = &self.allowed {
+                        allowed.check(code)?;
+                    }
+                    return Ok(Some(code));
                 }
             }
         }
-        Ok(())
+        Ok(None)
     }
 }
 
@@ -127,10 +139,11 @@ mod tests {
             ("!password", false),
         ] {
             for size in 1..=asks_for_cleartext.len() {
-                let mut check = AuthCheck::unless_tls_starts(RequireAuth::parse(list).unwrap());
+                let mut check =
+                    AuthCheck::unless_tls_starts(Some(RequireAuth::parse(list).unwrap()));
                 let outcome = asks_for_cleartext
                     .chunks(size)
-                    .try_for_each(|bytes| check.see(bytes));
+                    .try_for_each(|bytes| check.see(bytes).map(drop));
                 assert_eq!(
                     outcome.is_ok(),
                     is_allowed,

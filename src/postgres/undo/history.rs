@@ -107,11 +107,20 @@ impl Entry {
 }
 
 impl Step {
+    /// The step as `pramen runs` lists it; `None` if it is not a write to a table.
     pub(super) fn past(&self) -> Option<PastWrite> {
-        let verb = format!("{:?}", self.act).to_lowercase();
-        (self.act != Act::Other).then(|| PastWrite {
+        let verb = match self.act {
+            Act::Append => "append",
+            Act::Upsert => "upsert",
+            Act::Update => "update",
+            Act::Delete => "delete",
+            Act::Overwrite => "overwrite",
+            Act::Create => "create",
+            Act::Other => return None,
+        };
+        Some(PastWrite {
             table: self.table.clone(),
-            verb,
+            verb: verb.to_owned(),
             rows: self.rows,
         })
     }
