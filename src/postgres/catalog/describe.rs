@@ -114,7 +114,7 @@ impl Table {
                 column.pg_type = PgType::resolve(column.oid, column.modifier, &types)
             });
             let stamp = table.columns.extract_if(.., |column| {
-                column.name.as_str() == STAMP && column.sql_type == "uuid"
+                column.name.as_str() == STAMP && column.has_type(&[Type::UUID])
             });
             table.is_stamped =
                 stamp.count() > 0 && matches!(table.kind, Kind::Table | Kind::Partitioned);

@@ -9,6 +9,7 @@ use crate::Result;
 use crate::postgres::connect::{Connection, is_statement_error};
 use crate::sql::quote::joined;
 
+/// The SQL that drops an index or its constraint, and the SQL that brings it back.
 #[derive(Deserialize)]
 struct Index {
     drop: String,
@@ -44,19 +45,19 @@ AND NOT EXISTS (SELECT FROM pg_catalog.pg_depend WHERE refclassid = 'pg_constrai
 AND NOT EXISTS (SELECT FROM pg_catalog.pg_depend WHERE classid = 'pg_class'::regclass AND objid = \
      indexrelid AND deptype IN ('e', 'x'))";
 
-/// Drops the indexes of an empty table that are quicker to build afterwards, and returns the SQL
-/// that does.
-pub(crate) async fn drop_indexes(connection: &Connection, table: &Table) -> Result<String> {
+/// Drops those indexes of an empty table that are quicker to build once it is filled. Returns the
+/// SQL that builds them again, or `None` if none was dropped.
+pub(crate) async fn drop_indexes(connection: &Connection, table: &Table) -> Result<Option<String>> {
     // A trigger may count on an index while the rows go in.
     if table.kind != Kind::Table || table.has_triggers {
-        return Ok(String::new());
+        return Ok(None);
     }
     let indexes: Vec<Index> = connection
         .json(REBUILDABLE, &[(&table.oid, Type::OID)])
         .await?
         .unwrap_or_default();
     if indexes.is_empty() {
-        return Ok(String::new());
+        return Ok(None);
     }
     let drop = joined(indexes.iter().map(|index| &index.drop), ";");
     let create = joined(indexes.iter().map(|index| &index.create), ";");
@@ -68,11 +69,13 @@ pub(crate) async fn drop_indexes(connection: &Connection, table: &Table) -> Resu
         ))
         .await
     {
-        Ok(_) => Ok(create),
-        Err(error) if is_statement_error(&error) => connection
-            .run("ROLLBACK TO indexes; RELEASE indexes")
-            .await
-            .map(|_| String::new()),
+        Ok(_) => Ok(Some(create)),
+        Err(error) if is_statement_error(&error) => {
+            connection
+                .run("ROLLBACK TO indexes; RELEASE indexes")
+                .await?;
+            Ok(None)
+        }
         Err(error) => Err(connection.failure(&error)),
     }
 }

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
+use tokio_postgres::types::Type;
 
 use crate::postgres::types::PgType;
 use crate::sql::TableName;
@@ -76,6 +77,15 @@ pub(crate) struct Column {
 }
 
 impl Column {
+    /// Whether its type is one of these built-in ones. A domain over one of them does not count.
+    pub(crate) fn has_type(&self, types: &[Type]) -> bool {
+        types.iter().any(|built_in| built_in.oid() == self.oid)
+    }
+
+    /// Whether it has the database's collation or none, under which only equal bytes are equal.
+    pub(crate) fn has_default_collation(&self) -> bool {
+        self.collation.is_empty()
+    }
     /// The type that it is read as. An array that is no list comes as its text.
     pub(crate) fn read_type(&self) -> PgType {
         match &self.pg_type {

@@ -3,11 +3,13 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::execution::TaskContext;
 use futures::{StreamExt, TryStreamExt};
 use tokio::sync::{Mutex, mpsc};
+use tokio_postgres::CopyOutStream;
 
 use crate::postgres::catalog::{Access, Kind, Table, after_check};
 use crate::postgres::connect::{Connection, Database, READ_COMMITTED, in_utc};
@@ -72,7 +74,7 @@ impl Scan for TableScan {
                 // The connection must be free again before anything waits for these rows.
                 let rows = in_utc(
                     &transaction.connection,
-                    spill(self.copy_out(Arc::clone(&transaction.connection), &self.query)),
+                    spill(self.copy_out(Arc::clone(&transaction.connection), None)),
                 )
                 .await?;
                 return Ok(futures::stream::iter([Ok(rows)]).boxed());
@@ -106,16 +108,29 @@ impl TableScan {
         *oid == table.oid || !is_plain || table.kind != Kind::Table || table.has_children
     }
 
-    /// `connection` must have locked the table. If `query` is the whole scan, the table's types are
-    /// checked here.
-    fn copy_out(&self, connection: Arc<Connection>, query: &str) -> Batches {
+    /// The query for the piece at `index`, of a scan that has several.
+    fn piece_query(&self, index: u64) -> String {
+        let mut bounds = Vec::new();
+        if index > 0 {
+            bounds.push(format!("ctid >= '({},0)'", index * PIECE_PAGES));
+        }
+        if index + 1 < self.pieces {
+            bounds.push(format!("ctid < '({},0)'", (index + 1) * PIECE_PAGES));
+        }
+        format!("{} WHERE {}", self.query, joined(bounds, " AND "))
+    }
+
+    /// The rows of one `piece`, or else of the whole scan. `connection` must have locked the table.
+    /// For the whole scan, this also checks that the table's columns are still as planned.
+    fn copy_out(&self, connection: Arc<Connection>, piece: Option<u64>) -> Batches {
         let decoder = Decoder::new(
             self.table.name.plain(&self.database),
             Arc::clone(&self.schema),
             self.types.clone(),
         );
+        let query = piece.map_or_else(|| self.query.clone(), |index| self.piece_query(index));
         let statement = format!("COPY ({query}) TO STDOUT (FORMAT binary)");
-        let unchecked = (query == self.query).then(|| Arc::clone(&self.table));
+        let unchecked = piece.is_none().then(|| Arc::clone(&self.table));
         let start = async move {
             let copy = async {
                 connection.check(connection.ask(connection.client.copy_out(&statement)).await)
@@ -124,23 +139,7 @@ impl TableScan {
                 Some(table) => after_check(table.check_readable(&connection), copy).await?,
                 None => copy.await?,
             };
-            Ok::<_, Error>(futures::stream::try_unfold(
-                (Box::pin(messages.fuse()), decoder, connection),
-                |(mut messages, mut decoder, connection)| async {
-                    let fill = async {
-                        while let Some(message) = messages.try_next().await? {
-                            if decoder.push(&message) {
-                                break;
-                            }
-                        }
-                        Ok(())
-                    };
-                    connection.check(connection.watched(fill).await)?;
-                    Ok(decoder
-                        .flush()?
-                        .map(|batch| (batch, (messages, decoder, connection))))
-                },
-            ))
+            Ok::<_, Error>(decoded(messages, decoder, connection))
         };
         futures::stream::once(start).try_flatten().boxed()
     }
@@ -205,18 +204,8 @@ impl TableScan {
                     .recv()
                     .await
                     .ok_or_else(Error::cancelled)?;
-                let from = (index > 0).then(|| format!("ctid >= '({},0)'", index * PIECE_PAGES));
-                let to = (index + 1 < this.pieces)
-                    .then(|| format!("ctid < '({},0)'", (index + 1) * PIECE_PAGES));
-                let range = joined([from, to].into_iter().flatten(), " AND ");
-                let rows = this.copy_out(
-                    Arc::clone(&connection),
-                    &if range.is_empty() {
-                        this.query.clone()
-                    } else {
-                        format!("{} WHERE {range}", this.query)
-                    },
-                );
+                let piece = (this.pieces > 1).then_some(index);
+                let rows = this.copy_out(Arc::clone(&connection), piece);
                 let end = futures::stream::once(async move {
                     readers.finished(connection).await.err().map(Err)
                 });
@@ -227,6 +216,26 @@ impl TableScan {
     }
 }
 
+/// The batches that `decoder` makes of the `messages` of a `COPY` on `connection`.
+fn decoded(messages: CopyOutStream, decoder: Decoder, connection: Arc<Connection>) -> Batches {
+    let state = (Box::pin(messages.fuse()), decoder, connection);
+    futures::stream::try_unfold(state, |(mut messages, mut decoder, connection)| async {
+        let fill = async {
+            while let Some(message) = messages.try_next().await? {
+                if decoder.push(&message) {
+                    break;
+                }
+            }
+            Ok(())
+        };
+        connection.check(connection.watched(fill).await)?;
+        Ok(decoder
+            .flush()?
+            .map(|batch| (batch, (messages, decoder, connection))))
+    })
+    .boxed()
+}
+
 /// The connections of one scan. If it is dropped unfinished they are closed, which cancels their
 /// queries.
 struct Readers {
@@ -234,17 +243,13 @@ struct Readers {
     connections: Vec<Arc<Connection>>,
     free: mpsc::UnboundedSender<Arc<Connection>>,
     taken: Mutex<mpsc::UnboundedReceiver<Arc<Connection>>>,
-    pieces_left: std::sync::atomic::AtomicU64,
+    pieces_left: AtomicU64,
 }
 
 impl Readers {
     async fn finished(&self, connection: Arc<Connection>) -> Result<()> {
         drop(self.free.send(connection));
-        if self
-            .pieces_left
-            .fetch_sub(1, std::sync::atomic::Ordering::AcqRel)
-            == 1
-        {
+        if self.pieces_left.fetch_sub(1, Ordering::AcqRel) == 1 {
             for connection in &self.connections {
                 connection.run("COMMIT").await?;
                 self.database.release(Arc::clone(connection));

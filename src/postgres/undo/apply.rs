@@ -4,6 +4,7 @@
 use std::collections::{HashMap, hash_map};
 use std::sync::Arc;
 
+use pramen_core::Cause;
 use serde::Serialize;
 use tokio_postgres::types::Type;
 use uuid::Uuid;
@@ -95,7 +96,7 @@ pub(crate) async fn undo(
             {
                 break;
             }
-            Err(error) if error.message().contains("violates") => {
+            Err(error) if error.is_caused_by(Cause::ConstraintViolation) => {
                 return Err(error.with_help(
                     "later rows stand in the way, and nothing was changed: roll their runs back \
                      first, or mend them",
@@ -331,10 +332,8 @@ impl Undoing<'_> {
         has_columns(step, table, &columns)?;
         self.check_revived(step, &columns, &format!("SELECT {STAMP} FROM {saved}"))
             .await?;
-        let (columns, rebuild) = (
-            list(writable(table, &columns)),
-            drop_indexes(connection, table).await?,
-        );
+        let columns = list(writable(table, &columns));
+        let rebuild = drop_indexes(connection, table).await?.unwrap_or_default();
         let refill = format!(
             "INSERT INTO {} ({columns}) OVERRIDING SYSTEM VALUE SELECT {columns} FROM {saved}; \
              {rebuild}",

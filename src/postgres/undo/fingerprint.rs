@@ -26,6 +26,8 @@ pub(super) async fn table_fingerprint(
 /// What to hash for the value `value` of `sql_type`. Text would do for any type, but is slow. Some
 /// types' own hashes are too coarse: that of a `numeric` ignores its sign, and a float's 0 has the
 /// hash of NULL.
+///
+/// This goes by the type's name, because the name is all that a stored step keeps of a type.
 fn hashed_form(value: &str, sql_type: &str) -> String {
     let is_numeric_with_scale = sql_type.starts_with("numeric(") && sql_type.ends_with(')');
     let to_bytes = match sql_type {

@@ -106,16 +106,18 @@ impl Entries<'_> {
                 .chain(["e.was_there".to_owned()]),
             " AND ",
         );
-        let update = match list(
-            settable
-                .iter()
-                .map(|name| format!("{name} = (e.prior).{name}")),
-        ) {
-            values if values.is_empty() => "SELECT WHERE false".to_owned(),
-            values => format!(
+        let update = if settable.is_empty() {
+            "SELECT WHERE false".to_owned()
+        } else {
+            let values = list(
+                settable
+                    .iter()
+                    .map(|name| format!("{name} = (e.prior).{name}")),
+            );
+            format!(
                 "UPDATE {table} t SET {values} FROM {ENTRIES} e WHERE {matches} AND {stays} \
                  RETURNING 1"
-            ),
+            )
         };
         format!(
             "WITH deleted AS (DELETE FROM {table} t USING {ENTRIES} e WHERE {matches} AND NOT \

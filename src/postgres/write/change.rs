@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::binding::distinct_names;
 use super::copy::Copy;
+use super::edit::ServerEdit;
 use super::matched::{KeyPair, Matched};
 use super::stage::{Stage, StagedType, Winner};
 use super::writer::{Copied, Ending, Writer, ending};
@@ -160,14 +161,12 @@ impl Change {
     async fn run(&self, writer: &Writer, stage: &Stage, copied: Copied) -> Result<u64> {
         let Self { table, keys, .. } = self;
         let connection = &writer.transaction.connection;
-        let run = async |edit: &Edit| {
-            edit.run(
-                (&writer.run, &writer.transaction),
-                table,
-                &stage.to_string(),
-                &writer.recording,
-            )
-            .await
+        let edit = ServerEdit {
+            edit: &self.edit,
+            run: &writer.run,
+            transaction: &writer.transaction,
+            table,
+            recording: &writer.recording,
         };
         let Join::From {
             alias,
@@ -176,7 +175,7 @@ impl Change {
         } = &self.edit.join
         else {
             connection.send(format!("ANALYZE {stage}"));
-            return run(&self.edit).await;
+            return edit.execute(&stage.to_string(), None).await;
         };
         // The server would pick any one of several rows that match.
         let staged_keys: Vec<Ident> = keys.iter().map(|key| key.staged.clone()).collect();
@@ -184,15 +183,19 @@ impl Change {
         if *counts_repeats && writer.is_delivery {
             stage.refuse_repeats(writer, &staged_keys).await?;
         }
-        let mut edit = self.edit.clone();
+        let mut is_chosen = None;
         if !has_other_conditions {
             stage.collapse(writer, &staged_keys, Winner::Last).await?;
         } else if stage.repeats(writer, &staged_keys).await? {
-            let target = edit.target(&table.name);
-            let is_chosen =
-                stage.choose_among_matches(writer, &staged_keys, (&target, alias), &edit.condition);
-            let is_chosen = in_utc(connection, is_chosen).await?;
-            edit.condition = format!("{} AND {is_chosen}", edit.condition);
+            let target = self.edit.target(&table.name);
+            let choice = stage.choose_among_matches(
+                writer,
+                &staged_keys,
+                &target,
+                alias,
+                &self.edit.condition,
+            );
+            is_chosen = Some(in_utc(connection, choice).await?);
         }
         let matched = Matched {
             writer,
@@ -201,7 +204,9 @@ impl Change {
             keys,
         };
         matched.drop_superseded().await?;
-        let rows = run(&edit).await?;
+        let rows = edit
+            .execute(&stage.to_string(), is_chosen.as_deref())
+            .await?;
         // One row of the stage may update several, so the counts do not show that none was left
         // alone.
         matched

@@ -91,37 +91,60 @@ impl Edit {
                 reads_target: false,
             };
             let recording = Recording::begin(run, &transaction, write).await?;
-            let rows = self.run((run, &transaction), table, "", &recording).await?;
+            let edit = ServerEdit {
+                edit: self,
+                run,
+                transaction: &transaction,
+                table,
+                recording: &recording,
+            };
+            let rows = edit.execute("", None).await?;
             recording.end(rows, rows).await.map(|()| rows)
         };
         after_check(table.check_unchanged(&transaction.connection), edit).await
     }
+}
 
-    pub(super) async fn run(
-        &self,
-        (run, transaction): (&PostgresRun, &Transaction),
-        table: &Table,
-        stage: &str,
-        recording: &Recording,
-    ) -> Result<u64> {
+/// An [`Edit`] of one table, in a transaction that has locked the table and begun to record.
+pub(super) struct ServerEdit<'a> {
+    pub(super) edit: &'a Edit,
+    pub(super) run: &'a PostgresRun,
+    pub(super) transaction: &'a Transaction,
+    pub(super) table: &'a Table,
+    pub(super) recording: &'a Recording,
+}
+
+impl ServerEdit<'_> {
+    /// Runs it, and returns the count of its rows. `stage` names the table that holds the query's
+    /// rows, and is ignored if the edit joins none. Rows must meet `extra_condition` as well as the
+    /// edit's own.
+    pub(super) async fn execute(&self, stage: &str, extra_condition: Option<&str>) -> Result<u64> {
         let Self {
-            assignments,
-            condition,
-            join,
-            ..
-        } = self;
-        let target = &self.target(&table.name);
-        let (from, condition) = match join {
-            Join::None => (String::new(), condition.clone()),
-            Join::From { alias, .. } => (format!("FROM {stage} AS {alias}"), condition.clone()),
-            Join::In(keys) => (
-                String::new(),
-                format!(
+            edit,
+            run,
+            transaction,
+            table,
+            recording,
+        } = *self;
+        let Edit {
+            assignments, join, ..
+        } = edit;
+        let target = &edit.target(&table.name);
+        let mut condition = match extra_condition {
+            Some(extra) => format!("{} AND {extra}", edit.condition),
+            None => edit.condition.to_string(),
+        };
+        let mut from = String::new();
+        match join {
+            Join::None => {}
+            Join::From { alias, .. } => from = format!("FROM {stage} AS {alias}"),
+            Join::In(keys) => {
+                condition = format!(
                     "{condition} AND ({}) IN (SELECT * FROM {stage})",
                     list(keys)
-                ),
-            ),
-        };
+                )
+            }
+        }
         let statement = |condition: &str| match assignments {
             Some(values) => format!(
                 "UPDATE {target} SET {values}{} {from} WHERE {condition}",
@@ -129,7 +152,7 @@ impl Edit {
             ),
             None => format!("DELETE FROM {target} WHERE {condition}"),
         };
-        let edit = async {
+        let execute = async {
             let journal = match recording.journal() {
                 None => return transaction.execute(&statement(&condition)).await,
                 Some(journal) if assignments.is_none() => {
@@ -158,6 +181,6 @@ impl Edit {
             }
             Ok(rows)
         };
-        in_utc(&transaction.connection, edit).await
+        in_utc(&transaction.connection, execute).await
     }
 }

@@ -283,15 +283,15 @@ impl Merge<'_> {
         };
         // The row's condition was tested when it was found, and is tested again only if the row has
         // changed.
-        let update = match list(
-            assignments
-                .iter()
-                .map(|(name, value)| format!("{name} = {value}")),
-        ) {
-            values if values.is_empty() => {
-                format!("SELECT {} FROM {target} WHERE false", returned(own))
-            }
-            values => format!(
+        let update = if assignments.is_empty() {
+            format!("SELECT {} FROM {target} WHERE false", returned(own))
+        } else {
+            let values = list(
+                assignments
+                    .iter()
+                    .map(|(name, value)| format!("{name} = {value}")),
+            );
+            format!(
                 "UPDATE {target} SET {values}{} FROM {} WHERE {VERSION} IS NOT NULL AND {} AND \
                  {may_update} AND CASE WHEN {own}.xmin = {VERSION} THEN true ELSE {changes} END \
                  RETURNING {}",
@@ -299,7 +299,7 @@ impl Merge<'_> {
                 self.with_excluded(work),
                 self.matches(),
                 returned(&ROW)
-            ),
+            )
         };
         let on_conflict = if self.can_skip_conflicts() {
             format!("ON CONFLICT ({}) DO NOTHING", list(keys))

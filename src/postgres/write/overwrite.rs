@@ -112,7 +112,7 @@ impl Overwrite {
         let rebuild = if truncates {
             drop_indexes(connection, table).await?
         } else {
-            String::new()
+            None
         };
         let (copy, end_append) = append::open(writer, Arc::clone(table), truncates).await?;
         let allows_empty = *allows_empty;
@@ -125,7 +125,7 @@ impl Overwrite {
                 .with_help("if that is meant, SET pramen.allow_empty_overwrite = true"));
             }
             let rows = end_append(Arc::clone(&writer), copied).await?;
-            if !rebuild.is_empty() {
+            if let Some(rebuild) = rebuild {
                 writer
                     .transaction
                     .connection

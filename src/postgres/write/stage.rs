@@ -319,8 +319,9 @@ impl Stage {
         &self,
         writer: &Writer,
         keys: &[Ident],
-        (target, alias): (&TargetName, &Ident),
-        condition: &str,
+        target: &TargetName,
+        alias: &Ident,
+        condition: &(impl fmt::Display + Sync),
     ) -> Result<String> {
         let connection = &writer.transaction.connection;
         connection.send(format!("CREATE INDEX ON {self} ({})", list(keys)));

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::Schema;
 use serde::{Deserialize, Serialize};
+use tokio_postgres::types::Type;
 
 use super::copy::Copy;
 use super::distinct::Distinct;
@@ -16,7 +17,6 @@ use super::merge::{Merge, MergeRule};
 use super::stage::{Stage, Winner, types_of};
 use super::writer::{Copied, Ending, Writer, ending};
 use super::{PostgresTarget, Verb};
-use crate::checkpoint::DeliveryOrder;
 use crate::postgres::catalog::{Column, STAMP, Table, TargetName};
 use crate::postgres::connect::in_utc;
 use crate::postgres::types::{Encoding, PgType};
@@ -25,8 +25,59 @@ use crate::sql::{Binding, Conflict, ConflictUpdate, OnConflict};
 use crate::value::name::listed;
 use crate::{Error, Result};
 
-impl ConflictUpdate {
-    /// The one that gives `columns` their new values.
+/// What an upsert does to a row that is there already, with its expressions as SQL for the server.
+/// `DO NOTHING` and `OR REPLACE` are brought into this form too.
+struct Update {
+    alias: Option<Ident>,
+    assignments: Vec<(Ident, String)>,
+    condition: Option<String>,
+    /// One of the values is `DEFAULT`.
+    sets_default: bool,
+    /// It has a condition, or reads the row that is there.
+    reads_old_row: bool,
+    /// The columns of `excluded` that it reads; `None` if it uses the whole row.
+    excluded: Option<Vec<Ident>>,
+    /// Applying a row twice gives another result than applying it once.
+    counts_repeats: bool,
+}
+
+impl Update {
+    /// The update for `action`, in a write of `encodings` that matches rows on `keys`.
+    fn new(action: &OnConflict, table: &Table, keys: &[Ident], encodings: &[Encoding]) -> Self {
+        match action {
+            OnConflict::Update(update) => Self::custom(update),
+            OnConflict::Nothing => Self::replacing(Vec::new()),
+            OnConflict::Replace => {
+                let is_settable = |name: &Ident| {
+                    !keys.contains(name)
+                        && table
+                            .column(name)
+                            .is_ok_and(|column| !column.is_always_identity)
+                };
+                let names = encodings.iter().map(|encoding| encoding.name.clone());
+                Self::replacing(names.filter(is_settable).collect())
+            }
+        }
+    }
+
+    /// The user's own `DO UPDATE`.
+    fn custom(update: &ConflictUpdate) -> Self {
+        Self {
+            alias: update.alias.clone(),
+            assignments: update
+                .assignments
+                .iter()
+                .map(|(name, value)| (name.clone(), value.to_string()))
+                .collect(),
+            condition: update.condition.as_ref().map(ToString::to_string),
+            sets_default: update.sets_default,
+            reads_old_row: update.heeds_old_row,
+            excluded: update.excluded.clone(),
+            counts_repeats: update.counts_repeats,
+        }
+    }
+
+    /// The update that gives `columns` their new values.
     fn replacing(columns: Vec<Ident>) -> Self {
         Self {
             alias: Some(Ident::new("target")),
@@ -36,11 +87,47 @@ impl ConflictUpdate {
                 .collect(),
             condition: None,
             sets_default: false,
-            heeds_old_row: false,
+            reads_old_row: false,
             excluded: Some(columns),
             counts_repeats: false,
-            order: DeliveryOrder::LatestWins,
         }
+    }
+
+    /// The rule that applies it to the rows of `table` that match on `keys`.
+    fn into_rule(
+        self,
+        table: Arc<Table>,
+        keys: Vec<Ident>,
+        encodings: &[Encoding],
+    ) -> Result<MergeRule> {
+        let target = TargetName {
+            table: table.name.clone(),
+            alias: self.alias,
+        };
+        let columns = self
+            .assignments
+            .iter()
+            .map(|(name, value)| Ok((table.column(name)?, value.as_str())))
+            .collect::<Result<Vec<_>>>()?;
+        // What a default will be cannot be known beforehand.
+        let differs = if self.sets_default {
+            "true".to_owned()
+        } else {
+            differs(target.qualifier(), &columns)
+        };
+        let changes = match self.condition {
+            // The values must not be computed for a row that the condition leaves alone.
+            Some(condition) => format!("CASE WHEN {condition} THEN {differs} ELSE false END"),
+            None => format!("({differs})"),
+        };
+        Ok(MergeRule {
+            excluded: excluded_columns(&table, self.excluded.as_deref(), encodings)?,
+            table,
+            keys,
+            target,
+            assignments: self.assignments,
+            changes,
+        })
     }
 }
 
@@ -51,7 +138,7 @@ pub(super) struct Upsert {
     /// It holds the user's own expressions.
     is_custom: bool,
     /// They have a condition, or read the row that is there.
-    heeds_old_row: bool,
+    reads_old_row: bool,
     is_ordered: bool,
     /// Nothing if rows with one key are refused.
     winner: Option<Winner>,
@@ -122,61 +209,65 @@ fn keys(table: &Table, conflict: &Conflict) -> Result<Vec<Ident>> {
         })
 }
 
-/// True unless every column is, byte for byte, its new value: `1.0` is not `1.00`, and `json` has
-/// no `=`.
-fn differs(alias: &Ident, assignments: &[(&Column, &String)]) -> String {
-    let has_one_form = |column: &Column| {
-        matches!(
-            column.pg_type,
-            PgType::Bool
-                | PgType::Int2
-                | PgType::Int4
-                | PgType::Int8
-                | PgType::Date
-                | PgType::Time
-                | PgType::Timestamp { .. }
-                | PgType::Uuid
-                | PgType::Bytea
-        )
-    };
-    let is_plain_text = |column: &Column| {
-        matches!(
-            column.unbounded_sql_type.as_str(),
-            "text" | "character varying"
-        ) && column.collation.is_empty()
-    };
-    let sides = |(column, value): &(&Column, &String)| {
-        // A cast would cut short a text that the update must refuse.
-        let is_cut = |pg_type: &PgType| matches!(pg_type, PgType::Text(Some(_)));
-        let may_be_cut = matches!(&column.pg_type, PgType::Array(_, element) if is_cut(element))
-            || is_cut(&column.pg_type);
-        let is_padded = column.unbounded_sql_type.starts_with("bpchar");
-        let sql_type = if may_be_cut && !is_padded {
-            &column.unbounded_sql_type
+/// SQL that is true unless every column of the row `alias` is, byte for byte, its new value: `1.0`
+/// is not `1.00`, and `json` has no `=`.
+fn differs(alias: &Ident, assignments: &[(&Column, &str)]) -> String {
+    let mut conditions = Vec::new();
+    let mut old_record = Vec::new();
+    let mut new_record = Vec::new();
+    for (column, value) in assignments {
+        let old = format!("{alias}.{}", column.name);
+        let new = format!("({value})::{}", comparison_type(column));
+        // Where `=` says the same, it is much cheaper than building two records.
+        if has_exact_equality(column) {
+            conditions.push(format!("{old} IS DISTINCT FROM {new}"));
         } else {
-            &column.sql_type
-        };
-        (
-            format!("{alias}.{}", column.name),
-            format!("({value})::{sql_type}"),
-        )
-    };
-    // For most types `=` says the same, and is much cheaper than building two records.
-    let (plain, others): (Vec<_>, Vec<_>) = assignments
-        .iter()
-        .partition(|(column, _)| has_one_form(column) || is_plain_text(column));
-    let (old, new): (Vec<String>, Vec<String>) = others.into_iter().map(sides).unzip();
-    let images = (!old.is_empty())
-        .then(|| format!("record_image_ne(ROW({}), ROW({}))", list(old), list(new)));
-    joined(
-        plain
-            .into_iter()
-            .map(sides)
-            .map(|(old, new)| format!("{old} IS DISTINCT FROM {new}"))
-            .chain(images)
-            .chain(["false".to_owned()]),
-        " OR ",
-    )
+            old_record.push(old);
+            new_record.push(new);
+        }
+    }
+    if !old_record.is_empty() {
+        conditions.push(format!(
+            "record_image_ne(ROW({}), ROW({}))",
+            list(old_record),
+            list(new_record)
+        ));
+    }
+    conditions.push("false".to_owned());
+    joined(conditions, " OR ")
+}
+
+/// Whether two values of `column` that are `=` are also the same bytes.
+fn has_exact_equality(column: &Column) -> bool {
+    let has_one_form = matches!(
+        column.pg_type,
+        PgType::Bool
+            | PgType::Int2
+            | PgType::Int4
+            | PgType::Int8
+            | PgType::Date
+            | PgType::Time
+            | PgType::Timestamp { .. }
+            | PgType::Uuid
+            | PgType::Bytea
+    );
+    has_one_form
+        || (column.has_type(&[Type::TEXT, Type::VARCHAR]) && column.has_default_collation())
+}
+
+/// The type that a new value is cast to, to be compared with `column`. A cast to a bounded text
+/// would cut short a value that the update must refuse. `character(n)` keeps its bound all the
+/// same, because its stored values are padded to that.
+fn comparison_type(column: &Column) -> &str {
+    let is_bounded = |pg_type: &PgType| matches!(pg_type, PgType::Text(Some(_)));
+    let may_be_cut = is_bounded(&column.pg_type)
+        || matches!(&column.pg_type, PgType::Array(_, element) if is_bounded(element));
+    let is_padded = column.has_type(&[Type::BPCHAR, Type::BPCHAR_ARRAY]);
+    if may_be_cut && !is_padded {
+        &column.unbounded_sql_type
+    } else {
+        &column.sql_type
+    }
 }
 
 impl PostgresTarget {
@@ -204,65 +295,20 @@ impl PostgresTarget {
                 .never_null =
                 Some("is not allowed in a key: the row could never be matched again".to_owned());
         }
-        let update = match action {
-            OnConflict::Update(update) => update.clone(),
-            OnConflict::Nothing => ConflictUpdate::replacing(Vec::new()),
-            OnConflict::Replace => {
-                let is_settable = |name: &Ident| {
-                    !keys.contains(name)
-                        && table
-                            .column(name)
-                            .is_ok_and(|column| !column.is_always_identity)
-                };
-                ConflictUpdate::replacing(
-                    encodings
-                        .iter()
-                        .map(|encoding| encoding.name.clone())
-                        .filter(is_settable)
-                        .collect(),
-                )
-            }
-        };
-        let target = TargetName {
-            table: table.name.clone(),
-            alias: update.alias,
-        };
-        let columns = update
-            .assignments
-            .iter()
-            .map(|(name, value)| Ok((table.column(name)?, value)))
-            .collect::<Result<Vec<_>>>()?;
-        // What a default will be cannot be known beforehand.
-        let differs = if update.sets_default {
-            "true".to_owned()
-        } else {
-            differs(target.qualifier(), &columns)
-        };
-        let rule = MergeRule {
-            excluded: excluded_columns(&table, update.excluded.as_deref(), &encodings)?,
-            // The values must not be computed for a row that the condition leaves alone.
-            changes: update.condition.map_or_else(
-                || format!("({differs})"),
-                |condition| format!("CASE WHEN {condition} THEN {differs} ELSE false END"),
-            ),
-            table,
-            keys,
-            target,
-            assignments: update.assignments,
+        let update = Update::new(action, &table, &keys, &encodings);
+        let winner = match action {
+            _ if update.counts_repeats => None,
+            // On the server, the rows after the first of a key do nothing.
+            OnConflict::Nothing => Some(Winner::First),
+            _ => Some(Winner::Last),
         };
         let upsert = Upsert {
-            rule,
             is_custom: matches!(action, OnConflict::Update(_)),
-            heeds_old_row: update.heeds_old_row,
+            reads_old_row: update.reads_old_row,
             is_ordered,
-            // On the server, the rows after the first of a key do nothing.
-            winner: Some(if *action == OnConflict::Nothing {
-                Winner::First
-            } else {
-                Winner::Last
-            })
-            .filter(|_| !update.counts_repeats),
+            winner,
             forbidden: None,
+            rule: update.into_rule(table, keys, &encodings)?,
         };
         Ok(Self::new(
             database,
@@ -278,7 +324,7 @@ impl PostgresTarget {
     pub(crate) fn of_partial_totals(mut self, may_repeat: bool) -> Self {
         if let Verb::Upsert(
             upsert @ Upsert {
-                heeds_old_row: false,
+                reads_old_row: false,
                 ..
             },
         ) = &mut self.verb
@@ -294,15 +340,9 @@ impl PostgresTarget {
 }
 
 impl Upsert {
+    /// Starts the proof that no key repeats among the rows that are sent.
     pub(super) fn distinct(&self, encodings: &[Encoding]) -> Distinct {
-        let texts = self
-            .rule
-            .table
-            .columns
-            .iter()
-            .filter(|column| column.collation.is_empty())
-            .map(|column| &column.name);
-        Distinct::of(&self.rule.keys, encodings, &texts.collect::<Vec<_>>())
+        Distinct::new(&self.rule.table, &self.rule.keys, encodings)
     }
 
     pub(super) async fn open(&self, writer: &Writer) -> Result<(Copy, Ending)> {
