@@ -156,7 +156,7 @@ impl CheckpointStore for TableStore {
                 (name.to_owned(), Type::TEXT),
             ];
             let rows = connection
-                .ask(connection.client.query_typed_raw(query, parameters))
+                .request(connection.client.query_typed_raw(query, parameters))
                 .await;
             let mut rows = std::pin::pin!(connection.check(rows)?);
             while let Some(row) = connection.check(connection.watched(rows.try_next()).await)? {
@@ -204,7 +204,7 @@ impl CheckpointStore for TableStore {
         ];
         if connection.check(
             connection
-                .ask(connection.client.execute_typed(CLAIM, parameters))
+                .request(connection.client.execute_typed(CLAIM, parameters))
                 .await,
         )? < keys.len() as u64
         {

@@ -13,7 +13,7 @@ use super::connect::{COMMIT, Connection, Database, Parameters, READ_COMMITTED};
 use super::store;
 use crate::{Fault, Result};
 
-const MOST_CONNECTIONS: usize = 4;
+const MAX_CONNECTIONS: usize = 4;
 const ANSWER: &str = "value, error, input_tokens, output_tokens, cost_usd";
 
 #[derive(Debug)]
@@ -32,7 +32,7 @@ impl PostgresLedger {
             database,
             read_only,
             exists: OnceCell::new(),
-            connections: Semaphore::new(MOST_CONNECTIONS),
+            connections: Semaphore::new(MAX_CONNECTIONS),
         }
     }
 

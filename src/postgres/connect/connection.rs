@@ -17,17 +17,19 @@ use super::failure::failure;
 use super::login::{Link, Route};
 use super::lookout::Backend;
 use super::observed::Traffic;
-use super::watchdog::{FIRST_LOOK, HEARTBEAT, Watchdog, until_silent};
+use super::watchdog::{FIRST_LOOK_DELAY, HEARTBEAT_INTERVAL, Watchdog, until_silent};
 use crate::{Error, Events, Fault, Result};
 
-/// How long goodbyes to the server may hold up the end of a run.
-pub(crate) const GOODBYE: Duration = Duration::from_millis(400);
+/// How long cancelling statements and hanging up may delay the end of a run.
+pub(crate) const SHUTDOWN_GRACE: Duration = Duration::from_millis(400);
 
-/// Checkpoints and upserts rely on each statement seeing what others have committed before it.
+/// The isolation level of every transaction that writes, whatever the server's default. Checkpoints
+/// and upserts rely on each statement seeing what others have committed before it.
 pub(crate) const READ_COMMITTED: &str = "ISOLATION LEVEL READ COMMITTED";
 
-/// The `SELECT` fails in an aborted transaction, where `COMMIT` alone would roll back without a
-/// word. It also keeps an acknowledged commit from vanishing in a crash.
+/// The statements that commit. The `SELECT` fails in an aborted transaction, where `COMMIT` alone
+/// would silently roll back. It also turns `synchronous_commit` on, so that an acknowledged commit
+/// survives a crash.
 pub(crate) const COMMIT: &str = "SELECT set_config('synchronous_commit', 'local', true) WHERE \
                                  current_setting('synchronous_commit') = 'off'; COMMIT";
 
@@ -38,39 +40,45 @@ const LONG_TRANSACTION: &str = "SET LOCAL statement_timeout = 0; SET LOCAL \
                                 tcp_keepalives_idle = 30; SET LOCAL tcp_keepalives_interval = 10; \
                                 SET LOCAL tcp_keepalives_count = 3";
 
+/// The values of a query's `$1`, `$2` and so on, each with its type.
 pub(crate) type Parameters<'a> = &'a [(&'a (dyn ToSql + Sync), Type)];
 
 /// What the connections to one database know of those among them that were lost.
 #[derive(Debug, Default)]
-pub(super) struct Losses {
-    /// When one last went silent. The others of that time have probably gone with it.
+pub(super) struct LostConnections {
+    /// When one last went silent. The others that were open then have probably gone with it.
     last_silence: Option<Instant>,
-    /// Their transactions, which the server may keep open, locks and all.
+    /// The transactions of the lost connections, which the server may keep open, locks and all.
     pub(super) orphans: Vec<Backend>,
 }
 
+/// A connection that is logged in. Requests are pipelined: the server answers them in the order in
+/// which they were first polled.
 pub(crate) struct Connection {
+    /// How it reached its server, for a lookout or a cancellation to reach the same one.
     pub(super) route: Arc<Route>,
+    /// The driver's handle. Pass what it returns through [`Self::request`].
     pub(crate) client: Arc<Client>,
     /// The server's major version.
     pub(super) version: Option<u32>,
     pub(super) traffic: Arc<Traffic>,
     opened: Instant,
-    /// Known while it is in a transaction.
+    /// The server's process, known while the connection is in a transaction.
     backend: Arc<Mutex<Option<Backend>>>,
     /// The answers to what was [sent](Self::send) since the last request.
-    unheard: Mutex<Vec<JoinHandle<Result<(), tokio_postgres::Error>>>>,
-    /// Held by the one request that is being looked after.
+    pending: Mutex<Vec<JoinHandle<Result<(), tokio_postgres::Error>>>>,
+    /// Held by the one request that the watchdog is looking after.
     watchdog_turn: Arc<tokio::sync::Mutex<()>>,
-    /// Why the watchdog hung up.
+    /// Why the watchdog hung up, if it did.
     silence: OnceLock<Error>,
-    losses: Arc<Mutex<Losses>>,
+    lost: Arc<Mutex<LostConnections>>,
+    /// The task that carries its messages. Aborting it hangs up.
     driver: AbortHandle,
     events: Events,
     /// Lets a process wait, before it exits, until this is dropped and its cancellation is sent.
-    goodbyes: TaskTrackerToken,
-    /// Nothing is running on it, or it was closed already.
-    is_quiet: AtomicBool,
+    closing: TaskTrackerToken,
+    /// Nothing is running on it, or it was closed already, so there is nothing to cancel.
+    is_idle: AtomicBool,
 }
 
 impl std::fmt::Debug for Connection {
@@ -79,7 +87,7 @@ impl std::fmt::Debug for Connection {
     }
 }
 
-/// The first column of the last row.
+/// The first column of the last row among `messages`.
 fn last_value(messages: &[SimpleQueryMessage]) -> Option<&str> {
     messages.iter().rev().find_map(|message| match message {
         SimpleQueryMessage::Row(row) => row.try_get(0).ok(),
@@ -88,15 +96,17 @@ fn last_value(messages: &[SimpleQueryMessage]) -> Option<&str> {
 }
 
 impl Connection {
+    /// Takes over a `link` that was made by `route`. `lost` and `closing` are shared by all the
+    /// connections to its database.
     pub(super) fn new(
         route: Route,
         link: Link,
-        losses: &Arc<Mutex<Losses>>,
+        lost: &Arc<Mutex<LostConnections>>,
         events: &Events,
-        goodbyes: &TaskTracker,
+        closing: &TaskTracker,
     ) -> Self {
         let driver = link.driver.abort_handle();
-        // Once the client is dropped, the driver says goodbye and ends by itself.
+        // Once the client is dropped, the driver closes the session and ends by itself.
         link.driver.detach();
         Self {
             route: Arc::new(route),
@@ -105,17 +115,18 @@ impl Connection {
             traffic: link.traffic,
             opened: Instant::now(),
             backend: Arc::default(),
-            unheard: Mutex::default(),
+            pending: Mutex::default(),
             watchdog_turn: Arc::default(),
             silence: OnceLock::new(),
-            losses: Arc::clone(losses),
+            lost: Arc::clone(lost),
             driver,
             events: events.clone(),
-            goodbyes: goodbyes.token(),
-            is_quiet: AtomicBool::new(false),
+            closing: closing.token(),
+            is_idle: AtomicBool::new(false),
         }
     }
 
+    /// The server's process behind the open transaction, once the answer to [`Self::begin`] is in.
     pub(super) fn backend(&self) -> Option<Backend> {
         self.backend.lock().clone()
     }
@@ -124,7 +135,7 @@ impl Connection {
     pub(super) fn may_be_lost(&self) -> bool {
         self.client.is_closed()
             || self
-                .losses
+                .lost
                 .lock()
                 .last_silence
                 .is_some_and(|silence| self.opened < silence)
@@ -145,6 +156,7 @@ impl Connection {
         &self.route.database
     }
 
+    /// Our error for one of the driver's. If the watchdog hung up, its reason is given instead.
     pub(crate) fn failure(&self, error: &tokio_postgres::Error) -> Error {
         self.silence
             .get()
@@ -152,68 +164,71 @@ impl Connection {
             .unwrap_or_else(|| failure(&self.route.database, error))
     }
 
+    /// Converts the driver's error in `result`, as [`Self::failure`] does.
     pub(crate) fn check<T>(&self, result: Result<T, tokio_postgres::Error>) -> Result<T> {
         result.map_err(|error| self.failure(&error))
     }
 
-    /// Every wait for the server goes through here. If the connection goes silent, it is closed,
-    /// which fails `request`.
+    /// Awaits `request` under the watchdog, as every wait for the server must. If the connection
+    /// goes silent it is closed, which fails `request`.
     pub(crate) async fn watched<T>(&self, request: impl Future<Output = T>) -> T {
         let mut request = std::pin::pin!(request);
         let silence = async {
-            tokio::time::sleep(FIRST_LOOK).await;
+            tokio::time::sleep(FIRST_LOOK_DELAY).await;
             let _only_one = self.watchdog_turn.lock().await;
             until_silent(&self.watchdog()).boxed().await
         };
-        tokio::select! {
+        let error = tokio::select! {
             biased;
             answer = &mut request => return answer,
-            error = silence => drop(self.silence.set(error)),
-        }
-        self.losses.lock().last_silence = Some(Instant::now());
+            error = silence => error,
+        };
+        self.silence.get_or_init(|| error);
+        self.lost.lock().last_silence = Some(Instant::now());
         self.driver.abort();
         request.await
     }
 
-    /// Every request goes through here, so that it fails with the cause if something sent before it
-    /// has failed.
-    pub(crate) async fn ask<T>(
+    /// Makes a request, and collects the answers to what was [sent](Self::send) before it. If one
+    /// of those has failed, its error is returned, since that is the cause of any failure of
+    /// `request`.
+    pub(crate) async fn request<T>(
         &self,
         request: impl Future<Output = Result<T, tokio_postgres::Error>>,
     ) -> Result<T, tokio_postgres::Error> {
-        let earlier = std::mem::take(&mut *self.unheard.lock());
+        let earlier = std::mem::take(&mut *self.pending.lock());
         let answer = self.watched(request).await;
-        futures::future::join_all(earlier)
+        for sent in futures::future::join_all(earlier)
             .await
             .into_iter()
             .flatten()
-            .collect::<Result<(), _>>()
-            .and(answer)
+        {
+            sent?;
+        }
+        answer
     }
 
-    /// Runs statements in one round trip, and returns the count of rows of each.
+    /// Like [`Self::run`], but with the driver's error, for a caller that acts on its SQLSTATE.
     pub(crate) async fn try_run(
         &self,
         statements: &str,
     ) -> Result<Vec<u64>, tokio_postgres::Error> {
-        let counts = self
-            .ask(self.client.simple_query(statements))
-            .await?
-            .into_iter()
-            .filter_map(|message| match message {
-                SimpleQueryMessage::CommandComplete(rows) => Some(rows),
-                _ => None,
-            });
+        let messages = self.request(self.client.simple_query(statements)).await?;
+        let counts = messages.into_iter().filter_map(|message| match message {
+            SimpleQueryMessage::CommandComplete(rows) => Some(rows),
+            _ => None,
+        });
         Ok(counts.collect())
     }
 
+    /// Runs statements in one round trip, and returns the count of rows of each.
     pub(crate) async fn run(&self, statements: &str) -> Result<Vec<u64>> {
         self.check(self.try_run(statements).await)
     }
 
-    /// Sends statements, and spares the round trip. The next request runs whatever becomes of them,
-    /// so they must be in a transaction, which their failure aborts, or that request must be
-    /// harmless alone.
+    /// Sends statements without waiting for their answer, which saves a round trip. The next
+    /// request runs whatever becomes of them. So they must be in a transaction, which their failure
+    /// aborts, or that request must be harmless alone.
     pub(crate) fn send(&self, statements: impl Into<String>) {
         let client = Arc::clone(&self.client);
         let statements = statements.into();
@@ -227,7 +242,7 @@ impl Connection {
         let mut answer = Box::pin(request);
         // The first poll sends it, ahead of any later request.
         let at_once = answer.as_mut().now_or_never();
-        self.unheard.lock().push(tokio::spawn(async move {
+        self.pending.lock().push(tokio::spawn(async move {
             if let Some(done) = at_once {
                 done
             } else {
@@ -265,13 +280,13 @@ impl Connection {
         let watchdog_turn = Arc::clone(&self.watchdog_turn);
         AbortOnDropHandle::new(tokio::spawn(async move {
             loop {
-                tokio::time::sleep(HEARTBEAT).await;
+                tokio::time::sleep(HEARTBEAT_INTERVAL).await;
                 let Some(client) = client.upgrade() else {
                     break;
                 };
                 let is_waiting = watchdog_turn.try_lock().is_err();
                 if !is_waiting
-                    && traffic.quiet_for() > HEARTBEAT
+                    && traffic.quiet_for() > HEARTBEAT_INTERVAL
                     && client.batch_execute("").await.is_err()
                 {
                     break;
@@ -290,17 +305,18 @@ impl Connection {
         } else {
             ""
         };
-        Ok(last_value(
-            &self
-                .ask(self.client.simple_query(&format!("{lift} {query}")))
-                .await?,
-        )
-        .map(str::to_owned))
+        let statements = format!("{lift} {query}");
+        let messages = self.request(self.client.simple_query(&statements)).await?;
+        Ok(last_value(&messages).map(str::to_owned))
     }
 
-    /// The query must return built-in types only: the driver looks up others with named statements.
+    /// The rows of a query. It must return built-in types only: the driver looks up others with
+    /// named statements.
     pub(crate) async fn rows(&self, query: &str, parameters: Parameters<'_>) -> Result<Vec<Row>> {
-        self.check(self.ask(self.client.query_typed(query, parameters)).await)
+        self.check(
+            self.request(self.client.query_typed(query, parameters))
+                .await,
+        )
     }
 
     /// The first column of every row.
@@ -322,15 +338,12 @@ impl Connection {
         query: &str,
         parameters: Parameters<'_>,
     ) -> Result<Option<T>> {
-        Ok(self
-            .column::<Option<T>>(query, parameters)
-            .await?
-            .into_iter()
-            .next()
-            .flatten())
+        let values = self.column::<Option<T>>(query, parameters).await?;
+        Ok(values.into_iter().next().flatten())
     }
 
-    /// A query whose one value is JSON text.
+    /// The one value of a query, which is JSON text, deserialized. `None` if there is no row or it
+    /// is NULL.
     pub(crate) async fn json<T: serde::de::DeserializeOwned>(
         &self,
         query: &str,
@@ -339,6 +352,7 @@ impl Connection {
         self.parse_json(self.value(query, parameters).await?)
     }
 
+    /// Deserializes JSON that the server has built. A mismatch is a fault of the protocol.
     pub(crate) fn parse_json<T: serde::de::DeserializeOwned>(
         &self,
         text: Option<String>,
@@ -353,35 +367,42 @@ impl Connection {
             })
     }
 
-    pub(super) fn set_quiet(&self, is_quiet: bool) {
-        self.is_quiet.store(is_quiet, Ordering::Relaxed);
+    /// Marks it as entering the pool or leaving it. Either way it is in no transaction.
+    pub(super) fn set_idle(&self, is_idle: bool) {
+        self.is_idle.store(is_idle, Ordering::Relaxed);
         *self.backend.lock() = None;
     }
 
-    /// Asks the server to stop the running statement, and says when it has been told.
+    /// Asks the server to stop the running statement. The future ends when the request is
+    /// delivered, or after [`SHUTDOWN_GRACE`].
     pub(crate) fn cancel(&self) -> impl Future<Output = ()> + Send + use<> {
         let token = self.client.cancel_token();
         let route = Arc::clone(&self.route);
-        async move { drop(tokio::time::timeout(GOODBYE, route.cancel(token)).await) }
+        async move {
+            let _ = tokio::time::timeout(SHUTDOWN_GRACE, route.cancel(token)).await;
+        }
     }
 
     /// Cancels and hangs up, which rolls back any transaction. A cancellation can arrive late, so
     /// the connection is never used again.
     pub(crate) fn close(&self) {
-        if self.is_quiet.swap(true, Ordering::Relaxed) {
+        if self.is_idle.swap(true, Ordering::Relaxed) {
             return;
         }
-        if self.may_be_lost() {
-            self.losses.lock().orphans.extend(self.backend());
+        if self.may_be_lost()
+            && let Some(backend) = self.backend()
+        {
+            self.lost.lock().orphans.push(backend);
         }
-        let (cancel, driver) = (self.cancel(), self.driver.clone());
+        let cancel = self.cancel();
+        let driver = self.driver.clone();
         match tokio::runtime::Handle::try_current() {
             Ok(runtime) => {
-                let goodbye = async move {
+                let hang_up = async move {
                     cancel.await;
                     driver.abort();
                 };
-                self.goodbyes.task_tracker().spawn_on(goodbye, &runtime);
+                self.closing.task_tracker().spawn_on(hang_up, &runtime);
             }
             Err(_) => driver.abort(),
         }

@@ -14,11 +14,16 @@ use tokio::process::{Child, Command};
 
 use crate::{Error, Events, Fault, Result};
 
-/// Runs a program until its standard input closes, which happens however this process dies.
+/// A shell script that runs a program until its standard input closes, which happens however this
+/// process dies.
 ///
 /// The data folder arrives as standard output and is kept as descriptor 9. Standard error is the
 /// log, whose lock is therefore held until the program has really gone.
-const WATCHDOG: &str = r#"exec 8<&0 9>&1 </dev/null >&2; (read _ <&8; kill -INT $$) >/dev/null 2>&1 9>&- & exec "$@" 8<&-"#;
+const SUPERVISOR: &str = concat!(
+    "exec 8<&0 9>&1 </dev/null >&2; ",
+    "(read _ <&8; kill -INT $$) >/dev/null 2>&1 9>&- & ",
+    r#"exec "$@" 8<&-"#,
+);
 
 /// A PostgreSQL server that keeps its data in a folder, and listens only on a private socket.
 ///
@@ -26,19 +31,24 @@ const WATCHDOG: &str = r#"exec 8<&0 9>&1 </dev/null >&2; (read _ <&8; kill -INT 
 /// time; another waits for it.
 #[derive(Debug)]
 pub struct LocalServer {
+    /// The folder of its socket, which only its account can enter.
     sockets: tempfile::TempDir,
     port: String,
     process: tokio::sync::Mutex<Child>,
 }
 
+/// Starts PostgreSQL's programs for one data folder.
 struct Launcher {
+    /// The folder that holds them.
     programs: PathBuf,
+    /// Whom they run as, if not as ourselves.
     account: Option<User>,
+    /// Takes their output. It is locked.
     log: File,
     log_path: PathBuf,
 }
 
-fn failed(what: &Path) -> impl Fn(std::io::Error) -> Error {
+fn setup_error(what: &Path) -> impl Fn(std::io::Error) -> Error {
     move |error| {
         Error::io(
             format!("cannot set up the local PostgreSQL at {}", what.display()),
@@ -57,8 +67,9 @@ impl LocalServer {
             ));
         }
         pramen_core::create_private_folder(folder)?;
-        let folder = &folder.canonicalize().map_err(failed(folder))?;
-        let (data, log_path) = (folder.join("data"), folder.join("server.log"));
+        let folder = &folder.canonicalize().map_err(setup_error(folder))?;
+        let data = folder.join("data");
+        let log_path = folder.join("server.log");
         let log = lock(&log_path, events).await?;
         let version = std::fs::read_to_string(data.join("PG_VERSION")).ok();
         let launcher = Launcher {
@@ -74,8 +85,8 @@ impl LocalServer {
             .prefix("pramen-")
             .permissions(PermissionsExt::from_mode(0o700))
             .tempdir_in("/tmp")
-            .map_err(failed(folder))?;
-        launcher.give(sockets.path())?;
+            .map_err(setup_error(folder))?;
+        launcher.chown(sockets.path())?;
         // Holding the lock proves that no server is left of the one that wrote this file.
         let pid_file = data.join("postmaster.pid");
         let _ = std::fs::remove_file(&pid_file);
@@ -98,14 +109,9 @@ impl LocalServer {
             &data,
             all.flat_map(|(name, value)| ["-c".to_owned(), format!("{name}={value}")]),
         )?;
-        while !std::fs::read_to_string(&pid_file).is_ok_and(|status| {
-            status
-                .lines()
-                .nth(7)
-                .is_some_and(|line| line.trim() == "ready")
-        }) {
-            if process.try_wait().map_err(failed(folder))?.is_some() {
-                return Err(launcher.refusal("postgres"));
+        while !is_ready(&pid_file) {
+            if process.try_wait().map_err(setup_error(folder))?.is_some() {
+                return Err(launcher.failure("postgres"));
             }
             tokio::time::sleep(Duration::from_millis(2)).await;
         }
@@ -132,17 +138,27 @@ impl LocalServer {
     }
 }
 
+/// Whether the server accepts connections, which it says on the eighth line of its `pid_file`.
+fn is_ready(pid_file: &Path) -> bool {
+    let status = std::fs::read_to_string(pid_file).unwrap_or_default();
+    status
+        .lines()
+        .nth(7)
+        .is_some_and(|line| line.trim() == "ready")
+}
+
+/// Opens the log at `path`, waits for its lock, which stands for the whole folder, and empties it.
 async fn lock(path: &Path, events: &Events) -> Result<File> {
     let log = OpenOptions::new()
         .create(true)
         .read(true)
         .append(true)
         .open(path)
-        .map_err(failed(path))?;
+        .map_err(setup_error(path))?;
     for attempt in 0.. {
         match log.try_lock() {
             Ok(()) => break,
-            Err(TryLockError::Error(error)) => return Err(failed(path)(error)),
+            Err(TryLockError::Error(error)) => return Err(setup_error(path)(error)),
             Err(TryLockError::WouldBlock) if attempt == 50 => events.notice(format!(
                 "waiting for another process that is using {}",
                 path.parent().unwrap_or(path).display()
@@ -150,7 +166,7 @@ async fn lock(path: &Path, events: &Events) -> Result<File> {
             Err(TryLockError::WouldBlock) => tokio::time::sleep(Duration::from_millis(20)).await,
         }
     }
-    log.set_len(0).map_err(failed(path))?;
+    log.set_len(0).map_err(setup_error(path))?;
     Ok(log)
 }
 
@@ -174,75 +190,75 @@ fn account(data: &Path) -> Result<Option<User>> {
     })
 }
 
-/// The folder of the programs that can open data of `version`, or else of the newest.
+/// The folder of the programs that can open data of `version`; for new data, the first that is
+/// found.
 fn programs(version: Option<&str>) -> Result<PathBuf> {
-    let chosen = std::env::var_os("PRAMEN_PG_BIN").map(|folder| vec![PathBuf::from(folder)]);
-    let candidates = chosen.unwrap_or_else(|| {
-        let on_path = std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default())
-            .collect::<Vec<_>>();
-        let packaged = (14..40).rev().flat_map(|major| {
-            [
-                format!("/usr/lib/postgresql/{major}/bin"),
-                format!("/usr/pgsql-{major}/bin"),
-                format!("/opt/homebrew/opt/postgresql@{major}/bin"),
-                format!("/usr/local/opt/postgresql@{major}/bin"),
-            ]
-        });
-        on_path
-            .into_iter()
-            .chain(packaged.map(PathBuf::from))
-            .collect()
-    });
-    let is_version = |folder: &Path, version: &str| {
-        let said = std::process::Command::new(folder.join("postgres"))
-            .arg("--version")
-            .output()
-            .map(|output| output.stdout)
-            .unwrap_or_default();
-        String::from_utf8_lossy(&said)
-            .split(' ')
-            .nth(2)
-            .and_then(|full| full.split(|c: char| !c.is_ascii_digit()).next())
-            == Some(version)
+    let real_folder = |folder: &PathBuf| {
+        let program = folder.join("postgres").canonicalize().ok()?;
+        Some(program.parent()?.to_owned())
     };
-    let mut usable = candidates
+    let found = program_folders()
         .iter()
-        .filter_map(|folder| {
-            Some(
-                folder
-                    .join("postgres")
-                    .canonicalize()
-                    .ok()?
-                    .parent()?
-                    .to_owned(),
-            )
-        })
-        .filter(|folder| folder.join("initdb").exists());
-    usable
-        .find(|folder| version.is_none_or(|version| is_version(folder, version)))
-        .ok_or_else(|| {
-            let wanted = version.map_or_else(
-                || "PostgreSQL's".to_owned(),
-                |version| format!("PostgreSQL {version}'s"),
-            );
-            Error::invalid(format!(
-                "`local:` needs {wanted} server programs, and they were not found"
-            ))
-            .with_help(
-                "install them (apt-get install postgresql, brew install postgresql@17), or name \
+        .filter_map(real_folder)
+        .filter(|folder| folder.join("initdb").exists())
+        .find(|folder| version.is_none_or(|version| has_version(folder, version)));
+    found.ok_or_else(|| {
+        let wanted = version.map_or_else(
+            || "PostgreSQL's".to_owned(),
+            |version| format!("PostgreSQL {version}'s"),
+        );
+        Error::invalid(format!(
+            "`local:` needs {wanted} server programs, and they were not found"
+        ))
+        .with_help(
+            "install them (apt-get install postgresql, brew install postgresql@17), or name \
                  their folder in PRAMEN_PG_BIN",
-            )
-        })
+        )
+    })
+}
+
+/// Where to look for the programs: in `PRAMEN_PG_BIN` alone if it is set; otherwise on the `PATH`,
+/// and then where packages put them, newest first.
+fn program_folders() -> Vec<PathBuf> {
+    if let Some(folder) = std::env::var_os("PRAMEN_PG_BIN") {
+        return vec![PathBuf::from(folder)];
+    }
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let packaged = (14..40).rev().flat_map(|major| {
+        [
+            format!("/usr/lib/postgresql/{major}/bin"),
+            format!("/usr/pgsql-{major}/bin"),
+            format!("/opt/homebrew/opt/postgresql@{major}/bin"),
+            format!("/usr/local/opt/postgresql@{major}/bin"),
+        ]
+    });
+    std::env::split_paths(&path)
+        .chain(packaged.map(PathBuf::from))
+        .collect()
+}
+
+/// Whether the server in `folder` is of the major version `major`. It prints its version as
+/// `postgres (PostgreSQL) 17.2`.
+fn has_version(folder: &Path, major: &str) -> bool {
+    let output = std::process::Command::new(folder.join("postgres"))
+        .arg("--version")
+        .output();
+    let printed = output.map(|output| output.stdout).unwrap_or_default();
+    let printed = String::from_utf8_lossy(&printed);
+    let version = printed.split(' ').nth(2);
+    version.and_then(|full| full.split(|c: char| !c.is_ascii_digit()).next()) == Some(major)
 }
 
 impl Launcher {
-    fn give(&self, path: &Path) -> Result<()> {
+    /// Hands `path` over to the server's account, if that is not our own.
+    fn chown(&self, path: &Path) -> Result<()> {
         self.account.as_ref().map_or(Ok(()), |user| {
             std::os::unix::fs::chown(path, Some(user.uid.as_raw()), Some(user.gid.as_raw()))
-                .map_err(failed(path))
+                .map_err(setup_error(path))
         })
     }
 
+    /// Starts `program` on `data`, under the [`SUPERVISOR`], with almost no environment.
     fn launch(
         &self,
         program: &str,
@@ -258,7 +274,7 @@ impl Launcher {
         };
         let mut command = Command::new("/bin/sh");
         command
-            .args(["-c", WATCHDOG, "sh"])
+            .args(["-c", SUPERVISOR, "sh"])
             .arg(self.programs.join(program))
             .arg("-D")
             .arg(path)
@@ -273,20 +289,21 @@ impl Launcher {
             .current_dir("/")
             .process_group(0)
             .stdin(Stdio::piped())
-            .stdout(File::open(data).map_err(failed(data))?)
-            .stderr(self.log.try_clone().map_err(failed(data))?);
+            .stdout(File::open(data).map_err(setup_error(data))?)
+            .stderr(self.log.try_clone().map_err(setup_error(data))?);
         if let Some(user) = &self.account {
             command.uid(user.uid.as_raw()).gid(user.gid.as_raw());
         }
-        command.spawn().map_err(failed(data))
+        command.spawn().map_err(setup_error(data))
     }
 
-    /// Works beside `data` and renames, so that a crash never leaves half a database there.
+    /// Runs `initdb`. It works beside `data` and renames, so that a crash never leaves half a
+    /// database there.
     async fn initialise(&self, folder: &Path, data: &Path) -> Result<()> {
         let fresh = folder.join("data.new");
         let _ = std::fs::remove_dir_all(&fresh);
         pramen_core::create_private_folder(&fresh)?;
-        self.give(&fresh)?;
+        self.chown(&fresh)?;
         let locale = if cfg!(target_os = "linux") {
             "--locale=C.UTF-8"
         } else {
@@ -304,21 +321,22 @@ impl Launcher {
             ]
             .map(str::to_owned),
         )?;
-        let _lifeline = initdb.stdin.take();
-        if !initdb.wait().await.map_err(failed(folder))?.success() {
-            return Err(self.refusal("initdb"));
+        let _open_stdin = initdb.stdin.take();
+        if !initdb.wait().await.map_err(setup_error(folder))?.success() {
+            return Err(self.failure("initdb"));
         }
         std::fs::rename(&fresh, data)
             .and_then(|()| File::open(folder)?.sync_all())
-            .map_err(failed(folder))
+            .map_err(setup_error(folder))
     }
 
-    fn refusal(&self, program: &str) -> Error {
-        let mut said = String::new();
+    /// The error for a `program` that has exited, with the last lines of the log.
+    fn failure(&self, program: &str) -> Error {
+        let mut output = String::new();
         let _ = (&self.log)
             .seek(SeekFrom::Start(0))
-            .and_then(|_| (&self.log).read_to_string(&mut said));
-        let last: Vec<&str> = said
+            .and_then(|_| (&self.log).read_to_string(&mut output));
+        let last: Vec<&str> = output
             .lines()
             .rev()
             .filter(|line| !line.is_empty())

@@ -10,25 +10,38 @@ use tokio_postgres::error::SqlState;
 
 use super::connection::Connection;
 use super::failure::has_code;
-use super::lookout::{Holder, Lookout, Sighting};
+use super::lookout::{Activity, Holder, Lookout};
 use super::watchdog::Wait;
 use crate::{Error, Fault, Result};
 
 /// How long a try waits in the lock's queue at first. Everyone who comes later waits behind it.
 const TRY_TIMEOUT: Duration = Duration::from_millis(300);
 const MAX_TRY_TIMEOUT: Duration = Duration::from_secs(10);
+/// The pause between tries doubles from this up to [`MAX_PAUSE`].
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const MAX_PAUSE: Duration = Duration::from_secs(1);
 
-/// How long the next try waits.
+/// How one try went.
+enum Try {
+    Done,
+    /// It did not get its lock, and was rolled back. `holders` is empty if they are not known.
+    TimedOut {
+        error: tokio_postgres::Error,
+        holders: Vec<Holder>,
+    },
+}
+
+/// Decides how long each try waits.
 struct TryTimeout {
+    /// The timeout while ordinary sessions hold the lock. It only ever grows.
     usual: Duration,
-    /// The transactions that were in the way when that was set.
+    /// The transactions that were in the way when `usual` was last set.
     in_the_way: Vec<Option<String>>,
 }
 
 impl TryTimeout {
-    /// For after a try that `holders` were in the way of; none if they are not known.
+    /// The timeout for the try after one that `holders` blocked. They are empty if they are not
+    /// known.
     fn next(&mut self, holders: &[Holder], deadlock_timeout: Duration) -> Duration {
         // Only a waiter that outlasts `deadlock_timeout` has the server cancel an autovacuum, or
         // look for a deadlock.
@@ -57,8 +70,10 @@ impl TryTimeout {
 
 impl Connection {
     /// Runs `statements`, which take a lock that keeps others out, within the open transaction.
-    /// While the lock is taken they are tried again and again, so that others get their turns in
-    /// between. `lock` names it, as in "a lock on t".
+    /// While someone else holds the lock they are tried again and again, so that others get their
+    /// turns in between. `lock` names it in messages, as in "a lock on t".
+    ///
+    /// It gives up on a deadlock, and once the session's own `lock_timeout` has passed.
     pub(crate) async fn run_in_short_tries(&self, statements: &str, lock: &str) -> Result<()> {
         let started = Instant::now();
         let mut timeouts = TryTimeout {
@@ -70,41 +85,14 @@ impl Connection {
         let mut pause = FIRST_PAUSE;
         let mut lookout: Option<Lookout> = None;
         loop {
-            let one_try = format!(
-                "SAVEPOINT lock_try; SET LOCAL lock_timeout = {}; {statements}; SET LOCAL \
-                 lock_timeout TO DEFAULT; RELEASE lock_try",
-                timeout.as_millis()
-            );
-            // The server names those in our way only while we wait.
-            let look = async {
-                let lookout = lookout.as_ref()?;
-                tokio::time::sleep(TRY_TIMEOUT / 3).await;
-                Some(lookout.look(self.backend().as_ref(), TRY_TIMEOUT).await)
-            };
-            let mut sighting = None;
-            let mut tried = std::pin::pin!(self.try_run(&one_try));
-            let outcome = tokio::select! {
-                outcome = &mut tried => outcome,
-                seen = look => {
-                    sighting = seen;
-                    tried.await
-                }
-            };
-            let error = match outcome {
-                Err(error) if has_code(&error, &SqlState::LOCK_NOT_AVAILABLE) => error,
-                outcome => return self.check(outcome).map(drop),
-            };
-            self.run("ROLLBACK TO lock_try; RELEASE lock_try").await?;
-            let holders = if let Some(Sighting::Blocked(holders)) = sighting {
-                holders
-            } else {
-                Vec::new()
-            };
+            let (error, holders) =
+                match self.try_once(statements, timeout, lookout.as_ref()).await? {
+                    Try::Done => return Ok(()),
+                    Try::TimedOut { error, holders } => (error, holders),
+                };
             if holders.iter().any(|holder| holder.waits_for_us) {
-                return Err(Error::external(
-                    Fault::Contention,
-                    format!("{}: a deadlock over {lock}", self.route.database),
-                ));
+                let message = format!("{}: a deadlock over {lock}", self.route.database);
+                return Err(Error::external(Fault::Contention, message));
             }
             match &lookout {
                 Some(lookout) if !holders.is_empty() => {
@@ -116,23 +104,62 @@ impl Connection {
             }
             let backend = self.backend();
             if !holders.is_empty() || pause == MAX_PAUSE {
-                let deadlock_timeout = backend
+                let seconds = backend
                     .as_ref()
                     .map_or(1.0, |backend| backend.deadlock_timeout);
-                timeout = timeouts.next(
-                    &holders,
-                    Duration::try_from_secs_f64(deadlock_timeout).unwrap_or_default(),
-                );
+                let deadlock_timeout = Duration::try_from_secs_f64(seconds).unwrap_or_default();
+                timeout = timeouts.next(&holders, deadlock_timeout);
             }
             let lock_timeout = backend.map_or(0.0, |backend| backend.lock_timeout);
             if lock_timeout > 0.0 && started.elapsed().as_secs_f64() >= lock_timeout {
                 return Err(self.failure(&error));
             }
+            // Most locks are had at the first try, so only a second one gets a lookout.
             if pause == FIRST_PAUSE {
                 lookout = Lookout::open(&self.route).await.ok();
             }
             tokio::time::sleep(pause.mul_f64(0.5 + fastrand::f64())).await;
             pause = MAX_PAUSE.min(pause * 2);
         }
+    }
+
+    /// Runs `statements` under a savepoint, and waits at most `timeout` for each of their locks.
+    async fn try_once(
+        &self,
+        statements: &str,
+        timeout: Duration,
+        lookout: Option<&Lookout>,
+    ) -> Result<Try> {
+        let one_try = format!(
+            "SAVEPOINT lock_try; SET LOCAL lock_timeout = {}; {statements}; SET LOCAL \
+             lock_timeout TO DEFAULT; RELEASE lock_try",
+            timeout.as_millis()
+        );
+        // The server names those in our way only while we wait.
+        let look = async {
+            let lookout = lookout?;
+            tokio::time::sleep(TRY_TIMEOUT / 3).await;
+            Some(lookout.look(self.backend().as_ref(), TRY_TIMEOUT).await)
+        };
+        let mut activity = None;
+        let mut tried = std::pin::pin!(self.try_run(&one_try));
+        let outcome = tokio::select! {
+            outcome = &mut tried => outcome,
+            seen = look => {
+                activity = seen;
+                tried.await
+            }
+        };
+        let error = match outcome {
+            Ok(_) => return Ok(Try::Done),
+            Err(error) if has_code(&error, &SqlState::LOCK_NOT_AVAILABLE) => error,
+            Err(error) => return Err(self.failure(&error)),
+        };
+        self.run("ROLLBACK TO lock_try; RELEASE lock_try").await?;
+        let holders = match activity {
+            Some(Activity::Blocked(holders)) => holders,
+            _ => Vec::new(),
+        };
+        Ok(Try::TimedOut { error, holders })
     }
 }

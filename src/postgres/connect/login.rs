@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use socket2::{SockRef, TcpKeepalive};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, UnixStream};
 use tokio_postgres::config::{ChannelBinding, SslMode, SslNegotiation};
 use tokio_postgres::error::{Severity, SqlState};
@@ -26,6 +27,7 @@ use crate::{Error, Events, Fault, Result};
 
 type Socket = Either<TcpStream, UnixStream>;
 
+/// Where a socket connects to.
 #[derive(Debug, Clone)]
 enum Address {
     Tcp(SocketAddr),
@@ -48,31 +50,33 @@ pub(super) struct Link {
     pub(super) client: Client,
     /// The task that carries its messages. Dropping it hangs up.
     pub(super) driver: AbortOnDropHandle<()>,
+    /// When it last carried anything.
     pub(super) traffic: Arc<Traffic>,
     /// The server's major version.
     pub(super) version: Option<u32>,
 }
 
 /// Why a login failed.
-pub(super) struct Refusal {
+pub(super) struct LoginFailure {
     pub(super) error: Error,
     /// The server, or a pooler, has answered. So the network works.
     pub(super) has_answered: bool,
     /// The other choice between TLS and none may succeed.
-    is_about_tls: bool,
+    may_depend_on_tls: bool,
 }
 
-impl From<Error> for Refusal {
+impl From<Error> for LoginFailure {
     fn from(error: Error) -> Self {
         Self {
             error,
             has_answered: false,
-            is_about_tls: false,
+            may_depend_on_tls: false,
         }
     }
 }
 
-/// Logs in to the first of the servers that will do.
+/// Logs in to the first of the servers that accepts us and is of a kind that is asked for. If none
+/// does, the error is the first server's.
 pub(super) async fn log_in(
     database: &Arc<str>,
     info: &Conninfo,
@@ -87,13 +91,16 @@ pub(super) async fn log_in(
         for server in &servers {
             match log_in_to(database, server, *kind, tls, events).await {
                 Ok(found) => return Ok(found),
-                Err(error) => drop(first_error.get_or_insert(error.at(&server.place))),
+                Err(error) => {
+                    first_error.get_or_insert(error.at(&server.location));
+                }
             }
         }
     }
-    Err(first_error.unwrap_or_else(|| Error::invalid("the connection string names no server")))
+    Err(first_error.unwrap_or_else(|| Error::internal("the connection string names no server")))
 }
 
+/// Tries each address of `server`, with TLS or without as its `sslmode` allows.
 async fn log_in_to(
     database: &Arc<str>,
     server: &Server,
@@ -101,14 +108,14 @@ async fn log_in_to(
     tls: &Tls,
     events: &Events,
 ) -> Result<(Route, Link)> {
-    let addresses = in_time(database, &server.config, addresses(server)).await?;
+    let addresses = within_connect_timeout(database, &server.config, addresses(server)).await?;
     let modes = if server.is_socket {
         &[SslMode::Disable]
     } else {
         tls.attempts
     };
     let mut first_error = None;
-    for address in addresses.map_err(|error| unreachable(database, &error))? {
+    for address in addresses.map_err(|error| connect_error(database, &error))? {
         let mut address_error = None;
         for mode in modes {
             let mut route = Route {
@@ -123,17 +130,18 @@ async fn log_in_to(
                 route.check_kind(&link.client, kind).await?;
                 Ok(link)
             };
-            let refusal: Refusal = match in_time(database, &server.config, attempt).await {
-                Ok(Ok(link)) => return Ok((route, link)),
-                Ok(Err(refusal)) => refusal,
-                Err(late) => late.into(),
-            };
-            address_error.get_or_insert(refusal.error.clone());
-            // What a server said is more use than the news that another address has none.
-            if refusal.has_answered {
+            let failed: LoginFailure =
+                match within_connect_timeout(database, &server.config, attempt).await {
+                    Ok(Ok(link)) => return Ok((route, link)),
+                    Ok(Err(failed)) => failed,
+                    Err(late) => late.into(),
+                };
+            address_error.get_or_insert(failed.error.clone());
+            // A server's own refusal is more use than another address's "connection refused".
+            if failed.has_answered {
                 first_error.clone_from(&address_error);
             }
-            if !refusal.is_about_tls {
+            if !failed.may_depend_on_tls {
                 break;
             }
         }
@@ -148,7 +156,11 @@ async fn log_in_to(
 }
 
 /// Bounds `work` by `connect_timeout`.
-async fn in_time<T>(database: &str, config: &Config, work: impl Future<Output = T>) -> Result<T> {
+async fn within_connect_timeout<T>(
+    database: &str,
+    config: &Config,
+    work: impl Future<Output = T>,
+) -> Result<T> {
     let timeout = config
         .get_connect_timeout()
         .copied()
@@ -162,13 +174,14 @@ async fn in_time<T>(database: &str, config: &Config, work: impl Future<Output = 
     tokio::time::timeout(timeout, work).await.map_err(late)
 }
 
-fn unreachable(database: &str, error: &io::Error) -> Error {
+fn connect_error(database: &str, error: &io::Error) -> Error {
     Error::external(
         Fault::Transport,
         format!("{database}: error connecting to server: {error}"),
     )
 }
 
+/// The socket's path, the `hostaddr`, or else what the host's name resolves to.
 async fn addresses(server: &Server) -> io::Result<Vec<Address>> {
     let Server { host, port, .. } = server;
     if server.is_socket {
@@ -188,6 +201,35 @@ async fn addresses(server: &Server) -> io::Result<Vec<Address>> {
     })
 }
 
+/// The leading number of a `server_version`, such as `17.2 (Debian)` or `18beta1`.
+fn major_version(version: &str) -> Option<u32> {
+    version
+        .split(|next: char| !next.is_ascii_digit())
+        .next()?
+        .parse()
+        .ok()
+}
+
+/// Drives a connection until it closes, and passes the server's warnings on to `events`.
+async fn forward_warnings(
+    mut messages: tokio_postgres::Connection<
+        impl AsyncRead + AsyncWrite + Unpin,
+        impl AsyncRead + AsyncWrite + Unpin,
+    >,
+    database: Arc<str>,
+    events: Events,
+) {
+    while let Some(Ok(message)) =
+        std::future::poll_fn(|context| messages.poll_message(context)).await
+    {
+        if let AsyncMessage::Notice(notice) = message
+            && notice.parsed_severity() == Some(Severity::Warning)
+        {
+            events.notice(format!("{database}: {}", notice.message()));
+        }
+    }
+}
+
 /// Whether a login stopped because the server asked for a password and `config` has none.
 fn lacks_password(config: &Config, handshake: &Handshake) -> bool {
     let is_needed = match handshake.auth_request() {
@@ -202,15 +244,15 @@ fn lacks_password(config: &Config, handshake: &Handshake) -> bool {
 }
 
 impl Route {
-    /// The server's warnings go to `events`.
-    pub(super) async fn connect(&self, events: &Events) -> Result<Link, Refusal> {
+    /// Opens a connection and logs in. The server's warnings go to `events`.
+    pub(super) async fn connect(&self, events: &Events) -> Result<Link, LoginFailure> {
         let Self {
             database, server, ..
         } = self;
         let socket = self
             .socket()
             .await
-            .map_err(|error| unreachable(database, &error))?;
+            .map_err(|error| connect_error(database, &error))?;
         let allowed = server.require_auth.clone();
         let socket_check = match (
             server.config.get_ssl_mode(),
@@ -235,41 +277,24 @@ impl Route {
         };
         let socket = ObservedStream::new(socket, observer.clone(), socket_check);
         let connected = server.config.connect_raw(socket, tls).await;
-        let (client, mut messages) =
+        let (client, messages) =
             connected.map_err(|error| self.explain(&error, &observer.handshake))?;
-        let version = messages.parameter("server_version").and_then(|text| {
-            text.split(|next: char| !next.is_ascii_digit())
-                .next()?
-                .parse()
-                .ok()
-        });
-        let database = Arc::clone(database);
-        let events = events.clone();
-        let driver = tokio::spawn(async move {
-            while let Some(Ok(message)) =
-                std::future::poll_fn(|context| messages.poll_message(context)).await
-            {
-                if let AsyncMessage::Notice(notice) = message
-                    && notice.parsed_severity() == Some(Severity::Warning)
-                {
-                    events.notice(format!("{database}: {}", notice.message()));
-                }
-            }
-        });
+        let version = messages.parameter("server_version").and_then(major_version);
+        let forward = forward_warnings(messages, Arc::clone(database), events.clone());
         Ok(Link {
             client,
-            driver: AbortOnDropHandle::new(driver),
+            driver: AbortOnDropHandle::new(tokio::spawn(forward)),
             traffic: observer.traffic,
             version,
         })
     }
 
     /// What the driver's `error` means, given how far the login got.
-    fn explain(&self, error: &tokio_postgres::Error, handshake: &Handshake) -> Refusal {
+    fn explain(&self, error: &tokio_postgres::Error, handshake: &Handshake) -> LoginFailure {
         let config = &self.server.config;
         // One of our own errors comes from `require_auth`, which has seen the server's request.
         if let Some(ours) = Error::find(error) {
-            return Refusal {
+            return LoginFailure {
                 has_answered: true,
                 ..ours.into()
             };
@@ -284,11 +309,11 @@ impl Route {
         // The driver refuses this pair before it sends anything.
         let is_direct_tls_optional = config.get_ssl_mode() == SslMode::Prefer
             && config.get_ssl_negotiation() == SslNegotiation::Direct;
-        Refusal {
+        LoginFailure {
             error: failure(&self.database, error),
             has_answered: error.as_db_error().is_some(),
             // `pg_hba.conf` may admit only one of the two kinds of connection.
-            is_about_tls: has_code(error, &SqlState::INVALID_AUTHORIZATION_SPECIFICATION)
+            may_depend_on_tls: has_code(error, &SqlState::INVALID_AUTHORIZATION_SPECIFICATION)
                 || handshake.has_tls_failed()
                 || is_direct_tls_optional,
         }
@@ -305,6 +330,7 @@ impl Route {
         let _ = token.cancel_query_raw(socket, tls).await;
     }
 
+    /// Connects, with the TCP options of the connection string.
     async fn socket(&self) -> io::Result<Socket> {
         let config = &self.server.config;
         let stream = match &self.address {
@@ -327,7 +353,8 @@ impl Route {
         Ok(Either::Left(stream))
     }
 
-    async fn check_kind(&self, client: &Client, kind: ServerKind) -> Result<(), Refusal> {
+    /// Fails unless the server behind `client` is of `kind`.
+    async fn check_kind(&self, client: &Client, kind: ServerKind) -> Result<(), LoginFailure> {
         let (condition, otherwise) = match kind {
             ServerKind::Any => return Ok(()),
             ServerKind::ReadWrite => (
@@ -355,7 +382,7 @@ impl Route {
             "{}: the server {otherwise}, so it does not meet target_session_attrs",
             self.database
         );
-        Err(Refusal {
+        Err(LoginFailure {
             has_answered: true,
             ..Error::external(Fault::Server, message).into()
         })

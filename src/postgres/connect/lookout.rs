@@ -10,19 +10,22 @@ use super::login::{Link, Route};
 use crate::Events;
 use crate::sql::quote::{joined, literal};
 
-/// For logging in, and for each question.
-const TIMEOUT: Duration = Duration::from_secs(10);
+/// The limit for logging in, and for each statement.
+const LOOKOUT_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// The advisory lock that every run's transaction holds in shared mode. Such a transaction sends
-/// something every few seconds for as long as its process lives, and can reach the server.
-pub(crate) const RUN_MARK: (u32, u32) = (0x7072_616d, 1);
+/// The key of the advisory lock that every run's transaction holds in shared mode, by which other
+/// runs know it for one of pramen's. Such a transaction sends something every few seconds for as
+/// long as its process lives and can reach the server.
+pub(crate) const RUN_LOCK: (u32, u32) = (0x7072_616d, 1);
 
 /// The server's process behind one transaction. Behind a pooler, each transaction may have another.
 #[derive(Debug, Clone, Deserialize)]
 pub(super) struct Backend {
     pub(super) pid: i32,
-    /// These two are seconds since 1970, with all their digits.
+    /// Seconds since 1970, as text to keep all their digits. It tells this transaction from a later
+    /// one with the same `pid`.
     transaction_start: String,
+    /// In the same form. It tells this server from another at the same address.
     server_start: String,
     /// In seconds, as the user or the role has set it; 0 for none.
     pub(super) lock_timeout: f64,
@@ -53,16 +56,18 @@ impl Backend {
 pub(super) struct Holder {
     /// 0 for a prepared transaction.
     pub(super) pid: i32,
+    /// `None` for a process of the server's own, and for a prepared transaction.
     role: Option<String>,
     application: Option<String>,
+    /// As in `pg_stat_activity`, such as `idle in transaction`.
     state: Option<String>,
     transaction_seconds: Option<f64>,
-    /// It names its transaction, and unlike the times is shown to every role.
+    /// An id of its transaction. Unlike the times, the server shows this to every role.
     pub(super) virtual_transaction: Option<String>,
     /// It waits, perhaps by way of others, for a lock of ours.
     pub(super) waits_for_us: bool,
-    /// Only for a run of pramen's that waits for its client: a text that changes whenever that
-    /// sends something.
+    /// Set only for a run of pramen's whose backend waits for its client: a text that changes
+    /// whenever the client sends something.
     pub(super) last_heard: Option<String>,
     /// How long it has been between statements.
     pub(super) idle_seconds: Option<f64>,
@@ -111,11 +116,13 @@ impl fmt::Display for Holder {
     }
 }
 
+/// What the server is doing for a connection that waits.
 #[derive(Debug, Clone, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Sighting {
+pub(super) enum Activity {
     /// The server is carrying out the request.
     Working,
+    /// The request waits for a lock, behind these sessions.
     Blocked(Vec<Holder>),
     /// The server has no request of ours, or is stuck sending its answer.
     NotWorking,
@@ -126,8 +133,9 @@ pub(super) enum Sighting {
     Unknown,
 }
 
-/// Outside a transaction no process is known to be ours, so any statement of this role and
-/// application counts that began since we last sent or heard anything, and that is not new.
+/// The query for an [`Activity`], as JSON. Outside a transaction no process is known to be ours, so
+/// any statement of this role and application counts that began since we last sent or heard
+/// anything, and that is not new.
 const LOOK: &str = "
 WITH RECURSIVE own AS (
     SELECT pid, wait_event_type FROM pg_catalog.pg_stat_activity WHERE CASE WHEN $1 IS NOT NULL \
@@ -164,15 +172,17 @@ SELECT CASE
                     to_json(text 'working')
     ELSE to_json(text 'not_working') END::text";
 
+/// A second connection to the server of one that waits.
 pub(super) struct Lookout {
     link: Link,
-    /// That of the connection which it looks after.
+    /// The `application_name` of the connection that it looks after.
     application: String,
 }
 
 impl Lookout {
-    /// If it fails, that is a sighting too.
-    pub(super) async fn open(route: &Route) -> Result<Self, Sighting> {
+    /// Connects by `route`. A failure says something of the server too, and is returned as an
+    /// [`Activity`].
+    pub(super) async fn open(route: &Route) -> Result<Self, Activity> {
         let mut route = route.clone();
         let application = route
             .server
@@ -181,33 +191,36 @@ impl Lookout {
             .unwrap_or_default()
             .to_owned();
         route.server.config.application_name("pramen lookout");
-        match tokio::time::timeout(TIMEOUT, route.connect(&Events::default())).await {
+        match tokio::time::timeout(LOOKOUT_TIMEOUT, route.connect(&Events::default())).await {
             Ok(Ok(link)) => Ok(Self { link, application }),
-            Ok(Err(refusal)) if refusal.has_answered => Err(Sighting::Unknown),
-            _ => Err(Sighting::Unreachable),
+            Ok(Err(refusal)) if refusal.has_answered => Err(Activity::Unknown),
+            _ => Err(Activity::Unreachable),
         }
     }
 
-    /// What `backend` is doing, or else the statement of a connection that has been `quiet` for so
-    /// long.
-    pub(super) async fn look(&self, backend: Option<&Backend>, quiet: Duration) -> Sighting {
+    /// What `backend` is doing. Without one, it looks for the statement of a connection that has
+    /// been `quiet` for so long.
+    pub(super) async fn look(&self, backend: Option<&Backend>, quiet: Duration) -> Activity {
         let parameters: [(&(dyn ToSql + Sync), Type); 6] = [
             (&backend.map(|backend| backend.pid), Type::INT4),
             (&backend.map(|backend| &backend.server_start), Type::TEXT),
             (&self.application, Type::TEXT),
             (&quiet.as_secs_f64(), Type::FLOAT8),
-            (&RUN_MARK.0, Type::OID),
-            (&RUN_MARK.1, Type::OID),
+            (&RUN_LOCK.0, Type::OID),
+            (&RUN_LOCK.1, Type::OID),
         ];
-        let row =
-            tokio::time::timeout(TIMEOUT, self.link.client.query_typed_one(LOOK, &parameters))
-                .await;
+        let row = tokio::time::timeout(
+            LOOKOUT_TIMEOUT,
+            self.link.client.query_typed_one(LOOK, &parameters),
+        )
+        .await;
         let read = || serde_json::from_str(row.ok()?.ok()?.try_get(0).ok()?).ok();
-        read().unwrap_or(Sighting::Unknown)
+        read().unwrap_or(Activity::Unknown)
     }
 
-    /// Runs `statement`, if the server will.
+    /// Runs `statement`, and ignores any failure.
     pub(super) async fn run(&self, statement: &str) {
-        let _ = tokio::time::timeout(TIMEOUT, self.link.client.batch_execute(statement)).await;
+        let _ =
+            tokio::time::timeout(LOOKOUT_TIMEOUT, self.link.client.batch_execute(statement)).await;
     }
 }

@@ -26,14 +26,14 @@ mod settings;
 mod tls;
 mod watchdog;
 
-pub(super) use self::connection::{COMMIT, Connection, GOODBYE, Parameters, READ_COMMITTED};
+pub(super) use self::connection::{COMMIT, Connection, Parameters, READ_COMMITTED, SHUTDOWN_GRACE};
 pub(crate) use self::database::Database;
 pub(super) use self::database::database_identity;
 pub(crate) use self::databases::Databases;
 pub(super) use self::failure::{has_code, is_statement_error};
 pub use self::local::LocalServer;
-pub(super) use self::lookout::RUN_MARK;
+pub(super) use self::lookout::RUN_LOCK;
 #[cfg(feature = "cluster")]
 pub(crate) use self::reference::Reference;
 pub(super) use self::settings::in_utc;
-pub(super) use self::watchdog::HEARTBEAT;
+pub(super) use self::watchdog::HEARTBEAT_INTERVAL;

@@ -21,10 +21,12 @@ use super::require_auth::{AuthCheck, RequireAuth};
 pub(super) struct Traffic(Mutex<Instant>);
 
 impl Traffic {
+    /// Starts the clock now.
     pub(super) fn new() -> Arc<Self> {
         Arc::new(Self(Mutex::new(Instant::now())))
     }
 
+    /// How long ago the last byte went either way.
     pub(super) fn quiet_for(&self) -> Duration {
         self.0.lock().elapsed()
     }

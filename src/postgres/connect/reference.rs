@@ -6,11 +6,11 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::conninfo::pair;
-use super::database::Database;
+use super::database::{Database, LOCAL_PREFIX};
 use crate::{Error, Events, Result};
 
-/// Nothing that is a secret, names a file, or (as `hostaddr` does) could send one host's password
-/// to another.
+/// The parameters that are sent. None is a secret, names a file, or (as `hostaddr` does) could send
+/// one host's password to another.
 const SHARED: [&str; 9] = [
     "host",
     "port",
@@ -23,24 +23,28 @@ const SHARED: [&str; 9] = [
     "require_auth",
 ];
 
+/// Names a database to a worker, which must find its own way to log in there.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Reference {
+    /// The attached name.
     name: String,
     /// The environment's variable that holds its address, if one does.
     variable: Option<String>,
+    /// Those of the [`SHARED`] parameters that its address sets.
     parameters: BTreeMap<String, String>,
+    /// Identifies the running database, so that the worker can tell that it has reached the same
+    /// one.
     instance: String,
 }
 
 impl Reference {
-    /// SQL knows `database` as `name`.
+    /// A reference to `database`, which SQL knows as `name`.
     pub(crate) async fn to(name: &str, database: &Database) -> Result<Self> {
         let instance = database.facts().await?.instance.clone();
-        let info = database.way_in.get().map(|way_in| &way_in.info);
-        let value = |key| {
-            info?
-                .get(key)
-                .or_else(|| info?.get("hostaddr").filter(|_| key == "host"))
+        let info = database.login.get().map(|login| &login.info);
+        let value = |key| match info?.get(key) {
+            None if key == "host" => info?.get("hostaddr"),
+            value => value,
         };
         let variable = std::env::vars_os().find(|(_, value)| *value == *database.address);
         Ok(Self {
@@ -54,14 +58,13 @@ impl Reference {
         })
     }
 
-    /// The same database from here: by the first of this machine's own addresses that reaches it,
-    /// or else by the shared parameters, with only those passwords that are kept for that very
-    /// host.
-    pub(crate) async fn resolve(
+    /// The databases that may be this one, in the order to try them: by this machine's own
+    /// addresses, and then by the shared parameters.
+    fn candidates(
         &self,
         configured: &BTreeMap<String, String>,
         events: &Events,
-    ) -> Result<Arc<Database>> {
+    ) -> Result<Vec<Arc<Database>>> {
         let variables = self
             .variable
             .as_deref()
@@ -73,7 +76,7 @@ impl Reference {
             .cloned()
             .into_iter()
             .chain(variables)
-            .filter(|address| !address.starts_with("local:"));
+            .filter(|address| !address.starts_with(LOCAL_PREFIX));
         let shared: String = SHARED
             .iter()
             .filter_map(|key| Some(pair(key, self.parameters.get(*key)?)))
@@ -84,24 +87,37 @@ impl Reference {
         };
         let is_own_server =
             is_as_here("host", "PGHOST", "") && is_as_here("port", "PGPORT", "5432");
-        let heeds = |variable: &str| {
+        let reads_variable = |variable: &str| {
             is_own_server || ["HOME", "PGPASSFILE", "PGSSLROOTCERT"].contains(&variable)
         };
         let mut candidates: Vec<_> = own
             .filter_map(|address| Database::try_new(&self.name, &address, events.clone()).ok())
             .collect();
-        candidates.push(Database::heeding(
+        candidates.push(Database::with_environment(
             &self.name,
             &shared,
-            &heeds,
+            &reads_variable,
             events.clone(),
         )?);
+        Ok(candidates)
+    }
+
+    /// Reaches the database from this machine: by the first of its own addresses that leads there,
+    /// or else by the shared parameters, with only those passwords that are kept for that very
+    /// host. `configured` has this machine's addresses by name.
+    pub(crate) async fn resolve(
+        &self,
+        configured: &BTreeMap<String, String>,
+        events: &Events,
+    ) -> Result<Arc<Database>> {
         let mut failure = None;
-        for database in candidates {
+        for database in self.candidates(configured, events)? {
             match database.facts().await {
                 Ok(facts) if facts.instance == self.instance => return Ok(database),
                 Ok(_) => {}
-                Err(error) => drop(failure.get_or_insert(error)),
+                Err(error) => {
+                    failure.get_or_insert(error);
+                }
             }
         }
         let name = &self.name;

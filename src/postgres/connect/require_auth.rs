@@ -52,6 +52,7 @@ impl RequireAuth {
         ))
     }
 
+    /// Fails unless the method that `code` asks for is allowed.
     fn check(&self, code: u32) -> Result<()> {
         let asked = METHODS
             .iter()
@@ -74,12 +75,13 @@ pub(super) struct AuthCheck {
     allowed: Option<RequireAuth>,
     /// The one byte that answers a request for TLS is still to come.
     awaits_tls_answer: bool,
-    /// A message's type, its length and its code.
+    /// The first message's type, length and code, as far as they have come.
     header: Vec<u8>,
     is_done: bool,
 }
 
 impl AuthCheck {
+    /// For a stream that starts with the server's first message: a plain socket, or a TLS session.
     pub(super) fn of_first_message(allowed: Option<RequireAuth>) -> Self {
         Self {
             allowed,

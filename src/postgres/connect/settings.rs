@@ -6,12 +6,13 @@ use super::connection::Connection;
 use crate::Result;
 
 impl Connection {
-    /// Does `work` with room for the server to sort and hash, as far as its own memory suggests.
+    /// Does `work` with room for the server to sort and hash, and without JIT compilation. The
+    /// limits are never lowered, and never raised past the server's `shared_buffers`.
     pub(crate) async fn with_memory<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
-        let raise = |setting: &str, most: &str| {
+        let raise = |setting: &str, limit: &str| {
             format!(
                 "set_config('{setting}', greatest(pg_size_bytes(current_setting('{setting}')), \
-                 least(pg_size_bytes('{most}'), \
+                 least(pg_size_bytes('{limit}'), \
                  pg_size_bytes(current_setting('shared_buffers')))) / 1024 || 'kB', true)"
             )
         };

@@ -1,11 +1,12 @@
-//! libpq's `sslmode`s, on rustls.
+//! TLS as libpq's parameters configure it (`sslmode`, certificates and versions), on rustls.
 
-use std::path::Path;
+use std::fmt::Display;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rustls::client::WebPkiServerVerifier;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::crypto::{WebPkiSupportedAlgorithms, ring};
+use rustls::crypto::{CryptoProvider, WebPkiSupportedAlgorithms, ring};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{
     CertificateDer, CertificateRevocationListDer, PrivateKeyDer, ServerName, UnixTime,
@@ -20,13 +21,15 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 use super::conninfo::Conninfo;
 use crate::{Error, Result};
 
+/// How the connections to one database use TLS.
 #[derive(Clone)]
 pub(super) struct Tls {
     pub(super) connector: MakeRustlsConnect,
-    /// What to try, in order.
+    /// The driver's modes to try, in order.
     pub(super) attempts: &'static [SslMode],
 }
 
+/// Every item of one kind in a PEM file.
 fn read_all<T: PemObject>(path: &Path) -> Result<Vec<T>> {
     let items = T::pem_file_iter(path).and_then(Iterator::collect);
     items.map_err(|error| Error::invalid(format!("cannot read {}: {error}", path.display())))
@@ -54,99 +57,31 @@ fn versions(info: &Conninfo) -> Result<Vec<&'static SupportedProtocolVersion>> {
 }
 
 impl Tls {
+    /// Checks the TLS parameters of `info`, and reads the files that they name.
     pub(super) fn try_new(info: &Conninfo) -> Result<Self> {
-        let wrong =
-            |error: &dyn std::fmt::Display| Error::invalid(format!("cannot set up TLS: {error}"));
-        let uses_system_roots = info.get("sslrootcert") == Some("system");
-        let mode = info.get("sslmode").unwrap_or(if uses_system_roots {
-            "verify-full"
-        } else {
-            "prefer"
-        });
-        let attempts: &[SslMode] = match mode {
-            _ if uses_system_roots && mode != "verify-full" => {
-                return Err(Error::invalid(
-                    "sslrootcert=system needs sslmode=verify-full",
-                ));
-            }
-            "disable" => &[SslMode::Disable],
-            "allow" => &[SslMode::Disable, SslMode::Require],
-            "prefer" => &[SslMode::Prefer, SslMode::Disable],
-            "require" | "verify-ca" | "verify-full" => &[SslMode::Require],
-            _ => {
-                return Err(Error::invalid(
-                    "sslmode must be disable, allow, prefer, require, verify-ca or verify-full",
-                ));
-            }
-        };
-        let file = |key, default| info.file(key, default).filter(|_| mode != "disable");
-        // As in libpq, a root certificate that is there is used, whatever the mode.
-        let roots: Vec<CertificateDer> = match file("sslrootcert", ".postgresql/root.crt") {
-            _ if uses_system_roots => rustls_native_certs::load_native_certs().certs,
-            Some(path) if path.exists() || mode.starts_with("verify") => read_all(&path)?,
-            _ => Vec::new(),
-        };
-        if roots.is_empty() && mode.starts_with("verify") {
-            return Err(
-                Error::invalid(format!("sslmode={mode} needs a root certificate")).with_help(
-                    "name its file in sslrootcert, put it in ~/.postgresql/root.crt, or use \
-                     sslrootcert=system",
-                ),
-            );
-        }
+        let mode = Mode::of(info)?;
         // The other provider would be a second library of cryptography beside the HTTP clients'
         // own.
         #[allow(deprecated)]
         let provider = Arc::new(ring::default_provider());
-        let mut chain = None;
-        if !roots.is_empty() {
-            let mut store = RootCertStore::empty();
-            store.add_parsable_certificates(roots.iter().cloned());
-            let revoked: Vec<CertificateRevocationListDer> = file("sslcrl", ".postgresql/root.crl")
-                .map(|path| read_all(&path))
-                .transpose()?
-                .unwrap_or_default();
-            chain = Some(
-                WebPkiServerVerifier::builder_with_provider(Arc::new(store), Arc::clone(&provider))
-                    .with_crls(revoked)
-                    .build()
-                    .map_err(|error| wrong(&error))?,
-            );
-        }
-        let verifier = Verifier {
-            accepts_unparsed: chain.is_none() && info.get("channel_binding") != Some("require"),
-            chain,
-            roots,
-            checks_name: mode == "verify-full",
-            algorithms: provider.signature_verification_algorithms,
-        };
+        let verifier = Verifier::try_new(info, mode, &provider)?;
         let builder = ClientConfig::builder_with_provider(provider)
             .with_protocol_versions(&versions(info)?)
-            .map_err(|error| wrong(&error))?;
-        let builder = builder
+            .map_err(setup_error)?
             .dangerous()
             .with_custom_certificate_verifier(Arc::new(verifier));
-        let certificate = match info.get("sslcertmode").unwrap_or("allow") {
-            "allow" => file("sslcert", ".postgresql/postgresql.crt"),
-            "disable" => None,
-            _ => {
-                return Err(Error::invalid(
-                    "of the values of sslcertmode, only allow and disable are supported",
-                ));
-            }
-        };
-        let mut config = match certificate {
+        let mut config = match client_certificate(info, mode)? {
             Some(certificate) => {
-                let key = file("sslkey", ".postgresql/postgresql.key")
-                    .map(|path| read_all::<PrivateKeyDer>(&path))
-                    .transpose()?
-                    .and_then(|mut keys| keys.pop());
+                let key = match mode.file(info, "sslkey", ".postgresql/postgresql.key") {
+                    Some(path) => read_all::<PrivateKeyDer>(&path)?.pop(),
+                    None => None,
+                };
+                let chain = read_all(&certificate)?;
+                let key =
+                    key.ok_or_else(|| setup_error("sslcert needs an unencrypted key in sslkey"))?;
                 builder
-                    .with_client_auth_cert(
-                        read_all(&certificate)?,
-                        key.ok_or_else(|| wrong(&"sslcert needs an unencrypted key in sslkey"))?,
-                    )
-                    .map_err(|error| wrong(&error))?
+                    .with_client_auth_cert(chain, key)
+                    .map_err(setup_error)?
             }
             None => builder.with_no_client_auth(),
         };
@@ -154,17 +89,118 @@ impl Tls {
         config.alpn_protocols = vec![b"postgresql".to_vec()];
         Ok(Self {
             connector: MakeRustlsConnect::new(config),
-            attempts,
+            attempts: mode.attempts(),
         })
     }
 }
 
+fn setup_error(error: impl Display) -> Error {
+    Error::invalid(format!("cannot set up TLS: {error}"))
+}
+
+fn uses_system_roots(info: &Conninfo) -> bool {
+    info.get("sslrootcert") == Some("system")
+}
+
+/// A value of `sslmode`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Mode {
+    Disable,
+    Allow,
+    Prefer,
+    Require,
+    VerifyCa,
+    VerifyFull,
+}
+
+impl Mode {
+    fn of(info: &Conninfo) -> Result<Self> {
+        Ok(match info.get("sslmode") {
+            None if uses_system_roots(info) => Self::VerifyFull,
+            Some("verify-full") => Self::VerifyFull,
+            _ if uses_system_roots(info) => {
+                return Err(Error::invalid(
+                    "sslrootcert=system needs sslmode=verify-full",
+                ));
+            }
+            Some("disable") => Self::Disable,
+            Some("allow") => Self::Allow,
+            None | Some("prefer") => Self::Prefer,
+            Some("require") => Self::Require,
+            Some("verify-ca") => Self::VerifyCa,
+            Some(_) => {
+                return Err(Error::invalid(
+                    "sslmode must be disable, allow, prefer, require, verify-ca or verify-full",
+                ));
+            }
+        })
+    }
+
+    /// The driver's modes to try, in order.
+    fn attempts(self) -> &'static [SslMode] {
+        match self {
+            Self::Disable => &[SslMode::Disable],
+            Self::Allow => &[SslMode::Disable, SslMode::Require],
+            Self::Prefer => &[SslMode::Prefer, SslMode::Disable],
+            Self::Require | Self::VerifyCa | Self::VerifyFull => &[SslMode::Require],
+        }
+    }
+
+    /// The file that the parameter `key` names, or its `default`. Without TLS no file is read.
+    fn file(self, info: &Conninfo, key: &str, default: &str) -> Option<PathBuf> {
+        if self == Self::Disable {
+            None
+        } else {
+            info.file(key, default)
+        }
+    }
+}
+
+/// The certificates to trust. As in libpq, a root certificate that is there is used, whatever the
+/// mode.
+fn root_certificates(info: &Conninfo, mode: Mode) -> Result<Vec<CertificateDer<'static>>> {
+    let needs_root = matches!(mode, Mode::VerifyCa | Mode::VerifyFull);
+    let roots = match mode.file(info, "sslrootcert", ".postgresql/root.crt") {
+        _ if uses_system_roots(info) => rustls_native_certs::load_native_certs().certs,
+        Some(path) if path.exists() || needs_root => read_all(&path)?,
+        _ => Vec::new(),
+    };
+    if roots.is_empty() && needs_root {
+        let name = if mode == Mode::VerifyCa {
+            "verify-ca"
+        } else {
+            "verify-full"
+        };
+        let error = Error::invalid(format!("sslmode={name} needs a root certificate"));
+        return Err(error.with_help(
+            "name its file in sslrootcert, put it in ~/.postgresql/root.crt, or use \
+             sslrootcert=system",
+        ));
+    }
+    Ok(roots)
+}
+
+/// The file of the certificate that we show to the server, if there is one.
+fn client_certificate(info: &Conninfo, mode: Mode) -> Result<Option<PathBuf>> {
+    match info.get("sslcertmode").unwrap_or("allow") {
+        "allow" => Ok(mode.file(info, "sslcert", ".postgresql/postgresql.crt")),
+        "disable" => Ok(None),
+        _ => Err(Error::invalid(
+            "of the values of sslcertmode, only allow and disable are supported",
+        )),
+    }
+}
+
+/// Checks a server's certificate as strictly as libpq would, which is less strictly than rustls
+/// does.
 #[derive(Debug)]
 struct Verifier {
-    /// Without it, any certificate will do.
+    /// Checks it against `roots`. Without any roots, every certificate is accepted.
     chain: Option<Arc<WebPkiServerVerifier>>,
     roots: Vec<CertificateDer<'static>>,
+    /// It must be for the host that we asked for.
     checks_name: bool,
+    /// Nothing rests on it, so one that cannot be parsed is accepted.
     accepts_unparsed: bool,
     algorithms: WebPkiSupportedAlgorithms,
 }
@@ -172,9 +208,32 @@ struct Verifier {
 type Checked<T> = Result<T, rustls::Error>;
 
 impl Verifier {
-    /// Certificates of X.509 version 1, which PostgreSQL's own manual makes, cannot be parsed here.
-    /// That is no obstacle where nothing rests on the certificate.
-    fn excuse(
+    fn try_new(info: &Conninfo, mode: Mode, provider: &Arc<CryptoProvider>) -> Result<Self> {
+        let roots = root_certificates(info, mode)?;
+        let mut chain = None;
+        if !roots.is_empty() {
+            let mut store = RootCertStore::empty();
+            store.add_parsable_certificates(roots.iter().cloned());
+            let revoked: Vec<CertificateRevocationListDer> =
+                match mode.file(info, "sslcrl", ".postgresql/root.crl") {
+                    Some(path) => read_all(&path)?,
+                    None => Vec::new(),
+                };
+            let builder =
+                WebPkiServerVerifier::builder_with_provider(Arc::new(store), Arc::clone(provider));
+            chain = Some(builder.with_crls(revoked).build().map_err(setup_error)?);
+        }
+        Ok(Self {
+            accepts_unparsed: chain.is_none() && info.get("channel_binding") != Some("require"),
+            chain,
+            roots,
+            checks_name: mode == Mode::VerifyFull,
+            algorithms: provider.signature_verification_algorithms,
+        })
+    }
+    /// Overrides the `error` of a signature check if the certificate cannot be parsed, and nothing
+    /// rests on it. Those of X.509 version 1, which PostgreSQL's own manual makes, are such.
+    fn accept_if_unparsed(
         &self,
         certificate: &CertificateDer,
         error: rustls::Error,
@@ -228,7 +287,7 @@ impl ServerCertVerifier for Verifier {
         signed: &DigitallySignedStruct,
     ) -> Checked<HandshakeSignatureValid> {
         rustls::crypto::verify_tls12_signature(message, certificate, signed, &self.algorithms)
-            .or_else(|error| self.excuse(certificate, error))
+            .or_else(|error| self.accept_if_unparsed(certificate, error))
     }
 
     fn verify_tls13_signature(
@@ -238,7 +297,7 @@ impl ServerCertVerifier for Verifier {
         signed: &DigitallySignedStruct,
     ) -> Checked<HandshakeSignatureValid> {
         rustls::crypto::verify_tls13_signature(message, certificate, signed, &self.algorithms)
-            .or_else(|error| self.excuse(certificate, error))
+            .or_else(|error| self.accept_if_unparsed(certificate, error))
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {

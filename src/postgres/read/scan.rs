@@ -22,7 +22,7 @@ use crate::sql::quote::{joined, literal};
 use crate::{Error, Result};
 
 pub(super) const PIECE_PAGES: u64 = 512;
-const MOST_CONNECTIONS: usize = 4;
+const MAX_CONNECTIONS: usize = 4;
 const ONE_SNAPSHOT: &str = "ISOLATION LEVEL REPEATABLE READ, READ ONLY";
 /// They fix the text of the types that are read as text.
 const SETTINGS: &str =
@@ -55,7 +55,7 @@ impl Scan for TableScan {
     }
 
     fn width(&self, cores: usize) -> usize {
-        cores.clamp(2, MOST_CONNECTIONS)
+        cores.clamp(2, MAX_CONNECTIONS)
     }
 
     /// Its batches are small, and a piece that waits idles a connection.
@@ -133,7 +133,11 @@ impl TableScan {
         let unchecked = piece.is_none().then(|| Arc::clone(&self.table));
         let start = async move {
             let copy = async {
-                connection.check(connection.ask(connection.client.copy_out(&statement)).await)
+                connection.check(
+                    connection
+                        .request(connection.client.copy_out(&statement))
+                        .await,
+                )
             };
             let messages = match unchecked {
                 Some(table) => after_check(table.check_readable(&connection), copy).await?,
@@ -164,7 +168,7 @@ impl TableScan {
         );
         let others = self.width(crate::run::stream::cores()) - 1;
         let others = database
-            .extra(others, |extra| extra.begin(ONE_SNAPSHOT, &join))
+            .extra_connections(others, |extra| extra.begin(ONE_SNAPSHOT, &join))
             .await;
         Ok([first].into_iter().chain(others).collect())
     }

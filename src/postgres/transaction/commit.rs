@@ -14,7 +14,7 @@ use tokio_postgres::error::SqlState;
 
 use super::{Transaction, witness};
 use crate::postgres::connect::{
-    COMMIT, Connection, GOODBYE, database_identity, has_code, is_statement_error,
+    COMMIT, Connection, SHUTDOWN_GRACE, database_identity, has_code, is_statement_error,
 };
 use crate::postgres::store;
 use crate::run::{CommitError, Participant, Role};
@@ -89,7 +89,7 @@ impl Participant for Transaction {
         // Recovery sweeps whatever this leaves.
         let _ = tokio::time::timeout(
             if self.cancel.is_cancelled() {
-                GOODBYE
+                SHUTDOWN_GRACE
             } else {
                 Duration::from_secs(10)
             },
@@ -111,7 +111,7 @@ impl Transaction {
         let mut commit = std::pin::pin!(self.connection.try_run(&statements));
         let outcome = match self.cancel.run_until_cancelled(&mut commit).await {
             Some(outcome) => Some(outcome),
-            None => tokio::time::timeout(GOODBYE, async {
+            None => tokio::time::timeout(SHUTDOWN_GRACE, async {
                 tokio::join!(self.connection.cancel(), commit).1
             })
             .await
@@ -188,7 +188,7 @@ impl Transaction {
         };
         let impatience = async {
             self.cancel.cancelled().await;
-            tokio::time::sleep(GOODBYE).await;
+            tokio::time::sleep(SHUTDOWN_GRACE).await;
         };
         tokio::select! {
             result = attempts => result,

@@ -32,7 +32,7 @@ use crate::sql::TableName;
 use crate::sql::quote::literal;
 
 /// The key of the advisory lock that a run holds for as long as it is alive.
-pub(super) fn life_sign(run_id: Uuid) -> String {
+pub(super) fn liveness_lock(run_id: Uuid) -> String {
     format!("({})::int8", run_id.as_u64_pair().1 as i64)
 }
 
@@ -64,7 +64,7 @@ impl Transaction {
             if !store::exists(&self.connection).await? {
                 // Failing that, as with a pooler that has no connection to spare, it is made in
                 // here.
-                if let Some(connection) = self.database.spare().await
+                if let Some(connection) = self.database.spare_connection().await
                     && store::ensure_committed(&connection).await.is_ok()
                 {
                     self.database.release(connection);

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use uuid::Uuid;
 
 use super::commit::finish_prepared;
-use super::life_sign;
+use super::liveness_lock;
 use crate::Result;
 use crate::postgres::connect::{Connection, Database, database_identity};
 use crate::postgres::store;
@@ -43,7 +43,7 @@ async fn looks_alive(connection: &Connection, run_id: Uuid) -> Result<bool> {
         .value(
             &format!(
                 "SELECT NOT pg_try_advisory_xact_lock_shared({})",
-                life_sign(run_id)
+                liveness_lock(run_id)
             ),
             &[],
         )

@@ -9,8 +9,8 @@ use datafusion::execution::TaskContext;
 use datafusion::prelude::SessionConfig;
 use parking_lot::Mutex;
 
-use super::{Transaction, life_sign};
-use crate::postgres::connect::{Connection, Database, Databases, READ_COMMITTED, RUN_MARK};
+use super::{Transaction, liveness_lock};
+use crate::postgres::connect::{Connection, Database, Databases, READ_COMMITTED, RUN_LOCK};
 use crate::postgres::store;
 use crate::run::Run;
 use crate::sql::TableName;
@@ -185,7 +185,7 @@ impl Transaction {
         connection.begin(READ_COMMITTED, "");
         // The answer is awaited: were BEGIN to fail unnoticed, each statement would commit by
         // itself.
-        let lock = format!("SELECT pg_advisory_xact_lock({})", life_sign(run.id));
+        let lock = format!("SELECT pg_advisory_xact_lock({})", liveness_lock(run.id));
         futures::try_join!(connection.run(&lock), database.facts_from(&connection))?;
         let transaction = Self::enlist(run, database, connection);
         all.open.lock().push(Arc::clone(&transaction));
@@ -200,7 +200,7 @@ impl Transaction {
     ) -> Arc<Self> {
         connection.send(format!(
             "SELECT pg_advisory_xact_lock_shared({}, {})",
-            RUN_MARK.0, RUN_MARK.1
+            RUN_LOCK.0, RUN_LOCK.1
         ));
         let transaction = Arc::new(Self {
             database: Arc::clone(database),

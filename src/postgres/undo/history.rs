@@ -15,7 +15,7 @@ use crate::postgres::transaction::PostgresRun;
 use crate::sql::quote::literal;
 
 /// Besides those that can be undone, so many of the newest runs are listed.
-const MOST_LISTED: usize = 100;
+const MAX_LISTED: usize = 100;
 
 /// A run that has committed.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
@@ -79,7 +79,7 @@ impl Entry {
                     row_number() OVER (ORDER BY coalesce(committed_at, decided_at) DESC) AS age
                 FROM pramen.history FULL JOIN (SELECT * FROM pramen.runs WHERE status = \
              'committed') r USING (run_id) WHERE {condition}
-            ) e WHERE is_kept OR age <= {MOST_LISTED}"
+            ) e WHERE is_kept OR age <= {MAX_LISTED}"
         );
         Ok(connection.json(&query, &[]).await?.unwrap_or_default())
     }

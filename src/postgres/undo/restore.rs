@@ -8,7 +8,7 @@ use crate::postgres::store::{Columns, Step};
 use crate::sql::quote::{Ident, joined, list, literal, qualified};
 
 /// For each step.
-const MOST_KEYS_NAMED: i64 = 20;
+const MAX_KEYS_NAMED: i64 = 20;
 const ENTRIES: &str = "pg_temp._pramen_entries";
 
 /// One step's entries, as `e`, beside its table, as `t`.
@@ -71,7 +71,7 @@ impl Entries<'_> {
              IS NULL THEN 'added again' ELSE 'changed' END, count(*) OVER ()
              FROM {ENTRIES} e LEFT JOIN {} t ON {}
              WHERE CASE WHEN t.tableoid IS NOT NULL THEN {} END IS DISTINCT FROM e.hash OR (NOT \
-             e.was_there AND {has_more}) ORDER BY 1 LIMIT {MOST_KEYS_NAMED}",
+             e.was_there AND {has_more}) ORDER BY 1 LIMIT {MAX_KEYS_NAMED}",
             list(
                 self.key_columns()
                     .map(|own| format!("e.{own}"))
@@ -174,10 +174,10 @@ impl Undoing<'_> {
             );
             all = connection.check(row.try_get(2))?;
         }
-        if all > MOST_KEYS_NAMED {
+        if all > MAX_KEYS_NAMED {
             self.conflict(
                 step,
-                format!("and so were {} more keys", all - MOST_KEYS_NAMED),
+                format!("and so were {} more keys", all - MAX_KEYS_NAMED),
             );
         }
         self.check_revived(

@@ -91,7 +91,7 @@ impl Append {
         let join = format!("{lock} NOWAIT; {PATIENCE}");
         let mut connections = writer
             .database
-            .extra(self.connections - 1, |extra| {
+            .extra_connections(self.connections - 1, |extra| {
                 extra.begin(READ_COMMITTED, &join)
             })
             .await;

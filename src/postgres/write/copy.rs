@@ -14,7 +14,7 @@ use tokio::sync::mpsc;
 use tokio_postgres::CopyInSink;
 use tokio_util::sync::CancellationToken;
 
-use crate::postgres::connect::{Connection, HEARTBEAT};
+use crate::postgres::connect::{Connection, HEARTBEAT_INTERVAL};
 use crate::postgres::types::{Encoding, HEADER, TRAILER, encode};
 use crate::run::stream::Batches;
 use crate::sql::quote::list;
@@ -73,7 +73,11 @@ async fn pump(
     let mut sink = std::pin::pin!(sink);
     let mut unsent = VecDeque::from([padded_header()]);
     loop {
-        match tokio::time::timeout(HEARTBEAT, async { messages.lock().await.recv().await }).await {
+        match tokio::time::timeout(HEARTBEAT_INTERVAL, async {
+            messages.lock().await.recv().await
+        })
+        .await
+        {
             Ok(Some(message)) => unsent.push_back(message),
             Ok(None) => break,
             Err(_) => {
@@ -116,8 +120,11 @@ impl Copy {
         );
         let mut pumps = Vec::new();
         for connection in connections {
-            let sink =
-                connection.check(connection.ask(connection.client.copy_in(&statement)).await)?;
+            let sink = connection.check(
+                connection
+                    .request(connection.client.copy_in(&statement))
+                    .await,
+            )?;
             let (connection, messages, failure) = (
                 Arc::clone(connection),
                 Arc::clone(&messages),

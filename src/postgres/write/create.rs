@@ -117,7 +117,7 @@ impl Create {
         };
         let helpers = writer
             .database
-            .extra(wanted, |extra| {
+            .extra_connections(wanted, |extra| {
                 extra.begin(READ_COMMITTED, "SET LOCAL lock_timeout = '1s'")
             })
             .await;

@@ -234,7 +234,7 @@ impl Merge<'_> {
         }
         let statement = self.apply(work, due, &may_update);
         let outcome = connection
-            .ask(connection.client.query_typed_one(&statement, &[]))
+            .request(connection.client.query_typed_one(&statement, &[]))
             .await;
         if may_be_undone
             && outcome

@@ -77,7 +77,7 @@ impl PostgresTarget {
         };
         // Its lock tells recovery that the table is in use.
         let transaction = Transaction::of(run, database).await?;
-        let connection = database.spare().await;
+        let connection = database.spare_connection().await;
         let connection = connection.ok_or_else(|| {
             Error::external(Fault::Throttled, "the server has no connection to spare")
         })?;

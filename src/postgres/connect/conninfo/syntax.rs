@@ -6,6 +6,7 @@ use percent_encoding::percent_decode_str;
 
 use crate::{Error, Result};
 
+/// The error for a connection string that cannot be read. `why` must not quote the string.
 pub(super) fn malformed(why: impl fmt::Display) -> Error {
     Error::invalid(format!("cannot read the connection string: {why}")).with_help(
         "write postgresql://user:password@host:5432/database, with special characters in the \
@@ -13,6 +14,7 @@ pub(super) fn malformed(why: impl fmt::Display) -> Error {
     )
 }
 
+/// Reads `user:password@host:port,host:port/dbname?key=value`: a URL without its scheme.
 pub(super) fn parse_url(url: &str) -> Result<Vec<(String, String)>> {
     let decode = |text: &str| {
         percent_decode_str(text)
@@ -44,7 +46,8 @@ pub(super) fn parse_url(url: &str) -> Result<Vec<(String, String)>> {
         }
     });
     let (hosts, ports): (Vec<&str>, Vec<&str>) = servers.unzip();
-    let (hosts, ports) = (hosts.join(","), ports.join(","));
+    let hosts = hosts.join(",");
+    let ports = ports.join(",");
     let mut pairs: Vec<(&str, &str)> = [
         ("user", user),
         ("password", password),
@@ -56,15 +59,11 @@ pub(super) fn parse_url(url: &str) -> Result<Vec<(String, String)>> {
     .filter(|(_, value)| !value.is_empty())
     .collect();
     for pair in query.split('&').filter(|pair| !pair.is_empty()) {
-        pairs.push(
-            match pair
-                .split_once('=')
-                .ok_or_else(|| malformed("a parameter has no `=`"))?
-            {
-                ("ssl", "true") => ("sslmode", "require"),
-                pair => pair,
-            },
-        );
+        match pair.split_once('=') {
+            Some(("ssl", "true")) => pairs.push(("sslmode", "require")),
+            Some(pair) => pairs.push(pair),
+            None => return Err(malformed("a parameter has no `=`")),
+        }
     }
     pairs
         .into_iter()
@@ -72,6 +71,7 @@ pub(super) fn parse_url(url: &str) -> Result<Vec<(String, String)>> {
         .collect()
 }
 
+/// Reads `key=value key='a value'`, in which a backslash escapes the next character.
 pub(super) fn parse_pairs(mut text: &str) -> Result<Vec<(String, String)>> {
     let mut pairs = Vec::new();
     while !text.trim().is_empty() {

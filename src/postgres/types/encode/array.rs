@@ -130,7 +130,7 @@ pub(super) fn vector(
     dimensions: Option<usize>,
     misfits: &mut Misfits,
 ) -> Result<Option<Wire>> {
-    const MOST_DIMENSIONS: usize = 16_000;
+    const MAX_DIMENSIONS: usize = 16_000;
     let Some(nested) =
         Nested::try_new(array, &PgType::Float4)?.filter(|nested| nested.levels.len() == 1)
     else {
@@ -140,7 +140,7 @@ pub(super) fn vector(
     Ok(Some(Wire::packed(array, misfits, |row, out| {
         let range = nested.shape(row, &mut lengths)?;
         if !dimensions
-            .map_or(1..=MOST_DIMENSIONS, |exactly| exactly..=exactly)
+            .map_or(1..=MAX_DIMENSIONS, |exactly| exactly..=exactly)
             .contains(&range.len())
         {
             return Err(Misfit::because(format!("has {} dimensions", range.len())));

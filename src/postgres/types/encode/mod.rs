@@ -31,7 +31,7 @@ pub(crate) const TRAILER: &[u8] = b"\xff\xff";
 
 const MESSAGE_BYTES: usize = 128 << 10;
 /// The server takes no message and no row of 1 GiB.
-const LARGEST_ROW: usize = 1000 << 20;
+const MAX_ROW_BYTES: usize = 1000 << 20;
 
 /// How one of the query's columns travels.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -189,7 +189,7 @@ pub(crate) fn encode(
         row_bytes
             .iter()
             .enumerate()
-            .filter(|(_, bytes)| **bytes > LARGEST_ROW)
+            .filter(|(_, bytes)| **bytes > MAX_ROW_BYTES)
             .map(|(row, _)| {
                 (
                     row,
