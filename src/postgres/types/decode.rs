@@ -15,33 +15,46 @@ use super::pg_type::{EPOCH_DAYS, EPOCH_MICROS, PgType};
 use crate::value::number::POWERS;
 use crate::{Error, Fault, Result};
 
-/// Few enough for their bytes to stay in the processor's cache while each column passes over them.
+/// The rows of a batch are few enough for their bytes to stay in the processor's cache while each
+/// column passes over them.
 const BATCH_ROWS: usize = 2048;
 
-/// Why a value cannot be read; nothing if it is not in the form that its type promises.
-type Unreadable = Option<String>;
-
-pub(crate) struct Decoder {
-    table: String,
-    schema: SchemaRef,
-    types: Vec<PgType>,
-    bytes: Vec<u8>,
-    rows: usize,
-    has_header: bool,
+/// Why a value cannot be read.
+enum Unreadable {
+    /// It is not in the form that its type promises.
+    Malformed,
+    /// It is a good value that Arrow cannot hold, for this reason.
+    Unsupported(String),
 }
 
-/// Takes a length and that many bytes; a length of -1 is NULL.
+/// Turns the messages of one `COPY ... TO STDOUT` into batches.
+pub(crate) struct Decoder {
+    /// The table's name, for messages.
+    table: String,
+    schema: SchemaRef,
+    /// The binary form of each column of `schema`.
+    types: Vec<PgType>,
+    /// The values of the rows since the last batch, each with its length.
+    bytes: Vec<u8>,
+    rows: usize,
+    /// The first message, which starts with the format's header, is still to come.
+    expects_header: bool,
+}
+
+/// Takes a length and that many bytes from the front of `bytes`. A length of -1 is NULL.
 #[inline]
 fn take_value<'a>(bytes: &mut &'a [u8]) -> Result<Option<&'a [u8]>, Unreadable> {
     let Ok(length) = usize::try_from(take_word(bytes)?) else {
         return Ok(None);
     };
-    Ok(Some(bytes.split_off(..length).ok_or(None)?))
+    Ok(Some(
+        bytes.split_off(..length).ok_or(Unreadable::Malformed)?,
+    ))
 }
 
 #[inline]
 fn take_word(bytes: &mut &[u8]) -> Result<i32, Unreadable> {
-    let (word, rest) = bytes.split_first_chunk().ok_or(None)?;
+    let (word, rest) = bytes.split_first_chunk().ok_or(Unreadable::Malformed)?;
     *bytes = rest;
     Ok(i32::from_be_bytes(*word))
 }
@@ -54,13 +67,13 @@ impl Decoder {
             types,
             bytes: Vec::new(),
             rows: 0,
-            has_header: true,
+            expects_header: true,
         }
     }
 
-    /// Takes one message, which the server fills with one row. Says whether a batch is full.
+    /// Takes one message, which the server fills with one row. Returns whether a batch is full.
     pub(crate) fn push(&mut self, message: &[u8]) -> bool {
-        let row = if std::mem::take(&mut self.has_header) {
+        let row = if std::mem::take(&mut self.expects_header) {
             message.get(HEADER.len()..).unwrap_or_default()
         } else {
             message
@@ -80,10 +93,10 @@ impl Decoder {
             return Ok(None);
         }
         let unreadable = |name: &str, why: Unreadable| match why {
-            Some(why) => Error::invalid(why)
+            Unreadable::Unsupported(why) => Error::invalid(why)
                 .at(format!("{}, column `{name}`", self.table))
                 .with_help("read it through a view that casts it to text"),
-            None => Error::external(
+            Unreadable::Malformed => Error::external(
                 Fault::Protocol,
                 format!(
                     "the rows of {} are not in the form that its catalog promised",
@@ -118,6 +131,7 @@ impl Decoder {
     }
 }
 
+/// The values of one column, each in its binary form; `None` is NULL.
 type Cells<'a> = [Option<&'a [u8]>];
 
 fn nulls(cells: &Cells) -> Option<NullBuffer> {
@@ -127,6 +141,7 @@ fn nulls(cells: &Cells) -> Option<NullBuffer> {
         .then(|| cells.iter().map(Option::is_some).collect())
 }
 
+/// A column of values of fixed width, each made by `read`.
 fn primitive<T: ArrowPrimitiveType>(
     data_type: &DataType,
     cells: &Cells,
@@ -141,6 +156,7 @@ fn primitive<T: ArrowPrimitiveType>(
     ))
 }
 
+/// A column of texts, each added by `append`, which returns `None` for a malformed value.
 fn text(
     cells: &Cells,
     mut append: impl FnMut(&[u8], &mut StringViewBuilder) -> Option<()>,
@@ -148,7 +164,7 @@ fn text(
     let mut texts = StringViewBuilder::with_capacity(cells.len());
     for cell in cells {
         match cell {
-            Some(bytes) => append(bytes, &mut texts).ok_or(None)?,
+            Some(bytes) => append(bytes, &mut texts).ok_or(Unreadable::Malformed)?,
             None => texts.append_null(),
         }
     }
@@ -157,13 +173,14 @@ fn text(
 
 #[inline]
 fn exactly<const N: usize>(bytes: &[u8]) -> Result<[u8; N], Unreadable> {
-    bytes.try_into().map_err(|_| None)
+    bytes.try_into().map_err(|_| Unreadable::Malformed)
 }
 
+/// Converts `cells` from the binary form of `pg_type` to `data_type`.
 fn column(pg_type: &PgType, data_type: &DataType, cells: &Cells) -> Result<ArrayRef, Unreadable> {
-    let too_large = |what: &str| Some(format!("{what} is too large to read"));
+    let too_large = |what: &str| Unreadable::Unsupported(format!("{what} is too large to read"));
     let misfit = |number: &Numeric| {
-        Some(format!(
+        Unreadable::Unsupported(format!(
             "{} does not fit {data_type}",
             pramen_core::error::shown(&number.text())
         ))
@@ -222,7 +239,7 @@ fn column(pg_type: &PgType, data_type: &DataType, cells: &Cells) -> Result<Array
         }),
         (PgType::Numeric(_), DataType::Decimal128(precision, scale)) => {
             primitive::<Decimal128Type>(data_type, cells, |bytes| {
-                let number = Numeric::read(bytes).ok_or(None)?;
+                let number = Numeric::read(bytes).ok_or(Unreadable::Malformed)?;
                 number
                     .scaled(*scale)
                     .filter(|value| value.unsigned_abs() < POWERS[usize::from(*precision)] as u128)
@@ -231,7 +248,7 @@ fn column(pg_type: &PgType, data_type: &DataType, cells: &Cells) -> Result<Array
         }
         (PgType::Numeric(_), DataType::Decimal256(precision, scale)) => {
             primitive::<Decimal256Type>(data_type, cells, |bytes| {
-                let number = Numeric::read(bytes).ok_or(None)?;
+                let number = Numeric::read(bytes).ok_or(Unreadable::Malformed)?;
                 let text = number.text();
                 let fits = text.split_once('.').is_none_or(|(_, fraction)| {
                     fraction.trim_end_matches('0').len() <= *scale as usize
@@ -264,24 +281,7 @@ fn column(pg_type: &PgType, data_type: &DataType, cells: &Cells) -> Result<Array
         }),
         (PgType::Bytea, _) => Ok(Arc::new(cells.iter().copied().collect::<BinaryViewArray>())),
         (PgType::Array(_, element), DataType::List(field)) => {
-            list(element, field, cells, |mut bytes, elements| {
-                let dimensions = take_word(&mut bytes)?;
-                if dimensions > 1 {
-                    return Err(Some(format!(
-                        "an array of {dimensions} dimensions cannot be read as a list"
-                    )));
-                }
-                if dimensions == 1 && bytes.get(12..16) != Some(&1_i32.to_be_bytes()) {
-                    return Err(Some(
-                        "an array that does not start at 1 cannot be read as a list".to_owned(),
-                    ));
-                }
-                let mut rest = bytes.get(8 + 8 * dimensions as usize..).ok_or(None)?;
-                while !rest.is_empty() {
-                    elements.push(take_value(&mut rest)?);
-                }
-                Ok(())
-            })
+            list(element, field, cells, array_elements)
         }
         (PgType::Vector(_), DataType::List(field)) => {
             list(&PgType::Float4, field, cells, |bytes, elements| {
@@ -289,8 +289,35 @@ fn column(pg_type: &PgType, data_type: &DataType, cells: &Cells) -> Result<Array
                 Ok(())
             })
         }
-        _ => plain_text(cells).ok_or(None),
+        _ => plain_text(cells).ok_or(Unreadable::Malformed),
     }
+}
+
+/// Adds the values of the array in `bytes` to `elements`.
+#[inline]
+fn array_elements<'a>(
+    mut bytes: &'a [u8],
+    elements: &mut Vec<Option<&'a [u8]>>,
+) -> Result<(), Unreadable> {
+    let dimensions = take_word(&mut bytes)?;
+    if dimensions > 1 {
+        return Err(Unreadable::Unsupported(format!(
+            "an array of {dimensions} dimensions cannot be read as a list"
+        )));
+    }
+    // Next come the flags and the elements' type, and then each dimension's length and lower bound.
+    if dimensions == 1 && bytes.get(12..16) != Some(&1_i32.to_be_bytes()) {
+        return Err(Unreadable::Unsupported(
+            "an array that does not start at 1 cannot be read as a list".to_owned(),
+        ));
+    }
+    let mut rest = bytes
+        .get(8 + 8 * dimensions as usize..)
+        .ok_or(Unreadable::Malformed)?;
+    while !rest.is_empty() {
+        elements.push(take_value(&mut rest)?);
+    }
+    Ok(())
 }
 
 /// All the values in one buffer, which is checked to be UTF-8 in one pass.
@@ -298,10 +325,9 @@ fn plain_text(cells: &Cells) -> Option<ArrayRef> {
     let length = |cell: &Option<&[u8]>| cell.map_or(0, <[u8]>::len);
     let total: usize = cells.iter().map(length).sum();
     let mut bytes = Vec::with_capacity(usize::try_from(i32::try_from(total).ok()?).ok()?);
-    cells
-        .iter()
-        .flatten()
-        .for_each(|cell| bytes.extend_from_slice(cell));
+    for cell in cells.iter().flatten() {
+        bytes.extend_from_slice(cell);
+    }
     let texts = StringArray::try_new(
         OffsetBuffer::from_lengths(cells.iter().map(length)),
         bytes.into(),
@@ -310,16 +336,20 @@ fn plain_text(cells: &Cells) -> Option<ArrayRef> {
     Some(Arc::new(StringViewArray::from(&texts.ok()?)))
 }
 
+/// A column of lists. `split` adds the elements of one cell to those of all.
 fn list<'a>(
     element: &PgType,
     field: &FieldRef,
     cells: &Cells<'a>,
     split: impl Fn(&'a [u8], &mut Vec<Option<&'a [u8]>>) -> Result<(), Unreadable>,
 ) -> Result<ArrayRef, Unreadable> {
-    let (mut elements, mut lengths) = (Vec::new(), Vec::with_capacity(cells.len()));
+    let mut elements = Vec::new();
+    let mut lengths = Vec::with_capacity(cells.len());
     for cell in cells {
         let before = elements.len();
-        cell.map_or(Ok(()), |bytes| split(bytes, &mut elements))?;
+        if let Some(bytes) = cell {
+            split(bytes, &mut elements)?;
+        }
         lengths.push(elements.len() - before);
     }
     let lists = ListArray::try_new(
@@ -328,5 +358,7 @@ fn list<'a>(
         column(element, field.data_type(), &elements)?,
         nulls(cells),
     );
-    Ok(Arc::new(lists.map_err(|error| Some(error.to_string()))?))
+    Ok(Arc::new(lists.map_err(|error| {
+        Unreadable::Unsupported(error.to_string())
+    })?))
 }

@@ -6,12 +6,22 @@ use std::fmt::Write;
 use crate::value::Misfit;
 use crate::value::number::{Digits, POWERS};
 
+// Values of the sign word. That of a positive number is 0.
 const NEGATIVE: u16 = 0x4000;
-const SPECIALS: [(u16, &str); 3] = [(0xC000, "NaN"), (0xD000, "Infinity"), (0xF000, "-Infinity")];
+const NAN: u16 = 0xC000;
+const INFINITY: u16 = 0xD000;
+const NEGATIVE_INFINITY: u16 = 0xF000;
+const SPECIALS: [(u16, &str); 3] = [
+    (NAN, "NaN"),
+    (INFINITY, "Infinity"),
+    (NEGATIVE_INFINITY, "-Infinity"),
+];
 
 /// A column's precision and scale, if it has them.
 pub(super) type Bounds = Option<(u16, i16)>;
 
+/// The four words before the digits. `weight` is the power of 10,000 of the first of `count`
+/// groups.
 fn header(count: usize, weight: i64, sign: u16, scale: i64) -> [u8; 8] {
     ((count as u64) << 48 | u64::from(weight as u16) << 32 | u64::from(sign) << 16 | scale as u64)
         .to_be_bytes()
@@ -32,7 +42,8 @@ pub(super) fn write_scaled(
     }
 }
 
-/// The usual case, quickly: it fits 64 bits, and needs no rounding.
+/// The usual case, quickly: the value fits 64 bits, and needs no rounding. In any other it writes
+/// nothing and returns `None`.
 #[inline(always)]
 fn write_small(value: i128, scale: i64, bounds: Bounds, out: &mut Vec<u8>) -> Option<()> {
     let magnitude = u64::try_from(value.unsigned_abs())
@@ -50,11 +61,14 @@ fn write_small(value: i128, scale: i64, bounds: Bounds, out: &mut Vec<u8>) -> Op
     }
     let mut rest = magnitude.checked_mul([1, 1000, 100, 10][scale as usize % 4])?;
     // The groups from the last to the first, without zeros at either end. They stay in registers.
-    let (mut groups, mut count, mut weight) = (0_u128, 0, -(scale + 3) / 4 - 1);
+    let mut groups = 0_u128;
+    let mut count = 0;
+    let mut weight = -(scale + 3) / 4 - 1;
     while rest > 0 {
         groups = groups >> 16 | u128::from(rest % 10_000) << 112;
         count += usize::from(groups != 0);
-        (rest, weight) = (rest / 10_000, weight + 1);
+        rest /= 10_000;
+        weight += 1;
     }
     out.extend_from_slice(&header(
         count,
@@ -83,23 +97,21 @@ pub(super) fn write_text(text: &str, bounds: Bounds, out: &mut Vec<u8>) -> Resul
             if special.is_infinite() && bounds.is_some() {
                 return Err(Misfit::OUT_OF_RANGE);
             }
-            out.extend(header(
-                0,
-                0,
-                SPECIALS[if special.is_nan() {
-                    0
-                } else {
-                    1 + usize::from(special < 0.0)
-                }]
-                .0,
-                0,
-            ));
+            let sign = if special.is_nan() {
+                NAN
+            } else if special < 0.0 {
+                NEGATIVE_INFINITY
+            } else {
+                INFINITY
+            };
+            out.extend(header(0, 0, sign, 0));
             return Ok(());
         }
     };
     let (first, last) = digits.span().unwrap_or((-1, 0));
     let overflows = bounds.is_some_and(|(precision, scale)| {
-        let (top, bottom) = (i64::from(precision) - i64::from(scale), -i64::from(scale));
+        let top = i64::from(precision) - i64::from(scale);
+        let bottom = -i64::from(scale);
         digits.span().is_some()
             && (first >= top
                 || ((bottom..top).all(|power| digits.digit(power) == 9)
@@ -119,8 +131,8 @@ pub(super) fn write_text(text: &str, bounds: Bounds, out: &mut Vec<u8>) -> Resul
         out.extend(
             (0..4)
                 .rev()
-                .fold(0, |sum, place| {
-                    sum * 10 + u16::from(digits.digit(group * 4 + place))
+                .fold(0, |sum, offset| {
+                    sum * 10 + u16::from(digits.digit(group * 4 + offset))
                 })
                 .to_be_bytes(),
         );
@@ -130,13 +142,17 @@ pub(super) fn write_text(text: &str, bounds: Bounds, out: &mut Vec<u8>) -> Resul
 
 /// A value that the server sent.
 pub(super) struct Numeric<'a> {
+    /// The power of 10,000 of the first group.
     weight: i64,
     sign: u16,
+    /// How many decimal digits it shows after the point.
     scale: usize,
+    /// Its digits in base 10,000, the most significant first.
     groups: &'a [[u8; 2]],
 }
 
 impl<'a> Numeric<'a> {
+    /// `None` if `bytes` are too short for the header.
     pub(super) fn read(bytes: &'a [u8]) -> Option<Self> {
         let [_, weight, sign, scale, groups @ ..] = bytes.as_chunks().0 else {
             return None;
@@ -149,7 +165,7 @@ impl<'a> Numeric<'a> {
         })
     }
 
-    /// In units of 10^-`scale`, if it is a whole count of them that fits.
+    /// The value in units of 10^-`scale`, if it is a whole count of them that fits.
     #[inline]
     pub(super) fn scaled(&self, scale: i8) -> Option<i128> {
         let (last, before) = match self.groups.split_last() {
@@ -187,7 +203,7 @@ impl<'a> Numeric<'a> {
         Some(i128::from(sign) * value)
     }
 
-    /// As the server prints it.
+    /// The value as the server prints it.
     pub(super) fn text(&self) -> String {
         if let Some((_, name)) = SPECIALS.iter().find(|(sign, _)| *sign == self.sign) {
             return (*name).to_owned();
@@ -205,13 +221,15 @@ impl<'a> Numeric<'a> {
         );
         let append =
             |text: &mut String, power| write!(text, "{:04}", group(power)).unwrap_or_default();
-        (0..self.weight)
-            .rev()
-            .for_each(|power| append(&mut text, power));
+        for power in (0..self.weight).rev() {
+            append(&mut text, power);
+        }
         if self.scale > 0 {
             text.push('.');
             let end = text.len() + self.scale;
-            (1..=self.scale.div_ceil(4) as i64).for_each(|place| append(&mut text, -place));
+            for offset in 1..=self.scale.div_ceil(4) as i64 {
+                append(&mut text, -offset);
+            }
             text.truncate(end);
         }
         text

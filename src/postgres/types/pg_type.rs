@@ -28,9 +28,11 @@ pub(crate) enum PgType {
     },
     Interval,
     Uuid,
+    /// `jsonb` if it is binary, and else `json`.
     Json {
         is_binary: bool,
     },
+    /// With its labels.
     Enum(BTreeSet<String>),
     /// With the OID of its elements' type.
     Array(u32, Box<PgType>),
@@ -40,22 +42,28 @@ pub(crate) enum PgType {
     Other,
 }
 
+/// The OID of the type `text`.
 pub(crate) const TEXT_OID: u32 = 25;
 
 /// A row of `pg_type`.
 #[derive(Debug, Deserialize)]
 pub(crate) struct CatalogType {
-    /// The C function that reads its binary form, or else its name: the surest sign of what that
-    /// form is.
+    /// The name of the function that reads its binary form: the surest sign of what that form is. A
+    /// type that borrows the C code of `text` gets `textrecv`.
     receive: String,
-    /// Of a domain.
+    /// For a domain, the OID of its base type.
     base: u32,
+    /// For a domain, the modifier of its base type.
     base_modifier: i32,
+    /// For an array, the OID of its elements' type.
     element: u32,
+    /// For an enum, its values.
     labels: Option<BTreeSet<String>>,
 }
 
 impl PgType {
+    /// The binary form of the type `oid` with `modifier`. `types` must have that type, and those
+    /// that it is built on.
     pub(crate) fn resolve(oid: u32, modifier: i32, types: &HashMap<u32, CatalogType>) -> Self {
         let Some(row) = types.get(&oid) else {
             return Self::Other;
@@ -73,13 +81,7 @@ impl PgType {
             "int8recv" => Self::Int8,
             "float4recv" => Self::Float4,
             "float8recv" => Self::Float8,
-            // The scale is eleven bits, with a sign.
-            "numeric_recv" => Self::Numeric((modifier >= 4).then(|| {
-                (
-                    ((modifier - 4) >> 16) as u16,
-                    ((((modifier - 4) & 0x7ff) ^ 1024) - 1024) as i16,
-                )
-            })),
+            "numeric_recv" => Self::Numeric(numeric_bounds(modifier)),
             "textrecv" | "citextrecv" => Self::Text(None),
             "varcharrecv" | "bpcharrecv" => {
                 Self::Text(limit.and_then(|limit| limit.checked_sub(4)))
@@ -110,7 +112,7 @@ impl PgType {
         }
     }
 
-    /// The column that holds every value of this type exactly.
+    /// The Arrow column that holds every value of this type exactly.
     pub(crate) fn field(&self, name: &str) -> Field {
         let data_type = match self {
             Self::Bool => DataType::Boolean,
@@ -146,11 +148,13 @@ impl PgType {
 
     /// The type that a new table gives to `field`, and its name in SQL.
     pub(crate) fn for_field(field: &Field) -> (Self, String) {
-        let (pg_type, name, _) = Self::with_oid(field);
+        let (pg_type, name, _) = Self::with_name_and_oid(field);
         (pg_type, name)
     }
 
-    fn with_oid(field: &Field) -> (Self, String, u32) {
+    /// [`Self::for_field`] with the type's OID, which an array of it needs. An array's own is given
+    /// as 0.
+    fn with_name_and_oid(field: &Field) -> (Self, String, u32) {
         use DataType::*;
         let (pg_type, name, oid) = match (field.data_type(), ExtensionType::of(field)) {
             (_, Some(ExtensionType::Uuid)) => (Self::Uuid, "uuid", 2950),
@@ -173,10 +177,8 @@ impl PgType {
                 _,
             ) => {
                 // Before version 15 the server takes no negative scale.
-                let (precision, scale) = (
-                    u16::from(*precision) + u16::from((*scale).min(0).unsigned_abs()),
-                    i16::from(*scale).max(0),
-                );
+                let precision = u16::from(*precision) + u16::from((*scale).min(0).unsigned_abs());
+                let scale = i16::from(*scale).max(0);
                 return (
                     Self::Numeric(Some((precision, scale))),
                     format!("numeric({precision},{scale})"),
@@ -193,9 +195,9 @@ impl PgType {
             (Timestamp(_, Some(_)), _) => (Self::Timestamp { has_zone: true }, "timestamptz", 1184),
             (Duration(_) | Interval(_), _) => (Self::Interval, "interval", 1186),
             (Dictionary(_, values), _) => {
-                return Self::with_oid(&field.clone().with_data_type((**values).clone()));
+                return Self::with_name_and_oid(&field.clone().with_data_type((**values).clone()));
             }
-            (RunEndEncoded(_, values), _) => return Self::with_oid(values),
+            (RunEndEncoded(_, values), _) => return Self::with_name_and_oid(values),
             // Lists of lists may be ragged, which an array may not.
             (
                 List(element)
@@ -204,7 +206,7 @@ impl PgType {
                 | LargeListView(element)
                 | FixedSizeList(element, _),
                 _,
-            ) => match Self::with_oid(element) {
+            ) => match Self::with_name_and_oid(element) {
                 (Self::Array(..) | Self::Json { .. }, ..) => {
                     (Self::Json { is_binary: true }, "jsonb", 3802)
                 }
@@ -215,6 +217,17 @@ impl PgType {
         };
         (pg_type, name.to_owned(), oid)
     }
+}
+
+/// The precision and scale that are packed in the `modifier` of a `numeric`, if it has one.
+fn numeric_bounds(modifier: i32) -> Option<(u16, i16)> {
+    if modifier < 4 {
+        return None;
+    }
+    let packed = modifier - 4;
+    // The scale is the low eleven bits, with a sign.
+    let scale = ((packed & 0x7ff) ^ 1024) - 1024;
+    Some(((packed >> 16) as u16, scale as i16))
 }
 
 /// Days and microseconds from 1970, where Arrow counts from, to 2000, where PostgreSQL does.

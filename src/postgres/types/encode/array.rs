@@ -17,15 +17,18 @@ const RAGGED: Misfit = Misfit::new("is not rectangular, as an array must be");
 
 /// Lists within lists, and their innermost values in wire form.
 struct Nested {
+    /// The outermost lists first. Each level's values are the next level.
     levels: Vec<LargeListArray>,
     elements: Wire,
-    /// In the order of the elements.
+    /// The elements that do not fit, sorted by their index.
     misfits: Misfits,
 }
 
 impl Nested {
+    /// `None` if `array` is not a list.
     fn try_new(array: &ArrayRef, element_type: &PgType) -> Result<Option<Self>> {
-        let (mut levels, mut values) = (Vec::new(), Arc::clone(array));
+        let mut levels = Vec::new();
+        let mut values = Arc::clone(array);
         let mut field = None;
         // A JSON element may itself be a list.
         while let Some(lists) = values
@@ -34,7 +37,8 @@ impl Nested {
         {
             let (element, offsets, all, nulls) = lists.clone().into_parts();
             // A slice of a list still has all the values of its parent.
-            let (first, last) = (offsets[0] as usize, offsets[offsets.len() - 1] as usize);
+            let first = offsets[0] as usize;
+            let last = offsets[offsets.len() - 1] as usize;
             let used = all.slice(first, last - first);
             let offsets = datafusion::arrow::buffer::OffsetBuffer::from_lengths(offsets.lengths());
             levels.push(LargeListArray::try_new(
@@ -94,6 +98,7 @@ impl Nested {
     }
 }
 
+/// Lists as arrays whose elements have the type `oid`; `None` if `array` is not a list.
 pub(super) fn array(
     array: &ArrayRef,
     oid: u32,
@@ -125,6 +130,7 @@ pub(super) fn array(
     })))
 }
 
+/// Lists of numbers as vectors; `None` if `array` is not a flat list.
 pub(super) fn vector(
     array: &ArrayRef,
     dimensions: Option<usize>,

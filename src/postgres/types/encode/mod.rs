@@ -25,30 +25,35 @@ use crate::sql::quote::Ident;
 use crate::value::Misfit;
 use crate::{Error, Result};
 
-/// What every `COPY` starts and ends with.
+/// What the data of every binary `COPY` starts with: a signature, flags, and the length of an
+/// extension area.
 pub(crate) const HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
+/// What it ends with.
 pub(crate) const TRAILER: &[u8] = b"\xff\xff";
 
+/// A message is filled with whole rows up to this size. A larger row gets one to itself.
 const MESSAGE_BYTES: usize = 128 << 10;
 /// The server takes no message and no row of 1 GiB.
 const MAX_ROW_BYTES: usize = 1000 << 20;
 
-/// How one of the query's columns travels.
+/// How one of the query's columns is sent to the server.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Encoding {
     /// The target's column.
     pub(crate) name: Ident,
-    /// Its type, for messages.
+    /// The type of that column in SQL.
     pub(crate) sql_type: String,
+    /// The binary form in which the values are sent.
     pub(crate) wire_type: PgType,
     /// It travels as text, or an array of text, for the server to parse.
     pub(crate) is_parsed_by_server: bool,
-    /// Why it may not be NULL, if it may not.
+    /// If it may not be NULL, the words that say why.
     pub(crate) never_null: Option<String>,
 }
 
 impl Encoding {
-    /// Fails if no value of `field` could ever go into `pg_type`.
+    /// The encoding of `field` for the column `name`. It fails if no value of `field` could ever go
+    /// into `pg_type`.
     pub(crate) fn try_new(
         field: &FieldRef,
         name: &Ident,
@@ -56,7 +61,7 @@ impl Encoding {
         sql_type: &str,
     ) -> Result<Self> {
         let as_text = wire_as_text(field.data_type(), pg_type);
-        let this = Self {
+        let encoding = Self {
             name: name.clone(),
             sql_type: sql_type.to_owned(),
             is_parsed_by_server: as_text.is_some(),
@@ -66,7 +71,7 @@ impl Encoding {
         convert(
             field,
             &new_empty_array(field.data_type()),
-            &this.wire_type,
+            &encoding.wire_type,
             &mut Vec::new(),
         )
         .map_err(|_| {
@@ -77,7 +82,7 @@ impl Encoding {
             .at(format!("column `{}`", name.as_str()))
             .with_help("CAST them in the query")
         })?;
-        Ok(this)
+        Ok(encoding)
     }
 }
 
@@ -120,7 +125,8 @@ fn plain_type(data_type: &DataType) -> DataType {
     }
 }
 
-/// Fails only if the two types cannot go together; a value that does not fit is added to `misfits`.
+/// Converts a column to the binary form of `pg_type`. It fails only if the two types cannot go
+/// together; a value that does not fit is added to `misfits`.
 fn convert(
     field: &FieldRef,
     array: &ArrayRef,
@@ -146,10 +152,12 @@ fn convert(
     wire.ok_or_else(|| Error::invalid(format!("cannot convert {}", array.data_type())))
 }
 
-/// The rows of one batch, ready to be laid out.
+/// The rows of one batch, converted and ready to be laid out. It iterates over their messages.
 pub(crate) struct Encoded {
     columns: Vec<Wire>,
+    /// The size that each row will have in its message.
     row_bytes: Vec<usize>,
+    /// The first row that is in no message yet.
     next_row: usize,
 }
 
@@ -160,44 +168,37 @@ pub(crate) fn encode(
     rejects: &Rejects,
 ) -> Result<Encoded> {
     let mut row_bytes = vec![2; batch.num_rows()];
-    let (mut columns, mut bad) = (Vec::with_capacity(encodings.len()), Vec::new());
-    for (index, ((field, array), encoding)) in batch
-        .schema_ref()
-        .fields()
-        .iter()
-        .zip(batch.columns())
-        .zip(encodings)
-        .enumerate()
-    {
+    let mut columns = Vec::with_capacity(encodings.len());
+    let mut bad = Vec::new();
+    let arrays = batch.schema_ref().fields().iter().zip(batch.columns());
+    for (column, ((field, array), encoding)) in arrays.zip(encodings).enumerate() {
         let mut misfits = Vec::new();
         let wire = convert(field, array, &encoding.wire_type, &mut misfits)?;
         wire.add_sizes(&mut row_bytes);
         if let Some(why) = &encoding.never_null {
-            misfits.extend(
-                wire.null_rows()
-                    .map(|row| (row, Misfit::because(why.clone()))),
-            );
+            for row in wire.null_rows() {
+                misfits.push((row, Misfit::because(why.clone())));
+            }
         }
-        bad.extend(
-            misfits
-                .into_iter()
-                .map(|(row, misfit)| (row, index, misfit)),
-        );
+        for (row, misfit) in misfits {
+            bad.push(BadValue {
+                row,
+                column,
+                misfit,
+            });
+        }
         columns.push(wire);
     }
-    bad.extend(
-        row_bytes
-            .iter()
-            .enumerate()
-            .filter(|(_, bytes)| **bytes > MAX_ROW_BYTES)
-            .map(|(row, _)| {
-                (
-                    row,
-                    0,
-                    Misfit::new("starts a row larger than PostgreSQL's limit of 1 GB"),
-                )
-            }),
-    );
+    for (row, bytes) in row_bytes.iter().enumerate() {
+        if *bytes > MAX_ROW_BYTES {
+            let misfit = Misfit::new("starts a row larger than PostgreSQL's limit of 1 GB");
+            bad.push(BadValue {
+                row,
+                column: 0,
+                misfit,
+            });
+        }
+    }
     if bad.is_empty() {
         return Ok(Encoded {
             columns,
@@ -205,30 +206,48 @@ pub(crate) fn encode(
             next_row: 0,
         });
     }
-    bad.sort_by_key(|(row, ..)| *row);
-    bad.dedup_by_key(|(row, ..)| *row);
+    let good = reject_rows(batch, bad, encodings, rejects)?;
+    encode(&good, encodings, rejects)
+}
+
+/// A value of a batch that cannot go into its column.
+struct BadValue {
+    row: usize,
+    column: usize,
+    misfit: Misfit,
+}
+
+/// Hands each row that has a `bad` value to `rejects`, with the first such value as the reason.
+/// Returns the other rows.
+fn reject_rows(
+    batch: &RecordBatch,
+    mut bad: Vec<BadValue>,
+    encodings: &[Encoding],
+    rejects: &Rejects,
+) -> Result<RecordBatch> {
+    bad.sort_by_key(|value| value.row);
+    bad.dedup_by_key(|value| value.row);
     let mut keep = vec![true; batch.num_rows()];
-    for (row, index, misfit) in bad {
-        let value = Printer::try_new(
-            &batch.schema_ref().fields()[index],
-            &batch.column(index).slice(row, 1),
-        )?
-        .text(0);
-        let Encoding { name, sql_type, .. } = &encodings[index];
+    for BadValue {
+        row,
+        column,
+        misfit,
+    } in bad
+    {
+        let field = &batch.schema_ref().fields()[column];
+        let value = Printer::try_new(field, &batch.column(column).slice(row, 1))?.text(0);
+        let Encoding { name, sql_type, .. } = &encodings[column];
         let reason = misfit
             .error(value.as_deref().unwrap_or("NULL"))
             .at(format!("column `{}`, of type {sql_type}", name.as_str()));
         rejects.bad_row(reason, || row_to_json(batch, row))?;
         keep[row] = false;
     }
-    encode(
-        &filter_record_batch(batch, &BooleanArray::from(keep))?,
-        encodings,
-        rejects,
-    )
+    Ok(filter_record_batch(batch, &BooleanArray::from(keep))?)
 }
 
 impl Encoded {
+    /// Adds a last column that holds `run_id` in every row, if one is given.
     pub(crate) fn stamped(mut self, run_id: Option<uuid::Uuid>) -> Self {
         if let Some(run_id) = run_id {
             let rows = BooleanArray::from(vec![true; self.rows()]);
@@ -243,6 +262,7 @@ impl Encoded {
         self
     }
 
+    /// How many rows it has.
     pub(crate) fn rows(&self) -> usize {
         self.row_bytes.len()
     }
@@ -253,7 +273,9 @@ impl Iterator for Encoded {
 
     /// The next message: whole rows.
     fn next(&mut self) -> Option<Bytes> {
-        let (mut cursors, mut bytes) = (Vec::with_capacity(1024), 0);
+        // Where in the message each row's next value goes.
+        let mut cursors = Vec::with_capacity(1024);
+        let mut bytes = 0;
         for size in self
             .row_bytes
             .get(self.next_row..)
@@ -271,9 +293,9 @@ impl Iterator for Encoded {
                 .copy_from_slice(&(self.columns.len() as u16).to_be_bytes());
             *cursor += 2;
         }
-        self.columns
-            .iter()
-            .for_each(|column| column.scatter(self.next_row, &mut cursors, &mut message));
+        for column in &self.columns {
+            column.scatter(self.next_row, &mut cursors, &mut message);
+        }
         self.next_row += cursors.len();
         Some(message.into())
     }

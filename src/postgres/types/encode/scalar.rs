@@ -1,4 +1,7 @@
-//! Numbers, booleans, text, bytes, UUIDs and JSON.
+//! The binary forms of numbers, booleans, text, bytes, UUIDs and JSON.
+//!
+//! Each function takes a column in its plain Arrow type. It returns `None` if that type cannot go
+//! into the target's at all, and adds single values that do not fit to `misfits`.
 
 use std::fmt::LowerExp;
 use std::sync::Arc;
@@ -23,14 +26,17 @@ use crate::value::{Misfit, check_json, parse_bool, parse_uuid};
 const HAS_NUL: Misfit = Misfit::new("holds a NUL character, which PostgreSQL cannot store as text");
 const NOT_UTF8: Misfit = Misfit::new("is not UTF-8 text");
 
+/// The value in every slot of `array`, even in those that are NULL.
 pub(super) fn numbers<T: ArrowPrimitiveType>(array: &dyn Array) -> impl Iterator<Item = T::Native> {
     array.as_primitive::<T>().values().iter().copied()
 }
 
+/// The text in every slot of `array`, with an empty one for NULL.
 pub(super) fn texts(array: &dyn Array) -> impl Iterator<Item = &str> {
     array.as_string_view().iter().map(Option::unwrap_or_default)
 }
 
+/// Converts `array` to the binary form of `pg_type`.
 pub(super) fn convert(
     field: &FieldRef,
     array: &ArrayRef,
@@ -66,12 +72,12 @@ pub(super) fn convert(
         PgType::Float4 => float4(array, misfits),
         PgType::Float8 => float8(array, misfits),
         PgType::Numeric(bounds) => decimal(array, *bounds, misfits),
-        PgType::Text(most) => {
+        PgType::Text(max_chars) => {
             let texts = text_bytes(field, array, misfits)?;
-            Some(if all_fit(&texts, *most) {
+            Some(if all_fit(&texts, *max_chars) {
                 Wire::checked_views(texts)
             } else {
-                Wire::views(texts, misfits, |text| check_text(text, *most))
+                Wire::views(texts, misfits, |text| check_text(text, *max_chars))
             })
         }
         PgType::Enum(labels) => {
@@ -139,6 +145,7 @@ fn boolean(array: &ArrayRef, misfits: &mut Misfits) -> Option<Wire> {
     })
 }
 
+/// Integers of `N` bytes. `narrow` returns `None` for one that is out of their range.
 fn integer<const N: usize>(
     array: &ArrayRef,
     misfits: &mut Misfits,
@@ -258,7 +265,8 @@ fn decimal(array: &ArrayRef, bounds: Bounds, misfits: &mut Misfits) -> Option<Wi
         bounds: Bounds,
         misfits: &mut Misfits,
     ) -> Wire {
-        let (values, mut text) = (array.as_primitive::<T>().values(), String::new());
+        let values = array.as_primitive::<T>().values();
+        let mut text = String::new();
         Wire::packed(array, misfits, |row, out| {
             text.clear();
             std::fmt::Write::write_fmt(&mut text, format_args!("{:e}", values[row]))
@@ -318,41 +326,46 @@ fn text_bytes(
     Ok(as_text(field, array, misfits)?.to_binary_view())
 }
 
-/// The usual case, quickly: no text has a NUL, or more bytes than it may have characters.
-fn all_fit(texts: &BinaryViewArray, most: Option<usize>) -> bool {
+/// The usual case, quickly: whether no text has a NUL, or more bytes than it may have characters.
+fn all_fit(texts: &BinaryViewArray, max_chars: Option<usize>) -> bool {
     const ONES: u128 = u128::MAX / 255;
     let fits = |(row, view): (usize, &u128)| {
         let length = *view as u32;
         let has_nul = if length <= MAX_INLINE_VIEW_LEN {
+            // With the unused bytes set to 0xFF, one subtraction finds a zero in any of the others.
             let padded = view >> 32 | u128::MAX << (length * 8);
             padded.wrapping_sub(ONES) & !padded & ONES << 7 != 0
         } else {
             memchr::memchr(0, texts.value(row)).is_some()
         };
-        !has_nul && most.is_none_or(|most| length as usize <= most)
+        !has_nul && max_chars.is_none_or(|max_chars| length as usize <= max_chars)
     };
     texts.views().iter().enumerate().all(fits)
 }
 
-fn check_text(text: &[u8], most: Option<usize>) -> Result<(), Misfit> {
-    match most {
+/// Fails if `text` has a NUL or too many characters.
+fn check_text(text: &[u8], max_chars: Option<usize>) -> Result<(), Misfit> {
+    match max_chars {
         _ if text.contains(&0) => Err(HAS_NUL),
         // As in SQL, spaces past the limit are dropped.
-        Some(most)
-            if text.len() > most
+        Some(max_chars)
+            if text.len() > max_chars
                 && String::from_utf8_lossy(text)
                     .trim_end_matches(' ')
                     .chars()
                     .count()
-                    > most =>
+                    > max_chars =>
         {
-            Err(Misfit::because(format!("is longer than {most} characters")))
+            Err(Misfit::because(format!(
+                "is longer than {max_chars} characters"
+            )))
         }
         _ => Ok(()),
     }
 }
 
-/// Text is taken to be JSON already, and is never encoded twice; anything else is encoded.
+/// A column as `json`, or as `jsonb` if `is_binary`. Text is taken to be JSON already, and is never
+/// encoded twice; anything else is encoded.
 fn json(
     field: &FieldRef,
     array: &ArrayRef,
@@ -378,7 +391,7 @@ fn json(
     }))
 }
 
-/// `jsonb` turns escapes into characters, and has no way to hold `\u0000`.
+/// Fails on `\u0000`: `jsonb` turns escapes into characters, and has no way to hold that one.
 fn check_escapes(document: &str) -> Result<(), Misfit> {
     let mut rest = document.as_bytes();
     while let Some(escape) = memchr::memchr(b'\\', rest) {
@@ -400,9 +413,9 @@ mod tests {
         #![proptest_config(ProptestConfig { cases: 2000, rng_seed: proptest::test_runner::RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 
         #[test]
-        fn the_quick_check_of_text_misses_no_nul(text in "[a\u{1}\u{80}é]{0,9}\0?[a\u{1}]{0,9}", most in prop::option::of(0..30_usize)) {
-            let fits = !text.contains('\0') && most.is_none_or(|most| text.len() <= most);
-            prop_assert_eq!(all_fit(&BinaryViewArray::from_iter([None, Some(&text)]), most), fits);
+        fn the_quick_check_of_text_misses_no_nul(text in "[a\u{1}\u{80}é]{0,9}\0?[a\u{1}]{0,9}", max_chars in prop::option::of(0..30_usize)) {
+            let fits = !text.contains('\0') && max_chars.is_none_or(|max_chars| text.len() <= max_chars);
+            prop_assert_eq!(all_fit(&BinaryViewArray::from_iter([None, Some(&text)]), max_chars), fits);
         }
     }
 }

@@ -1,4 +1,5 @@
-//! Dates, times, timestamps and intervals.
+//! The binary forms of dates, times, timestamps and intervals. The least and the greatest value of
+//! a date or a timestamp stand for the infinities, and pass unchanged.
 
 use std::ops::Range;
 
@@ -17,7 +18,7 @@ use crate::value::time::{
     HAS_TIME, MICROS_PER_DAY, Moment, days_to_micros, nanos_to_micros, parse_time,
 };
 
-/// What the server takes, counted from 2000.
+/// The days and the microseconds that the server takes, counted from 2000.
 const DATES: Range<i32> = -2_451_545..2_145_031_949;
 const TIMESTAMPS: Range<i64> = -211_813_488_000_000_000..9_223_371_331_200_000_000;
 
@@ -44,6 +45,7 @@ fn timestamp(micros: i64) -> Result<[u8; 8], Misfit> {
     shifted.map(i64::to_be_bytes).ok_or(Misfit::OUT_OF_RANGE)
 }
 
+/// The date of a timestamp that has no time of day.
 fn date_of_midnight(micros: i64) -> Result<[u8; 4], Misfit> {
     match micros {
         i64::MIN => date(i32::MIN),
@@ -65,7 +67,8 @@ fn interval(months: i32, days: i32, micros: i64) -> [u8; 16] {
         .to_be_bytes()
 }
 
-/// An array that counts in `unit`, converted from microseconds.
+/// Brings the counts of `unit` in `array` to microseconds, and has `convert` give their binary
+/// form.
 fn from_micros<const N: usize>(
     array: &ArrayRef,
     unit: TimeUnit,
@@ -94,6 +97,7 @@ fn from_micros<const N: usize>(
     ))
 }
 
+/// Converts `array` to the binary form of `pg_type`; `None` if the two types cannot go together.
 /// The session's time zone is UTC, so a timestamp is the same count with a zone or without.
 pub(super) fn convert(
     array: &ArrayRef,

@@ -8,8 +8,10 @@ use crate::value::Misfit;
 /// The rows whose values do not fit, and why.
 pub(super) type Misfits = Vec<(usize, Misfit)>;
 
+/// One column in the server's binary form, without the length before each value.
 pub(super) struct Wire {
     values: Values,
+    /// `None` if no value is NULL.
     nulls: Option<NullBuffer>,
 }
 
@@ -31,6 +33,7 @@ fn is_null(nulls: Option<&NullBuffer>, row: usize) -> bool {
 }
 
 impl Wire {
+    /// A column of `rows` NULLs.
     pub(super) fn nulls(rows: usize) -> Self {
         Self {
             values: Values::Fixed(1, vec![0; rows]),
@@ -38,7 +41,8 @@ impl Wire {
         }
     }
 
-    /// `convert` is given every slot of `array`, and what it makes of NULL ones is ignored.
+    /// A column of values of `N` bytes. `convert` is given every slot of `array`, and what it makes
+    /// of NULL ones is ignored.
     #[inline]
     pub(super) fn fixed<T, const N: usize>(
         array: &dyn Array,
@@ -51,7 +55,9 @@ impl Wire {
             .enumerate()
             .map(|(row, slot)| {
                 convert(slot).unwrap_or_else(|misfit| {
-                    misfits.extend((!is_null(nulls.as_ref(), row)).then_some((row, misfit)));
+                    if !is_null(nulls.as_ref(), row) {
+                        misfits.push((row, misfit));
+                    }
                     [0; N]
                 })
             })
@@ -62,7 +68,7 @@ impl Wire {
         }
     }
 
-    /// `append` is given each row that is not NULL.
+    /// A column of values of any length. `append` writes that of each row that is not NULL.
     #[inline]
     pub(super) fn packed(
         array: &dyn Array,
@@ -70,10 +76,8 @@ impl Wire {
         mut append: impl FnMut(usize, &mut Vec<u8>) -> Result<(), Misfit>,
     ) -> Self {
         let nulls = nulls_of(array);
-        let (mut starts, mut bytes) = (
-            Vec::with_capacity(array.len() + 1),
-            Vec::with_capacity(array.len() * 16),
-        );
+        let mut starts = Vec::with_capacity(array.len() + 1);
+        let mut bytes = Vec::with_capacity(array.len() * 16);
         starts.push(0);
         for row in 0..array.len() {
             if !is_null(nulls.as_ref(), row)
@@ -89,7 +93,7 @@ impl Wire {
         }
     }
 
-    /// `check` is given each value that is not NULL.
+    /// A column whose bytes go out as they are. `check` is given each value that is not NULL.
     #[inline]
     pub(super) fn views(
         array: BinaryViewArray,
@@ -105,6 +109,7 @@ impl Wire {
         Self::checked_views(array)
     }
 
+    /// Like [`Self::views`], for values that are known to fit.
     pub(super) fn checked_views(array: BinaryViewArray) -> Self {
         Self {
             nulls: nulls_of(&array),
@@ -112,6 +117,7 @@ impl Wire {
         }
     }
 
+    /// The indexes of the rows that are NULL.
     pub(super) fn null_rows(&self) -> impl Iterator<Item = usize> {
         self.nulls
             .iter()
@@ -120,6 +126,7 @@ impl Wire {
             .map(|(row, _)| row)
     }
 
+    /// The bytes of `row`; `None` if it is NULL.
     pub(super) fn value(&self, row: usize) -> Option<&[u8]> {
         (!is_null(self.nulls.as_ref(), row)).then(|| match &self.values {
             Values::Fixed(width, bytes) => &bytes[row * width..][..*width],
@@ -131,19 +138,26 @@ impl Wire {
     /// Adds each value's size, with its length word, to its row's.
     pub(super) fn add_sizes(&self, rows: &mut [usize]) {
         match (&self.values, &self.nulls) {
-            (_, Some(_)) => rows
-                .iter_mut()
-                .enumerate()
-                .for_each(|(row, size)| *size += 4 + self.value(row).map_or(0, <[u8]>::len)),
-            (Values::Fixed(width, _), _) => rows.iter_mut().for_each(|size| *size += 4 + width),
-            (Values::Packed(starts, _), _) => rows
-                .iter_mut()
-                .zip(starts.windows(2))
-                .for_each(|(size, bounds)| *size += 4 + bounds[1] - bounds[0]),
-            (Values::Views(views), _) => rows
-                .iter_mut()
-                .zip(views.lengths())
-                .for_each(|(size, length)| *size += 4 + length as usize),
+            (_, Some(_)) => {
+                for (row, size) in rows.iter_mut().enumerate() {
+                    *size += 4 + self.value(row).map_or(0, <[u8]>::len);
+                }
+            }
+            (Values::Fixed(width, _), _) => {
+                for size in rows {
+                    *size += 4 + width;
+                }
+            }
+            (Values::Packed(starts, _), _) => {
+                for (size, bounds) in rows.iter_mut().zip(starts.windows(2)) {
+                    *size += 4 + bounds[1] - bounds[0];
+                }
+            }
+            (Values::Views(views), _) => {
+                for (size, length) in rows.iter_mut().zip(views.lengths()) {
+                    *size += 4 + length as usize;
+                }
+            }
         }
     }
 
@@ -186,7 +200,8 @@ impl Wire {
         }
     }
 
-    /// Generic, so that a value of fixed width is copied by one instruction.
+    /// The loop of [`Self::scatter`]. It is generic, so that a value of fixed width is copied by
+    /// one instruction.
     #[inline]
     fn scatter_each(
         &self,
