@@ -13,6 +13,8 @@ use crate::sql::TableName;
 use crate::sql::quote::literal;
 use crate::{Error, Fault, Result};
 
+/// The checkpoints of one table, as one run sees and changes them. They are rows of
+/// `pramen.checkpoints`.
 #[derive(Debug)]
 pub(crate) struct TableStore {
     pub(crate) run: Arc<PostgresRun>,
@@ -20,8 +22,9 @@ pub(crate) struct TableStore {
     pub(crate) table: TableName,
 }
 
-/// A unit that is there already is taken over only if it has changed. A run that meets another's
-/// uncommitted row waits here to learn that run's fate.
+/// Records units as loaded. One that is there already is taken over only if it has changed, and
+/// from a run in `$7`. A run that meets another's uncommitted row waits here to learn that run's
+/// fate.
 const CLAIM: &str = "
 INSERT INTO pramen.checkpoints AS old (target, checkpoint, run_id, unit, size, tag)
 SELECT $1::regclass, $2, $3::uuid, * FROM unnest($4, $5, $6)
@@ -29,8 +32,8 @@ ON CONFLICT (target, checkpoint, unit) DO UPDATE SET size = excluded.size, tag =
                      run_id = excluded.run_id, loaded_at = now()
 WHERE (old.size, old.tag) <> (excluded.size, excluded.tag) AND old.run_id = ANY ($7::uuid[])";
 
-/// The progress of dropped tables goes at a table's first load: after a restore, their numbers
-/// could be another table's.
+/// Deletes the records of dropped tables, if the table `$1` has none yet. After a restore, a
+/// dropped table's OID could be another table's.
 const PRUNE: &str = "
 DELETE FROM pramen.checkpoints WHERE ctid = ANY (ARRAY(
     SELECT ctid FROM pramen.checkpoints
@@ -39,7 +42,7 @@ DELETE FROM pramen.checkpoints WHERE ctid = ANY (ARRAY(
     FOR UPDATE SKIP LOCKED))";
 
 /// How long the record of a spool's batch guards against a spool that is restored from a backup.
-const DELIVERY_MEMORY: chrono::Days = chrono::Days::new(30);
+const DELIVERY_RETENTION: chrono::Days = chrono::Days::new(30);
 
 impl TableStore {
     /// The keys of those of `units` that are recorded.
@@ -70,10 +73,12 @@ impl TableStore {
             .unwrap_or_default())
     }
 
-    /// For the checkpoint of a spool, whose keys are UUIDs that start with their time.
+    /// Deletes the records of the spool's checkpoint `name` that are older than
+    /// [`DELIVERY_RETENTION`]. Its keys are UUIDs that start with their time, so the index finds
+    /// them.
     pub(crate) async fn forget_old_deliveries(&self, name: &str) -> Result<()> {
         let run = &self.run;
-        let oldest = chrono::Utc::now() - DELIVERY_MEMORY;
+        let oldest = chrono::Utc::now() - DELIVERY_RETENTION;
         let key = uuid::Builder::from_unix_timestamp_millis(
             oldest.timestamp_millis().max(0) as u64,
             &[0; 10],
@@ -93,7 +98,7 @@ impl TableStore {
             .map(drop)
     }
 
-    /// Keeps, for an undo, the records that the run is about to replace or forget.
+    /// Keeps, for a rollback, the records that the run is about to replace or forget.
     async fn keep_priors(&self, transaction: &Transaction, units: Option<&Claim>) -> Result<()> {
         let run = &self.run;
         if Undoable::is_on(run) {
@@ -120,7 +125,8 @@ impl TableStore {
             "{statement} target = $1::regclass AND ($2 IS NULL OR checkpoint = $2 AND unit = ANY \
              ($3))"
         );
-        let (table, name) = (self.table.to_string(), units.map(|claim| &claim.name));
+        let table = self.table.to_string();
+        let name = units.map(|claim| &claim.name);
         transaction
             .connection
             .rows(
@@ -165,8 +171,8 @@ impl CheckpointStore for TableStore {
                     tag: connection.check(row.try_get(2))?,
                 };
                 loaded.insert(connection.check(row.try_get(0))?, version);
-                let (run_id, mut seen): (&str, _) =
-                    (connection.check(row.try_get(3))?, run.seen_runs.lock());
+                let run_id: &str = connection.check(row.try_get(3))?;
+                let mut seen = run.seen_runs.lock();
                 if !seen.contains(run_id) {
                     seen.insert(run_id.to_owned());
                 }
@@ -179,7 +185,8 @@ impl CheckpointStore for TableStore {
     async fn claim(&self, claim: &Claim) -> Result<()> {
         let run = &self.run;
         let transaction = Transaction::with_store(run, &self.database).await?;
-        let (connection, table) = (&transaction.connection, self.table.to_string());
+        let connection = &transaction.connection;
+        let table = self.table.to_string();
         self.keep_priors(&transaction, Some(claim)).await?;
         connection.send(PRUNE.replace("$1", &literal(&table)));
         let (keys, tags): (Vec<&str>, Vec<&str>) = claim
@@ -202,12 +209,9 @@ impl CheckpointStore for TableStore {
             (&tags, Type::TEXT_ARRAY),
             (&seen, Type::TEXT_ARRAY),
         ];
-        if connection.check(
-            connection
-                .request(connection.client.execute_typed(CLAIM, parameters))
-                .await,
-        )? < keys.len() as u64
-        {
+        let insert = connection.client.execute_typed(CLAIM, parameters);
+        let claimed = connection.check(connection.request(insert).await)?;
+        if claimed < keys.len() as u64 {
             return Err(Error::external(
                 Fault::Contention,
                 "another run has loaded some of these files meanwhile",

@@ -14,19 +14,25 @@ use super::store;
 use crate::{Fault, Result};
 
 const MAX_CONNECTIONS: usize = 4;
-const ANSWER: &str = "value, error, input_tokens, output_tokens, cost_usd";
+/// The columns of an [`Answer`], in the order in which [`answer`] reads them.
+const ANSWER_COLUMNS: &str = "value, error, input_tokens, output_tokens, cost_usd";
 
+/// The models' answers, and the batches that providers are working on, kept in a database.
 #[derive(Debug)]
 pub(crate) struct PostgresLedger {
-    /// One that cannot be attached is an error only for a statement that needs the ledger.
+    /// The database, or why it could not be attached. That is an error only for a statement that
+    /// needs the ledger.
     database: Result<Arc<Database>>,
-    /// A missing schema is then an empty ledger, and is not made.
+    /// A missing schema counts as an empty ledger, and is not made.
     read_only: bool,
+    /// Whether there is a ledger, once it has been opened.
     exists: OnceCell<bool>,
+    /// A permit for each connection that it may use at once.
     connections: Semaphore,
 }
 
 impl PostgresLedger {
+    /// It connects only when it is first used.
     pub(crate) fn new(database: Result<Arc<Database>>, read_only: bool) -> Self {
         Self {
             database,
@@ -58,9 +64,10 @@ impl PostgresLedger {
         self.exists.get_or_try_init(|| open).await.copied()
     }
 
-    /// Does `work`, which is safe to repeat: a connection may have died unnoticed during a long
+    /// Does `work` on a connection; with no ledger, returns the default. `work` must be safe to
+    /// repeat: it gets a second try, as a pooled connection may have died unnoticed during a long
     /// wait.
-    async fn with<T: Default, F: Future<Output = Result<T>>>(
+    async fn with_connection<T: Default, F: Future<Output = Result<T>>>(
         &self,
         work: impl Fn(Arc<Connection>) -> F,
     ) -> Result<T> {
@@ -86,62 +93,57 @@ impl PostgresLedger {
         attempts.await.map_err(|error| error.in_stage("ledger"))
     }
 
-    async fn read<T>(
+    /// The rows of `query`, each made into a value by `convert`.
+    async fn query_rows<T>(
         &self,
         query: &str,
         parameters: Parameters<'_>,
-        read: fn(&Row) -> Result<T, tokio_postgres::Error>,
+        convert: fn(&Row) -> Result<T, tokio_postgres::Error>,
     ) -> Result<Vec<T>> {
-        self.with(|connection| async move {
-            connection.check(
-                connection
-                    .rows(query, parameters)
-                    .await?
-                    .iter()
-                    .map(read)
-                    .collect(),
-            )
+        self.with_connection(|connection| async move {
+            let rows = connection.rows(query, parameters).await?;
+            connection.check(rows.iter().map(convert).collect())
         })
         .await
     }
 
-    /// What `query` finds for each key. Its last column is the key's place among `keys`, from 1.
+    /// What `query` finds for each of `keys`, in their order. `convert` gives a row's value, and
+    /// the position of its key among `keys`, from 1.
     async fn for_each_key<T>(
         &self,
         query: &str,
         keys: &[Key],
-        read: fn(&Row) -> Result<(T, i64), tokio_postgres::Error>,
+        convert: fn(&Row) -> Result<(T, i64), tokio_postgres::Error>,
     ) -> Result<Vec<Option<T>>> {
         let mut all: Vec<Option<T>> = keys.iter().map(|_| None).collect();
-        for (found, place) in self
-            .read(query, &[(&slices(keys), Type::BYTEA_ARRAY)], read)
-            .await?
-        {
-            all.get_mut(place as usize - 1)
-                .into_iter()
-                .zip([found])
-                .for_each(|(slot, found)| *slot = Some(found));
+        let parameters: Parameters = &[(&slices(keys), Type::BYTEA_ARRAY)];
+        for (found, position) in self.query_rows(query, parameters, convert).await? {
+            if let Some(slot) = all.get_mut(position as usize - 1) {
+                *slot = Some(found);
+            }
         }
         Ok(all)
     }
 
-    /// Commits `change`, and says how many rows it touched.
+    /// Commits `change`, and returns how many rows it touched.
     async fn write(&self, change: &str, parameters: Parameters<'_>) -> Result<u64> {
         let query = &format!("WITH changed AS ({change} RETURNING 1) SELECT count(*) FROM changed");
-        self.with(|connection| async move {
+        self.with_connection(|connection| async move {
             begin(&connection);
             let (rows, commit) = futures::join!(
                 connection.value::<i64>(query, parameters),
                 connection.run(COMMIT)
             );
-            rows.and_then(|rows| commit.map(|_| rows.unwrap_or(0) as u64))
+            let rows = rows?;
+            commit?;
+            Ok(rows.unwrap_or(0) as u64)
         })
         .await
     }
 }
 
-/// A process that froze before its commit would otherwise hold its keys against all others for
-/// ever.
+/// Begins a transaction that the server ends if it is left idle. A process that froze before its
+/// commit would otherwise hold its keys against all others for ever.
 fn begin(connection: &Connection) {
     connection.begin(
         READ_COMMITTED,
@@ -153,7 +155,8 @@ fn slices(keys: &[Key]) -> Vec<&[u8]> {
     keys.iter().map(|key| &key[..]).collect()
 }
 
-/// Probes the index for each key, whatever the table's statistics say.
+/// The query for `columns` of the rows of `table` whose keys are in `$1`, and then each key's
+/// position. It probes the index for each key, whatever the table's statistics say.
 fn by_key(columns: &str, table: &str) -> String {
     format!(
         "SELECT {columns}, place FROM unnest($1) WITH ORDINALITY wanted (key, place), LATERAL \
@@ -161,6 +164,7 @@ fn by_key(columns: &str, table: &str) -> String {
     )
 }
 
+/// Reads a row that starts with the [`ANSWER_COLUMNS`].
 fn answer(row: &Row) -> Result<Answer, tokio_postgres::Error> {
     let value = match row.try_get(0)? {
         Some(value) => Ok(value),
@@ -178,61 +182,50 @@ fn answer(row: &Row) -> Result<Answer, tokio_postgres::Error> {
 #[async_trait]
 impl Ledger for PostgresLedger {
     async fn look_up(&self, keys: Vec<Key>) -> Result<Vec<Option<Arc<Answer>>>> {
-        self.for_each_key(&by_key(ANSWER, "answers"), &keys, |row| {
+        self.for_each_key(&by_key(ANSWER_COLUMNS, "answers"), &keys, |row| {
             Ok((Arc::new(answer(row)?), row.try_get(5)?))
         })
         .await
     }
 
     async fn record(&self, entries: Vec<Entry>) -> Result<usize> {
-        fn each<'a, T>(entries: &'a [Entry], read: impl Fn(&'a Entry) -> T) -> Vec<T> {
-            entries.iter().map(read).collect()
+        fn each<'a, T>(entries: &'a [Entry], convert: impl Fn(&'a Entry) -> T) -> Vec<T> {
+            entries.iter().map(convert).collect()
         }
         // In key order, so that two writers cannot deadlock.
         let insert = format!(
-            "INSERT INTO pramen.answers (key, {ANSWER}, function, model, recorded_at)
-             SELECT DISTINCT ON (key) key, {ANSWER}, function, model, to_timestamp(seconds)
-             FROM unnest($1, $2, $3, $4, $5, $6, $7, $8, $9) WITH ORDINALITY new (key, {ANSWER}, \
+            "INSERT INTO pramen.answers (key, {ANSWER_COLUMNS}, function, model, recorded_at)
+             SELECT DISTINCT ON (key) key, {ANSWER_COLUMNS}, function, model, to_timestamp(seconds)
+             FROM unnest($1, $2, $3, $4, $5, $6, $7, $8, $9) WITH ORDINALITY new (key, {ANSWER_COLUMNS}, \
              function, model, seconds, place)
              ORDER BY key, value IS NULL, place
-             ON CONFLICT (key) DO UPDATE SET ({ANSWER}, recorded_at) = (excluded.value, \
+             ON CONFLICT (key) DO UPDATE SET ({ANSWER_COLUMNS}, recorded_at) = (excluded.value, \
              excluded.error, excluded.input_tokens,
                  excluded.output_tokens, excluded.cost_usd, excluded.recorded_at) WHERE \
              answers.value IS NULL"
         );
-        let all = &entries[..];
+        let keys = each(&entries, |entry| &entry.key[..]);
+        let values = each(&entries, |entry| entry.answer.value.as_deref().ok());
+        let errors = each(&entries, |entry| {
+            let why = entry.answer.value.as_ref().err()?;
+            Some(why.replace('\0', "\\0"))
+        });
+        let input_tokens = each(&entries, |entry| entry.answer.input_tokens as i64);
+        let output_tokens = each(&entries, |entry| entry.answer.output_tokens as i64);
+        let costs = each(&entries, |entry| entry.answer.cost_usd);
+        let functions = each(&entries, |entry| &entry.function);
+        let models = each(&entries, |entry| &entry.model);
+        let times = each(&entries, |entry| entry.recorded_at);
         let columns: Parameters = &[
-            (&each(all, |entry| &entry.key[..]), Type::BYTEA_ARRAY),
-            (
-                &each(all, |entry| entry.answer.value.as_deref().ok()),
-                Type::BYTEA_ARRAY,
-            ),
-            (
-                &each(all, |entry| {
-                    entry
-                        .answer
-                        .value
-                        .as_ref()
-                        .err()
-                        .map(|why| why.replace('\0', "\\0"))
-                }),
-                Type::TEXT_ARRAY,
-            ),
-            (
-                &each(all, |entry| entry.answer.input_tokens as i64),
-                Type::INT8_ARRAY,
-            ),
-            (
-                &each(all, |entry| entry.answer.output_tokens as i64),
-                Type::INT8_ARRAY,
-            ),
-            (
-                &each(all, |entry| entry.answer.cost_usd),
-                Type::FLOAT8_ARRAY,
-            ),
-            (&each(all, |entry| &entry.function), Type::TEXT_ARRAY),
-            (&each(all, |entry| &entry.model), Type::TEXT_ARRAY),
-            (&each(all, |entry| entry.recorded_at), Type::INT8_ARRAY),
+            (&keys, Type::BYTEA_ARRAY),
+            (&values, Type::BYTEA_ARRAY),
+            (&errors, Type::TEXT_ARRAY),
+            (&input_tokens, Type::INT8_ARRAY),
+            (&output_tokens, Type::INT8_ARRAY),
+            (&costs, Type::FLOAT8_ARRAY),
+            (&functions, Type::TEXT_ARRAY),
+            (&models, Type::TEXT_ARRAY),
+            (&times, Type::INT8_ARRAY),
         ];
         Ok(self.write(&insert, columns).await? as usize)
     }
@@ -246,7 +239,7 @@ impl Ledger for PostgresLedger {
 
     async fn page(&self, after: Option<Key>, limit: usize) -> Result<Vec<Entry>> {
         let query = format!(
-            "SELECT {ANSWER}, key, function, model, extract(epoch FROM recorded_at)::int8 FROM \
+            "SELECT {ANSWER_COLUMNS}, key, function, model, extract(epoch FROM recorded_at)::int8 FROM \
              pramen.answers WHERE key > $1 ORDER BY key LIMIT {limit}"
         );
         let entry = |row: &Row| {
@@ -259,7 +252,7 @@ impl Ledger for PostgresLedger {
                 answer: answer(row)?,
             })
         };
-        self.read(
+        self.query_rows(
             &query,
             &[(&after.as_ref().map_or(&[][..], |key| key), Type::BYTEA)],
             entry,
@@ -278,8 +271,9 @@ impl Ledger for PostgresLedger {
     }
 
     async fn open_batch(&self, id: &str, record: String, keys: Vec<Key>) -> Result<bool> {
-        let (record, keys) = (&record, &slices(&keys));
-        self.with(|connection| async move {
+        let record = &record;
+        let keys = &slices(&keys);
+        self.with_connection(|connection| async move {
             begin(&connection);
             let claim = "WITH claimed AS (INSERT INTO pramen.batch_keys SELECT unnest($1), $2 ON \
                          CONFLICT DO NOTHING RETURNING 1),
@@ -321,7 +315,7 @@ impl Ledger for PostgresLedger {
     }
 
     async fn batches(&self) -> Result<Vec<(String, String)>> {
-        self.read("SELECT id, record FROM pramen.batches", &[], |row| {
+        self.query_rows("SELECT id, record FROM pramen.batches", &[], |row| {
             Ok((row.try_get(0)?, row.try_get(1)?))
         })
         .await
@@ -335,12 +329,7 @@ impl Ledger for PostgresLedger {
     }
 
     async fn close_batch(&self, id: &str) -> Result<bool> {
-        Ok(self
-            .write(
-                "DELETE FROM pramen.batches WHERE id = $1",
-                &[(&id, Type::TEXT)],
-            )
-            .await?
-            > 0)
+        let delete = "DELETE FROM pramen.batches WHERE id = $1";
+        Ok(self.write(delete, &[(&id, Type::TEXT)]).await? > 0)
     }
 }

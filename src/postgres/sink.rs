@@ -20,7 +20,8 @@ use crate::sql::quote::Ident;
 use crate::sql::{Binding, TableName};
 use crate::{Error, Events, Result};
 
-const NAME: &str = "postgres";
+/// The name under which the sink attaches its one database, and by which its errors call it.
+const DATABASE_NAME: &str = "postgres";
 
 /// Appends rows to a PostgreSQL table, matching columns by name. Each `write_all` is one run: all
 /// of its rows become visible together, or none do.
@@ -41,18 +42,18 @@ impl PostgresSink {
         rows: SchemaRef,
     ) -> Result<Self> {
         let databases = Arc::new(Databases::default());
-        databases.attach(NAME, address, &Events::default())?;
+        databases.attach(DATABASE_NAME, address, &Events::default())?;
         let table = TableName {
             schema: Some(Ident::new(schema)),
             name: Ident::new(table),
         };
-        let this = Self {
+        let sink = Self {
             databases,
             table,
             schema: rows,
         };
-        this.target(&this.new_run()).await?;
-        Ok(this)
+        sink.target(&sink.new_run()).await?;
+        Ok(sink)
     }
 
     fn new_run(&self) -> Arc<PostgresRun> {
@@ -61,16 +62,25 @@ impl PostgresSink {
 
     /// The append to the table as it is now.
     async fn target(&self, run: &PostgresRun) -> Result<PostgresTarget> {
-        let table = run.database(NAME)?.table(run, &self.table).await?;
+        let table = run.database(DATABASE_NAME)?.table(run, &self.table).await?;
         let table =
             table.ok_or_else(|| Error::invalid(format!("there is no table {}", self.table)))?;
-        PostgresTarget::append(NAME, table, &Binding::ByName(Vec::new()), &self.schema)
+        PostgresTarget::append(
+            DATABASE_NAME,
+            table,
+            &Binding::ByName(Vec::new()),
+            &self.schema,
+        )
     }
 }
 
 impl DisplayAs for PostgresSink {
     fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "PostgresSink: append to {}", self.table.plain(NAME))
+        write!(
+            f,
+            "PostgresSink: append to {}",
+            self.table.plain(DATABASE_NAME)
+        )
     }
 }
 
@@ -85,7 +95,7 @@ impl DataSink for PostgresSink {
         data: SendableRecordBatchStream,
         context: &Arc<TaskContext>,
     ) -> DfResult<u64> {
-        let rows = Arc::new(Once {
+        let rows = Arc::new(SingleStream {
             schema: data.schema(),
             rows: Mutex::new(Some(data)),
         });
@@ -117,18 +127,19 @@ impl DataSink for PostgresSink {
     }
 }
 
-struct Once {
+/// A partition that gives the caller's stream the first time that it is executed, and then no rows.
+struct SingleStream {
     schema: SchemaRef,
     rows: Mutex<Option<SendableRecordBatchStream>>,
 }
 
-impl fmt::Debug for Once {
+impl fmt::Debug for SingleStream {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Once")
+        f.write_str("SingleStream")
     }
 }
 
-impl PartitionStream for Once {
+impl PartitionStream for SingleStream {
     fn schema(&self) -> &SchemaRef {
         &self.schema
     }

@@ -5,19 +5,23 @@ use std::collections::HashMap;
 use serde::Deserialize;
 use tokio_postgres::types::Type;
 
-use super::table::{Kind, STAMP, Table};
+use super::table::{Column, Kind, STAMP, Table};
 use crate::Result;
 use crate::postgres::connect::Connection;
 use crate::postgres::types::{CatalogType, PgType};
 use crate::sql::TableName;
 use crate::sql::quote::literal;
 
+/// What [`DESCRIBE`] returns.
 #[derive(Deserialize)]
 struct Description {
     table: Table,
+    /// By OID, the types of its columns and those that they are built on.
     types: HashMap<u32, CatalogType>,
 }
 
+/// The query for the [`Description`] of the table named `$1`. It has no row if there is no such
+/// table.
 const DESCRIBE: &str = "
 WITH RECURSIVE t AS (
     SELECT c.*, n.nspname FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = \
@@ -87,14 +91,14 @@ SELECT json_build_object('table', json_build_object(
 )), '{}') FROM pg_catalog.pg_type y WHERE y.oid = ANY (ARRAY(TABLE used))))::text FROM t";
 
 impl Table {
+    /// The table `name` as `connection` sees it, if there is one.
     pub(crate) async fn read(connection: &Connection, name: &TableName) -> Result<Option<Self>> {
-        Self::parse(
-            connection,
-            connection.check(Self::try_read(connection, name).await)?,
-        )
+        let description = connection.check(Self::try_read(connection, name).await)?;
+        Self::parse(connection, description)
     }
 
-    /// The table's description. It waits for any lock that keeps readers out.
+    /// The table's description as JSON, with the driver's error for a caller that acts on its
+    /// SQLSTATE. It waits for any lock that keeps readers out.
     pub(super) async fn try_read(
         connection: &Connection,
         name: &TableName,
@@ -104,24 +108,28 @@ impl Table {
             .await
     }
 
+    /// The table that [`Self::try_read`] has described.
     pub(crate) fn parse(
         connection: &Connection,
         description: Option<String>,
     ) -> Result<Option<Self>> {
         let description: Option<Description> = connection.parse_json(description)?;
-        Ok(description.map(|Description { mut table, types }| {
-            table.columns.iter_mut().for_each(|column| {
-                column.pg_type = PgType::resolve(column.oid, column.modifier, &types)
-            });
-            let stamp = table.columns.extract_if(.., |column| {
-                column.name.as_str() == STAMP && column.has_type(&[Type::UUID])
-            });
-            table.is_stamped =
-                stamp.count() > 0 && matches!(table.kind, Kind::Table | Kind::Partitioned);
-            table
-        }))
+        let Some(Description { mut table, types }) = description else {
+            return Ok(None);
+        };
+        for column in &mut table.columns {
+            column.pg_type = PgType::resolve(column.oid, column.modifier, &types);
+        }
+        let is_stamp =
+            |column: &Column| column.name.as_str() == STAMP && column.has_type(&[Type::UUID]);
+        if let Some(index) = table.columns.iter().position(is_stamp) {
+            table.columns.remove(index);
+            table.is_stamped = matches!(table.kind, Kind::Table | Kind::Partitioned);
+        }
+        Ok(Some(table))
     }
 
+    /// The table with this OID, whatever it is called by now.
     pub(crate) async fn with_oid(connection: &Connection, oid: u32) -> Result<Option<Self>> {
         let query = "SELECT json_build_object('schema', nspname, 'name', relname)::text
             FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = relnamespace \

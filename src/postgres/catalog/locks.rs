@@ -1,5 +1,4 @@
-//! Locking tables: taking a strong lock without stalling everyone else, and making sure that a
-//! table is what a statement was planned for.
+//! Locking a table, and making sure that it is still what a statement was planned for.
 
 use tokio_postgres::error::SqlState;
 
@@ -27,8 +26,8 @@ pub(crate) enum Access {
 }
 
 impl Table {
-    /// Locks it for the rest of the transaction. If the lock is a weak one, only the next request
-    /// tells how that went.
+    /// Locks it for the rest of the transaction. A lock that keeps others out is taken in short
+    /// tries. A weak one is only sent, and the next request tells how that went.
     pub(crate) async fn lock(&self, connection: &Connection, access: Access) -> Result<()> {
         let name = &self.name;
         let weak = match (access, self.kind) {
@@ -70,7 +69,7 @@ impl Table {
         .await
     }
 
-    /// The same check for a read, which depends on the columns alone.
+    /// Like [`Self::check_unchanged`], for a read, which depends on the kind and the columns alone.
     pub(crate) async fn check_readable(&self, connection: &Connection) -> Result<()> {
         self.check(connection, |now| self.reads_as(now)).await
     }
@@ -92,13 +91,14 @@ impl Table {
         self.kind == now.kind && types(self) == types(now)
     }
 
+    /// Describes the table again, and fails with [`Fault::Contention`] unless it `is_same`.
     async fn check(
         &self,
         connection: &Connection,
         is_same: impl FnOnce(&Self) -> bool,
     ) -> Result<()> {
         let now = match Self::try_read(connection, &self.name).await {
-            // That is the lock's failure.
+            // The lock that was sent before this has found that the table is gone.
             Err(error) if has_code(&error, &SqlState::UNDEFINED_TABLE) => None,
             described => Self::parse(connection, connection.check(described)?)?,
         };
@@ -113,8 +113,8 @@ impl Table {
     }
 }
 
-/// Does `work` in the same round trip as the `check` before it, whose failure explains any of the
-/// work's.
+/// Does `work` in the same round trip as the `check` before it. If the check fails, its error is
+/// returned, as it explains any failure of the work.
 pub(crate) async fn after_check<T>(
     check: impl Future<Output = Result<()>>,
     work: impl Future<Output = Result<T>>,

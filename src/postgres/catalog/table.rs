@@ -1,20 +1,24 @@
-//! What the server knows about a table, in one round trip.
+//! A table as the server describes it. Statements are planned against this description, and check
+//! before they run that it still holds.
 
 use std::fmt;
 
+use pramen_core::error::shown;
 use serde::{Deserialize, Serialize};
 use tokio_postgres::types::Type;
 
 use crate::postgres::types::PgType;
 use crate::sql::TableName;
 use crate::sql::quote::Ident;
+use crate::value::name::listed;
 use crate::{Error, Result};
 
-/// The column that says which run wrote a row.
+/// The column that says which run wrote a row. A table that has it is called stamped.
 pub(crate) const STAMP: &str = "_pramen_run_id";
 
-/// The table that a statement writes. It has an alias only if the user gave one: an alias hides the
-/// table's own name, so that `schema.table.column` would no longer mean it.
+/// The table that a statement writes, displayed as `table AS alias`. It has an alias only if the
+/// user gave one: an alias hides the table's own name, so that `schema.table.column` would no
+/// longer mean it.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct TargetName {
     pub(crate) table: TableName,
@@ -31,12 +35,15 @@ impl TargetName {
 impl fmt::Display for TargetName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.table.fmt(f)?;
-        self.alias
-            .iter()
-            .try_for_each(|alias| write!(f, " AS {alias}"))
+        if let Some(alias) = &self.alias {
+            write!(f, " AS {alias}")?;
+        }
+        Ok(())
     }
 }
 
+/// A kind of relation that holds or shows rows. The serialized names are those of
+/// `pg_class.relkind`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Kind {
     #[serde(rename = "r")]
@@ -51,28 +58,33 @@ pub(crate) enum Kind {
     Foreign,
 }
 
+/// A column of a [`Table`].
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Column {
     pub(crate) name: Ident,
+    /// Its binary form, which is worked out from `oid` and `modifier` once the description is read.
     #[serde(default = "unresolved")]
     pub(crate) pg_type: PgType,
+    /// The OID of its type.
     pub(crate) oid: u32,
+    /// Its length, or its precision and scale, as `pg_attribute.atttypmod` packs them.
     pub(crate) modifier: i32,
-    /// Of an array, as it was declared.
+    /// For an array, how many dimensions it was declared with.
     dimensions: i32,
     /// Its type in SQL, such as `character varying(8)`.
     pub(crate) sql_type: String,
-    /// The same without a modifier, to which a cast never cuts a value short.
+    /// Its type without a modifier, to which a cast never cuts a value short.
     pub(crate) unbounded_sql_type: String,
-    /// A `COLLATE` clause, or nothing.
+    /// A `COLLATE` clause with a space before it; empty for the default collation or none.
     pub(crate) collation: String,
     pub(crate) not_null: bool,
+    /// The server computes it from other columns, so it takes no value.
     pub(crate) is_generated: bool,
     /// `GENERATED ALWAYS AS IDENTITY`, which no update may set.
     pub(crate) is_always_identity: bool,
     /// The SQL for its value in a row that is given none.
     pub(crate) default: Option<String>,
-    /// The sequence behind its default, if we may read both.
+    /// The sequence behind its default, if the role may read both that and the column.
     pub(crate) sequence: Option<String>,
 }
 
@@ -86,7 +98,8 @@ impl Column {
     pub(crate) fn has_default_collation(&self) -> bool {
         self.collation.is_empty()
     }
-    /// The type that it is read as. An array that is no list comes as its text.
+    /// The type that it is read as. An array of several dimensions, or of arrays, is read as its
+    /// text.
     pub(crate) fn read_type(&self) -> PgType {
         match &self.pg_type {
             PgType::Array(_, element)
@@ -106,6 +119,7 @@ fn unresolved() -> PgType {
 /// A unique index over plain columns and all rows.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Key {
+    /// The name of the index, which is also that of its constraint if it has one.
     pub(crate) name: Ident,
     pub(crate) columns: Vec<Ident>,
     pub(crate) is_primary: bool,
@@ -121,49 +135,55 @@ impl Key {
     }
 }
 
+/// A table, view or foreign table, as the connected role sees it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Table {
     pub(crate) oid: u32,
-    /// The topmost table of which it is a partition, or else itself.
+    /// The OID of the topmost table of which it is a partition, or else its own.
     pub(crate) root: u32,
     /// With its schema.
     pub(crate) name: TableName,
     pub(crate) kind: Kind,
+    /// In their order, without the column [`STAMP`].
     pub(crate) columns: Vec<Column>,
     pub(crate) keys: Vec<Key>,
-    /// Pages, with those of its partitions.
+    /// Its size in pages, with those of its partitions and children.
     pub(crate) pages: u64,
+    /// It has partitions, or tables that inherit from it.
     pub(crate) has_children: bool,
+    /// Row security applies to the connected role.
     pub(crate) has_row_security: bool,
     pub(crate) has_rules: bool,
-    /// Its own or its partitions', other than those behind constraints.
+    /// It or one of its partitions has triggers, other than those behind constraints.
     pub(crate) has_triggers: bool,
     /// Some of those run before each row is inserted, and so may change it or send it elsewhere.
     pub(crate) has_insert_triggers: bool,
     /// The role may read the whole table, and not only some of its columns.
     pub(crate) is_readable: bool,
-    /// The tables whose foreign keys point at it.
+    /// The other tables whose foreign keys point at it.
     pub(crate) referenced_by: Vec<String>,
+    /// One of its foreign keys points at the table itself.
     pub(crate) references_itself: bool,
-    /// It has the column for runs' ids, which is not among `columns`.
+    /// It has the column [`STAMP`].
     #[serde(default)]
     pub(crate) is_stamped: bool,
 }
 
 impl Table {
-    /// Every column's name and type, with the one for runs' ids.
+    /// The name and SQL type of every column, with the column [`STAMP`] last if it has that.
     pub(crate) fn stored_columns(&self) -> Vec<(Ident, String)> {
-        let own = self
+        let mut columns: Vec<_> = self
             .columns
             .iter()
-            .map(|column| (column.name.clone(), column.sql_type.clone()));
-        own.chain(
-            self.is_stamped
-                .then(|| (Ident::new(STAMP), "uuid".to_owned())),
-        )
-        .collect()
+            .map(|column| (column.name.clone(), column.sql_type.clone()))
+            .collect();
+        if self.is_stamped {
+            columns.push((Ident::new(STAMP), "uuid".to_owned()));
+        }
+        columns
     }
 
+    /// The column `name`, or the error that there is none.
     pub(crate) fn column(&self, name: &Ident) -> Result<&Column> {
         self.columns
             .iter()
@@ -171,16 +191,16 @@ impl Table {
             .ok_or_else(|| self.no_column(name.as_str()))
     }
 
+    /// The error for a `name` that is not one of its columns, with the nearest that is.
     pub(crate) fn no_column(&self, name: &str) -> Error {
-        let names =
-            crate::value::name::listed(self.columns.iter().map(|column| column.name.as_str()));
+        let names = || self.columns.iter().map(|column| column.name.as_str());
         Error::invalid(format!(
             "table `{}` has no column {}",
             self.name.name.as_str(),
-            pramen_core::error::shown(name)
+            shown(name)
         ))
-        .with_help(format!("its columns are {names}"))
-        .about(name, self.columns.iter().map(|column| column.name.as_str()))
+        .with_help(format!("its columns are {}", listed(names())))
+        .about(name, names())
     }
 
     pub(crate) fn is_in_primary_key(&self, column: &Column) -> bool {

@@ -15,11 +15,14 @@ pub(super) struct Condition {
     pub(super) is_exact: bool,
 }
 
+/// The SQL for `filter` on `table`; `None` if the server might drop a row that the filter keeps.
 pub(super) fn condition(filter: &Expr, table: &Table) -> Option<Condition> {
     let column = |expr: &Expr| {
-        table.columns.iter().find(|column| {
-            Some(column.name.as_str()) == expr.try_as_col().map(|named| named.name())
-        })
+        let name = expr.try_as_col()?.name();
+        table
+            .columns
+            .iter()
+            .find(|column| column.name.as_str() == name)
     };
     let exact = |sql: String| {
         Some(Condition {
@@ -33,7 +36,8 @@ pub(super) fn condition(filter: &Expr, table: &Table) -> Option<Condition> {
             op: op @ (Operator::And | Operator::Or),
             right,
         }) => {
-            let (left, right) = (condition(left, table)?, condition(right, table)?);
+            let left = condition(left, table)?;
+            let right = condition(right, table)?;
             Some(Condition {
                 sql: format!("({} {op} {})", left.sql, right.sql),
                 is_exact: left.is_exact && right.is_exact,
@@ -71,24 +75,18 @@ pub(super) fn condition(filter: &Expr, table: &Table) -> Option<Condition> {
             list,
         ),
         // A composite value whose fields are all NULL "is null" to the server, but is text here.
-        Expr::IsNull(expr) => exact(format!(
-            "{} IS NULL",
-            column(expr)
-                .filter(|column| column.pg_type != PgType::Other)?
-                .name
-        )),
-        Expr::IsNotNull(expr) => exact(format!(
-            "{} IS NOT NULL",
-            column(expr)
-                .filter(|column| column.pg_type != PgType::Other)?
-                .name
-        )),
+        Expr::IsNull(expr) | Expr::IsNotNull(expr) if column(expr)?.pg_type == PgType::Other => {
+            None
+        }
+        Expr::IsNull(expr) => exact(format!("{} IS NULL", column(expr)?.name)),
+        Expr::IsNotNull(expr) => exact(format!("{} IS NOT NULL", column(expr)?.name)),
         Expr::Not(expr) => exact(format!("NOT {}", column(expr)?.name)),
         Expr::Column(_) => exact(column(filter)?.name.to_string()),
         _ => None,
     }
 }
 
+/// `column operator (values)`, provided that all the `values` are constants.
 fn comparison(
     column: &Column,
     is_equality: bool,
@@ -113,6 +111,8 @@ fn comparison(
     })
 }
 
+/// The SQL for `value`, if the server reads it as that very value of `pg_type`, and never fails on
+/// it.
 fn constant(value: &ScalarValue, pg_type: &PgType) -> Option<String> {
     let in_our_era = |moment: &chrono::DateTime<chrono::Utc>| {
         (1..=9999).contains(&chrono::Datelike::year(moment))

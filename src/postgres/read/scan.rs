@@ -21,21 +21,30 @@ use crate::run::stream::{Batches, spill};
 use crate::sql::quote::{joined, literal};
 use crate::{Error, Result};
 
+/// The size of a piece: 4 MiB, with the usual size of page.
 pub(super) const PIECE_PAGES: u64 = 512;
 const MAX_CONNECTIONS: usize = 4;
+/// The mode of the transactions that read a table in pieces.
 const ONE_SNAPSHOT: &str = "ISOLATION LEVEL REPEATABLE READ, READ ONLY";
-/// They fix the text of the types that are read as text.
+/// Settings that fix the text of the types that are read as text.
 const SETTINGS: &str =
     "SET LOCAL TimeZone = 'UTC'; SET LOCAL DateStyle = 'ISO'; SET LOCAL extra_float_digits = 3";
 
+/// A planned read of one table. In a database that the run has written to, it reads on the run's
+/// own connection, and so sees those writes.
 #[derive(Debug)]
 pub(crate) struct TableScan {
+    /// The attached name.
     pub(crate) database: Arc<str>,
     pub(super) table: Arc<Table>,
+    /// The whole `SELECT`. If there are several pieces, it has no `WHERE` and no `LIMIT`.
     pub(super) query: String,
     pub(super) schema: SchemaRef,
+    /// The binary form of each column of `schema`.
     pub(super) types: Vec<PgType>,
+    /// An estimate of how much it reads.
     pub(super) bytes: u64,
+    /// Into how many ranges of pages it is divided; at least 1.
     pub(super) pieces: u64,
 }
 
@@ -83,9 +92,10 @@ impl Scan for TableScan {
             if !StatementContext::of(&context)?.calls_models {
                 return Ok::<_, Error>(pieces);
             }
+            // Models may take hours, and the snapshot and the lock should not be held for so long.
             Ok(futures::stream::iter([Ok(spill(pieces.try_flatten().boxed()).await?)]).boxed())
         };
-        // As one piece of its own, so that it goes on whether or not this scan is being polled.
+        // On a task of its own, so that it goes on whether or not this scan is being polled.
         crate::run::stream::spawned(futures::stream::once(start), 1)
             .try_flatten()
             .boxed()
@@ -148,8 +158,8 @@ impl TableScan {
         futures::stream::once(start).try_flatten().boxed()
     }
 
-    /// Connections that share one snapshot. It is taken under the table's lock: one from before a
-    /// `TRUNCATE` or a rewrite would find the table empty.
+    /// `first` and some more connections, all in one snapshot. That is taken under the table's
+    /// lock: one from before a `TRUNCATE` or a rewrite would find the table empty.
     async fn in_one_snapshot(
         &self,
         database: &Database,
@@ -173,7 +183,7 @@ impl TableScan {
         Ok([first].into_iter().chain(others).collect())
     }
 
-    /// The pieces, read outside any run.
+    /// The pieces, read in read-only transactions on connections from the pool.
     async fn read_outside_run(self: Arc<Self>, database: Arc<Database>) -> Result<Pieces> {
         let first = database.connect().await?;
         let connections = if self.pieces > 1 {
@@ -184,32 +194,28 @@ impl TableScan {
             self.table.lock(&first, Access::Read).await?;
             vec![first]
         };
-        let (free, taken) = mpsc::unbounded_channel();
-        connections
-            .iter()
-            .for_each(|connection| drop(free.send(Arc::clone(connection))));
+        let (free, next_free) = mpsc::unbounded_channel();
+        for connection in &connections {
+            // The receiver is at hand, so this cannot fail.
+            let _ = free.send(Arc::clone(connection));
+        }
         let readers = Arc::new(Readers {
             database,
             connections,
             free,
-            taken: Mutex::new(taken),
+            next_free: Mutex::new(next_free),
             pieces_left: self.pieces.into(),
         });
         let count = self.pieces;
         let piece = move |index: u64| {
-            let (this, readers) = (Arc::clone(&self), Arc::clone(&readers));
+            let scan = Arc::clone(&self);
+            let readers = Arc::clone(&readers);
             // Connections are taken in the pieces' order, so the one that is awaited always has
             // one.
             async move {
-                let connection = readers
-                    .taken
-                    .lock()
-                    .await
-                    .recv()
-                    .await
-                    .ok_or_else(Error::cancelled)?;
-                let piece = (this.pieces > 1).then_some(index);
-                let rows = this.copy_out(Arc::clone(&connection), piece);
+                let connection = readers.take().await?;
+                let piece = (scan.pieces > 1).then_some(index);
+                let rows = scan.copy_out(Arc::clone(&connection), piece);
                 let end = futures::stream::once(async move {
                     readers.finished(connection).await.err().map(Err)
                 });
@@ -245,14 +251,23 @@ fn decoded(messages: CopyOutStream, decoder: Decoder, connection: Arc<Connection
 struct Readers {
     database: Arc<Database>,
     connections: Vec<Arc<Connection>>,
+    /// The two ends of the queue of connections that no piece is using.
     free: mpsc::UnboundedSender<Arc<Connection>>,
-    taken: Mutex<mpsc::UnboundedReceiver<Arc<Connection>>>,
+    next_free: Mutex<mpsc::UnboundedReceiver<Arc<Connection>>>,
     pieces_left: AtomicU64,
 }
 
 impl Readers {
+    /// Waits for a connection that no piece is using.
+    async fn take(&self) -> Result<Arc<Connection>> {
+        let connection = self.next_free.lock().await.recv().await;
+        connection.ok_or_else(|| Error::internal("a scan has lost its queue of connections"))
+    }
+
+    /// Frees the `connection` of a piece that is read. After the last piece, all the connections end
+    /// their transactions and go back to the pool.
     async fn finished(&self, connection: Arc<Connection>) -> Result<()> {
-        drop(self.free.send(connection));
+        let _ = self.free.send(connection);
         if self.pieces_left.fetch_sub(1, Ordering::AcqRel) == 1 {
             for connection in &self.connections {
                 connection.run("COMMIT").await?;

@@ -10,13 +10,12 @@ use datafusion::catalog::{Session, TableProvider};
 use datafusion::error::Result as DfResult;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
-use futures::StreamExt;
 use pramen_core::text::ExtensionType;
 
 use super::pushdown::condition;
 use super::scan::{PIECE_PAGES, TableScan};
 use crate::Result;
-use crate::postgres::catalog::{Kind, Table};
+use crate::postgres::catalog::{Column, Kind, Table};
 use crate::postgres::connect::{Connection, Database};
 use crate::postgres::transaction::PostgresRun;
 use crate::postgres::types::{PgType, TEXT_OID};
@@ -27,16 +26,19 @@ use crate::sql::quote::{joined, list};
 /// The size that a row is taken to have, to estimate the bytes of a scan with a `LIMIT`.
 const ASSUMED_ROW_BYTES: u64 = 256;
 
+/// A table or view in an attached database, as it was when a statement was planned.
 #[derive(Debug)]
 pub(crate) struct PostgresTable {
+    /// The attached name.
     database: Arc<str>,
     table: Arc<Table>,
     schema: SchemaRef,
 }
 
 impl PostgresTable {
-    /// A `numeric` with no precision has no counterpart in Arrow. Here it is a decimal, so that any
-    /// query over it can be planned; [`Self::fitted`] then makes it exact.
+    /// The table with a schema that any query can be planned over. A `numeric` with no precision
+    /// has no counterpart in Arrow, so it is some decimal here, until [`Self::fitted`] makes it
+    /// exact.
     pub(crate) fn provisional(database: &Database, table: Arc<Table>) -> Self {
         let fields = table.columns.iter().map(|column| {
             match column.read_type().field(column.name.as_str()) {
@@ -53,11 +55,12 @@ impl PostgresTable {
         }
     }
 
-    /// The attached name, and the table's.
+    /// The database's attached name, and the table's own.
     pub(crate) fn names(&self) -> (&str, &TableName) {
         (&self.database, &self.table.name)
     }
 
+    /// Whether some column's type differs from the one that holds its values exactly.
     pub(crate) fn is_provisional(&self) -> bool {
         self.table
             .columns
@@ -66,9 +69,9 @@ impl PostgresTable {
             .any(|(column, field)| column.read_type().field(field.name()) != **field)
     }
 
-    /// Such a column keeps its very digits, as text, unless it is among `computed`: then it gets
-    /// the smallest decimal type that holds all its values, which costs the server a pass over the
-    /// table.
+    /// The table with an exact type for each `numeric` that has no precision. Such a column keeps
+    /// its very digits, as text, unless it is among `computed`. Then it gets the smallest decimal
+    /// type that holds all its values, which costs the server a pass over the table.
     pub(crate) async fn fitted(
         &self,
         database: &Database,
@@ -85,24 +88,7 @@ impl PostgresTable {
             if ExtensionType::of(field) == Some(ExtensionType::Numeric)
                 && computed.contains(field.name())
             {
-                let query = format!(
-                    "SELECT json_build_array(coalesce(max(scale({0}::numeric)), 0), \
-                     coalesce(length(trunc(max(abs({0}::numeric)))::text), 1)) FROM {1}",
-                    column.name, self.table.name
-                );
-                let measure = |connection: Arc<Connection>| async move {
-                    connection
-                        .parse_json(connection.check(connection.try_long_query(&query).await)?)
-                };
-                let [scale, whole]: [i32; 2] = run
-                    .with_connection(database, measure)
-                    .await?
-                    .unwrap_or([0, 1]);
-                // Two more digits, for rows that arrive meanwhile.
-                let data_type = match scale + whole + 2 {
-                    precision @ ..=38 => DataType::Decimal128(precision.max(18) as u8, scale as i8),
-                    _ => DataType::Decimal256(76, scale.min(60) as i8),
-                };
+                let data_type = self.decimal_type(database, run, column).await?;
                 *field = Field::new(field.name(), data_type, true);
             }
         }
@@ -110,6 +96,32 @@ impl PostgresTable {
             database: Arc::clone(&self.database),
             table: Arc::clone(&self.table),
             schema: Arc::new(Schema::new(fields)),
+        })
+    }
+
+    /// The smallest decimal type that holds every value of the `numeric` `column`.
+    async fn decimal_type(
+        &self,
+        database: &Database,
+        run: &PostgresRun,
+        column: &Column,
+    ) -> Result<DataType> {
+        let query = format!(
+            "SELECT json_build_array(coalesce(max(scale({0}::numeric)), 0), \
+             coalesce(length(trunc(max(abs({0}::numeric)))::text), 1)) FROM {1}",
+            column.name, self.table.name
+        );
+        let measure = |connection: Arc<Connection>| async move {
+            connection.parse_json(connection.check(connection.try_long_query(&query).await)?)
+        };
+        let [scale, whole]: [i32; 2] = run
+            .with_connection(database, measure)
+            .await?
+            .unwrap_or([0, 1]);
+        // Two more digits, for rows that arrive meanwhile.
+        Ok(match scale + whole + 2 {
+            precision @ ..=38 => DataType::Decimal128(precision.max(18) as u8, scale as i8),
+            _ => DataType::Decimal256(76, scale.min(60) as i8),
         })
     }
 }
@@ -146,25 +158,10 @@ impl TableProvider for PostgresTable {
         let projection = projection
             .cloned()
             .unwrap_or_else(|| (0..self.table.columns.len()).collect());
-        let columns = projection
+        let (columns, types): (Vec<String>, Vec<PgType>) = projection
             .iter()
-            .map(|index| &self.table.columns[*index])
-            .map(|column| match &column.read_type() {
-                PgType::Array(_, element) if **element == PgType::Other => (
-                    format!("{}::text[]", column.name),
-                    PgType::Array(TEXT_OID, element.clone()),
-                ),
-                // A cast to text is not always the type's own output: `inet` would gain a mask.
-                PgType::Other => (
-                    format!(
-                        "CASE WHEN num_nulls({0}) = 0 THEN concat({0}) END",
-                        column.name
-                    ),
-                    PgType::Other,
-                ),
-                other => (column.name.to_string(), other.clone()),
-            });
-        let (columns, types): (Vec<String>, Vec<PgType>) = columns.unzip();
+            .map(|index| select_item(&self.table.columns[*index]))
+            .unzip();
         let conditions: Vec<String> = filters
             .iter()
             .filter_map(|filter| condition(filter, &self.table))
@@ -199,5 +196,22 @@ impl TableProvider for PostgresTable {
             types,
         };
         Ok(ScanExec::plan(scan, session.config())?)
+    }
+}
+
+/// The SQL that selects `column`, and the binary form in which its values then arrive. A type that
+/// we cannot decode is selected as text.
+fn select_item(column: &Column) -> (String, PgType) {
+    let name = &column.name;
+    match column.read_type() {
+        PgType::Array(_, element) if *element == PgType::Other => {
+            (format!("{name}::text[]"), PgType::Array(TEXT_OID, element))
+        }
+        // A cast to text is not always the type's own output: `inet` would gain a mask.
+        PgType::Other => (
+            format!("CASE WHEN num_nulls({name}) = 0 THEN concat({name}) END"),
+            PgType::Other,
+        ),
+        other => (name.to_string(), other),
     }
 }

@@ -9,7 +9,7 @@ use crate::Result;
 use crate::postgres::connect::{COMMIT, Connection, READ_COMMITTED};
 use crate::sql::quote::literal;
 
-/// The statement by which a run decides for itself. It fails if recovery has decided first.
+/// The statement by which a run records its own commit. It fails if a [`fence`] got there first.
 pub(crate) fn record_commit(run_id: Uuid) -> String {
     format!(
         "INSERT INTO pramen.runs (run_id, status) VALUES ({}, 'committed')",
@@ -17,26 +17,20 @@ pub(crate) fn record_commit(run_id: Uuid) -> String {
     )
 }
 
-/// Whether the run committed. If it has not yet, it never will: whichever row gets in first stands.
+/// Whether the run has committed. If it has not, this makes sure that it never will: whichever row
+/// gets in first stands. It waits for a commit that is under way. `connection` must be in no
+/// transaction.
 pub(crate) async fn fence(connection: &Connection, run_id: Uuid) -> Result<bool> {
     connection.begin(READ_COMMITTED, "SET LOCAL lock_timeout = '30s'");
     ensure(connection).await?;
-    connection
-        .run(&format!(
-            "INSERT INTO pramen.runs (run_id, status) VALUES ({}, 'aborted') ON CONFLICT DO \
-             NOTHING",
-            literal(run_id)
-        ))
-        .await?;
-    let committed = connection
-        .value(
-            &format!(
-                "SELECT status <> 'aborted' FROM pramen.runs WHERE run_id = {}",
-                literal(run_id)
-            ),
-            &[],
-        )
-        .await?;
+    let run_id = literal(run_id);
+    let abort = format!(
+        "INSERT INTO pramen.runs (run_id, status) VALUES ({run_id}, 'aborted') ON CONFLICT DO \
+         NOTHING"
+    );
+    connection.run(&abort).await?;
+    let outcome = format!("SELECT status <> 'aborted' FROM pramen.runs WHERE run_id = {run_id}");
+    let committed = connection.value(&outcome, &[]).await?;
     connection.run(COMMIT).await?;
     Ok(committed.unwrap_or(false))
 }

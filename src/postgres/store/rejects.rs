@@ -7,6 +7,7 @@ use uuid::Uuid;
 use crate::Result;
 use crate::postgres::connect::Connection;
 
+/// Stores the `rejects` of a write to `target`. A NUL, which text cannot hold, becomes `\u0000`.
 pub(crate) async fn add_rejects(
     connection: &Connection,
     run_id: Uuid,
@@ -15,17 +16,16 @@ pub(crate) async fn add_rejects(
 ) -> Result<()> {
     let statement = "INSERT INTO pramen.rejects (run_id, target, reason, location, record) SELECT \
                      $1::uuid, $2, * FROM unnest($3, $4, $5)";
-    for some in rejects.chunks(1000) {
+    for chunk in rejects.chunks(1000) {
         let texts = |read: fn(&Reject) -> Option<&str>| {
-            some.iter()
+            chunk
+                .iter()
                 .map(|reject| read(reject).map(|text| text.replace('\0', "\\u0000")))
                 .collect::<Vec<_>>()
         };
-        let [reasons, locations, records] = [
-            texts(|reject| Some(reject.reason.message())),
-            texts(|reject| reject.reason.location()),
-            texts(|reject| Some(&reject.row)),
-        ];
+        let reasons = texts(|reject| Some(reject.reason.message()));
+        let locations = texts(|reject| reject.reason.location());
+        let records = texts(|reject| Some(&reject.row));
         connection
             .rows(
                 statement,

@@ -3,9 +3,11 @@
 use crate::postgres::connect::{COMMIT, Connection, READ_COMMITTED};
 use crate::{Error, Result};
 
+/// The version of [`DEFINITION`]. A schema of a later version is refused.
 const FORMAT_VERSION: i64 = 1;
 
-/// `regclass` follows a table through a rename, and through a dump and restore.
+/// The tables. A target is a `regclass`, which follows its table through a rename, and through a
+/// dump and restore.
 const DEFINITION: &str = "CREATE TABLE pramen.format (version integer PRIMARY KEY);
 CREATE TABLE pramen.runs (run_id uuid PRIMARY KEY, status text NOT NULL, decided_at timestamptz \
      NOT NULL DEFAULT clock_timestamp());
@@ -33,7 +35,7 @@ CREATE TABLE pramen.run_checkpoints (run_id uuid NOT NULL, prior pramen.checkpoi
 ALTER TABLE pramen.run_journal REPLICA IDENTITY FULL;
 ALTER TABLE pramen.run_checkpoints REPLICA IDENTITY FULL;";
 
-/// Whether the schema is there, in a format that we know.
+/// Whether the schema is there. It fails if a later release of pramen has made it.
 pub(crate) async fn exists(connection: &Connection) -> Result<bool> {
     // A plain query sees a schema that was committed a moment ago, which the server's caches may
     // not.
@@ -69,14 +71,9 @@ pub(crate) async fn ensure(connection: &Connection) -> Result<()> {
     }
     let definition = format!("{DEFINITION}\nINSERT INTO pramen.format VALUES ({FORMAT_VERSION});");
     let by_hand = format!("CREATE SCHEMA pramen;\n{definition}");
-    if connection
-        .value(
-            "SELECT true FROM pg_catalog.pg_publication WHERE puballtables LIMIT 1",
-            &[],
-        )
-        .await?
-        .unwrap_or(false)
-    {
+    let query = "SELECT true FROM pg_catalog.pg_publication WHERE puballtables LIMIT 1";
+    let publishes_all = connection.value(query, &[]).await?.unwrap_or(false);
+    if publishes_all {
         let error = Error::invalid(
             "the schema `pramen` is needed, but a publication FOR ALL TABLES would send its \
              tables to subscribers that lack them, and stop them",
@@ -86,13 +83,8 @@ pub(crate) async fn ensure(connection: &Connection) -> Result<()> {
              subscriptions:\n{by_hand}"
         )));
     }
-    let has_schema = connection
-        .value(
-            "SELECT true FROM pg_catalog.pg_namespace WHERE nspname = 'pramen'",
-            &[],
-        )
-        .await?
-        .unwrap_or(false);
+    let query = "SELECT true FROM pg_catalog.pg_namespace WHERE nspname = 'pramen'";
+    let has_schema = connection.value(query, &[]).await?.unwrap_or(false);
     let made = connection
         .run(if has_schema { &definition } else { &by_hand })
         .await;
@@ -104,8 +96,8 @@ pub(crate) async fn ensure(connection: &Connection) -> Result<()> {
     })
 }
 
-/// Makes the schema in a transaction of its own, so that nobody has to wait for a run's end to see
-/// it.
+/// Makes the schema, if it is missing, in a transaction of its own, so that nobody has to wait for
+/// a run's end to see it. `connection` must be in no transaction.
 pub(crate) async fn ensure_committed(connection: &Connection) -> Result<()> {
     if !exists(connection).await? {
         connection.begin(READ_COMMITTED, "SET LOCAL lock_timeout = '10s'");

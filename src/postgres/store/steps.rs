@@ -16,60 +16,61 @@ pub(crate) enum Act {
     Delete,
     Overwrite,
     Create,
+    /// Something else that the run did, which cannot be undone.
     Other,
 }
 
-/// The columns that a table had, with their types.
+/// The name and SQL type of each column that a table had. The pairs are stored as JSON arrays.
 pub(crate) type Columns = Vec<(Ident, String)>;
 
-/// Rows, as their run left them.
+/// Some rows as their run left them, for telling later whether they have changed.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct State {
     pub(crate) columns: Columns,
+    /// A digest of the rows' values in `columns`.
     pub(crate) fingerprint: String,
 }
 
-/// How a write can be undone. This is a stored format.
+/// How a write can be undone.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub(crate) enum Record {
     /// Its rows carry the run's id.
     Stamped,
-    Journaled {
-        columns: Columns,
-        key: Vec<Ident>,
-    },
-    /// The old rows are in a table of their own.
-    Saved {
-        state: State,
-    },
-    Created {
-        state: State,
-    },
+    /// `pramen.run_journal` has, for each value of `key` that it wrote, the row from before and a
+    /// hash of the row after.
+    Journaled { columns: Columns, key: Vec<Ident> },
+    /// It replaced all the rows, and the old ones are in the [`saved_table`].
+    Saved { state: State },
+    /// It made the table, which undoing it drops.
+    Created { state: State },
     /// An earlier step of the run saved or created the table, and undoing that undoes this.
     Covered,
-    Irreversible {
-        why: String,
-    },
+    /// It cannot be undone, and so neither can its run.
+    Irreversible { why: String },
 }
 
+/// One write of a run.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Step {
-    /// It is stored apart, as a `regclass`, which follows the table through a dump and restore.
+    /// The table's OID. It is stored separately, as a `regclass`, which follows the table through a
+    /// dump and restore.
     #[serde(skip)]
     pub(crate) oid: u32,
-    /// Of the table's partition tree. Only the run itself needs it.
+    /// The OID of the root of the table's partition tree. Only the run itself needs it.
     #[serde(skip)]
     pub(crate) root: u32,
+    /// The table as the run named it, for messages. It is empty if the step has no table.
     pub(crate) table: String,
     pub(crate) act: Act,
+    /// How many rows it inserted, updated or deleted.
     pub(crate) rows: u64,
     pub(crate) record: Record,
     /// The rows of a [stamped](Record::Stamped) append, as it left them. Earlier releases did not
     /// record this, and a role that may not read the table cannot.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) appended: Option<State>,
-    /// Only for a write from a checkpointed source.
+    /// Set only for a write from a checkpointed source.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) claims: Option<Claims>,
 }
@@ -78,7 +79,9 @@ pub(crate) struct Step {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Checkpoints {
+    /// In `pramen.checkpoints`.
     Table,
+    /// In a checkpoint log outside the database.
     Log,
 }
 
@@ -94,7 +97,7 @@ pub(crate) struct Claims {
 }
 
 impl Step {
-    /// One that has written no rows.
+    /// A step that has written no rows.
     pub(crate) fn new(oid: u32, table: String, act: Act, record: Record) -> Self {
         Self {
             oid,
@@ -108,11 +111,12 @@ impl Step {
         }
     }
 
+    /// Whether the whole content of the table is the step's work.
     pub(crate) fn replaces(&self) -> bool {
         matches!(self.record, Record::Saved { .. } | Record::Created { .. })
     }
 
-    /// Why it cannot be undone.
+    /// Why it cannot be undone, if it cannot.
     pub(crate) fn obstacle(&self) -> Option<String> {
         let Record::Irreversible { why } = &self.record else {
             return None;
@@ -125,7 +129,7 @@ impl Step {
     }
 }
 
-/// Where an overwrite's old rows are kept.
+/// The table that keeps the old rows of an overwrite, which is the run's step number `step`.
 pub(crate) fn saved_table(run_id: Uuid, step: usize) -> String {
     format!("pramen.undo_{}_{step}", run_id.simple())
 }
