@@ -10,6 +10,7 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
+use backon::Retryable;
 use tokio_postgres::error::SqlState;
 
 use super::{Transaction, witness};
@@ -20,6 +21,9 @@ use crate::postgres::store;
 use crate::run::{CommitError, Participant, Role};
 use crate::sql::quote::literal;
 use crate::{Error, Fault, Result};
+
+/// How long an abort may take to roll back what is prepared, and to drop its private tables.
+const SWEEP_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[async_trait]
 impl Participant for Transaction {
@@ -56,10 +60,13 @@ impl Participant for Transaction {
     async fn commit(&self) -> Result<(), CommitError> {
         let prepared_as = self.prepared_as.lock().clone();
         match &prepared_as {
-            Some(name) => Ok(self
-                .insist(|connection| async move { finish_prepared(&connection, name, true).await })
-                .await
-                .map(drop)?),
+            Some(name) => {
+                let finish = |connection: Arc<Connection>| async move {
+                    finish_prepared(&connection, name, true).await
+                };
+                self.retry_on_new_connection(finish).await?;
+                Ok(())
+            }
             None => self.decide().await,
         }
     }
@@ -68,10 +75,8 @@ impl Participant for Transaction {
         if !self.is_detached.load(Ordering::Relaxed) {
             self.connection.close();
         }
-        let (prepared_as, tables) = (
-            &self.prepared_as.lock().clone(),
-            &self.private_tables.lock().clone(),
-        );
+        let prepared_as = &self.prepared_as.lock().clone();
+        let tables = &self.private_tables.lock().clone();
         if prepared_as.is_none() && tables.is_empty() {
             return;
         }
@@ -86,21 +91,19 @@ impl Participant for Transaction {
             }
             Ok(())
         });
+        let timeout = if self.cancel.is_cancelled() {
+            SHUTDOWN_GRACE
+        } else {
+            SWEEP_TIMEOUT
+        };
         // Recovery sweeps whatever this leaves.
-        let _ = tokio::time::timeout(
-            if self.cancel.is_cancelled() {
-                SHUTDOWN_GRACE
-            } else {
-                Duration::from_secs(10)
-            },
-            sweep,
-        )
-        .await;
+        let _ = tokio::time::timeout(timeout, sweep).await;
     }
 }
 
 impl Transaction {
-    /// The lead's commit, which is the run's decision.
+    /// Commits the lead, which decides the run. A cancellation that arrives meanwhile is passed on
+    /// to the server, and the answer gets a moment to come.
     async fn decide(&self) -> Result<(), CommitError> {
         let has_store = self.has_store.load(Ordering::Relaxed);
         let statements = if has_store {
@@ -125,27 +128,41 @@ impl Transaction {
                 return Ok(());
             }
             Some(Err(error)) if is_statement_error(&error) => {
-                return Err(match error
-                    .as_db_error()
-                    .and_then(|said| said.schema().zip(said.table()))
-                {
-                    _ if self.cancel.is_cancelled() => Error::cancelled(),
-                    Some(("pramen", "runs")) => Error::external(
-                        Fault::Contention,
-                        "recovery took this run for dead, and aborted it",
-                    ),
-                    _ => self.connection.failure(&error),
-                }
-                .into());
+                return Err(self.refused_commit(&error).into());
             }
             Some(Err(error)) => self.connection.failure(&error),
             None => Error::cancelled(),
         };
         self.connection.close();
+        self.learn_outcome(cause, has_store).await
+    }
+
+    /// The error for a commit that the server has refused, and so certainly has not made.
+    fn refused_commit(&self, error: &tokio_postgres::Error) -> Error {
+        let table = error
+            .as_db_error()
+            .and_then(|reported| reported.schema().zip(reported.table()));
+        if self.cancel.is_cancelled() {
+            Error::cancelled()
+        } else if table == Some(("pramen", "runs")) {
+            Error::external(
+                Fault::Contention,
+                "recovery took this run for dead, and aborted it",
+            )
+        } else {
+            self.connection.failure(error)
+        }
+    }
+
+    /// Settles a commit whose answer was lost for `cause`. Only one that `has_store` has left a row
+    /// to ask; the outcome of any other stays in doubt.
+    async fn learn_outcome(&self, cause: Error, has_store: bool) -> Result<(), CommitError> {
         let fenced = if has_store {
-            self.insist(|connection| async move { store::fence(&connection, self.run_id).await })
-                .await
-                .ok()
+            self.retry_on_new_connection(|connection| async move {
+                store::fence(&connection, self.run_id).await
+            })
+            .await
+            .ok()
         } else {
             None
         };
@@ -172,48 +189,38 @@ impl Transaction {
         }
     }
 
-    /// Does `work` on a new connection, for a few seconds if the server is restarting.
-    async fn insist<T, F: Future<Output = Result<T>>>(
+    /// Does `work` on a connection outside the run, and retries for a few seconds in case the
+    /// server is restarting. It gives up shortly after the run is cancelled.
+    async fn retry_on_new_connection<T, F: Future<Output = Result<T>>>(
         &self,
         work: impl Fn(Arc<Connection>) -> F,
     ) -> Result<T> {
-        let attempts = async {
-            for pause in [50, 250, 1000, 2000] {
-                match self.database.with_connection(&work).await {
-                    Ok(done) => return Ok(done),
-                    Err(_) => tokio::time::sleep(Duration::from_millis(pause)).await,
-                }
-            }
-            self.database.with_connection(&work).await
-        };
-        let impatience = async {
+        let pauses = [50, 250, 1000, 2000].map(Duration::from_millis);
+        let attempts = (|| self.database.with_connection(&work)).retry(pauses.into_iter());
+        let given_up = async {
             self.cancel.cancelled().await;
             tokio::time::sleep(SHUTDOWN_GRACE).await;
         };
         tokio::select! {
             result = attempts => result,
-            () = impatience => Err(Error::cancelled()),
+            () = given_up => Err(Error::cancelled()),
         }
     }
 }
 
-/// Commits or rolls back a prepared transaction, unless someone else has done so or is doing so.
+/// Commits or rolls back the prepared transaction `name`. Returns `false` if someone else has
+/// finished it. While another session is busy with it, this waits.
 pub(super) async fn finish_prepared(
     connection: &Connection,
     name: &str,
     commit: bool,
 ) -> Result<bool> {
     const BUSY_TIMEOUT: Duration = Duration::from_secs(30);
+    let verb = if commit { "COMMIT" } else { "ROLLBACK" };
+    let statement = format!("{verb} PREPARED {}", literal(name));
     let started = Instant::now();
     loop {
-        match connection
-            .try_run(&format!(
-                "{} PREPARED {}",
-                if commit { "COMMIT" } else { "ROLLBACK" },
-                literal(name)
-            ))
-            .await
-        {
+        match connection.try_run(&statement).await {
             Ok(_) => return Ok(true),
             Err(error) if has_code(&error, &SqlState::UNDEFINED_OBJECT) => return Ok(false),
             Err(error) if has_code(&error, &SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE) => {

@@ -8,12 +8,12 @@ use tokio_postgres::types::Type;
 use super::run::PostgresRun;
 use crate::Result;
 use crate::postgres::catalog::{Kind, Table};
-use crate::postgres::connect::{Connection, Database, database_identity};
+use crate::postgres::connect::{Database, database_identity};
 use crate::sql::TableName;
 use crate::sql::quote::Ident;
 
 impl Database {
-    /// The table as `run` sees it.
+    /// The table `name` as `run` sees it, if there is one.
     pub(crate) async fn table(
         &self,
         run: &PostgresRun,
@@ -25,9 +25,9 @@ impl Database {
         .await
     }
 
-    /// The tables that the user may use, but for partitions and the server's and pramen's own.
+    /// The tables that the role may use, except for partitions, and the server's and pramen's own.
     pub(crate) async fn tables(&self, run: &PostgresRun) -> Result<Vec<(TableName, Kind)>> {
-        const QUERY: &str = r"SELECT json_agg(json_build_array(json_build_object('schema', nspname, 'name', relname), relkind) ORDER BY nspname, relname)::text
+        const QUERY: &str = "SELECT json_agg(json_build_array(json_build_object('schema', nspname, 'name', relname), relkind) ORDER BY nspname, relname)::text
             FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = relnamespace
             WHERE relkind IN ('r', 'p', 'v', 'm', 'f') AND NOT relispartition AND has_schema_privilege(n.oid, 'USAGE')
             AND nspname !~ '^(pg_|information_schema$)' AND relname !~ '^_pramen_' AND (nspname <> 'pramen' OR relname = 'rejects')
@@ -59,9 +59,14 @@ impl Database {
         .await
     }
 
+    /// Whether `run` sees a schema of this name.
     pub(crate) async fn has_schema(&self, run: &PostgresRun, schema: &Ident) -> Result<bool> {
+        let query = "SELECT true FROM pg_catalog.pg_namespace WHERE nspname = $1";
         run.with_connection(self, |connection| async move {
-            has_schema(&connection, schema).await
+            let found = connection
+                .value(query, &[(&schema.as_str(), Type::TEXT)])
+                .await?;
+            Ok(found.unwrap_or(false))
         })
         .await
     }
@@ -69,27 +74,19 @@ impl Database {
     /// The schema that a new table goes in when its name has none.
     pub(crate) async fn current_schema(&self, run: &PostgresRun) -> Result<Option<Ident>> {
         run.with_connection(self, |connection| async move {
-            Ok(connection
-                .value::<String>("SELECT current_schema()::text", &[])
-                .await?
-                .as_deref()
-                .map(Ident::new))
+            let name: Option<String> = connection
+                .value("SELECT current_schema()::text", &[])
+                .await?;
+            Ok(name.as_deref().map(Ident::new))
         })
         .await
     }
 
+    /// A name for the database that outlives restarts and changes of address.
     pub(crate) async fn identity(&self, run: &PostgresRun) -> Result<String> {
         run.with_connection(self, |connection| async move {
             database_identity(&connection).await
         })
         .await
     }
-}
-
-async fn has_schema(connection: &Connection, schema: &Ident) -> Result<bool> {
-    let query = "SELECT true FROM pg_catalog.pg_namespace WHERE nspname = $1";
-    Ok(connection
-        .value(query, &[(&schema.as_str(), Type::TEXT)])
-        .await?
-        .unwrap_or(false))
 }

@@ -31,39 +31,44 @@ use crate::Result;
 use crate::sql::TableName;
 use crate::sql::quote::literal;
 
-/// The key of the advisory lock that a run holds for as long as it is alive.
+/// SQL for the key of the advisory lock that a run's transaction holds. Recovery takes a run for
+/// dead if it can get that lock.
 pub(super) fn liveness_lock(run_id: Uuid) -> String {
     format!("({})::int8", run_id.as_u64_pair().1 as i64)
 }
 
+/// An open transaction of a run. It is a participant of the run, which commits or aborts it.
 #[derive(Debug)]
 pub(crate) struct Transaction {
     pub(crate) database: Arc<Database>,
-    pub(crate) connection: Arc<Connection>,
+    pub(in crate::postgres) connection: Arc<Connection>,
     /// Tells runs that wait for its locks that it is not lost.
     _heartbeat: AbortOnDropHandle<()>,
     pub(crate) run_id: Uuid,
+    /// The run's cancellation.
     cancel: CancellationToken,
-    /// Its place among the run's transactions. The first is the lead.
+    /// Its index among the run's transactions. Number 0 is the lead, whose commit decides the run.
     number: u32,
-    /// It commits a row in `pramen.runs`, so its outcome can be learnt afterwards.
+    /// The schema `pramen` is known to be there. A lead then commits a row in `pramen.runs`, from
+    /// which its outcome can be learnt afterwards.
     has_store: AtomicBool,
     /// Its name, from the moment that it may be prepared.
     prepared_as: Mutex<Option<String>>,
-    /// It is prepared, and its connection is no longer its own.
+    /// It is prepared, and its connection has gone back to the pool.
     is_detached: AtomicBool,
-    /// Committed tables that only this transaction's commit makes into something.
+    /// Tables that other connections have committed for it, and that are dropped if it aborts.
     private_tables: Mutex<Vec<TableName>>,
     /// Its writes so far, for undoing them.
     pub(crate) steps: Mutex<Vec<Step>>,
 }
 
 impl Transaction {
+    /// Makes the schema `pramen`, unless it is there.
     pub(crate) async fn ensure_store(&self) -> Result<()> {
         if !self.has_store.load(Ordering::Relaxed) {
             if !store::exists(&self.connection).await? {
-                // Failing that, as with a pooler that has no connection to spare, it is made in
-                // here.
+                // A second connection commits it at once. If there is none, as behind a full pooler, or
+                // if that fails, it is made in this transaction.
                 if let Some(connection) = self.database.spare_connection().await
                     && store::ensure_committed(&connection).await.is_ok()
                 {
@@ -76,11 +81,13 @@ impl Transaction {
         Ok(())
     }
 
-    pub(crate) fn own(&self, table: TableName) {
+    /// Takes charge of a private table that another connection commits: it is dropped if the run
+    /// aborts.
+    pub(crate) fn adopt_table(&self, table: TableName) {
         self.private_tables.lock().push(table);
     }
 
-    /// Runs the user's own statements, and returns the count of rows of the last.
+    /// Runs statements, and returns the count of rows of the last.
     pub(crate) async fn execute(&self, statements: &str) -> Result<u64> {
         Ok(self.connection.run(statements).await?.pop().unwrap_or(0))
     }

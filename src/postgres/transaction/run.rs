@@ -17,8 +17,8 @@ use crate::sql::TableName;
 use crate::sql::quote::Ident;
 use crate::{Error, Result};
 
-/// A [`Run`] together with its work in PostgreSQL. It is this module's part of a statement's
-/// context.
+/// A [`Run`] together with its work in PostgreSQL. Operators find it among their context's
+/// extensions.
 #[derive(Debug)]
 pub(crate) struct PostgresRun {
     pub(crate) run: Arc<Run>,
@@ -27,7 +27,8 @@ pub(crate) struct PostgresRun {
     pub(crate) undo: Undoable,
     /// The names of the databases in which it has found the schema `pramen`.
     stores_found: Mutex<HashSet<Arc<str>>>,
-    /// The ids of the runs whose checkpoints it saw when it chose its files.
+    /// The ids of the runs whose checkpoints it saw when it chose its files. It may replace only
+    /// their records.
     pub(crate) seen_runs: Mutex<HashSet<String>>,
     /// The table that workers have filled for the write that is opened next.
     pub(crate) filled_stage: Mutex<Option<TableName>>,
@@ -42,6 +43,7 @@ impl std::ops::Deref for PostgresRun {
 }
 
 impl PostgresRun {
+    /// Gives `run` the means to work in `databases`. No transaction is opened yet.
     pub(crate) fn new(run: Arc<Run>, databases: Arc<Databases>) -> Arc<Self> {
         Arc::new(Self {
             run,
@@ -59,7 +61,7 @@ impl PostgresRun {
         config.set_extension(Arc::clone(self));
     }
 
-    /// The one of the statement that an operator executes in.
+    /// The run of the statement that an operator executes in.
     pub(crate) fn of(context: &TaskContext) -> Result<Arc<Self>> {
         context
             .session_config()
@@ -128,11 +130,16 @@ impl PostgresRun {
     }
 }
 
+/// The transactions of one run.
 #[derive(Debug, Default)]
 struct Transactions {
+    /// The main one in each database. The extra ones of a parallel append are not among them.
     open: Mutex<Vec<Arc<Transaction>>>,
+    /// Held while one is opened, so that no database gets two.
     opening: tokio::sync::Mutex<()>,
+    /// The number of the next transaction.
     numbers: AtomicU32,
+    /// The number of the next private table.
     names: AtomicU32,
 }
 
@@ -155,7 +162,7 @@ impl Transaction {
             .cloned()
     }
 
-    /// One for each database that `run` has written to.
+    /// The main transaction in each database that `run` has written to, the lead first.
     pub(crate) fn all(run: &PostgresRun) -> Vec<Arc<Self>> {
         run.transactions.open.lock().clone()
     }
@@ -167,19 +174,8 @@ impl Transaction {
         if let Some(transaction) = Self::find(run, database) {
             return Ok(transaction);
         }
-        let others = all.open.lock().clone();
-        for other in &others {
-            if other.database.facts().await?.instance == database.facts().await?.instance {
-                let message = format!(
-                    "`{}` and `{}` are one database, and two transactions there could wait for \
-                     each other",
-                    other.database.name, database.name
-                );
-                return Err(Error::invalid(message).with_help(
-                    "write through one of the names, or put COMMIT; between the writes",
-                ));
-            }
-            database.check_can_prepare().await?;
+        for other in Self::all(run) {
+            other.check_can_join(database).await?;
         }
         let connection = database.connect().await?;
         connection.begin(READ_COMMITTED, "");
@@ -192,7 +188,21 @@ impl Transaction {
         Ok(transaction)
     }
 
-    /// Makes a participant of a connection that has begun a transaction.
+    /// Fails unless this transaction's run can open another on `database`.
+    async fn check_can_join(&self, database: &Database) -> Result<()> {
+        if self.database.facts().await?.instance == database.facts().await?.instance {
+            let message = format!(
+                "`{}` and `{}` are one database, and two transactions there could wait for each \
+                 other",
+                self.database.name, database.name
+            );
+            return Err(Error::invalid(message)
+                .with_help("write through one of the names, or put COMMIT; between the writes"));
+        }
+        database.check_can_prepare().await
+    }
+
+    /// Makes a participant of `run` out of a connection that has begun a transaction.
     pub(crate) fn enlist(
         run: &PostgresRun,
         database: &Arc<Database>,
@@ -219,13 +229,14 @@ impl Transaction {
         transaction
     }
 
-    /// The transaction, with the schema `pramen` there for it.
+    /// Like [`Self::of`], and makes sure of the schema `pramen`. If the transaction is not open
+    /// yet, the schema is committed before it, which takes no second connection.
     pub(crate) async fn with_store(
         run: &PostgresRun,
         database: &Arc<Database>,
     ) -> Result<Arc<Self>> {
-        let is_ready = Self::find(run, database).is_none();
-        if is_ready && !run.has_store(database).await? {
+        let is_new = Self::find(run, database).is_none();
+        if is_new && !run.has_store(database).await? {
             database
                 .with_connection(
                     |connection| async move { store::ensure_committed(&connection).await },
@@ -233,7 +244,7 @@ impl Transaction {
                 .await?;
         }
         let transaction = Self::of(run, database).await?;
-        if is_ready {
+        if is_new {
             transaction.has_store.store(true, Ordering::Relaxed);
         }
         transaction.ensure_store().await?;
@@ -241,27 +252,29 @@ impl Transaction {
     }
 }
 
-/// Whether a run's writes are to be undoable.
+/// Whether a run's writes are recorded for a rollback, as `pramen.rollback` says.
 #[derive(Debug, Default)]
 pub(crate) struct Undoable {
     is_on: AtomicBool,
+    /// It was on at some point of the run, so the run gets a row in the history.
     pub(crate) was_on: AtomicBool,
-    /// The folders and files that it writes.
+    /// The folders and files that the run writes, which no rollback can take back.
     pub(crate) exports: Mutex<Vec<String>>,
 }
 
 impl Undoable {
-    /// Applies to the run's writes from now on.
+    /// Turns recording on or off for the run's writes from here on.
     pub(crate) fn set(run: &PostgresRun, is_on: bool) {
-        let this = &run.undo;
-        this.is_on.store(is_on, Ordering::Relaxed);
-        this.was_on.fetch_or(is_on, Ordering::Relaxed);
+        run.undo.is_on.store(is_on, Ordering::Relaxed);
+        run.undo.was_on.fetch_or(is_on, Ordering::Relaxed);
     }
 
+    /// Whether the run's next write is to be recorded.
     pub(crate) fn is_on(run: &PostgresRun) -> bool {
         run.undo.is_on.load(Ordering::Relaxed)
     }
 
+    /// Notes that the run writes files to `location`.
     pub(crate) fn note_export(run: &PostgresRun, location: String) {
         run.undo.exports.lock().push(location);
     }

@@ -10,19 +10,22 @@ use crate::postgres::store;
 use crate::sql::quote::literal;
 use crate::{Error, Result};
 
-/// It is stored, as JSON.
+/// All that it takes to find a commit again. It is stored as JSON, so its fields are a stored
+/// format.
 #[derive(Serialize, Deserialize)]
 struct Witness {
+    /// The identity of the lead's database.
     database: String,
     run_id: Uuid,
     /// The run commits a row in `pramen.runs`, which is proof.
     has_row: bool,
-    /// Otherwise only this tells. A server that crashed may have given the number to a later
-    /// transaction, so a run that did not commit can pass for one that did, but never the reverse.
+    /// The server's number for the transaction, which is all there is without a row. A server that
+    /// crashed may have given the number to a later transaction, so a run that did not commit can
+    /// pass for one that did, but never the reverse.
     transaction_id: String,
 }
 
-/// Names the commit of the transaction that is open on `connection`.
+/// The witness, as JSON, for the transaction that is open on `connection`.
 pub(super) async fn record(connection: &Connection, run_id: Uuid, has_row: bool) -> Result<String> {
     let (database, transaction_id) = futures::try_join!(
         database_identity(connection),
@@ -34,16 +37,18 @@ pub(super) async fn record(connection: &Connection, run_id: Uuid, has_row: bool)
         has_row,
         transaction_id: transaction_id.unwrap_or_default(),
     };
-    serde_json::to_string(&witness).map_err(Error::invalid)
+    serde_json::to_string(&witness).map_err(Error::internal)
 }
 
-/// Nothing if the transaction is still open, or none of `databases` that can be reached is its own.
+/// Whether the transaction that `witness` names has committed. `None` if that cannot be told: it is
+/// still open, or none of `databases` that can be reached is its own.
 pub(crate) async fn has_committed(databases: &[Arc<Database>], witness: &str) -> Option<bool> {
     let witness: &Witness = &serde_json::from_str(witness).ok()?;
-    let ask = |connection: Arc<Connection>| async move {
+    let look_up = |connection: Arc<Connection>| async move {
         if database_identity(&connection).await? != witness.database {
             return Ok(None);
-        } else if witness.has_row {
+        }
+        if witness.has_row {
             return store::fence(&connection, witness.run_id).await.map(Some);
         }
         // A number that the server has not reached was lost in a crash. One that it has forgotten
@@ -58,7 +63,7 @@ pub(crate) async fn has_committed(databases: &[Arc<Database>], witness: &str) ->
         connection.value(&query, &[]).await
     };
     for database in databases {
-        if let Ok(Some(has_committed)) = database.with_connection(ask).await {
+        if let Ok(Some(has_committed)) = database.with_connection(look_up).await {
             return Some(has_committed);
         }
     }

@@ -122,7 +122,7 @@ impl Create {
             })
             .await;
         if let Some(first) = helpers.first() {
-            writer.transaction.own(private.clone());
+            writer.transaction.adopt_table(private.clone());
             // This fails if, say, the schema is the run's own and not committed yet.
             if first
                 .run(&format!(

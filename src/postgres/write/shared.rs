@@ -87,7 +87,7 @@ impl PostgresTarget {
         connection
             .run(&format!("SET LOCAL lock_timeout = '1s'; {create}"))
             .await?;
-        transaction.own(table.clone());
+        transaction.adopt_table(table.clone());
         database.release(connection);
         *run.filled_stage.lock() = Some(table.clone());
         Ok(SharedStage {

@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use futures::StreamExt;
-
 use super::distinct::Distinct;
 use crate::Result;
 use crate::checkpoint::Sequence;
