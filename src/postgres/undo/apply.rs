@@ -13,8 +13,8 @@ use super::cascades::Cascades;
 use super::fingerprint::table_fingerprint;
 use super::history::{Entry, PastWrite, discard};
 use super::plan::{Action, plan};
+use super::rollback::{Rollback, check_columns, writable};
 use super::rows::with_fixed_settings;
-use super::undoing::{Undoing, has_columns, writable};
 use crate::postgres::catalog::{Access, STAMP, Table, drop_indexes};
 use crate::postgres::connect::{COMMIT, Connection, Database, READ_COMMITTED};
 use crate::postgres::store::{Columns, Record, State, Step, saved_table};
@@ -26,7 +26,7 @@ use crate::{Class, Error, Result};
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Undone {
-    /// Last first. None if the run was undone already.
+    /// The writes that were undone, the last first. It is empty if the run was undone already.
     pub writes: Vec<PastWrite>,
     /// The conflicts that it was forced past.
     pub conflicts: Vec<String>,
@@ -34,13 +34,17 @@ pub struct Undone {
     pub was_undone: bool,
 }
 
-pub(crate) async fn undo(
-    databases: &[Arc<Database>],
-    run_id: Uuid,
-    dry_run: bool,
-    force: bool,
-) -> Result<Undone> {
-    let (mut parts, mut instances) = (Vec::new(), Vec::new());
+/// What one database has of the run, with a transaction that has locked its row in the history.
+struct Part<'a> {
+    database: &'a Database,
+    connection: Arc<Connection>,
+    entry: Entry,
+}
+
+/// Begins a transaction in each of `databases` that knows of the run.
+async fn lock_parts(databases: &[Arc<Database>], run_id: Uuid) -> Result<Vec<Part<'_>>> {
+    let mut parts = Vec::new();
+    let mut instances = Vec::new();
     for database in databases {
         // A second transaction on one database would wait for the first.
         let instance = &database.facts().await?.instance;
@@ -49,42 +53,59 @@ pub(crate) async fn undo(
         }
         instances.push(instance);
         let connection = database.connect().await?;
-        if !Entry::read(&connection, Some(run_id)).await?.is_empty() {
-            connection.begin(READ_COMMITTED, "");
-            connection
-                .run(&format!(
-                    "SELECT FROM pramen.history WHERE run_id = {} FOR UPDATE",
-                    literal(run_id)
-                ))
-                .await?;
-            parts.extend(
-                Entry::read(&connection, Some(run_id))
-                    .await?
-                    .pop()
-                    .map(|entry| (database, connection, entry)),
-            );
+        if Entry::read(&connection, Some(run_id)).await?.is_empty() {
+            continue;
+        }
+        connection.begin(READ_COMMITTED, "");
+        let lock = format!(
+            "SELECT FROM pramen.history WHERE run_id = {} FOR UPDATE",
+            literal(run_id)
+        );
+        connection.run(&lock).await?;
+        // Another rollback may have changed the entry while we waited for its lock.
+        if let Some(entry) = Entry::read(&connection, Some(run_id)).await?.pop() {
+            parts.push(Part {
+                database,
+                connection,
+                entry,
+            });
         }
     }
-    check(
-        run_id,
-        &parts.iter().map(|(.., entry)| entry).collect::<Vec<_>>(),
-    )?;
-    parts.retain(|(.., entry)| !entry.is_undone);
+    Ok(parts)
+}
+
+/// Rolls back the run `run_id` in `databases`. Conflicts with later changes fail it, unless `force`
+/// is set. A `dry_run` does all the same work, and then keeps none of it.
+///
+/// The databases commit one after another. If one fails, a second call does what is left.
+pub(crate) async fn undo(
+    databases: &[Arc<Database>],
+    run_id: Uuid,
+    dry_run: bool,
+    force: bool,
+) -> Result<Undone> {
+    let mut parts = lock_parts(databases, run_id).await?;
+    let entries: Vec<&Entry> = parts.iter().map(|part| &part.entry).collect();
+    check_undoable(run_id, &entries)?;
+    parts.retain(|part| !part.entry.is_undone);
 
     let mut undone = Undone {
         was_undone: parts.is_empty(),
         ..Undone::default()
     };
-    for (_, connection, entry) in &parts {
+    for Part {
+        connection, entry, ..
+    } in &parts
+    {
         let steps = entry.steps();
-        let mut undoing = Undoing {
+        let mut rollback = Rollback {
             connection,
             run_id,
             conflicts: &mut undone.conflicts,
             unstamped: HashMap::new(),
         };
         match connection
-            .with_memory(with_fixed_settings(connection, undoing.run(&steps)))
+            .with_memory(with_fixed_settings(connection, rollback.run(&steps)))
             .await
         {
             // Going on past a conflict may break a constraint; the conflict is the better
@@ -117,11 +138,16 @@ pub(crate) async fn undo(
             "roll the later runs back first; or use --force, which loses those changes",
         ));
     }
-    for (_, connection, _) in &parts {
+    for Part { connection, .. } in &parts {
         // A dry run, too, should meet the deferred constraints.
         connection.run("SET CONSTRAINTS ALL IMMEDIATE").await?;
     }
-    for (database, connection, _) in parts {
+    for Part {
+        database,
+        connection,
+        ..
+    } in parts
+    {
         let ended = connection
             .run(if dry_run { "ROLLBACK" } else { COMMIT })
             .await;
@@ -132,7 +158,8 @@ pub(crate) async fn undo(
     Ok(undone)
 }
 
-fn check(run_id: Uuid, entries: &[&Entry]) -> Result<()> {
+/// Fails unless the run's `entries` are all there, and all its steps can be undone.
+fn check_undoable(run_id: Uuid, entries: &[&Entry]) -> Result<()> {
     let Some(first) = entries.first() else {
         return Err(
             Error::invalid(format!("there is no record of run {run_id}")).with_help(
@@ -143,7 +170,7 @@ fn check(run_id: Uuid, entries: &[&Entry]) -> Result<()> {
     };
     let mut obstacles: Vec<String> = entries
         .iter()
-        .find_map(|entry| entry.lack())
+        .find_map(|entry| entry.missing_records())
         .into_iter()
         .collect();
     obstacles.extend(
@@ -169,7 +196,8 @@ fn check(run_id: Uuid, entries: &[&Entry]) -> Result<()> {
     Ok(())
 }
 
-/// The table `oid` as it is once other writers are locked out.
+/// Locks other writers out of the table `oid`, and returns it as it is then; `None` if it was
+/// dropped.
 async fn locked_table(connection: &Connection, oid: u32) -> Result<Option<Table>> {
     let mut locked = None;
     loop {
@@ -184,12 +212,10 @@ async fn locked_table(connection: &Connection, oid: u32) -> Result<Option<Table>
     }
 }
 
-impl Undoing<'_> {
+impl Rollback<'_> {
+    /// Locks the tables of `steps`, and undoes the steps.
     async fn run(&mut self, steps: &[Step]) -> Result<()> {
-        let (connection, own) = (
-            self.connection,
-            format!("run_id = {}", literal(self.run_id)),
-        );
+        let connection = self.connection;
         let mut tables = HashMap::new();
         for step in steps {
             if let hash_map::Entry::Vacant(slot) = tables.entry(step.oid) {
@@ -211,7 +237,7 @@ impl Undoing<'_> {
                 continue;
             };
             let cascades = Cascades::count(connection, table).await?;
-            let rows = self.act(action, number, steps, table).await?;
+            let rows = self.apply(action, number, steps, table).await?;
             let reached = if action == Action::Drop {
                 Vec::new()
             } else {
@@ -224,6 +250,14 @@ impl Undoing<'_> {
                 );
             }
         }
+        self.rewind_records().await
+    }
+
+    /// Takes back the run's checkpoints and rejects, marks it as undone, and discards its undo
+    /// records.
+    async fn rewind_records(&self) -> Result<()> {
+        let connection = self.connection;
+        let own = format!("run_id = {}", literal(self.run_id));
         // A file counts as loaded again only if the run that loaded it still stands. Where a later
         // run's record is in the way, that run takes over the earlier one, for its own undo.
         let priors = format!(
@@ -246,8 +280,9 @@ impl Undoing<'_> {
         discard(connection, self.run_id).await
     }
 
-    /// Returns how many of the table's rows it updated or deleted.
-    async fn act(
+    /// Carries out `action` for the step `number`. Returns how many of the table's rows it updated
+    /// or deleted.
+    async fn apply(
         &mut self,
         action: Action,
         number: usize,
@@ -255,8 +290,7 @@ impl Undoing<'_> {
         table: &Table,
     ) -> Result<u64> {
         let step = &steps[number];
-        let (connection, name) = (self.connection, &table.name);
-        let count = |counts: Vec<u64>| counts.last().copied().unwrap_or(0);
+
         match (action, &step.record) {
             (Action::Verify, Record::Saved { state } | Record::Created { state }) => {
                 self.verify(step, table, state).await?
@@ -270,30 +304,13 @@ impl Undoing<'_> {
             (Action::Restore, Record::Journaled { columns, key }) => {
                 return self.restore(number, step, table, columns, key).await;
             }
-            (Action::Clear, _) => {
-                let truncates = table.referenced_by.is_empty();
-                if truncates {
-                    table.lock(connection, Access::ExcludeAll).await?;
-                }
-                let verb = if truncates { "TRUNCATE" } else { "DELETE FROM" };
-                // Whoever loaded files since has lost those rows too.
-                let clear = format!(
-                    "DELETE FROM pramen.checkpoints WHERE target = {}::oid; {verb} {name}",
-                    table.oid
-                );
-                let rows = count(connection.run(&clear).await?);
-                return self
-                    .check_obeyed(step, table, &name.to_string())
-                    .await
-                    .map(|()| rows);
-            }
+            (Action::Clear, _) => return self.clear(step, table).await,
             (Action::Refill, _) => self.refill(number, step, table).await?,
             (Action::Drop, _) => {
-                connection
-                    .run_in_short_tries(
-                        &format!("DROP TABLE {name}"),
-                        &format!("a lock on {}", step.table),
-                    )
+                let drop_table = format!("DROP TABLE {}", table.name);
+                let lock = format!("a lock on {}", step.table);
+                self.connection
+                    .run_in_short_tries(&drop_table, &lock)
                     .await?
             }
             _ => {}
@@ -301,6 +318,26 @@ impl Undoing<'_> {
         Ok(0)
     }
 
+    /// Removes every row of `table`, and its checkpoints. Returns how many rows a `DELETE` removed; a
+    /// `TRUNCATE` counts none.
+    async fn clear(&self, step: &Step, table: &Table) -> Result<u64> {
+        let name = &table.name;
+        let truncates = table.referenced_by.is_empty();
+        if truncates {
+            table.lock(self.connection, Access::ExcludeAll).await?;
+        }
+        let verb = if truncates { "TRUNCATE" } else { "DELETE FROM" };
+        // Whoever loaded files since has lost those rows too.
+        let clear = format!(
+            "DELETE FROM pramen.checkpoints WHERE target = {}::oid; {verb} {name}",
+            table.oid
+        );
+        let rows = self.connection.run(&clear).await?.pop().unwrap_or(0);
+        self.check_none_left(step, table, &name.to_string()).await?;
+        Ok(rows)
+    }
+
+    /// Notes a conflict unless the whole of `table` is in the `state` that the run left it in.
     async fn verify(&mut self, step: &Step, table: &Table, state: &State) -> Result<()> {
         let own = |columns: &Columns| {
             columns
@@ -319,8 +356,10 @@ impl Undoing<'_> {
         Ok(())
     }
 
+    /// Puts back into the empty `table` the rows that the step `number` saved.
     async fn refill(&mut self, number: usize, step: &Step, table: &Table) -> Result<()> {
-        let (connection, saved) = (self.connection, saved_table(self.run_id, number));
+        let connection = self.connection;
+        let saved = saved_table(self.run_id, number);
         let oid = connection
             .value("SELECT $1::regclass::oid", &[(&saved, Type::TEXT)])
             .await?
@@ -329,7 +368,7 @@ impl Undoing<'_> {
             .await?
             .map(|saved| saved.stored_columns())
             .unwrap_or_default();
-        has_columns(step, table, &columns)?;
+        check_columns(step, table, &columns)?;
         self.check_revived(step, &columns, &format!("SELECT {STAMP} FROM {saved}"))
             .await?;
         let columns = list(writable(table, &columns));
@@ -340,7 +379,7 @@ impl Undoing<'_> {
             table.name
         );
         let rows = connection.run(&refill).await?.first().copied().unwrap_or(0);
-        self.check_obeyed(
+        self.check_none_left(
             step,
             table,
             &format!("(SELECT FROM {saved} OFFSET {rows}) skipped"),

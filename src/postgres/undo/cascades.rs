@@ -10,6 +10,8 @@ use crate::Result;
 use crate::postgres::catalog::Table;
 use crate::postgres::connect::Connection;
 
+/// The query for the [`Cascades`] of the table `$1`. With `$2`, it has triggers, so its own rows
+/// are counted too.
 const COUNTS: &str = "
 WITH family AS (SELECT $1::regclass AS id UNION SELECT relid FROM pg_partition_tree($1)), counts \
                       AS (
@@ -27,12 +29,16 @@ SELECT json_build_object('are_kept', current_setting('track_counts')::bool, 'own
 /// The rows updated or deleted so far in the tables that a change to one table can cascade into.
 #[derive(Debug, Default, Deserialize)]
 pub(super) struct Cascades {
+    /// The server keeps such counts. If not, any change is assumed to have cascaded.
     are_kept: bool,
+    /// The count for the table itself and its partitions, if it can cascade into those.
     own: Option<u64>,
+    /// The counts for the other tables, by name.
     others: BTreeMap<String, u64>,
 }
 
 impl Cascades {
+    /// The counts as they are now. The server is not asked if nothing can cascade from `table`.
     pub(super) async fn count(connection: &Connection, table: &Table) -> Result<Self> {
         if table.referenced_by.is_empty() && !table.references_itself && !table.has_triggers {
             return Ok(Self::default());
@@ -61,15 +67,18 @@ impl Cascades {
                 rows > 0
             }
         };
-        let own = now
+        let mut changed = Vec::new();
+        for (name, after) in &now.others {
+            if has_grown(*after, self.others.get(name).copied().unwrap_or(0)) {
+                changed.push(name.clone());
+            }
+        }
+        if now
             .own
-            .filter(|after| has_grown(*after, self.own.unwrap_or(0) + rows));
-        let others = now.others.iter().filter(|(name, after)| {
-            has_grown(**after, self.others.get(*name).copied().unwrap_or(0))
-        });
-        Ok(others
-            .map(|(name, _)| name.clone())
-            .chain(own.map(|_| table.name.name.as_str().to_owned()))
-            .collect())
+            .is_some_and(|after| has_grown(after, self.own.unwrap_or(0) + rows))
+        {
+            changed.push(table.name.name.as_str().to_owned());
+        }
+        Ok(changed)
     }
 }

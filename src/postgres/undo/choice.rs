@@ -6,13 +6,14 @@ use crate::postgres::catalog::{Kind, STAMP, Table};
 use crate::postgres::store::{Act, Record, State};
 use crate::sql::quote::Ident;
 
+/// The record of a write that cannot be undone. `why` is shown to the user.
 pub(super) fn irreversible(why: impl ToString) -> Record {
     Record::Irreversible {
         why: why.to_string(),
     }
 }
 
-/// Why no write to `table` can be undone.
+/// Why no write to `table` can be undone, if none can.
 pub(super) fn obstacle(table: &Table) -> Option<&'static str> {
     match table.kind {
         Kind::View | Kind::MaterializedView | Kind::Foreign => {
@@ -25,7 +26,7 @@ pub(super) fn obstacle(table: &Table) -> Option<&'static str> {
     }
 }
 
-/// Columns that single out every row.
+/// Columns that single out every row: the primary key, or else a unique key that is never NULL.
 pub(super) fn key_of(table: &Table) -> Option<&[Ident]> {
     let is_never_null = |name: &Ident| table.column(name).is_ok_and(|column| column.not_null);
     let keys = table
@@ -36,6 +37,8 @@ pub(super) fn key_of(table: &Table) -> Option<&[Ident]> {
         .map(|key| &key.columns[..])
 }
 
+/// The cheapest record from which `act` on `table` can be undone. `matched_on` serves as the key if
+/// the table has none.
 pub(super) fn choose(
     table: &Table,
     act: Act,

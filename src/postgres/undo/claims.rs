@@ -9,8 +9,8 @@ use tokio_postgres::types::Type;
 use uuid::Uuid;
 
 use super::journal::claims_step;
+use super::rollback::Rollback;
 use super::rows::row_text;
-use super::undoing::Undoing;
 use crate::Result;
 use crate::postgres::catalog::{STAMP, Table};
 use crate::postgres::store::{Act, Checkpoints, Record, Step};
@@ -33,13 +33,15 @@ FROM loaded FULL JOIN (SELECT * FROM pramen.history WHERE targets && ARRAY(TABLE
 WHERE run_id <> $2::uuid AND undone_at IS NULL AND coalesce(committed_at, decided_at, loaded_at) > \
                           (TABLE own)";
 
+/// A row of [`LATER_RUNS`].
 #[derive(Deserialize)]
 struct LaterRun {
     run_id: Uuid,
     /// Some of the files or batches that it loaded into the table are in `pramen.checkpoints`.
     has_checkpoints: bool,
+    /// Its journal is still there.
     is_kept: bool,
-    /// Nothing if it ran with rollback off.
+    /// `None` if it ran with rollback off.
     steps: Option<Vec<Step>>,
     /// For each step, whether it wrote to the table.
     is_here: Vec<bool>,
@@ -50,13 +52,14 @@ struct LaterRun {
 enum Claim<'a> {
     /// The rows whose values of `key` are in the journal, under the claims of its step `number`.
     Keys { number: usize, key: &'a [Ident] },
-    /// That some rows are gone.
+    /// That some rows are not there: it had keys to update or delete that matched none.
     Absence,
     /// It may have left rows alone, and there is no record of which.
     Unknown,
 }
 
 impl LaterRun {
+    /// What it counts on in `table`.
     fn claims(&self, table: &Table) -> Vec<Claim<'_>> {
         let Some(steps) = &self.steps else {
             // Only an upsert leaves a row alone that it would otherwise have added, and it needs a
@@ -68,11 +71,10 @@ impl LaterRun {
             };
         };
         let mut claims = Vec::new();
-        for (number, step) in steps
-            .iter()
-            .enumerate()
-            .filter(|(number, _)| self.is_here.get(*number) == Some(&true))
-        {
+        for (number, step) in steps.iter().enumerate() {
+            if self.is_here.get(number) != Some(&true) {
+                continue;
+            }
             let is_logged = step
                 .claims
                 .is_some_and(|claims| claims.checkpoints == Checkpoints::Log);
@@ -82,28 +84,28 @@ impl LaterRun {
             if step.claims.is_some_and(|claims| claims.has_unmatched_keys) {
                 claims.push(Claim::Absence);
             }
-            claims.extend(match (step.act, step.claims, &step.record) {
+            claims.push(match (step.act, step.claims, &step.record) {
                 (Act::Append | Act::Upsert | Act::Update, Some(claims), _)
                     if claims.reads_target =>
                 {
-                    Some(Claim::Unknown)
+                    Claim::Unknown
                 }
                 (Act::Upsert | Act::Update, Some(_), Record::Journaled { key, .. })
                     if self.is_kept =>
                 {
-                    Some(Claim::Keys { number, key })
+                    Claim::Keys { number, key }
                 }
-                (Act::Upsert | Act::Update, ..) => Some(Claim::Unknown),
-                _ => None,
+                (Act::Upsert | Act::Update, ..) => Claim::Unknown,
+                _ => continue,
             });
         }
         claims
     }
 }
 
-impl Undoing<'_> {
-    /// Finds the later runs that count on what `step`, the run's step `number`, has left in
-    /// `table`.
+impl Rollback<'_> {
+    /// Notes a conflict for each later run that counts on what `step`, the run's step `number`, has
+    /// left in `table`.
     pub(super) async fn check_claims(
         &mut self,
         number: usize,
@@ -124,38 +126,7 @@ impl Undoing<'_> {
             .unwrap_or_default();
         for run in &later {
             for claim in run.claims(table) {
-                let what = match claim {
-                    Claim::Absence if step.act == Act::Delete => {
-                        Some("may hold keys of the deleted rows".to_owned())
-                    }
-                    _ if step.act == Act::Delete => None,
-                    Claim::Absence => None,
-                    Claim::Unknown => {
-                        Some("may hold the same keys (it kept no record of them)".to_owned())
-                    }
-                    Claim::Keys {
-                        number: theirs,
-                        key,
-                    } => {
-                        let claimed = format!(
-                            "SELECT key FROM pramen.run_journal WHERE run_id = {} AND step = {}",
-                            literal(run.run_id),
-                            claims_step(theirs)
-                        );
-                        let query = self.among_own_keys(&claimed, key, (number, step), table);
-                        let value: Option<String> = self
-                            .connection
-                            .value(&format!("{query} LIMIT 1"), &[])
-                            .await?;
-                        value.map(|value| {
-                            format!(
-                                "also holds the key ({})={value}",
-                                list(key.iter().map(Ident::as_str))
-                            )
-                        })
-                    }
-                };
-                if let Some(what) = what {
+                if let Some(what) = self.clash(run.run_id, claim, number, step, table).await? {
                     self.conflict(
                         step,
                         format!(
@@ -170,13 +141,50 @@ impl Undoing<'_> {
         Ok(())
     }
 
+    /// How undoing `step`, the run's step `number`, would break a `claim` of the run `later`, if it
+    /// would. Undoing a delete brings rows back, and undoing anything else takes rows away.
+    async fn clash(
+        &self,
+        later: Uuid,
+        claim: Claim<'_>,
+        number: usize,
+        step: &Step,
+        table: &Table,
+    ) -> Result<Option<String>> {
+        let is_delete = step.act == Act::Delete;
+        Ok(match claim {
+            Claim::Absence if is_delete => Some("may hold keys of the deleted rows".to_owned()),
+            Claim::Absence => None,
+            _ if is_delete => None,
+            Claim::Unknown => Some("may hold the same keys (it kept no record of them)".to_owned()),
+            Claim::Keys {
+                number: theirs,
+                key,
+            } => {
+                let claimed = format!(
+                    "SELECT key FROM pramen.run_journal WHERE run_id = {} AND step = {}",
+                    literal(later),
+                    claims_step(theirs)
+                );
+                let query = self.among_own_keys(&claimed, key, number, step, table);
+                let value: Option<String> = self
+                    .connection
+                    .value(&format!("{query} LIMIT 1"), &[])
+                    .await?;
+                let columns = list(key.iter().map(Ident::as_str));
+                value.map(|value| format!("also holds the key ({columns})={value}"))
+            }
+        })
+    }
+
     /// The query for those of the `claimed` values of `key` whose rows the step wrote; all, where
     /// that cannot be told.
     fn among_own_keys(
         &self,
         claimed: &str,
         key: &[Ident],
-        (number, step): (usize, &Step),
+        number: usize,
+        step: &Step,
         table: &Table,
     ) -> String {
         let run_id = literal(self.run_id);

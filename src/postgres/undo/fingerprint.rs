@@ -9,7 +9,8 @@ use crate::postgres::connect::Connection;
 use crate::postgres::store::Columns;
 use crate::sql::quote::{Ident, list};
 
-/// The same for the same rows, in any order. It needs the fixed settings.
+/// The count of the rows of `table` and the sum of their hashes, which do not depend on their
+/// order. It needs the fixed settings.
 pub(super) async fn table_fingerprint(
     connection: &Connection,
     table: &Table,
@@ -43,8 +44,7 @@ fn hashed_form(value: &str, sql_type: &str) -> String {
     format!("{to_bytes}({value})")
 }
 
-/// The hash of the row `t`. Fingerprints are stored, so this must not change. It needs the fixed
-/// settings.
+/// SQL for the hash of the row `t`. It needs the fixed settings.
 pub(super) fn appended_row_hash(columns: &Columns) -> String {
     let value = |(name, sql_type): &(Ident, String)| hashed_form(&format!("t.{name}"), sql_type);
     // A record's hash is a weighted sum of its fields' hashes, so without the second step two rows
@@ -55,7 +55,7 @@ pub(super) fn appended_row_hash(columns: &Columns) -> String {
     )
 }
 
-/// The sum of the hashes of the rows `t` that `from` gives.
+/// The sum of [`appended_row_hash`] over the rows `t` that the `from` clause gives.
 pub(super) async fn sum_of_hashes(
     connection: &Connection,
     columns: &Columns,

@@ -14,7 +14,7 @@ use crate::postgres::store::{Act, Record, Step, saved_table};
 use crate::postgres::transaction::PostgresRun;
 use crate::sql::quote::literal;
 
-/// Besides those that can be undone, so many of the newest runs are listed.
+/// How many of the newest runs are listed, besides all those that can be undone.
 const MAX_LISTED: usize = 100;
 
 /// A run that has committed.
@@ -53,16 +53,19 @@ pub(super) struct Entry {
     run_id: Uuid,
     committed_at: DateTime<Utc>,
     job: Option<String>,
-    /// How many it wrote to.
+    /// How many databases the run wrote to.
     pub(super) databases: usize,
-    /// Nothing if it kept no undo records.
+    /// `None` if it kept no undo records.
     steps: Option<Vec<Step>>,
+    /// The present OID of each step's table.
     targets: Vec<u32>,
     pub(super) is_undone: bool,
+    /// Its undo records have been neither used nor discarded.
     is_kept: bool,
 }
 
 impl Entry {
+    /// The entry of the run `only`, or else those of all the runs that are listed.
     pub(super) async fn read(connection: &Connection, only: Option<Uuid>) -> Result<Vec<Self>> {
         if !store::exists(connection).await? {
             return Ok(Vec::new());
@@ -84,6 +87,7 @@ impl Entry {
         Ok(connection.json(&query, &[]).await?.unwrap_or_default())
     }
 
+    /// Its steps, each with the OID of its table.
     pub(super) fn steps(&self) -> Vec<Step> {
         self.steps
             .iter()
@@ -97,7 +101,7 @@ impl Entry {
     }
 
     /// Why it has no undo records, if it has none and needs them.
-    pub(super) fn lack(&self) -> Option<String> {
+    pub(super) fn missing_records(&self) -> Option<String> {
         match self.steps {
             None => Some("it ran with pramen.rollback off, and kept no undo records".to_owned()),
             Some(_) if self.is_kept || self.is_undone => None,
@@ -137,32 +141,33 @@ pub(crate) async fn runs(databases: &[Arc<Database>]) -> Result<Vec<PastRun>> {
         );
     }
     entries.sort_by_key(|entry| entry.run_id);
-    let past = |parts: &[Entry]| {
-        let steps: Vec<Step> = parts.iter().flat_map(Entry::steps).collect();
-        let first = parts.first()?;
-        Some(PastRun {
-            run_id: first.run_id,
-            committed_at: first.committed_at,
-            job: first.job.clone(),
-            writes: steps.iter().filter_map(Step::past).collect(),
-            is_undone: parts.iter().all(|part| part.is_undone),
-            obstacles: parts
-                .iter()
-                .find_map(Entry::lack)
-                .into_iter()
-                .chain(steps.iter().filter_map(Step::obstacle))
-                .collect(),
-        })
-    };
     let mut runs: Vec<PastRun> = entries
         .chunk_by(|one, next| one.run_id == next.run_id)
-        .filter_map(past)
+        .filter_map(past_run)
         .collect();
     runs.sort_by_key(|run| std::cmp::Reverse(run.committed_at));
     Ok(runs)
 }
 
-/// The runs whose records in a checkpoint log no longer count.
+/// One run, from the entries that its databases have for it.
+fn past_run(entries: &[Entry]) -> Option<PastRun> {
+    let first = entries.first()?;
+    let steps: Vec<Step> = entries.iter().flat_map(Entry::steps).collect();
+    let missing = entries.iter().find_map(Entry::missing_records);
+    Some(PastRun {
+        run_id: first.run_id,
+        committed_at: first.committed_at,
+        job: first.job.clone(),
+        writes: steps.iter().filter_map(Step::past).collect(),
+        is_undone: entries.iter().all(|entry| entry.is_undone),
+        obstacles: missing
+            .into_iter()
+            .chain(steps.iter().filter_map(Step::obstacle))
+            .collect(),
+    })
+}
+
+/// The runs that were rolled back in `database`. Their records in a checkpoint log no longer count.
 pub(crate) async fn undone_runs(run: &PostgresRun, database: &Database) -> Result<HashSet<Uuid>> {
     let read = |connection: Arc<Connection>| async move {
         let query = "SELECT json_agg(run_id)::text FROM pramen.history WHERE undone_at IS NOT NULL";

@@ -12,24 +12,29 @@ use crate::postgres::store::Columns;
 use crate::postgres::transaction::{PostgresRun, Transaction};
 use crate::sql::quote::{Ident, list, literal, qualified};
 
-/// The number under which the journal keeps the claims of `step`. No undo reads it as a step of its
-/// own.
+/// The number under which the journal keeps the claims of `step`. It is negative, so no rollback
+/// reads it as a step of its own.
 pub(super) fn claims_step(step: usize) -> i64 {
     -1 - step as i64
 }
 
+/// The rows of one write, from before it and after. Most methods only return SQL, which the write
+/// runs as part of its own statements.
 pub(crate) struct Journal {
     transaction: Arc<Transaction>,
     table: Arc<Table>,
     /// Empty only for a delete, whose rows need no key to come back.
     key: Vec<Ident>,
+    /// The scratch table of the rows as they were.
     before: String,
+    /// The scratch table of the rows as the write left them.
     after: String,
-    /// What the statement returned may not be how it left the rows.
+    /// What the statement returned may not be how it left the rows, as with triggers.
     is_in_doubt: AtomicBool,
 }
 
 impl Journal {
+    /// Makes the two scratch tables.
     pub(super) async fn open(
         run: &PostgresRun,
         transaction: &Arc<Transaction>,
@@ -66,7 +71,7 @@ impl Journal {
         )
     }
 
-    /// True of a row of `target` that was captured.
+    /// SQL that is true of a row of `target` that was [captured](Self::capture).
     pub(crate) fn is_captured(&self, target: &TargetName) -> String {
         let key = qualified(&target.qualifier().to_string(), &self.key);
         format!(
@@ -94,7 +99,7 @@ impl Journal {
         )
     }
 
-    /// The same for a delete.
+    /// `statement`, a delete from `target`, made to keep what it deletes.
     pub(crate) fn deleting(&self, statement: &str, target: &TargetName) -> String {
         format!(
             "WITH _pramen_rows AS ({statement} RETURNING {}.*) INSERT INTO {} TABLE _pramen_rows",
@@ -130,13 +135,13 @@ impl Journal {
             .map(drop)
     }
 
-    /// For when some captured row may not have been written.
-    pub(crate) fn doubt(&self) {
+    /// Notes that some captured row may not have been written, so the rows must be read again.
+    pub(crate) fn mark_in_doubt(&self) {
         self.is_in_doubt.store(true, Ordering::Relaxed);
     }
 
     /// Reads the written rows again, if what the statement returned may not be how it left them.
-    async fn settle(&self) -> Result<()> {
+    async fn reread_if_in_doubt(&self) -> Result<()> {
         let Self {
             transaction,
             table,
@@ -158,18 +163,20 @@ impl Journal {
         Ok(())
     }
 
-    /// In place of [`Self::close`], for a stamped append: the sum of its rows' hashes.
+    /// In place of [`Self::close`], for a stamped append: keeps nothing, and returns the sum of the
+    /// hashes of its rows.
     pub(super) async fn close_with_fingerprint(&self, columns: &Columns) -> Result<i128> {
-        self.settle().await?;
+        self.reread_if_in_doubt().await?;
         let connection = &self.transaction.connection;
         let sum = sum_of_hashes(connection, columns, &format!("{} t", self.after)).await?;
         connection.send(format!("DROP TABLE {}, {}", self.before, self.after));
         Ok(sum)
     }
 
-    /// Returns how many rows were there before.
+    /// Moves the rows into `pramen.run_journal`, as those of the step number `step`. Returns how
+    /// many of them were there before the write.
     pub(super) async fn close(&self, step: usize) -> Result<u64> {
-        self.settle().await?;
+        self.reread_if_in_doubt().await?;
         let Self {
             transaction,
             table,
@@ -181,7 +188,8 @@ impl Journal {
         let connection = &transaction.connection;
         let columns = table.stored_columns();
         let names = || columns.iter().map(|(name, _)| name);
-        let (hash, matches) = (row_hash("a", names()), same_key("a", "b", key));
+        let hash = row_hash("a", names());
+        let matches = same_key("a", "b", key);
         let insert = format!(
             "INSERT INTO pramen.run_journal (run_id, step, target, key, prior, hash) SELECT {}, \
              {step}, {}::oid",

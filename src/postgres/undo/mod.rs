@@ -7,7 +7,7 @@
 //!
 //! **To roll back**, `plan` turns the steps into actions, and `apply` carries those out, with
 //! `appended` for stamped rows, `restore` for journaled ones, and `claims` for what later runs
-//! depend on. They share the state in `undoing`.
+//! depend on. They share the state in `rollback`.
 //!
 //! Both halves use `rows`, `fingerprint` and `cascades`.
 
@@ -22,15 +22,16 @@ mod journal;
 mod plan;
 mod record;
 mod restore;
+mod rollback;
 mod rows;
 mod seal;
 mod stamp;
-mod undoing;
 
 pub use self::apply::Undone;
 pub(crate) use self::apply::undo;
 pub use self::history::{PastRun, PastWrite};
 pub(crate) use self::history::{runs, undone_runs};
+pub(super) use self::journal::Journal;
 pub(super) use self::record::{PlannedWrite, Recording};
 pub(crate) use self::record::{record_definition, record_irreversible};
 pub(super) use self::rows::{row_text, with_fixed_settings};

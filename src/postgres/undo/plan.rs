@@ -1,16 +1,19 @@
-//! What a run did, and what undoing it takes. This is data alone.
+//! Decisions about a run's steps that need no server: how earlier steps bear on a new write, and
+//! which actions undo them all.
 
 use crate::postgres::store::{Act, Record, Step};
 
-/// What the run's `earlier` steps mean for another write to the table `oid`.
+/// What a run's earlier steps mean for another write to a table.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Precedent {
     None,
+    /// One of them replaced or created the table, and undoing that undoes the new write too.
     Covered,
     /// Other rows carry the run's id, so the id does not single out appended ones.
     Restamped,
 }
 
+/// What the `earlier` steps mean for the table `oid`, whose partition tree has the root `root`.
 pub(super) fn precedent(earlier: &[Step], oid: u32, root: u32) -> Precedent {
     let restamps = |step: &Step| match step.record {
         Record::Journaled { .. } => step.act != Act::Delete,
@@ -32,20 +35,21 @@ pub(super) fn precedent(earlier: &[Step], oid: u32, root: u32) -> Precedent {
     }
 }
 
+/// One part of undoing a step.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Action {
     /// Check that the whole table is as the run left it.
     Verify,
     /// Delete the rows that carry the run's id. The last of these on a table says how many there
     /// must have been in all.
-    Unstamp {
-        total: Option<u64>,
-    },
+    Unstamp { total: Option<u64> },
     /// Bring back the journal's rows, and delete the keys that the step created.
     Restore,
+    /// Remove all the rows of a table that the run replaced or created.
     Clear,
     /// Put the saved rows back.
     Refill,
+    /// Drop the table that the run created.
     Drop,
 }
 
@@ -72,22 +76,20 @@ pub(super) fn plan(steps: &[Step]) -> Result<Vec<(usize, Action)>, Vec<String>> 
         {
             actions.push((number, Action::Clear));
         }
-        actions.extend(
-            match step.record {
-                Record::Stamped => {
-                    let is_first = !steps[..number].iter().any(|earlier| is_appended(&earlier));
-                    Some(Action::Unstamp {
-                        total: is_first
-                            .then(|| steps.iter().filter(is_appended).map(|step| step.rows).sum()),
-                    })
+        let action = match step.record {
+            Record::Stamped => {
+                let is_first = !steps[..number].iter().any(|earlier| is_appended(&earlier));
+                let total = || steps.iter().filter(is_appended).map(|step| step.rows).sum();
+                Action::Unstamp {
+                    total: is_first.then(total),
                 }
-                Record::Journaled { .. } => Some(Action::Restore),
-                Record::Saved { .. } => Some(Action::Refill),
-                Record::Created { .. } => Some(Action::Drop),
-                Record::Covered | Record::Irreversible { .. } => None,
             }
-            .map(|action| (number, action)),
-        );
+            Record::Journaled { .. } => Action::Restore,
+            Record::Saved { .. } => Action::Refill,
+            Record::Created { .. } => Action::Drop,
+            Record::Covered | Record::Irreversible { .. } => continue,
+        };
+        actions.push((number, action));
     }
     Ok(actions)
 }

@@ -37,12 +37,12 @@ pub(crate) struct PlannedWrite<'a> {
     pub(crate) reads_target: bool,
 }
 
-/// A write in progress.
+/// The recording of a write in progress. [`Self::end`] makes a step of it.
 pub(crate) struct Recording {
     run: Arc<PostgresRun>,
     transaction: Arc<Transaction>,
     name: TableName,
-    /// Nothing for one that the write creates.
+    /// `None` if the write creates the table.
     table: Option<Arc<Table>>,
     act: Act,
     record: Record,
@@ -51,6 +51,7 @@ pub(crate) struct Recording {
     reads_target: bool,
     /// The other connections of a parallel append. Each sees only its own rows.
     siblings: Mutex<Vec<Arc<Connection>>>,
+    /// The counts from before the write, for one that is undone row by row.
     cascades: Option<Cascades>,
 }
 
@@ -62,8 +63,8 @@ fn is_costly_to_search(table: &Table, input_bytes: Option<u64>) -> bool {
 }
 
 impl Recording {
-    /// `matched_on` is the key to use if the table has none of its own. An overwrite must have
-    /// locked other writers out.
+    /// Chooses how `write` is recorded, and prepares for that. An overwrite must have locked other
+    /// writers out, because its old rows are saved here.
     pub(crate) async fn begin(
         run: &Arc<PostgresRun>,
         transaction: &Arc<Transaction>,
@@ -79,12 +80,10 @@ impl Recording {
         let connection = &transaction.connection;
         let mut record = match table {
             _ if !Undoable::is_on(run) => irreversible(TURNED_OFF),
-            Some(table) => choose(
-                table,
-                act,
-                precedent(&transaction.steps.lock(), table.oid, table.root),
-                matched_on,
-            ),
+            Some(table) => {
+                let precedent = precedent(&transaction.steps.lock(), table.oid, table.root);
+                choose(table, act, precedent, matched_on)
+            }
             None if Table::read(connection, name).await?.is_some() => {
                 irreversible("the table that it replaced was dropped")
             }
@@ -92,42 +91,22 @@ impl Recording {
                 state: State::default(),
             },
         };
-        let mut journal = None;
-        match (&record, table) {
-            (Record::Saved { .. }, _) if transaction.database.facts().await?.publishes_all => {
+        if matches!(record, Record::Saved { .. }) {
+            if transaction.database.facts().await?.publishes_all {
                 record = irreversible(
                     "a table for its old rows would stop the subscribers of a publication FOR ALL \
                      TABLES",
                 );
+            } else {
+                save_rows(transaction, name).await?;
             }
-            (Record::Saved { .. }, _) => {
-                transaction.ensure_store().await?;
-                let saved = saved_table(run.id, transaction.steps.lock().len());
-                connection
-                    .run(&format!("CREATE TABLE {saved} AS TABLE {name}"))
-                    .await?;
-            }
-            (Record::Journaled { key, .. }, Some(table)) => {
-                transaction.ensure_store().await?;
-                let help =
-                    "pramen.rollback is on, and its records need the right to read the table";
-                journal = Some(
-                    Journal::open(run, transaction, table, key.clone())
-                        .await
-                        .map_err(|error| error.with_help(help))?,
-                );
-            }
-            (Record::Stamped, Some(table)) if table.is_readable => {
-                let is_stamped_too =
-                    |step: &Step| step.record == Record::Stamped && step.root == table.root;
-                let has_earlier = transaction.steps.lock().iter().any(is_stamped_too);
-                if has_earlier || is_costly_to_search(table, write.input_bytes) {
-                    let key = key_of(table).unwrap_or_default().to_vec();
-                    journal = Some(Journal::open(run, transaction, table, key).await?);
-                }
-            }
-            _ => {}
         }
+        let journal = match table {
+            Some(table) => {
+                open_journal(run, transaction, table, &record, write.input_bytes).await?
+            }
+            None => None,
+        };
         let cascades = match (&record, table) {
             (Record::Stamped | Record::Journaled { .. }, Some(table)) => {
                 Some(Cascades::count(connection, table).await?)
@@ -149,27 +128,29 @@ impl Recording {
         })
     }
 
-    /// If there is one, the write must pass its rows through it.
+    /// The journal that the write must pass its rows through, if there is one.
     pub(crate) fn journal(&self) -> Option<&Journal> {
         self.journal.as_ref()
     }
 
-    /// Says that the append also writes on these connections.
+    /// Notes that the append also writes on these connections.
     pub(crate) fn add_siblings(&self, connections: &[Arc<Connection>]) {
         self.siblings.lock().extend_from_slice(connections);
     }
 
-    /// Records that the write counts on the rows `t` in `matched`, also on those that it has left
-    /// alone.
+    /// Records that a checkpointed write counts on the rows `t` of the `FROM` clause `matched`,
+    /// even on those that it has left alone.
     pub(crate) async fn claim(&self, matched: &str) -> Result<()> {
-        let Some(journal) = self.journal.as_ref().filter(|_| self.checkpoints.is_some()) else {
-            return Ok(());
-        };
-        let step = self.transaction.steps.lock().len();
-        journal.claim(step, matched).await
+        if self.checkpoints.is_some()
+            && let Some(journal) = &self.journal
+        {
+            let step = self.transaction.steps.lock().len();
+            journal.claim(step, matched).await?;
+        }
+        Ok(())
     }
 
-    /// The rows of a stamped append to `table`.
+    /// The fingerprint of the rows of a stamped append to `table`.
     async fn appended(&self, table: &Table) -> Result<State> {
         let columns = table.stored_columns();
         let sum = match &self.journal {
@@ -189,9 +170,11 @@ impl Recording {
         })
     }
 
-    /// The write was `offered` so many rows or keys, and has written `rows`.
+    /// Adds the write's step to its transaction. It was `offered` so many rows or keys, and has
+    /// written `rows`.
     pub(crate) async fn end(&self, offered: u64, rows: u64) -> Result<()> {
-        let (connection, mut record) = (&self.transaction.connection, self.record.clone());
+        let connection = &self.transaction.connection;
+        let mut record = self.record.clone();
         let mut appended = None;
         if let (Some(cascades), Some(table)) = (&self.cascades, &self.table) {
             let step = self.transaction.steps.lock().len();
@@ -208,23 +191,7 @@ impl Recording {
                 record = irreversible(format!("its change cascaded into {}", listed(&reached)));
             }
         }
-        let oid = match (&self.table, &record) {
-            // One id marks what the run appended to any partition.
-            (Some(table), Record::Stamped) => table.root,
-            (Some(table), Record::Covered)
-                if self
-                    .transaction
-                    .steps
-                    .lock()
-                    .iter()
-                    .any(|step| step.oid == table.root && step.replaces()) =>
-            {
-                table.root
-            }
-            (Some(table), _) => table.oid,
-            (None, Record::Created { .. }) => oid_of(connection, &self.name).await?,
-            (None, _) => 0,
-        };
+        let oid = self.step_oid(&record).await?;
         let table = self.name.plain(&self.transaction.database.name);
         let root = self.table.as_ref().map_or(0, |table| table.root);
         let has_unmatched_keys = matches!(self.act, Act::Delete | Act::Update) && offered != rows;
@@ -233,51 +200,106 @@ impl Recording {
             has_unmatched_keys,
             reads_target: self.reads_target,
         });
-        push(
-            &self.run,
-            &self.transaction,
-            Step {
-                oid,
-                root,
-                table,
-                act: self.act,
-                rows,
-                record,
-                appended,
-                claims,
-            },
-        );
+        let step = Step {
+            oid,
+            root,
+            table,
+            act: self.act,
+            rows,
+            record,
+            appended,
+            claims,
+        };
+        push(&self.run, &self.transaction, step);
         Ok(())
+    }
+
+    /// The OID of the table on which a step with `record` is undone; 0 if there is none.
+    async fn step_oid(&self, record: &Record) -> Result<u32> {
+        let is_replaced = |oid: u32| {
+            let steps = self.transaction.steps.lock();
+            steps.iter().any(|step| step.oid == oid && step.replaces())
+        };
+        Ok(match (&self.table, record) {
+            // One id marks what the run appended to any partition.
+            (Some(table), Record::Stamped) => table.root,
+            (Some(table), Record::Covered) if is_replaced(table.root) => table.root,
+            (Some(table), _) => table.oid,
+            (None, Record::Created { .. }) => {
+                oid_of(&self.transaction.connection, &self.name).await?
+            }
+            (None, _) => 0,
+        })
     }
 }
 
+/// Copies the rows of the table `name` into the [`saved_table`] of the transaction's next step.
+async fn save_rows(transaction: &Transaction, name: &TableName) -> Result<()> {
+    transaction.ensure_store().await?;
+    let saved = saved_table(transaction.run_id, transaction.steps.lock().len());
+    transaction
+        .execute(&format!("CREATE TABLE {saved} AS TABLE {name}"))
+        .await?;
+    Ok(())
+}
+
+/// The journal for a write with `record`, if it needs one. A stamped append uses one only to
+/// fingerprint its rows, when their stamp would not single them out or would be slow to search for.
+async fn open_journal(
+    run: &PostgresRun,
+    transaction: &Arc<Transaction>,
+    table: &Arc<Table>,
+    record: &Record,
+    input_bytes: Option<u64>,
+) -> Result<Option<Journal>> {
+    match record {
+        Record::Journaled { key, .. } => {
+            transaction.ensure_store().await?;
+            let help = "pramen.rollback is on, and its records need the right to read the table";
+            let journal = Journal::open(run, transaction, table, key.clone()).await;
+            journal.map(Some).map_err(|error| error.with_help(help))
+        }
+        Record::Stamped if table.is_readable => {
+            let is_stamped_too =
+                |step: &Step| step.record == Record::Stamped && step.root == table.root;
+            let has_earlier = transaction.steps.lock().iter().any(is_stamped_too);
+            if !has_earlier && !is_costly_to_search(table, input_bytes) {
+                return Ok(None);
+            }
+            let key = key_of(table).unwrap_or_default().to_vec();
+            Journal::open(run, transaction, table, key).await.map(Some)
+        }
+        _ => Ok(None),
+    }
+}
+
+/// Adds `step` to the transaction's. If it keeps the run from being rolled back, a notice says so.
 fn push(run: &PostgresRun, transaction: &Transaction, step: Step) {
-    if let Some(why) = step.obstacle().filter(|_| Undoable::is_on(run)) {
+    if Undoable::is_on(run)
+        && let Some(why) = step.obstacle()
+    {
         run.events
             .notice(format!("this run cannot be rolled back: {why}"));
     }
     transaction.steps.lock().push(step);
 }
 
+/// The OID of the table `name`; 0 if there is none.
 async fn oid_of(connection: &Connection, name: &TableName) -> Result<u32> {
-    Ok(connection
-        .value(
-            "SELECT to_regclass($1)::oid",
-            &[(&name.to_string(), Type::TEXT)],
-        )
-        .await?
-        .unwrap_or(0))
+    let query = "SELECT to_regclass($1)::oid";
+    let oid = connection
+        .value(query, &[(&name.to_string(), Type::TEXT)])
+        .await?;
+    Ok(oid.unwrap_or(0))
 }
 
+/// Records that the run has done something that no rollback can take back, and `why`.
 pub(crate) fn record_irreversible(run: &PostgresRun, transaction: &Transaction, why: &str) {
-    push(
-        run,
-        transaction,
-        Step::new(0, String::new(), Act::Other, irreversible(why)),
-    );
+    let step = Step::new(0, String::new(), Act::Other, irreversible(why));
+    push(run, transaction, step);
 }
 
-/// Records DDL that has created the table `name`, or else an index on it.
+/// Records DDL that has created the table `name` if `is_table`, or else an index on it.
 pub(crate) async fn record_definition(
     run: &PostgresRun,
     transaction: &Transaction,

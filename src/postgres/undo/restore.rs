@@ -1,17 +1,19 @@
 //! Undoing a journaled write: its entries are compared with the table, and then put back.
 
+use super::rollback::{Rollback, check_columns, check_skipped, writable};
 use super::rows::{has_later_value, row_hash};
-use super::undoing::{Undoing, check_skipped, has_columns, writable};
 use crate::Result;
 use crate::postgres::catalog::{STAMP, Table};
 use crate::postgres::store::{Columns, Step};
 use crate::sql::quote::{Ident, joined, list, literal, qualified};
 
-/// For each step.
+/// How many conflicting keys of one step are named. The rest are counted.
 const MAX_KEYS_NAMED: i64 = 20;
+/// The temporary table of one step's entries, with their texts read into the table's types.
 const ENTRIES: &str = "pg_temp._pramen_entries";
 
-/// One step's entries, as `e`, beside its table, as `t`.
+/// Writes the SQL about one step's journal entries, which it calls `e`, and their table, which it
+/// calls `t`.
 struct Entries<'a> {
     table: &'a Table,
     columns: &'a Columns,
@@ -23,10 +25,12 @@ impl Entries<'_> {
         self.columns.iter().map(|(name, _)| name)
     }
 
+    /// The columns of [`ENTRIES`] that hold the key.
     fn key_columns(&self) -> impl Iterator<Item = String> {
         (0..self.key.len()).map(|index| format!("key_{index}"))
     }
 
+    /// True of an entry and a row that have one key.
     fn matches(&self) -> String {
         let parts = self
             .key
@@ -40,7 +44,8 @@ impl Entries<'_> {
         }
     }
 
-    /// The two empty tables give the types in which the journal's texts are read.
+    /// The statements that make [`ENTRIES`] from the journal's rows that meet `condition`. Two
+    /// empty tables give the row types in which the journal's texts are read.
     fn read(&self, condition: &str) -> String {
         let keys = self
             .key
@@ -63,7 +68,8 @@ impl Entries<'_> {
         )
     }
 
-    /// The first keys that are not as the run left them, what became of each, and their count.
+    /// The query for the first keys that are not as the run left them, what became of each, and
+    /// their count.
     fn conflicts(&self) -> String {
         let has_more = has_later_value(self.table, self.columns);
         format!(
@@ -83,15 +89,14 @@ impl Entries<'_> {
         )
     }
 
-    /// One statement, so that the table's foreign keys to itself hold. Its parts run as their
-    /// counts are read: of the rows deleted or updated, and of the rows that should have been
-    /// inserted and were not.
+    /// The statement that puts the entries back. It is a single one, so that the table's foreign
+    /// keys to itself hold. It returns two counts: of the rows deleted or updated, and of the rows
+    /// that should have been inserted and were not. Its parts run in the order in which their
+    /// counts are read.
     fn restore(&self) -> String {
-        let (table, matches, writable) = (
-            &self.table.name,
-            self.matches(),
-            writable(self.table, self.columns),
-        );
+        let table = &self.table.name;
+        let matches = self.matches();
+        let writable = writable(self.table, self.columns);
         // No update can set an identity that is generated always, so a row whose one differs is
         // replaced.
         let (fixed, settable): (Vec<&Ident>, Vec<&Ident>) = writable.iter().partition(|name| {
@@ -134,8 +139,9 @@ impl Entries<'_> {
     }
 }
 
-impl Undoing<'_> {
-    /// Returns how many rows it deleted or updated.
+impl Rollback<'_> {
+    /// Undoes `step`, the run's journaled step `number`. Returns how many rows it deleted or
+    /// updated.
     pub(super) async fn restore(
         &mut self,
         number: usize,
@@ -144,48 +150,18 @@ impl Undoing<'_> {
         columns: &Columns,
         key: &[Ident],
     ) -> Result<u64> {
-        has_columns(step, table, columns)?;
-        let (connection, entries) = (
-            self.connection,
-            Entries {
-                table,
-                columns,
-                key,
-            },
-        );
-        connection
-            .run(&entries.read(&format!(
-                "run_id = {} AND step = {number}",
-                literal(self.run_id)
-            )))
-            .await?;
-        let mut all = 0;
-        for row in connection.rows(&entries.conflicts(), &[]).await? {
-            let (value, fate): (&str, &str) = (
-                connection.check(row.try_get(0))?,
-                connection.check(row.try_get(1))?,
-            );
-            self.conflict(
-                step,
-                format!(
-                    "the key ({})=({value}) was {fate} since",
-                    list(key.iter().map(Ident::as_str))
-                ),
-            );
-            all = connection.check(row.try_get(2))?;
-        }
-        if all > MAX_KEYS_NAMED {
-            self.conflict(
-                step,
-                format!("and so were {} more keys", all - MAX_KEYS_NAMED),
-            );
-        }
-        self.check_revived(
-            step,
+        check_columns(step, table, columns)?;
+        let connection = self.connection;
+        let entries = Entries {
+            table,
             columns,
-            &format!("SELECT (prior).{STAMP} FROM {ENTRIES}"),
-        )
-        .await?;
+            key,
+        };
+        let own = format!("run_id = {} AND step = {number}", literal(self.run_id));
+        connection.run(&entries.read(&own)).await?;
+        self.check_entries(step, &entries).await?;
+        let stamps = format!("SELECT (prior).{STAMP} FROM {ENTRIES}");
+        self.check_revived(step, columns, &stamps).await?;
 
         let counts: Option<Vec<i64>> = connection.value(&entries.restore(), &[]).await?;
         let [rows, skipped] = counts
@@ -193,22 +169,7 @@ impl Undoing<'_> {
             .unwrap_or([0, 0]);
         check_skipped(step, skipped as u64)?;
         if table.has_triggers {
-            let [now, before] = ["t", "(e.prior)"].map(|row| row_hash(row, entries.names()));
-            let both = format!("{ENTRIES} e JOIN {} t ON {}", table.name, entries.matches());
-            self.check_obeyed(
-                step,
-                table,
-                &format!("{both} WHERE NOT e.was_there OR ({now} = e.hash AND {now} <> {before})"),
-            )
-            .await?;
-            // What a trigger makes of a restored row, such as a new `updated_at`, is no conflict
-            // for the write before.
-            let accept = format!(
-                "UPDATE pramen.run_journal j SET hash = {now} FROM {both} WHERE j.target = \
-                 {}::oid AND j.key = e.key AND j.hash = {before} AND {now} <> {before}",
-                table.oid
-            );
-            connection.run(&accept).await?;
+            self.reconcile_triggers(step, &entries).await?;
         }
         connection
             .run(&format!(
@@ -216,5 +177,46 @@ impl Undoing<'_> {
             ))
             .await?;
         Ok(rows as u64)
+    }
+
+    /// Notes a conflict for each key whose row is not as the run left it.
+    async fn check_entries(&mut self, step: &Step, entries: &Entries<'_>) -> Result<()> {
+        let connection = self.connection;
+        let key = list(entries.key.iter().map(Ident::as_str));
+        let mut conflicting = 0;
+        for row in connection.rows(&entries.conflicts(), &[]).await? {
+            let value: &str = connection.check(row.try_get(0))?;
+            let fate: &str = connection.check(row.try_get(1))?;
+            self.conflict(step, format!("the key ({key})=({value}) was {fate} since"));
+            conflicting = connection.check(row.try_get(2))?;
+        }
+        if conflicting > MAX_KEYS_NAMED {
+            self.conflict(
+                step,
+                format!("and so were {} more keys", conflicting - MAX_KEYS_NAMED),
+            );
+        }
+        Ok(())
+    }
+
+    /// After the entries are put back: fails if triggers have kept any row as the run left it, and
+    /// accepts what else they have made of the rows.
+    async fn reconcile_triggers(&self, step: &Step, entries: &Entries<'_>) -> Result<()> {
+        let table = entries.table;
+        let now = row_hash("t", entries.names());
+        let before = row_hash("(e.prior)", entries.names());
+        let both = format!("{ENTRIES} e JOIN {} t ON {}", table.name, entries.matches());
+        let left =
+            format!("{both} WHERE NOT e.was_there OR ({now} = e.hash AND {now} <> {before})");
+        self.check_none_left(step, table, &left).await?;
+        // What a trigger makes of a restored row, such as a new `updated_at`, is no conflict for
+        // the write before.
+        let accept = format!(
+            "UPDATE pramen.run_journal j SET hash = {now} FROM {both} WHERE j.target = \
+             {}::oid AND j.key = e.key AND j.hash = {before} AND {now} <> {before}",
+            table.oid
+        );
+        self.connection.run(&accept).await?;
+        Ok(())
     }
 }

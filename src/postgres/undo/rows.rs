@@ -6,7 +6,7 @@ use crate::postgres::connect::Connection;
 use crate::postgres::store::Columns;
 use crate::sql::quote::{Ident, joined, literal, qualified};
 
-/// Rows are kept as text, which is exact, and the same in every session, only under these.
+/// Rows are kept as text, which is exact, and the same in every session, only under these settings.
 const FIXED_SETTINGS: [(&str, &str); 8] = [
     ("TimeZone", "UTC"),
     ("DateStyle", "ISO"),
@@ -18,6 +18,7 @@ const FIXED_SETTINGS: [(&str, &str); 8] = [
     ("array_nulls", "on"),
 ];
 
+/// Does `work` under the [`FIXED_SETTINGS`], within the open transaction.
 pub(crate) async fn with_fixed_settings<T>(
     connection: &Connection,
     work: impl Future<Output = Result<T>>,
@@ -36,11 +37,13 @@ pub(crate) async fn with_fixed_settings<T>(
     Ok(result)
 }
 
+/// SQL for `columns` of the row `relation` as one text. It needs the fixed settings.
 pub(crate) fn row_text<'a>(relation: &str, columns: impl IntoIterator<Item = &'a Ident>) -> String {
     format!("ROW({})::text", qualified(relation, columns))
 }
 
-/// The server keeps this function stable across its versions, because hash partitions rest on it.
+/// SQL for a hash of [`row_text`]. The server keeps this function stable across its versions,
+/// because hash partitions rest on it.
 pub(super) fn row_hash<'a>(relation: &str, columns: impl IntoIterator<Item = &'a Ident>) -> String {
     format!(
         "hashtextextended({} COLLATE \"C\", 0)",
@@ -48,8 +51,9 @@ pub(super) fn row_hash<'a>(relation: &str, columns: impl IntoIterator<Item = &'a
     )
 }
 
-/// True of a row `t` that has been given a value in a column which `table` has gained since it had
-/// `columns`. No hash can vouch for that. The default that came with the column is nobody's work.
+/// SQL that is true of a row `t` with a value in a column which `table` has gained since it had
+/// `columns`. No stored hash covers such a column. The default that came with the column does not
+/// count, as it is nobody's work.
 pub(super) fn has_later_value(table: &Table, columns: &Columns) -> String {
     let names = table
         .columns
@@ -72,7 +76,7 @@ pub(super) fn has_later_value(table: &Table, columns: &Columns) -> String {
     )
 }
 
-/// True of two rows that have one key; never, without a key.
+/// SQL that is true if the rows `one` and `other` agree on `key`. With no key it is never true.
 pub(super) fn same_key(one: &str, other: &str, key: &[Ident]) -> String {
     let parts: Vec<String> = key
         .iter()

@@ -11,7 +11,8 @@ use crate::postgres::catalog::{STAMP, Table};
 use crate::postgres::connect::{COMMIT, Connection, Database, READ_COMMITTED};
 use crate::postgres::transaction::{PostgresRun, Transaction, Undoable};
 
-/// A subscriber would stop at a column that it lacks, and a trigger may copy whole rows elsewhere.
+/// The name of the table `$1`, if the role can add a column to it without harm. A subscriber would
+/// stop at a column that it lacks, and a trigger may copy whole rows elsewhere.
 const STAMPABLE: &str = "
 SELECT c.oid::regclass::text FROM pg_catalog.pg_class c WHERE c.oid = $1 AND pg_has_role(relowner, \
                          'USAGE') AND reloftype = 0
@@ -21,7 +22,8 @@ AND NOT EXISTS (SELECT FROM pg_catalog.pg_publication_tables p, format('%I.%I', 
                          tablename) name
                 WHERE to_regclass(name) = c.oid OR pg_partition_root(to_regclass(name)) = c.oid)";
 
-/// Before an append: `table` with a column for the run's id, if it needs one and can have it.
+/// Before an append: adds the column [`STAMP`] to `table`, if it needs one and can have it. Returns
+/// the table as it is then.
 pub(crate) async fn prepare_for_stamps(
     run: &PostgresRun,
     database: &Arc<Database>,
@@ -38,32 +40,10 @@ pub(crate) async fn prepare_for_stamps(
     {
         return Ok(table);
     }
-    let (oid, is_apart) = (table.root, open.is_none());
+    let root = table.root;
+    let is_outside_run = open.is_none();
     let add = |connection: Arc<Connection>| async move {
-        let Some(root) = connection
-            .value::<String>(STAMPABLE, &[(&oid, Type::OID)])
-            .await?
-        else {
-            return Ok(false);
-        };
-        let add = format!("ALTER TABLE {root} ADD COLUMN IF NOT EXISTS {STAMP} uuid");
-        if is_apart {
-            connection.begin(READ_COMMITTED, "");
-        }
-        connection
-            .run_in_short_tries(
-                &add,
-                &format!(
-                    "a lock on {}.{root}, to add the column {STAMP}",
-                    database.name
-                ),
-            )
-            .await?;
-        // If it can, it commits at once: its lock keeps even readers out.
-        if is_apart {
-            connection.run(COMMIT).await?;
-        }
-        Ok(true)
+        add_stamp(&connection, root, is_outside_run).await
     };
     if !run.with_connection(database, add).await? {
         return Ok(table);
@@ -73,4 +53,26 @@ pub(crate) async fn prepare_for_stamps(
         table.name.plain(&database.name)
     ));
     Ok(database.table(run, &table.name).await?.unwrap_or(table))
+}
+
+/// Adds the column to the table with the OID `root`, and returns whether that was safe to do. On a
+/// connection that `is_outside_run` it commits at once, because its lock keeps even readers out.
+async fn add_stamp(connection: &Connection, root: u32, is_outside_run: bool) -> Result<bool> {
+    let name: Option<String> = connection.value(STAMPABLE, &[(&root, Type::OID)]).await?;
+    let Some(name) = name else {
+        return Ok(false);
+    };
+    if is_outside_run {
+        connection.begin(READ_COMMITTED, "");
+    }
+    let add = format!("ALTER TABLE {name} ADD COLUMN IF NOT EXISTS {STAMP} uuid");
+    let lock = format!(
+        "a lock on {}.{name}, to add the column {STAMP}",
+        connection.database_name()
+    );
+    connection.run_in_short_tries(&add, &lock).await?;
+    if is_outside_run {
+        connection.run(COMMIT).await?;
+    }
+    Ok(true)
 }

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::Schema;
 use serde::{Deserialize, Serialize};
 
-use super::copy::Copy;
+use super::copy::CopyIn;
 use super::stage::{Stage, types_of};
-use super::writer::{Copied, Ending, Writer, ending};
+use super::writer::{Copied, Finalizer, Writer, finalizer};
 use super::{PostgresTarget, Verb};
 use crate::postgres::catalog::{Kind, Table, TargetName};
 use crate::postgres::connect::READ_COMMITTED;
@@ -18,12 +18,16 @@ use crate::sql::Binding;
 use crate::sql::quote::list;
 use crate::{Error, Fault, Result};
 
+/// A planned append.
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Append {
     pub(super) table: Arc<Table>,
+    /// How many connections it is to use. Each has a transaction of its own.
     connections: usize,
 }
 
+/// Whether the rows must go through a stage, because `COPY` cannot take them into `table` as they
+/// are.
 fn needs_stage(table: &Table, encodings: &[Encoding]) -> bool {
     !table.takes_copy()
         || encodings
@@ -32,6 +36,7 @@ fn needs_stage(table: &Table, encodings: &[Encoding]) -> bool {
 }
 
 impl PostgresTarget {
+    /// Plans an append of `rows` to `table`, on one connection.
     pub(crate) fn append(
         database: &str,
         table: Arc<Table>,
@@ -50,7 +55,8 @@ impl PostgresTarget {
         ))
     }
 
-    /// Has an append use `connections`, with two-phase commit; or says why it cannot.
+    /// Has an append use `connections`, with two-phase commit; or returns why it cannot. Other
+    /// verbs are left as they are.
     pub(crate) fn spread(&mut self, connections: usize) -> Result<(), &'static str> {
         let Verb::Append(append) = &mut self.verb else {
             return Ok(());
@@ -65,6 +71,7 @@ impl PostgresTarget {
         }
     }
 
+    /// Whether it is an append on several connections.
     pub(crate) fn is_spread(&self) -> bool {
         matches!(&self.verb, Verb::Append(append) if append.is_parallel())
     }
@@ -75,7 +82,8 @@ impl Append {
         self.connections > 1
     }
 
-    pub(super) async fn open(&self, writer: &Writer) -> Result<(Copy, Ending)> {
+    /// Starts the `COPY`, on as many of the wanted connections as the server has room for.
+    pub(super) async fn open(&self, writer: &Writer) -> Result<(CopyIn, Finalizer)> {
         if !self.is_parallel() || writer.recording.journal().is_some() {
             return open(writer, Arc::clone(&self.table), false).await;
         }
@@ -83,25 +91,21 @@ impl Append {
         // server cannot see it. Neither may one of them queue behind an ALTER that waits for
         // another.
         let lock = format!("LOCK {} IN ROW EXCLUSIVE MODE", self.table.name);
-        const PATIENCE: &str = "SET LOCAL lock_timeout = '3s'";
+        const SET_LOCK_TIMEOUT: &str = "SET LOCAL lock_timeout = '3s'";
         writer
             .transaction
-            .execute(&format!("{lock}; {PATIENCE}"))
+            .execute(&format!("{lock}; {SET_LOCK_TIMEOUT}"))
             .await?;
-        let join = format!("{lock} NOWAIT; {PATIENCE}");
+        let join = format!("{lock} NOWAIT; {SET_LOCK_TIMEOUT}");
         let mut connections = writer
             .database
             .extra_connections(self.connections - 1, |extra| {
                 extra.begin(READ_COMMITTED, &join)
             })
             .await;
-        connections.iter().for_each(|connection| {
-            drop(Transaction::enlist(
-                &writer.run,
-                &writer.database,
-                Arc::clone(connection),
-            ))
-        });
+        for connection in &connections {
+            Transaction::enlist(&writer.run, &writer.database, Arc::clone(connection));
+        }
         writer.recording.add_siblings(&connections);
         connections.push(Arc::clone(&writer.transaction.connection));
         if connections.len() < self.connections {
@@ -111,16 +115,17 @@ impl Append {
                 self.connections
             ));
         }
-        let copy = Copy::start(&connections, &self.table.name, &writer.encodings, false).await?;
+        let copy = CopyIn::start(&connections, &self.table.name, &writer.encodings, false).await?;
         Ok((
-            copy.with_errors(blame_siblings),
-            end(Arc::clone(&self.table), None),
+            copy.with_errors(timeout_as_contention),
+            finalize(Arc::clone(&self.table), None),
         ))
     }
 }
 
-/// The run then starts over on one connection, where a repeated key is an ordinary error.
-fn blame_siblings(error: Error) -> Error {
+/// Takes a timeout of a parallel append for a wait of one of its connections on another. The run
+/// then starts over on one connection, where a repeated key is an ordinary error.
+fn timeout_as_contention(error: Error) -> Error {
     if error.fault() == Some(Fault::Timeout) {
         Error::external(
             Fault::Contention,
@@ -137,27 +142,28 @@ pub(super) async fn open(
     writer: &Writer,
     table: Arc<Table>,
     is_empty: bool,
-) -> Result<(Copy, Ending)> {
+) -> Result<(CopyIn, Finalizer)> {
     if writer.filled.is_some()
         || needs_stage(&table, &writer.encodings)
         || writer.recording.journal().is_some()
     {
         let (copy, stage) =
             Stage::open(writer, types_of(&table, &writer.encodings)?, false).await?;
-        return Ok((copy, end(table, Some(stage))));
+        return Ok((copy, finalize(table, Some(stage))));
     }
-    let copy = Copy::start(
+    let copy = CopyIn::start(
         &[Arc::clone(&writer.transaction.connection)],
         &table.name,
         &writer.encodings,
         is_empty && table.kind == Kind::Table,
     )
     .await?;
-    Ok((copy, end(table, None)))
+    Ok((copy, finalize(table, None)))
 }
 
-fn end(table: Arc<Table>, stage: Option<Stage>) -> Ending {
-    ending(async move |writer, Copied { sent, mut stored }| {
+/// Moves the rows from `stage`, if there is one, into `table`, and gives the notices that are due.
+fn finalize(table: Arc<Table>, stage: Option<Stage>) -> Finalizer {
+    finalizer(async move |writer, Copied { sent, mut stored }| {
         if let Some(mut stage) = stage {
             stage.parse(&writer).await?;
             let columns = list(writer.columns());
@@ -179,7 +185,7 @@ fn end(table: Arc<Table>, stage: Option<Stage>) -> Ending {
                 .await?;
             stage.remove(&writer);
         }
-        writer.report_swallowed(sent, stored);
+        writer.report_skipped(sent, stored);
         writer.report_sequences(&table).await?;
         Ok(stored)
     })

@@ -1,5 +1,7 @@
 //! Which column of the target each column of the query goes into.
 
+use std::collections::{HashMap, HashSet};
+
 use datafusion::arrow::datatypes::Schema;
 use pramen_core::error::shown;
 
@@ -10,23 +12,33 @@ use crate::sql::quote::Ident;
 use crate::value::name::{bind, folded, listed};
 use crate::{Error, Result};
 
-/// `names` as the server would store them, unless two would then be alike.
+/// The names of the columns of `rows`.
+pub(super) fn field_names(rows: &Schema) -> Vec<&str> {
+    rows.fields()
+        .iter()
+        .map(|field| field.name().as_str())
+        .collect()
+}
+
+/// `names` as the server would store them. It fails if two would then be alike.
 pub(super) fn distinct_names(names: &[&str]) -> Result<Vec<Ident>> {
-    let mut seen = std::collections::HashMap::new();
-    let check = |name: &&str| match seen.insert(Ident::new(name), name.to_string()) {
-        None => Ok(Ident::new(name)),
-        Some(other) if other == *name => Err(Error::invalid(format!(
-            "the query has two columns named {}",
-            shown(name)
-        ))
-        .with_help("rename one with AS")),
-        Some(other) => Err(Error::invalid(format!(
-            "the columns `{other}` and `{name}` have one name in PostgreSQL, which keeps only the \
-             first 63 bytes"
-        ))
-        .with_help("rename one with AS")),
-    };
-    names.iter().map(check).collect()
+    let mut seen = HashMap::new();
+    let mut stored = Vec::new();
+    for name in names {
+        if let Some(other) = seen.insert(Ident::new(name), name) {
+            let message = if other == name {
+                format!("the query has two columns named {}", shown(name))
+            } else {
+                format!(
+                    "the columns `{other}` and `{name}` have one name in PostgreSQL, which keeps only \
+                     the first 63 bytes"
+                )
+            };
+            return Err(Error::invalid(message).with_help("rename one with AS"));
+        }
+        stored.push(Ident::new(name));
+    }
+    Ok(stored)
 }
 
 impl Binding {
@@ -46,35 +58,10 @@ impl Binding {
                 .iter()
                 .map(|name| table.column(name))
                 .collect::<Result<_>>()?,
-            Self::ByName(list) => {
-                let offered = if list.is_empty() {
-                    table.columns.iter().collect()
-                } else {
-                    list.iter()
-                        .map(|name| table.column(name))
-                        .collect::<Result<Vec<_>>>()?
-                };
-                let stored = distinct_names(names)?;
-                let places = bind(
-                    &stored.iter().map(Ident::as_str).collect::<Vec<_>>(),
-                    &offered
-                        .iter()
-                        .map(|column| column.name.as_str())
-                        .collect::<Vec<_>>(),
-                )?;
-                places
-                    .into_iter()
-                    .zip(names)
-                    .map(|(place, name)| {
-                        place
-                            .map(|place| offered[place])
-                            .ok_or_else(|| table.no_column(name))
-                    })
-                    .collect::<Result<_>>()?
-            }
+            Self::ByName(list) => by_name(table, list, names)?,
             Self::Positional => positional(table, names)?,
         };
-        let mut seen = std::collections::HashSet::new();
+        let mut seen = HashSet::new();
         for column in &columns {
             if column.is_generated {
                 return Err(Error::invalid(format!(
@@ -96,6 +83,7 @@ impl Binding {
         }
     }
 
+    /// How each column of `rows` is sent to its column of `table`.
     pub(super) fn encodings(&self, table: &Table, rows: &Schema) -> Result<Vec<Encoding>> {
         if table.kind == Kind::MaterializedView {
             return Err(Error::invalid(format!(
@@ -103,14 +91,7 @@ impl Binding {
                 table.name.name.as_str()
             )));
         }
-        let columns = self.columns(
-            table,
-            &rows
-                .fields()
-                .iter()
-                .map(|field| field.name().as_str())
-                .collect::<Vec<_>>(),
-        )?;
+        let columns = self.columns(table, &field_names(rows))?;
         let encoding = |(field, column): (_, &Column)| {
             // A trigger may yet fill the column in.
             let never_null = (column.not_null && !table.has_triggers)
@@ -124,6 +105,29 @@ impl Binding {
     }
 }
 
+/// Matches `names` with the names of the `listed` columns of `table`, or else of all its columns.
+fn by_name<'a>(table: &'a Table, listed: &[Ident], names: &[&str]) -> Result<Vec<&'a Column>> {
+    let offered: Vec<&Column> = if listed.is_empty() {
+        table.columns.iter().collect()
+    } else {
+        listed
+            .iter()
+            .map(|name| table.column(name))
+            .collect::<Result<_>>()?
+    };
+    let stored = distinct_names(names)?;
+    let query_names: Vec<&str> = stored.iter().map(Ident::as_str).collect();
+    let offered_names: Vec<&str> = offered.iter().map(|column| column.name.as_str()).collect();
+    let indexes = bind(&query_names, &offered_names)?;
+    let column = |(index, name): (Option<usize>, &&str)| match index {
+        Some(index) => Ok(offered[index]),
+        None => Err(table.no_column(name)),
+    };
+    indexes.into_iter().zip(names).map(column).collect()
+}
+
+/// The first columns of `table`, one for each of `names`. It fails if one of `names` is that of
+/// another column than the one in its position, which is most likely a mistake.
 fn positional<'a>(table: &'a Table, names: &[&str]) -> Result<Vec<&'a Column>> {
     let writable = table
         .columns
@@ -146,7 +150,7 @@ fn positional<'a>(table: &'a Table, names: &[&str]) -> Result<Vec<&'a Column>> {
         ))
         .with_help(help));
     }
-    let known: std::collections::HashSet<String> = table
+    let known: HashSet<String> = table
         .columns
         .iter()
         .map(|column| folded(column.name.as_str()))

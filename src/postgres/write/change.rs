@@ -7,11 +7,11 @@ use datafusion::arrow::datatypes::{FieldRef, Schema};
 use serde::{Deserialize, Serialize};
 
 use super::binding::distinct_names;
-use super::copy::Copy;
+use super::copy::CopyIn;
 use super::edit::ServerEdit;
 use super::matched::{KeyPair, Matched};
 use super::stage::{Stage, StagedType, Winner};
-use super::writer::{Copied, Ending, Writer, ending};
+use super::writer::{Copied, Finalizer, Writer, finalizer};
 use super::{PostgresTarget, Verb};
 use crate::Result;
 use crate::postgres::catalog::Table;
@@ -35,6 +35,8 @@ impl ColumnUse {
         })
     }
 
+    /// How `field`, which is used in this way, is sent to the stage's column `name`, and that
+    /// column's type.
     fn staged(
         &self,
         table: &Table,
@@ -88,18 +90,21 @@ fn keeps_own_type(field: &FieldRef, target: &PgType) -> bool {
     is_convertible && (field.data_type().is_numeric() || field.data_type().is_temporal())
 }
 
+/// A planned update or delete that reads a query.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Change {
     pub(super) table: Arc<Table>,
     pub(super) edit: Edit,
     /// The columns that name a row to update; none for a delete, which may name one twice.
     keys: Vec<KeyPair>,
+    /// The type of each column of the stage.
     pub(super) types: Vec<StagedType>,
+    /// The query has an order, so of several rows with one key the last wins.
     is_ordered: bool,
 }
 
 impl PostgresTarget {
-    /// `columns` has the name and use of each column of `rows`.
+    /// Plans `edit` on `table`. `columns` has the name and use of each column of `rows`.
     pub(crate) fn change(
         database: &str,
         table: Arc<Table>,
@@ -142,15 +147,16 @@ impl PostgresTarget {
 }
 
 impl Change {
-    pub(super) async fn open(&self, writer: &Writer) -> Result<(Copy, Ending)> {
+    /// Starts the `COPY` into a stage.
+    pub(super) async fn open(&self, writer: &Writer) -> Result<(CopyIn, Finalizer)> {
         let (copy, mut stage) = Stage::open(writer, self.types.clone(), self.is_ordered).await?;
-        let this = self.clone();
-        let end = ending(async move |writer, copied| {
+        let change = self.clone();
+        let end = finalizer(async move |writer, copied| {
             stage.parse(&writer).await?;
             let rows = writer
                 .transaction
                 .connection
-                .with_memory(this.run(&writer, &stage, copied))
+                .with_memory(change.run(&writer, &stage, copied))
                 .await?;
             stage.remove(&writer);
             Ok(rows)
@@ -158,6 +164,7 @@ impl Change {
         Ok((copy, end))
     }
 
+    /// Runs the statement against the filled `stage`, and returns the count of its rows.
     async fn run(&self, writer: &Writer, stage: &Stage, copied: Copied) -> Result<u64> {
         let Self { table, keys, .. } = self;
         let connection = &writer.transaction.connection;
@@ -177,7 +184,7 @@ impl Change {
             connection.send(format!("ANALYZE {stage}"));
             return edit.execute(&stage.to_string(), None).await;
         };
-        // The server would pick any one of several rows that match.
+        // Of several staged rows that match one of the table's, the server would pick any. So we choose.
         let staged_keys: Vec<Ident> = keys.iter().map(|key| key.staged.clone()).collect();
         // On the server one row of a key counts, but batches that were joined must each count.
         if *counts_repeats && writer.is_delivery {

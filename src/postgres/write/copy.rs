@@ -20,21 +20,26 @@ use crate::run::stream::Batches;
 use crate::sql::quote::list;
 use crate::{Error, Result};
 
-/// About 2 MiB: enough to keep a backend busy while the next batch is decoded.
+/// For each connection. That is about 2 MiB: enough to keep a backend busy while the next batch is
+/// decoded.
 const QUEUED_MESSAGES: usize = 16;
 
 /// A `COPY` takes no other statement, so while it waits for rows its heartbeat is its own data, a
 /// byte at a time. This many are held back for that, which lasts some hours.
 const RESERVE_BYTES: usize = 4096;
 
-pub(super) struct Copy {
+/// A `COPY ... FROM STDIN` that is under way. Several tasks may send to it at once.
+pub(super) struct CopyIn {
+    /// Taken when it is finished, which tells the pumps that no more is coming.
     queue: Mutex<Option<mpsc::Sender<Bytes>>>,
-    /// One for each connection. Dropping them fails their `COPY`.
+    /// The task of each connection. Dropping them fails their `COPY`.
     pumps: Mutex<Vec<SpawnedTask<u64>>>,
     failure: Arc<Failure>,
+    /// Rewrites an error of [`Self::finish`].
     explain: fn(Error) -> Error,
 }
 
+/// The first error of any pump, which stops everyone who is sending.
 #[derive(Default)]
 struct Failure {
     first: OnceLock<Error>,
@@ -42,12 +47,13 @@ struct Failure {
 }
 
 impl Failure {
+    /// Does `work`, unless a pump fails first. A pump's error takes the place of any result.
     async fn unless_failed<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         let result = self.happened.run_until_cancelled(work).await;
-        self.first
-            .get()
-            .cloned()
-            .map_or_else(|| result.unwrap_or_else(|| Err(Error::cancelled())), Err)
+        if let Some(error) = self.first.get() {
+            return Err(error.clone());
+        }
+        result.unwrap_or_else(|| Err(Error::cancelled()))
     }
 }
 
@@ -101,8 +107,9 @@ async fn pump(
     connection.watched(finish).await
 }
 
-impl Copy {
-    /// With `freeze`, the table must have been made or truncated in this very transaction.
+impl CopyIn {
+    /// Starts a `COPY` into `table` on each of `connections`. With `freeze`, the table must have
+    /// been made or truncated in this very transaction.
     pub(super) async fn start(
         connections: &[Arc<Connection>],
         table: impl Display,
@@ -114,10 +121,8 @@ impl Copy {
             list(encodings.iter().map(|encoding| &encoding.name))
         );
         let (queue, messages) = mpsc::channel::<Bytes>(QUEUED_MESSAGES * connections.len().max(1));
-        let (messages, failure) = (
-            Arc::new(tokio::sync::Mutex::new(messages)),
-            Arc::new(Failure::default()),
-        );
+        let messages = Arc::new(tokio::sync::Mutex::new(messages));
+        let failure = Arc::new(Failure::default());
         let mut pumps = Vec::new();
         for connection in connections {
             let sink = connection.check(
@@ -125,11 +130,9 @@ impl Copy {
                     .request(connection.client.copy_in(&statement))
                     .await,
             )?;
-            let (connection, messages, failure) = (
-                Arc::clone(connection),
-                Arc::clone(&messages),
-                Arc::clone(&failure),
-            );
+            let connection = Arc::clone(connection);
+            let messages = Arc::clone(&messages);
+            let failure = Arc::clone(&failure);
             pumps.push(SpawnedTask::spawn(async move {
                 pump(&connection, sink, &messages)
                     .await
@@ -148,7 +151,7 @@ impl Copy {
         })
     }
 
-    /// One that has nothing to send.
+    /// A `COPY` on no connection, for a write whose rows are on the server already.
     pub(super) async fn idle() -> Result<Self> {
         Self::start(&[], "", &[], false).await
     }
@@ -158,7 +161,8 @@ impl Copy {
         Self { explain, ..self }
     }
 
-    /// Returns how many rows were sent.
+    /// Encodes and queues `batches`, with `stamp` as a last column if there is one. Bad rows go to
+    /// `rejects`. Returns how many rows were sent.
     pub(super) async fn send(
         &self,
         mut batches: Batches,
@@ -181,7 +185,7 @@ impl Copy {
         self.failure.unless_failed(send).await
     }
 
-    /// Returns how many rows the server stored.
+    /// Ends the `COPY` on every connection, and returns how many rows the server stored.
     pub(super) async fn finish(&self) -> Result<u64> {
         drop(self.queue.lock().take());
         let pumps = std::mem::take(&mut *self.pumps.lock());

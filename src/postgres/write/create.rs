@@ -6,23 +6,26 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::Schema;
 use serde::{Deserialize, Serialize};
 
-use super::binding::distinct_names;
-use super::copy::Copy;
-use super::writer::{Ending, Writer, ending};
+use super::binding::{distinct_names, field_names};
+use super::copy::CopyIn;
+use super::writer::{Finalizer, Writer, finalizer};
 use super::{PostgresTarget, Verb};
 use crate::Result;
-use crate::postgres::connect::READ_COMMITTED;
+use crate::postgres::connect::{Connection, READ_COMMITTED};
 use crate::postgres::types::{Encoding, PgType};
 use crate::sql::TableName;
 use crate::sql::quote::list;
 
+/// A planned `CREATE TABLE AS`.
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Create {
     /// A table of this name is dropped first.
     replaces: bool,
+    /// How many connections it is to use.
     connections: usize,
 }
 
+/// The statement that creates the table `name`, with a column for each of `encodings`.
 pub(super) fn definition(name: &TableName, encodings: &[Encoding]) -> String {
     format!(
         "CREATE TABLE {name} ({})",
@@ -34,7 +37,13 @@ pub(super) fn definition(name: &TableName, encodings: &[Encoding]) -> String {
     )
 }
 
+/// The statement that gives the table `private` its `name`, in the same schema.
+fn rename(private: &TableName, name: &TableName) -> String {
+    format!("ALTER TABLE {private} RENAME TO {}", name.name)
+}
+
 impl PostgresTarget {
+    /// Plans a new table `name` that has the columns of `rows`.
     pub(crate) fn create(
         database: &str,
         name: TableName,
@@ -42,13 +51,7 @@ impl PostgresTarget {
         replaces: bool,
         connections: usize,
     ) -> Result<Self> {
-        let names = distinct_names(
-            &rows
-                .fields()
-                .iter()
-                .map(|field| field.name().as_str())
-                .collect::<Vec<_>>(),
-        )?;
+        let names = distinct_names(&field_names(rows))?;
         let encodings = rows.fields().iter().zip(&names).map(|(field, name)| {
             let (pg_type, sql_type) = PgType::for_field(field);
             Encoding::try_new(field, name, &pg_type, &sql_type)
@@ -79,7 +82,7 @@ impl PostgresTarget {
 }
 
 impl Create {
-    /// Drops the table that this one replaces.
+    /// Drops the table `name`, if the write `replaces` it.
     async fn drop_old(replaces: bool, writer: &Writer, name: &TableName) -> Result<()> {
         if !replaces {
             return Ok(());
@@ -92,22 +95,24 @@ impl Create {
             .await
     }
 
-    pub(super) async fn open(&self, writer: &Writer, name: &TableName) -> Result<(Copy, Ending)> {
-        let replaces = self.replaces;
-        let rename = |private| format!("ALTER TABLE {private} RENAME TO {}", name.name);
+    /// Makes the table `name` and starts the `COPY`; or only renames the table that workers filled.
+    pub(super) async fn open(
+        &self,
+        writer: &Writer,
+        name: &TableName,
+    ) -> Result<(CopyIn, Finalizer)> {
         if let Some(filled) = &writer.filled {
-            Self::drop_old(replaces, writer, name).await?;
-            writer.transaction.execute(&rename(filled)).await?;
+            Self::drop_old(self.replaces, writer, name).await?;
+            writer.transaction.execute(&rename(filled, name)).await?;
             return Ok((
-                Copy::idle().await?,
-                ending(async |_, copied| Ok(copied.sent)),
+                CopyIn::idle().await?,
+                finalizer(async |_, copied| Ok(copied.sent)),
             ));
         }
         let private = TableName {
             schema: name.schema.clone(),
             name: writer.run.private_name(),
         };
-        let own = Arc::clone(&writer.transaction.connection);
         // Subscribers would stop at a table that they do not have, however briefly it has that
         // name.
         let wanted = if writer.database.facts().await?.publishes_all {
@@ -115,53 +120,55 @@ impl Create {
         } else {
             self.connections - 1
         };
-        let helpers = writer
+        let extras = writer
             .database
             .extra_connections(wanted, |extra| {
                 extra.begin(READ_COMMITTED, "SET LOCAL lock_timeout = '1s'")
             })
             .await;
-        if let Some(first) = helpers.first() {
+        if let Some(first) = extras.first() {
             writer.transaction.adopt_table(private.clone());
             // This fails if, say, the schema is the run's own and not committed yet.
-            if first
-                .run(&format!(
-                    "{}; COMMIT",
-                    definition(&private, &writer.encodings)
-                ))
-                .await
-                .is_ok()
-            {
+            let create = format!("{}; COMMIT", definition(&private, &writer.encodings));
+            if first.run(&create).await.is_ok() {
                 first.begin(READ_COMMITTED, "");
-                let copy = Copy::start(
-                    &[&helpers[..], &[own]].concat(),
-                    &private,
-                    &writer.encodings,
-                    false,
-                )
-                .await?;
-                let rename = rename(&private);
-                let name = name.clone();
-                let end = ending(async move |writer, copied| {
-                    for helper in helpers {
-                        // The run's own commit comes later in the log, and waits for this one too.
-                        helper
-                            .run("SET LOCAL synchronous_commit = off; COMMIT")
-                            .await?;
-                        writer.database.release(helper);
-                    }
-                    Self::drop_old(replaces, &writer, &name).await?;
-                    writer.transaction.execute(&rename).await?;
-                    Ok(copied.stored)
-                });
-                return Ok((copy, end));
+                return self.open_in_parallel(writer, extras, &private, name).await;
             }
         }
-        Self::drop_old(replaces, writer, name).await?;
+        Self::drop_old(self.replaces, writer, name).await?;
+        let own = Arc::clone(&writer.transaction.connection);
         own.send(definition(name, &writer.encodings));
-        Ok((
-            Copy::start(&[own], name, &writer.encodings, true).await?,
-            ending(async |_, copied| Ok(copied.stored)),
-        ))
+        let copy = CopyIn::start(&[own], name, &writer.encodings, true).await?;
+        Ok((copy, finalizer(async |_, copied| Ok(copied.stored))))
+    }
+
+    /// Starts the `COPY` into the committed table `private`, on `extras` and the run's own
+    /// connection. At the end the extras commit, and the run gives the table its `name`.
+    async fn open_in_parallel(
+        &self,
+        writer: &Writer,
+        extras: Vec<Arc<Connection>>,
+        private: &TableName,
+        name: &TableName,
+    ) -> Result<(CopyIn, Finalizer)> {
+        let mut connections = extras.clone();
+        connections.push(Arc::clone(&writer.transaction.connection));
+        let copy = CopyIn::start(&connections, private, &writer.encodings, false).await?;
+        let replaces = self.replaces;
+        let rename = rename(private, name);
+        let name = name.clone();
+        let end = finalizer(async move |writer, copied| {
+            for extra in extras {
+                // The run's own commit comes later in the log, and waits for this one too.
+                extra
+                    .run("SET LOCAL synchronous_commit = off; COMMIT")
+                    .await?;
+                writer.database.release(extra);
+            }
+            Self::drop_old(replaces, &writer, &name).await?;
+            writer.transaction.execute(&rename).await?;
+            Ok(copied.stored)
+        });
+        Ok((copy, end))
     }
 }

@@ -15,7 +15,7 @@ const MAX_ROWS: usize = 2 << 20;
 
 /// The hashes of the keys that a write has sent so far. The default proves nothing.
 #[derive(Default)]
-pub(super) struct Distinct {
+pub(super) struct DistinctKeys {
     columns: Vec<KeyColumn>,
     state: RandomState,
     /// `None` once there can be no proof.
@@ -54,7 +54,7 @@ impl KeyColumn {
     }
 }
 
-impl Distinct {
+impl DistinctKeys {
     /// Starts a proof for the `keys` of a write into `table`.
     pub(super) fn new(table: &Table, keys: &[Ident], encodings: &[Encoding]) -> Self {
         let columns = keys

@@ -11,8 +11,8 @@ use crate::sql::quote::{list, literal};
 use crate::sql::{Edit, Join, TableName};
 use crate::{Class, Result};
 
-/// One more assignment, if the table has the column for runs' ids.
-pub(super) fn stamping(table: &Table, run: &PostgresRun) -> String {
+/// `, _pramen_run_id = ...`, to follow an update's assignments; empty unless `table` is stamped.
+pub(super) fn stamp_assignment(table: &Table, run: &PostgresRun) -> String {
     if table.is_stamped {
         format!(", {STAMP} = {}", literal(run.id))
     } else {
@@ -21,6 +21,7 @@ pub(super) fn stamping(table: &Table, run: &PostgresRun) -> String {
 }
 
 impl Edit {
+    /// Whether it is an update or a delete.
     pub(super) fn act(&self) -> Act {
         if self.assignments.is_some() {
             Act::Update
@@ -29,6 +30,7 @@ impl Edit {
         }
     }
 
+    /// `table` under the edit's alias.
     pub(super) fn target(&self, table: &TableName) -> TargetName {
         TargetName {
             table: table.clone(),
@@ -49,12 +51,9 @@ impl Edit {
             self.condition
         );
         let is_in_run = Transaction::find(run, database).is_some();
-        let ask = |connection: Arc<Connection>| async move {
-            let (start, undo) = if is_in_run {
-                ("SAVEPOINT ask;", "ROLLBACK TO ask; RELEASE ask")
-            } else {
-                ("", "")
-            };
+        let analyze = |connection: Arc<Connection>| async move {
+            // An error must not abort the run's transaction.
+            let start = if is_in_run { "SAVEPOINT ask;" } else { "" };
             let is_accepted = match connection
                 .run(&format!("{start} {}", analysis_of(&delete)))
                 .await
@@ -64,14 +63,14 @@ impl Edit {
                 Err(error) => return Err(error),
             };
             if is_in_run {
-                connection.send(undo);
+                connection.send("ROLLBACK TO ask; RELEASE ask");
             }
             Ok(is_accepted)
         };
-        run.with_connection(database, ask).await
+        run.with_connection(database, analyze).await
     }
 
-    /// Runs one that reads no query of ours, and returns the count of its rows.
+    /// Runs an edit that reads no query of ours, and returns the count of its rows.
     pub(crate) async fn run_alone(
         &self,
         run: &Arc<PostgresRun>,
@@ -148,7 +147,7 @@ impl ServerEdit<'_> {
         let statement = |condition: &str| match assignments {
             Some(values) => format!(
                 "UPDATE {target} SET {values}{} {from} WHERE {condition}",
-                stamping(table, run)
+                stamp_assignment(table, run)
             ),
             None => format!("DELETE FROM {target} WHERE {condition}"),
         };
@@ -177,7 +176,7 @@ impl ServerEdit<'_> {
                 .execute(&journal.writing(&statement(&is_due), target))
                 .await?;
             if rows != captured {
-                journal.doubt();
+                journal.mark_in_doubt();
             }
             Ok(rows)
         };

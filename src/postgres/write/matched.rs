@@ -19,6 +19,7 @@ pub(super) struct KeyPair {
     pub(super) staged: Ident,
 }
 
+/// The rows of `table` that agree on `keys` with a row of `stage`.
 pub(super) struct Matched<'a> {
     pub(super) writer: &'a Writer,
     pub(super) table: &'a Table,
@@ -26,7 +27,8 @@ pub(super) struct Matched<'a> {
     pub(super) keys: &'a [KeyPair],
 }
 
-/// The name in `pramen.checkpoints` for the `key` of `row`. It needs the fixed settings.
+/// SQL for the unit in `pramen.checkpoints` that stands for the `key` of `row`. It needs the fixed
+/// settings.
 fn unit_of<'a>(row: &str, key: impl Iterator<Item = &'a Ident>) -> String {
     format!(
         "encode(sha256(convert_to({}, 'UTF8')), 'hex')",
@@ -51,8 +53,8 @@ impl Matched<'_> {
         unit_of("t", self.keys.iter().map(|key| &key.own))
     }
 
-    /// True of the rows `c` of `pramen.checkpoints` that say, in `size`, the position of the row
-    /// that last wrote a key.
+    /// True of the rows `c` of `pramen.checkpoints` that track the table's keys for `sequence`.
+    /// Each has, in `size`, the position of the row that last wrote its key.
     fn is_record(&self, sequence: &Sequence) -> String {
         format!(
             "c.target = {}::oid AND c.checkpoint = {}",
@@ -61,16 +63,14 @@ impl Matched<'_> {
         )
     }
 
-    /// The earliest and the latest position that the row `s` may have.
-    fn places(&self, sequence: &Sequence) -> (String, String) {
-        let place = |bound: i64| {
-            if self.writer.has_places() {
-                format!("s.{}", Sequence::PLACE)
-            } else {
-                bound.to_string()
-            }
-        };
-        (place(sequence.first), place(sequence.last))
+    /// SQL for the position of the row `s` in its spool: its own if rows carry theirs, and otherwise
+    /// `bound`, which is the first or the last of the delivery.
+    fn position(&self, bound: i64) -> String {
+        if self.writer.has_positions() {
+            format!("s.{}", Sequence::PLACE)
+        } else {
+            bound.to_string()
+        }
     }
 
     /// Before the write: takes the rows out of the stage whose keys a later batch has written.
@@ -84,7 +84,8 @@ impl Matched<'_> {
             return Ok(());
         };
         let connection = &self.writer.transaction.connection;
-        let (first, last) = self.places(sequence);
+        let first = self.position(sequence.first);
+        let last = self.position(sequence.last);
         let delete = |tables: &str, is_its_record: &str| {
             format!(
                 "WITH dropped AS (DELETE FROM {} s USING {tables} WHERE {} AND {is_its_record} \
@@ -121,7 +122,8 @@ impl Matched<'_> {
         Ok(())
     }
 
-    /// After the write, of which `unchanged` rows needed none.
+    /// After the write: claims the matched rows if some of them, `unchanged`, needed no writing,
+    /// and brings the records of which position last wrote each key up to date.
     pub(super) async fn record(&self, unchanged: u64) -> Result<()> {
         let matched = format!(
             "{} t JOIN {} s ON {}",
@@ -152,7 +154,7 @@ impl Matched<'_> {
                 self.table.oid,
                 literal(&sequence.checkpoint),
                 self.unit(),
-                self.places(sequence).1,
+                self.position(sequence.last),
                 literal(self.writer.run.id)
             );
             with_fixed_settings(connection, connection.run(&record)).await?;

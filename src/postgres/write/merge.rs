@@ -5,30 +5,35 @@
 //! then updates and inserts them, and marks any that it missed because another writer got there
 //! first. Those few are the next round's input, so nothing is written twice.
 
+use std::fmt::Display;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use tokio_postgres::error::SqlState;
 
-use super::edit::stamping;
+use super::edit::stamp_assignment;
 use super::stage::{Stage, analyze};
 use super::writer::Writer;
 use crate::postgres::catalog::{Access, Table, TargetName};
 use crate::postgres::connect::has_code;
 use crate::postgres::transaction::ScratchTable;
+use crate::postgres::undo::Journal;
 use crate::sql::quote::{Ident, joined, list, qualified};
 use crate::{Error, Fault, Result};
 
-/// Each round but the first has only the keys that lost a race in the one before.
+/// Each round but the first has only the keys that lost a race in the one before, so few are
+/// needed.
 const MAX_ROUNDS: usize = 64;
-/// A round that must be undone is tried again as it is if it has no more rows than this.
+/// A round that must be undone is simply tried again if it has no more rows than this. A larger one
+/// locks other writers out first.
 const SMALL_ROUND_ROWS: u64 = 1000;
 
 /// The alias of a round's input, or of its due rows.
 const ROW: &str = "_pramen_row";
-/// Of a due row: the `xmin` of the table's row with its key, or NULL if there was none.
+/// The column of a due row that has the `xmin` of the table's row with its key, or NULL if there
+/// was none.
 const VERSION: &str = "_pramen_version";
-/// Of a due row: it was not written.
+/// The column of a due row that says that it was not written.
 const IS_MISSED: &str = "_pramen_is_missed";
 
 /// How an upsert matches rows, and what it does to those that match.
@@ -56,6 +61,8 @@ impl MergeRule {
     }
 }
 
+/// Carries out a [`MergeRule`] for one write. A staged row is due if its key is new, or if it would
+/// change the table's row.
 pub(super) struct Merge<'a> {
     pub(super) rule: &'a MergeRule,
     pub(super) writer: &'a Writer,
@@ -74,7 +81,7 @@ enum Round {
 }
 
 impl Merge<'_> {
-    /// Returns the count of rows written.
+    /// Merges the rows of `stage`, whose keys must be distinct. Returns the count of rows written.
     pub(super) async fn run(&self, stage: &Stage) -> Result<u64> {
         let Self { rule, writer } = self;
         let connection = &writer.transaction.connection;
@@ -109,7 +116,7 @@ impl Merge<'_> {
                     if written >= due {
                         connection.send(format!("DROP TABLE {work}"));
                         if rule.table.has_triggers {
-                            writer.report_swallowed(first_due, total);
+                            writer.report_skipped(first_due, total);
                         }
                         return Ok(total);
                     }
@@ -146,6 +153,7 @@ impl Merge<'_> {
             && !table.has_row_security
     }
 
+    /// What stands before the names of the table's columns.
     fn target(&self) -> &Ident {
         self.rule.target.qualifier()
     }
@@ -161,7 +169,8 @@ impl Merge<'_> {
         )
     }
 
-    /// `rows`, with the same as `excluded`.
+    /// A `FROM` item for the table `rows`, in which each row is known both as [`ROW`] and as
+    /// `excluded`.
     fn with_excluded(&self, rows: &str) -> String {
         format!(
             "{rows} {ROW} CROSS JOIN LATERAL (SELECT {}) excluded",
@@ -198,7 +207,8 @@ impl Merge<'_> {
         )
     }
 
-    /// Writes the `due` rows in `work`.
+    /// Writes the `due` rows in the table `work`. With `is_repeat`, an earlier round may have
+    /// journaled some of their keys.
     async fn round(&self, work: &str, due: u64, is_repeat: bool) -> Result<Round> {
         if due == 0 {
             return Ok(Round::Done { due, written: 0 });
@@ -211,27 +221,10 @@ impl Merge<'_> {
         if may_be_undone {
             connection.send("SAVEPOINT merge");
         }
-        let mut may_update = "true".to_owned();
-        if let Some(journal) = journal {
-            let is_captured = journal.is_captured(target);
-            let mut wanted = format!(
-                "EXISTS (SELECT FROM {work} {ROW} WHERE {VERSION} IS NOT NULL AND {})",
-                self.matches()
-            );
-            if is_repeat {
-                wanted += &format!(" AND NOT {is_captured}");
-            }
-            let capture = journal.capture(target, &wanted);
-            let counts = connection
-                .run(&format!(
-                    "{capture}; SELECT FROM {work} WHERE {VERSION} IS NOT NULL"
-                ))
-                .await?;
-            // A row that has gone could come back before the update, and be changed uncaptured.
-            if counts.first() != counts.last() {
-                may_update = is_captured;
-            }
-        }
+        let may_update = match journal {
+            Some(journal) => self.capture(journal, work, is_repeat).await?,
+            None => "true".to_owned(),
+        };
         let statement = self.apply(work, due, &may_update);
         let outcome = connection
             .request(connection.client.query_typed_one(&statement, &[]))
@@ -254,53 +247,110 @@ impl Merge<'_> {
         if may_be_undone {
             connection.send("RELEASE merge");
         }
-        if let Some(journal) = journal.filter(|_| written < due) {
-            journal.doubt();
+        if written < due
+            && let Some(journal) = journal
+        {
+            journal.mark_in_doubt();
         }
         Ok(Round::Done { due, written })
     }
 
-    /// The statement that writes the rows in `work`, and counts them. It is one, so that a foreign
-    /// key from an updated row to a new one holds.
+    /// Journals the table's rows that the due rows in `work` are about to update. Returns SQL that
+    /// is true of a row that may be updated.
+    async fn capture(&self, journal: &Journal, work: &str, is_repeat: bool) -> Result<String> {
+        let target = &self.rule.target;
+        let is_captured = journal.is_captured(target);
+        let mut wanted = format!(
+            "EXISTS (SELECT FROM {work} {ROW} WHERE {VERSION} IS NOT NULL AND {})",
+            self.matches()
+        );
+        if is_repeat {
+            wanted += &format!(" AND NOT {is_captured}");
+        }
+        let capture = journal.capture(target, &wanted);
+        let statements = format!("{capture}; SELECT FROM {work} WHERE {VERSION} IS NOT NULL");
+        let counts = self.writer.transaction.connection.run(&statements).await?;
+        // A row that has gone could come back before the update, and be changed uncaptured.
+        Ok(if counts.first() == counts.last() {
+            "true".to_owned()
+        } else {
+            is_captured
+        })
+    }
+
+    /// The statement that writes the rows in `work`, marks those that it missed, and counts the
+    /// others. It is a single one, so that a foreign key from an updated row to a new one holds.
     fn apply(&self, work: &str, due: u64, may_update: &str) -> String {
+        let update = self.update(work, may_update);
+        let insert = self.insert(work);
+        let written = "(TABLE _pramen_updated UNION ALL TABLE _pramen_inserted) written";
+        let count =
+            "(SELECT count(*) FROM _pramen_updated) + (SELECT count(*) FROM _pramen_inserted)";
+        let keys = self.rule.keys.iter().enumerate();
+        let is_written = joined(
+            keys.map(|(number, key)| format!("_pramen_key_{number} = {ROW}.{key}")),
+            " AND ",
+        );
+        let mark = format!(
+            "UPDATE {work} {ROW} SET {IS_MISSED} = true WHERE {count} < {due} AND NOT EXISTS \
+             (SELECT FROM {written} WHERE {is_written})"
+        );
+        let keep = match self.writer.recording.journal() {
+            Some(journal) => format!(", _pramen_kept AS ({})", journal.keep_written(written)),
+            None => String::new(),
+        };
+        format!(
+            "WITH _pramen_updated AS ({update}), _pramen_inserted AS ({insert}), _pramen_marked \
+             AS ({mark}){keep} SELECT {count}"
+        )
+    }
+
+    /// What the update and the insert return: the keys of the row `keys_of` under names of their
+    /// own, and the whole written row if there is a journal.
+    fn returned(&self, keys_of: impl Display) -> String {
+        let keys = self.rule.keys.iter().enumerate();
+        let mut items: Vec<String> = keys
+            .map(|(number, key)| format!("{keys_of}.{key} AS _pramen_key_{number}"))
+            .collect();
+        if self.writer.recording.journal().is_some() {
+            items.push(format!("{}.*", self.target()));
+        }
+        list(items)
+    }
+
+    /// The part of [`Self::apply`] for the rows whose keys were in the table. A row's condition was
+    /// tested when it was found, and is tested again only if the row has changed since.
+    fn update(&self, work: &str, may_update: &str) -> String {
         let MergeRule {
             table,
             target,
-            keys,
             assignments,
             changes,
             ..
         } = self.rule;
         let own = self.target();
-        let journal = self.writer.recording.journal();
-        // Both parts return the keys under names of their own, and whole rows for the journal.
-        let returned = |keys_of: &dyn std::fmt::Display| {
-            let keys = keys
+        if assignments.is_empty() {
+            return format!("SELECT {} FROM {target} WHERE false", self.returned(own));
+        }
+        let values = list(
+            assignments
                 .iter()
-                .enumerate()
-                .map(|(number, key)| format!("{keys_of}.{key} AS _pramen_key_{number}"));
-            list(keys.chain(journal.map(|_| format!("{own}.*"))))
-        };
-        // The row's condition was tested when it was found, and is tested again only if the row has
-        // changed.
-        let update = if assignments.is_empty() {
-            format!("SELECT {} FROM {target} WHERE false", returned(own))
-        } else {
-            let values = list(
-                assignments
-                    .iter()
-                    .map(|(name, value)| format!("{name} = {value}")),
-            );
-            format!(
-                "UPDATE {target} SET {values}{} FROM {} WHERE {VERSION} IS NOT NULL AND {} AND \
-                 {may_update} AND CASE WHEN {own}.xmin = {VERSION} THEN true ELSE {changes} END \
-                 RETURNING {}",
-                stamping(table, &self.writer.run),
-                self.with_excluded(work),
-                self.matches(),
-                returned(&ROW)
-            )
-        };
+                .map(|(name, value)| format!("{name} = {value}")),
+        );
+        format!(
+            "UPDATE {target} SET {values}{} FROM {} WHERE {VERSION} IS NOT NULL AND {} AND \
+             {may_update} AND CASE WHEN {own}.xmin = {VERSION} THEN true ELSE {changes} END \
+             RETURNING {}",
+            stamp_assignment(table, &self.writer.run),
+            self.with_excluded(work),
+            self.matches(),
+            self.returned(ROW)
+        )
+    }
+
+    /// The part of [`Self::apply`] for the rows whose keys were not in the table.
+    fn insert(&self, work: &str) -> String {
+        let MergeRule { target, keys, .. } = self.rule;
         let on_conflict = if self.can_skip_conflicts() {
             format!("ON CONFLICT ({}) DO NOTHING", list(keys))
         } else {
@@ -308,32 +358,12 @@ impl Merge<'_> {
         };
         // In key order, the index is filled page by page, and two upserts cannot deadlock over new
         // keys.
-        let insert = format!(
+        format!(
             "INSERT INTO {target} ({columns}) OVERRIDING SYSTEM VALUE SELECT {columns} FROM \
              {work} WHERE {VERSION} IS NULL ORDER BY {} {on_conflict} RETURNING {}",
             list(keys),
-            returned(own),
+            self.returned(self.target()),
             columns = list(self.writer.columns()),
-        );
-        let written = "(TABLE _pramen_updated UNION ALL TABLE _pramen_inserted) written";
-        let count =
-            "(SELECT count(*) FROM _pramen_updated) + (SELECT count(*) FROM _pramen_inserted)";
-        let is_written = joined(
-            keys.iter()
-                .enumerate()
-                .map(|(number, key)| format!("_pramen_key_{number} = {ROW}.{key}")),
-            " AND ",
-        );
-        let mark = format!(
-            "UPDATE {work} {ROW} SET {IS_MISSED} = true WHERE {count} < {due} AND NOT EXISTS \
-             (SELECT FROM {written} WHERE {is_written})"
-        );
-        let keep = journal
-            .map(|journal| format!(", _pramen_kept AS ({})", journal.keep_written(written)))
-            .unwrap_or_default();
-        format!(
-            "WITH _pramen_updated AS ({update}), _pramen_inserted AS ({insert}), _pramen_marked \
-             AS ({mark}){keep} SELECT {count}"
         )
     }
 }

@@ -1,5 +1,12 @@
 //! Every way of writing rows. Each is one `COPY`, into the target or into a stage, with some SQL
-//! before and after it; there is one file for each verb.
+//! before and after it.
+//!
+//! - A [`PostgresTarget`] is a planned write. Each verb has a file that plans and opens it:
+//!   `append`, `upsert` (with `merge`), `overwrite`, `create` and `change` (with `edit`).
+//! - The verbs share `binding`, which pairs the query's columns with the table's; `writer`, the
+//!   state of an open write; `copy`, which streams the rows; and `stage`, where rows wait.
+//! - `distinct` and `matched` serve the verbs that match rows on a key.
+//! - `shared` is the stage that a cluster's workers fill.
 
 mod append;
 mod binding;
@@ -28,25 +35,25 @@ use pramen_core::{Reject, Rejects};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::change::Change;
-use self::copy::Copy;
-use self::distinct::Distinct;
+use self::copy::CopyIn;
+use self::distinct::DistinctKeys;
 #[cfg(feature = "cluster")]
 pub(crate) use self::shared::SharedStage;
 use self::stage::StagedType;
-use self::writer::{Copied, Ending, Writer};
+use self::writer::{Copied, Finalizer, Writer};
 use super::catalog::{Access, STAMP, Table, after_check};
 use super::store;
 use super::store::{Act, Checkpoints};
 use super::transaction::{PostgresRun, Transaction};
 use super::types::{Encoding, PgType};
 use super::undo::{PlannedWrite, Recording};
-use crate::Result;
 use crate::checkpoint::Sequence;
 use crate::run::StatementContext;
 use crate::run::stream::Batches;
 use crate::sql::TableName;
 use crate::sql::quote::Ident;
 use crate::write::{Sink, Target, Written};
+use crate::{Error, Result};
 
 /// A write, fully planned: everything that could be refused has been.
 #[derive(Debug, Serialize, Deserialize)]
@@ -63,19 +70,20 @@ pub(crate) struct PostgresTarget {
 /// What a write must know of where its rows come from.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Input {
-    /// Roughly how much the query reads. Nothing if that is unknown, or if the rows must go
-    /// straight into the table.
+    /// Roughly how much the query reads. `None` if that is unknown, or if the rows must go straight
+    /// into the table.
     pub(crate) bytes: Option<u64>,
-    /// Where it is recorded that they are loaded, if that is recorded.
+    /// Where its files or batches are recorded as loaded, if they are.
     pub(crate) checkpoints: Option<Checkpoints>,
     /// The query may read the target.
     pub(crate) reads_target: bool,
-    /// They are several batches of a spool, or may be, joined only to save time.
+    /// The rows may be several batches of a spool, joined only to save time.
     pub(crate) is_delivery: bool,
-    /// Their place among a spool's batches, if the order of delivery matters to the write.
+    /// Their position among a spool's batches, if the order of delivery matters to the write.
     pub(crate) sequence: Option<Sequence>,
 }
 
+/// The kind of write, with what is planned for it.
 #[derive(Debug, Serialize, Deserialize)]
 enum Verb {
     Append(append::Append),
@@ -96,10 +104,10 @@ impl PostgresTarget {
         }
     }
 
-    /// With `has_places`, the query has the column [`Sequence::PLACE`] after those that this was
-    /// made for.
-    pub(crate) fn with_input(mut self, input: Input, has_places: bool) -> Result<Self> {
-        if has_places {
+    /// Says where the rows come from. With `has_positions`, the query has the column
+    /// [`Sequence::PLACE`] after those that the write was planned for.
+    pub(crate) fn with_input(mut self, input: Input, has_positions: bool) -> Result<Self> {
+        if has_positions {
             let field = Arc::new(Field::new(Sequence::PLACE, DataType::Int64, false));
             self.encodings.push(Encoding::try_new(
                 &field,
@@ -136,19 +144,21 @@ impl PostgresTarget {
         }
     }
 
-    /// The encodings with that of the run's id, and that id, if the rows are to carry it.
-    fn stamped(&self, run: &PostgresRun) -> (Vec<Encoding>, Option<uuid::Uuid>) {
+    /// The run's id, if the rows that are copied are to carry it in a last column.
+    fn stamp(&self, run: &PostgresRun) -> Option<uuid::Uuid> {
         // An update's stage holds no whole rows: its statement stamps them.
         let is_stamped = self.table().is_some_and(|table| table.is_stamped)
             && !matches!(self.verb, Verb::Change(_));
-        (
-            self.encodings
-                .iter()
-                .cloned()
-                .chain(is_stamped.then(stamp_encoding))
-                .collect(),
-            is_stamped.then_some(run.id),
-        )
+        is_stamped.then_some(run.id)
+    }
+
+    /// The encodings of the columns that are copied: the query's, and then that of the `stamp`.
+    fn encodings_with(&self, stamp: Option<uuid::Uuid>) -> Vec<Encoding> {
+        let mut encodings = self.encodings.clone();
+        if stamp.is_some() {
+            encodings.push(stamp_encoding());
+        }
+        encodings
     }
 
     /// The column of the target that each of the query's goes into, for a dry run.
@@ -237,7 +247,7 @@ impl Target for PostgresTarget {
 }
 
 impl PostgresTarget {
-    /// Does all that comes before the first row.
+    /// Does all that comes before the first row. The table, if it exists, must be locked.
     async fn start(
         &self,
         run: Arc<PostgresRun>,
@@ -257,7 +267,8 @@ impl PostgresTarget {
             reads_target: self.input.reads_target,
         };
         let recording = Recording::begin(&run, &transaction, write).await?;
-        let ((encodings, stamp), filled) = (self.stamped(&run), run.filled_stage.lock().take());
+        let stamp = self.stamp(&run);
+        let filled = run.filled_stage.lock().take();
         let writer = Arc::new(Writer {
             recording,
             sequence: self.input.sequence.clone(),
@@ -266,14 +277,14 @@ impl PostgresTarget {
             database: Arc::clone(&transaction.database),
             transaction,
             shown: self.name.plain(&self.database),
-            encodings: encodings.into(),
+            encodings: self.encodings_with(stamp).into(),
             distinct: match &self.verb {
                 Verb::Upsert(upsert) if filled.is_none() => upsert.distinct(&self.encodings),
-                _ => Distinct::default(),
+                _ => DistinctKeys::default(),
             },
             filled,
         });
-        let (copy, end) = match &self.verb {
+        let (copy, finalize) = match &self.verb {
             Verb::Append(append) => append.open(&writer).await?,
             Verb::Upsert(upsert) => upsert.open(&writer).await?,
             Verb::Overwrite(overwrite) => overwrite.open(&writer).await?,
@@ -284,18 +295,20 @@ impl PostgresTarget {
             writer,
             stamp,
             copy,
-            end: Some(end).into(),
+            finalize: Some(finalize).into(),
             rejects,
         }))
     }
 }
 
+/// A write whose `COPY` has begun.
 struct OpenTarget {
     writer: Arc<Writer>,
-    /// The value of a last column, which the query does not have.
+    /// The run's id, for a last column that the query does not have.
     stamp: Option<uuid::Uuid>,
-    copy: Copy,
-    end: parking_lot::Mutex<Option<Ending>>,
+    copy: CopyIn,
+    /// Taken when the write is finished.
+    finalize: parking_lot::Mutex<Option<Finalizer>>,
     rejects: Arc<Rejects>,
 }
 
@@ -316,8 +329,9 @@ impl Sink for OpenTarget {
             sent,
             stored: self.copy.finish().await?,
         };
-        let end = self.end.lock().take().ok_or_else(crate::Error::cancelled)?;
-        let rows = end(Arc::clone(&self.writer), copied).await?;
+        let finalize = self.finalize.lock().take();
+        let finalize = finalize.ok_or_else(|| Error::internal("a write was finished twice"))?;
+        let rows = finalize(Arc::clone(&self.writer), copied).await?;
         self.writer.recording.end(sent, rows).await?;
         if !rejects.is_empty() {
             let Writer {

@@ -9,8 +9,8 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::Schema;
 use serde::{Deserialize, Serialize};
 
-use super::copy::Copy;
-use super::writer::{Ending, Writer, ending};
+use super::copy::CopyIn;
+use super::writer::{Finalizer, Writer, finalizer};
 use super::{PostgresTarget, Verb, append};
 use crate::postgres::catalog::{Access, Kind, Table, drop_indexes};
 use crate::postgres::connect::Database;
@@ -19,15 +19,18 @@ use crate::sql::Binding;
 use crate::value::name::listed;
 use crate::{Error, Result};
 
+/// A planned overwrite.
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Overwrite {
     pub(super) table: Arc<Table>,
+    /// A query with no rows may empty the table. Otherwise that is an error.
     allows_empty: bool,
     /// The query reads this table, or perhaps does, through a view or a parent.
     may_read_target: bool,
 }
 
 impl PostgresTarget {
+    /// Plans to replace the rows of `table` with `rows`.
     pub(crate) fn overwrite(
         database: &str,
         table: Arc<Table>,
@@ -62,12 +65,13 @@ impl PostgresTarget {
 }
 
 impl Overwrite {
+    /// Whether the old rows go by `TRUNCATE`, rather than by `DELETE`.
     fn truncates(&self) -> bool {
         matches!(self.table.kind, Kind::Table | Kind::Partitioned) && !self.table.has_row_security
     }
 
-    /// Without a lock against writers, two overwrites that delete would both keep their rows.
-    /// Readers need not wait while the old rows are saved for a rollback.
+    /// The lock to take first. Writers are always kept out, or two overwrites that delete would
+    /// both keep their rows. Readers need not wait while the old rows are saved for a rollback.
     pub(super) fn first_access(&self, run: &PostgresRun) -> Access {
         if self.truncates() && !Undoable::is_on(run) {
             Access::ExcludeAll
@@ -76,7 +80,8 @@ impl Overwrite {
         }
     }
 
-    /// A row that someone wrote between our reading and our truncating would be lost.
+    /// Locks writers out before the query starts, if it may read the table. A row that someone
+    /// wrote between our reading and our truncating would be lost.
     pub(super) async fn before_reading(
         &self,
         run: &PostgresRun,
@@ -93,7 +98,8 @@ impl Overwrite {
         Ok(())
     }
 
-    pub(super) async fn open(&self, writer: &Writer) -> Result<(Copy, Ending)> {
+    /// Empties the table and starts the `COPY`.
+    pub(super) async fn open(&self, writer: &Writer) -> Result<(CopyIn, Finalizer)> {
         let Self {
             table,
             allows_empty,
@@ -116,7 +122,7 @@ impl Overwrite {
         };
         let (copy, end_append) = append::open(writer, Arc::clone(table), truncates).await?;
         let allows_empty = *allows_empty;
-        let end = ending(async move |writer, copied| {
+        let end = finalizer(async move |writer, copied| {
             if copied.sent == 0 && !allows_empty {
                 return Err(Error::invalid(format!(
                     "the query has no rows, so this would empty {}",

@@ -9,7 +9,7 @@ use datafusion::execution::TaskContext;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::copy::Copy;
+use super::copy::CopyIn;
 use super::{PostgresTarget, Verb, create, stage};
 use crate::postgres::connect::{Database, READ_COMMITTED};
 use crate::postgres::store;
@@ -21,15 +21,19 @@ use crate::sql::TableName;
 use crate::sql::quote::{Ident, list, literal};
 use crate::{Error, Fault, Result};
 
+/// All that a worker needs to know to fill the table. It is sent with the worker's task.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct SharedStage {
+    /// The attached name.
     pub(crate) database: String,
     table: TableName,
     encodings: Vec<Encoding>,
+    /// The run's id, for a last column that the query does not have.
     stamp: Option<Uuid>,
 }
 
 impl PostgresTarget {
+    /// The attached name of the database that is written.
     pub(crate) fn database(&self) -> &str {
         &self.database
     }
@@ -42,39 +46,19 @@ impl PostgresTarget {
         run: &PostgresRun,
         database: &Arc<Database>,
     ) -> Result<SharedStage> {
-        let ((encodings, stamp), name) = (self.stamped(run), run.private_name());
-        let (table, create) = match (&self.verb, self.table()) {
-            (_, None) if database.facts().await?.publishes_all => {
-                return Err(Error::invalid("a publication takes every new table"));
-            }
-            (_, None) => {
-                let table = TableName {
-                    schema: self.name.schema.clone(),
-                    name,
-                };
-                (table.clone(), create::definition(&table, &encodings))
-            }
-            (verb, Some(target)) => {
-                let types = if let Verb::Change(change) = verb {
-                    change.types.clone()
-                } else {
-                    stage::types_of(target, &encodings)?
-                };
-                let (table, columns) = (
-                    TableName {
-                        schema: Some(Ident::new("pramen")),
-                        name,
-                    },
-                    list(stage::columns(&encodings, &types, stage::on_arrival)),
-                );
-                (
-                    table.clone(),
-                    format!(
-                        "CREATE UNLOGGED TABLE {table} ({columns}) WITH (autovacuum_enabled = off)"
-                    ),
-                )
-            }
+        let stamp = self.stamp(run);
+        let encodings = self.encodings_with(stamp);
+        let name = run.private_name();
+        if self.table().is_none() && database.facts().await?.publishes_all {
+            return Err(Error::invalid("a publication takes every new table"));
+        }
+        // A new table is filled in its own schema, and then only renamed.
+        let schema = match self.table() {
+            Some(_) => Some(Ident::new("pramen")),
+            None => self.name.schema.clone(),
         };
+        let table = TableName { schema, name };
+        let create = self.shared_definition(&table, &encodings)?;
         // Its lock tells recovery that the table is in use.
         let transaction = Transaction::of(run, database).await?;
         let connection = database.spare_connection().await;
@@ -97,10 +81,24 @@ impl PostgresTarget {
             stamp,
         })
     }
+
+    /// The statement that creates the shared table `name`: as the new table itself, or as a stage
+    /// for an existing one.
+    fn shared_definition(&self, name: &TableName, encodings: &[Encoding]) -> Result<String> {
+        let types = match (&self.verb, self.table()) {
+            (_, None) => return Ok(create::definition(name, encodings)),
+            (Verb::Change(change), _) => change.types.clone(),
+            (_, Some(target)) => stage::types_of(target, encodings)?,
+        };
+        let columns = list(stage::columns(encodings, &types, stage::on_arrival));
+        Ok(format!(
+            "CREATE UNLOGGED TABLE {name} ({columns}) WITH (autovacuum_enabled = off)"
+        ))
+    }
 }
 
 impl SharedStage {
-    /// Copies `partitions` in, and says how many rows that were.
+    /// Copies `partitions` in and commits. Returns how many rows were stored.
     pub(crate) async fn fill(
         self: Arc<Self>,
         partitions: Vec<Batches>,
@@ -111,24 +109,16 @@ impl SharedStage {
         let connection = database.connect().await?;
         // The run's own commit comes later in the log, and waits for this one too.
         connection.begin(READ_COMMITTED, "SET LOCAL synchronous_commit = off");
-        let copy = Arc::new(
-            Copy::start(
-                &[Arc::clone(&connection)],
-                &self.table,
-                &self.encodings,
-                false,
-            )
-            .await?,
-        );
+        let connections = [Arc::clone(&connection)];
+        let copy = CopyIn::start(&connections, &self.table, &self.encodings, false).await?;
+        let copy = Arc::new(copy);
         let send = |batches| {
-            let (this, copy, rejects) = (
-                Arc::clone(&self),
-                Arc::clone(&copy),
-                Arc::clone(&statement.rejects),
-            );
+            let stage = Arc::clone(&self);
+            let copy = Arc::clone(&copy);
+            let rejects = Arc::clone(&statement.rejects);
             async move {
                 SpawnedTask::spawn(async move {
-                    copy.send(batches, &this.encodings, this.stamp, &rejects)
+                    copy.send(batches, &stage.encodings, stage.stamp, &rejects)
                         .await
                 })
                 .await?
@@ -141,8 +131,8 @@ impl SharedStage {
         Ok(rows)
     }
 
-    /// Drops it, though a frozen worker is still copying into it. Recovery sweeps whatever this
-    /// leaves.
+    /// Drops the table, even if a frozen worker is still copying into it. Recovery sweeps whatever
+    /// this leaves.
     pub(crate) async fn discard(&self, database: &Database) {
         let statements = format!(
             "SELECT pg_terminate_backend(pid) FROM pg_catalog.pg_locks JOIN \

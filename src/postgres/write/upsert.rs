@@ -10,12 +10,12 @@ use datafusion::arrow::datatypes::Schema;
 use serde::{Deserialize, Serialize};
 use tokio_postgres::types::Type;
 
-use super::copy::Copy;
-use super::distinct::Distinct;
+use super::copy::CopyIn;
+use super::distinct::DistinctKeys;
 use super::matched::{KeyPair, Matched};
 use super::merge::{Merge, MergeRule};
 use super::stage::{Stage, Winner, types_of};
-use super::writer::{Copied, Ending, Writer, ending};
+use super::writer::{Copied, Finalizer, Writer, finalizer};
 use super::{PostgresTarget, Verb};
 use crate::postgres::catalog::{Column, STAMP, Table, TargetName};
 use crate::postgres::connect::in_utc;
@@ -131,18 +131,20 @@ impl Update {
     }
 }
 
+/// A planned upsert.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) struct Upsert {
     #[serde(flatten)]
     pub(super) rule: MergeRule,
-    /// It holds the user's own expressions.
+    /// It holds the user's own expressions, which are evaluated in UTC.
     is_custom: bool,
-    /// They have a condition, or read the row that is there.
+    /// Its update has a condition, or reads the row that is there.
     reads_old_row: bool,
+    /// The query has an order, which decides among rows with one key.
     is_ordered: bool,
-    /// Nothing if rows with one key are refused.
+    /// Which of the rows with one key is written; `None` if such rows are refused.
     winner: Option<Winner>,
-    /// True of an existing row that the query must not meet.
+    /// SQL that is true of an existing row whose key the query must not have.
     forbidden: Option<String>,
 }
 
@@ -176,10 +178,14 @@ fn excluded_columns(
         .columns
         .iter()
         .filter(|column| wanted.is_none_or(|wanted| wanted.contains(&column.name)));
-    let stamp = (table.is_stamped && wanted.is_none()).then(|| Ok((Ident::new(STAMP), None)));
-    columns.map(value).chain(stamp).collect()
+    let mut excluded = columns.map(value).collect::<Result<Vec<_>>>()?;
+    if table.is_stamped && wanted.is_none() {
+        excluded.push((Ident::new(STAMP), None));
+    }
+    Ok(excluded)
 }
 
+/// The columns of the unique key of `table` that `conflict` names.
 fn keys(table: &Table, conflict: &Conflict) -> Result<Vec<Ident>> {
     let name = table.name.name.as_str();
     let key = table.keys.iter().find(|key| match conflict {
@@ -271,6 +277,7 @@ fn comparison_type(column: &Column) -> &str {
 }
 
 impl PostgresTarget {
+    /// Plans an upsert of `rows` into `table`, which does `action` to a row that has a `conflict`.
     pub(crate) fn upsert(
         database: &str,
         table: Arc<Table>,
@@ -282,18 +289,14 @@ impl PostgresTarget {
         let mut encodings = binding.encodings(&table, rows)?;
         let keys = keys(&table, conflict)?;
         for key in &keys {
-            let missing = || {
-                Error::invalid(format!(
+            let Some(encoding) = encodings.iter_mut().find(|encoding| encoding.name == *key) else {
+                return Err(Error::invalid(format!(
                     "the query has no value for the key column `{}`",
                     key.as_str()
-                ))
+                )));
             };
-            encodings
-                .iter_mut()
-                .find(|encoding| encoding.name == *key)
-                .ok_or_else(missing)?
-                .never_null =
-                Some("is not allowed in a key: the row could never be matched again".to_owned());
+            let why = "is not allowed in a key: the row could never be matched again";
+            encoding.never_null = Some(why.to_owned());
         }
         let update = Update::new(action, &table, &keys, &encodings);
         let winner = match action {
@@ -318,16 +321,13 @@ impl PostgresTarget {
         ))
     }
 
-    /// The rows are totals over new input only, so one that replaced a row, or was dropped for it,
-    /// would leave a wrong total. With `may_repeat`, an equal one is taken for the same input
+    /// Declares that the rows are totals over new input only. One that replaced a row, or was
+    /// dropped for it, would leave a wrong total, so an upsert that does not combine the two then
+    /// fails on a key that is there. With `may_repeat`, an equal row is taken for the same input
     /// again.
     pub(crate) fn of_partial_totals(mut self, may_repeat: bool) -> Self {
-        if let Verb::Upsert(
-            upsert @ Upsert {
-                reads_old_row: false,
-                ..
-            },
-        ) = &mut self.verb
+        if let Verb::Upsert(upsert) = &mut self.verb
+            && !upsert.reads_old_row
         {
             upsert.forbidden = Some(if may_repeat {
                 upsert.rule.changes.clone()
@@ -341,32 +341,34 @@ impl PostgresTarget {
 
 impl Upsert {
     /// Starts the proof that no key repeats among the rows that are sent.
-    pub(super) fn distinct(&self, encodings: &[Encoding]) -> Distinct {
-        Distinct::new(&self.rule.table, &self.rule.keys, encodings)
+    pub(super) fn distinct(&self, encodings: &[Encoding]) -> DistinctKeys {
+        DistinctKeys::new(&self.rule.table, &self.rule.keys, encodings)
     }
 
-    pub(super) async fn open(&self, writer: &Writer) -> Result<(Copy, Ending)> {
+    /// Starts the `COPY` into a stage.
+    pub(super) async fn open(&self, writer: &Writer) -> Result<(CopyIn, Finalizer)> {
         let (copy, mut stage) = Stage::open(
             writer,
             types_of(&self.rule.table, &writer.encodings)?,
             self.is_ordered,
         )
         .await?;
-        let this = self.clone();
-        let end = ending(async move |writer, copied| {
+        let upsert = self.clone();
+        let end = finalizer(async move |writer, copied| {
             stage.parse(&writer).await?;
             let rows = writer
                 .transaction
                 .connection
-                .with_memory(this.run(&writer, &stage, copied))
+                .with_memory(upsert.run(&writer, &stage, copied))
                 .await?;
             stage.remove(&writer);
-            writer.report_sequences(&this.rule.table).await?;
+            writer.report_sequences(&upsert.rule.table).await?;
             Ok(rows)
         });
         Ok((copy, end))
     }
 
+    /// Moves the rows of the filled `stage` into the table, and returns how many it wrote.
     async fn run(&self, writer: &Writer, stage: &Stage, copied: Copied) -> Result<u64> {
         match self.winner {
             Some(winner) => stage.collapse(writer, &self.rule.keys, winner).await?,
@@ -393,14 +395,16 @@ impl Upsert {
             rule: &self.rule,
             writer,
         };
-        let rows = match self.is_custom {
-            true => in_utc(&writer.transaction.connection, merge.run(stage)).await?,
-            false => merge.run(stage).await?,
+        let rows = if self.is_custom {
+            in_utc(&writer.transaction.connection, merge.run(stage)).await?
+        } else {
+            merge.run(stage).await?
         };
         matched.record(copied.sent.saturating_sub(rows)).await?;
         Ok(rows)
     }
 
+    /// Fails if a staged row meets an existing one that is forbidden.
     async fn check_forbidden(&self, writer: &Writer, stage: &Stage) -> Result<()> {
         let Some(forbidden) = &self.forbidden else {
             return Ok(());

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use super::distinct::Distinct;
+use futures::future::BoxFuture;
+
+use super::distinct::DistinctKeys;
 use crate::Result;
 use crate::checkpoint::Sequence;
 use crate::postgres::catalog::Table;
@@ -11,43 +13,49 @@ use crate::postgres::transaction::{PostgresRun, Transaction};
 use crate::postgres::types::Encoding;
 use crate::postgres::undo::Recording;
 use crate::sql::TableName;
-use crate::sql::quote::Ident;
+use crate::sql::quote::{Ident, literal};
 
-/// What a verb works with.
+/// The state of an open write, which its verb works with.
 pub(super) struct Writer {
     pub(super) run: Arc<PostgresRun>,
     pub(super) database: Arc<Database>,
     pub(super) transaction: Arc<Transaction>,
     /// The target, for messages.
     pub(super) shown: String,
+    /// One for each column that is copied.
     pub(super) encodings: Arc<[Encoding]>,
-    pub(super) distinct: Distinct,
+    /// Sees every batch, so that an upsert may skip its search for repeated keys.
+    pub(super) distinct: DistinctKeys,
     pub(super) recording: Recording,
+    /// The rows' position among a spool's batches, if the order of delivery matters.
     pub(super) sequence: Option<Sequence>,
+    /// The rows may be several batches of a spool, joined only to save time.
     pub(super) is_delivery: bool,
     /// A private table that workers have filled already. No rows are then sent.
     pub(super) filled: Option<TableName>,
 }
 
-/// What a verb does once the `COPY` has ended, given the rows that were sent and the rows that the
-/// server stored.
-pub(super) type Ending =
-    Box<dyn FnOnce(Arc<Writer>, Copied) -> futures::future::BoxFuture<'static, Result<u64>> + Send>;
+/// What a verb does once the `COPY` has ended. It returns how many rows were written to the target.
+pub(super) type Finalizer =
+    Box<dyn FnOnce(Arc<Writer>, Copied) -> BoxFuture<'static, Result<u64>> + Send>;
 
+/// The counts of a `COPY` that has ended.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Copied {
     pub(super) sent: u64,
+    /// The server's own count, which is lower if triggers have skipped rows.
     pub(super) stored: u64,
 }
 
-pub(super) fn ending<F: Future<Output = Result<u64>> + Send + 'static>(
+/// Boxes `end` as a [`Finalizer`].
+pub(super) fn finalizer<F: Future<Output = Result<u64>> + Send + 'static>(
     end: impl FnOnce(Arc<Writer>, Copied) -> F + Send + 'static,
-) -> Ending {
+) -> Finalizer {
     Box::new(|writer, copied| Box::pin(end(writer, copied)))
 }
 
 impl Writer {
-    /// Those that hold the rows' values.
+    /// The copied columns that hold the rows' values: all but their position in a spool.
     pub(super) fn columns(&self) -> impl Iterator<Item = &Ident> {
         self.encodings
             .iter()
@@ -56,14 +64,14 @@ impl Writer {
     }
 
     /// Whether each staged row has its position in a spool.
-    pub(super) fn has_places(&self) -> bool {
+    pub(super) fn has_positions(&self) -> bool {
         self.encodings
             .iter()
             .any(|encoding| encoding.name.as_str() == Sequence::PLACE)
     }
 
-    /// Says so if triggers kept rows out of the table.
-    pub(super) fn report_swallowed(&self, offered: u64, written: u64) {
+    /// Gives a notice if triggers or rules have kept some of the `offered` rows out of the table.
+    pub(super) fn report_skipped(&self, offered: u64, written: u64) {
         if written < offered {
             self.run.events.notice(format!(
                 "triggers or rules on {} skipped or redirected {} of {offered} rows; they count \
@@ -74,7 +82,7 @@ impl Writer {
         }
     }
 
-    /// Says so if explicit values have overtaken a column's sequence.
+    /// Gives a notice for each sequence that the written values have overtaken.
     pub(super) async fn report_sequences(&self, table: &Table) -> Result<()> {
         // Without an index the largest value is slow to find, and a clash would do no harm.
         let is_keyed = |name| {
@@ -83,14 +91,13 @@ impl Writer {
                 .iter()
                 .any(|key| key.columns.first() == Some(name))
         };
-        for column in table.columns.iter().filter(|column| {
-            is_keyed(&column.name)
-                && self
-                    .encodings
-                    .iter()
-                    .any(|encoding| encoding.name == column.name)
-        }) {
-            let Some(sequence) = column.sequence.as_ref().map(crate::sql::quote::literal) else {
+        let is_written =
+            |name: &Ident| self.encodings.iter().any(|encoding| encoding.name == *name);
+        for column in &table.columns {
+            if !is_keyed(&column.name) || !is_written(&column.name) {
+                continue;
+            }
+            let Some(sequence) = column.sequence.as_ref().map(literal) else {
                 continue;
             };
             let query = format!(

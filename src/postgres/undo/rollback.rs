@@ -11,15 +11,18 @@ use crate::run::counted;
 use crate::sql::quote::Ident;
 use crate::{Error, Result};
 
-pub(super) struct Undoing<'a> {
+/// The rollback of one run in one database, within a transaction that is open on `connection`.
+pub(super) struct Rollback<'a> {
     pub(super) connection: &'a Connection,
+    /// The run that is being rolled back.
     pub(super) run_id: Uuid,
+    /// The later changes that would be lost, in words, from all of the run's databases.
     pub(super) conflicts: &'a mut Vec<String>,
-    /// The appended rows deleted so far, by table.
+    /// The appended rows that were deleted so far, by the OID of their table.
     pub(super) unstamped: HashMap<u32, Unstamped>,
 }
 
-/// The rows that an undo has deleted from one table so far, for their stamp.
+/// The rows that a rollback has deleted from one table so far because they carry the run's id.
 #[derive(Debug, Default, Clone, Copy)]
 pub(super) struct Unstamped {
     pub(super) rows: u64,
@@ -28,13 +31,20 @@ pub(super) struct Unstamped {
     pub(super) has_later_values: bool,
 }
 
-impl Undoing<'_> {
+impl Rollback<'_> {
+    /// Notes that undoing `step` would lose a later change. The rollback goes on, to find them all.
     pub(super) fn conflict(&mut self, step: &Step, what: impl std::fmt::Display) {
         self.conflicts.push(format!("{}: {what}", step.table));
     }
 
-    /// Fails if the table's triggers have left any rows `from` there.
-    pub(super) async fn check_obeyed(&self, step: &Step, table: &Table, from: &str) -> Result<()> {
+    /// Fails if `from`, the end of a query, has any rows. They are those that the table's triggers
+    /// kept the last statement from changing, so a table without triggers is not asked.
+    pub(super) async fn check_none_left(
+        &self,
+        step: &Step,
+        table: &Table,
+        from: &str,
+    ) -> Result<()> {
         if !table.has_triggers {
             return Ok(());
         }
@@ -45,7 +55,8 @@ impl Undoing<'_> {
         check_skipped(step, rows.unwrap_or(0) as u64)
     }
 
-    /// Old rows may be those of a run that was forced out from under this one.
+    /// Notes a conflict if old rows that come back belong to a run that was rolled back by force
+    /// meanwhile. `stamps` is the query for their runs' ids.
     pub(super) async fn check_revived(
         &mut self,
         step: &Step,
@@ -68,6 +79,7 @@ impl Undoing<'_> {
     }
 }
 
+/// Fails if triggers have kept any `rows` of `step` from being undone.
 pub(super) fn check_skipped(step: &Step, rows: u64) -> Result<()> {
     if rows == 0 {
         return Ok(());
@@ -80,8 +92,9 @@ pub(super) fn check_skipped(step: &Step, rows: u64) -> Result<()> {
     .with_help("disable them while the rollback runs"))
 }
 
-/// Old values cannot come back exactly into a column that has changed, with force or without.
-pub(super) fn has_columns(step: &Step, table: &Table, columns: &Columns) -> Result<()> {
+/// Fails unless `table` still has all of `columns`, with their types. Old values cannot come back
+/// exactly into a column that has changed, with force or without.
+pub(super) fn check_columns(step: &Step, table: &Table, columns: &Columns) -> Result<()> {
     let now = table.stored_columns();
     match columns.iter().find(|column| !now.contains(column)) {
         Some((name, sql_type)) => Err(Error::invalid(format!(
@@ -94,7 +107,7 @@ pub(super) fn has_columns(step: &Step, table: &Table, columns: &Columns) -> Resu
     }
 }
 
-/// The columns that take a value.
+/// Those of `columns` that take a value: all but the generated ones.
 pub(super) fn writable<'a>(table: &Table, columns: &'a Columns) -> Vec<&'a Ident> {
     let names = columns.iter().map(|(name, _)| name);
     names
