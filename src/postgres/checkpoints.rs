@@ -28,8 +28,8 @@ pub(crate) struct TableStore {
 const CLAIM: &str = "
 INSERT INTO pramen.checkpoints AS old (target, checkpoint, run_id, unit, size, tag)
 SELECT $1::regclass, $2, $3::uuid, * FROM unnest($4, $5, $6)
-ON CONFLICT (target, checkpoint, unit) DO UPDATE SET size = excluded.size, tag = excluded.tag, \
-                     run_id = excluded.run_id, loaded_at = now()
+ON CONFLICT (target, checkpoint, unit) DO UPDATE \
+    SET size = excluded.size, tag = excluded.tag, run_id = excluded.run_id, loaded_at = now()
 WHERE (old.size, old.tag) <> (excluded.size, excluded.tag) AND old.run_id = ANY ($7::uuid[])";
 
 /// Deletes the records of dropped tables, if the table `$1` has none yet. After a restore, a
@@ -38,7 +38,7 @@ const PRUNE: &str = "
 DELETE FROM pramen.checkpoints WHERE ctid = ANY (ARRAY(
     SELECT ctid FROM pramen.checkpoints
     WHERE NOT EXISTS (SELECT FROM pramen.checkpoints WHERE target = $1::regclass) AND NOT EXISTS \
-                     (SELECT FROM pg_catalog.pg_class WHERE oid = target)
+        (SELECT FROM pg_catalog.pg_class WHERE oid = target)
     FOR UPDATE SKIP LOCKED))";
 
 /// How long the record of a spool's batch guards against a spool that is restored from a backup.
@@ -53,8 +53,8 @@ impl TableStore {
         }
         let read = |connection: Arc<Connection>| async move {
             let keys: Vec<&str> = units.units.iter().map(|unit| unit.key.as_str()).collect();
-            let query = "SELECT array_agg(unit) FROM pramen.checkpoints WHERE target = \
-                         $1::regclass AND checkpoint = $2 AND unit = ANY ($3)";
+            let query = "SELECT array_agg(unit) FROM pramen.checkpoints \
+                WHERE target = $1::regclass AND checkpoint = $2 AND unit = ANY ($3)";
             let table = self.table.to_string();
             connection
                 .value(
@@ -85,8 +85,8 @@ impl TableStore {
         )
         .into_uuid();
         let statement = format!(
-            "DELETE FROM pramen.checkpoints WHERE target = {}::regclass AND checkpoint = {} AND \
-             unit < '{key}' AND loaded_at < {}",
+            "DELETE FROM pramen.checkpoints \
+             WHERE target = {}::regclass AND checkpoint = {} AND unit < '{key}' AND loaded_at < {}",
             literal(&self.table),
             literal(name),
             literal(oldest.to_rfc3339())
@@ -122,8 +122,8 @@ impl TableStore {
         let keys: Option<Vec<&str>> =
             units.map(|claim| claim.units.iter().map(|unit| unit.key.as_str()).collect());
         let statement = format!(
-            "{statement} target = $1::regclass AND ($2 IS NULL OR checkpoint = $2 AND unit = ANY \
-             ($3))"
+            "{statement} target = $1::regclass \
+             AND ($2 IS NULL OR checkpoint = $2 AND unit = ANY ($3))"
         );
         let table = self.table.to_string();
         let name = units.map(|claim| &claim.name);
@@ -155,8 +155,8 @@ impl CheckpointStore for TableStore {
         }
         let read = |connection: Arc<Connection>| async move {
             let mut loaded = Loaded::new();
-            let query = "SELECT unit, size, tag, run_id::text FROM pramen.checkpoints WHERE \
-                         target = to_regclass($1) AND checkpoint = $2";
+            let query = "SELECT unit, size, tag, run_id::text FROM pramen.checkpoints \
+                WHERE target = to_regclass($1) AND checkpoint = $2";
             let parameters = [
                 (self.table.to_string(), Type::TEXT),
                 (name.to_owned(), Type::TEXT),

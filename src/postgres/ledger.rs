@@ -50,8 +50,8 @@ impl PostgresLedger {
                 return store::exists(&connection).await;
             }
             store::ensure_committed(&connection).await?;
-            let probe = "INSERT INTO pramen.answers SELECT * FROM pramen.answers WHERE false ON \
-                         CONFLICT (key) DO UPDATE SET value = NULL;
+            let probe = "INSERT INTO pramen.answers SELECT * FROM pramen.answers WHERE false \
+                ON CONFLICT (key) DO UPDATE SET value = NULL;
                 SELECT FROM pramen.answers LIMIT 1";
             if connection.run(probe).await?.pop() == Some(0) {
                 database.events.notice(format!(
@@ -159,8 +159,8 @@ fn slices(keys: &[Key]) -> Vec<&[u8]> {
 /// position. It probes the index for each key, whatever the table's statistics say.
 fn by_key(columns: &str, table: &str) -> String {
     format!(
-        "SELECT {columns}, place FROM unnest($1) WITH ORDINALITY wanted (key, place), LATERAL \
-         (SELECT * FROM pramen.{table} t WHERE t.key = wanted.key LIMIT 1) found"
+        "SELECT {columns}, place FROM unnest($1) WITH ORDINALITY wanted (key, place), \
+         LATERAL (SELECT * FROM pramen.{table} t WHERE t.key = wanted.key LIMIT 1) found"
     )
 }
 
@@ -196,13 +196,13 @@ impl Ledger for PostgresLedger {
         let insert = format!(
             "INSERT INTO pramen.answers (key, {ANSWER_COLUMNS}, function, model, recorded_at)
              SELECT DISTINCT ON (key) key, {ANSWER_COLUMNS}, function, model, to_timestamp(seconds)
-             FROM unnest($1, $2, $3, $4, $5, $6, $7, $8, $9) WITH ORDINALITY new (key, {ANSWER_COLUMNS}, \
-             function, model, seconds, place)
+             FROM unnest($1, $2, $3, $4, $5, $6, $7, $8, $9) \
+                 WITH ORDINALITY new (key, {ANSWER_COLUMNS}, function, model, seconds, place)
              ORDER BY key, value IS NULL, place
              ON CONFLICT (key) DO UPDATE SET ({ANSWER_COLUMNS}, recorded_at) = (excluded.value, \
-             excluded.error, excluded.input_tokens,
-                 excluded.output_tokens, excluded.cost_usd, excluded.recorded_at) WHERE \
-             answers.value IS NULL"
+                 excluded.error, excluded.input_tokens,
+                 excluded.output_tokens, excluded.cost_usd, excluded.recorded_at) \
+                     WHERE answers.value IS NULL"
         );
         let keys = each(&entries, |entry| &entry.key[..]);
         let values = each(&entries, |entry| entry.answer.value.as_deref().ok());
@@ -239,8 +239,8 @@ impl Ledger for PostgresLedger {
 
     async fn page(&self, after: Option<Key>, limit: usize) -> Result<Vec<Entry>> {
         let query = format!(
-            "SELECT {ANSWER_COLUMNS}, key, function, model, extract(epoch FROM recorded_at)::int8 FROM \
-             pramen.answers WHERE key > $1 ORDER BY key LIMIT {limit}"
+            "SELECT {ANSWER_COLUMNS}, key, function, model, extract(epoch FROM recorded_at)::int8 \
+             FROM pramen.answers WHERE key > $1 ORDER BY key LIMIT {limit}"
         );
         let entry = |row: &Row| {
             Ok(Entry {
@@ -261,8 +261,9 @@ impl Ledger for PostgresLedger {
     }
 
     async fn prune(&self, recorded_before: Option<i64>, model: Option<String>) -> Result<u64> {
-        let delete = "DELETE FROM pramen.answers WHERE coalesce(extract(epoch FROM recorded_at) < \
-                      $1, true) AND coalesce(model = $2, true)";
+        let delete = "DELETE FROM pramen.answers \
+            WHERE coalesce(extract(epoch FROM recorded_at) < $1, true) \
+            AND coalesce(model = $2, true)";
         self.write(
             delete,
             &[(&recorded_before, Type::INT8), (&model, Type::TEXT)],
@@ -275,10 +276,10 @@ impl Ledger for PostgresLedger {
         let keys = &slices(&keys);
         self.with_connection(|connection| async move {
             begin(&connection);
-            let claim = "WITH claimed AS (INSERT INTO pramen.batch_keys SELECT unnest($1), $2 ON \
-                         CONFLICT DO NOTHING RETURNING 1),
+            let claim = "WITH claimed AS (INSERT INTO pramen.batch_keys SELECT unnest($1), $2 \
+                ON CONFLICT DO NOTHING RETURNING 1),
                 opened AS (INSERT INTO pramen.batches VALUES ($2, $3) ON CONFLICT DO NOTHING) \
-                         SELECT count(*) = cardinality($1) FROM claimed";
+                    SELECT count(*) = cardinality($1) FROM claimed";
             let is_claimed = connection
                 .value(
                     claim,

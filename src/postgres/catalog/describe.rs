@@ -24,70 +24,69 @@ struct Description {
 /// table.
 const DESCRIBE: &str = "
 WITH RECURSIVE t AS (
-    SELECT c.*, n.nspname FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = \
-                        c.relnamespace
+    SELECT c.*, n.nspname FROM pg_catalog.pg_class c \
+        JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
     WHERE c.oid = pg_catalog.to_regclass($1) AND c.relkind IN ('r', 'p', 'v', 'm', 'f')
 ), family AS (
-    SELECT oid FROM t UNION SELECT inhrelid FROM pg_catalog.pg_inherits JOIN family ON inhparent = \
-                        family.oid
+    SELECT oid FROM t UNION SELECT inhrelid FROM pg_catalog.pg_inherits \
+        JOIN family ON inhparent = family.oid
 ), a AS (
-    SELECT a.* FROM pg_catalog.pg_attribute a WHERE attrelid = (SELECT oid FROM t) AND attnum > 0 \
-                        AND NOT attisdropped
+    SELECT a.* FROM pg_catalog.pg_attribute a \
+        WHERE attrelid = (SELECT oid FROM t) AND attnum > 0 AND NOT attisdropped
 ), used AS (
     SELECT atttypid AS oid FROM a
-    UNION SELECT (SELECT CASE typtype WHEN 'd' THEN typbasetype ELSE typelem END FROM \
-                        pg_catalog.pg_type y WHERE y.oid = used.oid) FROM used
+    UNION SELECT (SELECT CASE typtype WHEN 'd' THEN typbasetype ELSE typelem END \
+        FROM pg_catalog.pg_type y WHERE y.oid = used.oid) FROM used
 )
 SELECT json_build_object('table', json_build_object(
-    'oid', t.oid::int8, 'root', coalesce(pg_partition_root(t.oid)::oid, t.oid)::int8, 'name', \
-                        json_build_object('schema', nspname, 'name', relname), 'kind', relkind,
+    'oid', t.oid::int8, 'root', coalesce(pg_partition_root(t.oid)::oid, t.oid)::int8, \
+        'name', json_build_object('schema', nspname, 'name', relname), 'kind', relkind,
     'columns', ARRAY(SELECT json_build_object(
         'name', attname, 'oid', atttypid::int8, 'modifier', atttypmod, 'dimensions', attndims,
-        'sql_type', format_type(atttypid, atttypmod), 'unbounded_sql_type', format_type(atttypid, \
-                        -1),
-        'collation', CASE WHEN attcollation IN (0, 100) THEN '' ELSE ' COLLATE ' || \
-                        attcollation::regcollation END,
-        'not_null', attnotnull, 'is_generated', attgenerated <> '', 'is_always_identity', \
-                        attidentity = 'a',
-        'default', CASE WHEN attidentity <> '' THEN format('nextval(%L)', \
-                        pg_get_serial_sequence(t.oid::regclass::text, attname))
+        'sql_type', format_type(atttypid, atttypmod), \
+            'unbounded_sql_type', format_type(atttypid, -1),
+        'collation', CASE WHEN attcollation IN (0, 100) THEN '' \
+            ELSE ' COLLATE ' || attcollation::regcollation END,
+        'not_null', attnotnull, 'is_generated', attgenerated <> '', \
+            'is_always_identity', attidentity = 'a',
+        'default', CASE WHEN attidentity <> '' \
+            THEN format('nextval(%L)', pg_get_serial_sequence(t.oid::regclass::text, attname))
             WHEN atthasdef THEN (SELECT pg_get_expr(adbin, adrelid) FROM pg_catalog.pg_attrdef \
-                        WHERE adrelid = t.oid AND adnum = attnum)
-            ELSE (SELECT typdefault FROM pg_catalog.pg_type WHERE oid = atttypid AND typtype = \
-                        'd') END,
-        'sequence', CASE WHEN (atthasdef OR attidentity <> '') AND has_column_privilege(t.oid, \
-                        attnum, 'SELECT') THEN
-            (SELECT s FROM pg_get_serial_sequence(t.oid::regclass::text, attname) s WHERE \
-                        has_sequence_privilege(s, 'SELECT, USAGE')) END
+                WHERE adrelid = t.oid AND adnum = attnum)
+            ELSE (SELECT typdefault FROM pg_catalog.pg_type \
+                WHERE oid = atttypid AND typtype = 'd') END,
+        'sequence', CASE WHEN (atthasdef OR attidentity <> '') \
+            AND has_column_privilege(t.oid, attnum, 'SELECT') THEN
+            (SELECT s FROM pg_get_serial_sequence(t.oid::regclass::text, attname) s \
+                WHERE has_sequence_privilege(s, 'SELECT, USAGE')) END
     ) FROM a ORDER BY attnum),
     'keys', ARRAY(SELECT json_build_object(
-        'name', (SELECT relname FROM pg_catalog.pg_class WHERE oid = indexrelid), 'is_primary', \
-                        indisprimary, 'is_immediate', indimmediate,
-        'columns', ARRAY(SELECT attname FROM unnest(indkey[:indnkeyatts - 1]) WITH ORDINALITY k \
-                        (attnum, place) JOIN a USING (attnum) ORDER BY place)
-    ) FROM pg_catalog.pg_index WHERE indrelid = t.oid AND indisunique AND indisvalid AND indpred \
-                        IS NULL AND indexprs IS NULL ORDER BY indexrelid),
-    'pages', (SELECT coalesce(sum(pg_relation_size(oid)), 0)::int8 / \
-                        current_setting('block_size')::int FROM family),
-    'has_children', (SELECT count(*) > 1 FROM family), 'has_row_security', \
-                        row_security_active(t.oid), 'has_rules', relhasrules,
-    'has_triggers', EXISTS (SELECT FROM pg_catalog.pg_trigger WHERE tgrelid = ANY (ARRAY(TABLE \
-                        family)) AND NOT tgisinternal),
-    'has_insert_triggers', EXISTS (SELECT FROM pg_catalog.pg_trigger WHERE tgrelid = ANY \
-                        (ARRAY(TABLE family)) AND NOT tgisinternal AND tgtype & 7 = 7),
+        'name', (SELECT relname FROM pg_catalog.pg_class WHERE oid = indexrelid), \
+            'is_primary', indisprimary, 'is_immediate', indimmediate,
+        'columns', ARRAY(SELECT attname FROM unnest(indkey[:indnkeyatts - 1]) \
+            WITH ORDINALITY k (attnum, place) JOIN a USING (attnum) ORDER BY place)
+    ) FROM pg_catalog.pg_index WHERE indrelid = t.oid AND indisunique AND indisvalid \
+        AND indpred IS NULL AND indexprs IS NULL ORDER BY indexrelid),
+    'pages', (SELECT coalesce(sum(pg_relation_size(oid)), \
+        0)::int8 / current_setting('block_size')::int FROM family),
+    'has_children', (SELECT count(*) > 1 FROM family), \
+        'has_row_security', row_security_active(t.oid), 'has_rules', relhasrules,
+    'has_triggers', EXISTS (SELECT FROM pg_catalog.pg_trigger \
+        WHERE tgrelid = ANY (ARRAY(TABLE family)) AND NOT tgisinternal),
+    'has_insert_triggers', EXISTS (SELECT FROM pg_catalog.pg_trigger \
+        WHERE tgrelid = ANY (ARRAY(TABLE family)) AND NOT tgisinternal AND tgtype & 7 = 7),
     'is_readable', has_table_privilege(t.oid, 'SELECT'),
     'referenced_by', CASE WHEN relhastriggers THEN ARRAY(SELECT DISTINCT conrelid::regclass::text \
-                        FROM pg_catalog.pg_constraint
-        WHERE confrelid = t.oid AND conrelid <> ALL (ARRAY(TABLE family)) ORDER BY 1) ELSE '{}' \
-                        END,
-    'references_itself', EXISTS (SELECT FROM pg_catalog.pg_constraint WHERE conrelid = t.oid AND \
-                        confrelid = t.oid)
+        FROM pg_catalog.pg_constraint
+        WHERE confrelid = t.oid AND conrelid <> ALL (ARRAY(TABLE family)) ORDER BY 1) ELSE '{}' END,
+    'references_itself', EXISTS (SELECT FROM pg_catalog.pg_constraint \
+        WHERE conrelid = t.oid AND confrelid = t.oid)
 ), 'types', (SELECT coalesce(json_object_agg(y.oid, json_build_object(
-    'receive', coalesce((SELECT CASE WHEN prosrc = 'textrecv' THEN prosrc ELSE proname END FROM \
-                        pg_catalog.pg_proc WHERE oid = typreceive), ''),
+    'receive', coalesce((SELECT CASE WHEN prosrc = 'textrecv' THEN prosrc ELSE proname END \
+        FROM pg_catalog.pg_proc WHERE oid = typreceive), ''),
     'base', typbasetype::int8, 'base_modifier', typtypmod, 'element', typelem::int8,
-    'labels', CASE WHEN typtype = 'e' THEN ARRAY(SELECT enumlabel FROM pg_catalog.pg_enum WHERE \
-                        enumtypid = y.oid) END
+    'labels', CASE WHEN typtype = 'e' THEN ARRAY(SELECT enumlabel FROM pg_catalog.pg_enum \
+        WHERE enumtypid = y.oid) END
 )), '{}') FROM pg_catalog.pg_type y WHERE y.oid = ANY (ARRAY(TABLE used))))::text FROM t";
 
 impl Table {
@@ -133,7 +132,7 @@ impl Table {
     pub(crate) async fn with_oid(connection: &Connection, oid: u32) -> Result<Option<Self>> {
         let query = "SELECT json_build_object('schema', nspname, 'name', relname)::text
             FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = relnamespace \
-                     WHERE c.oid = $1";
+                WHERE c.oid = $1";
         match connection.json(query, &[(&oid, Type::OID)]).await? {
             Some(name) => Self::read(connection, &name).await,
             None => Ok(None),

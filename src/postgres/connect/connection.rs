@@ -29,15 +29,14 @@ pub(crate) const READ_COMMITTED: &str = "ISOLATION LEVEL READ COMMITTED";
 
 /// The statements that commit. The `SELECT` fails in an aborted transaction, where `COMMIT` alone
 /// would silently roll back. It also overrides `synchronous_commit = off`, so that an acknowledged commit survives a crash.
-pub(crate) const COMMIT: &str = "SELECT set_config('synchronous_commit', 'local', true) WHERE \
-                                 current_setting('synchronous_commit') = 'off'; COMMIT";
+pub(crate) const COMMIT: &str = "SELECT set_config('synchronous_commit', 'local', true) \
+    WHERE current_setting('synchronous_commit') = 'off'; COMMIT";
 
 /// A role's time limits suit an application's short transactions, and would fail every long load.
 /// In their place, keepalives have the server notice within a minute that our machine is gone.
-const LONG_TRANSACTION: &str = "SET LOCAL statement_timeout = 0; SET LOCAL \
-                                idle_in_transaction_session_timeout = 0; SET LOCAL \
-                                tcp_keepalives_idle = 30; SET LOCAL tcp_keepalives_interval = 10; \
-                                SET LOCAL tcp_keepalives_count = 3";
+const LONG_TRANSACTION: &str = "SET LOCAL statement_timeout = 0; \
+    SET LOCAL idle_in_transaction_session_timeout = 0; SET LOCAL tcp_keepalives_idle = 30; \
+    SET LOCAL tcp_keepalives_interval = 10; SET LOCAL tcp_keepalives_count = 3";
 
 /// The values of a query's `$1`, `$2` and so on, each with its type.
 pub(crate) type Parameters<'a> = &'a [(&'a (dyn ToSql + Sync), Type)];

@@ -131,8 +131,8 @@ impl Connection {
         lookout: Option<&Lookout>,
     ) -> Result<Try> {
         let one_try = format!(
-            "SAVEPOINT lock_try; SET LOCAL lock_timeout = {}; {statements}; SET LOCAL \
-             lock_timeout TO DEFAULT; RELEASE lock_try",
+            "SAVEPOINT lock_try; SET LOCAL lock_timeout = {}; {statements}; \
+             SET LOCAL lock_timeout TO DEFAULT; RELEASE lock_try",
             timeout.as_millis()
         );
         // The server names those in our way only while we wait.

@@ -35,16 +35,17 @@ pub(super) struct Backend {
 
 impl Backend {
     /// The query that describes the transaction which runs it.
-    pub(super) const QUERY: &str = "SELECT json_build_object('pid', pg_backend_pid(), 'transaction_start', extract(epoch \
-         FROM now())::text, 'server_start', extract(epoch FROM pg_postmaster_start_time())::text, \
-         'lock_timeout', extract(epoch FROM current_setting('lock_timeout')::interval), \
-         'deadlock_timeout', extract(epoch FROM current_setting('deadlock_timeout')::interval))";
+    pub(super) const QUERY: &str = "SELECT json_build_object('pid', pg_backend_pid(), \
+        'transaction_start', extract(epoch FROM now())::text, \
+        'server_start', extract(epoch FROM pg_postmaster_start_time())::text, \
+        'lock_timeout', extract(epoch FROM current_setting('lock_timeout')::interval), \
+        'deadlock_timeout', extract(epoch FROM current_setting('deadlock_timeout')::interval))";
 
     /// The statement that ends the process, if it is still in that very transaction.
     pub(super) fn termination(&self) -> String {
         format!(
-            "SELECT pg_terminate_backend(pid) FROM pg_catalog.pg_stat_activity WHERE pid = {} AND \
-             extract(epoch FROM xact_start) = {}",
+            "SELECT pg_terminate_backend(pid) FROM pg_catalog.pg_stat_activity \
+             WHERE pid = {} AND extract(epoch FROM xact_start) = {}",
             self.pid,
             literal(&self.transaction_start)
         )
@@ -138,38 +139,38 @@ pub(super) enum Activity {
 /// anything, and that is not new.
 const LOOK: &str = "
 WITH RECURSIVE own AS (
-    SELECT pid, wait_event_type FROM pg_catalog.pg_stat_activity WHERE CASE WHEN $1 IS NOT NULL \
-                    THEN pid = $1 ELSE
-        application_name = left($3, 63) AND usename = session_user AND datname = \
-                    current_database() AND state = 'active'
-        AND query_start BETWEEN now() - make_interval(secs => $4 + 5) AND now() - interval '50 ms' \
-                    END
+    SELECT pid, wait_event_type FROM pg_catalog.pg_stat_activity \
+        WHERE CASE WHEN $1 IS NOT NULL THEN pid = $1 ELSE
+        application_name = left($3, 63) AND usename = session_user \
+            AND datname = current_database() AND state = 'active'
+        AND query_start BETWEEN now() - make_interval(secs => $4 + 5) \
+            AND now() - interval '50 ms' END
 ), chain (holder, pid) AS (
-    SELECT holder, holder FROM own, unnest(pg_blocking_pids(pid)) holder WHERE wait_event_type = \
-                    'Lock'
+    SELECT holder, holder FROM own, unnest(pg_blocking_pids(pid)) holder \
+        WHERE wait_event_type = 'Lock'
     UNION SELECT holder, unnest(pg_blocking_pids(pid)) FROM chain
 ), holders AS (
     SELECT h.holder AS pid, usename AS role, application_name AS application, state,
         extract(epoch FROM now() - xact_start) AS transaction_seconds,
-        (SELECT min(virtualtransaction) FROM pg_catalog.pg_locks l WHERE l.pid = h.holder) AS \
-                    virtual_transaction,
+        (SELECT min(virtualtransaction) FROM pg_catalog.pg_locks l \
+            WHERE l.pid = h.holder) AS virtual_transaction,
         EXISTS (SELECT FROM chain WHERE holder = h.holder AND pid = $1) AS waits_for_us,
         CASE WHEN wait_event = 'ClientRead' AND xact_start IS NOT NULL AND EXISTS (
-            SELECT FROM pg_catalog.pg_locks l WHERE l.pid = a.pid AND locktype = 'advisory' AND \
-                    (classid, objid, objsubid) = ($5, $6, 2)
-        ) THEN concat(state_change, '/', (SELECT bytes_processed FROM \
-                    pg_catalog.pg_stat_progress_copy c WHERE c.pid = a.pid)) END AS last_heard,
-        CASE WHEN state LIKE 'idle%' THEN extract(epoch FROM now() - state_change) END AS \
-                    idle_seconds
-    FROM (SELECT DISTINCT holder FROM chain) h LEFT JOIN pg_catalog.pg_stat_activity a ON a.pid = \
-                    h.holder
+            SELECT FROM pg_catalog.pg_locks l WHERE l.pid = a.pid AND locktype = 'advisory' \
+                AND (classid, objid, objsubid) = ($5, $6, 2)
+        ) THEN concat(state_change, '/', (SELECT bytes_processed \
+            FROM pg_catalog.pg_stat_progress_copy c WHERE c.pid = a.pid)) END AS last_heard,
+        CASE WHEN state LIKE 'idle%' \
+            THEN extract(epoch FROM now() - state_change) END AS idle_seconds
+    FROM (SELECT DISTINCT holder FROM chain) h \
+        LEFT JOIN pg_catalog.pg_stat_activity a ON a.pid = h.holder
 )
 SELECT CASE
     WHEN extract(epoch FROM pg_postmaster_start_time())::text <> $2 THEN to_json(text 'unknown')
-    WHEN EXISTS (TABLE holders) THEN json_build_object('blocked', (SELECT json_agg(holders ORDER \
-                    BY pid) FROM holders))
-    WHEN EXISTS (SELECT FROM own WHERE wait_event_type IS DISTINCT FROM 'Client') THEN \
-                    to_json(text 'working')
+    WHEN EXISTS (TABLE holders) \
+        THEN json_build_object('blocked', (SELECT json_agg(holders ORDER BY pid) FROM holders))
+    WHEN EXISTS (SELECT FROM own WHERE wait_event_type IS DISTINCT FROM 'Client') \
+        THEN to_json(text 'working')
     ELSE to_json(text 'not_working') END::text";
 
 /// A second connection to the server of one that waits.

@@ -23,8 +23,8 @@ impl Connection {
         ));
         let result = work.await?;
         self.send(
-            "SET LOCAL work_mem TO DEFAULT; SET LOCAL maintenance_work_mem TO DEFAULT; SET LOCAL \
-             jit TO DEFAULT",
+            "SET LOCAL work_mem TO DEFAULT; SET LOCAL maintenance_work_mem TO DEFAULT; \
+             SET LOCAL jit TO DEFAULT",
         );
         Ok(result)
     }

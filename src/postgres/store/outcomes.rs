@@ -25,8 +25,8 @@ pub(crate) async fn fence(connection: &Connection, run_id: Uuid) -> Result<bool>
     ensure(connection).await?;
     let run_id = literal(run_id);
     let abort = format!(
-        "INSERT INTO pramen.runs (run_id, status) VALUES ({run_id}, 'aborted') ON CONFLICT DO \
-         NOTHING"
+        "INSERT INTO pramen.runs (run_id, status) VALUES ({run_id}, 'aborted') \
+         ON CONFLICT DO NOTHING"
     );
     connection.run(&abort).await?;
     let outcome = format!("SELECT status <> 'aborted' FROM pramen.runs WHERE run_id = {run_id}");

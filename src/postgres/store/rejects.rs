@@ -14,8 +14,8 @@ pub(crate) async fn add_rejects(
     target: &str,
     rejects: &[Reject],
 ) -> Result<()> {
-    let statement = "INSERT INTO pramen.rejects (run_id, target, reason, location, record) SELECT \
-                     $1::uuid, $2, * FROM unnest($3, $4, $5)";
+    let statement = "INSERT INTO pramen.rejects (run_id, target, reason, location, record) \
+        SELECT $1::uuid, $2, * FROM unnest($3, $4, $5)";
     for chunk in rejects.chunks(1000) {
         let texts = |read: fn(&Reject) -> Option<&str>| {
             chunk

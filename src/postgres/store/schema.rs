@@ -9,27 +9,28 @@ const FORMAT_VERSION: i64 = 1;
 /// The tables. A target is a `regclass`, which follows its table through a rename, and through a
 /// dump and restore.
 const DEFINITION: &str = "CREATE TABLE pramen.format (version integer PRIMARY KEY);
-CREATE TABLE pramen.runs (run_id uuid PRIMARY KEY, status text NOT NULL, decided_at timestamptz \
-     NOT NULL DEFAULT clock_timestamp());
-CREATE TABLE pramen.checkpoints (target regclass, checkpoint text COLLATE \"C\", unit text COLLATE \
-     \"C\", size bigint NOT NULL, tag text NOT NULL, run_id uuid NOT NULL, loaded_at timestamptz \
-     NOT NULL DEFAULT now(), PRIMARY KEY (target, checkpoint, unit));
-CREATE TABLE pramen.rejects (id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, run_id uuid NOT \
-     NULL, target text NOT NULL, reason text NOT NULL, location text, record text NOT NULL, \
-     rejected_at timestamptz NOT NULL DEFAULT now());
-CREATE TABLE pramen.answers (key bytea PRIMARY KEY CHECK (length(key) = 32), value bytea, error \
-     text, input_tokens bigint NOT NULL, output_tokens bigint NOT NULL, cost_usd float8 NOT NULL, \
-     function text NOT NULL, model text NOT NULL, recorded_at timestamptz NOT NULL);
+CREATE TABLE pramen.runs (run_id uuid PRIMARY KEY, status text NOT NULL, \
+    decided_at timestamptz NOT NULL DEFAULT clock_timestamp());
+CREATE TABLE pramen.checkpoints (target regclass, checkpoint text COLLATE \"C\", \
+    unit text COLLATE \"C\", size bigint NOT NULL, tag text NOT NULL, run_id uuid NOT NULL, \
+    loaded_at timestamptz NOT NULL DEFAULT now(), PRIMARY KEY (target, checkpoint, unit));
+CREATE TABLE pramen.rejects (id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, \
+    run_id uuid NOT NULL, target text NOT NULL, reason text NOT NULL, location text, \
+    record text NOT NULL, rejected_at timestamptz NOT NULL DEFAULT now());
+CREATE TABLE pramen.answers (key bytea PRIMARY KEY CHECK (length(key) = 32), \
+    value bytea, error text, input_tokens bigint NOT NULL, output_tokens bigint NOT NULL, \
+    cost_usd float8 NOT NULL, function text NOT NULL, model text NOT NULL, \
+    recorded_at timestamptz NOT NULL);
 CREATE TABLE pramen.batches (id text PRIMARY KEY, record text NOT NULL);
-CREATE TABLE pramen.batch_keys (key bytea PRIMARY KEY, batch text NOT NULL REFERENCES \
-     pramen.batches ON DELETE CASCADE);
-CREATE TABLE pramen.history (run_id uuid PRIMARY KEY, committed_at timestamptz NOT NULL DEFAULT \
-     clock_timestamp(), job text, author name NOT NULL DEFAULT current_user, databases integer \
-     NOT NULL, steps json NOT NULL, targets regclass[] NOT NULL, is_kept boolean NOT NULL DEFAULT \
-     true, undone_at timestamptz);
+CREATE TABLE pramen.batch_keys (key bytea PRIMARY KEY, \
+    batch text NOT NULL REFERENCES pramen.batches ON DELETE CASCADE);
+CREATE TABLE pramen.history (run_id uuid PRIMARY KEY, \
+    committed_at timestamptz NOT NULL DEFAULT clock_timestamp(), job text, \
+    author name NOT NULL DEFAULT current_user, databases integer NOT NULL, steps json NOT NULL, \
+    targets regclass[] NOT NULL, is_kept boolean NOT NULL DEFAULT true, undone_at timestamptz);
 CREATE INDEX ON pramen.history (committed_at) WHERE is_kept;
-CREATE TABLE pramen.run_journal (hash bigint, run_id uuid NOT NULL, step integer NOT NULL, target \
-     regclass NOT NULL, key text NOT NULL, prior text);
+CREATE TABLE pramen.run_journal (hash bigint, run_id uuid NOT NULL, step integer NOT NULL, \
+    target regclass NOT NULL, key text NOT NULL, prior text);
 CREATE INDEX ON pramen.run_journal (run_id);
 CREATE TABLE pramen.run_checkpoints (run_id uuid NOT NULL, prior pramen.checkpoints NOT NULL);
 ALTER TABLE pramen.run_journal REPLICA IDENTITY FULL;
@@ -39,8 +40,8 @@ ALTER TABLE pramen.run_checkpoints REPLICA IDENTITY FULL;";
 pub(crate) async fn exists(connection: &Connection) -> Result<bool> {
     // A plain query sees a schema that was committed a moment ago, which the server's caches may
     // not.
-    let query = "SELECT true FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = \
-                 relnamespace WHERE nspname = 'pramen' AND relname = 'format'";
+    let query = "SELECT true FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n \
+        ON n.oid = relnamespace WHERE nspname = 'pramen' AND relname = 'format'";
     if connection.value::<bool>(query, &[]).await?.is_none() {
         return Ok(false);
     }

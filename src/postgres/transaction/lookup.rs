@@ -27,10 +27,14 @@ impl Database {
 
     /// The tables that the role may use, except for partitions, and the server's and pramen's own.
     pub(crate) async fn tables(&self, run: &PostgresRun) -> Result<Vec<(TableName, Kind)>> {
-        const QUERY: &str = "SELECT json_agg(json_build_array(json_build_object('schema', nspname, 'name', relname), relkind) ORDER BY nspname, relname)::text
+        const QUERY: &str =
+            "SELECT json_agg(json_build_array(json_build_object('schema', nspname, \
+                 'name', relname), relkind) ORDER BY nspname, relname)::text
             FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = relnamespace
-            WHERE relkind IN ('r', 'p', 'v', 'm', 'f') AND NOT relispartition AND has_schema_privilege(n.oid, 'USAGE')
-            AND nspname !~ '^(pg_|information_schema$)' AND relname !~ '^_pramen_' AND (nspname <> 'pramen' OR relname = 'rejects')
+            WHERE relkind IN ('r', 'p', 'v', 'm', 'f') AND NOT relispartition \
+                AND has_schema_privilege(n.oid, 'USAGE')
+            AND nspname !~ '^(pg_|information_schema$)' AND relname !~ '^_pramen_' \
+                AND (nspname <> 'pramen' OR relname = 'rejects')
             HAVING count(*) > 0";
         run.with_connection(self, |connection| async move {
             Ok(connection.json(QUERY, &[]).await?.unwrap_or_default())

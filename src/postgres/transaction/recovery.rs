@@ -36,9 +36,14 @@ struct Leftovers {
 }
 
 const LEFTOVERS: &str = "SELECT json_build_object(
-    'prepared', ARRAY(SELECT gid FROM pg_catalog.pg_prepared_xacts WHERE database = current_database() AND gid LIKE 'pramen:%' AND pg_has_role(owner, 'USAGE')),
-    'tables', ARRAY(SELECT json_build_object('schema', (SELECT nspname FROM pg_catalog.pg_namespace WHERE oid = relnamespace), 'name', relname) FROM pg_catalog.pg_class
-        WHERE relname >= '_pramen_0' AND relname < '_pramen_g' AND relkind = 'r' AND relpersistence <> 't' AND pg_has_role(relowner, 'USAGE')))::text";
+    'prepared', ARRAY(SELECT gid FROM pg_catalog.pg_prepared_xacts \
+        WHERE database = current_database() AND gid LIKE 'pramen:%' \
+        AND pg_has_role(owner, 'USAGE')),
+    'tables', ARRAY(SELECT json_build_object('schema', (SELECT nspname \
+        FROM pg_catalog.pg_namespace WHERE oid = relnamespace), 'name', relname) \
+        FROM pg_catalog.pg_class
+        WHERE relname >= '_pramen_0' AND relname < '_pramen_g' AND relkind = 'r' \
+            AND relpersistence <> 't' AND pg_has_role(relowner, 'USAGE')))::text";
 
 /// Whether some transaction holds the run's liveness lock. A run that looks dead may not be, but
 /// the fence makes a wrong guess safe.

@@ -54,10 +54,10 @@ pub(crate) async fn has_committed(databases: &[Arc<Database>], witness: &str) ->
         // A number that the server has not reached was lost in a crash. One that it has forgotten
         // may have committed.
         let query = format!(
-            "SELECT CASE WHEN id >= pg_current_xact_id() THEN false WHEN pg_xact_status(id) IS \
-             DISTINCT FROM 'in progress'
-                THEN pg_xact_status(id) IS DISTINCT FROM 'aborted' END FROM (SELECT {}::xid8 AS \
-             id) own",
+            "SELECT CASE WHEN id >= pg_current_xact_id() THEN false \
+                 WHEN pg_xact_status(id) IS DISTINCT FROM 'in progress'
+                THEN pg_xact_status(id) IS DISTINCT FROM 'aborted' END \
+                    FROM (SELECT {}::xid8 AS id) own",
             literal(&witness.transaction_id)
         );
         connection.value(&query, &[]).await

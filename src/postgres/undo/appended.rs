@@ -31,8 +31,8 @@ impl Rollback<'_> {
         // Other writers are locked out. Unlike a `RETURNING` clause, a query of its own is run in
         // parallel.
         let query = format!(
-            "SELECT json_build_array(coalesce(sum({hash}), 0), bool_or({has_later_value}) IS \
-             TRUE)::text FROM {stamped}"
+            "SELECT json_build_array(coalesce(sum({hash}), 0), \
+             bool_or({has_later_value}) IS TRUE)::text FROM {stamped}"
         );
         let (sum, has_later_values): (i128, bool) =
             self.connection.json(&query, &[]).await?.unwrap_or_default();

@@ -262,16 +262,15 @@ impl Rollback<'_> {
         // run's record is in the way, that run takes over the earlier one, for its own undo.
         let priors = format!(
             "SELECT (prior).* FROM pramen.run_checkpoints WHERE {own}
-             AND NOT EXISTS (SELECT FROM pramen.history h WHERE h.run_id = (prior).run_id AND \
-             undone_at IS NOT NULL)"
+             AND NOT EXISTS (SELECT FROM pramen.history h \
+                 WHERE h.run_id = (prior).run_id AND undone_at IS NOT NULL)"
         );
         let rewind = format!(
             "DELETE FROM pramen.checkpoints WHERE {own};
-             INSERT INTO pramen.checkpoints {priors} ORDER BY loaded_at DESC ON CONFLICT DO \
-             NOTHING;
+             INSERT INTO pramen.checkpoints {priors} ORDER BY loaded_at DESC ON CONFLICT DO NOTHING;
              INSERT INTO pramen.run_checkpoints SELECT c.run_id, ROW(p.*)::pramen.checkpoints
-                 FROM ({priors}) p JOIN pramen.checkpoints c USING (target, checkpoint, unit) JOIN \
-             pramen.history h ON h.run_id = c.run_id
+                 FROM ({priors}) p JOIN pramen.checkpoints c USING (target, checkpoint, unit) \
+                     JOIN pramen.history h ON h.run_id = c.run_id
                  WHERE c.run_id <> p.run_id AND is_kept;
              DELETE FROM pramen.rejects WHERE {own};
              UPDATE pramen.history SET undone_at = clock_timestamp() WHERE {own}"

@@ -13,18 +13,18 @@ use crate::postgres::connect::Connection;
 /// The query for the [`Cascades`] of the table `$1`. With `$2`, it has triggers, so its own rows
 /// are counted too.
 const COUNTS: &str = "
-WITH family AS (SELECT $1::regclass AS id UNION SELECT relid FROM pg_partition_tree($1)), counts \
-                      AS (
-    SELECT id::text AS name, id IN (TABLE family) AS is_own, pg_stat_get_xact_tuples_updated(id) + \
-                      pg_stat_get_xact_tuples_deleted(id) AS rows
+WITH family AS (SELECT $1::regclass AS id UNION SELECT relid FROM pg_partition_tree($1)), \
+    counts AS (
+    SELECT id::text AS name, id IN (TABLE family) AS is_own, \
+        pg_stat_get_xact_tuples_updated(id) + pg_stat_get_xact_tuples_deleted(id) AS rows
     FROM (SELECT DISTINCT conrelid::regclass AS id FROM pg_catalog.pg_constraint
-          WHERE confrelid IN (TABLE family) AND (confdeltype IN ('c', 'n', 'd') OR confupdtype IN \
-                      ('c', 'n', 'd'))
+          WHERE confrelid IN (TABLE family) \
+              AND (confdeltype IN ('c', 'n', 'd') OR confupdtype IN ('c', 'n', 'd'))
           UNION SELECT id FROM family WHERE $2) reachable)
-SELECT json_build_object('are_kept', current_setting('track_counts')::bool, 'own', (SELECT \
-                      sum(rows) FROM counts WHERE is_own),
-    'others', (SELECT coalesce(json_object_agg(name, rows), '{}') FROM counts WHERE NOT \
-                      is_own))::text";
+SELECT json_build_object('are_kept', current_setting('track_counts')::bool, \
+    'own', (SELECT sum(rows) FROM counts WHERE is_own),
+    'others', (SELECT coalesce(json_object_agg(name, rows), '{}') FROM counts \
+        WHERE NOT is_own))::text";
 
 /// The rows updated or deleted so far in the tables that a change to one table can cascade into.
 #[derive(Debug, Default, Deserialize)]

@@ -21,17 +21,17 @@ use crate::sql::quote::{Ident, list, literal};
 const LATER_RUNS: &str = "
 WITH family AS (SELECT $1::regclass AS id UNION SELECT relid FROM pg_partition_tree($1)),
 own AS (SELECT committed_at FROM pramen.history WHERE run_id = $2::uuid),
-loaded AS (SELECT run_id, max(loaded_at) AS loaded_at FROM pramen.checkpoints WHERE target IN \
-                          (TABLE family) GROUP BY run_id)
+loaded AS (SELECT run_id, max(loaded_at) AS loaded_at FROM pramen.checkpoints \
+    WHERE target IN (TABLE family) GROUP BY run_id)
 SELECT json_agg(json_build_object(
     'run_id', run_id, 'has_checkpoints', loaded_at IS NOT NULL, 'is_kept', is_kept IS TRUE, \
-                          'steps', steps,
-    'is_here', ARRAY(SELECT target IN (TABLE family) FROM unnest(targets) WITH ORDINALITY t \
-                          (target, place) ORDER BY place)))::text
-FROM loaded FULL JOIN (SELECT * FROM pramen.history WHERE targets && ARRAY(TABLE family)) h USING \
-                          (run_id) LEFT JOIN pramen.runs USING (run_id)
-WHERE run_id <> $2::uuid AND undone_at IS NULL AND coalesce(committed_at, decided_at, loaded_at) > \
-                          (TABLE own)";
+        'steps', steps,
+    'is_here', ARRAY(SELECT target IN (TABLE family) \
+        FROM unnest(targets) WITH ORDINALITY t (target, place) ORDER BY place)))::text
+FROM loaded FULL JOIN (SELECT * FROM pramen.history WHERE targets && ARRAY(TABLE family)) h \
+    USING (run_id) LEFT JOIN pramen.runs USING (run_id)
+WHERE run_id <> $2::uuid AND undone_at IS NULL \
+    AND coalesce(committed_at, decided_at, loaded_at) > (TABLE own)";
 
 /// A row of [`LATER_RUNS`].
 #[derive(Deserialize)]
@@ -191,14 +191,13 @@ impl Rollback<'_> {
         let own = match &step.record {
             Record::Journaled { key: own, .. } if own == key => {
                 format!(
-                    "SELECT key FROM pramen.run_journal WHERE run_id = {run_id} AND step = \
-                     {number}"
+                    "SELECT key FROM pramen.run_journal WHERE run_id = {run_id} AND step = {number}"
                 )
             }
             Record::Stamped if key.iter().all(|name| table.column(name).is_ok()) => {
                 format!(
-                    "SELECT {} COLLATE \"default\" FROM {} t WHERE {STAMP} = {run_id} AND EXISTS \
-                     ({claimed})",
+                    "SELECT {} COLLATE \"default\" FROM {} t \
+                     WHERE {STAMP} = {run_id} AND EXISTS ({claimed})",
                     row_text("t", key),
                     table.name
                 )

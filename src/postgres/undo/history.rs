@@ -76,12 +76,12 @@ impl Entry {
         let query = format!(
             "SELECT json_agg(e)::text FROM (
                 SELECT run_id, coalesce(committed_at, decided_at) AS committed_at, job, \
-             coalesce(databases, 1) AS databases, steps,
-                    coalesce(targets::oid[]::int8[], '{{}}') AS targets, undone_at IS NOT NULL AS \
-             is_undone, is_kept IS TRUE AS is_kept,
+                    coalesce(databases, 1) AS databases, steps,
+                    coalesce(targets::oid[]::int8[], '{{}}') AS targets, \
+                        undone_at IS NOT NULL AS is_undone, is_kept IS TRUE AS is_kept,
                     row_number() OVER (ORDER BY coalesce(committed_at, decided_at) DESC) AS age
-                FROM pramen.history FULL JOIN (SELECT * FROM pramen.runs WHERE status = \
-             'committed') r USING (run_id) WHERE {condition}
+                FROM pramen.history FULL JOIN (SELECT * FROM pramen.runs \
+                    WHERE status = 'committed') r USING (run_id) WHERE {condition}
             ) e WHERE is_kept OR age <= {MAX_LISTED}"
         );
         Ok(connection.json(&query, &[]).await?.unwrap_or_default())
@@ -197,8 +197,7 @@ pub(super) async fn discard(connection: &Connection, run_id: Uuid) -> Result<()>
         .collect();
     connection
         .run(&format!(
-            "{drops} DELETE FROM pramen.run_journal {own}; DELETE FROM pramen.run_checkpoints \
-             {own}"
+            "{drops} DELETE FROM pramen.run_journal {own}; DELETE FROM pramen.run_checkpoints {own}"
         ))
         .await
         .map(drop)

@@ -65,8 +65,8 @@ impl Journal {
     pub(crate) fn capture(&self, target: &TargetName, condition: &str) -> String {
         let own = target.qualifier();
         format!(
-            "INSERT INTO {} SELECT {own}.* FROM {target} WHERE {condition} FOR NO KEY UPDATE OF \
-             {own}",
+            "INSERT INTO {} SELECT {own}.* FROM {target} \
+             WHERE {condition} FOR NO KEY UPDATE OF {own}",
             self.before
         )
     }
@@ -121,7 +121,7 @@ impl Journal {
         let insert = format!(
             "ANALYZE {after} ({});
              INSERT INTO pramen.run_journal (run_id, step, target, key) SELECT {}, {}, {}::oid, {} \
-             FROM {matched}
+                 FROM {matched}
              WHERE NOT EXISTS (SELECT FROM {after} a WHERE {})",
             list(key),
             literal(transaction.run_id),
@@ -153,9 +153,9 @@ impl Journal {
         if self.is_in_doubt.load(Ordering::Relaxed) {
             let key = list(key);
             let reread = format!(
-                "WITH returned AS (DELETE FROM {after} RETURNING {key}) INSERT INTO {after} \
-                 SELECT * FROM {} WHERE ({key}) IN (TABLE returned UNION SELECT {key} FROM \
-                 {before})",
+                "WITH returned AS (DELETE FROM {after} RETURNING {key}) \
+                 INSERT INTO {after} SELECT * FROM {} \
+                 WHERE ({key}) IN (TABLE returned UNION SELECT {key} FROM {before})",
                 table.name
             );
             transaction.connection.run(&reread).await?;
@@ -191,16 +191,16 @@ impl Journal {
         let hash = row_hash("a", names());
         let matches = same_key("a", "b", key);
         let insert = format!(
-            "INSERT INTO pramen.run_journal (run_id, step, target, key, prior, hash) SELECT {}, \
-             {step}, {}::oid",
+            "INSERT INTO pramen.run_journal (run_id, step, target, key, prior, hash) \
+             SELECT {}, {step}, {}::oid",
             literal(transaction.run_id),
             table.oid
         );
         let entries = format!(
             "{insert}, {}, {}, CASE WHEN a.tableoid IS NOT NULL THEN {hash} END FROM {before} b \
-             LEFT JOIN {after} a ON {matches};
-             {insert}, {}, NULL, {hash} FROM {after} a WHERE NOT EXISTS (SELECT FROM {before} b \
-             WHERE {matches});
+                 LEFT JOIN {after} a ON {matches};
+             {insert}, {}, NULL, {hash} FROM {after} a \
+                 WHERE NOT EXISTS (SELECT FROM {before} b WHERE {matches});
              DROP TABLE {before}, {after}",
             row_text("b", key),
             row_text("b", names()),

@@ -56,8 +56,8 @@ impl Entries<'_> {
             "CREATE TEMPORARY TABLE _pramen_row AS SELECT {} FROM {table} LIMIT 0;
              CREATE TEMPORARY TABLE _pramen_key AS SELECT {} FROM {table} LIMIT 0;
              CREATE TEMPORARY TABLE _pramen_entries AS SELECT {} key, prior, was_there, hash FROM (
-                 SELECT key, key::pg_temp._pramen_key AS typed, prior::pg_temp._pramen_row, prior \
-             IS NOT NULL AS was_there, hash
+                 SELECT key, key::pg_temp._pramen_key AS typed, prior::pg_temp._pramen_row, \
+                     prior IS NOT NULL AS was_there, hash
                  FROM pramen.run_journal WHERE {condition} OFFSET 0) j;
              ANALYZE {ENTRIES} ({})",
             list(self.names()),
@@ -73,11 +73,11 @@ impl Entries<'_> {
     fn conflicts(&self) -> String {
         let has_more = has_later_value(self.table, self.columns);
         format!(
-            "SELECT concat_ws(', ', {}), CASE WHEN t.tableoid IS NULL THEN 'deleted' WHEN e.hash \
-             IS NULL THEN 'added again' ELSE 'changed' END, count(*) OVER ()
+            "SELECT concat_ws(', ', {}), CASE WHEN t.tableoid IS NULL THEN 'deleted' \
+                 WHEN e.hash IS NULL THEN 'added again' ELSE 'changed' END, count(*) OVER ()
              FROM {ENTRIES} e LEFT JOIN {} t ON {}
-             WHERE CASE WHEN t.tableoid IS NOT NULL THEN {} END IS DISTINCT FROM e.hash OR (NOT \
-             e.was_there AND {has_more}) ORDER BY 1 LIMIT {MAX_KEYS_NAMED}",
+             WHERE CASE WHEN t.tableoid IS NOT NULL THEN {} END IS DISTINCT FROM e.hash \
+                 OR (NOT e.was_there AND {has_more}) ORDER BY 1 LIMIT {MAX_KEYS_NAMED}",
             list(
                 self.key_columns()
                     .map(|own| format!("e.{own}"))
@@ -125,14 +125,14 @@ impl Entries<'_> {
             )
         };
         format!(
-            "WITH deleted AS (DELETE FROM {table} t USING {ENTRIES} e WHERE {matches} AND NOT \
-             ({stays}) RETURNING 1), updated AS ({update}),
-             missing AS (SELECT prior FROM {ENTRIES} e WHERE was_there AND NOT EXISTS (SELECT FROM \
-             {table} t WHERE {matches} AND {stays})),
+            "WITH deleted AS (DELETE FROM {table} t USING {ENTRIES} e \
+                 WHERE {matches} AND NOT ({stays}) RETURNING 1), updated AS ({update}),
+             missing AS (SELECT prior FROM {ENTRIES} e WHERE was_there AND NOT EXISTS \
+                 (SELECT FROM {table} t WHERE {matches} AND {stays})),
              inserted AS (INSERT INTO {table} ({}) OVERRIDING SYSTEM VALUE SELECT {} FROM missing \
-             RETURNING 1)
-             SELECT ARRAY[(SELECT count(*) FROM deleted) + (SELECT count(*) FROM updated), (SELECT \
-             count(*) FROM missing) - (SELECT count(*) FROM inserted)]",
+                 RETURNING 1)
+             SELECT ARRAY[(SELECT count(*) FROM deleted) + (SELECT count(*) FROM updated), \
+                 (SELECT count(*) FROM missing) - (SELECT count(*) FROM inserted)]",
             list(&writable),
             qualified("(prior)", writable.iter().copied()),
         )
@@ -212,8 +212,8 @@ impl Rollback<'_> {
         // What a trigger makes of a restored row, such as a new `updated_at`, is no conflict for
         // the write before.
         let accept = format!(
-            "UPDATE pramen.run_journal j SET hash = {now} FROM {both} WHERE j.target = \
-             {}::oid AND j.key = e.key AND j.hash = {before} AND {now} <> {before}",
+            "UPDATE pramen.run_journal j SET hash = {now} FROM {both} WHERE j.target = {}::oid \
+             AND j.key = e.key AND j.hash = {before} AND {now} <> {before}",
             table.oid
         );
         self.connection.run(&accept).await?;

@@ -65,8 +65,8 @@ impl Rollback<'_> {
     ) -> Result<()> {
         if columns.iter().any(|(name, _)| name.as_str() == STAMP) {
             let query = format!(
-                "SELECT run_id::text FROM pramen.history WHERE undone_at IS NOT NULL AND run_id \
-                 IN ({stamps})"
+                "SELECT run_id::text FROM pramen.history \
+                 WHERE undone_at IS NOT NULL AND run_id IN ({stamps})"
             );
             for run_id in self.connection.column::<String>(&query, &[]).await? {
                 self.conflict(

@@ -63,9 +63,9 @@ pub(super) fn has_later_value(table: &Table, columns: &Columns) -> String {
     let added = names.filter(|name| !columns.iter().any(|(known, _)| known == *name));
     let has_value = |name: &Ident| {
         format!(
-            "num_nonnulls(t.{name}) > 0 AND ARRAY[t.{name}]::text IS DISTINCT FROM (SELECT \
-             attmissingval::text FROM pg_catalog.pg_attribute WHERE attrelid = {} AND attname = \
-             {})",
+            "num_nonnulls(t.{name}) > 0 AND ARRAY[t.{name}]::text IS DISTINCT FROM \
+             (SELECT attmissingval::text FROM pg_catalog.pg_attribute \
+             WHERE attrelid = {} AND attname = {})",
             table.oid,
             literal(name.as_str())
         )

@@ -36,8 +36,8 @@ pub(crate) async fn seal(run: &PostgresRun, job: Option<&str>, keep_runs: u32) -
         let mut steps = transaction.steps.lock().clone();
         fingerprint_replaced_tables(connection, &mut steps).await?;
         let insert = format!(
-            "INSERT INTO pramen.history (run_id, job, databases, steps, targets) VALUES ({}, $1, \
-             {}, $2::json, '{{{}}}')",
+            "INSERT INTO pramen.history (run_id, job, databases, steps, targets) \
+             VALUES ({}, $1, {}, $2::json, '{{{}}}')",
             literal(run.id),
             transactions.len(),
             list(steps.iter().map(|step| step.oid)),
@@ -74,10 +74,10 @@ async fn fingerprint_replaced_tables(connection: &Connection, steps: &mut [Step]
 /// records only, and never waits for a run that is doing the same.
 async fn discard_expired(connection: &Connection, keep_runs: u32) -> Result<()> {
     let query = format!(
-        "SELECT json_agg(run_id)::text FROM (SELECT run_id FROM pramen.history WHERE is_kept \
-         AND run_id IN (
-                SELECT run_id FROM pramen.history WHERE is_kept AND author = current_user ORDER BY \
-         committed_at DESC OFFSET {keep_runs}
+        "SELECT json_agg(run_id)::text \
+             FROM (SELECT run_id FROM pramen.history WHERE is_kept AND run_id IN (
+                SELECT run_id FROM pramen.history WHERE is_kept AND author = current_user \
+                    ORDER BY committed_at DESC OFFSET {keep_runs}
             ) FOR UPDATE SKIP LOCKED) old"
     );
     let expired: Vec<Uuid> = connection.json(&query, &[]).await?.unwrap_or_default();

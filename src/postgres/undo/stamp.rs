@@ -14,12 +14,12 @@ use crate::postgres::transaction::{PostgresRun, Transaction, Undoable};
 /// The name of the table `$1`, if the role can add a column to it without harm. A subscriber would
 /// stop at a column that it lacks, and a trigger may copy whole rows elsewhere.
 const STAMPABLE: &str = "
-SELECT c.oid::regclass::text FROM pg_catalog.pg_class c WHERE c.oid = $1 AND pg_has_role(relowner, \
-                         'USAGE') AND reloftype = 0
-AND NOT EXISTS (SELECT FROM pg_catalog.pg_trigger WHERE NOT tgisinternal AND c.oid IN (tgrelid, \
-                         pg_partition_root(tgrelid)))
-AND NOT EXISTS (SELECT FROM pg_catalog.pg_publication_tables p, format('%I.%I', schemaname, \
-                         tablename) name
+SELECT c.oid::regclass::text FROM pg_catalog.pg_class c \
+    WHERE c.oid = $1 AND pg_has_role(relowner, 'USAGE') AND reloftype = 0
+AND NOT EXISTS (SELECT FROM pg_catalog.pg_trigger \
+    WHERE NOT tgisinternal AND c.oid IN (tgrelid, pg_partition_root(tgrelid)))
+AND NOT EXISTS (SELECT FROM pg_catalog.pg_publication_tables p, \
+    format('%I.%I', schemaname, tablename) name
                 WHERE to_regclass(name) = c.oid OR pg_partition_root(to_regclass(name)) = c.oid)";
 
 /// Before an append: adds the column [`STAMP`] to `table`, if it needs one and can have it. Returns

@@ -172,8 +172,8 @@ fn finalize(table: Arc<Table>, stage: Option<Stage>) -> Finalizer {
                 alias: None,
             };
             let insert = format!(
-                "INSERT INTO {target} ({columns}) OVERRIDING SYSTEM VALUE SELECT {columns} FROM \
-                 {stage}"
+                "INSERT INTO {target} ({columns}) OVERRIDING SYSTEM VALUE SELECT {columns} \
+                 FROM {stage}"
             );
             let journaled = writer
                 .recording

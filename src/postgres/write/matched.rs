@@ -89,8 +89,8 @@ impl Matched<'_> {
         let delete = |tables: &str, is_its_record: &str| {
             format!(
                 "WITH dropped AS (DELETE FROM {} s USING {tables} WHERE {} AND {is_its_record} \
-                 AND c.size > {first} RETURNING c.size < {last} AS is_between) SELECT true FROM \
-                 dropped WHERE is_between LIMIT 1",
+                 AND c.size > {first} RETURNING c.size < {last} AS is_between) SELECT true \
+                 FROM dropped WHERE is_between LIMIT 1",
                 self.stage,
                 self.is_record(sequence),
             )
@@ -148,9 +148,9 @@ impl Matched<'_> {
         if sequence.may_overtake {
             let record = format!(
                 "INSERT INTO pramen.checkpoints (target, checkpoint, unit, size, tag, run_id) \
-                 SELECT {}::oid, {}, {}, max({}), '', {}::uuid FROM {matched} GROUP BY 3 ON \
-                 CONFLICT (target, checkpoint, unit) DO UPDATE SET size = excluded.size, run_id = \
-                 excluded.run_id, loaded_at = now()",
+                 SELECT {}::oid, {}, {}, max({}), '', {}::uuid FROM {matched} GROUP BY 3 \
+                 ON CONFLICT (target, checkpoint, unit) DO UPDATE \
+                 SET size = excluded.size, run_id = excluded.run_id, loaded_at = now()",
                 self.table.oid,
                 literal(&sequence.checkpoint),
                 self.unit(),

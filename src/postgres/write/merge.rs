@@ -235,8 +235,8 @@ impl Merge<'_> {
                 .is_err_and(|error| has_code(error, &SqlState::UNIQUE_VIOLATION))
         {
             let raced = format!(
-                "ROLLBACK TO merge; RELEASE merge; SELECT FROM {work} {ROW} JOIN {target} ON {} \
-                 WHERE {VERSION} IS NULL LIMIT 1",
+                "ROLLBACK TO merge; RELEASE merge; \
+                 SELECT FROM {work} {ROW} JOIN {target} ON {} WHERE {VERSION} IS NULL LIMIT 1",
                 self.matches()
             );
             if self.writer.transaction.execute(&raced).await? > 0 {
@@ -292,8 +292,8 @@ impl Merge<'_> {
             " AND ",
         );
         let mark = format!(
-            "UPDATE {work} {ROW} SET {IS_MISSED} = true WHERE {count} < {due} AND NOT EXISTS \
-             (SELECT FROM {written} WHERE {is_written})"
+            "UPDATE {work} {ROW} SET {IS_MISSED} = true \
+             WHERE {count} < {due} AND NOT EXISTS (SELECT FROM {written} WHERE {is_written})"
         );
         let keep = match self.writer.recording.journal() {
             Some(journal) => format!(", _pramen_kept AS ({})", journal.keep_written(written)),
@@ -338,8 +338,8 @@ impl Merge<'_> {
                 .map(|(name, value)| format!("{name} = {value}")),
         );
         format!(
-            "UPDATE {target} SET {values}{} FROM {} WHERE {VERSION} IS NOT NULL AND {} AND \
-             {may_update} AND CASE WHEN {own}.xmin = {VERSION} THEN true ELSE {changes} END \
+            "UPDATE {target} SET {values}{} FROM {} WHERE {VERSION} IS NOT NULL AND {} \
+             AND {may_update} AND CASE WHEN {own}.xmin = {VERSION} THEN true ELSE {changes} END \
              RETURNING {}",
             stamp_assignment(table, &self.writer.run),
             self.with_excluded(work),
@@ -359,8 +359,8 @@ impl Merge<'_> {
         // In key order, the index is filled page by page, and two upserts cannot deadlock over new
         // keys.
         format!(
-            "INSERT INTO {target} ({columns}) OVERRIDING SYSTEM VALUE SELECT {columns} FROM \
-             {work} WHERE {VERSION} IS NULL ORDER BY {} {on_conflict} RETURNING {}",
+            "INSERT INTO {target} ({columns}) OVERRIDING SYSTEM VALUE SELECT {columns} FROM {work} \
+             WHERE {VERSION} IS NULL ORDER BY {} {on_conflict} RETURNING {}",
             list(keys),
             self.returned(self.target()),
             columns = list(self.writer.columns()),

@@ -135,10 +135,11 @@ impl SharedStage {
     /// this leaves.
     pub(crate) async fn discard(&self, database: &Database) {
         let statements = format!(
-            "SELECT pg_terminate_backend(pid) FROM pg_catalog.pg_locks JOIN \
-             pg_catalog.pg_stat_activity a USING (pid)
-             WHERE relation = to_regclass({}) AND database = datid AND datname = \
-             current_database() AND mode = 'RowExclusiveLock' AND usename = session_user;
+            "SELECT pg_terminate_backend(pid) FROM pg_catalog.pg_locks \
+                 JOIN pg_catalog.pg_stat_activity a USING (pid)
+             WHERE relation = to_regclass({}) AND database = datid \
+                 AND datname = current_database() AND mode = 'RowExclusiveLock' \
+                 AND usename = session_user;
              SET LOCAL lock_timeout = '2s'; DROP TABLE IF EXISTS {}",
             literal(self.table.to_string()),
             self.table

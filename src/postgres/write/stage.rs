@@ -53,8 +53,9 @@ impl StagedType {
             // An array may be written as JSON, or in PostgreSQL's own way, which may start with
             // bounds.
             (PgType::Text(_), true) => format!(
-                "CASE WHEN {name} ~ '^[[:space:]]*[[](?!-?[0-9]+:)' THEN ARRAY(SELECT \
-                 jsonb_array_elements_text({name}::jsonb))::{target} ELSE {name}::{target} END"
+                "CASE WHEN {name} ~ '^[[:space:]]*[[](?!-?[0-9]+:)' \
+                 THEN ARRAY(SELECT jsonb_array_elements_text({name}::jsonb))::{target} \
+                 ELSE {name}::{target} END"
             ),
             _ => format!("{name}::{target}"),
         }
@@ -182,8 +183,8 @@ impl Stage {
         );
         let connection = &writer.transaction.connection;
         let statements = format!(
-            "SAVEPOINT parse; INSERT INTO {parsed} SELECT {all} FROM {self}; RELEASE \
-             parse; DROP TABLE {self}"
+            "SAVEPOINT parse; INSERT INTO {parsed} SELECT {all} FROM {self}; RELEASE parse; \
+             DROP TABLE {self}"
         );
         let parse = async {
             let outcome = connection.run(&statements).await;
@@ -293,13 +294,13 @@ impl Stage {
             Winner::Last => format!("ORDER BY {ARRIVAL} DESC"),
         };
         let ranked = format!(
-            "SELECT ctid AS place, row_number() OVER (PARTITION BY {key} {order}) AS rank FROM \
-             {self}"
+            "SELECT ctid AS place, row_number() OVER (PARTITION BY {key} {order}) AS rank \
+             FROM {self}"
         );
         connection
             .run(&format!(
-                "DELETE FROM {self} doomed USING ({ranked}) ranked WHERE doomed.ctid = \
-                 ranked.place AND ranked.rank > 1"
+                "DELETE FROM {self} doomed USING ({ranked}) ranked \
+                 WHERE doomed.ctid = ranked.place AND ranked.rank > 1"
             ))
             .await
             .map(drop)
@@ -326,8 +327,8 @@ impl Stage {
             ));
         }
         let differing = format!(
-            "SELECT concat_ws(', ', {}) FROM {target}, {self} {alias} WHERE {condition} AND \
-             (SELECT {} {matches}) LIMIT 1",
+            "SELECT concat_ws(', ', {}) FROM {target}, {self} {alias} \
+             WHERE {condition} AND (SELECT {} {matches}) LIMIT 1",
             qualified(&alias.to_string(), keys),
             rows_differ(&alias.to_string(), writer)
         );
@@ -375,8 +376,8 @@ fn differing_rows(keys: &[Ident], value: &str, winner: Winner) -> Error {
 /// a join on keys.
 pub(super) fn analyze(table: &str, columns: &str) -> String {
     format!(
-        "SET LOCAL default_statistics_target = 10; ANALYZE {table} ({columns}); SET LOCAL \
-         default_statistics_target TO DEFAULT"
+        "SET LOCAL default_statistics_target = 10; ANALYZE {table} ({columns}); \
+         SET LOCAL default_statistics_target TO DEFAULT"
     )
 }
 

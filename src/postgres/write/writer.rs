@@ -101,8 +101,8 @@ impl Writer {
                 continue;
             };
             let query = format!(
-                "SELECT max::text FROM (SELECT max({}) FROM {}) m WHERE max > \
-                 coalesce(pg_sequence_last_value({sequence}), 0)",
+                "SELECT max::text FROM (SELECT max({}) FROM {}) m \
+                 WHERE max > coalesce(pg_sequence_last_value({sequence}), 0)",
                 column.name, table.name
             );
             if let Some(largest) = self
