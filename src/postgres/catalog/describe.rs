@@ -67,8 +67,8 @@ SELECT json_build_object('table', json_build_object(
             WITH ORDINALITY k (attnum, place) JOIN a USING (attnum) ORDER BY place)
     ) FROM pg_catalog.pg_index WHERE indrelid = t.oid AND indisunique AND indisvalid \
         AND indpred IS NULL AND indexprs IS NULL ORDER BY indexrelid),
-    'pages', (SELECT coalesce(sum(pg_relation_size(oid)), \
-        0)::int8 / current_setting('block_size')::int FROM family),
+    'pages', (SELECT coalesce(sum(pg_relation_size(oid)), 0)::int8 \
+        / current_setting('block_size')::int FROM family),
     'has_children', (SELECT count(*) > 1 FROM family), \
         'has_row_security', row_security_active(t.oid), 'has_rules', relhasrules,
     'has_triggers', EXISTS (SELECT FROM pg_catalog.pg_trigger \

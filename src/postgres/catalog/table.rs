@@ -203,6 +203,7 @@ impl Table {
         .about(name, names())
     }
 
+    /// Whether `column` is part of the table's primary key.
     pub(crate) fn is_in_primary_key(&self, column: &Column) -> bool {
         self.keys
             .iter()

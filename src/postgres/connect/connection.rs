@@ -28,7 +28,8 @@ pub(crate) const SHUTDOWN_GRACE: Duration = Duration::from_millis(400);
 pub(crate) const READ_COMMITTED: &str = "ISOLATION LEVEL READ COMMITTED";
 
 /// The statements that commit. The `SELECT` fails in an aborted transaction, where `COMMIT` alone
-/// would silently roll back. It also overrides `synchronous_commit = off`, so that an acknowledged commit survives a crash.
+/// would silently roll back. It also overrides `synchronous_commit = off`, so that an acknowledged
+/// commit survives a crash.
 pub(crate) const COMMIT: &str = "SELECT set_config('synchronous_commit', 'local', true) \
     WHERE current_setting('synchronous_commit') = 'off'; COMMIT";
 

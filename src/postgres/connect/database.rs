@@ -224,7 +224,7 @@ impl Database {
             'max_prepared_transactions', current_setting('max_prepared_transactions')::int,
             'publishes_all', EXISTS (SELECT FROM pg_catalog.pg_publication WHERE puballtables),
             'instance', concat(extract(epoch FROM pg_postmaster_start_time()), '/', \
-                current_database()))::text";
+                             current_database()))::text";
         let no_answer = || Error::external(Fault::Protocol, "the server did not describe itself");
         if let Some(facts) = self.facts.get() {
             return Ok(facts);
@@ -266,7 +266,8 @@ impl Database {
 /// A name for the database that `connection` reaches, which outlives restarts and changes of
 /// address.
 pub(crate) async fn database_identity(connection: &Connection) -> Result<String> {
-    let query = "SELECT concat(system_identifier, '.', d.oid) FROM pg_catalog.pg_control_system(), \
-        pg_catalog.pg_database d WHERE datname = current_database()";
+    let query = "SELECT concat(system_identifier, '.', d.oid) FROM \
+                 pg_catalog.pg_control_system(), pg_catalog.pg_database d WHERE datname = \
+                 current_database()";
     Ok(connection.value(query, &[]).await?.unwrap_or_default())
 }

@@ -264,8 +264,8 @@ impl Readers {
         connection.ok_or_else(|| Error::internal("a scan has lost its queue of connections"))
     }
 
-    /// Frees the `connection` of a piece that is read. After the last piece, all the connections end
-    /// their transactions and go back to the pool.
+    /// Frees the `connection` of a piece that is read. After the last piece, all the connections
+    /// end their transactions and go back to the pool.
     async fn finished(&self, connection: Arc<Connection>) -> Result<()> {
         let _ = self.free.send(connection);
         if self.pieces_left.fetch_sub(1, Ordering::AcqRel) == 1 {

@@ -150,7 +150,10 @@ mod tests {
             rows: 5,
             ..Step::new(0, "t0".to_owned(), Act::Upsert, record)
         }];
-        let stored = r#"[{"table":"t0","act":"upsert","rows":5,"record":{"kind":"journaled","columns":[["id","integer"]],"key":["id"]}}]"#;
+        let stored = concat!(
+            r#"[{"table":"t0","act":"upsert","rows":5,"#,
+            r#""record":{"kind":"journaled","columns":[["id","integer"]],"key":["id"]}}]"#,
+        );
         assert_eq!(serde_json::from_str::<Vec<Step>>(stored).unwrap(), steps);
     }
 }

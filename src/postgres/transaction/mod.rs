@@ -67,8 +67,8 @@ impl Transaction {
     pub(crate) async fn ensure_store(&self) -> Result<()> {
         if !self.has_store.load(Ordering::Relaxed) {
             if !store::exists(&self.connection).await? {
-                // A second connection commits it at once. If there is none, as behind a full pooler, or
-                // if that fails, it is made in this transaction.
+                // A second connection commits it at once. If there is none, as behind a full
+                // pooler, or if that fails, it is made in this transaction.
                 if let Some(connection) = self.database.spare_connection().await
                     && store::ensure_committed(&connection).await.is_ok()
                 {

@@ -1,5 +1,6 @@
 //! From binary `COPY` to Arrow. Rows are gathered first, and then converted a column at a time.
 
+use datafusion::arrow::compute::kernels::cast_utils::parse_decimal;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{
@@ -60,6 +61,7 @@ fn take_word(bytes: &mut &[u8]) -> Result<i32, Unreadable> {
 }
 
 impl Decoder {
+    /// A decoder for rows of `table` whose columns arrive as `types`, and are to have `schema`.
     pub(crate) fn new(table: String, schema: SchemaRef, types: Vec<PgType>) -> Self {
         Self {
             table,
@@ -253,12 +255,10 @@ fn column(pg_type: &PgType, data_type: &DataType, cells: &Cells) -> Result<Array
                 let fits = text.split_once('.').is_none_or(|(_, fraction)| {
                     fraction.trim_end_matches('0').len() <= *scale as usize
                 });
-                datafusion::arrow::compute::kernels::cast_utils::parse_decimal::<Decimal256Type>(
-                    &text, *precision, *scale,
-                )
-                .ok()
-                .filter(|_| fits)
-                .ok_or_else(|| misfit(&number))
+                match parse_decimal::<Decimal256Type>(&text, *precision, *scale) {
+                    Ok(value) if fits => Ok(value),
+                    _ => Err(misfit(&number)),
+                }
             })
         }
         (PgType::Numeric(_), _) => text(cells, |bytes, texts| {

@@ -46,9 +46,10 @@ pub(super) fn write_scaled(
 /// nothing and returns `None`.
 #[inline(always)]
 fn write_small(value: i128, scale: i64, bounds: Bounds, out: &mut Vec<u8>) -> Option<()> {
-    let magnitude = u64::try_from(value.unsigned_abs())
-        .ok()
-        .filter(|_| scale >= 0)?;
+    if scale < 0 {
+        return None;
+    }
+    let magnitude = u64::try_from(value.unsigned_abs()).ok()?;
     if let Some((precision, wanted)) = bounds {
         let digits = usize::try_from(i64::from(precision) - i64::from(wanted) + scale).ok()?;
         if scale > wanted.into()

@@ -289,7 +289,6 @@ impl Rollback<'_> {
         table: &Table,
     ) -> Result<u64> {
         let step = &steps[number];
-
         match (action, &step.record) {
             (Action::Verify, Record::Saved { state } | Record::Created { state }) => {
                 self.verify(step, table, state).await?
@@ -317,8 +316,8 @@ impl Rollback<'_> {
         Ok(0)
     }
 
-    /// Removes every row of `table`, and its checkpoints. Returns how many rows a `DELETE` removed; a
-    /// `TRUNCATE` counts none.
+    /// Removes every row of `table`, and its checkpoints. Returns how many rows a `DELETE` removed;
+    /// a `TRUNCATE` counts none.
     async fn clear(&self, step: &Step, table: &Table) -> Result<u64> {
         let name = &table.name;
         let truncates = table.referenced_by.is_empty();

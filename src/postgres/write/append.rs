@@ -78,6 +78,7 @@ impl PostgresTarget {
 }
 
 impl Append {
+    /// Whether it is to use several connections.
     pub(super) fn is_parallel(&self) -> bool {
         self.connections > 1
     }

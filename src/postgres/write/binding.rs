@@ -30,8 +30,8 @@ pub(super) fn distinct_names(names: &[&str]) -> Result<Vec<Ident>> {
                 format!("the query has two columns named {}", shown(name))
             } else {
                 format!(
-                    "the columns `{other}` and `{name}` have one name in PostgreSQL, which keeps only \
-                     the first 63 bytes"
+                    "the columns `{other}` and `{name}` have one name in PostgreSQL, which keeps \
+                     only the first 63 bytes"
                 )
             };
             return Err(Error::invalid(message).with_help("rename one with AS"));

@@ -184,7 +184,8 @@ impl Change {
             connection.send(format!("ANALYZE {stage}"));
             return edit.execute(&stage.to_string(), None).await;
         };
-        // Of several staged rows that match one of the table's, the server would pick any. So we choose.
+        // Of several staged rows that match one of the table's, the server would pick any. So we
+        // choose.
         let staged_keys: Vec<Ident> = keys.iter().map(|key| key.staged.clone()).collect();
         // On the server one row of a key counts, but batches that were joined must each count.
         if *counts_repeats && writer.is_delivery {

@@ -63,8 +63,8 @@ impl Matched<'_> {
         )
     }
 
-    /// SQL for the position of the row `s` in its spool: its own if rows carry theirs, and otherwise
-    /// `bound`, which is the first or the last of the delivery.
+    /// SQL for the position of the row `s` in its spool: its own if rows carry theirs, and
+    /// otherwise `bound`, which is the first or the last of the delivery.
     fn position(&self, bound: i64) -> String {
         if self.writer.has_positions() {
             format!("s.{}", Sequence::PLACE)

@@ -47,7 +47,8 @@ impl StagedType {
 
     /// SQL for the value of the column of `encoding` in this type.
     fn parsed(&self, encoding: &Encoding) -> String {
-        let (name, target) = (&encoding.name, &self.unbounded);
+        let name = &encoding.name;
+        let target = &self.unbounded;
         match (&encoding.wire_type, self.is_array) {
             _ if !encoding.is_parsed_by_server => name.to_string(),
             // An array may be written as JSON, or in PostgreSQL's own way, which may start with

@@ -31,9 +31,8 @@ impl Nested {
         let mut values = Arc::clone(array);
         let mut field = None;
         // A JSON element may itself be a list.
-        while let Some(lists) = values
-            .as_list_opt::<i64>()
-            .filter(|_| levels.is_empty() || !matches!(element_type, PgType::Json { .. }))
+        while let Some(lists) = values.as_list_opt::<i64>()
+            && (levels.is_empty() || !matches!(element_type, PgType::Json { .. }))
         {
             let (element, offsets, all, nulls) = lists.clone().into_parts();
             // A slice of a list still has all the values of its parent.

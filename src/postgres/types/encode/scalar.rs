@@ -410,12 +410,21 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(ProptestConfig { cases: 2000, rng_seed: proptest::test_runner::RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+        #![proptest_config(ProptestConfig {
+            cases: 2000,
+            rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        })]
 
         #[test]
-        fn the_quick_check_of_text_misses_no_nul(text in "[a\u{1}\u{80}é]{0,9}\0?[a\u{1}]{0,9}", max_chars in prop::option::of(0..30_usize)) {
-            let fits = !text.contains('\0') && max_chars.is_none_or(|max_chars| text.len() <= max_chars);
-            prop_assert_eq!(all_fit(&BinaryViewArray::from_iter([None, Some(&text)]), max_chars), fits);
+        fn the_quick_check_of_text_misses_no_nul(
+            text in "[a\u{1}\u{80}é]{0,9}\0?[a\u{1}]{0,9}",
+            max_chars in prop::option::of(0..30_usize),
+        ) {
+            let fits = !text.contains('\0') && max_chars.is_none_or(|max| text.len() <= max);
+            let texts = BinaryViewArray::from_iter([None, Some(&text)]);
+            prop_assert_eq!(all_fit(&texts, max_chars), fits);
         }
     }
 }

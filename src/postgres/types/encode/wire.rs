@@ -15,6 +15,7 @@ pub(super) struct Wire {
     nulls: Option<NullBuffer>,
 }
 
+/// How a column's bytes are held. A NULL has a slot too, whose content is ignored.
 enum Values {
     /// The width, and the values end to end.
     Fixed(usize, Vec<u8>),
