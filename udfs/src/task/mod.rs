@@ -260,6 +260,8 @@ fn read_labels(argument: &ScalarValue) -> Result<Vec<Label>> {
 
 #[cfg(test)]
 mod tests {
+    use datafusion::arrow::array::StructArray;
+    use datafusion::arrow::datatypes::Field;
     use pramen_core::Options;
 
     use super::*;
@@ -303,6 +305,42 @@ mod tests {
                 "77a8dda5e802c278"
             ]
         );
+    }
+
+    /// If this fails, users would buy all their answers again. Change the code back.
+    #[test]
+    fn prompts_keys_and_stored_shapes_are_pinned() {
+        let described = ScalarValue::Struct(Arc::new(StructArray::from(vec![(
+            Arc::new(Field::new("yes", DataType::Utf8View, true)),
+            Arc::new(StringViewArray::from(vec!["agrees"])) as ArrayRef,
+        )])));
+        let options = [
+            ("provider", "openai"),
+            ("model", "m"),
+            ("temperature", "0.5"),
+            ("max_output_tokens", "64"),
+            ("dimensions", "3"),
+        ];
+        let model = Model::try_new("name", Options::try_new(options).unwrap()).unwrap();
+        let mut tasks = Vec::from(Function::ALL.map(|function| task(function, &[HERE])));
+        let nested = "at TIMESTAMPTZ, lines STRUCT<n SMALLINT, ok BOOLEAN>[]";
+        for (function, arguments) in [
+            (Function::Classify, vec![described, "be fair ".into()]),
+            (Function::Extract, vec![nested.into(), "in UTC ".into()]),
+            (Function::Embed, vec![]),
+        ] {
+            tasks.push(Task::try_new(function, &arguments, &model, Some("2")).unwrap());
+        }
+        let mut pinned = String::new();
+        for task in tasks {
+            pinned += &format!(
+                "shape: {}\nkey: {}\nprompt: {:?}\n\n",
+                serde_json::to_string(&task.shape).unwrap(),
+                crate::ledger::key_text(&task.key("input")),
+                task.prompt,
+            );
+        }
+        assert_eq!(pinned.trim_end(), include_str!("pinned.txt").trim_end());
     }
 
     #[test]
