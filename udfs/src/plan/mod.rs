@@ -10,6 +10,8 @@ mod node;
 mod piece;
 mod postpone;
 mod spread;
+#[cfg(test)]
+mod tests;
 mod waves;
 
 use std::sync::Arc;
