@@ -5,22 +5,24 @@ use std::io::Write;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{
-    Array, ArrayRef, AsArray, RecordBatch, StringViewArray, StringViewBuilder, StructArray,
+    Array, ArrayRef, AsArray, MapArray, RecordBatch, StringViewArray, StringViewBuilder,
+    StructArray, UnionArray,
 };
-use datafusion::arrow::datatypes::{DataType, Field, FieldRef};
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef, UnionFields};
 use datafusion::arrow::error::ArrowError;
 use datafusion::arrow::json::writer::{
     Encoder, EncoderFactory, EncoderOptions, NullableEncoder, make_encoder,
 };
 
-use crate::error::Result;
-use crate::text::{ExtensionType, Printer};
+use crate::error::{Error, Result};
+use crate::extension_type::ExtensionType;
+use crate::scalar::ScalarPrinter;
 
 /// Each value of `array` as JSON; NULL stays NULL.
 pub fn to_json(field: &FieldRef, array: &dyn Array) -> Result<StringViewArray> {
     let options = EncoderOptions::default()
         .with_explicit_nulls(true)
-        .with_encoder_factory(Arc::new(Exact));
+        .with_encoder_factory(Arc::new(ExactEncoders));
     let mut encoder = make_encoder(field, array, &options)?;
     let mut texts = StringViewBuilder::with_capacity(array.len());
     let mut text = Vec::new();
@@ -56,98 +58,201 @@ pub fn row_to_json(batch: &RecordBatch, row: usize) -> String {
 /// Takes over where Arrow's encoder would lose something: it writes NaN as null, quotes JSON text
 /// again, refuses maps with other keys than text, and prints an error for an infinite date.
 #[derive(Debug)]
-struct Exact;
+struct ExactEncoders;
 
-impl EncoderFactory for Exact {
+impl EncoderFactory for ExactEncoders {
     fn make_default_encoder<'a>(
         &self,
         field: &'a FieldRef,
         array: &'a dyn Array,
         options: &'a EncoderOptions,
     ) -> Result<Option<NullableEncoder<'a>>, ArrowError> {
-        let meaning = ExtensionType::of(field);
-        let is_number = array.data_type().is_floating() || meaning == Some(ExtensionType::Numeric);
-        let failed = |error| ArrowError::ExternalError(Box::new(error));
-        let encoder: Box<dyn Encoder + 'a> = match array.data_type() {
-            DataType::Union(members, _) => {
-                let union = array.as_union();
-                let members = members
-                    .iter()
-                    .map(|(id, field)| Ok((id, make_encoder(field, union.child(id), options)?)));
-                let mut members = members.collect::<Result<HashMap<_, _>, ArrowError>>()?;
-                Box::new(With(move |row: usize, out: &mut Vec<u8>| {
-                    match members.get_mut(&union.type_id(row)) {
-                        Some(member) => member.encode(union.value_offset(row), out),
-                        None => out.extend(b"null"),
-                    }
-                }))
-            }
+        let encoder = match array.data_type() {
+            DataType::Union(members, _) => union_encoder(members, array.as_union(), options)?,
             DataType::Map(entries, _) => {
-                let map = array.as_map();
                 let DataType::Struct(pair) = entries.data_type() else {
                     return Ok(None);
                 };
                 let [key, value] = &pair[..] else {
                     return Ok(None);
                 };
-                let keys = Printer::try_new(key, map.keys()).map_err(failed)?;
-                let mut values = make_encoder(value, map.values(), options)?;
-                Box::new(With(move |row: usize, out: &mut Vec<u8>| {
-                    let entries =
-                        map.value_offsets()[row] as usize..map.value_offsets()[row + 1] as usize;
-                    out.push(b'{');
-                    for entry in entries.clone() {
-                        if entry > entries.start {
-                            out.push(b',');
-                        }
-                        quote(&keys.text(entry).unwrap_or_default(), out);
-                        out.push(b':');
-                        if values.is_null(entry) {
-                            out.extend(b"null")
-                        } else {
-                            values.encode(entry, out)
-                        }
-                    }
-                    out.push(b'}');
-                }))
+                map_encoder(key, value, array.as_map(), options)?
             }
-            other
-                if is_number
-                    || meaning == Some(ExtensionType::Json)
-                    || other.is_temporal()
-                    || other.is_binary() =>
-            {
-                let printer = Printer::try_new(field, array).map_err(failed)?;
-                let is_json = meaning == Some(ExtensionType::Json);
-                Box::new(With(move |row: usize, out: &mut Vec<u8>| {
-                    let text = printer.text(row).unwrap_or_default();
-                    let is_finite_number =
-                        is_number && text.ends_with(|last: char| last.is_ascii_digit());
-                    if is_finite_number
-                        || (is_json && serde_json::from_str::<serde::de::IgnoredAny>(&text).is_ok())
-                    {
-                        // Outside its strings, JSON's line breaks are only layout.
-                        out.extend(text.bytes().filter(|byte| !matches!(byte, b'\n' | b'\r')));
-                    } else {
-                        quote(&text, out);
-                    }
-                }))
-            }
-            _ => return Ok(None),
+            _ => match scalar_encoder(field, array).map_err(to_arrow_error)? {
+                Some(encoder) => encoder,
+                None => return Ok(None),
+            },
         };
         Ok(Some(NullableEncoder::new(encoder, array.logical_nulls())))
     }
 }
 
+/// Writes whichever member each row holds.
+fn union_encoder<'a>(
+    members: &'a UnionFields,
+    union: &'a UnionArray,
+    options: &'a EncoderOptions,
+) -> Result<Box<dyn Encoder + 'a>, ArrowError> {
+    let mut encoders = HashMap::new();
+    for (id, field) in members.iter() {
+        encoders.insert(id, make_encoder(field, union.child(id), options)?);
+    }
+    Ok(encoder_of(move |row, out| {
+        match encoders.get_mut(&union.type_id(row)) {
+            Some(member) => member.encode(union.value_offset(row), out),
+            None => out.extend(b"null"),
+        }
+    }))
+}
+
+/// Writes each map as an object, with the text of its keys as names.
+fn map_encoder<'a>(
+    key: &FieldRef,
+    value: &'a FieldRef,
+    map: &'a MapArray,
+    options: &'a EncoderOptions,
+) -> Result<Box<dyn Encoder + 'a>, ArrowError> {
+    let key_text = key_printer(key, map.keys()).map_err(to_arrow_error)?;
+    let mut values = make_encoder(value, map.values(), options)?;
+    Ok(encoder_of(move |row, out| {
+        let start = map.value_offsets()[row] as usize;
+        let end = map.value_offsets()[row + 1] as usize;
+        out.push(b'{');
+        for entry in start..end {
+            if entry > start {
+                out.push(b',');
+            }
+            quote(&key_text(entry), out);
+            out.push(b':');
+            if values.is_null(entry) {
+                out.extend(b"null")
+            } else {
+                values.encode(entry, out)
+            }
+        }
+        out.push(b'}');
+    }))
+}
+
+/// Gives the text of the map key at an index. A key is never NULL, and a nested one is JSON.
+fn key_printer<'a>(
+    field: &FieldRef,
+    keys: &'a dyn Array,
+) -> Result<Box<dyn Fn(usize) -> String + 'a>> {
+    if let Some(dictionary) = keys.as_any_dictionary_opt() {
+        let values = dictionary.values();
+        if values.is_empty() {
+            return Ok(Box::new(|_| String::new()));
+        }
+        let field = field
+            .as_ref()
+            .clone()
+            .with_data_type(values.data_type().clone());
+        let value_text = key_printer(&Arc::new(field), values)?;
+        let indices = dictionary.normalized_keys();
+        Ok(Box::new(move |entry| value_text(indices[entry])))
+    } else if keys.data_type().is_nested() {
+        let texts = to_json(field, keys)?;
+        Ok(Box::new(move |entry| texts.value(entry).to_owned()))
+    } else {
+        let printer = ScalarPrinter::try_new(keys)?;
+        Ok(Box::new(move |entry| printer.text(entry)))
+    }
+}
+
+/// Writes floats, numerics, JSON text, times and bytes. `None` for the types that Arrow gets right.
+fn scalar_encoder<'a>(
+    field: &Field,
+    array: &'a dyn Array,
+) -> Result<Option<Box<dyn Encoder + 'a>>> {
+    let data_type = array.data_type();
+    let extension = ExtensionType::of(field);
+    let is_number = data_type.is_floating() || extension == Some(ExtensionType::Numeric);
+    let is_json = extension == Some(ExtensionType::Json);
+    if !(is_number || is_json || data_type.is_temporal() || data_type.is_binary()) {
+        return Ok(None);
+    }
+    let printer = ScalarPrinter::try_new(array)?;
+    Ok(Some(encoder_of(move |row, out| {
+        // The encoder of an enclosing type may ask for a value without checking for NULL.
+        let text = if array.is_null(row) {
+            String::new()
+        } else {
+            printer.text(row)
+        };
+        let is_finite_number = is_number && text.ends_with(|last: char| last.is_ascii_digit());
+        if is_finite_number
+            || (is_json && serde_json::from_str::<serde::de::IgnoredAny>(&text).is_ok())
+        {
+            // Outside its strings, JSON's line breaks are only layout.
+            out.extend(text.bytes().filter(|byte| !matches!(byte, b'\n' | b'\r')));
+        } else {
+            quote(&text, out);
+        }
+    })))
+}
+
+fn to_arrow_error(error: Error) -> ArrowError {
+    ArrowError::ExternalError(Box::new(error))
+}
+
+/// Appends `text` as a JSON string.
 fn quote(text: &str, out: &mut impl Write) {
     // Neither a string nor a buffer in memory can fail here.
     let _ = serde_json::to_writer(out, text);
 }
 
-struct With<F>(F);
+/// An encoder that calls `encode` with each row and the buffer to append to.
+fn encoder_of<'a>(encode: impl FnMut(usize, &mut Vec<u8>) + 'a) -> Box<dyn Encoder + 'a> {
+    struct FnEncoder<F>(F);
 
-impl<F: FnMut(usize, &mut Vec<u8>)> Encoder for With<F> {
-    fn encode(&mut self, row: usize, out: &mut Vec<u8>) {
-        (self.0)(row, out);
+    impl<F: FnMut(usize, &mut Vec<u8>)> Encoder for FnEncoder<F> {
+        fn encode(&mut self, row: usize, out: &mut Vec<u8>) {
+            (self.0)(row, out);
+        }
+    }
+
+    Box::new(FnEncoder(encode))
+}
+
+#[cfg(test)]
+mod tests {
+    use datafusion::arrow::array::{Date32Array, DictionaryArray, Float64Array, Int32Array};
+    use datafusion::arrow::buffer::OffsetBuffer;
+
+    use super::*;
+
+    /// The JSON of one map from the two `keys` to 1.5 and NaN.
+    fn map_json(keys: ArrayRef) -> String {
+        let key = Field::new("key", keys.data_type().clone(), false);
+        let value = Field::new("value", DataType::Float64, true);
+        let values = Arc::new(Float64Array::from(vec![1.5, f64::NAN]));
+        let entries = StructArray::new(vec![key, value].into(), vec![keys, values], None);
+        let entry = Arc::new(Field::new("entries", entries.data_type().clone(), false));
+        let map = MapArray::new(entry, OffsetBuffer::from_lengths([2]), entries, None, false);
+        let field = Arc::new(Field::new("map", map.data_type().clone(), true));
+        to_json(&field, &map).unwrap().value(0).to_owned()
+    }
+
+    #[test]
+    fn a_map_key_of_any_type_becomes_its_text() {
+        let dates: ArrayRef = Arc::new(Date32Array::from(vec![0, i32::MAX]));
+        assert_eq!(
+            map_json(Arc::clone(&dates)),
+            r#"{"1970-01-01":1.5,"infinity":"NaN"}"#
+        );
+
+        let swapped = DictionaryArray::new(Int32Array::from(vec![1, 0]), dates);
+        assert_eq!(
+            map_json(Arc::new(swapped)),
+            r#"{"infinity":1.5,"1970-01-01":"NaN"}"#
+        );
+
+        let numbers: ArrayRef = Arc::new(Int32Array::from(vec![1, 2]));
+        let structs = StructArray::try_from(vec![("n", numbers)]).unwrap();
+        assert_eq!(
+            map_json(Arc::new(structs)),
+            r#"{"{\"n\":1}":1.5,"{\"n\":2}":"NaN"}"#
+        );
     }
 }

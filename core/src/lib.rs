@@ -8,10 +8,12 @@
 pub mod aws;
 pub mod error;
 mod event;
+mod extension_type;
 mod http;
 pub mod json;
 mod options;
 mod rejects;
+mod scalar;
 pub mod spill;
 pub mod sqlite;
 mod storage;
