@@ -15,11 +15,12 @@ use tokio::sync::Mutex;
 pub struct Aws {
     /// The region, and any endpoint.
     pub config: SdkConfig,
+    /// The credentials that were fetched last.
     current: Mutex<Option<Credentials>>,
 }
 
 impl Aws {
-    /// Credentials are not looked for yet.
+    /// Reads the settings. Credentials are looked for only when they are first asked for.
     pub async fn load() -> Self {
         let http = aws_smithy_http_client::Builder::new()
             .tls_provider(Provider::Rustls(CryptoMode::Ring))
@@ -30,7 +31,7 @@ impl Aws {
         }
     }
 
-    /// Credentials that last five more minutes at least.
+    /// The credentials, which are fetched anew once they are within five minutes of expiring.
     pub async fn credentials(&self) -> Result<Credentials, CredentialsError> {
         let mut current = self.current.lock().await;
         let soon = SystemTime::now() + Duration::from_secs(300);

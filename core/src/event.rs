@@ -17,7 +17,7 @@ pub enum Event {
     Notice { message: String },
     /// A step that was taken, or that a dry run would take.
     Progress { message: String },
-    /// How a run is getting on: five times a second, after its first half.
+    /// How a run is getting on: five times a second, once it has lasted half a second.
     Activity(Activity),
     /// An endpoint kept timing out, and its calls now get less time.
     TimeoutTightened { endpoint: String, seconds: f64 },
@@ -28,7 +28,7 @@ pub enum Event {
 /// A run at one moment. Files, rows and time left are those of its current statement.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Activity {
-    /// Since the run started.
+    /// The time since the run started.
     pub seconds: f64,
     /// Files that have been opened.
     pub files_read: u64,
@@ -36,17 +36,17 @@ pub struct Activity {
     pub files: u64,
     /// Rows read; where models are called, rows answered.
     pub rows: u64,
-    /// Their mean rate.
+    /// The mean rate of `rows`.
     pub rows_per_second: f64,
     /// What the run has bought and reused.
     pub ai: Usage,
-    /// From 0 to 1, where that can be told.
+    /// The share of the work that is done, from 0 to 1, where that can be told.
     pub done: Option<f64>,
-    /// An estimate.
+    /// An estimate of the time that the rest will take.
     pub seconds_left: Option<f64>,
 }
 
-/// `950`, `9.5k`, `95k`, `9.5M`.
+/// A count in a few characters: `950`, `9.5k`, `95k`, `9.5M`.
 fn rounded(number: f64) -> String {
     let (number, unit) = [(1e9, "G"), (1e6, "M"), (1e3, "k")]
         .into_iter()
@@ -71,18 +71,25 @@ impl fmt::Display for Activity {
             seconds @ ..7200 => format!("{}m", seconds / 60),
             seconds => format!("{}h", seconds / 3600),
         };
-        let parts = [
-            (files > 0).then(|| format!("{files_read}/{files} files")),
-            (self.rows > 0).then(|| format!("{} rows/s", rounded(self.rows_per_second))),
-            (ai.calls > 0).then(|| format!("{} calls", rounded(ai.calls as f64))),
-            (ai.reused > 0).then(|| format!("{} reused", rounded(ai.reused as f64))),
-            (ai.cost_usd > 0.0).then(|| format!("${:.2}", ai.cost_usd)),
-            Some(self.seconds_left.map_or_else(
-                || format!("{} so far", time(self.seconds)),
-                |left| format!("{} left", time(left)),
-            )),
-        ];
-        f.write_str(&parts.into_iter().flatten().collect::<Vec<_>>().join(", "))
+        if files > 0 {
+            write!(f, "{files_read}/{files} files, ")?;
+        }
+        if self.rows > 0 {
+            write!(f, "{} rows/s, ", rounded(self.rows_per_second))?;
+        }
+        if ai.calls > 0 {
+            write!(f, "{} calls, ", rounded(ai.calls as f64))?;
+        }
+        if ai.reused > 0 {
+            write!(f, "{} reused, ", rounded(ai.reused as f64))?;
+        }
+        if ai.cost_usd > 0.0 {
+            write!(f, "${:.2}, ", ai.cost_usd)?;
+        }
+        match self.seconds_left {
+            Some(left) => write!(f, "{} left", time(left)),
+            None => write!(f, "{} so far", time(self.seconds)),
+        }
     }
 }
 

@@ -10,6 +10,7 @@ use crate::error::{Error, Result, shown};
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Options {
     pairs: Vec<(String, String)>,
+    /// The keys that were asked for, which the error for an unknown one lists.
     known: Vec<&'static str>,
 }
 
@@ -39,7 +40,7 @@ impl Options {
         Some(self.pairs.remove(index).1)
     }
 
-    /// Takes `key`'s value through `read`, which gives nothing for a value that is not `expected`.
+    /// Takes `key`'s value through `read`, which gives `None` for a value that is not `expected`.
     pub fn read<T>(
         &mut self,
         key: &'static str,
@@ -57,15 +58,15 @@ impl Options {
             .transpose()
     }
 
-    /// Takes a number no smaller than `least`.
+    /// Takes a number no smaller than `min`.
     pub fn number<T: FromStr + PartialOrd + Display>(
         &mut self,
         key: &'static str,
-        least: T,
+        min: T,
     ) -> Result<Option<T>> {
-        let expected = format!("a number, {least} or more");
+        let expected = format!("a number, {min} or more");
         self.read(key, expected, |value| {
-            value.parse().ok().filter(|number| *number >= least)
+            value.parse().ok().filter(|number| *number >= min)
         })
     }
 

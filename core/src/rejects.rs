@@ -18,7 +18,7 @@ pub struct Reject {
 /// The rejects of one statement. By default it takes no bad row.
 #[derive(Debug, Default)]
 pub struct Rejects {
-    /// How many bad rows may still be set aside; nothing where the statement has no place for them.
+    /// How many bad rows may be set aside in all. `None` where the statement cannot store them.
     allowance: Option<u64>,
     state: Mutex<State>,
 }
@@ -26,6 +26,7 @@ pub struct Rejects {
 #[derive(Debug, Default)]
 struct State {
     rows: Vec<Reject>,
+    /// How many rows have been counted against the allowance.
     bad_rows: u64,
 }
 
@@ -62,9 +63,12 @@ impl Rejects {
         self.allowance.unwrap_or(0).saturating_sub(self.bad_rows())
     }
 
-    /// Takes what was set aside elsewhere, `bad_rows` of it under the allowance.
+    /// Takes over `rows` that were set aside elsewhere, of which `bad_rows` count against the
+    /// allowance. Fails with the last row's reason if they exceed it.
     pub fn absorb(&self, rows: Vec<Reject>, bad_rows: u64) -> Result<()> {
-        if let Some(last) = rows.last().filter(|_| bad_rows > self.room()) {
+        if bad_rows > self.room()
+            && let Some(last) = rows.last()
+        {
             return Err(last.reason.clone().in_stage(TOO_MANY));
         }
         let mut state = self.state.lock();

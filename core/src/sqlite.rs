@@ -3,22 +3,26 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use backon::BlockingRetryable;
 use rusqlite::{Connection, ErrorCode, TransactionBehavior};
 
 use crate::error::{Error, Fault, Result};
+use crate::storage::{create_private_folder, newer_format};
 
+/// How long to wait for another process that has the file locked.
 const BUSY_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// A kind of file.
+/// A kind of SQLite file, such as the ledger or a spool's index.
 #[derive(Debug)]
 pub struct Format {
-    /// For messages.
+    /// What messages call it.
     pub name: &'static str,
-    /// A newer one is refused.
+    /// The version of the schema. A file with a later one is refused.
     pub version: i64,
     /// Pragmas for a connection that writes.
     pub settings: &'static str,
-    /// It starts with the table by which a file of this kind is known.
+    /// The statements that set up a new file. The first must be `CREATE TABLE name`: a file that
+    /// lacks this table belongs to something else.
     pub schema: &'static str,
 }
 
@@ -46,47 +50,44 @@ impl Format {
         }
     }
 
-    /// Opens `path` for writing, with a write-ahead log, and says whether it had to be made.
+    /// Opens `path` for writing, with a write-ahead log. The flag is true if the file was new.
     pub fn open(&self, path: &Path) -> Result<(Connection, bool)> {
         if let Some(folder) = path
             .parent()
             .filter(|folder| !folder.as_os_str().is_empty())
         {
-            crate::create_private_folder(folder)?;
+            create_private_folder(folder)?;
         }
         let started = Instant::now();
-        loop {
-            match self.try_open(path) {
-                Ok((connection, version)) if version <= self.version => {
-                    return Ok((connection, version == 0));
-                }
-                Ok((_, version)) => {
-                    return Err(crate::newer_format(
-                        format!("the {} {}", self.name, path.display()),
-                        version,
-                        self.version,
-                    ));
-                }
-                // Turning the log on does not wait for another process that is doing the same.
-                Err(error)
-                    if error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy)
-                        && started.elapsed() < BUSY_TIMEOUT =>
-                {
-                    std::thread::sleep(Duration::from_millis(5))
-                }
-                Err(error) => return Err(self.failure(path, &error)),
-            }
+        // Turning the log on does not wait for another process that is doing the same.
+        let is_busy = |error: &rusqlite::Error| {
+            error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy)
+                && started.elapsed() < BUSY_TIMEOUT
+        };
+        let (connection, version) = (|| self.try_open(path))
+            .retry(std::iter::repeat(Duration::from_millis(5)))
+            .when(is_busy)
+            .call()
+            .map_err(|error| self.failure(path, &error))?;
+        if version > self.version {
+            let what = format!("the {} {}", self.name, path.display());
+            return Err(newer_format(what, version, self.version));
         }
+        Ok((connection, version == 0))
     }
 
-    /// With the version that the file had.
+    /// The name of the table that the schema creates first.
+    fn first_table(&self) -> Option<&str> {
+        self.schema.split_whitespace().nth(2)
+    }
+
+    /// Opens the file, and sets it up if it is new. Also returns the version that it had, which is
+    /// 0 for a new one.
     fn try_open(&self, path: &Path) -> rusqlite::Result<(Connection, i64)> {
         let mut connection = connect(path)?;
-        let query = "SELECT EXISTS (SELECT 1 FROM sqlite_schema) AND NOT EXISTS (SELECT 1 FROM \
-                     sqlite_schema WHERE name = ?)";
-        if connection.query_row(query, [self.schema.split_whitespace().nth(2)], |row| {
-            row.get(0)
-        })? {
+        let is_foreign = "SELECT EXISTS (SELECT 1 FROM sqlite_schema) \
+                          AND NOT EXISTS (SELECT 1 FROM sqlite_schema WHERE name = ?)";
+        if connection.query_row(is_foreign, [self.first_table()], |row| row.get(0))? {
             let not_ours = rusqlite::ffi::Error::new(rusqlite::ffi::SQLITE_NOTADB);
             return Err(rusqlite::Error::SqliteFailure(
                 not_ours,
