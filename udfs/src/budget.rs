@@ -89,7 +89,7 @@ pub struct Reservation {
 }
 
 impl Budget {
-    pub(crate) fn kept_by(remote: Arc<dyn RemoteBudget>) -> Self {
+    pub(crate) fn remote(remote: Arc<dyn RemoteBudget>) -> Self {
         Self {
             remote: Some(remote),
             ..Self::default()

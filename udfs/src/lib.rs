@@ -28,14 +28,13 @@
 #![warn(missing_docs)]
 
 mod budget;
-mod buy;
 mod context;
-mod function;
-mod id_from;
+mod functions;
+mod invoke;
 pub mod ledger;
 mod model;
 mod pacing;
-mod plan;
+mod planner;
 mod provider;
 mod state;
 pub mod syntax;
@@ -57,7 +56,7 @@ pub use pramen_core::{Activity, Class, Error, Event, Events, Fault, Options, Res
 pub use self::budget::{Caps, RemoteBudget, Reservation, Spend};
 pub use self::context::{AiProvider, CallContext};
 pub use self::model::Model;
-pub use self::plan::{AiPlanner, ModelCall, calls_models, spread_calls, waits_for_batches};
+pub use self::planner::{AiPlanner, ModelCall, calls_models, spread_calls, waits_for_batches};
 pub use self::state::{Ai, AiRun, AiRuntime, AiSettings, Consent, Rows};
 
 /// Adds the functions and their planning to a session. A builder that has a query planner of its
@@ -73,9 +72,9 @@ pub fn install(
 
 /// As [`install`], for a session that gives each of its statements a [`CallContext`].
 pub fn register_all(mut builder: SessionStateBuilder) -> SessionStateBuilder {
-    let functions = function::Marker::all()
-        .map(function::Marker::udf)
-        .chain([Arc::new(id_from::IdFromFunc::default().into())]);
+    let functions = functions::Marker::all()
+        .map(functions::Marker::udf)
+        .chain([Arc::new(functions::id_from::IdFromFunc::default().into())]);
     builder
         .scalar_functions()
         .get_or_insert_default()
@@ -93,7 +92,7 @@ pub fn register_all(mut builder: SessionStateBuilder) -> SessionStateBuilder {
         .options_mut()
         .optimizer
         .enable_leaf_expression_pushdown = false;
-    let rule = plan::PlanCalls;
+    let rule = planner::PlanCalls;
     builder
         .optimizer()
         .iter_mut()

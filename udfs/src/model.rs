@@ -6,7 +6,8 @@ use pramen_core::{Error, Options, Result};
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use crate::provider::bedrock;
+/// The variable that holds a key for Bedrock. Requests are signed if it is not set.
+pub(crate) const BEDROCK_KEY_VARIABLE: &str = "AWS_BEARER_TOKEN_BEDROCK";
 
 /// The protocol that a model is reached by.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -37,7 +38,7 @@ impl ProviderKind {
             .map_or("", |(name, _)| name)
     }
 
-    fn usual_endpoint(self) -> Option<&'static str> {
+    fn default_endpoint(self) -> Option<&'static str> {
         match self {
             Self::Openai => Some("https://api.openai.com/v1"),
             Self::Anthropic => Some("https://api.anthropic.com"),
@@ -48,13 +49,13 @@ impl ProviderKind {
     }
 
     /// The variable that usually holds the vendor's key, which goes to that vendor alone.
-    fn usual_key(self, endpoint: &str) -> Option<&'static str> {
-        let is_own = self.usual_endpoint() == Some(endpoint);
+    fn default_key_variable(self, endpoint: &str) -> Option<&'static str> {
+        let is_own = self.default_endpoint() == Some(endpoint);
         match self {
             Self::Openai if is_own => Some("OPENAI_API_KEY"),
             Self::Anthropic if is_own => Some("ANTHROPIC_API_KEY"),
-            Self::Bedrock if is_own || bedrock::own_region(endpoint).is_some() => {
-                Some(bedrock::KEY_VARIABLE)
+            Self::Bedrock if is_own || bedrock_region(endpoint).is_some() => {
+                Some(BEDROCK_KEY_VARIABLE)
             }
             _ => None,
         }
@@ -116,7 +117,7 @@ impl Model {
             }
             Some(endpoint) => endpoint,
             None => provider
-                .usual_endpoint()
+                .default_endpoint()
                 .ok_or_else(|| needs("endpoint"))?
                 .to_owned(),
         };
@@ -124,7 +125,8 @@ impl Model {
             .text("api_key_env")
             .map(checked_variable)
             .transpose()?;
-        let api_key_env = api_key_env.or_else(|| provider.usual_key(&endpoint).map(str::to_owned));
+        let api_key_env =
+            api_key_env.or_else(|| provider.default_key_variable(&endpoint).map(str::to_owned));
         let free = is_local.then_some(0.0);
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
 
@@ -184,7 +186,7 @@ impl Model {
     /// For a model that another process describes: refuses one that would send a credential of this
     /// process anywhere but to its vendor, or to the endpoint that one of `own` gives it.
     pub fn check_credential(&self, own: &[Self]) -> Result<()> {
-        let usual = self.provider.usual_key(&self.endpoint);
+        let usual = self.provider.default_key_variable(&self.endpoint);
         let is_safe = match self.api_key_env.as_deref() {
             Some(variable) => usual == Some(variable),
             // Bedrock's requests are signed.
@@ -200,7 +202,7 @@ impl Model {
         let error = Error::invalid(format!(
             "a worker will not give its credential for model `{}` to {}",
             self.name,
-            self.place()
+            self.location()
         ));
         Err(error.with_help(
             "list the model, with this provider, endpoint and apiKeyEnv, in the worker's \
@@ -216,12 +218,33 @@ impl Model {
     }
 
     /// Where it is, for messages.
-    pub(crate) fn place(&self) -> &str {
+    pub(crate) fn location(&self) -> &str {
         if self.endpoint.is_empty() {
             self.provider.name()
         } else {
             &self.endpoint
         }
+    }
+}
+
+/// The region that `endpoint` names, if it is one of Bedrock's own, public or in a VPC.
+pub(crate) fn bedrock_region(endpoint: &str) -> Option<String> {
+    let url = Url::parse(endpoint)
+        .ok()
+        .filter(|url| url.scheme() == "https")?;
+    let host = url.host_str()?.strip_suffix(".amazonaws.com")?;
+    match host
+        .strip_suffix(".vpce")
+        .unwrap_or(host)
+        .rsplit('.')
+        .collect::<Vec<_>>()[..]
+    {
+        [region, "bedrock-runtime" | "bedrock-runtime-fips", ..]
+            if region.split('-').count() > 2 && !region.starts_with("s3") =>
+        {
+            Some(region.to_owned())
+        }
+        _ => None,
     }
 }
 

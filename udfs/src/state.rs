@@ -12,7 +12,7 @@ use tokio::sync::OnceCell;
 use tokio_util::task::TaskTracker;
 
 use crate::budget::{Budget, Caps, RemoteBudget, Reservation, Spend};
-use crate::buy::InFlight;
+use crate::invoke::InFlight;
 use crate::ledger::{Key, Ledger, Recorder};
 use crate::model::Model;
 use crate::pacing::Endpoint;
@@ -60,7 +60,7 @@ impl AiRuntime {
     pub fn with_remote_budget(&self, budget: Arc<dyn RemoteBudget>, events: Events) -> Self {
         Self {
             providers: Arc::clone(&self.providers),
-            budget: Arc::new(Budget::kept_by(budget)),
+            budget: Arc::new(Budget::remote(budget)),
             ..Self::new(events)
         }
     }

@@ -7,7 +7,7 @@ use datafusion::sql::sqlparser::ast::{
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 use pramen_core::{Error, Result};
 
-use crate::function::Marker;
+use crate::functions::Marker;
 
 /// Turns `ai.extract(` into `ai_extract(`, in any letter case, before the parser can mistake it for
 /// `EXTRACT`. `tokens` holds no white space.

@@ -15,7 +15,7 @@ use futures::TryStreamExt;
 use pramen_core::{Error, Result};
 
 use super::{Entry, Ledger, PAGE_ENTRIES, key_text};
-use crate::function::Function;
+use crate::functions::Function;
 
 /// A table with one row for each entry of `ledger`.
 pub fn ledger_table(ledger: Arc<dyn Ledger>) -> Result<Arc<dyn TableProvider>> {

@@ -15,7 +15,7 @@ const WARY_SUCCESSES: u64 = 240;
 /// Latency below this is noise, not a queue.
 const NOISE: f64 = 0.005;
 /// The fewest calls whose mean latency says anything.
-const SHORTEST_ROUND: u32 = 8;
+const MIN_ROUND_CALLS: u32 = 8;
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Admission {
@@ -211,7 +211,7 @@ impl QueueWatch {
         self.calls += 1;
         self.seconds += latency;
         // While the limit doubles it gains one for each call, so a round must be shorter than it.
-        if self.calls < SHORTEST_ROUND.max((limit / 2.0) as u32) {
+        if self.calls < MIN_ROUND_CALLS.max((limit / 2.0) as u32) {
             return false;
         }
         let mean = std::mem::take(&mut self.seconds) / f64::from(std::mem::take(&mut self.calls));

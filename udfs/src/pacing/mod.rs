@@ -30,12 +30,12 @@ pub(crate) struct Endpoint {
 
 /// A place among the calls in flight.
 #[derive(Debug)]
-pub(crate) struct Place(Arc<Endpoint>);
+pub(crate) struct Permit(Arc<Endpoint>);
 
 impl Endpoint {
     pub(crate) fn new(model: &Model, events: Events) -> Self {
         Self {
-            name: format!("model `{}` at {}", model.name, model.place()),
+            name: format!("model `{}` at {}", model.name, model.location()),
             events,
             slots: Arc::new(Semaphore::new(model.max_concurrency)),
             turnstile: tokio::sync::Mutex::new(()),
@@ -56,12 +56,12 @@ impl Endpoint {
             .map_err(|_| Error::cancelled())
     }
 
-    pub(crate) async fn place(self: &Arc<Self>) -> Place {
+    pub(crate) async fn permit(self: &Arc<Self>) -> Permit {
         let _turn = self.turnstile.lock().await;
         loop {
             let admission = self.concurrency.lock().admit(Instant::now());
             match admission {
-                Admission::Now => return Place(Arc::clone(self)),
+                Admission::Now => return Permit(Arc::clone(self)),
                 Admission::At(instant) => tokio::time::sleep_until(instant.into()).await,
                 Admission::Full => self.changed.notified().await,
             }
@@ -106,7 +106,7 @@ impl Endpoint {
     }
 }
 
-impl Drop for Place {
+impl Drop for Permit {
     fn drop(&mut self) {
         self.0.concurrency.lock().left();
         self.0.changed.notify_one();

@@ -4,13 +4,13 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::http::parse;
-use super::wire::{CUT_OFF, ModelCall, OFF_SCHEMA, OUT_OF_CONTEXT, Wire};
+use super::wire::{CUT_OFF, OFF_SCHEMA, OUT_OF_CONTEXT, Request, Wire};
 use super::{Failure, Reply, Tokens};
-use crate::function::Function;
+use crate::functions::Function;
 use crate::model::Model;
 
 /// The API needs a cap, and every model allows this one.
-const USUAL_OUTPUT_TOKENS: u32 = 4096;
+const DEFAULT_OUTPUT_TOKENS: u32 = 4096;
 
 #[derive(Debug)]
 pub(super) struct Anthropic;
@@ -45,14 +45,14 @@ impl Wire for Anthropic {
         "/v1/messages".to_owned()
     }
 
-    fn body(&self, ask: ModelCall) -> Value {
+    fn body(&self, request: Request) -> Value {
         let format = |schema| json!({"format": {"type": "json_schema", "schema": schema}});
         json!({
-            "model": ask.model.model,
-            "max_tokens": ask.max_output_tokens.unwrap_or(USUAL_OUTPUT_TOKENS),
-            "system": ask.system(),
-            "messages": [{"role": "user", "content": ask.input()}],
-            "output_config": ask.task.schema.as_ref().map(format),
+            "model": request.model.model,
+            "max_tokens": request.max_output_tokens.unwrap_or(DEFAULT_OUTPUT_TOKENS),
+            "system": request.system(),
+            "messages": [{"role": "user", "content": request.input()}],
+            "output_config": request.task.schema.as_ref().map(format),
         })
     }
 

@@ -1,26 +1,13 @@
 //! Amazon Bedrock's Converse API, with an API key or a SigV4 signature.
 
-use std::time::SystemTime;
-
-use aws_sigv4::http_request::{SignableBody, SignableRequest, SigningSettings, sign};
-use aws_sigv4::sign::v4::SigningParams;
-use pramen_core::aws::Aws;
-use pramen_core::error::with_causes;
-use pramen_core::{Error, Fault, Result};
-use reqwest::Request;
-use reqwest::header::HeaderValue;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use url::Url;
 
 use super::http::{parse, segment};
-use super::wire::{CUT_OFF, FILTERED, ModelCall, OFF_SCHEMA, OUT_OF_CONTEXT, Wire};
+use super::wire::{CUT_OFF, FILTERED, OFF_SCHEMA, OUT_OF_CONTEXT, Request, Wire};
 use super::{Failure, Reply, Tokens};
-use crate::function::Function;
+use crate::functions::Function;
 use crate::model::Model;
-
-/// Requests are signed if this is not set.
-pub(crate) const KEY_VARIABLE: &str = "AWS_BEARER_TOKEN_BEDROCK";
 
 #[derive(Debug)]
 pub(super) struct Bedrock;
@@ -63,16 +50,16 @@ impl Wire for Bedrock {
         format!("/model/{}/converse", segment(&model.model))
     }
 
-    fn body(&self, ask: ModelCall) -> Value {
+    fn body(&self, request: Request) -> Value {
         let format = |schema: &Value| {
             let definition = json!({"name": "answer", "schema": schema.to_string()});
             json!({"textFormat": {"type": "json_schema", "structure": {"jsonSchema": definition}}})
         };
         json!({
-            "system": ask.system().map(|text| json!([{"text": text}])),
-            "messages": [{"role": "user", "content": [{"text": ask.input()}]}],
-            "inferenceConfig": {"maxTokens": ask.max_output_tokens, "temperature": ask.model.temperature},
-            "outputConfig": ask.task.schema.as_ref().map(format),
+            "system": request.system().map(|text| json!([{"text": text}])),
+            "messages": [{"role": "user", "content": [{"text": request.input()}]}],
+            "inferenceConfig": {"maxTokens": request.max_output_tokens, "temperature": request.model.temperature},
+            "outputConfig": request.task.schema.as_ref().map(format),
         })
     }
 
@@ -110,103 +97,5 @@ impl Wire for Bedrock {
             stopped,
             tokens,
         ))
-    }
-}
-
-/// The region that `endpoint` names, if it is one of Bedrock's own, public or in a VPC.
-pub(crate) fn own_region(endpoint: &str) -> Option<String> {
-    let url = Url::parse(endpoint)
-        .ok()
-        .filter(|url| url.scheme() == "https")?;
-    let host = url.host_str()?.strip_suffix(".amazonaws.com")?;
-    match host
-        .strip_suffix(".vpce")
-        .unwrap_or(host)
-        .rsplit('.')
-        .collect::<Vec<_>>()[..]
-    {
-        [region, "bedrock-runtime" | "bedrock-runtime-fips", ..]
-            if region.split('-').count() > 2 && !region.starts_with("s3") =>
-        {
-            Some(region.to_owned())
-        }
-        _ => None,
-    }
-}
-
-/// The endpoint, and what signs requests where there is no key.
-pub(super) async fn reach(model: &Model, has_key: bool) -> Result<(String, Option<Signer>)> {
-    if has_key && !model.endpoint.is_empty() {
-        return Ok((model.endpoint.clone(), None));
-    }
-    let aws = Aws::load().await;
-    let region =
-        own_region(&model.endpoint).or_else(|| aws.config.region().map(ToString::to_string));
-    let region = region.filter(|region| {
-        region
-            .chars()
-            .all(|c| c.is_ascii_alphanumeric() || c == '-')
-    });
-    let region = region.ok_or_else(|| {
-        Error::invalid(format!("model `{}` needs an AWS region", model.name)).with_help(
-            "set AWS_REGION, or give it an endpoint such as 'https://bedrock-runtime.us-east-1.amazonaws.com'",
-        )
-    })?;
-    let endpoint = match model.endpoint.as_str() {
-        "" => format!("https://bedrock-runtime.{region}.amazonaws.com"),
-        given => given.to_owned(),
-    };
-    Ok((endpoint, (!has_key).then_some(Signer { aws, region })))
-}
-
-pub(super) struct Signer {
-    aws: Aws,
-    region: String,
-}
-
-impl Signer {
-    pub(super) async fn sign(&self, request: &mut Request) -> Result<(), Failure> {
-        self.try_sign(request).await.map_err(|error| {
-            Failure::lasting(
-                Fault::Auth,
-                format!("cannot sign with AWS credentials: {}", with_causes(&*error)),
-            )
-        })
-    }
-
-    async fn try_sign(
-        &self,
-        request: &mut Request,
-    ) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
-        let identity = self.aws.credentials().await?.into();
-        let parameters = SigningParams::builder()
-            .identity(&identity)
-            .region(&self.region)
-            .name("bedrock")
-            .time(SystemTime::now())
-            .settings(SigningSettings::default())
-            .build()?;
-        let body = SignableBody::Bytes(
-            request
-                .body()
-                .and_then(reqwest::Body::as_bytes)
-                .unwrap_or_default(),
-        );
-        let signable = SignableRequest::new(
-            request.method().as_str(),
-            request.url().as_str(),
-            std::iter::empty(),
-            body,
-        )?;
-        let (headers, _) = sign(signable, &parameters.into())?
-            .into_parts()
-            .0
-            .into_parts();
-        for header in headers {
-            let mut value = HeaderValue::from_str(header.value())?;
-            value.set_sensitive(header.sensitive());
-            request.headers_mut().insert(header.name(), value);
-        }
-        Ok(())
     }
 }

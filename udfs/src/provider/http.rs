@@ -10,11 +10,11 @@ use reqwest::{Client, RequestBuilder, Response};
 use serde::de::DeserializeOwned;
 
 use super::Failure;
-use super::bedrock::Signer;
+use super::aws::{Signer, resolve_endpoint};
 use super::refusal::explain;
-use crate::model::{Model, ProviderKind};
+use crate::model::{BEDROCK_KEY_VARIABLE, Model, ProviderKind};
 
-pub(super) const LARGEST_REPLY: usize = 256 << 20;
+pub(super) const MAX_REPLY_BYTES: usize = 256 << 20;
 const UNREADABLE: &str = "the reply is not what this provider sends";
 
 pub(super) struct Http {
@@ -52,7 +52,7 @@ fn key(model: &Model) -> Result<Option<(String, HeaderValue)>> {
         .trim()
         .to_owned();
     if value.is_empty() {
-        return if variable == super::bedrock::KEY_VARIABLE {
+        return if variable == BEDROCK_KEY_VARIABLE {
             Ok(None)
         } else {
             Err(wrong("is not set"))
@@ -80,7 +80,7 @@ impl Http {
             .chain(authorization.map(|value| (AUTHORIZATION, value)))
             .collect();
         let (endpoint, signer) = match model.provider {
-            ProviderKind::Bedrock => super::bedrock::reach(model, key.is_some()).await?,
+            ProviderKind::Bedrock => resolve_endpoint(model, key.is_some()).await?,
             _ => (model.endpoint.clone(), None),
         };
         let client = http_client(&endpoint)
@@ -129,7 +129,7 @@ impl Http {
     ) -> Result<T, Failure> {
         let body = body(&mut self.send(request).await?).await?;
         read(&body).map_err(|failure| match failure {
-            Failure::Fault { fault, message, .. } if message == UNREADABLE => Failure::passing(
+            Failure::Fault { fault, message, .. } if message == UNREADABLE => Failure::transient(
                 fault,
                 format!("{message}: {}", shown(&self.without_key(&body))),
             ),
@@ -147,7 +147,7 @@ impl Http {
 }
 
 fn broken(error: reqwest::Error) -> Failure {
-    Failure::passing(
+    Failure::transient(
         if error.is_timeout() && !error.is_connect() {
             Fault::Timeout
         } else {
@@ -161,8 +161,8 @@ async fn body(response: &mut Response) -> Result<Vec<u8>, Failure> {
     let mut bytes = Vec::new();
     while let Some(chunk) = response.chunk().await.map_err(broken)? {
         bytes.extend_from_slice(&chunk);
-        if bytes.len() > LARGEST_REPLY {
-            return Err(Failure::passing(
+        if bytes.len() > MAX_REPLY_BYTES {
+            return Err(Failure::transient(
                 Fault::Protocol,
                 "the reply is larger than 256 MiB",
             ));
@@ -172,7 +172,7 @@ async fn body(response: &mut Response) -> Result<Vec<u8>, Failure> {
 }
 
 pub(super) fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Failure> {
-    serde_json::from_slice(body).map_err(|_| Failure::passing(Fault::Protocol, UNREADABLE))
+    serde_json::from_slice(body).map_err(|_| Failure::transient(Fault::Protocol, UNREADABLE))
 }
 
 /// `text` as one segment of a path.

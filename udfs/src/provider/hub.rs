@@ -9,7 +9,7 @@ use pramen_core::error::with_causes;
 use pramen_core::{Error, Events, Fault, Result};
 use tokio::io::AsyncWriteExt;
 
-const LONGEST_SILENCE: Duration = Duration::from_secs(300);
+const READ_TIMEOUT: Duration = Duration::from_secs(300);
 
 fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
@@ -77,13 +77,13 @@ async fn download(name: &str, file: &str, to: &Path) -> Result<(), ApiError> {
         .client()
         .get(api.model(name.to_owned()).url(file))
         .send();
-    let mut response = tokio::time::timeout(LONGEST_SILENCE, request)
+    let mut response = tokio::time::timeout(READ_TIMEOUT, request)
         .await
         .map_err(silent)??
         .error_for_status()?;
     tokio::fs::create_dir_all(to.parent().unwrap_or(to)).await?;
     let mut out = tokio::fs::File::create(to).await?;
-    while let Some(chunk) = tokio::time::timeout(LONGEST_SILENCE, response.chunk())
+    while let Some(chunk) = tokio::time::timeout(READ_TIMEOUT, response.chunk())
         .await
         .map_err(silent)??
     {

@@ -17,7 +17,7 @@ use tokenizers::{Tokenizer, TruncationParams};
 use tokio::task::spawn_blocking;
 
 use super::{Failure, Provider, Reply, Tokens};
-use crate::task::{Raw, Task};
+use crate::task::{RawAnswer, Task};
 
 const FILES: [&str; 4] = [
     "config.json",
@@ -156,8 +156,8 @@ impl Embedder {
                 .iter()
                 .max_by(|a, b| closeness(&a.1).total_cmp(&closeness(&b.1)));
             answers.push(Ok(match nearest {
-                Some((name, _)) => Raw::Text(json!({"label": name}).to_string()),
-                None => Raw::Vector(vector),
+                Some((name, _)) => RawAnswer::Text(json!({"label": name}).to_string()),
+                None => RawAnswer::Vector(vector),
             }));
         }
         Ok(Reply {
@@ -178,7 +178,7 @@ impl Provider for Local {
         let failed = |message: String| Failure::Fault {
             fault: Fault::Server,
             message,
-            passing: false,
+            transient: false,
             retry_after: None,
         };
         let (embedder, task, inputs) = (Arc::clone(&self.0), Arc::clone(task), inputs.to_vec());

@@ -1,10 +1,11 @@
 //! Providers translate requests and replies, and nothing else: retries, pacing, caps and validation
 //! are shared.
 
-mod abilities;
 mod anthropic;
+mod aws;
 pub(crate) mod batch;
-pub(crate) mod bedrock;
+mod bedrock;
+mod capabilities;
 mod http;
 #[cfg(feature = "local-model")]
 mod hub;
@@ -23,10 +24,10 @@ use std::time::Duration;
 use async_trait::async_trait;
 use pramen_core::{Events, Fault, Result};
 
-pub(crate) use self::abilities::{bulk, check_function, check_input, check_schema};
+pub(crate) use self::capabilities::{bulk, check_function, check_input, check_schema};
 use self::wire::{Remote, Wire};
 use crate::model::{Model, ProviderKind};
-use crate::task::{Raw, Task};
+use crate::task::{RawAnswer, Task};
 
 /// The tokens of one request, as the provider counted them.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -38,7 +39,7 @@ pub(crate) struct Tokens {
 #[derive(Debug)]
 pub(crate) struct Reply {
     /// For each input, what came back, or why nothing usable did.
-    pub(crate) answers: Vec<Result<Raw, String>>,
+    pub(crate) answers: Vec<Result<RawAnswer, String>>,
     pub(crate) tokens: Option<Tokens>,
 }
 
@@ -51,32 +52,38 @@ pub(crate) enum Failure {
     Fault {
         fault: Fault,
         message: String,
-        passing: bool,
+        transient: bool,
         retry_after: Option<Duration>,
     },
 }
 
 impl Failure {
-    pub(crate) fn passing(fault: Fault, message: impl ToString) -> Self {
+    pub(crate) fn transient(fault: Fault, message: impl ToString) -> Self {
         Self::Fault {
             fault,
             message: message.to_string(),
-            passing: true,
+            transient: true,
             retry_after: None,
         }
     }
 
-    pub(crate) fn lasting(fault: Fault, message: impl ToString) -> Self {
+    pub(crate) fn permanent(fault: Fault, message: impl ToString) -> Self {
         Self::Fault {
             fault,
             message: message.to_string(),
-            passing: false,
+            transient: false,
             retry_after: None,
         }
     }
 
-    pub(crate) fn is_passing(&self) -> bool {
-        matches!(self, Self::Fault { passing: true, .. })
+    pub(crate) fn is_transient(&self) -> bool {
+        matches!(
+            self,
+            Self::Fault {
+                transient: true,
+                ..
+            }
+        )
     }
 
     /// The same failure, as the cause of `effect`.
@@ -96,12 +103,12 @@ impl fmt::Display for Failure {
 
 /// How many inputs go in one request.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Bulk {
+pub(crate) struct InputLimits {
     pub(crate) inputs: usize,
     pub(crate) bytes: usize,
 }
 
-impl Bulk {
+impl InputLimits {
     pub(crate) const ONE: Self = Self {
         inputs: 1,
         bytes: usize::MAX,

@@ -6,11 +6,11 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::http::parse;
-use super::wire::{CUT_OFF, ModelCall, Wire};
+use super::wire::{CUT_OFF, Request, Wire};
 use super::{Failure, Reply, Tokens};
-use crate::function::Function;
+use crate::functions::Function;
 use crate::model::Model;
-use crate::task::Raw;
+use crate::task::RawAnswer;
 
 #[derive(Debug)]
 pub(super) struct Ollama;
@@ -45,19 +45,19 @@ impl Wire for Ollama {
         .to_owned()
     }
 
-    fn body(&self, ask: ModelCall) -> Value {
-        let ModelCall {
+    fn body(&self, request: Request) -> Value {
+        let Request {
             model,
             task,
             inputs,
             max_output_tokens,
-        } = ask;
+        } = request;
         if task.shape.function == Function::Embed {
             return json!({"model": model.model, "input": inputs, "truncate": false, "dimensions": model.dimensions});
         }
         json!({
             "model": model.model,
-            "messages": [{"role": "system", "content": task.prompt}, {"role": "user", "content": ask.input()}],
+            "messages": [{"role": "system", "content": task.prompt}, {"role": "user", "content": request.input()}],
             "format": task.schema,
             "options": {"temperature": model.temperature, "num_predict": max_output_tokens},
             "stream": false,
@@ -76,7 +76,7 @@ impl Wire for Ollama {
             return Ok(Reply {
                 answers: embeddings
                     .into_iter()
-                    .map(|vector| Ok(Raw::Vector(vector)))
+                    .map(|vector| Ok(RawAnswer::Vector(vector)))
                     .collect(),
                 tokens: prompt_eval_count.map(|input| Tokens {
                     input: input.into(),
@@ -92,7 +92,7 @@ impl Wire for Ollama {
             eval_count,
         } = parse(body)?;
         if !done {
-            return Err(Failure::passing(
+            return Err(Failure::transient(
                 Fault::Server,
                 "the server gave up on the answer",
             ));

@@ -6,11 +6,11 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::http::parse;
-use super::wire::{CUT_OFF, FILTERED, ModelCall, Wire};
+use super::wire::{CUT_OFF, FILTERED, Request, Wire};
 use super::{Failure, Reply, Tokens};
-use crate::function::Function;
+use crate::functions::Function;
 use crate::model::{Model, ProviderKind};
-use crate::task::Raw;
+use crate::task::RawAnswer;
 
 #[derive(Debug)]
 pub(super) struct OpenAi;
@@ -69,13 +69,13 @@ impl Wire for OpenAi {
         .to_owned()
     }
 
-    fn body(&self, ask: ModelCall) -> Value {
-        let ModelCall {
+    fn body(&self, request: Request) -> Value {
+        let Request {
             model,
             task,
             inputs,
             max_output_tokens,
-        } = ask;
+        } = request;
         if task.shape.function == Function::Embed {
             return json!({"model": model.model, "input": inputs, "encoding_format": "float", "dimensions": model.dimensions});
         }
@@ -88,7 +88,7 @@ impl Wire for OpenAi {
         let format = |schema| json!({"type": "json_schema", "json_schema": {"name": "answer", "strict": true, "schema": schema}});
         json!({
             "model": model.model,
-            "messages": [{"role": "system", "content": task.prompt}, {"role": "user", "content": ask.input()}],
+            "messages": [{"role": "system", "content": task.prompt}, {"role": "user", "content": request.input()}],
             "response_format": task.schema.as_ref().map(format),
             // Reasoning models refuse one, so none is sent unless the user chose it.
             "temperature": model.temperature,
@@ -106,7 +106,7 @@ impl Wire for OpenAi {
                 .filter(|(index, embedding)| embedding.index == *index);
             return Ok(Reply {
                 answers: answers
-                    .map(|(_, found)| Ok(Raw::Vector(found.embedding)))
+                    .map(|(_, found)| Ok(RawAnswer::Vector(found.embedding)))
                     .collect(),
                 tokens: tokens(usage),
             });
@@ -117,7 +117,7 @@ impl Wire for OpenAi {
             finish_reason,
         }) = choices.into_iter().next()
         else {
-            return Err(Failure::passing(
+            return Err(Failure::transient(
                 Fault::Protocol,
                 "the reply has no choices",
             ));
@@ -126,7 +126,7 @@ impl Wire for OpenAi {
         let refusal = refusal.map(|refusal| format!("the model refused: {}", shown(&refusal)));
         let stopped = match finish_reason.as_deref() {
             Some(reason @ ("abort" | "error")) => {
-                return Err(Failure::passing(
+                return Err(Failure::transient(
                     Fault::Server,
                     format!("the server gave up on the answer ({reason})"),
                 ));

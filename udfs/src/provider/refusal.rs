@@ -58,8 +58,8 @@ pub(super) fn explain(status: u16, headers: &HeaderMap, text: &str) -> Failure {
     // A cap on output that is "too large" is wrong for every row alike.
     let blames_input = ABOUT_THE_INPUT.iter().any(|sign| words.contains(sign))
         && !words.contains("tokens is too large");
-    let (fault, passing) = match status {
-        _ if is_billing => return Failure::lasting(Fault::Quota, message),
+    let (fault, transient) = match status {
+        _ if is_billing => return Failure::permanent(Fault::Quota, message),
         413 => return Failure::Input(message),
         400 | 422 if blames_input => return Failure::Input(message),
         // llama.cpp and Ollama say this of an input with the status of a fault of their own.
@@ -75,13 +75,13 @@ pub(super) fn explain(status: u16, headers: &HeaderMap, text: &str) -> Failure {
         409 | 424 | 500.. => (Fault::Server, true),
         _ => (Fault::Protocol, false),
     };
-    let passing = header(headers, "x-should-retry")
+    let transient = header(headers, "x-should-retry")
         .and_then(|advice| advice.parse().ok())
-        .unwrap_or(passing);
+        .unwrap_or(transient);
     Failure::Fault {
         fault,
         message,
-        passing,
+        transient,
         retry_after: retry_after(headers),
     }
 }

@@ -9,9 +9,9 @@ use serde_json::Value;
 
 use super::http::Http;
 use super::{Failure, Provider, Reply, Tokens};
-use crate::function::Function;
+use crate::functions::Function;
 use crate::model::Model;
-use crate::task::{Raw, Task};
+use crate::task::{RawAnswer, Task};
 
 pub(super) const CUT_OFF: &str = "the answer was cut off at the limit on output tokens";
 pub(super) const OUT_OF_CONTEXT: &str =
@@ -21,7 +21,7 @@ pub(super) const OFF_SCHEMA: &str = "the provider could not make the answer fit 
 
 /// One request, in no provider's words.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct ModelCall<'a> {
+pub(super) struct Request<'a> {
     pub(super) model: &'a Model,
     pub(super) task: &'a Task,
     /// Several only for embeddings.
@@ -29,7 +29,7 @@ pub(super) struct ModelCall<'a> {
     pub(super) max_output_tokens: Option<u32>,
 }
 
-impl ModelCall<'_> {
+impl Request<'_> {
     pub(super) fn input(&self) -> &str {
         self.inputs.first().map_or("", |input| input)
     }
@@ -48,18 +48,18 @@ pub(super) trait Wire: Debug + Send + Sync {
     fn path(&self, model: &Model, function: Function) -> String;
 
     /// A member that is null, here or one level down, is not sent.
-    fn body(&self, ask: ModelCall) -> Value;
+    fn body(&self, request: Request) -> Value;
 
     fn reply(&self, function: Function, body: &[u8]) -> Result<Reply, Failure>;
 }
 
-pub(super) fn request_body(wire: &dyn Wire, ask: ModelCall) -> Value {
+pub(super) fn request_body(wire: &dyn Wire, request: Request) -> Value {
     let drop_nulls = |value: &mut Value| {
         if let Some(members) = value.as_object_mut() {
             members.retain(|_, member| !member.is_null());
         }
     };
-    let mut body = wire.body(ask);
+    let mut body = wire.body(request);
     drop_nulls(&mut body);
     body.as_object_mut()
         .into_iter()
@@ -76,7 +76,7 @@ pub(super) fn read_reply(
 ) -> Result<Reply, Failure> {
     match wire.reply(function, body)? {
         reply if reply.answers.len() == inputs => Ok(reply),
-        _ => Err(Failure::passing(
+        _ => Err(Failure::transient(
             Fault::Protocol,
             format!("the reply does not hold one answer for each of the {inputs} inputs"),
         )),
@@ -89,7 +89,7 @@ impl Reply {
         let answer = match stopped {
             Some(why) => Err(why.to_owned()),
             None if text.is_empty() => Err("the answer is empty".to_owned()),
-            None => Ok(Raw::Text(text)),
+            None => Ok(RawAnswer::Text(text)),
         };
         Self {
             answers: vec![answer],
@@ -126,7 +126,7 @@ impl Provider for Remote {
         let function = task.shape.function;
         let body = request_body(
             self.wire,
-            ModelCall {
+            Request {
                 model: &self.model,
                 task,
                 inputs,

@@ -20,8 +20,8 @@ use pramen_core::{Error, Result};
 use serde_json::{Value, json};
 
 pub(crate) use self::fields::parse_fields;
-pub(crate) use self::shape::{Label, Raw, Shape};
-use crate::function::Function;
+pub(crate) use self::shape::{Label, RawAnswer, Shape};
+use crate::functions::Function;
 use crate::ledger::Key;
 use crate::model::Model;
 
@@ -369,7 +369,7 @@ mod tests {
         let valid = |function, text: &str| {
             task(function, &[HERE])
                 .shape
-                .validate(Raw::Text(text.to_owned()))
+                .validate(RawAnswer::Text(text.to_owned()))
                 .ok()
                 .map(|bytes| String::from_utf8(bytes).unwrap())
         };

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::fields;
 use super::fields::parse_fields;
-use crate::function::Function;
+use crate::functions::Function;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Label {
@@ -18,7 +18,7 @@ pub(crate) struct Label {
 
 /// What a provider got for one input, before it is validated.
 #[derive(Debug, Clone, PartialEq)]
-pub(crate) enum Raw {
+pub(crate) enum RawAnswer {
     Text(String),
     Vector(Vec<f32>),
 }
@@ -35,14 +35,14 @@ pub(crate) struct Shape {
 
 impl Shape {
     /// The value to record for an answer, or what is wrong with it.
-    pub(crate) fn validate(&self, raw: Raw) -> Result<Vec<u8>, String> {
+    pub(crate) fn validate(&self, raw: RawAnswer) -> Result<Vec<u8>, String> {
         let text = match (raw, self.function) {
-            (Raw::Vector(vector), Function::Embed) => return self.validate_vector(&vector),
-            (Raw::Text(text), Function::Generate) if !text.trim().is_empty() => {
+            (RawAnswer::Vector(vector), Function::Embed) => return self.validate_vector(&vector),
+            (RawAnswer::Text(text), Function::Generate) if !text.trim().is_empty() => {
                 return Ok(text.into_bytes());
             }
-            (Raw::Text(text), _) => text,
-            (Raw::Vector(_), _) => return Err("the answer is a vector".to_owned()),
+            (RawAnswer::Text(text), _) => text,
+            (RawAnswer::Vector(_), _) => return Err("the answer is a vector".to_owned()),
         };
         let document = unfenced(&text);
         let member = |name: &str| {

@@ -10,10 +10,10 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::{Api, BatchClient, Found, Line, Orphan, Packet, Status, cancelled};
+use super::{Api, BatchClient, Found, Line, Orphan, Payload, Status, cancelled};
 use crate::provider::http::{parse, segment};
 use crate::provider::refusal::explain;
-use crate::provider::{Bulk, Failure};
+use crate::provider::{Failure, InputLimits};
 
 const PATH: &str = "/v1/messages/batches";
 
@@ -83,8 +83,8 @@ impl Batch {
 
 #[async_trait]
 impl Api for Batches {
-    fn limits(&self) -> Bulk {
-        Bulk {
+    fn limits(&self) -> InputLimits {
+        InputLimits {
             inputs: 100_000,
             bytes: 255_000_000,
         }
@@ -98,19 +98,19 @@ impl Api for Batches {
         json!({"custom_id": name, "params": body})
     }
 
-    async fn upload(&self, _: &BatchClient, _: &Packet) -> Result<Option<String>, Failure> {
+    async fn upload(&self, _: &BatchClient, _: &Payload) -> Result<Option<String>, Failure> {
         Ok(None)
     }
 
     async fn create(
         &self,
         client: &BatchClient,
-        packet: &Packet,
+        payload: &Payload,
         _: Option<&str>,
     ) -> Result<String, Failure> {
         let around = [r#"{"requests":["#, "]}"].map(str::to_owned);
         Ok(client
-            .post_packet::<Batch>(PATH, "application/json", packet, around)
+            .post_payload::<Batch>(PATH, "application/json", payload, around)
             .await?
             .id)
     }
@@ -162,7 +162,7 @@ impl Api for Batches {
         let Output { custom_id, result } = parse(line.as_bytes())?;
         let body = result.message.ok_or_else(|| match result.r#type.as_str() {
             "canceled" => cancelled(),
-            "expired" => Failure::passing(Fault::Timeout, "it expired"),
+            "expired" => Failure::transient(Fault::Timeout, "it expired"),
             _ => {
                 let status = match result.error["error"]["type"].as_str().unwrap_or_default() {
                     "invalid_request_error" => 400,

@@ -1,5 +1,5 @@
 //! The vendors' batch APIs, behind one client. What to buy, and how never to buy it twice, is
-//! decided in `buy::batch`.
+//! decided in `invoke::batch`.
 
 mod anthropic;
 mod openai;
@@ -22,21 +22,21 @@ use tokio::io::AsyncReadExt;
 use tokio_util::codec::{FramedRead, LinesCodec};
 use tokio_util::io::{ReaderStream, StreamReader};
 
-use super::http::{LARGEST_REPLY, parse};
-use super::wire::{ModelCall, Remote, read_reply, request_body};
-use super::{Bulk, Failure, Reply};
-use crate::function::Function;
+use super::http::{MAX_REPLY_BYTES, parse};
+use super::wire::{Remote, Request, read_reply, request_body};
+use super::{Failure, InputLimits, Reply};
+use crate::functions::Function;
 use crate::model::{Model, ProviderKind};
 use crate::task::Task;
 
 /// An upload is given time for a link this slow.
-const SLOWEST_BYTES_A_SECOND: u64 = 100_000;
+const MIN_BYTES_PER_SECOND: u64 = 100_000;
 /// How far the vendor's clock may be behind ours, in seconds.
 const CLOCK_SLACK: i64 = 3600;
 
 /// A batch's requests, ready to be sent.
 #[derive(Debug)]
-pub(crate) struct Packet {
+pub(crate) struct Payload {
     /// Our name for the batch. Every request's name starts with it.
     pub(crate) id: String,
     pub(crate) function: Function,
@@ -78,7 +78,7 @@ type Line = (String, Result<Box<serde_json::value::RawValue>, Failure>);
 
 #[async_trait]
 trait Api: Send + Sync {
-    fn limits(&self) -> Bulk;
+    fn limits(&self) -> InputLimits;
 
     fn separator(&self) -> &'static [u8];
 
@@ -88,13 +88,13 @@ trait Api: Send + Sync {
     async fn upload(
         &self,
         client: &BatchClient,
-        packet: &Packet,
+        payload: &Payload,
     ) -> Result<Option<String>, Failure>;
 
     async fn create(
         &self,
         client: &BatchClient,
-        packet: &Packet,
+        payload: &Payload,
         upload: Option<&str>,
     ) -> Result<String, Failure>;
 
@@ -125,7 +125,7 @@ impl BatchClient {
     }
 
     /// The most that one batch may hold.
-    pub(crate) fn limits(&self) -> Bulk {
+    pub(crate) fn limits(&self) -> InputLimits {
         self.api.limits()
     }
 
@@ -144,7 +144,7 @@ impl BatchClient {
         let Remote { wire, model, .. } = &self.remote;
         let body = request_body(
             *wire,
-            ModelCall {
+            Request {
                 model,
                 task,
                 inputs: std::slice::from_ref(input),
@@ -156,17 +156,17 @@ impl BatchClient {
             .to_string()
     }
 
-    pub(crate) async fn upload(&self, packet: &Packet) -> Result<Option<String>, Failure> {
-        self.api.upload(self, packet).await
+    pub(crate) async fn upload(&self, payload: &Payload) -> Result<Option<String>, Failure> {
+        self.api.upload(self, payload).await
     }
 
     /// Returns the vendor's name for the batch.
     pub(crate) async fn create(
         &self,
-        packet: &Packet,
+        payload: &Payload,
         upload: Option<&str>,
     ) -> Result<String, Failure> {
-        self.api.create(self, packet, upload).await
+        self.api.create(self, payload, upload).await
     }
 
     pub(crate) async fn find(&self, orphan: Orphan<'_>) -> Result<Found, Failure> {
@@ -210,7 +210,7 @@ impl BatchClient {
     async fn lines(&self, path: &str) -> Result<BoxStream<'_, Result<String, Failure>>, Failure> {
         let Remote { http, model, .. } = &self.remote;
         let silent = |_| {
-            Failure::passing(
+            Failure::transient(
                 Fault::Timeout,
                 format!("no results within {:.1?}", model.timeout),
             )
@@ -219,13 +219,14 @@ impl BatchClient {
             .await
             .map_err(silent)??;
         let bytes = StreamReader::new(response.bytes_stream().map_err(std::io::Error::other));
-        let lines = FramedRead::new(bytes, LinesCodec::new_with_max_length(LARGEST_REPLY)).boxed();
+        let lines =
+            FramedRead::new(bytes, LinesCodec::new_with_max_length(MAX_REPLY_BYTES)).boxed();
         let lines = futures::stream::try_unfold(lines, move |mut lines| async move {
             let line = tokio::time::timeout(model.timeout, lines.try_next())
                 .await
                 .map_err(silent)?;
             Ok(line
-                .map_err(|error| Failure::passing(Fault::Transport, with_causes(&error)))?
+                .map_err(|error| Failure::transient(Fault::Transport, with_causes(&error)))?
                 .map(|line| (line, lines)))
         });
         Ok(lines
@@ -240,26 +241,26 @@ impl BatchClient {
             .await
     }
 
-    /// Posts the packet's requests, between `head` and `tail`.
-    async fn post_packet<T: DeserializeOwned>(
+    /// Posts the payload's requests, between `head` and `tail`.
+    async fn post_payload<T: DeserializeOwned>(
         &self,
         path: &str,
         content_type: &str,
-        packet: &Packet,
+        payload: &Payload,
         [head, tail]: [String; 2],
     ) -> Result<T, Failure> {
         let Remote { http, model, .. } = &self.remote;
-        let file = packet
+        let file = payload
             .file
             .try_clone()
             .and_then(|mut file| file.rewind().map(|()| file));
         let file = file.map_err(|error| {
-            Failure::lasting(
+            Failure::permanent(
                 Fault::Server,
                 format!("cannot read the batch back: {error}"),
             )
         })?;
-        let length = packet.bytes + (head.len() + tail.len()) as u64;
+        let length = payload.bytes + (head.len() + tail.len()) as u64;
         let body = std::io::Cursor::new(head)
             .chain(tokio::fs::File::from_std(file))
             .chain(std::io::Cursor::new(tail));
@@ -270,7 +271,7 @@ impl BatchClient {
             .timeout(
                 model
                     .timeout
-                    .saturating_add(Duration::from_secs(length / SLOWEST_BYTES_A_SECOND)),
+                    .saturating_add(Duration::from_secs(length / MIN_BYTES_PER_SECOND)),
             )
             .body(Body::wrap_stream(ReaderStream::with_capacity(
                 body,
@@ -282,5 +283,5 @@ impl BatchClient {
 
 /// Someone wanted it stopped, so the rest is not bought again in the same run.
 fn cancelled() -> Failure {
-    Failure::lasting(Fault::Server, "it was cancelled at the provider")
+    Failure::permanent(Fault::Server, "it was cancelled at the provider")
 }

@@ -11,10 +11,10 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::{Api, BatchClient, Found, Line, Orphan, Packet, Status, cancelled};
+use super::{Api, BatchClient, Found, Line, Orphan, Payload, Status, cancelled};
 use crate::provider::http::{parse, segment};
 use crate::provider::refusal::explain;
-use crate::provider::{Bulk, Failure};
+use crate::provider::{Failure, InputLimits};
 
 const OUR_NAME: &str = "pramen_batch";
 
@@ -77,18 +77,18 @@ impl Problem {
         let message = shown(&self.message.unwrap_or_default());
         match self.code.as_deref().unwrap_or_default() {
             "batch_cancelled" => cancelled(),
-            "batch_expired" | "request_timeout" => Failure::passing(Fault::Timeout, message),
+            "batch_expired" | "request_timeout" => Failure::transient(Fault::Timeout, message),
             // Too much is queued at once; that changes as other batches end.
-            "token_limit_exceeded" => Failure::passing(Fault::Throttled, message),
-            _ => Failure::lasting(Fault::Protocol, message),
+            "token_limit_exceeded" => Failure::transient(Fault::Throttled, message),
+            _ => Failure::permanent(Fault::Protocol, message),
         }
     }
 }
 
 #[async_trait]
 impl Api for Batches {
-    fn limits(&self) -> Bulk {
-        Bulk {
+    fn limits(&self) -> InputLimits {
+        InputLimits {
             inputs: 50_000,
             bytes: 200_000_000,
         }
@@ -105,10 +105,10 @@ impl Api for Batches {
     async fn upload(
         &self,
         client: &BatchClient,
-        packet: &Packet,
+        payload: &Payload,
     ) -> Result<Option<String>, Failure> {
         // A boundary must start a line, and every line of the file starts with a brace.
-        let id = &packet.id;
+        let id = &payload.id;
         let part = format!("--{id}\r\nContent-Disposition: form-data; name=");
         let head = format!(
             "{part}\"purpose\"\r\n\r\nbatch\r\n{part}\"file\"; \
@@ -116,10 +116,10 @@ impl Api for Batches {
         );
         let content_type = format!("multipart/form-data; boundary={id}");
         let file: Named = client
-            .post_packet(
+            .post_payload(
                 "/files",
                 &content_type,
-                packet,
+                payload,
                 [head, format!("\r\n--{id}--\r\n")],
             )
             .await?;
@@ -129,15 +129,15 @@ impl Api for Batches {
     async fn create(
         &self,
         client: &BatchClient,
-        packet: &Packet,
+        payload: &Payload,
         upload: Option<&str>,
     ) -> Result<String, Failure> {
         let remote = &client.remote;
         let body = json!({
             "input_file_id": upload,
-            "endpoint": format!("/v1{}", remote.wire.path(&remote.model, packet.function)),
+            "endpoint": format!("/v1{}", remote.wire.path(&remote.model, payload.function)),
             "completion_window": "24h",
-            "metadata": {OUR_NAME: packet.id},
+            "metadata": {OUR_NAME: payload.id},
         });
         Ok(client
             .call::<Named>(remote.http.post("/batches").json(&body))
@@ -198,7 +198,7 @@ impl Api for Batches {
                         .into_failure(),
                 )
             }
-            "expired" => Some(Failure::passing(Fault::Timeout, "it expired")),
+            "expired" => Some(Failure::transient(Fault::Timeout, "it expired")),
             "cancelled" => Some(cancelled()),
             _ => None,
         };

@@ -25,10 +25,10 @@ use parking_lot::Mutex;
 use pramen_core::{Error, Result, Usage};
 use tokio_util::sync::DropGuard;
 
+use super::evaluate::{Evaluator, PIECE_ROWS};
 use super::node::{Step, describe};
-use super::piece::{Asker, PIECE_ROWS};
-use crate::buy::Buyer;
 use crate::context::CallContext;
+use crate::invoke::Invoker;
 use crate::model::Model;
 
 /// How far the others may run ahead of one slow call.
@@ -183,16 +183,16 @@ impl ExecutionPlan for AskExec {
         let calls = CallContext::of(context.session_config())?;
         let in_batches = self.model.in_batches && !calls.ai.settings().dry_run;
         let model = Arc::clone(&self.model);
-        let buyer = Buyer::new(
+        let invoker = Invoker::new(
             &calls,
             Arc::clone(&model),
             self.step.call.on_error,
             self.meter(),
         );
-        let _halt = buyer.halt.clone().drop_guard();
+        let _halt = invoker.halt.clone().drop_guard();
         let (step, rejects) = (self.step.clone(), calls.rejects);
-        let asker = Arc::new(Asker::new(
-            buyer,
+        let evaluator = Arc::new(Evaluator::new(
+            invoker,
             step,
             model,
             self.expressions.clone(),
@@ -205,7 +205,7 @@ impl ExecutionPlan for AskExec {
             self.step.call.function.name(),
         );
         if in_batches {
-            let batches = super::waves::answered(asker, input, demand, stage)
+            let batches = super::waves::answered(evaluator, input, demand, stage)
                 .inspect_ok(move |batch| done_rows.add(batch.num_rows()));
             return Ok(Box::pin(RecordBatchStreamAdapter::new(
                 self.schema(),
@@ -213,7 +213,7 @@ impl ExecutionPlan for AskExec {
             )));
         }
         let window = Window {
-            asker,
+            evaluator,
             input: Some(input),
             rest: None,
             pieces: FuturesOrdered::new(),
@@ -243,7 +243,7 @@ struct Load {
 }
 
 struct Window {
-    asker: Arc<Asker>,
+    evaluator: Arc<Evaluator>,
     input: Option<SendableRecordBatchStream>,
     /// What is left of the last input batch, and the bytes in each of its rows.
     rest: Option<(RecordBatch, usize)>,
@@ -282,12 +282,12 @@ impl Window {
                 if rows == 0 {
                     break;
                 }
-                let (asker, piece, load) = (
-                    Arc::clone(&self.asker),
+                let (evaluator, piece, load) = (
+                    Arc::clone(&self.evaluator),
                     rest.slice(0, rows),
                     Load {
                         rows,
-                        bytes: rows * (row_bytes + self.asker.answer_bytes()),
+                        bytes: rows * (row_bytes + self.evaluator.answer_bytes()),
                     },
                 );
                 self.load = Load {
@@ -295,7 +295,7 @@ impl Window {
                     bytes: self.load.bytes + load.bytes,
                 };
                 self.pieces.push_back(SpawnedTask::spawn(async move {
-                    Ok((asker.answer(piece).await?, load))
+                    Ok((evaluator.answer(piece).await?, load))
                 }));
             }
             let wants_input = self.rest.is_none() && self.room() > 0;
@@ -315,7 +315,7 @@ impl Window {
                 }
                 Some(read) = input => match read.transpose()? {
                     Some(batch) => {
-                        self.asker.buyer.run.rows.lock().asked += batch.num_rows() as u64;
+                        self.evaluator.invoker.run.rows.lock().asked += batch.num_rows() as u64;
                         self.rest = batch.get_array_memory_size().checked_div(batch.num_rows()).map(|row_bytes| (batch, row_bytes));
                     }
                     None => self.input = None,

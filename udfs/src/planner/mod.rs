@@ -5,9 +5,9 @@
 
 mod ask_exec;
 mod deferred;
+mod evaluate;
 mod join;
 mod node;
-mod piece;
 mod postpone;
 mod spread;
 #[cfg(test)]
@@ -35,7 +35,7 @@ use self::postpone::Postponer;
 pub use self::spread::{ModelCall, spread_calls};
 use crate::budget::Caps;
 use crate::context::{CallContext, is_dry_run};
-use crate::function::Function;
+use crate::functions::Function;
 use crate::model::Model;
 use crate::provider;
 use crate::task::Task;

@@ -6,20 +6,20 @@ use futures::{FutureExt, TryStreamExt};
 use pramen_core::{Error, Fault, Result, Usage};
 
 use super::draft::read_request_name;
-use super::{Purchase, Record, stuck};
+use super::{BatchInvoker, Record, stuck};
 use crate::budget::{Reservation, Spend};
-use crate::buy::MOST_FAILURES_IN_A_ROW;
+use crate::invoke::MAX_FAILURES_IN_A_ROW;
 use crate::ledger::Key;
 use crate::provider::batch::{BatchClient, Status};
 use crate::provider::{Failure, Reply};
 
 const ANSWERS_AT_ONCE: usize = 2048;
-const LONGEST_POLL_INTERVAL: Duration = Duration::from_secs(30);
+const MAX_POLL_INTERVAL: Duration = Duration::from_secs(30);
 /// Progress is shown this often even if nothing has changed.
-const LONGEST_SILENCE: Duration = Duration::from_secs(300);
+const MAX_PROGRESS_INTERVAL: Duration = Duration::from_secs(300);
 
 #[derive(Default)]
-struct Tally {
+struct Collected {
     valid: usize,
     /// The keys whose answers were unusable, and the last reason.
     failed: Vec<Key>,
@@ -31,7 +31,7 @@ struct Tally {
     fault: Option<Failure>,
 }
 
-impl Purchase {
+impl BatchInvoker {
     pub(super) async fn collect(
         &mut self,
         id: &str,
@@ -40,17 +40,17 @@ impl Purchase {
         let Some((name, record)) = self.identify(id).await? else {
             return Ok(());
         };
-        let (client, ledger) = (self.client().await?, self.buyer.ledger());
+        let (client, ledger) = (self.client().await?, self.invoker.ledger());
         let collect = async {
             let status = self.wait(&client, &name, record.requests).await?;
             Ok::<_, Error>((
-                self.insist(|| self.download(&client, id, &record, &status))
+                self.retry(|| self.download(&client, id, &record, &status))
                     .await?,
                 status,
             ))
         };
         let (tally, status) = collect.await.map_err(|error| stuck(error, id))?;
-        let Tally {
+        let Collected {
             valid,
             failed,
             why,
@@ -59,13 +59,13 @@ impl Purchase {
             fault,
         } = tally;
         let missing = record.requests.saturating_sub(valid + failed.len());
-        let is_wrong = valid == 0 && failed.len() >= MOST_FAILURES_IN_A_ROW;
+        let is_wrong = valid == 0 && failed.len() >= MAX_FAILURES_IN_A_ROW;
         let count = failed.len();
         if is_wrong {
             ledger.forget_failures(failed).await?;
         }
         ledger.close_batch(id).await?;
-        self.buyer.count(usage);
+        self.invoker.count(usage);
         if let Some(reservation) = reservation.filter(|_| !is_uncounted) {
             let (calls, tokens) = (
                 record.requests as u64,
@@ -87,7 +87,7 @@ impl Purchase {
             let cause = status
                 .failure
                 .or(fault)
-                .unwrap_or_else(|| Failure::passing(Fault::Protocol, "it gave no reason"));
+                .unwrap_or_else(|| Failure::transient(Fault::Protocol, "it gave no reason"));
             self.set_back(cause.within(&format!(
                 "batch {name} left {missing} of {} requests unanswered",
                 record.requests
@@ -100,16 +100,16 @@ impl Purchase {
         let (started, mut interval) = (Instant::now(), Duration::from_millis(100));
         let mut shown: Option<(usize, Instant)> = None;
         loop {
-            let status = self.insist(|| client.status(name).map(Ok)).await?;
+            let status = self.retry(|| client.status(name).map(Ok)).await?;
             if status.has_ended {
-                self.buyer.ai.runtime.events.progress(format!(
+                self.invoker.ai.runtime.events.progress(format!(
                     "batch {name}: ended with {} of {requests} answered",
                     status.answered
                 ));
                 return Ok(status);
             }
             if shown.is_none_or(|(answered, at)| {
-                answered != status.answered || at.elapsed() >= LONGEST_SILENCE
+                answered != status.answered || at.elapsed() >= MAX_PROGRESS_INTERVAL
             }) {
                 let waited =
                     humantime::format_duration(Duration::from_secs(started.elapsed().as_secs()));
@@ -117,11 +117,11 @@ impl Purchase {
                     "batch {name}: {} of {requests} answered, after waiting {waited}",
                     status.answered
                 );
-                self.buyer.ai.runtime.events.progress(message);
+                self.invoker.ai.runtime.events.progress(message);
                 shown = Some((status.answered, Instant::now()));
             }
             tokio::time::sleep(interval).await;
-            interval = interval.mul_f64(1.3).min(LONGEST_POLL_INTERVAL);
+            interval = interval.mul_f64(1.3).min(MAX_POLL_INTERVAL);
         }
     }
 
@@ -132,8 +132,8 @@ impl Purchase {
         id: &str,
         record: &Record,
         status: &Status,
-    ) -> Result<Result<Tally, Failure>> {
-        let (mut tally, function) = (Tally::default(), record.function());
+    ) -> Result<Result<Collected, Failure>> {
+        let (mut tally, function) = (Collected::default(), record.function());
         for path in &status.results {
             let mut chunks = match client.results(path, function).await {
                 Ok(results) => results.try_chunks(ANSWERS_AT_ONCE),
@@ -150,7 +150,7 @@ impl Purchase {
                     let Some((key, shape)) =
                         request.and_then(|(key, shape)| Some((key, record.shapes.get(shape)?)))
                     else {
-                        return Ok(Err(Failure::passing(
+                        return Ok(Err(Failure::transient(
                             Fault::Protocol,
                             "the results hold a request that is not this batch's",
                         )));
@@ -167,13 +167,13 @@ impl Purchase {
                         Err(fault) => {
                             tally.fault = tally
                                 .fault
-                                .filter(|first| !first.is_passing())
+                                .filter(|first| !first.is_transient())
                                 .or(Some(fault));
                             continue;
                         }
                     };
-                    tally.usage += self.buyer.usage(&reply);
-                    for answer in self.buyer.answers(shape, &[0], reply) {
+                    tally.usage += self.invoker.usage(&reply);
+                    for answer in self.invoker.answers(shape, &[0], reply) {
                         match &answer.value {
                             Ok(_) => tally.valid += 1,
                             Err(why) => {
@@ -184,12 +184,12 @@ impl Purchase {
                         answers.push((key, answer));
                     }
                 }
-                self.buyer.keep(function, answers).await?;
+                self.invoker.keep(function, answers).await?;
             }
         }
         // Closing the batch now would mean paying again for answers that the vendor holds.
         if tally.valid + tally.failed.len() < status.answered && tally.fault.is_none() {
-            return Ok(Err(Failure::passing(
+            return Ok(Err(Failure::transient(
                 Fault::Protocol,
                 "the results hold fewer answers than the batch's counts",
             )));

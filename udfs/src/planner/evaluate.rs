@@ -19,9 +19,9 @@ use pramen_core::{Error, Fault, Reject, Rejects, Result, Usage};
 
 use super::deferred::SUFFIX;
 use super::node::{Dependence, Step};
-use crate::buy::batch::Purchase;
-use crate::buy::{Buyer, Outcome, Question, row_error, row_stop};
-use crate::function::{Function, OnError};
+use crate::functions::{Function, OnError};
+use crate::invoke::batch::BatchInvoker;
+use crate::invoke::{Input, Invoker, Outcome, row_error, row_stop};
 use crate::ledger::key_text;
 use crate::model::Model;
 use crate::task::{Task, build_column};
@@ -29,8 +29,8 @@ use crate::task::{Task, build_column};
 /// The rows that are looked up in the ledger together.
 pub(super) const PIECE_ROWS: usize = 1024;
 
-pub(super) struct Asker {
-    pub(super) buyer: Arc<Buyer>,
+pub(super) struct Evaluator {
+    pub(super) invoker: Arc<Invoker>,
     step: Step,
     model: Arc<Model>,
     /// The guards, the input, then the other arguments.
@@ -42,16 +42,16 @@ pub(super) struct Asker {
 /// The rows of a piece that have the same arguments, apart from the input.
 struct Group {
     task: Arc<Task>,
-    questions: Vec<Question>,
+    questions: Vec<Input>,
     /// Each row, with the index of its question.
     rows: Vec<(usize, usize)>,
 }
 
-type Answered = Option<(Question, Outcome)>;
+type Answered = Option<(Input, Outcome)>;
 
-impl Asker {
+impl Evaluator {
     pub(super) fn new(
-        buyer: Buyer,
+        invoker: Invoker,
         step: Step,
         model: Arc<Model>,
         expressions: Vec<Arc<dyn PhysicalExpr>>,
@@ -59,7 +59,7 @@ impl Asker {
         rejects: Arc<Rejects>,
     ) -> Self {
         Self {
-            buyer: Arc::new(buyer),
+            invoker: Arc::new(invoker),
             step,
             model,
             expressions,
@@ -79,13 +79,13 @@ impl Asker {
 
     pub(super) async fn answer(&self, piece: RecordBatch) -> Result<RecordBatch> {
         let groups = self.groups(&piece)?;
-        if self.buyer.is_guessing() && self.step.dependence == Dependence::Values {
+        if self.invoker.is_guessing() && self.step.dependence == Dependence::Values {
             self.count_every_row(&piece, &groups);
             return self.finish(piece, &[], Vec::new());
         }
         let outcomes = groups
             .iter()
-            .map(|group| self.buyer.answer(&group.task, &group.questions));
+            .map(|group| self.invoker.answer(&group.task, &group.questions));
         let outcomes = futures::future::try_join_all(outcomes).await?;
         // Those that were bought have been counted one by one.
         let bought = outcomes
@@ -94,7 +94,7 @@ impl Asker {
             .flatten()
             .filter(|outcome| !outcome.reused)
             .count();
-        self.buyer.run.rows.lock().answered += piece.num_rows().saturating_sub(bought) as u64;
+        self.invoker.run.rows.lock().answered += piece.num_rows().saturating_sub(bought) as u64;
         self.finish(piece, &groups, outcomes)
     }
 
@@ -103,7 +103,7 @@ impl Asker {
     pub(super) async fn want(
         &self,
         piece: &RecordBatch,
-        purchase: &mut Purchase,
+        purchase: &mut BatchInvoker,
     ) -> Result<Vec<usize>> {
         let mut bought = Vec::new();
         for group in self.groups(piece)? {
@@ -128,7 +128,7 @@ impl Asker {
         let groups = self.groups(&piece)?;
         let mut all = Vec::with_capacity(groups.len());
         for group in &groups {
-            let outcomes = all.push_mut(self.buyer.recorded(&group.questions).await?);
+            let outcomes = all.push_mut(self.invoker.recorded(&group.questions).await?);
             for &(row, question) in &group.rows {
                 let gone = || {
                     Error::external(
@@ -170,8 +170,8 @@ impl Asker {
                 });
             }
         }
-        let upper_bound = self.buyer.is_guessing() && self.step.dependence != Dependence::None;
-        self.buyer.count(Usage {
+        let upper_bound = self.invoker.is_guessing() && self.step.dependence != Dependence::None;
+        self.invoker.count(Usage {
             reused,
             upper_bound,
             ..Usage::default()
@@ -197,7 +197,7 @@ impl Asker {
             })
             .collect();
         lengths.resize(piece.num_rows(), GUESSED_INPUT_BYTES);
-        self.buyer.count_estimate(
+        self.invoker.count_estimate(
             self.step.call.function,
             groups
                 .first()
@@ -274,7 +274,7 @@ impl Asker {
                 rows,
             } = &mut groups[group];
             let question = *question_of.entry((group, input)).or_insert_with(|| {
-                questions.push(Question {
+                questions.push(Input {
                     key: task.key(input),
                     input: input.into(),
                 });

@@ -5,12 +5,12 @@ use std::time::{Duration, Instant};
 
 use pramen_core::{Error, Fault, Result, Usage};
 
-use super::Buyer;
+use super::Invoker;
 use crate::budget::Spend;
-use crate::function::Function;
+use crate::functions::Function;
 use crate::ledger::Answer;
 use crate::model::ProviderKind;
-use crate::pacing::Place;
+use crate::pacing::Permit;
 use crate::provider::{Failure, Reply, Tokens, check_input};
 use crate::task::{Shape, Task};
 
@@ -18,16 +18,16 @@ use crate::task::{Shape, Task};
 const CAPPED_OUTPUT_TOKENS: u32 = 2048;
 /// Room for the tokens that a chat template adds to a request.
 const TEMPLATE_TOKENS: usize = 128;
-const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(600);
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(600);
 
-impl Buyer {
+impl Invoker {
     /// An answer for each input; nothing if one of several inputs made the provider refuse them
     /// all.
     pub(super) async fn request(
         &self,
         task: &Arc<Task>,
         inputs: &[Arc<str>],
-        mut place: Option<Place>,
+        mut place: Option<Permit>,
     ) -> Result<Option<Vec<Answer>>> {
         if let [input] = inputs
             && let Err(why) = check_input(&self.model, task.shape.function, input)
@@ -39,7 +39,7 @@ impl Buyer {
         loop {
             let held = match place.take() {
                 Some(held) => held,
-                None => self.unless_halted(self.endpoint.place()).await?,
+                None => self.unless_halted(self.endpoint.permit()).await?,
             };
             let (fault, failure) = match self.attempt(task, inputs).await? {
                 Ok(reply) => {
@@ -73,9 +73,9 @@ impl Buyer {
             } => (*fault, *retry_after),
             Failure::Input(_) => (Fault::Protocol, None),
         };
-        if failure.is_passing()
+        if failure.is_transient()
             && attempts < self.model.max_attempts
-            && retry_after.is_none_or(|wait| wait <= LONGEST_RETRY_AFTER)
+            && retry_after.is_none_or(|wait| wait <= MAX_RETRY_AFTER)
         {
             return Ok(retry_after.unwrap_or_else(|| backoff(fault, attempts)));
         }
@@ -88,7 +88,7 @@ impl Buyer {
             fault,
             format!("model `{}` failed{tries}: {failure}", self.model.name),
         )
-        .at(self.model.place()))
+        .at(self.model.location()))
     }
 
     /// The most that a request can be billed for, and the cap on output that sees to it.
@@ -163,7 +163,7 @@ impl Buyer {
         let result =
             tokio::time::timeout(deadline, provider.ask(task, inputs, max_output_tokens)).await;
         let result = result.unwrap_or_else(|_| {
-            Err(Failure::passing(
+            Err(Failure::transient(
                 Fault::Timeout,
                 format!("no answer within {deadline:.1?}"),
             ))

@@ -11,13 +11,13 @@ use futures::{StreamExt, TryStreamExt};
 use pramen_core::spill::Spill;
 use pramen_core::{Error, Result};
 
-use super::piece::{Asker, PIECE_ROWS};
-use crate::buy::batch::Purchase;
+use super::evaluate::{Evaluator, PIECE_ROWS};
+use crate::invoke::batch::BatchInvoker;
 
 type Batches = BoxStream<'static, Result<RecordBatch>>;
 
 struct Waves {
-    asker: Arc<Asker>,
+    evaluator: Arc<Evaluator>,
     input: futures::stream::Fuse<SendableRecordBatchStream>,
     /// What the last wave left of an input batch.
     rest: Option<RecordBatch>,
@@ -26,13 +26,13 @@ struct Waves {
 }
 
 pub(super) fn answered(
-    asker: Arc<Asker>,
+    evaluator: Arc<Evaluator>,
     input: SendableRecordBatchStream,
     demand: Option<usize>,
     stage: &'static str,
 ) -> Batches {
     let waves = Waves {
-        asker,
+        evaluator,
         input: input.fuse(),
         rest: None,
         demand,
@@ -43,7 +43,7 @@ pub(super) fn answered(
             return Ok(None);
         };
         let staged = move |error: Error| error.in_stage(stage);
-        let answered = answer(Arc::clone(&waves.asker), rows, count)
+        let answered = answer(Arc::clone(&waves.evaluator), rows, count)
             .await
             .map_err(staged)?;
         Ok::<_, Error>(Some((answered.map_err(staged), waves)))
@@ -93,14 +93,14 @@ fn pieces(rows: Spill) -> BoxStream<'static, Result<(usize, RecordBatch)>> {
     slices.try_flatten().boxed()
 }
 
-async fn answer(asker: Arc<Asker>, rows: Spill, count: usize) -> Result<Batches> {
-    let mut purchase = Purchase::new(Arc::clone(&asker.buyer));
+async fn answer(evaluator: Arc<Evaluator>, rows: Spill, count: usize) -> Result<Batches> {
+    let mut purchase = BatchInvoker::new(Arc::clone(&evaluator.invoker));
     let mut is_bought = BooleanBufferBuilder::new(count);
     is_bought.append_n(count, false);
     loop {
         let mut pieces = pieces(rows.clone());
         while let Some((first, piece)) = pieces.try_next().await? {
-            asker
+            evaluator
                 .want(&piece, &mut purchase)
                 .await?
                 .into_iter()
@@ -112,8 +112,11 @@ async fn answer(asker: Arc<Asker>, rows: Spill, count: usize) -> Result<Batches>
     }
     let is_bought = is_bought.finish();
     let answered = pieces(rows).map_ok(move |(first, piece)| {
-        let (asker, is_bought) = (Arc::clone(&asker), is_bought.slice(first, piece.num_rows()));
-        async move { asker.recall(piece, &is_bought).await }
+        let (evaluator, is_bought) = (
+            Arc::clone(&evaluator),
+            is_bought.slice(first, piece.num_rows()),
+        );
+        async move { evaluator.recall(piece, &is_bought).await }
     });
     Ok(answered.try_buffered(4).boxed())
 }

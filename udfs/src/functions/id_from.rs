@@ -159,7 +159,7 @@ impl ScalarUDFImpl for IdFromFunc {
         static TEXT: LazyLock<Documentation> = LazyLock::new(|| {
             let what = "A UUID that depends only on the values, in every release. It gives \
                         keyless rows a key.";
-            Documentation::builder(crate::function::SECTION, what, "id_from(a, b, ...)").build()
+            Documentation::builder(crate::functions::SECTION, what, "id_from(a, b, ...)").build()
         });
         Some(&TEXT)
     }

@@ -7,17 +7,17 @@ use futures::FutureExt;
 use pramen_core::{Error, Fault, Result, Usage};
 
 use super::draft::Draft;
-use super::{Purchase, Record, stuck};
+use super::{BatchInvoker, Record, stuck};
 use crate::budget::Spend;
 use crate::provider::Failure;
 use crate::provider::batch::{Found, Orphan};
 
-impl Purchase {
+impl BatchInvoker {
     pub(super) async fn submit(&mut self, draft: Draft) -> Result<()> {
-        let (client, ledger) = (self.client().await?, self.buyer.ledger());
-        let (packet, mut record, keys, reservation) = draft.seal().await?;
-        let id = &packet.id;
-        let upload = self.insist(|| client.upload(&packet).map(Ok)).await?;
+        let (client, ledger) = (self.client().await?, self.invoker.ledger());
+        let (payload, mut record, keys, reservation) = draft.seal().await?;
+        let id = &payload.id;
+        let upload = self.retry(|| client.upload(&payload).map(Ok)).await?;
         let refund = |reservation: Option<crate::budget::Reservation>| {
             reservation
                 .into_iter()
@@ -30,18 +30,18 @@ impl Purchase {
             return Ok(());
         }
         let created = tokio::select! {
-            created = client.create(&packet, upload.as_deref()) => created,
+            created = client.create(&payload, upload.as_deref()) => created,
             Err(error) = self.beat(id, record.clone()) => return Err(error),
         };
         match created {
             Ok(name) => {
                 record.name = Some(name.clone());
                 self.save(id, &record).await?;
-                self.buyer.count(Usage {
+                self.invoker.count(Usage {
                     calls: record.requests as u64,
                     ..Usage::default()
                 });
-                self.buyer.ai.runtime.events.progress(format!(
+                self.invoker.ai.runtime.events.progress(format!(
                     "batch {name}: submitted {} requests; if this run is stopped, the next one \
                      collects them",
                     record.requests
@@ -51,7 +51,7 @@ impl Purchase {
             Err(
                 failure @ Failure::Fault {
                     fault: Fault::Timeout | Fault::Transport | Fault::Server | Fault::Protocol,
-                    passing: true,
+                    transient: true,
                     ..
                 },
             ) => {
@@ -66,20 +66,20 @@ impl Purchase {
             Err(failure) => {
                 ledger.close_batch(id).await?;
                 refund(reservation);
-                self.buyer.pause(&failure, 1)?;
+                self.invoker.pause(&failure, 1)?;
                 self.set_back(failure);
                 self.is_short = true;
                 return Ok(());
             }
         }
-        self.awaited.insert(packet.id, reservation);
+        self.awaited.insert(payload.id, reservation);
         Ok(())
     }
 
     /// Shows other runs that the batch is still being created.
     async fn beat(&self, id: &str, mut record: Record) -> Result<Infallible> {
         loop {
-            tokio::time::sleep(self.buyer.model.timeout / 4).await;
+            tokio::time::sleep(self.invoker.model.timeout / 4).await;
             record.beats += 1;
             self.save(id, &record).await?;
         }
@@ -88,7 +88,7 @@ impl Purchase {
     /// The vendor's name for the batch `id`, with its record; nothing if it is closed, or was never
     /// created.
     pub(super) async fn identify(&mut self, id: &str) -> Result<Option<(String, Record)>> {
-        let (client, patience) = (self.client().await?, self.buyer.model.timeout);
+        let (client, timeout) = (self.client().await?, self.invoker.model.timeout);
         let mut last_beat: Option<(u64, Instant)> = None;
         while let Some(mut record) = self.load(id).await? {
             if let Some(name) = record.name.clone() {
@@ -100,14 +100,14 @@ impl Purchase {
                 .map_or_else(Instant::now, |(_, at)| at);
             last_beat = Some((record.beats, since));
             // Until then, a request that is still on its way could create it.
-            let is_abandoned = since.elapsed() >= patience;
+            let is_abandoned = since.elapsed() >= timeout;
             let orphan = Orphan {
                 id,
                 requests: record.requests,
                 not_before: record.created_at,
             };
             match self
-                .insist(|| client.find(orphan).map(Ok))
+                .retry(|| client.find(orphan).map(Ok))
                 .await
                 .map_err(|error| stuck(error, id))?
             {
@@ -115,19 +115,19 @@ impl Purchase {
                     record.name = Some(name);
                     self.save(id, &record).await?;
                 }
-                Found::No if is_abandoned => _ = self.buyer.ledger().close_batch(id).await?,
+                Found::No if is_abandoned => _ = self.invoker.ledger().close_batch(id).await?,
                 Found::Perhaps(names) if is_abandoned => {
                     return Err(undecided(id, &record, &names));
                 }
                 Found::No | Found::Perhaps(_) => {
                     if is_first_look {
                         let message = format!(
-                            "a batch's submission was cut short; waiting {patience:.0?} to see if \
+                            "a batch's submission was cut short; waiting {timeout:.0?} to see if \
                              it took effect"
                         );
-                        self.buyer.ai.runtime.events.progress(message);
+                        self.invoker.ai.runtime.events.progress(message);
                     }
-                    tokio::time::sleep(patience / 4).await;
+                    tokio::time::sleep(timeout / 4).await;
                 }
             }
         }

@@ -15,7 +15,7 @@ use pramen_core::{Error, Result};
 use serde::{Deserialize, Serialize};
 
 use self::draft::Draft;
-use super::{Buyer, Question};
+use super::{Input, Invoker};
 use crate::budget::Reservation;
 use crate::provider::batch::BatchClient;
 use crate::provider::{Failure, check_input};
@@ -36,8 +36,8 @@ struct Record {
 }
 
 /// The batches of one call in one query.
-pub(crate) struct Purchase {
-    buyer: Arc<Buyer>,
+pub(crate) struct BatchInvoker {
+    invoker: Arc<Invoker>,
     client: Option<Arc<BatchClient>>,
     draft: Option<Draft>,
     /// By our name for each, with what is reserved for those that we submitted.
@@ -49,10 +49,10 @@ pub(crate) struct Purchase {
     setbacks: u32,
 }
 
-impl Purchase {
-    pub(crate) fn new(buyer: Arc<Buyer>) -> Self {
+impl BatchInvoker {
+    pub(crate) fn new(invoker: Arc<Invoker>) -> Self {
         Self {
-            buyer,
+            invoker,
             client: None,
             draft: None,
             awaited: BTreeMap::new(),
@@ -67,21 +67,21 @@ impl Purchase {
             Some(client) => Ok(Arc::clone(client)),
             None => Ok(Arc::clone(
                 self.client
-                    .insert(Arc::new(BatchClient::open(&self.buyer.model).await?)),
+                    .insert(Arc::new(BatchClient::open(&self.invoker.model).await?)),
             )),
         }
     }
 
     /// Sees to it that `questions`, which are distinct, get answers. Says which ones it is buying.
-    pub(crate) async fn want(&mut self, task: &Task, questions: &[Question]) -> Result<Vec<bool>> {
-        let buyer = Arc::clone(&self.buyer);
+    pub(crate) async fn want(&mut self, task: &Task, questions: &[Input]) -> Result<Vec<bool>> {
+        let invoker = Arc::clone(&self.invoker);
         // In this order, because a batch's answers are recorded before it is closed.
-        let batches = buyer
+        let batches = invoker
             .ledger()
             .awaited(questions.iter().map(|question| question.key).collect())
             .await?;
-        let outcomes = buyer.recorded(questions).await?;
-        let is_drafted = |question: &Question| {
+        let outcomes = invoker.recorded(questions).await?;
+        let is_drafted = |question: &Input| {
             self.draft
                 .as_ref()
                 .is_some_and(|draft| draft.keys.contains(&question.key))
@@ -101,7 +101,7 @@ impl Purchase {
             .iter()
             .zip(&is_bought)
             .filter_map(|(question, is_bought)| is_bought.then_some(question));
-        buyer
+        invoker
             .ask_consent(task, fresh.collect::<Vec<_>>().into_iter())
             .await?;
         for (question, is_bought) in questions
@@ -109,10 +109,10 @@ impl Purchase {
             .zip(&mut is_bought)
             .filter(|(_, is_bought)| **is_bought)
         {
-            match check_input(&buyer.model, task.shape.function, &question.input) {
+            match check_input(&invoker.model, task.shape.function, &question.input) {
                 Ok(()) => *is_bought = self.add(task, question).await?,
                 Err(why) => {
-                    buyer
+                    invoker
                         .keep(task.shape.function, vec![(question.key, why.into())])
                         .await?
                 }
@@ -122,13 +122,13 @@ impl Purchase {
     }
 
     /// False if a cap leaves no room for it until this round's batches are settled.
-    async fn add(&mut self, task: &Task, question: &Question) -> Result<bool> {
-        let (buyer, client) = (Arc::clone(&self.buyer), self.client().await?);
-        let (worst, max_output_tokens) = buyer.worst(task, std::slice::from_ref(&question.input));
+    async fn add(&mut self, task: &Task, question: &Input) -> Result<bool> {
+        let (invoker, client) = (Arc::clone(&self.invoker), self.client().await?);
+        let (worst, max_output_tokens) = invoker.worst(task, std::slice::from_ref(&question.input));
         let (budget, spend, caps) = (
-            &buyer.ai.runtime.budget,
-            buyer.spend(1, worst),
-            buyer.settings.caps,
+            &invoker.ai.runtime.budget,
+            invoker.spend(1, worst),
+            invoker.settings.caps,
         );
         let reservation = match budget.try_reserve(spend, caps) {
             Some(reservation) => reservation,
@@ -165,12 +165,17 @@ impl Purchase {
         }
         if let Some(failure) = self.setback.take() {
             self.setbacks += 1;
-            let pause = self.buyer.pause(&failure, self.setbacks).map_err(|error| {
-                error.with_help("the answers that did arrive are kept: run again to buy the rest")
-            })?;
-            self.buyer.ai.runtime.events.notice(format!(
+            let pause = self
+                .invoker
+                .pause(&failure, self.setbacks)
+                .map_err(|error| {
+                    error.with_help(
+                        "the answers that did arrive are kept: run again to buy the rest",
+                    )
+                })?;
+            self.invoker.ai.runtime.events.notice(format!(
                 "model `{}`: {failure}; submitting the rest again",
-                self.buyer.model.name
+                self.invoker.model.name
             ));
             tokio::time::sleep(pause).await;
         }
@@ -179,13 +184,13 @@ impl Purchase {
 
     /// A setback that will not pass outweighs one that may.
     fn set_back(&mut self, failure: Failure) {
-        if self.setback.as_ref().is_none_or(Failure::is_passing) {
+        if self.setback.as_ref().is_none_or(Failure::is_transient) {
             self.setback = Some(failure);
         }
     }
 
     /// Makes a call that is safe to repeat, with the usual retries.
-    async fn insist<T, F: Future<Output = Result<Result<T, Failure>>>>(
+    async fn retry<T, F: Future<Output = Result<Result<T, Failure>>>>(
         &self,
         call: impl Fn() -> F,
     ) -> Result<T> {
@@ -194,7 +199,7 @@ impl Purchase {
             attempts += 1;
             match call().await? {
                 Ok(done) => return Ok(done),
-                Err(failure) => tokio::time::sleep(self.buyer.pause(&failure, attempts)?).await,
+                Err(failure) => tokio::time::sleep(self.invoker.pause(&failure, attempts)?).await,
             }
         }
     }
@@ -202,7 +207,7 @@ impl Purchase {
     /// Nothing once the batch is closed.
     async fn load(&self, id: &str) -> Result<Option<Record>> {
         let stored = self
-            .buyer
+            .invoker
             .ledger()
             .batches()
             .await?
@@ -222,7 +227,7 @@ impl Purchase {
     }
 
     async fn save(&self, id: &str, record: &Record) -> Result<()> {
-        self.buyer
+        self.invoker
             .ledger()
             .update_batch(id, record.to_json()?)
             .await
@@ -246,7 +251,7 @@ fn stuck(error: Error, id: &str) -> Error {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::task::Raw;
+    use crate::task::RawAnswer;
 
     #[test]
     fn the_record_of_a_batch_that_the_first_version_left_open_still_validates_its_answers() {
@@ -262,7 +267,7 @@ mod tests {
             record
                 .shapes
                 .iter()
-                .position(|shape| shape.validate(Raw::Text(text.into())).is_ok())
+                .position(|shape| shape.validate(RawAnswer::Text(text.into())).is_ok())
         };
         assert_eq!(
             (accepts("x"), accepts(r#"{"n":7}"#), accepts("y")),

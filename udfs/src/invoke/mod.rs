@@ -16,16 +16,16 @@ use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
 use crate::context::CallContext;
-use crate::function::{Function, OnError};
+use crate::functions::{Function, OnError};
 use crate::ledger::{Answer, Entry, Key, Ledger, Recorder};
 use crate::model::{Model, ProviderKind};
-use crate::pacing::{Endpoint, Place};
+use crate::pacing::{Endpoint, Permit};
 use crate::provider;
 use crate::state::{Ai, AiRun, AiSettings, Consent};
 use crate::task::Task;
 
 /// So many bad answers in a row mean that the call is wrong, not its rows.
-const MOST_FAILURES_IN_A_ROW: usize = 25;
+const MAX_FAILURES_IN_A_ROW: usize = 25;
 
 /// Ends with an error if its call was given up.
 type Promise = Shared<oneshot::Receiver<Outcome>>;
@@ -35,7 +35,7 @@ type Promise = Shared<oneshot::Receiver<Outcome>>;
 pub(crate) struct InFlight(Mutex<HashMap<Key, Promise>>);
 
 #[derive(Debug, Clone)]
-pub(crate) struct Question {
+pub(crate) struct Input {
     pub(crate) key: Key,
     pub(crate) input: Arc<str>,
 }
@@ -50,7 +50,7 @@ pub(crate) struct Outcome {
 /// ends.
 struct Claim {
     ai: Arc<Ai>,
-    questions: Vec<Question>,
+    questions: Vec<Input>,
     promises: Vec<oneshot::Sender<Outcome>>,
 }
 
@@ -64,7 +64,7 @@ impl Drop for Claim {
 }
 
 /// Buys the answers of one call in one query.
-pub(crate) struct Buyer {
+pub(crate) struct Invoker {
     ai: Arc<Ai>,
     pub(crate) run: Arc<AiRun>,
     recorder: Arc<Recorder>,
@@ -81,7 +81,7 @@ pub(crate) struct Buyer {
     failures_in_a_row: Mutex<Vec<Key>>,
 }
 
-impl Buyer {
+impl Invoker {
     pub(crate) fn new(
         context: &CallContext,
         model: Arc<Model>,
@@ -125,7 +125,7 @@ impl Buyer {
     pub(crate) async fn answer(
         self: &Arc<Self>,
         task: &Arc<Task>,
-        questions: &[Question],
+        questions: &[Input],
     ) -> Result<Vec<Option<Outcome>>> {
         let mut outcomes = self.recorded(questions).await?;
         let mut open: VecDeque<usize> = (0..questions.len())
@@ -181,7 +181,7 @@ impl Buyer {
     async fn ask_consent(
         &self,
         task: &Task,
-        questions: impl Iterator<Item = &Question>,
+        questions: impl Iterator<Item = &Input>,
     ) -> Result<()> {
         let Some(consent) = self
             .consent
@@ -237,7 +237,7 @@ impl Buyer {
         }
     }
 
-    pub(crate) async fn recorded(&self, questions: &[Question]) -> Result<Vec<Option<Outcome>>> {
+    pub(crate) async fn recorded(&self, questions: &[Input]) -> Result<Vec<Option<Outcome>>> {
         let answers = self
             .ledger()
             .look_up(questions.iter().map(|question| question.key).collect())
@@ -266,7 +266,7 @@ impl Buyer {
     async fn dispatch(
         self: &Arc<Self>,
         task: &Arc<Task>,
-        questions: &[Question],
+        questions: &[Input],
         open: &mut VecDeque<usize>,
     ) -> Result<Vec<(usize, Promise, bool)>> {
         let bulk = provider::bulk(&self.model, task.shape.function);
@@ -286,7 +286,7 @@ impl Buyer {
                 continue;
             }
             let slot = self.endpoint.slot().await?;
-            let place = self.endpoint.place().await;
+            let place = self.endpoint.permit().await;
             let mut claim = Claim {
                 ai: Arc::clone(&self.ai),
                 questions: Vec::new(),
@@ -334,8 +334,8 @@ impl Buyer {
     async fn fulfil(
         &self,
         task: &Arc<Task>,
-        questions: &[Question],
-        place: Place,
+        questions: &[Input],
+        place: Permit,
     ) -> Result<Vec<Outcome>> {
         // Another task or process may have recorded some since they were first looked up.
         let mut outcomes = self.recorded(questions).await?;
@@ -383,14 +383,14 @@ impl Buyer {
     async fn record(
         &self,
         task: &Task,
-        answers: Vec<(&Question, Answer)>,
+        answers: Vec<(&Input, Answer)>,
     ) -> Result<Vec<Arc<Answer>>> {
         let mut stop = None;
         let mut entries = Vec::with_capacity(answers.len());
         for (question, answer) in answers {
             let mut streak = self.failures_in_a_row.lock();
             match &answer.value {
-                Ok(_) if streak.len() < MOST_FAILURES_IN_A_ROW => streak.clear(),
+                Ok(_) if streak.len() < MAX_FAILURES_IN_A_ROW => streak.clear(),
                 Ok(_) => {}
                 Err(why) if self.on_error == OnError::Fail => {
                     stop.get_or_insert_with(|| row_stop(why, &question.input));
@@ -399,9 +399,9 @@ impl Buyer {
                 Err(why) => {
                     self.run.asked.lock().insert(question.key);
                     streak.push(question.key);
-                    if streak.len() >= MOST_FAILURES_IN_A_ROW {
+                    if streak.len() >= MAX_FAILURES_IN_A_ROW {
                         let message = format!(
-                            "{MOST_FAILURES_IN_A_ROW} answers in a row were unusable; the last: \
+                            "{MAX_FAILURES_IN_A_ROW} answers in a row were unusable; the last: \
                              {why}"
                         );
                         stop.get_or_insert_with(|| {
@@ -424,7 +424,7 @@ impl Buyer {
             }
         })?;
         let streak = Some(self.failures_in_a_row.lock())
-            .filter(|streak| streak.len() >= MOST_FAILURES_IN_A_ROW)
+            .filter(|streak| streak.len() >= MAX_FAILURES_IN_A_ROW)
             .map(|streak| streak.clone());
         if let Some(keys) = streak {
             self.ledger().forget_failures(keys).await?;

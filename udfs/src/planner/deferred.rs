@@ -14,7 +14,7 @@ use datafusion::logical_expr::{
 };
 
 use super::node::{AskNode, Dependence, KeepNode, Step};
-use crate::function::{Call, Marker};
+use crate::functions::{Call, Marker};
 
 /// Ends the stem of every column name made here; a number follows.
 pub(super) const SUFFIX: &str = "#";
@@ -29,7 +29,7 @@ pub(super) fn column(name: impl Into<String>) -> Expr {
 }
 
 /// A call that was made, for the rows that passed `guards`.
-pub(super) struct Made {
+pub(super) struct PlannedCall {
     call: Expr,
     guards: Vec<Expr>,
     answer: Expr,
@@ -40,7 +40,7 @@ pub(super) struct Deferred<'a> {
     pub(super) plan: LogicalPlan,
     pub(super) columns: Vec<Expr>,
     pub(super) filters: Vec<Expr>,
-    pub(super) made: Vec<Made>,
+    pub(super) made: Vec<PlannedCall>,
     pub(super) dependence: Dependence,
     pub(super) demand: Option<usize>,
     names: &'a AliasGenerator,
@@ -332,7 +332,7 @@ impl<'a> Deferred<'a> {
         self.plan = LogicalPlan::Extension(Extension {
             node: Arc::new(node),
         });
-        self.made.push(Made {
+        self.made.push(PlannedCall {
             call: expr,
             guards: guards.to_vec(),
             answer: column(answer.name()),

@@ -1,6 +1,8 @@
 //! The `ai.*` functions as SQL sees them. They are markers: the planner replaces each call with a
 //! step of its own, and none is ever evaluated here.
 
+pub(crate) mod id_from;
+
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Fields};

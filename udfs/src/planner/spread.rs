@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 
 use super::ask_exec::AskExec;
 use super::node::{Dependence, Step};
-use crate::function::Call;
+use crate::functions::Call;
 use crate::model::Model;
 
 type Plan = Arc<dyn ExecutionPlan>;

@@ -3,8 +3,8 @@
 use pramen_core::{Error, Result};
 use serde_json::Value;
 
-use super::Bulk;
-use crate::function::Function;
+use super::InputLimits;
+use crate::functions::Function;
 use crate::model::{Model, ProviderKind};
 
 fn refusal(model: &Model, lack: &str) -> Error {
@@ -26,13 +26,13 @@ pub(crate) fn check_function(model: &Model, function: Function) -> Result<()> {
 }
 
 #[derive(Debug, Default)]
-struct Measures {
+struct SchemaSize {
     nullable_fields: usize,
     labels: usize,
     levels: usize,
 }
 
-impl Measures {
+impl SchemaSize {
     fn add(&mut self, schema: &Value, level: usize) {
         self.nullable_fields += usize::from(schema["type"].is_array());
         self.labels += schema["enum"].as_array().map_or(0, Vec::len);
@@ -48,14 +48,14 @@ impl Measures {
 }
 
 pub(crate) fn check_schema(model: &Model, schema: &Value) -> Result<()> {
-    let mut measures = Measures::default();
-    measures.add(schema, 1);
+    let mut size = SchemaSize::default();
+    size.add(schema, 1);
     let limits: &[(&str, usize, usize)] = match model.provider {
         ProviderKind::Openai => &[
-            ("labels", measures.labels, 1000),
-            ("levels of nesting", measures.levels, 10),
+            ("labels", size.labels, 1000),
+            ("levels of nesting", size.levels, 10),
         ],
-        ProviderKind::Anthropic => &[("nullable fields", measures.nullable_fields, 16)],
+        ProviderKind::Anthropic => &[("nullable fields", size.nullable_fields, 16)],
         _ => &[],
     };
     match limits.iter().find(|(_, count, most)| count > most) {
@@ -85,21 +85,21 @@ pub(crate) fn check_input(model: &Model, function: Function, input: &str) -> Res
     }
 }
 
-pub(crate) fn bulk(model: &Model, function: Function) -> Bulk {
+pub(crate) fn bulk(model: &Model, function: Function) -> InputLimits {
     match (model.provider, function) {
-        (ProviderKind::Local, _) => Bulk {
+        (ProviderKind::Local, _) => InputLimits {
             inputs: 16,
             bytes: 64 << 10,
         },
         // A token is at least one byte, so this keeps within 300,000 tokens whatever the text.
-        (ProviderKind::Openai, Function::Embed) if !model.in_batches => Bulk {
+        (ProviderKind::Openai, Function::Embed) if !model.in_batches => InputLimits {
             inputs: 2048,
             bytes: 280_000,
         },
-        (_, Function::Embed) if !model.in_batches => Bulk {
+        (_, Function::Embed) if !model.in_batches => InputLimits {
             inputs: 128,
             bytes: 280_000,
         },
-        _ => Bulk::ONE,
+        _ => InputLimits::ONE,
     }
 }

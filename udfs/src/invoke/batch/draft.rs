@@ -10,10 +10,10 @@ use tokio::io::{AsyncWriteExt, BufWriter};
 
 use super::Record;
 use crate::budget::Reservation;
-use crate::buy::{Question, row_error};
-use crate::function::Function;
+use crate::functions::Function;
+use crate::invoke::{Input, row_error};
 use crate::ledger::Key;
-use crate::provider::batch::{BatchClient, Packet};
+use crate::provider::batch::{BatchClient, Payload};
 use crate::task::{Shape, Task};
 
 const ID_LENGTH: usize = 14;
@@ -66,7 +66,7 @@ impl Draft {
         &mut self,
         client: &BatchClient,
         task: &Task,
-        question: &Question,
+        question: &Input,
         max_output_tokens: Option<u32>,
     ) -> Result<bool> {
         let known = self.shapes.get(&task.shape).copied();
@@ -116,7 +116,7 @@ impl Draft {
         }
     }
 
-    pub(super) async fn seal(mut self) -> Result<(Packet, Record, Vec<Key>, Option<Reservation>)> {
+    pub(super) async fn seal(mut self) -> Result<(Payload, Record, Vec<Key>, Option<Reservation>)> {
         self.file.flush().await.map_err(temporary_file_failure)?;
         let mut shapes: Vec<(Shape, usize)> = self.shapes.into_iter().collect();
         shapes.sort_by_key(|(_, number)| *number);
@@ -128,7 +128,7 @@ impl Draft {
             shapes: shapes.into_iter().map(|(shape, _)| shape).collect(),
         };
         let file = self.file.into_inner().into_std().await;
-        let packet = Packet {
+        let payload = Payload {
             id: self.id,
             function: record.function(),
             file,
@@ -136,7 +136,7 @@ impl Draft {
         };
         let mut keys = Vec::from_iter(self.keys);
         keys.sort_unstable();
-        Ok((packet, record, keys, self.reservation))
+        Ok((payload, record, keys, self.reservation))
     }
 }
 

@@ -11,7 +11,7 @@ use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, LogicalPlan, UserDefinedLogicalNodeCore};
 use serde::{Deserialize, Serialize};
 
-use crate::function::Call;
+use crate::functions::Call;
 
 /// How a call depends on earlier ones, which a dry run cannot make.
 #[derive(
