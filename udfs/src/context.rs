@@ -10,7 +10,9 @@ use datafusion::error::Result as DfResult;
 use datafusion::prelude::SessionConfig;
 use pramen_core::{Error, Rejects, Result};
 
-use crate::state::{Ai, AiRun, Consent};
+use crate::ai::Ai;
+use crate::consent::Consent;
+use crate::run::AiRun;
 
 /// All that the calls of one statement work with. It does not change during the statement.
 #[derive(Debug, Clone)]

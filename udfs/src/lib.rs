@@ -27,7 +27,9 @@
 
 #![warn(missing_docs)]
 
+mod ai;
 mod budget;
+mod consent;
 mod context;
 mod functions;
 mod invoke;
@@ -36,7 +38,8 @@ mod model;
 mod pacing;
 mod planner;
 mod provider;
-mod state;
+mod run;
+mod runtime;
 pub mod syntax;
 mod task;
 
@@ -53,11 +56,14 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 pub use pramen_core::{Activity, Class, Error, Event, Events, Fault, Options, Result, Usage};
 
+pub use self::ai::{Ai, AiSettings};
 pub use self::budget::{Caps, RemoteBudget, Reservation, Spend};
+pub use self::consent::Consent;
 pub use self::context::{AiProvider, CallContext};
 pub use self::model::Model;
 pub use self::planner::{AiPlanner, ModelCall, calls_models, spread_calls, waits_for_batches};
-pub use self::state::{Ai, AiRun, AiRuntime, AiSettings, Consent, Rows};
+pub use self::run::{AiRun, Rows};
+pub use self::runtime::AiRuntime;
 
 /// Adds the functions and their planning to a session. A builder that has a query planner of its
 /// own keeps it, and that planner must include [`AiPlanner`].

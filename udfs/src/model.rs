@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use pramen_core::{Error, Options, Result};
 use serde::{Deserialize, Serialize};
 use url::Url;
@@ -224,6 +225,30 @@ impl Model {
         } else {
             &self.endpoint
         }
+    }
+}
+
+/// One value for each model. Models are told apart by all their options, so one that is defined
+/// anew under an old name gets a new value.
+#[derive(Debug)]
+pub(crate) struct PerModel<T>(Mutex<Vec<(Model, T)>>);
+
+impl<T> Default for PerModel<T> {
+    fn default() -> Self {
+        Self(Mutex::default())
+    }
+}
+
+impl<T: Clone> PerModel<T> {
+    /// The value of `model`, which `make` provides the first time.
+    pub(crate) fn get_or_insert_with(&self, model: &Model, make: impl FnOnce() -> T) -> T {
+        let mut known = self.0.lock();
+        if let Some((_, value)) = known.iter().find(|(other, _)| other == model) {
+            return value.clone();
+        }
+        let value = make();
+        known.push((model.clone(), value.clone()));
+        value
     }
 }
 

@@ -4,46 +4,34 @@
 pub(crate) mod batch;
 mod request;
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::{Arc, OnceLock};
 
 use futures::FutureExt;
-use futures::future::Shared;
 use parking_lot::Mutex;
 use pramen_core::error::shown;
 use pramen_core::{Error, Fault, Result, Usage};
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
+use crate::ai::{Ai, AiSettings};
+use crate::consent::Consent;
 use crate::context::CallContext;
 use crate::functions::{Function, OnError};
-use crate::ledger::{Answer, Entry, Key, Ledger, Recorder};
+use crate::ledger::{Answer, Entry, Key, Ledger, Outcome, Promise, Recorder};
 use crate::model::{Model, ProviderKind};
 use crate::pacing::{Endpoint, Permit};
 use crate::provider;
-use crate::state::{Ai, AiRun, AiSettings, Consent};
+use crate::run::AiRun;
 use crate::task::Task;
 
 /// So many bad answers in a row mean that the call is wrong, not its rows.
 const MAX_FAILURES_IN_A_ROW: usize = 25;
 
-/// Ends with an error if its call was given up.
-type Promise = Shared<oneshot::Receiver<Outcome>>;
-
-/// The keys being bought in this session.
-#[derive(Debug, Default)]
-pub(crate) struct InFlight(Mutex<HashMap<Key, Promise>>);
-
 #[derive(Debug, Clone)]
 pub(crate) struct Input {
     pub(crate) key: Key,
     pub(crate) input: Arc<str>,
-}
-
-#[derive(Debug, Clone)]
-pub(crate) struct Outcome {
-    pub(crate) answer: Arc<Answer>,
-    pub(crate) reused: bool,
 }
 
 /// Questions that one task has undertaken to answer. They are released when it ends, however it
@@ -56,7 +44,7 @@ struct Claim {
 
 impl Drop for Claim {
     fn drop(&mut self) {
-        let mut in_flight = self.ai.runtime.in_flight.0.lock();
+        let mut in_flight = self.ai.runtime.in_flight.lock();
         self.questions
             .iter()
             .for_each(|question| drop(in_flight.remove(&question.key)));
@@ -276,7 +264,6 @@ impl Invoker {
                 .ai
                 .runtime
                 .in_flight
-                .0
                 .lock()
                 .get(&questions[first].key)
                 .cloned();
@@ -292,7 +279,7 @@ impl Invoker {
                 questions: Vec::new(),
                 promises: Vec::new(),
             };
-            let mut in_flight = self.ai.runtime.in_flight.0.lock();
+            let mut in_flight = self.ai.runtime.in_flight.lock();
             let mut bytes = 0;
             while let Some(index) = open.pop_front_if(|index| {
                 claim.questions.is_empty()

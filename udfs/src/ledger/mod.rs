@@ -1,5 +1,6 @@
 //! The ledger: every answer that was bought, under a key of everything that shaped it.
 
+mod in_flight;
 mod recorder;
 mod sqlite;
 mod table;
@@ -10,6 +11,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use pramen_core::Result;
 
+pub(crate) use self::in_flight::{InFlight, Outcome, Promise};
 pub(crate) use self::recorder::Recorder;
 pub use self::sqlite::SqliteLedger;
 pub use self::table::ledger_table;

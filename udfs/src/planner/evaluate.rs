@@ -21,8 +21,8 @@ use super::deferred::SUFFIX;
 use super::node::{Dependence, Step};
 use crate::functions::{Function, OnError};
 use crate::invoke::batch::BatchInvoker;
-use crate::invoke::{Input, Invoker, Outcome, row_error, row_stop};
-use crate::ledger::key_text;
+use crate::invoke::{Input, Invoker, row_error, row_stop};
+use crate::ledger::{Outcome, key_text};
 use crate::model::Model;
 use crate::task::{Task, build_column};
 
