@@ -78,13 +78,10 @@ pub fn install(
 
 /// As [`install`], for a session that gives each of its statements a [`CallContext`].
 pub fn register_all(mut builder: SessionStateBuilder) -> SessionStateBuilder {
-    let functions = functions::Marker::all()
-        .map(functions::Marker::udf)
-        .chain([Arc::new(functions::id_from::IdFromFunc::default().into())]);
     builder
         .scalar_functions()
         .get_or_insert_default()
-        .extend(functions);
+        .extend(functions::all());
     builder
         .query_planner()
         .take_if(|planner| is_datafusions_own(planner.as_ref()));

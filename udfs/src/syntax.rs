@@ -47,7 +47,7 @@ fn marker(function: &Function) -> Option<Marker> {
 
 /// Rewrites the named arguments of one of our calls as positional ones.
 pub fn place_named_arguments(function: &mut Function) -> Result<()> {
-    let (Some(Marker::ModelCall(ours)), FunctionArguments::List(list)) =
+    let (Some(Marker::Function(ours)), FunctionArguments::List(list)) =
         (marker(function), &mut function.args)
     else {
         return Ok(());
@@ -62,17 +62,15 @@ pub fn place_named_arguments(function: &mut Function) -> Result<()> {
                 ..
             } => named.push((name.value.to_lowercase(), arg)),
             _ if !named.is_empty() => {
-                return Err(
-                    Error::invalid("named arguments come after the others").with_help(ours.usage())
-                );
+                return Err(Error::invalid("named arguments come after the others")
+                    .with_help(ours.definition().usage));
             }
             other => positional.push(other),
         }
     }
-    while let Some(index) = named
-        .iter()
-        .position(|(name, _)| ours.parameters().0.get(positional.len()) == Some(&name.as_str()))
-    {
+    while let Some(index) = named.iter().position(|(name, _)| {
+        ours.definition().parameters.get(positional.len()) == Some(&name.as_str())
+    }) {
         positional.push(FunctionArg::Unnamed(named.remove(index).1));
     }
     list.args = positional;

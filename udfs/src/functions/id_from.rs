@@ -21,7 +21,7 @@ use pramen_core::text::{ExtensionType, to_text};
 use pramen_core::{Error, Result};
 
 #[derive(Debug, PartialEq, Eq, Hash)]
-pub(crate) struct IdFromFunc(Signature);
+pub(super) struct IdFromFunc(Signature);
 
 impl Default for IdFromFunc {
     fn default() -> Self {
@@ -159,7 +159,7 @@ impl ScalarUDFImpl for IdFromFunc {
         static TEXT: LazyLock<Documentation> = LazyLock::new(|| {
             let what = "A UUID that depends only on the values, in every release. It gives \
                         keyless rows a key.";
-            Documentation::builder(crate::functions::SECTION, what, "id_from(a, b, ...)").build()
+            Documentation::builder(super::SECTION, what, "id_from(a, b, ...)").build()
         });
         Some(&TEXT)
     }

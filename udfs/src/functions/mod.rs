@@ -1,342 +1,245 @@
-//! The `ai.*` functions as SQL sees them. They are markers: the planner replaces each call with a
-//! step of its own, and none is ever evaluated here.
+//! The SQL functions.
+//!
+//! Each function that asks a model has a file here that implements [`AiFunction`], and an entry in
+//! [`Function::ALL`]. Nothing else knows one of them from another. To add a function, write the
+//! file and add the entry.
+//!
+//! The trait describes a single request: what the model is told, and what counts as an answer. How
+//! rows become inputs, and when they are sent, is up to [`crate::planner`]. DataFusion sees only a
+//! [`Marker`] for each function, and a use of one is read as a [`Call`].
 
-pub(crate) mod id_from;
+mod answer;
+mod arguments;
+mod call;
+mod classify;
+pub(crate) mod details;
+mod embed;
+mod extract;
+mod filter;
+mod generate;
+mod id_from;
+mod marker;
+mod score;
 
+use std::cmp::Ordering;
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::ops::Deref;
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Fields};
-use datafusion::error::Result as DfResult;
-use datafusion::logical_expr::{
-    ColumnarValue, DocSection, Documentation, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF,
-    ScalarUDFImpl, Signature, Volatility,
-};
-use pramen_core::{Error, Options, Result};
-use serde::{Deserialize, Serialize};
+use datafusion::arrow::array::ArrayRef;
+use datafusion::arrow::datatypes::DataType;
+use datafusion::common::ScalarValue;
+use datafusion::logical_expr::{DocSection, ScalarUDF};
+use pramen_core::Result;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde_json::Value;
 
-use crate::task::parse_fields;
+pub(crate) use self::answer::{Label, RawAnswer, Shape};
+pub(crate) use self::arguments::Arguments;
+pub(crate) use self::call::{Call, OnError};
+pub(crate) use self::marker::Marker;
 
-pub(crate) const SECTION: DocSection = DocSection {
+/// Where `SHOW FUNCTIONS` and the reference list our functions.
+const SECTION: DocSection = DocSection {
     include: true,
     label: "pramen",
     description: None,
 };
 
-/// A function that asks a model.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Hash, Serialize, Deserialize)]
-pub(crate) enum Function {
-    Classify,
-    Extract,
-    Generate,
-    Filter,
-    Score,
-    Embed,
+/// Every function that a session is given.
+pub(crate) fn all() -> Vec<Arc<ScalarUDF>> {
+    let mut functions: Vec<_> = Marker::all().map(Marker::udf).collect();
+    functions.push(Arc::new(id_from::IdFromFunc::default().into()));
+    functions
 }
+
+/// All that is particular to one `ai.*` function.
+pub(crate) trait AiFunction: Sync {
+    /// Its names, parameters and documentation.
+    fn definition(&self) -> &'static Definition;
+
+    /// The type of a call's result. `literals` has an entry for each argument, the input included,
+    /// which is `None` unless the argument is a literal.
+    fn return_type(&self, literals: &[Option<&ScalarValue>]) -> Result<DataType>;
+
+    /// Checks the arguments of a call, and says what the model is told.
+    ///
+    /// The prompt is part of every ledger key. Changing it orphans every answer that users have
+    /// bought.
+    fn prompt(&self, arguments: &Arguments) -> Result<Prompt>;
+
+    /// The value to record in the ledger for `answer`, or what is wrong with the answer. The value
+    /// is a stored format.
+    fn validate(&self, shape: &Shape, answer: RawAnswer) -> Result<Vec<u8>, String>;
+
+    /// Recorded values as a column of the call's [type](Self::return_type).
+    fn to_array(&self, data_type: &DataType, values: &[Option<&[u8]>]) -> Result<ArrayRef>;
+
+    /// A recorded value as the ledger's table shows it.
+    fn to_text(&self, value: &[u8]) -> Option<String> {
+        Some(String::from_utf8_lossy(value).into_owned())
+    }
+
+    /// The kind of request that a provider is sent.
+    fn request_kind(&self) -> RequestKind {
+        RequestKind::Chat
+    }
+
+    /// Whether the answer is always one of [`Prompt::labels`], so that a model which can only embed
+    /// may answer with the nearest.
+    fn chooses_label(&self) -> bool {
+        false
+    }
+
+    /// How many tokens an answer usually has, for estimates of cost. The default suits free text,
+    /// from a model with the given cap.
+    fn typical_output_tokens(&self, max_output_tokens: Option<u32>) -> u32 {
+        max_output_tokens.unwrap_or(u32::MAX).min(200)
+    }
+
+    /// Roughly what one row's answer takes in memory.
+    fn typical_answer_bytes(&self) -> usize {
+        256
+    }
+}
+
+/// The fixed facts about a function.
+#[derive(Debug)]
+pub(crate) struct Definition {
+    /// Its name in SQL, such as `ai.classify`, which is also part of every ledger key.
+    pub(crate) name: &'static str,
+    /// Its name in the ledger's records of batches, and in plans that are sent to workers.
+    pub(crate) stored_name: &'static str,
+    /// The positional parameters. The first is the input.
+    pub(crate) parameters: &'static [&'static str],
+    /// How many of the parameters a call must have.
+    pub(crate) required: usize,
+    /// How a call is written, for the reference and for the help of errors.
+    pub(crate) usage: &'static str,
+    /// What it returns, for the reference.
+    pub(crate) description: &'static str,
+}
+
+/// The APIs that providers offer.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum RequestKind {
+    /// A system message and one input, answered with text.
+    Chat,
+    /// Several inputs, each answered with a vector.
+    Embedding,
+}
+
+/// What a function makes of a call's arguments, other than the input.
+#[derive(Debug, Default)]
+pub(crate) struct Prompt {
+    /// The system message, without the sentences that go with every `schema`.
+    pub(crate) text: String,
+    /// The user's own instruction, as it was written.
+    pub(crate) instruction: Option<String>,
+    /// The JSON schema of the answer, unless that is free text or a vector.
+    pub(crate) schema: Option<Value>,
+    /// For the ledger's key: whatever decides if an answer is valid, and shows in neither `text`
+    /// nor `schema`.
+    pub(crate) key_parts: Vec<Value>,
+    /// For [`Shape::labels`].
+    pub(crate) labels: Vec<Label>,
+    /// For [`Shape::fields`].
+    pub(crate) fields: String,
+}
+
+/// One of the functions that ask a model. It is compared by name, and serialised as its
+/// [stored name](Definition::stored_name).
+#[derive(Clone, Copy)]
+pub(crate) struct Function(&'static dyn AiFunction);
 
 impl Function {
-    pub(crate) const ALL: [Self; 6] = [
-        Self::Classify,
-        Self::Extract,
-        Self::Generate,
-        Self::Filter,
-        Self::Score,
-        Self::Embed,
+    /// Every function that asks a model.
+    pub(crate) const ALL: &[Self] = &[
+        Self(&classify::Classify),
+        Self(&extract::Extract),
+        Self(&generate::Generate),
+        Self(&filter::Filter),
+        Self(&score::Score),
+        Self(&embed::Embed),
     ];
 
-    pub(crate) fn usage(self) -> &'static str {
-        match self {
-            Self::Classify => "ai.classify(input, labels [, instruction])",
-            Self::Extract => "ai.extract(input, 'name TYPE, ...' [, instruction])",
-            Self::Generate => "ai.generate(input, instruction)",
-            Self::Filter => "ai.filter(input, condition)",
-            Self::Score => "ai.score(input, rubric)",
-            Self::Embed => "ai.embed(input)",
-        }
+    /// The function that SQL calls `name`.
+    pub(crate) fn named(name: &str) -> Option<Self> {
+        Self::ALL
+            .iter()
+            .copied()
+            .find(|function| function.name() == name)
     }
 
+    /// Its name in SQL, such as `ai.classify`.
     pub(crate) fn name(self) -> &'static str {
-        self.usage().split('(').next().unwrap_or_default()
+        self.definition().name
     }
+}
 
-    /// The positional parameters, and how many of them are required.
-    pub(crate) fn parameters(self) -> (&'static [&'static str], usize) {
-        match self {
-            Self::Classify => (&["input", "labels", "instruction"], 2),
-            Self::Extract => (&["input", "fields", "instruction"], 2),
-            Self::Generate => (&["input", "instruction"], 2),
-            Self::Filter => (&["input", "condition"], 2),
-            Self::Score => (&["input", "rubric"], 2),
-            Self::Embed => (&["input"], 1),
+impl Deref for Function {
+    type Target = dyn AiFunction;
+
+    fn deref(&self) -> &Self::Target {
+        self.0
+    }
+}
+
+impl fmt::Debug for Function {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+impl PartialEq for Function {
+    fn eq(&self, other: &Self) -> bool {
+        self.name() == other.name()
+    }
+}
+
+impl Eq for Function {}
+
+impl PartialOrd for Function {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        self.name().partial_cmp(other.name())
+    }
+}
+
+impl Hash for Function {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.name().hash(state);
+    }
+}
+
+impl Serialize for Function {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.definition().stored_name)
+    }
+}
+
+impl<'de> Deserialize<'de> for Function {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let name = String::deserialize(deserializer)?;
+        Self::ALL
+            .iter()
+            .copied()
+            .find(|function| function.definition().stored_name == name)
+            .ok_or_else(|| serde::de::Error::custom(format!("unknown function `{name}`")))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_function_is_found_by_both_of_its_names() {
+        for (index, &function) in Function::ALL.iter().enumerate() {
+            assert!(!Function::ALL[..index].contains(&function), "{function:?}");
+            assert_eq!(Function::named(function.name()), Some(function));
+            let stored = serde_json::to_string(&function).unwrap();
+            assert_eq!(serde_json::from_str::<Function>(&stored).unwrap(), function);
         }
-    }
-}
-
-/// What happens to a row whose own answer is unusable.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Hash, Serialize, Deserialize)]
-pub(crate) enum OnError {
-    #[default]
-    Fail,
-    Null,
-    Reject,
-}
-
-/// A call, less its positional arguments.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Hash, Serialize, Deserialize)]
-pub(crate) struct Call {
-    pub(crate) function: Function,
-    pub(crate) model: Option<String>,
-    pub(crate) on_error: OnError,
-    pub(crate) version: Option<String>,
-    /// Whether it stands inside `ai.details`.
-    pub(crate) details: bool,
-}
-
-impl Call {
-    /// The call that `expr` is, with its positional arguments.
-    pub(crate) fn read(expr: &Expr) -> Result<Option<(Self, Vec<Expr>)>> {
-        let Some((marker, args)) = Marker::of(expr) else {
-            return Ok(None);
-        };
-        let function = match marker {
-            Marker::ModelCall(function) => function,
-            Marker::Named => return Ok(None),
-            Marker::Details => {
-                let inner = args
-                    .first()
-                    .map(|inner| Self::read(&inner.clone().unalias()))
-                    .transpose()?
-                    .flatten()
-                    .filter(|(call, _)| !call.details);
-                let (call, args) = inner.ok_or_else(|| {
-                    Error::invalid(
-                        "ai.details takes a call of another ai function, such as \
-                         ai.details(ai.filter(...))",
-                    )
-                })?;
-                return Ok(Some((
-                    Self {
-                        details: true,
-                        ..call
-                    },
-                    args,
-                )));
-            }
-        };
-        let (mut positional, mut named) = (Vec::new(), Vec::new());
-        for argument in args {
-            match Marker::of(argument) {
-                Some((Marker::Named, [name, value])) => {
-                    let constant = |expr: &Expr| {
-                        expr.as_literal()
-                            .filter(|value| !value.is_null())
-                            .map(ToString::to_string)
-                    };
-                    let name = constant(name).unwrap_or_default();
-                    let value = constant(value).ok_or_else(|| {
-                        Error::invalid(format!("`{name}` must be a constant"))
-                            .in_stage(function.name())
-                    })?;
-                    named.push((name, value));
-                }
-                _ => positional.push(argument.clone()),
-            }
-        }
-        let call = Self::try_new(function, positional.len(), Options::try_new(named)?)
-            .map_err(|error| error.in_stage(function.name()))?;
-        Ok(Some((call, positional)))
-    }
-
-    fn try_new(function: Function, arguments: usize, mut named: Options) -> Result<Self> {
-        let (parameters, required) = function.parameters();
-        if !(required..=parameters.len()).contains(&arguments) {
-            return Err(Error::invalid("wrong number of arguments").with_help(function.usage()));
-        }
-        let on_error = named.choice(
-            "on_error",
-            &[
-                ("fail", OnError::Fail),
-                ("null", OnError::Null),
-                ("reject", OnError::Reject),
-            ],
-        )?;
-        let call = Self {
-            function,
-            model: named.text("model"),
-            on_error: on_error.unwrap_or_default(),
-            version: named.text("version"),
-            details: false,
-        };
-        named.finish()?;
-        Ok(call)
-    }
-}
-
-/// The fields of `ai.details`, around a value of `value_type`.
-pub(crate) fn details_fields(value_type: DataType) -> Fields {
-    let text = DataType::Utf8View;
-    let fields = [
-        ("value", value_type),
-        ("error", text.clone()),
-        ("key", text.clone()),
-        ("model", text),
-        ("tokens", DataType::Int64),
-        ("cost", DataType::Float64),
-        ("reused", DataType::Boolean),
-    ];
-    fields
-        .into_iter()
-        .map(|(name, data_type)| Field::new(name, data_type, true))
-        .collect()
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) enum Marker {
-    ModelCall(Function),
-    Details,
-    /// `ai_named('model', 'x')` stands for `model => 'x'`: DataFusion's own named arguments cannot
-    /// be skipped.
-    Named,
-}
-
-impl Marker {
-    pub(crate) fn all() -> impl Iterator<Item = Self> {
-        Function::ALL
-            .into_iter()
-            .map(Self::ModelCall)
-            .chain([Self::Details, Self::Named])
-    }
-
-    pub(crate) fn name(self) -> &'static str {
-        match self {
-            Self::ModelCall(function) => function.name(),
-            Self::Details => "ai.details",
-            Self::Named => "ai.named",
-        }
-    }
-
-    pub(crate) fn alias(self) -> String {
-        self.name().replace('.', "_")
-    }
-
-    pub(crate) fn of(expr: &Expr) -> Option<(Self, &[Expr])> {
-        let Expr::ScalarFunction(call) = expr else {
-            return None;
-        };
-        Some((
-            call.func.inner().downcast_ref::<MarkerFunc>()?.marker,
-            &call.args,
-        ))
-    }
-
-    fn documentation(self) -> Option<Documentation> {
-        let what = match self {
-            Self::ModelCall(Function::Classify) => {
-                "One of the labels: a list, or a map from label to description."
-            }
-            Self::ModelCall(Function::Extract) => {
-                "A struct of these SQL types, with NULL for what the input does not state."
-            }
-            Self::ModelCall(Function::Generate) => "Text, written by the instruction.",
-            Self::ModelCall(Function::Filter) => "Whether the condition holds for the input.",
-            Self::ModelCall(Function::Score) => "A number from 0 to 1, by the rubric.",
-            Self::ModelCall(Function::Embed) => "A list of REAL, which loads into pgvector.",
-            Self::Details => {
-                "A struct of the call's value, error, key, model, tokens, cost and reused."
-            }
-            Self::Named => return None,
-        };
-        let usage = if let Self::ModelCall(function) = self {
-            function.usage()
-        } else {
-            "ai.details(call)"
-        };
-        Some(Documentation::builder(SECTION, what, usage).build())
-    }
-
-    pub(crate) fn udf(self) -> Arc<ScalarUDF> {
-        // Volatile, so that DataFusion neither folds a call nor copies it into a scan.
-        Arc::new(
-            MarkerFunc {
-                marker: self,
-                aliases: [self.alias()],
-                documentation: self.documentation(),
-                signature: Signature::variadic_any(Volatility::Volatile),
-            }
-            .into(),
-        )
-    }
-}
-
-#[derive(Debug, PartialEq, Eq, Hash)]
-struct MarkerFunc {
-    marker: Marker,
-    aliases: [String; 1],
-    documentation: Option<Documentation>,
-    signature: Signature,
-}
-
-impl MarkerFunc {
-    fn unplanned<T>(&self) -> DfResult<T> {
-        Err(
-            Error::invalid(format!("{} cannot be used here", self.name()))
-                .with_help("call it in the select list of a subquery, and use its column")
-                .into(),
-        )
-    }
-}
-
-impl ScalarUDFImpl for MarkerFunc {
-    fn name(&self) -> &str {
-        self.marker.name()
-    }
-
-    fn aliases(&self) -> &[String] {
-        &self.aliases
-    }
-
-    fn signature(&self) -> &Signature {
-        &self.signature
-    }
-
-    fn documentation(&self) -> Option<&Documentation> {
-        self.documentation.as_ref()
-    }
-
-    fn return_type(&self, _: &[DataType]) -> DfResult<DataType> {
-        self.unplanned()
-    }
-
-    fn return_field_from_args(&self, args: ReturnFieldArgs) -> DfResult<FieldRef> {
-        let data_type = match self.marker {
-            Marker::ModelCall(Function::Classify | Function::Generate) | Marker::Named => {
-                DataType::Utf8View
-            }
-            Marker::ModelCall(Function::Filter) => DataType::Boolean,
-            Marker::ModelCall(Function::Score) => DataType::Float64,
-            Marker::ModelCall(Function::Embed) => DataType::new_list(DataType::Float32, true),
-            Marker::ModelCall(Function::Extract) => {
-                let fields = args
-                    .scalar_arguments
-                    .get(1)
-                    .copied()
-                    .flatten()
-                    .and_then(|fields| fields.try_as_str().flatten());
-                let fields = fields.ok_or_else(|| {
-                    Error::invalid("the fields of ai.extract must be a string literal")
-                        .with_help(Function::Extract.usage())
-                })?;
-                DataType::Struct(parse_fields(fields)?)
-            }
-            Marker::Details => DataType::Struct(details_fields(
-                args.arg_fields
-                    .first()
-                    .map_or(DataType::Null, |call| call.data_type().clone()),
-            )),
-        };
-        Ok(Arc::new(Field::new(self.name(), data_type, true)))
-    }
-
-    fn invoke_with_args(&self, _: ScalarFunctionArgs) -> DfResult<ColumnarValue> {
-        self.unplanned()
     }
 }

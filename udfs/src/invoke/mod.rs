@@ -23,16 +23,10 @@ use crate::model::{Model, ProviderKind};
 use crate::pacing::{Endpoint, Permit};
 use crate::provider;
 use crate::run::AiRun;
-use crate::task::Task;
+use crate::task::{Input, Task};
 
 /// So many bad answers in a row mean that the call is wrong, not its rows.
 const MAX_FAILURES_IN_A_ROW: usize = 25;
-
-#[derive(Debug, Clone)]
-pub(crate) struct Input {
-    pub(crate) key: Key,
-    pub(crate) input: Arc<str>,
-}
 
 /// Questions that one task has undertaken to answer. They are released when it ends, however it
 /// ends.
@@ -47,7 +41,7 @@ impl Drop for Claim {
         let mut in_flight = self.ai.runtime.in_flight.lock();
         self.questions
             .iter()
-            .for_each(|question| drop(in_flight.remove(&question.key)));
+            .for_each(|question| drop(in_flight.remove(&question.key())));
     }
 }
 
@@ -122,8 +116,8 @@ impl Invoker {
         if self.settings.dry_run {
             let fresh: Vec<usize> = open
                 .iter()
-                .filter(|index| self.run.asked.lock().insert(questions[**index].key))
-                .map(|index| questions[*index].input.len())
+                .filter(|index| self.run.asked.lock().insert(questions[**index].key()))
+                .map(|index| questions[*index].size())
                 .collect();
             self.count(Usage {
                 reused: (open.len() - fresh.len()) as u64,
@@ -179,7 +173,7 @@ impl Invoker {
             return Ok(());
         };
         let (keys, lengths): (Vec<Key>, Vec<usize>) = questions
-            .map(|question| (question.key, question.input.len()))
+            .map(|question| (question.key(), question.size()))
             .unzip();
         if keys.is_empty() {
             return Ok(());
@@ -194,23 +188,18 @@ impl Invoker {
     fn estimate(&self, function: Function, prompt_bytes: usize, lengths: &[usize]) -> Usage {
         let rows = lengths.len() as u64;
         let bytes: usize = lengths.iter().sum();
-        let bulk = provider::bulk(&self.model, function);
+        let bulk = provider::request_limits(&self.model, function.request_kind());
         let requests = lengths
             .len()
             .div_ceil(bulk.inputs)
             .max(bytes.div_ceil(bulk.bytes));
         // About four bytes make a token.
         let input_tokens = (bytes + lengths.len() * prompt_bytes).div_ceil(4) as u64;
-        let output_tokens = rows
-            * match function {
-                Function::Embed => 0,
-                _ if self.model.provider == ProviderKind::Local => 0,
-                Function::Classify | Function::Filter | Function::Score => 10,
-                Function::Extract | Function::Generate => self
-                    .model
-                    .max_output_tokens
-                    .map_or(200, |cap| u64::from(cap).min(200)),
-            };
+        let output_tokens = if self.model.provider == ProviderKind::Local {
+            0
+        } else {
+            rows * u64::from(function.typical_output_tokens(self.model.max_output_tokens))
+        };
         let calls = if self.model.provider == ProviderKind::Local {
             rows
         } else {
@@ -228,17 +217,17 @@ impl Invoker {
     pub(crate) async fn recorded(&self, questions: &[Input]) -> Result<Vec<Option<Outcome>>> {
         let answers = self
             .ledger()
-            .look_up(questions.iter().map(|question| question.key).collect())
+            .look_up(questions.iter().map(|question| question.key()).collect())
             .await?;
-        let failure_stands = |key| {
+        let failure_stands = |key: Key| {
             (self.on_error != OnError::Fail && !self.settings.retry_failed)
-                || (!self.settings.dry_run && self.run.asked.lock().contains(key))
+                || (!self.settings.dry_run && self.run.asked.lock().contains(&key))
         };
         let usable = answers
             .into_iter()
             .zip(questions)
             .map(|(answer, question)| {
-                answer.filter(|answer| answer.value.is_ok() || failure_stands(&question.key))
+                answer.filter(|answer| answer.value.is_ok() || failure_stands(question.key()))
             });
         Ok(usable
             .map(|answer| {
@@ -257,7 +246,7 @@ impl Invoker {
         questions: &[Input],
         open: &mut VecDeque<usize>,
     ) -> Result<Vec<(usize, Promise, bool)>> {
-        let bulk = provider::bulk(&self.model, task.shape.function);
+        let bulk = provider::request_limits(&self.model, task.request_kind());
         let mut promises = Vec::with_capacity(open.len());
         while let Some(&first) = open.front() {
             let shared = self
@@ -265,7 +254,7 @@ impl Invoker {
                 .runtime
                 .in_flight
                 .lock()
-                .get(&questions[first].key)
+                .get(&questions[first].key())
                 .cloned();
             if let Some(promise) = shared {
                 promises.push((first, promise, true));
@@ -284,13 +273,13 @@ impl Invoker {
             while let Some(index) = open.pop_front_if(|index| {
                 claim.questions.is_empty()
                     || (claim.questions.len() < bulk.inputs
-                        && bytes + questions[*index].input.len() <= bulk.bytes)
+                        && bytes + questions[*index].size() <= bulk.bytes)
             }) {
                 let question = &questions[index];
-                let is_shared = in_flight.contains_key(&question.key);
-                let promise = in_flight.entry(question.key).or_insert_with(|| {
+                let is_shared = in_flight.contains_key(&question.key());
+                let promise = in_flight.entry(question.key()).or_insert_with(|| {
                     let (sender, receiver) = oneshot::channel();
-                    bytes += question.input.len();
+                    bytes += question.size();
                     claim.questions.push(question.clone());
                     claim.promises.push(sender);
                     receiver.shared()
@@ -328,8 +317,7 @@ impl Invoker {
         let mut outcomes = self.recorded(questions).await?;
         let open = (0..questions.len()).filter(|index| outcomes[*index].is_none());
         let is_taken = |index: &usize| {
-            provider::check_input(&self.model, task.shape.function, &questions[*index].input)
-                .is_ok()
+            provider::check_input(&self.model, task.request_kind(), &questions[*index]).is_ok()
         };
         let (taken, refused): (Vec<usize>, Vec<usize>) = open.partition(is_taken);
         let mut parts: Vec<Vec<usize>> = [taken]
@@ -338,10 +326,7 @@ impl Invoker {
             .collect();
         let mut place = Some(place);
         while let Some(mut part) = parts.pop().filter(|part| !part.is_empty()) {
-            let inputs: Vec<Arc<str>> = part
-                .iter()
-                .map(|index| Arc::clone(&questions[*index].input))
-                .collect();
+            let inputs: Vec<Input> = part.iter().map(|index| questions[*index].clone()).collect();
             match self.request(task, &inputs, place.take()).await? {
                 Some(answers) => {
                     let standing = self
@@ -380,26 +365,26 @@ impl Invoker {
                 Ok(_) if streak.len() < MAX_FAILURES_IN_A_ROW => streak.clear(),
                 Ok(_) => {}
                 Err(why) if self.on_error == OnError::Fail => {
-                    stop.get_or_insert_with(|| row_stop(why, &question.input));
+                    stop.get_or_insert_with(|| row_stop(why, question));
                     continue;
                 }
                 Err(why) => {
-                    self.run.asked.lock().insert(question.key);
-                    streak.push(question.key);
+                    self.run.asked.lock().insert(question.key());
+                    streak.push(question.key());
                     if streak.len() >= MAX_FAILURES_IN_A_ROW {
                         let message = format!(
                             "{MAX_FAILURES_IN_A_ROW} answers in a row were unusable; the last: \
                              {why}"
                         );
                         stop.get_or_insert_with(|| {
-                            row_error(&message, &question.input).with_help(
+                            row_error(&message, question).with_help(
                                 "check the model, the instruction and `max_output_tokens`",
                             )
                         });
                     }
                 }
             }
-            entries.push(self.entry(task.shape.function, question.key, answer));
+            entries.push(self.entry(task.shape.function, question.key(), answer));
         }
         if let Some(error) = &stop {
             self.fail(error.clone());
@@ -420,17 +405,11 @@ impl Invoker {
     }
 
     /// Records answers that are paid for already, whatever `on_error` says.
-    async fn keep(&self, function: Function, answers: Vec<(Key, Answer)>) -> Result<()> {
-        self.run.asked.lock().extend(
-            answers
-                .iter()
-                .filter(|(_, answer)| answer.value.is_err())
-                .map(|(key, _)| *key),
-        );
-        let entries = answers
-            .into_iter()
-            .map(|(key, answer)| self.entry(function, key, answer));
-        self.ledger().record(entries.collect()).await.map(drop)
+    async fn keep(&self, entries: Vec<Entry>) -> Result<()> {
+        let failed = entries.iter().filter(|entry| entry.answer.value.is_err());
+        self.run.asked.lock().extend(failed.map(|entry| entry.key));
+        self.ledger().record(entries).await?;
+        Ok(())
     }
 
     fn entry(&self, function: Function, key: Key, answer: Answer) -> Entry {
@@ -465,11 +444,11 @@ impl Invoker {
 }
 
 /// What is wrong with the answer to one input.
-pub(crate) fn row_error(why: &str, input: &str) -> Error {
-    Error::invalid(why).at(format!("input {}", shown(input)))
+pub(crate) fn row_error(why: &str, input: &Input) -> Error {
+    Error::invalid(why).at(format!("input {}", shown(input.text())))
 }
 
 /// The same, where it stops the run.
-pub(crate) fn row_stop(why: &str, input: &str) -> Error {
+pub(crate) fn row_stop(why: &str, input: &Input) -> Error {
     row_error(why, input).with_help("to go on past such rows, add on_error => 'null' or 'reject'")
 }

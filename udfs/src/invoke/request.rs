@@ -7,12 +7,12 @@ use pramen_core::{Error, Fault, Result, Usage};
 
 use super::Invoker;
 use crate::budget::Spend;
-use crate::functions::Function;
+use crate::functions::{RequestKind, Shape};
 use crate::ledger::Answer;
 use crate::model::ProviderKind;
 use crate::pacing::Permit;
 use crate::provider::{Failure, Reply, Tokens, check_input};
-use crate::task::{Shape, Task};
+use crate::task::{Input, Task};
 
 /// Under a cap on tokens or cost, the bound on an answer whose model sets none.
 const CAPPED_OUTPUT_TOKENS: u32 = 2048;
@@ -26,11 +26,11 @@ impl Invoker {
     pub(super) async fn request(
         &self,
         task: &Arc<Task>,
-        inputs: &[Arc<str>],
+        inputs: &[Input],
         mut place: Option<Permit>,
     ) -> Result<Option<Vec<Answer>>> {
         if let [input] = inputs
-            && let Err(why) = check_input(&self.model, task.shape.function, input)
+            && let Err(why) = check_input(&self.model, task.request_kind(), input)
         {
             return Ok(Some(vec![why.into()]));
         }
@@ -44,7 +44,7 @@ impl Invoker {
             let (fault, failure) = match self.attempt(task, inputs).await? {
                 Ok(reply) => {
                     self.count(self.usage(&reply));
-                    let lengths: Vec<usize> = inputs.iter().map(|input| input.len()).collect();
+                    let lengths: Vec<usize> = inputs.iter().map(|input| input.size()).collect();
                     return Ok(Some(self.answers(&task.shape, &lengths, reply)));
                 }
                 Err(Failure::Input(_)) if inputs.len() > 1 => return Ok(None),
@@ -92,9 +92,9 @@ impl Invoker {
     }
 
     /// The most that a request can be billed for, and the cap on output that sees to it.
-    pub(super) fn worst(&self, task: &Task, inputs: &[Arc<str>]) -> (Tokens, Option<u32>) {
+    pub(super) fn worst(&self, task: &Task, inputs: &[Input]) -> (Tokens, Option<u32>) {
         let is_chat =
-            self.model.provider != ProviderKind::Local && task.shape.function != Function::Embed;
+            self.model.provider != ProviderKind::Local && task.request_kind() == RequestKind::Chat;
         let caps = self.settings.caps;
         let is_capped = caps.max_tokens.is_some() || caps.max_cost_usd.is_some();
         let max_output_tokens = self
@@ -110,7 +110,7 @@ impl Invoker {
         };
         let input = inputs
             .iter()
-            .map(|input| (input.len() + constant) as u64)
+            .map(|input| (input.size() + constant) as u64)
             .sum();
         (
             Tokens {
@@ -129,11 +129,7 @@ impl Invoker {
         }
     }
 
-    async fn attempt(
-        &self,
-        task: &Arc<Task>,
-        inputs: &[Arc<str>],
-    ) -> Result<Result<Reply, Failure>> {
+    async fn attempt(&self, task: &Arc<Task>, inputs: &[Input]) -> Result<Result<Reply, Failure>> {
         self.run.ledger_failure.get().cloned().map_or(Ok(()), Err)?;
         let provider = self
             .unless_halted(self.ai.runtime.provider(&self.model))

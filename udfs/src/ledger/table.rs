@@ -57,20 +57,14 @@ impl PartitionStream for Pages {
 
 fn value_text(entry: &Entry) -> Option<String> {
     let value = entry.answer.value.as_ref().ok()?;
-    if entry.function == Function::Embed.name() {
-        let numbers: Vec<f32> = value
-            .as_chunks()
-            .0
-            .iter()
-            .copied()
-            .map(f32::from_le_bytes)
-            .collect();
-        serde_json::to_string(&numbers).ok()
-    } else {
-        Some(String::from_utf8_lossy(value).into_owned())
+    match Function::named(&entry.function) {
+        Some(function) => function.to_text(value),
+        // A later release may have recorded it, for a function that this one lacks.
+        None => Some(String::from_utf8_lossy(value).into_owned()),
     }
 }
 
+/// The table's rows for `entries`.
 fn batch(entries: &[Entry]) -> Result<RecordBatch> {
     let text = |read: fn(&Entry) -> Option<String>| {
         Arc::new(entries.iter().map(read).collect::<StringArray>()) as ArrayRef

@@ -3,11 +3,8 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{
-    Array, ArrayRef, AsArray, BooleanArray, Float64Array, Int64Array, RecordBatch, StringViewArray,
-    StructArray,
-};
-use datafusion::arrow::buffer::{BooleanBuffer, NullBuffer};
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch};
+use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::arrow::compute::{cast, filter_record_batch};
 use datafusion::arrow::datatypes::{DataType, Schema, SchemaRef};
 use datafusion::common::ScalarValue;
@@ -19,12 +16,14 @@ use pramen_core::{Error, Fault, Reject, Rejects, Result, Usage};
 
 use super::deferred::SUFFIX;
 use super::node::{Dependence, Step};
-use crate::functions::{Function, OnError};
+use crate::functions::OnError;
+use crate::functions::details::{self, Details};
 use crate::invoke::batch::BatchInvoker;
-use crate::invoke::{Input, Invoker, row_error, row_stop};
+use crate::invoke::{Invoker, row_error, row_stop};
 use crate::ledger::{Outcome, key_text};
 use crate::model::Model;
-use crate::task::{Task, build_column};
+use crate::provider::check_task;
+use crate::task::{Input, Task};
 
 /// The rows that are looked up in the ledger together.
 pub(super) const PIECE_ROWS: usize = 1024;
@@ -70,11 +69,7 @@ impl Evaluator {
 
     /// Roughly what one row's answer takes in memory.
     pub(super) fn answer_bytes(&self) -> usize {
-        if self.step.call.function == Function::Embed {
-            8 << 10
-        } else {
-            256
-        }
+        self.step.call.function.typical_answer_bytes()
     }
 
     pub(super) async fn answer(&self, piece: RecordBatch) -> Result<RecordBatch> {
@@ -193,7 +188,7 @@ impl Evaluator {
                 group
                     .rows
                     .iter()
-                    .map(|(_, question)| group.questions[*question].input.len())
+                    .map(|(_, question)| group.questions[*question].size())
             })
             .collect();
         lengths.resize(piece.num_rows(), GUESSED_INPUT_BYTES);
@@ -261,6 +256,7 @@ impl Evaluator {
                         &self.model,
                         self.step.call.version.as_deref(),
                     )?;
+                    check_task(&self.model, &task)?;
                     groups.push(Group {
                         task: Arc::new(task),
                         questions: Vec::new(),
@@ -274,10 +270,7 @@ impl Evaluator {
                 rows,
             } = &mut groups[group];
             let question = *question_of.entry((group, input)).or_insert_with(|| {
-                questions.push(Input {
-                    key: task.key(input),
-                    input: input.into(),
-                });
+                questions.push(task.input(input));
                 questions.len() - 1
             });
             rows.push((row, question));
@@ -294,9 +287,9 @@ impl Evaluator {
             else {
                 return Ok(Some(true));
             };
-            let reason = row_error(why, &question.input);
+            let reason = row_error(why, question);
             match self.step.call.on_error {
-                OnError::Fail => return Err(row_stop(why, &question.input)),
+                OnError::Fail => return Err(row_stop(why, question)),
                 OnError::Null => return Ok(Some(true)),
                 OnError::Reject => {}
             }
@@ -320,65 +313,31 @@ impl Evaluator {
     }
 
     fn column(&self, answers: &[Answered]) -> Result<ArrayRef> {
-        let recorded = || {
-            answers
-                .iter()
-                .map(|answer| answer.as_ref().map(|(_, outcome)| &*outcome.answer))
-        };
-        let values: Vec<Option<&[u8]>> = recorded()
-            .map(|answer| answer?.value.as_deref().ok())
+        let values: Vec<Option<&[u8]>> = answers
+            .iter()
+            .map(|answer| answer.as_ref()?.1.answer.value.as_deref().ok())
             .collect();
         let function = self.step.call.function;
         match self.step.answer.data_type() {
             DataType::Struct(fields) if self.step.call.details => {
-                let columns: Vec<ArrayRef> = vec![
-                    build_column(function, fields[0].data_type(), &values)?,
-                    Arc::new(
-                        recorded()
-                            .map(|answer| answer?.value.as_ref().err())
-                            .collect::<StringViewArray>(),
-                    ),
-                    Arc::new(
-                        answers
-                            .iter()
-                            .map(|answer| {
-                                answer.as_ref().map(|(question, _)| key_text(&question.key))
-                            })
-                            .collect::<StringViewArray>(),
-                    ),
-                    Arc::new(
-                        recorded()
-                            .map(|answer| answer.map(|_| &self.model.model))
-                            .collect::<StringViewArray>(),
-                    ),
-                    Arc::new(
-                        recorded()
-                            .map(|answer| {
-                                answer.map(|answer| {
-                                    (answer.input_tokens + answer.output_tokens) as i64
-                                })
-                            })
-                            .collect::<Int64Array>(),
-                    ),
-                    Arc::new(
-                        recorded()
-                            .map(|answer| answer.map(|answer| answer.cost_usd))
-                            .collect::<Float64Array>(),
-                    ),
-                    Arc::new(
-                        answers
-                            .iter()
-                            .map(|answer| answer.as_ref().map(|(_, outcome)| outcome.reused))
-                            .collect::<BooleanArray>(),
-                    ),
-                ];
-                Ok(Arc::new(StructArray::try_new(
-                    fields.clone(),
-                    columns,
-                    Some(answers.iter().map(Option::is_some).collect::<NullBuffer>()),
-                )?))
+                let rows = answers.iter().map(|answer| {
+                    let (input, Outcome { answer, reused }) = answer.as_ref()?;
+                    Some(Details {
+                        error: answer.value.as_ref().err().map(String::as_str),
+                        key: key_text(&input.key()),
+                        model: &self.model.model,
+                        tokens: answer.input_tokens + answer.output_tokens,
+                        cost_usd: answer.cost_usd,
+                        reused: *reused,
+                    })
+                });
+                details::to_array(
+                    fields,
+                    function.to_array(fields[0].data_type(), &values)?,
+                    rows,
+                )
             }
-            data_type => build_column(function, data_type, &values),
+            data_type => function.to_array(data_type, &values),
         }
     }
 }

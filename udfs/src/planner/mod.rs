@@ -35,7 +35,7 @@ use self::postpone::Postponer;
 pub use self::spread::{ModelCall, spread_calls};
 use crate::budget::Caps;
 use crate::context::{CallContext, is_dry_run};
-use crate::functions::Function;
+use crate::functions::RequestKind;
 use crate::model::Model;
 use crate::provider;
 use crate::task::Task;
@@ -64,10 +64,10 @@ fn check(ask: &AskNode, model: &Model, caps: Caps) -> Result<()> {
         .map(|argument| argument.as_literal().cloned())
         .collect::<Option<Vec<_>>>()
     {
-        Task::try_new(function, &constants, model, None)?;
+        provider::check_task(model, &Task::try_new(function, &constants, model, None)?)?;
     }
     let is_priced = model.input_price.is_some()
-        && (model.output_price.is_some() || function == Function::Embed);
+        && (model.output_price.is_some() || function.request_kind() == RequestKind::Embedding);
     if caps.max_cost_usd.is_some() && !is_priced {
         return Err(Error::invalid(format!(
             "pramen.max_cost_usd is set, but model `{}` has no prices",

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::http::parse;
 use super::wire::{CUT_OFF, OFF_SCHEMA, OUT_OF_CONTEXT, Request, Wire};
 use super::{Failure, Reply, Tokens};
-use crate::functions::Function;
+use crate::functions::RequestKind;
 use crate::model::Model;
 
 /// The API needs a cap, and every model allows this one.
@@ -41,7 +41,7 @@ impl Wire for Anthropic {
         &[("anthropic-version", "2026-10-21")]
     }
 
-    fn path(&self, _: &Model, _: Function) -> String {
+    fn path(&self, _: &Model, _: RequestKind) -> String {
         "/v1/messages".to_owned()
     }
 
@@ -51,12 +51,12 @@ impl Wire for Anthropic {
             "model": request.model.model,
             "max_tokens": request.max_output_tokens.unwrap_or(DEFAULT_OUTPUT_TOKENS),
             "system": request.system(),
-            "messages": [{"role": "user", "content": request.input()}],
+            "messages": [{"role": "user", "content": request.message()}],
             "output_config": request.task.schema.as_ref().map(format),
         })
     }
 
-    fn reply(&self, _: Function, body: &[u8]) -> Result<Reply, Failure> {
+    fn reply(&self, _: RequestKind, body: &[u8]) -> Result<Reply, Failure> {
         let Message {
             content,
             stop_reason,

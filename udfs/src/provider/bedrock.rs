@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::http::{parse, segment};
 use super::wire::{CUT_OFF, FILTERED, OFF_SCHEMA, OUT_OF_CONTEXT, Request, Wire};
 use super::{Failure, Reply, Tokens};
-use crate::functions::Function;
+use crate::functions::RequestKind;
 use crate::model::Model;
 
 #[derive(Debug)]
@@ -46,7 +46,7 @@ struct Usage {
 }
 
 impl Wire for Bedrock {
-    fn path(&self, model: &Model, _: Function) -> String {
+    fn path(&self, model: &Model, _: RequestKind) -> String {
         format!("/model/{}/converse", segment(&model.model))
     }
 
@@ -57,13 +57,13 @@ impl Wire for Bedrock {
         };
         json!({
             "system": request.system().map(|text| json!([{"text": text}])),
-            "messages": [{"role": "user", "content": [{"text": request.input()}]}],
+            "messages": [{"role": "user", "content": [{"text": request.message()}]}],
             "inferenceConfig": {"maxTokens": request.max_output_tokens, "temperature": request.model.temperature},
             "outputConfig": request.task.schema.as_ref().map(format),
         })
     }
 
-    fn reply(&self, _: Function, body: &[u8]) -> Result<Reply, Failure> {
+    fn reply(&self, _: RequestKind, body: &[u8]) -> Result<Reply, Failure> {
         let Conversation {
             output,
             stop_reason,

@@ -4,10 +4,12 @@ use pramen_core::{Error, Result};
 use serde_json::Value;
 
 use super::InputLimits;
-use crate::functions::Function;
+use crate::functions::{Function, RequestKind};
 use crate::model::{Model, ProviderKind};
+use crate::task::{Input, Task};
 
-fn refusal(model: &Model, lack: &str) -> Error {
+/// The error for a call that the provider of `model` cannot serve, because of a `lack`.
+fn unsupported(model: &Model, lack: &str) -> Error {
     Error::invalid(format!(
         "model `{}` cannot do this: the `{}` provider {lack}",
         model.name,
@@ -15,16 +17,21 @@ fn refusal(model: &Model, lack: &str) -> Error {
     ))
 }
 
+/// Refuses a function whose kind of request the provider has no way to answer.
 pub(crate) fn check_function(model: &Model, function: Function) -> Result<()> {
-    let lack = match (model.provider, function) {
-        (ProviderKind::Local, Function::Classify | Function::Embed) => return Ok(()),
-        (ProviderKind::Local, _) => "only embeds and classifies",
-        (ProviderKind::Anthropic | ProviderKind::Bedrock, Function::Embed) => "has no embeddings",
+    let lack = match (model.provider, function.request_kind()) {
+        (ProviderKind::Local, RequestKind::Chat) if !function.chooses_label() => {
+            "only embeds and classifies"
+        }
+        (ProviderKind::Anthropic | ProviderKind::Bedrock, RequestKind::Embedding) => {
+            "has no embeddings"
+        }
         _ => return Ok(()),
     };
-    Err(refusal(model, lack).with_help("name another model with model => '...'"))
+    Err(unsupported(model, lack).with_help("name another model with model => '...'"))
 }
 
+/// The counts in a JSON schema that vendors put limits on.
 #[derive(Debug, Default)]
 struct SchemaSize {
     nullable_fields: usize,
@@ -33,6 +40,7 @@ struct SchemaSize {
 }
 
 impl SchemaSize {
+    /// Counts `schema` and all that it holds. The outermost one is at level 1.
     fn add(&mut self, schema: &Value, level: usize) {
         self.nullable_fields += usize::from(schema["type"].is_array());
         self.labels += schema["enum"].as_array().map_or(0, Vec::len);
@@ -47,56 +55,60 @@ impl SchemaSize {
     }
 }
 
-pub(crate) fn check_schema(model: &Model, schema: &Value) -> Result<()> {
+/// Refuses a task whose schema is larger than the provider takes.
+pub(crate) fn check_task(model: &Model, task: &Task) -> Result<()> {
+    let Some(schema) = &task.schema else {
+        return Ok(());
+    };
     let mut size = SchemaSize::default();
     size.add(schema, 1);
-    let limits: &[(&str, usize, usize)] = match model.provider {
-        ProviderKind::Openai => &[
-            ("labels", size.labels, 1000),
-            ("levels of nesting", size.levels, 10),
-        ],
-        ProviderKind::Anthropic => &[("nullable fields", size.nullable_fields, 16)],
-        _ => &[],
+    let check = |what: &str, count: usize, max: usize| {
+        if count <= max {
+            return Ok(());
+        }
+        let lack = format!("takes at most {max} {what} in a schema, and this call has {count}");
+        Err(unsupported(model, &lack).with_help("split it into several calls"))
     };
-    match limits.iter().find(|(_, count, most)| count > most) {
-        Some((what, count, most)) => Err(refusal(
-            model,
-            &format!("takes at most {most} {what} in a schema, and this call has {count}"),
-        )
-        .with_help("split it into several calls")),
-        None => Ok(()),
+    match model.provider {
+        ProviderKind::Openai => {
+            check("labels", size.labels, 1000)?;
+            check("levels of nesting", size.levels, 10)
+        }
+        ProviderKind::Anthropic => check("nullable fields", size.nullable_fields, 16),
+        _ => Ok(()),
     }
 }
 
-/// Why the provider would refuse this input, in words that would seem to blame the whole request.
-pub(crate) fn check_input(model: &Model, function: Function, input: &str) -> Result<(), String> {
+/// Refuses, with the reason to record, an input that the provider is known to refuse. The
+/// provider's own error would seem to blame the whole request, and not the one row.
+pub(crate) fn check_input(model: &Model, kind: RequestKind, input: &Input) -> Result<(), String> {
     let is_refused = match model.provider {
-        ProviderKind::Anthropic | ProviderKind::Bedrock => input.trim().is_empty(),
+        ProviderKind::Anthropic | ProviderKind::Bedrock => input.text().trim().is_empty(),
         ProviderKind::Local => false,
-        _ => function == Function::Embed && input.is_empty(),
+        _ => kind == RequestKind::Embedding && input.text().is_empty(),
     };
     if is_refused {
-        Err(format!(
+        return Err(format!(
             "the `{}` provider takes no empty input",
             model.provider.name()
-        ))
-    } else {
-        Ok(())
+        ));
     }
+    Ok(())
 }
 
-pub(crate) fn bulk(model: &Model, function: Function) -> InputLimits {
-    match (model.provider, function) {
+/// How much one request of this `kind` may hold.
+pub(crate) fn request_limits(model: &Model, kind: RequestKind) -> InputLimits {
+    match (model.provider, kind) {
         (ProviderKind::Local, _) => InputLimits {
             inputs: 16,
             bytes: 64 << 10,
         },
         // A token is at least one byte, so this keeps within 300,000 tokens whatever the text.
-        (ProviderKind::Openai, Function::Embed) if !model.in_batches => InputLimits {
+        (ProviderKind::Openai, RequestKind::Embedding) if !model.in_batches => InputLimits {
             inputs: 2048,
             bytes: 280_000,
         },
-        (_, Function::Embed) if !model.in_batches => InputLimits {
+        (_, RequestKind::Embedding) if !model.in_batches => InputLimits {
             inputs: 128,
             bytes: 280_000,
         },

@@ -12,12 +12,13 @@ use candle_nn::VarBuilder;
 use candle_transformers::models::bert::{BertModel, Config};
 use parking_lot::Mutex;
 use pramen_core::{Error, Events, Fault, Result};
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokenizers::{Tokenizer, TruncationParams};
 use tokio::task::spawn_blocking;
 
 use super::{Failure, Provider, Reply, Tokens};
-use crate::task::{RawAnswer, Task};
+use crate::functions::RawAnswer;
+use crate::task::{Input, Task};
 
 const FILES: [&str; 4] = [
     "config.json",
@@ -136,19 +137,15 @@ impl Embedder {
         Ok(vector)
     }
 
-    fn answer(&self, task: &Task, inputs: &[Arc<str>]) -> Fallible<Reply> {
-        let labels = task.shape.labels.iter().map(|label| {
-            let text = label.description.as_ref().map_or_else(
-                || label.name.clone(),
-                |description| format!("{}: {description}", label.name),
-            );
-            Ok((&label.name, self.label(text)?))
-        });
-        let labels = labels.collect::<Fallible<Vec<_>>>()?;
+    fn answer(&self, task: &Task, inputs: &[Input]) -> Fallible<Reply> {
+        let mut labels = Vec::new();
+        for label in &task.shape.labels {
+            labels.push((label, self.label(label.text())?));
+        }
         let mut tokens = Tokens::default();
         let mut answers = Vec::new();
         for input in inputs {
-            let (vector, count) = self.embed(input)?;
+            let (vector, count) = self.embed(input.text())?;
             tokens.input += count;
             let closeness =
                 |label: &[f32]| label.iter().zip(&vector).map(|(a, b)| a * b).sum::<f32>();
@@ -156,7 +153,7 @@ impl Embedder {
                 .iter()
                 .max_by(|a, b| closeness(&a.1).total_cmp(&closeness(&b.1)));
             answers.push(Ok(match nearest {
-                Some((name, _)) => RawAnswer::Text(json!({"label": name}).to_string()),
+                Some((label, _)) => label.to_answer(),
                 None => RawAnswer::Vector(vector),
             }));
         }
@@ -172,7 +169,7 @@ impl Provider for Local {
     async fn ask(
         &self,
         task: &Arc<Task>,
-        inputs: &[Arc<str>],
+        inputs: &[Input],
         _: Option<u32>,
     ) -> Result<Reply, Failure> {
         let failed = |message: String| Failure::Fault {

@@ -24,10 +24,11 @@ use std::time::Duration;
 use async_trait::async_trait;
 use pramen_core::{Events, Fault, Result};
 
-pub(crate) use self::capabilities::{bulk, check_function, check_input, check_schema};
+pub(crate) use self::capabilities::{check_function, check_input, check_task, request_limits};
 use self::wire::{Remote, Wire};
+use crate::functions::RawAnswer;
 use crate::model::{Model, ProviderKind};
-use crate::task::{RawAnswer, Task};
+use crate::task::{Input, Task};
 
 /// The tokens of one request, as the provider counted them.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -121,7 +122,7 @@ pub(crate) trait Provider: Debug + Send + Sync {
     async fn ask(
         &self,
         task: &Arc<Task>,
-        inputs: &[Arc<str>],
+        inputs: &[Input],
         max_output_tokens: Option<u32>,
     ) -> Result<Reply, Failure>;
 }

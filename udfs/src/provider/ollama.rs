@@ -8,9 +8,8 @@ use serde_json::{Value, json};
 use super::http::parse;
 use super::wire::{CUT_OFF, Request, Wire};
 use super::{Failure, Reply, Tokens};
-use crate::functions::Function;
+use crate::functions::{RawAnswer, RequestKind};
 use crate::model::Model;
-use crate::task::RawAnswer;
 
 #[derive(Debug)]
 pub(super) struct Ollama;
@@ -36,8 +35,8 @@ struct Embeddings {
 }
 
 impl Wire for Ollama {
-    fn path(&self, _: &Model, function: Function) -> String {
-        if function == Function::Embed {
+    fn path(&self, _: &Model, kind: RequestKind) -> String {
+        if kind == RequestKind::Embedding {
             "/api/embed"
         } else {
             "/api/chat"
@@ -49,15 +48,23 @@ impl Wire for Ollama {
         let Request {
             model,
             task,
-            inputs,
             max_output_tokens,
+            ..
         } = request;
-        if task.shape.function == Function::Embed {
-            return json!({"model": model.model, "input": inputs, "truncate": false, "dimensions": model.dimensions});
+        if task.request_kind() == RequestKind::Embedding {
+            return json!({
+                "model": model.model,
+                "input": request.texts(),
+                "truncate": false,
+                "dimensions": model.dimensions,
+            });
         }
         json!({
             "model": model.model,
-            "messages": [{"role": "system", "content": task.prompt}, {"role": "user", "content": request.input()}],
+            "messages": [
+                {"role": "system", "content": task.prompt},
+                {"role": "user", "content": request.message()},
+            ],
             "format": task.schema,
             "options": {"temperature": model.temperature, "num_predict": max_output_tokens},
             "stream": false,
@@ -67,8 +74,8 @@ impl Wire for Ollama {
         })
     }
 
-    fn reply(&self, function: Function, body: &[u8]) -> Result<Reply, Failure> {
-        if function == Function::Embed {
+    fn reply(&self, kind: RequestKind, body: &[u8]) -> Result<Reply, Failure> {
+        if kind == RequestKind::Embedding {
             let Embeddings {
                 embeddings,
                 prompt_eval_count,

@@ -8,9 +8,8 @@ use serde_json::{Value, json};
 use super::http::parse;
 use super::wire::{CUT_OFF, FILTERED, Request, Wire};
 use super::{Failure, Reply, Tokens};
-use crate::functions::Function;
+use crate::functions::{RawAnswer, RequestKind};
 use crate::model::{Model, ProviderKind};
-use crate::task::RawAnswer;
 
 #[derive(Debug)]
 pub(super) struct OpenAi;
@@ -60,8 +59,8 @@ fn tokens(usage: Option<Usage>) -> Option<Tokens> {
 }
 
 impl Wire for OpenAi {
-    fn path(&self, _: &Model, function: Function) -> String {
-        if function == Function::Embed {
+    fn path(&self, _: &Model, kind: RequestKind) -> String {
+        if kind == RequestKind::Embedding {
             "/embeddings"
         } else {
             "/chat/completions"
@@ -73,11 +72,16 @@ impl Wire for OpenAi {
         let Request {
             model,
             task,
-            inputs,
             max_output_tokens,
+            ..
         } = request;
-        if task.shape.function == Function::Embed {
-            return json!({"model": model.model, "input": inputs, "encoding_format": "float", "dimensions": model.dimensions});
+        if task.request_kind() == RequestKind::Embedding {
+            return json!({
+                "model": model.model,
+                "input": request.texts(),
+                "encoding_format": "float",
+                "dimensions": model.dimensions,
+            });
         }
         // Ollama knows only the older name, and OpenAI's reasoning models only the newer.
         let cap = if model.provider == ProviderKind::Openai {
@@ -88,7 +92,10 @@ impl Wire for OpenAi {
         let format = |schema| json!({"type": "json_schema", "json_schema": {"name": "answer", "strict": true, "schema": schema}});
         json!({
             "model": model.model,
-            "messages": [{"role": "system", "content": task.prompt}, {"role": "user", "content": request.input()}],
+            "messages": [
+                {"role": "system", "content": task.prompt},
+                {"role": "user", "content": request.message()},
+            ],
             "response_format": task.schema.as_ref().map(format),
             // Reasoning models refuse one, so none is sent unless the user chose it.
             "temperature": model.temperature,
@@ -96,8 +103,8 @@ impl Wire for OpenAi {
         })
     }
 
-    fn reply(&self, function: Function, body: &[u8]) -> Result<Reply, Failure> {
-        if function == Function::Embed {
+    fn reply(&self, kind: RequestKind, body: &[u8]) -> Result<Reply, Failure> {
+        if kind == RequestKind::Embedding {
             let Embeddings { mut data, usage } = parse(body)?;
             data.sort_by_key(|embedding| embedding.index);
             let answers = data

@@ -9,9 +9,9 @@ use serde_json::Value;
 
 use super::http::Http;
 use super::{Failure, Provider, Reply, Tokens};
-use crate::functions::Function;
+use crate::functions::{RawAnswer, RequestKind};
 use crate::model::Model;
-use crate::task::{RawAnswer, Task};
+use crate::task::{Input, Task};
 
 pub(super) const CUT_OFF: &str = "the answer was cut off at the limit on output tokens";
 pub(super) const OUT_OF_CONTEXT: &str =
@@ -25,13 +25,19 @@ pub(super) struct Request<'a> {
     pub(super) model: &'a Model,
     pub(super) task: &'a Task,
     /// Several only for embeddings.
-    pub(super) inputs: &'a [Arc<str>],
+    pub(super) inputs: &'a [Input],
     pub(super) max_output_tokens: Option<u32>,
 }
 
 impl Request<'_> {
-    pub(super) fn input(&self) -> &str {
-        self.inputs.first().map_or("", |input| input)
+    /// The user's message of a chat, which has one input.
+    pub(super) fn message(&self) -> &str {
+        self.inputs.first().map_or("", Input::text)
+    }
+
+    /// The texts to embed.
+    pub(super) fn texts(&self) -> Vec<&str> {
+        self.inputs.iter().map(Input::text).collect()
     }
 
     /// Nothing for an empty one, which some providers refuse.
@@ -45,12 +51,12 @@ pub(super) trait Wire: Debug + Send + Sync {
         &[]
     }
 
-    fn path(&self, model: &Model, function: Function) -> String;
+    fn path(&self, model: &Model, kind: RequestKind) -> String;
 
     /// A member that is null, here or one level down, is not sent.
     fn body(&self, request: Request) -> Value;
 
-    fn reply(&self, function: Function, body: &[u8]) -> Result<Reply, Failure>;
+    fn reply(&self, kind: RequestKind, body: &[u8]) -> Result<Reply, Failure>;
 }
 
 pub(super) fn request_body(wire: &dyn Wire, request: Request) -> Value {
@@ -70,11 +76,11 @@ pub(super) fn request_body(wire: &dyn Wire, request: Request) -> Value {
 
 pub(super) fn read_reply(
     wire: &dyn Wire,
-    function: Function,
+    kind: RequestKind,
     inputs: usize,
     body: &[u8],
 ) -> Result<Reply, Failure> {
-    match wire.reply(function, body)? {
+    match wire.reply(kind, body)? {
         reply if reply.answers.len() == inputs => Ok(reply),
         _ => Err(Failure::transient(
             Fault::Protocol,
@@ -120,10 +126,10 @@ impl Provider for Remote {
     async fn ask(
         &self,
         task: &Arc<Task>,
-        inputs: &[Arc<str>],
+        inputs: &[Input],
         max_output_tokens: Option<u32>,
     ) -> Result<Reply, Failure> {
-        let function = task.shape.function;
+        let kind = task.request_kind();
         let body = request_body(
             self.wire,
             Request {
@@ -135,11 +141,11 @@ impl Provider for Remote {
         );
         let request = self
             .http
-            .post(&self.wire.path(&self.model, function))
+            .post(&self.wire.path(&self.model, kind))
             .json(&body);
         self.http
             .ask(request, |body| {
-                read_reply(self.wire, function, inputs.len(), body)
+                read_reply(self.wire, kind, inputs.len(), body)
             })
             .await
     }

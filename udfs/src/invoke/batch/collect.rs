@@ -133,9 +133,9 @@ impl BatchInvoker {
         record: &Record,
         status: &Status,
     ) -> Result<Result<Collected, Failure>> {
-        let (mut tally, function) = (Collected::default(), record.function());
+        let mut tally = Collected::default();
         for path in &status.results {
-            let mut chunks = match client.results(path, function).await {
+            let mut chunks = match client.results(path, record.request_kind()).await {
                 Ok(results) => results.try_chunks(ANSWERS_AT_ONCE),
                 Err(failure) => return Ok(Err(failure)),
             };
@@ -181,10 +181,10 @@ impl BatchInvoker {
                                 tally.why.clone_from(why);
                             }
                         }
-                        answers.push((key, answer));
+                        answers.push(self.invoker.entry(shape.function, key, answer));
                     }
                 }
-                self.invoker.keep(function, answers).await?;
+                self.invoker.keep(answers).await?;
             }
         }
         // Closing the batch now would mean paying again for answers that the vendor holds.

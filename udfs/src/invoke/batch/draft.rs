@@ -10,11 +10,11 @@ use tokio::io::{AsyncWriteExt, BufWriter};
 
 use super::Record;
 use crate::budget::Reservation;
-use crate::functions::Function;
-use crate::invoke::{Input, row_error};
+use crate::functions::{RequestKind, Shape};
+use crate::invoke::row_error;
 use crate::ledger::Key;
 use crate::provider::batch::{BatchClient, Payload};
-use crate::task::{Shape, Task};
+use crate::task::{Input, Task};
 
 const ID_LENGTH: usize = 14;
 const KEY_LENGTH: usize = 43;
@@ -72,9 +72,9 @@ impl Draft {
         let known = self.shapes.get(&task.shape).copied();
         let shape = known.unwrap_or(self.shapes.len());
         let request = client.request(
-            &request_name(&self.id, &question.key, shape),
+            &request_name(&self.id, &question.key(), shape),
             task,
-            &question.input,
+            question,
             max_output_tokens,
         );
         let (limits, separator) = (
@@ -88,7 +88,7 @@ impl Draft {
         if request.len() > limits.bytes {
             return Err(row_error(
                 "the input is larger than a whole batch may be",
-                &question.input,
+                question,
             ));
         }
         let bytes = self.bytes + separator.len() + request.len();
@@ -104,7 +104,7 @@ impl Draft {
         if known.is_none() {
             self.shapes.insert(task.shape.clone(), shape);
         }
-        self.keys.insert(question.key);
+        self.keys.insert(question.key());
         self.bytes = bytes;
         Ok(true)
     }
@@ -130,7 +130,7 @@ impl Draft {
         let file = self.file.into_inner().into_std().await;
         let payload = Payload {
             id: self.id,
-            function: record.function(),
+            kind: record.request_kind(),
             file,
             bytes: self.bytes as u64,
         };
@@ -141,11 +141,11 @@ impl Draft {
 }
 
 impl Record {
-    /// The one that all its requests are for.
-    pub(super) fn function(&self) -> Function {
+    /// The kind that all its requests are of.
+    pub(super) fn request_kind(&self) -> RequestKind {
         self.shapes
             .first()
-            .map_or(Function::Generate, |shape| shape.function)
+            .map_or(RequestKind::Chat, |shape| shape.function.request_kind())
     }
 }
 

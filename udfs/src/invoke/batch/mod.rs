@@ -15,11 +15,12 @@ use pramen_core::{Error, Result};
 use serde::{Deserialize, Serialize};
 
 use self::draft::Draft;
-use super::{Input, Invoker};
+use super::Invoker;
 use crate::budget::Reservation;
+use crate::functions::Shape;
 use crate::provider::batch::BatchClient;
 use crate::provider::{Failure, check_input};
-use crate::task::{Shape, Task};
+use crate::task::{Input, Task};
 
 /// What the ledger keeps about a batch. This is a stored format.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -78,13 +79,13 @@ impl BatchInvoker {
         // In this order, because a batch's answers are recorded before it is closed.
         let batches = invoker
             .ledger()
-            .awaited(questions.iter().map(|question| question.key).collect())
+            .awaited(questions.iter().map(|question| question.key()).collect())
             .await?;
         let outcomes = invoker.recorded(questions).await?;
         let is_drafted = |question: &Input| {
             self.draft
                 .as_ref()
-                .is_some_and(|draft| draft.keys.contains(&question.key))
+                .is_some_and(|draft| draft.keys.contains(&question.key()))
         };
         let mut is_bought: Vec<bool> = (0..questions.len())
             .map(|index| {
@@ -109,11 +110,15 @@ impl BatchInvoker {
             .zip(&mut is_bought)
             .filter(|(_, is_bought)| **is_bought)
         {
-            match check_input(&invoker.model, task.shape.function, &question.input) {
+            match check_input(&invoker.model, task.request_kind(), question) {
                 Ok(()) => *is_bought = self.add(task, question).await?,
                 Err(why) => {
                     invoker
-                        .keep(task.shape.function, vec![(question.key, why.into())])
+                        .keep(vec![invoker.entry(
+                            task.function(),
+                            question.key(),
+                            why.into(),
+                        )])
                         .await?
                 }
             }
@@ -124,7 +129,7 @@ impl BatchInvoker {
     /// False if a cap leaves no room for it until this round's batches are settled.
     async fn add(&mut self, task: &Task, question: &Input) -> Result<bool> {
         let (invoker, client) = (Arc::clone(&self.invoker), self.client().await?);
-        let (worst, max_output_tokens) = invoker.worst(task, std::slice::from_ref(&question.input));
+        let (worst, max_output_tokens) = invoker.worst(task, std::slice::from_ref(question));
         let (budget, spend, caps) = (
             &invoker.ai.runtime.budget,
             invoker.spend(1, worst),
@@ -251,7 +256,7 @@ fn stuck(error: Error, id: &str) -> Error {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::task::RawAnswer;
+    use crate::functions::RawAnswer;
 
     #[test]
     fn the_record_of_a_batch_that_the_first_version_left_open_still_validates_its_answers() {

@@ -6,7 +6,6 @@ mod openai;
 
 use std::fs::File;
 use std::io::Seek;
-use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -25,9 +24,9 @@ use tokio_util::io::{ReaderStream, StreamReader};
 use super::http::{MAX_REPLY_BYTES, parse};
 use super::wire::{Remote, Request, read_reply, request_body};
 use super::{Failure, InputLimits, Reply};
-use crate::functions::Function;
+use crate::functions::RequestKind;
 use crate::model::{Model, ProviderKind};
-use crate::task::Task;
+use crate::task::{Input, Task};
 
 /// An upload is given time for a link this slow.
 const MIN_BYTES_PER_SECOND: u64 = 100_000;
@@ -39,7 +38,7 @@ const CLOCK_SLACK: i64 = 3600;
 pub(crate) struct Payload {
     /// Our name for the batch. Every request's name starts with it.
     pub(crate) id: String,
-    pub(crate) function: Function,
+    pub(crate) kind: RequestKind,
     /// The requests, with the vendor's separator between them.
     pub(crate) file: File,
     pub(crate) bytes: u64,
@@ -138,7 +137,7 @@ impl BatchClient {
         &self,
         name: &str,
         task: &Task,
-        input: &Arc<str>,
+        input: &Input,
         max_output_tokens: Option<u32>,
     ) -> String {
         let Remote { wire, model, .. } = &self.remote;
@@ -152,7 +151,7 @@ impl BatchClient {
             },
         );
         self.api
-            .request(name, &wire.path(model, task.shape.function), body)
+            .request(name, &wire.path(model, task.request_kind()), body)
             .to_string()
     }
 
@@ -189,15 +188,13 @@ impl BatchClient {
     pub(crate) async fn results(
         &self,
         path: &str,
-        function: Function,
+        kind: RequestKind,
     ) -> Result<BoxStream<'_, Result<(String, Result<Reply, Failure>), Failure>>, Failure> {
         let read = move |line: String| {
             let (name, body) = self.api.result(&line)?;
             Ok((
                 name,
-                body.and_then(|body| {
-                    read_reply(self.remote.wire, function, 1, body.get().as_bytes())
-                }),
+                body.and_then(|body| read_reply(self.remote.wire, kind, 1, body.get().as_bytes())),
             ))
         };
         Ok(self

@@ -135,7 +135,7 @@ impl Api for Batches {
         let remote = &client.remote;
         let body = json!({
             "input_file_id": upload,
-            "endpoint": format!("/v1{}", remote.wire.path(&remote.model, payload.function)),
+            "endpoint": format!("/v1{}", remote.wire.path(&remote.model, payload.kind)),
             "completion_window": "24h",
             "metadata": {OUR_NAME: payload.id},
         });
