@@ -211,6 +211,11 @@ impl Model {
         ))
     }
 
+    /// Whether it runs in this process.
+    pub(crate) fn is_local(&self) -> bool {
+        self.provider == ProviderKind::Local
+    }
+
     /// What so many tokens cost; a missing price counts as nothing, and a batch costs half.
     pub(crate) fn cost(&self, input_tokens: u64, output_tokens: u64) -> f64 {
         (input_tokens as f64 * self.input_price.unwrap_or(0.0)

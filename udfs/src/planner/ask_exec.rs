@@ -182,30 +182,27 @@ impl ExecutionPlan for AskExec {
     ) -> DfResult<SendableRecordBatchStream> {
         let calls = CallContext::of(context.session_config())?;
         let in_batches = self.model.in_batches && !calls.ai.settings().dry_run;
-        let model = Arc::clone(&self.model);
         let invoker = Invoker::new(
             &calls,
-            Arc::clone(&model),
+            Arc::clone(&self.model),
             self.step.call.on_error,
             self.meter(),
         );
-        let _halt = invoker.halt.clone().drop_guard();
-        let (step, rejects) = (self.step.clone(), calls.rejects);
-        let evaluator = Arc::new(Evaluator::new(
-            invoker,
-            step,
-            model,
-            self.expressions.clone(),
-            self.schema(),
-            rejects,
-        ));
+        let _halt = invoker.halt_on_drop();
+        let evaluator = Arc::new(Evaluator {
+            invoker: Arc::new(invoker),
+            step: self.step.clone(),
+            expressions: self.expressions.clone(),
+            schema: self.schema(),
+            rejects: calls.rejects,
+        });
         let (input, demand) = (self.input.execute(partition, context)?, self.step.demand);
         let (done_rows, stage) = (
             MetricBuilder::new(&self.metrics).output_rows(partition),
             self.step.call.function.name(),
         );
         if in_batches {
-            let batches = super::waves::answered(evaluator, input, demand, stage)
+            let batches = super::waves::answered(evaluator, input)
                 .inspect_ok(move |batch| done_rows.add(batch.num_rows()));
             return Ok(Box::pin(RecordBatchStreamAdapter::new(
                 self.schema(),
@@ -287,7 +284,9 @@ impl Window {
                     rest.slice(0, rows),
                     Load {
                         rows,
-                        bytes: rows * (row_bytes + self.evaluator.answer_bytes()),
+                        bytes: rows
+                            * (row_bytes
+                                + self.evaluator.step.call.function.typical_answer_bytes()),
                     },
                 );
                 self.load = Load {

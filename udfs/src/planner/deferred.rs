@@ -17,7 +17,12 @@ use super::node::{AskNode, Dependence, KeepNode, Step};
 use crate::functions::{Call, Marker};
 
 /// Ends the stem of every column name made here; a number follows.
-pub(super) const SUFFIX: &str = "#";
+const SUFFIX: &str = "#";
+
+/// A column's name without the number that makes it unique: `body` for `body#2`.
+pub(super) fn name_stem(name: &str) -> &str {
+    name.split(SUFFIX).next().unwrap_or_default()
+}
 
 pub(super) fn has_call(expr: &Expr) -> bool {
     expr.exists(|expr| Ok(Marker::of(expr).is_some()))
@@ -75,11 +80,9 @@ impl<'a> Deferred<'a> {
     }
 
     pub(super) fn fresh(&self, stem: &str) -> String {
-        self.names.next(SUFFIX).replacen(
-            "#_",
-            &format!("{}{SUFFIX}", stem.split(SUFFIX).next().unwrap_or_default()),
-            1,
-        )
+        self.names
+            .next(SUFFIX)
+            .replacen("#_", &format!("{}{SUFFIX}", name_stem(stem)), 1)
     }
 
     /// Computes `columns`, which hold no calls, and drops everything else.

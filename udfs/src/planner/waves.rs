@@ -16,107 +16,134 @@ use crate::invoke::batch::BatchInvoker;
 
 type Batches = BoxStream<'static, Result<RecordBatch>>;
 
+/// How many pieces are looked up in the ledger at once.
+const CONCURRENT_LOOK_UPS: usize = 4;
+
+/// The rows of `input` with their answers.
+pub(super) fn answered(evaluator: Arc<Evaluator>, input: SendableRecordBatchStream) -> Batches {
+    let waves = Waves {
+        input: input.fuse(),
+        rest: None,
+        demand: evaluator.step.demand,
+        rows: 0,
+    };
+    let stage = evaluator.step.call.function.name();
+    let in_stage = move |error: Error| error.in_stage(stage);
+    let answered = futures::stream::try_unfold(waves, move |mut waves| {
+        let evaluator = Arc::clone(&evaluator);
+        async move {
+            let Some(wave) = waves.next().await? else {
+                return Ok(None);
+            };
+            let batches = wave.answer(evaluator).await.map_err(in_stage)?;
+            Ok::<_, Error>(Some((batches.map_err(in_stage), waves)))
+        }
+    });
+    answered.try_flatten().boxed()
+}
+
+/// Cuts the input into waves.
 struct Waves {
-    evaluator: Arc<Evaluator>,
     input: futures::stream::Fuse<SendableRecordBatchStream>,
     /// What the last wave left of an input batch.
     rest: Option<RecordBatch>,
+    /// The rows that a `LIMIT` above wants.
     demand: Option<usize>,
+    /// The rows in all waves so far.
     rows: usize,
 }
 
-pub(super) fn answered(
-    evaluator: Arc<Evaluator>,
-    input: SendableRecordBatchStream,
-    demand: Option<usize>,
-    stage: &'static str,
-) -> Batches {
-    let waves = Waves {
-        evaluator,
-        input: input.fuse(),
-        rest: None,
-        demand,
-        rows: 0,
-    };
-    let waves = futures::stream::try_unfold(waves, move |mut waves| async move {
-        let Some((rows, count)) = waves.hold().await? else {
+impl Waves {
+    /// Reads the next wave. Under a `LIMIT`, each wave doubles the rows tried so far.
+    async fn next(&mut self) -> Result<Option<Wave>> {
+        let start = self.rows;
+        let end = match self.demand {
+            Some(demand) => start.saturating_add(demand.max(start).max(1)),
+            None => usize::MAX,
+        };
+        let batches = futures::stream::try_unfold(&mut *self, |this| async move {
+            Ok(this.read_up_to(end).await?.map(|batch| (batch, this)))
+        });
+        let rows = Spill::of(batches).await?;
+        let count = self.rows - start;
+        Ok((count > 0).then_some(Wave { rows, count }))
+    }
+
+    /// The next batch of the input, cut so that no more than `end` rows are read in all.
+    async fn read_up_to(&mut self, end: usize) -> Result<Option<RecordBatch>> {
+        if self.rows >= end {
+            return Ok(None);
+        }
+        if self.rest.is_none() {
+            self.rest = self.input.try_next().await?;
+        }
+        let Some(batch) = self.rest.take() else {
             return Ok(None);
         };
-        let staged = move |error: Error| error.in_stage(stage);
-        let answered = answer(Arc::clone(&waves.evaluator), rows, count)
-            .await
-            .map_err(staged)?;
-        Ok::<_, Error>(Some((answered.map_err(staged), waves)))
-    });
-    waves.try_flatten().boxed()
+        let rows = batch.num_rows().min(end - self.rows);
+        if rows < batch.num_rows() {
+            self.rest = Some(batch.slice(rows, batch.num_rows() - rows));
+        }
+        self.rows += rows;
+        Ok(Some(batch.slice(0, rows)))
+    }
 }
 
-impl Waves {
-    /// The next wave's rows, and their count. Each wave doubles the rows tried so far.
-    async fn hold(&mut self) -> Result<Option<(Spill, usize)>> {
-        let before = self.rows;
-        let end = self.demand.map_or(usize::MAX, |demand| {
-            before.saturating_add(demand.max(before).max(1))
-        });
-        let pieces = futures::stream::try_unfold(&mut *self, |this| async move {
-            if this.rest.is_none() && this.rows < end {
-                this.rest = this.input.try_next().await?;
+/// Rows whose answers are bought together.
+struct Wave {
+    rows: Spill,
+    count: usize,
+}
+
+/// Some rows of a [`Wave`].
+struct Piece {
+    /// The index of its first row in the wave.
+    offset: usize,
+    batch: RecordBatch,
+}
+
+impl Wave {
+    /// Buys what the rows need, in as many rounds as that takes, and then streams them with their
+    /// answers.
+    async fn answer(self, evaluator: Arc<Evaluator>) -> Result<Batches> {
+        let mut batches = BatchInvoker::new(Arc::clone(&evaluator.invoker));
+        let mut is_bought = BooleanBufferBuilder::new(self.count);
+        is_bought.append_n(self.count, false);
+        loop {
+            let mut pieces = self.pieces();
+            while let Some(Piece { offset, batch }) = pieces.try_next().await? {
+                for row in evaluator.enqueue(&batch, &mut batches).await? {
+                    is_bought.set_bit(offset + row, true);
+                }
             }
-            let Some(batch) = this.rest.take_if(|_| this.rows < end) else {
-                return Ok(None);
-            };
-            let rows = batch.num_rows().min(end - this.rows);
-            this.rest =
-                Some(batch.slice(rows, batch.num_rows() - rows)).filter(|rest| rest.num_rows() > 0);
-            this.rows += rows;
-            Ok(Some((batch.slice(0, rows), this)))
+            if batches.end_round().await? {
+                break;
+            }
+        }
+        let is_bought = is_bought.finish();
+        let answered = self.pieces().map_ok(move |Piece { offset, batch }| {
+            let evaluator = Arc::clone(&evaluator);
+            let is_bought = is_bought.slice(offset, batch.num_rows());
+            async move { evaluator.answer_from_ledger(batch, &is_bought).await }
         });
-        let rows = Spill::of(pieces).await?;
-        Ok((self.rows > before).then_some((rows, self.rows - before)))
+        Ok(answered.try_buffered(CONCURRENT_LOOK_UPS).boxed())
     }
-}
 
-/// Each piece, with the number of its first row.
-fn pieces(rows: Spill) -> BoxStream<'static, Result<(usize, RecordBatch)>> {
-    let mut before = 0;
-    let slices = rows.replay().map_ok(move |batch| {
-        let (first, rows) = (before, batch.num_rows());
-        before += rows;
-        let slice = move |start: usize| {
-            Ok((
-                first + start,
-                batch.slice(start, PIECE_ROWS.min(rows - start)),
-            ))
-        };
-        futures::stream::iter((0..rows).step_by(PIECE_ROWS).map(slice))
-    });
-    slices.try_flatten().boxed()
-}
-
-async fn answer(evaluator: Arc<Evaluator>, rows: Spill, count: usize) -> Result<Batches> {
-    let mut purchase = BatchInvoker::new(Arc::clone(&evaluator.invoker));
-    let mut is_bought = BooleanBufferBuilder::new(count);
-    is_bought.append_n(count, false);
-    loop {
-        let mut pieces = pieces(rows.clone());
-        while let Some((first, piece)) = pieces.try_next().await? {
-            evaluator
-                .want(&piece, &mut purchase)
-                .await?
-                .into_iter()
-                .for_each(|row| is_bought.set_bit(first + row, true));
-        }
-        if purchase.end_round().await? {
-            break;
-        }
+    /// Reads the rows from the start. Only one such stream may be read at a time.
+    fn pieces(&self) -> BoxStream<'static, Result<Piece>> {
+        let mut rows_before = 0;
+        let pieces = self.rows.clone().replay().map_ok(move |batch| {
+            let first = rows_before;
+            let rows = batch.num_rows();
+            rows_before += rows;
+            let piece = move |start: usize| {
+                Ok(Piece {
+                    offset: first + start,
+                    batch: batch.slice(start, PIECE_ROWS.min(rows - start)),
+                })
+            };
+            futures::stream::iter((0..rows).step_by(PIECE_ROWS).map(piece))
+        });
+        pieces.try_flatten().boxed()
     }
-    let is_bought = is_bought.finish();
-    let answered = pieces(rows).map_ok(move |(first, piece)| {
-        let (evaluator, is_bought) = (
-            Arc::clone(&evaluator),
-            is_bought.slice(first, piece.num_rows()),
-        );
-        async move { evaluator.recall(piece, &is_bought).await }
-    });
-    Ok(answered.try_buffered(4).boxed())
 }

@@ -15,7 +15,6 @@ use super::refusal::explain;
 use crate::model::{BEDROCK_KEY_VARIABLE, Model, ProviderKind};
 
 pub(super) const MAX_REPLY_BYTES: usize = 256 << 20;
-const UNREADABLE: &str = "the reply is not what this provider sends";
 
 pub(super) struct Http {
     client: Client,
@@ -122,17 +121,17 @@ impl Http {
     }
 
     /// Sends `request`, and has `read` make sense of the reply's body.
-    pub(super) async fn ask<T>(
+    pub(super) async fn fetch<T>(
         &self,
         request: RequestBuilder,
         read: impl FnOnce(&[u8]) -> Result<T, Failure>,
     ) -> Result<T, Failure> {
         let body = body(&mut self.send(request).await?).await?;
         read(&body).map_err(|failure| match failure {
-            Failure::Fault { fault, message, .. } if message == UNREADABLE => Failure::transient(
-                fault,
-                format!("{message}: {}", shown(&self.without_key(&body))),
-            ),
+            Failure::Unreadable(message) => {
+                let body = shown(&self.without_key(&body));
+                Failure::Unreadable(format!("{message}: {body}"))
+            }
             other => other,
         })
     }
@@ -172,7 +171,8 @@ async fn body(response: &mut Response) -> Result<Vec<u8>, Failure> {
 }
 
 pub(super) fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Failure> {
-    serde_json::from_slice(body).map_err(|_| Failure::transient(Fault::Protocol, UNREADABLE))
+    serde_json::from_slice(body)
+        .map_err(|_| Failure::Unreadable("the reply is not what this provider sends".to_owned()))
 }
 
 /// `text` as one segment of a path.

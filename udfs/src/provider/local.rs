@@ -166,7 +166,7 @@ impl Embedder {
 
 #[async_trait]
 impl Provider for Local {
-    async fn ask(
+    async fn send(
         &self,
         task: &Arc<Task>,
         inputs: &[Input],

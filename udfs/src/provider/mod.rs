@@ -49,11 +49,15 @@ pub(crate) struct Reply {
 pub(crate) enum Failure {
     /// The provider will not take one of these inputs; others may do.
     Input(String),
-    /// Nothing that a row is to blame for.
+    /// The body of a reply is not what this provider sends. It is a transient fault of protocol.
+    Unreadable(String),
+    /// Any other failure. No row is to blame for it.
     Fault {
         fault: Fault,
         message: String,
+        /// Whether the same request may succeed later.
         transient: bool,
+        /// How long the provider asked us to wait.
         retry_after: Option<Duration>,
     },
 }
@@ -77,19 +81,35 @@ impl Failure {
         }
     }
 
+    /// Whether the same request may succeed later.
     pub(crate) fn is_transient(&self) -> bool {
-        matches!(
-            self,
-            Self::Fault {
-                transient: true,
-                ..
-            }
-        )
+        match self {
+            Self::Input(_) => false,
+            Self::Unreadable(_) => true,
+            Self::Fault { transient, .. } => *transient,
+        }
     }
 
-    /// The same failure, as the cause of `effect`.
-    pub(crate) fn within(mut self, effect: &str) -> Self {
-        let (Self::Input(message) | Self::Fault { message, .. }) = &mut self;
+    /// The fault to report if the request is given up.
+    pub(crate) fn fault(&self) -> Fault {
+        match self {
+            Self::Input(_) | Self::Unreadable(_) => Fault::Protocol,
+            Self::Fault { fault, .. } => *fault,
+        }
+    }
+
+    /// How long the provider asked us to wait, if it said.
+    pub(crate) fn retry_after(&self) -> Option<Duration> {
+        match self {
+            Self::Input(_) | Self::Unreadable(_) => None,
+            Self::Fault { retry_after, .. } => *retry_after,
+        }
+    }
+
+    /// Puts the `effect` that this failure had at the start of its message.
+    pub(crate) fn with_effect(mut self, effect: &str) -> Self {
+        let (Self::Input(message) | Self::Unreadable(message) | Self::Fault { message, .. }) =
+            &mut self;
         *message = format!("{effect}: {message}");
         self
     }
@@ -97,7 +117,7 @@ impl Failure {
 
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (Self::Input(message) | Self::Fault { message, .. }) = self;
+        let (Self::Input(message) | Self::Unreadable(message) | Self::Fault { message, .. }) = self;
         f.write_str(message)
     }
 }
@@ -119,7 +139,7 @@ impl InputLimits {
 #[async_trait]
 pub(crate) trait Provider: Debug + Send + Sync {
     /// Sends one request. `max_output_tokens` must bound what it can be billed for.
-    async fn ask(
+    async fn send(
         &self,
         task: &Arc<Task>,
         inputs: &[Input],

@@ -123,7 +123,7 @@ impl Remote {
 
 #[async_trait]
 impl Provider for Remote {
-    async fn ask(
+    async fn send(
         &self,
         task: &Arc<Task>,
         inputs: &[Input],
@@ -144,7 +144,7 @@ impl Provider for Remote {
             .post(&self.wire.path(&self.model, kind))
             .json(&body);
         self.http
-            .ask(request, |body| {
+            .fetch(request, |body| {
                 read_reply(self.wire, kind, inputs.len(), body)
             })
             .await

@@ -10,13 +10,15 @@ use tokio::io::{AsyncWriteExt, BufWriter};
 
 use super::Record;
 use crate::budget::Reservation;
-use crate::functions::{RequestKind, Shape};
+use crate::functions::Shape;
 use crate::invoke::row_error;
 use crate::ledger::Key;
 use crate::provider::batch::{BatchClient, Payload};
 use crate::task::{Input, Task};
 
+/// The characters of a batch's id.
 const ID_LENGTH: usize = 14;
+/// The characters of a key in unpadded Base64.
 const KEY_LENGTH: usize = 43;
 
 /// A request's name is the batch's, its key, and the number of its shape: at most 63 characters.
@@ -25,21 +27,35 @@ fn request_name(id: &str, key: &Key, shape: usize) -> String {
     format!("{id}{}{shape}", BASE64_URL_SAFE_NO_PAD.encode(key))
 }
 
+/// The key and the number of the shape in `name`, if that names a request of the batch `id`.
 pub(super) fn read_request_name(id: &str, name: &str) -> Option<(Key, usize)> {
     let (key, shape) = name.strip_prefix(id)?.split_at_checked(KEY_LENGTH)?;
-    Some((
-        BASE64_URL_SAFE_NO_PAD.decode(key).ok()?.try_into().ok()?,
-        shape.parse().ok()?,
-    ))
+    let key = BASE64_URL_SAFE_NO_PAD.decode(key).ok()?.try_into().ok()?;
+    Some((key, shape.parse().ok()?))
 }
 
+/// A batch that is being filled. Neither the vendor nor the ledger knows of it yet.
 pub(super) struct Draft {
+    /// Our name for the batch: random hexadecimal digits.
     id: String,
-    pub(super) keys: HashSet<Key>,
+    keys: HashSet<Key>,
+    /// The number of each distinct shape, counting from 0 in the order of arrival.
     shapes: HashMap<Shape, usize>,
+    /// The requests, with the vendor's separator between them.
     file: BufWriter<tokio::fs::File>,
+    /// The length of `file`.
     bytes: usize,
+    /// The worst case of all its requests together.
     reservation: Option<Reservation>,
+}
+
+/// A draft that takes no more requests, in the forms that the vendor and the ledger need.
+pub(super) struct Sealed {
+    pub(super) payload: Payload,
+    pub(super) record: Record,
+    /// In sorted order.
+    pub(super) keys: Vec<Key>,
+    pub(super) reservation: Option<Reservation>,
 }
 
 impl Draft {
@@ -61,34 +77,37 @@ impl Draft {
         })
     }
 
-    /// False if the request would take the batch past the vendor's limits.
+    pub(super) fn contains(&self, input: &Input) -> bool {
+        self.keys.contains(&input.key())
+    }
+
+    /// Adds a request. Returns false, and adds nothing, if that would take the batch past the
+    /// vendor's limits.
     pub(super) async fn push(
         &mut self,
         client: &BatchClient,
         task: &Task,
-        question: &Input,
+        input: &Input,
         max_output_tokens: Option<u32>,
     ) -> Result<bool> {
         let known = self.shapes.get(&task.shape).copied();
         let shape = known.unwrap_or(self.shapes.len());
         let request = client.request(
-            &request_name(&self.id, &question.key(), shape),
+            &request_name(&self.id, &input.key(), shape),
             task,
-            question,
+            input,
             max_output_tokens,
         );
-        let (limits, separator) = (
-            client.limits(),
-            if self.keys.is_empty() {
-                &[]
-            } else {
-                client.separator()
-            },
-        );
+        let limits = client.limits();
+        let separator = if self.keys.is_empty() {
+            &[]
+        } else {
+            client.separator()
+        };
         if request.len() > limits.bytes {
             return Err(row_error(
                 "the input is larger than a whole batch may be",
-                question,
+                input,
             ));
         }
         let bytes = self.bytes + separator.len() + request.len();
@@ -104,11 +123,12 @@ impl Draft {
         if known.is_none() {
             self.shapes.insert(task.shape.clone(), shape);
         }
-        self.keys.insert(question.key());
+        self.keys.insert(input.key());
         self.bytes = bytes;
         Ok(true)
     }
 
+    /// Takes over the reservation for a request that was added.
     pub(super) fn reserve(&mut self, more: Reservation) {
         match &mut self.reservation {
             Some(reservation) => reservation.absorb(more),
@@ -116,7 +136,8 @@ impl Draft {
         }
     }
 
-    pub(super) async fn seal(mut self) -> Result<(Payload, Record, Vec<Key>, Option<Reservation>)> {
+    /// Finishes the file, ready to be submitted.
+    pub(super) async fn seal(mut self) -> Result<Sealed> {
         self.file.flush().await.map_err(temporary_file_failure)?;
         let mut shapes: Vec<(Shape, usize)> = self.shapes.into_iter().collect();
         shapes.sort_by_key(|(_, number)| *number);
@@ -136,16 +157,12 @@ impl Draft {
         };
         let mut keys = Vec::from_iter(self.keys);
         keys.sort_unstable();
-        Ok((payload, record, keys, self.reservation))
-    }
-}
-
-impl Record {
-    /// The kind that all its requests are of.
-    pub(super) fn request_kind(&self) -> RequestKind {
-        self.shapes
-            .first()
-            .map_or(RequestKind::Chat, |shape| shape.function.request_kind())
+        Ok(Sealed {
+            payload,
+            record,
+            keys,
+            reservation: self.reservation,
+        })
     }
 }
 

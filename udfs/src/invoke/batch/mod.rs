@@ -11,13 +11,13 @@ mod submit;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use pramen_core::{Error, Result};
+use pramen_core::{Error, Events, Result};
 use serde::{Deserialize, Serialize};
 
 use self::draft::Draft;
 use super::Invoker;
 use crate::budget::Reservation;
-use crate::functions::Shape;
+use crate::functions::{RequestKind, Shape};
 use crate::provider::batch::BatchClient;
 use crate::provider::{Failure, check_input};
 use crate::task::{Input, Task};
@@ -30,24 +30,44 @@ struct Record {
     requests: usize,
     /// In seconds since 1970.
     created_at: i64,
-    /// Rises for as long as a process is trying to create it.
+    /// A count of heartbeats, which rises for as long as a process is trying to create the batch.
     beats: u64,
     /// What its answers are validated against, so that any run can collect it whole.
     shapes: Vec<Shape>,
 }
 
+impl Record {
+    /// The kind of all its requests, which are for one call.
+    fn request_kind(&self) -> RequestKind {
+        self.shapes
+            .first()
+            .map_or(RequestKind::Chat, |shape| shape.function.request_kind())
+    }
+
+    fn to_json(&self) -> Result<String> {
+        serde_json::to_string(self).map_err(Error::internal)
+    }
+}
+
 /// The batches of one call in one query.
+///
+/// In each round the caller passes all its inputs to [`Self::enqueue`], and then calls
+/// [`Self::end_round`]. It repeats that until a round finds every answer in the ledger.
 pub(crate) struct BatchInvoker {
     invoker: Arc<Invoker>,
+    /// Opened when it is first needed, so that a run with nothing to buy needs no key.
     client: Option<Arc<BatchClient>>,
+    /// The batch that is being filled.
     draft: Option<Draft>,
-    /// By our name for each, with what is reserved for those that we submitted.
+    /// The batches to collect in this round, by our id, with what is reserved for those that we
+    /// submitted.
     awaited: BTreeMap<String, Option<Reservation>>,
-    /// Some question was left for the next round.
-    is_short: bool,
-    /// Why a batch of this round left questions unanswered.
-    setback: Option<Failure>,
-    setbacks: u32,
+    /// Some input is in no batch, and was left for the next round.
+    has_leftovers: bool,
+    /// Why a batch of this round left inputs unanswered.
+    round_failure: Option<Failure>,
+    /// How many rounds have had such a failure. Each counts as one of the model's attempts.
+    failed_rounds: u32,
 }
 
 impl BatchInvoker {
@@ -57,144 +77,135 @@ impl BatchInvoker {
             client: None,
             draft: None,
             awaited: BTreeMap::new(),
-            is_short: false,
-            setback: None,
-            setbacks: 0,
+            has_leftovers: false,
+            round_failure: None,
+            failed_rounds: 0,
         }
     }
 
     async fn client(&mut self) -> Result<Arc<BatchClient>> {
-        match &self.client {
-            Some(client) => Ok(Arc::clone(client)),
-            None => Ok(Arc::clone(
-                self.client
-                    .insert(Arc::new(BatchClient::open(&self.invoker.model).await?)),
-            )),
+        if let Some(client) = &self.client {
+            return Ok(Arc::clone(client));
         }
+        let client = Arc::new(BatchClient::open(&self.invoker.model).await?);
+        self.client = Some(Arc::clone(&client));
+        Ok(client)
     }
 
-    /// Sees to it that `questions`, which are distinct, get answers. Says which ones it is buying.
-    pub(crate) async fn want(&mut self, task: &Task, questions: &[Input]) -> Result<Vec<bool>> {
+    fn events(&self) -> &Events {
+        &self.invoker.ai.runtime.events
+    }
+
+    /// Puts each of `inputs`, which are distinct, in a batch, unless it has an answer or is in one
+    /// already. Returns, for each, whether it is being bought because of this call.
+    pub(crate) async fn enqueue(&mut self, task: &Task, inputs: &[Input]) -> Result<Vec<bool>> {
         let invoker = Arc::clone(&self.invoker);
         // In this order, because a batch's answers are recorded before it is closed.
-        let batches = invoker
-            .ledger()
-            .awaited(questions.iter().map(|question| question.key()).collect())
-            .await?;
-        let outcomes = invoker.recorded(questions).await?;
-        let is_drafted = |question: &Input| {
-            self.draft
-                .as_ref()
-                .is_some_and(|draft| draft.keys.contains(&question.key()))
-        };
-        let mut is_bought: Vec<bool> = (0..questions.len())
-            .map(|index| {
-                batches[index].is_none()
-                    && outcomes[index].is_none()
-                    && !is_drafted(&questions[index])
-            })
-            .collect();
-        batches
-            .into_iter()
-            .flatten()
-            .for_each(|id| _ = self.awaited.entry(id).or_default());
-        let fresh = questions
-            .iter()
-            .zip(&is_bought)
-            .filter_map(|(question, is_bought)| is_bought.then_some(question));
-        invoker
-            .ask_consent(task, fresh.collect::<Vec<_>>().into_iter())
-            .await?;
-        for (question, is_bought) in questions
-            .iter()
-            .zip(&mut is_bought)
-            .filter(|(_, is_bought)| **is_bought)
-        {
-            match check_input(&invoker.model, task.request_kind(), question) {
-                Ok(()) => *is_bought = self.add(task, question).await?,
-                Err(why) => {
-                    invoker
-                        .keep(vec![invoker.entry(
-                            task.function(),
-                            question.key(),
-                            why.into(),
-                        )])
-                        .await?
-                }
+        let keys = inputs.iter().map(Input::key).collect();
+        let batches = invoker.ledger().awaited(keys).await?;
+        let outcomes = invoker.look_up(inputs).await?;
+
+        let mut missing = Vec::new();
+        for (index, batch) in batches.into_iter().enumerate() {
+            if let Some(id) = batch {
+                self.awaited.entry(id).or_default();
+            } else if outcomes[index].is_none() && !self.is_drafted(&inputs[index]) {
+                missing.push(index);
             }
+        }
+        let missing_inputs: Vec<&Input> = missing.iter().map(|index| &inputs[*index]).collect();
+        invoker.ask_consent(task, &missing_inputs).await?;
+
+        let mut is_bought = vec![false; inputs.len()];
+        for index in missing {
+            let input = &inputs[index];
+            is_bought[index] = match check_input(&invoker.model, task.request_kind(), input) {
+                Ok(()) => self.add(task, input).await?,
+                Err(why) => {
+                    let entry = invoker.entry(task.function(), input.key(), why.into());
+                    invoker.record_all(vec![entry]).await?;
+                    true
+                }
+            };
         }
         Ok(is_bought)
     }
 
-    /// False if a cap leaves no room for it until this round's batches are settled.
-    async fn add(&mut self, task: &Task, question: &Input) -> Result<bool> {
-        let (invoker, client) = (Arc::clone(&self.invoker), self.client().await?);
-        let (worst, max_output_tokens) = invoker.worst(task, std::slice::from_ref(question));
-        let (budget, spend, caps) = (
-            &invoker.ai.runtime.budget,
-            invoker.spend(1, worst),
-            invoker.settings.caps,
-        );
-        let reservation = match budget.try_reserve(spend, caps) {
+    fn is_drafted(&self, input: &Input) -> bool {
+        self.draft
+            .as_ref()
+            .is_some_and(|draft| draft.contains(input))
+    }
+
+    /// Adds a request to the draft, submitting the draft first if it is full. Returns false if a
+    /// cap leaves no room for the request until this round's batches are settled.
+    async fn add(&mut self, task: &Task, input: &Input) -> Result<bool> {
+        let client = self.client().await?;
+        let ai = &self.invoker.ai;
+        let worst = self.invoker.worst_case(task, std::slice::from_ref(input));
+        let spend = self.invoker.spend(1, worst.tokens);
+        let reservation = match ai.runtime.budget.try_reserve(spend, ai.settings().caps) {
             Some(reservation) => reservation,
-            None if self.draft.is_none() && self.awaited.is_empty() => {
-                budget.reserve(spend, caps).await?
-            }
+            // We hold no reservation of our own, so it is safe to wait for room.
+            None if self.draft.is_none() && self.awaited.is_empty() => ai.reserve(spend).await?,
             None => {
-                self.is_short = true;
+                self.has_leftovers = true;
                 return Ok(false);
             }
         };
         loop {
-            let mut draft = self.draft.take().map_or_else(Draft::try_new, Ok)?;
+            let mut draft = match self.draft.take() {
+                Some(draft) => draft,
+                None => Draft::try_new()?,
+            };
             if draft
-                .push(&client, task, question, max_output_tokens)
+                .push(&client, task, input, worst.max_output_tokens)
                 .await?
             {
-                self.draft.insert(draft).reserve(reservation);
+                draft.reserve(reservation);
+                self.draft = Some(draft);
                 return Ok(true);
             }
             self.submit(draft).await?;
         }
     }
 
-    /// Submits the rest, and collects every batch that was asked for. True if there was nothing to
-    /// do, because the ledger has all the answers.
+    /// Submits the draft, and collects every batch that this round's inputs are in. Returns true if
+    /// there was nothing to do, because the ledger has all the answers.
     pub(crate) async fn end_round(&mut self) -> Result<bool> {
         if let Some(draft) = self.draft.take() {
             self.submit(draft).await?;
         }
-        let is_done = !std::mem::take(&mut self.is_short) && self.awaited.is_empty();
+        let is_done = !std::mem::take(&mut self.has_leftovers) && self.awaited.is_empty();
         while let Some((id, reservation)) = self.awaited.pop_first() {
             self.collect(&id, reservation).await?;
         }
-        if let Some(failure) = self.setback.take() {
-            self.setbacks += 1;
-            let pause = self
+        if let Some(failure) = self.round_failure.take() {
+            self.failed_rounds += 1;
+            let delay = self
                 .invoker
-                .pause(&failure, self.setbacks)
+                .retry_delay(&failure, self.failed_rounds)
                 .map_err(|error| {
                     error.with_help(
                         "the answers that did arrive are kept: run again to buy the rest",
                     )
                 })?;
-            self.invoker.ai.runtime.events.notice(format!(
+            self.events().notice(format!(
                 "model `{}`: {failure}; submitting the rest again",
                 self.invoker.model.name
             ));
-            tokio::time::sleep(pause).await;
+            tokio::time::sleep(delay).await;
         }
         Ok(is_done)
     }
 
-    /// A setback that will not pass outweighs one that may.
-    fn set_back(&mut self, failure: Failure) {
-        if self.setback.as_ref().is_none_or(Failure::is_transient) {
-            self.setback = Some(failure);
-        }
+    /// Notes why a batch of this round left inputs unanswered.
+    fn note_failure(&mut self, failure: Failure) {
+        keep_worst(&mut self.round_failure, failure);
     }
 
-    /// Makes a call that is safe to repeat, with the usual retries.
+    /// Makes a call that is safe to repeat, with the model's retries. Its outer error is ours, and
+    /// is never retried. The inner one is the provider's.
     async fn retry<T, F: Future<Output = Result<Result<T, Failure>>>>(
         &self,
         call: impl Fn() -> F,
@@ -202,32 +213,23 @@ impl BatchInvoker {
         let mut attempts = 0;
         loop {
             attempts += 1;
-            match call().await? {
+            let failure = match call().await? {
                 Ok(done) => return Ok(done),
-                Err(failure) => tokio::time::sleep(self.invoker.pause(&failure, attempts)?).await,
-            }
+                Err(failure) => failure,
+            };
+            tokio::time::sleep(self.invoker.retry_delay(&failure, attempts)?).await;
         }
     }
 
-    /// Nothing once the batch is closed.
+    /// The ledger's record of the batch `id`, or `None` once the batch is closed.
     async fn load(&self, id: &str) -> Result<Option<Record>> {
-        let stored = self
-            .invoker
-            .ledger()
-            .batches()
-            .await?
-            .into_iter()
-            .find(|(own, _)| own == id);
-        let record = stored
-            .map(|(_, record)| serde_json::from_str(&record))
-            .transpose();
-        record.map_err(|error| {
-            stuck(
-                Error::invalid(format!(
-                    "cannot read the ledger's record of a batch: {error}"
-                )),
-                id,
-            )
+        let batches = self.invoker.ledger().batches().await?;
+        let Some((_, record)) = batches.iter().find(|(other, _)| other == id) else {
+            return Ok(None);
+        };
+        serde_json::from_str(record).map(Some).map_err(|error| {
+            let message = format!("cannot read the ledger's record of a batch: {error}");
+            with_open_batch_help(Error::invalid(message), id)
         })
     }
 
@@ -239,14 +241,15 @@ impl BatchInvoker {
     }
 }
 
-impl Record {
-    fn to_json(&self) -> Result<String> {
-        serde_json::to_string(self).map_err(Error::invalid)
+/// Keeps in `worst` the first permanent failure, or until there is one, the latest.
+fn keep_worst(worst: &mut Option<Failure>, failure: Failure) {
+    if worst.as_ref().is_none_or(Failure::is_transient) {
+        *worst = Some(failure);
     }
 }
 
-/// For an error that leaves the batch `id` in the ledger.
-fn stuck(error: Error, id: &str) -> Error {
+/// Tells the user what to do after an error that leaves the batch `id` open in the ledger.
+fn with_open_batch_help(error: Error, id: &str) -> Error {
     error.with_help(format!(
         "the next run looks for this batch again, so use the key that submitted it; to give it up \
          and pay for its rows anew, run `pramen ledger prune --batch {id}`"
@@ -260,23 +263,22 @@ mod tests {
 
     #[test]
     fn the_record_of_a_batch_that_the_first_version_left_open_still_validates_its_answers() {
-        let stored = r#"{"name":"batch_1","requests":2,"created_at":1700000000,"beats":3,"shapes":[
-            {"function":"Classify","labels":[{"name":"x","description":"the first"}],"fields":"","dimensions":null},
+        let stored = r#"{"name":"batch_1","requests":2,"created_at":1700000000,"beats":3,
+            "shapes":[
+            {"function":"Classify","labels":[{"name":"x","description":"the first"}],
+             "fields":"","dimensions":null},
             {"function":"Extract","labels":[],"fields":"n INT","dimensions":null}]}"#;
         let record: Record = serde_json::from_str(stored).unwrap();
-        assert_eq!(
-            (record.name.as_deref(), record.requests),
-            (Some("batch_1"), 2)
-        );
+        assert_eq!(record.name.as_deref(), Some("batch_1"));
+        assert_eq!(record.requests, 2);
         let accepts = |text: &str| {
             record
                 .shapes
                 .iter()
                 .position(|shape| shape.validate(RawAnswer::Text(text.into())).is_ok())
         };
-        assert_eq!(
-            (accepts("x"), accepts(r#"{"n":7}"#), accepts("y")),
-            (Some(0), Some(1), None)
-        );
+        assert_eq!(accepts("x"), Some(0));
+        assert_eq!(accepts(r#"{"n":7}"#), Some(1));
+        assert_eq!(accepts("y"), None);
     }
 }

@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::{Api, BatchClient, Found, Line, Orphan, Payload, Status, cancelled};
+use super::{Api, BatchClient, Found, Orphan, Payload, ResultLine, Status, cancelled};
 use crate::provider::http::{parse, segment};
 use crate::provider::refusal::explain;
 use crate::provider::{Failure, InputLimits};
@@ -132,7 +132,7 @@ impl Api for Batches {
                 if !batch.has_ended() {
                     undecided.push(batch.id.clone());
                 } else if let Some(line) = client.lines(&batch.results()).await?.try_next().await?
-                    && self.result(&line)?.0.starts_with(orphan.id)
+                    && self.result(&line)?.request.starts_with(orphan.id)
                 {
                     return Ok(Found::Yes(batch.id.clone()));
                 }
@@ -158,7 +158,7 @@ impl Api for Batches {
         })
     }
 
-    fn result(&self, line: &str) -> Result<Line, Failure> {
+    fn result(&self, line: &str) -> Result<ResultLine, Failure> {
         let Output { custom_id, result } = parse(line.as_bytes())?;
         let body = result.message.ok_or_else(|| match result.r#type.as_str() {
             "canceled" => cancelled(),
@@ -177,6 +177,9 @@ impl Api for Batches {
                 explain(status, &HeaderMap::new(), &result.error.to_string())
             }
         });
-        Ok((custom_id, body))
+        Ok(ResultLine {
+            request: custom_id,
+            body,
+        })
     }
 }

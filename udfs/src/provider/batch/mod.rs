@@ -17,6 +17,7 @@ use reqwest::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use reqwest::{Body, RequestBuilder};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use serde_json::value::RawValue;
 use tokio::io::AsyncReadExt;
 use tokio_util::codec::{FramedRead, LinesCodec};
 use tokio_util::io::{ReaderStream, StreamReader};
@@ -72,9 +73,22 @@ pub(crate) struct Status {
     pub(crate) failure: Option<Failure>,
 }
 
-/// A request's name, and the body of its reply.
-type Line = (String, Result<Box<serde_json::value::RawValue>, Failure>);
+/// What one request of a batch got.
+#[derive(Debug)]
+pub(crate) struct BatchReply {
+    /// The name that the request was given.
+    pub(crate) request: String,
+    pub(crate) reply: Result<Reply, Failure>,
+}
 
+/// One line of a batch's results, with the reply still in the vendor's words.
+struct ResultLine {
+    /// The name that the request was given.
+    request: String,
+    body: Result<Box<RawValue>, Failure>,
+}
+
+/// What differs between the vendors' batch APIs. [`BatchClient`] has a method for each of these.
 #[async_trait]
 trait Api: Send + Sync {
     fn limits(&self) -> InputLimits;
@@ -101,7 +115,7 @@ trait Api: Send + Sync {
 
     async fn status(&self, client: &BatchClient, name: &str) -> Result<Status, Failure>;
 
-    fn result(&self, line: &str) -> Result<Line, Failure>;
+    fn result(&self, line: &str) -> Result<ResultLine, Failure>;
 }
 
 pub(crate) struct BatchClient {
@@ -189,13 +203,12 @@ impl BatchClient {
         &self,
         path: &str,
         kind: RequestKind,
-    ) -> Result<BoxStream<'_, Result<(String, Result<Reply, Failure>), Failure>>, Failure> {
+    ) -> Result<BoxStream<'_, Result<BatchReply, Failure>>, Failure> {
         let read = move |line: String| {
-            let (name, body) = self.api.result(&line)?;
-            Ok((
-                name,
-                body.and_then(|body| read_reply(self.remote.wire, kind, 1, body.get().as_bytes())),
-            ))
+            let ResultLine { request, body } = self.api.result(&line)?;
+            let reply =
+                body.and_then(|body| read_reply(self.remote.wire, kind, 1, body.get().as_bytes()));
+            Ok(BatchReply { request, reply })
         };
         Ok(self
             .lines(path)
@@ -234,7 +247,7 @@ impl BatchClient {
     async fn call<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T, Failure> {
         self.remote
             .http
-            .ask(request.timeout(self.remote.model.timeout), parse)
+            .fetch(request.timeout(self.remote.model.timeout), parse)
             .await
     }
 
@@ -274,7 +287,7 @@ impl BatchClient {
                 body,
                 256 << 10,
             )));
-        http.ask(request, parse).await
+        http.fetch(request, parse).await
     }
 }
 

@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::{Api, BatchClient, Found, Line, Orphan, Payload, Status, cancelled};
+use super::{Api, BatchClient, Found, Orphan, Payload, ResultLine, Status, cancelled};
 use crate::provider::http::{parse, segment};
 use crate::provider::refusal::explain;
 use crate::provider::{Failure, InputLimits};
@@ -215,7 +215,7 @@ impl Api for Batches {
         })
     }
 
-    fn result(&self, line: &str) -> Result<Line, Failure> {
+    fn result(&self, line: &str) -> Result<ResultLine, Failure> {
         let Output {
             custom_id,
             response,
@@ -231,6 +231,9 @@ impl Api for Batches {
             }
             None => Err(error.unwrap_or_default().into_failure()),
         };
-        Ok((custom_id, body))
+        Ok(ResultLine {
+            request: custom_id,
+            body,
+        })
     }
 }
