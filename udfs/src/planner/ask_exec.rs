@@ -1,40 +1,34 @@
-//! The operator that calls a model. It keeps a window of rows in progress across batches, and hands
-//! them on in their order.
+//! The operator that calls a model, as DataFusion sees it: its properties, display and metrics.
+//! The rows go through a [`window`], or in [`waves`] if the model works in batches.
 
 use std::fmt;
 use std::sync::Arc;
 
-use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::Schema;
-use datafusion::common::runtime::SpawnedTask;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::error::Result as DfResult;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::{Distribution, EquivalenceProperties, PhysicalExpr};
 use datafusion::physical_plan::metrics::{
-    Count, ExecutionPlanMetricsSet, MetricBuilder, MetricType, MetricsSet,
+    BaselineMetrics, Count, ExecutionPlanMetricsSet, MetricBuilder, MetricType, MetricsSet,
 };
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties,
     InputDistributionRequirements, Partitioning, PlanProperties,
 };
-use futures::stream::FuturesOrdered;
 use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
-use pramen_core::{Error, Result, Usage};
-use tokio_util::sync::DropGuard;
+use pramen_core::Usage;
 
-use super::evaluate::{Evaluator, PIECE_ROWS};
+use super::evaluate::Evaluator;
 use super::node::{Step, describe};
+use super::{waves, window};
 use crate::context::CallContext;
 use crate::invoke::Invoker;
 use crate::model::Model;
 
-/// How far the others may run ahead of one slow call.
-const WINDOW_ROWS: usize = 64 * PIECE_ROWS;
-const WINDOW_BYTES: usize = 64 << 20;
-
+/// Appends the answers of one call to its input's rows, and keeps their order.
 #[derive(Debug)]
 pub(super) struct AskExec {
     pub(super) input: Arc<dyn ExecutionPlan>,
@@ -58,10 +52,10 @@ impl AskExec {
             [&below.fields()[..], &[Arc::clone(&step.answer)]].concat(),
             below.metadata().clone(),
         ));
-        let order = input
-            .output_ordering()
-            .cloned()
-            .filter(|_| input.output_partitioning().partition_count() == 1);
+        let order = match input.output_partitioning().partition_count() {
+            1 => input.output_ordering().cloned(),
+            _ => None,
+        };
         let equivalences = EquivalenceProperties::new_with_orderings(schema, order);
         let properties = PlanProperties::new(
             equivalences,
@@ -78,54 +72,17 @@ impl AskExec {
             metrics: ExecutionPlanMetricsSet::new(),
         })
     }
-
-    /// Feeds `EXPLAIN ANALYZE`.
-    fn meter(&self) -> impl Fn(Usage) + use<> {
-        let counter = |name| {
-            MetricBuilder::new(&self.metrics)
-                .with_type(MetricType::Summary)
-                .counter(name, 0)
-        };
-        let counters = [
-            "calls",
-            "reused",
-            "input_tokens",
-            "output_tokens",
-            "cost_micro_usd",
-        ]
-        .map(counter);
-        let total = Mutex::new(Usage::default());
-        move |usage| {
-            let mut total = total.lock();
-            *total += usage;
-            let values = [
-                total.calls,
-                total.reused,
-                total.input_tokens,
-                total.output_tokens,
-                (total.cost_usd * 1e6).round() as u64,
-            ];
-            counters.iter().zip(values).for_each(|(counter, value)| {
-                counter.add((value as usize).saturating_sub(counter.value()))
-            });
-        }
-    }
 }
 
 impl DisplayAs for AskExec {
     fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str("AskExec: ")?;
         describe(&self.step, &self.expressions, f)?;
-        write!(
-            f,
-            ", model={}{}",
-            self.model.name,
-            if self.model.in_batches {
-                ", execution=batch"
-            } else {
-                ""
-            }
-        )
+        write!(f, ", model={}", self.model.name)?;
+        if self.model.in_batches {
+            f.write_str(", execution=batch")?;
+        }
+        Ok(())
     }
 }
 
@@ -181,50 +138,36 @@ impl ExecutionPlan for AskExec {
         context: Arc<TaskContext>,
     ) -> DfResult<SendableRecordBatchStream> {
         let calls = CallContext::of(context.session_config())?;
-        let in_batches = self.model.in_batches && !calls.ai.settings().dry_run;
+        let baseline = BaselineMetrics::new(&self.metrics, partition);
+        let usage_metrics = UsageMetrics::new(&self.metrics, partition);
         let invoker = Invoker::new(
             &calls,
             Arc::clone(&self.model),
             self.step.call.on_error,
-            self.meter(),
+            move |usage| usage_metrics.add(usage),
         );
-        let _halt = invoker.halt_on_drop();
         let evaluator = Arc::new(Evaluator {
             invoker: Arc::new(invoker),
             step: self.step.clone(),
             expressions: self.expressions.clone(),
             schema: self.schema(),
             rejects: calls.rejects,
+            elapsed_compute: baseline.elapsed_compute().clone(),
         });
-        let (input, demand) = (self.input.execute(partition, context)?, self.step.demand);
-        let (done_rows, stage) = (
-            MetricBuilder::new(&self.metrics).output_rows(partition),
-            self.step.call.function.name(),
-        );
-        if in_batches {
-            let batches = super::waves::answered(evaluator, input)
-                .inspect_ok(move |batch| done_rows.add(batch.num_rows()));
-            return Ok(Box::pin(RecordBatchStreamAdapter::new(
-                self.schema(),
-                batches.err_into(),
-            )));
-        }
-        let window = Window {
-            evaluator,
-            input: Some(input),
-            rest: None,
-            pieces: FuturesOrdered::new(),
-            demand,
-            load: Load::default(),
-            done_rows,
-            _halt,
+        let input = self.input.execute(partition, Arc::clone(&context))?;
+        // A dry run submits no batch, so it has nothing to hold rows for.
+        let batches = if self.model.in_batches && !calls.ai.settings().dry_run {
+            waves::answered(evaluator, input)
+        } else {
+            window::answered(evaluator, input, context.memory_pool())
         };
-        let batches = futures::stream::try_unfold(window, move |mut window| async move {
-            Ok::<_, Error>(window.next(stage).await?.map(|batch| (batch, window)))
+        let mut batches = batches.err_into();
+        let recorded = futures::stream::poll_fn(move |task| {
+            baseline.record_poll(batches.poll_next_unpin(task))
         });
         Ok(Box::pin(RecordBatchStreamAdapter::new(
             self.schema(),
-            batches.err_into(),
+            recorded,
         )))
     }
 
@@ -233,94 +176,142 @@ impl ExecutionPlan for AskExec {
     }
 }
 
-#[derive(Debug, Clone, Copy, Default)]
-struct Load {
-    rows: usize,
-    bytes: usize,
+/// What the operator has bought and reused, for `EXPLAIN ANALYZE`.
+struct UsageMetrics {
+    calls: Count,
+    reused: Count,
+    input_tokens: Count,
+    output_tokens: Count,
+    cost_micro_usd: Count,
+    /// The exact cost so far. Only the sum is rounded, as one call may cost less than a millionth.
+    cost_usd: Mutex<f64>,
 }
 
-struct Window {
-    evaluator: Arc<Evaluator>,
-    input: Option<SendableRecordBatchStream>,
-    /// What is left of the last input batch, and the bytes in each of its rows.
-    rest: Option<(RecordBatch, usize)>,
-    /// Tasks, so that a piece never sits on a model's permit while nobody polls it.
-    pieces: FuturesOrdered<SpawnedTask<Result<(RecordBatch, Load)>>>,
-    demand: Option<usize>,
-    load: Load,
-    done_rows: Count,
-    _halt: DropGuard,
-}
-
-impl Window {
-    /// How many more rows may be started.
-    fn room(&self) -> usize {
-        // Under a LIMIT, the rows that were not enough so far suggest how many more it will take.
-        let rows = self.demand.map_or(WINDOW_ROWS, |demand| {
-            demand.max(self.done_rows.value() / 2).clamp(1, WINDOW_ROWS)
-        });
-        let is_full = !self.pieces.is_empty()
-            && (self.load.bytes >= WINDOW_BYTES
-                || rows.saturating_sub(self.load.rows) < PIECE_ROWS.min(rows) / 2);
-        if is_full {
-            0
-        } else {
-            rows.saturating_sub(self.load.rows).min(PIECE_ROWS)
+impl UsageMetrics {
+    fn new(metrics: &ExecutionPlanMetricsSet, partition: usize) -> Self {
+        let counter = |name| {
+            MetricBuilder::new(metrics)
+                .with_type(MetricType::Summary)
+                .counter(name, partition)
+        };
+        Self {
+            calls: counter("calls"),
+            reused: counter("reused"),
+            input_tokens: counter("input_tokens"),
+            output_tokens: counter("output_tokens"),
+            cost_micro_usd: counter("cost_micro_usd"),
+            cost_usd: Mutex::default(),
         }
     }
 
-    async fn next(&mut self, stage: &str) -> Result<Option<RecordBatch>> {
-        loop {
-            while let Some((rest, row_bytes)) = self.rest.take() {
-                let rows = self.room().min(rest.num_rows());
-                if rows < rest.num_rows() {
-                    self.rest = Some((rest.slice(rows, rest.num_rows() - rows), row_bytes));
-                }
-                if rows == 0 {
-                    break;
-                }
-                let (evaluator, piece, load) = (
-                    Arc::clone(&self.evaluator),
-                    rest.slice(0, rows),
-                    Load {
-                        rows,
-                        bytes: rows
-                            * (row_bytes
-                                + self.evaluator.step.call.function.typical_answer_bytes()),
-                    },
-                );
-                self.load = Load {
-                    rows: self.load.rows + load.rows,
-                    bytes: self.load.bytes + load.bytes,
-                };
-                self.pieces.push_back(SpawnedTask::spawn(async move {
-                    Ok((evaluator.answer(piece).await?, load))
-                }));
-            }
-            let wants_input = self.rest.is_none() && self.room() > 0;
-            let input = futures::future::OptionFuture::from(
-                self.input
-                    .as_mut()
-                    .filter(|_| wants_input)
-                    .map(StreamExt::next),
-            );
-            tokio::select! {
-                biased;
-                Some(done) = self.pieces.next() => {
-                    let (batch, load) = done?.map_err(|error| error.in_stage(stage))?;
-                    self.load = Load { rows: self.load.rows - load.rows, bytes: self.load.bytes - load.bytes };
-                    self.done_rows.add(load.rows);
-                    return Ok(Some(batch));
-                }
-                Some(read) = input => match read.transpose()? {
-                    Some(batch) => {
-                        self.evaluator.invoker.run.rows.lock().asked += batch.num_rows() as u64;
-                        self.rest = batch.get_array_memory_size().checked_div(batch.num_rows()).map(|row_bytes| (batch, row_bytes));
-                    }
-                    None => self.input = None,
-                },
-                else => return Ok(None),
-            }
+    fn add(&self, usage: Usage) {
+        self.calls.add(usage.calls as usize);
+        self.reused.add(usage.reused as usize);
+        self.input_tokens.add(usage.input_tokens as usize);
+        self.output_tokens.add(usage.output_tokens as usize);
+        let mut cost_usd = self.cost_usd.lock();
+        *cost_usd += usage.cost_usd;
+        let micro_usd = (*cost_usd * 1e6).round() as usize;
+        self.cost_micro_usd
+            .add(micro_usd.saturating_sub(self.cost_micro_usd.value()));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use datafusion::arrow::array::AsArray;
+    use datafusion::arrow::datatypes::Int64Type;
+    use datafusion::common::tree_node::TreeNode;
+    use datafusion::execution::SessionStateBuilder;
+    use datafusion::execution::memory_pool::{GreedyMemoryPool, MemoryPool};
+    use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+    use datafusion::prelude::SessionContext;
+    use pramen_core::{Events, Options};
+
+    use super::*;
+    use crate::ledger::SqliteLedger;
+    use crate::{Ai, AiSettings};
+
+    const ROWS: usize = 5000;
+
+    /// What became of a query for [`ROWS`] rows.
+    struct Observed {
+        /// The most that was reserved when a batch came out.
+        peak_reserved: usize,
+        metrics: MetricsSet,
+    }
+
+    /// Runs a call on a pool of `pool_bytes`, and checks that every row comes out, in order. It is
+    /// a dry run, so nothing is sent.
+    async fn run(pool_bytes: usize) -> Observed {
+        let folder = tempfile::tempdir().unwrap();
+        let ledger = SqliteLedger::new(folder.path().join("ledger"), Events::default()).read_only();
+        let settings = AiSettings {
+            dry_run: true,
+            ..AiSettings::default()
+        };
+        let ai = Ai::new(Arc::new(ledger), Events::default()).with_settings(settings);
+        let options = [
+            ("provider", "openai-compat"),
+            ("model", "m"),
+            ("endpoint", "http://127.0.0.1:1"),
+        ];
+        ai.define(Model::try_new("m", Options::try_new(options).unwrap()).unwrap());
+        let pool: Arc<dyn MemoryPool> = Arc::new(GreedyMemoryPool::new(pool_bytes));
+        let runtime = RuntimeEnvBuilder::new().with_memory_pool(Arc::clone(&pool));
+        let builder = SessionStateBuilder::new_with_default_features()
+            .with_runtime_env(runtime.build_arc().unwrap());
+        let context = SessionContext::from(crate::install(builder, Arc::new(ai)).build());
+        context
+            .sql("SET datafusion.execution.target_partitions = 1")
+            .await
+            .unwrap();
+
+        let query = format!("SELECT value, ai_filter(value, 'is odd') FROM range({ROWS})");
+        let plan = context
+            .sql(&query)
+            .await
+            .unwrap()
+            .create_physical_plan()
+            .await
+            .unwrap();
+        let mut batches = plan.execute(0, context.task_ctx()).unwrap();
+        let mut values: Vec<i64> = Vec::new();
+        let mut peak_reserved = 0;
+        while let Some(batch) = batches.try_next().await.unwrap() {
+            values.extend(batch.column(0).as_primitive::<Int64Type>().values());
+            peak_reserved = peak_reserved.max(pool.reserved());
         }
+        assert_eq!(values, Vec::from_iter(0..ROWS as i64));
+        assert_eq!(pool.reserved(), 0);
+
+        let mut metrics = None;
+        plan.apply(|step| {
+            if step.is::<AskExec>() {
+                metrics = step.metrics();
+            }
+            Ok(TreeNodeRecursion::Continue)
+        })
+        .unwrap();
+        Observed {
+            peak_reserved,
+            metrics: metrics.unwrap(),
+        }
+    }
+
+    #[tokio::test]
+    async fn it_holds_fewer_rows_in_a_smaller_pool_and_still_answers_them_all() {
+        let ample = run(1 << 30).await.peak_reserved;
+        let tight = run(5 << 20).await.peak_reserved;
+        assert!(0 < tight && tight < ample, "{tight}, {ample}");
+        assert_eq!(run(0).await.peak_reserved, 0);
+    }
+
+    #[tokio::test]
+    async fn it_has_the_usual_metrics_besides_its_own() {
+        let metrics = run(1 << 30).await.metrics;
+        assert_eq!(metrics.output_rows(), Some(ROWS));
+        assert!(metrics.elapsed_compute() > Some(0));
+        assert_eq!(metrics.sum_by_name("calls").unwrap().as_usize(), ROWS);
     }
 }

@@ -13,6 +13,7 @@ use datafusion::arrow::datatypes::{DataType, Schema, SchemaRef};
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::ColumnarValue;
 use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_plan::metrics::Time;
 use pramen_core::json::row_to_json;
 use pramen_core::text::to_text;
 use pramen_core::{Error, Fault, Reject, Rejects, Result, Usage};
@@ -39,6 +40,8 @@ pub(super) struct Evaluator {
     /// The columns of a piece, then the answer.
     pub(super) schema: SchemaRef,
     pub(super) rejects: Arc<Rejects>,
+    /// The time spent on reading rows and building answers, without any waiting.
+    pub(super) elapsed_compute: Time,
 }
 
 /// The rows of a piece that have the same arguments, other than the input, and so one task.
@@ -139,6 +142,7 @@ impl Evaluator {
         groups: &[Group],
         outcomes: Vec<Vec<Option<Outcome>>>,
     ) -> Result<RecordBatch> {
+        let _timer = self.elapsed_compute.timer();
         let mut answers: Vec<Option<Answered>> = vec![None; piece.num_rows()];
         let mut reused = 0;
         for (group, outcomes) in groups.iter().zip(outcomes) {
@@ -196,6 +200,7 @@ impl Evaluator {
     /// Sorts the rows that need an answer into groups. A row that fails a guard, or whose input is
     /// NULL, is in none.
     fn groups(&self, piece: &RecordBatch) -> Result<Vec<Group>> {
+        let _timer = self.elapsed_compute.timer();
         let Some((guards, [input, arguments @ ..])) =
             self.expressions.split_at_checked(self.step.guards)
         else {

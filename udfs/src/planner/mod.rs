@@ -13,6 +13,7 @@ mod spread;
 #[cfg(test)]
 mod tests;
 mod waves;
+mod window;
 
 use std::sync::Arc;
 
