@@ -16,6 +16,7 @@ pub(crate) use self::recorder::Recorder;
 pub use self::sqlite::SqliteLedger;
 pub use self::table::ledger_table;
 
+/// How many entries are read at a time when the whole ledger is gone through.
 const PAGE_ENTRIES: usize = 2048;
 
 /// A hash of function, input, prompt, schema, model and sampling options.
@@ -68,8 +69,8 @@ pub trait Ledger: Debug + Send + Sync {
     /// The answer recorded under each key, in the keys' order.
     async fn look_up(&self, keys: Vec<Key>) -> Result<Vec<Option<Arc<Answer>>>>;
 
-    /// Records entries durably, and says how many it took: a recorded value never changes, though a
-    /// recorded failure gives way.
+    /// Records entries durably, and returns how many it took. A recorded value is never replaced,
+    /// but a recorded failure is.
     async fn record(&self, entries: Vec<Entry>) -> Result<usize>;
 
     /// Removes the failures, and only the failures, recorded under `keys`.
@@ -78,7 +79,7 @@ pub trait Ledger: Debug + Send + Sync {
     /// Up to `limit` entries whose keys follow `after`, in key order.
     async fn page(&self, after: Option<Key>, limit: usize) -> Result<Vec<Entry>>;
 
-    /// Removes the entries that meet every condition given, and says how many.
+    /// Removes the entries that meet every condition given, and returns how many they were.
     async fn prune(&self, recorded_before: Option<i64>, model: Option<String>) -> Result<u64>;
 
     /// Records that the batch `id` will bring answers to `keys`, which are sorted. Does nothing,
@@ -94,13 +95,15 @@ pub trait Ledger: Debug + Send + Sync {
     /// Replaces the record of a batch, if it is open.
     async fn update_batch(&self, id: &str, record: String) -> Result<()>;
 
-    /// Forgets a batch and its keys, and says whether it was open.
+    /// Forgets a batch and its keys. Returns false if it was not open.
     async fn close_batch(&self, id: &str) -> Result<bool>;
 }
 
-/// Adds to `to` the entries of `from`. Returns how many there are, and how many it took.
+/// Adds the entries of `from` to `to`. Returns how many were read, and how many of those `to` took.
 pub async fn copy(from: &dyn Ledger, to: &dyn Ledger) -> Result<(u64, u64)> {
-    let (mut after, mut read, mut taken) = (None, 0, 0);
+    let mut after = None;
+    let mut read = 0;
+    let mut taken = 0;
     loop {
         let entries = from.page(after, PAGE_ENTRIES).await?;
         after = entries.last().map(|last| last.key);
@@ -112,6 +115,7 @@ pub async fn copy(from: &dyn Ledger, to: &dyn Ledger) -> Result<(u64, u64)> {
     }
 }
 
+/// A key as users see it: in hexadecimal.
 pub(crate) fn key_text(key: &Key) -> String {
     blake3::Hash::from(*key).to_hex().to_string()
 }

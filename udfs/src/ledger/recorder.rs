@@ -8,12 +8,19 @@ use tokio::sync::oneshot;
 
 use super::{Answer, Entry, Ledger};
 
-type Request = (Vec<Entry>, oneshot::Sender<Result<Vec<Arc<Answer>>>>);
+/// Entries that wait to be written, and where to send what the ledger then holds for them.
+#[derive(Debug)]
+struct Request {
+    entries: Vec<Entry>,
+    reply: oneshot::Sender<Result<Vec<Arc<Answer>>>>,
+}
 
+/// Writes to a ledger for many tasks, one transaction at a time.
 #[derive(Debug)]
 pub(crate) struct Recorder {
     pub(crate) ledger: Arc<dyn Ledger>,
-    /// Nothing while no write is under way. Each sender holds a model's permit, which bounds this.
+    /// The next group, or `None` while no task is writing. Each sender holds one of its model's
+    /// slots, which bounds the group.
     waiting: Mutex<Option<Vec<Request>>>,
 }
 
@@ -25,44 +32,52 @@ impl Recorder {
         })
     }
 
-    /// Records entries durably, even if the caller goes away, and returns what now stands under
-    /// each key.
+    /// Records entries durably, even if the caller goes away. Returns what the ledger then holds
+    /// under each key, which is another process's answer if that was recorded first.
     pub(crate) async fn record(self: &Arc<Self>, entries: Vec<Entry>) -> Result<Vec<Arc<Answer>>> {
         let (reply, replied) = oneshot::channel();
-        self.waiting
-            .lock()
-            .get_or_insert_with(|| {
-                tokio::spawn(Arc::clone(self).write_groups());
-                Vec::new()
-            })
-            .push((entries, reply));
+        self.enqueue(Request { entries, reply });
         replied.await.map_err(|_| Error::cancelled())?
     }
 
+    /// Adds `request` to the next group, and starts the writing task if there is none.
+    fn enqueue(self: &Arc<Self>, request: Request) {
+        let mut waiting = self.waiting.lock();
+        if waiting.is_none() {
+            tokio::spawn(Arc::clone(self).write_groups());
+        }
+        waiting.get_or_insert_default().push(request);
+    }
+
+    /// Takes the requests that wait. If there are none, it notes that the writing task has ended.
     fn next_group(&self) -> Option<Vec<Request>> {
         let mut waiting = self.waiting.lock();
-        waiting.take_if(|requests| requests.is_empty());
-        waiting.as_mut().map(std::mem::take)
+        let group = waiting.take().filter(|group| !group.is_empty())?;
+        *waiting = Some(Vec::new());
+        Some(group)
     }
 
     async fn write_groups(self: Arc<Self>) {
-        while let Some(group) = self.next_group() {
-            let counts: Vec<usize> = group.iter().map(|(entries, _)| entries.len()).collect();
-            let (entries, replies): (Vec<_>, Vec<_>) = group.into_iter().unzip();
-            let mut standing = self
-                .write(entries.into_iter().flatten().collect())
-                .await
-                .map(Vec::into_iter);
-            for (reply, count) in replies.into_iter().zip(counts) {
-                let own = standing
-                    .as_mut()
-                    .map(|all| all.take(count).collect())
-                    .map_err(|error| error.clone());
-                let _ = reply.send(own);
+        while let Some(mut group) = self.next_group() {
+            let mut entries = Vec::new();
+            let mut counts = Vec::with_capacity(group.len());
+            for request in &mut group {
+                counts.push(request.entries.len());
+                entries.append(&mut request.entries);
+            }
+            let mut recorded = self.write(entries).await.map(Vec::into_iter);
+            for (request, count) in group.into_iter().zip(counts) {
+                let own = match &mut recorded {
+                    Ok(answers) => Ok(answers.take(count).collect()),
+                    Err(error) => Err(error.clone()),
+                };
+                // The caller may have gone away.
+                let _ = request.reply.send(own);
             }
         }
     }
 
+    /// Records `entries`, and returns what the ledger then holds under each key.
     async fn write(&self, entries: Vec<Entry>) -> Result<Vec<Arc<Answer>>> {
         let own: Vec<Arc<Answer>> = entries
             .iter()
@@ -72,13 +87,11 @@ impl Recorder {
         if self.ledger.record(entries).await? == own.len() {
             return Ok(own);
         }
-        Ok(self
-            .ledger
-            .look_up(keys)
-            .await?
+        let recorded = self.ledger.look_up(keys).await?;
+        let answers = recorded
             .into_iter()
             .zip(own)
-            .map(|(standing, own)| standing.unwrap_or(own))
-            .collect())
+            .map(|(recorded, own)| recorded.unwrap_or(own));
+        Ok(answers.collect())
     }
 }

@@ -19,16 +19,20 @@ const FORMAT: Format = Format {
     settings: "",
     schema: SCHEMA,
 };
+/// A row of `answers` has either a `value` or an `error`. `batch_keys` holds the keys that the open
+/// `batches` will bring answers to.
 const SCHEMA: &str = "CREATE TABLE answers (
-    key BLOB PRIMARY KEY, value BLOB, error TEXT, input_tokens INTEGER NOT NULL, output_tokens \
-                      INTEGER NOT NULL,
-    cost_usd REAL NOT NULL, function TEXT NOT NULL, model TEXT NOT NULL, recorded_at INTEGER NOT \
-                      NULL
+    key BLOB PRIMARY KEY, value BLOB, error TEXT, \
+    input_tokens INTEGER NOT NULL, output_tokens INTEGER NOT NULL,
+    cost_usd REAL NOT NULL, function TEXT NOT NULL, model TEXT NOT NULL, \
+    recorded_at INTEGER NOT NULL
 ) WITHOUT ROWID;
 CREATE TABLE batches (id TEXT PRIMARY KEY, record TEXT NOT NULL);
 CREATE TABLE batch_keys (key BLOB PRIMARY KEY, batch TEXT NOT NULL) WITHOUT ROWID";
 const LOOK_UP: &str =
     "SELECT value, error, input_tokens, output_tokens, cost_usd FROM answers WHERE key = ?";
+/// How many connections for reading are kept open between queries.
+const MAX_IDLE_READERS: usize = 8;
 
 /// A ledger in one file, which is made when the first answer is about to be bought.
 #[derive(Debug)]
@@ -36,7 +40,9 @@ pub struct SqliteLedger {
     path: Arc<Path>,
     events: Events,
     read_only: bool,
+    /// The one connection that writes. Opening it makes the file.
     writer: OnceCell<Arc<Mutex<Connection>>>,
+    /// Idle connections for reading.
     readers: Arc<Mutex<Vec<Connection>>>,
 }
 
@@ -94,7 +100,7 @@ impl SqliteLedger {
             .map_err(|error| FORMAT.failure(&self.path, &error))
     }
 
-    /// Runs `query` on a connection of its own; nothing if there is no ledger to read.
+    /// Runs `query` on a connection of its own. Returns `None` if there is no ledger to read.
     async fn read<T: Send + 'static>(
         &self,
         query: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
@@ -104,7 +110,8 @@ impl SqliteLedger {
         }
         // A ledger that cannot be written must fail before anything is bought.
         self.writer().await?;
-        let (path, readers) = (Arc::clone(&self.path), Arc::clone(&self.readers));
+        let path = Arc::clone(&self.path);
+        let readers = Arc::clone(&self.readers);
         let result = spawn_blocking(move || {
             let idle = readers.lock().pop();
             let connection = idle.map_or_else(|| connect(&path), Ok)?;
@@ -112,7 +119,7 @@ impl SqliteLedger {
                 .unchecked_transaction()
                 .and_then(|snapshot| query(&snapshot))?;
             let mut readers = readers.lock();
-            if readers.len() < 8 {
+            if readers.len() < MAX_IDLE_READERS {
                 readers.push(connection);
             }
             Ok(Some(result))
@@ -144,39 +151,28 @@ impl Ledger for SqliteLedger {
     async fn record(&self, entries: Vec<Entry>) -> Result<usize> {
         self.write(move |transaction| {
             let mut insert = transaction.prepare_cached(
-                "INSERT INTO answers VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9) ON CONFLICT \
-                 (key) DO UPDATE
-                 SET value = ?2, error = ?3, input_tokens = ?4, output_tokens = ?5, cost_usd = ?6, \
-                 recorded_at = ?9 WHERE value IS NULL",
+                "INSERT INTO answers VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)
+                 ON CONFLICT (key) DO UPDATE
+                 SET value = ?2, error = ?3, input_tokens = ?4, output_tokens = ?5,
+                     cost_usd = ?6, recorded_at = ?9
+                 WHERE value IS NULL",
             )?;
-            let record = |Entry {
-                              key,
-                              function,
-                              model,
-                              recorded_at,
-                              answer,
-                          }: Entry| {
-                let Answer {
-                    value,
-                    input_tokens,
-                    output_tokens,
-                    cost_usd,
-                } = answer;
-                let (input, output) = (input_tokens as i64, output_tokens as i64);
-                let (value, error) = (value.as_ref().ok(), value.as_ref().err());
-                insert.execute(params![
-                    key,
-                    value,
-                    error,
-                    input,
-                    output,
-                    cost_usd,
-                    function,
-                    model,
-                    recorded_at
-                ])
-            };
-            entries.into_iter().map(record).sum()
+            let mut taken = 0;
+            for entry in &entries {
+                let answer = &entry.answer;
+                taken += insert.execute(params![
+                    entry.key,
+                    answer.value.as_ref().ok(),
+                    answer.value.as_ref().err(),
+                    answer.input_tokens as i64,
+                    answer.output_tokens as i64,
+                    answer.cost_usd,
+                    entry.function,
+                    entry.model,
+                    entry.recorded_at,
+                ])?;
+            }
+            Ok(taken)
         })
         .await
     }
@@ -185,8 +181,10 @@ impl Ledger for SqliteLedger {
         self.write(move |transaction| {
             let mut delete =
                 transaction.prepare("DELETE FROM answers WHERE key = ? AND value IS NULL")?;
-            keys.iter()
-                .try_for_each(|key| delete.execute([key]).map(drop))
+            for key in &keys {
+                delete.execute([key])?;
+            }
+            Ok(())
         })
         .await
     }
@@ -194,8 +192,9 @@ impl Ledger for SqliteLedger {
     async fn page(&self, after: Option<Key>, limit: usize) -> Result<Vec<Entry>> {
         let page = self.read(move |connection| {
             let mut statement = connection.prepare_cached(
-                "SELECT value, error, input_tokens, output_tokens, cost_usd, key, function, \
-                 model, recorded_at FROM answers WHERE key > ? ORDER BY key LIMIT ?",
+                "SELECT value, error, input_tokens, output_tokens, cost_usd,
+                        key, function, model, recorded_at
+                 FROM answers WHERE key > ? ORDER BY key LIMIT ?",
             )?;
             let entry = |row: &Row| {
                 Ok(Entry {
@@ -217,8 +216,8 @@ impl Ledger for SqliteLedger {
     }
 
     async fn prune(&self, recorded_before: Option<i64>, model: Option<String>) -> Result<u64> {
-        let delete = "DELETE FROM answers WHERE coalesce(recorded_at < ?, true) AND \
-                      coalesce(model = ?, true)";
+        let delete = "DELETE FROM answers
+                      WHERE coalesce(recorded_at < ?, true) AND coalesce(model = ?, true)";
         let pruned = self
             .write(move |transaction| transaction.execute(delete, params![recorded_before, model]))
             .await?;
@@ -229,8 +228,8 @@ impl Ledger for SqliteLedger {
         let id = id.to_owned();
         self.write(move |transaction| {
             let mut is_taken = transaction.prepare(
-                "SELECT 1 FROM batch_keys WHERE key = ?1 UNION ALL SELECT 1 FROM answers WHERE \
-                 key = ?1 AND value IS NOT NULL",
+                "SELECT 1 FROM batch_keys WHERE key = ?1
+                 UNION ALL SELECT 1 FROM answers WHERE key = ?1 AND value IS NOT NULL",
             )?;
             for key in &keys {
                 if is_taken.exists([key])? {
@@ -238,11 +237,11 @@ impl Ledger for SqliteLedger {
                 }
             }
             let mut insert = transaction.prepare("INSERT INTO batch_keys VALUES (?, ?)")?;
-            keys.iter()
-                .try_for_each(|key| insert.execute(params![key, id]).map(drop))?;
-            transaction
-                .execute("INSERT INTO batches VALUES (?, ?)", [id, record])
-                .map(|_| true)
+            for key in &keys {
+                insert.execute(params![key, id])?;
+            }
+            transaction.execute("INSERT INTO batches VALUES (?, ?)", [id, record])?;
+            Ok(true)
         })
         .await
     }
@@ -289,6 +288,7 @@ impl Ledger for SqliteLedger {
     }
 }
 
+/// Reads the first five columns of `row`, which are those of [`LOOK_UP`].
 fn answer(row: &Row) -> rusqlite::Result<Answer> {
     let value = match row.get(0)? {
         Some(value) => Ok(value),

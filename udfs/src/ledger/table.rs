@@ -26,6 +26,7 @@ pub fn ledger_table(ledger: Arc<dyn Ledger>) -> Result<Arc<dyn TableProvider>> {
     )?))
 }
 
+/// The table's one partition.
 #[derive(Debug)]
 struct Pages {
     ledger: Arc<dyn Ledger>,
@@ -42,10 +43,10 @@ impl PartitionStream for Pages {
             (Arc::clone(&self.ledger), None),
             |(ledger, after)| async move {
                 let entries = ledger.page(after, PAGE_ENTRIES).await?;
-                entries
-                    .last()
-                    .map(|last| Ok::<_, Error>((batch(&entries)?, (ledger, Some(last.key)))))
-                    .transpose()
+                let Some(last) = entries.last() else {
+                    return Ok(None);
+                };
+                Ok::<_, Error>(Some((batch(&entries)?, (ledger, Some(last.key)))))
             },
         );
         Box::pin(RecordBatchStreamAdapter::new(
@@ -55,6 +56,7 @@ impl PartitionStream for Pages {
     }
 }
 
+/// The `value` column of `entry`, which is NULL for a failure.
 fn value_text(entry: &Entry) -> Option<String> {
     let value = entry.answer.value.as_ref().ok()?;
     match Function::named(&entry.function) {

@@ -10,29 +10,38 @@ use std::time::{Duration, Instant};
 /// The successes that earn one more call in flight. Soon after a throttle it takes more, so that
 /// about 1% of requests are failed probes.
 const PROBE: f64 = 30.0;
+/// What [`PROBE`] becomes soon after a throttle.
 const WARY_PROBE: f64 = 80.0;
+/// For how many successes a throttle counts as recent.
 const WARY_SUCCESSES: u64 = 240;
 /// Latency below this is noise, not a queue.
 const NOISE: f64 = 0.005;
 /// The fewest calls whose mean latency says anything.
 const MIN_ROUND_CALLS: u32 = 8;
 
+/// When another call may start.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Admission {
     Now,
+    /// Not before this instant, because calls are being spaced out.
     At(Instant),
+    /// Not before a call in flight has ended.
     Full,
 }
 
+/// The limit on calls in flight to one endpoint, and what has been learnt about it. A round is
+/// about as many calls as the limit allows at once.
 #[derive(Debug)]
 pub(super) struct Concurrency {
+    /// How many calls may be in flight. The fraction is progress toward one more.
     limit: f64,
-    most: f64,
+    /// The model's `max_concurrency`.
+    max: f64,
     /// The limit doubles each round while it is below this.
     doubling_until: f64,
     in_flight: usize,
     successes: u64,
-    /// Until so many successes, a throttle is recent.
+    /// The last throttle is recent until `successes` reaches this.
     wary_until: u64,
     /// Throttles that each came a success or two after the last.
     relapses: u32,
@@ -42,35 +51,49 @@ pub(super) struct Concurrency {
     queue: QueueWatch,
 }
 
-/// The least time between two calls, in seconds.
+/// Keeps calls apart, for an endpoint that allows less than one call after another.
 #[derive(Debug, Default)]
 struct Spacing {
+    /// The least time between the starts of two calls, in seconds.
     gap: f64,
+    /// When the next call may start.
     next: Option<Instant>,
     last_success: Option<Instant>,
     /// A moving mean of the time between successes.
     recent_gap: f64,
     last_throttle: Option<Instant>,
+    /// The successes since `last_throttle`.
     successes_since: u32,
 }
 
+/// Watches the mean latency of each round for signs of a queue at the endpoint.
 #[derive(Debug, Default)]
 struct QueueWatch {
+    /// The calls of the current round so far.
     calls: u32,
+    /// The sum of their latencies.
     seconds: f64,
     /// The best mean latency of any round: that of an endpoint with no queue.
     unloaded: Option<f64>,
-    /// The latency that began a series of cuts, and how many there have been.
-    cuts: Option<(f64, u32)>,
+    /// The series of slow rounds that is under way, if one is.
+    cuts: Option<Cuts>,
+}
+
+/// A series of rounds whose latency showed a queue.
+#[derive(Debug)]
+struct Cuts {
+    /// The worst mean latency of any of them.
+    worst: f64,
+    rounds: u32,
 }
 
 impl Concurrency {
-    pub(super) fn new(most: usize) -> Self {
-        let most = most as f64;
+    pub(super) fn new(max: usize) -> Self {
+        let max = max as f64;
         Self {
-            limit: most.min(4.0),
-            most,
-            doubling_until: most,
+            limit: max.min(4.0),
+            max,
+            doubling_until: max,
             in_flight: 0,
             successes: 0,
             wary_until: 0,
@@ -81,6 +104,7 @@ impl Concurrency {
         }
     }
 
+    /// Counts a new call as in flight, if it may start at `now`.
     pub(super) fn admit(&mut self, now: Instant) -> Admission {
         if self.in_flight >= self.limit as usize {
             return Admission::Full;
@@ -90,18 +114,14 @@ impl Concurrency {
         }
         // A timer that fires a little late must not slow the pace.
         let gap = Duration::from_secs_f64(self.spacing.gap);
-        self.spacing.next = Some(
-            self.spacing
-                .next
-                .filter(|next| now - *next < gap / 4)
-                .unwrap_or(now)
-                + gap,
-        );
+        let due = self.spacing.next.filter(|next| now - *next < gap / 4);
+        self.spacing.next = Some(due.unwrap_or(now) + gap);
         self.in_flight += 1;
         Admission::Now
     }
 
-    pub(super) fn left(&mut self) {
+    /// Notes that an admitted call is no longer in flight.
+    pub(super) fn release(&mut self) {
         self.in_flight = self.in_flight.saturating_sub(1);
     }
 
@@ -109,6 +129,7 @@ impl Concurrency {
         self.successes
     }
 
+    /// Raises the limit, unless latency shows a queue. The call still counts as in flight.
     pub(super) fn succeeded(&mut self, latency: Duration, now: Instant) {
         self.successes += 1;
         self.before_throttles = None;
@@ -120,21 +141,21 @@ impl Concurrency {
             } else {
                 PROBE
             };
-            self.limit = self.most.min(
-                self.limit
-                    + if self.limit < self.doubling_until {
-                        1.0
-                    } else {
-                        1.0 / probe
-                    },
-            );
+            let step = if self.limit < self.doubling_until {
+                1.0
+            } else {
+                1.0 / probe
+            };
+            self.limit = self.max.min(self.limit + step);
         }
         if self.queue.grows(latency.as_secs_f64(), self.limit) {
             self.lower_to(self.limit * 0.75);
         }
     }
 
-    /// Says whether the call was alone, so that fewer at once would not have helped.
+    /// Lowers the limit, or spaces calls out if it is down to one. Returns true if the endpoint
+    /// seems to refuse everything: the call was alone, and either nothing has succeeded since the
+    /// last throttle, or nothing ever has.
     pub(super) fn throttled(&mut self, now: Instant) -> bool {
         let last = std::mem::replace(&mut self.wary_until, self.successes + WARY_SUCCESSES);
         self.relapses = if self.wary_until - last <= 2 {
@@ -167,6 +188,7 @@ impl Concurrency {
         self.lower_to(self.limit * 0.75);
     }
 
+    /// Sets the limit, to at least one, and ends its doubling.
     fn lower_to(&mut self, limit: f64) {
         self.limit = limit.max(1.0);
         self.doubling_until = 0.0;
@@ -185,19 +207,21 @@ impl Spacing {
         self.gap *= 1.0 - (f64::from(self.successes_since) * 4e-5).min(0.05);
     }
 
-    /// Nothing was left of the allowance at the last throttle or is now, so the calls between them
-    /// show the rate.
+    /// Notes a throttle, and returns the gap between calls that the endpoint seems to allow. Its
+    /// allowance was empty at the last throttle and is again, so the calls between them show its
+    /// rate.
     fn throttled(&mut self, now: Instant) -> Option<f64> {
-        let (last, successes) = (
-            self.last_throttle.replace(now),
-            std::mem::take(&mut self.successes_since),
-        );
+        let last = self.last_throttle.replace(now);
+        let successes = std::mem::take(&mut self.successes_since);
+        if successes == 0 {
+            return None;
+        }
         // The refused call's turn is lost, by half on average.
-        last.filter(|_| successes > 0)
-            .map(|last| ((now - last).as_secs_f64() - self.gap / 2.0) / f64::from(successes))
+        last.map(|last| ((now - last).as_secs_f64() - self.gap / 2.0) / f64::from(successes))
     }
 
-    /// A pause in the input also lengthens `allowed_gap`, so it counts only so far.
+    /// Lengthens the gap by a tenth beyond what the endpoint seems to allow. A pause in the input
+    /// also lengthens `allowed_gap`, so that can at most double the gap.
     fn widen(&mut self, allowed_gap: Option<f64>) {
         let gap = self.gap.max(self.recent_gap);
         self.gap =
@@ -206,7 +230,8 @@ impl Spacing {
 }
 
 impl QueueWatch {
-    /// Whether the round that this call ends was spent waiting in a queue.
+    /// Counts a call. Returns true if it ends a round that was spent in a queue, and the limit
+    /// should be cut.
     fn grows(&mut self, latency: f64, limit: f64) -> bool {
         self.calls += 1;
         self.seconds += latency;
@@ -222,17 +247,20 @@ impl QueueWatch {
             self.cuts = None;
             return false;
         }
-        let (first, cuts) = self.cuts.get_or_insert((mean, 0));
-        *first = first.max(mean);
-        *cuts += 1;
-        if *cuts > 6 && mean > *first * 0.8 {
+        let cuts = self.cuts.get_or_insert(Cuts {
+            worst: mean,
+            rounds: 0,
+        });
+        cuts.worst = cuts.worst.max(mean);
+        cuts.rounds += 1;
+        if cuts.rounds > 6 && mean > cuts.worst * 0.8 {
             // Fewer calls did not help: the inputs got harder, and this is the new normal.
             *unloaded = mean;
             self.cuts = None;
             return false;
         }
         // A cut shows in the latency only a round later.
-        *cuts % 2 == 1
+        cuts.rounds % 2 == 1
     }
 }
 
@@ -251,7 +279,7 @@ mod tests {
         let calls = state.in_flight;
         for _ in 0..calls {
             end(state, calls, *now);
-            state.left();
+            state.release();
             state.admit(*now);
         }
         calls
@@ -259,7 +287,8 @@ mod tests {
 
     #[test]
     fn the_limit_grows_to_the_maximum_and_no_further() {
-        let (mut state, mut now) = (Concurrency::new(20), Instant::now());
+        let mut state = Concurrency::new(20);
+        let mut now = Instant::now();
         let rounds: Vec<usize> = (0..5)
             .map(|_| {
                 round(&mut state, &mut now, |state, _, now| {
@@ -272,18 +301,23 @@ mod tests {
 
     #[test]
     fn a_throttle_drops_the_limit_to_what_was_accepted() {
-        let (mut state, now) = (Concurrency::new(512), Instant::now());
+        let mut state = Concurrency::new(512);
+        let now = Instant::now();
         while state.admit(now) == Admission::Now {}
         assert!(!state.throttled(now));
-        state.left();
+        state.release();
         assert_eq!((state.in_flight, state.admit(now)), (3, Admission::Full));
     }
 
     /// The shares of the capacity used and of the requests throttled, by a bucket that holds a
     /// second's.
     fn at_rate(rate: f64, latency: Duration, calls: u32) -> (f64, f64) {
-        let (mut state, start) = (Concurrency::new(512), Instant::now());
-        let (mut tokens, mut flying, mut throttles, mut now) = (0.0, Vec::new(), 0.0, start);
+        let mut state = Concurrency::new(512);
+        let start = Instant::now();
+        let mut tokens = 0.0;
+        let mut flying = Vec::new();
+        let mut throttles = 0.0;
+        let mut now = start;
         while state.successes < calls.into() {
             now += Duration::from_millis(1);
             tokens = rate.max(1.0).min(tokens + rate / 1000.0);
@@ -293,14 +327,14 @@ mod tests {
             {
                 match is_accepted {
                     Some(true) => state.succeeded(latency, now),
-                    // It keeps its place while it waits to try again.
+                    // It keeps its permit while it waits to try again.
                     Some(false) if state.throttled(now) => {
                         flying.push((now + Duration::from_secs(1), None));
                         continue;
                     }
                     _ => {}
                 }
-                state.left();
+                state.release();
             }
             while state.admit(now) == Admission::Now {
                 let is_accepted = tokens >= 1.0;
@@ -341,7 +375,8 @@ mod tests {
 
     #[test]
     fn a_queue_keeps_the_limit_near_the_capacity() {
-        let (mut state, mut now) = (Concurrency::new(512), Instant::now());
+        let mut state = Concurrency::new(512);
+        let mut now = Instant::now();
         let queueing = |state: &mut Concurrency, calls: usize, now| {
             state.succeeded(
                 Duration::from_millis(100).mul_f64((calls as f64 / 8.0).max(1.0)),
@@ -359,7 +394,8 @@ mod tests {
 
     #[test]
     fn harder_inputs_are_not_taken_for_a_queue_for_ever() {
-        let (mut state, mut now) = (Concurrency::new(64), Instant::now());
+        let mut state = Concurrency::new(64);
+        let mut now = Instant::now();
         let rounds: Vec<usize> = (0..80)
             .map(|index| {
                 round(&mut state, &mut now, |state, _, now| {

@@ -15,20 +15,26 @@ use self::concurrency::{Admission, Concurrency};
 use self::timeout::{TimeoutPolicy, Transition};
 use crate::model::Model;
 
+/// The pacing of one model's endpoint. A request needs a [slot](Self::slot), of which there is a
+/// fixed number, and then a [permit](Self::permit) for each attempt, of which there are as many as
+/// the endpoint is found to take.
 #[derive(Debug)]
 pub(crate) struct Endpoint {
+    /// What notices call it.
     name: String,
     events: Events,
-    /// `max_concurrency`. A slot is held until its answer is recorded, so a crash loses no more.
+    /// There are `max_concurrency` of these. One is held until its answer is recorded, so a crash
+    /// loses no more requests than that.
     slots: Arc<Semaphore>,
-    /// Callers queue here in order; only the first one watches the state.
+    /// Those who want a permit queue here in order; only the first one watches the state.
     turnstile: tokio::sync::Mutex<()>,
-    changed: Notify,
+    /// Wakes the first in the queue when a permit is dropped.
+    released: Notify,
     concurrency: Mutex<Concurrency>,
     timeout: Mutex<Box<dyn TimeoutPolicy>>,
 }
 
-/// A place among the calls in flight.
+/// The right to have one call in flight. Dropping it gives it back.
 #[derive(Debug)]
 pub(crate) struct Permit(Arc<Endpoint>);
 
@@ -39,7 +45,7 @@ impl Endpoint {
             events,
             slots: Arc::new(Semaphore::new(model.max_concurrency)),
             turnstile: tokio::sync::Mutex::new(()),
-            changed: Notify::new(),
+            released: Notify::new(),
             concurrency: Mutex::new(Concurrency::new(model.max_concurrency)),
             timeout: Mutex::new(timeout::policy(
                 model.timeout,
@@ -49,6 +55,7 @@ impl Endpoint {
         }
     }
 
+    /// Waits until fewer than `max_concurrency` requests are unrecorded.
     pub(crate) async fn slot(&self) -> Result<OwnedSemaphorePermit> {
         Arc::clone(&self.slots)
             .acquire_owned()
@@ -56,6 +63,7 @@ impl Endpoint {
             .map_err(|_| Error::cancelled())
     }
 
+    /// Waits until the endpoint can take one more call.
     pub(crate) async fn permit(self: &Arc<Self>) -> Permit {
         let _turn = self.turnstile.lock().await;
         loop {
@@ -63,11 +71,12 @@ impl Endpoint {
             match admission {
                 Admission::Now => return Permit(Arc::clone(self)),
                 Admission::At(instant) => tokio::time::sleep_until(instant.into()).await,
-                Admission::Full => self.changed.notified().await,
+                Admission::Full => self.released.notified().await,
             }
         }
     }
 
+    /// How long the next call may take.
     pub(crate) fn deadline(&self) -> Duration {
         self.timeout.lock().deadline()
     }
@@ -77,13 +86,15 @@ impl Endpoint {
         self.concurrency.lock().successes()
     }
 
+    /// Learns from a call that was answered after `latency`.
     pub(crate) fn succeeded(&self, latency: Duration) {
         self.concurrency.lock().succeeded(latency, Instant::now());
         let transition = self.timeout.lock().succeeded(latency);
         self.announce(transition);
     }
 
-    /// Says whether the endpoint is refusing everything, not merely one call too many.
+    /// Learns from a call that failed. Returns false if it was only one call too many, and true if
+    /// any other call would be likely to fail too.
     pub(crate) fn failed(&self, fault: Fault) -> bool {
         if fault == Fault::Throttled {
             return self.concurrency.lock().throttled(Instant::now());
@@ -96,9 +107,11 @@ impl Endpoint {
         true
     }
 
+    /// Tells the user of a change in the deadline.
     fn announce(&self, transition: Option<Transition>) {
         let Some(transition) = transition else { return };
-        let (endpoint, seconds) = (self.name.clone(), self.deadline().as_secs_f64());
+        let endpoint = self.name.clone();
+        let seconds = self.deadline().as_secs_f64();
         self.events.emit(match transition {
             Transition::Tightened => Event::TimeoutTightened { endpoint, seconds },
             Transition::Relaxed => Event::TimeoutRelaxed { endpoint, seconds },
@@ -108,7 +121,7 @@ impl Endpoint {
 
 impl Drop for Permit {
     fn drop(&mut self) {
-        self.0.concurrency.lock().left();
-        self.0.changed.notify_one();
+        self.0.concurrency.lock().release();
+        self.0.released.notify_one();
     }
 }

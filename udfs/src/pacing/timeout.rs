@@ -3,19 +3,23 @@
 use std::fmt::Debug;
 use std::time::Duration;
 
+/// A change in the deadline, which the user is told of.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Transition {
     Tightened,
     Relaxed,
 }
 
-/// Faults other than timeouts say nothing about latency, and are not reported here.
+/// Sets each call's deadline from how earlier calls ended. Faults other than timeouts say nothing
+/// about latency, and are not reported to it.
 pub(super) trait TimeoutPolicy: Debug + Send {
     fn deadline(&self) -> Duration;
     fn succeeded(&mut self, latency: Duration) -> Option<Transition>;
     fn timed_out(&mut self) -> Option<Transition>;
 }
 
+/// A policy that goes from `timeout` to `tightened` after `tighten_after` timeouts in a row, or
+/// never if that is 0.
 pub(super) fn policy(
     timeout: Duration,
     tightened: Duration,
@@ -33,6 +37,7 @@ pub(super) fn policy(
     }
 }
 
+/// Gives every call the same time.
 #[derive(Debug)]
 struct Constant(Duration);
 
@@ -56,7 +61,9 @@ struct Adaptive {
     timeout: Duration,
     tightened: Duration,
     tighten_after: u32,
+    /// The timeouts since the last success.
     in_a_row: u32,
+    /// The longest that a successful call has taken.
     slowest: Duration,
 }
 
