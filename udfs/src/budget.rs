@@ -35,60 +35,70 @@ impl Spend {
         }
     }
 
-    /// The first cap that this much would pass.
-    fn passes(self, caps: Caps) -> Option<String> {
-        let calls = caps
-            .max_calls
-            .filter(|cap| self.calls > *cap)
-            .map(|cap| format!("max_calls = {cap}"));
-        let tokens = || {
-            caps.max_tokens
-                .filter(|cap| self.tokens > *cap)
-                .map(|cap| format!("max_tokens = {cap}"))
-        };
-        let cost = || {
-            caps.max_cost_usd
-                .filter(|cap| self.cost_usd > *cap)
-                .map(|cap| format!("max_cost_usd = {cap}"))
-        };
-        calls.or_else(tokens).or_else(cost)
+    /// The first cap that this much would exceed, as its setting is written.
+    fn exceeded_cap(self, caps: Caps) -> Option<String> {
+        if let Some(cap) = caps.max_calls
+            && self.calls > cap
+        {
+            Some(format!("max_calls = {cap}"))
+        } else if let Some(cap) = caps.max_tokens
+            && self.tokens > cap
+        {
+            Some(format!("max_tokens = {cap}"))
+        } else if let Some(cap) = caps.max_cost_usd
+            && self.cost_usd > cap
+        {
+            Some(format!("max_cost_usd = {cap}"))
+        } else {
+            None
+        }
     }
 }
 
 /// A budget in another process, which several share.
 #[async_trait::async_trait]
 pub trait RemoteBudget: std::fmt::Debug + Send + Sync {
-    /// Returns a ticket.
+    /// Sets `worst` aside within the caps, and returns a ticket to settle it with.
     async fn reserve(&self, worst: Spend) -> Result<u64>;
 
-    /// A ticket that is never settled is charged in full.
+    /// Replaces what `ticket` set aside with the actual `charge`. A ticket that is never settled is
+    /// charged in full.
     fn settle(&self, ticket: u64, charge: Spend);
 }
 
+/// What has been spent and set aside so far. The caps come with each request, because they may
+/// differ between statements.
 #[derive(Debug, Default)]
 pub(crate) struct Budget {
-    /// It decides, if there is one.
+    /// If there is one, [`Self::reserve`] leaves the decision and the counting to it.
     remote: Option<Arc<dyn RemoteBudget>>,
     state: Mutex<State>,
+    /// Wakes those who wait for room, whenever a reservation ends.
     settled: Notify,
 }
 
 #[derive(Debug, Default)]
 struct State {
     spent: Spend,
+    /// The worst cases of the calls in flight.
     reserved: Spend,
 }
 
-/// Charged in full unless it is settled for less: an abandoned call may still be billed.
+/// Spending that is set aside for a call. When dropped it is charged in full, unless it was settled
+/// for less: an abandoned call may still be billed.
 #[derive(Debug)]
 pub struct Reservation {
+    /// Its ticket, if the budget is remote.
     ticket: Option<u64>,
     budget: Arc<Budget>,
+    /// What is set aside.
     worst: Spend,
+    /// What will be charged.
     charge: Spend,
 }
 
 impl Budget {
+    /// A budget that another process keeps.
     pub(crate) fn remote(remote: Arc<dyn RemoteBudget>) -> Self {
         Self {
             remote: Some(remote),
@@ -96,27 +106,30 @@ impl Budget {
         }
     }
 
-    /// Nothing if there is no room at present.
+    /// Sets `worst` aside, or returns `None` if there is no room at present. It does not ask a
+    /// remote budget.
     pub(crate) fn try_reserve(self: &Arc<Self>, worst: Spend, caps: Caps) -> Option<Reservation> {
         let mut state = self.state.lock();
-        state
+        if state
             .spent
             .plus(state.reserved)
             .plus(worst)
-            .passes(caps)
-            .is_none()
-            .then(|| {
-                state.reserved = state.reserved.plus(worst);
-                Reservation {
-                    ticket: None,
-                    budget: Arc::clone(self),
-                    worst,
-                    charge: worst,
-                }
-            })
+            .exceeded_cap(caps)
+            .is_some()
+        {
+            return None;
+        }
+        state.reserved = state.reserved.plus(worst);
+        Some(Reservation {
+            ticket: None,
+            budget: Arc::clone(self),
+            worst,
+            charge: worst,
+        })
     }
 
-    /// Waits while calls in flight may yet leave room, and fails once they cannot.
+    /// Sets `worst` aside. Waits while calls in flight may yet leave room, and fails once they
+    /// cannot.
     pub(crate) async fn reserve(self: &Arc<Self>, worst: Spend, caps: Caps) -> Result<Reservation> {
         if let Some(remote) = &self.remote {
             return Ok(Reservation {
@@ -132,7 +145,7 @@ impl Budget {
                 return Ok(reservation);
             }
             let spent = self.state.lock().spent;
-            if let Some(cap) = spent.plus(worst).passes(caps) {
+            if let Some(cap) = spent.plus(worst).exceeded_cap(caps) {
                 let Spend {
                     calls,
                     tokens,
@@ -151,12 +164,13 @@ impl Budget {
 }
 
 impl Reservation {
+    /// Makes `other`, which is from the same local budget, a part of this reservation.
     pub(crate) fn absorb(&mut self, mut other: Self) {
         self.worst = self.worst.plus(std::mem::take(&mut other.worst));
         self.charge = self.charge.plus(std::mem::take(&mut other.charge));
     }
 
-    /// Charges this much.
+    /// Ends the reservation, and charges only `charge`.
     pub fn settle(mut self, charge: Spend) {
         self.charge = charge;
     }
@@ -164,8 +178,11 @@ impl Reservation {
 
 impl Drop for Reservation {
     fn drop(&mut self) {
-        if let Some((remote, ticket)) = self.budget.remote.as_ref().zip(self.ticket) {
-            return remote.settle(ticket, self.charge);
+        if let Some(remote) = &self.budget.remote
+            && let Some(ticket) = self.ticket
+        {
+            remote.settle(ticket, self.charge);
+            return;
         }
         let mut state = self.budget.state.lock();
         state.spent = state.spent.plus(self.charge);

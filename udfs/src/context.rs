@@ -30,7 +30,7 @@ pub struct CallContext {
 /// Gives the models and settings for a query that DataFusion plans by itself, and that so has no
 /// [`CallContext`].
 pub trait AiProvider: Debug + Send + Sync {
-    /// For a query that is planned with `options`.
+    /// The models and settings for a query that is planned with `options`.
     fn ai(self: Arc<Self>, options: &ConfigOptions) -> Arc<Ai>;
 }
 
@@ -42,7 +42,9 @@ impl AiProvider for Ai {
 
 /// The one extension that this crate adds to a [`SessionConfig`].
 enum Scope {
+    /// The configuration is that of one statement.
     Statement(CallContext),
+    /// The configuration is that of a session, and serves many queries.
     Session(Arc<dyn AiProvider>),
 }
 

@@ -13,17 +13,29 @@
 //!
 //! # #[tokio::main]
 //! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
-//! let ai = Ai::new(Arc::new(SqliteLedger::new("ledger.sqlite", Events::default())), Events::default());
+//! let ledger = SqliteLedger::new("ledger.sqlite", Events::default());
+//! let ai = Ai::new(Arc::new(ledger), Events::default());
 //! let options = Options::try_new([("provider", "openai"), ("model", "gpt-6-luna")])?;
 //! ai.define(Model::try_new("triage", options)?);
 //!
 //! let builder = SessionStateBuilder::new_with_default_features();
 //! let context = SessionContext::from(pramen_udfs::install(builder, Arc::new(ai)).build());
-//! let query = context.sql("SELECT ai_classify('I was charged twice', ['billing', 'outage'])").await?;
+//! let sql = "SELECT ai_classify('I was charged twice', ['billing', 'outage'])";
+//! let query = context.sql(sql).await?;
 //! assert!(pramen_udfs::calls_models(&query.create_physical_plan().await?));
 //! # Ok(())
 //! # }
 //! ```
+
+// The way of a call through the modules:
+//
+// - `functions` defines each function: its prompt, and what makes an answer valid.
+// - `planner` turns calls in expressions into operators, which turn rows into a `task`'s inputs.
+// - `invoke` gets each input's answer: from the `ledger`, or from a `provider`, within the `budget`
+//   and at the rate that `pacing` allows.
+//
+// State is kept by how long it lives: `runtime` for a process, `ai` for a set of models and
+// settings, and `run` for one run. `context` carries all three to the operators.
 
 #![warn(missing_docs)]
 
@@ -87,34 +99,36 @@ pub fn register_all(mut builder: SessionStateBuilder) -> SessionStateBuilder {
         .take_if(|planner| is_datafusions_own(planner.as_ref()));
     builder
         .query_planner()
-        .get_or_insert_with(|| Arc::new(Planner));
+        .get_or_insert_with(|| Arc::new(AiQueryPlanner));
     let config = builder.config().get_or_insert_default();
-    // That rule copies a call for each field that is read from it, and gets some plain queries
+    // DataFusion's pushdown of leaf expressions copies a call for each field that is read from it, and gets some plain queries
     // wrong.
     config
         .options_mut()
         .optimizer
         .enable_leaf_expression_pushdown = false;
     let rule = planner::PlanCalls;
-    builder
-        .optimizer()
-        .iter_mut()
-        .for_each(|optimizer| optimizer.rules.retain(|other| other.name() != rule.name()));
+    // The rule must come last, and only once, even if the session has been through here before.
+    if let Some(optimizer) = builder.optimizer() {
+        optimizer.rules.retain(|other| other.name() != rule.name());
+    }
     builder.with_optimizer_rule(Arc::new(rule))
 }
 
-/// The type of DataFusion's default planner is private, so an empty session is asked for it.
+/// Whether `planner` is DataFusion's default one. That type is private, so an empty session is
+/// asked for it.
 fn is_datafusions_own(planner: &dyn QueryPlanner) -> bool {
     let empty = SessionStateBuilder::new().build();
     let default: &dyn Any = empty.query_planner().as_ref();
     (planner as &dyn Any).type_id() == default.type_id()
 }
 
+/// DataFusion's own physical planning, with [`AiPlanner`] added.
 #[derive(Debug)]
-struct Planner;
+struct AiQueryPlanner;
 
 #[async_trait]
-impl QueryPlanner for Planner {
+impl QueryPlanner for AiQueryPlanner {
     async fn create_physical_plan(
         &self,
         plan: &LogicalPlan,

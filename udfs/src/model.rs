@@ -22,6 +22,7 @@ pub(crate) enum ProviderKind {
     Local,
 }
 
+/// The values of the option `provider`.
 const PROVIDERS: [(&str, ProviderKind); 6] = [
     ("openai", ProviderKind::Openai),
     ("openai-compat", ProviderKind::OpenaiCompat),
@@ -32,6 +33,7 @@ const PROVIDERS: [(&str, ProviderKind); 6] = [
 ];
 
 impl ProviderKind {
+    /// Its name in `CREATE MODEL`, which is also part of every ledger key.
     pub(crate) fn name(self) -> &'static str {
         PROVIDERS
             .iter()
@@ -39,6 +41,7 @@ impl ProviderKind {
             .map_or("", |(name, _)| name)
     }
 
+    /// The endpoint of a model that gives none, or `None` if it must give one.
     fn default_endpoint(self) -> Option<&'static str> {
         match self {
             Self::Openai => Some("https://api.openai.com/v1"),
@@ -46,6 +49,21 @@ impl ProviderKind {
             Self::Ollama => Some("http://127.0.0.1:11434"),
             Self::Bedrock | Self::Local => Some(""),
             Self::OpenaiCompat => None,
+        }
+    }
+
+    /// The value of the option `endpoint`, in the form that paths are appended to.
+    fn read_endpoint(self, option: &str) -> Result<String> {
+        let endpoint = checked_endpoint(option)?;
+        match self {
+            Self::Local => Err(Error::invalid(
+                "the `local` provider runs in process, and takes no `endpoint`",
+            )),
+            // Their own clients take it without `/v1`, and OpenAI's with it; people write both.
+            Self::Anthropic | Self::Ollama => {
+                Ok(endpoint.strip_suffix("/v1").unwrap_or(&endpoint).to_owned())
+            }
+            _ => Ok(endpoint),
         }
     }
 
@@ -63,27 +81,38 @@ impl ProviderKind {
     }
 }
 
-/// A named model.
+/// A named model. Most fields are the options of `CREATE MODEL`, under the same names.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Model {
+    /// What SQL calls it.
     pub(crate) name: String,
     pub(crate) provider: ProviderKind,
+    /// What the provider calls it.
     pub(crate) model: String,
     /// Empty for a model that runs in process, and for Bedrock in the environment's region.
     pub(crate) endpoint: String,
+    /// The environment variable that holds the key.
     pub(crate) api_key_env: Option<String>,
     pub(crate) temperature: Option<f64>,
     pub(crate) max_output_tokens: Option<u32>,
-    /// Dollars per million tokens.
+    /// Dollars per million tokens sent.
     pub(crate) input_price: Option<f64>,
+    /// Dollars per million tokens received.
     pub(crate) output_price: Option<f64>,
+    /// The most requests in flight. Pacing finds the best number up to this.
     pub(crate) max_concurrency: usize,
+    /// How long one request may take.
     pub(crate) timeout: Duration,
+    /// How long one may take after `tighten_after_timeouts` timeouts in a row.
     pub(crate) tightened_timeout: Duration,
     pub(crate) tighten_after_timeouts: u32,
     pub(crate) max_attempts: u32,
+    /// The length of its embeddings.
     pub(crate) dimensions: Option<u32>,
+    /// Takes the endpoint's place in the ledger's keys, so that answers outlive a change of
+    /// address.
     pub(crate) cache_name: Option<String>,
+    /// Whether answers are bought through the vendor's batch API.
     pub(crate) in_batches: bool,
 }
 
@@ -99,24 +128,8 @@ impl Model {
         let model = options
             .text("model")
             .or_else(|| is_local.then(|| "sentence-transformers/all-MiniLM-L6-v2".to_owned()));
-        let endpoint = match options
-            .text("endpoint")
-            .as_deref()
-            .map(checked_endpoint)
-            .transpose()?
-        {
-            Some(_) if is_local => {
-                return Err(Error::invalid(
-                    "the `local` provider runs in process, and takes no `endpoint`",
-                ));
-            }
-            // Their own clients take it without `/v1`, and OpenAI's with it; people write both.
-            Some(endpoint)
-                if matches!(provider, ProviderKind::Anthropic | ProviderKind::Ollama) =>
-            {
-                endpoint.strip_suffix("/v1").unwrap_or(&endpoint).to_owned()
-            }
-            Some(endpoint) => endpoint,
+        let endpoint = match options.text("endpoint") {
+            Some(endpoint) => provider.read_endpoint(&endpoint)?,
             None => provider
                 .default_endpoint()
                 .ok_or_else(|| needs("endpoint"))?
@@ -179,7 +192,7 @@ impl Model {
         &self.name
     }
 
-    /// Its provider, its name there, and where it is.
+    /// Its provider, the provider's name for it, and its endpoint.
     pub fn summary(&self) -> [&str; 3] {
         [self.provider.name(), &self.model, &self.endpoint]
     }
@@ -187,15 +200,16 @@ impl Model {
     /// For a model that another process describes: refuses one that would send a credential of this
     /// process anywhere but to its vendor, or to the endpoint that one of `own` gives it.
     pub fn check_credential(&self, own: &[Self]) -> Result<()> {
-        let usual = self.provider.default_key_variable(&self.endpoint);
+        let vendors_variable = self.provider.default_key_variable(&self.endpoint);
         let is_safe = match self.api_key_env.as_deref() {
-            Some(variable) => usual == Some(variable),
+            Some(variable) => vendors_variable == Some(variable),
             // Bedrock's requests are signed.
-            None => self.provider != ProviderKind::Bedrock || usual.is_some(),
+            None => self.provider != ProviderKind::Bedrock || vendors_variable.is_some(),
         };
         let is_alike = |other: &Self| {
-            (other.provider, &other.endpoint, &other.api_key_env)
-                == (self.provider, &self.endpoint, &self.api_key_env)
+            other.provider == self.provider
+                && other.endpoint == self.endpoint
+                && other.api_key_env == self.api_key_env
         };
         if is_safe || own.iter().any(is_alike) {
             return Ok(());
@@ -223,7 +237,7 @@ impl Model {
             / if self.in_batches { 2e6 } else { 1e6 }
     }
 
-    /// Where it is, for messages.
+    /// Where it is, for messages: its endpoint, or else its provider.
     pub(crate) fn location(&self) -> &str {
         if self.endpoint.is_empty() {
             self.provider.name()
@@ -263,12 +277,10 @@ pub(crate) fn bedrock_region(endpoint: &str) -> Option<String> {
         .ok()
         .filter(|url| url.scheme() == "https")?;
     let host = url.host_str()?.strip_suffix(".amazonaws.com")?;
-    match host
-        .strip_suffix(".vpce")
-        .unwrap_or(host)
-        .rsplit('.')
-        .collect::<Vec<_>>()[..]
-    {
+    let host = host.strip_suffix(".vpce").unwrap_or(host);
+    let labels_from_the_right: Vec<&str> = host.rsplit('.').collect();
+    match labels_from_the_right[..] {
+        // Anyone can name an S3 bucket `bedrock-runtime`.
         [region, "bedrock-runtime" | "bedrock-runtime-fips", ..]
             if region.split('-').count() > 2 && !region.starts_with("s3") =>
         {
@@ -278,7 +290,8 @@ pub(crate) fn bedrock_region(endpoint: &str) -> Option<String> {
     }
 }
 
-/// Endpoints appear in plans and errors, so one that could hold a secret is refused, unquoted.
+/// `endpoint` as a URL with no slash at its end. Endpoints appear in plans and errors, so one that
+/// could hold a secret is refused, without being quoted.
 fn checked_endpoint(endpoint: &str) -> Result<String> {
     let url = Url::parse(endpoint)
         .ok()
@@ -299,6 +312,7 @@ fn checked_endpoint(endpoint: &str) -> Result<String> {
     Ok(url.as_str().trim_end_matches('/').to_owned())
 }
 
+/// Refuses, without quoting it, a `name` that no variable has: it may be the key itself.
 fn checked_variable(name: String) -> Result<String> {
     if !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
         Ok(name)

@@ -35,24 +35,33 @@ pub fn join_names(tokens: &mut Vec<TokenWithSpan>) {
     *tokens = joined;
 }
 
-/// Whether `function` is one of ours.
+/// Whether `function` is one of the `ai.*` functions, under the name that [`join_names`] gives it.
 pub fn is_call(function: &Function) -> bool {
     marker(function).is_some()
 }
 
+/// The marker that `function` names with one unquoted word.
 fn marker(function: &Function) -> Option<Marker> {
-    let name = function.name.to_string();
-    Marker::all().find(|marker| marker.alias().eq_ignore_ascii_case(&name))
+    let [part] = &function.name.0[..] else {
+        return None;
+    };
+    let name = part.as_ident().filter(|name| name.quote_style.is_none())?;
+    Marker::all().find(|marker| marker.alias().eq_ignore_ascii_case(&name.value))
 }
 
-/// Rewrites the named arguments of one of our calls as positional ones.
+/// Rewrites the named arguments of an `ai.*` call as positional ones. One that names a parameter
+/// moves to its position, and any other, such as `model`, is wrapped in a marker at the end. Other
+/// functions are left alone.
 pub fn place_named_arguments(function: &mut Function) -> Result<()> {
-    let (Some(Marker::Function(ours)), FunctionArguments::List(list)) =
-        (marker(function), &mut function.args)
-    else {
+    let Some(Marker::Function(ours)) = marker(function) else {
         return Ok(());
     };
-    let (mut positional, mut named) = (Vec::new(), Vec::new());
+    let FunctionArguments::List(list) = &mut function.args else {
+        return Ok(());
+    };
+    let definition = ours.definition();
+    let mut positional = Vec::new();
+    let mut named = Vec::new();
     for argument in list.args.drain(..) {
         match argument {
             FunctionArg::Named { name, arg, .. }
@@ -63,24 +72,22 @@ pub fn place_named_arguments(function: &mut Function) -> Result<()> {
             } => named.push((name.value.to_lowercase(), arg)),
             _ if !named.is_empty() => {
                 return Err(Error::invalid("named arguments come after the others")
-                    .with_help(ours.definition().usage));
+                    .with_help(definition.usage));
             }
             other => positional.push(other),
         }
     }
-    while let Some(index) = named.iter().position(|(name, _)| {
-        ours.definition().parameters.get(positional.len()) == Some(&name.as_str())
-    }) {
+    while let Some(parameter) = definition.parameters.get(positional.len())
+        && let Some(index) = named.iter().position(|(name, _)| name == parameter)
+    {
         positional.push(FunctionArg::Unnamed(named.remove(index).1));
     }
     list.args = positional;
     for (name, value) in named {
         let name = FunctionArgExpr::Expr(Expr::value(Value::SingleQuotedString(name)));
+        let wrapped = call(&Marker::Named.alias(), [name, value]);
         list.args
-            .push(FunctionArg::Unnamed(FunctionArgExpr::Expr(call(
-                &Marker::Named.alias(),
-                [name, value],
-            ))));
+            .push(FunctionArg::Unnamed(FunctionArgExpr::Expr(wrapped)));
     }
     Ok(())
 }

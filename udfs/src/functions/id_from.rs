@@ -20,6 +20,7 @@ use datafusion::logical_expr::{
 use pramen_core::text::{ExtensionType, to_text};
 use pramen_core::{Error, Result};
 
+/// The function `id_from`. It asks no model, and DataFusion evaluates it like any other.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(super) struct IdFromFunc(Signature);
 
@@ -29,15 +30,17 @@ impl Default for IdFromFunc {
     }
 }
 
-/// Appends one row's value.
+/// Appends the value in one row of a column to the bytes that are hashed.
 type Encoder = Box<dyn Fn(usize, &mut Vec<u8>)>;
 
+/// Appends one value: its tag, the length of its content, and the content.
 fn put(out: &mut Vec<u8>, tag: u8, content: &[u8]) {
     out.push(tag);
     out.extend((content.len() as u64).to_le_bytes());
     out.extend(content);
 }
 
+/// Appends a number as text, in a form that `1.50` shares with `1.5`, and `-0` with `0`.
 fn put_number(out: &mut Vec<u8>, text: &str) {
     let is_plain_fraction = text.contains('.') && !text.contains(['e', 'E']);
     let text = if is_plain_fraction {
@@ -48,26 +51,11 @@ fn put_number(out: &mut Vec<u8>, text: &str) {
     put(out, b't', if text == "-0" { b"0" } else { text.as_bytes() });
 }
 
+/// The encoder of `array`, whose column is `field`. NULL is the tag `n` alone.
 fn encoder(field: &FieldRef, array: &ArrayRef) -> Result<Encoder> {
     use DataType::*;
     let with_type =
         |data_type: &DataType| Arc::new(field.as_ref().clone().with_data_type(data_type.clone()));
-    let nanoseconds = |tag: u8, unit: &TimeUnit| -> Result<Encoder> {
-        let narrow = if let Time32(_) = array.data_type() {
-            cast(array, &Int32)?
-        } else {
-            Arc::clone(array)
-        };
-        let ticks = cast(&narrow, &Int64)?.as_primitive::<Int64Type>().clone();
-        let tick: i128 = [1_000_000_000, 1_000_000, 1_000, 1][*unit as usize];
-        Ok(Box::new(move |row, out| {
-            put(
-                out,
-                tag,
-                &(i128::from(ticks.value(row)) * tick).to_le_bytes(),
-            )
-        }))
-    };
     let value: Encoder = match array.data_type() {
         Dictionary(_, values) => return encoder(&with_type(values), &cast(array, values)?),
         Float16 | Float32 => {
@@ -91,8 +79,8 @@ fn encoder(field: &FieldRef, array: &ArrayRef) -> Result<Encoder> {
             let bytes = cast(array, &LargeBinary)?.as_binary::<i64>().clone();
             Box::new(move |row, out| put(out, b'b', bytes.value(row)))
         }
-        Timestamp(unit, _) => nanoseconds(b'i', unit)?,
-        Time32(unit) | Time64(unit) | Duration(unit) => nanoseconds(b'd', unit)?,
+        Timestamp(unit, _) => nanoseconds_encoder(b'i', array, *unit)?,
+        Time32(unit) | Time64(unit) | Duration(unit) => nanoseconds_encoder(b'd', array, *unit)?,
         Interval(_) => {
             let spans = cast(array, &Interval(IntervalUnit::MonthDayNano))?
                 .as_primitive::<IntervalMonthDayNanoType>()
@@ -115,15 +103,18 @@ fn encoder(field: &FieldRef, array: &ArrayRef) -> Result<Encoder> {
             let element = encoder(element, lists.values())?;
             Box::new(move |row, out| {
                 put(out, b'l', &lists.value_length(row).to_le_bytes());
-                (lists.value_offsets()[row]..lists.value_offsets()[row + 1])
-                    .for_each(|at| element(at as usize, out));
+                for index in lists.value_offsets()[row]..lists.value_offsets()[row + 1] {
+                    element(index as usize, out);
+                }
             })
         }
         Struct(fields) => {
             let members = encoders(fields, array.as_struct().columns())?;
             Box::new(move |row, out| {
                 put(out, b's', &(members.len() as u64).to_le_bytes());
-                members.iter().for_each(|member| member(row, out));
+                for member in &members {
+                    member(row, out);
+                }
             })
         }
         other => {
@@ -135,6 +126,28 @@ fn encoder(field: &FieldRef, array: &ArrayRef) -> Result<Encoder> {
     Ok(Box::new(move |row, out| match &nulls {
         Some(nulls) if nulls.is_null(row) => out.push(b'n'),
         _ => value(row, out),
+    }))
+}
+
+/// Encodes times, which count in `unit`, as nanoseconds, so that the unit makes no difference.
+fn nanoseconds_encoder(tag: u8, array: &ArrayRef, unit: TimeUnit) -> Result<Encoder> {
+    let narrow = if let DataType::Time32(_) = array.data_type() {
+        cast(array, &DataType::Int32)?
+    } else {
+        Arc::clone(array)
+    };
+    let ticks = cast(&narrow, &DataType::Int64)?
+        .as_primitive::<Int64Type>()
+        .clone();
+    let tick: i128 = match unit {
+        TimeUnit::Second => 1_000_000_000,
+        TimeUnit::Millisecond => 1_000_000,
+        TimeUnit::Microsecond => 1_000,
+        TimeUnit::Nanosecond => 1,
+    };
+    Ok(Box::new(move |row, out| {
+        let nanoseconds = i128::from(ticks.value(row)) * tick;
+        put(out, tag, &nanoseconds.to_le_bytes());
     }))
 }
 
@@ -178,16 +191,15 @@ impl ScalarUDFImpl for IdFromFunc {
             .iter()
             .map(|value| value.to_array(call.number_rows))
             .collect::<DfResult<Vec<_>>>()?;
-        let (arguments, mut ids) = (
-            encoders(&call.arg_fields, &arrays)?,
-            StringViewBuilder::with_capacity(call.number_rows),
-        );
-        let (mut content, mut id) = (Vec::new(), [0; 16]);
+        let arguments = encoders(&call.arg_fields, &arrays)?;
+        let mut ids = StringViewBuilder::with_capacity(call.number_rows);
+        let mut content = Vec::new();
+        let mut id = [0; 16];
         for row in 0..call.number_rows {
             content.clear();
-            arguments
-                .iter()
-                .for_each(|argument| argument(row, &mut content));
+            for argument in &arguments {
+                argument(row, &mut content);
+            }
             id.copy_from_slice(&blake3::hash(&content).as_bytes()[..16]);
             let id = uuid::Builder::from_custom_bytes(id).into_uuid();
             ids.append_value(
