@@ -1,4 +1,8 @@
-//! A relation whose model calls have not been made yet, and the making of them.
+//! A relation whose model calls are not in its plan yet, and the steps that put them there.
+//!
+//! To *make* a call is to add an [`AskNode`] for it to the plan, and to put its answer's column in
+//! the place of the call. A call gets a guard for each enclosing `CASE`, `AND`, `OR` or `FILTER`
+//! that may leave its value unused, so that no answer is bought for such a row.
 
 use std::sync::Arc;
 
@@ -24,30 +28,41 @@ pub(super) fn name_stem(name: &str) -> &str {
     name.split(SUFFIX).next().unwrap_or_default()
 }
 
+/// Whether `expr` calls an `ai.*` function anywhere.
 pub(super) fn has_call(expr: &Expr) -> bool {
     expr.exists(|expr| Ok(Marker::of(expr).is_some()))
         .unwrap_or(true)
 }
 
+/// A reference to a column that was named here.
 pub(super) fn column(name: impl Into<String>) -> Expr {
     Expr::Column(Column::new_unqualified(name))
 }
 
-/// A call that was made, for the rows that passed `guards`.
+/// A call that has its step in the plan. A later use of the same call shares its answer, if that
+/// use has at least the same guards.
 pub(super) struct PlannedCall {
     call: Expr,
     guards: Vec<Expr>,
+    /// The column that holds its answers.
     answer: Expr,
 }
 
 /// `SELECT columns FROM plan WHERE filters`, where only `columns` and `filters` hold calls.
 pub(super) struct Deferred<'a> {
+    /// The steps so far. No expression in them holds a call.
     pub(super) plan: LogicalPlan,
+    /// The relation's columns, as expressions over `plan`.
     pub(super) columns: Vec<Expr>,
+    /// Conditions that hold calls, and that the rows of `plan` have yet to pass.
     pub(super) filters: Vec<Expr>,
-    pub(super) made: Vec<PlannedCall>,
+    /// The calls in `plan` whose answers later calls may share.
+    pub(super) planned: Vec<PlannedCall>,
+    /// How the rows of `plan` depend on calls.
     pub(super) dependence: Dependence,
+    /// The rows that a `LIMIT` wants of the calls that are made next.
     pub(super) demand: Option<usize>,
+    /// Numbers the columns of the whole query.
     names: &'a AliasGenerator,
     dry_run: bool,
 }
@@ -69,7 +84,7 @@ impl<'a> Deferred<'a> {
             plan,
             columns,
             filters: Vec::new(),
-            made: Vec::new(),
+            planned: Vec::new(),
             dependence: Dependence::None,
             demand: None,
             names,
@@ -79,10 +94,11 @@ impl<'a> Deferred<'a> {
         Ok(this)
     }
 
+    /// A column name that nothing else in the query has, such as `body#2` for the stem `body`.
     pub(super) fn fresh(&self, stem: &str) -> String {
-        self.names
-            .next(SUFFIX)
-            .replacen("#_", &format!("{}{SUFFIX}", name_stem(stem)), 1)
+        // The generator writes its prefix, an underscore and a number.
+        let numbered = self.names.next(SUFFIX).replacen('_', "", 1);
+        format!("{}{numbered}", name_stem(stem))
     }
 
     /// Computes `columns`, which hold no calls, and drops everything else.
@@ -105,11 +121,12 @@ impl<'a> Deferred<'a> {
 
     /// Keeps later calls from sharing the answers of those made so far.
     pub(super) fn forget_calls(&mut self) {
-        if !std::mem::take(&mut self.made).is_empty() {
+        if !std::mem::take(&mut self.planned).is_empty() {
             self.dependence = Dependence::Values;
         }
     }
 
+    /// Puts the node that `step` builds on top of `plan`.
     pub(super) fn wrap(
         &mut self,
         step: impl FnOnce(Arc<LogicalPlan>) -> Result<LogicalPlan>,
@@ -154,9 +171,10 @@ impl<'a> Deferred<'a> {
             .into_iter()
             .partition(has_call);
         self.filters.extend(costly);
-        conjunction(cheap).map_or(Ok(()), |cheap| {
-            self.wrap(|input| Filter::try_new(cheap, input).map(LogicalPlan::Filter))
-        })
+        if let Some(cheap) = conjunction(cheap) {
+            self.wrap(|input| Filter::try_new(cheap, input).map(LogicalPlan::Filter))?;
+        }
+        Ok(())
     }
 
     /// Applies the deferred filters one by one, so that each sees only the rows that passed the
@@ -218,82 +236,98 @@ impl<'a> Deferred<'a> {
         if let Some((call, arguments)) = Call::read(&expr)? {
             return self.make_call(expr, call, arguments, guards);
         }
-        let mut guards = guards.to_vec();
         match expr {
             Expr::BinaryExpr(BinaryExpr {
                 op: op @ (Operator::And | Operator::Or),
                 ..
-            }) => {
-                let mut operands = split_binary_owned(expr, op);
-                operands.sort_by_key(has_call);
-                for operand in &mut operands {
-                    *operand = self.make_calls(operand.clone(), &guards)?;
-                    guards.push(if op == Operator::And {
-                        operand.clone().is_not_false()
-                    } else {
-                        operand.clone().is_not_true()
-                    });
-                }
-                Ok(operands
-                    .into_iter()
-                    .reduce(|left, right| {
-                        Expr::BinaryExpr(BinaryExpr::new(left.into(), op, right.into()))
-                    })
-                    .unwrap_or_default())
-            }
-            Expr::Case(case) => {
-                let base = case
-                    .expr
-                    .map(|base| self.make_calls(*base, &guards))
-                    .transpose()?;
-                let mut branches = Vec::new();
-                for (test, result) in case.when_then_expr {
-                    let test = self.make_calls(*test, &guards)?;
-                    let taken = base
-                        .clone()
-                        .map_or_else(|| test.clone(), |base| base.eq(test.clone()));
-                    let result = self.make_calls(
-                        *result,
-                        &[&guards[..], std::slice::from_ref(&taken)].concat(),
-                    )?;
-                    guards.push(taken.is_not_true());
-                    branches.push((test.into(), result.into()));
-                }
-                let otherwise = case
-                    .else_expr
-                    .map(|otherwise| self.make_calls(*otherwise, &guards))
-                    .transpose()?;
-                Ok(Expr::Case(Case::new(
-                    base.map(Box::new),
-                    branches,
-                    otherwise.map(Box::new),
-                )))
-            }
-            Expr::AggregateFunction(AggregateFunction { func, mut params }) => {
-                let filter = params
-                    .filter
-                    .take()
-                    .map(|filter| self.make_calls(*filter, &guards))
-                    .transpose()?;
-                guards.extend(filter.clone());
-                let mut aggregate = self.make_in_children(
-                    Expr::AggregateFunction(AggregateFunction { func, params }),
-                    &guards,
-                )?;
-                if let Expr::AggregateFunction(aggregate) = &mut aggregate {
-                    aggregate.params.filter = filter.map(Box::new);
-                }
-                Ok(aggregate)
-            }
-            other => self.make_in_children(other, &guards),
+            }) => self.make_in_junction(expr, op, guards),
+            Expr::Case(case) => self.make_in_case(case, guards),
+            Expr::AggregateFunction(aggregate) => self.make_in_aggregate(aggregate, guards),
+            other => self.make_in_children(other, guards),
         }
     }
 
+    /// Makes the calls in a chain of `op`, which is `AND` or `OR`. The operands without calls go
+    /// first, and each operand is needed only where those before it leave the result open.
+    fn make_in_junction(&mut self, expr: Expr, op: Operator, guards: &[Expr]) -> Result<Expr> {
+        let mut guards = guards.to_vec();
+        let mut operands = split_binary_owned(expr, op);
+        operands.sort_by_key(has_call);
+        for operand in &mut operands {
+            *operand = self.make_calls(operand.clone(), &guards)?;
+            guards.push(if op == Operator::And {
+                operand.clone().is_not_false()
+            } else {
+                operand.clone().is_not_true()
+            });
+        }
+        let join = |left: Expr, right: Expr| {
+            Expr::BinaryExpr(BinaryExpr::new(left.into(), op, right.into()))
+        };
+        Ok(operands.into_iter().reduce(join).unwrap_or_default())
+    }
+
+    /// Makes the calls in a `CASE`. A test is needed only where no earlier branch was taken, and a
+    /// result only where its own is.
+    fn make_in_case(&mut self, case: Case, guards: &[Expr]) -> Result<Expr> {
+        let mut guards = guards.to_vec();
+        let base = case
+            .expr
+            .map(|base| self.make_calls(*base, &guards))
+            .transpose()?;
+        let mut branches = Vec::new();
+        for (test, result) in case.when_then_expr {
+            let test = self.make_calls(*test, &guards)?;
+            let is_taken = match &base {
+                Some(base) => base.clone().eq(test.clone()),
+                None => test.clone(),
+            };
+            let mut result_guards = guards.clone();
+            result_guards.push(is_taken.clone());
+            let result = self.make_calls(*result, &result_guards)?;
+            guards.push(is_taken.is_not_true());
+            branches.push((test.into(), result.into()));
+        }
+        let otherwise = case
+            .else_expr
+            .map(|otherwise| self.make_calls(*otherwise, &guards))
+            .transpose()?;
+        Ok(Expr::Case(Case::new(
+            base.map(Box::new),
+            branches,
+            otherwise.map(Box::new),
+        )))
+    }
+
+    /// Makes the calls in an aggregate, whose arguments are needed only where its `FILTER` holds.
+    fn make_in_aggregate(
+        &mut self,
+        mut aggregate: AggregateFunction,
+        guards: &[Expr],
+    ) -> Result<Expr> {
+        let mut guards = guards.to_vec();
+        let filter = aggregate.params.filter.take();
+        let filter = filter
+            .map(|filter| self.make_calls(*filter, &guards))
+            .transpose()?;
+        if let Some(filter) = &filter {
+            guards.push(filter.clone());
+        }
+        let mut expr = self.make_in_children(Expr::AggregateFunction(aggregate), &guards)?;
+        if let Expr::AggregateFunction(aggregate) = &mut expr {
+            aggregate.params.filter = filter.map(Box::new);
+        }
+        Ok(expr)
+    }
+
+    /// Makes the calls in the children of an expression that needs all of them.
     fn make_in_children(&mut self, expr: Expr, guards: &[Expr]) -> Result<Expr> {
         expr.map_children(|child| self.make_calls(child, guards).map(Transformed::yes))
             .data()
     }
 
+    /// Adds the step for `expr`, which is `call` with `arguments`, unless an earlier step serves.
+    /// Returns the column of its answers.
     fn make_call(
         &mut self,
         expr: Expr,
@@ -301,12 +335,12 @@ impl<'a> Deferred<'a> {
         arguments: Vec<Expr>,
         guards: &[Expr],
     ) -> Result<Expr> {
-        if let Some(made) = self
-            .made
+        if let Some(planned) = self
+            .planned
             .iter()
-            .find(|made| made.call == expr && guards.starts_with(&made.guards))
+            .find(|planned| planned.call == expr && guards.starts_with(&planned.guards))
         {
-            return Ok(made.answer.clone());
+            return Ok(planned.answer.clone());
         }
         let mut expressions = guards.to_vec();
         for argument in arguments {
@@ -335,7 +369,7 @@ impl<'a> Deferred<'a> {
         self.plan = LogicalPlan::Extension(Extension {
             node: Arc::new(node),
         });
-        self.made.push(PlannedCall {
+        self.planned.push(PlannedCall {
             call: expr,
             guards: guards.to_vec(),
             answer: column(answer.name()),
@@ -343,11 +377,12 @@ impl<'a> Deferred<'a> {
         Ok(column(answer.name()))
     }
 
+    /// The columns of answers that `expr` reads.
     fn answers_in(&self, expr: &Expr) -> Vec<Expr> {
         let used = expr.column_refs();
-        self.made
+        self.planned
             .iter()
-            .map(|made| made.answer.clone())
+            .map(|planned| planned.answer.clone())
             .filter(|answer| {
                 answer
                     .try_as_col()

@@ -1,6 +1,6 @@
 //! From a few rows to the same rows with their answers.
 //!
-//! The unit of work is a piece: a slice of a batch, whose rows are looked up in the ledger together.
+//! The unit of work is a piece: a slice of a batch, which is looked up in the ledger at once.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
@@ -134,8 +134,8 @@ impl Evaluator {
         self.finish(piece, &groups, outcomes_by_group)
     }
 
-    /// Appends the answers to the piece, and drops the rows that are rejected. `outcomes` holds, for
-    /// each group, the outcome of each of its inputs.
+    /// Appends the answers to the piece, and drops the rows that are rejected. `outcomes` holds,
+    /// for each group, the outcome of each of its inputs.
     fn finish(
         &self,
         piece: RecordBatch,

@@ -2,6 +2,12 @@
 //!
 //! DataFusion first optimises the query with the calls as opaque functions. [`PlanCalls`] then
 //! moves each call as late as it can go and makes it an [`AskNode`], which runs as an [`AskExec`].
+//!
+//! - [`postpone`] walks the plan, with [`join`] for joins, and [`deferred`] builds the new one out
+//!   of the steps in [`node`].
+//! - [`ask_exec`] is the operator. It takes rows through a [`window`] or in [`waves`], and has
+//!   [`evaluate`] answer them piece by piece.
+//! - [`spread`] prepares a physical plan for a cluster.
 
 mod ask_exec;
 mod deferred;
@@ -61,10 +67,11 @@ fn check(ask: &AskNode, model: &Model, caps: Caps) -> Result<()> {
     let function = ask.step.call.function;
     provider::check_function(model, function)?;
     let arguments = ask.expressions.iter().skip(ask.step.guards + 1);
-    if let Some(constants) = arguments
+    let constants: Option<Vec<_>> = arguments
         .map(|argument| argument.as_literal().cloned())
-        .collect::<Option<Vec<_>>>()
-    {
+        .collect();
+    // Arguments that differ from row to row are checked when the rows come.
+    if let Some(constants) = constants {
         provider::check_task(model, &Task::try_new(function, &constants, model, None)?)?;
     }
     let is_priced = model.input_price.is_some()
@@ -79,8 +86,8 @@ fn check(ask: &AskNode, model: &Model, caps: Caps) -> Result<()> {
     Ok(())
 }
 
-/// Must come after DataFusion's own rules. A plan without calls, or one that it has been through,
-/// is left alone.
+/// The optimizer rule that turns calls into steps. It must come after DataFusion's own rules. A
+/// plan without calls, or one that it has been through, is left alone.
 #[derive(Debug)]
 pub(crate) struct PlanCalls;
 

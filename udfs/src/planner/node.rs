@@ -18,6 +18,7 @@ use crate::functions::Call;
     Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
 )]
 pub(super) enum Dependence {
+    /// It gets the same rows and arguments whatever they answer.
     #[default]
     None,
     /// Their answers decide which rows reach it.
@@ -33,12 +34,14 @@ pub(super) struct Step {
     /// How many of the expressions are guards. They are tested in order, since one may fail on rows
     /// that an earlier one excludes; a row that does not pass them all gets NULL, and no call.
     pub(super) guards: usize,
+    /// The column that is appended.
     pub(super) answer: FieldRef,
     /// The rows that a `LIMIT` above wants. The step then runs only a little ahead of its reader.
     pub(super) demand: Option<usize>,
     pub(super) dependence: Dependence,
 }
 
+/// The logical step that makes one call.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(super) struct AskNode {
     input: LogicalPlan,
@@ -93,10 +96,13 @@ pub(super) fn describe(
     if !guards.is_empty() {
         write!(f, ", only_if=[{}]", guards.join(", "))?;
     }
-    step.demand
-        .map_or(Ok(()), |rows| write!(f, ", demand={rows}"))
+    if let Some(rows) = step.demand {
+        write!(f, ", demand={rows}")?;
+    }
+    Ok(())
 }
 
+/// The one input or expression of a step that DataFusion is rebuilding.
 fn only<T>(mut items: Vec<T>) -> Result<T> {
     items
         .pop()
@@ -138,7 +144,8 @@ impl UserDefinedLogicalNodeCore for AskNode {
     }
 }
 
-/// A filter that passes rows on at once.
+/// A filter on answers. Unlike DataFusion's own, it passes rows on at once, without waiting to fill
+/// a batch.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Hash)]
 pub(super) struct KeepNode {
     pub(super) input: LogicalPlan,

@@ -13,15 +13,19 @@ use datafusion::logical_expr::{
 use super::deferred::{Deferred, has_call};
 use super::node::Dependence;
 
+/// Rewrites a plan from the bottom up, holding each relation as a [`Deferred`].
 pub(super) struct Postponer<'a> {
+    /// Numbers the columns of the whole query.
     names: &'a AliasGenerator,
     dry_run: bool,
 }
 
+/// Whether the expressions of the top step of `plan` hold a call.
 fn has_own_calls(plan: &LogicalPlan) -> bool {
     plan.expressions().iter().any(has_call)
 }
 
+/// Whether any step of `plan` holds a call.
 fn has_calls(plan: &LogicalPlan) -> Result<bool> {
     plan.exists(|step| Ok(has_own_calls(step)))
 }
@@ -31,6 +35,7 @@ impl<'a> Postponer<'a> {
         Self { names, dry_run }
     }
 
+    /// `plan` and its subqueries, with a step in the place of each call.
     pub(super) fn rewrite(&self, plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
         let subqueries =
             plan.transform_up(|step| step.map_subqueries(|subquery| self.rewrite(subquery)))?;
@@ -46,6 +51,7 @@ impl<'a> Postponer<'a> {
         })
     }
 
+    /// `plan` with all its calls made, and the same columns as before.
     fn finish(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
         if !has_calls(&plan)? {
             return Ok(plan);
@@ -54,10 +60,12 @@ impl<'a> Postponer<'a> {
         self.defer(&plan)?.into_plan(&schema)
     }
 
+    /// `plan`, which holds no calls, as a relation that calls can be deferred over.
     fn start(&self, plan: LogicalPlan) -> Result<Deferred<'a>> {
         Deferred::try_new(plan, self.names, self.dry_run)
     }
 
+    /// `plan` as a relation in which every call that can wait is still deferred.
     fn defer(&self, plan: &LogicalPlan) -> Result<Deferred<'a>> {
         match plan {
             _ if !has_calls(plan)? => self.start(plan.clone()),
@@ -87,6 +95,7 @@ impl<'a> Postponer<'a> {
         }
     }
 
+    /// Sorts before any call that the keys do not need.
     fn sort(&self, sort: &Sort) -> Result<Deferred<'a>> {
         let mut input = self.defer(&sort.input)?;
         let mut keys = sort.expr.clone();
@@ -99,7 +108,11 @@ impl<'a> Postponer<'a> {
         }
         // Under a deferred filter every row is sorted, and asked about in order until enough have
         // passed.
-        let fetch = sort.fetch.filter(|_| input.filters.is_empty());
+        let fetch = if input.filters.is_empty() {
+            sort.fetch
+        } else {
+            None
+        };
         input.wrap(|input| {
             Ok(LogicalPlan::Sort(Sort {
                 expr: keys,
@@ -120,6 +133,8 @@ impl<'a> Postponer<'a> {
         }
     }
 
+    /// Applies the deferred filters of `input`, which decide what rows count, and then `limit`. The
+    /// calls in the columns wait until after it.
     fn limit(&self, mut input: Deferred<'a>, limit: &Limit) -> Result<Deferred<'a>> {
         // A dry run cannot know how many rows it takes to fill the limit, so it counts them all.
         if self.dry_run && !input.filters.is_empty() {
@@ -145,48 +160,51 @@ impl<'a> Postponer<'a> {
 
     /// A step that needs all of its input, such as an aggregate: the calls below it are made first.
     fn barrier(&self, plan: &LogicalPlan) -> Result<Deferred<'a>> {
-        let mut result = match plan.inputs()[..] {
-            [input] if has_own_calls(plan) => {
-                let mut below = self.defer(input)?;
-                below.make_all()?;
-                let width = below.columns.len();
-                let passed = below.columns.clone();
-                let rewritten = plan.clone().map_expressions(|expr| {
-                    let expr = below.translate(expr, input.schema())?;
-                    let expr = below.make_calls(expr, &[])?;
-                    // Two expressions may have become alike, and still need two names.
-                    Ok(Transformed::yes(if matches!(expr, Expr::GroupingSet(_)) {
-                        expr
-                    } else {
-                        expr.alias(below.fresh("value"))
-                    }))
-                })?;
-                let mut rewritten = rewritten
-                    .data
-                    .map_children(|_| Ok(Transformed::yes(below.plan.clone())))?
-                    .data
-                    .recompute_schema()?;
-                if matches!(plan, LogicalPlan::Window(_)) {
-                    let added = rewritten.schema().columns().split_off(
-                        rewritten.schema().fields().len() - (plan.schema().fields().len() - width),
-                    );
-                    below.columns = passed
-                        .into_iter()
-                        .chain(added.into_iter().map(Expr::Column))
-                        .collect();
-                    below.plan = rewritten;
-                    rewritten = below.into_plan(plan.schema())?;
-                }
-                self.start(rewritten)?
-            }
-            _ => self.start(
-                plan.clone()
-                    .map_children(|input| self.finish(input).map(Transformed::yes))
-                    .data()?,
-            )?,
+        let rewritten = match plan.inputs()[..] {
+            [input] if has_own_calls(plan) => self.make_own_calls(plan, input)?,
+            _ => plan
+                .clone()
+                .map_children(|input| self.finish(input).map(Transformed::yes))
+                .data()?,
         };
+        let mut result = self.start(rewritten)?;
         result.dependence = Dependence::Values;
         Ok(result)
+    }
+
+    /// Rewrites `plan`, whose own expressions hold calls, to read their answers from steps between
+    /// it and its one `input`.
+    fn make_own_calls(&self, plan: &LogicalPlan, input: &LogicalPlan) -> Result<LogicalPlan> {
+        let mut below = self.defer(input)?;
+        below.make_all()?;
+        let rewritten = plan.clone().map_expressions(|expr| {
+            let expr = below.translate(expr, input.schema())?;
+            let expr = below.make_calls(expr, &[])?;
+            // Two expressions may have become alike, and still need two names.
+            Ok(Transformed::yes(if matches!(expr, Expr::GroupingSet(_)) {
+                expr
+            } else {
+                expr.alias(below.fresh("value"))
+            }))
+        })?;
+        let rewritten = rewritten
+            .data
+            .map_children(|_| Ok(Transformed::yes(below.plan.clone())))?
+            .data
+            .recompute_schema()?;
+        if !matches!(plan, LogicalPlan::Window(_)) {
+            return Ok(rewritten);
+        }
+        // A window passes on all its input's columns, answers included, and appends its own. Only
+        // the original ones and its own are kept.
+        let own = plan.schema().fields().len() - below.columns.len();
+        let mut columns = rewritten.schema().columns();
+        let own_columns = columns.split_off(columns.len() - own);
+        below
+            .columns
+            .extend(own_columns.into_iter().map(Expr::Column));
+        below.plan = rewritten;
+        below.into_plan(plan.schema())
     }
 }
 

@@ -1,4 +1,4 @@
-//! Calls on several machines.
+//! Calls on several machines: where a plan is cut for them, and the form in which one is sent.
 
 use std::sync::Arc;
 
@@ -23,18 +23,22 @@ use crate::model::Model;
 type Plan = Arc<dyn ExecutionPlan>;
 type Expressions = Vec<Arc<dyn PhysicalExpr>>;
 
-/// A step that calls a model, less what DataFusion can send by itself.
+/// A step that calls a model, in a form that can be sent to another process. It leaves out what
+/// DataFusion can serialise by itself: the input, the expressions and the answer's column.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ModelCall {
-    /// It names its credentials.
+    /// The model to call. It names its credentials, and never holds them.
     pub model: Model,
     call: Call,
+    /// See [`Step::guards`].
     guards: usize,
+    /// See [`Step::demand`].
     demand: Option<usize>,
 }
 
 impl ModelCall {
-    /// What `plan` is, if it is such a step, with its expressions. Its answer is its last column.
+    /// The call that `plan` makes, with its expressions, if `plan` is such a step. The answer is
+    /// the step's last column.
     pub fn of(plan: &Plan) -> Option<(Self, Expressions)> {
         let AskExec {
             step,
@@ -51,7 +55,7 @@ impl ModelCall {
         Some((this, expressions.clone()))
     }
 
-    /// The step again.
+    /// Builds the step again, over `input`, with `answer` as the column that it appends.
     pub fn into_plan(
         self,
         input: Plan,
@@ -98,57 +102,47 @@ fn sort_keys(plan: &Plan) -> usize {
 /// that a `LIMIT` may stop early is left as it is.
 pub fn spread_calls(plan: Plan) -> Result<Transformed<Plan>> {
     let spread = plan.transform_up(|step| {
-        let Some(ask) = step
-            .downcast_ref::<AskExec>()
-            .filter(|ask| ask.step.demand.is_none())
-        else {
-            return Ok(Transformed::no(step));
-        };
-        let Some(text) = ask.expressions.get(ask.step.guards) else {
-            return Ok(Transformed::no(step));
-        };
-        let (order, sorted_by) = (ask.input.output_ordering().cloned(), sort_keys(&ask.input));
-        if collect_columns(text).is_empty()
-            || order.as_ref().map_or(0, |order| order.len()) < sorted_by
+        if let Some(ask) = step.downcast_ref::<AskExec>()
+            && let Some(spread) = spread_call(ask)?
         {
-            return Ok(Transformed::no(step));
+            return Ok(Transformed::yes(spread));
         }
-        // A guard may protect the input's expression from some rows.
-        let guarded = |text, guard: &Arc<dyn PhysicalExpr>| {
-            case(
-                None,
-                vec![(
-                    cast(Arc::clone(guard), &ask.input.schema(), DataType::Boolean)?,
-                    text,
-                )],
-                None,
-            )
-        };
-        let keys = vec![
-            ask.expressions[..ask.step.guards]
-                .iter()
-                .try_rfold(Arc::clone(text), guarded)?,
-        ];
-        let rows = match ask.input.downcast_ref::<CoalescePartitionsExec>() {
-            Some(merge) if merge.fetch().is_none() => merge.input(),
-            _ => &ask.input,
-        };
-        let shuffled = Arc::new(RepartitionExec::try_new(
-            Arc::clone(rows),
-            Partitioning::Hash(keys, 1),
-        )?);
-        let asked = AskExec::try_new(
-            shuffled,
-            ask.step.clone(),
-            Arc::clone(&ask.model),
-            ask.expressions.clone(),
-        )?;
-        let merged: Plan = Arc::new(CoalescePartitionsExec::new(Arc::new(asked)));
-        Ok(Transformed::yes(
-            order
-                .into_iter()
-                .fold(merged, |rows, order| Arc::new(SortExec::new(order, rows))),
-        ))
+        Ok(Transformed::no(step))
     });
     Ok(spread?)
+}
+
+/// `ask` between a repartition and a merge, or `None` if it must stay in one process.
+fn spread_call(ask: &AskExec) -> Result<Option<Plan>> {
+    let Some((guards, [input, ..])) = ask.expressions.split_at_checked(ask.step.guards) else {
+        return Ok(None);
+    };
+    let order = ask.input.output_ordering().cloned();
+    let can_restore_order = order.as_ref().map_or(0, |order| order.len()) >= sort_keys(&ask.input);
+    let is_constant = collect_columns(input).is_empty();
+    if ask.step.demand.is_some() || is_constant || !can_restore_order {
+        return Ok(None);
+    }
+    // A guard may protect the input's expression from some rows.
+    let mut key = Arc::clone(input);
+    for guard in guards.iter().rev() {
+        let guard = cast(Arc::clone(guard), &ask.input.schema(), DataType::Boolean)?;
+        key = case(None, vec![(guard, key)], None)?;
+    }
+    let rows = match ask.input.downcast_ref::<CoalescePartitionsExec>() {
+        Some(merge) if merge.fetch().is_none() => merge.input(),
+        _ => &ask.input,
+    };
+    let shuffled = RepartitionExec::try_new(Arc::clone(rows), Partitioning::Hash(vec![key], 1))?;
+    let asked = AskExec::try_new(
+        Arc::new(shuffled),
+        ask.step.clone(),
+        Arc::clone(&ask.model),
+        ask.expressions.clone(),
+    )?;
+    let merged = Arc::new(CoalescePartitionsExec::new(Arc::new(asked)));
+    Ok(Some(match order {
+        Some(order) => Arc::new(SortExec::new(order, merged)),
+        None => merged,
+    }))
 }
