@@ -27,7 +27,7 @@
 //! # }
 //! ```
 
-// The way of a call through the modules:
+// How a call goes through the modules:
 //
 // - `functions` defines each function: its prompt, and what makes an answer valid.
 // - `planner` turns calls in expressions into operators, which turn rows into a `task`'s inputs.
@@ -101,8 +101,8 @@ pub fn register_all(mut builder: SessionStateBuilder) -> SessionStateBuilder {
         .query_planner()
         .get_or_insert_with(|| Arc::new(AiQueryPlanner));
     let config = builder.config().get_or_insert_default();
-    // DataFusion's pushdown of leaf expressions copies a call for each field that is read from it, and gets some plain queries
-    // wrong.
+    // DataFusion's pushdown of leaf expressions copies a call for each field that is read from it,
+    // and gets some plain queries wrong.
     config
         .options_mut()
         .optimizer

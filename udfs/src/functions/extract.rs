@@ -34,7 +34,8 @@ impl AiFunction for Extract {
             parameters: &["input", "fields", "instruction"],
             required: 2,
             usage: "ai.extract(input, 'name TYPE, ...' [, instruction])",
-            description: "A struct of these SQL types, with NULL for what the input does not state.",
+            description: "A struct of these SQL types, \
+                          with NULL for what the input does not state.",
         }
     }
 

@@ -51,7 +51,7 @@ pub(super) struct Concurrency {
     queue: QueueWatch,
 }
 
-/// Keeps calls apart, for an endpoint that allows less than one call after another.
+/// Spaces calls out, for an endpoint that throttles even one call at a time.
 #[derive(Debug, Default)]
 struct Spacing {
     /// The least time between the starts of two calls, in seconds.

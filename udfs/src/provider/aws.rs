@@ -13,7 +13,7 @@ use reqwest::header::HeaderValue;
 use super::Failure;
 use crate::model::{Model, bedrock_region};
 
-/// The endpoint, and what signs requests where there is no key.
+/// The endpoint of a Bedrock model, and its signer if it has no key.
 pub(super) async fn resolve_endpoint(
     model: &Model,
     has_key: bool,
@@ -31,7 +31,8 @@ pub(super) async fn resolve_endpoint(
     });
     let region = region.ok_or_else(|| {
         Error::invalid(format!("model `{}` needs an AWS region", model.name)).with_help(
-            "set AWS_REGION, or give it an endpoint such as 'https://bedrock-runtime.us-east-1.amazonaws.com'",
+            "set AWS_REGION, or give it an endpoint such as \
+             'https://bedrock-runtime.us-east-1.amazonaws.com'",
         )
     })?;
     let endpoint = match model.endpoint.as_str() {
@@ -41,12 +42,14 @@ pub(super) async fn resolve_endpoint(
     Ok((endpoint, (!has_key).then_some(Signer { aws, region })))
 }
 
+/// Signs requests with the environment's AWS credentials.
 pub(super) struct Signer {
     aws: Aws,
     region: String,
 }
 
 impl Signer {
+    /// Adds the headers of a signature to `request`, which must not change afterwards.
     pub(super) async fn sign(&self, request: &mut Request) -> Result<(), Failure> {
         self.try_sign(request).await.map_err(|error| {
             Failure::permanent(
@@ -80,10 +83,8 @@ impl Signer {
             std::iter::empty(),
             body,
         )?;
-        let (headers, _) = sign(signable, &parameters.into())?
-            .into_parts()
-            .0
-            .into_parts();
+        let (instructions, _signature) = sign(signable, &parameters.into())?.into_parts();
+        let (headers, _query) = instructions.into_parts();
         for header in headers {
             let mut value = HeaderValue::from_str(header.value())?;
             value.set_sensitive(header.sensitive());

@@ -58,7 +58,10 @@ impl Wire for Bedrock {
         json!({
             "system": request.system().map(|text| json!([{"text": text}])),
             "messages": [{"role": "user", "content": [{"text": request.message()}]}],
-            "inferenceConfig": {"maxTokens": request.max_output_tokens, "temperature": request.model.temperature},
+            "inferenceConfig": {
+                "maxTokens": request.max_output_tokens,
+                "temperature": request.model.temperature,
+            },
             "outputConfig": request.task.schema.as_ref().map(format),
         })
     }

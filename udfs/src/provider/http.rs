@@ -14,11 +14,14 @@ use super::aws::{Signer, resolve_endpoint};
 use super::refusal::explain;
 use crate::model::{BEDROCK_KEY_VARIABLE, Model, ProviderKind};
 
+/// The longest body that is read, and the longest line of a batch's results.
 pub(super) const MAX_REPLY_BYTES: usize = 256 << 20;
 
+/// A client for one endpoint, which puts the credentials on each request.
 pub(super) struct Http {
     client: Client,
     endpoint: String,
+    /// Kept only to be struck from errors.
     key: Option<String>,
     signer: Option<Signer>,
 }
@@ -29,8 +32,15 @@ impl fmt::Debug for Http {
     }
 }
 
-/// The key in the variable that `model` names, with its header.
-fn key(model: &Model) -> Result<Option<(String, HeaderValue)>> {
+/// A key for an API. It has no `Debug`, so that it is not printed by mistake.
+struct ApiKey {
+    text: String,
+    /// The value of the `Authorization` header.
+    header: HeaderValue,
+}
+
+/// The key in the variable that `model` names, or `None` if the model does without one.
+fn read_key(model: &Model) -> Result<Option<ApiKey>> {
     let Some(variable) = &model.api_key_env else {
         return Ok(None);
     };
@@ -60,24 +70,29 @@ fn key(model: &Model) -> Result<Option<(String, HeaderValue)>> {
     let mut header = HeaderValue::try_from(format!("Bearer {value}"))
         .map_err(|_| wrong("holds characters that no key has"))?;
     header.set_sensitive(true);
-    Ok(Some((value, header)))
+    Ok(Some(ApiKey {
+        text: value,
+        header,
+    }))
 }
 
 impl Http {
+    /// Reads the credentials of `model`. `fixed_headers` go with every request.
     pub(super) async fn open(
         model: &Model,
-        constant: &[(&'static str, &'static str)],
+        fixed_headers: &[(&'static str, &'static str)],
     ) -> Result<Self> {
-        let (key, authorization) = key(model)?.unzip();
-        let constant = constant.iter().map(|(name, text)| {
-            (
+        let key = read_key(model)?;
+        let mut headers = HeaderMap::new();
+        for (name, text) in fixed_headers {
+            headers.append(
                 HeaderName::from_static(name),
                 HeaderValue::from_static(text),
-            )
-        });
-        let headers: HeaderMap = constant
-            .chain(authorization.map(|value| (AUTHORIZATION, value)))
-            .collect();
+            );
+        }
+        if let Some(key) = &key {
+            headers.append(AUTHORIZATION, key.header.clone());
+        }
         let (endpoint, signer) = match model.provider {
             ProviderKind::Bedrock => resolve_endpoint(model, key.is_some()).await?,
             _ => (model.endpoint.clone(), None),
@@ -89,7 +104,7 @@ impl Http {
         Ok(Self {
             client,
             endpoint,
-            key,
+            key: key.map(|key| key.text),
             signer,
         })
     }
@@ -102,17 +117,21 @@ impl Http {
         self.client.post(format!("{}{path}", self.endpoint))
     }
 
-    /// A reply whose status is a success, with its body still to come.
+    /// Sends `request`, and returns a successful response with its body still to be read.
     pub(super) async fn send(&self, request: RequestBuilder) -> Result<Response, Failure> {
-        let mut request = request.build().map_err(broken)?;
+        let mut request = request.build().map_err(transport_failure)?;
         if let Some(signer) = &self.signer {
             signer.sign(&mut request).await?;
         }
-        let mut response = self.client.execute(request).await.map_err(broken)?;
+        let mut response = self
+            .client
+            .execute(request)
+            .await
+            .map_err(transport_failure)?;
         if response.status().is_success() {
             return Ok(response);
         }
-        let body = self.without_key(&body(&mut response).await?);
+        let body = self.without_key(&read_body(&mut response).await?);
         Err(explain(
             response.status().as_u16(),
             response.headers(),
@@ -126,7 +145,7 @@ impl Http {
         request: RequestBuilder,
         read: impl FnOnce(&[u8]) -> Result<T, Failure>,
     ) -> Result<T, Failure> {
-        let body = body(&mut self.send(request).await?).await?;
+        let body = read_body(&mut self.send(request).await?).await?;
         read(&body).map_err(|failure| match failure {
             Failure::Unreadable(message) => {
                 let body = shown(&self.without_key(&body));
@@ -136,7 +155,7 @@ impl Http {
         })
     }
 
-    /// Some servers repeat the key.
+    /// `body` as text for an error, with the key struck out, because some servers repeat it.
     fn without_key(&self, body: &[u8]) -> String {
         let text = String::from_utf8_lossy(body);
         self.key
@@ -145,20 +164,19 @@ impl Http {
     }
 }
 
-fn broken(error: reqwest::Error) -> Failure {
-    Failure::transient(
-        if error.is_timeout() && !error.is_connect() {
-            Fault::Timeout
-        } else {
-            Fault::Transport
-        },
-        with_causes(&error.without_url()),
-    )
+/// The failure of a request that got no whole response.
+fn transport_failure(error: reqwest::Error) -> Failure {
+    let fault = if error.is_timeout() && !error.is_connect() {
+        Fault::Timeout
+    } else {
+        Fault::Transport
+    };
+    Failure::transient(fault, with_causes(&error.without_url()))
 }
 
-async fn body(response: &mut Response) -> Result<Vec<u8>, Failure> {
+async fn read_body(response: &mut Response) -> Result<Vec<u8>, Failure> {
     let mut bytes = Vec::new();
-    while let Some(chunk) = response.chunk().await.map_err(broken)? {
+    while let Some(chunk) = response.chunk().await.map_err(transport_failure)? {
         bytes.extend_from_slice(&chunk);
         if bytes.len() > MAX_REPLY_BYTES {
             return Err(Failure::transient(
@@ -170,6 +188,7 @@ async fn body(response: &mut Response) -> Result<Vec<u8>, Failure> {
     Ok(bytes)
 }
 
+/// Reads a body as the JSON of a `T`.
 pub(super) fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Failure> {
     serde_json::from_slice(body)
         .map_err(|_| Failure::Unreadable("the reply is not what this provider sends".to_owned()))

@@ -9,8 +9,10 @@ use pramen_core::error::with_causes;
 use pramen_core::{Error, Events, Fault, Result};
 use tokio::io::AsyncWriteExt;
 
+/// How long the hub may send nothing before a download is given up.
 const READ_TIMEOUT: Duration = Duration::from_secs(300);
 
+/// The value of an environment variable, unless it is empty.
 fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
 }
@@ -30,11 +32,12 @@ pub(super) async fn fetch(name: &str, file: &str, events: &Events) -> Result<Pat
     }
     let cache =
         variable("HF_HUB_CACHE").map_or_else(Cache::from_env, |folder| Cache::new(folder.into()));
+    // Our own downloads go beside the hub's cache, and not into it.
     let own = cache.path().with_file_name("pramen").join(name).join(file);
-    if let Some(path) = Some(own.clone())
-        .filter(|own| own.exists())
-        .or_else(|| cache.model(name.to_owned()).get(file))
-    {
+    if own.exists() {
+        return Ok(own);
+    }
+    if let Some(path) = cache.model(name.to_owned()).get(file) {
         return Ok(path);
     }
     if variable("HF_HUB_OFFLINE").is_some_and(|value| value != "0") {
@@ -64,13 +67,13 @@ pub(super) async fn fetch(name: &str, file: &str, events: &Events) -> Result<Pat
     })
 }
 
-/// One plain request: the library's own download needs headers that mirrors of the hub do not send.
+/// Downloads `file` with one plain request. The library's own download needs headers that mirrors
+/// of the hub do not send.
 async fn download(name: &str, file: &str, to: &Path) -> Result<(), ApiError> {
-    let builder = variable("HF_TOKEN")
-        .into_iter()
-        .fold(ApiBuilder::from_env(), |builder, token| {
-            builder.with_token(Some(token))
-        });
+    let mut builder = ApiBuilder::from_env();
+    if let Some(token) = variable("HF_TOKEN") {
+        builder = builder.with_token(Some(token));
+    }
     let api = builder.build()?;
     let silent = |_| std::io::Error::from(std::io::ErrorKind::TimedOut);
     let request = api

@@ -20,6 +20,7 @@ use super::{Failure, Provider, Reply, Tokens};
 use crate::functions::RawAnswer;
 use crate::task::{Input, Task};
 
+/// The files of a model, in the order that [`Embedder::read`] takes them.
 const FILES: [&str; 4] = [
     "config.json",
     "tokenizer.json",
@@ -31,6 +32,7 @@ const WINDOW: usize = 256;
 
 type Fallible<T> = Result<T, Box<dyn StdError + Send + Sync>>;
 
+/// The `local` provider. It computes on threads that may block.
 pub(super) struct Local(Arc<Embedder>);
 
 impl fmt::Debug for Local {
@@ -39,11 +41,13 @@ impl fmt::Debug for Local {
     }
 }
 
+/// A loaded model.
 struct Embedder {
     bert: BertModel,
     tokenizer: Tokenizer,
     /// Whether the first token stands for the text; otherwise the mean of all does.
     first_token: bool,
+    /// The vectors of the labels that have been seen, by their text.
     labels: Mutex<HashMap<String, Arc<[f32]>>>,
 }
 
@@ -127,6 +131,7 @@ impl Embedder {
         ))
     }
 
+    /// The vector of a label's `text`, which is computed once and then remembered.
     fn label(&self, text: String) -> Fallible<Arc<[f32]>> {
         let known = self.labels.lock().get(&text).cloned();
         if let Some(vector) = known {
@@ -137,6 +142,7 @@ impl Embedder {
         Ok(vector)
     }
 
+    /// Each input's nearest label, or its vector if the task has no labels.
     fn answer(&self, task: &Task, inputs: &[Input]) -> Fallible<Reply> {
         let mut labels = Vec::new();
         for label in &task.shape.labels {
@@ -172,13 +178,10 @@ impl Provider for Local {
         inputs: &[Input],
         _: Option<u32>,
     ) -> Result<Reply, Failure> {
-        let failed = |message: String| Failure::Fault {
-            fault: Fault::Server,
-            message,
-            transient: false,
-            retry_after: None,
-        };
-        let (embedder, task, inputs) = (Arc::clone(&self.0), Arc::clone(task), inputs.to_vec());
+        let failed = |message: String| Failure::permanent(Fault::Server, message);
+        let embedder = Arc::clone(&self.0);
+        let task = Arc::clone(task);
+        let inputs = inputs.to_vec();
         let reply = spawn_blocking(move || embedder.answer(&task, &inputs))
             .await
             .map_err(|error| failed(error.to_string()))?;

@@ -1,5 +1,9 @@
 //! Providers translate requests and replies, and nothing else: retries, pacing, caps and validation
 //! are shared.
+//!
+//! A vendor's file implements [`Wire`], a pure translation that one HTTP client carries. `local`
+//! implements [`Provider`] itself. A provider knows which kind of request a task needs, and never
+//! which function it is for.
 
 mod anthropic;
 mod aws;
@@ -37,10 +41,12 @@ pub(crate) struct Tokens {
     pub(crate) output: u64,
 }
 
+/// What a provider sent back for one request.
 #[derive(Debug)]
 pub(crate) struct Reply {
     /// For each input, what came back, or why nothing usable did.
     pub(crate) answers: Vec<Result<RawAnswer, String>>,
+    /// `None` if the provider did not say.
     pub(crate) tokens: Option<Tokens>,
 }
 
@@ -63,6 +69,7 @@ pub(crate) enum Failure {
 }
 
 impl Failure {
+    /// A fault that a retry may get past.
     pub(crate) fn transient(fault: Fault, message: impl ToString) -> Self {
         Self::Fault {
             fault,
@@ -72,6 +79,7 @@ impl Failure {
         }
     }
 
+    /// A fault that a retry would only meet again.
     pub(crate) fn permanent(fault: Fault, message: impl ToString) -> Self {
         Self::Fault {
             fault,
@@ -122,7 +130,7 @@ impl fmt::Display for Failure {
     }
 }
 
-/// How many inputs go in one request.
+/// The most that one request, or one batch, may hold.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct InputLimits {
     pub(crate) inputs: usize,
@@ -130,12 +138,14 @@ pub(crate) struct InputLimits {
 }
 
 impl InputLimits {
+    /// One input, of any size.
     pub(crate) const ONE: Self = Self {
         inputs: 1,
         bytes: usize::MAX,
     };
 }
 
+/// A way to reach one model.
 #[async_trait]
 pub(crate) trait Provider: Debug + Send + Sync {
     /// Sends one request. `max_output_tokens` must bound what it can be billed for.
@@ -147,7 +157,8 @@ pub(crate) trait Provider: Debug + Send + Sync {
     ) -> Result<Reply, Failure>;
 }
 
-/// Reads the key, or loads the weights: only a run that has something to buy needs either.
+/// Opens the provider of `model`. That reads the key, or loads the weights, so only a run that has
+/// something to buy does it.
 pub(crate) async fn open(model: &Model, events: &Events) -> Result<Arc<dyn Provider>> {
     let wire: &'static dyn Wire = match model.provider {
         ProviderKind::Openai | ProviderKind::OpenaiCompat => &openai::OpenAi,

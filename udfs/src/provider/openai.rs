@@ -50,6 +50,7 @@ struct Embedding {
     embedding: Vec<f32>,
 }
 
+/// The counts of a reply, or `None` if the server gives none for the input.
 fn tokens(usage: Option<Usage>) -> Option<Tokens> {
     let usage = usage?;
     Some(Tokens {
@@ -89,7 +90,10 @@ impl Wire for OpenAi {
         } else {
             "max_tokens"
         };
-        let format = |schema| json!({"type": "json_schema", "json_schema": {"name": "answer", "strict": true, "schema": schema}});
+        let format = |schema| {
+            let definition = json!({"name": "answer", "strict": true, "schema": schema});
+            json!({"type": "json_schema", "json_schema": definition})
+        };
         json!({
             "model": model.model,
             "messages": [
@@ -107,6 +111,7 @@ impl Wire for OpenAi {
         if kind == RequestKind::Embedding {
             let Embeddings { mut data, usage } = parse(body)?;
             data.sort_by_key(|embedding| embedding.index);
+            // A gap or a repeat among the indices leaves too few answers, which is refused later.
             let answers = data
                 .into_iter()
                 .enumerate()

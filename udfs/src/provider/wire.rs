@@ -13,6 +13,7 @@ use crate::functions::{RawAnswer, RequestKind};
 use crate::model::Model;
 use crate::task::{Input, Task};
 
+// Why a chat has no usable answer, in the same words for every provider.
 pub(super) const CUT_OFF: &str = "the answer was cut off at the limit on output tokens";
 pub(super) const OUT_OF_CONTEXT: &str =
     "the answer was cut off at the end of the model's context window";
@@ -40,25 +41,31 @@ impl Request<'_> {
         self.inputs.iter().map(Input::text).collect()
     }
 
-    /// Nothing for an empty one, which some providers refuse.
+    /// The system message, or `None` for a blank one, which some providers refuse.
     pub(super) fn system(&self) -> Option<&str> {
         Some(self.task.prompt.as_str()).filter(|prompt| !prompt.trim().is_empty())
     }
 }
 
+/// One vendor's HTTP API, as a translation that does no I/O.
 pub(super) trait Wire: Debug + Send + Sync {
+    /// The headers that every request carries, other than the key.
     fn headers(&self) -> &'static [(&'static str, &'static str)] {
         &[]
     }
 
+    /// Where a request of this `kind` goes, below the model's endpoint.
     fn path(&self, model: &Model, kind: RequestKind) -> String;
 
-    /// A member that is null, here or one level down, is not sent.
+    /// The JSON to send. A member that is null, at the top or one level down, is left out by
+    /// [`request_body`].
     fn body(&self, request: Request) -> Value;
 
+    /// Reads the body of a successful response.
     fn reply(&self, kind: RequestKind, body: &[u8]) -> Result<Reply, Failure>;
 }
 
+/// The JSON to send for `request`, without the members that it has no value for.
 pub(super) fn request_body(wire: &dyn Wire, request: Request) -> Value {
     let drop_nulls = |value: &mut Value| {
         if let Some(members) = value.as_object_mut() {
@@ -67,13 +74,15 @@ pub(super) fn request_body(wire: &dyn Wire, request: Request) -> Value {
     };
     let mut body = wire.body(request);
     drop_nulls(&mut body);
-    body.as_object_mut()
-        .into_iter()
-        .flat_map(|members| members.values_mut())
-        .for_each(drop_nulls);
+    if let Some(members) = body.as_object_mut() {
+        for member in members.values_mut() {
+            drop_nulls(member);
+        }
+    }
     body
 }
 
+/// Reads the body of a successful response, which must answer each of so many `inputs`.
 pub(super) fn read_reply(
     wire: &dyn Wire,
     kind: RequestKind,
@@ -90,7 +99,7 @@ pub(super) fn read_reply(
 }
 
 impl Reply {
-    /// The text of a chat's answer, unless it was `stopped` for some reason.
+    /// The reply of a chat: its `text`, unless it was `stopped` early for the reason given.
     pub(super) fn of_chat(text: String, stopped: Option<&str>, tokens: Option<Tokens>) -> Self {
         let answer = match stopped {
             Some(why) => Err(why.to_owned()),
@@ -104,6 +113,7 @@ impl Reply {
     }
 }
 
+/// A provider that is reached over HTTP.
 #[derive(Debug)]
 pub(super) struct Remote {
     pub(super) http: Http,

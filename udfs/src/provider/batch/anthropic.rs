@@ -57,6 +57,7 @@ struct Outcome {
 }
 
 impl Batch {
+    /// How many requests it has, in whatever state.
     fn requests(&self) -> usize {
         let Counts {
             processing,
@@ -75,7 +76,8 @@ impl Batch {
         self.processing_status == "ended"
     }
 
-    /// Not its `results_url`: the key goes to the model's endpoint alone.
+    /// The path of its results. The vendor's `results_url` is not used, because the key goes to the
+    /// model's endpoint alone.
     fn results(&self) -> String {
         format!("{PATH}/{}/results", segment(&self.id))
     }
@@ -116,7 +118,8 @@ impl Api for Batches {
     }
 
     async fn find(&self, client: &BatchClient, orphan: Orphan<'_>) -> Result<Found, Failure> {
-        let (mut after, mut undecided): (Option<String>, _) = (None, Vec::new());
+        let mut after: Option<String> = None;
+        let mut undecided = Vec::new();
         loop {
             let request = client
                 .remote

@@ -1,5 +1,5 @@
 //! The vendors' batch APIs, behind one client. What to buy, and how never to buy it twice, is
-//! decided in `invoke::batch`.
+//! decided in [`crate::invoke::batch`].
 
 mod anthropic;
 mod openai;
@@ -42,19 +42,21 @@ pub(crate) struct Payload {
     pub(crate) kind: RequestKind,
     /// The requests, with the vendor's separator between them.
     pub(crate) file: File,
+    /// The length of `file`.
     pub(crate) bytes: u64,
 }
 
 /// A batch that may have been created, though no reply said so.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Orphan<'a> {
+    /// Our name for the batch.
     pub(crate) id: &'a str,
     pub(crate) requests: usize,
-    /// In seconds since 1970.
+    /// When we began to submit it, in seconds since 1970.
     pub(crate) not_before: i64,
 }
 
-/// With the vendor's names.
+/// Whether the vendor has an [`Orphan`]. The strings are the vendor's names for batches.
 #[derive(Debug)]
 pub(crate) enum Found {
     Yes(String),
@@ -63,9 +65,11 @@ pub(crate) enum Found {
     No,
 }
 
+/// How far a batch has got at the vendor.
 #[derive(Debug)]
 pub(crate) struct Status {
     pub(crate) has_ended: bool,
+    /// How many requests have succeeded.
     pub(crate) answered: usize,
     /// The paths of its results.
     pub(crate) results: Vec<String>,
@@ -88,22 +92,27 @@ struct ResultLine {
     body: Result<Box<RawValue>, Failure>,
 }
 
-/// What differs between the vendors' batch APIs. [`BatchClient`] has a method for each of these.
+/// What differs between the vendors' batch APIs. [`BatchClient`] does the rest.
 #[async_trait]
 trait Api: Send + Sync {
+    /// The most that one batch may hold.
     fn limits(&self) -> InputLimits;
 
+    /// What stands between two requests in a [`Payload`].
     fn separator(&self) -> &'static [u8];
 
+    /// Wraps `body`, which would be posted to `path` online, as the request `name` of a batch.
     fn request(&self, name: &str, path: &str, body: Value) -> Value;
 
-    /// The name of the uploaded file, where creating a batch needs one. An upload is never billed.
+    /// Uploads the requests and returns the name of the file, if the vendor creates batches from
+    /// files. An upload is never billed.
     async fn upload(
         &self,
         client: &BatchClient,
         payload: &Payload,
     ) -> Result<Option<String>, Failure>;
 
+    /// Creates the batch, and returns the vendor's name for it.
     async fn create(
         &self,
         client: &BatchClient,
@@ -111,19 +120,23 @@ trait Api: Send + Sync {
         upload: Option<&str>,
     ) -> Result<String, Failure>;
 
+    /// Looks for `orphan` among the vendor's batches.
     async fn find(&self, client: &BatchClient, orphan: Orphan<'_>) -> Result<Found, Failure>;
 
     async fn status(&self, client: &BatchClient, name: &str) -> Result<Status, Failure>;
 
+    /// Reads one line of a batch's results.
     fn result(&self, line: &str) -> Result<ResultLine, Failure>;
 }
 
+/// The batch API of one model's vendor. It never retries.
 pub(crate) struct BatchClient {
     remote: Remote,
     api: &'static dyn Api,
 }
 
 impl BatchClient {
+    /// Reads the key of `model`, whose provider must have a batch API.
     pub(crate) async fn open(model: &Model) -> Result<Self> {
         Ok(match model.provider {
             ProviderKind::Anthropic => Self {
@@ -142,6 +155,7 @@ impl BatchClient {
         self.api.limits()
     }
 
+    /// What stands between two requests in a [`Payload`].
     pub(crate) fn separator(&self) -> &'static [u8] {
         self.api.separator()
     }
@@ -169,11 +183,13 @@ impl BatchClient {
             .to_string()
     }
 
+    /// Uploads the requests, if the vendor needs that, and returns the name to give
+    /// [`Self::create`]. It is safe to repeat.
     pub(crate) async fn upload(&self, payload: &Payload) -> Result<Option<String>, Failure> {
         self.api.upload(self, payload).await
     }
 
-    /// Returns the vendor's name for the batch.
+    /// Creates the batch, and returns the vendor's name for it. Repeating it may be billed twice.
     pub(crate) async fn create(
         &self,
         payload: &Payload,
@@ -182,18 +198,21 @@ impl BatchClient {
         self.api.create(self, payload, upload).await
     }
 
+    /// Looks for `orphan` among the vendor's batches.
     pub(crate) async fn find(&self, orphan: Orphan<'_>) -> Result<Found, Failure> {
+        let not_before = orphan.not_before - CLOCK_SLACK;
         self.api
             .find(
                 self,
                 Orphan {
-                    not_before: orphan.not_before - CLOCK_SLACK,
+                    not_before,
                     ..orphan
                 },
             )
             .await
     }
 
+    /// The status of the batch that the vendor calls `name`.
     pub(crate) async fn status(&self, name: &str) -> Result<Status, Failure> {
         self.api.status(self, name).await
     }
@@ -217,6 +236,7 @@ impl BatchClient {
             .boxed())
     }
 
+    /// The lines at `path` that are not blank. Each must arrive within the model's timeout.
     async fn lines(&self, path: &str) -> Result<BoxStream<'_, Result<String, Failure>>, Failure> {
         let Remote { http, model, .. } = &self.remote;
         let silent = |_| {
@@ -244,6 +264,7 @@ impl BatchClient {
             .boxed())
     }
 
+    /// Sends a small request, and reads its reply as JSON.
     async fn call<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T, Failure> {
         self.remote
             .http
@@ -291,7 +312,8 @@ impl BatchClient {
     }
 }
 
-/// Someone wanted it stopped, so the rest is not bought again in the same run.
+/// The failure of a batch that was cancelled. It is permanent: someone wanted it stopped, so the
+/// rest is not bought again in the same run.
 fn cancelled() -> Failure {
     Failure::permanent(Fault::Server, "it was cancelled at the provider")
 }

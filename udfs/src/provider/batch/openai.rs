@@ -16,10 +16,12 @@ use crate::provider::http::{parse, segment};
 use crate::provider::refusal::explain;
 use crate::provider::{Failure, InputLimits};
 
+/// The key in a batch's metadata under which our name for it stands.
 const OUR_NAME: &str = "pramen_batch";
 
 pub(super) struct Batches;
 
+/// The reply that names an uploaded file or a new batch.
 #[derive(Deserialize)]
 struct Named {
     id: String,
@@ -47,6 +49,7 @@ struct Errors {
     data: Option<Vec<Problem>>,
 }
 
+/// An error of a whole batch, or of a request that was never run.
 #[derive(Default, Deserialize)]
 struct Problem {
     code: Option<String>,
