@@ -4,6 +4,7 @@
 pub(crate) mod name;
 pub(crate) mod number;
 pub(crate) mod time;
+pub(crate) mod unify;
 
 use pramen_core::error::shown;
 
