@@ -1,4 +1,5 @@
-//! Numbers, read from their digits.
+//! Numbers, read from their digits. Integers and decimals never pass through a float, and a caller
+//! is told whenever digits were rounded off.
 
 use super::Misfit;
 
@@ -9,21 +10,20 @@ pub(crate) const NOT_WHOLE: Misfit = Misfit::new("is not an integer");
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Digits<'a> {
     pub(crate) negative: bool,
-    /// Without leading zeros.
+    /// The ASCII digits before the point, without leading zeros.
     whole: &'a [u8],
+    /// The ASCII digits after the point.
     fraction: &'a [u8],
     exponent: i64,
 }
 
+/// The digits that `bytes` start with, and the rest.
 fn split_digits(bytes: &[u8]) -> (&[u8], &[u8]) {
-    bytes.split_at(
-        bytes
-            .iter()
-            .position(|byte| !byte.is_ascii_digit())
-            .unwrap_or(bytes.len()),
-    )
+    let end = bytes.iter().position(|byte| !byte.is_ascii_digit());
+    bytes.split_at(end.unwrap_or(bytes.len()))
 }
 
+/// Whether `bytes` start with a minus, and what follows any sign.
 fn split_sign(bytes: &[u8]) -> (bool, &[u8]) {
     match bytes {
         [sign @ (b'-' | b'+'), rest @ ..] => (*sign == b'-', rest),
@@ -32,6 +32,8 @@ fn split_sign(bytes: &[u8]) -> (bool, &[u8]) {
 }
 
 impl<'a> Digits<'a> {
+    /// Reads a number such as `-12.50` or `.5e3`, of any length. NaN and the infinities have no
+    /// digits, and are refused.
     pub(crate) fn parse(text: &'a str) -> Result<Self, Misfit> {
         let (negative, rest) = split_sign(text.as_bytes().trim_ascii());
         let (whole, rest) = split_digits(rest);
@@ -60,6 +62,7 @@ impl<'a> Digits<'a> {
         (self.fraction.len() as i64 - self.exponent).max(0)
     }
 
+    /// The values of all its digits, from the first.
     fn all(&self) -> impl DoubleEndedIterator<Item = u8> + Clone + use<'a> {
         self.whole
             .iter()
@@ -67,7 +70,7 @@ impl<'a> Digits<'a> {
             .map(|digit| digit - b'0')
     }
 
-    /// The powers of ten of its first and last digits that are not zero; nothing for zero.
+    /// The powers of ten of its first and last digits that are not zero; `None` for zero.
     pub(crate) fn span(&self) -> Option<(i64, i64)> {
         let first = self.whole.len() as i64 - 1 - self.all().position(|digit| digit != 0)? as i64;
         let last =
@@ -105,6 +108,7 @@ impl<'a> Digits<'a> {
         ))
     }
 
+    /// Whether the two are the same number, however each is written.
     pub(crate) fn equals(&self, other: &Self) -> bool {
         let span = self.span();
         span == other.span()
@@ -115,14 +119,17 @@ impl<'a> Digits<'a> {
     }
 }
 
-/// The usual case, quickly: up to 18 digits and perhaps a point. Gives the digits and the scale.
+/// The quick way to read the usual number: a sign, and up to 18 digits or points, of which one at
+/// most is a point. Returns its digits as an integer, and how many of them follow the point. For
+/// anything else it returns `None`, and [`Digits::parse`] decides.
 #[inline]
 pub(crate) fn parse_short(text: &str) -> Option<(i64, u32)> {
     let (negative, bytes) = split_sign(text.as_bytes());
     if bytes.len() > 18 || !bytes.last()?.is_ascii_digit() {
         return None;
     }
-    let (mut value, mut point) = (0_i64, None);
+    let mut value = 0_i64;
+    let mut point = None;
     for (index, byte) in bytes.iter().enumerate() {
         match byte {
             b'0'..=b'9' => value = value * 10 + i64::from(byte - b'0'),
@@ -130,13 +137,11 @@ pub(crate) fn parse_short(text: &str) -> Option<(i64, u32)> {
             _ => return None,
         }
     }
-    Some((
-        if negative { -value } else { value },
-        point.map_or(0, |point| (bytes.len() - 1 - point) as u32),
-    ))
+    let scale = point.map_or(0, |point| (bytes.len() - 1 - point) as u32);
+    Some((if negative { -value } else { value }, scale))
 }
 
-/// `4.0` and `6.5e3` are integers; `4.5` is not.
+/// Reads an integer of type `T`. `4.0` and `6.5e3` are integers; `4.5` is not.
 #[inline]
 pub(crate) fn parse_integer<T: TryFrom<i128>>(text: &str) -> Result<T, Misfit> {
     let value = match parse_short(text) {
@@ -160,7 +165,8 @@ pub(crate) const POWERS: [i128; 39] = {
     powers
 };
 
-/// A `DECIMAL(precision, scale)` in its smallest units, and whether nothing was rounded off.
+/// Reads a `DECIMAL(precision, scale)`. Returns it in its smallest units, and whether nothing was
+/// rounded off.
 #[inline(always)]
 pub(crate) fn parse_decimal(text: &str, precision: u8, scale: i8) -> Result<(i128, bool), Misfit> {
     let (value, is_exact) = match parse_short(text)
@@ -176,7 +182,8 @@ pub(crate) fn parse_decimal(text: &str, precision: u8, scale: i8) -> Result<(i12
     }
 }
 
-/// The nearest float. A number too large or too small for it is not turned into infinity or zero.
+/// Reads the nearest float. A number that is too large or too small for `T` is out of range, and
+/// is not turned into infinity or zero.
 #[inline]
 pub(crate) fn parse_float<T: fast_float2::FastFloat + Into<f64>>(text: &str) -> Result<T, Misfit> {
     let value: T = fast_float2::parse(text.trim_ascii()).map_err(|_| NOT_A_NUMBER)?;
@@ -192,6 +199,7 @@ pub(crate) fn parse_float<T: fast_float2::FastFloat + Into<f64>>(text: &str) -> 
 
 /// Whether `value`, parsed from `text`, prints back as the same number.
 pub(crate) fn round_trips(text: &str, value: f64) -> bool {
+    // A double keeps any 15 significant digits.
     let is_short = text.len() <= 15 && (value == 0.0 || value.is_normal());
     is_short
         || Digits::parse(text).is_ok_and(|digits| {

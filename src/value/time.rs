@@ -15,6 +15,7 @@ pub(crate) const HAS_TIME: Misfit = Misfit::new("has a time of day, which a date
 /// A date, perhaps with a time and an offset from UTC.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Moment {
+    /// Days since 1970.
     days: i32,
     /// Microseconds since midnight.
     pub(crate) time: Option<i64>,
@@ -24,11 +25,11 @@ pub(crate) struct Moment {
     pub(crate) is_rounded: bool,
 }
 
-/// Takes from `least` to `most` digits off the front of `text`.
-fn number(text: &mut &str, least: usize, most: usize) -> Option<u32> {
+/// Takes from `min` to `max` digits off the front of `text`.
+fn take_number(text: &mut &str, min: usize, max: usize) -> Option<u32> {
     let count = text
         .bytes()
-        .take(most)
+        .take(max)
         .take_while(u8::is_ascii_digit)
         .count();
     let value = text
@@ -36,14 +37,18 @@ fn number(text: &mut &str, least: usize, most: usize) -> Option<u32> {
         .take(count)
         .fold(0, |sum, digit| sum * 10 + u32::from(digit - b'0'));
     *text = text.get(count..)?;
-    (count >= least).then_some(value)
+    (count >= min).then_some(value)
 }
 
-fn eat(text: &mut &str, word: &str) -> bool {
+/// Takes `word`, in any letter case, off the front of `text`. Returns whether it was there.
+fn take_word(text: &mut &str, word: &str) -> bool {
     let rest = text
         .split_at_checked(word.len())
         .filter(|(start, _)| start.eq_ignore_ascii_case(word));
-    rest.map(|(_, rest)| *text = rest).is_some()
+    if let Some((_, rest)) = rest {
+        *text = rest;
+    }
+    rest.is_some()
 }
 
 /// Days since 1970 in the proleptic Gregorian calendar, for years beyond chrono's too.
@@ -52,7 +57,9 @@ fn days_from_civil(year: i64, month: u32, day: u32) -> Option<i32> {
     const DAYS_BEFORE_MONTH: [u32; 13] =
         [0, 31, 59, 90, 120, 151, 181, 212, 243, 273, 304, 334, 365];
     const DAYS_BEFORE_1970: i64 = 719_528;
-    let (cycles, year) = (year.div_euclid(400), year.rem_euclid(400) as u32);
+    // The calendar repeats every 400 years, which are 146,097 days.
+    let cycles = year.div_euclid(400);
+    let year = year.rem_euclid(400) as u32;
     let is_leap = year % 4 == 0 && (year % 100 != 0 || year == 0);
     let before = |month: u32| {
         Some(
@@ -60,19 +67,20 @@ fn days_from_civil(year: i64, month: u32, day: u32) -> Option<i32> {
                 + u32::from(is_leap && month > 2),
         )
     };
-    let (start, end) = (before(month)?, before(month + 1)?);
+    let start = before(month)?;
+    let end = before(month + 1)?;
     let leap_days = year.div_ceil(4) - year.div_ceil(100) + year.div_ceil(400);
     let in_cycle =
         year * 365 + leap_days + start + day.checked_sub(1).filter(|day| *day < end - start)?;
     i32::try_from(cycles * 146_097 + i64::from(in_cycle) - DAYS_BEFORE_1970).ok()
 }
 
-/// Takes `2030-03-04`, `2030/3/4` or `20300304`.
-fn year_first(text: &mut &str, is_bc: bool) -> Option<i32> {
-    let sign = if eat(text, "-") { -1 } else { 1 };
-    eat(text, "+");
+/// Takes `2030-03-04`, `2030/3/4` or `20300304` off the front of `text`, as days since 1970.
+fn take_year_first(text: &mut &str, is_bc: bool) -> Option<i32> {
+    let sign = if take_word(text, "-") { -1 } else { 1 };
+    take_word(text, "+");
     let is_compact = text.bytes().take_while(u8::is_ascii_digit).count() == 8;
-    let year = i64::from(number(text, 4, if is_compact { 4 } else { 7 })?) * sign;
+    let year = i64::from(take_number(text, 4, if is_compact { 4 } else { 7 })?) * sign;
     let separator = if is_compact {
         ""
     } else {
@@ -80,12 +88,13 @@ fn year_first(text: &mut &str, is_bc: bool) -> Option<i32> {
             .into_iter()
             .find(|separator| text.starts_with(separator))?
     };
-    let mut part = || eat(text, separator).then(|| number(text, 1, 2))?;
+    let mut part = || take_word(text, separator).then(|| take_number(text, 1, 2))?;
     days_from_civil(if is_bc { 1 - year } else { year }, part()?, part()?)
 }
 
-/// Takes `4 March 2030`, `04-Mar-2030` or `March 4, 2030`.
-fn month_by_name(text: &mut &str) -> Option<i32> {
+/// Takes `4 March 2030`, `04-Mar-2030` or `March 4, 2030` off the front of `text`, as days since
+/// 1970.
+fn take_month_by_name(text: &mut &str) -> Option<i32> {
     let (date, rest) = ["%d %B %Y", "%d-%B-%Y", "%B %d, %Y", "%B %d %Y"]
         .into_iter()
         .find_map(|format| NaiveDate::parse_and_remainder(text, format).ok())?;
@@ -94,27 +103,29 @@ fn month_by_name(text: &mut &str) -> Option<i32> {
     (chrono::Datelike::year(&date) >= 1000).then(|| date.to_epoch_days())
 }
 
-/// Takes `9:05`, `09:05:07.25` or `9:05 PM`; says whether digits were rounded off.
-fn time_of_day(text: &mut &str) -> Option<(i64, bool)> {
-    let mut hour = number(text, 1, 2)?;
-    let minute = eat(text, ":").then(|| number(text, 2, 2))??;
-    let second = if eat(text, ":") {
-        number(text, 2, 2)?
+/// Takes `9:05`, `09:05:07.25` or `9:05 PM` off the front of `text`. Returns the microseconds since
+/// midnight, and whether finer digits were rounded off.
+fn take_time_of_day(text: &mut &str) -> Option<(i64, bool)> {
+    let mut hour = take_number(text, 1, 2)?;
+    let minute = take_word(text, ":").then(|| take_number(text, 2, 2))??;
+    let second = if take_word(text, ":") {
+        take_number(text, 2, 2)?
     } else {
         0
     };
     let mut nanos = 0;
-    if eat(text, ".") {
+    if take_word(text, ".") {
         let before = text.len();
-        nanos = number(text, 1, 9)? * 10_u32.pow(9 - (before - text.len()) as u32);
+        nanos = take_number(text, 1, 9)? * 10_u32.pow(9 - (before - text.len()) as u32);
         *text = text.trim_start_matches(|c: char| c.is_ascii_digit());
     }
     let mut rest = text.trim_start();
-    if let Some(hours) = [("am", 0), ("pm", 12)]
-        .into_iter()
-        .find_map(|(word, hours)| eat(&mut rest, word).then_some(hours))
-    {
-        hour = (1..=12).contains(&hour).then_some(hour % 12 + hours)?;
+    let is_pm = take_word(&mut rest, "pm");
+    if is_pm || take_word(&mut rest, "am") {
+        if !(1..=12).contains(&hour) {
+            return None;
+        }
+        hour = hour % 12 + if is_pm { 12 } else { 0 };
         *text = rest;
     }
     let micros =
@@ -122,13 +133,15 @@ fn time_of_day(text: &mut &str) -> Option<(i64, bool)> {
     (minute < 60 && second <= 60 && micros <= MICROS_PER_DAY).then_some((micros, nanos % 1000 != 0))
 }
 
-/// Rounds a half to the even microsecond, as PostgreSQL does.
+/// The nearest microsecond. A half goes to the even one, as in PostgreSQL.
 pub(crate) fn nanos_to_micros(nanos: i64) -> i64 {
-    let (micros, rest) = (nanos.div_euclid(1000), nanos.rem_euclid(1000));
+    let micros = nanos.div_euclid(1000);
+    let rest = nanos.rem_euclid(1000);
     micros + i64::from(rest > 500 || (rest == 500 && micros % 2 != 0))
 }
 
-fn offset(mut text: &str) -> Option<i32> {
+/// Reads `Z`, `UTC`, `GMT`, `+05`, `-0330` or `+05:45:00`, as seconds east of UTC.
+fn parse_offset(mut text: &str) -> Option<i32> {
     if ["z", "utc", "gmt"]
         .iter()
         .any(|name| name.eq_ignore_ascii_case(text))
@@ -136,19 +149,37 @@ fn offset(mut text: &str) -> Option<i32> {
         return Some(0);
     }
     let text = &mut text;
-    let sign = if eat(text, "-") {
+    let sign = if take_word(text, "-") {
         -1
     } else {
-        eat(text, "+").then_some(1)?
+        take_word(text, "+").then_some(1)?
     };
-    let mut seconds = number(text, 1, 2).filter(|hours| *hours < 16)? * 3600;
+    let mut seconds = take_number(text, 1, 2).filter(|hours| *hours < 16)? * 3600;
     for unit in [60, 1] {
         if !text.is_empty() {
-            eat(text, ":");
-            seconds += number(text, 2, 2).filter(|count| *count < 60)? * unit;
+            take_word(text, ":");
+            seconds += take_number(text, 2, 2).filter(|count| *count < 60)? * unit;
         }
     }
     text.is_empty().then_some(sign * seconds as i32)
+}
+
+/// Why `text` is not a date that can be read without a format, and which option would help.
+fn unknown_form(text: &str) -> Misfit {
+    let is_day_or_month = |part: &str| part.len() <= 2 && part.parse::<u8>().is_ok();
+    let parts: Vec<&str> = text.splitn(3, ['/', '.', '-']).collect();
+    match parts[..] {
+        [first, second, _] if is_day_or_month(first) && is_day_or_month(second) => {
+            Misfit::new("has its day or its month first, and no format says which").with_help(
+                "give one in the source's options, such as date_format '%d/%m/%Y' or \
+                 timestamp_format '%m/%d/%Y %H:%M'",
+            )
+        }
+        _ => Misfit::new("is not a date or timestamp in a known form").with_help(
+            "give its form in the source's option date_format or timestamp_format, such as \
+             '%d.%m.%Y'",
+        ),
+    }
 }
 
 impl Moment {
@@ -161,8 +192,10 @@ impl Moment {
         }
     }
 
+    /// Reads a date or a timestamp in any form that can mean only one thing.
     #[inline]
     pub(crate) fn parse(text: &str) -> Result<Self, Misfit> {
+        // The quick way, for `2030-03-04`.
         if let [a, b, c, d, b'-', e, f, b'-', g, h] = *text.as_bytes() {
             let digits = [a, b, c, d, e, f, g, h].map(|digit| u32::from(digit.wrapping_sub(b'0')));
             let [a, b, c, d, e, f, g, h] = digits;
@@ -179,16 +212,11 @@ impl Moment {
     }
 
     fn parse_slowly(text: &str) -> Result<Self, Misfit> {
-        Self::parse_any(text.trim()).ok_or_else(|| {
-            let parts: Vec<&str> = text.trim().splitn(3, ['/', '.', '-']).collect();
-            if matches!(parts[..], [first, second, _] if [first, second].iter().all(|part| part.len() <= 2 && part.parse::<u8>().is_ok())) {
-                Misfit::new("has its day or its month first, and no format says which").with_help("give one in the source's options, such as date_format '%d/%m/%Y' or timestamp_format '%m/%d/%Y %H:%M'")
-            } else {
-                Misfit::new("is not a date or timestamp in a known form").with_help("give its form in the source's option date_format or timestamp_format, such as '%d.%m.%Y'")
-            }
-        })
+        let text = text.trim();
+        Self::parse_any(text).ok_or_else(|| unknown_form(text))
     }
 
+    /// Reads all of `whole`, which has no spaces around it.
     fn parse_any(whole: &str) -> Option<Self> {
         if let Some((_, days)) = [("infinity", i32::MAX), ("-infinity", i32::MIN)]
             .into_iter()
@@ -198,19 +226,19 @@ impl Moment {
         }
         let start = whole.strip_suffix(" BC").unwrap_or(whole);
         let mut text = start;
-        let days = year_first(&mut text, start.len() < whole.len()).or_else(|| {
+        let days = take_year_first(&mut text, start.len() < whole.len()).or_else(|| {
             text = whole;
-            month_by_name(&mut text)
+            take_month_by_name(&mut text)
         })?;
         if text.is_empty() {
             return Some(Self::day(days));
         }
         text = text.strip_prefix(['T', 't', ' '])?.trim_start();
-        let (time, is_rounded) = time_of_day(&mut text)?;
+        let (time, is_rounded) = take_time_of_day(&mut text)?;
         let offset = if text.is_empty() {
             None
         } else {
-            Some(offset(text.trim_start())?)
+            Some(parse_offset(text.trim_start())?)
         };
         Some(Self {
             days,
@@ -223,42 +251,44 @@ impl Moment {
     /// Reads `text` by a `strftime` format.
     pub(crate) fn parse_by(text: &str, format: &str) -> Result<Self, Misfit> {
         let mut parsed = Parsed::new();
-        let read = chrono::format::parse(&mut parsed, text.trim(), StrftimeItems::new(format))
-            .and_then(|()| {
-                if let Some(seconds) = parsed.timestamp() {
-                    let time = seconds.rem_euclid(86_400) * 1_000_000
-                        + nanos_to_micros(parsed.nanosecond().unwrap_or(0).into());
-                    return Ok(i32::try_from(seconds.div_euclid(86_400))
-                        .ok()
-                        .map(|days| Self {
-                            time: Some(time),
-                            offset: Some(0),
-                            ..Self::day(days)
-                        }));
-                }
-                let micros = |time: NaiveTime| {
-                    i64::from(time.num_seconds_from_midnight()) * 1_000_000
-                        + nanos_to_micros(time.nanosecond().into())
-                };
-                let time = parsed
-                    .hour_mod_12()
-                    .map(|_| parsed.to_naive_time().map(micros))
-                    .transpose()?;
-                // `%Y` also takes two digits, which nobody means as the first century.
-                let is_century_known = parsed.year().is_none_or(|year| year >= 100);
-                Ok(Some(Self {
-                    time,
-                    offset: parsed.offset(),
-                    ..Self::day(parsed.to_naive_date()?.to_epoch_days())
-                })
-                .filter(|_| is_century_known))
-            });
-        read.ok()
-            .flatten()
+        chrono::format::parse(&mut parsed, text.trim(), StrftimeItems::new(format))
+            .ok()
+            .and_then(|()| Self::from_parsed(&parsed))
             .ok_or_else(|| Misfit::because(format!("does not fit the format '{format}'")))
     }
 
-    /// Days since 1970.
+    /// The moment that the fields of a format make, if they are enough for one.
+    fn from_parsed(parsed: &Parsed) -> Option<Self> {
+        // `%s` gives seconds since 1970, in UTC.
+        if let Some(seconds) = parsed.timestamp() {
+            let days = i32::try_from(seconds.div_euclid(86_400)).ok()?;
+            let fraction = nanos_to_micros(parsed.nanosecond().unwrap_or(0).into());
+            return Some(Self {
+                time: Some(seconds.rem_euclid(86_400) * 1_000_000 + fraction),
+                offset: Some(0),
+                ..Self::day(days)
+            });
+        }
+        // `%Y` also takes two digits, which nobody means as the first century.
+        if parsed.year().is_some_and(|year| year < 100) {
+            return None;
+        }
+        let micros = |time: NaiveTime| {
+            i64::from(time.num_seconds_from_midnight()) * 1_000_000
+                + nanos_to_micros(time.nanosecond().into())
+        };
+        let time = match parsed.hour_mod_12() {
+            Some(_) => Some(micros(parsed.to_naive_time().ok()?)),
+            None => None,
+        };
+        Some(Self {
+            time,
+            offset: parsed.offset(),
+            ..Self::day(parsed.to_naive_date().ok()?.to_epoch_days())
+        })
+    }
+
+    /// Days since 1970. It fails for a time of day other than midnight.
     #[inline]
     pub(crate) fn date(self) -> Result<i32, Misfit> {
         if self.time.unwrap_or(0) == 0 {
@@ -283,6 +313,7 @@ impl Moment {
     }
 }
 
+/// The midnight that starts a day, in microseconds since 1970. An infinity stays one.
 pub(crate) fn days_to_micros(days: i32) -> Result<i64, Misfit> {
     match days {
         i32::MAX => Ok(i64::MAX),
@@ -293,13 +324,13 @@ pub(crate) fn days_to_micros(days: i32) -> Result<i64, Misfit> {
     }
 }
 
-/// Microseconds since midnight.
+/// Reads a time of day, as microseconds since midnight.
 pub(crate) fn parse_time(text: &str) -> Result<i64, Misfit> {
     let mut text = text.trim();
-    time_of_day(&mut text)
-        .filter(|_| text.is_empty())
-        .map(|(micros, _)| micros)
-        .ok_or(NOT_A_TIME)
+    match take_time_of_day(&mut text) {
+        Some((micros, _)) if text.is_empty() => Ok(micros),
+        _ => Err(NOT_A_TIME),
+    }
 }
 
 #[cfg(test)]
