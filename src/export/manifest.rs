@@ -18,27 +18,30 @@ use super::draft::Staged;
 use super::upload::Upload;
 use crate::{Error, Events, Result};
 
-/// It has the format's version. A release leaves other versions alone.
+/// The extension of a manifest is the version of its format. Those of other versions are left
+/// alone.
 const EXTENSION: &str = "v1";
 
+/// One line of a manifest.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Entry {
-    /// It is to be aborted, unless its file is published.
+    /// This upload has begun. It is to be aborted, unless its file is published.
     Uploading(Upload),
     /// The commit that `witness` names is about to be made. If it is, these files are to be
     /// published.
     Committing { witness: String, files: Vec<Staged> },
 }
 
+/// A manifest that this process has open, and holds the lock on.
 #[derive(Debug)]
-pub(crate) struct Manifest {
+pub(super) struct Manifest {
     path: PathBuf,
     file: File,
 }
 
 impl Manifest {
-    /// It blocks.
+    /// Makes a new, empty manifest in `folder`. It blocks.
     pub(super) fn create(folder: &Path) -> Result<Self> {
         pramen_core::create_private_folder(folder)?;
         let path = folder.join(format!("{}.{EXTENSION}", uuid::Uuid::now_v7()));
@@ -49,11 +52,12 @@ impl Manifest {
             let file = file.persist(&path)?;
             File::open(folder)?.sync_all().map(|()| file)
         };
-        let file = create().map_err(|error| failure(&path, &error))?;
+        let file = create().map_err(|error| cannot_record(&path, &error))?;
         Ok(Self { path, file })
     }
 
-    /// It blocks.
+    /// Adds a line. A `Committing` one is durable before this returns, as files depend on it;
+    /// losing an `Uploading` one only leaves parts in a bucket. It blocks.
     pub(super) fn append(&self, entry: &Entry) -> Result<()> {
         let append = || {
             let mut line = serde_json::to_vec(entry)?;
@@ -65,26 +69,27 @@ impl Manifest {
                 Ok(())
             }
         };
-        append().map_err(|error| failure(&self.path, &error))
+        append().map_err(|error| cannot_record(&self.path, &error))
     }
 
+    /// Deletes the manifest, once nothing in it remains to be done. A failure is ignored.
     pub(super) fn remove(&self) {
         let _ = std::fs::remove_file(&self.path);
     }
 }
 
-fn failure(path: &Path, error: &io::Error) -> Error {
+fn cannot_record(path: &Path, error: &io::Error) -> Error {
     Error::io("cannot record the run's files", error).at(path.display())
 }
 
-/// The manifest of a run that has ended without seeing its files through.
+/// The manifest of a run that has ended without publishing or dropping all its files.
 pub(crate) struct Unfinished {
     manifest: Manifest,
     entries: Vec<Entry>,
 }
 
 impl Unfinished {
-    /// Those in `folder`, oldest first. It blocks.
+    /// The manifests in `folder` that no live run has locked, oldest first. It blocks.
     pub(crate) fn all(folder: &Path) -> Vec<Self> {
         let mut paths: Vec<PathBuf> = folder
             .read_dir()
@@ -98,22 +103,24 @@ impl Unfinished {
                 .is_some_and(|extension| extension == EXTENSION)
         });
         paths.sort();
-        let open = |path: PathBuf| {
-            let file = OpenOptions::new().append(true).open(&path).ok()?;
-            file.try_lock().ok()?;
-            // Read by its name: its run may have removed it between the opening and the locking.
-            let text = std::fs::read(&path).ok()?;
-            // A torn last line was never relied on.
-            let entries = text
-                .split(|byte| *byte == b'\n')
-                .map_while(|line| serde_json::from_slice(line).ok())
-                .collect();
-            Some(Self {
-                manifest: Manifest { path, file },
-                entries,
-            })
-        };
-        paths.into_iter().filter_map(open).collect()
+        paths.into_iter().filter_map(Self::open).collect()
+    }
+
+    /// Locks and reads the manifest at `path`. `None` if its run is alive, or has removed it.
+    fn open(path: PathBuf) -> Option<Self> {
+        let file = OpenOptions::new().append(true).open(&path).ok()?;
+        file.try_lock().ok()?;
+        // Read by its name: its run may have removed it between the opening and the locking.
+        let text = std::fs::read(&path).ok()?;
+        // A crash may have torn the last line, on which nothing had come to depend yet.
+        let entries = text
+            .split(|byte| *byte == b'\n')
+            .map_while(|line| serde_json::from_slice(line).ok())
+            .collect();
+        Some(Self {
+            manifest: Manifest { path, file },
+            entries,
+        })
     }
 
     /// The commit that its files depend on, if the run came that far.
@@ -135,8 +142,8 @@ impl Unfinished {
                 Entry::Committing { files: staged, .. } => files = staged,
             }
         }
-        for file in &files {
-            if has_committed {
+        if has_committed {
+            for file in &files {
                 let help = format!(
                     "an earlier run committed without publishing it. If it is not needed, or you \
                      have put its draft {} there yourself, delete {}",
@@ -163,13 +170,13 @@ impl Unfinished {
             }
         }
         self.manifest.remove();
-        files
-            .iter()
-            .for_each(|file| drop(std::fs::remove_file(&file.draft)));
-        Ok(files
-            .into_iter()
-            .filter(|_| has_committed)
-            .map(|file| file.url)
-            .collect())
+        let mut published = Vec::new();
+        for file in files {
+            let _ = std::fs::remove_file(&file.draft);
+            if has_committed {
+                published.push(file.url);
+            }
+        }
+        Ok(published)
     }
 }

@@ -1,5 +1,8 @@
-//! A run's files, and their part in its commit. All that can go wrong with them is met in phase
-//! one.
+//! A run's files, and their part in its two-phase commit.
+//!
+//! Whatever can be foreseen to fail is done before anything commits: files are made durable or
+//! uploaded, and their destinations are checked. What is left for phase two is a rename, or the
+//! request that completes an upload.
 
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
@@ -18,13 +21,17 @@ use crate::run::{CommitError, Participant, Role, Run};
 use crate::source::Location;
 use crate::{Class, Error, Events, Result};
 
+/// How many files are staged or published at the same time.
 const FILES_AT_ONCE: usize = 8;
 /// How long a signal lets requests to a bucket go on.
 const SHUTDOWN_GRACE: Duration = Duration::from_millis(500);
+/// The time for aborting all of a run's uploads.
 const ABORT_TIMEOUT: Duration = Duration::from_secs(15);
 
+/// A whole file that waits for the commit.
 #[derive(Debug)]
-struct Ready {
+struct PendingFile {
+    /// Owns the temporary file, and deletes it when dropped.
     draft: Draft,
     staged: Staged,
     /// The run's checkpoint for it is recorded only after it is published, so a rerun would write
@@ -41,19 +48,20 @@ pub(crate) struct Pending {
     manifest_folder: PathBuf,
     /// Set once it takes part in the run's commit.
     enlisted: OnceLock<()>,
-    files: Mutex<Vec<Ready>>,
-    /// Those that are begun, and neither complete nor left to a later run.
+    files: Mutex<Vec<PendingFile>>,
+    /// The uploads that have begun, and are neither complete nor left to a later run.
     uploads: Mutex<Vec<Upload>>,
-    /// Made when there is first something to record. Nothing within if that failed.
+    /// It is made when there is first something to record, and holds `None` if that failed.
     manifest: tokio::sync::OnceCell<Option<Arc<Manifest>>>,
     /// The URLs of an earlier run's files that were published just now, and that this run must not
     /// replace.
-    archives: Mutex<Vec<String>>,
-    /// A database's commit comes before the files.
+    protected: Mutex<Vec<String>>,
+    /// Set if a database commits before the files are published, and they must then not be lost.
     follows_commit: OnceLock<()>,
 }
 
 impl Pending {
+    /// No files yet, for `run`. Nothing is written to `manifest_folder` until it has to be.
     pub(crate) fn new(run: &Run, manifest_folder: PathBuf) -> Arc<Self> {
         Arc::new(Self {
             cancel: run.cancel.clone(),
@@ -63,7 +71,7 @@ impl Pending {
             files: Mutex::default(),
             uploads: Mutex::default(),
             manifest: tokio::sync::OnceCell::new(),
-            archives: Mutex::default(),
+            protected: Mutex::default(),
             follows_commit: OnceLock::new(),
         })
     }
@@ -71,10 +79,11 @@ impl Pending {
     /// Keeps the run from replacing the files at `urls`, which may hold the only copy of deleted
     /// rows.
     pub(crate) fn protect(&self, urls: Vec<String>) {
-        self.archives.lock().extend(urls);
+        self.protected.lock().extend(urls);
     }
 
-    /// Whether the run is to write the one file at `url`, with so many `rows`.
+    /// Whether the run is to write the single file at `url`, with so many `rows`. It fails if that
+    /// would lose rows. With no rows, a [protected](Self::protect) file is just left as it is.
     pub(super) fn may_replace(&self, url: &str, rows: u64) -> Result<bool> {
         if self.files.lock().iter().any(|file| file.staged.url == url) {
             return Err(Error::invalid(
@@ -83,8 +92,12 @@ impl Pending {
             .at(url)
             .with_help("copy to a folder, which gains a file each time"));
         }
-        let is_archive = self.archives.lock().iter().any(|archive| archive == url);
-        if is_archive && rows > 0 {
+        let is_protected = self
+            .protected
+            .lock()
+            .iter()
+            .any(|protected| protected == url);
+        if is_protected && rows > 0 {
             return Err(Error::invalid(
                 "an earlier run deleted rows, and has only now published this file, which may be \
                  their only copy",
@@ -94,7 +107,7 @@ impl Pending {
                 "move it before you run the job again, which replaces it; or copy to a folder",
             ));
         }
-        Ok(!is_archive)
+        Ok(!is_protected)
     }
 
     /// Makes `drafts` durable or uploads them, to be published when `run` commits.
@@ -109,27 +122,37 @@ impl Pending {
         }
         let window = Window::default();
         let stage = |draft| self.stage(draft, &window, is_checkpointed);
-        // After a failure no request is dropped, or an upload could begin and never be heard of.
-        let staged: Vec<Result<Ready>> = futures::stream::iter(drafts)
+        // After a failure no new file is started, but those under way are awaited. Dropping their
+        // requests could begin an upload whose id we never learn, and so cannot abort.
+        let staged: Vec<Result<PendingFile>> = futures::stream::iter(drafts)
             .take_while(|_| std::future::ready(!window.has_failed()))
             .map(stage)
             .buffered(FILES_AT_ONCE)
             .collect()
             .await;
+        // The first failure cancels the other files, and it is the one to report.
         let mut errors = staged.iter().filter_map(|file| file.as_ref().err());
         if let Some(cause) = errors.find(|error| error.class() != Class::Cancelled) {
             return Err(cause.clone());
         }
-        let ready: Vec<Ready> = staged.into_iter().collect::<Result<_>>()?;
+        let ready: Vec<PendingFile> = staged.into_iter().collect::<Result<_>>()?;
         self.files.lock().extend(ready);
         Ok(())
     }
 
-    async fn stage(&self, draft: Draft, window: &Window, is_checkpointed: bool) -> Result<Ready> {
+    /// Makes one draft durable and checks its destination, or uploads it.
+    async fn stage(
+        &self,
+        draft: Draft,
+        window: &Window,
+        is_checkpointed: bool,
+    ) -> Result<PendingFile> {
         let Destination::Bucket { bucket, key } = &draft.destination else {
             return off_thread(move || {
                 let staged = draft.staged(None);
-                draft.sync().and_then(|()| staged.check()).map(|()| Ready {
+                draft.sync()?;
+                staged.check()?;
+                Ok(PendingFile {
                     draft,
                     staged,
                     is_checkpointed,
@@ -146,26 +169,26 @@ impl Pending {
             .send(draft.handle()?, window)
             .await
             .inspect_err(|_| window.fail())?;
-        Ok(Ready {
+        Ok(PendingFile {
             staged: draft.staged(Some(upload)),
             draft,
             is_checkpointed,
         })
     }
 
-    /// A job needs no state folder for its files, so one that cannot have it goes on without a
-    /// manifest.
+    /// Adds `entry` to the manifest. Writing files does not require a state folder, so a run that
+    /// cannot create a manifest gives a notice and goes on without one.
     async fn record(&self, entry: Entry) -> Result<()> {
         let create = || async {
             let folder = self.manifest_folder.clone();
             let created = off_thread(move || Manifest::create(&folder)).await;
-            let warn = |error: &Error| {
+            if let Err(error) = &created {
                 self.events.notice(format!(
                     "{}; after a crash, no later run can finish this one's files",
                     error.message()
-                ))
-            };
-            created.inspect_err(warn).ok().map(Arc::new)
+                ));
+            }
+            created.ok().map(Arc::new)
         };
         match self.manifest.get_or_init(create).await.clone() {
             Some(manifest) => off_thread(move || manifest.append(&entry)).await,
@@ -177,6 +200,12 @@ impl Pending {
         self.manifest.get()?.as_deref()
     }
 
+    fn remove_manifest(&self) {
+        if let Some(manifest) = self.manifest() {
+            manifest.remove();
+        }
+    }
+
     /// Publishes at once the files that the run itself is about to read at `location`.
     pub(crate) async fn publish_within(&self, location: &Location) -> Result<()> {
         if self.enlisted.get().is_none() {
@@ -185,7 +214,7 @@ impl Pending {
         self.publish(location.covers()).await
     }
 
-    /// Publishes the files whose URLs are `due`. One stays pending until it is in its place.
+    /// Publishes the files whose URLs pass `is_due`. A file stays pending until it is visible.
     async fn publish(&self, is_due: impl Fn(&str) -> bool) -> Result<()> {
         let due: Vec<Staged> = self
             .files
@@ -212,22 +241,22 @@ impl Pending {
             .await
     }
 
-    /// Does `work`, but for no more than a moment after a signal.
+    /// Does `work`, but gives it up [`SHUTDOWN_GRACE`] after the run is cancelled.
     async fn unless_cancelled<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
-        let impatience = async {
+        let grace_ended = async {
             self.cancel.cancelled().await;
             tokio::time::sleep(SHUTDOWN_GRACE).await;
         };
         tokio::select! {
             done = work => done,
-            () = impatience => Err(Error::cancelled()),
+            () = grace_ended => Err(Error::cancelled()),
         }
     }
 
     /// Leaves the files that no rerun would write again, with their uploads, for a later run to
     /// publish. Returns where the first one's draft is.
     fn leave_for_recovery(&self) -> Option<PathBuf> {
-        let left: Vec<Ready> = self
+        let left: Vec<PendingFile> = self
             .files
             .lock()
             .extract_if(.., |file| !file.is_checkpointed)
@@ -236,24 +265,25 @@ impl Pending {
             .lock()
             .retain(|upload| !left.iter().any(|file| file.staged.is_sent_by(upload)));
         let first = left.first().map(|file| file.staged.draft.clone());
-        left.into_iter().for_each(|file| file.draft.keep());
+        for file in left {
+            file.draft.keep();
+        }
         first
     }
 
-    /// Deletes the drafts, and aborts the uploads. Says whether all of that worked.
+    /// Deletes the drafts, and aborts the uploads. Returns whether every upload was aborted.
     async fn drop_files(&self) -> bool {
         self.files.lock().clear();
         let uploads = std::mem::take(&mut *self.uploads.lock());
         let abort_all = futures::stream::iter(uploads)
-            .map(|upload| async move { upload.abort().await.is_ok() });
-        let abort_all = abort_all
+            .map(|upload| async move { upload.abort().await.is_ok() })
             .buffer_unordered(4 * FILES_AT_ONCE)
             .fold(true, |all, one| std::future::ready(all && one));
-        self.unless_cancelled(async {
-            Ok(tokio::time::timeout(ABORT_TIMEOUT, abort_all).await == Ok(true))
-        })
-        .await
-            == Ok(true)
+        let in_time = async {
+            let outcome = tokio::time::timeout(ABORT_TIMEOUT, abort_all).await;
+            Ok(outcome.unwrap_or(false))
+        };
+        self.unless_cancelled(in_time).await.unwrap_or(false)
     }
 }
 
@@ -278,9 +308,12 @@ impl Participant for Pending {
             .filter(|file| !file.is_checkpointed)
             .map(|file| file.staged.clone())
             .collect();
-        let Some(lead) = lead.filter(|_| !files.is_empty()) else {
+        let Some(lead) = lead else {
             return Ok(());
         };
+        if files.is_empty() {
+            return Ok(());
+        }
         let _ = self.follows_commit.set(());
         self.record(Entry::Committing {
             witness: lead.witness().await?,
@@ -291,14 +324,13 @@ impl Participant for Pending {
 
     async fn commit(&self) -> Result<(), CommitError> {
         let Err(error) = self.unless_cancelled(self.publish(|_| true)).await else {
-            self.manifest().inspect(|manifest| manifest.remove());
+            self.remove_manifest();
             return Ok(());
         };
-        let Some(draft) = self
-            .follows_commit
-            .get()
-            .and_then(|()| self.leave_for_recovery())
-        else {
+        if self.follows_commit.get().is_none() {
+            return Err(error.into());
+        }
+        let Some(draft) = self.leave_for_recovery() else {
             return Err(error.into());
         };
         let next = if self.manifest().is_some() {
@@ -319,7 +351,7 @@ impl Participant for Pending {
     async fn abort(&self) {
         // What cannot be aborted now stays in the manifest, for the next run.
         if self.drop_files().await {
-            self.manifest().inspect(|manifest| manifest.remove());
+            self.remove_manifest();
         }
     }
 

@@ -11,43 +11,59 @@ use object_store::gcp::{GoogleCloudStorageBuilder, GoogleConfigKey};
 use object_store::multipart::MultipartStore;
 use object_store::{BackoffConfig, ClientConfigKey, CredentialProvider, ObjectStore, RetryConfig};
 use pramen_core::aws::Aws;
-use pramen_core::error::with_causes;
 use tokio::sync::Mutex;
 
-use crate::{Cause, Error, Fault, Result};
+use super::error::{is_missing_bucket, store_error};
+use crate::{Error, Result};
 
+/// The schemes of the URLs that name a bucket.
 pub(super) const SCHEMES: [&str; 6] = ["s3", "s3a", "gs", "az", "abfs", "abfss"];
 
-/// For a request that carries a part of an upload, or completes one. A part gets through at 40 kB a
-/// second.
+/// The time for a request that carries a part of an upload, or completes one. It lets a part of
+/// 5 MiB through at 40 kB a second.
 const LONG_REQUEST_TIMEOUT: &str = "130s";
 
+/// A client that can read a bucket, and can also upload to it part by part.
 pub(crate) trait Bucket: ObjectStore + MultipartStore {}
 
 impl<T: ObjectStore + MultipartStore> Bucket for T {}
 
 /// How long a client gives each request.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Requests {
-    /// Half a minute. A download that takes longer goes on in another request.
+pub(crate) enum RequestTimeout {
+    /// The default, half a minute. A download that takes longer is resumed in another request.
     Short,
-    /// An upload cannot, so it gets longer.
+    /// [`LONG_REQUEST_TIMEOUT`], for uploads, whose requests cannot be resumed.
     Long,
 }
 
-/// The client for reading `bucket`, a URL.
+/// The client for reading `bucket`, which is a URL such as `s3://name`.
 pub(super) async fn store(bucket: &str) -> Result<Arc<dyn ObjectStore>> {
-    Ok(client(bucket, Requests::Short).await?)
+    Ok(client(bucket, RequestTimeout::Short).await?)
 }
 
-/// The environment is the process's, and so are the clients.
-pub(crate) async fn client(bucket: &str, requests: Requests) -> Result<Arc<dyn Bucket>> {
-    static CLIENTS: Mutex<BTreeMap<(String, Requests), Arc<dyn Bucket>>> =
+/// The client for `bucket`. It is made on first use and kept for the life of the process, as the
+/// environment that configures it is the process's too.
+///
+/// DataFusion's `DefaultObjectStoreRegistry` cannot keep these clients. It holds `dyn ObjectStore`,
+/// from which the `MultipartStore` that uploads need cannot be recovered. It has one store for each
+/// host, where we have one for each timeout. And its key leaves out a URL's user name, which in
+/// `abfs://container@account.dfs.core.windows.net` is the container.
+pub(crate) async fn client(bucket: &str, timeout: RequestTimeout) -> Result<Arc<dyn Bucket>> {
+    static CLIENTS: Mutex<BTreeMap<(String, RequestTimeout), Arc<dyn Bucket>>> =
         Mutex::const_new(BTreeMap::new());
+    // The lock is held while a client is made, so that callers never make the same one twice.
     let mut clients = CLIENTS.lock().await;
-    if let Some(client) = clients.get(&(bucket.to_owned(), requests)) {
+    let key = (bucket.to_owned(), timeout);
+    if let Some(client) = clients.get(&key) {
         return Ok(Arc::clone(client));
     }
+    let client = new_client(bucket, timeout).await?;
+    clients.insert(key, Arc::clone(&client));
+    Ok(client)
+}
+
+async fn new_client(bucket: &str, timeout: RequestTimeout) -> Result<Arc<dyn Bucket>> {
     let retry = RetryConfig {
         max_retries: 6,
         retry_timeout: Duration::from_secs(180),
@@ -60,7 +76,7 @@ pub(crate) async fn client(bucket: &str, requests: Requests) -> Result<Arc<dyn B
     macro_rules! build {
         ($builder:expr, $keys:ident) => {{
             let mut builder = $builder.with_retry(retry);
-            if requests == Requests::Long {
+            if timeout == RequestTimeout::Long {
                 builder = builder.with_config(
                     $keys::Client(ClientConfigKey::Timeout),
                     LONG_REQUEST_TIMEOUT,
@@ -74,7 +90,7 @@ pub(crate) async fn client(bucket: &str, requests: Requests) -> Result<Arc<dyn B
         }};
     }
     let client: Arc<dyn Bucket> = match bucket.split_once("://").map(|(scheme, _)| scheme) {
-        Some("s3" | "s3a") => build!(s3(bucket).await, AmazonS3ConfigKey),
+        Some("s3" | "s3a") => build!(s3_builder(bucket).await, AmazonS3ConfigKey),
         Some("gs") => build!(
             GoogleCloudStorageBuilder::from_env().with_url(bucket),
             GoogleConfigKey
@@ -84,40 +100,22 @@ pub(crate) async fn client(bucket: &str, requests: Requests) -> Result<Arc<dyn B
             AzureConfigKey
         ),
     };
-    clients.insert((bucket.to_owned(), requests), Arc::clone(&client));
     Ok(client)
 }
 
 /// Fails if the store says that there is no such bucket. Any other failure, as of a role that may
 /// write but not list, proves nothing.
 pub(super) async fn check_exists(bucket: &str) -> Result<()> {
-    let nowhere = object_store::path::Path::from(".pramen-probe");
-    match store(bucket)
-        .await?
-        .list_with_delimiter(Some(&nowhere))
-        .await
-    {
-        Err(error) if is_no_such_bucket(&error) => Err(failure(&error, bucket)),
+    let probe = object_store::path::Path::from(".pramen-probe");
+    match store(bucket).await?.list_with_delimiter(Some(&probe)).await {
+        Err(error) if is_missing_bucket(&error) => Err(store_error(&error, bucket)),
         _ => Ok(()),
     }
 }
 
-/// The store's own code for a failure, which the client keeps only within the XML of its answer.
-fn code_of(said: &str) -> &str {
-    said.split_once("<Code>")
-        .and_then(|(_, rest)| rest.split_once('<'))
-        .map_or("", |(code, _)| code)
-}
-
-fn is_no_such_bucket(error: &object_store::Error) -> bool {
-    matches!(
-        code_of(&with_causes(error)),
-        "NoSuchBucket" | "ContainerNotFound"
-    )
-}
-
-/// object_store reads only variables; the AWS SDK adds profiles, single sign-on and roles.
-async fn s3(bucket: &str) -> AmazonS3Builder {
+/// A builder for the S3 `bucket`. `object_store` reads only environment variables, so the AWS SDK
+/// supplies what comes from profiles, single sign-on and roles.
+async fn s3_builder(bucket: &str) -> AmazonS3Builder {
     let aws = Aws::load().await;
     let mut builder = AmazonS3Builder::from_env().with_url(bucket);
     if let Some(region) = aws.config.region() {
@@ -138,6 +136,7 @@ async fn s3(bucket: &str) -> AmazonS3Builder {
     builder.with_credentials(Arc::new(SdkCredentials(aws)))
 }
 
+/// Gives `object_store` the credentials that the AWS SDK finds.
 #[derive(Debug)]
 struct SdkCredentials(Aws);
 
@@ -157,31 +156,4 @@ impl CredentialProvider for SdkCredentials {
             token: keys.session_token().map(str::to_owned),
         }))
     }
-}
-
-/// What a store's error means for the user.
-pub(crate) fn failure(error: &object_store::Error, url: &str) -> Error {
-    // What follows `<` is the server's XML, which may repeat parts of the signed request.
-    let said = with_causes(error);
-    let message = format!(
-        "{}{}",
-        said.split('<').next().unwrap_or_default(),
-        code_of(&said)
-    );
-    match error {
-        object_store::Error::Precondition { .. } => super::file::changed(),
-        _ if is_no_such_bucket(error) => Error::invalid("there is no such bucket"),
-        object_store::Error::NotFound { .. } => {
-            Error::invalid("there is nothing at this location").caused_by(Cause::NoFilesYet)
-        }
-        object_store::Error::PermissionDenied { .. }
-        | object_store::Error::Unauthenticated { .. } => Error::external(Fault::Auth, message),
-        _ if said.contains("403 Forbidden") || said.contains("401 Unauthorized") => {
-            Error::external(Fault::Auth, message)
-        }
-        _ if said.contains("timed out") => Error::external(Fault::Timeout, message),
-        _ if said.contains("status code") => Error::external(Fault::Server, message),
-        _ => Error::external(Fault::Transport, message),
-    }
-    .at(url)
 }

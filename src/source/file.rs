@@ -7,14 +7,16 @@ use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use bytes::{Buf, Bytes};
+use datafusion::common::runtime::SpawnedTask;
 use futures::{StreamExt, TryStreamExt};
 use object_store::{GetOptions, ObjectStore};
 use tokio::runtime::Handle;
 
-use super::cloud::failure;
-use super::location::Place;
+use super::compression::is_compression_extension;
+use super::error::{file_changed, store_error};
+use super::location::StorePath;
 use crate::checkpoint::{Checkpoint, Unit, Version};
-use crate::{Error, Fault, Result};
+use crate::{Error, Result};
 
 /// Remote files are fetched in requests of this size, a few at a time. No request stays open while
 /// its reader waits for a slow sink.
@@ -24,133 +26,136 @@ const REQUESTS_AT_ONCE: usize = 4;
 /// The folder that a listing's paths start from.
 #[derive(Debug)]
 pub(super) struct Root {
-    pub(super) place: Place,
-    /// As the user wrote it, ending in `/` unless it is empty.
+    pub(super) path: StorePath,
+    /// The folder as the user wrote it. It ends in `/` unless it is empty.
     pub(super) shown: String,
-    /// The same from any working folder, ending in `/`.
+    /// The folder as a URL, which is the same from any working folder. It ends in `/`.
     pub(super) url: String,
 }
 
+/// A file as it was when it was listed.
 #[derive(Debug, Clone)]
 pub(crate) struct File {
     pub(super) root: Arc<Root>,
+    /// Its path from the root.
     pub(crate) relative: String,
     pub(super) size: u64,
     pub(crate) modified: SystemTime,
+    /// The store's tag for this version of it. A local file has none.
     pub(super) etag: Option<String>,
 }
 
-pub(super) fn changed() -> Error {
-    Error::external(
-        Fault::Server,
-        "the file changed between being listed and being read",
-    )
-    .with_help(
-        "run again; to leave files that are still being written, give the source min_age '1m'",
-    )
-}
-
 impl File {
+    /// Its path as the user would write it, for messages and for `file_column`.
     pub(crate) fn shown(&self) -> String {
         format!("{}{}", self.root.shown, self.relative)
     }
 
+    /// How `checkpoint` knows this file, and this version of it. A named checkpoint leaves the root
+    /// out of the key, so that the folder can move.
     pub(crate) fn unit(&self, checkpoint: &Checkpoint) -> Unit {
         let key = if checkpoint.name.is_empty() {
             [self.root.url.as_str(), &self.relative].concat()
         } else {
             self.relative.clone()
         };
-        let nanos = || {
+        let tag = self.etag.clone().unwrap_or_else(|| {
+            let since_epoch = self.modified.duration_since(UNIX_EPOCH).unwrap_or_default();
             itoa::Buffer::new()
-                .format(
-                    self.modified
-                        .duration_since(UNIX_EPOCH)
-                        .unwrap_or_default()
-                        .as_nanos(),
-                )
+                .format(since_epoch.as_nanos())
                 .to_owned()
-        };
+        });
         Unit {
             key,
             version: Version {
                 size: self.size,
-                tag: self.etag.clone().unwrap_or_else(nanos),
+                tag,
             },
         }
     }
 
+    /// Whether it is in a bucket.
     pub(crate) fn is_remote(&self) -> bool {
-        matches!(self.root.place, Place::Remote(..))
+        matches!(self.root.path, StorePath::Remote { .. })
     }
 
-    pub(super) fn failure(&self, error: &io::Error) -> Error {
+    /// Whether its name ends in the extension of a compression. This only guides scheduling and
+    /// progress: a reader goes by the file's first bytes.
+    pub(super) fn looks_compressed(&self) -> bool {
+        self.relative
+            .rsplit_once('.')
+            .is_some_and(|(_, extension)| is_compression_extension(extension))
+    }
+
+    /// Our error for a failure to read this file. One that is neither ours nor the operating
+    /// system's comes from a decoder, and so means damage.
+    pub(super) fn read_error(&self, error: &io::Error) -> Error {
         Error::find(error)
             .unwrap_or_else(|| match error.raw_os_error() {
-                Some(_) if error.kind() == io::ErrorKind::NotFound => changed(),
+                Some(_) if error.kind() == io::ErrorKind::NotFound => file_changed(),
                 Some(_) => Error::io("cannot read the file", error),
                 None => Error::invalid(format!("the file is damaged: {error}")),
             })
             .at(self.shown())
     }
 
-    /// The file itself, if it is on this machine.
+    /// Opens the file if it is on this machine. Reads through the handle are not checked, so call
+    /// [`check_unchanged`](Self::check_unchanged) after them.
     pub(super) fn open_local(&self) -> Result<Option<std::fs::File>> {
-        let Place::Local(folder) = &self.root.place else {
+        let StorePath::Local(folder) = &self.root.path else {
             return Ok(None);
         };
-        let file = std::fs::File::open(folder.join(&self.relative))
-            .map_err(|error| self.failure(&error))?;
-        self.check_local(&file)?;
-        Ok(Some(file))
+        let handle = std::fs::File::open(folder.join(&self.relative))
+            .map_err(|error| self.read_error(&error))?;
+        self.check_handle(&handle)?;
+        Ok(Some(handle))
     }
 
-    pub(super) fn check_local(&self, file: &std::fs::File) -> Result<()> {
-        let now = file.metadata().map_err(|error| self.failure(&error))?;
-        if now.len() == self.size && now.modified().ok() == Some(self.modified) {
+    /// Fails if a local file is no longer as it was listed. A remote one is checked by each
+    /// request.
+    pub(super) fn check_unchanged(&self) -> Result<()> {
+        self.open_local().map(drop)
+    }
+
+    fn check_handle(&self, handle: &std::fs::File) -> Result<()> {
+        let metadata = handle.metadata().map_err(|error| self.read_error(&error))?;
+        if metadata.len() == self.size && metadata.modified().ok() == Some(self.modified) {
             Ok(())
         } else {
-            Err(changed().at(self.shown()))
+            Err(file_changed().at(self.shown()))
         }
     }
 
+    /// One range of a remote file, if the store still has the version that was listed.
     async fn fetch(self, range: Range<u64>) -> Result<Bytes> {
-        let Place::Remote(store, prefix) = &self.root.place else {
-            return Err(Error::invalid("not a remote file"));
+        let StorePath::Remote { store, key: prefix } = &self.root.path else {
+            return Err(Error::internal("a local file was fetched as a remote one"));
         };
         let failed = |error: object_store::Error| match error {
-            object_store::Error::NotFound { .. } => changed().at(self.shown()),
-            other => failure(&other, &self.shown()),
+            object_store::Error::NotFound { .. } => file_changed().at(self.shown()),
+            other => store_error(&other, &self.shown()),
         };
         let path = object_store::path::Path::parse(format!("{prefix}{}", self.relative))
             .map_err(|error| failed(error.into()))?;
-        let reply = store
-            .get_opts(
-                &path,
-                GetOptions {
-                    if_match: self.etag.clone(),
-                    range: Some(range.into()),
-                    ..GetOptions::default()
-                },
-            )
-            .await
-            .map_err(failed)?;
-        // Some stores ignore `If-Match`.
-        let is_other = |listed: &String| {
-            reply
-                .meta
-                .e_tag
-                .as_ref()
-                .is_some_and(|served| served.trim_matches('"') != listed.trim_matches('"'))
+        let options = GetOptions {
+            if_match: self.etag.clone(),
+            range: Some(range.into()),
+            ..GetOptions::default()
         };
-        if reply.meta.size != self.size || self.etag.as_ref().is_some_and(is_other) {
-            return Err(changed().at(self.shown()));
+        let reply = store.get_opts(&path, options).await.map_err(failed)?;
+        // Some stores ignore `If-Match`.
+        let has_other_tag = match (&self.etag, &reply.meta.e_tag) {
+            (Some(listed), Some(served)) => listed.trim_matches('"') != served.trim_matches('"'),
+            _ => false,
+        };
+        if reply.meta.size != self.size || has_other_tag {
+            return Err(file_changed().at(self.shown()));
         }
         reply.bytes().await.map_err(failed)
     }
 
-    /// Parts of a remote file. It blocks.
-    pub(super) fn fetch_all(&self, ranges: Vec<Range<u64>>) -> Result<Vec<Bytes>> {
+    /// The bytes of each of `ranges` of a remote file. It blocks.
+    pub(super) fn fetch_ranges(&self, ranges: Vec<Range<u64>>) -> Result<Vec<Bytes>> {
         Handle::current().block_on(
             futures::stream::iter(ranges)
                 .map(|range| self.clone().fetch(range))
@@ -159,20 +164,28 @@ impl File {
         )
     }
 
-    /// The file's bytes from the start. It blocks.
+    /// All the file's bytes, as they are stored. It blocks.
+    pub(super) fn read_to_end(&self) -> Result<Vec<u8>> {
+        let mut bytes = Vec::with_capacity(self.size as usize);
+        self.open()?
+            .read_to_end(&mut bytes)
+            .map_err(|error| self.read_error(&error))?;
+        Ok(bytes)
+    }
+
+    /// A reader of the file's bytes from the start. It blocks, and so does the reader.
     pub(super) fn open(&self) -> Result<Box<dyn Read + Send>> {
         if let Some(handle) = self.open_local()? {
             return Ok(Box::new(LocalReader {
                 file: self.clone(),
                 handle,
-                left: self.size,
+                remaining: self.size,
             }));
         }
-        let (file, size) = (self.clone(), self.size);
+        let file = self.clone();
+        let size = self.size;
         let request = move |start: u64| {
-            datafusion::common::runtime::SpawnedTask::spawn(
-                file.clone().fetch(start..size.min(start + REQUEST_BYTES)),
-            )
+            SpawnedTask::spawn(file.clone().fetch(start..size.min(start + REQUEST_BYTES)))
         };
         // The first request goes alone: a reader that only takes a sample needs no other.
         let first = futures::stream::iter((size > 0).then_some(0)).then(request.clone());
@@ -186,29 +199,32 @@ impl File {
     }
 }
 
+/// Reads a local file up to its listed size, and fails as soon as the file changes.
 struct LocalReader {
     file: File,
     handle: std::fs::File,
-    left: u64,
+    remaining: u64,
 }
 
 impl Read for LocalReader {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if self.left == 0 || buffer.is_empty() {
+        if self.remaining == 0 || buffer.is_empty() {
             return Ok(0);
         }
-        let count = (&self.handle).take(self.left).read(buffer)?;
-        self.left -= count as u64;
+        let count = (&self.handle).take(self.remaining).read(buffer)?;
+        self.remaining -= count as u64;
         // Checked after each read, so that no reader ever parses bytes of another version.
         self.file
-            .check_local(&self.handle)
+            .check_handle(&self.handle)
             .map_err(io::Error::other)?;
         Ok(count)
     }
 }
 
+/// Reads a remote file from the answers to its requests, in order.
 struct RemoteReader {
     parts: futures::stream::BoxStream<'static, Result<Bytes>>,
+    /// What is left of the latest answer.
     part: Bytes,
 }
 

@@ -1,6 +1,7 @@
 //! Finding a source's files: once in each run, and never from a cache of an earlier one.
 
 use std::collections::HashMap;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -8,102 +9,72 @@ use futures::TryStreamExt;
 use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
 use parking_lot::Mutex;
 
-use super::cloud::failure;
+use super::Source;
+use super::error::{file_changed, nothing_in_bucket, store_error};
 use super::file::{File, Root};
-use super::location::{Location, Place};
-use super::{Format, Source};
+use super::formats::Format;
+use super::location::{Location, StorePath};
 use crate::run::stream::{cores, off_thread};
 use crate::{Cause, Error, Events, Result};
 
-/// What is at a location, apart from hidden names.
+/// How often a folder is listed in all, while files that are needed keep vanishing from it.
+const MAX_LISTINGS: usize = 10;
+/// Fewer files than this are not worth another thread to ask for their sizes and times.
+const MIN_FILES_PER_THREAD: usize = 1000;
+
+/// The listings that one run has made, so that all its statements see the same files.
+#[derive(Debug, Default)]
+pub(crate) struct Listings(Mutex<HashMap<ListingKey, Arc<[File]>>>);
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct ListingKey {
+    /// As it was written.
+    location: String,
+    format: Format,
+}
+
+/// Everything at a location but hidden names, before a glob or a format has chosen among it.
 #[derive(Default)]
-struct Found {
+struct Listing {
     files: Vec<File>,
     /// The location names this one file, so its name need not fit the format.
     is_single: bool,
-    /// What was removed or renamed between being seen in its folder and being looked at.
     vanished: Vec<Vanished>,
 }
 
+/// An entry that was removed or renamed between being seen in its folder and being examined.
 enum Vanished {
-    /// With its path within the location.
+    /// A file, with its path within the location.
     File(String),
     /// It may have been a folder.
     Unknown,
 }
 
-/// How often a folder is listed in all, while files that are needed keep vanishing from it.
-const MAX_LISTINGS: usize = 10;
-
-/// Whether the entry at `path` has gone, and is not a link to something that is missing.
-fn has_vanished(path: &Path, error: &std::io::Error) -> bool {
-    error.kind() == std::io::ErrorKind::NotFound && !path.is_symlink()
-}
-
-fn is_hidden(name: &str) -> bool {
-    // `_dt=2030` is a column, as it is to Spark; `~$book.csv` is an office program's lock.
-    name.starts_with('.')
-        || (name.starts_with('_') && !name.contains('='))
-        || name.starts_with("~$")
-}
-
-/// The listings that one run has made, by location and format, so that all its statements see the
-/// same files.
-#[derive(Debug, Default)]
-pub(crate) struct Listings(Mutex<HashMap<(String, Format), Listing>>);
-
-type Listing = Arc<[File]>;
-
 impl Source {
-    /// The files, in the order of their paths.
+    /// The source's files, in the order of their paths. They are listed on the first call with
+    /// these `listings`.
     pub(crate) async fn files(&self, listings: &Listings, events: &Events) -> Result<Arc<[File]>> {
         let Listings(listings) = listings;
-        let key = (self.location.to_string(), self.format);
+        let key = ListingKey {
+            location: self.location.to_string(),
+            format: self.format,
+        };
         if let Some(files) = listings.lock().get(&key) {
             return Ok(Arc::clone(files));
         }
-        let Found {
+        let Listing {
             mut files,
             is_single,
             ..
         } = self.list().await?;
-        let wrong = |message: String| {
-            Error::invalid(message)
-                .caused_by(Cause::NoFilesYet)
-                .at(&self.location)
-        };
         if let Some(glob) = &self.location.glob {
             files.retain(|file| glob.matches(&file.relative));
-            // An inbox may be empty for a while; any other glob that matches nothing is mistyped.
+            // A checkpointed folder may be empty for a while; any other such glob is mistyped.
             if files.is_empty() && self.checkpoint.is_none() {
-                return Err(wrong("no file matches this pattern".to_owned()));
+                return Err(self.no_files("no file matches this pattern"));
             }
         } else if !is_single {
-            let mut others: Vec<File> = files
-                .extract_if(.., |file| {
-                    Format::of_path(&file.relative) != Some(self.format)
-                })
-                .collect();
-            others.retain(|file| self.checkpoint.is_none() || !self.is_arriving(&file.relative));
-            if let Some(example) = others.iter().map(|file| &file.relative).min() {
-                let (extension, help) = (
-                    self.format.extensions()[0],
-                    "to read files whatever their names, end the location with a glob such as \
-                     /**/*",
-                );
-                if files.is_empty() {
-                    return Err(wrong(format!(
-                        "there is no .{extension} file here, only others such as `{example}`"
-                    ))
-                    .with_help(help));
-                }
-                events.notice(format!(
-                    "{}: {} files such as `{example}` are left out, as they are not .{extension} \
-                     files; {help}",
-                    self.location,
-                    others.len()
-                ));
-            }
+            self.retain_own_format(&mut files, events)?;
         }
         files.sort_unstable_by(|a, b| a.relative.cmp(&b.relative));
         Ok(Arc::clone(
@@ -111,44 +82,97 @@ impl Source {
         ))
     }
 
+    fn no_files(&self, message: &str) -> Error {
+        Error::invalid(message)
+            .caused_by(Cause::NoFilesYet)
+            .at(&self.location)
+    }
+
+    /// Drops the files of a folder that lack the format's extensions, with a notice; or fails, if
+    /// that leaves none.
+    fn retain_own_format(&self, files: &mut Vec<File>, events: &Events) -> Result<()> {
+        const HELP: &str =
+            "to read files whatever their names, end the location with a glob such as /**/*";
+        let mut others: Vec<File> = files
+            .extract_if(.., |file| !self.format.matches_path(&file.relative))
+            .collect();
+        if self.checkpoint.is_some() {
+            others.retain(|file| !self.is_arriving(&file.relative));
+        }
+        let Some(example) = others.iter().map(|file| &file.relative).min() else {
+            return Ok(());
+        };
+        let extension = self.format.extension();
+        if files.is_empty() {
+            let message =
+                format!("there is no .{extension} file here, only others such as `{example}`");
+            return Err(self.no_files(&message).with_help(HELP));
+        }
+        events.notice(format!(
+            "{}: {} files such as `{example}` are left out, as they are not .{extension} files; \
+             {HELP}",
+            self.location,
+            others.len()
+        ));
+        Ok(())
+    }
+
     /// Whether `path` is that of one of its files under a temporary name, such as `a.csv.part`.
     fn is_arriving(&self, path: &str) -> bool {
         let Some((rest, suffix)) = path.rsplit_once('.') else {
             return false;
         };
-        Format::of_path(rest) == Some(self.format)
-            || ["part", "partial", "tmp", "temp"].contains(&suffix)
+        self.format.matches_path(rest) || ["part", "partial", "tmp", "temp"].contains(&suffix)
     }
 
-    async fn list(&self) -> Result<Found> {
+    /// Lists the location, and does so again if a file that may be the source's vanished meanwhile:
+    /// one that was renamed may have been missed under both its names.
+    async fn list(&self) -> Result<Listing> {
         let is_needed = |vanished: &Vanished| match (vanished, &self.location.glob) {
             (Vanished::Unknown, _) => true,
             (Vanished::File(path), Some(glob)) => glob.matches(path),
-            (Vanished::File(path), None) => Format::of_path(path) == Some(self.format),
+            (Vanished::File(path), None) => self.format.matches_path(path),
         };
-        for listing in 1..=MAX_LISTINGS {
+        for attempt in 1..=MAX_LISTINGS {
             let location = self.location.clone();
-            let found = match location.place().await? {
-                Place::Local(path) => off_thread(move || list_local(&location, &path)).await?,
-                Place::Remote(store, path) => list_remote(&location, store, &path).await?,
+            let listing = match location.resolve().await? {
+                StorePath::Local(path) => off_thread(move || list_local(&location, &path)).await?,
+                StorePath::Remote { store, key } => list_remote(&location, store, &key).await?,
             };
-            // A renamed file may have been missed under both names. With a checkpoint, a later run
-            // finds it.
-            if !found.vanished.iter().any(is_needed)
-                || (listing == MAX_LISTINGS && self.checkpoint.is_some())
-            {
-                return Ok(found);
+            // With a checkpoint, a later run finds what this one misses.
+            let may_be_incomplete = attempt == MAX_LISTINGS && self.checkpoint.is_some();
+            if may_be_incomplete || !listing.vanished.iter().any(is_needed) {
+                return Ok(listing);
             }
         }
-        Err(super::file::changed().at(&self.location))
+        Err(file_changed().at(&self.location))
     }
 }
 
-/// `path` up to its last `/`, and its last name.
+impl Listing {
+    fn single(file: File) -> Self {
+        Self {
+            files: vec![file],
+            is_single: true,
+            vanished: Vec::new(),
+        }
+    }
+}
+
+/// Whether a file or a folder called `name` is left out of every listing.
+fn is_hidden(name: &str) -> bool {
+    // `_dt=2030` is a column, as it is to Spark; `~$book.csv` is an office program's lock.
+    name.starts_with('.')
+        || (name.starts_with('_') && !name.contains('='))
+        || name.starts_with("~$")
+}
+
+/// `path` up to and including its last `/`, and the name after that.
 fn split_name(path: &str) -> (&str, &str) {
     path.split_at(path.rfind('/').map_or(0, |slash| slash + 1))
 }
 
+/// `path` with a `/` at its end, unless it is empty.
 fn as_folder(path: &str) -> String {
     if path.is_empty() || path.ends_with('/') {
         path.to_owned()
@@ -157,146 +181,154 @@ fn as_folder(path: &str) -> String {
     }
 }
 
-fn list_local(location: &Location, path: &Path) -> Result<Found> {
-    let unreadable = |path: &Path, error: &std::io::Error| match error.kind() {
-        std::io::ErrorKind::NotFound => {
-            Error::invalid("there is nothing at this location").at(path.display())
-        }
-        _ => Error::io("cannot list the files", error).at(path.display()),
-    };
-    let file = |root: &Arc<Root>, relative: String, path: &Path| {
-        let facts = path.metadata()?;
-        Ok(File {
-            root: Arc::clone(root),
-            relative,
-            size: facts.len(),
-            modified: facts.modified()?,
-            etag: None,
-        })
-    };
-    let kind = path.metadata().map_err(|error| unreadable(path, &error))?;
-    if kind.is_file() {
+/// Whether the entry at `path` has gone, and is not a link to something that is missing.
+fn has_vanished(path: &Path, error: &io::Error) -> bool {
+    error.kind() == io::ErrorKind::NotFound && !path.is_symlink()
+}
+
+fn cannot_list(path: &Path, error: &io::Error) -> Error {
+    match error.kind() {
+        io::ErrorKind::NotFound => Error::invalid("there is nothing at this location"),
+        _ => Error::io("cannot list the files", error),
+    }
+    .at(path.display())
+}
+
+/// Lists `path`, which is the part of `location` before any wildcard. It blocks.
+fn list_local(location: &Location, path: &Path) -> Result<Listing> {
+    let metadata = path.metadata().map_err(|error| cannot_list(path, &error))?;
+    if metadata.is_file() {
         let (folder, name) = split_name(&location.base);
-        let url = Location::parse(if folder.is_empty() { "." } else { folder })?.url() + "/";
         let root = Arc::new(Root {
-            place: Place::Local(PathBuf::from(folder)),
+            path: StorePath::Local(PathBuf::from(folder)),
             shown: folder.to_owned(),
-            url,
+            url: Location::parse(if folder.is_empty() { "." } else { folder })?.url() + "/",
         });
-        let only = file(&root, name.to_owned(), path).map_err(|error| unreadable(path, &error))?;
-        return Ok(Found {
-            files: vec![only],
-            is_single: true,
-            ..Found::default()
-        });
-    } else if !kind.is_dir() {
+        let file = local_file(&root, name, path).map_err(|error| cannot_list(path, &error))?;
+        return Ok(Listing::single(file));
+    }
+    if !metadata.is_dir() {
         return Err(Error::invalid(
             "this is neither a file nor a folder, and cannot be read twice",
         )
         .at(location)
         .with_help("save it to a file first"));
     }
-    let walk = walkdir::WalkDir::new(path)
-        .follow_links(true)
-        .min_depth(1)
-        .max_depth(
-            location
-                .glob
-                .as_ref()
-                .and_then(|glob| glob.depth)
-                .unwrap_or(usize::MAX),
-        );
-    let mut paths = Vec::new();
-    let mut found = Found::default();
-    for entry in walk
-        .into_iter()
-        .filter_entry(|entry| !is_hidden(&entry.file_name().to_string_lossy()))
-    {
-        match entry {
-            Ok(entry) if entry.file_type().is_file() => paths.push(entry.into_path()),
-            Ok(_) => {}
-            Err(error)
-                if error
-                    .path()
-                    .and_then(Path::file_name)
-                    .is_some_and(|name| is_hidden(&name.to_string_lossy())) => {}
-            Err(error)
-                if error
-                    .path()
-                    .zip(error.io_error())
-                    .is_some_and(|(path, error)| has_vanished(path, error)) =>
-            {
-                found.vanished.push(Vanished::Unknown);
-            }
-            Err(error) => {
-                let place = error.path().unwrap_or(path).to_owned();
-                return Err(unreadable(&place, &error.into()));
-            }
-        }
-    }
+
+    let mut listing = Listing::default();
+    let max_depth = location.glob.as_ref().and_then(|glob| glob.depth);
+    let paths = walk(path, max_depth, &mut listing.vanished)?;
     let root = Arc::new(Root {
-        place: Place::Local(path.to_owned()),
+        path: StorePath::Local(path.to_owned()),
         shown: as_folder(&location.base),
         url: location.url() + "/",
     });
-    let describe = |found: &PathBuf| {
-        let relative = found
-            .strip_prefix(path)
-            .ok()
-            .and_then(Path::to_str)
-            .ok_or_else(|| Error::invalid("the file's name is not UTF-8").at(found.display()))?;
-        match file(&root, relative.to_owned(), found) {
-            Ok(file) => Ok(Ok(file)),
-            Err(error) if has_vanished(found, &error) => {
-                Ok(Err(Vanished::File(relative.to_owned())))
-            }
-            Err(error) => Err(unreadable(found, &error)),
-        }
-    };
-    // Asking for each file's size and time is most of the work.
-    let parts: Vec<Result<Vec<Result<File, Vanished>>>> = std::thread::scope(|scope| {
+    // Asking for each file's size and time is most of the work, so threads share it.
+    let parts: Vec<Result<Listing>> = std::thread::scope(|scope| {
         let threads: Vec<_> = paths
-            .chunks(paths.len().div_ceil(cores()).max(1000))
-            .map(|part| scope.spawn(|| part.iter().map(describe).collect()))
+            .chunks(paths.len().div_ceil(cores()).max(MIN_FILES_PER_THREAD))
+            .map(|part| scope.spawn(|| examine(&root, path, part)))
             .collect();
         threads
             .into_iter()
-            .map(|thread| thread.join().unwrap_or_else(|_| Err(Error::cancelled())))
+            .map(|thread| {
+                thread
+                    .join()
+                    .unwrap_or_else(|panic| Err(Error::from_panic(&*panic)))
+            })
             .collect()
     });
-    for described in parts
-        .into_iter()
-        .collect::<Result<Vec<_>>>()?
-        .into_iter()
-        .flatten()
-    {
-        match described {
-            Ok(file) => found.files.push(file),
-            Err(vanished) => found.vanished.push(vanished),
-        }
+    for part in parts {
+        let part = part?;
+        listing.files.extend(part.files);
+        listing.vanished.extend(part.vanished);
     }
-    Ok(found)
+    Ok(listing)
 }
 
+/// The paths of the files under `folder` that are not hidden. Links are followed.
+fn walk(
+    folder: &Path,
+    max_depth: Option<usize>,
+    vanished: &mut Vec<Vanished>,
+) -> Result<Vec<PathBuf>> {
+    let entries = walkdir::WalkDir::new(folder)
+        .follow_links(true)
+        .min_depth(1)
+        .max_depth(max_depth.unwrap_or(usize::MAX))
+        .into_iter()
+        .filter_entry(|entry| !is_hidden(&entry.file_name().to_string_lossy()));
+    let mut paths = Vec::new();
+    for entry in entries {
+        match entry {
+            Ok(entry) if entry.file_type().is_file() => paths.push(entry.into_path()),
+            Ok(_) => {}
+            Err(error) => {
+                let name = error.path().and_then(Path::file_name);
+                if name.is_some_and(|name| is_hidden(&name.to_string_lossy())) {
+                    continue;
+                }
+                if let (Some(path), Some(cause)) = (error.path(), error.io_error())
+                    && has_vanished(path, cause)
+                {
+                    vanished.push(Vanished::Unknown);
+                    continue;
+                }
+                let path = error.path().unwrap_or(folder).to_owned();
+                return Err(cannot_list(&path, &error.into()));
+            }
+        }
+    }
+    Ok(paths)
+}
+
+/// Asks for the size and the time of each of `paths`, which are under `folder`.
+fn examine(root: &Arc<Root>, folder: &Path, paths: &[PathBuf]) -> Result<Listing> {
+    let mut listing = Listing::default();
+    for path in paths {
+        let relative = path
+            .strip_prefix(folder)
+            .ok()
+            .and_then(Path::to_str)
+            .ok_or_else(|| Error::invalid("the file's name is not UTF-8").at(path.display()))?;
+        match local_file(root, relative, path) {
+            Ok(file) => listing.files.push(file),
+            Err(error) if has_vanished(path, &error) => {
+                listing.vanished.push(Vanished::File(relative.to_owned()));
+            }
+            Err(error) => return Err(cannot_list(path, &error)),
+        }
+    }
+    Ok(listing)
+}
+
+fn local_file(root: &Arc<Root>, relative: &str, path: &Path) -> io::Result<File> {
+    let metadata = path.metadata()?;
+    Ok(File {
+        root: Arc::clone(root),
+        relative: relative.to_owned(),
+        size: metadata.len(),
+        modified: metadata.modified()?,
+        etag: None,
+    })
+}
+
+/// Lists the objects under `path` in `store`, or else finds the one object of that name.
 async fn list_remote(
     location: &Location,
     store: Arc<dyn ObjectStore>,
     path: &str,
-) -> Result<Found> {
-    let failed = |error: object_store::Error| failure(&error, &location.to_string());
-    let root = |folder: &str| {
+) -> Result<Listing> {
+    let failed = |error: object_store::Error| store_error(&error, &location.to_string());
+    let root_at = |folder: &str| {
         Arc::new(Root {
-            place: Place::Remote(Arc::clone(&store), folder.to_owned()),
+            path: StorePath::Remote {
+                store: Arc::clone(&store),
+                key: folder.to_owned(),
+            },
             shown: location.shown(folder),
             url: location.shown(folder),
         })
-    };
-    let file = |root: &Arc<Root>, relative: &str, meta: &ObjectMeta| File {
-        root: Arc::clone(root),
-        relative: relative.to_owned(),
-        size: meta.size,
-        modified: meta.last_modified.into(),
-        etag: meta.e_tag.clone(),
     };
     let key = object_store::path::Path::parse(path)
         .map_err(|error| Error::invalid(error).at(location))?;
@@ -304,29 +336,37 @@ async fn list_remote(
     let objects: Vec<ObjectMeta> = store.list(Some(&key)).try_collect().await.map_err(failed)?;
     if objects.is_empty() && path != folder {
         let (folder, name) = split_name(path);
-        return Ok(Found {
-            files: vec![file(
-                &root(folder),
-                name,
-                &store.head(&key).await.map_err(failed)?,
-            )],
-            is_single: true,
-            ..Found::default()
-        });
-    } else if objects.is_empty() && !path.is_empty() {
-        return Err(Error::invalid("there is nothing at this location")
-            .caused_by(Cause::NoFilesYet)
-            .at(location));
+        let object = store.head(&key).await.map_err(failed)?;
+        return Ok(Listing::single(remote_file(
+            &root_at(folder),
+            name,
+            &object,
+        )));
     }
-    let root = root(&folder);
-    let files = objects.iter().filter_map(|meta| {
-        let relative = meta.location.as_ref().strip_prefix(&folder)?;
+    if objects.is_empty() && !path.is_empty() {
+        return Err(nothing_in_bucket().at(location));
+    }
+    let root = root_at(&folder);
+    let mut listing = Listing::default();
+    for object in &objects {
+        let Some(relative) = object.location.as_ref().strip_prefix(&folder) else {
+            continue;
+        };
         // Consoles and Hadoop mark a folder with an empty object.
-        let is_marker = meta.size == 0 && Format::of_path(relative).is_none();
-        (!is_marker && !relative.split('/').any(is_hidden)).then(|| file(&root, relative, meta))
-    });
-    Ok(Found {
-        files: files.collect(),
-        ..Found::default()
-    })
+        let is_marker = object.size == 0 && Format::of_path(relative).is_none();
+        if !is_marker && !relative.split('/').any(is_hidden) {
+            listing.files.push(remote_file(&root, relative, object));
+        }
+    }
+    Ok(listing)
+}
+
+fn remote_file(root: &Arc<Root>, relative: &str, object: &ObjectMeta) -> File {
+    File {
+        root: Arc::clone(root),
+        relative: relative.to_owned(),
+        size: object.size,
+        modified: object.last_modified.into(),
+        etag: object.e_tag.clone(),
+    }
 }

@@ -10,130 +10,136 @@ use object_store::ObjectStore;
 use super::cloud;
 use crate::{Error, Result};
 
+/// What follows `LOCATION` or `COPY ... TO`, taken apart.
 #[derive(Debug, Clone)]
 pub(crate) struct Location {
-    /// As it was written.
+    /// The location as it was written, which is how it is displayed.
     written: String,
-    /// `s3://bucket`, or nothing for this machine.
+    /// A URL such as `s3://bucket`, or `None` for this machine.
     bucket: Option<String>,
-    /// The part before any folder or name with a wildcard in it.
+    /// The path, up to the first folder or name that has a wildcard in it.
     pub(super) base: String,
-    /// The rest.
+    /// The rest of the path, if it has a wildcard.
     pub(super) glob: Option<Glob>,
 }
 
+/// A pattern for the paths below a location's base. `*` does not match `/`.
 #[derive(Debug, Clone)]
 pub(super) struct Glob {
     matcher: GlobMatcher,
-    /// How many names deep a match is; nothing with `**`.
+    /// How many names a matching path has; `None` if `**` allows any number.
     pub(super) depth: Option<usize>,
 }
 
 impl Glob {
-    /// Extensions match in any letter case.
+    fn try_new(pattern: &str) -> Result<Self, globset::Error> {
+        let glob = GlobBuilder::new(pattern).literal_separator(true).build()?;
+        Ok(Self {
+            matcher: glob.compile_matcher(),
+            depth: (!pattern.contains("**")).then(|| pattern.split('/').count()),
+        })
+    }
+
+    /// Whether `path` matches as it is, or with its last one or two extensions in lower case.
     pub(super) fn matches(&self, path: &str) -> bool {
-        let name = path.rfind('/').map_or(0, |slash| slash + 1);
-        let lowered = |dot: usize| {
-            format!(
-                "{}{}",
-                &path[..name + dot],
-                path[name + dot..].to_lowercase()
-            )
+        let name_start = path.rfind('/').map_or(0, |slash| slash + 1);
+        let matches_lowered = |dot: usize| {
+            let (stem, extensions) = path.split_at(name_start + dot);
+            self.matcher
+                .is_match(format!("{stem}{}", extensions.to_lowercase()))
         };
         self.matcher.is_match(path)
-            || path[name..]
+            || path[name_start..]
                 .rmatch_indices('.')
                 .take(2)
-                .any(|(dot, _)| self.matcher.is_match(lowered(dot)))
+                .any(|(dot, _)| matches_lowered(dot))
     }
 }
 
 /// A path, with the means to reach it.
 #[derive(Debug, Clone)]
-pub(crate) enum Place {
+pub(crate) enum StorePath {
+    /// A path on this machine.
     Local(PathBuf),
-    Remote(Arc<dyn ObjectStore>, String),
+    /// The key of an object, or a prefix of keys, in the bucket that `store` is the client for.
+    Remote {
+        store: Arc<dyn ObjectStore>,
+        key: String,
+    },
+}
+
+/// The bucket that `written` names, if any, and the path in it or on this machine.
+fn split_bucket(written: &str) -> Result<(Option<String>, String)> {
+    match written.split_once("://") {
+        Some(("file", path)) => {
+            let path = percent_encoding::percent_decode_str(path).decode_utf8_lossy();
+            Ok((None, path.into_owned()))
+        }
+        Some((scheme, rest)) if cloud::SCHEMES.contains(&scheme) => {
+            let (bucket, path) = rest.split_once('/').unwrap_or((rest, ""));
+            if bucket.is_empty() || bucket.contains(':') {
+                return Err(Error::invalid(
+                    "a location must name a bucket, and hold no credentials",
+                ));
+            }
+            Ok((Some(format!("{scheme}://{bucket}")), path.to_owned()))
+        }
+        Some((scheme, _)) if scheme.chars().all(char::is_alphanumeric) => {
+            Err(Error::invalid(format!("`{scheme}://` is not supported"))
+                .with_help("a location is a local path, or starts with s3://, gs:// or az://"))
+        }
+        _ if written.is_empty() => Err(Error::invalid("the location is empty")),
+        _ => Ok((None, expand_home(written))),
+    }
+}
+
+/// `path`, with the home folder in place of a `~/` at its start.
+fn expand_home(path: &str) -> String {
+    match (path.strip_prefix("~/"), std::env::home_dir()) {
+        (Some(rest), Some(home)) => home.join(rest).to_string_lossy().into_owned(),
+        _ => path.to_owned(),
+    }
+}
+
+/// Where the first folder or name with a wildcard starts in `path`. In a local path, such
+/// characters in the name of something that exists stand for themselves.
+fn glob_start(path: &str, is_local: bool) -> Option<usize> {
+    let is_literal = |index: usize| {
+        let name_end = path[index..]
+            .find('/')
+            .map_or(path.len(), |slash| index + slash);
+        is_local && Path::new(&path[..name_end]).exists()
+    };
+    let (wildcard, _) = path
+        .match_indices(['*', '?', '[', '{'])
+        .find(|(index, _)| !is_literal(*index))?;
+    Some(path[..wildcard].rfind('/').map_or(0, |slash| slash + 1))
 }
 
 impl Location {
+    /// Reads a local path, a `file://` URL or a URL in a bucket. Any of them may have wildcards.
     pub(crate) fn parse(written: &str) -> Result<Self> {
-        let (bucket, path) = match written.split_once("://") {
-            Some(("file", path)) => (
-                None,
-                percent_encoding::percent_decode_str(path)
-                    .decode_utf8_lossy()
-                    .into_owned(),
-            ),
-            Some((scheme, rest)) if cloud::SCHEMES.contains(&scheme) => {
-                let (bucket, path) = rest.split_once('/').unwrap_or((rest, ""));
-                if bucket.is_empty() || bucket.contains(':') {
-                    return Err(Error::invalid(
-                        "a location must name a bucket, and hold no credentials",
-                    ));
-                }
-                (Some(format!("{scheme}://{bucket}")), path.to_owned())
-            }
-            Some((scheme, _)) if scheme.chars().all(char::is_alphanumeric) => {
-                return Err(
-                    Error::invalid(format!("`{scheme}://` is not supported")).with_help(
-                        "a location is a local path, or starts with s3://, gs:// or az://",
-                    ),
-                );
-            }
-            _ if written.is_empty() => return Err(Error::invalid("the location is empty")),
-            _ => (
-                None,
-                written
-                    .strip_prefix("~/")
-                    .zip(std::env::home_dir())
-                    .map_or_else(
-                        || written.to_owned(),
-                        |(rest, home)| home.join(rest).to_string_lossy().into_owned(),
-                    ),
-            ),
-        };
-        // Brackets in the name of something that exists are only brackets.
-        let is_plain = |prefix: &str| bucket.is_none() && Path::new(prefix).exists();
-        let mut wildcards = path
-            .match_indices(['*', '?', '[', '{'])
-            .map(|(index, _)| index);
-        let Some(wildcard) = wildcards.find(|index| {
-            !is_plain(
-                path[*index..]
-                    .find('/')
-                    .map_or(&path, |slash| &path[..index + slash]),
-            )
-        }) else {
-            return Ok(Self {
-                written: written.to_owned(),
-                bucket,
-                base: path,
-                glob: None,
-            });
-        };
-        let (base, pattern) =
-            path.split_at(path[..wildcard].rfind('/').map_or(0, |slash| slash + 1));
-        let glob = GlobBuilder::new(pattern)
-            .literal_separator(true)
-            .build()
-            .map_err(|error| Error::invalid(error).at(written))?;
-        let depth = (!pattern.contains("**")).then(|| pattern.split('/').count());
+        let (bucket, mut base) = split_bucket(written)?;
+        let mut glob = None;
+        if let Some(start) = glob_start(&base, bucket.is_none()) {
+            let pattern = base.split_off(start);
+            glob =
+                Some(Glob::try_new(&pattern).map_err(|error| Error::invalid(error).at(written))?);
+        }
         Ok(Self {
             written: written.to_owned(),
             bucket,
-            base: base.to_owned(),
-            glob: Some(Glob {
-                matcher: glob.compile_matcher(),
-                depth,
-            }),
+            base,
+            glob,
         })
     }
 
+    /// Whether it has a wildcard.
     pub(crate) fn is_glob(&self) -> bool {
         self.glob.is_some()
     }
 
-    /// `s3://bucket`, or nothing for this machine.
+    /// A URL such as `s3://bucket`, or `None` for this machine.
     pub(crate) fn bucket(&self) -> Option<&str> {
         self.bucket.as_deref()
     }
@@ -146,15 +152,15 @@ impl Location {
         }
     }
 
-    /// Where the part before any wildcard is.
-    pub(crate) async fn place(&self) -> Result<Place> {
+    /// The part before any wildcard, with a client if it is in a bucket.
+    pub(crate) async fn resolve(&self) -> Result<StorePath> {
         Ok(match &self.bucket {
-            Some(bucket) => Place::Remote(cloud::store(bucket).await?, self.base.clone()),
-            None => Place::Local(if self.base.is_empty() {
-                ".".into()
-            } else {
-                self.base.clone().into()
-            }),
+            Some(bucket) => StorePath::Remote {
+                store: cloud::store(bucket).await?,
+                key: self.base.clone(),
+            },
+            None if self.base.is_empty() => StorePath::Local(".".into()),
+            None => StorePath::Local(self.base.clone().into()),
         })
     }
 
@@ -174,12 +180,8 @@ impl Location {
         let path = std::path::absolute(Path::new(".").join(&self.base)).unwrap_or_default();
         // Links are followed as far as the path exists.
         let real = path.ancestors().find_map(|folder| {
-            Some(
-                folder
-                    .canonicalize()
-                    .ok()?
-                    .join(path.strip_prefix(folder).ok()?),
-            )
+            let real_folder = folder.canonicalize().ok()?;
+            Some(real_folder.join(path.strip_prefix(folder).ok()?))
         });
         format!(
             "file://{}",
@@ -187,14 +189,14 @@ impl Location {
         )
     }
 
-    /// Whether `other` is this, or within it.
+    /// Whether `other` is this location, or lies within it.
     pub(super) fn contains(&self, other: &Self) -> bool {
-        let whole = |location: &Self| {
-            location.glob.iter().fold(location.url(), |base, glob| {
-                format!("{base}/{}", glob.matcher.glob())
-            })
+        let url_with_glob = |location: &Self| match &location.glob {
+            Some(glob) => format!("{}/{}", location.url(), glob.matcher.glob()),
+            None => location.url(),
         };
-        whole(self) == whole(other) || self.covers()(&whole(other))
+        let other = url_with_glob(other);
+        url_with_glob(self) == other || self.covers()(&other)
     }
 
     /// A test of whether a file's URL is within this location.

@@ -1,4 +1,5 @@
-//! Columns that come from a file's path: `key=value` folders, and `file_column`.
+//! Columns that come from a file's path: one for each key of its `key=value` folders, and the
+//! source's `file_column`, which holds the path itself.
 
 use std::borrow::Cow;
 
@@ -6,93 +7,106 @@ use datafusion::arrow::array::ArrayRef;
 use datafusion::arrow::datatypes::{DataType, Field};
 use percent_encoding::percent_decode_str;
 
-use super::columns::Column;
-use super::text::{Evidence, Style, Value, convert};
-use super::{File, Source};
+use super::column::Column;
+use super::convert::{ParseOptions, TypeStats, Value, convert};
+use super::declaration::Declaration;
+use super::file::File;
 use crate::Result;
 use crate::value::name::folded;
 
 /// Hive's name for the folder of rows whose key is NULL.
 pub(crate) const NULL_FOLDER: &str = "__HIVE_DEFAULT_PARTITION__";
 
-fn folders(file: &File) -> impl Iterator<Item = (&str, Option<Cow<'_, str>>)> {
-    let pairs = file
-        .relative
-        .rsplit('/')
-        .skip(1)
+/// A folder called `key=value`.
+struct Partition<'a> {
+    key: &'a str,
+    /// With its percent escapes decoded. `None` stands for NULL.
+    value: Option<Cow<'a, str>>,
+}
+
+/// The `key=value` folders between the source's location and `file`, outermost first.
+fn partitions(file: &File) -> impl DoubleEndedIterator<Item = Partition<'_>> {
+    let (folders, _name) = file.relative.rsplit_once('/').unwrap_or_default();
+    folders
+        .split('/')
         .filter_map(|folder| folder.split_once('='))
-        .filter(|(key, _)| !key.is_empty());
-    pairs.map(|(key, value)| {
-        (
-            key,
-            (value != NULL_FOLDER).then(|| {
+        .filter(|(key, _)| !key.is_empty())
+        .map(|(key, value)| {
+            let decoded = || {
                 percent_decode_str(value)
                     .decode_utf8()
                     .unwrap_or(Cow::Borrowed(value))
-            }),
-        )
-    })
+            };
+            Partition {
+                key,
+                value: (value != NULL_FOLDER).then(decoded),
+            }
+        })
 }
 
-impl Source {
-    /// The path columns of `files`, typed by their values.
-    pub(super) fn path_fields(&self, files: &[File]) -> Vec<Field> {
-        let mut keys: Vec<(&str, Evidence)> = Vec::new();
-        for file in files.iter().filter(|file| file.relative.contains('=')) {
-            for (key, value) in folders(file).collect::<Vec<_>>().into_iter().rev() {
-                let place = keys
-                    .iter()
-                    .position(|(known, _)| known.eq_ignore_ascii_case(key))
-                    .unwrap_or(keys.len());
-                if place == keys.len() {
-                    keys.push((key, Evidence::default()));
-                }
-                value
-                    .into_iter()
-                    .for_each(|value| keys[place].1.see(Value::Field(&value), &Style::PLAIN));
+/// The path columns of `files`, with types inferred from their values.
+pub(super) fn path_fields(declaration: &Declaration, files: &[File]) -> Vec<Field> {
+    let mut keys: Vec<(&str, TypeStats)> = Vec::new();
+    for file in files.iter().filter(|file| file.relative.contains('=')) {
+        for Partition { key, value } in partitions(file) {
+            let index = keys
+                .iter()
+                .position(|(known, _)| known.eq_ignore_ascii_case(key))
+                .unwrap_or(keys.len());
+            if index == keys.len() {
+                keys.push((key, TypeStats::default()));
+            }
+            if let Some(value) = value {
+                keys[index]
+                    .1
+                    .observe(Value::Field(&value), &ParseOptions::PLAIN);
             }
         }
-        let file_column = self
-            .file_column
-            .iter()
-            .map(|name| Field::new(name, DataType::Utf8View, true));
-        keys.into_iter()
-            .map(|(key, evidence)| evidence.field(key))
-            .chain(file_column)
-            .collect()
     }
+    let mut fields: Vec<Field> = keys.iter().map(|(key, stats)| stats.field(key)).collect();
+    if let Some(name) = &declaration.file_column {
+        fields.push(Field::new(name, DataType::Utf8View, true));
+    }
+    fields
+}
 
-    /// The value of a path column for each of `files`.
-    pub(super) fn path_values(&self, column: &Column, files: &[File]) -> Result<ArrayRef> {
-        let name = folded(column.field.name());
-        let is_file_column = self
-            .file_column
-            .as_ref()
-            .is_some_and(|own| folded(own) == name);
-        let texts: Vec<Option<Cow<str>>> = files
-            .iter()
-            .map(|file| {
-                if is_file_column {
-                    Some(file.shown().into())
-                } else {
-                    folders(file).find(|(key, _)| folded(key) == name)?.1
-                }
-            })
-            .collect();
-        let mut misfits = Vec::new();
-        let values = convert(
-            column,
-            &Style::PLAIN,
-            texts
-                .iter()
-                .map(|text| text.as_deref().map_or(Value::Null, Value::Field)),
-            &mut misfits,
-        )?;
-        match misfits.first() {
-            Some((row, misfit)) => Err(misfit
-                .error(texts[*row].as_deref().unwrap_or("NULL"))
-                .at(format!("the path {}, column `{name}`", files[*row].shown()))),
-            None => Ok(values),
-        }
+/// The value of the path column `column` for each of `files`. If a path has the key twice, the
+/// innermost folder counts.
+pub(super) fn path_values(
+    declaration: &Declaration,
+    column: &Column,
+    files: &[File],
+) -> Result<ArrayRef> {
+    let name = folded(column.name());
+    let is_file_column = declaration
+        .file_column
+        .as_ref()
+        .is_some_and(|own| folded(own) == name);
+    let texts: Vec<Option<Cow<str>>> = files
+        .iter()
+        .map(|file| {
+            if is_file_column {
+                Some(file.shown().into())
+            } else {
+                partitions(file)
+                    .rfind(|folder| folded(folder.key) == name)?
+                    .value
+            }
+        })
+        .collect();
+    let values = texts
+        .iter()
+        .map(|text| text.as_deref().map_or(Value::Null, Value::Field));
+    let mut bad_values = Vec::new();
+    let array = convert(column, &ParseOptions::PLAIN, values, &mut bad_values)?;
+    match bad_values.first() {
+        Some(bad) => Err(bad
+            .reason
+            .error(texts[bad.row].as_deref().unwrap_or("NULL"))
+            .at(format!(
+                "the path {}, column `{name}`",
+                files[bad.row].shown()
+            ))),
+        None => Ok(array),
     }
 }

@@ -1,221 +1,199 @@
-//! The reading of a table's files, cut into pieces for all cores.
+//! The reading of a table's files, cut into pieces for all cores. Small files share a piece, and a
+//! large one is split if its format can do that.
 
-use std::collections::HashSet;
 use std::fmt;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::ops::Range;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{
-    ArrayRef, BooleanArray, RecordBatch, RecordBatchOptions, UInt64Array,
-};
-use datafusion::arrow::compute::{concat_batches, filter, take};
+use datafusion::arrow::array::{RecordBatch, UInt64Array};
+use datafusion::arrow::compute::{concat_batches, take};
 use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::common::ScalarValue;
 use datafusion::execution::TaskContext;
-use datafusion::physical_optimizer::pruning::PruningPredicate;
+use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_optimizer::pruning::{PruningPredicate, PruningPredicateBuilder};
 use futures::StreamExt;
-use pramen_core::Rejects;
 
-use super::columns::Column;
-use super::{File, Format, Source, columnar, text};
+use super::Source;
+use super::file::File;
+use super::file_format::FileFormat;
+use super::task::{FileScanTask, Output, ScanSpec, SendBatch};
 use crate::Result;
 use crate::checkpoint::Unit;
+use crate::run::StatementContext;
 use crate::run::scan::{Pieces, Scan};
-use crate::run::stream::{Batches, blocking};
-use crate::run::{Run, StatementContext};
+use crate::run::stream::{Batches, blocking, cores};
 
-/// Files smaller than this are read whole, several to a piece.
+/// Files smaller than this are read whole, and local ones several to a piece.
 const SMALL_FILE_BYTES: u64 = 1 << 20;
-const MOST_FILES_IN_A_PIECE: usize = 128;
+const MAX_FILES_PER_PIECE: usize = 128;
+/// The batches of small files are joined until they have this many rows.
 const BATCH_ROWS: usize = 4096;
+/// How many small remote files are read at once, if there are fewer cores than that.
+const SMALL_REMOTE_FILES_AT_ONCE: usize = 16;
 
-/// Where a column of the scan comes from.
-#[derive(Debug)]
-pub(super) enum Output {
-    /// The files' own column at this position of `wanted`.
-    Stored(usize),
-    /// The path: one value for each file.
-    Path(ArrayRef),
-}
-
+/// A planned read of some of a source's files.
 #[derive(Debug)]
 pub(crate) struct FileScan {
     pub(crate) source: Arc<Source>,
+    /// The files to read, in the order of their paths.
     pub(crate) files: Vec<File>,
     /// How many files the source has in all.
     pub(crate) listed: usize,
-    /// All the table's columns that are stored in files.
-    pub(super) columns: Vec<Column>,
-    /// The folded names of its others.
-    pub(super) path_names: HashSet<String>,
-    /// The positions in `columns` to read.
-    pub(super) wanted: Vec<usize>,
-    /// A column that is not among `columns` is an error.
-    pub(super) wants_all: bool,
-    pub(super) outputs: Vec<Output>,
-    pub(super) schema: SchemaRef,
-    pub(super) pruning: Option<Arc<PruningPredicate>>,
+    pub(super) spec: Arc<ScanSpec>,
 }
 
 impl FileScan {
-    /// For a checkpointed source: the scan of one unit, or of no file if the unit is another
-    /// source's.
+    /// The scan of the one file that is `unit` of the checkpoint called `name`, or of no file if
+    /// the unit is another source's. `None` if this source has no checkpoint.
     pub(crate) fn of_unit(&self, name: &str, unit: &Unit) -> Option<Self> {
         let checkpoint = self.source.checkpoint.as_ref()?;
         // The files are in the order of their paths, and so of their keys.
         let found = self
             .files
             .binary_search_by(|file| file.unit(checkpoint).key.cmp(&unit.key));
-        Some(self.of_files(found.ok().filter(|_| checkpoint.name == name).as_slice()))
+        Some(match found {
+            Ok(index) if checkpoint.name == name => self.of_files(&[index]),
+            _ => self.of_files(&[]),
+        })
     }
 
-    /// The scan of the files at these places.
-    pub(super) fn of_files(&self, places: &[usize]) -> Self {
-        let picks = UInt64Array::from_iter_values(places.iter().map(|place| *place as u64));
-        // It fails only for a place past the end.
-        let picked =
-            |values: &ArrayRef| take(values, &picks, None).unwrap_or_else(|_| values.slice(0, 0));
-        let output = |output: &Output| match output {
-            Output::Stored(place) => Output::Stored(*place),
-            Output::Path(values) => Output::Path(picked(values)),
-        };
+    /// The scan of the files at these `indices` of `files`.
+    pub(super) fn of_files(&self, indices: &[usize]) -> Self {
+        let picks = UInt64Array::from_iter_values(indices.iter().map(|index| *index as u64));
+        let mut spec = ScanSpec::clone(&self.spec);
+        for output in &mut spec.outputs {
+            if let Output::Path(values) = output {
+                // It fails only for an index past the end.
+                *values = take(values, &picks, None).unwrap_or_else(|_| values.slice(0, 0));
+            }
+        }
         Self {
             source: Arc::clone(&self.source),
-            files: places
+            files: indices
                 .iter()
-                .map(|place| self.files[*place].clone())
+                .map(|index| self.files[*index].clone())
                 .collect(),
-            columns: self.columns.clone(),
-            path_names: self.path_names.clone(),
-            wanted: self.wanted.clone(),
-            outputs: self.outputs.iter().map(output).collect(),
-            schema: Arc::clone(&self.schema),
-            pruning: self.pruning.clone(),
-            ..*self
+            listed: self.listed,
+            spec: Arc::new(spec),
         }
     }
-}
 
-/// One file of a scan that is being executed.
-#[derive(Clone)]
-pub(super) struct Reading {
-    pub(super) scan: Arc<FileScan>,
-    index: usize,
-    pub(super) run: Arc<Run>,
-    pub(super) rejects: Arc<Rejects>,
-}
-
-pub(super) type Deliver<'a> = &'a mut dyn FnMut(RecordBatch) -> Result<()>;
-
-impl Reading {
-    pub(super) fn file(&self) -> &File {
-        &self.scan.files[self.index]
-    }
-
-    pub(super) fn wanted(&self) -> impl ExactSizeIterator<Item = &Column> {
-        self.scan
-            .wanted
-            .iter()
-            .map(|index| &self.scan.columns[*index])
-    }
-
-    /// A batch of the scan from `rows` values of each wanted column, less the rows in `rejected`.
-    pub(super) fn batch(
-        &self,
-        mut stored: Vec<ArrayRef>,
-        mut rows: usize,
-        rejected: &[usize],
-    ) -> Result<RecordBatch> {
-        if !rejected.is_empty() {
-            let mut keep = vec![true; rows];
-            rejected.iter().for_each(|row| keep[*row] = false);
-            let keep = BooleanArray::from(keep);
-            (stored, rows) = (
-                stored
-                    .iter()
-                    .map(|column| filter(column, &keep))
-                    .collect::<Result<_, _>>()?,
-                keep.true_count(),
-            );
-        }
-        let columns = self.scan.outputs.iter().map(|output| match output {
-            Output::Stored(place) => Ok(Arc::clone(&stored[*place])),
-            Output::Path(values) => {
-                ScalarValue::try_from_array(values, self.index)?.to_array_of_size(rows)
-            }
-        });
-        let batch = RecordBatch::try_new_with_options(
-            Arc::clone(&self.scan.schema),
-            columns.collect::<Result<_, _>>()?,
-            &RecordBatchOptions::new().with_row_count(Some(rows)),
-        );
-        batch.map_err(|error| crate::Error::from(error).at(self.file().shown()))
-    }
-
-    fn count(&self) {
-        self.run.gauge.lock().files_done += 1;
-        self.run.count_file(
-            BuildHasherDefault::<DefaultHasher>::default().hash_one(self.file().shown()),
-        );
-    }
-
-    fn read_whole(&self, send: Deliver) -> Result<()> {
-        self.count();
-        if self.scan.source.format.is_text() {
-            text::read(self, send)
-        } else {
-            columnar::read(self, send)
-        }?;
-        self.advance(self.file().size);
-        Ok(())
-    }
-
-    /// So many more of the file's bytes are read.
-    pub(super) fn advance(&self, bytes: u64) {
-        self.run.gauge.lock().bytes_done += bytes;
-    }
-
-    /// Reads a large file in pieces, if its format allows.
-    fn split(self) -> Pieces {
-        self.count();
-        match self.scan.source.format {
-            Format::Csv | Format::Json => text::pieces(self),
-            Format::Parquet => columnar::row_groups(self),
-            Format::Arrow => futures::stream::iter([Ok(read_in_turn(vec![self]))]).boxed(),
-        }
-    }
-}
-
-/// One piece that reads files one after another, and joins their small batches.
-fn read_in_turn(files: Vec<Reading>) -> Batches {
-    blocking(move |send| {
-        let (mut waiting, mut rows) = (Vec::<RecordBatch>::new(), 0);
-        let mut flush = |waiting: &mut Vec<RecordBatch>| match &std::mem::take(waiting)[..] {
-            [] => Ok(()),
-            [only] => send(only.clone()),
-            all @ [first, ..] => send(concat_batches(first.schema_ref(), all)?),
-        };
-        for file in &files {
-            file.read_whole(&mut |batch| {
-                rows += batch.num_rows();
-                let is_full = rows >= BATCH_ROWS
-                    || batch.get_array_memory_size() >= SMALL_FILE_BYTES as usize;
-                waiting.push(batch);
-                if is_full {
-                    rows = 0;
-                    flush(&mut waiting)?;
+    /// The indices of the files in runs: of small local files, or of any other file alone.
+    fn groups(&self) -> Vec<Range<usize>> {
+        let mut groups: Vec<Range<usize>> = Vec::new();
+        let mut group_bytes = 0;
+        for (index, file) in self.files.iter().enumerate() {
+            group_bytes += file.size;
+            let may_join = group_bytes < SMALL_FILE_BYTES && !file.is_remote();
+            match groups.last_mut() {
+                Some(group) if may_join && group.len() < MAX_FILES_PER_PIECE => group.end += 1,
+                _ => {
+                    groups.push(index..index + 1);
+                    group_bytes = file.size;
                 }
-                Ok(())
-            })?;
+            }
         }
-        flush(&mut waiting)
+        groups
+    }
+
+    fn task(&self, index: usize, statement: &StatementContext) -> FileScanTask {
+        FileScanTask {
+            file: self.files[index].clone(),
+            index,
+            spec: Arc::clone(&self.spec),
+            declaration: Arc::clone(&self.source.declaration),
+            run: Arc::clone(&statement.run),
+            rejects: Arc::clone(&statement.rejects),
+        }
+    }
+}
+
+/// The test of statistics for `filter`, which is over the columns of `table`. `None` if it could
+/// never rule anything out.
+pub(super) fn pruning_predicate(
+    filter: Arc<dyn PhysicalExpr>,
+    table: SchemaRef,
+) -> Option<Arc<PruningPredicate>> {
+    PruningPredicateBuilder::new()
+        .with_file_schema(table)
+        .build(filter)
+}
+
+/// Counts the task's file as read, in the run's progress and its report.
+fn count_file(task: &FileScanTask) {
+    task.run.gauge.lock().files_done += 1;
+    let hasher = BuildHasherDefault::<DefaultHasher>::default();
+    task.run.count_file(hasher.hash_one(task.file.shown()));
+}
+
+/// The pieces for one group of files. `has_many_groups` means that there is a group for each core.
+fn group_pieces(
+    format: Arc<dyn FileFormat>,
+    tasks: Vec<FileScanTask>,
+    has_many_groups: bool,
+) -> Pieces {
+    // Decompression cannot be split, so several compressed files are better read side by side.
+    if let [task] = &tasks[..]
+        && task.file.size >= SMALL_FILE_BYTES
+        && !(has_many_groups && task.file.looks_compressed())
+        && let Some(pieces) = Arc::clone(&format).split(task)
+    {
+        count_file(task);
+        return pieces;
+    }
+    futures::stream::iter([Ok(read_in_turn(format, tasks))]).boxed()
+}
+
+/// One piece that reads whole files one after another, and joins their small batches.
+fn read_in_turn(format: Arc<dyn FileFormat>, tasks: Vec<FileScanTask>) -> Batches {
+    blocking(move |send| {
+        let mut coalescer = Coalescer {
+            send,
+            batches: Vec::new(),
+            rows: 0,
+        };
+        for task in &tasks {
+            count_file(task);
+            format.read(task, &mut |batch| coalescer.push(batch))?;
+            task.advance(task.file.size);
+        }
+        coalescer.flush()
     })
 }
 
-/// Small remote files take a round trip each, and little else.
+/// Holds small batches back, to send them on as one.
+struct Coalescer<'a> {
+    send: SendBatch<'a>,
+    batches: Vec<RecordBatch>,
+    /// The number of rows in `batches`.
+    rows: usize,
+}
+
+impl Coalescer<'_> {
+    fn push(&mut self, batch: RecordBatch) -> Result<()> {
+        self.rows += batch.num_rows();
+        let is_full =
+            self.rows >= BATCH_ROWS || batch.get_array_memory_size() >= SMALL_FILE_BYTES as usize;
+        self.batches.push(batch);
+        if is_full { self.flush() } else { Ok(()) }
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        self.rows = 0;
+        match &std::mem::take(&mut self.batches)[..] {
+            [] => Ok(()),
+            [only] => (self.send)(only.clone()),
+            all @ [first, ..] => (self.send)(concat_batches(first.schema_ref(), all)?),
+        }
+    }
+}
+
+/// How many pieces to read at once, for a scan of so many `files` and `bytes`. A small remote file
+/// takes a round trip and little else, so more of those are read than there are cores.
 pub(super) fn width(cores: usize, are_remote: bool, files: usize, bytes: u64) -> usize {
     if are_remote && bytes < files as u64 * SMALL_FILE_BYTES {
-        cores.max(16)
+        cores.max(SMALL_REMOTE_FILES_AT_ONCE)
     } else {
         cores
     }
@@ -223,12 +201,8 @@ pub(super) fn width(cores: usize, are_remote: bool, files: usize, bytes: u64) ->
 
 impl fmt::Display for FileScan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let names: Vec<&str> = self
-            .schema
-            .fields()
-            .iter()
-            .map(|field| field.name().as_str())
-            .collect();
+        let fields = self.spec.schema.fields();
+        let names: Vec<&str> = fields.iter().map(|field| field.name().as_str()).collect();
         write!(
             f,
             "{}, files={} of {}, columns=[{}]",
@@ -242,7 +216,7 @@ impl fmt::Display for FileScan {
 
 impl Scan for FileScan {
     fn schema(&self) -> SchemaRef {
-        Arc::clone(&self.schema)
+        Arc::clone(&self.spec.schema)
     }
 
     fn bytes(&self) -> u64 {
@@ -254,52 +228,27 @@ impl Scan for FileScan {
     }
 
     fn width(&self, cores: usize) -> usize {
-        width(
-            cores,
-            self.files.first().is_some_and(File::is_remote),
-            self.files.len(),
-            self.bytes(),
-        )
+        let are_remote = self.files.first().is_some_and(File::is_remote);
+        width(cores, are_remote, self.files.len(), self.bytes())
     }
 
     fn pieces(self: Arc<Self>, context: Arc<TaskContext>) -> Pieces {
-        let StatementContext { run, rejects, .. } = match StatementContext::of(&context) {
-            Ok(statement) => Arc::unwrap_or_clone(statement),
+        let statement = match StatementContext::of(&context) {
+            Ok(statement) => statement,
             Err(error) => return futures::stream::iter([Err(error)]).boxed(),
         };
         {
-            let mut gauge = run.gauge.lock();
+            let mut gauge = statement.run.gauge.lock();
             gauge.files += self.files.len() as u64;
             gauge.bytes += self.bytes();
         }
-        let (mut groups, mut bytes) = (Vec::<Vec<Reading>>::new(), 0);
-        for (index, file) in self.files.iter().enumerate() {
-            let reading = Reading {
-                scan: Arc::clone(&self),
-                index,
-                run: Arc::clone(&run),
-                rejects: Arc::clone(&rejects),
-            };
-            bytes += file.size;
-            match groups.last_mut().filter(|group| {
-                bytes < SMALL_FILE_BYTES && group.len() < MOST_FILES_IN_A_PIECE && !file.is_remote()
-            }) {
-                Some(group) => group.push(reading),
-                None => {
-                    groups.push(vec![reading]);
-                    bytes = file.size;
-                }
-            }
-        }
-        // Decompression cannot be split, so several compressed files are better read side by side.
-        let are_many = groups.len() >= crate::run::stream::cores();
-        let pieces = move |mut group: Vec<Reading>| match group.pop_if(|last| {
-            last.file().size >= SMALL_FILE_BYTES
-                && !(are_many && text::looks_compressed(last.file()))
-        }) {
-            Some(large) => large.split(),
-            None => futures::stream::iter([Ok(read_in_turn(group))]).boxed(),
-        };
-        futures::stream::iter(groups).flat_map(pieces).boxed()
+        let groups = self.groups();
+        let has_many_groups = groups.len() >= cores();
+        futures::stream::iter(groups)
+            .flat_map(move |group| {
+                let tasks = group.map(|index| self.task(index, &statement)).collect();
+                group_pieces(Arc::clone(&self.source.reader), tasks, has_many_groups)
+            })
+            .boxed()
     }
 }

@@ -1,5 +1,7 @@
-//! A share of a scan's files, for another machine to read. A file is never cut: a compressed one
-//! cannot be, and in CSV only its start says where its records start.
+//! A share of a scan's files, as data from which a worker on another machine makes the same scan.
+//!
+//! A file is never cut between workers: a compressed one cannot be, and in CSV only reading from
+//! the start tells where a record starts.
 
 use std::cmp::Reverse;
 use std::collections::HashSet;
@@ -15,258 +17,318 @@ use datafusion::physical_expr::PhysicalExpr;
 use futures::{StreamExt, TryStreamExt};
 use serde::{Deserialize, Serialize};
 
-use super::columns::{Column, Origin};
-use super::file::Root;
-use super::scan::Output;
-use super::{File, FileScan, Format, Place, Source, cloud, columnar};
+use super::column::{Column, Origin};
+use super::file::{File, Root};
+use super::formats::Format;
+use super::location::StorePath;
+use super::scan::{FileScan, pruning_predicate, width};
+use super::task::{Output, ScanSpec};
+use super::{Source, cloud};
 use crate::run::scan::{Pieces, Scan};
 use crate::{Error, Result};
 
-/// What opening a file costs, as bytes to read.
-const OPENING_BYTES: u64 = 4 << 10;
+/// What opening a file costs, as a number of bytes to read.
+const OPEN_COST_BYTES: u64 = 4 << 10;
 
-#[derive(Debug, Serialize, Deserialize)]
-enum Folder {
-    Local(PathBuf),
-    /// Within the bucket of the root's URL, which the reader reaches with its own credentials.
-    Remote(String),
+/// A [`FileScan`] as data. It is in three parts because each has its own encoding.
+#[derive(Debug)]
+pub(crate) struct Slice {
+    pub(crate) description: SliceDescription,
+    /// What needs Arrow's encoding. The first four have no rows, and carry the schemas of the
+    /// scan's output, the declared columns, the stored columns and the columns under `filter`. The
+    /// last has the output's path columns, with a row for each file.
+    pub(crate) batches: [RecordBatch; 5],
+    /// The filter to prune by.
+    pub(crate) filter: Option<Arc<dyn PhysicalExpr>>,
 }
 
+/// The part of a [`Slice`] that serde encodes. Most fields are those of [`ScanSpec`].
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Description {
-    source: (String, Format, String, Vec<(String, String)>),
-    /// Its folder, and how that is shown, and its URL.
-    root: Option<(Folder, String, String)>,
-    files: Vec<(String, u64, SystemTime, Option<String>)>,
+pub(crate) struct SliceDescription {
+    source: SourceDescription,
+    /// `None` if there are no files.
+    root: Option<RootDescription>,
+    files: Vec<FileDescription>,
+    /// One for each stored column.
     origins: Vec<Origin>,
     path_names: HashSet<String>,
     wanted: Vec<usize>,
     wants_all: bool,
-    /// Nothing for a column that comes from paths.
+    /// For each column of the output, its index in `wanted`, or `None` if it comes from paths.
     outputs: Vec<Option<usize>>,
 }
 
-/// A [`FileScan`] as data.
-#[derive(Debug)]
-pub(crate) struct Slice {
-    pub(crate) description: Description,
-    /// Empty but for the last: the scan's columns, the declared ones, the stored ones, those that
-    /// the filter reads, and the values from paths.
-    pub(crate) batches: [RecordBatch; 5],
-    pub(crate) filter: Option<Arc<dyn PhysicalExpr>>,
+/// The arguments of [`Source::try_new`], less the declared columns.
+#[derive(Debug, Serialize, Deserialize)]
+struct SourceDescription {
+    name: String,
+    stored_as: String,
+    location: String,
+    options: Vec<(String, String)>,
 }
 
-impl FileScan {
-    /// `count` scans of about equal weight, each in the order of its paths.
-    pub(crate) fn divided(&self, count: usize) -> Vec<Self> {
-        let mut places: Vec<usize> = (0..self.files.len()).collect();
-        places.sort_by_key(|place| Reverse(self.files[*place].size));
-        let mut shares = vec![(0, Vec::new()); count];
-        for place in places {
-            if let Some((bytes, share)) = shares.iter_mut().min_by_key(|(bytes, _)| *bytes) {
-                *bytes += self.files[place].size + OPENING_BYTES;
-                share.push(place);
+/// A [`Root`] without its client.
+#[derive(Debug, Serialize, Deserialize)]
+struct RootDescription {
+    folder: Folder,
+    shown: String,
+    url: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+enum Folder {
+    /// An absolute path, at which the worker must see the same files.
+    Local(PathBuf),
+    /// A prefix in the bucket of the root's URL, which the worker reaches with its own credentials.
+    Remote(String),
+}
+
+/// A [`File`] without its root.
+#[derive(Debug, Serialize, Deserialize)]
+struct FileDescription {
+    relative: String,
+    size: u64,
+    modified: SystemTime,
+    etag: Option<String>,
+}
+
+impl RootDescription {
+    fn of(root: &Root) -> Self {
+        let folder = match &root.path {
+            StorePath::Local(path) => {
+                Folder::Local(std::env::current_dir().unwrap_or_default().join(path))
             }
+            StorePath::Remote { key, .. } => Folder::Remote(key.clone()),
+        };
+        Self {
+            folder,
+            shown: root.shown.clone(),
+            url: root.url.clone(),
         }
-        shares
-            .iter_mut()
-            .for_each(|(_, share)| share.sort_unstable());
-        shares
-            .iter()
-            .map(|(_, share)| self.of_files(share))
-            .collect()
-    }
-}
-
-impl Slice {
-    pub(crate) const FILTER_COLUMNS: usize = 3;
-
-    pub(crate) fn of(scan: &FileScan) -> Result<Self> {
-        let root = |file: &File| {
-            let folder = match &file.root.place {
-                Place::Local(path) => {
-                    Folder::Local(std::env::current_dir().unwrap_or_default().join(path))
-                }
-                Place::Remote(_, prefix) => Folder::Remote(prefix.clone()),
-            };
-            (folder, file.root.shown.clone(), file.root.url.clone())
-        };
-        let source = &scan.source;
-        let description = Description {
-            source: (
-                source.name.clone(),
-                source.format,
-                source.location.to_string(),
-                source.options.clone(),
-            ),
-            root: scan.files.first().map(root),
-            files: scan
-                .files
-                .iter()
-                .map(|file| {
-                    (
-                        file.relative.clone(),
-                        file.size,
-                        file.modified,
-                        file.etag.clone(),
-                    )
-                })
-                .collect(),
-            origins: scan.columns.iter().map(|column| column.origin).collect(),
-            path_names: scan.path_names.clone(),
-            wanted: scan.wanted.clone(),
-            wants_all: scan.wants_all,
-            outputs: scan
-                .outputs
-                .iter()
-                .map(|output| {
-                    if let Output::Stored(place) = output {
-                        Some(*place)
-                    } else {
-                        None
-                    }
-                })
-                .collect(),
-        };
-        let empty = |fields: Fields| RecordBatch::new_empty(Arc::new(Schema::new(fields)));
-        let from_paths = scan.schema.fields().iter().zip(&scan.outputs).filter_map(
-            |(field, output)| match output {
-                Output::Path(values) => Some((Arc::clone(field), Arc::clone(values))),
-                Output::Stored(_) => None,
-            },
-        );
-        let (fields, values): (Vec<_>, Vec<_>) = from_paths.unzip();
-        let count = RecordBatchOptions::new().with_row_count(Some(scan.files.len()));
-        let batches = [
-            RecordBatch::new_empty(Arc::clone(&scan.schema)),
-            empty(source.declared.clone()),
-            empty(
-                scan.columns
-                    .iter()
-                    .map(|column| Arc::clone(&column.field))
-                    .collect(),
-            ),
-            empty(
-                scan.pruning
-                    .as_ref()
-                    .map(|pruning| pruning.schema().fields().clone())
-                    .unwrap_or_default(),
-            ),
-            RecordBatch::try_new_with_options(Arc::new(Schema::new(fields)), values, &count)?,
-        ];
-        Ok(Self {
-            description,
-            batches,
-            filter: scan
-                .pruning
-                .as_ref()
-                .map(|pruning| Arc::clone(pruning.orig_expr())),
-        })
     }
 
-    async fn open(&self) -> Result<Option<FileScan>> {
-        let Description {
-            source: (name, format, location, options),
-            root,
-            files,
-            origins,
-            outputs,
-            ..
-        } = &self.description;
-        let [schema, declared, stored, filtered, from_paths] = &self.batches;
-        let Some((folder, shown, url)) = root else {
-            return Ok(None);
-        };
-        let place = match folder {
-            Folder::Local(path) if path.exists() => Place::Local(path.clone()),
+    async fn open(&self) -> Result<Root> {
+        let path = match &self.folder {
+            Folder::Local(path) if path.exists() => StorePath::Local(path.clone()),
             Folder::Local(path) => {
                 return Err(
                     Error::invalid(format!("a worker cannot see {}", path.display()))
                         .with_help("every worker needs the files at this path, or in a bucket"),
                 );
             }
-            Folder::Remote(prefix) => Place::Remote(
-                cloud::store(&url.splitn(4, '/').take(3).collect::<Vec<_>>().join("/")).await?,
-                prefix.clone(),
+            Folder::Remote(prefix) => {
+                // `scheme://bucket` is all that stands before the third slash.
+                let bucket: Vec<&str> = self.url.split('/').take(3).collect();
+                StorePath::Remote {
+                    store: cloud::store(&bucket.join("/")).await?,
+                    key: prefix.clone(),
+                }
+            }
+        };
+        Ok(Root {
+            path,
+            shown: self.shown.clone(),
+            url: self.url.clone(),
+        })
+    }
+}
+
+impl FileDescription {
+    fn of(file: &File) -> Self {
+        Self {
+            relative: file.relative.clone(),
+            size: file.size,
+            modified: file.modified,
+            etag: file.etag.clone(),
+        }
+    }
+
+    fn under(&self, root: &Arc<Root>) -> File {
+        File {
+            root: Arc::clone(root),
+            relative: self.relative.clone(),
+            size: self.size,
+            modified: self.modified,
+            etag: self.etag.clone(),
+        }
+    }
+}
+
+impl FileScan {
+    /// Shares the files among `count` scans of about equal size, each in the order of its paths.
+    pub(crate) fn divided(&self, count: usize) -> Vec<Self> {
+        #[derive(Clone, Default)]
+        struct Share {
+            bytes: u64,
+            indices: Vec<usize>,
+        }
+        // Largest first, each file goes to the share that is smallest so far.
+        let mut indices: Vec<usize> = (0..self.files.len()).collect();
+        indices.sort_by_key(|index| Reverse(self.files[*index].size));
+        let mut shares = vec![Share::default(); count];
+        for index in indices {
+            if let Some(share) = shares.iter_mut().min_by_key(|share| share.bytes) {
+                share.bytes += self.files[index].size + OPEN_COST_BYTES;
+                share.indices.push(index);
+            }
+        }
+        for share in &mut shares {
+            share.indices.sort_unstable();
+        }
+        shares
+            .iter()
+            .map(|share| self.of_files(&share.indices))
+            .collect()
+    }
+}
+
+impl Slice {
+    /// The index in `batches` of the schema that `filter` is over.
+    pub(crate) const FILTER_COLUMNS: usize = 3;
+
+    /// Describes `scan`, on the coordinator.
+    pub(crate) fn of(scan: &FileScan) -> Result<Self> {
+        let FileScan {
+            source,
+            files,
+            spec,
+            ..
+        } = scan;
+        let mut outputs = Vec::new();
+        let mut path_fields = Vec::new();
+        let mut path_values = Vec::new();
+        for (field, output) in spec.schema.fields().iter().zip(&spec.outputs) {
+            match output {
+                Output::Stored(index) => outputs.push(Some(*index)),
+                Output::Path(values) => {
+                    outputs.push(None);
+                    path_fields.push(Arc::clone(field));
+                    path_values.push(Arc::clone(values));
+                }
+            }
+        }
+        let description = SliceDescription {
+            source: SourceDescription {
+                name: source.name.clone(),
+                stored_as: source.format.name().to_owned(),
+                location: source.location.to_string(),
+                options: source.options.clone(),
+            },
+            root: files.first().map(|file| RootDescription::of(&file.root)),
+            files: files.iter().map(FileDescription::of).collect(),
+            origins: spec.columns.iter().map(|column| column.origin).collect(),
+            path_names: spec.path_names.clone(),
+            wanted: spec.wanted.clone(),
+            wants_all: spec.wants_all,
+            outputs,
+        };
+        let empty = |fields: Fields| RecordBatch::new_empty(Arc::new(Schema::new(fields)));
+        let pruning = spec.pruning.as_ref();
+        let batches = [
+            RecordBatch::new_empty(Arc::clone(&spec.schema)),
+            empty(source.declaration.columns.clone()),
+            empty(spec.fields().collect()),
+            empty(
+                pruning
+                    .map(|pruning| pruning.schema().fields().clone())
+                    .unwrap_or_default(),
             ),
+            RecordBatch::try_new_with_options(
+                Arc::new(Schema::new(path_fields)),
+                path_values,
+                &RecordBatchOptions::new().with_row_count(Some(files.len())),
+            )?,
+        ];
+        Ok(Self {
+            description,
+            batches,
+            filter: pruning.map(|pruning| Arc::clone(pruning.orig_expr())),
+        })
+    }
+
+    /// Makes the scan again, on a worker. `None` if it has no files.
+    async fn open(&self) -> Result<Option<FileScan>> {
+        let SliceDescription {
+            source,
+            root,
+            files,
+            ..
+        } = &self.description;
+        let Some(root) = root else {
+            return Ok(None);
         };
-        let root = Arc::new(Root {
-            place,
-            shown: shown.clone(),
-            url: url.clone(),
-        });
-        let file = |(relative, size, modified, etag)| File {
-            root: Arc::clone(&root),
-            relative,
-            size,
-            modified,
-            etag,
-        };
-        let column = |(field, origin): (_, &Origin)| Column {
-            field: Arc::clone(field),
-            origin: *origin,
-        };
-        let mut from_paths = from_paths.columns().iter().cloned().map(Output::Path);
+        let root = Arc::new(root.open().await?);
+        let [_, declared, ..] = &self.batches;
         Ok(Some(FileScan {
             source: Source::try_new(
-                name,
-                *format,
-                location,
+                &source.name,
+                Format::named(&source.stored_as)?,
+                &source.location,
                 declared.schema().fields().clone(),
-                options.clone(),
+                source.options.clone(),
             )?,
-            files: files.iter().cloned().map(file).collect(),
+            files: files.iter().map(|file| file.under(&root)).collect(),
             listed: files.len(),
-            columns: stored
-                .schema_ref()
-                .fields()
-                .iter()
-                .zip(origins)
-                .map(column)
+            spec: Arc::new(self.spec()),
+        }))
+    }
+
+    fn spec(&self) -> ScanSpec {
+        let description = &self.description;
+        let [output, _, stored, filtered, paths] = &self.batches;
+        let columns = stored
+            .schema_ref()
+            .fields()
+            .iter()
+            .zip(&description.origins);
+        let mut path_outputs = paths.columns().iter().cloned().map(Output::Path);
+        let outputs = description.outputs.iter().filter_map(|index| match index {
+            Some(index) => Some(Output::Stored(*index)),
+            None => path_outputs.next(),
+        });
+        ScanSpec {
+            columns: columns
+                .map(|(field, origin)| Column {
+                    field: Arc::clone(field),
+                    origin: *origin,
+                })
                 .collect(),
-            path_names: self.description.path_names.clone(),
-            wanted: self.description.wanted.clone(),
-            wants_all: self.description.wants_all,
-            outputs: outputs
-                .iter()
-                .filter_map(|place| place.map(Output::Stored).or_else(|| from_paths.next()))
-                .collect(),
-            schema: schema.schema(),
+            path_names: description.path_names.clone(),
+            wanted: description.wanted.clone(),
+            wants_all: description.wants_all,
+            outputs: outputs.collect(),
+            schema: output.schema(),
             pruning: self
                 .filter
                 .clone()
-                .and_then(|filter| columnar::pruning(filter, filtered.schema())),
-        }))
+                .and_then(|filter| pruning_predicate(filter, filtered.schema())),
+        }
     }
 }
 
 impl fmt::Display for Slice {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "{}, files={}",
-            self.description.source.2,
-            self.description.files.len()
-        )
+        let SliceDescription { source, files, .. } = &self.description;
+        write!(f, "{}, files={}", source.location, files.len())
     }
 }
 
 impl Scan for Slice {
     fn schema(&self) -> SchemaRef {
-        self.batches[0].schema()
+        let [output, ..] = &self.batches;
+        output.schema()
     }
 
     fn bytes(&self) -> u64 {
-        self.description
-            .files
-            .iter()
-            .map(|(_, size, ..)| size)
-            .sum()
+        self.description.files.iter().map(|file| file.size).sum()
     }
 
     fn width(&self, cores: usize) -> usize {
-        let is_remote = matches!(self.description.root, Some((Folder::Remote(_), ..)));
-        super::scan::width(cores, is_remote, self.description.files.len(), self.bytes())
+        let SliceDescription { root, files, .. } = &self.description;
+        let are_remote = root
+            .as_ref()
+            .is_some_and(|root| matches!(root.folder, Folder::Remote(_)));
+        width(cores, are_remote, files.len(), self.bytes())
     }
 
     fn pieces(self: Arc<Self>, context: Arc<TaskContext>) -> Pieces {

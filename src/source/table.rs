@@ -1,22 +1,28 @@
-//! A source as one statement sees it: certain files, with certain columns.
+//! A source as one statement sees it: certain files, with certain columns. This is the
+//! `TableProvider` that DataFusion plans against.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use datafusion::arrow::array::{AsArray, BooleanArray, RecordBatch};
-use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, SchemaRef};
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::DFSchema;
 use datafusion::error::Result as DfResult;
 use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
+use datafusion::physical_optimizer::pruning::PruningPredicate;
 use datafusion::physical_plan::ExecutionPlan;
 use pramen_core::error::shown;
 
-use super::columns::{Column, Depth, Origin};
-use super::scan::{FileScan, Output};
-use super::{File, Format, Source};
+use super::Source;
+use super::column::{Column, Origin};
+use super::file::File;
+use super::infer::Depth;
+use super::path_columns::{path_fields, path_values};
+use super::scan::{FileScan, pruning_predicate};
+use super::task::{Output, ScanSpec};
 use crate::checkpoint::Quota;
 use crate::run::scan::ScanExec;
 use crate::value::name::{bind, folded, listed};
@@ -25,13 +31,16 @@ use crate::{Cause, Error, Result};
 /// The files of a source that a statement sees.
 #[derive(Debug, Clone)]
 pub(crate) struct Selection {
+    /// Every file that was listed.
     pub(crate) all: Arc<[File]>,
-    /// Those that a checkpoint leaves, or else all.
+    /// The files to read: those that the checkpoint has not loaded, or all if there is none.
     pub(crate) due: Arc<[File]>,
+    /// Limits how many of the due files one run takes.
     pub(crate) quota: Option<Arc<Quota>>,
 }
 
 impl Selection {
+    /// The selection in which all the files are due.
     pub(crate) fn of(all: Arc<[File]>) -> Self {
         Self {
             due: Arc::clone(&all),
@@ -41,21 +50,24 @@ impl Selection {
     }
 }
 
+/// A table over the selected files of a source.
 #[derive(Debug, Clone)]
 pub(crate) struct FileTable {
     pub(crate) source: Arc<Source>,
     selection: Selection,
+    /// The declared columns, then those found in the files, then those found in their paths.
     columns: Vec<Column>,
-    /// The positions of the columns that come from paths.
+    /// The indices of the columns whose values come from paths. Declared ones may be among them.
     from_path: HashSet<usize>,
     /// The statement asks for every column there is, so one that turns up late cannot be left out.
     wants_all: bool,
 }
 
 impl FileTable {
-    /// `words` are the names that the statement mentions, as SQL reads them: a column takes the
-    /// spelling that it is asked for by. Declared columns hide all others, unless `depth` is
-    /// [`Depth::Everything`] and the statement mentions them.
+    /// Finds the table's columns. `words` are the names that the statement mentions, as SQL reads
+    /// them: a column takes the spelling that it is asked for by. Declared columns hide the other
+    /// columns of the files, unless `depth` is [`Depth::Everything`] and the statement mentions
+    /// those.
     pub(crate) async fn try_new(
         source: Arc<Source>,
         selection: Selection,
@@ -63,48 +75,30 @@ impl FileTable {
         has_wildcard: bool,
         depth: Depth,
     ) -> Result<Self> {
-        let mut found: Vec<FieldRef> = Vec::new();
-        if source.declared.is_empty() || depth == Depth::Everything {
-            found = source
-                .infer(
-                    if depth == Depth::Everything {
-                        &selection.all
-                    } else {
-                        &selection.due
-                    },
-                    depth,
-                )
-                .await?
-                .to_vec();
-        }
-        if source.declared.is_empty() && found.is_empty() {
-            found = source.infer(&selection.all, Depth::Sample).await?.to_vec();
-        }
-        let paths = source.path_fields(&selection.all);
-        let path_names: HashSet<String> = paths.iter().map(|field| folded(field.name())).collect();
-        if let Some(clash) = source.file_column.as_ref().filter(|name| {
-            found
+        let declaration = &source.declaration;
+        let mut stored = stored_fields(&source, &selection, depth).await?;
+        if let Some(name) = &declaration.file_column
+            && stored
                 .iter()
                 .any(|field| folded(field.name()) == folded(name))
-        }) {
+        {
             return Err(Error::invalid(format!(
                 "the files have a column {} of their own",
-                shown(clash)
+                shown(name)
             ))
             .with_help("give file_column another name"));
         }
-        let declared: HashSet<String> = source
-            .declared
-            .iter()
-            .map(|field| folded(field.name()))
-            .collect();
+
+        let paths = path_fields(declaration, &selection.all);
+        let path_names: HashSet<String> = paths.iter().map(|field| folded(field.name())).collect();
         let spellings: HashMap<String, &String> =
             words.iter().map(|word| (folded(word), word)).collect();
-        found.retain(|field| {
-            !path_names.contains(&folded(field.name()))
-                && (declared.is_empty() || spellings.contains_key(&folded(field.name())))
+        stored.retain(|field| {
+            let name = folded(field.name());
+            !path_names.contains(&name)
+                && (!source.declares_columns() || spellings.contains_key(&name))
         });
-        if found.is_empty() && declared.is_empty() {
+        if stored.is_empty() && !source.declares_columns() {
             return Err(
                 Error::invalid("there are no rows here to learn the columns from")
                     .caused_by(Cause::NoFilesYet)
@@ -115,39 +109,15 @@ impl FileTable {
                     )),
             );
         }
-        let inferred = found
-            .into_iter()
-            .chain(paths.into_iter().map(Arc::new))
-            .filter(|field| !declared.contains(&folded(field.name())));
-        let given = source.declared.iter().map(|field| Column {
-            field: Arc::clone(field),
-            origin: Origin::Given,
-        });
-        let mut columns: Vec<Column> = given
-            .chain(inferred.map(|field| Column {
-                field,
-                origin: Origin::Inferred,
-            }))
-            .collect();
 
-        let mut counts = HashMap::<String, usize>::new();
-        columns
-            .iter()
-            .for_each(|column| *counts.entry(folded(column.field.name())).or_default() += 1);
-        for Column { field, .. } in &mut columns {
-            let name = folded(field.name());
-            if counts[&name] == 1
-                && !words.contains(field.name())
-                && let Some(spelling) = words.get(&name).or(spellings.get(&name).copied())
-            {
-                *field = Arc::new(field.as_ref().clone().with_name(spelling));
-            }
-        }
+        let found = stored.into_iter().chain(paths.into_iter().map(Arc::new));
+        let mut columns = declared_then_found(&declaration.columns, found);
+        respell(&mut columns, words, &spellings);
         let from_path = (0..columns.len())
-            .filter(|index| path_names.contains(&folded(columns[*index].field.name())))
+            .filter(|index| path_names.contains(&folded(columns[*index].name())))
             .collect();
         Ok(Self {
-            wants_all: has_wildcard && declared.is_empty(),
+            wants_all: has_wildcard && !source.declares_columns(),
             source,
             selection,
             columns,
@@ -155,6 +125,7 @@ impl FileTable {
         })
     }
 
+    /// A table with the same columns, over other files.
     pub(crate) fn with_selection(&self, selection: Selection) -> Self {
         Self {
             selection,
@@ -162,16 +133,19 @@ impl FileTable {
         }
     }
 
-    /// The same table, with undeclared columns of text files read as their targets' types.
+    /// The same table, with each column whose type was inferred from text read as the type that
+    /// `targets` has for its name.
     pub(crate) fn with_target_types(&self, targets: &HashMap<String, Field>) -> Self {
-        let mut this = self.clone();
-        for (index, column) in this.columns.iter_mut().enumerate() {
-            let is_open = column.origin == Origin::Inferred
-                && (self.source.format.is_text() || self.from_path.contains(&index));
-            let Some(target) = targets.get(column.field.name()).filter(|_| is_open) else {
+        let mut table = self.clone();
+        for (index, column) in table.columns.iter_mut().enumerate() {
+            let is_text = self.source.is_text() || self.from_path.contains(&index);
+            if column.origin != Origin::Inferred || !is_text {
+                continue;
+            }
+            let name = column.name();
+            let Some(target) = targets.get(name) else {
                 continue;
             };
-            let name = column.field.name();
             let field = match (target.data_type(), column.field.data_type()) {
                 (DataType::List(_), DataType::List(_)) => target.clone(),
                 // The server knows more ways of writing these than we do.
@@ -185,74 +159,66 @@ impl FileTable {
                 origin: Origin::Given,
             };
         }
-        this
+        table
     }
 
-    /// A declared column that no file has is a mistake, and must not load as NULL.
+    /// Fails if no file has one of the declared columns in `projection`. That is a mistake in the
+    /// declaration, and must not load as NULL.
     async fn check_declared(&self, projection: &[usize]) -> Result<()> {
         let Selection { all, due, .. } = &self.selection;
-        let is_declared = |index: &&usize| {
-            **index < self.source.declared.len() && !self.from_path.contains(index)
-        };
-        let mut missing: Vec<&str> = projection
-            .iter()
-            .filter(is_declared)
-            .map(|index| self.columns[*index].field.name().as_str())
-            .collect();
-        // Each CSV file is checked as it is read.
-        if due.is_empty()
-            || (self.source.format == Format::Csv && !self.source.allows_missing_columns)
-        {
+        let declaration = &self.source.declaration;
+        let is_checked_when_read =
+            self.source.reader.reports_missing_columns() && !declaration.allows_missing_columns;
+        if due.is_empty() || is_checked_when_read {
             return Ok(());
         }
-        let mut names: Vec<String> = Vec::new();
-        for (files, depth) in [
+        let mut missing: Vec<&str> = projection
+            .iter()
+            .filter(|index| **index < declaration.columns.len() && !self.from_path.contains(index))
+            .map(|index| self.columns[*index].name())
+            .collect();
+        // The search widens only for as long as a column has not been seen.
+        let searches = [
             (&due[..1], Depth::Sample),
             (due, Depth::Sample),
             (all, Depth::Everything),
-        ] {
-            if !missing.is_empty() {
-                names = self.source.column_names(files, depth).await?;
-                let mut places = bind(&missing, &names)?.into_iter();
-                missing.retain(|_| places.next().flatten().is_none());
+        ];
+        let mut names: Vec<String> = Vec::new();
+        for (files, depth) in searches {
+            if missing.is_empty() {
+                break;
             }
+            names = self.source.column_names(files, depth).await?;
+            let mut indices = bind(&missing, &names)?.into_iter();
+            missing.retain(|_| indices.next().flatten().is_none());
         }
-        match missing.first().filter(|_| !names.is_empty()) {
-            Some(name) => Err(
-                Error::invalid(format!("no file has the column {}", shown(name)))
-                    .at(&self.source.location)
-                    .with_help(format!("their columns are {}", listed(names))),
-            ),
-            None => Ok(()),
+        match missing.first() {
+            Some(name) if !names.is_empty() => Err(Error::invalid(format!(
+                "no file has the column {}",
+                shown(name)
+            ))
+            .at(&self.source.location)
+            .with_help(format!("their columns are {}", listed(names)))),
+            _ => Ok(()),
         }
     }
 
-    /// The due files that the filters on path columns leave, within the quota.
-    fn chosen(&self, session: &dyn Session, filters: &[Expr]) -> Result<Vec<File>> {
+    /// The due files that pass those of `filters` which use only path columns, within the quota.
+    fn files_to_read(&self, session: &dyn Session, filters: &[Expr]) -> Result<Vec<File>> {
         let mut files = self.selection.due.to_vec();
-        let columns: Vec<&Column> = self
-            .from_path
-            .iter()
-            .map(|index| &self.columns[*index])
-            .collect();
+        let columns: Vec<&Column> = self.path_columns().collect();
         let is_on_paths = |filter: &&Expr| {
             filter.any_column_refs()
-                && filter.column_refs().iter().all(|used| {
-                    columns
-                        .iter()
-                        .any(|column| column.field.name() == used.name())
-                })
+                && filter
+                    .column_refs()
+                    .iter()
+                    .all(|used| columns.iter().any(|column| column.name() == used.name()))
         };
         if let Some(filter) = conjunction(filters.iter().filter(is_on_paths).cloned()) {
-            let schema = Arc::new(Schema::new(
-                columns
-                    .iter()
-                    .map(|column| Arc::clone(&column.field))
-                    .collect::<Vec<_>>(),
-            ));
+            let schema = schema_of(columns.iter().copied());
             let values = columns
                 .iter()
-                .map(|column| self.source.path_values(column, &files))
+                .map(|column| path_values(&self.source.declaration, column, &files))
                 .collect::<Result<_>>()?;
             let filter =
                 session.create_physical_expr(filter, &DFSchema::try_from(Arc::clone(&schema))?)?;
@@ -270,24 +236,131 @@ impl FileTable {
         }
         Ok(files)
     }
+
+    fn path_columns(&self) -> impl Iterator<Item = &Column> {
+        self.from_path.iter().map(|index| &self.columns[*index])
+    }
+
+    /// The test of statistics for `filters`, if the format can use one. A filter that cannot be
+    /// planned only goes without pruning.
+    fn pruning(&self, session: &dyn Session, filters: &[Expr]) -> Option<Arc<PruningPredicate>> {
+        if !self.source.reader.supports_pruning() {
+            return None;
+        }
+        let filter = conjunction(filters.iter().cloned())?;
+        let schema = DFSchema::try_from(self.schema()).ok()?;
+        let filter = session.create_physical_expr(filter, &schema).ok()?;
+        pruning_predicate(filter, self.schema())
+    }
+
+    /// What to read from each of `files` for the columns in `projection`.
+    fn scan_spec(
+        &self,
+        files: &[File],
+        projection: &[usize],
+        pruning: Option<Arc<PruningPredicate>>,
+    ) -> Result<ScanSpec> {
+        let stored: Vec<usize> = (0..self.columns.len())
+            .filter(|index| !self.from_path.contains(index))
+            .collect();
+        let mut wanted = Vec::new();
+        let mut outputs = Vec::new();
+        for index in projection {
+            if let Ok(stored_index) = stored.binary_search(index) {
+                outputs.push(Output::Stored(wanted.len()));
+                wanted.push(stored_index);
+            } else {
+                let values = path_values(&self.source.declaration, &self.columns[*index], files)?;
+                outputs.push(Output::Path(values));
+            }
+        }
+        Ok(ScanSpec {
+            columns: stored
+                .iter()
+                .map(|index| self.columns[*index].clone())
+                .collect(),
+            path_names: self
+                .path_columns()
+                .map(|column| folded(column.name()))
+                .collect(),
+            wants_all: self.wants_all && !wanted.is_empty(),
+            wanted,
+            outputs,
+            schema: Arc::new(self.schema().project(projection)?),
+            pruning,
+        })
+    }
+}
+
+/// The columns that the files hold. With declared columns, they are looked for only at
+/// [`Depth::Everything`].
+async fn stored_fields(
+    source: &Source,
+    selection: &Selection,
+    depth: Depth,
+) -> Result<Vec<FieldRef>> {
+    let mut fields = match depth {
+        Depth::Everything => source.infer(&selection.all, depth).await?,
+        Depth::Sample if source.declares_columns() => Fields::empty(),
+        Depth::Sample => source.infer(&selection.due, depth).await?,
+    };
+    // When nothing is due, the files that were loaded before still tell the columns.
+    if fields.is_empty() && !source.declares_columns() {
+        fields = source.infer(&selection.all, Depth::Sample).await?;
+    }
+    Ok(fields.to_vec())
+}
+
+/// The `declared` columns, followed by those of `found` that have other names.
+fn declared_then_found(declared: &Fields, found: impl Iterator<Item = FieldRef>) -> Vec<Column> {
+    let names: HashSet<String> = declared.iter().map(|field| folded(field.name())).collect();
+    let given = declared.iter().map(|field| Column {
+        field: Arc::clone(field),
+        origin: Origin::Given,
+    });
+    let inferred = found
+        .filter(|field| !names.contains(&folded(field.name())))
+        .map(|field| Column {
+            field,
+            origin: Origin::Inferred,
+        });
+    given.chain(inferred).collect()
+}
+
+/// Gives each column the spelling that the statement has for it among its `words`, unless another
+/// column could be meant. `spellings` has those words by their folded forms.
+fn respell(columns: &mut [Column], words: &HashSet<String>, spellings: &HashMap<String, &String>) {
+    let mut counts = HashMap::<String, usize>::new();
+    for column in columns.iter() {
+        *counts.entry(folded(column.name())).or_default() += 1;
+    }
+    for Column { field, .. } in columns {
+        let name = folded(field.name());
+        if counts[&name] == 1
+            && !words.contains(field.name())
+            && let Some(spelling) = words.get(&name).or(spellings.get(&name).copied())
+        {
+            *field = Arc::new(field.as_ref().clone().with_name(spelling));
+        }
+    }
+}
+
+fn schema_of<'a>(columns: impl Iterator<Item = &'a Column>) -> SchemaRef {
+    let fields: Fields = columns.map(|column| Arc::clone(&column.field)).collect();
+    Arc::new(Schema::new(fields))
 }
 
 #[async_trait]
 impl TableProvider for FileTable {
     fn schema(&self) -> SchemaRef {
-        Arc::new(Schema::new(
-            self.columns
-                .iter()
-                .map(|column| Arc::clone(&column.field))
-                .collect::<Vec<_>>(),
-        ))
+        schema_of(self.columns.iter())
     }
 
     fn table_type(&self) -> TableType {
         TableType::Base
     }
 
-    /// Filters only rule out files and row groups.
+    /// Filters only rule out files and parts of files, so DataFusion must still apply them.
     fn supports_filters_pushdown(
         &self,
         filters: &[&Expr],
@@ -300,57 +373,21 @@ impl TableProvider for FileTable {
         session: &dyn Session,
         projection: Option<&Vec<usize>>,
         filters: &[Expr],
-        _: Option<usize>,
+        _limit: Option<usize>,
     ) -> DfResult<Arc<dyn ExecutionPlan>> {
         let projection = projection
             .cloned()
             .unwrap_or_else(|| (0..self.columns.len()).collect());
-        let (schema, files) = (self.schema(), self.chosen(session, filters)?);
+        let files = self.files_to_read(session, filters)?;
         if !files.is_empty() {
             self.check_declared(&projection).await?;
         }
-        let stored: Vec<usize> = (0..self.columns.len())
-            .filter(|index| !self.from_path.contains(index))
-            .collect();
-        let mut wanted = Vec::new();
-        let outputs = projection
-            .iter()
-            .map(|index| match stored.binary_search(index) {
-                Ok(place) => {
-                    wanted.push(place);
-                    Ok(Output::Stored(wanted.len() - 1))
-                }
-                Err(_) => self
-                    .source
-                    .path_values(&self.columns[*index], &files)
-                    .map(Output::Path),
-            });
-        let outputs = outputs.collect::<Result<_>>()?;
-        let filter =
-            conjunction(filters.iter().cloned()).filter(|_| self.source.format == Format::Parquet);
-        let filter = filter.and_then(|filter| {
-            session
-                .create_physical_expr(filter, &DFSchema::try_from(Arc::clone(&schema)).ok()?)
-                .ok()
-        });
+        let spec = self.scan_spec(&files, &projection, self.pruning(session, filters))?;
         let scan = FileScan {
             source: Arc::clone(&self.source),
-            listed: self.selection.all.len(),
             files,
-            columns: stored
-                .iter()
-                .map(|index| self.columns[*index].clone())
-                .collect(),
-            path_names: self
-                .from_path
-                .iter()
-                .map(|index| folded(self.columns[*index].field.name()))
-                .collect(),
-            wants_all: self.wants_all && !wanted.is_empty(),
-            wanted,
-            outputs,
-            schema: Arc::new(schema.project(&projection)?),
-            pruning: filter.and_then(|filter| super::columnar::pruning(filter, schema)),
+            listed: self.selection.all.len(),
+            spec: Arc::new(spec),
         };
         Ok(ScanExec::plan(scan, session.config())?)
     }

@@ -1,32 +1,42 @@
 //! Reading values and names from text: exactly, or not at all. The file readers and the PostgreSQL
-//! encoder both use these, so a value means the same wherever it is converted.
+//! encoder both use these, so a value means the same wherever it is converted. Likewise, sources
+//! and spools both ask [`unify`] which type holds two others.
 
+mod json;
 pub(crate) mod name;
 pub(crate) mod number;
 pub(crate) mod time;
 pub(crate) mod unify;
 
+use std::borrow::Cow;
+
 use pramen_core::error::shown;
 
+pub(crate) use self::json::{JsonNesting, MAX_JSON_DEPTH, check_json, check_json_depth};
 use crate::Error;
 
-/// Why a value does not fit a type. It completes a sentence that starts with the value.
+/// Why a value does not fit a type. It has neither the value nor its location, so it is cheap to
+/// make and to drop; [`error`](Self::error) turns it into a full error.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Misfit {
-    why: std::borrow::Cow<'static, str>,
+    /// The rest of a sentence that starts with the value, such as "is not a number".
+    why: Cow<'static, str>,
+    /// What the user can do about it.
     pub(crate) help: Option<&'static str>,
 }
 
 impl Misfit {
     pub(crate) const OUT_OF_RANGE: Self = Self::new("is out of range");
 
+    /// A misfit with a fixed reason.
     pub(crate) const fn new(why: &'static str) -> Self {
         Self {
-            why: std::borrow::Cow::Borrowed(why),
+            why: Cow::Borrowed(why),
             help: None,
         }
     }
 
+    /// A misfit with a reason that was formatted for it.
     pub(crate) fn because(why: String) -> Self {
         Self {
             why: why.into(),
@@ -34,6 +44,7 @@ impl Misfit {
         }
     }
 
+    /// Sets the help, in place of any that it had.
     pub(crate) fn with_help(self, help: &'static str) -> Self {
         Self {
             help: Some(help),
@@ -41,17 +52,22 @@ impl Misfit {
         }
     }
 
+    /// The reason, as the rest of a sentence that starts with the value.
     pub(crate) fn why(&self) -> &str {
         &self.why
     }
 
+    /// The error for `value`. The caller adds the location.
     pub(crate) fn error(&self, value: &str) -> Error {
         let error = Error::invalid(format!("{} {}", shown(value), self.why));
-        self.help.into_iter().fold(error, Error::with_help)
+        match self.help {
+            Some(help) => error.with_help(help),
+            None => error,
+        }
     }
 }
 
-/// PostgreSQL's spellings, in any letter case.
+/// Reads a boolean in one of PostgreSQL's full spellings, in any letter case.
 pub(crate) fn parse_bool(text: &str) -> Result<bool, Misfit> {
     let is_any = |words: [&str; 6]| {
         words
@@ -67,65 +83,7 @@ pub(crate) fn parse_bool(text: &str) -> Result<bool, Misfit> {
     }
 }
 
+/// Reads a UUID, with hyphens or without.
 pub(crate) fn parse_uuid(text: &str) -> Result<uuid::Uuid, Misfit> {
     uuid::Uuid::try_parse(text.trim_ascii()).map_err(|_| Misfit::new("is not a UUID"))
-}
-
-/// The most levels of arrays and objects in one JSON value.
-pub(crate) const DEEPEST_JSON: usize = 128;
-
-/// Checks that `text` is one JSON value.
-pub(crate) fn check_json(text: &str) -> Result<(), Misfit> {
-    let mut parser = jiter::Jiter::new(text.as_bytes());
-    check_json_depth(text)?;
-    parser
-        .next_skip()
-        .and_then(|()| parser.finish())
-        .map_err(|error| Misfit::because(format!("is not JSON ({})", error.error_type)))
-}
-
-pub(crate) fn check_json_depth(text: &str) -> Result<(), Misfit> {
-    if text.len() <= DEEPEST_JSON
-        || memchr::memchr2_iter(b'[', b'{', text.as_bytes())
-            .nth(DEEPEST_JSON)
-            .is_none()
-    {
-        return Ok(());
-    }
-    let mut nesting = JsonNesting::default();
-    for byte in text.bytes() {
-        nesting.step(byte);
-        if nesting.depth > DEEPEST_JSON {
-            return Err(Misfit::because(format!(
-                "is nested more than {DEEPEST_JSON} levels deep"
-            )));
-        }
-    }
-    Ok(())
-}
-
-/// Follows the brackets of JSON text, byte by byte, without validating it.
-#[derive(Debug, Default)]
-pub(crate) struct JsonNesting {
-    pub(crate) depth: usize,
-    in_string: bool,
-    escaped: bool,
-}
-
-impl JsonNesting {
-    /// Says whether `byte` closed an array or an object.
-    pub(crate) fn step(&mut self, byte: u8) -> bool {
-        match byte {
-            _ if self.escaped => self.escaped = false,
-            b'"' => self.in_string = !self.in_string,
-            _ if self.in_string => self.escaped = byte == b'\\',
-            b'[' | b'{' => self.depth += 1,
-            b']' | b'}' => {
-                self.depth = self.depth.saturating_sub(1);
-                return true;
-            }
-            _ => {}
-        }
-        false
-    }
 }

@@ -1,4 +1,4 @@
-//! One type for a column whose files disagree, and the exact conversion of each file to it.
+//! The exact conversion of a file's column to the type that the table has for it.
 
 use std::sync::Arc;
 
@@ -6,31 +6,33 @@ use datafusion::arrow::array::{
     Array, ArrayRef, AsArray, ListArray, StringViewArray, StructArray, new_null_array,
 };
 use datafusion::arrow::compute::cast;
-use datafusion::arrow::datatypes::{DataType, Field, FieldRef};
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Fields};
+use pramen_core::json::to_json;
 use pramen_core::text::{ExtensionType, to_text};
 
-use crate::source::columns::{Column, merge};
-use crate::source::text::{Misfits, Style, Value, convert};
+use crate::Result;
+use crate::source::column::Column;
+use crate::source::convert::{BadValue, ParseOptions, Value, convert};
 use crate::value::Misfit;
 use crate::value::name::bind;
-use crate::{Error, Result};
+use crate::value::unify::DigitCount;
 
-fn is_uuid(field: &Field) -> bool {
+/// Whether `field` has Arrow's own type for UUIDs, which is bytes where ours is text.
+fn is_binary_uuid(field: &Field) -> bool {
     *field.data_type() == DataType::FixedSizeBinary(16)
         && field.extension_type_name() == Some("arrow.uuid")
 }
 
-/// A column without the details of how one file stores it.
+/// `field` without the details of how one file stores it, such as a dictionary or the width of its
+/// offsets. It is always nullable, as another file may lack the column.
 pub(super) fn plain_field(field: &Field) -> Field {
     use DataType::*;
     let data_type = match field.data_type() {
-        _ if is_uuid(field) => return ExtensionType::Uuid.field(field.name()),
-        Utf8 | LargeUtf8 | Utf8View => {
-            return ExtensionType::of(field).map_or_else(
-                || Field::new(field.name(), Utf8View, true),
-                |meaning| meaning.field(field.name()),
-            );
-        }
+        _ if is_binary_uuid(field) => return ExtensionType::Uuid.field(field.name()),
+        Utf8 | LargeUtf8 | Utf8View => match ExtensionType::of(field) {
+            Some(extension) => return extension.field(field.name()),
+            None => Utf8View,
+        },
         Dictionary(_, values) => {
             return plain_field(&field.clone().with_data_type((**values).clone()));
         }
@@ -46,83 +48,7 @@ pub(super) fn plain_field(field: &Field) -> Field {
     Field::new(field.name(), data_type, true)
 }
 
-/// The digits before and after the point that a type of exact numbers needs.
-fn digits(data_type: &DataType) -> Option<(i16, i16)> {
-    use DataType::*;
-    match data_type {
-        Int8 | UInt8 => Some((3, 0)),
-        Int16 | UInt16 => Some((5, 0)),
-        Int32 | UInt32 => Some((10, 0)),
-        Int64 => Some((19, 0)),
-        UInt64 => Some((20, 0)),
-        Decimal32(precision, scale)
-        | Decimal64(precision, scale)
-        | Decimal128(precision, scale) => {
-            Some((i16::from(*precision) - i16::from(*scale), (*scale).into()))
-        }
-        _ => None,
-    }
-}
-
-/// A column that holds the values of both, which are plain.
-pub(crate) fn common_field(name: &str, a: &Field, b: &Field) -> Result<Field> {
-    use DataType::*;
-    let data_type = match (a.data_type(), b.data_type()) {
-        (one, other) if one == other && a.metadata() == b.metadata() => return Ok(a.clone()),
-        (_, Null) => return Ok(a.clone()),
-        (Null, _) => return Ok(b.clone().with_name(a.name())),
-        (List(one), List(other)) => List(Arc::new(common_field(name, one, other)?)),
-        (Struct(one), Struct(other)) => {
-            let named = |fields: &datafusion::arrow::datatypes::Fields| {
-                fields
-                    .iter()
-                    .map(|field| (field.name().clone(), field.as_ref().clone()))
-                    .collect()
-            };
-            let mut all: Vec<(String, Field)> = named(one);
-            merge(&mut all, named(other), |_, known, new| {
-                common_field(name, known, &new).map(|common| *known = common)
-            })?;
-            Struct(all.into_iter().map(|(_, field)| field).collect())
-        }
-        (one, other) if one.is_nested() || other.is_nested() => {
-            return Ok(ExtensionType::Json.field(a.name()));
-        }
-        (Timestamp(one, zone), Timestamp(other, other_zone))
-            if zone.is_some() == other_zone.is_some() =>
-        {
-            Timestamp(
-                *one.max(other),
-                zone.clone()
-                    .filter(|_| zone == other_zone)
-                    .or(other_zone.as_ref().map(|_| "UTC".into())),
-            )
-        }
-        (timestamp @ Timestamp(_, None), Date32) | (Date32, timestamp @ Timestamp(_, None)) => {
-            timestamp.clone()
-        }
-        (one, other) if one.is_numeric() && other.is_numeric() => {
-            match digits(one)
-                .zip(digits(other))
-                .map(|(one, other)| (one.0.max(other.0), one.1.max(other.1)))
-            {
-                None => Float64,
-                Some((..=19, 0)) if one.is_integer() && other.is_integer() => Int64,
-                Some((whole, scale)) => Decimal128((whole + scale).min(38) as u8, scale as i8),
-            }
-        }
-        (Utf8View, _) | (_, Utf8View) => Utf8View,
-        (one, other) => {
-            return Err(Error::invalid(format!(
-                "column `{name}` is {other} here, and {one} in earlier files"
-            ))
-            .with_help("declare the type to read it as"));
-        }
-    };
-    Ok(Field::new(a.name(), data_type, true))
-}
-
-/// Whether a cast keeps every value that `from` can hold.
+/// Whether Arrow's cast keeps every value that `from` can hold.
 fn is_widening(from: &DataType, to: &DataType) -> bool {
     use DataType::*;
     match (from, to) {
@@ -132,9 +58,9 @@ fn is_widening(from: &DataType, to: &DataType) -> bool {
         | (Int8 | Int16 | Int32 | UInt8 | UInt16 | UInt32, Float64 | Int64)
         | (Int8 | Int16, Int32) => true,
         (Timestamp(one, Some(_)), Timestamp(other, Some(_))) => one == other,
-        (_, Decimal128(..)) => digits(from)
-            .zip(digits(to))
-            .is_some_and(|(from, to)| from.0 <= to.0 && from.1 <= to.1),
+        (_, Decimal128(..)) => DigitCount::of(from)
+            .zip(DigitCount::of(to))
+            .is_some_and(|(from, to)| from.fits_in(to)),
         _ => {
             (from.is_string() && to.is_string())
                 || (from.is_binary() && to.is_binary() && !matches!(to, FixedSizeBinary(_)))
@@ -142,113 +68,121 @@ fn is_widening(from: &DataType, to: &DataType) -> bool {
     }
 }
 
-/// `array`, of the file's `field`, as the table's `column`.
+/// Converts `array`, of the file's `field`, to the type of the table's `column`. Values that would
+/// change are added to `bad_values`.
 pub(super) fn conform(
     field: &FieldRef,
     array: &ArrayRef,
     column: &Column,
-    misfits: &mut Misfits,
+    bad_values: &mut Vec<BadValue>,
 ) -> Result<ArrayRef> {
     let wanted = column.field.data_type();
-    let with_type =
-        |data_type: &DataType| Arc::new(field.as_ref().clone().with_data_type(data_type.clone()));
-    let inner = |field: &FieldRef| Column {
-        field: Arc::clone(field),
-        origin: column.origin,
+    let mut conform_as = |data_type: &DataType| {
+        let field = Arc::new(field.as_ref().clone().with_data_type(data_type.clone()));
+        conform(&field, &cast(array, data_type)?, column, bad_values)
     };
+    // Plain text must be checked before it counts as JSON, a UUID or a number.
     let needs_check = ExtensionType::of(&column.field)
-        .is_some_and(|meaning| ExtensionType::of(field) != Some(meaning));
-    Ok(match (array.data_type(), wanted) {
-        (own, _) if own == wanted && !needs_check => Arc::clone(array),
-        (own, _) if is_widening(own, wanted) && !needs_check => cast(array, wanted)?,
-        (DataType::Dictionary(_, values), _) => {
-            conform(&with_type(values), &cast(array, values)?, column, misfits)?
-        }
+        .is_some_and(|extension| ExtensionType::of(field) != Some(extension));
+    match (array.data_type(), wanted) {
+        (own, _) if own == wanted && !needs_check => Ok(Arc::clone(array)),
+        (own, _) if is_widening(own, wanted) && !needs_check => Ok(cast(array, wanted)?),
+        (DataType::Dictionary(_, values), _) => conform_as(values),
         (DataType::LargeList(element) | DataType::FixedSizeList(element, _), DataType::List(_)) => {
-            let list = DataType::List(Arc::clone(element));
-            conform(&with_type(&list), &cast(array, &list)?, column, misfits)?
+            conform_as(&DataType::List(Arc::clone(element)))
         }
-        (DataType::List(own), DataType::List(element)) => {
-            let (_, offsets, values, nulls) = array.as_list::<i32>().clone().into_parts();
-            let mut inside = Vec::new();
-            let values = conform(own, &values, &inner(element), &mut inside)?;
-            let row_of = |index: usize| {
-                offsets
-                    .partition_point(|offset| *offset as usize <= index)
-                    .checked_sub(1)
-                    .filter(|row| *row < array.len())
-            };
-            misfits.extend(inside.into_iter().filter_map(|(index, misfit)| {
-                Some((
-                    row_of(index)?,
-                    Misfit::because(format!("has an element that {}", misfit.why())),
-                ))
-            }));
-            Arc::new(ListArray::try_new(
-                Arc::clone(element),
-                offsets,
-                values,
-                nulls,
-            )?)
+        (DataType::List(_), DataType::List(element)) => {
+            conform_list(array.as_list(), &column.child(element), bad_values)
         }
-        (DataType::Struct(own), DataType::Struct(fields)) => {
-            let places = bind(
-                &fields.iter().map(|field| field.name()).collect::<Vec<_>>(),
-                &own.iter().map(|field| field.name()).collect::<Vec<_>>(),
-            )?;
-            let members = fields.iter().zip(places).map(|(field, place)| match place {
-                Some(place) => conform(
-                    &own[place],
-                    array.as_struct().column(place),
-                    &inner(field),
-                    misfits,
-                ),
-                None => Ok(new_null_array(field.data_type(), array.len())),
-            });
-            Arc::new(StructArray::try_new_with_length(
-                fields.clone(),
-                members.collect::<Result<_>>()?,
-                array.nulls().cloned(),
-                array.len(),
-            )?)
+        (DataType::Struct(_), DataType::Struct(fields)) => {
+            conform_struct(array.as_struct(), column, fields, bad_values)
         }
         // Anything else goes by way of text, whose reading never changes a value silently.
-        (own, _) => {
-            let texts: StringViewArray = if is_uuid(field) {
-                array
-                    .as_fixed_size_binary()
-                    .iter()
-                    .map(|bytes| Some(uuid::Uuid::from_slice(bytes?).ok()?.to_string()))
-                    .collect()
-            } else if own.is_binary() {
-                let bytes = cast(array, &DataType::BinaryView)?;
-                let text = |(row, bytes): (usize, Option<&[u8]>)| {
-                    std::str::from_utf8(bytes?)
-                        .map(str::to_owned)
-                        .map_err(|_| misfits.push((row, Misfit::new("is not UTF-8 text"))))
-                        .ok()
-                };
-                bytes
-                    .as_binary_view()
-                    .iter()
-                    .enumerate()
-                    .map(text)
-                    .collect()
-            } else if ExtensionType::of(&column.field) == Some(ExtensionType::Json)
-                && !own.is_string()
-            {
-                pramen_core::json::to_json(field, array)?
-            } else {
-                to_text(field, array)?
-            };
-            convert(
-                column,
-                &Style::PLAIN,
-                texts
-                    .iter()
-                    .map(|text| text.map_or(Value::Null, Value::Field)),
-                misfits,
-            )?
+        _ => {
+            let texts = as_text(field, array, column, bad_values)?;
+            let values = texts
+                .iter()
+                .map(|text| text.map_or(Value::Null, Value::Field));
+            convert(column, &ParseOptions::PLAIN, values, bad_values)
         }
-    })
+    }
+}
+
+fn conform_list(
+    array: &ListArray,
+    element: &Column,
+    bad_values: &mut Vec<BadValue>,
+) -> Result<ArrayRef> {
+    let (own_element, offsets, values, nulls) = array.clone().into_parts();
+    let mut bad_elements = Vec::new();
+    let values = conform(&own_element, &values, element, &mut bad_elements)?;
+    for bad in bad_elements {
+        // A sliced array has elements before its first list and after its last.
+        let lists_started = offsets.partition_point(|offset| *offset as usize <= bad.row);
+        if (1..=array.len()).contains(&lists_started) {
+            bad_values.push(bad.in_list(lists_started - 1));
+        }
+    }
+    let field = Arc::clone(&element.field);
+    Ok(Arc::new(ListArray::try_new(field, offsets, values, nulls)?))
+}
+
+/// `column` is a struct of `fields`. Members are matched by name, and missing ones are NULL.
+fn conform_struct(
+    array: &StructArray,
+    column: &Column,
+    fields: &Fields,
+    bad_values: &mut Vec<BadValue>,
+) -> Result<ArrayRef> {
+    let names: Vec<&String> = fields.iter().map(|field| field.name()).collect();
+    let mut members = Vec::with_capacity(fields.len());
+    for (field, index) in fields.iter().zip(bind(&names, &array.column_names())?) {
+        members.push(match index {
+            Some(index) => conform(
+                &array.fields()[index],
+                array.column(index),
+                &column.child(field),
+                bad_values,
+            )?,
+            None => new_null_array(field.data_type(), array.len()),
+        });
+    }
+    let nulls = array.nulls().cloned();
+    let array = StructArray::try_new_with_length(fields.clone(), members, nulls, array.len())?;
+    Ok(Arc::new(array))
+}
+
+/// The values of `array` as the text from which `column` is to be read. Bytes that are not UTF-8
+/// are bad values.
+fn as_text(
+    field: &FieldRef,
+    array: &ArrayRef,
+    column: &Column,
+    bad_values: &mut Vec<BadValue>,
+) -> Result<StringViewArray> {
+    let own = array.data_type();
+    if is_binary_uuid(field) {
+        let uuids = array.as_fixed_size_binary().iter();
+        Ok(uuids
+            .map(|bytes| Some(uuid::Uuid::from_slice(bytes?).ok()?.to_string()))
+            .collect())
+    } else if own.is_binary() {
+        let bytes = cast(array, &DataType::BinaryView)?;
+        let texts = bytes
+            .as_binary_view()
+            .iter()
+            .enumerate()
+            .map(|(row, bytes)| {
+                let text = std::str::from_utf8(bytes?);
+                if text.is_err() {
+                    bad_values.push(BadValue::new(row, Misfit::new("is not UTF-8 text")));
+                }
+                text.ok()
+            });
+        Ok(texts.collect())
+    } else if ExtensionType::of(&column.field) == Some(ExtensionType::Json) && !own.is_string() {
+        to_json(field, array)
+    } else {
+        to_text(field, array)
+    }
 }

@@ -1,63 +1,39 @@
-//! Parquet and Arrow files, which state their own types. Files may differ in them.
+//! What formats share whose files state their own types, and are read as Arrow arrays.
+//!
+//! The files of a source may differ in their columns and types. [`stated_columns`] describes one
+//! file for inference, and a [`BatchAdapter`] makes its batches fit the table.
 
 mod conform;
-mod parquet;
-
-use std::io::{BufReader, Read, Seek};
-use std::sync::Arc;
+mod write;
 
 use datafusion::arrow::array::{RecordBatch, new_null_array};
-use datafusion::arrow::datatypes::{Field, Schema};
-use datafusion::arrow::ipc::reader::{FileReader, StreamReader};
-use datafusion::arrow::record_batch::RecordBatchReader;
+use datafusion::arrow::datatypes::Schema;
 use pramen_core::json::row_to_json;
 use pramen_core::text::Printer;
 
-pub(super) use self::conform::common_field;
 use self::conform::{conform, plain_field};
-pub(super) use self::parquet::{pruning, row_groups};
-use super::scan::{Deliver, Reading};
-use super::{File, Format};
+pub(super) use self::write::{cast_batch, without_views};
+use super::convert::{BadCell, BadRows};
+use super::file::File;
+use super::file_format::ColumnType;
+use super::task::FileScanTask;
 use crate::value::name::bind;
 use crate::{Error, Result};
 
-/// The columns of one file, in the types that we read them as.
-pub(super) fn fields(format: Format, file: &File) -> Result<Vec<Field>> {
-    let schema = if format == Format::Parquet {
-        parquet::schema(file)?
-    } else {
-        open_arrow(file)?.schema()
-    };
-    Ok(schema
+/// The columns of a file of `schema`, in the types that we read them as.
+pub(super) fn stated_columns(schema: &Schema) -> Vec<(String, ColumnType)> {
+    schema
         .fields()
         .iter()
-        .map(|field| plain_field(field))
-        .collect())
+        .map(|field| (field.name().clone(), ColumnType::Stated(plain_field(field))))
+        .collect()
 }
 
-pub(super) fn read(reading: &Reading, send: Deliver) -> Result<()> {
-    if reading.scan.source.format == Format::Parquet {
-        return parquet::read(reading, send);
-    }
-    let (file, mut first_row) = (reading.file(), 0);
-    let mut batches = open_arrow(file)?;
-    let places = places(reading, &batches.schema())?;
-    batches.try_for_each(|batch| {
-        send(adapt(
-            reading,
-            &batch.map_err(|error| damaged(file, &error))?,
-            &places,
-            &mut first_row,
-        )?)
-    })?;
-    file.open_local().map(drop)
-}
-
-fn damaged(file: &File, error: &(dyn std::error::Error + 'static)) -> Error {
-    // A file that is being replaced looks damaged too.
-    let changed = || file.open_local().err();
+/// Our error for a library's failure to decode `file`.
+pub(super) fn decode_error(file: &File, error: &(dyn std::error::Error + 'static)) -> Error {
     Error::find(error)
-        .or_else(changed)
+        // A file that is being replaced looks damaged too.
+        .or_else(|| file.check_unchanged().err())
         .unwrap_or_else(|| {
             Error::invalid(format!(
                 "the file is damaged, or of another format: {error}"
@@ -66,108 +42,96 @@ fn damaged(file: &File, error: &(dyn std::error::Error + 'static)) -> Error {
         .at(file.shown())
 }
 
-fn open_arrow(file: &File) -> Result<Box<dyn RecordBatchReader>> {
-    let open = || -> Result<Box<dyn RecordBatchReader>, Box<dyn std::error::Error>> {
-        let mut handle = match file.open_local()? {
-            Some(handle) => handle,
-            None => {
-                let mut copy = tempfile::tempfile()?;
-                std::io::copy(&mut file.open()?, &mut copy)?;
-                copy
-            }
-        };
-        let mut magic = [0; 6];
-        handle
-            .rewind()
-            .and_then(|()| handle.read_exact(&mut magic))
-            .and_then(|()| handle.rewind())?;
-        let handle = BufReader::new(handle);
-        Ok(if magic == *b"ARROW1" {
-            Box::new(FileReader::try_new(handle, None)?)
-        } else {
-            Box::new(StreamReader::try_new(handle, None)?)
+/// Makes the scan's batches from those of one file. It matches columns by name, converts them to
+/// the table's types, fills missing ones with NULL, and rejects the rows that do not fit.
+pub(super) struct BatchAdapter<'a> {
+    task: &'a FileScanTask,
+    /// For each wanted column, its index in the file's batches.
+    indices: Vec<Option<usize>>,
+    /// How many of the file's rows come before the next batch. Errors number rows by it.
+    rows_before: usize,
+}
+
+impl<'a> BatchAdapter<'a> {
+    /// For batches of `schema`, from the start of the file.
+    pub(super) fn try_new(task: &'a FileScanTask, schema: &Schema) -> Result<Self> {
+        let in_file: Vec<&String> = schema.fields().iter().map(|field| field.name()).collect();
+        let indices = bind(&task.spec.column_names(), &in_file)
+            .map_err(|error| error.at(task.file.shown()))?;
+        Ok(Self {
+            task,
+            indices: task
+                .spec
+                .wanted
+                .iter()
+                .map(|index| indices[*index])
+                .collect(),
+            rows_before: 0,
         })
-    };
-    open().map_err(|error| damaged(file, error.as_ref()))
-}
-
-/// Where each wanted column is in a file of `schema`.
-fn places(reading: &Reading, schema: &Schema) -> Result<Vec<Option<usize>>> {
-    let names: Vec<&String> = reading
-        .scan
-        .columns
-        .iter()
-        .map(|column| column.field.name())
-        .collect();
-    let all = bind(
-        &names,
-        &schema
-            .fields()
-            .iter()
-            .map(|field| field.name())
-            .collect::<Vec<_>>(),
-    )
-    .map_err(|error| error.at(reading.file().shown()))?;
-    Ok(reading
-        .scan
-        .wanted
-        .iter()
-        .map(|index| all[*index])
-        .collect())
-}
-
-/// The scan's batch for one of the file's, whose rows follow `rows_before` others.
-fn adapt(
-    reading: &Reading,
-    batch: &RecordBatch,
-    places: &[Option<usize>],
-    rows_before: &mut usize,
-) -> Result<RecordBatch> {
-    let (mut columns, mut bad) = (Vec::with_capacity(places.len()), Vec::new());
-    for (column, place) in reading.wanted().zip(places) {
-        let Some(place) = *place else {
-            columns.push(new_null_array(column.field.data_type(), batch.num_rows()));
-            continue;
-        };
-        let mut misfits = Vec::new();
-        let values = conform(
-            &batch.schema_ref().fields()[place],
-            batch.column(place),
-            column,
-            &mut misfits,
-        );
-        columns.push(values.map_err(|error| {
-            error.at(format!(
-                "{}, column `{}`",
-                reading.file().shown(),
-                column.field.name()
-            ))
-        })?);
-        bad.extend(
-            misfits
-                .into_iter()
-                .map(|(row, misfit)| (row, place, misfit)),
-        );
     }
-    bad.sort_by_key(|(row, ..)| *row);
-    bad.dedup_by_key(|(row, ..)| *row);
-    for (row, place, misfit) in &bad {
-        let field = Arc::clone(&batch.schema_ref().fields()[*place]);
-        let value = Printer::try_new(&field, &batch.column(*place).slice(*row, 1))?.text(0);
-        let reason = misfit.error(value.as_deref().unwrap_or("NULL")).at(format!(
-            "{}, row {}, column `{}`",
-            reading.file().shown(),
-            *rows_before + row + 1,
-            field.name()
-        ));
-        reading
+
+    /// For batches that start after `rows_before` rows of the file.
+    pub(super) fn starting_at(self, rows_before: usize) -> Self {
+        Self {
+            rows_before,
+            ..self
+        }
+    }
+
+    /// Returns the indices of the file's columns that are needed, in ascending order. From then on,
+    /// batches must have only those columns.
+    pub(super) fn project(&mut self) -> Vec<usize> {
+        let mut needed: Vec<usize> = self.indices.iter().flatten().copied().collect();
+        needed.sort_unstable();
+        for index in &mut self.indices {
+            *index = index.and_then(|index| needed.binary_search(&index).ok());
+        }
+        needed
+    }
+
+    /// The scan's batch for the file's next one.
+    pub(super) fn adapt(&mut self, batch: &RecordBatch) -> Result<RecordBatch> {
+        let task = self.task;
+        let mut columns = Vec::with_capacity(self.indices.len());
+        let mut bad_rows = BadRows::default();
+        for (column, index) in task.spec.wanted_columns().zip(&self.indices) {
+            let Some(index) = *index else {
+                columns.push(new_null_array(column.field.data_type(), batch.num_rows()));
+                continue;
+            };
+            let field = &batch.schema_ref().fields()[index];
+            let mut bad_values = Vec::new();
+            let values =
+                conform(field, batch.column(index), column, &mut bad_values).map_err(|error| {
+                    error.at(format!("{}, column `{}`", task.file.shown(), column.name()))
+                })?;
+            columns.push(values);
+            bad_rows.add(index, bad_values);
+        }
+        let mut rejected = Vec::new();
+        for cell in bad_rows.first_of_each_row() {
+            self.reject(batch, &cell)?;
+            rejected.push(cell.row);
+        }
+        self.rows_before += batch.num_rows();
+        task.batch(columns, batch.num_rows(), &rejected)
+    }
+
+    /// Sets aside the row of `batch` that has `cell`, or fails if no more rejects are allowed.
+    fn reject(&self, batch: &RecordBatch, cell: &BadCell) -> Result<()> {
+        let field = &batch.schema_ref().fields()[cell.column];
+        let value = Printer::try_new(field, &batch.column(cell.column).slice(cell.row, 1))?.text(0);
+        let reason = cell
+            .reason
+            .error(value.as_deref().unwrap_or("NULL"))
+            .at(format!(
+                "{}, row {}, column `{}`",
+                self.task.file.shown(),
+                self.rows_before + cell.row + 1,
+                field.name()
+            ));
+        self.task
             .rejects
-            .bad_row(reason, || row_to_json(batch, *row))?;
+            .bad_row(reason, || row_to_json(batch, cell.row))
     }
-    *rows_before += batch.num_rows();
-    reading.batch(
-        columns,
-        batch.num_rows(),
-        &bad.iter().map(|(row, ..)| *row).collect::<Vec<_>>(),
-    )
 }

@@ -1,98 +1,80 @@
-//! A chunk, split into the cells of its wanted columns. A cell points into the chunk's text.
+//! A chunk, split into the cells of its wanted columns. A cell points into the chunk's text, so
+//! splitting copies only the values that have escapes.
 
 use std::ops::Range;
 
 use crate::Error;
+use crate::source::convert::{Kind, Value};
 
-/// What a file says, before it has a type.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Value<'a> {
-    Null,
-    /// A CSV field, which may stand for anything.
-    Field(&'a str),
-    /// A JSON string, without its quotes and escapes.
-    String(&'a str),
-    /// Any other JSON value as it is written; or any at all, for a column of JSON.
-    Json(&'a str),
+/// Where a value is, in eight bytes. Chunks are far smaller than the 2^30 bytes that it can span.
+#[derive(Debug, Clone, Copy, Default)]
+pub(in crate::source) struct Cell {
+    start: u32,
+    /// The length, shifted left by two, and the [`Kind`] in the two lowest bits: zero for NULL.
+    length_and_kind: u32,
 }
 
-impl<'a> Value<'a> {
+impl Cell {
+    pub(in crate::source) const NULL: Self = Self {
+        start: 0,
+        length_and_kind: 0,
+    };
+
+    /// A cell for the value at `span` of the chunk's text.
     #[inline]
-    pub(super) fn text(self) -> Option<&'a str> {
-        match self {
-            Self::Null => None,
-            Self::Field(text) | Self::String(text) | Self::Json(text) => Some(text),
+    pub(in crate::source) fn new(kind: Kind, span: Range<usize>) -> Self {
+        Self {
+            start: span.start as u32,
+            length_and_kind: (span.len() as u32) << 2 | kind as u32,
         }
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Kind {
-    /// Zero is for NULL.
-    Field = 1,
-    String,
-    Json,
-}
-
-/// A start, then a length with the kind in its two lowest bits. Chunks are far smaller than 2^30
-/// bytes.
-#[derive(Debug, Clone, Copy, Default)]
-pub(super) struct Cell(u32, u32);
-
-impl Cell {
-    pub(super) const NULL: Self = Self(0, 0);
-
-    #[inline]
-    pub(super) fn new(kind: Kind, span: Range<usize>) -> Self {
-        Self(span.start as u32, (span.len() as u32) << 2 | kind as u32)
-    }
-}
-
-/// Something wrong with a record.
+/// A record that gives no row, because it is malformed or has a bad value.
 #[derive(Debug)]
-pub(super) struct Flaw {
-    pub(super) at: usize,
-    pub(super) record: Range<usize>,
-    pub(super) column: Option<String>,
-    pub(super) error: Error,
+pub(in crate::source) struct BadRecord {
+    /// Where the fault is in the chunk's text, which decides the line that the error names.
+    pub(in crate::source) offset: usize,
+    /// Where the record is in the chunk's text.
+    pub(in crate::source) record: Range<usize>,
+    /// The column with the bad value, if the fault is in one.
+    pub(in crate::source) column: Option<String>,
+    pub(in crate::source) error: Error,
     /// What follows cannot be trusted, so setting the record aside would not do.
-    pub(super) is_fatal: bool,
+    pub(in crate::source) is_fatal: bool,
 }
 
+/// The rows of one chunk, by column. A format adds a row by pushing a cell to each column, and then
+/// the record's range to `records`.
 #[derive(Debug)]
-pub(super) struct Cells<'a> {
+pub(in crate::source) struct Cells<'a> {
     text: &'a str,
-    /// Values that differ from their text. Their positions follow on from the text's.
+    /// Values that differ from their text. Their offsets follow on from the end of `text`.
     unescaped: String,
     /// A column that ends early is NULL from there on.
-    pub(super) columns: Vec<Vec<Cell>>,
-    /// Where each row's record is.
-    pub(super) records: Vec<Range<usize>>,
-    /// The records that gave no row, in order.
-    pub(super) flaws: Vec<Flaw>,
+    pub(in crate::source) columns: Vec<Vec<Cell>>,
+    /// Where each row's record is in the text.
+    pub(in crate::source) records: Vec<Range<usize>>,
+    /// The malformed records, in order.
+    pub(in crate::source) bad_records: Vec<BadRecord>,
 }
 
 impl<'a> Cells<'a> {
-    pub(super) fn new(text: &'a str, columns: usize, expected_rows: usize) -> Self {
-        let columns = (0..columns)
-            .map(|_| Vec::with_capacity(expected_rows))
-            .collect();
+    /// No rows yet, in so many `columns`, with room for `expected_rows`.
+    pub(in crate::source) fn new(text: &'a str, columns: usize, expected_rows: usize) -> Self {
         Self {
             text,
             unescaped: String::new(),
-            columns,
+            columns: (0..columns)
+                .map(|_| Vec::with_capacity(expected_rows))
+                .collect(),
             records: Vec::with_capacity(expected_rows),
-            flaws: Vec::new(),
+            bad_records: Vec::new(),
         }
     }
 
-    /// A cell for a value that is not in the text as it stands.
-    pub(super) fn keep(&mut self, kind: Kind, value: &str) -> Cell {
-        self.keep_all(kind, [value])
-    }
-
-    /// The same, for a value in pieces.
-    pub(super) fn keep_all<'b>(
+    /// A cell for a value that is not in the text as it stands, and is made of `pieces`.
+    pub(in crate::source) fn store<'b>(
         &mut self,
         kind: Kind,
         pieces: impl IntoIterator<Item = &'b str>,
@@ -103,16 +85,24 @@ impl<'a> Cells<'a> {
     }
 
     /// Takes back the cells of the row in progress.
-    pub(super) fn drop_row(&mut self) {
-        self.columns
-            .iter_mut()
-            .for_each(|column| column.truncate(self.records.len()));
+    pub(in crate::source) fn drop_row(&mut self) {
+        for column in &mut self.columns {
+            column.truncate(self.records.len());
+        }
     }
 
-    pub(super) fn flaw(&mut self, at: usize, record: Range<usize>, error: Error, is_fatal: bool) {
+    /// Drops the row in progress, and notes its record as malformed. The arguments are the fields
+    /// of [`BadRecord`].
+    pub(in crate::source) fn add_bad_record(
+        &mut self,
+        offset: usize,
+        record: Range<usize>,
+        error: Error,
+        is_fatal: bool,
+    ) {
         self.drop_row();
-        self.flaws.push(Flaw {
-            at,
+        self.bad_records.push(BadRecord {
+            offset,
             record,
             column: None,
             error,
@@ -121,13 +111,14 @@ impl<'a> Cells<'a> {
     }
 
     #[inline(always)]
-    fn read(&self, Cell(start, packed): Cell) -> Value<'_> {
-        let (start, length) = (start as usize, packed as usize >> 2);
+    fn read(&self, cell: Cell) -> Value<'_> {
+        let start = cell.start as usize;
+        let length = cell.length_and_kind as usize >> 2;
         let text = match start.checked_sub(self.text.len()) {
             Some(start) => self.unescaped.get(start..start + length),
             None => self.text.get(start..start + length),
         };
-        match (packed & 3, text.unwrap_or_default()) {
+        match (cell.length_and_kind & 3, text.unwrap_or_default()) {
             (0, _) => Value::Null,
             (1, text) => Value::Field(text),
             (2, text) => Value::String(text),
@@ -135,22 +126,24 @@ impl<'a> Cells<'a> {
         }
     }
 
+    /// The value of one column in one row.
     #[inline]
-    pub(super) fn value(&self, column: usize, row: usize) -> Value<'_> {
+    pub(in crate::source) fn value(&self, column: usize, row: usize) -> Value<'_> {
         self.read(self.columns[column].get(row).copied().unwrap_or(Cell::NULL))
     }
 
+    /// The values of one column, one for each row.
     pub(super) fn column(&self, column: usize) -> impl ExactSizeIterator<Item = Value<'_>> {
         let cells = &self.columns[column][..];
         (0..self.records.len())
             .map(move |row| self.read(cells.get(row).copied().unwrap_or(Cell::NULL)))
     }
 
-    /// Where a value is in the text, if it is there.
+    /// Where a value starts in the text, if it is within its record there.
     pub(super) fn offset(&self, column: usize, row: usize) -> Option<usize> {
         self.columns[column]
             .get(row)
-            .map(|cell| cell.0 as usize)
+            .map(|cell| cell.start as usize)
             .filter(|start| self.records[row].contains(start))
     }
 }

@@ -1,83 +1,54 @@
-//! The options of CSV and JSON sources.
+//! The options that every text format has: its encoding, and how it writes numbers and dates.
 
+use chrono::format::StrftimeItems;
 use encoding_rs::Encoding;
 
-use crate::source::Format;
+use crate::source::compression::Compression;
+use crate::source::convert::{DecimalMark, ParseOptions};
 use crate::{Options, Result};
 
-#[derive(Debug, Clone, Default)]
-pub(crate) struct TextOptions {
-    pub(super) delimiter: Option<u8>,
-    pub(super) header: Option<bool>,
-    /// Lines to drop from the top.
-    pub(super) skip: Option<usize>,
-    /// `Some(None)` turns quoting off.
-    pub(super) quote: Option<Option<u8>>,
-    pub(super) null: Option<String>,
+/// Each field is `None` if its option was not given.
+#[derive(Debug)]
+pub(in crate::source) struct TextOptions {
+    date_format: Option<String>,
+    timestamp_format: Option<String>,
+    /// The encoding of a file that has no byte order mark.
     pub(super) encoding: Option<&'static Encoding>,
-    pub(super) decimal: Option<u8>,
-    pub(super) date_format: Option<String>,
-    pub(super) timestamp_format: Option<String>,
-}
-
-pub(crate) const BOOLEANS: [(&str, bool); 2] = [("true", true), ("false", false)];
-
-/// One ASCII character; a tab may be written `\t`.
-pub(crate) fn character(text: &str) -> Option<u8> {
-    match text.as_bytes() {
-        br"\t" | b"tab" => Some(b'\t'),
-        [byte] if !matches!(byte, b'\n' | b'\r') => Some(*byte),
-        _ => None,
-    }
+    /// The decimal mark: `.` or `,`.
+    decimal: Option<u8>,
 }
 
 impl TextOptions {
-    pub(in crate::source) fn read(format: Format, options: &mut Options) -> Result<Self> {
-        let mut this = Self::default();
-        if format == Format::Csv {
-            this.delimiter = options.read("delimiter", "one ASCII character", character)?;
-            this.header = options.choice("header", &BOOLEANS)?;
-            this.skip = options.number("skip", 0)?;
-            this.quote = options.read(
-                "quote",
-                "one ASCII character other than the delimiter, or ''",
-                |text| {
-                    if text.is_empty() {
-                        Some(None)
-                    } else {
-                        character(text)
-                            .filter(|quote| this.delimiter != Some(*quote))
-                            .map(Some)
-                    }
-                },
-            )?;
-            this.null = options.text("null");
-            // DataFusion must be told this; here it is always so.
-            options.choice("newlines_in_values", &BOOLEANS)?;
-        }
-        if format.is_text() {
-            let is_format = |format: &str| {
-                chrono::format::StrftimeItems::new(format).parse().is_ok() && format.contains('%')
-            };
-            let mut format = |key| {
-                options.read(key, "a strftime format such as '%d/%m/%Y'", |text| {
-                    is_format(text).then(|| text.to_owned())
-                })
-            };
-            (this.date_format, this.timestamp_format) =
-                (format("date_format")?, format("timestamp_format")?);
-            this.encoding = options.read(
+    /// Takes these options from those of a source.
+    pub(in crate::source) fn read(options: &mut Options) -> Result<Self> {
+        let text_options = Self {
+            date_format: read_strftime(options, "date_format")?,
+            timestamp_format: read_strftime(options, "timestamp_format")?,
+            encoding: options.read(
                 "encoding",
                 "an encoding such as 'windows-1252' or 'utf-16le'",
                 |label| Encoding::for_label_no_replacement(label.as_bytes()),
-            )?;
-            this.decimal = options.choice("decimal", &[(".", b'.'), (",", b',')])?;
-            // Compression is known from a file's first bytes.
-            options.choice(
-                "compression",
-                &[("gzip", ()), ("zstd", ()), ("uncompressed", ())],
-            )?;
-        }
-        Ok(this)
+            )?,
+            decimal: options.choice("decimal", &[(".", b'.'), (",", b',')])?,
+        };
+        // It is accepted and ignored, as a file's first bytes tell its compression.
+        Compression::from_options(options)?;
+        Ok(text_options)
     }
+
+    /// How to read the values of a file whose own text suggests the mark `guessed`.
+    pub(super) fn parse_options(&self, guessed: DecimalMark) -> ParseOptions<'_> {
+        ParseOptions {
+            decimal_mark: self.decimal.map_or(guessed, DecimalMark::Stated),
+            date_format: self.date_format.as_deref(),
+            timestamp_format: self.timestamp_format.as_deref(),
+        }
+    }
+}
+
+fn read_strftime(options: &mut Options, key: &'static str) -> Result<Option<String>> {
+    options.read(key, "a strftime format such as '%d/%m/%Y'", |text| {
+        let is_format = StrftimeItems::new(text).parse().is_ok() && text.contains('%');
+        is_format.then(|| text.to_owned())
+    })
 }

@@ -3,20 +3,22 @@
 
 use std::ops::Range;
 
+/// The characters that give a file its structure.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Dialect {
+pub(super) struct Dialect {
     pub(super) delimiter: u8,
+    /// `None` if quoting is turned off.
     pub(super) quote: Option<u8>,
     /// `\n`, with or without `\r` before it; or `\r` alone.
-    pub(crate) line_end: u8,
-    /// Spaces after a delimiter are layout, as in `id, name`.
+    pub(super) line_end: u8,
+    /// Spaces at the start of a field are not part of its value, as in `id, name`.
     pub(super) is_padded: bool,
 }
 
 impl Dialect {
-    /// The end of the last whole record in `bytes`, which start with a record. Only quotes are
-    /// looked at.
-    pub(crate) fn last_record_end(&self, bytes: &[u8]) -> Option<usize> {
+    /// The end of the last whole record in `bytes`, which start with a record. It goes from
+    /// quote to quote, and so is much faster than splitting the fields.
+    pub(super) fn last_record_end(&self, bytes: &[u8]) -> Option<usize> {
         let line_end_in = |range: Range<usize>| {
             memchr::memrchr(self.line_end, &bytes[range.clone()]).map(|at| range.start + at + 1)
         };
@@ -24,13 +26,15 @@ impl Dialect {
             return line_end_in(0..bytes.len());
         };
         let mut quotes = memchr::memchr_iter(quote, bytes).peekable();
-        // The stretches outside quotes: where the current one starts, and the last record that any
-        // ended.
-        let (mut outside, mut end) = (0, None);
+        // Where the current stretch outside quotes starts.
+        let mut outside = 0;
+        // The end of the last record in any earlier such stretch.
+        let mut end = None;
         while let Some(at) = quotes.next() {
             let before = bytes[..at]
                 .iter()
                 .rfind(|byte| !(self.is_padded && **byte == b' '));
+            // A quote that is not at the start of a field is text.
             if before.is_some_and(|byte| *byte != self.delimiter && *byte != self.line_end) {
                 continue;
             }
@@ -47,64 +51,70 @@ impl Dialect {
         line_end_in(outside..bytes.len()).or(end)
     }
 
-    /// The pieces of a field's value, which lacks the second of each two quotes.
+    /// The pieces that make up the value of `field`, whose span has `text`. They are what lies
+    /// around the second quote of each doubled pair.
     pub(super) fn pieces<'a>(&self, text: &'a str, field: &Field) -> impl Iterator<Item = &'a str> {
         let quotes = self
             .quote
             .filter(|_| field.has_escapes)
             .map(|quote| memchr::memchr_iter(quote, text.as_bytes()));
-        let (ends, mut start) = (
-            quotes
-                .into_iter()
-                .flatten()
-                .skip(1)
-                .step_by(2)
-                .chain([text.len()]),
-            0,
-        );
+        let second_quotes = quotes.into_iter().flatten().skip(1).step_by(2);
+        let ends = second_quotes.chain([text.len()]);
+        let mut start = 0;
         ends.map(move |end| {
             text.get(std::mem::replace(&mut start, end + 1)..end)
                 .unwrap_or_default()
         })
     }
 
+    /// The value of `field` of `bytes`, with U+FFFD for what is not UTF-8.
     pub(super) fn unescaped(&self, bytes: &[u8], field: &Field) -> String {
         self.pieces(&String::from_utf8_lossy(&bytes[field.span.clone()]), field)
             .collect()
     }
 }
 
+/// What ends a field.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum End {
     Delimiter,
-    /// With the end of the record, before its line break.
+    /// The end of a line or of the text. It has the offset at which the record ends, before any
+    /// line break.
     Record(usize),
+    /// The end of the text, inside quotes.
     Unclosed,
 }
 
+/// One field of a record.
 #[derive(Debug)]
 pub(super) struct Field {
-    /// Inside any quotes.
+    /// Where its text is, inside any quotes.
     pub(super) span: Range<usize>,
     pub(super) is_quoted: bool,
+    /// It has doubled quotes, each pair of which stands for one.
     pub(super) has_escapes: bool,
+    /// Something other than spaces follows its closing quote.
     pub(super) has_stray_text: bool,
     pub(super) end: End,
 }
 
-/// The fields of some text. Delimiters, quotes and line ends are found 64 bytes at a time.
+/// The fields of some text. Its special bytes, which are delimiters, quotes and line ends, are
+/// found in blocks of 64 bytes.
 pub(super) struct Fields<'a> {
     dialect: Dialect,
     /// The quote, or the delimiter again if there is none.
     quote: u8,
     bytes: &'a [u8],
+    /// Where the next field starts. It may be one past the end.
     position: usize,
-    /// Where the current block ends, and a bit for each special byte in it that is not taken yet.
+    /// Where the current block ends.
     block_end: usize,
+    /// A bit for each special byte of the current block that has not been passed yet.
     specials: u64,
 }
 
 impl<'a> Fields<'a> {
+    /// The fields of `bytes`, which start with a record.
     pub(super) fn new(dialect: &Dialect, bytes: &'a [u8]) -> Self {
         Self {
             dialect: *dialect,
@@ -116,20 +126,24 @@ impl<'a> Fields<'a> {
         }
     }
 
+    /// The offset at which the next field starts.
     pub(super) fn position(&self) -> usize {
         self.position.min(self.bytes.len())
     }
 
+    /// Whether all the text has been read.
     pub(super) fn is_done(&self) -> bool {
         self.position >= self.bytes.len()
     }
 
+    /// Moves on to the next block, and finds its special bytes.
     #[inline(never)]
     fn load_block(&mut self) {
         let rest = &self.bytes[self.block_end..];
         let mut flags = [0_u8; 64];
-        let (delimiter, line_end, quote) =
-            (self.dialect.delimiter, self.dialect.line_end, self.quote);
+        let delimiter = self.dialect.delimiter;
+        let line_end = self.dialect.line_end;
+        let quote = self.quote;
         let flag = |(flag, byte): (&mut u8, &u8)| {
             *flag = u8::from((*byte == delimiter) | (*byte == line_end) | (*byte == quote))
         };
@@ -150,7 +164,7 @@ impl<'a> Fields<'a> {
         self.block_end += 64;
     }
 
-    /// The position of the next special byte, or else of the end.
+    /// Passes the next special byte and returns its offset, or else that of the end.
     #[inline(always)]
     fn next_special(&mut self) -> usize {
         while self.specials == 0 {
@@ -171,7 +185,8 @@ impl<'a> Fields<'a> {
             .is_some_and(|byte| Some(*byte) == self.dialect.quote)
     }
 
-    /// Moves past the next delimiter or line end, and gives where the text from `start` ends.
+    /// Moves past the next delimiter or line end. Returns where the text from `start` ends, and
+    /// what ends it.
     #[inline(always)]
     fn finish(&mut self, start: usize) -> (usize, End) {
         let mut at = self.next_special();
@@ -190,6 +205,7 @@ impl<'a> Fields<'a> {
         (end, End::Record(end))
     }
 
+    /// Reads one field, and moves past what ends it.
     #[inline(always)]
     pub(super) fn next_field(&mut self) -> Field {
         let mut start = self.position();
@@ -209,8 +225,10 @@ impl<'a> Fields<'a> {
         }
     }
 
+    /// Reads a field whose opening quote is just before `start`.
     fn quoted(&mut self, start: usize) -> Field {
         let mut has_escapes = false;
+        // This passes the opening quote.
         self.next_special();
         let closing = loop {
             let at = self.next_special();

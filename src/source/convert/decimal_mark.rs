@@ -1,17 +1,18 @@
-//! Decimal commas and thousands separators.
+//! Decimal commas and thousands separators. A number that could be read in two ways, such as
+//! `1,234`, is an error unless the option `decimal` or the rest of the file settles it.
 
 use std::borrow::Cow;
 
 use crate::value::Misfit;
 
-/// What is known of how a file writes its numbers.
+/// What is known of a file's decimal mark.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Marks {
+pub(crate) enum DecimalMark {
     /// The option `decimal` names the decimal mark.
     Stated(u8),
     /// Nothing suggests a decimal comma.
     Unknown,
-    /// The file is laid out as where decimal commas are usual.
+    /// A decimal comma is plausible but not shown, as in a file with `;` between its fields.
     MaybeComma,
     /// Some of its numbers can only have a decimal comma, and none a decimal point.
     Comma,
@@ -26,19 +27,18 @@ fn is_grouped(whole: &str) -> bool {
     else {
         return false;
     };
-    let is_group = |(index, group): (usize, &str)| {
-        group.bytes().all(|digit| digit.is_ascii_digit())
-            && if index == 0 {
-                (1..=3).contains(&group.len()) && !group.starts_with('0')
-            } else {
-                group.len() == 3
-            }
-    };
-    whole.split(separator).enumerate().all(is_group)
+    let is_digits = |group: &str| group.bytes().all(|digit| digit.is_ascii_digit());
+    let mut groups = whole.split(separator);
+    let first = groups.next().unwrap_or_default();
+    is_digits(first)
+        && (1..=3).contains(&first.len())
+        && !first.starts_with('0')
+        && groups.all(|group| is_digits(group) && group.len() == 3)
 }
 
-/// The decimal mark that `text` must have if it is a number, if its own form shows that.
-pub(super) fn evident(text: &str) -> Option<u8> {
+/// The decimal mark of `text`, if it is a number whose own form shows that: `,` for `2,75`, but
+/// `None` for `1,234`.
+pub(crate) fn evident_mark(text: &str) -> Option<u8> {
     let digits = text.trim().trim_start_matches(['-', '+']);
     let (whole, fraction) = digits.rsplit_once(['.', ','])?;
     let is_digits =
@@ -48,15 +48,16 @@ pub(super) fn evident(text: &str) -> Option<u8> {
     (is_whole && is_digits(fraction) && !is_grouped(digits)).then_some(mark)
 }
 
-impl Marks {
+impl DecimalMark {
     /// Whether a number with a point and no other mark can be taken as it stands.
     #[inline]
     pub(super) fn trusts_points(self) -> bool {
         matches!(self, Self::Unknown | Self::Stated(b'.'))
     }
 
-    /// `text` with a decimal point and no separators. What is no number comes back as it is.
-    pub(super) fn plain(self, text: &str) -> Result<Cow<'_, str>, Misfit> {
+    /// `text` with a decimal point and no separators. Text that is not a number may come back as it
+    /// is, for the parser to refuse.
+    pub(super) fn normalize(self, text: &str) -> Result<Cow<'_, str>, Misfit> {
         let text = text.trim();
         let digits = text.trim_start_matches(['-', '+']);
         let mut marks = digits.bytes().filter(|byte| matches!(byte, b'.' | b','));
@@ -65,16 +66,15 @@ impl Marks {
             (_, Some(only), None) if is_grouped(digits) => match (self, only) {
                 (Self::Comma, b',') | (Self::Unknown, b'.') => only,
                 _ => {
-                    return Err(
-                        Misfit::new("could have a decimal mark or a thousands separator")
-                            .with_help(
-                                "name the decimal mark in the source's options: decimal '.' or \
-                                 decimal ','",
-                            ),
-                    );
+                    let help =
+                        "name the decimal mark in the source's options: decimal '.' or decimal ','";
+                    let misfit = Misfit::new("could have a decimal mark or a thousands separator");
+                    return Err(misfit.with_help(help));
                 }
             },
-            (_, Some(separator), Some(_)) if is_grouped(digits) => b'.' + b',' - separator,
+            // A mark that occurs twice separates thousands, so the decimal mark is the other one.
+            (_, Some(b'.'), Some(_)) if is_grouped(digits) => b',',
+            (_, Some(_), Some(_)) if is_grouped(digits) => b'.',
             _ => digits
                 .bytes()
                 .rfind(|byte| matches!(byte, b'.' | b','))
@@ -98,7 +98,10 @@ impl Marks {
                 .chars()
                 .filter(|c| c.is_ascii_digit() || !is_grouped(whole)),
         );
-        plain.extend(fraction.into_iter().flat_map(|fraction| [".", fraction]));
+        if let Some(fraction) = fraction {
+            plain.push('.');
+            plain.push_str(fraction);
+        }
         Ok(plain.into())
     }
 }
@@ -109,7 +112,7 @@ mod tests {
 
     #[test]
     fn only_what_can_mean_one_thing_is_read_without_the_option() {
-        let plain = |marks: Marks, text| marks.plain(text).ok().map(Cow::into_owned);
+        let plain = |mark: DecimalMark, text| mark.normalize(text).ok().map(Cow::into_owned);
         for (text, expected) in [
             ("2,75", "2.75"),
             ("-1.234,5", "-1234.5"),
@@ -121,26 +124,26 @@ mod tests {
             ("2.5", "2.5"),
         ] {
             assert_eq!(
-                plain(Marks::MaybeComma, text).as_deref(),
+                plain(DecimalMark::MaybeComma, text).as_deref(),
                 Some(expected),
                 "{text}"
             );
         }
         assert_eq!(
             [
-                plain(Marks::Unknown, "1,234"),
-                plain(Marks::MaybeComma, "1.234"),
-                plain(Marks::Comma, "1.234"),
-                plain(Marks::Stated(b','), "2.5"),
-                plain(Marks::Stated(b'.'), "2,75")
+                plain(DecimalMark::Unknown, "1,234"),
+                plain(DecimalMark::MaybeComma, "1.234"),
+                plain(DecimalMark::Comma, "1.234"),
+                plain(DecimalMark::Stated(b','), "2.5"),
+                plain(DecimalMark::Stated(b'.'), "2,75")
             ],
             [const { None }; 5]
         );
         assert_eq!(
             [
-                plain(Marks::Comma, "1,234"),
-                plain(Marks::Stated(b','), "1.234"),
-                plain(Marks::Stated(b'.'), "1,234")
+                plain(DecimalMark::Comma, "1,234"),
+                plain(DecimalMark::Stated(b','), "1.234"),
+                plain(DecimalMark::Stated(b'.'), "1,234")
             ]
             .map(Option::unwrap),
             ["1.234", "1234", "1234"]

@@ -5,42 +5,53 @@
 use std::ops::Range;
 
 use super::keys::Slot;
-use crate::source::text::cells::{Cell, Cells, Kind};
+use crate::source::convert::Kind;
+use crate::source::text::{Cell, Cells};
 
+/// The text between the values of the last record that the parser read.
 #[derive(Default)]
 pub(super) struct Template<'a> {
-    /// What stands before each value, and where the value goes.
-    steps: Vec<(&'a [u8], Option<Slot>)>,
-    /// What follows the last value. Empty until a whole record has been learnt.
+    /// One for each value of the record.
+    steps: Vec<Step<'a>>,
+    /// What follows the last value. It is empty until a whole record has been learnt.
     end: &'a [u8],
-    /// While learning: where the last value ended.
+    /// While a record is being learnt, where its latest value ends.
     position: usize,
 }
 
+struct Step<'a> {
+    /// What stands before the value, such as `, "id": `.
+    before: &'a [u8],
+    /// Where the value goes, if it is wanted.
+    slot: Option<Slot>,
+}
+
 impl<'a> Template<'a> {
+    /// Forgets the last record, and starts learning the one at the offset `at`.
     pub(super) fn start(&mut self, at: usize) {
         self.steps.clear();
-        (self.end, self.position) = (&[], at);
+        self.end = &[];
+        self.position = at;
     }
 
+    /// Learns the record's next value, which is at the range `value` of `bytes`.
     pub(super) fn learn(&mut self, bytes: &'a [u8], value: Range<usize>, slot: Option<Slot>) {
-        self.steps.push((
-            bytes.get(self.position..value.start).unwrap_or_default(),
-            slot,
-        ));
+        let before = bytes.get(self.position..value.start).unwrap_or_default();
+        self.steps.push(Step { before, slot });
         self.position = value.end;
     }
 
+    /// Learns that the record ends at the offset `at`, which makes the template ready for use.
     pub(super) fn finish(&mut self, bytes: &'a [u8], at: usize) {
         self.end = bytes.get(self.position..at).unwrap_or_default();
     }
 
-    /// Adds the cells of the record at `at`, and says where it ends. If it does not fit, the caller
-    /// must drop the row.
+    /// Adds the cells of the record at `at`, and returns where it ends. With `None` the record does
+    /// not fit, and the caller must drop the row, which may have some cells already.
     #[inline]
     pub(super) fn read(&self, bytes: &[u8], mut at: usize, cells: &mut Cells) -> Option<usize> {
         let row = cells.records.len();
-        for (before, slot) in &self.steps {
+        for Step { before, slot } in &self.steps {
             let value = bytes.get(at..)?.strip_prefix(*before)?;
             let start = at + before.len();
             at = start + value_length(value)?;
@@ -63,6 +74,8 @@ impl<'a> Template<'a> {
     }
 }
 
+/// The length of the value that `bytes` start with, if it is a literal, a number with no exponent,
+/// or a string with no escape.
 #[inline]
 fn value_length(bytes: &[u8]) -> Option<usize> {
     let digits_from = |start: usize| {
@@ -95,7 +108,8 @@ fn value_length(bytes: &[u8]) -> Option<usize> {
     }
 }
 
-/// The bytes before the first quote, backslash or control character, looked at eight at a time.
+/// The number of bytes before the first quote, backslash or control character. It examines eight at
+/// a time, and gives `None` if there is no such byte in a whole group of eight.
 #[inline]
 fn plain_length(text: &[u8]) -> Option<usize> {
     const ONES: u64 = u64::MAX / 255;

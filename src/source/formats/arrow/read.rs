@@ -1,0 +1,53 @@
+//! Reading an Arrow file or stream. The first bytes tell which of the two it is.
+
+use std::error::Error as StdError;
+use std::io::{BufReader, Read, Seek};
+
+use datafusion::arrow::ipc::reader::{FileReader, StreamReader};
+use datafusion::arrow::record_batch::RecordBatchReader;
+
+use crate::Result;
+use crate::source::columnar::{BatchAdapter, decode_error};
+use crate::source::file::File;
+use crate::source::task::{FileScanTask, SendBatch};
+
+/// How an Arrow file starts, and a stream does not.
+const FILE_MAGIC: [u8; 6] = *b"ARROW1";
+
+/// Sends all the rows of the task's file.
+pub(super) fn read(task: &FileScanTask, send: SendBatch) -> Result<()> {
+    let batches = open(&task.file)?;
+    let mut adapter = BatchAdapter::try_new(task, &batches.schema())?;
+    for batch in batches {
+        let batch = batch.map_err(|error| decode_error(&task.file, &error))?;
+        send(adapter.adapt(&batch)?)?;
+    }
+    task.file.check_unchanged()
+}
+
+/// The batches of `file`, as it stores them.
+pub(super) fn open(file: &File) -> Result<Box<dyn RecordBatchReader>> {
+    try_open(file).map_err(|error| decode_error(file, error.as_ref()))
+}
+
+fn try_open(file: &File) -> Result<Box<dyn RecordBatchReader>, Box<dyn StdError>> {
+    let mut handle = match file.open_local()? {
+        Some(handle) => handle,
+        // The reader seeks, so a remote file is copied to the disk first.
+        None => {
+            let mut copy = tempfile::tempfile()?;
+            std::io::copy(&mut file.open()?, &mut copy)?;
+            copy
+        }
+    };
+    let mut magic = [0; FILE_MAGIC.len()];
+    handle.rewind()?;
+    handle.read_exact(&mut magic)?;
+    handle.rewind()?;
+    let handle = BufReader::new(handle);
+    Ok(if magic == FILE_MAGIC {
+        Box::new(FileReader::try_new(handle, None)?)
+    } else {
+        Box::new(StreamReader::try_new(handle, None)?)
+    })
+}

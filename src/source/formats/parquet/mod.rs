@@ -1,0 +1,48 @@
+//! Parquet, a row group to a piece. A local file is read page by page, so its row groups may be of
+//! any size; of a remote one, only the wanted columns of the wanted row groups are fetched.
+
+mod contents;
+mod read;
+mod statistics;
+mod write;
+
+use std::sync::Arc;
+
+use self::read::ParquetFile;
+use self::write::ParquetEncoderFactory;
+use crate::Result;
+use crate::run::scan::Pieces;
+use crate::source::columnar::stated_columns;
+use crate::source::declaration::Declaration;
+use crate::source::file::File;
+use crate::source::file_format::{ColumnType, Descriptor, FileFormat};
+use crate::source::task::{FileScanTask, SendBatch};
+
+pub(super) const FORMAT: Descriptor = Descriptor {
+    names: &["PARQUET", "PARQ", "PQ"],
+    extensions: &["parquet", "parq", "pq"],
+    infers_types: false,
+    reader: |_| Ok(Arc::new(ParquetFormat)),
+    writer: Some(|_, options| Ok(Arc::new(ParquetEncoderFactory::try_new(options)?))),
+};
+
+#[derive(Debug)]
+struct ParquetFormat;
+
+impl FileFormat for ParquetFormat {
+    fn columns(&self, file: &File, _: &Declaration, _: usize) -> Result<Vec<(String, ColumnType)>> {
+        Ok(stated_columns(ParquetFile::open(file)?.schema()))
+    }
+
+    fn read(&self, task: &FileScanTask, send: SendBatch) -> Result<()> {
+        read::read(task, send)
+    }
+
+    fn split(self: Arc<Self>, task: &FileScanTask) -> Option<Pieces> {
+        Some(read::pieces(task.clone()))
+    }
+
+    fn supports_pruning(&self) -> bool {
+        true
+    }
+}

@@ -1,0 +1,201 @@
+//! Reading a Parquet file: its footer, and then each row group that its statistics do not rule out.
+
+use std::sync::Arc;
+
+use bytes::{Buf, Bytes};
+use datafusion::arrow::datatypes::{Schema, TimeUnit};
+use datafusion::datasource::file_format::parquet::{Int96Coercer, transform_schema_to_view};
+use datafusion::parquet::arrow::ProjectionMask;
+use datafusion::parquet::arrow::arrow_reader::{
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
+};
+use datafusion::parquet::errors::Result as ParquetResult;
+use datafusion::parquet::file::metadata::ColumnChunkMetaData;
+use datafusion::parquet::file::reader::ChunkReader;
+use futures::{StreamExt, TryStreamExt};
+
+use super::contents::Contents;
+use super::statistics::RowGroupStatistics;
+use crate::Result;
+use crate::run::scan::{BATCH_BYTES, Pieces};
+use crate::run::stream::{blocking, off_thread};
+use crate::source::columnar::{BatchAdapter, decode_error};
+use crate::source::file::File;
+use crate::source::task::{FileScanTask, SendBatch};
+
+/// A footer is usually within this much of the end, and a file this small is read all at once.
+const TAIL_BYTES: u64 = 256 << 10;
+/// A file ends with the length of its footer, in four bytes, and `PAR1`.
+const TRAILER_BYTES: u64 = 8;
+const MAX_BATCH_ROWS: usize = 8192;
+
+/// Reads the task's file on this thread, one row group after another.
+pub(super) fn read(task: &FileScanTask, send: SendBatch) -> Result<()> {
+    let parquet = ParquetFile::open(&task.file)?;
+    for group in parquet.row_groups(task) {
+        parquet.read_row_group(task, group, send)?;
+    }
+    Ok(())
+}
+
+/// A piece for each row group of the task's file.
+pub(super) fn pieces(task: FileScanTask) -> Pieces {
+    let open = off_thread(move || {
+        let parquet = Arc::new(ParquetFile::open(&task.file)?);
+        let groups = parquet.row_groups(&task);
+        let bytes_per_group = task.file.size / groups.len().max(1) as u64;
+        let pieces = groups.into_iter().map(move |group| {
+            let parquet = Arc::clone(&parquet);
+            let task = task.clone();
+            Ok(blocking(move |send| {
+                parquet.read_row_group(&task, group, send)?;
+                task.advance(bytes_per_group);
+                Ok(())
+            }))
+        });
+        Ok(futures::stream::iter(pieces))
+    });
+    futures::stream::once(open).try_flatten().boxed()
+}
+
+/// A Parquet file whose footer has been read.
+pub(super) struct ParquetFile {
+    metadata: ArrowReaderMetadata,
+    /// All the bytes of a small file.
+    whole: Option<Bytes>,
+}
+
+#[derive(Clone, Copy)]
+struct RowGroup {
+    index: usize,
+    /// How many of the file's rows come before it.
+    rows_before: usize,
+}
+
+impl ParquetFile {
+    /// Reads the footer of `file`. It blocks.
+    pub(super) fn open(file: &File) -> Result<Self> {
+        let mut whole = None;
+        let contents = if file.size <= TAIL_BYTES {
+            let bytes = Bytes::from(file.read_to_end()?);
+            whole = Some(bytes.clone());
+            Contents::whole(file.size, bytes)
+        } else {
+            footer_contents(file)?
+        };
+        let metadata = load_metadata(&contents).map_err(|error| decode_error(file, &error))?;
+        Ok(Self { metadata, whole })
+    }
+
+    /// The Arrow schema of the batches that it is decoded into.
+    pub(super) fn schema(&self) -> &Schema {
+        self.metadata.schema()
+    }
+
+    /// The row groups that may hold rows which pass the scan's filters.
+    fn row_groups(&self, task: &FileScanTask) -> Vec<RowGroup> {
+        let may_pass = task.spec.pruning.as_ref().and_then(|pruning| {
+            let statistics = RowGroupStatistics {
+                metadata: &self.metadata,
+                table: pruning.schema(),
+            };
+            pruning.prune(&statistics).ok()
+        });
+        let mut groups = Vec::new();
+        let mut rows_before = 0_usize;
+        for (index, group) in self.metadata.metadata().row_groups().iter().enumerate() {
+            if may_pass.as_ref().is_none_or(|may_pass| may_pass[index]) {
+                groups.push(RowGroup { index, rows_before });
+            }
+            rows_before = rows_before.saturating_add(group.num_rows() as usize);
+        }
+        groups
+    }
+
+    fn read_row_group(&self, task: &FileScanTask, group: RowGroup, send: SendBatch) -> Result<()> {
+        let file = &task.file;
+        let mut adapter =
+            BatchAdapter::try_new(task, self.schema())?.starting_at(group.rows_before);
+        let mask = ProjectionMask::roots(self.metadata.parquet_schema(), adapter.project());
+        let metadata = self.metadata.metadata().row_group(group.index);
+        let chunks: Vec<&ColumnChunkMetaData> = metadata
+            .columns()
+            .iter()
+            .enumerate()
+            .filter(|(leaf, _)| mask.leaf_included(*leaf))
+            .map(|(_, chunk)| chunk)
+            .collect();
+        let contents = match &self.whole {
+            Some(whole) => Contents::whole(file.size, whole.clone()),
+            None => {
+                let ranges = chunks.iter().map(|chunk| chunk.byte_range());
+                Contents::of_ranges(file, ranges.map(|(start, length)| start..start + length))?
+            }
+        };
+        let batches =
+            ParquetRecordBatchReaderBuilder::new_with_metadata(contents, self.metadata.clone())
+                .with_row_groups(vec![group.index])
+                .with_projection(mask)
+                .with_batch_size(batch_rows(metadata.num_rows() as usize, &chunks))
+                .build()
+                .map_err(|error| decode_error(file, &error))?;
+        for batch in batches {
+            let batch = batch.map_err(|error| decode_error(file, &error))?;
+            send(adapter.adapt(&batch)?)?;
+        }
+        if self.whole.is_none() {
+            file.check_unchanged()?;
+        }
+        Ok(())
+    }
+}
+
+/// How many of a row group's `rows` make a batch of about [`BATCH_BYTES`], if `chunks` are read.
+fn batch_rows(rows: usize, chunks: &[&ColumnChunkMetaData]) -> usize {
+    let bytes = chunks.iter().fold(1_usize, |sum, chunk| {
+        sum.saturating_add(chunk.uncompressed_size() as usize)
+    });
+    (rows.saturating_mul(BATCH_BYTES) / bytes).clamp(1, MAX_BATCH_ROWS)
+}
+
+/// Contents that hold the footer of a large file. It takes a second request only if the footer is
+/// longer than usual.
+fn footer_contents(file: &File) -> Result<Contents> {
+    let tail = |bytes: u64| {
+        Contents::of_ranges(
+            file,
+            std::iter::once(file.size.saturating_sub(bytes)..file.size),
+        )
+    };
+    let contents = tail(TAIL_BYTES)?;
+    let footer_bytes = match contents.get_bytes(file.size - TRAILER_BYTES, TRAILER_BYTES as usize) {
+        Ok(mut trailer) if trailer.ends_with(b"PAR1") => {
+            u64::from(trailer.get_u32_le()) + TRAILER_BYTES
+        }
+        // Parsing the footer reports what is wrong.
+        _ => 0,
+    };
+    if footer_bytes > TAIL_BYTES {
+        tail(footer_bytes)
+    } else {
+        Ok(contents)
+    }
+}
+
+/// Parses the footer, and sets the types to decode into: views for strings and binaries, and
+/// microseconds for INT96.
+fn load_metadata(contents: &Contents) -> ParquetResult<ArrowReaderMetadata> {
+    let stored = ArrowReaderMetadata::load(contents, ArrowReaderOptions::new())?;
+    // In nanoseconds, the usual reading, INT96 wraps outside the years 1677 to 2262.
+    let coerced = Int96Coercer::new(
+        stored.parquet_schema(),
+        stored.schema(),
+        &TimeUnit::Microsecond,
+    )
+    .coerce();
+    let schema = transform_schema_to_view(coerced.as_ref().unwrap_or(stored.schema()));
+    ArrowReaderMetadata::try_new(
+        Arc::clone(stored.metadata()),
+        ArrowReaderOptions::new().with_schema(Arc::new(schema)),
+    )
+}

@@ -1,0 +1,157 @@
+//! Learning a source's columns from its files: which files to examine, and merging what the format
+//! finds in each.
+
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::Fields;
+use futures::{StreamExt, TryStreamExt};
+
+use super::Source;
+use super::file::File;
+use super::file_format::ColumnType;
+use crate::run::stream::{cores, off_thread};
+use crate::value::name::merge_by_name;
+use crate::value::unify::{Conflict, Rules, common_field};
+use crate::{Error, Result};
+
+/// Text files that are this small and this few are all examined, and this far into each, so that no
+/// late value comes as a surprise.
+const SMALL_SOURCE_BYTES: u64 = 4 << 20;
+const SMALL_SOURCE_FILES: usize = 256;
+/// Of a larger source, about so many files are examined, and so much of each.
+const SAMPLED_FILES: usize = 32;
+const SAMPLED_BYTES: usize = 512 << 10;
+
+const REMOTE_FILES_AT_ONCE: usize = 32;
+/// The most local files that one thread examines before it hands over their columns.
+const MAX_FILES_PER_GROUP: usize = 256;
+
+/// How much of text files to read for their columns. Other formats state theirs, and each of their
+/// files is asked.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Depth {
+    /// The start of some of the files, or all of a small source.
+    Sample,
+    /// All of every file.
+    Everything,
+}
+
+/// The files to examine, and how far.
+struct Sample {
+    files: Vec<File>,
+    bytes_per_file: usize,
+}
+
+impl Sample {
+    /// The sample of `files` from which to infer types.
+    fn of_text(files: &[File], depth: Depth) -> Self {
+        let is_small = files.len() <= SMALL_SOURCE_FILES
+            && files.iter().map(|file| file.size).sum::<u64>() <= SMALL_SOURCE_BYTES;
+        let non_empty: Vec<&File> = files.iter().filter(|file| file.size > 0).collect();
+        let (step, bytes_per_file) = match depth {
+            Depth::Everything => (1, usize::MAX),
+            Depth::Sample if is_small => (1, SMALL_SOURCE_BYTES as usize),
+            Depth::Sample => (
+                non_empty.len().div_ceil(SAMPLED_FILES).max(1),
+                SAMPLED_BYTES,
+            ),
+        };
+        // The last file is always taken, as the newest columns are likeliest to be there.
+        let files = non_empty
+            .iter()
+            .enumerate()
+            .filter(|(index, _)| index % step == 0 || index + 1 == non_empty.len())
+            .map(|(_, file)| (*file).clone())
+            .collect();
+        Self {
+            files,
+            bytes_per_file,
+        }
+    }
+}
+
+impl Source {
+    /// The columns in `files`, with types that hold all the values seen.
+    pub(super) async fn infer(&self, files: &[File], depth: Depth) -> Result<Fields> {
+        let columns = self.merged_columns(files, depth, merge_types).await?;
+        Ok(columns
+            .iter()
+            .map(|(name, found)| found.field(name))
+            .collect())
+    }
+
+    /// The names of the columns in `files`. Unlike [`infer`](Self::infer), it does not fail if the
+    /// files' types conflict.
+    pub(super) async fn column_names(&self, files: &[File], depth: Depth) -> Result<Vec<String>> {
+        let columns = self.merged_columns(files, depth, |_, _, _| Ok(())).await?;
+        Ok(columns.into_iter().map(|(name, _)| name).collect())
+    }
+
+    /// Examines files on several threads, and merges their columns in the order of the files.
+    async fn merged_columns(
+        &self,
+        files: &[File],
+        depth: Depth,
+        merge: fn(&str, &mut ColumnType, ColumnType) -> Result<()>,
+    ) -> Result<Vec<(String, ColumnType)>> {
+        let Sample {
+            files,
+            bytes_per_file,
+        } = if self.is_text() {
+            Sample::of_text(files, depth)
+        } else {
+            Sample {
+                files: files.to_vec(),
+                bytes_per_file: usize::MAX,
+            }
+        };
+        let is_remote = files.first().is_some_and(File::is_remote);
+        let group_size = if is_remote {
+            1
+        } else {
+            files.len().div_ceil(cores()).clamp(1, MAX_FILES_PER_GROUP)
+        };
+        let groups: Vec<Vec<File>> = files.chunks(group_size).map(<[File]>::to_vec).collect();
+        let examine = |group: Vec<File>| {
+            let reader = Arc::clone(&self.reader);
+            let declaration = Arc::clone(&self.declaration);
+            off_thread(move || {
+                group
+                    .into_iter()
+                    .map(|file| Ok((reader.columns(&file, &declaration, bytes_per_file)?, file)))
+                    .collect::<Result<Vec<_>>>()
+            })
+        };
+        let mut examined = futures::stream::iter(groups)
+            .map(examine)
+            .buffered(if is_remote {
+                REMOTE_FILES_AT_ONCE
+            } else {
+                cores()
+            });
+        let mut all = Vec::new();
+        while let Some(group) = examined.try_next().await? {
+            for (columns, file) in group {
+                merge_by_name(&mut all, columns, merge).map_err(|error| error.at(file.shown()))?;
+            }
+        }
+        Ok(all)
+    }
+}
+
+/// Widens `known`, the type of the column `name` in earlier files, to hold `new` too.
+fn merge_types(name: &str, known: &mut ColumnType, new: ColumnType) -> Result<()> {
+    match (&mut *known, new) {
+        (ColumnType::Inferred(stats), ColumnType::Inferred(new)) => stats.merge(new),
+        (_, new) => {
+            let common = common_field(&known.field(name), &new.field(name), Rules::Files);
+            *known = ColumnType::Stated(common.map_err(|Conflict { first, second }| {
+                Error::invalid(format!(
+                    "column `{name}` is {second} here, and {first} in earlier files"
+                ))
+                .with_help("declare the type to read it as")
+            })?);
+        }
+    }
+    Ok(())
+}

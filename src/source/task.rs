@@ -1,0 +1,127 @@
+//! What a format is given to read one file: the file, the columns that the scan wants, and the
+//! means to make the scan's batches and to report bad rows.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, BooleanArray, RecordBatch, RecordBatchOptions};
+use datafusion::arrow::compute::filter;
+use datafusion::arrow::datatypes::{Field, SchemaRef};
+use datafusion::common::ScalarValue;
+use datafusion::physical_optimizer::pruning::PruningPredicate;
+use pramen_core::Rejects;
+
+use super::column::Column;
+use super::declaration::Declaration;
+use super::file::File;
+use crate::run::Run;
+use crate::value::name::folded;
+use crate::{Error, Result};
+
+/// Takes a batch that has been read. It blocks while the scan's reader is behind, and fails once
+/// that is gone.
+pub(super) type SendBatch<'a> = &'a mut dyn FnMut(RecordBatch) -> Result<()>;
+
+/// Where a column of the scan's output comes from.
+#[derive(Debug, Clone)]
+pub(super) enum Output {
+    /// From the files: it is the column at this index of [`ScanSpec::wanted`].
+    Stored(usize),
+    /// From the paths: one value for each file of the scan.
+    Path(ArrayRef),
+}
+
+/// What a scan reads from each of its files, and the batches that it makes.
+#[derive(Debug, Clone)]
+pub(super) struct ScanSpec {
+    /// All the table's columns that are stored in files, wanted or not.
+    pub(super) columns: Vec<Column>,
+    /// The [folded] names of the table's other columns, which come from paths.
+    pub(super) path_names: HashSet<String>,
+    /// The indices in `columns` to read.
+    pub(super) wanted: Vec<usize>,
+    /// Whether the statement asks for every column there is, as with `*`.
+    pub(super) wants_all: bool,
+    /// One for each field of `schema`.
+    pub(super) outputs: Vec<Output>,
+    pub(super) schema: SchemaRef,
+    /// Tells from statistics that a part of a file has no row which the statement's filters pass.
+    pub(super) pruning: Option<Arc<PruningPredicate>>,
+}
+
+impl ScanSpec {
+    /// The columns to read, in the order in which [`FileScanTask::batch`] takes them.
+    pub(super) fn wanted_columns(&self) -> impl ExactSizeIterator<Item = &Column> {
+        self.wanted.iter().map(|index| &self.columns[*index])
+    }
+
+    /// The names of all the stored columns.
+    pub(super) fn column_names(&self) -> Vec<&str> {
+        self.columns.iter().map(Column::name).collect()
+    }
+
+    /// The fields of all the stored columns.
+    pub(super) fn fields(&self) -> impl Iterator<Item = Field> {
+        self.columns
+            .iter()
+            .map(|column| column.field.as_ref().clone())
+    }
+
+    /// Whether the statement would lose a file's column `name`, which is not among `columns`.
+    pub(super) fn would_lose(&self, name: &str) -> bool {
+        self.wants_all && !self.path_names.contains(&folded(name))
+    }
+}
+
+/// One file of a scan that is being executed.
+#[derive(Clone)]
+pub(super) struct FileScanTask {
+    pub(super) file: File,
+    /// The file's index in the scan, and so in the values of each [`Output::Path`].
+    pub(super) index: usize,
+    pub(super) spec: Arc<ScanSpec>,
+    pub(super) declaration: Arc<Declaration>,
+    pub(super) run: Arc<Run>,
+    /// Takes each bad row, and fails once the statement allows no more.
+    pub(super) rejects: Arc<Rejects>,
+}
+
+impl FileScanTask {
+    /// A batch of the scan. `stored` has `rows` values for each wanted column. The rows whose
+    /// indices are in `rejected` are left out, and the columns from the file's path are added.
+    pub(super) fn batch(
+        &self,
+        mut stored: Vec<ArrayRef>,
+        mut rows: usize,
+        rejected: &[usize],
+    ) -> Result<RecordBatch> {
+        if !rejected.is_empty() {
+            let mut keep = vec![true; rows];
+            for row in rejected {
+                keep[*row] = false;
+            }
+            let keep = BooleanArray::from(keep);
+            for column in &mut stored {
+                *column = filter(column, &keep)?;
+            }
+            rows = keep.true_count();
+        }
+        let columns = self.spec.outputs.iter().map(|output| match output {
+            Output::Stored(index) => Ok(Arc::clone(&stored[*index])),
+            Output::Path(values) => {
+                ScalarValue::try_from_array(values, self.index)?.to_array_of_size(rows)
+            }
+        });
+        RecordBatch::try_new_with_options(
+            Arc::clone(&self.spec.schema),
+            columns.collect::<Result<_, _>>()?,
+            &RecordBatchOptions::new().with_row_count(Some(rows)),
+        )
+        .map_err(|error| Error::from(error).at(self.file.shown()))
+    }
+
+    /// Adds `bytes` of the file to the run's progress.
+    pub(super) fn advance(&self, bytes: u64) {
+        self.run.gauge.lock().bytes_done += bytes;
+    }
+}

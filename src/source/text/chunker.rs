@@ -1,0 +1,183 @@
+//! From a file's bytes to chunks of whole records: decompressing, decoding to UTF-8, having the
+//! format sniff the start, and cutting where records end.
+
+use std::io::{self, BufRead, BufReader, Read};
+use std::sync::Arc;
+
+use encoding_rs::Encoding;
+use encoding_rs_io::DecodeReaderBytesBuilder;
+
+use super::chunk::Chunk;
+use super::layout::{Head, Layout, Sniffed, TextFormat};
+use crate::source::compression::decompress;
+use crate::source::declaration::Declaration;
+use crate::source::file::File;
+use crate::{Error, Result};
+
+/// The size of a chunk, unless one record is larger.
+pub(super) const CHUNK_BYTES: usize = 512 << 10;
+const MAX_RECORD_BYTES: usize = 64 << 20;
+
+/// The chunks of one file, in order. It ends after an error, and blocks.
+pub(super) struct Chunker<L> {
+    input: Input,
+    pub(super) layout: Arc<L>,
+    is_done: bool,
+}
+
+impl<L: Layout> Chunker<L> {
+    /// Opens `file`, and reads as far as `format` needs to tell its layout.
+    pub(super) fn open(
+        format: &impl TextFormat<Layout = L>,
+        file: &File,
+        declaration: &Declaration,
+        expected_names: &[&str],
+    ) -> Result<Self> {
+        let mut input = Input::open(file, format.text_options().encoding)
+            .map_err(|error| file.read_error(&error))?;
+        input.fill(CHUNK_BYTES)?;
+        let Sniffed {
+            layout,
+            records_start,
+        } = loop {
+            let head = Head {
+                bytes: &input.pending.bytes,
+                is_whole_file: input.pending.is_last,
+                declaration,
+                expected_names,
+            };
+            match format
+                .sniff(&head)
+                .map_err(|error| error.at(file.shown()))?
+            {
+                Some(sniffed) => break sniffed,
+                None => input.fill_more()?,
+            }
+        };
+        input.pending.line_end = layout.line_end();
+        if records_start > 0 {
+            input.cut(records_start);
+        }
+        Ok(Self {
+            input,
+            layout: Arc::new(layout),
+            is_done: false,
+        })
+    }
+
+    fn read(&mut self) -> Result<Chunk> {
+        let input = &mut self.input;
+        input.fill(CHUNK_BYTES)?;
+        while !input.pending.is_last {
+            match self
+                .layout
+                .last_record_end(&input.pending.bytes, input.pending.is_first)
+            {
+                Some(end) => return Ok(input.cut(end)),
+                None => input.fill_more()?,
+            }
+        }
+        self.is_done = true;
+        Ok(Chunk {
+            bytes: std::mem::take(&mut input.pending.bytes),
+            ..input.pending
+        })
+    }
+}
+
+impl<L: Layout> Iterator for Chunker<L> {
+    type Item = Result<Chunk>;
+
+    fn next(&mut self) -> Option<Result<Chunk>> {
+        if self.is_done {
+            return None;
+        }
+        let chunk = self.read();
+        self.is_done |= chunk.is_err();
+        Some(chunk)
+    }
+}
+
+/// A file's text as UTF-8, with a buffer that can grow to hold any one record.
+struct Input {
+    file: File,
+    reader: Box<dyn Read + Send>,
+    /// What has been read and not handed on. It starts with a record, and may end within one.
+    pending: Chunk,
+}
+
+impl Input {
+    /// A byte order mark overrides `encoding`. With neither, the file is taken for UTF-8.
+    fn open(file: &File, encoding: Option<&'static Encoding>) -> io::Result<Self> {
+        let capacity = (file.size as usize).clamp(16, 32 << 10);
+        let raw = BufReader::with_capacity(capacity, file.open().map_err(io::Error::other)?);
+        let mut plain = decompress(raw)?;
+        let encoding = match Encoding::for_bom(plain.fill_buf()?) {
+            Some((marked, mark_length)) => {
+                plain.consume(mark_length);
+                marked
+            }
+            None => encoding.unwrap_or(encoding_rs::UTF_8),
+        };
+        let is_decoded = encoding != encoding_rs::UTF_8;
+        let reader: Box<dyn Read + Send> = if is_decoded {
+            let mut builder = DecodeReaderBytesBuilder::new();
+            Box::new(
+                builder
+                    .encoding(Some(encoding))
+                    .bom_sniffing(false)
+                    .build(plain),
+            )
+        } else {
+            plain
+        };
+        Ok(Self {
+            file: file.clone(),
+            reader,
+            pending: Chunk::empty(is_decoded),
+        })
+    }
+
+    /// Reads until `size` bytes are pending, or the file ends.
+    fn fill(&mut self, size: usize) -> Result<()> {
+        let bytes = &mut self.pending.bytes;
+        let wanted = size.saturating_sub(bytes.len());
+        bytes.reserve(wanted.min((self.file.size as usize).saturating_add(1)));
+        let read = self
+            .reader
+            .by_ref()
+            .take(wanted as u64)
+            .read_to_end(bytes)
+            .map_err(|error| self.file.read_error(&error))?;
+        self.pending.is_last |= read < wanted;
+        Ok(())
+    }
+
+    /// Doubles what is pending, in search of the end of its first record.
+    fn fill_more(&mut self) -> Result<()> {
+        let length = self.pending.bytes.len();
+        if length > MAX_RECORD_BYTES {
+            return Err(
+                Error::invalid("the record that starts here is larger than 64 MiB")
+                    .with_help("look for a quote or a bracket that is never closed")
+                    .at(self.pending.location(&self.file, 0)),
+            );
+        }
+        self.fill((length * 2).min(MAX_RECORD_BYTES + 1))
+    }
+
+    /// Takes the first `end` pending bytes as a chunk.
+    fn cut(&mut self, end: usize) -> Chunk {
+        let first_line = self.pending.line_at(end);
+        let rest = Chunk {
+            bytes: self.pending.bytes.split_off(end),
+            first_line,
+            is_first: false,
+            ..self.pending
+        };
+        Chunk {
+            is_last: false,
+            ..std::mem::replace(&mut self.pending, rest)
+        }
+    }
+}

@@ -1,0 +1,188 @@
+//! Turning the chunks of one text file into batches, and rejecting its bad records.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::{DataType, Field};
+use futures::{StreamExt, TryStreamExt};
+use pramen_core::error::shown;
+
+use super::cells::{BadRecord, Cells};
+use super::chunk::Chunk;
+use super::chunker::Chunker;
+use super::layout::{Layout, TextFormat};
+use crate::run::scan::Pieces;
+use crate::run::stream::{blocking, off_thread};
+use crate::source::column::Origin;
+use crate::source::convert::{BadCell, BadRows, convert};
+use crate::source::task::{FileScanTask, SendBatch};
+use crate::{Error, Result};
+
+/// Reads the whole file on this thread, a batch for each chunk.
+pub(in crate::source) fn read(
+    format: &impl TextFormat,
+    task: &FileScanTask,
+    send: SendBatch,
+) -> Result<()> {
+    let (reader, chunks) = ChunkReader::open(format, task.clone())?;
+    for chunk in chunks {
+        send(reader.batch(format, &chunk?)?)?;
+    }
+    Ok(())
+}
+
+/// A piece for each chunk of the file. One thread cuts the chunks, and any converts them.
+pub(in crate::source) fn pieces<F: TextFormat>(format: Arc<F>, task: FileScanTask) -> Pieces {
+    let chunks = blocking({
+        let format = Arc::clone(&format);
+        move |send| {
+            let (reader, chunks) = ChunkReader::open(&*format, task)?;
+            let reader = Arc::new(reader);
+            for chunk in chunks {
+                send((Arc::clone(&reader), chunk?))?;
+            }
+            Ok(())
+        }
+    });
+    chunks
+        .map_ok(move |(reader, chunk)| {
+            let format = Arc::clone(&format);
+            let batch = off_thread(move || {
+                // The bytes of a chunk tell nothing of how much of a compressed file is done.
+                if !reader.task.file.looks_compressed() {
+                    reader.task.advance(chunk.bytes.len() as u64);
+                }
+                reader.batch(&*format, &chunk)
+            });
+            futures::stream::once(batch).boxed()
+        })
+        .boxed()
+}
+
+/// The error for a file's column `name` that inference did not see, in a statement that asks for
+/// all columns.
+pub(in crate::source) fn unsampled_column(task: &FileScanTask, name: &str) -> Error {
+    let fields = task
+        .spec
+        .fields()
+        .chain([Field::new(name, DataType::Utf8View, true)]);
+    Error::invalid(format!(
+        "column {} was not in the rows that were sampled, and `*` would leave it out",
+        shown(name)
+    ))
+    .with_help(format!(
+        "declare the columns: {}",
+        task.declaration.suggest(fields)
+    ))
+}
+
+/// Converts the chunks of one file, in any order and on any thread.
+struct ChunkReader<L: Layout> {
+    task: FileScanTask,
+    layout: Arc<L>,
+    binding: L::Binding,
+}
+
+impl<L: Layout> ChunkReader<L> {
+    fn open(
+        format: &impl TextFormat<Layout = L>,
+        task: FileScanTask,
+    ) -> Result<(Self, Chunker<L>)> {
+        let chunks = Chunker::open(
+            format,
+            &task.file,
+            &task.declaration,
+            &task.spec.column_names(),
+        )?;
+        let reader = Self {
+            binding: chunks.layout.bind(&task)?,
+            layout: Arc::clone(&chunks.layout),
+            task,
+        };
+        Ok((reader, chunks))
+    }
+
+    /// The scan's batch for `chunk`, without the records that were rejected.
+    fn batch(&self, format: &impl TextFormat, chunk: &Chunk) -> Result<RecordBatch> {
+        let task = &self.task;
+        let text = chunk.text(&task.file)?;
+        let mut cells = self.layout.split(text, chunk, &self.binding, task);
+        let options = format
+            .text_options()
+            .parse_options(self.layout.decimal_mark());
+        let mut columns = Vec::with_capacity(task.spec.wanted.len());
+        let mut bad_rows = BadRows::default();
+        for (index, column) in task.spec.wanted_columns().enumerate() {
+            let mut bad_values = Vec::new();
+            columns.push(convert(
+                column,
+                &options,
+                cells.column(index),
+                &mut bad_values,
+            )?);
+            bad_rows.add(index, bad_values);
+        }
+        let bad_cells = bad_rows.first_of_each_row();
+
+        // Both kinds are rejected in the order of the file, as far as the first that fails the run.
+        let mut malformed = std::mem::take(&mut cells.bad_records)
+            .into_iter()
+            .peekable();
+        for cell in &bad_cells {
+            let unconverted = bad_record(task, &cells, cell);
+            while let Some(earlier) = malformed.next_if(|bad| bad.offset < unconverted.offset) {
+                reject(task, chunk, text, earlier)?;
+            }
+            reject(task, chunk, text, unconverted)?;
+        }
+        for bad in malformed {
+            reject(task, chunk, text, bad)?;
+        }
+
+        let rejected: Vec<usize> = bad_cells.iter().map(|cell| cell.row).collect();
+        task.batch(columns, cells.records.len(), &rejected)
+    }
+}
+
+/// The record that has the bad value `cell`, with the error for it.
+fn bad_record(task: &FileScanTask, cells: &Cells, cell: &BadCell) -> BadRecord {
+    let column = &task.spec.columns[task.spec.wanted[cell.column]];
+    let text = cells.value(cell.column, cell.row).text();
+    let mut error = cell.reason.error(text.unwrap_or("NULL"));
+    if column.origin == Origin::Inferred && cell.reason.help.is_none() {
+        let fields = task.spec.fields().map(|field| {
+            if field.name() == column.name() {
+                field.with_data_type(DataType::Utf8View)
+            } else {
+                field
+            }
+        });
+        error = error.with_help(format!(
+            "its type was inferred from earlier rows; declare one that fits: {}",
+            task.declaration.suggest(fields)
+        ));
+    }
+    let record = cells.records[cell.row].clone();
+    BadRecord {
+        offset: cells.offset(cell.column, cell.row).unwrap_or(record.start),
+        record,
+        column: Some(column.name().to_owned()),
+        error,
+        is_fatal: false,
+    }
+}
+
+/// Sets a record of `chunk` aside, or fails if it is fatal or the statement allows no more rejects.
+fn reject(task: &FileScanTask, chunk: &Chunk, text: &str, bad: BadRecord) -> Result<()> {
+    let line = chunk.location(&task.file, bad.offset);
+    let reason = bad.error.at(match bad.column {
+        Some(name) => format!("{line}, column `{name}`"),
+        None => line,
+    });
+    if bad.is_fatal {
+        return Err(reason);
+    }
+    task.rejects.bad_row(reason, || {
+        text.get(bad.record).unwrap_or_default().to_owned()
+    })
+}
