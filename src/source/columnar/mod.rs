@@ -83,6 +83,8 @@ impl<'a> BatchAdapter<'a> {
     pub(super) fn project(&mut self) -> Vec<usize> {
         let mut needed: Vec<usize> = self.indices.iter().flatten().copied().collect();
         needed.sort_unstable();
+        // Two of the table's columns may match one of the file's, which is read only once.
+        needed.dedup();
         for index in &mut self.indices {
             *index = index.and_then(|index| needed.binary_search(&index).ok());
         }
