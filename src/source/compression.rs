@@ -65,6 +65,7 @@ pub(super) enum Compressor {
 }
 
 impl Compressor {
+    /// Compresses `bytes`, and adds them to the file.
     pub(super) fn write_all(&mut self, bytes: &[u8]) -> io::Result<()> {
         match self {
             Self::Uncompressed(file) => file.write_all(bytes),

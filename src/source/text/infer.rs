@@ -11,7 +11,7 @@ use crate::source::file_format::ColumnType;
 use crate::value::name::merge_by_name;
 use crate::{Error, Result};
 
-/// What about the first `sample_bytes` of the text of `file` show of its columns.
+/// The columns of `file`, as far as roughly the first `sample_bytes` of its text show them.
 pub(in crate::source) fn columns(
     format: &impl TextFormat,
     file: &File,

@@ -10,6 +10,7 @@ use datafusion::arrow::ipc::writer::FileWriter;
 use crate::source::columnar::{cast_batch, without_views};
 use crate::source::file_format::{EncodeError, Encoder, EncoderFactory};
 
+/// Writes Arrow files, which have no options.
 #[derive(Debug)]
 pub(super) struct ArrowEncoderFactory;
 

@@ -80,6 +80,7 @@ impl Csv {
     }
 }
 
+/// The options with which one `COPY` writes CSV.
 #[derive(Debug)]
 pub(super) struct CsvEncoderFactory {
     compression: Compression,

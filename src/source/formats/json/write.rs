@@ -19,6 +19,7 @@ pub(crate) fn ndjson(batch: &RecordBatch) -> Result<String> {
         .collect())
 }
 
+/// The options with which one `COPY` writes JSON lines.
 #[derive(Debug)]
 pub(super) struct JsonEncoderFactory {
     compression: Compression,

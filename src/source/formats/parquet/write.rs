@@ -19,6 +19,7 @@ const MAX_ROW_GROUP_BYTES: usize = 64 << 20;
 /// The level for a codec that needs one, and is named without it.
 const DEFAULT_LEVEL: u8 = 3;
 
+/// The options with which one `COPY` writes Parquet.
 #[derive(Debug)]
 pub(super) struct ParquetEncoderFactory {
     codec: Compression,
