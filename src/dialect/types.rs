@@ -9,10 +9,11 @@ use datafusion::logical_expr::planner::TypePlanner;
 use datafusion::sql::sqlparser::ast::{DataType as Sql, ExactNumberInfo, TimezoneInfo};
 use pramen_core::text::ExtensionType;
 
+/// Plans the type names whose default in DataFusion differs from PostgreSQL's, or is missing.
 #[derive(Debug)]
-pub(super) struct Types;
+pub(super) struct PostgresTypes;
 
-impl TypePlanner for Types {
+impl TypePlanner for PostgresTypes {
     fn plan_type_field(&self, sql_type: &Sql) -> Result<Option<FieldRef>> {
         let data_type = match sql_type {
             Sql::Uuid => return Ok(Some(Arc::new(ExtensionType::Uuid.field("")))),
