@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use datafusion::sql::sqlparser::tokenizer::{Location, Token, Tokenizer, Whitespace};
 
-use crate::sql::dialect::PramenDialect;
+use crate::sql::grammar::Grammar;
 
 pub(super) struct Lexemes {
     /// With the bytes that each takes.
@@ -17,7 +17,7 @@ impl Lexemes {
     pub(super) fn of(text: &str) -> Self {
         let mut read = Vec::new();
         // On an error, the tokens before it are there.
-        let _ = Tokenizer::new(&PramenDialect, text).tokenize_with_location_into_buf(&mut read);
+        let _ = Tokenizer::new(&Grammar, text).tokenize_with_location_into_buf(&mut read);
         let (mut cursor, mut start) = (Cursor::new(text), 0);
         let tokens = read.into_iter().map(|token| {
             let end = cursor.advance_to(token.span.end);

@@ -6,7 +6,7 @@ use std::fmt::Display;
 use serde::{Deserialize, Serialize};
 
 /// PostgreSQL cuts longer names short without an error.
-const LONGEST_NAME_BYTES: usize = 63;
+const MAX_NAME_BYTES: usize = 63;
 
 /// A name that can only be written quoted.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -14,9 +14,9 @@ const LONGEST_NAME_BYTES: usize = 63;
 pub(crate) struct Ident(String);
 
 impl Ident {
-    /// `name` as the server would store it.
+    /// `name` as the server would store it: cut to 63 bytes, at the end of a character.
     pub(crate) fn new(name: &str) -> Self {
-        Self(name[..name.floor_char_boundary(LONGEST_NAME_BYTES)].to_owned())
+        Self(name[..name.floor_char_boundary(MAX_NAME_BYTES)].to_owned())
     }
 
     /// The bare name: for comparing and for messages, never for SQL.
@@ -41,6 +41,7 @@ pub(crate) fn literal(text: impl Display) -> String {
     }
 }
 
+/// `items`, with `separator` between each two.
 pub(crate) fn joined(items: impl IntoIterator<Item = impl Display>, separator: &str) -> String {
     items
         .into_iter()
@@ -49,11 +50,12 @@ pub(crate) fn joined(items: impl IntoIterator<Item = impl Display>, separator: &
         .join(separator)
 }
 
+/// `items`, separated by commas.
 pub(crate) fn list(items: impl IntoIterator<Item = impl Display>) -> String {
     joined(items, ", ")
 }
 
-/// `names`, each under `relation`.
+/// A list of the form `relation."a", relation."b"`. `relation` must be SQL already.
 pub(crate) fn qualified<'a>(relation: &str, names: impl IntoIterator<Item = &'a Ident>) -> String {
     list(names.into_iter().map(|name| format!("{relation}.{name}")))
 }

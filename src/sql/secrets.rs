@@ -1,11 +1,15 @@
-//! Which strings in SQL may be secrets, and a statement without them.
+//! Keeping secrets out of what is shown or stored: which strings in SQL may be secrets, and masking
+//! them.
+
+use std::sync::LazyLock;
 
 use datafusion::sql::sqlparser::tokenizer::Token;
+use regex::Regex;
 
 use super::tokens;
-use super::tokens::Tokens;
 
 const MASK: &str = "***";
+/// A keyword or an option's name that contains one of these is followed by a secret.
 const SECRET_WORDS: [&str; 9] = [
     "password",
     "passwd",
@@ -32,6 +36,7 @@ pub(crate) fn is_secret(before: &str, value: &str) -> bool {
         .all(|c| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_');
     let is_web = lowered.starts_with("http://") || lowered.starts_with("https://");
     match before.as_str() {
+        // It takes the name of an environment variable. Anything else may be the key itself.
         "api_key_env" => !is_variable,
         "output" => lowered != "stdout",
         _ if names_secret(&before) => true,
@@ -45,29 +50,24 @@ pub(crate) fn is_secret(before: &str, value: &str) -> bool {
     }
 }
 
-/// `sql`, with `mask` applied to each string and the word before it. Nothing if it cannot be read.
-fn with_strings(sql: &str, mask: impl Fn(&str, &str) -> String) -> Option<String> {
-    let one = |mut statement: Tokens| {
+/// `sql` with each string replaced by `mask(word before it, string)`, or `None` if `sql` cannot be
+/// split into tokens.
+fn map_strings(sql: &str, mask: impl Fn(&str, &str) -> String) -> Option<String> {
+    let mut masked = Vec::new();
+    for mut statement in tokens::statements(sql).ok()? {
         let mut before = String::new();
         for token in &mut statement {
             match &mut token.token {
                 Token::SingleQuotedString(value) | Token::NationalStringLiteral(value) => {
-                    *value = mask(&before, value)
+                    *value = mask(&before, value);
                 }
                 Token::Word(word) => before.clone_from(&word.value),
                 _ => {}
             }
         }
-        tokens::text(&statement)
-    };
-    Some(
-        tokens::statements(sql)
-            .ok()?
-            .into_iter()
-            .map(one)
-            .collect::<Vec<_>>()
-            .join("; "),
-    )
+        masked.push(tokens::text(&statement));
+    }
+    Some(masked.join("; "))
 }
 
 /// A statement as it may be shown. Where the SQL for `postgres_execute` may hold a secret, all its
@@ -75,33 +75,34 @@ fn with_strings(sql: &str, mask: impl Fn(&str, &str) -> String) -> Option<String
 pub(crate) fn without_secrets(statement: &str) -> String {
     let mask = |before: &str, value: &str| {
         if !is_secret(before, value) {
-            return value.to_owned();
+            value.to_owned()
+        } else if before.eq_ignore_ascii_case("postgres_execute") {
+            map_strings(value, |_, _| MASK.to_owned()).unwrap_or_else(|| MASK.to_owned())
+        } else {
+            MASK.to_owned()
         }
-        let is_sql = before.eq_ignore_ascii_case("postgres_execute");
-        let shown = is_sql
-            .then(|| with_strings(value, |_, _| MASK.to_owned()))
-            .flatten();
-        shown.unwrap_or_else(|| MASK.to_owned())
     };
-    with_strings(statement, mask).unwrap_or_else(|| MASK.to_owned())
+    map_strings(statement, mask).unwrap_or_else(|| MASK.to_owned())
 }
 
 /// `text` with anything that is written like a password masked: `://user:password@`,
 /// `password=...`.
 pub(crate) fn redact(text: &str) -> String {
-    static SECRET: std::sync::LazyLock<Option<regex::Regex>> = std::sync::LazyLock::new(|| {
-        regex::Regex::new(
-            r"(?<before>://[^\s:/@]*:)\S*(?<after>@)|(?<key>(?i:password)\s*=\s*)(?:'(?:\\.|[^'])*'|[^\s&]+)",
-        )
-        .ok()
-    });
-    let might_hold_one = text.contains('@') || text.contains('=');
-    match might_hold_one.then(|| SECRET.as_ref()).flatten() {
-        Some(secret) => secret
+    const PATTERN: &str = concat!(
+        r"(?<before>://[^\s:/@]*:)\S*(?<after>@)",
+        r"|(?<key>(?i:password)\s*=\s*)(?:'(?:\\.|[^'])*'|[^\s&]+)",
+    );
+    static PASSWORD: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(PATTERN).ok());
+
+    // Most texts have neither character, and the pattern is then not even compiled.
+    if text.contains(['@', '='])
+        && let Some(password) = &*PASSWORD
+    {
+        return password
             .replace_all(text, "${before}${key}***${after}")
-            .into_owned(),
-        None => text.to_owned(),
+            .into_owned();
     }
+    text.to_owned()
 }
 
 #[cfg(test)]

@@ -1,6 +1,6 @@
 //! The statements, in brief: for the prompt's help, for suggestions and for the manual.
 
-/// Each one's forms, and what it does.
+/// For each kind of statement: the forms in which it is written, and what it does.
 pub(crate) const STATEMENTS: &[(&[&str], &str)] = &[
     (
         &["SELECT ...", "WITH ...", "VALUES ...", "FROM ..."],
@@ -21,8 +21,8 @@ pub(crate) const STATEMENTS: &[(&[&str], &str)] = &[
     ),
     (
         &[
-            "CREATE EXTERNAL TABLE t [(columns)] STORED AS PARQUET | CSV | JSON | ARROW LOCATION \
-             '...' [OPTIONS (...)]",
+            "CREATE EXTERNAL TABLE t [(columns)] STORED AS PARQUET | CSV | JSON | ARROW \
+             LOCATION '...' [OPTIONS (...)]",
         ],
         "names a source of files",
     ),
@@ -111,3 +111,10 @@ pub(crate) const STATEMENTS: &[(&[&str], &str)] = &[
     (&["COMMIT", "ROLLBACK"], "ends the run, and starts the next"),
     (&["SET name = value"], "changes a setting"),
 ];
+
+/// Every form in [`STATEMENTS`].
+pub(crate) fn statement_forms() -> impl Iterator<Item = &'static str> {
+    STATEMENTS
+        .iter()
+        .flat_map(|(forms, _)| forms.iter().copied())
+}

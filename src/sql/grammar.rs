@@ -1,5 +1,5 @@
-//! DataFusion's dialect with PostgreSQL's precedence, so that `j ->> 'a' = 'x'` compares `j ->>
-//! 'a'`.
+//! The grammar that the SQL parser is given: DataFusion's generic one, with PostgreSQL's
+//! identifiers and operator precedence.
 
 use std::any::TypeId;
 
@@ -8,9 +8,13 @@ use datafusion::sql::sqlparser::dialect::{Dialect, GenericDialect, PostgreSqlDia
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 
+/// pramen's [`Dialect`] for the tokenizer and the parser.
+///
+/// With PostgreSQL's precedence, `j ->> 'a' = 'x'` compares `j ->> 'a'` with `'x'`.
 #[derive(Debug)]
-pub(crate) struct PramenDialect;
+pub(crate) struct Grammar;
 
+/// Implements each of the named feature tests as the generic dialect does.
 macro_rules! as_generic {
     ($($feature:ident)*) => {
         $(fn $feature(&self) -> bool {
@@ -19,8 +23,9 @@ macro_rules! as_generic {
     };
 }
 
-impl Dialect for PramenDialect {
-    /// The parser also asks for a dialect by its type.
+impl Dialect for Grammar {
+    /// The parser enables some syntax by the dialect's type rather than by a feature test, so this
+    /// one passes for the generic dialect.
     fn dialect(&self) -> TypeId {
         TypeId::of::<GenericDialect>()
     }
@@ -45,7 +50,8 @@ impl Dialect for PramenDialect {
         PostgreSqlDialect {}.prec_value(precedence)
     }
 
-    /// The parser would take all of `b AND c` for the right side of `a IS DISTINCT FROM b AND c`.
+    /// Gives `IS [NOT] DISTINCT FROM` its precedence. Left alone, the parser would take all of `b
+    /// AND c` for the right side of `a IS DISTINCT FROM b AND c`.
     fn parse_infix(
         &self,
         parser: &mut Parser,
@@ -66,15 +72,35 @@ impl Dialect for PramenDialect {
 
     // Other vendors' clauses are left out: DataFusion would accept some of them, and ignore them.
     as_generic! {
-        supports_unicode_string_literal supports_group_by_expr supports_left_associative_joins_without_parens
-        supports_pipe_operator supports_window_function_null_treatment_arg supports_dictionary_syntax
-        supports_window_clause_named_window_reference supports_select_wildcard_except support_map_literal_syntax
-        allow_extract_custom allow_extract_single_quotes supports_extract_comma_syntax
-        supports_parens_around_table_factor supports_values_as_table_factor supports_explain_with_utility_options
-        supports_limit_comma supports_from_first_select supports_projection_trailing_commas
-        supports_bitwise_shift_operators supports_named_fn_args_with_assignment_operator supports_struct_literal
-        supports_empty_projections supports_nested_comments supports_string_escape_constant
-        supports_array_typedef_with_brackets supports_filter_during_aggregation supports_select_wildcard_exclude
-        supports_select_wildcard_replace supports_interval_options supports_comma_separated_trim
+        allow_extract_custom
+        allow_extract_single_quotes
+        support_map_literal_syntax
+        supports_array_typedef_with_brackets
+        supports_bitwise_shift_operators
+        supports_comma_separated_trim
+        supports_dictionary_syntax
+        supports_empty_projections
+        supports_explain_with_utility_options
+        supports_extract_comma_syntax
+        supports_filter_during_aggregation
+        supports_from_first_select
+        supports_group_by_expr
+        supports_interval_options
+        supports_left_associative_joins_without_parens
+        supports_limit_comma
+        supports_named_fn_args_with_assignment_operator
+        supports_nested_comments
+        supports_parens_around_table_factor
+        supports_pipe_operator
+        supports_projection_trailing_commas
+        supports_select_wildcard_except
+        supports_select_wildcard_exclude
+        supports_select_wildcard_replace
+        supports_string_escape_constant
+        supports_struct_literal
+        supports_unicode_string_literal
+        supports_values_as_table_factor
+        supports_window_clause_named_window_reference
+        supports_window_function_null_treatment_arg
     }
 }

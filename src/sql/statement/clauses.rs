@@ -2,23 +2,28 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::quote::Ident;
 use crate::checkpoint::DeliveryOrder;
+use crate::sql::quote::Ident;
 
 /// Which column of the target each column of the query goes into.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum Binding {
+    /// In the order of the table's columns.
     Positional,
+    /// In the order of the list in `INSERT INTO t (a, b)`.
     Listed(Vec<Ident>),
-    /// With the columns that the names must be, if they are listed.
+    /// `BY NAME`. If columns are listed too, the query's names must be those.
     ByName(Vec<Ident>),
 }
 
-/// What rows are matched on.
+/// The key on which an upsert matches rows.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum Conflict {
+    /// No key is named.
     PrimaryKey,
+    /// `ON CONFLICT (columns)`.
     Columns(Vec<Ident>),
+    /// `ON CONFLICT ON CONSTRAINT name`.
     Constraint(Ident),
 }
 
@@ -27,35 +32,42 @@ pub(crate) enum Conflict {
 pub(crate) enum OnConflict {
     /// It takes every value that the query supplies.
     Replace,
+    /// It stays as it is.
     Nothing,
+    /// It is updated as `DO UPDATE` says.
     Update(ConflictUpdate),
 }
 
-/// `DO UPDATE`, as SQL for the server.
+/// `ON CONFLICT ... DO UPDATE SET assignments [WHERE condition]`, which the server evaluates.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct ConflictUpdate {
+    /// The table's alias, from `INSERT INTO table AS alias`.
     pub(crate) alias: Option<Ident>,
+    /// Each column that is set, with its value.
     pub(crate) assignments: Vec<(Ident, String)>,
     pub(crate) condition: Option<String>,
     /// One of the values is `DEFAULT`.
     pub(crate) sets_default: bool,
     /// It has a condition, or reads the row that is there.
     pub(crate) heeds_old_row: bool,
-    /// The columns of `excluded` that it reads; nothing if it uses the whole row.
+    /// The columns of `excluded` that it reads, or `None` if it uses the whole row.
     pub(crate) excluded: Option<Vec<Ident>>,
     /// Applying a row twice gives another result than applying it once.
     pub(crate) counts_repeats: bool,
+    /// The orders in which a drain may deliver its batches.
     pub(crate) order: DeliveryOrder,
 }
 
-/// How a statement uses its query's rows.
+/// How an `UPDATE` or a `DELETE` uses its query's rows.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Join {
+    /// It has no query.
     None,
     /// `FROM (query) alias`.
     From {
+        /// The name by which the statement's expressions refer to the staging table.
         alias: Ident,
-        /// Equal keys are not all that it takes for two rows to match.
+        /// Two rows must meet other conditions to match, besides having equal keys.
         has_other_conditions: bool,
         /// Updating a row twice gives another result than updating it once.
         counts_repeats: bool,
@@ -64,11 +76,14 @@ pub(crate) enum Join {
     In(Vec<Ident>),
 }
 
+/// The part of an `UPDATE` or a `DELETE` that the server evaluates.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Edit {
+    /// The table's alias, if the statement gives it one.
     pub(crate) alias: Option<Ident>,
-    /// Nothing for a delete.
+    /// What follows `SET`, or `None` for a delete.
     pub(crate) assignments: Option<String>,
+    /// What follows `WHERE`, less the `IN (query)` of a [`Join::In`].
     pub(crate) condition: String,
     pub(crate) join: Join,
 }
@@ -80,7 +95,9 @@ pub(crate) enum ColumnUse {
     Key(Ident),
     /// It is the new value of this column of the table.
     Value(Ident),
-    /// It is that, and is used elsewhere too, where it must not have been rounded to fit.
+    /// It is the new value of this column, and is used elsewhere too, where it must not have been
+    /// rounded to fit.
     SharedValue(Ident),
+    /// It is used in some other expression.
     Other,
 }

@@ -1,0 +1,64 @@
+//! The parts of an `INSERT` that the parser does not read: `BY NAME`, and an alias for the table.
+
+use datafusion::sql::sqlparser::ast;
+use datafusion::sql::sqlparser::keywords::Keyword;
+use datafusion::sql::sqlparser::parser::Parser;
+
+use crate::sql::grammar::Grammar;
+use crate::sql::tokens::{Tokens, is_space, keyword};
+
+/// `INTO` is among this many first words of an `INSERT`, as in `INSERT OR REPLACE INTO`.
+const MAX_WORDS_TO_INTO: usize = 4;
+
+/// What was taken out of an `INSERT` before the parser saw it.
+#[derive(Debug, Default)]
+pub(super) struct InsertWords {
+    /// `BY NAME` stood before the query.
+    pub(super) by_name: bool,
+    /// From `INSERT INTO table AS alias`.
+    pub(super) alias: Option<ast::Ident>,
+}
+
+impl InsertWords {
+    /// Takes the words out of `tokens`. The `INSERT` may follow a prefix, such as `EXPLAIN`. The
+    /// tokens of any other statement stay as they are.
+    pub(super) fn take(tokens: &mut Tokens) -> Self {
+        // The indexes of the tokens from `INSERT` up to its query, less white space.
+        let head: Vec<usize> = (0..tokens.len())
+            .filter(|&index| !is_space(&tokens[index]))
+            .take_while(|&index| {
+                !matches!(keyword(&tokens[index]), Keyword::SELECT | Keyword::FROM)
+            })
+            .skip_while(|&index| keyword(&tokens[index]) != Keyword::INSERT)
+            .collect();
+        let is = |index: usize, word: Keyword| keyword(&tokens[index]) == word;
+        let by_name = head
+            .windows(2)
+            .find(|pair| is(pair[0], Keyword::BY) && is(pair[1], Keyword::NAME));
+        let into = head
+            .iter()
+            .take(MAX_WORDS_TO_INTO)
+            .find(|&&index| is(index, Keyword::INTO));
+
+        // `BY NAME` stands later, so taking it first leaves the index of `INTO` right.
+        if let Some(pair) = by_name {
+            tokens.drain(pair[0]..=pair[1]);
+        }
+        Self {
+            by_name: by_name.is_some(),
+            alias: into.and_then(|index| take_alias(tokens, index + 1)),
+        }
+    }
+}
+
+/// Takes `AS alias` from behind the table's name that starts at `start`.
+fn take_alias(tokens: &mut Tokens, start: usize) -> Option<ast::Ident> {
+    let mut parser =
+        Parser::new(&Grammar).with_tokens_with_locations(tokens.get(start..)?.to_vec());
+    parser.parse_object_name(false).ok()?;
+    let name_end = parser.index();
+    parser.expect_keyword(Keyword::AS).ok()?;
+    let alias = parser.parse_identifier().ok()?;
+    tokens.drain(start + name_end..start + parser.index());
+    Some(alias)
+}

@@ -1,0 +1,69 @@
+//! Expressions that have passed the checks. Each type's `Display` is its SQL for the server.
+
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::sql::sqlparser::ast::Expr;
+
+use super::checker::check;
+use super::scope::Scope;
+use crate::Result;
+use crate::sql::quote::{Ident, joined, list};
+
+/// An expression that the server can evaluate, and that means there what the user wrote.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct ServerExpr(Arc<Expr>);
+
+impl ServerExpr {
+    /// Checks `expr`, which must be among those that `scope` was made from.
+    pub(in crate::sql) fn try_new(expr: &Expr, scope: &Scope) -> Result<Self> {
+        let mut expr = expr.clone();
+        check(&mut expr, scope)?;
+        Ok(Self(Arc::new(expr)))
+    }
+}
+
+impl fmt::Display for ServerExpr {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // The flags of `f` are not passed on: `{:#}` would spread the SQL over several lines.
+        write!(f, "{}", self.0)
+    }
+}
+
+/// Conditions that must all hold. It prints as `(a) AND (b)`, or as `true` if there are none.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Conjunction(Vec<ServerExpr>);
+
+impl Conjunction {
+    /// Checks each of `conditions`.
+    pub(in crate::sql) fn try_new(conditions: &[&Expr], scope: &Scope) -> Result<Self> {
+        let checked = conditions
+            .iter()
+            .map(|condition| ServerExpr::try_new(condition, scope));
+        Ok(Self(checked.collect::<Result<_>>()?))
+    }
+}
+
+impl fmt::Display for Conjunction {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.0.is_empty() {
+            return f.write_str("true");
+        }
+        let conditions = self.0.iter().map(|condition| format!("({condition})"));
+        f.write_str(&joined(conditions, " AND "))
+    }
+}
+
+/// The columns that an `UPDATE` sets, with their values. It prints as `"a" = x, "b" = y`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct SetList(pub(in crate::sql) Vec<(Ident, ServerExpr)>);
+
+impl fmt::Display for SetList {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let assignments = self
+            .0
+            .iter()
+            .map(|(column, value)| format!("{column} = {value}"));
+        f.write_str(&list(assignments))
+    }
+}

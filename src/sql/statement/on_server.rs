@@ -1,0 +1,103 @@
+//! Statements that an attached database runs by itself, with no rows from pramen.
+
+use std::fmt;
+
+use super::clauses::Edit;
+use crate::sql::names::TableName;
+use crate::sql::quote::Ident;
+
+/// A statement for the server alone.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct OnServer {
+    /// The name by which the database is attached.
+    pub(crate) database: String,
+    /// What is sent to the server. It is empty for [`ServerKind::Rows`].
+    pub(crate) sql: String,
+    pub(crate) kind: ServerKind,
+}
+
+/// What a statement for the server does, as far as pramen needs to know.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum ServerKind {
+    /// `CREATE SCHEMA IF NOT EXISTS`, which needs no transaction if the schema exists.
+    EnsureSchema(Ident),
+    /// `CREATE TABLE IF NOT EXISTS`, which needs no transaction if the table exists.
+    EnsureTable(TableName),
+    /// Any other `CREATE TABLE` without a query.
+    Table(TableName),
+    /// `CREATE INDEX` on this table.
+    Index(TableName),
+    /// `DROP TABLE`.
+    DropTables(Vec<TableName>),
+    /// Any other DDL.
+    Definition(DdlVerb, DdlObject),
+    /// An `UPDATE` or a `DELETE` that reads no query of ours.
+    Rows(TableName, Edit),
+    /// `CALL postgres_execute`, whose SQL pramen does not read.
+    Anything,
+}
+
+impl OnServer {
+    /// The `UPDATE` or the `DELETE` that `edit` describes, on `table` of `database`.
+    pub(crate) fn rows(database: String, table: TableName, edit: Edit) -> Self {
+        Self {
+            database,
+            sql: String::new(),
+            kind: ServerKind::Rows(table, edit),
+        }
+    }
+
+    /// The keywords that say what it does, in upper case, such as `ALTER TABLE`.
+    ///
+    /// For DDL they are the verb and the kind of object, without `UNIQUE` or `UNLOGGED`. Otherwise
+    /// it is `UPDATE`, `DELETE FROM` or `CALL`.
+    pub(crate) fn action(&self) -> String {
+        let action = match &self.kind {
+            ServerKind::Definition(verb, object) => return format!("{verb} {object}"),
+            ServerKind::EnsureSchema(_) => "CREATE SCHEMA",
+            ServerKind::EnsureTable(_) | ServerKind::Table(_) => "CREATE TABLE",
+            ServerKind::Index(_) => "CREATE INDEX",
+            ServerKind::DropTables(_) => "DROP TABLE",
+            ServerKind::Rows(_, edit) if edit.assignments.is_some() => "UPDATE",
+            ServerKind::Rows(..) => "DELETE FROM",
+            ServerKind::Anything => "CALL",
+        };
+        action.to_owned()
+    }
+}
+
+/// The first keyword of a statement of DDL.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum DdlVerb {
+    Create,
+    Alter,
+    Drop,
+}
+
+impl fmt::Display for DdlVerb {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Create => "CREATE",
+            Self::Alter => "ALTER",
+            Self::Drop => "DROP",
+        })
+    }
+}
+
+/// The kind of thing that a statement of DDL creates, alters or drops.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum DdlObject {
+    Table,
+    Schema,
+    Index,
+}
+
+impl fmt::Display for DdlObject {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Table => "TABLE",
+            Self::Schema => "SCHEMA",
+            Self::Index => "INDEX",
+        })
+    }
+}
