@@ -26,6 +26,8 @@ mod parameters;
 mod references;
 mod standard;
 mod templates;
+#[cfg(test)]
+mod tests;
 mod update;
 
 use datafusion::sql::parser::DFParserBuilder;
