@@ -1,4 +1,4 @@
-//! The command line's grammar.
+//! The command line's grammar. The doc comments of commands and arguments here are their `--help`.
 
 use std::ffi::OsStr;
 use std::path::PathBuf;
@@ -8,6 +8,8 @@ use clap::builder::TypedValueParser;
 use clap::error::ErrorKind;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
+use super::exit_code::{DESCRIPTIONS, Description};
+
 const EXAMPLES: &str = "\
 Examples:
   pramen                                   explore at a prompt
@@ -16,33 +18,18 @@ Examples:
   pramen sql -f job.sql --set day=2030-03-04 --report runs.jsonl
   pramen sql -f job.sql --watch 10s        keep loading new files";
 
-/// Each with its class of error, and its meaning.
-pub(super) const EXIT_CODES: [(&str, &str, &str); 7] = [
-    ("0", "", "committed, or nothing to do"),
-    ("1", "internal", "a bug in pramen; please report it"),
-    ("2", "", "a wrong command line"),
-    (
-        "3",
-        "invalid_data",
-        "yours to fix: SQL, schema, value, ASSERT, conflict",
-    ),
-    (
-        "4",
-        "external_system",
-        "a store, database, model or worker failed; retry",
-    ),
-    ("5", "budget", "a cap was reached; bought answers are kept"),
-    (
-        "130, 143",
-        "cancelled",
-        "Ctrl-C, SIGTERM; a second signal exits at once",
-    ),
-];
-
+/// The end of `--help`: the examples, and the exit codes.
 fn long_help() -> String {
-    let codes =
-        EXIT_CODES.map(|(code, class, meaning)| format!("\n  {code:10}{class:17}{meaning}"));
-    format!("{EXAMPLES}\n\nExit codes:{}", codes.concat())
+    let mut help = format!("{EXAMPLES}\n\nExit codes:");
+    for Description {
+        codes,
+        class,
+        meaning,
+    } in DESCRIPTIONS
+    {
+        help += &format!("\n  {codes:10}{class:17}{meaning}");
+    }
+    help
 }
 
 /// SQL over files, with language models, into PostgreSQL.
@@ -152,7 +139,8 @@ pub(super) enum LedgerAction {
         #[arg(long, group = "what", value_name = "NAME")]
         model: Option<String>,
         /// Instead, give up a submitted batch that cannot be collected
-        #[arg(long, group = "what", value_name = "ID", conflicts_with_all = ["older_than", "model"])]
+        #[arg(long, group = "what", value_name = "ID")]
+        #[arg(conflicts_with_all = ["older_than", "model"])]
         batch: Option<String>,
     },
 }
@@ -173,7 +161,7 @@ pub(super) struct SqlArguments {
     )]
     pub(super) command: Option<String>,
     /// The value of $NAME, in place of the environment's
-    #[arg(long = "set", value_name = "NAME=VALUE", value_parser = Assignment)]
+    #[arg(long = "set", value_name = "NAME=VALUE", value_parser = ParameterParser)]
     pub(super) parameters: Vec<(String, String)>,
     /// How query results are written to standard output
     #[arg(long, default_value = "table")]
@@ -185,13 +173,15 @@ pub(super) struct SqlArguments {
     #[arg(long)]
     pub(super) dry_run: bool,
     /// Repeat the job, with this long between passes, such as 10s
-    #[arg(long, value_name = "INTERVAL", value_parser = humantime::parse_duration, conflicts_with = "dry_run")]
+    #[arg(long, value_name = "INTERVAL", value_parser = humantime::parse_duration)]
+    #[arg(conflicts_with = "dry_run")]
     pub(super) watch: Option<Duration>,
     /// Show no progress; notices and errors still appear
     #[arg(short, long)]
     pub(super) quiet: bool,
 }
 
+/// How query results are written to standard output.
 #[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
 pub(super) enum Format {
     #[default]
@@ -201,18 +191,20 @@ pub(super) enum Format {
     Ndjson,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+/// How everything else is written to standard error.
+#[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
 pub(super) enum LogFormat {
+    #[default]
     Pretty,
     Json,
 }
 
-/// `NAME=VALUE`. Unlike clap's own parsers, it does not repeat a wrong argument, which may be a
-/// secret.
+/// Parses `NAME=VALUE`. Unlike clap's own parsers, it does not repeat a wrong argument, which may
+/// be a secret.
 #[derive(Clone)]
-struct Assignment;
+struct ParameterParser;
 
-impl TypedValueParser for Assignment {
+impl TypedValueParser for ParameterParser {
     type Value = (String, String);
 
     fn parse_ref(
@@ -224,12 +216,13 @@ impl TypedValueParser for Assignment {
         let pair = text
             .to_str()
             .and_then(|text| text.split_once('='))
-            .filter(|(name, _)| assignable(name));
+            .filter(|(name, _)| is_parameter_name(name));
         pair.map(|(name, value)| (name.to_owned(), value.to_owned()))
             .ok_or_else(|| clap::Error::raw(ErrorKind::InvalidValue, "--set takes NAME=VALUE\n"))
     }
 }
 
-pub(super) fn assignable(name: &str) -> bool {
+/// Whether `name` may be given a value, for `$name` in a job.
+pub(super) fn is_parameter_name(name: &str) -> bool {
     !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || c == '_')
 }

@@ -6,29 +6,23 @@ use datafusion::sql::sqlparser::tokenizer::Location;
 use super::lexemes::{Cursor, Lexemes};
 use super::secrets::masked;
 
-/// Nothing for a line that may hold a secret.
+/// Draws the line of `sql` at the given position, with carets under the token there, for a terminal
+/// that is `width` wide. `None` if there is no such line, or if it may hold a secret.
 pub(super) fn snippet(sql: &str, (line, column): (u64, u64), width: usize) -> Option<String> {
     let index = usize::try_from(line.checked_sub(1)?).ok()?;
-    let text = sql
-        .split('\n')
-        .nth(index)
-        .filter(|text| masked(sql).split('\n').nth(index) == Some(text))?;
-    let text: String = text
+    let text = sql.split('\n').nth(index)?;
+    if masked(sql).split('\n').nth(index) != Some(text) {
+        return None;
+    }
+    // One character stands for each control character, so that the column stays right.
+    let text = text
         .trim_end()
-        .chars()
-        .map(|c| {
-            if c.is_control() && c != '\t' {
-                '\u{fffd}'
-            } else {
-                c
-            }
-        })
-        .collect();
+        .replace(|c: char| c.is_control() && c != '\t', "\u{fffd}");
     let start = Cursor::new(&text).advance_to(Location::new(1, column));
     let length = Lexemes::of(&text[start..])
-        .tokens
+        .read
         .first()
-        .map_or(0, |(_, range)| range.end);
+        .map_or(0, |lexeme| lexeme.range.end);
     let source = Snippet::source(&text)
         .line_start(index + 1)
         .annotation(AnnotationKind::Primary.span(start..start + length));

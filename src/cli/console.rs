@@ -6,49 +6,34 @@ use std::io::{IsTerminal, Write};
 use console::{Term, style};
 use serde_json::{Value, json};
 
-use super::arguments::LogFormat;
-use super::{caret, progress};
-use crate::run::counted;
-use crate::{Counts, Error, Event, Events, Report, Status};
+use super::arguments::{Arguments, Command, LogFormat};
+use super::escape::escape_controls;
+use super::{caret, progress, summary};
+use crate::{Error, Event, Events, Report};
 
-#[derive(Clone, Copy)]
+/// The width that a line of SQL is cut to where standard error is no terminal.
+const DEFAULT_WIDTH: usize = 120;
+
+/// What is written to standard error, and in which form.
+#[derive(Clone, Copy, Default)]
 pub(super) struct Console {
-    pub(super) format: LogFormat,
-    pub(super) is_quiet: bool,
-    /// What a person has just typed and seen needs less telling.
+    format: LogFormat,
+    /// Progress and summaries are left out.
+    is_quiet: bool,
+    /// A person is typing the statements, and needs less telling about what has just happened.
     pub(super) is_prompt: bool,
 }
 
-/// `text` with control characters escaped, so that no value can drive the terminal. Line breaks
-/// stay.
-pub(super) fn harmless(text: &str) -> String {
-    let mut safe = String::with_capacity(text.len());
-    for character in text.chars() {
-        if character.is_control() && character != '\n' {
-            safe.extend(character.escape_debug())
-        } else {
-            safe.push(character)
+impl Console {
+    pub(super) fn new(arguments: &Arguments) -> Self {
+        Self {
+            format: arguments.log_format,
+            is_quiet: matches!(&arguments.command, Some(Command::Sql(sql)) if sql.quiet),
+            is_prompt: arguments.command.is_none() && std::io::stdin().is_terminal(),
         }
     }
-    safe
-}
 
-impl Console {
-    /// `pretty` must be harmless already.
-    fn write(self, pretty: impl FnOnce() -> String, json: impl FnOnce() -> Value) {
-        let line = if self.format == LogFormat::Json {
-            json().to_string()
-        } else {
-            pretty()
-        };
-        // With standard error gone there is nobody left to tell.
-        let _ = progress::aside(|| std::io::stderr().write_all((line + "\n").as_bytes()));
-    }
-
-    pub(super) fn say(self, pretty: impl Display, json: impl FnOnce() -> Value) {
-        self.write(|| harmless(&pretty.to_string()), json);
-    }
-
+    /// A listener that shows a session's events.
     pub(super) fn events(self) -> Events {
         let is_live = self.format == LogFormat::Pretty
             && std::io::stderr().is_terminal()
@@ -61,132 +46,82 @@ impl Console {
         })
     }
 
+    /// Shows an error that points into no SQL.
     pub(super) fn error(self, error: &Error) {
         self.error_in(error, "");
     }
 
-    /// With the line of `sql` that it points to.
+    /// Shows how a run ended, and its error if it has one. `sql` is the job's text.
+    pub(super) fn summary(self, report: &Report, sql: &str) {
+        progress::clear();
+        let is_wanted =
+            self.format == LogFormat::Json || summary::is_worth_showing(report, self.is_prompt);
+        if is_wanted && !self.is_quiet {
+            self.say(
+                summary::line(report),
+                || json!({"event": "report", "report": report}),
+            );
+        }
+        if let Some(error) = &report.error {
+            self.error_in(error, sql);
+        }
+    }
+
+    /// Shows an error, with the line of `sql` that it points to.
     fn error_in(self, error: &Error, sql: &str) {
         let pretty = || {
-            let width = Term::stderr()
-                .size_checked()
-                .map_or(120, |(_, columns)| columns.into());
-            let mut snippet = error
-                .position()
-                .filter(|_| !sql.is_empty())
-                .and_then(|at| caret::snippet(sql, at, width));
-            let (text, mut lines) = (harmless(&error.to_string()), Vec::new());
-            for line in text
-                .lines()
-                .filter(|line| !(self.is_prompt && *line == "  in: statement 1"))
-            {
-                lines.push(match line.split_once(':').filter(|_| lines.is_empty()) {
-                    Some((class, rest)) => {
-                        format!("{}:{rest}", style(class).for_stderr().red().bold())
-                    }
-                    None => line.to_owned(),
-                });
-                lines.extend(snippet.take_if(|_| line.starts_with("  --> ")));
-            }
-            lines.join("\n")
+            let snippet = match error.position() {
+                Some(position) if !sql.is_empty() => caret::snippet(sql, position, width()),
+                _ => None,
+            };
+            decorate(error, snippet, self.is_prompt)
         };
         self.write(pretty, || json!({"event": "error", "error": error}));
     }
 
-    /// `sql` is the job's text.
-    pub(super) fn summary(self, report: &Report, sql: &str) {
-        progress::aside(|| ());
-        let Report {
-            status, counts, ai, ..
-        } = report;
-        let mut parts = Vec::new();
-        if (
-            counts.rows_written,
-            counts.rows_unchanged,
-            counts.rows_rejected,
-        ) != (0, 0, 0)
-        {
-            parts.push(counts.rows_since(&Counts::default()));
-        }
-        parts.extend(
-            [
-                (counts.files_read, "read"),
-                (counts.files_skipped, "skipped"),
-            ]
-            .into_iter()
-            .filter(|(files, _)| *files > 0)
-            .map(|(files, what)| format!("{} {what}", counted(files, "file"))),
-        );
-        let others = [
-            (counts.rows_delivered, "left the spool"),
-            (counts.rows_parked, "parked"),
-            (counts.rows_shed, "shed"),
-            (counts.rows_expired, "expired"),
-            (counts.rows_dropped, "of standing queries dropped"),
-        ];
-        parts.extend(
-            others
-                .iter()
-                .filter(|(rows, _)| *rows > 0)
-                .map(|(rows, fate)| format!("{} {fate}", counted(*rows, "row"))),
-        );
-        if ai.calls + ai.reused > 0 {
-            let verb = match (status, ai.upper_bound) {
-                (Status::DryRun, true) => "would make at most ",
-                (Status::DryRun, false) => "would make ",
-                _ => "",
-            };
-            let reused = if ai.reused > 0 {
-                format!(", {} reused", counted(ai.reused, "answer"))
-            } else {
-                String::new()
-            };
-            parts.push(format!("{verb}{}{reused}", counted(ai.calls, "model call")));
-            parts.extend((ai.cost_usd > 0.0).then(|| {
-                format!(
-                    "{}${:.4}",
-                    if *status == Status::DryRun {
-                        "about "
-                    } else {
-                        ""
-                    },
-                    ai.cost_usd
-                )
-            }));
-        }
-        let outcome = match status {
-            Status::Committed
-                if counts.rows_written + counts.rows_unchanged + counts.rows_delivered == 0 =>
-            {
-                "done"
-            }
-            Status::Committed => "committed",
-            Status::NothingToDo => "nothing to do",
-            Status::Failed => "failed",
-            Status::Cancelled => "rolled back",
-            Status::DryRun => "dry run",
-        };
-        let is_worth_saying =
-            !parts.is_empty() || !matches!(status, Status::Committed | Status::Failed);
-        // A statement's own line has told of its rows.
-        let is_plain =
-            matches!(status, Status::Committed | Status::Failed) && ai.calls + ai.reused == 0;
-        let is_worth_saying = is_worth_saying
-            && !(self.is_prompt && is_plain && others.iter().all(|(rows, _)| *rows == 0));
-        if !self.is_quiet && (is_worth_saying || self.format == LogFormat::Json) {
-            let details = if parts.is_empty() {
-                String::new()
-            } else {
-                format!(": {}", parts.join("; "))
-            };
-            self.say(
-                format!("{outcome} in {:.2}s{details}", report.seconds),
-                || json!({"event": "report", "report": report}),
-            );
-        }
-        report
-            .error
-            .iter()
-            .for_each(|error| self.error_in(error, sql));
+    /// Writes a message that has no styles of its own.
+    fn say(self, pretty: impl Display, json: impl FnOnce() -> Value) {
+        self.write(|| escape_controls(&pretty.to_string()), json);
     }
+
+    /// Writes one message in the chosen format. `pretty` must have its control characters escaped.
+    fn write(self, pretty: impl FnOnce() -> String, json: impl FnOnce() -> Value) {
+        let line = match self.format {
+            LogFormat::Pretty => pretty(),
+            LogFormat::Json => json().to_string(),
+        };
+        // With standard error gone there is nobody left to tell.
+        let _ = progress::suspend(|| std::io::stderr().write_all((line + "\n").as_bytes()));
+    }
+}
+
+fn width() -> usize {
+    Term::stderr()
+        .size_checked()
+        .map_or(DEFAULT_WIDTH, |(_, columns)| columns.into())
+}
+
+/// The text of `error`, with its class in colour and `snippet` beneath its location. At the prompt,
+/// where an entry is mostly one statement, the line that names the first statement is left out.
+///
+/// This goes by the layout of the error's `Display`, and decides nothing but how it looks.
+fn decorate(error: &Error, mut snippet: Option<String>, is_prompt: bool) -> String {
+    let mut lines = Vec::new();
+    for line in escape_controls(&error.to_string()).lines() {
+        if is_prompt && line == "  in: statement 1" {
+            continue;
+        }
+        match line.split_once(':') {
+            Some((class, rest)) if lines.is_empty() => {
+                lines.push(format!("{}:{rest}", style(class).for_stderr().red().bold()));
+            }
+            _ => lines.push(line.to_owned()),
+        }
+        if line.starts_with("  --> ")
+            && let Some(snippet) = snippet.take()
+        {
+            lines.push(snippet);
+        }
+    }
+    lines.join("\n")
 }

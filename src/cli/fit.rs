@@ -4,34 +4,39 @@ use console::{measure_text_width, truncate_str};
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::Schema;
 
-use super::console::harmless;
-use super::table::{cells, drawn};
+use super::escape::escape_controls;
+use super::table::{cells, draw};
 use crate::Result;
 use crate::run::counted;
 
-/// A column is cut no narrower than this; rather are the last ones left out.
-const NARROWEST: usize = 10;
+/// No column is cut narrower than this. If they still do not fit, the last ones are left out.
+const MIN_COLUMN_WIDTH: usize = 10;
 /// The spaces and the rule around a value.
 const PADDING: usize = 3;
 
+/// How results are shown at the prompt.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Fit {
-    pub(super) most_rows: usize,
-    /// One value to a line, whole.
+    /// Further rows are only counted.
+    pub(super) max_rows: usize,
+    /// Each value is shown whole, on a line of its own.
     pub(super) is_expanded: bool,
 }
 
-pub(super) struct Fitted {
+/// Collects the first rows of a result, and counts them all.
+pub(super) struct FittedTable {
     fit: Fit,
     header: Vec<String>,
     is_number: Vec<bool>,
+    /// The rows to show: at most `fit.max_rows`.
     rows: Vec<Vec<String>>,
+    /// All the rows, shown or not.
     count: u64,
 }
 
 /// The widths of the first columns that fit into `room`. Narrow ones stay whole, and the others
 /// share the rest.
-fn shares(wanted: &[usize], is_number: &[bool], room: usize) -> Vec<usize> {
+fn column_widths(wanted: &[usize], is_number: &[bool], room: usize) -> Vec<usize> {
     // A number that is cut would read as another.
     let capped = |cap: usize| {
         wanted
@@ -46,22 +51,27 @@ fn shares(wanted: &[usize], is_number: &[bool], room: usize) -> Vec<usize> {
             .sum::<usize>()
     };
     let columns = (1..=wanted.len())
-        .take_while(|columns| taken(NARROWEST, *columns) <= room)
+        .take_while(|columns| taken(MIN_COLUMN_WIDTH, *columns) <= room)
         .last()
         .unwrap_or(1);
-    let cap = (NARROWEST..=room)
+    let cap = (MIN_COLUMN_WIDTH..=room)
         .take_while(|cap| taken(*cap, columns) <= room)
         .last()
-        .unwrap_or(NARROWEST);
+        .unwrap_or(MIN_COLUMN_WIDTH);
     capped(cap).take(columns).collect()
 }
 
-impl Fitted {
+impl FittedTable {
     pub(super) fn new(schema: &Schema, fit: Fit) -> Self {
         let (header, is_number) = schema
             .fields()
             .iter()
-            .map(|field| (harmless(field.name()), field.data_type().is_numeric()))
+            .map(|field| {
+                (
+                    escape_controls(field.name()),
+                    field.data_type().is_numeric(),
+                )
+            })
             .unzip();
         Self {
             fit,
@@ -72,15 +82,17 @@ impl Fitted {
         }
     }
 
+    /// Counts the rows of `batch`, and keeps those that there is still room for.
     pub(super) fn add(&mut self, batch: &RecordBatch) -> Result<()> {
         self.count += batch.num_rows() as u64;
-        let wanted = batch.num_rows().min(self.fit.most_rows - self.rows.len());
+        let wanted = batch.num_rows().min(self.fit.max_rows - self.rows.len());
         if wanted > 0 {
             self.rows.extend(cells(&batch.slice(0, wanted))?);
         }
         Ok(())
     }
 
+    /// The table, for a terminal that is `width` wide, and a last line on what is left out.
     pub(super) fn finish(self, width: usize) -> String {
         let mut notes = vec![counted(self.count, "row")];
         if self.count > self.rows.len() as u64 {
@@ -94,6 +106,7 @@ impl Fitted {
         format!("{body}({})\n", notes.join("; "))
     }
 
+    /// The expanded form: a block for each row, with a line for each value.
     fn records(&self, width: usize) -> String {
         let names = self
             .header
@@ -119,6 +132,7 @@ impl Fitted {
         out
     }
 
+    /// The usual form: a line for each row. If columns are left out, a note is added to `notes`.
     fn grid(self, width: usize, notes: &mut Vec<String>) -> String {
         let one_line =
             |row: Vec<String>| row.iter().map(|cell| cell.replace('\n', "\\n")).collect();
@@ -134,7 +148,7 @@ impl Fitted {
                 .unwrap_or(0)
         };
         let wanted: Vec<usize> = (0..self.is_number.len()).map(widest).collect();
-        let widths = shares(&wanted, &self.is_number, width);
+        let widths = column_widths(&wanted, &self.is_number, width);
         if widths.len() < wanted.len() {
             notes.push(format!(
                 "{} of {} columns shown: see \\x",
@@ -149,7 +163,7 @@ impl Fitted {
                 cell.clone()
             }
         };
-        drawn(
+        draw(
             rows.iter()
                 .map(|row| row.iter().zip(&widths).map(cut).collect())
                 .collect(),

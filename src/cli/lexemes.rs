@@ -6,52 +6,66 @@ use datafusion::sql::sqlparser::tokenizer::{Location, Token, Tokenizer, Whitespa
 
 use crate::sql::grammar::Grammar;
 
+/// A token, with the bytes of the text that it was read from.
+pub(super) struct Lexeme {
+    pub(super) token: Token,
+    pub(super) range: Range<usize>,
+}
+
+/// As much of a text as can be read as tokens. The lexemes and the rest together cover all of it.
 pub(super) struct Lexemes {
-    /// With the bytes that each takes.
-    pub(super) tokens: Vec<(Token, Range<usize>)>,
-    /// What could not be read, such as a string that is not closed.
+    pub(super) read: Vec<Lexeme>,
+    /// The bytes that could not be read, such as a string that is not closed.
     pub(super) rest: Range<usize>,
 }
 
 impl Lexemes {
+    /// Reads `text` up to its end, or up to its first mistake.
     pub(super) fn of(text: &str) -> Self {
-        let mut read = Vec::new();
+        let mut tokens = Vec::new();
         // On an error, the tokens before it are there.
-        let _ = Tokenizer::new(&Grammar, text).tokenize_with_location_into_buf(&mut read);
-        let (mut cursor, mut start) = (Cursor::new(text), 0);
-        let tokens = read.into_iter().map(|token| {
+        let _ = Tokenizer::new(&Grammar, text).tokenize_with_location_into_buf(&mut tokens);
+        let mut cursor = Cursor::new(text);
+        let mut start = 0;
+        let mut read = Vec::new();
+        for token in tokens {
             let end = cursor.advance_to(token.span.end);
-            (token.token, std::mem::replace(&mut start, end)..end)
-        });
-        let tokens = tokens.collect();
+            read.push(Lexeme {
+                token: token.token,
+                range: start..end,
+            });
+            start = end;
+        }
         Self {
-            tokens,
+            read,
             rest: start..text.len(),
         }
     }
 
-    /// Those that are neither space nor comment.
-    pub(super) fn solid(&self) -> impl DoubleEndedIterator<Item = &(Token, Range<usize>)> {
-        self.tokens
+    /// The lexemes that are neither space nor comment.
+    pub(super) fn significant(&self) -> impl DoubleEndedIterator<Item = &Lexeme> {
+        self.read
             .iter()
-            .filter(|(token, _)| !matches!(token, Token::Whitespace(_)))
+            .filter(|lexeme| !matches!(lexeme.token, Token::Whitespace(_)))
     }
 
     /// Whether `text`, of which these are the lexemes, waits for no more lines.
     pub(super) fn is_complete(&self, text: &str) -> bool {
         match &text[self.rest.clone()] {
             "" => self
-                .solid()
+                .significant()
                 .next_back()
-                .is_none_or(|(token, _)| *token == Token::SemiColon),
+                .is_none_or(|last| last.token == Token::SemiColon),
             // Any other mistake is for the parser to name.
-            rest => {
-                !(rest.starts_with(['\'', '"', '$', '`'])
-                    || rest.starts_with("/*")
-                    || rest.get(1..2) == Some("'"))
-            }
+            rest => !is_left_open(rest),
         }
     }
+}
+
+/// Whether `rest`, which could not be read, starts a string, a quoted name or a comment. A string
+/// may have a prefix of one letter, as in `E'...'`.
+fn is_left_open(rest: &str) -> bool {
+    rest.starts_with(['\'', '"', '$', '`']) || rest.starts_with("/*") || rest.get(1..2) == Some("'")
 }
 
 pub(super) fn is_comment(token: &Token) -> bool {
@@ -61,6 +75,7 @@ pub(super) fn is_comment(token: &Token) -> bool {
     )
 }
 
+/// The value of `token`, if it is a string of any kind.
 pub(super) fn string(token: &Token) -> Option<&str> {
     match token {
         Token::SingleQuotedString(text)
@@ -88,6 +103,7 @@ impl<'a> Cursor<'a> {
         }
     }
 
+    /// Moves to `goal`, or to the end of the text, and returns the offset in bytes there.
     pub(super) fn advance_to(&mut self, goal: Location) -> usize {
         for character in self.text[self.byte..].chars() {
             if self.at >= goal {
@@ -139,12 +155,16 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(9), ..ProptestConfig::default() })]
+        #![proptest_config(ProptestConfig {
+            rng_seed: proptest::test_runner::RngSeed::Fixed(9),
+            ..ProptestConfig::default()
+        })]
         #[test]
         fn the_lexemes_cover_any_text(text in "[aé漢 '\"$;/*\\-\r\n\t1.\\\\]{0,24}") {
             let lexemes = Lexemes::of(&text);
-            let pieces = lexemes.tokens.iter().map(|(_, range)| range).chain([&lexemes.rest]);
-            prop_assert_eq!(pieces.map(|range| &text[range.clone()]).collect::<String>(), text.clone());
+            let pieces = lexemes.read.iter().map(|lexeme| &lexeme.range).chain([&lexemes.rest]);
+            let joined: String = pieces.map(|range| &text[range.clone()]).collect();
+            prop_assert_eq!(joined, text.clone());
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The commands that run no job.
+//! The commands that run no job: `recover`, `runs`, `rollback` and `ledger`.
 
 use std::sync::Arc;
 
@@ -15,14 +15,15 @@ use crate::{
     Error, Events, Output, PastRun, PastWrite, Recovered, Result, RollbackOptions, Session, Undone,
 };
 
+/// Runs `command`, and tells what it did.
 pub(super) async fn run(command: Maintenance, session: &Session, console: Console) -> Result<()> {
     let events = &console.events();
     match command {
         Maintenance::Recover { on } => recover(session, &on.addresses, events).await,
         Maintenance::Runs { on, format } => {
-            Results::try_new(format, None, console)?
-                .rows(stream_of(table(&session.runs(&on.addresses).await?)?))
-                .await
+            let mut results = Results::try_new(format, None, console)?;
+            let runs = session.runs(&on.addresses).await?;
+            results.rows(stream_of(runs_table(&runs)?)).await
         }
         Maintenance::Rollback {
             run_id,
@@ -30,65 +31,70 @@ pub(super) async fn run(command: Maintenance, session: &Session, console: Consol
             dry_run,
             force,
         } => {
-            let Undone {
-                writes,
-                conflicts,
-                was_undone,
-            } = session
-                .rollback(&run_id, &on.addresses, RollbackOptions { dry_run, force })
-                .await?;
-            conflicts
-                .iter()
-                .for_each(|conflict| events.notice(format!("forced past a conflict: {conflict}")));
-            let outcome = match (was_undone, dry_run) {
-                (true, _) => format!("run {run_id} is rolled back already"),
-                (_, true) => format!("would roll back run {run_id}"),
-                _ => format!("rolled back run {run_id}"),
-            };
-            events.progress(
-                [outcome]
-                    .into_iter()
-                    .chain(writes.iter().map(describe))
-                    .collect::<Vec<_>>()
-                    .join("\n  "),
-            );
+            let options = RollbackOptions { dry_run, force };
+            let undone = session.rollback(&run_id, &on.addresses, options).await?;
+            show_rollback(&undone, &run_id, dry_run, events);
             Ok(())
         }
         Maintenance::Ledger { database, action } => {
-            let ledger = session.ledger(database.as_deref())?;
-            events.progress(match action {
-                LedgerAction::Export { file } => {
-                    format!("exported {} answers", ledger.export(&file).await?)
-                }
-                LedgerAction::Import { file } => {
-                    let (read, taken) = ledger.import(&file).await?;
-                    format!(
-                        "imported {taken} answers; {} were there already",
-                        read - taken
-                    )
-                }
-                LedgerAction::Prune {
-                    batch: Some(id), ..
-                } => ledger
-                    .forget_batch(&id)
-                    .await
-                    .map(|()| format!("gave up batch {id}"))?,
-                LedgerAction::Prune {
-                    older_than,
-                    model,
-                    batch: None,
-                } => {
-                    format!(
-                        "pruned {} answers",
-                        ledger.prune(older_than, model.as_deref()).await?
-                    )
-                }
-            });
+            events.progress(ledger_action(session, database.as_deref(), action).await?);
             Ok(())
         }
     }
 }
 
+fn show_rollback(undone: &Undone, run_id: &str, dry_run: bool, events: &Events) {
+    for conflict in &undone.conflicts {
+        events.notice(format!("forced past a conflict: {conflict}"));
+    }
+    let mut message = if undone.was_undone {
+        format!("run {run_id} is rolled back already")
+    } else if dry_run {
+        format!("would roll back run {run_id}")
+    } else {
+        format!("rolled back run {run_id}")
+    };
+    for write in &undone.writes {
+        message += &format!("\n  {}", describe(write));
+    }
+    events.progress(message);
+}
+
+/// Carries out `action`, and returns a line that says what it did.
+async fn ledger_action(
+    session: &Session,
+    database: Option<&str>,
+    action: LedgerAction,
+) -> Result<String> {
+    let ledger = session.ledger(database)?;
+    Ok(match action {
+        LedgerAction::Export { file } => {
+            let exported = ledger.export(&file).await?;
+            format!("exported {exported} answers")
+        }
+        LedgerAction::Import { file } => {
+            let (read, imported) = ledger.import(&file).await?;
+            let known = read - imported;
+            format!("imported {imported} answers; {known} were there already")
+        }
+        LedgerAction::Prune {
+            batch: Some(id), ..
+        } => {
+            ledger.forget_batch(&id).await?;
+            format!("gave up batch {id}")
+        }
+        LedgerAction::Prune {
+            older_than,
+            model,
+            batch: None,
+        } => {
+            let pruned = ledger.prune(older_than, model.as_deref()).await?;
+            format!("pruned {pruned} answers")
+        }
+    })
+}
+
+/// Finishes what crashed runs left. Fails if a prepared transaction is left undecided.
 async fn recover(session: &Session, databases: &[String], events: &Events) -> Result<()> {
     let Recovered {
         committed,
@@ -118,7 +124,8 @@ fn describe(write: &PastWrite) -> String {
     )
 }
 
-fn table(runs: &[PastRun]) -> Result<RecordBatch> {
+/// The rows of `pramen runs`.
+fn runs_table(runs: &[PastRun]) -> Result<RecordBatch> {
     let text = |read: fn(&PastRun) -> Option<String>| {
         Arc::new(runs.iter().map(read).collect::<StringArray>()) as ArrayRef
     };

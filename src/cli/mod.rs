@@ -1,9 +1,16 @@
 //! The command line: the only code that prints, or handles signals.
+//!
+//! [`main`] reads the [`arguments`], and runs one command on the [`runtime`]: a [`job`], the
+//! [`repl`], or one of those for [`maintenance`]. Query results go to standard output, through
+//! [`results`]. Everything else goes to standard error, through the [`console`](self::console).
 
 mod arguments;
 mod caret;
 mod console;
+mod escape;
+mod exit_code;
 mod fit;
+mod job;
 mod lexemes;
 mod maintenance;
 mod progress;
@@ -11,233 +18,118 @@ mod progress;
 mod reference;
 mod repl;
 mod results;
+mod runtime;
 mod secrets;
+mod signals;
+mod summary;
 mod table;
 
-use std::io::{IsTerminal, Read, Write};
+use std::io::Write;
 use std::path::Path;
 use std::process::ExitCode;
-use std::sync::{Arc, OnceLock};
 
 use clap::{CommandFactory, Parser};
-use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 use self::arguments::{Arguments, Command, Maintenance, SqlArguments};
 use self::console::Console;
-use self::results::Results;
-use crate::config::{decode, read_text};
-use crate::run::stream::off_thread;
-use crate::{Class, Config, Error, Job, Output, Report, Result, Session};
-
-const USAGE: u8 = 2;
-/// Deep expressions are planned, copied and freed by recursion. Pages that are not used cost
-/// nothing.
-const STACK_BYTES: usize = 256 << 20;
+use self::signals::FirstSignal;
+use crate::sql::secrets::redact;
+use crate::{Class, Config, Error, Result, Session};
 
 /// Runs the `pramen` command.
 pub fn main() -> ExitCode {
-    let arguments = match Arguments::try_parse() {
-        Ok(arguments) => arguments,
-        // The message repeats the wrong argument, which may be a database's address.
+    runtime::silence_panics();
+    // Until the arguments are read, an error is shown in the default format.
+    let mut console = Console::default();
+    let outcome = runtime::catch_panic(|| {
+        let Some(arguments) = parse_arguments() else {
+            return Ok(exit_code::USAGE);
+        };
+        console = Console::new(&arguments);
+        runtime::block_on(move || dispatch(arguments, console))
+    });
+    let code = outcome.unwrap_or_else(|error| {
+        console.error(&error);
+        exit_code::of(error.class())
+    });
+    code.into()
+}
+
+/// The arguments, or `None` once a mistake in them has been shown. `--help` and `--version` exit.
+fn parse_arguments() -> Option<Arguments> {
+    match Arguments::try_parse() {
+        Ok(arguments) => Some(arguments),
         Err(error) if error.use_stderr() => {
-            let _ = write!(
-                std::io::stderr(),
-                "{}",
-                crate::sql::secrets::redact(&error.to_string())
-            );
-            return USAGE.into();
+            // The message repeats the wrong argument, which may be a database's address.
+            let _ = write!(std::io::stderr(), "{}", redact(&error.to_string()));
+            None
         }
         Err(help) => help.exit(),
-    };
-    // A panic in a library is reported as the run's error; the details are for those who ask.
-    if std::env::var_os("RUST_BACKTRACE").is_none_or(|value| value == "0") {
-        std::panic::set_hook(Box::new(|_| {}));
     }
-    let console = Console {
-        format: arguments.log_format,
-        is_quiet: matches!(&arguments.command, Some(Command::Sql(sql)) if sql.quiet),
-        is_prompt: arguments.command.is_none() && std::io::stdin().is_terminal(),
-    };
-    let run = move || {
-        let runtime = tokio::runtime::Builder::new_multi_thread()
-            .enable_all()
-            .thread_stack_size(STACK_BYTES / 8)
-            .build()?;
-        let code = runtime.block_on(dispatch(arguments, console));
-        // A thread that is blocked on a full pipe or a slow disk must not hold up the exit.
-        runtime.shutdown_background();
-        code
-    };
-    let finished = std::thread::Builder::new()
-        .stack_size(STACK_BYTES)
-        .spawn(run)
-        .and_then(|thread| {
-            thread
-                .join()
-                .unwrap_or_else(|_| Err(std::io::Error::other("internal error")))
-        });
-    finished
-        .unwrap_or_else(|error| {
-            console.error(&Error::io("cannot run", &error));
-            4
-        })
-        .into()
 }
 
-/// Cancels on the first Ctrl-C or SIGTERM, and exits at once on the second. Keeps the first one's
-/// exit code.
-fn watch_signals(cancel: CancellationToken) -> std::io::Result<Arc<OnceLock<u8>>> {
-    let (mut interrupt, mut terminate) = (
-        signal(SignalKind::interrupt())?,
-        signal(SignalKind::terminate())?,
-    );
-    let first = Arc::new(OnceLock::new());
-    let seen = Arc::clone(&first);
-    tokio::spawn(async move {
-        loop {
-            let code = tokio::select! {
-                _ = interrupt.recv() => 130,
-                _ = terminate.recv() => 143,
-            };
-            if seen.set(code).is_err() {
-                std::process::exit(code.into());
-            }
-            cancel.cancel();
-        }
-    });
-    Ok(first)
-}
-
-async fn dispatch(mut arguments: Arguments, console: Console) -> std::io::Result<u8> {
+/// Runs the command that `arguments` name, and returns its exit code. A command shows its own
+/// errors, so this fails only if the command could not be started.
+async fn dispatch(mut arguments: Arguments, console: Console) -> Result<u8> {
     let cancel = CancellationToken::new();
-    let signal = if console.is_prompt {
-        Arc::default()
+    // The prompt handles signals itself: there, Ctrl-C cancels only a statement.
+    let first_signal = if console.is_prompt {
+        FirstSignal::default()
     } else {
-        watch_signals(cancel.clone())?
+        signals::watch(cancel.clone()).map_err(|error| runtime::cannot_run(&error))?
     };
-    let outcome = match arguments
-        .command
-        .take()
-        .unwrap_or_else(|| Command::Sql(SqlArguments::default()))
-    {
-        _ if console.is_prompt => session(&arguments, console)
-            .and_then(|session| tokio::task::block_in_place(|| repl::run(session, console)))
-            .inspect_err(|error| console.error(error)),
+    let show = |error: &Error| console.error(error);
+    let outcome = match arguments.command.take() {
+        None if console.is_prompt => prompt(&arguments, console).inspect_err(show),
+        None => job::run(&arguments, SqlArguments::default(), console, &cancel).await,
+        Some(Command::Sql(sql)) => job::run(&arguments, sql, console, &cancel).await,
+        Some(Command::Maintenance(command)) => maintain(&arguments, command, console, &cancel)
+            .await
+            .inspect_err(show),
         #[cfg(feature = "cluster")]
-        Command::Worker {
+        Some(Command::Worker {
             listen,
             tls_cert,
             tls_key,
-        } => {
+        }) => {
             let serve = async {
-                session(&arguments, console)?
+                open_session(&arguments, console)?
                     .serve(listen, tls_cert.zip(tls_key))
                     .await
             };
-            let ended = cancel.run_until_cancelled(serve).await;
-            ended.map_or_else(
-                || Err(Error::cancelled()),
-                |ended| ended.inspect_err(|error| console.error(error)),
-            )
+            match cancel.run_until_cancelled(serve).await {
+                Some(ended) => ended.inspect_err(show),
+                None => Err(Error::cancelled()),
+            }
         }
-        Command::Completions { shell } => {
-            let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Arguments::command(), "pramen", &mut script);
-            results::print(String::from_utf8_lossy(&script).into_owned())
-                .await
-                .map(drop)
-        }
-        Command::Sql(sql) => run_sql(&arguments, sql, console, &cancel).await,
-        Command::Maintenance(command) => maintain(&arguments, command, console, &cancel)
-            .await
-            .inspect_err(|error| console.error(error)),
+        Some(Command::Completions { shell }) => print_completions(shell).await.inspect_err(show),
     };
     Ok(match outcome.map_err(|error| error.class()) {
-        Ok(()) => 0,
-        Err(Class::Internal) => 1,
-        Err(Class::InvalidData) => 3,
-        Err(Class::ExternalSystem) => 4,
-        Err(Class::Budget) => 5,
-        Err(Class::Cancelled) => signal.get().copied().unwrap_or(130),
+        Ok(()) => exit_code::SUCCESS,
+        Err(Class::Cancelled) if let Some(code) = first_signal.exit_code() => code,
+        Err(class) => exit_code::of(class),
     })
 }
 
-fn session(arguments: &Arguments, console: Console) -> Result<Session> {
-    let usual = Some(Path::new("pramen.yaml")).filter(|path| path.exists());
-    let config = arguments
-        .config
-        .as_deref()
-        .or(usual)
-        .map(Config::load)
-        .transpose()?
-        .unwrap_or_default();
+/// A session with the configuration that `--config` names, or else with `./pramen.yaml` if there is
+/// one.
+fn open_session(arguments: &Arguments, console: Console) -> Result<Session> {
+    let default_path = Path::new("pramen.yaml");
+    let config = match &arguments.config {
+        Some(path) => Config::load(path)?,
+        None if default_path.exists() => Config::load(default_path)?,
+        None => Config::default(),
+    };
     Session::try_new(
         config.with_state_dir(&arguments.state_dir),
         console.events(),
     )
 }
 
-async fn job_text(sql: &SqlArguments) -> Result<String> {
-    let (command, file) = (
-        sql.command.clone(),
-        sql.file.clone().filter(|path| path != Path::new("-")),
-    );
-    off_thread(move || match (command, file) {
-        (Some(text), _) => Ok(text),
-        (_, Some(path)) => read_text(&path),
-        (None, None) => {
-            let mut bytes = Vec::new();
-            std::io::stdin()
-                .read_to_end(&mut bytes)
-                .map_err(|error| Error::io("cannot read standard input", &error))?;
-            decode(&bytes, "standard input")
-        }
-    })
-    .await
-}
-
-/// Every error has been shown by the time that it is returned.
-async fn run_sql(
-    arguments: &Arguments,
-    sql: SqlArguments,
-    console: Console,
-    cancel: &CancellationToken,
-) -> Result<()> {
-    let mut results = Results::try_new(sql.format, sql.report.as_deref(), console)
-        .inspect_err(|error| console.error(error))?;
-    let text = cancel
-        .run_until_cancelled(job_text(&sql))
-        .await
-        .unwrap_or_else(|| Err(Error::cancelled()));
-    let (text, mut session) = text
-        .and_then(|text| Ok((text, session(arguments, console)?)))
-        .inspect_err(|error| results.report(&Report::not_started(error.clone())))?;
-    results.sql.clone_from(&text);
-    let job = sql.file.iter().fold(Job::new(text), |job, file| {
-        job.with_name(file.to_string_lossy())
-    });
-    let job = sql
-        .parameters
-        .into_iter()
-        .fold(job, |job, (name, value)| job.with_parameter(name, value));
-    let job = job
-        .with_dry_run(sql.dry_run)
-        .with_cancellation(cancel.clone());
-    let error = match sql.watch {
-        Some(interval) => Some(session.watch(&job, interval, &mut results.watching()).await),
-        None => session
-            .run(&job, &mut results)
-            .await
-            .pop()
-            .and_then(|report| report.error),
-    };
-    let mut close = std::pin::pin!(session.close());
-    if cancel.run_until_cancelled(&mut close).await.is_none() {
-        // A private server finishes stopping by itself.
-        let _ = tokio::time::timeout(std::time::Duration::from_millis(450), close).await;
-    }
-    error.map_or(Ok(()), Err)
+fn prompt(arguments: &Arguments, console: Console) -> Result<()> {
+    let session = open_session(arguments, console)?;
+    tokio::task::block_in_place(|| repl::run(session, console))
 }
 
 async fn maintain(
@@ -246,11 +138,18 @@ async fn maintain(
     console: Console,
     cancel: &CancellationToken,
 ) -> Result<()> {
-    let session = session(arguments, console)?;
+    let session = open_session(arguments, console)?;
     let done = cancel
         .run_until_cancelled(maintenance::run(command, &session, console))
         .await;
     session.close().await;
     done.unwrap_or_else(|| Err(Error::cancelled()))
-        .map_err(|error| error.map_text(crate::sql::secrets::redact))
+        .map_err(|error| error.map_text(redact))
+}
+
+async fn print_completions(shell: clap_complete::Shell) -> Result<()> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Arguments::command(), "pramen", &mut script);
+    results::print(String::from_utf8_lossy(&script).into_owned()).await?;
+    Ok(())
 }

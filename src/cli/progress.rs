@@ -8,16 +8,19 @@ use parking_lot::Mutex;
 
 use crate::Activity;
 
-const BETWEEN_PLAIN_LINES: Duration = Duration::from_secs(10);
+const PLAIN_LINE_INTERVAL: Duration = Duration::from_secs(10);
+/// The share of the work that is done is shown in this many steps.
+const BAR_STEPS: u64 = 1000;
 
-/// There is one standard error, and so one of each of these.
-static LINE: Mutex<Option<ProgressBar>> = Mutex::new(None);
+// There is one standard error, and so one of each of these.
+static LIVE_LINE: Mutex<Option<ProgressBar>> = Mutex::new(None);
 static LAST_PLAIN_LINE: Mutex<Option<Instant>> = Mutex::new(None);
-static IS_HELD: AtomicBool = AtomicBool::new(false);
+static IS_SUSPENDED: AtomicBool = AtomicBool::new(false);
 
+/// Shows `activity` on the live line, unless that is [suspended](suspend).
 pub(super) fn draw(activity: &Activity) {
-    let mut line = LINE.lock();
-    if IS_HELD.load(Ordering::Relaxed) {
+    let mut line = LIVE_LINE.lock();
+    if IS_SUSPENDED.load(Ordering::Relaxed) {
         return;
     }
     let template = if activity.done.is_some() {
@@ -26,20 +29,22 @@ pub(super) fn draw(activity: &Activity) {
         "{spinner:.cyan} {wide_msg}"
     };
     let bar = line.get_or_insert_with(|| {
-        ProgressBar::with_draw_target(Some(1000), ProgressDrawTarget::stderr())
+        ProgressBar::with_draw_target(Some(BAR_STEPS), ProgressDrawTarget::stderr())
     });
-    ProgressStyle::with_template(template)
-        .into_iter()
-        .for_each(|style| bar.set_style(style));
+    if let Ok(style) = ProgressStyle::with_template(template) {
+        bar.set_style(style);
+    }
     bar.set_message(activity.to_string());
-    bar.set_position((activity.done.unwrap_or_default() * 1000.0) as u64);
+    bar.set_position((activity.done.unwrap_or_default() * BAR_STEPS as f64) as u64);
     bar.tick();
 }
 
+/// Whether it is time for another plain line. If it is, the caller must print one: the wait for the
+/// next starts now.
 pub(super) fn is_plain_line_due(activity: &Activity) -> bool {
     let mut last = LAST_PLAIN_LINE.lock();
-    let is_due = activity.seconds >= BETWEEN_PLAIN_LINES.as_secs_f64()
-        && last.is_none_or(|last| last.elapsed() >= BETWEEN_PLAIN_LINES);
+    let is_due = activity.seconds >= PLAIN_LINE_INTERVAL.as_secs_f64()
+        && last.is_none_or(|last| last.elapsed() >= PLAIN_LINE_INTERVAL);
     if is_due {
         *last = Some(Instant::now());
     }
@@ -47,14 +52,21 @@ pub(super) fn is_plain_line_due(activity: &Activity) -> bool {
 }
 
 /// Takes the live line away, and keeps it away while `work` uses the terminal.
-pub(super) fn aside<T>(work: impl FnOnce() -> T) -> T {
-    let mut line = LINE.lock();
-    line.take().inspect(|bar| bar.finish_and_clear());
-    let was_held = IS_HELD.swap(true, Ordering::Relaxed);
+pub(super) fn suspend<T>(work: impl FnOnce() -> T) -> T {
+    let mut line = LIVE_LINE.lock();
+    if let Some(bar) = line.take() {
+        bar.finish_and_clear();
+    }
+    let was_suspended = IS_SUSPENDED.swap(true, Ordering::Relaxed);
     drop(line);
     let done = work();
-    if !was_held {
-        IS_HELD.store(false, Ordering::Relaxed);
+    if !was_suspended {
+        IS_SUSPENDED.store(false, Ordering::Relaxed);
     }
     done
+}
+
+/// Takes the live line away, until it is next drawn.
+pub(super) fn clear() {
+    suspend(|| ());
 }

@@ -5,11 +5,13 @@ use std::fmt::Write;
 use clap::CommandFactory;
 use datafusion::arrow::array::{AsArray, RecordBatch};
 
-use super::arguments::{Arguments, EXIT_CODES};
+use super::arguments::Arguments;
+use super::exit_code;
 use super::repl::COMMANDS;
 use crate::sql::STATEMENTS;
 use crate::{Config, Events, Job, Session};
 
+/// `text` as Markdown's inline code, unless it is empty.
 fn code(text: &str) -> String {
     if text.is_empty() {
         String::new()
@@ -18,6 +20,7 @@ fn code(text: &str) -> String {
     }
 }
 
+/// Appends `title`, and a Markdown table beneath it.
 fn table(out: &mut String, title: &str, header: &[&str], rows: impl Iterator<Item = Vec<String>>) {
     writeln!(
         out,
@@ -39,6 +42,7 @@ fn table(out: &mut String, title: &str, header: &[&str], rows: impl Iterator<Ite
     }
 }
 
+/// The rows of a `SHOW` statement that has three columns.
 async fn shown(statement: &str) -> impl Iterator<Item = [String; 3]> + use<> {
     let mut batches = Vec::<RecordBatch>::new();
     Session::try_new(Config::default(), Events::default())
@@ -57,6 +61,8 @@ async fn shown(statement: &str) -> impl Iterator<Item = [String; 3]> + use<> {
     })
 }
 
+/// Appends a row for `command`, one for each of its own arguments, and the same for its
+/// subcommands.
 fn arguments(command: &clap::Command, name: &str, rows: &mut Vec<Vec<String>>) {
     let about =
         |text: Option<&clap::builder::StyledStr>| text.map(ToString::to_string).unwrap_or_default();
@@ -90,10 +96,10 @@ fn arguments(command: &clap::Command, name: &str, rows: &mut Vec<Vec<String>>) {
     }
 }
 
-#[tokio::test]
-async fn the_reference_is_current() {
-    let mut out = "# Reference\n\nGenerated from the code, by `PRAMEN_WRITE_DOCS=1 cargo test \
-                   --lib reference`.\n"
+/// The whole page.
+async fn reference() -> String {
+    let mut out = "# Reference\n\nGenerated from the code, \
+                   by `PRAMEN_WRITE_DOCS=1 cargo test --lib reference`.\n"
         .to_owned();
     let statements = STATEMENTS.iter().map(|(forms, what)| {
         vec![
@@ -130,16 +136,21 @@ async fn the_reference_is_current() {
         &["Setting", "Default", "Meaning"],
         settings,
     );
-    let codes = EXIT_CODES
-        .iter()
-        .map(|(number, class, what)| vec![(*number).to_owned(), code(class), (*what).to_owned()]);
+    let codes = exit_code::DESCRIPTIONS.iter().map(|exit| {
+        vec![
+            exit.codes.to_owned(),
+            code(exit.class),
+            exit.meaning.to_owned(),
+        ]
+    });
     table(
         &mut out,
         "## Exit codes",
         &["Exit", "Class", "Meaning"],
         codes,
     );
-    let (mut command, mut rows) = (Arguments::command(), Vec::new());
+    let mut command = Arguments::command();
+    let mut rows = Vec::new();
     command.build();
     arguments(&command, "pramen", &mut rows);
     table(
@@ -157,7 +168,12 @@ async fn the_reference_is_current() {
         &["Command", "Meaning"],
         commands,
     );
+    out
+}
 
+#[tokio::test]
+async fn the_reference_is_current() {
+    let out = reference().await;
     let path = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/reference.md");
     if std::env::var_os("PRAMEN_WRITE_DOCS").is_some() {
         std::fs::write(path, &out).unwrap();

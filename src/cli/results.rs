@@ -10,28 +10,34 @@ use datafusion::execution::SendableRecordBatchStream;
 use futures::{StreamExt, TryStreamExt};
 
 use super::arguments::Format;
-use super::console::{Console, harmless};
-use super::fit::{Fit, Fitted};
+use super::console::Console;
+use super::escape::escape_controls;
+use super::fit::{Fit, FittedTable};
 use super::progress;
 use super::table::Table;
 use crate::export::text::{Csv, ndjson};
 use crate::run::stream::{cores, off_thread};
 use crate::{Error, Output, Report, Result, Status};
 
+/// The width that a table is cut to where the terminal does not tell its own.
+const DEFAULT_WIDTH: usize = 80;
+
+/// The command's [`Output`]: it prints rows, and shows and records each run's report.
 pub(super) struct Results {
     pub(super) format: Format,
     /// At the prompt, how a table is made to suit the terminal.
     pub(super) fit: Option<Fit>,
     /// The job's text, for errors to quote.
     pub(super) sql: String,
+    /// The `--report` file.
     reports: Option<File>,
     console: Console,
-    /// Passes that find nothing to do are not worth a line.
+    /// The job repeats, so a pass that finds nothing to do gets no summary.
     is_watching: bool,
 }
 
 impl Results {
-    /// The report file is opened now, so that a wrong path fails before any work.
+    /// Opens the report file at once, so that a wrong path fails before any work.
     pub(super) fn try_new(
         format: Format,
         reports: Option<&Path>,
@@ -54,6 +60,7 @@ impl Results {
         })
     }
 
+    /// The same output, for a job under `--watch`.
     pub(super) fn watching(self) -> Self {
         Self {
             is_watching: true,
@@ -62,95 +69,110 @@ impl Results {
     }
 }
 
-/// Says whether anyone is still reading.
+/// Writes `text` to standard output. Returns false if nobody reads it any more, as when `head` has
+/// had enough.
 pub(super) async fn print(text: String) -> Result<bool> {
     off_thread(move || {
         let mut out = std::io::stdout().lock();
         let is_terminal = out.is_terminal();
         let mut write = |text: &str| out.write_all(text.as_bytes()).and_then(|()| out.flush());
-        match if is_terminal && !text.is_empty() {
-            progress::aside(|| write(&harmless(&text)))
+        let written = if is_terminal && !text.is_empty() {
+            progress::suspend(|| write(&escape_controls(&text)))
         } else {
             write(&text)
-        } {
+        };
+        match written {
+            Ok(()) => Ok(true),
             Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(false),
-            written => written
-                .map(|()| true)
-                .map_err(|error| Error::io("cannot write to standard output", &error)),
+            Err(error) => Err(Error::io("cannot write to standard output", &error)),
         }
     })
     .await
 }
 
+/// Prints the first rows as a table that suits the terminal.
+async fn print_fitted(mut rows: SendableRecordBatchStream, fit: Fit) -> Result<()> {
+    let mut table = FittedTable::new(&rows.schema(), fit);
+    while let Some(batch) = rows.try_next().await? {
+        table.add(&batch)?;
+    }
+    let width = console::Term::stdout()
+        .size_checked()
+        .map_or(DEFAULT_WIDTH, |(_, columns)| columns.into());
+    print(table.finish(width)).await?;
+    Ok(())
+}
+
+/// Prints all the rows as a table.
+async fn print_table(mut rows: SendableRecordBatchStream) -> Result<()> {
+    let mut table = Table::new(&rows.schema());
+    while let Some(batch) = rows.try_next().await? {
+        if !print(table.add(&batch)?).await? {
+            return Ok(());
+        }
+    }
+    print(table.finish()).await?;
+    Ok(())
+}
+
+/// Prints all the rows as CSV, JSON or NDJSON. Batches are turned into text on several cores.
+async fn print_text(rows: SendableRecordBatchStream, format: Format) -> Result<()> {
+    // Held back until the first rows, so that a query which fails at once prints nothing.
+    let opening = match format {
+        Format::Csv => Csv::default().header(&rows.schema()),
+        Format::Json => "[\n".to_owned(),
+        _ => String::new(),
+    };
+    let render = move |batch: RecordBatch| {
+        off_thread(move || {
+            if format == Format::Csv {
+                Csv::default().rows(&batch)
+            } else {
+                ndjson(&batch)
+            }
+        })
+    };
+    let mut texts = rows
+        .err_into::<Error>()
+        .map_ok(render)
+        .try_buffered(cores())
+        .boxed();
+
+    let mut has_rows = false;
+    while let Some(mut text) = texts.try_next().await? {
+        if text.is_empty() {
+            continue;
+        }
+        if format == Format::Json {
+            let separator = if has_rows { ",\n" } else { "" };
+            text = format!("{separator}{}", text.trim_end().replace('\n', ",\n"));
+        }
+        if !has_rows {
+            text.insert_str(0, &opening);
+            has_rows = true;
+        }
+        if !print(text).await? {
+            return Ok(());
+        }
+    }
+    let closing = match (format, has_rows) {
+        (Format::Json, true) => "\n]\n".to_owned(),
+        (Format::Json, false) => "[]\n".to_owned(),
+        (_, true) => String::new(),
+        (_, false) => opening,
+    };
+    print(closing).await?;
+    Ok(())
+}
+
 #[async_trait]
 impl Output for Results {
-    async fn rows(&mut self, mut rows: SendableRecordBatchStream) -> Result<()> {
-        let (format, schema) = (self.format, rows.schema());
-        if let (Format::Table, Some(fit)) = (format, self.fit) {
-            let mut table = Fitted::new(&schema, fit);
-            while let Some(batch) = rows.try_next().await? {
-                table.add(&batch)?;
-            }
-            let width = console::Term::stdout()
-                .size_checked()
-                .map_or(80, |(_, columns)| columns.into());
-            return print(table.finish(width)).await.map(drop);
-        } else if format == Format::Table {
-            let mut table = Table::new(&schema);
-            while let Some(batch) = rows.try_next().await? {
-                if !print(table.add(&batch)?).await? {
-                    return Ok(());
-                }
-            }
-            return print(table.finish()).await.map(drop);
+    async fn rows(&mut self, rows: SendableRecordBatchStream) -> Result<()> {
+        match (self.format, self.fit) {
+            (Format::Table, Some(fit)) => print_fitted(rows, fit).await,
+            (Format::Table, None) => print_table(rows).await,
+            (format, _) => print_text(rows, format).await,
         }
-        let render = move |batch: RecordBatch| {
-            off_thread(move || {
-                if format == Format::Csv {
-                    Csv::default().rows(&batch)
-                } else {
-                    ndjson(&batch)
-                }
-            })
-        };
-        let mut texts = rows
-            .err_into::<Error>()
-            .map_ok(render)
-            .try_buffered(cores())
-            .boxed();
-        // Held back until the first rows, so that a query which fails at once prints nothing.
-        let mut opening = Some(match format {
-            Format::Csv => Csv::default().header(&schema),
-            Format::Json => "[\n".to_owned(),
-            _ => String::new(),
-        });
-        while let Some(mut text) = texts.try_next().await? {
-            if text.is_empty() {
-                continue;
-            }
-            if format == Format::Json {
-                text = format!(
-                    "{}{}",
-                    if opening.is_some() { "" } else { ",\n" },
-                    text.trim_end().replace('\n', ",\n")
-                );
-            }
-            if !print(
-                opening
-                    .take()
-                    .map(|opening| opening + &text)
-                    .unwrap_or(text),
-            )
-            .await?
-            {
-                return Ok(());
-            }
-        }
-        let closing = match (format, opening) {
-            (Format::Json, opening) => if opening.is_some() { "[]\n" } else { "\n]\n" }.to_owned(),
-            (_, opening) => opening.unwrap_or_default(),
-        };
-        print(closing).await.map(drop)
     }
 
     async fn standing_rows(&mut self, _: &str, lines: String) -> Result<()> {
@@ -164,10 +186,8 @@ impl Output for Results {
     fn report(&mut self, report: &Report) {
         // One write, so that the lines of two processes do not mix.
         let line = serde_json::json!(report).to_string() + "\n";
-        if let Some(Err(error)) = self
-            .reports
-            .as_mut()
-            .map(|file| file.write_all(line.as_bytes()))
+        if let Some(file) = &mut self.reports
+            && let Err(error) = file.write_all(line.as_bytes())
         {
             self.console
                 .events()

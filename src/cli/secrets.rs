@@ -2,30 +2,22 @@
 
 use datafusion::sql::sqlparser::tokenizer::Token;
 
-use super::lexemes::{Lexemes, string};
+use super::lexemes::{Lexeme, Lexemes, string};
 use crate::sql::secrets::{is_secret, redact};
 
-/// It keeps its lines.
+/// `text` with every string that may be a secret masked. It keeps its count of lines, and need not
+/// be valid SQL.
 pub(super) fn masked(text: &str) -> String {
     let lexemes = Lexemes::of(text);
-    let (mut out, mut before) = (String::new(), "");
-    let mut push = |written: &str, value: Option<&str>, before: &str| match value {
-        Some(value) if is_secret(before, value) => {
-            out += &format!("'***{}'", "\n".repeat(written.matches('\n').count()))
+    let mut out = String::new();
+    // The keyword or the option's name that the next value belongs to.
+    let mut before = "";
+    for Lexeme { token, range } in &lexemes.read {
+        let written = &text[range.clone()];
+        match value_of(token) {
+            Some(value) if is_secret(before, value) => out += &mask(written),
+            _ => out += written,
         }
-        _ => out += written,
-    };
-    for (token, range) in &lexemes.tokens {
-        let quoted = if let Token::Word(word) = token {
-            word.quote_style.map(|_| word.value.as_str())
-        } else {
-            None
-        };
-        push(
-            &text[range.clone()],
-            string(token).or(quoted.filter(|name| name.contains([':', '=', '-']))),
-            before,
-        );
         before = match token {
             Token::Word(word) => &word.value,
             Token::Whitespace(_) | Token::Eq | Token::RArrow => before,
@@ -35,13 +27,30 @@ pub(super) fn masked(text: &str) -> String {
                 .unwrap_or_default(),
         };
     }
+    // What could not be read may be a string that was never closed.
     let rest = &text[lexemes.rest];
-    push(
-        rest,
-        Some(rest.trim_start_matches(['\'', '"', '$'])).filter(|rest| !rest.is_empty()),
-        before,
-    );
+    let unclosed = rest.trim_start_matches(['\'', '"', '$']);
+    if !unclosed.is_empty() && is_secret(before, unclosed) {
+        out += &mask(rest);
+    } else {
+        out += rest;
+    }
     out.split('\n').map(redact).collect::<Vec<_>>().join("\n")
+}
+
+/// The value of a string, or of a quoted name that looks like a string in the wrong quotes.
+fn value_of(token: &Token) -> Option<&str> {
+    match token {
+        Token::Word(word) if word.quote_style.is_some() && word.value.contains([':', '=', '-']) => {
+            Some(&word.value)
+        }
+        other => string(other),
+    }
+}
+
+/// A masked string with as many lines as `written`.
+fn mask(written: &str) -> String {
+    format!("'***{}'", "\n".repeat(written.matches('\n').count()))
 }
 
 #[cfg(test)]

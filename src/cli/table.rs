@@ -4,7 +4,7 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::Schema;
 use unicode_width::UnicodeWidthStr;
 
-use super::console::harmless;
+use super::escape::escape_controls;
 use crate::Result;
 use crate::export::text::printers;
 use crate::run::counted;
@@ -12,13 +12,16 @@ use crate::run::counted;
 /// The first rows set the columns' widths; later ones are not held in memory for that.
 const MEASURED_ROWS: usize = 10_000;
 /// A wider value pushes its own row out of line, and no other.
-const WIDEST_COLUMN: usize = 400;
+const MAX_COLUMN_WIDTH: usize = 400;
 
+/// Draws a result of any length, a batch at a time.
 pub(super) struct Table {
     is_number: Vec<bool>,
-    /// The header, then the rows, until the widths are known.
-    waiting: Vec<Vec<String>>,
+    /// The rows that are not drawn yet. Until the widths are known, the header is the first.
+    pending: Vec<Vec<String>>,
+    /// `None` while the first rows are being measured.
     widths: Option<Vec<usize>>,
+    /// How many rows have been added.
     rows: u64,
 }
 
@@ -29,7 +32,7 @@ pub(super) fn cells(batch: &RecordBatch) -> Result<Vec<Vec<String>>> {
         printers.iter().map(move |printer| {
             printer
                 .text(row)
-                .map_or_else(|| "NULL".to_owned(), |text| harmless(&text))
+                .map_or_else(|| "NULL".to_owned(), |text| escape_controls(&text))
         })
     };
     Ok((0..batch.num_rows())
@@ -37,11 +40,11 @@ pub(super) fn cells(batch: &RecordBatch) -> Result<Vec<Vec<String>>> {
         .collect())
 }
 
-/// `rows` start with the header.
-pub(super) fn drawn(rows: Vec<Vec<String>>, is_number: Vec<bool>) -> String {
+/// Draws a whole table at once, with no count of rows beneath it. `rows` start with the header.
+pub(super) fn draw(rows: Vec<Vec<String>>, is_number: Vec<bool>) -> String {
     Table {
         is_number,
-        waiting: rows,
+        pending: rows,
         widths: None,
         rows: 0,
     }
@@ -53,7 +56,7 @@ impl Table {
         let header = schema
             .fields()
             .iter()
-            .map(|field| harmless(field.name()))
+            .map(|field| escape_controls(field.name()))
             .collect();
         Self {
             is_number: schema
@@ -61,70 +64,75 @@ impl Table {
                 .iter()
                 .map(|field| field.data_type().is_numeric())
                 .collect(),
-            waiting: vec![header],
+            pending: vec![header],
             widths: None,
             rows: 0,
         }
     }
 
-    /// The text that can be printed now.
+    /// Adds the rows of `batch`, and returns the text that can be printed now.
     pub(super) fn add(&mut self, batch: &RecordBatch) -> Result<String> {
-        self.waiting.extend(cells(batch)?);
+        self.pending.extend(cells(batch)?);
         self.rows += batch.num_rows() as u64;
-        Ok(
-            if self.widths.is_some() || self.waiting.len() > MEASURED_ROWS {
-                self.flush()
-            } else {
-                String::new()
-            },
-        )
+        if self.widths.is_none() && self.pending.len() <= MEASURED_ROWS {
+            return Ok(String::new());
+        }
+        Ok(self.flush())
     }
 
+    /// The rest of the table, and its count of rows.
     pub(super) fn finish(mut self) -> String {
         format!("{}({})\n", self.flush(), counted(self.rows, "row"))
     }
 
+    /// Draws the pending rows. The first call fixes the widths, and draws a rule under the header.
     fn flush(&mut self) -> String {
-        let (rows, mut needs_rule) = (std::mem::take(&mut self.waiting), self.widths.is_none());
-        let width = |column: usize| {
-            rows.iter()
-                .flat_map(|row| row[column].split('\n'))
-                .map(UnicodeWidthStr::width)
-                .max()
-                .unwrap_or(0)
-                .min(WIDEST_COLUMN)
-        };
-        let widths = self
-            .widths
-            .get_or_insert_with(|| (0..self.is_number.len()).map(width).collect());
+        let rows = std::mem::take(&mut self.pending);
+        let starts_with_header = self.widths.is_none();
+        let widths = self.widths.get_or_insert_with(|| {
+            (0..self.is_number.len())
+                .map(|column| column_width(&rows, column))
+                .collect()
+        });
         let mut out = String::new();
-        for row in &rows {
-            let mut cells: Vec<_> = row.iter().map(|cell| cell.split('\n').peekable()).collect();
-            while cells.iter_mut().any(|lines| lines.peek().is_some()) {
-                let padded = cells
-                    .iter_mut()
-                    .zip(widths.iter().zip(&self.is_number))
-                    .map(|(lines, (width, is_number))| {
-                        let text = lines.next().unwrap_or_default();
-                        let padding = " ".repeat(width.saturating_sub(text.width()));
-                        if *is_number {
-                            format!(" {padding}{text} ")
-                        } else {
-                            format!(" {text}{padding} ")
-                        }
-                    });
-                out += padded.collect::<Vec<_>>().join("|").trim_end();
+        for (index, row) in rows.iter().enumerate() {
+            draw_row(&mut out, row, widths, &self.is_number);
+            if index == 0 && starts_with_header {
+                let dashes: Vec<String> =
+                    widths.iter().map(|width| "-".repeat(width + 2)).collect();
+                out += &dashes.join("+");
                 out.push('\n');
-            }
-            if std::mem::take(&mut needs_rule) {
-                out += &(widths
-                    .iter()
-                    .map(|width| "-".repeat(width + 2))
-                    .collect::<Vec<_>>()
-                    .join("+")
-                    + "\n");
             }
         }
         out
+    }
+}
+
+/// The width of the longest line in one column of `rows`, up to the limit.
+fn column_width(rows: &[Vec<String>], column: usize) -> usize {
+    let lines = rows.iter().flat_map(|row| row[column].split('\n'));
+    lines
+        .map(UnicodeWidthStr::width)
+        .max()
+        .unwrap_or(0)
+        .min(MAX_COLUMN_WIDTH)
+}
+
+/// Appends `row`, on as many lines as its tallest value has. Numbers are aligned to the right.
+fn draw_row(out: &mut String, row: &[String], widths: &[usize], is_number: &[bool]) {
+    let mut cells: Vec<_> = row.iter().map(|cell| cell.split('\n').peekable()).collect();
+    while cells.iter_mut().any(|lines| lines.peek().is_some()) {
+        let mut padded = Vec::with_capacity(cells.len());
+        for (lines, (width, is_number)) in cells.iter_mut().zip(widths.iter().zip(is_number)) {
+            let text = lines.next().unwrap_or_default();
+            let padding = " ".repeat(width.saturating_sub(text.width()));
+            padded.push(if *is_number {
+                format!(" {padding}{text} ")
+            } else {
+                format!(" {text}{padding} ")
+            });
+        }
+        out.push_str(padded.join("|").trim_end());
+        out.push('\n');
     }
 }

@@ -1,7 +1,6 @@
 //! The commands that start with a backslash.
 
 use std::path::Path;
-use std::sync::Arc;
 
 use async_trait::async_trait;
 use clap::ValueEnum;
@@ -14,12 +13,14 @@ use globset::GlobBuilder;
 use tokio::runtime::Handle;
 
 use super::Repl;
-use crate::cli::arguments::{Format, assignable};
+use crate::cli::arguments::{Format, is_parameter_name};
+use crate::cli::fit::Fit;
 use crate::cli::results::{Results, print};
 use crate::config::read_text;
 use crate::sql::STATEMENTS;
 use crate::{Error, Job, Output, Report, Result};
 
+/// Each command's usage and what it does, for `\?` and for the manual.
 pub(in crate::cli) const COMMANDS: [(&str, &str); 13] = [
     ("\\d [table]", "a table's columns, or all the tables"),
     (
@@ -51,14 +52,21 @@ pub(in crate::cli) const COMMANDS: [(&str, &str); 13] = [
     ("\\q", "leaves, as Ctrl-D does; Ctrl-C cancels a statement"),
 ];
 
-fn switched(now: bool, argument: &str) -> Result<bool> {
+/// Each command without its arguments, such as `\dt`.
+pub(super) fn command_names() -> impl Iterator<Item = &'static str> {
+    COMMANDS.iter().map(|(usage, _)| first_word(usage).0)
+}
+
+/// The new state of a switch that `is_on` now. With no argument, it is flipped.
+fn switched(is_on: bool, argument: &str) -> Result<bool> {
     match argument {
-        "" => Ok(!now),
+        "" => Ok(!is_on),
         "on" | "off" => Ok(argument == "on"),
         _ => Err(Error::invalid("that takes on or off")),
     }
 }
 
+/// The value of `text` if it is in single quotes, as a string of SQL; else `text` itself.
 fn unquoted(text: &str) -> String {
     let inner = text
         .strip_prefix('\'')
@@ -66,36 +74,63 @@ fn unquoted(text: &str) -> String {
     inner.map_or_else(|| text.to_owned(), |inner| inner.replace("''", "'"))
 }
 
+/// Splits `text` into its first word and the rest.
 fn first_word(text: &str) -> (&str, &str) {
     text.split_once(char::is_whitespace)
         .map_or((text, ""), |(word, rest)| (word, rest.trim()))
 }
 
+/// Prints `lines` to standard output.
 fn show(lines: impl Iterator<Item = String>) -> Result<()> {
-    Handle::current()
-        .block_on(print(lines.map(|line| line + "\n").collect()))
-        .map(drop)
+    let text = lines.map(|line| line + "\n").collect();
+    Handle::current().block_on(print(text))?;
+    Ok(())
+}
+
+/// `\h [word]`: the statements that have `word` in one of their forms.
+fn show_statements(word: &str) -> Result<()> {
+    let word = word.to_lowercase();
+    let has_word = |form: &&str| form.to_lowercase().contains(&word);
+    let statements = STATEMENTS
+        .iter()
+        .filter(|(forms, _)| forms.iter().any(has_word));
+    show(statements.map(|(forms, what)| format!("{}\n    {what}", forms.join("\n"))))
+}
+
+/// `\?`
+fn show_commands() -> Result<()> {
+    const USAGE_WIDTH: usize = 20;
+    show(COMMANDS.iter().map(|(usage, what)| {
+        if usage.len() < USAGE_WIDTH {
+            format!("{usage:USAGE_WIDTH$}{what}")
+        } else {
+            format!("{usage}\n{:USAGE_WIDTH$}{what}", "")
+        }
+    }))
 }
 
 impl Repl {
+    /// Runs the command that `entry` holds.
     pub(super) fn command(&mut self, entry: &str) -> Result<()> {
         let (command, whole) = first_word(entry.trim());
-        let (argument, events) = (whole.trim_end_matches(';'), self.console.events());
+        let argument = whole.trim_end_matches(';');
+        let events = self.console.events();
         let state = |is_on| if is_on { "on" } else { "off" };
         match command.trim_end_matches(';') {
             "\\d" | "\\d+" if !argument.is_empty() => {
                 self.enter(format!("DESCRIBE {argument}"), None)
             }
-            "\\d" | "\\dt" => self.list("SHOW TABLES", argument)?,
-            "\\df" => {
-                // A description needs a whole line.
-                let fit = self.fit;
-                self.fit.is_expanded |= !argument.is_empty();
-                let listed = self.list("SHOW FUNCTIONS", argument);
-                self.fit = fit;
-                listed?;
-            }
-            "\\dm" => self.list("SHOW MODELS", argument)?,
+            "\\d" | "\\dt" => self.list("SHOW TABLES", argument, self.fit)?,
+            "\\df" => self.list(
+                "SHOW FUNCTIONS",
+                argument,
+                Fit {
+                    // A description needs a whole line.
+                    is_expanded: self.fit.is_expanded || !argument.is_empty(),
+                    ..self.fit
+                },
+            )?,
+            "\\dm" => self.list("SHOW MODELS", argument, self.fit)?,
             "\\i" => {
                 let file = unquoted(argument);
                 self.enter(read_text(Path::new(&file))?, Some(&file));
@@ -111,9 +146,9 @@ impl Repl {
                 self.is_timed = switched(self.is_timed, argument)?;
                 events.progress(format!("timing is {}", state(self.is_timed)));
             }
-            "\\rows" if argument == "all" => self.fit.most_rows = usize::MAX,
+            "\\rows" if argument == "all" => self.fit.max_rows = usize::MAX,
             "\\rows" => {
-                self.fit.most_rows = argument
+                self.fit.max_rows = argument
                     .parse()
                     .map_err(|_| Error::invalid("\\rows takes a number, or all"))?
             }
@@ -121,77 +156,72 @@ impl Repl {
                 let wrong = |_| Error::invalid("\\format takes table, csv, json or ndjson");
                 self.results.format = Format::from_str(argument, true).map_err(wrong)?;
             }
-            // Values may be secrets.
-            "\\set" if whole.is_empty() => {
-                show(self.parameters.keys().map(|name| format!("${name}")))?
-            }
-            "\\set" => match first_word(whole) {
-                (name, _) if !assignable(name) => {
-                    return Err(Error::invalid("\\set takes a name, a space and a value"));
-                }
-                (name, "") => drop(self.parameters.remove(name)),
-                (name, value) => drop(self.parameters.insert(name.to_owned(), unquoted(value))),
-            },
-            "\\h" => {
-                let is_asked = |forms: &&[&str]| {
-                    forms
-                        .iter()
-                        .any(|form| form.to_lowercase().contains(&argument.to_lowercase()))
-                };
-                let asked = STATEMENTS.iter().filter(|(forms, _)| is_asked(forms));
-                show(asked.map(|(forms, what)| format!("{}\n    {what}", forms.join("\n"))))?;
-            }
-            "\\?" | "help" => show(COMMANDS.iter().map(|(usage, what)| match usage.len() {
-                ..20 => format!("{usage:20}{what}"),
-                _ => format!("{usage}\n{:20}{what}", ""),
-            }))?,
+            "\\set" => self.set(whole)?,
+            "\\h" => show_statements(argument)?,
+            "\\?" | "help" => show_commands()?,
             other => {
                 let error = Error::invalid(format!("there is no command {other}"))
                     .with_help("\\? lists them");
-                return Err(
-                    error.about(other, COMMANDS.iter().map(|(usage, _)| first_word(usage).0))
-                );
+                return Err(error.about(other, command_names()));
             }
         }
         Ok(())
     }
 
-    /// Shows the rows of `statement` whose names hold `pattern`, in which `*` and `?` are
+    /// `\set [name [value]]`
+    fn set(&mut self, arguments: &str) -> Result<()> {
+        if arguments.is_empty() {
+            // Values may be secrets.
+            return show(self.parameters.keys().map(|name| format!("${name}")));
+        }
+        let (name, value) = first_word(arguments);
+        if !is_parameter_name(name) {
+            return Err(Error::invalid("\\set takes a name, a space and a value"));
+        }
+        if value.is_empty() {
+            self.parameters.remove(name);
+        } else {
+            self.parameters.insert(name.to_owned(), unquoted(value));
+        }
+        Ok(())
+    }
+
+    /// Shows all the rows of `statement` whose names hold `pattern`, in which `*` and `?` are
     /// wildcards.
-    fn list(&mut self, statement: &str, pattern: &str) -> Result<()> {
+    fn list(&mut self, statement: &str, pattern: &str, fit: Fit) -> Result<()> {
         let glob = GlobBuilder::new(&format!("*{}*", pattern.trim_matches('*')))
             .case_insensitive(true)
             .build();
         let pattern = glob.map_err(Error::invalid)?.compile_matcher();
-        (self.results.sql, self.results.fit) = (
-            String::new(),
-            Some(super::Fit {
-                most_rows: usize::MAX,
-                ..self.fit
-            }),
-        );
-        let mut matching = Matching {
+        self.results.sql.clear();
+        self.results.fit = Some(Fit {
+            max_rows: usize::MAX,
+            ..fit
+        });
+        let mut filtered = FilteredOutput {
             pattern,
             results: &mut self.results,
         };
         Handle::current().block_on(
             self.prompt
                 .borrow_mut()
-                .enter(&Job::new(statement), &mut matching),
+                .enter(&Job::new(statement), &mut filtered),
         );
         Ok(())
     }
 }
 
-struct Matching<'a> {
+/// Passes on only the rows whose first column matches `pattern`.
+struct FilteredOutput<'a> {
     pattern: globset::GlobMatcher,
     results: &'a mut Results,
 }
 
 #[async_trait]
-impl Output for Matching<'_> {
+impl Output for FilteredOutput<'_> {
     async fn rows(&mut self, rows: SendableRecordBatchStream) -> Result<()> {
-        let (schema, pattern) = (rows.schema(), self.pattern.clone());
+        let schema = rows.schema();
+        let pattern = self.pattern.clone();
         let keep = move |batch: RecordBatch| {
             let matches = BooleanArray::from_unary(batch.column(0).as_string::<i32>(), |name| {
                 pattern.is_match(name)
@@ -200,7 +230,7 @@ impl Output for Matching<'_> {
         };
         self.results
             .rows(Box::pin(RecordBatchStreamAdapter::new(
-                Arc::clone(&schema),
+                schema,
                 rows.map(move |batch| keep(batch?)),
             )))
             .await

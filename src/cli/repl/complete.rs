@@ -1,4 +1,6 @@
-//! What the word before the cursor may become.
+//! Completion: what the word before the cursor may become.
+//!
+//! Names come from the session, by running `SHOW` and `DESCRIBE`.
 
 use std::collections::BTreeSet;
 use std::sync::LazyLock;
@@ -11,24 +13,23 @@ use rustyline::completion::{FilenameCompleter, Pair};
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
-use super::commands::COMMANDS;
-use crate::cli::lexemes::{Lexemes, string};
-use crate::sql::STATEMENTS;
+use super::commands::command_names;
+use crate::cli::lexemes::{Lexeme, Lexemes, string};
+use crate::sql::statement_forms;
 use crate::{Job, Session};
 
 /// A server that is slower than this offers nothing.
-const PATIENCE: Duration = Duration::from_secs(2);
-const IN_QUERIES: &str = "AND ASC BETWEEN CASE CAST CROSS DEFAULT DESC DISTINCT ELSE END EXCEPT \
-                          EXISTS FALSE FULL GROUP HAVING IF ILIKE INNER INTERSECT INTERVAL IS \
-                          JOIN KEY LEFT LIKE LIMIT NOT NULL OFFSET ORDER OUTER OVER PARTITION \
-                          PRIMARY QUALIFY RIGHT THEN TRUE UNION USING WHEN";
+const LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
+/// The usual keywords of queries that the forms of the statements do not show.
+const QUERY_KEYWORDS: &str = "\
+    AND ASC BETWEEN CASE CAST CROSS DEFAULT DESC DISTINCT ELSE END EXCEPT EXISTS FALSE FULL GROUP \
+    HAVING IF ILIKE INNER INTERSECT INTERVAL IS JOIN KEY LEFT LIKE LIMIT NOT NULL OFFSET ORDER \
+    OUTER OVER PARTITION PRIMARY QUALIFY RIGHT THEN TRUE UNION USING WHEN";
 
-/// The parser's own list has a thousand words, such as `name` and `id`.
+/// The words that are completed and highlighted as keywords. The parser's own list would not do: it
+/// has a thousand, such as `name` and `id`.
 pub(super) static KEYWORDS: LazyLock<BTreeSet<&str>> = LazyLock::new(|| {
-    let forms = STATEMENTS
-        .iter()
-        .flat_map(|(forms, _)| forms.iter().copied())
-        .chain([IN_QUERIES]);
+    let forms = statement_forms().chain([QUERY_KEYWORDS]);
     let words = forms.flat_map(|form| form.split(|c: char| !c.is_ascii_alphabetic()));
     words
         .filter(|word| {
@@ -37,12 +38,13 @@ pub(super) static KEYWORDS: LazyLock<BTreeSet<&str>> = LazyLock::new(|| {
         .collect()
 });
 
-/// The first column of a statement's rows.
+/// The first column of a statement's rows. There are none if it fails, or is too slow.
 fn names(session: &mut Session, statement: &str) -> Vec<String> {
-    let (cancel, mut batches) = (CancellationToken::new(), Vec::<RecordBatch>::new());
+    let cancel = CancellationToken::new();
+    let mut batches = Vec::<RecordBatch>::new();
     let job = Job::new(statement).with_cancellation(cancel.clone());
     let timer = tokio::spawn(async move {
-        tokio::time::sleep(PATIENCE).await;
+        tokio::time::sleep(LOOKUP_TIMEOUT).await;
         cancel.cancel();
     });
     Handle::current().block_on(session.run(&job, &mut batches));
@@ -58,15 +60,21 @@ fn names(session: &mut Session, statement: &str) -> Vec<String> {
         .collect()
 }
 
-/// `pg.public.t` is `pg.t` too.
+/// The names of all tables. One in the schema `public` is there twice: as `pg.public.t`, and as
+/// `pg.t`.
 fn tables(session: &mut Session) -> Vec<String> {
     let all = names(session, "SHOW TABLES");
     all.iter()
-        .map(|name| name.replacen(".public.", ".", 1))
+        .map(|name| without_public(name))
         .chain(all.clone())
         .collect()
 }
 
+fn without_public(table: &str) -> String {
+    table.replacen(".public.", ".", 1)
+}
+
+/// Whether a table's name may follow `word`.
 fn is_table_word(word: &str) -> bool {
     [
         "from",
@@ -82,118 +90,122 @@ fn is_table_word(word: &str) -> bool {
     .contains(&word.to_lowercase().as_str())
 }
 
-/// Of the tables and files that `entry` names.
-fn columns(session: &mut Session, entry: &str) -> Vec<String> {
+/// The tables and files that `entry` names, as they are written there.
+fn named_tables(entry: &str) -> BTreeSet<String> {
     let lexemes = Lexemes::of(entry);
-    let starts = lexemes.solid().zip(lexemes.solid().skip(1));
-    let starts = starts.filter(
-        |((before, _), _)| matches!(before, Token::Word(word) if is_table_word(&word.value)),
-    );
-    let name = |start: usize| {
-        let tokens = lexemes
-            .tokens
-            .iter()
-            .skip_while(|(_, range)| range.start < start);
-        let parts = tokens.take_while(|(token, _)| {
-            matches!(token, Token::Word(_) | Token::Period) || string(token).is_some()
-        });
-        parts
-            .map(|(_, range)| &entry[range.clone()])
-            .collect::<String>()
+    let is_part_of_name = |Lexeme { token, .. }: &&Lexeme| {
+        matches!(token, Token::Word(_) | Token::Period) || string(token).is_some()
     };
-    let tables: BTreeSet<String> = starts.map(|(_, (_, range))| name(range.start)).collect();
-    let columns = tables
+    let mut tables = BTreeSet::new();
+    for (before, first) in lexemes.significant().zip(lexemes.significant().skip(1)) {
+        if matches!(&before.token, Token::Word(word) if is_table_word(&word.value)) {
+            let name = lexemes
+                .read
+                .iter()
+                .skip_while(|lexeme| lexeme.range.start < first.range.start)
+                .take_while(is_part_of_name)
+                .map(|lexeme| &entry[lexeme.range.clone()]);
+            tables.insert(name.collect());
+        }
+    }
+    tables
+}
+
+/// The columns of the tables and files that `entry` names, quoted where they must be.
+fn columns(session: &mut Session, entry: &str) -> Vec<String> {
+    named_tables(entry)
         .iter()
-        .flat_map(|table| names(session, &format!("DESCRIBE {table}")));
-    columns
+        .flat_map(|table| names(session, &format!("DESCRIBE {table}")))
         .map(|column| quote_identifier(&column).into_owned())
         .collect()
 }
 
-/// Where the word at `at` starts, and what it may be.
+/// The keywords, in lower case if `word` starts so.
+fn keywords(word: &str) -> Vec<String> {
+    if word.starts_with(char::is_lowercase) {
+        KEYWORDS
+            .iter()
+            .map(|keyword| keyword.to_lowercase())
+            .collect()
+    } else {
+        KEYWORDS.iter().map(|&keyword| keyword.to_owned()).collect()
+    }
+}
+
+fn is_word_character(c: char) -> bool {
+    c.is_alphanumeric() || ['_', '.', '\\', '"'].contains(&c)
+}
+
+/// For the cursor at the byte `cursor` of `entry`: the byte at which the text to replace starts,
+/// and what may replace it.
 pub(super) fn candidates(
     session: &mut Session,
     entry: &str,
-    at: usize,
+    cursor: usize,
 ) -> rustyline::Result<(usize, Vec<Pair>)> {
-    let typed = &entry[..at];
-    let lexemes = Lexemes::of(typed);
-    let is_in_string = typed[lexemes.rest.clone()].starts_with('\'');
-    let is_in_word = |c: char| c.is_alphanumeric() || ['_', '.', '\\', '"'].contains(&c);
+    let typed = &entry[..cursor];
+    let unread = Lexemes::of(typed).rest;
+    let is_in_string = typed[unread.clone()].starts_with('\'');
     let mut start = if is_in_string {
-        lexemes.rest.start + 1
+        unread.start + 1
     } else {
-        typed.trim_end_matches(is_in_word).len()
+        typed.trim_end_matches(is_word_character).len()
     };
-    let before = typed[..start]
-        .rsplit(|c| !is_in_word(c))
+    let (earlier, word) = typed.split_at(start);
+    let previous_word = earlier
+        .rsplit(|c| !is_word_character(c))
         .find(|word| !word.is_empty())
         .unwrap_or_default()
         .to_lowercase();
-    let owned = |words: &[&str]| words.iter().map(|word| (*word).to_owned()).collect();
-    let (word, is_first) = (&typed[start..], typed[..start].trim().is_empty());
-    let all: Vec<String> = match before.as_str() {
+
+    let choices: Vec<String> = match previous_word.as_str() {
         "model" | "pramen.model" => names(session, "SHOW MODELS"),
         _ if is_in_string || entry.trim_start().starts_with("\\i ") => {
-            return FilenameCompleter::new().complete_path(entry, at);
+            return FilenameCompleter::new().complete_path(entry, cursor);
         }
-        _ if word.starts_with('\\') => COMMANDS
-            .iter()
-            .filter_map(|(usage, _)| Some(usage.split(' ').next()?.to_owned()))
-            .collect(),
-        "\\format" => owned(&["table", "csv", "json", "ndjson"]),
+        _ if word.starts_with('\\') => command_names().map(str::to_owned).collect(),
+        "\\format" => ["table", "csv", "json", "ndjson"].map(str::to_owned).into(),
         "\\df" => names(session, "SHOW FUNCTIONS"),
         "set" if entry.trim_start().to_lowercase().starts_with("set") => names(session, "SHOW ALL"),
-        before if is_table_word(before) || before.starts_with("\\d") => tables(session),
-        _ => {
-            let is_lower = word.starts_with(char::is_lowercase);
-            let keywords = KEYWORDS.iter().map(|keyword| {
-                if is_lower {
-                    keyword.to_lowercase()
-                } else {
-                    (*keyword).to_owned()
-                }
-            });
-            match word
-                .rfind('.')
-                .filter(|_| !word.to_lowercase().starts_with("ai."))
-            {
-                _ if is_first => keywords.collect(),
-                Some(period) => {
-                    start += period + 1;
-                    columns(session, entry)
-                }
-                None if word.is_empty() => columns(session, entry),
-                None => keywords
-                    .chain(names(session, "SHOW FUNCTIONS"))
-                    .chain(columns(session, entry))
-                    .collect(),
-            }
+        previous if is_table_word(previous) || previous.starts_with("\\d") => tables(session),
+        _ if earlier.trim().is_empty() => keywords(word),
+        // After a table's name and a dot, only the column is completed. `ai.` starts a function.
+        _ if let Some(period) = word.rfind('.')
+            && !word.to_lowercase().starts_with("ai.") =>
+        {
+            start += period + 1;
+            columns(session, entry)
         }
+        _ if word.is_empty() => columns(session, entry),
+        _ => [
+            keywords(word),
+            names(session, "SHOW FUNCTIONS"),
+            columns(session, entry),
+        ]
+        .concat(),
     };
-    let word = typed[start..].trim_start_matches('"').to_lowercase();
-    let fitting: BTreeSet<String> = all
+    Ok((start, starting_with(&typed[start..], choices)))
+}
+
+/// The `choices` that start with `prefix`, sorted. Case and an opening quote do not count.
+fn starting_with(prefix: &str, choices: Vec<String>) -> Vec<Pair> {
+    let comparable = |text: &str| text.trim_start_matches('"').to_lowercase();
+    let prefix = comparable(prefix);
+    let matches: BTreeSet<String> = choices
         .into_iter()
-        .filter(|name| {
-            name.trim_start_matches('"')
-                .to_lowercase()
-                .starts_with(&word)
-        })
+        .filter(|choice| comparable(choice).starts_with(&prefix))
         .collect();
-    // Of a table's two names, the shorter.
-    let is_needless = |name: &String| {
-        name.contains(".public.") && fitting.contains(&name.replacen(".public.", ".", 1))
+    // If both names of a table match, only the shorter is offered.
+    let has_shorter_name = |name: &String| {
+        let shorter = without_public(name);
+        shorter != *name && matches.contains(&shorter)
     };
-    let pair = |name: &String| Pair {
-        display: name.clone(),
-        replacement: name.clone(),
-    };
-    Ok((
-        start,
-        fitting
-            .iter()
-            .filter(|name| !is_needless(name))
-            .map(pair)
-            .collect(),
-    ))
+    matches
+        .iter()
+        .filter(|name| !has_shorter_name(name))
+        .map(|name| Pair {
+            display: name.clone(),
+            replacement: name.clone(),
+        })
+        .collect()
 }

@@ -24,79 +24,91 @@ use crate::cli::secrets::masked;
 use crate::session::Prompt;
 use crate::{Error, Result};
 
-/// Held by whoever reads the terminal: a question may outlive its statement.
+const MAX_HISTORY_ENTRIES: usize = 2000;
+/// Highlighting redraws the whole entry for each key, which would make a long paste slow.
+const MAX_REDRAWN_BYTES: usize = 4096;
+
+/// Held by whoever reads the terminal. A question may still be waiting for its reply after its
+/// statement has ended.
 static KEYBOARD: Mutex<()> = Mutex::new(());
 
+/// The line editor, with its history.
 pub(super) struct Editor {
-    lines: rustyline::Editor<Helper, FileHistory>,
-    /// The entries as the file keeps them. Those in `lines` are as typed, so that they can be run
-    /// again.
-    kept: FileHistory,
+    lines: rustyline::Editor<SqlInput, FileHistory>,
+    /// The entries as the history file keeps them, with their secrets masked. Those in `lines` are
+    /// as typed, so that they can be run again.
+    saved: FileHistory,
+    /// The history file; `None` if there is no home folder.
     file: Option<PathBuf>,
 }
 
-fn failure(error: ReadlineError) -> Error {
+fn terminal_error(error: ReadlineError) -> Error {
     Error::invalid(format!("cannot use the terminal: {error}"))
 }
 
 impl Editor {
+    /// An editor that completes names from the session of `prompt`.
     pub(super) fn try_new(prompt: Rc<RefCell<Prompt>>) -> Result<Self> {
         let config = Config::builder()
             .completion_type(CompletionType::List)
             .completion_show_all_if_ambiguous(true);
         let config = config
             .history_ignore_space(true)
-            .max_history_size(2000)
-            .map_err(failure)?
+            .max_history_size(MAX_HISTORY_ENTRIES)
+            .map_err(terminal_error)?
             .build();
-        let (mut kept, file) = (
-            FileHistory::with_config(&config),
-            std::env::home_dir().map(|home| home.join(".pramen_history")),
-        );
-        let mut lines = rustyline::Editor::with_config(config).map_err(failure)?;
-        lines.set_helper(Some(Helper(prompt)));
+        let mut saved = FileHistory::with_config(&config);
+        let file = std::env::home_dir().map(|home| home.join(".pramen_history"));
+        let mut lines = rustyline::Editor::with_config(config).map_err(terminal_error)?;
+        lines.set_helper(Some(SqlInput(prompt)));
         if let Some(file) = &file {
             // The prompt works without a history.
-            let _ = (lines.load_history(file), kept.load(file));
+            let _ = lines.load_history(file);
+            let _ = saved.load(file);
         }
-        Ok(Self { lines, kept, file })
+        Ok(Self { lines, saved, file })
     }
 
-    /// Nothing at the end of input.
+    /// Reads one whole entry that is not blank, and adds it to the history. `None` at the end of
+    /// input.
     pub(super) fn read(&mut self, prompt: &str) -> Result<Option<String>> {
         let _keyboard = KEYBOARD.lock();
         let entry = loop {
-            match progress::aside(|| self.lines.readline(prompt)) {
+            match progress::suspend(|| self.lines.readline(prompt)) {
                 Ok(entry) if !entry.trim().is_empty() => break entry,
                 Ok(_) | Err(ReadlineError::Interrupted) => {}
                 Err(ReadlineError::Eof) => return Ok(None),
-                Err(error) => return Err(failure(error)),
+                Err(error) => return Err(terminal_error(error)),
             }
         };
+        // The value of a parameter may be a secret, in a form that masking cannot tell.
         let is_assignment = entry.trim_start().starts_with("\\set");
         let _ = self.lines.add_history_entry(&entry);
-        if let Some(file) = self.file.as_ref().filter(|_| !is_assignment) {
+        if let Some(file) = &self.file
+            && !is_assignment
+        {
             let _ = self
-                .kept
+                .saved
                 .add(&masked(&entry))
-                .and_then(|_| self.kept.append(file));
+                .and_then(|_| self.saved.append(file));
         }
         Ok(Some(entry))
     }
 }
 
-/// Whether the answer to `question` is yes.
+/// Asks `question` on the terminal, and returns whether the reply is yes.
 pub(super) fn ask(question: &str) -> bool {
     let _keyboard = KEYBOARD.lock();
-    let answer = progress::aside(|| DefaultEditor::new()?.readline(question));
+    let answer = progress::suspend(|| DefaultEditor::new()?.readline(question));
     answer.is_ok_and(|answer| ["y", "yes"].contains(&answer.trim().to_lowercase().as_str()))
 }
 
-struct Helper(Rc<RefCell<Prompt>>);
+/// Completes, highlights and hints at an entry as it is typed, and says when it is whole.
+struct SqlInput(Rc<RefCell<Prompt>>);
 
-impl rustyline::Helper for Helper {}
+impl rustyline::Helper for SqlInput {}
 
-impl Hinter for Helper {
+impl Hinter for SqlInput {
     type Hint = Reminder;
 
     fn hint(&self, entry: &str, at: usize, _: &Context<'_>) -> Option<Reminder> {
@@ -104,7 +116,7 @@ impl Hinter for Helper {
     }
 }
 
-/// On a new line: why the last one has not run.
+/// The hint on a new line of an entry: why the last line has not run.
 struct Reminder;
 
 impl Hint for Reminder {
@@ -117,7 +129,7 @@ impl Hint for Reminder {
     }
 }
 
-impl Validator for Helper {
+impl Validator for SqlInput {
     fn validate(&self, context: &mut ValidationContext) -> rustyline::Result<ValidationResult> {
         let entry = context.input();
         let is_whole = is_command(entry) || Lexemes::of(entry).is_complete(entry);
@@ -129,7 +141,7 @@ impl Validator for Helper {
     }
 }
 
-impl Completer for Helper {
+impl Completer for SqlInput {
     type Candidate = Pair;
 
     fn complete(
@@ -142,35 +154,23 @@ impl Completer for Helper {
     }
 }
 
-impl Highlighter for Helper {
+impl Highlighter for SqlInput {
     fn highlight<'a>(&self, entry: &'a str, _: usize) -> Cow<'a, str> {
         if is_command(entry) || !console::colors_enabled() {
             return entry.into();
         }
         let lexemes = Lexemes::of(entry);
-        let style = |token: &Token| match token {
-            Token::Word(word)
-                if word.quote_style.is_none()
-                    && KEYWORDS
-                        .iter()
-                        .any(|known| known.eq_ignore_ascii_case(&word.value)) =>
-            {
-                Style::new().blue().bold()
-            }
-            Token::Number(..) | Token::Placeholder(_) => Style::new().magenta(),
-            _ if string(token).is_some() => Style::new().green(),
-            _ if is_comment(token) => Style::new().dim(),
-            _ => Style::new(),
-        };
-        let pieces = lexemes
-            .tokens
-            .iter()
-            .map(|(token, range)| (style(token), range))
-            .chain([(Style::new().green(), &lexemes.rest)]);
-        pieces
-            .map(|(style, range)| style.apply_to(&entry[range.clone()]).to_string())
-            .collect::<String>()
-            .into()
+        let mut styled = String::new();
+        for lexeme in &lexemes.read {
+            let text = &entry[lexeme.range.clone()];
+            styled += &style_of(&lexeme.token).apply_to(text).to_string();
+        }
+        // What cannot be read yet is mostly a string that is still being typed.
+        styled += &Style::new()
+            .green()
+            .apply_to(&entry[lexemes.rest])
+            .to_string();
+        styled.into()
     }
 
     fn highlight_hint<'a>(&self, hint: &'a str) -> Cow<'a, str> {
@@ -178,7 +178,23 @@ impl Highlighter for Helper {
     }
 
     fn highlight_char(&self, entry: &str, _: usize, kind: CmdKind) -> bool {
-        // Each key redraws the whole entry, which a long paste would feel.
-        kind != CmdKind::MoveCursor && entry.len() < 4096
+        kind != CmdKind::MoveCursor && entry.len() < MAX_REDRAWN_BYTES
+    }
+}
+
+fn style_of(token: &Token) -> Style {
+    let is_keyword = |word: &str| {
+        KEYWORDS
+            .iter()
+            .any(|known| known.eq_ignore_ascii_case(word))
+    };
+    match token {
+        Token::Word(word) if word.quote_style.is_none() && is_keyword(&word.value) => {
+            Style::new().blue().bold()
+        }
+        Token::Number(..) | Token::Placeholder(_) => Style::new().magenta(),
+        _ if string(token).is_some() => Style::new().green(),
+        _ if is_comment(token) => Style::new().dim(),
+        _ => Style::new(),
     }
 }

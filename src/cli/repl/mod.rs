@@ -1,4 +1,6 @@
-//! The prompt.
+//! The prompt: it reads an entry at a time, and runs it as SQL or as a backslash command.
+//!
+//! It runs on a thread that may block, and waits there for each statement.
 
 mod commands;
 mod complete;
@@ -8,11 +10,13 @@ mod editor;
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Instant;
 
 use nix::sys::termios::{SetArg, tcgetattr, tcsetattr};
 use tokio::runtime::Handle;
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
 #[cfg(test)]
@@ -20,25 +24,33 @@ pub(super) use self::commands::COMMANDS;
 use self::editor::Editor;
 use super::arguments::Format;
 use super::console::Console;
+use super::exit_code;
 use super::fit::Fit;
 use super::results::Results;
 use crate::exec::Block;
 use crate::session::Prompt;
 use crate::{Error, Job, Result, Session};
 
+/// How many rows of a table are shown, until `\rows` says otherwise.
+const DEFAULT_MAX_ROWS: usize = 40;
+
+/// The state of the prompt between entries.
 struct Repl {
-    /// Completion uses it too, while no statement runs.
+    /// The session and its open run. Completion uses it too, while no statement runs.
     prompt: Rc<RefCell<Prompt>>,
     console: Console,
     results: Results,
+    /// How tables are shown, as `\rows` and `\x` have set it.
     fit: Fit,
+    /// The values that `\set` has given.
     parameters: BTreeMap<String, String>,
+    /// `\timing` is on.
     is_timed: bool,
 }
 
-/// It blocks, within a runtime.
+/// Runs the prompt until the user leaves. It blocks, and must be called within a runtime.
 pub(super) fn run(session: Session, console: Console) -> Result<()> {
-    leave_on_termination().map_err(|error| Error::io("cannot use the terminal", &error))?;
+    exit_on_termination().map_err(|error| Error::io("cannot use the terminal", &error))?;
     let prompt = Rc::new(RefCell::new(Prompt {
         session,
         block: Block::None,
@@ -49,7 +61,7 @@ pub(super) fn run(session: Session, console: Console) -> Result<()> {
         console,
         results: Results::try_new(Format::Table, None, console)?,
         fit: Fit {
-            most_rows: 40,
+            max_rows: DEFAULT_MAX_ROWS,
             is_expanded: false,
         },
         parameters: BTreeMap::new(),
@@ -59,87 +71,113 @@ pub(super) fn run(session: Session, console: Console) -> Result<()> {
         "pramen {}. End statements with ; and type \\? for help.",
         env!("CARGO_PKG_VERSION")
     ));
-    let ended = loop {
-        let mark = match repl.prompt.borrow().block {
-            Block::None => "",
-            Block::Open(..) => "*",
-            Block::Failed => "!",
-        };
-        match editor.read(&format!("pramen{mark}> ")) {
-            Ok(Some(entry))
-                if ["\\q", "exit", "quit"].contains(&entry.trim().trim_end_matches(';')) =>
-            {
-                break Ok(());
-            }
-            Ok(Some(entry)) if is_command(&entry) => repl
-                .command(&entry)
-                .unwrap_or_else(|error| console.error(&error)),
-            Ok(Some(entry)) => repl.enter(entry, None),
-            other => break other.map(drop),
-        }
-    };
+    let ended = repl.read_entries(&mut editor);
+    // The editor holds the only other reference to the prompt.
     drop(editor);
-    Rc::into_inner(repl.prompt)
-        .into_iter()
-        .for_each(|prompt| Handle::current().block_on(prompt.into_inner().close()));
+    if let Some(prompt) = Rc::into_inner(repl.prompt) {
+        Handle::current().block_on(prompt.into_inner().close());
+    }
     ended
 }
 
-fn is_command(entry: &str) -> bool {
-    entry.trim_start().starts_with('\\')
-        || ["help", "exit", "quit"].contains(&entry.trim().trim_end_matches(';'))
+/// `entry` without the space around it, or any semicolons at its end.
+fn bare(entry: &str) -> &str {
+    entry.trim().trim_end_matches(';')
 }
 
-/// The terminal is left as it was found. Servers roll back whatever was open.
-fn leave_on_termination() -> std::io::Result<()> {
-    let (modes, mut terminate) = (
-        parking_lot::Mutex::new(tcgetattr(std::io::stdin())?),
-        signal(SignalKind::terminate())?,
-    );
+/// Whether `entry` is a command to the prompt, and not SQL.
+fn is_command(entry: &str) -> bool {
+    bare(entry).starts_with('\\') || bare(entry) == "help" || is_quit(entry)
+}
+
+fn is_quit(entry: &str) -> bool {
+    ["\\q", "exit", "quit"].contains(&bare(entry))
+}
+
+/// Makes SIGTERM restore the terminal's modes and exit. Servers roll back whatever was open.
+fn exit_on_termination() -> std::io::Result<()> {
+    let modes = tcgetattr(std::io::stdin())?;
+    let mut terminate = signal(SignalKind::terminate())?;
     tokio::spawn(async move {
         terminate.recv().await;
-        let _ = tcsetattr(std::io::stdin(), SetArg::TCSANOW, &modes.lock());
-        std::process::exit(143);
+        let _ = tcsetattr(std::io::stdin(), SetArg::TCSANOW, &modes);
+        std::process::exit(exit_code::TERMINATED.into());
     });
     Ok(())
 }
 
+/// Cancels `cancel` on the next Ctrl-C, unless the task that it returns is aborted first.
+fn cancel_on_interrupt(cancel: CancellationToken) -> JoinHandle<()> {
+    let interrupts = signal(SignalKind::interrupt());
+    tokio::spawn(async move {
+        if let Ok(mut interrupts) = interrupts {
+            interrupts.recv().await;
+            cancel.cancel();
+        }
+    })
+}
+
 impl Repl {
-    /// Runs typed statements; or the job of a file, which is one run as it would be under `pramen
-    /// sql`.
+    /// Runs each entry, until the user leaves or the terminal fails.
+    fn read_entries(&mut self, editor: &mut Editor) -> Result<()> {
+        while let Some(entry) = editor.read(self.prompt_text())? {
+            if is_quit(&entry) {
+                break;
+            } else if !is_command(&entry) {
+                self.enter(entry, None);
+            } else if let Err(error) = self.command(&entry) {
+                self.console.error(&error);
+            }
+        }
+        Ok(())
+    }
+
+    /// The text before the cursor. It shows whether a run is open, or has failed.
+    fn prompt_text(&self) -> &'static str {
+        match self.prompt.borrow().block {
+            Block::None => "pramen> ",
+            Block::Open(..) => "pramen*> ",
+            Block::Failed => "pramen!> ",
+        }
+    }
+
+    /// Runs `sql`, which was typed or else read from `file`. Outside `BEGIN`, a file runs as a job,
+    /// as it would under `pramen sql`.
     fn enter(&mut self, sql: String, file: Option<&str>) {
-        let (cancel, started) = (CancellationToken::new(), Instant::now());
-        let job = file
-            .into_iter()
-            .fold(Job::new(&sql), Job::with_name)
-            .with_cancellation(cancel.clone());
-        let mut job = self
-            .parameters
-            .iter()
-            .fold(job, |job, (name, value)| job.with_parameter(name, value));
-        job.may_redefine = file.is_some();
-        job.consent = Some(std::sync::Arc::new(consent::for_statement));
-        (self.results.sql, self.results.fit) = (sql, Some(self.fit));
-        let interrupts = signal(SignalKind::interrupt());
-        let listener = tokio::spawn(async move {
-            if let Ok(mut interrupts) = interrupts {
-                interrupts.recv().await;
-                cancel.cancel();
-            }
-        });
+        let started = Instant::now();
+        let cancel = CancellationToken::new();
+        let job = self.job(&sql, file).with_cancellation(cancel.clone());
+        self.results.sql = sql;
+        self.results.fit = Some(self.fit);
+
+        let listener = cancel_on_interrupt(cancel);
         let mut prompt = self.prompt.borrow_mut();
-        match (file, &prompt.block) {
-            (Some(_), Block::None) => {
-                drop(Handle::current().block_on(prompt.session.run(&job, &mut self.results)))
-            }
-            _ => Handle::current().block_on(prompt.enter(&job, &mut self.results)),
+        if file.is_some() && matches!(prompt.block, Block::None) {
+            Handle::current().block_on(prompt.session.run(&job, &mut self.results));
+        } else {
+            Handle::current().block_on(prompt.enter(&job, &mut self.results));
         }
         listener.abort();
+
         if self.is_timed {
-            self.console.events().progress(format!(
-                "time: {:.1} ms",
-                started.elapsed().as_secs_f64() * 1e3
-            ));
+            let milliseconds = started.elapsed().as_secs_f64() * 1e3;
+            self.console
+                .events()
+                .progress(format!("time: {milliseconds:.1} ms"));
         }
+    }
+
+    /// The job for `sql`, with the prompt's parameters. It asks before it buys many answers.
+    fn job(&self, sql: &str, file: Option<&str>) -> Job {
+        let mut job = Job::new(sql);
+        if let Some(file) = file {
+            job = job.with_name(file);
+            job.may_redefine = true;
+        }
+        for (name, value) in &self.parameters {
+            job = job.with_parameter(name, value);
+        }
+        job.consent = Some(Arc::new(consent::for_statement));
+        job
     }
 }
