@@ -11,7 +11,7 @@ use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 use super::known_names::Names;
 use crate::sql::grammar::Grammar;
 use crate::sql::names::{AttachedTable, TableName};
-use crate::sql::statement::{DdlObject, DdlVerb, OnServer, ServerKind};
+use crate::sql::statement::{DdlObject, DdlVerb, OnServer, ServerKind, ServerSql};
 use crate::sql::tokens;
 use crate::sql::tokens::{Tokens, is_space, keyword};
 use crate::{Error, Result};
@@ -41,7 +41,8 @@ pub(super) fn parse(tokens: &[TokenWithSpan], names: &Names) -> Result<Option<On
         (DdlVerb::Drop, DdlObject::Table) => ServerKind::DropTables(subjects),
         (verb, object) => ServerKind::Definition(verb, object),
     };
-    let sql = tokens::text(&without_database(tokens, &database, names)?);
+    let kept = without_database(tokens, &database, names)?;
+    let sql = ServerSql::from_tokens(kept.into_iter().map(|token| token.token));
     Ok(Some(OnServer {
         database,
         sql,

@@ -62,7 +62,7 @@ fn delete_where(target: &EditedTable, conditions: &[&Expr], join: Join) -> Resul
     Ok(Edit {
         alias: target.alias.clone(),
         assignments: None,
-        condition: Conjunction::try_new(conditions, &scope)?.to_string(),
+        condition: Conjunction::try_new(conditions, &scope)?,
         join,
     })
 }

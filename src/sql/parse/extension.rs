@@ -17,7 +17,7 @@ use crate::sql::expr::any_part;
 use crate::sql::names::{normalize, parts};
 use crate::sql::rewrite;
 use crate::sql::statement::{
-    Destination, IfExists, Listing, OnServer, ServerKind, Statement, Verb,
+    Destination, IfExists, Listing, OnServer, ServerKind, ServerSql, Statement, Verb,
 };
 
 type Result<T, E = ParseError> = std::result::Result<T, E>;
@@ -97,7 +97,7 @@ fn call(parser: &mut Parser) -> Result<Statement> {
     parser.expect_token(&Token::LParen)?;
     let database = string(parser)?;
     parser.expect_token(&Token::Comma)?;
-    let sql = string(parser)?;
+    let sql = ServerSql::verbatim(string(parser)?);
     parser.expect_token(&Token::RParen)?;
     Ok(Statement::Server(OnServer {
         database,

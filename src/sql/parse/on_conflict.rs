@@ -38,14 +38,10 @@ pub(super) fn conflict_update(
     };
     Ok(ConflictUpdate {
         alias,
-        assignments: checked_values(&assignments, &scope)?
-            .into_iter()
-            .map(|(column, value)| (column, value.to_string()))
-            .collect(),
+        assignments: checked_values(&assignments, &scope)?,
         condition: condition
             .map(|condition| ServerExpr::try_new(condition, &scope))
-            .transpose()?
-            .map(|condition| condition.to_string()),
+            .transpose()?,
         sets_default: assignments
             .iter()
             .any(|assignment| is_default(assignment.value)),

@@ -37,8 +37,8 @@ pub(super) fn build(update: &ast::Update, names: &Names) -> Result<Statement> {
     );
     let mut edit = Edit {
         alias: target.alias.clone(),
-        assignments: Some(SetList(checked_values(&assignments, &scope)?).to_string()),
-        condition: Conjunction::try_new(&conditions, &scope)?.to_string(),
+        assignments: Some(SetList(checked_values(&assignments, &scope)?)),
+        condition: Conjunction::try_new(&conditions, &scope)?,
         join: Join::None,
     };
     let Some(source) = source else {

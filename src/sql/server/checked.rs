@@ -3,9 +3,10 @@
 use std::fmt;
 use std::sync::Arc;
 
+use datafusion::sql::sqlparser::ast;
 use datafusion::sql::sqlparser::ast::Expr;
 
-use super::checker::check;
+use super::checker::{check, verbatim};
 use super::scope::Scope;
 use crate::Result;
 use crate::sql::quote::{Ident, joined, list};
@@ -20,6 +21,12 @@ impl ServerExpr {
         let mut expr = expr.clone();
         check(&mut expr, scope)?;
         Ok(Self(Arc::new(expr)))
+    }
+
+    /// `excluded."column"`: in an upsert, the value that was to be inserted into `column`.
+    pub(in crate::sql) fn excluded(column: &Ident) -> Self {
+        let names = vec![ast::Ident::new("excluded"), verbatim(column.as_str())];
+        Self(Arc::new(Expr::CompoundIdentifier(names)))
     }
 }
 

@@ -162,7 +162,7 @@ fn flow(outcome: Result<()>) -> ControlFlow<Error> {
 
 /// A name that prints exactly as [`Ident`] quotes it. The parser's own printing takes two quotes in
 /// a row for one that is escaped already.
-fn verbatim(name: &str) -> ast::Ident {
+pub(super) fn verbatim(name: &str) -> ast::Ident {
     ast::Ident::new(Ident::new(name).to_string())
 }
 

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::checkpoint::DeliveryOrder;
 use crate::sql::quote::Ident;
+use crate::sql::server::{Conjunction, ServerExpr, SetList};
 
 /// Which column of the target each column of the query goes into.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -44,8 +45,8 @@ pub(crate) struct ConflictUpdate {
     /// The table's alias, from `INSERT INTO table AS alias`.
     pub(crate) alias: Option<Ident>,
     /// Each column that is set, with its value.
-    pub(crate) assignments: Vec<(Ident, String)>,
-    pub(crate) condition: Option<String>,
+    pub(crate) assignments: Vec<(Ident, ServerExpr)>,
+    pub(crate) condition: Option<ServerExpr>,
     /// One of the values is `DEFAULT`.
     pub(crate) sets_default: bool,
     /// It has a condition, or reads the row that is there.
@@ -56,6 +57,24 @@ pub(crate) struct ConflictUpdate {
     pub(crate) counts_repeats: bool,
     /// The orders in which a drain may deliver its batches.
     pub(crate) order: DeliveryOrder,
+}
+
+impl ConflictUpdate {
+    /// The update that gives each of `columns` the value that was to be inserted.
+    pub(crate) fn replacing(columns: Vec<Ident>) -> Self {
+        let assignment = |column: &Ident| (column.clone(), ServerExpr::excluded(column));
+        Self {
+            // Without an alias, a table that is named `excluded` would clash with that row.
+            alias: Some(Ident::new("target")),
+            assignments: columns.iter().map(assignment).collect(),
+            condition: None,
+            sets_default: false,
+            heeds_old_row: false,
+            excluded: Some(columns),
+            counts_repeats: false,
+            order: DeliveryOrder::LatestWins,
+        }
+    }
 }
 
 /// How an `UPDATE` or a `DELETE` uses its query's rows.
@@ -77,14 +96,14 @@ pub(crate) enum Join {
 }
 
 /// The part of an `UPDATE` or a `DELETE` that the server evaluates.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Edit {
     /// The table's alias, if the statement gives it one.
     pub(crate) alias: Option<Ident>,
     /// What follows `SET`, or `None` for a delete.
-    pub(crate) assignments: Option<String>,
+    pub(crate) assignments: Option<SetList>,
     /// What follows `WHERE`, less the `IN (query)` of a [`Join::In`].
-    pub(crate) condition: String,
+    pub(crate) condition: Conjunction,
     pub(crate) join: Join,
 }
 

@@ -16,7 +16,7 @@ pub(crate) use self::clauses::{
     Binding, ColumnUse, Conflict, ConflictUpdate, Edit, Join, OnConflict,
 };
 pub(crate) use self::if_exists::IfExists;
-pub(crate) use self::on_server::{DdlObject, DdlVerb, OnServer, ServerKind};
+pub(crate) use self::on_server::{DdlObject, DdlVerb, OnServer, ServerKind, ServerSql};
 pub(crate) use self::parsed::{Parsed, References};
 pub(crate) use self::write::{Destination, Verb, Write};
 

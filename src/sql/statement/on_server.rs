@@ -2,9 +2,12 @@
 
 use std::fmt;
 
+use datafusion::sql::sqlparser::tokenizer::Token;
+
 use super::clauses::Edit;
 use crate::sql::names::TableName;
 use crate::sql::quote::Ident;
+use crate::sql::tokens;
 
 /// A statement for the server alone.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -12,7 +15,7 @@ pub(crate) struct OnServer {
     /// The name by which the database is attached.
     pub(crate) database: String,
     /// What is sent to the server. It is empty for [`ServerKind::Rows`].
-    pub(crate) sql: String,
+    pub(crate) sql: ServerSql,
     pub(crate) kind: ServerKind,
 }
 
@@ -42,7 +45,7 @@ impl OnServer {
     pub(crate) fn rows(database: String, table: TableName, edit: Edit) -> Self {
         Self {
             database,
-            sql: String::new(),
+            sql: ServerSql::default(),
             kind: ServerKind::Rows(table, edit),
         }
     }
@@ -63,6 +66,47 @@ impl OnServer {
             ServerKind::Anything => "CALL",
         };
         action.to_owned()
+    }
+}
+
+/// The SQL of a statement for the server, which its `Display` writes. The default is empty.
+///
+/// Its grammar is the server's, so it has no tree.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(crate) struct ServerSql(SqlForm);
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+enum SqlForm {
+    #[default]
+    Empty,
+    Tokens(Vec<Token>),
+    Verbatim(String),
+}
+
+impl ServerSql {
+    /// DDL whose names have been checked. Its strings and quoted names are quoted afresh.
+    pub(in crate::sql) fn from_tokens(tokens: impl IntoIterator<Item = Token>) -> Self {
+        Self(SqlForm::Tokens(tokens.into_iter().collect()))
+    }
+
+    /// The argument of `postgres_execute`, which is sent as it stands.
+    pub(in crate::sql) fn verbatim(sql: String) -> Self {
+        Self(SqlForm::Verbatim(sql))
+    }
+}
+
+impl fmt::Display for ServerSql {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.0 {
+            SqlForm::Empty => {}
+            SqlForm::Tokens(all) => {
+                for token in all {
+                    f.write_str(&tokens::to_sql(token))?;
+                }
+            }
+            SqlForm::Verbatim(sql) => f.write_str(sql)?,
+        }
+        Ok(())
     }
 }
 

@@ -3,6 +3,8 @@
 use insta::assert_snapshot;
 
 use super::{parse, parse_one};
+use crate::sql::quote::Ident;
+use crate::sql::statement::ConflictUpdate;
 
 #[test]
 fn queries_and_tables_in_memory_are_left_to_datafusion() {
@@ -209,6 +211,14 @@ fn an_upserts_expressions_decide_the_order_that_it_needs() {
     query: VALUES ('1')
     "#
     );
+}
+
+#[test]
+fn a_replacing_update_takes_each_column_from_the_excluded_row() {
+    let update = ConflictUpdate::replacing(vec![Ident::new(r#"a""b"#)]);
+
+    let (_, value) = &update.assignments[0];
+    assert_eq!(value.to_string(), r#"excluded."a""""b""#);
 }
 
 #[test]
