@@ -21,8 +21,9 @@ pub struct Format {
     pub version: i64,
     /// Pragmas for a connection that writes.
     pub settings: &'static str,
-    /// The statements that set up a new file. The first must be `CREATE TABLE name`: a file that
-    /// lacks this table belongs to something else.
+    /// A table that every file of this kind has. A file that lacks it belongs to something else.
+    pub known_table: &'static str,
+    /// The statements that set up a new file.
     pub schema: &'static str,
 }
 
@@ -76,18 +77,13 @@ impl Format {
         Ok((connection, version == 0))
     }
 
-    /// The name of the table that the schema creates first.
-    fn first_table(&self) -> Option<&str> {
-        self.schema.split_whitespace().nth(2)
-    }
-
     /// Opens the file, and sets it up if it is new. Also returns the version that it had, which is
     /// 0 for a new one.
     fn try_open(&self, path: &Path) -> rusqlite::Result<(Connection, i64)> {
         let mut connection = connect(path)?;
         let is_foreign = "SELECT EXISTS (SELECT 1 FROM sqlite_schema) \
                           AND NOT EXISTS (SELECT 1 FROM sqlite_schema WHERE name = ?)";
-        if connection.query_row(is_foreign, [self.first_table()], |row| row.get(0))? {
+        if connection.query_row(is_foreign, [self.known_table], |row| row.get(0))? {
             let not_ours = rusqlite::ffi::Error::new(rusqlite::ffi::SQLITE_NOTADB);
             return Err(rusqlite::Error::SqliteFailure(
                 not_ours,

@@ -226,7 +226,7 @@ impl History<'_> {
         };
         match self.statements.get(earlier..=later) {
             Some([first, between @ .., last]) => {
-                first.written == last.written && !between.iter().any(may_redefine)
+                first.is_same_statement(last) && !between.iter().any(may_redefine)
             }
             _ => false,
         }

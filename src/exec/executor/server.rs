@@ -48,12 +48,7 @@ async fn run_statement(
         }
         ServerKind::Index(table) => undo::record_definition(run, &transaction, table, false).await,
         _ => {
-            let start: Vec<&str> = sql.split_whitespace().take(2).collect();
-            undo::record_irreversible(
-                run,
-                &transaction,
-                &format!("it ran {}", start.join(" ").to_uppercase()),
-            );
+            undo::record_irreversible(run, &transaction, &format!("it ran {}", statement.action()));
             Ok(())
         }
     }

@@ -4,7 +4,6 @@
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::Schema;
-use serde::{Deserialize, Serialize};
 
 use super::copy::CopyIn;
 use super::stage::{Stage, types_of};
@@ -19,7 +18,7 @@ use crate::sql::quote::list;
 use crate::{Error, Fault, Result};
 
 /// A planned append.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub(super) struct Append {
     pub(super) table: Arc<Table>,
     /// How many connections it is to use. Each has a transaction of its own.

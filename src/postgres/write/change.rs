@@ -4,7 +4,6 @@
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{FieldRef, Schema};
-use serde::{Deserialize, Serialize};
 
 use super::binding::distinct_names;
 use super::copy::CopyIn;
@@ -91,7 +90,7 @@ fn keeps_own_type(field: &FieldRef, target: &PgType) -> bool {
 }
 
 /// A planned update or delete that reads a query.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone)]
 pub(crate) struct Change {
     pub(super) table: Arc<Table>,
     pub(super) edit: Edit,

@@ -4,7 +4,6 @@
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::Schema;
-use serde::{Deserialize, Serialize};
 
 use super::binding::{distinct_names, field_names};
 use super::copy::CopyIn;
@@ -17,7 +16,7 @@ use crate::sql::TableName;
 use crate::sql::quote::list;
 
 /// A planned `CREATE TABLE AS`.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub(super) struct Create {
     /// A table of this name is dropped first.
     replaces: bool,

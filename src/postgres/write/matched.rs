@@ -2,8 +2,6 @@
 //! writing: a drain keeps a late batch from undoing a later one, and a checkpointed write tells a
 //! later rollback which rows it counts on.
 
-use serde::{Deserialize, Serialize};
-
 use super::stage::Stage;
 use super::writer::Writer;
 use crate::checkpoint::Sequence;
@@ -13,7 +11,7 @@ use crate::sql::quote::{Ident, joined, literal};
 use crate::{Error, Result};
 
 /// A column of the table, and the stage's column that must equal it.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone)]
 pub(super) struct KeyPair {
     pub(super) own: Ident,
     pub(super) staged: Ident,

@@ -8,7 +8,6 @@
 use std::fmt::Display;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
 use tokio_postgres::error::SqlState;
 
 use super::edit::stamp_assignment;
@@ -37,7 +36,7 @@ const VERSION: &str = "_pramen_version";
 const IS_MISSED: &str = "_pramen_is_missed";
 
 /// How an upsert matches rows, and what it does to those that match.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone)]
 pub(super) struct MergeRule {
     pub(super) table: Arc<Table>,
     /// The columns of the unique index that rows are matched on.

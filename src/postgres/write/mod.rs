@@ -32,7 +32,6 @@ use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::execution::TaskContext;
 use futures::{StreamExt, TryStreamExt};
 use pramen_core::{Reject, Rejects};
-use serde::{Deserialize, Serialize};
 
 pub(crate) use self::change::Change;
 use self::copy::CopyIn;
@@ -56,7 +55,7 @@ use crate::write::{Sink, Target, Written};
 use crate::{Error, Result};
 
 /// A write, fully planned: everything that could be refused has been.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub(crate) struct PostgresTarget {
     /// The attached name.
     database: String,
@@ -68,7 +67,7 @@ pub(crate) struct PostgresTarget {
 }
 
 /// What a write must know of where its rows come from.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default)]
 pub(crate) struct Input {
     /// Roughly how much the query reads. `None` if that is unknown, or if the rows must go straight
     /// into the table.
@@ -84,7 +83,7 @@ pub(crate) struct Input {
 }
 
 /// The kind of write, with what is planned for it.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 enum Verb {
     Append(append::Append),
     Upsert(upsert::Upsert),

@@ -7,7 +7,6 @@
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::Schema;
-use serde::{Deserialize, Serialize};
 
 use super::copy::CopyIn;
 use super::writer::{Finalizer, Writer, finalizer};
@@ -20,7 +19,7 @@ use crate::value::name::listed;
 use crate::{Error, Result};
 
 /// A planned overwrite.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub(super) struct Overwrite {
     pub(super) table: Arc<Table>,
     /// A query with no rows may empty the table. Otherwise that is an error.

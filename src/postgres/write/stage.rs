@@ -17,7 +17,7 @@ use crate::{Class, Error, Result};
 const ARRIVAL: &str = "_pramen_arrival";
 
 /// The type of a stage's column, once its values are parsed.
-#[derive(Debug, Clone, serde::Serialize, serde::Deserialize)]
+#[derive(Debug, Clone)]
 pub(super) struct StagedType {
     /// Its SQL, with any collation.
     pub(super) declared: String,
@@ -64,7 +64,7 @@ impl StagedType {
 }
 
 /// Which of an ordered query's rows with one key is written.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Winner {
     First,
     Last,

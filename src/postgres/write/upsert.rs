@@ -7,7 +7,6 @@
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::Schema;
-use serde::{Deserialize, Serialize};
 use tokio_postgres::types::Type;
 
 use super::copy::CopyIn;
@@ -132,7 +131,7 @@ impl Update {
 }
 
 /// A planned upsert.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone)]
 pub(super) struct Upsert {
     #[serde(flatten)]
     pub(super) rule: MergeRule,

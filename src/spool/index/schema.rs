@@ -15,6 +15,7 @@ pub(in crate::spool) const FORMAT: Format = Format {
     name: "spool index",
     version: 1,
     settings: "PRAGMA auto_vacuum = FULL; PRAGMA journal_size_limit = 65536",
+    known_table: "spools",
     schema: SCHEMA,
 };
 

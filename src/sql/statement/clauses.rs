@@ -1,7 +1,5 @@
 //! The clauses of `INSERT`, `UPDATE` and `DELETE` that say how rows reach their table.
 
-use serde::{Deserialize, Serialize};
-
 use crate::checkpoint::DeliveryOrder;
 use crate::sql::quote::Ident;
 use crate::sql::server::{Conjunction, ServerExpr, SetList};
@@ -78,7 +76,7 @@ impl ConflictUpdate {
 }
 
 /// How an `UPDATE` or a `DELETE` uses its query's rows.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum Join {
     /// It has no query.
     None,

@@ -66,16 +66,6 @@ pub(crate) enum Verb {
 }
 
 impl Write {
-    /// The orders in which a drain with this verb may deliver its batches.
-    pub(crate) fn delivery_order(&self) -> DeliveryOrder {
-        match &self.verb {
-            Verb::Upsert(_, _, OnConflict::Replace) => DeliveryOrder::LatestWins,
-            Verb::Upsert(_, _, OnConflict::Update(update)) => update.order,
-            Verb::Update { order, .. } => *order,
-            _ => DeliveryOrder::Any,
-        }
-    }
-
     /// Whether the query ends in `ORDER BY`, inside or outside any parentheses around it.
     pub(crate) fn is_ordered(&self) -> bool {
         let mut query = &self.query;

@@ -17,6 +17,7 @@ const FORMAT: Format = Format {
     name: "ledger",
     version: 1,
     settings: "",
+    known_table: "answers",
     schema: SCHEMA,
 };
 /// A row of `answers` has either a `value` or an `error`. `batch_keys` holds the keys that the open
