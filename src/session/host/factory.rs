@@ -11,11 +11,11 @@ use datafusion::logical_expr::CreateExternalTable;
 
 use crate::catalog::hosted::HostedSource;
 use crate::catalog::source_of;
-use crate::source::plain_option;
+use crate::source::{Format, plain_option};
 
 /// Puts our factory in front of the host's, for each format that we read.
 pub(super) fn add_factories(factories: &mut HashMap<String, Arc<dyn TableProviderFactory>>) {
-    for format in ["PARQUET", "CSV", "JSON", "NDJSON", "ARROW"] {
+    for format in Format::all_names() {
         let fallback = factories.remove(format);
         factories.insert(format.to_owned(), Arc::new(SourceFactory { fallback }));
     }

@@ -38,7 +38,6 @@ impl Format {
     }
 
     /// Every word that may follow `STORED AS`, in upper case, aliases included.
-    #[cfg_attr(not(test), expect(dead_code))]
     pub(crate) fn all_names() -> impl Iterator<Item = &'static str> {
         Self::all().flat_map(|format| format.0.names.iter().copied())
     }
