@@ -1,4 +1,7 @@
 //! Holding a whole stream, so that its producer can finish before its reader starts.
+//!
+//! The file does not come from DataFusion's disk manager. Its files have names, so those of a
+//! process that is killed would stay on the disk, with users' rows in them.
 
 use std::fs::File;
 use std::io::{BufReader, BufWriter, Seek};
@@ -13,86 +16,113 @@ use datafusion::arrow::datatypes::{ByteViewType, DataType};
 use datafusion::arrow::error::ArrowError;
 use datafusion::arrow::ipc::reader::StreamReader;
 use datafusion::arrow::ipc::writer::StreamWriter;
+use datafusion::execution::memory_pool::{
+    MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation,
+};
 use futures::stream::BoxStream;
 use futures::{Stream, StreamExt, TryStreamExt};
 use tokio::task::spawn_blocking;
 
 use crate::error::{Error, Result};
 
-const IN_MEMORY_BYTES: usize = 8 << 20;
+/// The most that stays in memory. Rows beyond it go to the file.
+const MAX_IN_MEMORY_BYTES: usize = 8 << 20;
+/// A spill takes at most one part in this many of the pool, because the file serves it as well,
+/// while a join may fail for want of memory.
+const POOL_SHARE_DIVISOR: usize = 16;
+
+type FileWriter = StreamWriter<BufWriter<File>>;
+type FileReader = StreamReader<BufReader<Arc<File>>>;
 
 /// Batches, of which all but the first few wait in a temporary file. It has no name, so no crash
 /// leaves it behind.
 #[derive(Debug, Clone)]
 pub struct Spill {
-    first: Vec<RecordBatch>,
+    first: Vec<HeldBatch>,
     rest: Option<Arc<File>>,
 }
 
+/// A batch in memory. Its memory goes back to the pool once every clone has handed it on.
+#[derive(Debug, Clone)]
+struct HeldBatch {
+    batch: RecordBatch,
+    _reservation: Arc<MemoryReservation>,
+}
+
 impl Spill {
-    /// Reads `batches` to their end.
-    pub async fn of(batches: impl Stream<Item = Result<RecordBatch>>) -> Result<Self> {
+    /// Reads `batches` to their end. What it keeps in memory is reserved from `pool`; once that
+    /// refuses, the rest goes to the file.
+    pub async fn of(
+        batches: impl Stream<Item = Result<RecordBatch>>,
+        pool: &Arc<dyn MemoryPool>,
+    ) -> Result<Self> {
+        let registration = MemoryConsumer::new("Spill").register(pool);
+        let mut room = match pool.memory_limit() {
+            MemoryLimit::Finite(limit) => MAX_IN_MEMORY_BYTES.min(limit / POOL_SHARE_DIVISOR),
+            MemoryLimit::Infinite | MemoryLimit::Unknown => MAX_IN_MEMORY_BYTES,
+        };
         let mut batches = std::pin::pin!(batches);
-        let (mut first, mut bytes) = (Vec::new(), 0);
+        let mut first = Vec::new();
         let mut writer = None;
         while let Some(batch) = batches.try_next().await? {
-            if bytes < IN_MEMORY_BYTES {
-                bytes += batch.get_array_memory_size();
-                first.push(batch);
-                continue;
+            let bytes = batch.get_array_memory_size();
+            let reservation = registration.new_empty();
+            // Once a batch is in the file, all later ones follow it, so that they keep their order.
+            if writer.is_none() && bytes <= room && reservation.try_grow(bytes).is_ok() {
+                room -= bytes;
+                first.push(HeldBatch {
+                    batch,
+                    _reservation: Arc::new(reservation),
+                });
+            } else {
+                writer = Some(
+                    spawn_blocking(move || append(writer, &batch))
+                        .await?
+                        .map_err(failure)?,
+                );
             }
-            let append = move || {
-                let mut writer = match writer {
-                    Some(writer) => writer,
-                    None => StreamWriter::try_new(
-                        BufWriter::new(tempfile::tempfile()?),
-                        batch.schema_ref(),
-                    )?,
-                };
-                writer.write(&compact(&batch)?)?;
-                Ok(writer)
-            };
-            writer = Some(spawn_blocking(append).await?.map_err(failure)?);
         }
-        let close = |writer: StreamWriter<BufWriter<File>>| {
-            Ok(Arc::new(
-                writer
-                    .into_inner()?
-                    .into_inner()
-                    .map_err(|error| error.into_error())?,
-            ))
-        };
-        Ok(Self {
-            first,
-            rest: writer.map(close).transpose().map_err(failure)?,
-        })
+        let rest = writer.map(close).transpose().map_err(failure)?;
+        Ok(Self { first, rest })
     }
 
     /// The batches again. Clones share one position in the file, so read them one after another.
     pub fn replay(self) -> BoxStream<'static, Result<RecordBatch>> {
-        let rest = futures::stream::iter(self.rest).flat_map(|file| {
-            futures::stream::try_unfold((file, None), |(mut file, reader)| async move {
-                let read = move || {
-                    let mut reader = match reader {
-                        Some(reader) => reader,
-                        None => {
-                            file.rewind()?;
-                            StreamReader::try_new(BufReader::new(Arc::clone(&file)), None)?
-                        }
-                    };
-                    Ok(reader
-                        .next()
-                        .transpose()?
-                        .map(|batch| (batch, (file, Some(reader)))))
-                };
-                spawn_blocking(read).await?.map_err(failure)
-            })
-        });
-        futures::stream::iter(self.first)
-            .map(Ok)
-            .chain(rest)
-            .boxed()
+        let first = futures::stream::iter(self.first).map(|held| Ok(held.batch));
+        let rest = futures::stream::iter(self.rest)
+            .then(|file| async { spawn_blocking(move || reopen(file)).await?.map_err(failure) });
+        first.chain(rest.map_ok(read_all).try_flatten()).boxed()
     }
+}
+
+/// Writes `batch` to the file, which is made for the first one.
+fn append(writer: Option<FileWriter>, batch: &RecordBatch) -> Result<FileWriter, ArrowError> {
+    let mut writer = match writer {
+        Some(writer) => writer,
+        None => StreamWriter::try_new(BufWriter::new(tempfile::tempfile()?), batch.schema_ref())?,
+    };
+    writer.write(&compact(batch)?)?;
+    Ok(writer)
+}
+
+fn close(writer: FileWriter) -> Result<Arc<File>, ArrowError> {
+    let file = writer
+        .into_inner()?
+        .into_inner()
+        .map_err(|error| error.into_error())?;
+    Ok(Arc::new(file))
+}
+
+fn reopen(mut file: Arc<File>) -> Result<FileReader, ArrowError> {
+    file.rewind()?;
+    StreamReader::try_new(BufReader::new(file), None)
+}
+
+fn read_all(reader: FileReader) -> impl Stream<Item = Result<RecordBatch>> {
+    futures::stream::try_unfold(reader, |mut reader| async {
+        let read = move || Ok(reader.next().transpose()?.map(|batch| (batch, reader)));
+        spawn_blocking(read).await?.map_err(failure)
+    })
 }
 
 /// `batch`, fit to be written: a part of a view array would otherwise take all the buffers of the
@@ -122,7 +152,8 @@ pub fn compact(batch: &RecordBatch) -> Result<RecordBatch, ArrowError> {
             }
             DataType::List(_) => {
                 let (field, offsets, values, nulls) = array.as_list::<i32>().clone().into_parts();
-                let (start, end) = (offsets[0] as usize, offsets[array.len()] as usize);
+                let start = offsets[0] as usize;
+                let end = offsets[array.len()] as usize;
                 let values = column(&values.slice(start, end - start))?;
                 Arc::new(ListArray::try_new(
                     field,
@@ -159,4 +190,58 @@ pub fn temporary_file_failure(error: std::io::Error) -> Error {
         &error,
     )
     .with_help("set TMPDIR to a folder with more room")
+}
+
+#[cfg(test)]
+mod tests {
+    use datafusion::arrow::array::Int64Array;
+    use datafusion::execution::memory_pool::GreedyMemoryPool;
+
+    use super::*;
+
+    /// Ten batches of about 8 kB each.
+    fn batches() -> Vec<RecordBatch> {
+        let batch = |number: i64| {
+            let values: ArrayRef = Arc::new(Int64Array::from_value(number, 1000));
+            RecordBatch::try_from_iter([("number", values)]).unwrap()
+        };
+        (0..10).map(batch).collect()
+    }
+
+    async fn spill_into(pool: &Arc<dyn MemoryPool>) -> Spill {
+        Spill::of(futures::stream::iter(batches()).map(Ok), pool)
+            .await
+            .unwrap()
+    }
+
+    #[tokio::test]
+    async fn it_reserves_a_small_share_of_the_pool_until_its_rows_are_read() {
+        let pool: Arc<dyn MemoryPool> = Arc::new(GreedyMemoryPool::new(16 * 30_000));
+
+        let spill = spill_into(&pool).await;
+        assert!(
+            (24_000..30_000).contains(&pool.reserved()),
+            "{}",
+            pool.reserved()
+        );
+
+        let again: Vec<_> = spill.replay().try_collect().await.unwrap();
+        assert_eq!(again, batches());
+        assert_eq!(pool.reserved(), 0);
+    }
+
+    #[tokio::test]
+    async fn with_a_full_pool_all_rows_wait_in_the_file() {
+        let pool: Arc<dyn MemoryPool> = Arc::new(GreedyMemoryPool::new(1 << 20));
+        let join = MemoryConsumer::new("join").register(&pool);
+        join.grow(1 << 20);
+
+        let spill = spill_into(&pool).await;
+
+        assert_eq!(pool.reserved(), 1 << 20);
+        for copy in [spill.clone(), spill] {
+            let again: Vec<_> = copy.replay().try_collect().await.unwrap();
+            assert_eq!(again, batches());
+        }
+    }
 }

@@ -163,7 +163,8 @@ impl ClusterExec {
             plan = Arc::new(CoalescePartitionsExec::new(Arc::new(write)));
         }
         let (plan, context) = distribute(plan, pool, context).await?;
-        Spill::of(untimed(execute_stream(plan, context)?).map_err(execution_error)).await
+        let rows = untimed(execute_stream(plan, Arc::clone(&context))?).map_err(execution_error);
+        Spill::of(rows, context.memory_pool()).await
     }
 
     /// What the workers are told at the start of a new attempt.

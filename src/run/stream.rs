@@ -1,6 +1,7 @@
 //! Bounded streams between tasks and threads. A producer waits while its reader does not read, and
 //! stops when its reader is dropped. Its time counts as that of the operator which started it.
 
+use datafusion::execution::TaskContext;
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 
@@ -177,6 +178,10 @@ impl<T> Shared<T> {
 }
 
 /// Reads `batches` to their end, into a temporary file if they are many, and returns them again.
-pub(crate) async fn spill(batches: Batches) -> Result<Batches> {
-    Ok(pramen_core::spill::Spill::of(batches).await?.replay())
+pub(crate) async fn spill(batches: Batches, context: &TaskContext) -> Result<Batches> {
+    Ok(
+        pramen_core::spill::Spill::of(batches, context.memory_pool())
+            .await?
+            .replay(),
+    )
 }

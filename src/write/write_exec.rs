@@ -83,12 +83,12 @@ impl ExecutionPlan for WriteExec {
             .get_extension()
             .ok_or_else(|| Error::internal("a write runs only beneath its commit"))?;
         let intake = Intake::try_new(self.name(), &context, &self.metrics, partition)?;
-        let input = untimed(self.input.execute(partition, context)?);
+        let input = untimed(self.input.execute(partition, Arc::clone(&context))?);
         let gather = self.gather;
         let work = async move {
             let mut batches = input.err_into().boxed();
             if gather {
-                batches = spill(batches).await?;
+                batches = spill(batches, &context).await?;
             }
             write.sink().await?.write(intake.track(batches)).await
         };

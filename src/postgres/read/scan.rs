@@ -83,7 +83,10 @@ impl Scan for TableScan {
                 // The connection must be free again before anything waits for these rows.
                 let rows = in_utc(
                     &transaction.connection,
-                    spill(self.copy_out(Arc::clone(&transaction.connection), None)),
+                    spill(
+                        self.copy_out(Arc::clone(&transaction.connection), None),
+                        &context,
+                    ),
                 )
                 .await?;
                 return Ok(futures::stream::iter([Ok(rows)]).boxed());
@@ -93,7 +96,8 @@ impl Scan for TableScan {
                 return Ok::<_, Error>(pieces);
             }
             // Models may take hours, and the snapshot and the lock should not be held for so long.
-            Ok(futures::stream::iter([Ok(spill(pieces.try_flatten().boxed()).await?)]).boxed())
+            let rows = spill(pieces.try_flatten().boxed(), &context).await?;
+            Ok(futures::stream::iter([Ok(rows)]).boxed())
         };
         // On a task of its own, so that it goes on whether or not this scan is being polled.
         crate::run::stream::spawned(futures::stream::once(start), 1)

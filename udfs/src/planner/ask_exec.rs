@@ -157,7 +157,7 @@ impl ExecutionPlan for AskExec {
         let input = self.input.execute(partition, Arc::clone(&context))?;
         // A dry run submits no batch, so it has nothing to hold rows for.
         let batches = if self.model.in_batches && !calls.ai.settings().dry_run {
-            waves::answered(evaluator, input)
+            waves::answered(evaluator, input, context.memory_pool())
         } else {
             window::answered(evaluator, input, context.memory_pool())
         };

@@ -2,6 +2,7 @@
 //! answers from the ledger. All the rows are one wave, unless a `LIMIT` may need only the first of
 //! them.
 
+use datafusion::execution::memory_pool::MemoryPool;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{BooleanBufferBuilder, RecordBatch};
@@ -20,9 +21,14 @@ type Batches = BoxStream<'static, Result<RecordBatch>>;
 const CONCURRENT_LOOK_UPS: usize = 4;
 
 /// The rows of `input` with their answers.
-pub(super) fn answered(evaluator: Arc<Evaluator>, input: SendableRecordBatchStream) -> Batches {
+pub(super) fn answered(
+    evaluator: Arc<Evaluator>,
+    input: SendableRecordBatchStream,
+    pool: &Arc<dyn MemoryPool>,
+) -> Batches {
     let waves = Waves {
         input: input.fuse(),
+        pool: Arc::clone(pool),
         rest: None,
         demand: evaluator.step.demand,
         rows: 0,
@@ -45,6 +51,8 @@ pub(super) fn answered(evaluator: Arc<Evaluator>, input: SendableRecordBatchStre
 /// Cuts the input into waves.
 struct Waves {
     input: futures::stream::Fuse<SendableRecordBatchStream>,
+    /// A wave reserves here what it keeps in memory.
+    pool: Arc<dyn MemoryPool>,
     /// What the last wave left of an input batch.
     rest: Option<RecordBatch>,
     /// The rows that a `LIMIT` above wants.
@@ -61,10 +69,11 @@ impl Waves {
             Some(demand) => start.saturating_add(demand.max(start).max(1)),
             None => usize::MAX,
         };
+        let pool = Arc::clone(&self.pool);
         let batches = futures::stream::try_unfold(&mut *self, |this| async move {
             Ok(this.read_up_to(end).await?.map(|batch| (batch, this)))
         });
-        let rows = Spill::of(batches).await?;
+        let rows = Spill::of(batches, &pool).await?;
         let count = self.rows - start;
         Ok((count > 0).then_some(Wave { rows, count }))
     }
