@@ -14,7 +14,7 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 
-use crate::source::{Depth, FileTable, Listings, Selection, Source};
+use crate::source::{FileTable, InferenceScope, Listings, Selection, Source};
 use crate::{Events, Result};
 
 /// The host's schema that has the table `reference`, if any has.
@@ -42,7 +42,9 @@ impl HostedSource {
     /// Settles the columns of `source` from the files that it has now.
     pub(crate) async fn try_new(source: Arc<Source>) -> Result<Self> {
         let files = all_files(&source).await?;
-        let table = FileTable::try_new(source, files, &HashSet::new(), true, Depth::Sample).await?;
+        let table =
+            FileTable::try_new(source, files, &HashSet::new(), true, InferenceScope::Sample)
+                .await?;
         Ok(Self {
             table: Arc::new(table),
         })

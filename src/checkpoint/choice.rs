@@ -13,7 +13,7 @@ use crate::{Error, Result};
 
 /// What one run knows of one target's progress.
 #[derive(Debug)]
-pub(crate) struct Choice {
+pub(crate) struct FileChoice {
     /// What `min_age` is measured from. It is fixed, so that no file comes of age within the run.
     now: SystemTime,
     state: Mutex<State>,
@@ -22,7 +22,7 @@ pub(crate) struct Choice {
 #[derive(Debug, Default)]
 struct State {
     /// The run has replaced the target's rows: nothing counts as loaded.
-    is_afresh: bool,
+    replaces_target: bool,
     /// The loaded units of each checkpoint, as they stood before the run.
     loaded: HashMap<String, Arc<Loaded>>,
     /// For each checkpoint, the keys that the run has claimed, with the location of their source.
@@ -31,7 +31,7 @@ struct State {
     quotas: HashMap<String, Arc<Quota>>,
 }
 
-impl Choice {
+impl FileChoice {
     pub(crate) fn new() -> Self {
         Self {
             now: SystemTime::now(),
@@ -59,9 +59,9 @@ impl Choice {
     }
 
     /// Makes every unit due for the rest of the run, which replaces the target's rows.
-    pub(crate) fn start_afresh(&self) {
+    pub(crate) fn start_over(&self) {
         *self.state.lock() = State {
-            is_afresh: true,
+            replaces_target: true,
             ..State::default()
         };
     }
@@ -78,7 +78,7 @@ impl Choice {
             if let Some(known) = state.loaded.get(name) {
                 return Ok(Arc::clone(known));
             }
-            if state.is_afresh {
+            if state.replaces_target {
                 return Ok(Arc::default());
             }
         }

@@ -2,7 +2,7 @@
 //!
 //! A file is a [`Unit`], and a statement [claims](Claim) the units that it loads. Each target keeps
 //! its progress in a [`CheckpointStore`]: in its own database, in its spool, or else in a
-//! [`LogStore`]. A run decides which units are due through its [`Choice`].
+//! [`LogStore`]. A run decides which units are due through its [`FileChoice`].
 
 mod choice;
 mod log;
@@ -16,7 +16,7 @@ use std::fmt::Debug;
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::choice::{Choice, Quota};
+pub(crate) use self::choice::{FileChoice, Quota};
 pub(crate) use self::log::{LogStore, Logs};
 pub(crate) use self::options::Checkpoint;
 pub(crate) use self::order::{DeliveryOrder, Sequence};

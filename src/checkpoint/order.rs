@@ -22,7 +22,7 @@ pub(crate) struct Sequence {
     pub(crate) checkpoint: String,
     /// The position of the delivery's oldest batch.
     pub(crate) first: i64,
-    /// The position of its newest. Unless its rows have the column [`Self::PLACE`], no batch
+    /// The position of its newest. Unless its rows have the column [`Self::POSITION_COLUMN`], no batch
     /// between the two stays in the spool.
     pub(crate) last: i64,
     /// No row that stays in the spool is older than this.
@@ -36,10 +36,10 @@ pub(crate) struct Sequence {
 impl Sequence {
     /// The name of an extra last column of a write's query, which has the position of the spool's
     /// row that each row comes from.
-    pub(crate) const PLACE: &str = "_pramen_place";
+    pub(crate) const POSITION_COLUMN: &str = "_pramen_place";
 
     /// Whether the write must know the position of each row, because some may be out of order.
-    pub(crate) fn needs_places(&self) -> bool {
+    pub(crate) fn needs_positions(&self) -> bool {
         self.may_be_late || self.may_overtake
     }
 }

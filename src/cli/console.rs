@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::io::{IsTerminal, Write};
 
 use console::{Term, style};
+use pramen_core::error::Remark;
 use serde_json::{Value, json};
 
 use super::arguments::{Arguments, Command, LogFormat};
@@ -106,21 +107,18 @@ fn width() -> usize {
 ///
 /// This goes by the layout of the error's `Display`, and decides nothing but how it looks.
 fn decorate(error: &Error, mut snippet: Option<String>, is_prompt: bool) -> String {
-    let mut lines = Vec::new();
-    for line in escape_controls(&error.to_string()).lines() {
-        if is_prompt && line == "  in: statement 1" {
+    let class = style(format!("error[{}]", error.class()))
+        .for_stderr()
+        .red()
+        .bold();
+    let mut lines = vec![format!("{class}: {}", escape_controls(error.message()))];
+    for (remark, text) in error.remarks() {
+        if is_prompt && remark == Remark::Stage && text == crate::sql::stage_of(0) {
             continue;
         }
-        match line.split_once(':') {
-            Some((class, rest)) if lines.is_empty() => {
-                lines.push(format!("{}:{rest}", style(class).for_stderr().red().bold()));
-            }
-            _ => lines.push(line.to_owned()),
-        }
-        if line.starts_with("  --> ")
-            && let Some(snippet) = snippet.take()
-        {
-            lines.push(snippet);
+        lines.push(format!("  {remark} {}", escape_controls(&text)));
+        if remark == Remark::Location {
+            lines.extend(snippet.take());
         }
     }
     lines.join("\n")

@@ -15,8 +15,8 @@ use super::escape::escape_controls;
 use super::fit::{Fit, FittedTable};
 use super::progress;
 use super::table::Table;
-use crate::export::text::{Csv, ndjson};
 use crate::run::stream::{cores, off_thread};
+use crate::source::{Csv, ndjson};
 use crate::{Error, Output, Report, Result, Status};
 
 /// The width that a table is cut to where the terminal does not tell its own.

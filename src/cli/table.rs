@@ -6,8 +6,8 @@ use unicode_width::UnicodeWidthStr;
 
 use super::escape::escape_controls;
 use crate::Result;
-use crate::export::text::printers;
 use crate::run::counted;
+use crate::source::printers;
 
 /// The first rows set the columns' widths; later ones are not held in memory for that.
 const MEASURED_ROWS: usize = 10_000;

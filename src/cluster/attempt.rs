@@ -14,7 +14,7 @@ use super::access::Channels;
 use super::client::CoordinatorClient;
 use super::codec::PlanDecoder;
 use super::protocol::{AttemptSummary, TaskSpec};
-use super::resources::Resources;
+use super::resources::WorkerResources;
 use super::status::AttemptStatus;
 use super::watch_exec::WatchExec;
 use crate::postgres::{Databases, PostgresLedger, PostgresRun};
@@ -24,7 +24,7 @@ use crate::{Error, Result, dialect};
 /// One attempt at a statement, on one worker. It lasts as long as the coordinator's link.
 pub(super) struct WorkerAttempt {
     spec: TaskSpec,
-    resources: Arc<Resources>,
+    resources: Arc<WorkerResources>,
     coordinator: Arc<CoordinatorClient>,
     /// Connections to the other workers.
     channels: Channels,
@@ -40,7 +40,7 @@ impl WorkerAttempt {
     /// Sets up the databases and the models that `spec` needs. An error refuses the attempt.
     pub(super) async fn try_new(
         spec: TaskSpec,
-        resources: Arc<Resources>,
+        resources: Arc<WorkerResources>,
         channels: Channels,
         coordinator: Arc<CoordinatorClient>,
         run: Arc<Run>,
@@ -107,7 +107,7 @@ impl WorkerAttempt {
                 },
             );
         let mut state = dialect::build(builder)?;
-        for function in dialect::inner_functions() {
+        for function in dialect::internal_functions() {
             state.register_udf(Arc::new(function))?;
         }
         Ok(state)

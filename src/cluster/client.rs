@@ -84,7 +84,7 @@ impl RemoteBudget for CoordinatorClient {
 
 #[async_trait]
 impl Consent for CoordinatorClient {
-    async fn to_buy(&self, keys: Vec<Key>, cost_usd: f64) -> Result<()> {
+    async fn approve(&self, keys: Vec<Key>, cost_usd: f64) -> Result<()> {
         self.request(Request::Consent(keys, cost_usd)).await?;
         Ok(())
     }

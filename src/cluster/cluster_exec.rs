@@ -25,7 +25,7 @@ use super::protocol::{AttemptSummary, TaskSpec};
 use super::stage_exec::{StageExec, relabelled};
 use super::stages::distribute;
 use crate::postgres::write::{PostgresTarget, SharedStage};
-use crate::postgres::{PostgresRun, Reference};
+use crate::postgres::{DatabaseReference, PostgresRun};
 use crate::run::metrics::{observed, untimed};
 use crate::run::{StatementContext, over_one_input, with_config};
 use crate::write::receipt_properties;
@@ -174,7 +174,7 @@ impl ClusterExec {
         let mut databases = Vec::new();
         for name in ledger.iter().chain(written) {
             let database = PostgresRun::of(context)?.database(name)?;
-            databases.push(Reference::to(name, &database).await?);
+            databases.push(DatabaseReference::to(name, &database).await?);
         }
         let statement = StatementContext::of(context)?;
         let models = statement.models()?;

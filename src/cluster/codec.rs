@@ -21,7 +21,7 @@ use super::Plan;
 use super::client::CoordinatorClient;
 use super::protocol::{Frame, protocol_error};
 use super::relay::{RelayScan, Relays};
-use super::resources::Resources;
+use super::resources::WorkerResources;
 use super::stage_exec::StageExec;
 use super::status::AttemptStatus;
 use crate::postgres::write::SharedStage;
@@ -134,7 +134,7 @@ impl PhysicalExtensionCodec for PlanEncoder {
 
 /// A worker's codec for one attempt, which only decodes.
 pub(super) struct PlanDecoder {
-    pub(super) resources: Arc<Resources>,
+    pub(super) resources: Arc<WorkerResources>,
     /// Where relayed leaves get their rows.
     pub(super) coordinator: Arc<CoordinatorClient>,
     /// Keeps the error of a plan that cannot be decoded, for the attempt's summary.

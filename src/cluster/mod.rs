@@ -37,7 +37,7 @@ pub(crate) use self::access::parse_workers;
 pub(crate) use self::cluster_exec::{Assignment, ClusterExec};
 pub(crate) use self::placement::{on_workers, spread};
 pub(crate) use self::pool::WorkerHistory;
-pub(crate) use self::resources::Resources;
+pub(crate) use self::resources::WorkerResources;
 pub(crate) use self::server::serve;
 
 type Plan = Arc<dyn ExecutionPlan>;

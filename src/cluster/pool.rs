@@ -240,7 +240,7 @@ impl LinkHandler {
                     files,
                 } => {
                     self.run.ai.add(calls);
-                    self.run.gauge.lock().add(gauge);
+                    self.run.scan_progress.lock().add(gauge);
                     for file in files {
                         self.run.count_file(file);
                     }
@@ -297,7 +297,7 @@ impl LinkHandler {
                 let Some(consent) = &statement.models()?.consent else {
                     return Err(protocol_error("nobody to ask"));
                 };
-                consent.to_buy(keys, cost_usd).await?;
+                consent.approve(keys, cost_usd).await?;
                 Ok(None)
             }
         }

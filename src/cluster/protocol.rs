@@ -20,7 +20,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::postgres::Reference;
+use crate::postgres::DatabaseReference;
 use crate::run::ScanProgress;
 use crate::{Error, Event, Fault, Result, Usage};
 
@@ -129,7 +129,7 @@ pub(super) struct TaskSpec {
     /// The settings for calls to models.
     pub(super) calls: AiSettings,
     /// The databases that the worker connects to itself.
-    pub(super) databases: Vec<Reference>,
+    pub(super) databases: Vec<DatabaseReference>,
     /// The name of the one among them that holds the ledger, if models are called.
     pub(super) ledger: Option<String>,
     /// How many more rows the statement may reject.

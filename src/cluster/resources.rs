@@ -9,7 +9,7 @@ use pramen_udfs::AiRuntime;
 use crate::{Events, Model};
 
 /// What a worker has of its own, and lends to each attempt.
-pub(crate) struct Resources {
+pub(crate) struct WorkerResources {
     /// The addresses of the databases that it can reach, by name.
     pub(crate) databases: BTreeMap<String, String>,
     /// The models of its configuration, which say which endpoint each key may be sent to.

@@ -31,7 +31,7 @@ use super::client::CoordinatorClient;
 use super::protocol::{
     ATTEMPT_HEADER, Frame, HEARTBEAT_INTERVAL, Outbox, SERVICE, TaskSpec, ToCoordinator, ToWorker,
 };
-use super::resources::Resources;
+use super::resources::WorkerResources;
 use crate::run::{CALL_SETTLE_TIMEOUT, Run};
 use crate::{Error, Events, Fault, Result};
 
@@ -41,7 +41,7 @@ const KEEPALIVE: Duration = Duration::from_secs(20);
 /// The gRPC service that accepts links, and keeps an attempt for each.
 #[derive(Clone)]
 struct LinkService {
-    resources: Arc<Resources>,
+    resources: Arc<WorkerResources>,
     token: Token,
     /// The attempts that take tasks, by id.
     attempts: Arc<Mutex<HashMap<Uuid, Arc<WorkerAttempt>>>>,
@@ -50,7 +50,7 @@ struct LinkService {
 /// Works for coordinators at `address`, until the future is dropped. `tls` is the file of a
 /// certificate and that of its key, without which the address must be on loopback.
 pub(crate) async fn serve(
-    resources: Resources,
+    resources: WorkerResources,
     address: SocketAddr,
     tls: Option<(PathBuf, PathBuf)>,
 ) -> Result<()> {
@@ -205,7 +205,7 @@ impl LinkService {
 
 /// Takes what `run` has counted since its last heartbeat.
 fn heartbeat(run: &Run) -> ToCoordinator {
-    let gauge = std::mem::take(&mut *run.gauge.lock());
+    let gauge = std::mem::take(&mut *run.scan_progress.lock());
     let files = run.files.lock().drain().collect();
     ToCoordinator::Heartbeat {
         calls: run.ai.take(),

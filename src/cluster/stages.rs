@@ -41,7 +41,7 @@ pub(super) fn divisible(plan: &Plan) -> Option<Arc<FileScan>> {
 fn slices(event: ScaleUpLeafNodeEvent) -> Option<DfResult<ScaleUpLeafNodeEventResponse>> {
     let partitions = event.plan.output_partitioning().partition_count();
     let slices = divisible(event.plan)?
-        .divided(event.task_count)
+        .split_evenly(event.task_count)
         .into_iter()
         .map(|scan| ScanExec::in_partitions(scan, partitions));
     Some(

@@ -20,7 +20,7 @@ use std::sync::Arc;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 
 #[cfg(feature = "cluster")]
-pub(crate) use self::functions::inner_functions;
+pub(crate) use self::functions::internal_functions;
 pub(crate) use self::plain_json::with_plain_json;
 use crate::Result;
 

@@ -23,7 +23,7 @@ pub(super) async fn reporting<T>(run: &Run, work: impl Future<Output = T>) -> T 
 }
 
 fn activity(run: &Run) -> Activity {
-    let scans = *run.gauge.lock();
+    let scans = *run.scan_progress.lock();
     let calls = run.ai.rows();
     let seconds = scans.started.elapsed().as_secs_f64();
     // Scans run ahead of models, so the answered share is a share of what has been read.

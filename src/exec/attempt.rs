@@ -70,8 +70,7 @@ impl<'a> RunSpec<'a> {
             return error;
         };
         let index = first_index + index;
-        crate::sql::locate(error, &self.iteration.job.sql, index)
-            .in_stage(format!("statement {}", index + 1))
+        crate::sql::in_statement(error, &self.iteration.job.sql, index)
     }
 }
 

@@ -187,7 +187,7 @@ impl DryRun {
         } = work
         {
             match statement.kind {
-                ServerKind::Anything => self.pending_ddl.add_unknown(&database.name),
+                ServerKind::Execute => self.pending_ddl.add_unknown(&database.name),
                 _ => self
                     .pending_ddl
                     .add(&database.name, statement.sql.to_string()),

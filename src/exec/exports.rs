@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::catalog::Resources;
-use crate::export::Unfinished;
+use crate::export::UnfinishedManifest;
 use crate::postgres::Database;
 use crate::run::stream::off_thread;
 use crate::{Result, postgres};
@@ -16,7 +16,7 @@ pub(crate) async fn recover_exports(
 ) -> Result<Vec<String>> {
     let mut published = Vec::new();
     let folder = resources.export_folder();
-    for unfinished in off_thread(move || Ok(Unfinished::all(&folder))).await? {
+    for unfinished in off_thread(move || Ok(UnfinishedManifest::all(&folder))).await? {
         let has_committed = match unfinished.witness() {
             Some(witness) => postgres::has_committed(databases, witness).await,
             None => Some(false),

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use super::job::Job;
 use super::outlet::Outlets;
 use crate::plan::SettlingFiles;
-use crate::spool::Attendance;
+use crate::spool::DrainerPresence;
 use crate::sql::{Parsed, Statement};
 
 /// What the runs of one iteration share.
@@ -29,7 +29,7 @@ pub(super) struct Watch {
     pub(super) interval: Duration,
     pub(super) settling: Arc<SettlingFiles>,
     /// By spool, the sign that tells writers in other processes that this one drains it.
-    pub(super) attendances: Mutex<HashMap<String, Attendance>>,
+    pub(super) presences: Mutex<HashMap<String, DrainerPresence>>,
 }
 
 impl<'a> Iteration<'a> {

@@ -17,8 +17,8 @@ use tokio_util::sync::CancellationToken;
 use url::Url;
 
 use crate::catalog::StandingQuery;
-use crate::export::text::ndjson;
 use crate::run::counted;
+use crate::source::ndjson;
 use crate::{Error, Events, Fault, Result};
 
 /// A request takes chunks until it has this many rows, and a chunk has at most this many. So a

@@ -10,8 +10,8 @@ use super::attempt::{Attempt, RunState};
 use super::consumed::ConsumedFiles;
 use super::output::Output;
 use crate::catalog::{Access, StandingQuery};
-use crate::export::text::ndjson;
 use crate::plan::{Binder, Query, RunContext};
+use crate::source::ndjson;
 use crate::{Class, Result};
 
 /// Checks the `query` of `standing`, and opens its output.

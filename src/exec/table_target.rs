@@ -22,12 +22,12 @@ pub(super) async fn target_of(
     // The race that an earlier attempt lost may have been between two of its own connections.
     if matches!(write.verb, Verb::Append(_)) && connections > 1 && !attempt.is_retry {
         write.database.check_can_prepare().await?;
-        let spread = if is_alone_on(attempt, &write.database) {
-            target.spread(connections)
+        let parallel = if is_alone_on(attempt, &write.database) {
+            target.parallelize(connections)
         } else {
             Err("it is not the run's only statement on its database")
         };
-        if let Err(why) = spread {
+        if let Err(why) = parallel {
             attempt
                 .run()
                 .events

@@ -37,7 +37,7 @@ pub(crate) async fn watch(
     let watch = Watch {
         interval,
         settling: Arc::new(SettlingFiles::new()),
-        attendances: Mutex::default(),
+        presences: Mutex::default(),
     };
     let start = catalog.snapshot();
     let mut schedule = Schedule {

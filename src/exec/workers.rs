@@ -61,7 +61,7 @@ pub(super) async fn copy_on_workers(
     let Some(assignment) = assignment(attempt, query)? else {
         return Ok(None);
     };
-    if calls_models(&query.plan) || target.is_spread() {
+    if calls_models(&query.plan) || target.is_parallel() {
         return Ok(None);
     }
     let Some(plan) = cluster::spread(&query.plan)? else {

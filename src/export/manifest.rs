@@ -83,12 +83,12 @@ fn cannot_record(path: &Path, error: &io::Error) -> Error {
 }
 
 /// The manifest of a run that has ended without publishing or dropping all its files.
-pub(crate) struct Unfinished {
+pub(crate) struct UnfinishedManifest {
     manifest: Manifest,
     entries: Vec<Entry>,
 }
 
-impl Unfinished {
+impl UnfinishedManifest {
     /// The manifests in `folder` that no live run has locked, oldest first. It blocks.
     pub(crate) fn all(folder: &Path) -> Vec<Self> {
         let mut paths: Vec<PathBuf> = folder

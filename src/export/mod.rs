@@ -10,9 +10,8 @@ mod manifest;
 mod pending;
 mod sink;
 mod target;
-pub(crate) mod text;
 mod upload;
 
-pub(crate) use self::manifest::Unfinished;
-pub(crate) use self::pending::Pending;
+pub(crate) use self::manifest::UnfinishedManifest;
+pub(crate) use self::pending::PendingFiles;
 pub(crate) use self::target::{FileTarget, is_folder};

@@ -41,7 +41,7 @@ struct PendingFile {
 
 /// The files that one run has written, and has yet to publish.
 #[derive(Debug)]
-pub(crate) struct Pending {
+pub(crate) struct PendingFiles {
     cancel: CancellationToken,
     events: Events,
     /// Where the run records those files, so that a later run can finish them.
@@ -60,7 +60,7 @@ pub(crate) struct Pending {
     follows_commit: OnceLock<()>,
 }
 
-impl Pending {
+impl PendingFiles {
     /// No files yet, for `run`. Nothing is written to `manifest_folder` until it has to be.
     pub(crate) fn new(run: &Run, manifest_folder: PathBuf) -> Arc<Self> {
         Arc::new(Self {
@@ -288,7 +288,7 @@ impl Pending {
 }
 
 #[async_trait]
-impl Participant for Pending {
+impl Participant for PendingFiles {
     fn role(&self) -> Role {
         Role::Output
     }

@@ -14,7 +14,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use pramen_core::Reject;
 
 use super::draft::Draft;
-use super::pending::Pending;
+use super::pending::PendingFiles;
 use crate::run::Run;
 use crate::run::stream::{Batches, off_thread};
 use crate::source::{Encoder, EncoderFactory, Location, NULL_FOLDER, StorePath, printers};
@@ -34,7 +34,7 @@ const ESCAPED_IN_FOLDERS: &AsciiSet = &NON_ALPHANUMERIC
 pub(super) struct FileSink {
     pub(super) run: Arc<Run>,
     pub(super) writer: Arc<FileWriter>,
-    pub(super) pending: Arc<Pending>,
+    pub(super) pending: Arc<PendingFiles>,
     /// The rows come from a checkpointed source.
     pub(super) is_checkpointed: bool,
 }

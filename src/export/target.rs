@@ -7,10 +7,10 @@ use async_trait::async_trait;
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::execution::TaskContext;
 
-use super::pending::Pending;
+use super::pending::PendingFiles;
 use super::sink::{FileSink, FileWriter, Partitioning};
 use crate::run::StatementContext;
-use crate::source::{EncoderFactory, Format, Location, plain_option};
+use crate::source::{EncoderFactory, Format, Location, canonical_option};
 use crate::value::name::bind;
 use crate::write::{Sink, Target};
 use crate::{Error, Options, Result};
@@ -27,7 +27,7 @@ pub(crate) struct FileTarget {
     /// The names of the columns that become `key=value` folders.
     partition_by: Vec<String>,
     /// The run's files that are yet to be published, which these will join.
-    pending: Arc<Pending>,
+    pending: Arc<PendingFiles>,
     /// Its rows come from files that count as loaded only once it is published.
     is_checkpointed: bool,
 }
@@ -48,7 +48,7 @@ impl FileTarget {
         stored_as: Option<&str>,
         partition_by: Vec<String>,
         options: &[(String, String)],
-        pending: Arc<Pending>,
+        pending: Arc<PendingFiles>,
     ) -> Result<Self> {
         let location = Location::parse(path)?;
         if location.is_glob() {
@@ -61,7 +61,7 @@ impl FileTarget {
         let mut options = Options::try_new(
             options
                 .iter()
-                .map(|(key, value)| (plain_option(key), value)),
+                .map(|(key, value)| (canonical_option(key), value)),
         )?;
         let in_options = options
             .text("format")

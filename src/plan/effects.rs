@@ -54,7 +54,7 @@ impl Effects {
     fn of_server(server: &OnServer) -> Self {
         let may_remove_rows = match &server.kind {
             ServerKind::Rows(_, edit) => edit.assignments.is_none(),
-            kind => matches!(kind, ServerKind::DropTables(_) | ServerKind::Anything),
+            kind => matches!(kind, ServerKind::DropTables(_) | ServerKind::Execute),
         };
         Self {
             written_database: Some(server.database.clone()),

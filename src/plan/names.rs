@@ -171,7 +171,7 @@ impl Resolver<'_> {
 
 /// Refuses a query that is too large to plan once its views are written out.
 fn check_size(query: &Query) -> Result<()> {
-    let mut sizes = limits::Sizes::default();
+    let mut sizes = limits::SelectCounter::default();
     for (name, view) in &query.views {
         sizes.add_view(name.table(), &view.query)?;
     }

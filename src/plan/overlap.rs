@@ -11,7 +11,9 @@ use super::binder::Binder;
 use super::statement::{Action, SessionAction, WritePlan};
 use crate::catalog::Catalog;
 use crate::source::Source;
-use crate::sql::{AttachedTable, Destination, OnServer, Parsed, ServerKind, Statement, locate};
+use crate::sql::{
+    AttachedTable, Destination, OnServer, Parsed, ServerKind, Statement, in_statement,
+};
 use crate::{Error, Result};
 
 /// When the statements of a job commit.
@@ -54,9 +56,9 @@ pub(crate) async fn refuse_overlaps(
     for (index, parsed) in statements.iter().enumerate() {
         let binder = Binder::new(catalog).assuming(&definitions, &databases);
         if let Ok(plan) = binder.bind(parsed).await {
-            history.add(index, &plan.action).map_err(|error| {
-                locate(error, sql, index).in_stage(format!("statement {}", index + 1))
-            })?;
+            history
+                .add(index, &plan.action)
+                .map_err(|error| in_statement(error, sql, index))?;
             if let Some(change) = plan.change {
                 definitions.apply(change);
             }

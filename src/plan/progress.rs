@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use crate::checkpoint::Choice;
+use crate::checkpoint::FileChoice;
 
 /// Targets are known here by any text that tells each from the run's others.
 #[derive(Debug, Default)]
@@ -14,7 +14,7 @@ pub(super) struct RunProgress(Mutex<State>);
 #[derive(Debug, Default)]
 struct State {
     /// By target, the files that the run has chosen for it.
-    choices: HashMap<String, Arc<Choice>>,
+    choices: HashMap<String, Arc<FileChoice>>,
     /// By table, its OID when the run last looked; `None` if the run was about to make it.
     oids: HashMap<String, Option<u32>>,
     /// The files that a checkpoint has left out.
@@ -39,10 +39,10 @@ pub(super) struct SpoolTurn {
 }
 
 impl RunProgress {
-    pub(super) fn choice(&self, target: &str) -> Arc<Choice> {
+    pub(super) fn choice(&self, target: &str) -> Arc<FileChoice> {
         let mut state = self.0.lock();
         let choice = state.choices.entry(target.to_owned());
-        Arc::clone(choice.or_insert_with(|| Arc::new(Choice::new())))
+        Arc::clone(choice.or_insert_with(|| Arc::new(FileChoice::new())))
     }
 
     /// Notes the OID that `table` has now. One that the run has dropped and made again starts

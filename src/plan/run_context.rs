@@ -7,7 +7,7 @@ use super::progress::RunProgress;
 use super::settling::SettlingFiles;
 use crate::catalog::{Access, Resources};
 use crate::checkpoint::Logs;
-use crate::export::Pending;
+use crate::export::PendingFiles;
 use crate::postgres::{Database, PostgresRun, Table};
 use crate::run::Run;
 use crate::source::{File, Listings, Source};
@@ -21,7 +21,7 @@ pub(crate) struct RunContext {
     /// Its transactions.
     pub(crate) postgres: Arc<PostgresRun>,
     /// The files that it has written, and not yet published.
-    pub(crate) exports: Arc<Pending>,
+    pub(crate) exports: Arc<PendingFiles>,
     pub(crate) access: Access,
     pub(super) logs: Arc<Logs>,
     pub(super) progress: RunProgress,
@@ -39,7 +39,7 @@ impl RunContext {
         };
         Self {
             postgres: PostgresRun::new(Arc::clone(&run), Arc::clone(&resources.databases)),
-            exports: Pending::new(&run, resources.export_folder()),
+            exports: PendingFiles::new(&run, resources.export_folder()),
             logs: Logs::new(Arc::clone(&run), log_folder, access == Access::ReadOnly),
             progress: RunProgress::default(),
             pending_ddl: Arc::default(),

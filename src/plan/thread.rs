@@ -60,7 +60,7 @@ pub(crate) async fn run<T: Send + 'static>(
                     "the statement is not planned after {} s, which is the limit",
                     TIMEOUT.as_secs()
                 ))
-                .with_help(crate::sql::limits::SPLIT_IT));
+                .with_help(crate::sql::limits::SPLIT_STATEMENT_HELP));
             }
             Err(_) => {}
         }

@@ -8,8 +8,8 @@ use super::progress::{Route, SpoolTurn};
 use super::run_context::RunContext;
 use super::table_log::TableLog;
 use crate::catalog::Resources;
-use crate::checkpoint::{Checkpoint, CheckpointStore, Choice, Claim, Loaded, Unit};
-use crate::postgres::{Database, TableStore};
+use crate::checkpoint::{Checkpoint, CheckpointStore, Claim, FileChoice, Loaded, Unit};
+use crate::postgres::{Database, TableCheckpoints};
 use crate::run::scan::scans_of;
 use crate::source::{File, FileScan, Location, Selection, Source};
 use crate::spool::SpoolProgress;
@@ -22,9 +22,9 @@ pub(super) struct Tracker {
     /// The target, as messages name it.
     pub(super) name: String,
     pub(super) store: Arc<dyn CheckpointStore>,
-    pub(super) choice: Arc<Choice>,
+    pub(super) choice: Arc<FileChoice>,
     /// The write replaces the target's rows: it reads every file, and the progress starts over.
-    pub(super) is_afresh: bool,
+    pub(super) replaces_target: bool,
     turn: Option<SpoolTurn>,
 }
 
@@ -34,7 +34,7 @@ impl Tracker {
             choice: context.progress.choice(&name),
             name,
             store,
-            is_afresh: false,
+            replaces_target: false,
             turn: None,
         }
     }
@@ -59,7 +59,7 @@ impl Tracker {
                 logs: Arc::clone(&context.logs),
             })
         } else {
-            Arc::new(TableStore {
+            Arc::new(TableCheckpoints {
                 run,
                 database,
                 table: table.clone(),
@@ -82,9 +82,9 @@ impl Tracker {
     }
 
     /// For a write that replaces the target's rows.
-    pub(super) fn afresh(self) -> Self {
+    pub(super) fn replacing_target(self) -> Self {
         Self {
-            is_afresh: true,
+            replaces_target: true,
             ..self
         }
     }
@@ -105,7 +105,7 @@ impl Tracker {
         checkpoint: &Checkpoint,
     ) -> Result<Selection> {
         context.publish_own_files(source).await?;
-        if self.is_afresh {
+        if self.replaces_target {
             return Ok(Selection::of(context.files(source).await?));
         }
         let list = async {
@@ -205,8 +205,8 @@ impl ProgressPlan {
     /// time. Returns what the write's commit operator is to record in the store.
     pub(crate) fn claim(&self, context: &RunContext) -> Result<Progress> {
         let tracker = &self.tracker;
-        if tracker.is_afresh {
-            tracker.choice.start_afresh();
+        if tracker.replaces_target {
+            tracker.choice.start_over();
         }
         if let Some(turn) = &tracker.turn {
             context.progress.take_turn(turn);
@@ -231,7 +231,7 @@ impl ProgressPlan {
         Ok(Progress {
             store: Arc::clone(&tracker.store),
             claims,
-            is_afresh: tracker.is_afresh,
+            replaces_target: tracker.replaces_target,
         })
     }
 }

@@ -16,7 +16,7 @@ use crate::{Error, Fault, Result};
 /// The checkpoints of one table, as one run sees and changes them. They are rows of
 /// `pramen.checkpoints`.
 #[derive(Debug)]
-pub(crate) struct TableStore {
+pub(crate) struct TableCheckpoints {
     pub(crate) run: Arc<PostgresRun>,
     pub(crate) database: Arc<Database>,
     pub(crate) table: TableName,
@@ -44,7 +44,7 @@ DELETE FROM pramen.checkpoints WHERE ctid = ANY (ARRAY(
 /// How long the record of a spool's batch guards against a spool that is restored from a backup.
 const DELIVERY_RETENTION: chrono::Days = chrono::Days::new(30);
 
-impl TableStore {
+impl TableCheckpoints {
     /// The keys of those of `units` that are recorded.
     pub(crate) async fn recorded(&self, units: &Claim) -> Result<Vec<String>> {
         let run = &self.run;
@@ -143,7 +143,7 @@ impl TableStore {
 }
 
 #[async_trait]
-impl CheckpointStore for TableStore {
+impl CheckpointStore for TableCheckpoints {
     fn is_transactional(&self) -> bool {
         true
     }

@@ -28,10 +28,10 @@ pub(crate) mod undo;
 pub(crate) mod write;
 
 pub(crate) use self::catalog::{Kind, Table};
-pub(crate) use self::checkpoints::TableStore;
-pub use self::connect::LocalServer;
+pub(crate) use self::checkpoints::TableCheckpoints;
 #[cfg(feature = "cluster")]
-pub(crate) use self::connect::Reference;
+pub(crate) use self::connect::DatabaseReference;
+pub use self::connect::LocalServer;
 pub(crate) use self::connect::{Database, Databases};
 pub(crate) use self::ledger::PostgresLedger;
 pub(crate) use self::read::{PostgresTable, TableScan};

@@ -47,7 +47,7 @@ pub(crate) struct Run {
     pub(crate) cancel: CancellationToken,
     pub(crate) counts: Mutex<Counts>,
     /// The progress of the current statement.
-    pub(crate) gauge: Mutex<ScanProgress>,
+    pub(crate) scan_progress: Mutex<ScanProgress>,
     /// A hash of each file that has been counted as read.
     pub(crate) files: Mutex<HashSet<u64>>,
     /// What the run has spent on models, over all its attempts.
@@ -77,7 +77,7 @@ impl Run {
             events,
             cancel,
             counts: Mutex::default(),
-            gauge: Mutex::default(),
+            scan_progress: Mutex::default(),
             files: Mutex::default(),
             ai: Arc::default(),
             buffered: BufferedBytes::default(),
@@ -110,7 +110,7 @@ impl Run {
 
     /// Sets the progress back to zero, for a statement that starts or starts over.
     pub(crate) fn begin_statement(&self) {
-        *self.gauge.lock() = ScanProgress::default();
+        *self.scan_progress.lock() = ScanProgress::default();
         self.ai.set_rows(Rows::default());
     }
 

@@ -144,7 +144,7 @@ impl ScanExec {
             pieces.flatten_unordered(width).boxed()
         };
         batches
-            .inspect_ok(move |batch| run.gauge.lock().rows += batch.num_rows() as u64)
+            .inspect_ok(move |batch| run.scan_progress.lock().rows += batch.num_rows() as u64)
             .boxed()
     }
 }

@@ -1,13 +1,13 @@
 //! Bounded streams between tasks and threads. A producer waits while its reader does not read, and
 //! stops when its reader is dropped. Its time counts as that of the operator which started it.
 
-use datafusion::execution::TaskContext;
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::common::utils::memory::get_record_batch_memory_size;
+use datafusion::execution::TaskContext;
 use futures::stream::{BoxStream, Fuse};
 use futures::{Stream, StreamExt, TryStreamExt};
 use parking_lot::Mutex;

@@ -55,7 +55,7 @@ impl Session {
             .config
             .databases()
             .filter_map(|(name, address)| Some((name.clone(), address.ok()?)));
-        let resources = crate::cluster::Resources {
+        let resources = crate::cluster::WorkerResources {
             databases: databases.collect(),
             models: self.catalog.definitions.models.values().cloned().collect(),
             ai: own.ai.clone(),

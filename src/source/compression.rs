@@ -1,7 +1,8 @@
 //! Files that are compressed as a whole, with gzip or zstd.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Write};
+use std::io;
+use std::io::{BufRead, BufReader, Write};
 
 use crate::{Options, Result};
 

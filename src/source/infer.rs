@@ -29,11 +29,11 @@ const MAX_FILES_PER_GROUP: usize = 256;
 /// How much of text files to read for their columns. Other formats state theirs, and each of their
 /// files is asked.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Depth {
+pub(crate) enum InferenceScope {
     /// The start of some of the files, or all of a small source.
     Sample,
     /// All of every file.
-    Everything,
+    Full,
 }
 
 /// The files to examine, and how far.
@@ -44,14 +44,14 @@ struct Sample {
 
 impl Sample {
     /// The sample of `files` from which to infer types.
-    fn of_text(files: &[File], depth: Depth) -> Self {
+    fn of_text(files: &[File], depth: InferenceScope) -> Self {
         let is_small = files.len() <= SMALL_SOURCE_FILES
             && files.iter().map(|file| file.size).sum::<u64>() <= SMALL_SOURCE_BYTES;
         let non_empty: Vec<&File> = files.iter().filter(|file| file.size > 0).collect();
         let (step, bytes_per_file) = match depth {
-            Depth::Everything => (1, usize::MAX),
-            Depth::Sample if is_small => (1, SMALL_SOURCE_BYTES as usize),
-            Depth::Sample => (
+            InferenceScope::Full => (1, usize::MAX),
+            InferenceScope::Sample if is_small => (1, SMALL_SOURCE_BYTES as usize),
+            InferenceScope::Sample => (
                 non_empty.len().div_ceil(SAMPLED_FILES).max(1),
                 SAMPLED_BYTES,
             ),
@@ -72,7 +72,7 @@ impl Sample {
 
 impl Source {
     /// The columns in `files`, with types that hold all the values seen.
-    pub(super) async fn infer(&self, files: &[File], depth: Depth) -> Result<Fields> {
+    pub(super) async fn infer(&self, files: &[File], depth: InferenceScope) -> Result<Fields> {
         let columns = self.merged_columns(files, depth, merge_types).await?;
         Ok(columns
             .iter()
@@ -82,7 +82,11 @@ impl Source {
 
     /// The names of the columns in `files`. Unlike [`infer`](Self::infer), it does not fail if the
     /// files' types conflict.
-    pub(super) async fn column_names(&self, files: &[File], depth: Depth) -> Result<Vec<String>> {
+    pub(super) async fn column_names(
+        &self,
+        files: &[File],
+        depth: InferenceScope,
+    ) -> Result<Vec<String>> {
         let columns = self.merged_columns(files, depth, |_, _, _| Ok(())).await?;
         Ok(columns.into_iter().map(|(name, _)| name).collect())
     }
@@ -91,7 +95,7 @@ impl Source {
     async fn merged_columns(
         &self,
         files: &[File],
-        depth: Depth,
+        depth: InferenceScope,
         merge: fn(&str, &mut ColumnType, ColumnType) -> Result<()>,
     ) -> Result<Vec<(String, ColumnType)>> {
         let Sample {

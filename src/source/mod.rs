@@ -42,13 +42,15 @@ pub(crate) use self::file_format::{EncodeError, Encoder, EncoderFactory};
 pub(crate) use self::formats::Format;
 pub(crate) use self::formats::csv::write::Csv;
 pub(crate) use self::formats::json::write::ndjson;
-pub(crate) use self::infer::Depth;
+pub(crate) use self::infer::InferenceScope;
 pub(crate) use self::listing::Listings;
 pub(crate) use self::location::{Location, StorePath};
 pub(crate) use self::path_columns::NULL_FOLDER;
 pub(crate) use self::scan::FileScan;
 #[cfg(feature = "cluster")]
-pub(crate) use self::slice::{Slice, SliceDescription};
+pub(crate) use self::slice::Slice;
+#[cfg(feature = "cluster")]
+pub(crate) use self::slice::SliceDescription;
 pub(crate) use self::table::{FileTable, Selection};
 pub(crate) use self::text::write::printers;
 use crate::checkpoint::Checkpoint;
@@ -80,8 +82,11 @@ impl Source {
         declared: Fields,
         given: Vec<(String, String)>,
     ) -> Result<Arc<Self>> {
-        let mut options =
-            Options::try_new(given.iter().map(|(key, value)| (plain_option(key), value)))?;
+        let mut options = Options::try_new(
+            given
+                .iter()
+                .map(|(key, value)| (canonical_option(key), value)),
+        )?;
         let source = Self {
             name: name.to_owned(),
             location: Location::parse(location)?,
@@ -148,7 +153,7 @@ impl Source {
 }
 
 /// Our name for an option that may be spelled DataFusion's way, such as `format.has_header`.
-pub(crate) fn plain_option(key: &str) -> String {
+pub(crate) fn canonical_option(key: &str) -> String {
     match key.to_lowercase().trim_start_matches("format.") {
         "has_header" => "header",
         "null_value" => "null",

@@ -122,7 +122,7 @@ pub(super) fn pruning_predicate(
 
 /// Counts the task's file as read, in the run's progress and its report.
 fn count_file(task: &FileScanTask) {
-    task.run.gauge.lock().files_done += 1;
+    task.run.scan_progress.lock().files_done += 1;
     let hasher = BuildHasherDefault::<DefaultHasher>::default();
     task.run.count_file(hasher.hash_one(task.file.shown()));
 }
@@ -238,7 +238,7 @@ impl Scan for FileScan {
             Err(error) => return futures::stream::iter([Err(error)]).boxed(),
         };
         {
-            let mut gauge = statement.run.gauge.lock();
+            let mut gauge = statement.run.scan_progress.lock();
             gauge.files += self.files.len() as u64;
             gauge.bytes += self.bytes();
         }

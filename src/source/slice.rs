@@ -156,7 +156,7 @@ impl FileDescription {
 
 impl FileScan {
     /// Shares the files among `count` scans of about equal size, each in the order of its paths.
-    pub(crate) fn divided(&self, count: usize) -> Vec<Self> {
+    pub(crate) fn split_evenly(&self, count: usize) -> Vec<Self> {
         #[derive(Clone, Default)]
         struct Share {
             bytes: u64,

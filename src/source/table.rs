@@ -19,7 +19,7 @@ use pramen_core::error::shown;
 use super::Source;
 use super::column::{Column, Origin};
 use super::file::File;
-use super::infer::Depth;
+use super::infer::InferenceScope;
 use super::path_columns::{path_fields, path_values};
 use super::scan::{FileScan, pruning_predicate};
 use super::task::{Output, ScanSpec};
@@ -66,14 +66,14 @@ pub(crate) struct FileTable {
 impl FileTable {
     /// Finds the table's columns. `words` are the names that the statement mentions, as SQL reads
     /// them: a column takes the spelling that it is asked for by. Declared columns hide the other
-    /// columns of the files, unless `depth` is [`Depth::Everything`] and the statement mentions
+    /// columns of the files, unless `depth` is [`InferenceScope::Full`] and the statement mentions
     /// those.
     pub(crate) async fn try_new(
         source: Arc<Source>,
         selection: Selection,
         words: &HashSet<String>,
         has_wildcard: bool,
-        depth: Depth,
+        depth: InferenceScope,
     ) -> Result<Self> {
         let declaration = &source.declaration;
         let mut stored = stored_fields(&source, &selection, depth).await?;
@@ -179,9 +179,9 @@ impl FileTable {
             .collect();
         // The search widens only for as long as a column has not been seen.
         let searches = [
-            (&due[..1], Depth::Sample),
-            (due, Depth::Sample),
-            (all, Depth::Everything),
+            (&due[..1], InferenceScope::Sample),
+            (due, InferenceScope::Sample),
+            (all, InferenceScope::Full),
         ];
         let mut names: Vec<String> = Vec::new();
         for (files, depth) in searches {
@@ -293,20 +293,20 @@ impl FileTable {
 }
 
 /// The columns that the files hold. With declared columns, they are looked for only at
-/// [`Depth::Everything`].
+/// [`InferenceScope::Full`].
 async fn stored_fields(
     source: &Source,
     selection: &Selection,
-    depth: Depth,
+    depth: InferenceScope,
 ) -> Result<Vec<FieldRef>> {
     let mut fields = match depth {
-        Depth::Everything => source.infer(&selection.all, depth).await?,
-        Depth::Sample if source.declares_columns() => Fields::empty(),
-        Depth::Sample => source.infer(&selection.due, depth).await?,
+        InferenceScope::Full => source.infer(&selection.all, depth).await?,
+        InferenceScope::Sample if source.declares_columns() => Fields::empty(),
+        InferenceScope::Sample => source.infer(&selection.due, depth).await?,
     };
     // When nothing is due, the files that were loaded before still tell the columns.
     if fields.is_empty() && !source.declares_columns() {
-        fields = source.infer(&selection.all, Depth::Sample).await?;
+        fields = source.infer(&selection.all, InferenceScope::Sample).await?;
     }
     Ok(fields.to_vec())
 }

@@ -122,6 +122,6 @@ impl FileScanTask {
 
     /// Adds `bytes` of the file to the run's progress.
     pub(super) fn advance(&self, bytes: u64) {
-        self.run.gauge.lock().bytes_done += bytes;
+        self.run.scan_progress.lock().bytes_done += bytes;
     }
 }

@@ -42,7 +42,7 @@ impl Delivery {
     }
 
     /// The batches that may have arrived already, which the destination must be asked about first.
-    pub(crate) fn doubtful(&self) -> Claim {
+    pub(crate) fn in_doubt(&self) -> Claim {
         self.claim_of(&self.leaving)
     }
 

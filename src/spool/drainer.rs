@@ -13,7 +13,7 @@ use super::batch::Batch;
 use super::delivery::{Delivery, Outcome};
 use super::folder::Durability;
 use super::index::{Selection, SpoolIndex};
-use super::lock::{Attendance, Lock};
+use super::lock::{DrainerPresence, Lock};
 use super::scheduler::{FailureKind, Group, Scheduler, Verdict};
 use super::{Spool, delivery, index};
 use crate::checkpoint::DeliveryOrder;
@@ -28,8 +28,8 @@ const LOCK_RETRY_DELAY: Duration = Duration::from_millis(50);
 
 impl Spool {
     /// Lets writers know, for as long as the result is held, that this job drains the spool.
-    pub(crate) async fn attend(self: &Arc<Self>) -> Result<Attendance> {
-        self.off_thread(|this| this.spools.attend(this.identity()?))
+    pub(crate) async fn announce_drainer(self: &Arc<Self>) -> Result<DrainerPresence> {
+        self.off_thread(|this| this.spools.announce_drainer(this.identity()?))
             .await
     }
 
@@ -61,7 +61,7 @@ pub(crate) struct Drainer {
     can_tell_batches: Arc<AtomicBool>,
     state: Mutex<State>,
     _lock: Lock,
-    _attendance: Attendance,
+    _presence: DrainerPresence,
 }
 
 #[derive(Debug)]
@@ -131,7 +131,7 @@ impl Drainer {
                 parked_rows: 0,
             }),
             _lock: lock,
-            _attendance: spools.attend(identity)?,
+            _presence: spools.announce_drainer(identity)?,
             spool,
             events,
         }))

@@ -12,7 +12,7 @@ use uuid::Uuid;
 
 use super::batch::Batch;
 use super::index::{Index, IndexError};
-use super::lock::{Attendance, Lock};
+use super::lock::{DrainerPresence, Lock};
 use super::{index, segment};
 use crate::{Error, Result};
 
@@ -259,11 +259,11 @@ impl Spools {
     }
 
     /// Announces a drainer of the spool of this identity.
-    pub(super) fn attend(&self, spool: Uuid) -> Result<Attendance> {
-        Attendance::try_new(&self.attendance_path(spool)).map_err(|error| self.failure(&error))
+    pub(super) fn announce_drainer(&self, spool: Uuid) -> Result<DrainerPresence> {
+        DrainerPresence::try_new(&self.attendance_path(spool)).map_err(|error| self.failure(&error))
     }
 
-    /// Whether any process holds an [`Attendance`] for the spool of this identity.
+    /// Whether any process holds an [`DrainerPresence`] for the spool of this identity.
     pub(super) fn is_attended(&self, spool: Uuid) -> Result<bool> {
         let lock = Lock::try_new(self.attendance_path(spool));
         Ok(lock.map_err(|error| self.failure(&error))?.is_none())

@@ -37,11 +37,11 @@ impl Lock {
 /// A shared lock that a job holds while it drains a spool, or means to do so again. A writer that
 /// finds the spool full can tell from it that a drain will come.
 #[derive(Debug)]
-pub(crate) struct Attendance {
+pub(crate) struct DrainerPresence {
     _file: File,
 }
 
-impl Attendance {
+impl DrainerPresence {
     /// Takes a shared lock on the file at `path`. It blocks while a writer is testing that lock.
     pub(super) fn try_new(path: &Path) -> io::Result<Self> {
         let file = open(path)?;

@@ -43,7 +43,7 @@ pub(crate) use self::filter::DrainFilter;
 use self::folder::Durability;
 pub(crate) use self::folder::Spools;
 use self::index::SpoolIndex;
-pub(crate) use self::lock::Attendance;
+pub(crate) use self::lock::DrainerPresence;
 pub(crate) use self::progress::SpoolProgress;
 pub(crate) use self::table::SpoolTable;
 pub(crate) use self::writer::Writer;

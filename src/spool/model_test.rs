@@ -32,14 +32,14 @@ struct Entry {
 
 /// What the spool should hold, in the order of storing, and the rows of each fate so far.
 #[derive(Default)]
-struct Reference {
+struct DatabaseReference {
     held: Vec<Entry>,
     stored: u64,
     delivered: u64,
     lost: LostRows,
 }
 
-impl Reference {
+impl DatabaseReference {
     fn expire(&mut self, now: i64) {
         let old = self
             .held
@@ -72,7 +72,7 @@ impl Reference {
 struct World {
     random: Rng,
     spool: Arc<Spool>,
-    reference: Reference,
+    reference: DatabaseReference,
     /// The ids of the batches that the database has recorded.
     arrived: HashSet<String>,
     /// The first rows of the batches that it refuses.
@@ -207,7 +207,7 @@ impl World {
                 self.store(*next_row).await;
             }
             let keys = |claim: Claim| claim.units.into_iter().map(|unit| unit.key);
-            let known: Vec<String> = keys(delivery.doubtful())
+            let known: Vec<String> = keys(delivery.in_doubt())
                 .filter(|key| self.arrived.contains(key))
                 .collect();
             let mut gone = Vec::new();
@@ -328,7 +328,7 @@ async fn every_stored_row_is_delivered_waiting_parked_shed_or_expired() {
         let mut world = World {
             random: Rng::with_seed(seed),
             spool: open(folder.path(), &clock, when_full),
-            reference: Reference::default(),
+            reference: DatabaseReference::default(),
             arrived: HashSet::new(),
             poison: HashSet::new(),
             ever_poison: HashSet::new(),
@@ -351,7 +351,7 @@ async fn every_stored_row_is_delivered_waiting_parked_shed_or_expired() {
             }
             world.check();
         }
-        let Reference {
+        let DatabaseReference {
             delivered, lost, ..
         } = world.reference;
         let fates = [delivered, world.parked_rows, lost.shed, lost.expired];

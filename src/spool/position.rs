@@ -23,9 +23,13 @@ pub(super) fn of_batch(ordinal: i64) -> i64 {
     ordinal.saturating_mul(POSITIONS_PER_BATCH)
 }
 
-/// The first `kept` columns of `rows`, and then `values` as the column [`Sequence::PLACE`].
+/// The first `kept` columns of `rows`, and then `values` as the column [`Sequence::POSITION_COLUMN`].
 fn with_last_column(rows: &RecordBatch, kept: usize, values: Int64Array) -> Result<RecordBatch> {
-    let field = Arc::new(Field::new(Sequence::PLACE, DataType::Int64, false));
+    let field = Arc::new(Field::new(
+        Sequence::POSITION_COLUMN,
+        DataType::Int64,
+        false,
+    ));
     let fields: Fields = rows
         .schema_ref()
         .fields()
@@ -56,7 +60,7 @@ pub(super) fn with_distances(rows: &RecordBatch, before: usize) -> Result<Record
 }
 
 /// The `rows` of the segment of the batch with this `ordinal`: the `columns` of its layout, and
-/// then each row's position as the column [`Sequence::PLACE`].
+/// then each row's position as the column [`Sequence::POSITION_COLUMN`].
 pub(super) fn with_positions(
     rows: &RecordBatch,
     columns: usize,

@@ -89,9 +89,13 @@ impl SpoolTable {
         self.delivery.is_some()
     }
 
-    /// This table with a last column, [`Sequence::PLACE`], of each row's position.
-    pub(crate) fn with_places(&self) -> Self {
-        let position = Arc::new(Field::new(Sequence::PLACE, DataType::Int64, false));
+    /// This table with a last column, [`Sequence::POSITION_COLUMN`], of each row's position.
+    pub(crate) fn with_positions(&self) -> Self {
+        let position = Arc::new(Field::new(
+            Sequence::POSITION_COLUMN,
+            DataType::Int64,
+            false,
+        ));
         let fields: Fields = self
             .schema
             .fields()

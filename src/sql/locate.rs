@@ -5,12 +5,22 @@ use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Word};
 use super::tokens;
 use crate::{Class, Error};
 
+/// Says that `error` is of the statement at `index` of `job`, and points into that statement.
+pub(crate) fn in_statement(error: Error, job: &str, index: usize) -> Error {
+    locate(error, job, index).in_stage(stage_of(index))
+}
+
+/// What errors call the statement at `index` of a job.
+pub(crate) fn stage_of(index: usize) -> String {
+    format!("statement {}", index + 1)
+}
+
 /// Gives a location to an error of the statement at `index` of `job`.
 ///
 /// It is the first of these that exists: a token that spells the error's subject, looked for from
 /// the error's position onward and then from the start; the token at that position; the start of
 /// the statement. An error that is not the SQL's fault, or that has a location, stays as it is.
-pub(crate) fn locate(error: Error, job: &str, index: usize) -> Error {
+fn locate(error: Error, job: &str, index: usize) -> Error {
     if error.class() != Class::InvalidData || error.location().is_some() {
         return error;
     }

@@ -29,7 +29,9 @@ mod statement;
 mod summary;
 mod tokens;
 
-pub(crate) use self::locate::locate;
+pub(crate) use self::locate::in_statement;
+#[cfg(feature = "cli")]
+pub(crate) use self::locate::stage_of;
 pub(crate) use self::names::{AttachedTable, TableName, attached, parts};
 pub(crate) use self::parse::{Names, parse_job, whole_row_of_source};
 pub(crate) use self::statement::{

@@ -1,22 +1,22 @@
 //! Checking JSON text, and following its nesting without parsing it.
 
-use super::Misfit;
+use super::ValueError;
 
 /// The most levels of arrays and objects in one JSON value.
 pub(crate) const MAX_JSON_DEPTH: usize = 128;
 
 /// Checks that `text` is exactly one JSON value, and not nested too deeply.
-pub(crate) fn check_json(text: &str) -> Result<(), Misfit> {
+pub(crate) fn check_json(text: &str) -> Result<(), ValueError> {
     let mut parser = jiter::Jiter::new(text.as_bytes());
     check_json_depth(text)?;
     parser
         .next_skip()
         .and_then(|()| parser.finish())
-        .map_err(|error| Misfit::because(format!("is not JSON ({})", error.error_type)))
+        .map_err(|error| ValueError::because(format!("is not JSON ({})", error.error_type)))
 }
 
 /// Checks that `text` is nested no more than [`MAX_JSON_DEPTH`] levels deep, and nothing else.
-pub(crate) fn check_json_depth(text: &str) -> Result<(), Misfit> {
+pub(crate) fn check_json_depth(text: &str) -> Result<(), ValueError> {
     // Most values have too few opening brackets in all, which is quicker to see.
     if text.len() <= MAX_JSON_DEPTH
         || memchr::memchr2_iter(b'[', b'{', text.as_bytes())
@@ -29,7 +29,7 @@ pub(crate) fn check_json_depth(text: &str) -> Result<(), Misfit> {
     for byte in text.bytes() {
         nesting.step(byte);
         if nesting.depth > MAX_JSON_DEPTH {
-            return Err(Misfit::because(format!(
+            return Err(ValueError::because(format!(
                 "is nested more than {MAX_JSON_DEPTH} levels deep"
             )));
         }

@@ -18,14 +18,14 @@ use crate::Error;
 /// Why a value does not fit a type. It has neither the value nor its location, so it is cheap to
 /// make and to drop; [`error`](Self::error) turns it into a full error.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct Misfit {
+pub(crate) struct ValueError {
     /// The rest of a sentence that starts with the value, such as "is not a number".
     why: Cow<'static, str>,
     /// What the user can do about it.
     pub(crate) help: Option<&'static str>,
 }
 
-impl Misfit {
+impl ValueError {
     pub(crate) const OUT_OF_RANGE: Self = Self::new("is out of range");
 
     /// A misfit with a fixed reason.
@@ -68,7 +68,7 @@ impl Misfit {
 }
 
 /// Reads a boolean in one of PostgreSQL's full spellings, in any letter case.
-pub(crate) fn parse_bool(text: &str) -> Result<bool, Misfit> {
+pub(crate) fn parse_bool(text: &str) -> Result<bool, ValueError> {
     let is_any = |words: [&str; 6]| {
         words
             .iter()
@@ -79,11 +79,11 @@ pub(crate) fn parse_bool(text: &str) -> Result<bool, Misfit> {
     } else if is_any(["false", "f", "no", "n", "off", "0"]) {
         Ok(false)
     } else {
-        Err(Misfit::new("is not a boolean"))
+        Err(ValueError::new("is not a boolean"))
     }
 }
 
 /// Reads a UUID, with hyphens or without.
-pub(crate) fn parse_uuid(text: &str) -> Result<uuid::Uuid, Misfit> {
-    uuid::Uuid::try_parse(text.trim_ascii()).map_err(|_| Misfit::new("is not a UUID"))
+pub(crate) fn parse_uuid(text: &str) -> Result<uuid::Uuid, ValueError> {
+    uuid::Uuid::try_parse(text.trim_ascii()).map_err(|_| ValueError::new("is not a UUID"))
 }

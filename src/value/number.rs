@@ -1,10 +1,10 @@
 //! Numbers, read from their digits. Integers and decimals never pass through a float, and a caller
 //! is told whenever digits were rounded off.
 
-use super::Misfit;
+use super::ValueError;
 
-const NOT_A_NUMBER: Misfit = Misfit::new("is not a number");
-pub(crate) const NOT_WHOLE: Misfit = Misfit::new("is not an integer");
+const NOT_A_NUMBER: ValueError = ValueError::new("is not a number");
+pub(crate) const NOT_WHOLE: ValueError = ValueError::new("is not an integer");
 
 /// A decimal number as it was written: `whole.fraction` times ten to the `exponent`.
 #[derive(Debug, Clone, Copy)]
@@ -34,7 +34,7 @@ fn split_sign(bytes: &[u8]) -> (bool, &[u8]) {
 impl<'a> Digits<'a> {
     /// Reads a number such as `-12.50` or `.5e3`, of any length. NaN and the infinities have no
     /// digits, and are refused.
-    pub(crate) fn parse(text: &'a str) -> Result<Self, Misfit> {
+    pub(crate) fn parse(text: &'a str) -> Result<Self, ValueError> {
         let (negative, rest) = split_sign(text.as_bytes().trim_ascii());
         let (whole, rest) = split_digits(rest);
         let (fraction, rest) = rest
@@ -91,12 +91,12 @@ impl<'a> Digits<'a> {
 
     /// The number in units of ten to the minus `scale`, with a half rounded away from zero as
     /// PostgreSQL does; and whether nothing was rounded off.
-    pub(crate) fn scaled(&self, scale: i64) -> Result<(i128, bool), Misfit> {
+    pub(crate) fn scaled(&self, scale: i64) -> Result<(i128, bool), ValueError> {
         let Some((first, last)) = self.span() else {
             return Ok((0, true));
         };
         if first + scale >= 38 {
-            return Err(Misfit::OUT_OF_RANGE);
+            return Err(ValueError::OUT_OF_RANGE);
         }
         let kept = (-scale..=first).rev().fold(0, |sum: i128, power| {
             sum * 10 + i128::from(self.digit(power))
@@ -143,7 +143,7 @@ pub(crate) fn parse_short(text: &str) -> Option<(i64, u32)> {
 
 /// Reads an integer of type `T`. `4.0` and `6.5e3` are integers; `4.5` is not.
 #[inline]
-pub(crate) fn parse_integer<T: TryFrom<i128>>(text: &str) -> Result<T, Misfit> {
+pub(crate) fn parse_integer<T: TryFrom<i128>>(text: &str) -> Result<T, ValueError> {
     let value = match parse_short(text) {
         Some((value, 0)) => value.into(),
         _ => match Digits::parse(text).map_err(|_| NOT_WHOLE)?.scaled(0)? {
@@ -151,7 +151,7 @@ pub(crate) fn parse_integer<T: TryFrom<i128>>(text: &str) -> Result<T, Misfit> {
             (_, false) => return Err(NOT_WHOLE),
         },
     };
-    T::try_from(value).map_err(|_| Misfit::OUT_OF_RANGE)
+    T::try_from(value).map_err(|_| ValueError::OUT_OF_RANGE)
 }
 
 /// Ten to the power of the index.
@@ -168,7 +168,11 @@ pub(crate) const POWERS: [i128; 39] = {
 /// Reads a `DECIMAL(precision, scale)`. Returns it in its smallest units, and whether nothing was
 /// rounded off.
 #[inline(always)]
-pub(crate) fn parse_decimal(text: &str, precision: u8, scale: i8) -> Result<(i128, bool), Misfit> {
+pub(crate) fn parse_decimal(
+    text: &str,
+    precision: u8,
+    scale: i8,
+) -> Result<(i128, bool), ValueError> {
     let (value, is_exact) = match parse_short(text)
         .map(|(value, written)| (value, i64::from(scale) - i64::from(written)))
     {
@@ -178,20 +182,22 @@ pub(crate) fn parse_decimal(text: &str, precision: u8, scale: i8) -> Result<(i12
     if value.abs() < POWERS[usize::from(precision.min(38))] {
         Ok((value, is_exact))
     } else {
-        Err(Misfit::OUT_OF_RANGE)
+        Err(ValueError::OUT_OF_RANGE)
     }
 }
 
 /// Reads the nearest float. A number that is too large or too small for `T` is out of range, and
 /// is not turned into infinity or zero.
 #[inline]
-pub(crate) fn parse_float<T: fast_float2::FastFloat + Into<f64>>(text: &str) -> Result<T, Misfit> {
+pub(crate) fn parse_float<T: fast_float2::FastFloat + Into<f64>>(
+    text: &str,
+) -> Result<T, ValueError> {
     let value: T = fast_float2::parse(text.trim_ascii()).map_err(|_| NOT_A_NUMBER)?;
     let wide: f64 = value.into();
     if (wide.is_infinite() || wide == 0.0)
         && Digits::parse(text).is_ok_and(|digits| digits.span().is_some())
     {
-        Err(Misfit::OUT_OF_RANGE)
+        Err(ValueError::OUT_OF_RANGE)
     } else {
         Ok(value)
     }
@@ -223,7 +229,7 @@ mod tests {
         );
         assert_eq!(
             ["2147483648", "1e999999999"].map(parse_integer::<i32>),
-            [Misfit::OUT_OF_RANGE; 2].map(Err)
+            [ValueError::OUT_OF_RANGE; 2].map(Err)
         );
     }
 
@@ -241,14 +247,14 @@ mod tests {
             ]
             .map(Ok)
         );
-        assert_eq!(cents("9999.995"), Err(Misfit::OUT_OF_RANGE));
+        assert_eq!(cents("9999.995"), Err(ValueError::OUT_OF_RANGE));
     }
 
     #[test]
     fn a_float_never_becomes_infinity_or_zero() {
         assert_eq!(
             ["1e300", "1e-60"].map(parse_float::<f32>),
-            [Misfit::OUT_OF_RANGE; 2].map(Err)
+            [ValueError::OUT_OF_RANGE; 2].map(Err)
         );
         assert_eq!(parse_float::<f32>("-Infinity"), Ok(f32::NEG_INFINITY));
         assert!(round_trips("0.30000000000000004", 0.1 + 0.2));

@@ -5,16 +5,17 @@
 use chrono::format::{Parsed, StrftimeItems};
 use chrono::{NaiveDate, NaiveTime, Timelike};
 
-use super::Misfit;
+use super::ValueError;
 
 pub(crate) const MICROS_PER_DAY: i64 = 86_400_000_000;
-const NOT_A_DATE: Misfit = Misfit::new("is not a date");
-const NOT_A_TIME: Misfit = Misfit::new("is not a time of day");
-pub(crate) const HAS_TIME: Misfit = Misfit::new("has a time of day, which a date cannot hold");
+const NOT_A_DATE: ValueError = ValueError::new("is not a date");
+const NOT_A_TIME: ValueError = ValueError::new("is not a time of day");
+pub(crate) const HAS_TIME: ValueError =
+    ValueError::new("has a time of day, which a date cannot hold");
 
 /// A date, perhaps with a time and an offset from UTC.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Moment {
+pub(crate) struct ParsedDateTime {
     /// Days since 1970.
     days: i32,
     /// Microseconds since midnight.
@@ -165,24 +166,24 @@ fn parse_offset(mut text: &str) -> Option<i32> {
 }
 
 /// Why `text` is not a date that can be read without a format, and which option would help.
-fn unknown_form(text: &str) -> Misfit {
+fn unknown_form(text: &str) -> ValueError {
     let is_day_or_month = |part: &str| part.len() <= 2 && part.parse::<u8>().is_ok();
     let parts: Vec<&str> = text.splitn(3, ['/', '.', '-']).collect();
     match parts[..] {
         [first, second, _] if is_day_or_month(first) && is_day_or_month(second) => {
-            Misfit::new("has its day or its month first, and no format says which").with_help(
+            ValueError::new("has its day or its month first, and no format says which").with_help(
                 "give one in the source's options, such as date_format '%d/%m/%Y' or \
                  timestamp_format '%m/%d/%Y %H:%M'",
             )
         }
-        _ => Misfit::new("is not a date or timestamp in a known form").with_help(
+        _ => ValueError::new("is not a date or timestamp in a known form").with_help(
             "give its form in the source's option date_format or timestamp_format, such as \
              '%d.%m.%Y'",
         ),
     }
 }
 
-impl Moment {
+impl ParsedDateTime {
     const fn day(days: i32) -> Self {
         Self {
             days,
@@ -194,7 +195,7 @@ impl Moment {
 
     /// Reads a date or a timestamp in any form that can mean only one thing.
     #[inline]
-    pub(crate) fn parse(text: &str) -> Result<Self, Misfit> {
+    pub(crate) fn parse(text: &str) -> Result<Self, ValueError> {
         // The quick way, for `2030-03-04`.
         if let [a, b, c, d, b'-', e, f, b'-', g, h] = *text.as_bytes() {
             let digits = [a, b, c, d, e, f, g, h].map(|digit| u32::from(digit.wrapping_sub(b'0')));
@@ -211,7 +212,7 @@ impl Moment {
         Self::parse_slowly(text)
     }
 
-    fn parse_slowly(text: &str) -> Result<Self, Misfit> {
+    fn parse_slowly(text: &str) -> Result<Self, ValueError> {
         let text = text.trim();
         Self::parse_any(text).ok_or_else(|| unknown_form(text))
     }
@@ -249,12 +250,12 @@ impl Moment {
     }
 
     /// Reads `text` by a `strftime` format.
-    pub(crate) fn parse_by(text: &str, format: &str) -> Result<Self, Misfit> {
+    pub(crate) fn parse_by(text: &str, format: &str) -> Result<Self, ValueError> {
         let mut parsed = Parsed::new();
         chrono::format::parse(&mut parsed, text.trim(), StrftimeItems::new(format))
             .ok()
             .and_then(|()| Self::from_parsed(&parsed))
-            .ok_or_else(|| Misfit::because(format!("does not fit the format '{format}'")))
+            .ok_or_else(|| ValueError::because(format!("does not fit the format '{format}'")))
     }
 
     /// The moment that the fields of a format make, if they are enough for one.
@@ -290,7 +291,7 @@ impl Moment {
 
     /// Days since 1970. It fails for a time of day other than midnight.
     #[inline]
-    pub(crate) fn date(self) -> Result<i32, Misfit> {
+    pub(crate) fn date(self) -> Result<i32, ValueError> {
         if self.time.unwrap_or(0) == 0 {
             Ok(self.days)
         } else {
@@ -299,33 +300,33 @@ impl Moment {
     }
 
     /// Microseconds since 1970, in UTC. An offset is never dropped for a column that has no zone.
-    pub(crate) fn timestamp(self, has_zone: bool) -> Result<i64, Misfit> {
+    pub(crate) fn timestamp(self, has_zone: bool) -> Result<i64, ValueError> {
         let offset = i64::from(self.offset.unwrap_or(0));
         if offset != 0 && !has_zone {
-            return Err(Misfit::new(
+            return Err(ValueError::new(
                 "has a UTC offset, which a timestamp without a time zone cannot hold",
             )
             .with_help("make the column TIMESTAMPTZ, or declare it so to load the time in UTC"));
         }
         days_to_micros(self.days)?
             .checked_add(self.time.unwrap_or(0) - offset * 1_000_000)
-            .ok_or(Misfit::OUT_OF_RANGE)
+            .ok_or(ValueError::OUT_OF_RANGE)
     }
 }
 
 /// The midnight that starts a day, in microseconds since 1970. An infinity stays one.
-pub(crate) fn days_to_micros(days: i32) -> Result<i64, Misfit> {
+pub(crate) fn days_to_micros(days: i32) -> Result<i64, ValueError> {
     match days {
         i32::MAX => Ok(i64::MAX),
         i32::MIN => Ok(i64::MIN),
         _ => i64::from(days)
             .checked_mul(MICROS_PER_DAY)
-            .ok_or(Misfit::OUT_OF_RANGE),
+            .ok_or(ValueError::OUT_OF_RANGE),
     }
 }
 
 /// Reads a time of day, as microseconds since midnight.
-pub(crate) fn parse_time(text: &str) -> Result<i64, Misfit> {
+pub(crate) fn parse_time(text: &str) -> Result<i64, ValueError> {
     let mut text = text.trim();
     match take_time_of_day(&mut text) {
         Some((micros, _)) if text.is_empty() => Ok(micros),
@@ -365,7 +366,7 @@ mod tests {
             "2030-03-04T12:00 AM",
         ] {
             assert_eq!(
-                Moment::parse(text).and_then(Moment::date),
+                ParsedDateTime::parse(text).and_then(ParsedDateTime::date),
                 Ok(21_977),
                 "{text}"
             );
@@ -381,7 +382,7 @@ mod tests {
             "2030-03-04 10:00 EST",
         ] {
             assert!(
-                Moment::parse(text)
+                ParsedDateTime::parse(text)
                     .unwrap_err()
                     .help
                     .unwrap()
@@ -390,18 +391,20 @@ mod tests {
             );
         }
         assert_eq!(
-            Moment::parse_by("04/03/2030", "%d/%m/%Y").and_then(Moment::date),
+            ParsedDateTime::parse_by("04/03/2030", "%d/%m/%Y").and_then(ParsedDateTime::date),
             Ok(21_977)
         );
-        assert!(Moment::parse_by("04/03/30", "%d/%m/%Y").is_err());
+        assert!(ParsedDateTime::parse_by("04/03/30", "%d/%m/%Y").is_err());
     }
 
     #[test]
     fn nothing_is_dropped_to_make_a_value_fit() {
-        let moment = Moment::parse("2031-03-09T01:15:00+05:45").unwrap();
+        let moment = ParsedDateTime::parse("2031-03-09T01:15:00+05:45").unwrap();
         assert_eq!(
             moment.timestamp(true),
-            Moment::parse("2031-03-08 19:30Z").unwrap().timestamp(false)
+            ParsedDateTime::parse("2031-03-08 19:30Z")
+                .unwrap()
+                .timestamp(false)
         );
         assert!(moment.timestamp(false).is_err());
         assert_eq!(moment.date(), Err(HAS_TIME));

@@ -72,7 +72,7 @@ pub(crate) struct Progress {
     /// The units that the write loads, for each of its checkpoints.
     pub(crate) claims: Vec<Claim>,
     /// The write replaces the target's rows, so the target's earlier progress is forgotten.
-    pub(crate) is_afresh: bool,
+    pub(crate) replaces_target: bool,
 }
 
 /// The plan that writes `input` to `target`; its one row is the count of rows written.

@@ -35,7 +35,7 @@ pub(super) enum Moment {
 impl Moment {
     /// The one moment at which `progress` is recorded.
     fn of(progress: &Progress) -> Self {
-        if progress.is_afresh {
+        if progress.replaces_target {
             // The table may not exist any earlier.
             Self::AfterWriting
         } else if progress.store.is_transactional() {
@@ -82,7 +82,7 @@ impl OpenWrite {
         if now != Moment::of(progress) {
             return Ok(());
         }
-        if progress.is_afresh {
+        if progress.replaces_target {
             progress.store.forget(None).await?;
         }
         for claim in &progress.claims {

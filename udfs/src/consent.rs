@@ -12,5 +12,5 @@ use crate::ledger::Key;
 pub trait Consent: Debug + Send + Sync {
     /// The answers of `keys` are about to be bought, at about `cost_usd` dollars each. An error
     /// forbids it, and fails the query. The same key may come in several calls.
-    async fn to_buy(&self, keys: Vec<Key>, cost_usd: f64) -> Result<()>;
+    async fn approve(&self, keys: Vec<Key>, cost_usd: f64) -> Result<()>;
 }

@@ -8,7 +8,8 @@ use tokio::sync::OnceCell;
 use crate::budget::{Budget, RemoteBudget};
 use crate::ledger::InFlight;
 use crate::model::{Model, PerModel};
-use crate::provider::{self, Provider};
+use crate::provider;
+use crate::provider::Provider;
 
 /// A provider that is opened by the first call that needs it.
 type LazyProvider = Arc<OnceCell<Arc<dyn Provider>>>;

@@ -52,7 +52,7 @@ fn marker(function: &Function) -> Option<Marker> {
 /// Rewrites the named arguments of an `ai.*` call as positional ones. One that names a parameter
 /// moves to its position, and any other, such as `model`, is wrapped in a marker at the end. Other
 /// functions are left alone.
-pub fn place_named_arguments(function: &mut Function) -> Result<()> {
+pub fn rewrite_named_arguments(function: &mut Function) -> Result<()> {
     let Some(Marker::Function(ours)) = marker(function) else {
         return Ok(());
     };

@@ -63,6 +63,19 @@ pub enum Cause {
     ConstraintViolation,
 }
 
+/// A kind of line that follows an error's message. It is displayed as the line's label.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Remark {
+    /// Where the offending text or value is.
+    Location,
+    /// The statement, and the step within it.
+    Stage,
+    /// How an external system failed.
+    Fault,
+    /// What to do.
+    Help,
+}
+
 /// What failed, where, and what to do about it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(transparent)]
@@ -262,6 +275,18 @@ impl Error {
         self.0.position
     }
 
+    /// The lines that follow its message, in order.
+    pub fn remarks(&self) -> impl Iterator<Item = (Remark, String)> {
+        let all = [
+            (Remark::Location, self.0.location.clone()),
+            (Remark::Stage, self.0.stage.clone()),
+            (Remark::Fault, self.0.fault.map(|fault| fault.to_string())),
+            (Remark::Help, self.0.help.clone()),
+        ];
+        all.into_iter()
+            .filter_map(|(remark, text)| Some((remark, text?)))
+    }
+
     /// Our own error, if one is anywhere in `error`'s chain of causes.
     pub fn find(error: &(dyn std::error::Error + 'static)) -> Option<Self> {
         std::iter::successors(Some(error), |error| error.source()).find_map(|error| {
@@ -295,28 +320,22 @@ impl fmt::Display for Fault {
     }
 }
 
+impl fmt::Display for Remark {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Location => "-->",
+            Self::Stage => "in:",
+            Self::Fault => "fault:",
+            Self::Help => "help:",
+        })
+    }
+}
+
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Details {
-            class,
-            fault,
-            stage,
-            message,
-            location,
-            help,
-            ..
-        } = &*self.0;
-        write!(f, "error[{class}]: {message}")?;
-        let fault = fault.map(|fault| fault.to_string());
-        for (label, text) in [
-            ("-->", location),
-            ("in:", stage),
-            ("fault:", &fault),
-            ("help:", help),
-        ] {
-            if let Some(text) = text {
-                write!(f, "\n  {label} {text}")?;
-            }
+        write!(f, "error[{}]: {}", self.class(), self.message())?;
+        for (remark, text) in self.remarks() {
+            write!(f, "\n  {remark} {text}")?;
         }
         Ok(())
     }

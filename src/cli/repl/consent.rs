@@ -59,7 +59,7 @@ impl Wanted {
 
 #[async_trait]
 impl Consent for TerminalConsent {
-    async fn to_buy(&self, keys: Vec<Key>, cost_usd: f64) -> Result<()> {
+    async fn approve(&self, keys: Vec<Key>, cost_usd: f64) -> Result<()> {
         if !self.is_granted.initialized() {
             let mut wanted = self.wanted.lock();
             wanted.add(keys, cost_usd);

@@ -8,7 +8,7 @@ pub(super) mod to_uuid;
 
 /// The functions that a worker must be given, so that it finds them by their names in a plan.
 #[cfg(feature = "cluster")]
-pub(crate) fn inner_functions() -> impl Iterator<Item = datafusion::logical_expr::ScalarUDF> {
+pub(crate) fn internal_functions() -> impl Iterator<Item = datafusion::logical_expr::ScalarUDF> {
     use self::checked_arithmetic::Operation;
 
     [

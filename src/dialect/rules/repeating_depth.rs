@@ -9,7 +9,7 @@ use datafusion::logical_expr::expr::ScalarFunction;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 
 use crate::Error;
-use crate::sql::limits::SPLIT_IT;
+use crate::sql::limits::SPLIT_STATEMENT_HELP;
 
 /// `CASE`s within each other's `WHEN`s. A `BETWEEN`, or a `coalesce` that is planned as a `CASE`,
 /// counts twice.
@@ -44,7 +44,7 @@ fn repeating_depth(expr: &Expr) -> Result<usize> {
         );
         return Err(Error::invalid(message)
             .with_help(format!(
-                "compute the inner value in a subquery; or {SPLIT_IT}"
+                "compute the inner value in a subquery; or {SPLIT_STATEMENT_HELP}"
             ))
             .into());
     }

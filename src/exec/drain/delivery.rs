@@ -17,7 +17,7 @@ use crate::exec::table_target;
 use crate::plan::physical::Work;
 use crate::plan::{Action, RunContext, StatementPlan, WritePlan};
 use crate::postgres::undo::Undoable;
-use crate::postgres::{Database, TableStore, Transaction, undo};
+use crate::postgres::{Database, TableCheckpoints, Transaction, undo};
 use crate::run::Run;
 use crate::spool::{Delivery, Outcome};
 use crate::sql::AttachedTable;
@@ -67,7 +67,7 @@ impl<'a> Deliverer<'a> {
         &self,
         attempt: &mut Attempt<'_>,
         write: &WritePlan,
-        store: Arc<TableStore>,
+        store: Arc<TableCheckpoints>,
     ) -> Result<()> {
         let write = write.of_delivery(Arc::clone(&self.delivery));
         let planned = attempt.planner().write(&write).await?;
@@ -82,7 +82,7 @@ impl<'a> Deliverer<'a> {
         let progress = Progress {
             store,
             claims: vec![self.delivery.claim()],
-            is_afresh: false,
+            replaces_target: false,
         };
         let plan = write::plan(
             Arc::clone(&write.query.plan),
@@ -130,12 +130,12 @@ impl Consumer for Deliverer<'_> {
             .context
             .existing_table(&database, &self.target.name)
             .await?;
-        let store = Arc::new(TableStore {
+        let store = Arc::new(TableCheckpoints {
             run: Arc::clone(&run),
             database: Arc::clone(&database),
             table: table.name.clone(),
         });
-        let arrived = store.recorded(&self.delivery.doubtful()).await?;
+        let arrived = store.recorded(&self.delivery.in_doubt()).await?;
         if !arrived.is_empty() {
             *self.step.lock() = Step::Arrived(arrived);
             return Ok(());

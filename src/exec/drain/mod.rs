@@ -114,11 +114,11 @@ impl DrainState<'_> {
         let plan = DrainPlan::try_new(write)?;
         let mut is_eager = true;
         if let Some(watch) = self.spec.iteration.watch {
-            let attendance = spool.attend().await?;
+            let presence = spool.announce_drainer().await?;
             is_eager = watch
-                .attendances
+                .presences
                 .lock()
-                .insert(spool.name.clone(), attendance)
+                .insert(spool.name.clone(), presence)
                 .is_none();
         }
         let drainer = Drainer::try_new(&spool, &self.overhead.events, is_eager, plan.order);

@@ -18,7 +18,9 @@ pub(super) async fn execute(attempt: &mut Attempt<'_>, work: &ServerWork) -> Res
             edit,
         } => {
             let table = context.existing_table(database, table).await?;
-            let rows = edit.run_alone(&context.postgres, database, &table).await?;
+            let rows = edit
+                .run_on_server(&context.postgres, database, &table)
+                .await?;
             context.run.counts.lock().rows_written += rows;
             Ok(())
         }
@@ -37,16 +39,18 @@ async fn run_statement(
 ) -> Result<()> {
     let transaction = Transaction::of(run, database).await?;
     let sql = statement.sql.to_string();
-    if statement.kind == ServerKind::Anything {
+    if statement.kind == ServerKind::Execute {
         undo::record_irreversible(run, &transaction, "it called postgres_execute");
         return transaction.execute_confined(&sql).await;
     }
     transaction.execute_definition(&sql).await?;
     match &statement.kind {
-        ServerKind::Table(name) | ServerKind::EnsureTable(name) => {
+        ServerKind::CreateTable(name) | ServerKind::EnsureTable(name) => {
             undo::record_definition(run, &transaction, name, true).await
         }
-        ServerKind::Index(table) => undo::record_definition(run, &transaction, table, false).await,
+        ServerKind::CreateIndex(table) => {
+            undo::record_definition(run, &transaction, table, false).await
+        }
         _ => {
             undo::record_irreversible(run, &transaction, &format!("it ran {}", statement.action()));
             Ok(())

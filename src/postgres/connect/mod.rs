@@ -34,6 +34,6 @@ pub(super) use self::failure::{has_code, is_statement_error};
 pub use self::local::LocalServer;
 pub(super) use self::lookout::RUN_LOCK;
 #[cfg(feature = "cluster")]
-pub(crate) use self::reference::Reference;
+pub(crate) use self::reference::DatabaseReference;
 pub(super) use self::settings::in_utc;
 pub(super) use self::watchdog::HEARTBEAT_INTERVAL;

@@ -25,7 +25,7 @@ const SHARED: [&str; 9] = [
 
 /// Names a database to a worker, which must find its own way to log in there.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) struct Reference {
+pub(crate) struct DatabaseReference {
     /// The attached name.
     name: String,
     /// The environment's variable that holds its address, if one does.
@@ -37,7 +37,7 @@ pub(crate) struct Reference {
     instance: String,
 }
 
-impl Reference {
+impl DatabaseReference {
     /// A reference to `database`, which SQL knows as `name`.
     pub(crate) async fn to(name: &str, database: &Database) -> Result<Self> {
         let instance = database.facts().await?.instance.clone();

@@ -1,6 +1,5 @@
 //! From binary `COPY` to Arrow. Rows are gathered first, and then converted a column at a time.
 
-use datafusion::arrow::compute::kernels::cast_utils::parse_decimal;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{
@@ -8,6 +7,7 @@ use datafusion::arrow::array::{
     RecordBatchOptions, StringArray, StringViewArray, StringViewBuilder,
 };
 use datafusion::arrow::buffer::{NullBuffer, OffsetBuffer};
+use datafusion::arrow::compute::kernels::cast_utils::parse_decimal;
 use datafusion::arrow::datatypes::*;
 
 use super::encode::{HEADER, TRAILER};

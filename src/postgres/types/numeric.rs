@@ -3,7 +3,7 @@
 
 use std::fmt::Write;
 
-use crate::value::Misfit;
+use crate::value::ValueError;
 use crate::value::number::{Digits, POWERS};
 
 // Values of the sign word. That of a positive number is 0.
@@ -34,7 +34,7 @@ pub(super) fn write_scaled(
     scale: i8,
     bounds: Bounds,
     out: &mut Vec<u8>,
-) -> Result<(), Misfit> {
+) -> Result<(), ValueError> {
     if write_small(value, scale.into(), bounds, out).is_some() {
         Ok(())
     } else {
@@ -85,7 +85,7 @@ fn write_small(value: i128, scale: i64, bounds: Bounds, out: &mut Vec<u8>) -> Op
 
 /// Appends a number written as text. The server rounds it to the column's scale; what would
 /// overflow there is refused here, so that the row can be named.
-pub(super) fn write_text(text: &str, bounds: Bounds, out: &mut Vec<u8>) -> Result<(), Misfit> {
+pub(super) fn write_text(text: &str, bounds: Bounds, out: &mut Vec<u8>) -> Result<(), ValueError> {
     let digits = match Digits::parse(text) {
         Ok(digits) => digits,
         Err(misfit) => {
@@ -96,7 +96,7 @@ pub(super) fn write_text(text: &str, bounds: Bounds, out: &mut Vec<u8>) -> Resul
                 .filter(|number| !number.is_finite())
                 .ok_or(misfit)?;
             if special.is_infinite() && bounds.is_some() {
-                return Err(Misfit::OUT_OF_RANGE);
+                return Err(ValueError::OUT_OF_RANGE);
             }
             let sign = if special.is_nan() {
                 NAN
@@ -119,7 +119,7 @@ pub(super) fn write_text(text: &str, bounds: Bounds, out: &mut Vec<u8>) -> Resul
                     && digits.digit(bottom - 1) >= 5))
     });
     if overflows || first >= 131_072 || digits.scale() > 16_383 {
-        return Err(Misfit::OUT_OF_RANGE);
+        return Err(ValueError::OUT_OF_RANGE);
     }
     let groups = last.div_euclid(4)..=first.div_euclid(4);
     out.extend(header(

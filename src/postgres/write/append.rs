@@ -56,7 +56,7 @@ impl PostgresTarget {
 
     /// Has an append use `connections`, with two-phase commit; or returns why it cannot. Other
     /// verbs are left as they are.
-    pub(crate) fn spread(&mut self, connections: usize) -> Result<(), &'static str> {
+    pub(crate) fn parallelize(&mut self, connections: usize) -> Result<(), &'static str> {
         let Verb::Append(append) = &mut self.verb else {
             return Ok(());
         };
@@ -71,7 +71,7 @@ impl PostgresTarget {
     }
 
     /// Whether it is an append on several connections.
-    pub(crate) fn is_spread(&self) -> bool {
+    pub(crate) fn is_parallel(&self) -> bool {
         matches!(&self.verb, Verb::Append(append) if append.is_parallel())
     }
 }

@@ -71,7 +71,7 @@ impl Edit {
     }
 
     /// Runs an edit that reads no query of ours, and returns the count of its rows.
-    pub(crate) async fn run_alone(
+    pub(crate) async fn run_on_server(
         &self,
         run: &Arc<PostgresRun>,
         database: &Arc<Database>,

@@ -65,7 +65,7 @@ impl Matched<'_> {
     /// otherwise `bound`, which is the first or the last of the delivery.
     fn position(&self, bound: i64) -> String {
         if self.writer.has_positions() {
-            format!("s.{}", Sequence::PLACE)
+            format!("s.{}", Sequence::POSITION_COLUMN)
         } else {
             bound.to_string()
         }

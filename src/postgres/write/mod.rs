@@ -104,13 +104,17 @@ impl PostgresTarget {
     }
 
     /// Says where the rows come from. With `has_positions`, the query has the column
-    /// [`Sequence::PLACE`] after those that the write was planned for.
+    /// [`Sequence::POSITION_COLUMN`] after those that the write was planned for.
     pub(crate) fn with_input(mut self, input: Input, has_positions: bool) -> Result<Self> {
         if has_positions {
-            let field = Arc::new(Field::new(Sequence::PLACE, DataType::Int64, false));
+            let field = Arc::new(Field::new(
+                Sequence::POSITION_COLUMN,
+                DataType::Int64,
+                false,
+            ));
             self.encodings.push(Encoding::try_new(
                 &field,
-                &Ident::new(Sequence::PLACE),
+                &Ident::new(Sequence::POSITION_COLUMN),
                 &PgType::Int8,
                 "bigint",
             )?);
@@ -221,7 +225,7 @@ impl Target for PostgresTarget {
     async fn open(&self, _: SchemaRef, context: &TaskContext) -> Result<Box<dyn Sink>> {
         let run = PostgresRun::of(context)?;
         let database = run.database(&self.database)?;
-        let transaction = if self.is_spread() {
+        let transaction = if self.is_parallel() {
             Transaction::with_store(&run, &database).await?
         } else {
             Transaction::of(&run, &database).await?

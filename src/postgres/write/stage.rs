@@ -288,7 +288,7 @@ impl Stage {
         }
         let order = match winner {
             _ if !self.is_ordered && writer.has_positions() => {
-                format!("ORDER BY {} DESC", Sequence::PLACE)
+                format!("ORDER BY {} DESC", Sequence::POSITION_COLUMN)
             }
             _ if !self.is_ordered => String::new(),
             Winner::First => format!("ORDER BY {ARRIVAL}"),
@@ -385,7 +385,7 @@ pub(super) fn analyze(table: &str, columns: &str) -> String {
 /// The stage's type for each column of a write into `table`.
 pub(super) fn types_of(table: &Table, encodings: &[Encoding]) -> Result<Vec<StagedType>> {
     let type_of = |encoding: &Encoding| match encoding.name.as_str() {
-        Sequence::PLACE => Ok(StagedType::named(encoding.sql_type.clone())),
+        Sequence::POSITION_COLUMN => Ok(StagedType::named(encoding.sql_type.clone())),
         STAMP if table.is_stamped => Ok(StagedType::named(encoding.sql_type.clone())),
         _ => table.column(&encoding.name).map(StagedType::of),
     };

@@ -44,8 +44,8 @@ impl Update {
     /// The update for `action`, in a write of `encodings` that matches rows on `keys`.
     fn new(action: &OnConflict, table: &Table, keys: &[Ident], encodings: &[Encoding]) -> Self {
         match action {
-            OnConflict::Update(update) => Self::custom(update),
-            OnConflict::Nothing => Self::replacing(Vec::new()),
+            OnConflict::Update(update) => Self::render(update),
+            OnConflict::Nothing => Self::render(&ConflictUpdate::replacing(Vec::new())),
             OnConflict::Replace => {
                 let is_settable = |name: &Ident| {
                     !keys.contains(name)
@@ -54,13 +54,15 @@ impl Update {
                             .is_ok_and(|column| !column.is_always_identity)
                 };
                 let names = encodings.iter().map(|encoding| encoding.name.clone());
-                Self::replacing(names.filter(is_settable).collect())
+                Self::render(&ConflictUpdate::replacing(
+                    names.filter(is_settable).collect(),
+                ))
             }
         }
     }
 
-    /// The user's own `DO UPDATE`.
-    fn custom(update: &ConflictUpdate) -> Self {
+    /// `update`, with its expressions as SQL.
+    fn render(update: &ConflictUpdate) -> Self {
         Self {
             alias: update.alias.clone(),
             assignments: update
@@ -70,25 +72,9 @@ impl Update {
                 .collect(),
             condition: update.condition.as_ref().map(ToString::to_string),
             sets_default: update.sets_default,
-            reads_old_row: update.heeds_old_row,
+            reads_old_row: update.reads_old_row,
             excluded: update.excluded.clone(),
             counts_repeats: update.counts_repeats,
-        }
-    }
-
-    /// The update that gives `columns` their new values.
-    fn replacing(columns: Vec<Ident>) -> Self {
-        Self {
-            alias: Some(Ident::new("target")),
-            assignments: columns
-                .iter()
-                .map(|name| (name.clone(), format!("excluded.{name}")))
-                .collect(),
-            condition: None,
-            sets_default: false,
-            reads_old_row: false,
-            excluded: Some(columns),
-            counts_repeats: false,
         }
     }
 
@@ -133,7 +119,6 @@ impl Update {
 /// A planned upsert.
 #[derive(Debug, Clone)]
 pub(super) struct Upsert {
-    #[serde(flatten)]
     pub(super) rule: MergeRule,
     /// It holds the user's own expressions, which are evaluated in UTC.
     is_custom: bool,

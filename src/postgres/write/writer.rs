@@ -60,14 +60,14 @@ impl Writer {
         self.encodings
             .iter()
             .map(|encoding| &encoding.name)
-            .filter(|name| name.as_str() != Sequence::PLACE)
+            .filter(|name| name.as_str() != Sequence::POSITION_COLUMN)
     }
 
     /// Whether each staged row has its position in a spool.
     pub(super) fn has_positions(&self) -> bool {
         self.encodings
             .iter()
-            .any(|encoding| encoding.name.as_str() == Sequence::PLACE)
+            .any(|encoding| encoding.name.as_str() == Sequence::POSITION_COLUMN)
     }
 
     /// Gives a notice if triggers or rules have kept some of the `offered` rows out of the table.

@@ -11,7 +11,7 @@ use datafusion::logical_expr::CreateExternalTable;
 
 use crate::catalog::hosted::HostedSource;
 use crate::catalog::source_of;
-use crate::source::{Format, plain_option};
+use crate::source::{Format, canonical_option};
 
 /// Puts our factory in front of the host's, for each format that we read.
 pub(super) fn add_factories(factories: &mut HashMap<String, Arc<dyn TableProviderFactory>>) {
@@ -37,7 +37,7 @@ impl TableProviderFactory for SourceFactory {
         let has_checkpoint = table
             .options
             .keys()
-            .any(|key| plain_option(key) == "checkpoint");
+            .any(|key| canonical_option(key) == "checkpoint");
         if !has_checkpoint && let Some(fallback) = &self.fallback {
             return fallback.create(state, table).await;
         }

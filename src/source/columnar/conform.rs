@@ -13,7 +13,7 @@ use pramen_core::text::{ExtensionType, to_text};
 use crate::Result;
 use crate::source::column::Column;
 use crate::source::convert::{BadValue, ParseOptions, Value, convert};
-use crate::value::Misfit;
+use crate::value::ValueError;
 use crate::value::name::bind;
 use crate::value::unify::DigitCount;
 
@@ -175,7 +175,7 @@ fn as_text(
             .map(|(row, bytes)| {
                 let text = std::str::from_utf8(bytes?);
                 if text.is_err() {
-                    bad_values.push(BadValue::new(row, Misfit::new("is not UTF-8 text")));
+                    bad_values.push(BadValue::new(row, ValueError::new("is not UTF-8 text")));
                 }
                 text.ok()
             });

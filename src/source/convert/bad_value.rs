@@ -2,25 +2,25 @@
 //! reader can reject each of their rows with its location.
 
 use super::value::Value;
-use crate::value::Misfit;
+use crate::value::ValueError;
 
 /// A value that does not fit its column's type.
 #[derive(Debug)]
 pub(crate) struct BadValue {
     /// Its index among the values that were converted together.
     pub(crate) row: usize,
-    pub(crate) reason: Misfit,
+    pub(crate) reason: ValueError,
 }
 
 impl BadValue {
-    pub(crate) fn new(row: usize, reason: Misfit) -> Self {
+    pub(crate) fn new(row: usize, reason: ValueError) -> Self {
         Self { row, reason }
     }
 
     /// The bad value that the list at `row` is, for having this one as an element.
     pub(crate) fn in_list(&self, row: usize) -> Self {
         let reason = format!("has an element that {}", self.reason.why());
-        Self::new(row, Misfit::because(reason))
+        Self::new(row, ValueError::because(reason))
     }
 }
 
@@ -34,7 +34,7 @@ pub(crate) struct BadCell {
     pub(crate) row: usize,
     /// The index that was given to [`BadRows::add`].
     pub(crate) column: usize,
-    pub(crate) reason: Misfit,
+    pub(crate) reason: ValueError,
 }
 
 impl BadRows {
@@ -65,7 +65,7 @@ pub(super) fn parse_or_record<'a, T>(
     row: usize,
     value: Value<'a>,
     bad_values: &mut Vec<BadValue>,
-    parse: impl FnOnce(Value<'a>, &'a str) -> Result<T, Misfit>,
+    parse: impl FnOnce(Value<'a>, &'a str) -> Result<T, ValueError>,
 ) -> Option<T> {
     let text = value.text()?;
     match parse(value, text) {
@@ -80,7 +80,7 @@ pub(super) fn parse_or_record<'a, T>(
 
 /// Points to the option `null`, if `text` is a usual way of writing a missing value.
 #[cold]
-fn with_null_help(misfit: Misfit, text: &str) -> Misfit {
+fn with_null_help(misfit: ValueError, text: &str) -> ValueError {
     const NULL_WORDS: [&str; 9] = ["NA", "N/A", "#N/A", "NULL", "\\N", "None", "nil", "-", "?"];
     if NULL_WORDS
         .iter()

@@ -3,7 +3,7 @@
 
 use std::borrow::Cow;
 
-use crate::value::Misfit;
+use crate::value::ValueError;
 
 /// What is known of a file's decimal mark.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -57,7 +57,7 @@ impl DecimalMark {
 
     /// `text` with a decimal point and no separators. Text that is not a number may come back as it
     /// is, for the parser to refuse.
-    pub(super) fn normalize(self, text: &str) -> Result<Cow<'_, str>, Misfit> {
+    pub(super) fn normalize(self, text: &str) -> Result<Cow<'_, str>, ValueError> {
         let text = text.trim();
         let digits = text.trim_start_matches(['-', '+']);
         let mut marks = digits.bytes().filter(|byte| matches!(byte, b'.' | b','));
@@ -68,7 +68,8 @@ impl DecimalMark {
                 _ => {
                     let help =
                         "name the decimal mark in the source's options: decimal '.' or decimal ','";
-                    let misfit = Misfit::new("could have a decimal mark or a thousands separator");
+                    let misfit =
+                        ValueError::new("could have a decimal mark or a thousands separator");
                     return Err(misfit.with_help(help));
                 }
             },
@@ -84,7 +85,7 @@ impl DecimalMark {
             .split_once(char::from(mark))
             .map_or((digits, None), |(whole, fraction)| (whole, Some(fraction)));
         if !is_grouped(whole) && whole.contains(['.', ',']) {
-            return Err(Misfit::because(format!(
+            return Err(ValueError::because(format!(
                 "is not a number with the decimal mark '{}'",
                 char::from(mark)
             )));

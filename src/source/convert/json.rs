@@ -6,7 +6,7 @@ use std::ops::Range;
 use jiter::{Jiter, JiterError, Peek};
 
 use super::value::{Kind, Value};
-use crate::value::Misfit;
+use crate::value::ValueError;
 
 /// A JSON value that the parser has passed.
 pub(crate) enum JsonToken {
@@ -61,7 +61,7 @@ pub(super) fn elements(
     text: &str,
     is_raw: bool,
     visit: &mut dyn FnMut(Value),
-) -> Result<(), Misfit> {
+) -> Result<(), ValueError> {
     let mut parser = Jiter::new(text.as_bytes()).with_allow_inf_nan();
     let mut walk = || {
         let mut next = parser.next_array()?;
@@ -71,7 +71,7 @@ pub(super) fn elements(
         }
         parser.finish()
     };
-    walk().map_err(|_| Misfit::new("is not a JSON array"))
+    walk().map_err(|_| ValueError::new("is not a JSON array"))
 }
 
 /// Where the value of an object's key goes.
@@ -89,7 +89,7 @@ pub(super) fn members(
     text: &str,
     member_for: impl Fn(&str) -> Option<Member>,
     visit: &mut dyn FnMut(usize, Value),
-) -> Result<(), Misfit> {
+) -> Result<(), ValueError> {
     let mut parser = Jiter::new(text.as_bytes()).with_allow_inf_nan();
     let mut walk = || {
         let mut next = parser.next_object()?.map(&member_for);
@@ -102,5 +102,5 @@ pub(super) fn members(
         }
         parser.finish()
     };
-    walk().map_err(|_| Misfit::new("is not a JSON object"))
+    walk().map_err(|_| ValueError::new("is not a JSON object"))
 }

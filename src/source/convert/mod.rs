@@ -40,9 +40,9 @@ use crate::value::number::{
     Digits, parse_decimal, parse_float, parse_integer, parse_short, round_trips,
 };
 use crate::value::time::parse_time;
-use crate::value::{Misfit, check_json, parse_bool, parse_uuid};
+use crate::value::{ValueError, check_json, parse_bool, parse_uuid};
 
-const LOSES_DIGITS: Misfit = Misfit::new("has more digits than the column's type keeps");
+const LOSES_DIGITS: ValueError = ValueError::new("has more digits than the column's type keeps");
 
 /// An array of `column`'s type, with one entry for each of `values`. Those that do not fit are
 /// added to `bad_values`, and the caller must not let their rows through.
@@ -52,7 +52,7 @@ pub(super) fn convert<'a>(
     values: impl ExactSizeIterator<Item = Value<'a>>,
     bad_values: &mut Vec<BadValue>,
 ) -> Result<ArrayRef> {
-    const NOT_NULL: Misfit = Misfit::new("is not allowed: the column is declared NOT NULL");
+    const NOT_NULL: ValueError = ValueError::new("is not allowed: the column is declared NOT NULL");
     let array = convert_nullable(column, options, values, bad_values)?;
     if !column.field.is_nullable() {
         let null_rows = (0..array.len()).filter(|row| array.is_null(*row));
@@ -168,7 +168,7 @@ fn primitives<'a, T: ArrowPrimitiveType>(
     data_type: &DataType,
     values: impl ExactSizeIterator<Item = Value<'a>>,
     bad_values: &mut Vec<BadValue>,
-    parse: impl Fn(Value<'a>, &'a str) -> Result<T::Native, Misfit>,
+    parse: impl Fn(Value<'a>, &'a str) -> Result<T::Native, ValueError>,
 ) -> ArrayRef {
     let mut numbers = vec![T::Native::default(); values.len()];
     // It is made only when the first NULL turns up.
@@ -207,7 +207,7 @@ fn integers<'a, T: ArrowPrimitiveType<Native: TryFrom<i128>>>(
         Some((integer, 0)) if column.origin == Origin::Given || !is_code(text) => {
             i128::from(integer)
                 .try_into()
-                .map_err(|_| Misfit::OUT_OF_RANGE)
+                .map_err(|_| ValueError::OUT_OF_RANGE)
         }
         _ => options.number(value, column.origin, parse_integer),
     };
@@ -223,7 +223,7 @@ fn booleans<'a>(
     let parse = |_, text: &str| match origin {
         Origin::Given => parse_bool(text),
         Origin::Inferred => {
-            parse_true_or_false(text).ok_or(Misfit::new("is neither true nor false"))
+            parse_true_or_false(text).ok_or(ValueError::new("is neither true nor false"))
         }
     };
     let array: BooleanArray = values
@@ -245,7 +245,7 @@ fn texts<'a>(values: impl ExactSizeIterator<Item = Value<'a>>) -> ArrayRef {
 fn checked_texts<'a>(
     values: impl Iterator<Item = Value<'a>>,
     bad_values: &mut Vec<BadValue>,
-    check: impl Fn(Value<'a>, &'a str) -> Result<Cow<'a, str>, Misfit>,
+    check: impl Fn(Value<'a>, &'a str) -> Result<Cow<'a, str>, ValueError>,
 ) -> ArrayRef {
     let array: StringViewArray = values
         .enumerate()
@@ -255,7 +255,7 @@ fn checked_texts<'a>(
 }
 
 /// The UUID `text`, with hyphens and in lower case.
-fn canonical_uuid(text: &str) -> Result<Cow<'_, str>, Misfit> {
+fn canonical_uuid(text: &str) -> Result<Cow<'_, str>, ValueError> {
     let uuid = parse_uuid(text)?;
     let is_canonical = text.len() == 36 && !text.bytes().any(|byte| byte.is_ascii_uppercase());
     Ok(if is_canonical {
@@ -291,7 +291,7 @@ fn cast_by_arrow<'a>(
     let array = cast(&texts, data_type)?;
     for row in 0..array.len() {
         if array.is_null(row) && texts.is_valid(row) {
-            let reason = Misfit::because(format!("is not of type {data_type}"));
+            let reason = ValueError::because(format!("is not of type {data_type}"));
             bad_values.push(BadValue::new(row, reason));
         }
     }

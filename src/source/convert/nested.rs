@@ -9,13 +9,13 @@ use datafusion::arrow::datatypes::{Field, Fields};
 use pramen_core::text::ExtensionType;
 
 use super::bad_value::{BadValue, parse_or_record};
-use super::convert_nullable;
-use super::json::{self, Member};
+use super::json::Member;
 use super::options::ParseOptions;
 use super::value::Value;
+use super::{convert_nullable, json};
 use crate::Result;
 use crate::source::column::Column;
-use crate::value::Misfit;
+use crate::value::ValueError;
 use crate::value::name::folded;
 
 /// A value from inside JSON text. It is owned, as a string with escapes is not in the text as it
@@ -119,7 +119,7 @@ pub(super) fn structs(
         });
         nulls.append(read.is_some());
         if members.iter().any(|member| member.len() > row + 1) {
-            bad_values.push(BadValue::new(row, Misfit::new("has a key twice")));
+            bad_values.push(BadValue::new(row, ValueError::new("has a key twice")));
         }
         for member in &mut members {
             member.resize(row + 1, Child::Null);
@@ -137,7 +137,7 @@ pub(super) fn structs(
         )?);
         for BadValue { row, reason } in bad_members {
             let reason = format!("has a member `{}` that {}", field.name(), reason.why());
-            bad_values.push(BadValue::new(row, Misfit::because(reason)));
+            bad_values.push(BadValue::new(row, ValueError::because(reason)));
         }
     }
     let array = StructArray::try_new_with_length(fields.clone(), arrays, nulls.finish(), rows)?;

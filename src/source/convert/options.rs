@@ -3,8 +3,8 @@
 use super::decimal_mark::DecimalMark;
 use super::value::{Value, is_code};
 use crate::source::column::Origin;
-use crate::value::Misfit;
-use crate::value::time::Moment;
+use crate::value::ValueError;
+use crate::value::time::ParsedDateTime;
 
 /// How to read the numbers and dates of one file.
 #[derive(Debug, Clone, Copy)]
@@ -26,8 +26,11 @@ impl ParseOptions<'_> {
 
     /// Reads `text` by the timestamp format, or else by the date format. `None` if the source has
     /// neither.
-    pub(super) fn moment_by_format(&self, text: &str) -> Option<Result<Moment, Misfit>> {
-        let by = |format: Option<&str>| format.map(|format| Moment::parse_by(text, format));
+    pub(super) fn moment_by_format(
+        &self,
+        text: &str,
+    ) -> Option<Result<ParsedDateTime, ValueError>> {
+        let by = |format: Option<&str>| format.map(|format| ParsedDateTime::parse_by(text, format));
         match (by(self.timestamp_format), by(self.date_format)) {
             (Some(timestamp), Some(date)) => Some(timestamp.or(date)),
             (timestamp, date) => timestamp.or(date),
@@ -36,14 +39,16 @@ impl ParseOptions<'_> {
 
     /// Reads a date or a timestamp, by the source's formats or in a form that needs none.
     #[inline(always)]
-    pub(super) fn moment(&self, text: &str) -> Result<Moment, Misfit> {
+    pub(super) fn moment(&self, text: &str) -> Result<ParsedDateTime, ValueError> {
         if self.date_format.is_none() && self.timestamp_format.is_none() {
-            return Moment::parse(text);
+            return ParsedDateTime::parse(text);
         }
         match self.moment_by_format(text) {
             // A format for some columns leaves the others free to be ISO.
-            Some(formatted) => formatted.or_else(|misfit| Moment::parse(text).map_err(|_| misfit)),
-            None => Moment::parse(text),
+            Some(formatted) => {
+                formatted.or_else(|misfit| ParsedDateTime::parse(text).map_err(|_| misfit))
+            }
+            None => ParsedDateTime::parse(text),
         }
     }
 
@@ -54,11 +59,11 @@ impl ParseOptions<'_> {
         &self,
         value: Value,
         origin: Origin,
-        parse: impl Fn(&str) -> Result<T, Misfit>,
-    ) -> Result<T, Misfit> {
+        parse: impl Fn(&str) -> Result<T, ValueError>,
+    ) -> Result<T, ValueError> {
         let text = value.text().unwrap_or_default();
         if origin == Origin::Inferred && is_code(text) {
-            return Err(Misfit::new(
+            return Err(ValueError::new(
                 "would lose its leading zero or sign as a number",
             ));
         }

@@ -1,7 +1,8 @@
 //! From a file's bytes to chunks of whole records: decompressing, decoding to UTF-8, having the
 //! format sniff the start, and cutting where records end.
 
-use std::io::{self, BufRead, BufReader, Read};
+use std::io;
+use std::io::{BufRead, BufReader, Read};
 use std::sync::Arc;
 
 use encoding_rs::Encoding;

@@ -6,7 +6,7 @@ use std::ops::ControlFlow;
 use datafusion::sql::sqlparser::ast;
 use datafusion::sql::sqlparser::ast::{Query, Visit, Visitor};
 
-use super::SPLIT_IT;
+use super::SPLIT_STATEMENT_HELP;
 use crate::sql::names::{normalize, parts};
 use crate::{Error, Result};
 
@@ -16,7 +16,7 @@ const MAX_SELECTS: u64 = 4000;
 
 /// Measures one statement and the views that it reads. Add each view before whatever reads it.
 #[derive(Default)]
-pub(crate) struct Sizes {
+pub(crate) struct SelectCounter {
     /// The count of `SELECT`s behind each view and `WITH` query, by its name.
     selects_by_name: HashMap<String, u64>,
     /// How many `WITH` queries have been met.
@@ -35,7 +35,7 @@ struct OpenQuery {
     pending_names: Vec<String>,
 }
 
-impl Sizes {
+impl SelectCounter {
     /// Checks the query of a view, and remembers its size for the queries that read it.
     pub(crate) fn add_view(&mut self, name: &str, query: &Query) -> Result<()> {
         self.check(query)?;
@@ -48,7 +48,9 @@ impl Sizes {
     pub(crate) fn check(&mut self, statement: &impl Visit) -> Result<()> {
         match statement.visit(self) {
             ControlFlow::Continue(()) => Ok(()),
-            ControlFlow::Break(message) => Err(Error::invalid(message).with_help(SPLIT_IT)),
+            ControlFlow::Break(message) => {
+                Err(Error::invalid(message).with_help(SPLIT_STATEMENT_HELP))
+            }
         }
     }
 
@@ -68,7 +70,7 @@ impl Sizes {
     }
 }
 
-impl Visitor for Sizes {
+impl Visitor for SelectCounter {
     type Break = String;
 
     fn pre_visit_query(&mut self, query: &Query) -> ControlFlow<String> {

@@ -33,11 +33,11 @@ pub(super) fn parse(tokens: &[TokenWithSpan], names: &Names) -> Result<Option<On
         // That is a write, whose query is ours to run.
         (DdlVerb::Create, DdlObject::Table) if has_query(tokens) => return Ok(None),
         (DdlVerb::Create, DdlObject::Table) if head.if_not_exists => ServerKind::EnsureTable(name),
-        (DdlVerb::Create, DdlObject::Table) => ServerKind::Table(name),
+        (DdlVerb::Create, DdlObject::Table) => ServerKind::CreateTable(name),
         (DdlVerb::Create, DdlObject::Schema) if head.if_not_exists && name.schema.is_none() => {
             ServerKind::EnsureSchema(name.name)
         }
-        (DdlVerb::Create, DdlObject::Index) => ServerKind::Index(name),
+        (DdlVerb::Create, DdlObject::Index) => ServerKind::CreateIndex(name),
         (DdlVerb::Drop, DdlObject::Table) => ServerKind::DropTables(subjects),
         (verb, object) => ServerKind::Definition(verb, object),
     };

@@ -102,7 +102,7 @@ fn call(parser: &mut Parser) -> Result<Statement> {
     Ok(Statement::Server(OnServer {
         database,
         sql,
-        kind: ServerKind::Anything,
+        kind: ServerKind::Execute,
     }))
 }
 

@@ -39,7 +39,7 @@ use self::insert_words::InsertWords;
 pub(crate) use self::known_names::Names;
 pub(crate) use self::update::whole_row_of_source;
 use super::grammar::Grammar;
-use super::locate::locate;
+use super::locate::in_statement;
 use super::statement::{Destination, Parsed, Statement, Verb, Write};
 use super::tokens::{Tokens, is_space};
 use super::{rewrite, tokens};
@@ -57,7 +57,7 @@ pub(crate) fn parse_job(
     for (index, tokens) in tokens::statements(job)?.iter().enumerate() {
         let statement = parse_with_parameters(tokens, parameter, &names).map_err(|error| {
             let error = advice::with_advice(error, tokens);
-            locate(error, job, index).in_stage(format!("statement {}", index + 1))
+            in_statement(error, job, index)
         })?;
         names.update(&statement);
         statements.push(Parsed {

@@ -45,7 +45,7 @@ pub(super) fn conflict_update(
         sets_default: assignments
             .iter()
             .any(|assignment| is_default(assignment.value)),
-        heeds_old_row: condition.is_some() || reads_old_row,
+        reads_old_row: condition.is_some() || reads_old_row,
         excluded: excluded_columns(&columns),
         counts_repeats: combination.counts_repeats(),
         order: combination.delivery_order(),

@@ -75,7 +75,7 @@ fn rewrite(expr: &mut Expr) -> Result<()> {
         Expr::Function(call) if now::is_now(call) => now::cast_to_timestamptz(expr),
         Expr::Function(call) => {
             to_char::check_pattern(call)?;
-            pramen_udfs::syntax::place_named_arguments(call)?;
+            pramen_udfs::syntax::rewrite_named_arguments(call)?;
         }
         Expr::CompoundFieldAccess { root, access_chain } => {
             field_access::dots_to_subscripts(root, access_chain);

@@ -48,7 +48,7 @@ pub(crate) struct ConflictUpdate {
     /// One of the values is `DEFAULT`.
     pub(crate) sets_default: bool,
     /// It has a condition, or reads the row that is there.
-    pub(crate) heeds_old_row: bool,
+    pub(crate) reads_old_row: bool,
     /// The columns of `excluded` that it reads, or `None` if it uses the whole row.
     pub(crate) excluded: Option<Vec<Ident>>,
     /// Applying a row twice gives another result than applying it once.
@@ -67,7 +67,7 @@ impl ConflictUpdate {
             assignments: columns.iter().map(assignment).collect(),
             condition: None,
             sets_default: false,
-            heeds_old_row: false,
+            reads_old_row: false,
             excluded: Some(columns),
             counts_repeats: false,
             order: DeliveryOrder::LatestWins,

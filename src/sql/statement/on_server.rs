@@ -27,9 +27,9 @@ pub(crate) enum ServerKind {
     /// `CREATE TABLE IF NOT EXISTS`, which needs no transaction if the table exists.
     EnsureTable(TableName),
     /// Any other `CREATE TABLE` without a query.
-    Table(TableName),
+    CreateTable(TableName),
     /// `CREATE INDEX` on this table.
-    Index(TableName),
+    CreateIndex(TableName),
     /// `DROP TABLE`.
     DropTables(Vec<TableName>),
     /// Any other DDL.
@@ -37,7 +37,7 @@ pub(crate) enum ServerKind {
     /// An `UPDATE` or a `DELETE` that reads no query of ours.
     Rows(TableName, Edit),
     /// `CALL postgres_execute`, whose SQL pramen does not read.
-    Anything,
+    Execute,
 }
 
 impl OnServer {
@@ -58,12 +58,12 @@ impl OnServer {
         let action = match &self.kind {
             ServerKind::Definition(verb, object) => return format!("{verb} {object}"),
             ServerKind::EnsureSchema(_) => "CREATE SCHEMA",
-            ServerKind::EnsureTable(_) | ServerKind::Table(_) => "CREATE TABLE",
-            ServerKind::Index(_) => "CREATE INDEX",
+            ServerKind::EnsureTable(_) | ServerKind::CreateTable(_) => "CREATE TABLE",
+            ServerKind::CreateIndex(_) => "CREATE INDEX",
             ServerKind::DropTables(_) => "DROP TABLE",
             ServerKind::Rows(_, edit) if edit.assignments.is_some() => "UPDATE",
             ServerKind::Rows(..) => "DELETE FROM",
-            ServerKind::Anything => "CALL",
+            ServerKind::Execute => "CALL",
         };
         action.to_owned()
     }

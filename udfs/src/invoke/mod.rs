@@ -181,7 +181,7 @@ impl Invoker {
         let sizes: Vec<usize> = inputs.iter().map(|input| input.size()).collect();
         let estimate = self.estimate(task.function(), task.prompt.len(), &sizes);
         let cost_of_each = estimate.cost_usd / inputs.len() as f64;
-        self.unless_halted(consent.to_buy(keys, cost_of_each))
+        self.unless_halted(consent.approve(keys, cost_of_each))
             .await?
     }
 

@@ -20,8 +20,8 @@ use pramen_core::{Error, Fault, Reject, Rejects, Result, Usage};
 
 use super::deferred::name_stem;
 use super::node::{Dependence, Step};
-use crate::functions::OnError;
-use crate::functions::details::{self, Details};
+use crate::functions::details::Details;
+use crate::functions::{OnError, details};
 use crate::invoke::batch::BatchInvoker;
 use crate::invoke::{Invoker, fatal_row_error, row_error};
 use crate::ledger::{Outcome, key_text};

@@ -2,11 +2,11 @@
 //! answers from the ledger. All the rows are one wave, unless a `LIMIT` may need only the first of
 //! them.
 
-use datafusion::execution::memory_pool::MemoryPool;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{BooleanBufferBuilder, RecordBatch};
 use datafusion::execution::SendableRecordBatchStream;
+use datafusion::execution::memory_pool::MemoryPool;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use pramen_core::spill::Spill;

@@ -1,6 +1,7 @@
 //! Planning one query with DataFusion. Its tables are opened anew each time, because which files a
 //! source has, and which types its columns take, depend on the statement.
 
+mod condition_limit;
 mod diagnose;
 mod logical;
 mod tables;
@@ -23,8 +24,7 @@ use crate::plan::query::Query;
 use crate::plan::tracker::Tracker;
 use crate::plan::{lineage, thread};
 use crate::run::StatementContext;
-use crate::source::{Depth, File, Selection, Source};
-use crate::sql::limits;
+use crate::source::{File, InferenceScope, Selection, Source};
 
 /// A query that is ready to execute.
 #[derive(Clone)]
@@ -105,7 +105,7 @@ impl<'a> QueryPlanner<'a> {
     }
 
     pub(super) async fn can_open_tables(&self) -> bool {
-        tables::open(self, Depth::Sample).await.is_ok()
+        tables::open(self, InferenceScope::Sample).await.is_ok()
     }
 
     /// Both steps, for a query whose rows go into no typed columns.
@@ -117,13 +117,13 @@ impl<'a> QueryPlanner<'a> {
     /// straight into another column is read as that one's type.
     pub(super) async fn logical(&self, targets: Option<TargetFields<'_>>) -> Result<LogicalPlan> {
         let state = &self.planner.state;
-        let mut tables = tables::open(self, Depth::Sample).await?;
+        let mut tables = tables::open(self, InferenceScope::Sample).await?;
         let mut plan = self.logical_over(&tables).await;
         // The column may be in rows that were not sampled, or in files that are loaded already.
         if plan.as_ref().is_err_and(diagnose::is_unknown_column)
             && self.query.sources().next().is_some()
         {
-            tables = tables::open(self, Depth::Everything).await?;
+            tables = tables::open(self, InferenceScope::Full).await?;
             plan = self.logical_over(&tables).await;
         }
         let plan = plan.map_err(|error| diagnose::explain(error, self.query, state))?;
@@ -138,7 +138,7 @@ impl<'a> QueryPlanner<'a> {
     pub(super) async fn physical(&self, plan: LogicalPlan) -> Result<PhysicalQuery> {
         let state = self.state_for(&plan)?;
         thread::run(async move {
-            limits::check_conditions(&plan)?;
+            condition_limit::check_conditions(&plan)?;
             let plan = crate::dialect::with_plain_json(plan)?;
             let plan = state.create_physical_plan(&plan).await?;
             Ok(PhysicalQuery { plan, state })

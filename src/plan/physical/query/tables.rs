@@ -12,7 +12,7 @@ use super::QueryPlanner;
 use crate::Result;
 use crate::plan::query::Input;
 use crate::postgres::{Database, PostgresTable};
-use crate::source::{Depth, FileTable, Selection, Source};
+use crate::source::{FileTable, InferenceScope, Selection, Source};
 use crate::spool::SpoolTable;
 use crate::sql::AttachedTable;
 
@@ -41,7 +41,7 @@ impl OpenTable {
 }
 
 /// Opens every input of the query. `depth` says how much of a source is read to learn its columns.
-pub(super) async fn open(planner: &QueryPlanner<'_>, depth: Depth) -> Result<Tables> {
+pub(super) async fn open(planner: &QueryPlanner<'_>, depth: InferenceScope) -> Result<Tables> {
     let query = planner.query;
     let catalog = planner.planner.catalog;
     let mut tables = Tables::new();

@@ -15,7 +15,7 @@ use crate::spool::{Delivery, SpoolTable};
 use crate::sql::Verb;
 use crate::{Error, Result};
 
-/// Checks the `plan` of the query of `write`, and gives it the column [`Sequence::PLACE`] if
+/// Checks the `plan` of the query of `write`, and gives it the column [`Sequence::POSITION_COLUMN`] if
 /// `delivery` needs that.
 pub(super) fn adapt(
     plan: LogicalPlan,
@@ -43,17 +43,18 @@ pub(super) fn adapt(
     let Some(spool) = spool_with_positions(&plan)? else {
         return Ok(plan);
     };
-    let with_positions = branches::with_input_column(&plan, &is_drained, &spool, Sequence::PLACE)?;
+    let with_positions =
+        branches::with_input_column(&plan, &is_drained, &spool, Sequence::POSITION_COLUMN)?;
     delivery
         .can_tell_batches
         .store(with_positions.is_some(), Ordering::Relaxed);
     Ok(match with_positions {
-        Some(with_positions) if sequence.needs_places() => with_positions,
+        Some(with_positions) if sequence.needs_positions() => with_positions,
         _ => plan,
     })
 }
 
-/// The spool that `plan` delivers from, with the column [`Sequence::PLACE`].
+/// The spool that `plan` delivers from, with the column [`Sequence::POSITION_COLUMN`].
 fn spool_with_positions(plan: &LogicalPlan) -> Result<Option<Arc<dyn TableSource>>> {
     let mut found = None;
     plan.apply(|node| {
@@ -61,7 +62,7 @@ fn spool_with_positions(plan: &LogicalPlan) -> Result<Option<Arc<dyn TableSource
             && let Some(table) = source_as_provider(&scan.source)?.downcast_ref::<SpoolTable>()
             && table.is_delivery()
         {
-            found = Some(provider_as_source(Arc::new(table.with_places())));
+            found = Some(provider_as_source(Arc::new(table.with_positions())));
         }
         Ok(TreeNodeRecursion::Continue)
     })?;

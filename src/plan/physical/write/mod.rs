@@ -112,7 +112,9 @@ async fn plan_into(
     if let Some(tracker) = &tracker {
         query.select_new_files(tracker).await?;
     }
-    let is_incremental = tracker.as_ref().is_some_and(|tracker| !tracker.is_afresh);
+    let is_incremental = tracker
+        .as_ref()
+        .is_some_and(|tracker| !tracker.replaces_target);
     let needs_new_files = is_incremental && write.query.is_driven_by_checkpoints();
 
     // This comes before any file is opened, even to learn its columns.

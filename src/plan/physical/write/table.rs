@@ -98,8 +98,8 @@ impl TargetPlanner for TablePlanner<'_> {
         }
         // Replacing the rows resets the progress, even that of sources which this query does not
         // read.
-        let is_afresh = self.write.replaces_target();
-        if !is_afresh && !query.has_checkpoints() {
+        let replaces_target = self.write.replaces_target();
+        if !replaces_target && !query.has_checkpoints() {
             return Ok(None);
         }
         let PhysicalPlanner {
@@ -108,7 +108,11 @@ impl TargetPlanner for TablePlanner<'_> {
         let oid = self.table.as_ref().map(|table| table.oid);
         let tracker =
             Tracker::of_table(context, &catalog.resources, &self.database, &self.name, oid);
-        Ok(Some(if is_afresh { tracker.afresh() } else { tracker }))
+        Ok(Some(if replaces_target {
+            tracker.replacing_target()
+        } else {
+            tracker
+        }))
     }
 
     fn target_fields(&self, plan: &LogicalPlan) -> Result<Vec<Option<Field>>> {

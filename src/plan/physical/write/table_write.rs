@@ -121,7 +121,7 @@ impl TableWrite {
         claims_files: bool,
     ) -> Result<PostgresTarget> {
         let input = Input {
-            bytes: (!target.is_spread()).then(|| self.input_bytes()),
+            bytes: (!target.is_parallel()).then(|| self.input_bytes()),
             reads_target: self.may_read_target(),
             is_delivery: self.delivery.is_some(),
             checkpoints: claims_files.then_some(self.checkpoints),
@@ -133,14 +133,14 @@ impl TableWrite {
         target.with_input(input, self.has_positions())
     }
 
-    /// Whether the query's last column is [`Sequence::PLACE`].
+    /// Whether the query's last column is [`Sequence::POSITION_COLUMN`].
     fn has_positions(&self) -> bool {
         let schema = self.query.plan.schema();
         self.delivery.is_some()
             && schema
                 .fields()
                 .last()
-                .is_some_and(|last| last.name() == Sequence::PLACE)
+                .is_some_and(|last| last.name() == Sequence::POSITION_COLUMN)
     }
 
     fn scans_of_own_database(&self) -> Vec<Arc<TableScan>> {

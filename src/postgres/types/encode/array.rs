@@ -11,9 +11,9 @@ use super::wire::{Misfits, Wire};
 use super::{convert, plain_type};
 use crate::Result;
 use crate::postgres::types::pg_type::PgType;
-use crate::value::Misfit;
+use crate::value::ValueError;
 
-const RAGGED: Misfit = Misfit::new("is not rectangular, as an array must be");
+const RAGGED: ValueError = ValueError::new("is not rectangular, as an array must be");
 
 /// Lists within lists, and their innermost values in wire form.
 struct Nested {
@@ -65,7 +65,7 @@ impl Nested {
     }
 
     /// Fills `lengths` with the dimensions of `row`, and returns where its elements are.
-    fn shape(&self, row: usize, lengths: &mut Vec<usize>) -> Result<Range<usize>, Misfit> {
+    fn shape(&self, row: usize, lengths: &mut Vec<usize>) -> Result<Range<usize>, ValueError> {
         lengths.clear();
         let mut range = row..row + 1;
         for level in &self.levels {
@@ -87,7 +87,7 @@ impl Nested {
             self.misfits
                 .partition_point(|(index, _)| *index < range.start),
         ) {
-            Some((index, misfit)) if range.contains(index) => Err(Misfit::because(format!(
+            Some((index, misfit)) if range.contains(index) => Err(ValueError::because(format!(
                 "has an element (number {}) that {}",
                 index - range.start + 1,
                 misfit.why()
@@ -148,7 +148,10 @@ pub(super) fn vector(
             .map_or(1..=MAX_DIMENSIONS, |exactly| exactly..=exactly)
             .contains(&range.len())
         {
-            return Err(Misfit::because(format!("has {} dimensions", range.len())));
+            return Err(ValueError::because(format!(
+                "has {} dimensions",
+                range.len()
+            )));
         }
         out.extend(((range.len() as u32) << 16).to_be_bytes());
         for index in range {
@@ -157,7 +160,9 @@ pub(super) fn vector(
                 .value(index)
                 .and_then(|bytes| <[u8; 4]>::try_from(bytes).ok())
                 .filter(|bytes| f32::from_be_bytes(*bytes).is_finite());
-            out.extend(number.ok_or(Misfit::new("has an element that is NULL, NaN or infinite"))?);
+            out.extend(number.ok_or(ValueError::new(
+                "has an element that is NULL, NaN or infinite",
+            ))?);
         }
         Ok(())
     })))

@@ -22,7 +22,7 @@ use serde::{Deserialize, Serialize};
 use self::wire::{Misfits, Wire};
 use super::pg_type::{PgType, TEXT_OID};
 use crate::sql::quote::Ident;
-use crate::value::Misfit;
+use crate::value::ValueError;
 use crate::{Error, Result};
 
 /// What the data of every binary `COPY` starts with: a signature, flags, and the length of an
@@ -177,7 +177,7 @@ pub(crate) fn encode(
         wire.add_sizes(&mut row_bytes);
         if let Some(why) = &encoding.never_null {
             for row in wire.null_rows() {
-                misfits.push((row, Misfit::because(why.clone())));
+                misfits.push((row, ValueError::because(why.clone())));
             }
         }
         for (row, misfit) in misfits {
@@ -191,7 +191,7 @@ pub(crate) fn encode(
     }
     for (row, bytes) in row_bytes.iter().enumerate() {
         if *bytes > MAX_ROW_BYTES {
-            let misfit = Misfit::new("starts a row larger than PostgreSQL's limit of 1 GB");
+            let misfit = ValueError::new("starts a row larger than PostgreSQL's limit of 1 GB");
             bad.push(BadValue {
                 row,
                 column: 0,
@@ -214,7 +214,7 @@ pub(crate) fn encode(
 struct BadValue {
     row: usize,
     column: usize,
-    misfit: Misfit,
+    misfit: ValueError,
 }
 
 /// Hands each row that has a `bad` value to `rejects`, with the first such value as the reason.

@@ -21,10 +21,11 @@ use crate::postgres::types::numeric;
 use crate::postgres::types::numeric::Bounds;
 use crate::postgres::types::pg_type::PgType;
 use crate::value::number::{NOT_WHOLE, POWERS, parse_float, parse_integer, parse_short};
-use crate::value::{Misfit, check_json, parse_bool, parse_uuid};
+use crate::value::{ValueError, check_json, parse_bool, parse_uuid};
 
-const HAS_NUL: Misfit = Misfit::new("holds a NUL character, which PostgreSQL cannot store as text");
-const NOT_UTF8: Misfit = Misfit::new("is not UTF-8 text");
+const HAS_NUL: ValueError =
+    ValueError::new("holds a NUL character, which PostgreSQL cannot store as text");
+const NOT_UTF8: ValueError = ValueError::new("is not UTF-8 text");
 
 /// The value in every slot of `array`, even in those that are NULL.
 pub(super) fn numbers<T: ArrowPrimitiveType>(array: &dyn Array) -> impl Iterator<Item = T::Native> {
@@ -84,7 +85,7 @@ pub(super) fn convert(
             let is_label =
                 |text: &[u8]| std::str::from_utf8(text).is_ok_and(|text| labels.contains(text));
             let misfit = || {
-                Misfit::because(format!(
+                ValueError::because(format!(
                     "is not one of {}",
                     crate::value::name::listed(labels)
                 ))
@@ -117,7 +118,7 @@ pub(super) fn convert(
                 misfits,
                 |bytes| {
                     <[u8; 16]>::try_from(bytes.unwrap_or_default())
-                        .map_err(|_| Misfit::new("is not the 16 bytes of a UUID"))
+                        .map_err(|_| ValueError::new("is not the 16 bytes of a UUID"))
                 },
             )),
             _ => None,
@@ -151,11 +152,11 @@ fn integer<const N: usize>(
     misfits: &mut Misfits,
     narrow: impl Fn(i64) -> Option<[u8; N]>,
 ) -> Option<Wire> {
-    let narrow = |value: i64| narrow(value).ok_or(Misfit::OUT_OF_RANGE);
+    let narrow = |value: i64| narrow(value).ok_or(ValueError::OUT_OF_RANGE);
     let whole = |value: f64| {
         if value.fract() == 0.0 {
             i64::try_from(value as i128)
-                .map_err(|_| Misfit::OUT_OF_RANGE)
+                .map_err(|_| ValueError::OUT_OF_RANGE)
                 .and_then(narrow)
         } else {
             Err(NOT_WHOLE)
@@ -176,7 +177,7 @@ fn integer<const N: usize>(
             misfits,
             |value| match POWERS.get(scale as usize) {
                 Some(unit) if value % unit == 0 => i64::try_from(value / unit)
-                    .map_err(|_| Misfit::OUT_OF_RANGE)
+                    .map_err(|_| ValueError::OUT_OF_RANGE)
                     .and_then(narrow),
                 _ => parse_integer(&scientific(value, scale)).and_then(narrow),
             },
@@ -211,7 +212,7 @@ fn float4(array: &ArrayRef, misfits: &mut Misfits) -> Option<Wire> {
                         if (value.is_infinite() && wide.is_finite())
                             || (value == 0.0 && wide != 0.0) =>
                     {
-                        Err(Misfit::OUT_OF_RANGE)
+                        Err(ValueError::OUT_OF_RANGE)
                     }
                     value => Ok(value.to_be_bytes()),
                 },
@@ -344,7 +345,7 @@ fn all_fit(texts: &BinaryViewArray, max_chars: Option<usize>) -> bool {
 }
 
 /// Fails if `text` has a NUL or too many characters.
-fn check_text(text: &[u8], max_chars: Option<usize>) -> Result<(), Misfit> {
+fn check_text(text: &[u8], max_chars: Option<usize>) -> Result<(), ValueError> {
     match max_chars {
         _ if text.contains(&0) => Err(HAS_NUL),
         // As in SQL, spaces past the limit are dropped.
@@ -356,7 +357,7 @@ fn check_text(text: &[u8], max_chars: Option<usize>) -> Result<(), Misfit> {
                     .count()
                     > max_chars =>
         {
-            Err(Misfit::because(format!(
+            Err(ValueError::because(format!(
                 "is longer than {max_chars} characters"
             )))
         }
@@ -392,7 +393,7 @@ fn json(
 }
 
 /// Fails on `\u0000`: `jsonb` turns escapes into characters, and has no way to hold that one.
-fn check_escapes(document: &str) -> Result<(), Misfit> {
+fn check_escapes(document: &str) -> Result<(), ValueError> {
     let mut rest = document.as_bytes();
     while let Some(escape) = memchr::memchr(b'\\', rest) {
         if rest[escape..].starts_with(b"\\u0000") {

@@ -13,9 +13,9 @@ use super::scalar::{numbers, texts};
 use super::wire::{Misfits, Wire};
 use crate::Result;
 use crate::postgres::types::pg_type::{EPOCH_DAYS, EPOCH_MICROS, PgType};
-use crate::value::Misfit;
+use crate::value::ValueError;
 use crate::value::time::{
-    HAS_TIME, MICROS_PER_DAY, Moment, days_to_micros, nanos_to_micros, parse_time,
+    HAS_TIME, MICROS_PER_DAY, ParsedDateTime, days_to_micros, nanos_to_micros, parse_time,
 };
 
 /// The days and the microseconds that the server takes, counted from 2000.
@@ -23,18 +23,20 @@ const DATES: Range<i32> = -2_451_545..2_145_031_949;
 const TIMESTAMPS: Range<i64> = -211_813_488_000_000_000..9_223_371_331_200_000_000;
 
 #[inline]
-fn date(days: i32) -> Result<[u8; 4], Misfit> {
+fn date(days: i32) -> Result<[u8; 4], ValueError> {
     let shifted = if matches!(days, i32::MIN | i32::MAX) {
         Some(days)
     } else {
         days.checked_sub(EPOCH_DAYS)
             .filter(|days| DATES.contains(days))
     };
-    shifted.map(i32::to_be_bytes).ok_or(Misfit::OUT_OF_RANGE)
+    shifted
+        .map(i32::to_be_bytes)
+        .ok_or(ValueError::OUT_OF_RANGE)
 }
 
 #[inline]
-fn timestamp(micros: i64) -> Result<[u8; 8], Misfit> {
+fn timestamp(micros: i64) -> Result<[u8; 8], ValueError> {
     let shifted = if matches!(micros, i64::MIN | i64::MAX) {
         Some(micros)
     } else {
@@ -42,11 +44,13 @@ fn timestamp(micros: i64) -> Result<[u8; 8], Misfit> {
             .checked_sub(EPOCH_MICROS)
             .filter(|micros| TIMESTAMPS.contains(micros))
     };
-    shifted.map(i64::to_be_bytes).ok_or(Misfit::OUT_OF_RANGE)
+    shifted
+        .map(i64::to_be_bytes)
+        .ok_or(ValueError::OUT_OF_RANGE)
 }
 
 /// The date of a timestamp that has no time of day.
-fn date_of_midnight(micros: i64) -> Result<[u8; 4], Misfit> {
+fn date_of_midnight(micros: i64) -> Result<[u8; 4], ValueError> {
     match micros {
         i64::MIN => date(i32::MIN),
         i64::MAX => date(i32::MAX),
@@ -55,11 +59,11 @@ fn date_of_midnight(micros: i64) -> Result<[u8; 4], Misfit> {
     }
 }
 
-fn time(micros: i64) -> Result<[u8; 8], Misfit> {
+fn time(micros: i64) -> Result<[u8; 8], ValueError> {
     (0..=MICROS_PER_DAY)
         .contains(&micros)
         .then(|| micros.to_be_bytes())
-        .ok_or(Misfit::OUT_OF_RANGE)
+        .ok_or(ValueError::OUT_OF_RANGE)
 }
 
 fn interval(months: i32, days: i32, micros: i64) -> [u8; 16] {
@@ -73,7 +77,7 @@ fn from_micros<const N: usize>(
     array: &ArrayRef,
     unit: TimeUnit,
     misfits: &mut Misfits,
-    convert: impl Fn(i64) -> Result<[u8; N], Misfit>,
+    convert: impl Fn(i64) -> Result<[u8; N], ValueError>,
 ) -> Result<Wire> {
     let narrow = if array.data_type().primitive_width() == Some(4) {
         &cast(array, &DataType::Int32)?
@@ -92,7 +96,7 @@ fn from_micros<const N: usize>(
                 TimeUnit::Microsecond => Some(count),
                 TimeUnit::Nanosecond => Some(nanos_to_micros(count)),
             };
-            convert(micros.ok_or(Misfit::OUT_OF_RANGE)?)
+            convert(micros.ok_or(ValueError::OUT_OF_RANGE)?)
         },
     ))
 }
@@ -115,7 +119,7 @@ pub(super) fn convert(
             from_micros(array, *unit, misfits, date_of_midnight)?
         }
         (DataType::Utf8View, PgType::Date) => Wire::fixed(array, texts(array), misfits, |text| {
-            date(Moment::parse(text)?.date()?)
+            date(ParsedDateTime::parse(text)?.date()?)
         }),
 
         (DataType::Date32, PgType::Timestamp { .. }) => {
@@ -131,7 +135,7 @@ pub(super) fn convert(
         }
         (DataType::Utf8View, PgType::Timestamp { has_zone }) => {
             Wire::fixed(array, texts(array), misfits, |text| {
-                timestamp(Moment::parse(text)?.timestamp(*has_zone)?)
+                timestamp(ParsedDateTime::parse(text)?.timestamp(*has_zone)?)
             })
         }
 

@@ -3,10 +3,10 @@
 use datafusion::arrow::array::{Array, BinaryViewArray};
 use datafusion::arrow::buffer::NullBuffer;
 
-use crate::value::Misfit;
+use crate::value::ValueError;
 
 /// The rows whose values do not fit, and why.
-pub(super) type Misfits = Vec<(usize, Misfit)>;
+pub(super) type Misfits = Vec<(usize, ValueError)>;
 
 /// One column in the server's binary form, without the length before each value.
 pub(super) struct Wire {
@@ -49,7 +49,7 @@ impl Wire {
         array: &dyn Array,
         slots: impl Iterator<Item = T>,
         misfits: &mut Misfits,
-        convert: impl Fn(T) -> Result<[u8; N], Misfit>,
+        convert: impl Fn(T) -> Result<[u8; N], ValueError>,
     ) -> Self {
         let nulls = nulls_of(array);
         let values: Vec<[u8; N]> = slots
@@ -74,7 +74,7 @@ impl Wire {
     pub(super) fn packed(
         array: &dyn Array,
         misfits: &mut Misfits,
-        mut append: impl FnMut(usize, &mut Vec<u8>) -> Result<(), Misfit>,
+        mut append: impl FnMut(usize, &mut Vec<u8>) -> Result<(), ValueError>,
     ) -> Self {
         let nulls = nulls_of(array);
         let mut starts = Vec::with_capacity(array.len() + 1);
@@ -99,7 +99,7 @@ impl Wire {
     pub(super) fn views(
         array: BinaryViewArray,
         misfits: &mut Misfits,
-        check: impl Fn(&[u8]) -> Result<(), Misfit>,
+        check: impl Fn(&[u8]) -> Result<(), ValueError>,
     ) -> Self {
         misfits.extend(
             array

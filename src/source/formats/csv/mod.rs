@@ -18,7 +18,8 @@ use crate::source::declaration::Declaration;
 use crate::source::file::File;
 use crate::source::file_format::{ColumnType, Descriptor, FileFormat};
 use crate::source::task::{FileScanTask, SendBatch};
-use crate::source::text::{self, Head, Sniffed, TextFormat, TextOptions};
+use crate::source::text;
+use crate::source::text::{Head, Sniffed, TextFormat, TextOptions};
 
 pub(super) const FORMAT: Descriptor = Descriptor {
     names: &["CSV", "TSV", "TAB", "PSV"],

@@ -216,7 +216,7 @@ fn on_conflict(action: &OnConflict) -> String {
 fn conflict_update(update: &ConflictUpdate) -> String {
     let flags = flags(&[
         ("sets_default", update.sets_default),
-        ("heeds_old_row", update.heeds_old_row),
+        ("reads_old_row", update.reads_old_row),
         ("counts_repeats", update.counts_repeats),
     ]);
     let excluded = update
@@ -273,9 +273,9 @@ fn on_server(server: &OnServer) -> String {
         ServerKind::Rows(table, rows) => return format!("{action}, of {table}{}", edit(rows)),
         ServerKind::EnsureSchema(name) => format!(", ensuring {name}"),
         ServerKind::EnsureTable(name) => format!(", ensuring {name}"),
-        ServerKind::Table(name) | ServerKind::Index(name) => format!(", of {name}"),
+        ServerKind::CreateTable(name) | ServerKind::CreateIndex(name) => format!(", of {name}"),
         ServerKind::DropTables(names) => format!(", of {}", list(names)),
-        ServerKind::Definition(..) | ServerKind::Anything => String::new(),
+        ServerKind::Definition(..) | ServerKind::Execute => String::new(),
     };
     format!("{action}{subject}\nsql: {}", server.sql)
 }

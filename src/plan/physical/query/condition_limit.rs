@@ -9,14 +9,14 @@ use std::collections::HashMap;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::{Expr, LogicalPlan};
 
-use super::SPLIT_IT;
+use crate::sql::limits::SPLIT_STATEMENT_HELP;
 use crate::{Error, Result};
 
 /// The operators that a condition may gain when the columns that it uses are written out.
 const MAX_CONDITION_GROWTH: u64 = 20_000;
 
 /// Fails if a filter or a join anywhere in `plan` would grow past the limit.
-pub(crate) fn check_conditions(plan: &LogicalPlan) -> Result<()> {
+pub(super) fn check_conditions(plan: &LogicalPlan) -> Result<()> {
     column_sizes(plan)?;
     Ok(())
 }
@@ -41,7 +41,7 @@ fn column_sizes(plan: &LogicalPlan) -> Result<Vec<u64>> {
                     "with the columns that it uses written out, a condition has more than \
                      {MAX_CONDITION_GROWTH} operators, which is the limit"
                 );
-                return Err(Error::invalid(message).with_help(SPLIT_IT));
+                return Err(Error::invalid(message).with_help(SPLIT_STATEMENT_HELP));
             }
         }
     }
