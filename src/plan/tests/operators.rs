@@ -69,17 +69,26 @@ fn claim(write: &PhysicalWrite, context: &RunContext) -> usize {
 #[tokio::test]
 async fn a_write_reads_only_the_files_that_its_target_lacks() {
     let fixture = Fixture::new().await;
-    assert_snapshot!(fixture.operators(COPY_ORDERS).await, @"");
+    assert_snapshot!(fixture.operators(COPY_ORDERS).await, @r"
+    CooperativeExec
+      ScanExec: DIR/in/, files=2 of 2, columns=[id, item, price, day]
+    ");
 
     fixture
         .load("COPY (SELECT * FROM orders WHERE day = 1) TO 'DIR/out/' STORED AS CSV")
         .await;
-    assert_snapshot!(fixture.operators(COPY_ORDERS).await, @"");
+    assert_snapshot!(fixture.operators(COPY_ORDERS).await, @r"
+    CooperativeExec
+      ScanExec: DIR/in/, files=1 of 2, columns=[id, item, price, day]
+    ");
 
     fixture.load(COPY_ORDERS).await;
     assert_snapshot!(fixture.operators(COPY_ORDERS).await, @"nothing to do");
     // One file is replaced whole, so it needs all the rows.
-    assert_snapshot!(fixture.operators("COPY orders TO 'DIR/out.csv'").await, @"");
+    assert_snapshot!(fixture.operators("COPY orders TO 'DIR/out.csv'").await, @r"
+    CooperativeExec
+      ScanExec: DIR/in/, files=2 of 2, columns=[id, item, price, day]
+    ");
 }
 
 #[tokio::test]
@@ -132,7 +141,13 @@ async fn an_aggregate_keeps_its_operators_above_the_scan() {
 
     let copy = "COPY (SELECT item, count(*) AS n FROM all_orders WHERE day = 2 GROUP BY item) TO 'DIR/out.csv'";
 
-    assert_snapshot!(fixture.operators(copy).await, @"");
+    assert_snapshot!(fixture.operators(copy).await, @r"
+    ProjectionExec: expr=[item@0 as item, count(Int64(1))@1 as n]
+      AggregateExec: mode=Single, gby=[item@0 as item], aggr=[count(Int64(1))]
+        FilterExec: day@1 = 2, projection=[item@0]
+          CooperativeExec
+            ScanExec: DIR/in/, files=1 of 2, columns=[item, day]
+    ");
 }
 
 #[tokio::test]
