@@ -70,7 +70,8 @@ pub fn cluster(bench: &Bench) {
             seconds
         }))
     };
-    let (one, three) = (seconds(1), seconds(3));
+    let one = seconds(1);
+    let three = seconds(3);
     println!(
         "\nCluster: 1,200 calls of 100 ms, 8 at once for each worker\n  1 worker {one:.2} s, 3 \
          workers {three:.2} s: {:.2}x",

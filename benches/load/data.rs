@@ -25,10 +25,8 @@ const EVENT_INDEXES: &str =
 impl Bench {
     /// Has `make` write the file or folder `name`, unless it is there. Returns `name`.
     pub fn input(&self, name: &str, make: impl FnOnce(&Path)) -> String {
-        let (path, draft) = (
-            self.data.join(name),
-            self.data.join(format!("draft-{name}")),
-        );
+        let path = self.data.join(name);
+        let draft = self.data.join(format!("draft-{name}"));
         if !path.exists() {
             make(&draft);
             std::fs::rename(draft, path).unwrap();
@@ -60,7 +58,9 @@ impl Bench {
                 Some(properties),
             )
             .unwrap();
-            batches.for_each(|batch| writer.write(&batch).unwrap());
+            for batch in batches {
+                writer.write(&batch).unwrap();
+            }
             writer.close().unwrap();
         })
     }
@@ -85,7 +85,8 @@ impl Bench {
     /// Files of `rows` events; of half as many, 30% new and 10% changed; and of half as many, all
     /// unchanged.
     pub fn events(&self, rows: usize) -> [String; 3] {
-        let (old, new) = (rows / 2 * 7 / 10, rows / 2 * 3 / 10);
+        let old = rows / 2 * 7 / 10;
+        let new = rows / 2 * 3 / 10;
         [
             self.events_file(
                 &format!("events-{rows}"),

@@ -35,10 +35,8 @@ fn steps(bench: &Bench, rows: usize, model: &str) -> Vec<Step> {
         duckdb: Some(job.clone()),
         ..own(name, reset, job)
     };
-    let (append, some) = (
-        format!("INSERT INTO pg.t FROM {events}"),
-        format!("FROM {changes} WHERE account % 5 = 0"),
-    );
+    let append = format!("INSERT INTO pg.t FROM {events}");
+    let some = format!("FROM {changes} WHERE account % 5 = 0");
     vec![
         both(
             "CREATE TABLE AS",
@@ -168,7 +166,8 @@ pub fn interfaces(bench: &Bench) {
     ];
     for rows in [1000, 1_000_000, 10_000_000] {
         let steps = steps(bench, rows, &mock.model("m", ""));
-        let (mut lines, mut tables) = (vec![String::new(); steps.len()], Vec::new());
+        let mut lines = vec![String::new(); steps.len()];
+        let mut tables = Vec::new();
         for time in contenders {
             let _ = std::fs::remove_dir_all(bench.work.join("state"));
             for (step, line) in steps.iter().zip(&mut lines) {
@@ -186,9 +185,8 @@ pub fn interfaces(bench: &Bench) {
             "{:<34}{:>9}{:>9}{:>6}{:>9}{:>9}",
             "", "DuckDB", "job", "MB", "prompt", "library"
         );
-        steps
-            .iter()
-            .zip(lines)
-            .for_each(|(step, line)| println!("  {:<32}{line}", step.name));
+        for (step, line) in steps.iter().zip(lines) {
+            println!("  {:<32}{line}", step.name);
+        }
     }
 }

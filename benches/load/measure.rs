@@ -23,10 +23,8 @@ pub fn wrap(command: &[String]) {
             .unwrap()
             .success()
     );
-    let (seconds, usage) = (
-        started.elapsed().as_secs_f64(),
-        getrusage(UsageWho::RUSAGE_CHILDREN).unwrap(),
-    );
+    let seconds = started.elapsed().as_secs_f64();
+    let usage = getrusage(UsageWho::RUSAGE_CHILDREN).unwrap();
     let bytes = usage.max_rss() * if cfg!(target_os = "macos") { 1 } else { 1024 };
     println!(
         "{seconds} {} {}",
@@ -70,10 +68,8 @@ impl Bench {
             found.status.success(),
             "cannot install DuckDB or PostgreSQL"
         );
-        let (data, work) = (
-            Path::new(env!("CARGO_TARGET_TMPDIR")).join("bench-data"),
-            scratch("bench"),
-        );
+        let data = Path::new(env!("CARGO_TARGET_TMPDIR")).join("bench-data");
+        let work = scratch("bench");
         std::fs::create_dir_all(&data).unwrap();
         let server = Server::start(
             &work.join("pg"),
@@ -110,7 +106,8 @@ impl Bench {
     }
 
     pub fn pramen(&self, job: &str) -> Line {
-        let (state, report) = (self.work.join("state"), self.work.join("report"));
+        let state = self.work.join("state");
+        let report = self.work.join("report");
         let job = format!("ATTACH '{}' AS pg; {job}", self.url);
         [
             env!("CARGO_BIN_EXE_pramen"),
@@ -215,7 +212,8 @@ impl Bench {
     /// All must leave the same rows in the table `t`, or else print the same; the first is the
     /// baseline.
     pub fn compare(&self, title: &str, reset: &str, contenders: &[(&str, Line)]) {
-        let (mut costs, mut results) = (vec![Vec::new(); contenders.len()], Vec::new());
+        let mut costs = vec![Vec::new(); contenders.len()];
+        let mut results = Vec::new();
         for round in 0..self.rounds {
             // Each round starts with another contender, so that none always follows the same one.
             for index in (0..contenders.len()).map(|index| (index + round) % contenders.len()) {

@@ -49,7 +49,8 @@ fn at_once(most: usize) -> Mock {
 
 /// A bucket that holds one second's requests.
 fn per_minute(requests: f64) -> Mock {
-    let (rate, bucket) = (requests / 60.0, Mutex::new((0.0, Instant::now())));
+    let rate = requests / 60.0;
+    let bucket = Mutex::new((0.0, Instant::now()));
     Mock::new(move |request| {
         let mut bucket = bucket.lock().unwrap();
         let tokens = rate.min(bucket.0 + bucket.1.elapsed().as_secs_f64() * rate);
@@ -138,13 +139,8 @@ pub fn ledger(bench: &Bench) {
         bench.run(&job(ROWS));
         for rows in [ROWS / 10, ROWS] {
             let cost = bench.run(&job(rows)).0;
-            assert_eq!(
-                (
-                    &bench.report()["ai"]["calls"],
-                    &bench.report()["ai"]["reused"]
-                ),
-                (&0.into(), &rows.into())
-            );
+            assert_eq!(&bench.report()["ai"]["calls"], &0.into());
+            assert_eq!(&bench.report()["ai"]["reused"], &rows.into());
             println!(
                 "  {name}, {rows} rows: {:.0} a second, {:.0} MB",
                 rows as f64 / cost.seconds,

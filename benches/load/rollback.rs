@@ -37,7 +37,9 @@ pub fn rollback(bench: &Bench) {
                 .seconds
         };
         let round = |_| {
-            let (off, on, report) = (time(false), time(true), bench.report());
+            let off = time(false);
+            let on = time(true);
+            let report = bench.report();
             let undo = [
                 env!("CARGO_BIN_EXE_pramen"),
                 "rollback",

@@ -162,7 +162,8 @@ pub fn growth(bench: &Bench) {
 }
 
 pub fn bucket(bench: &Bench) {
-    let (port, root) = (free_port().to_string(), bench.work.join("s3"));
+    let port = free_port().to_string();
+    let root = bench.work.join("s3");
     std::fs::create_dir_all(root.join("bucket")).unwrap();
     let script = "source scripts/tools.sh; need_s3; exec s3s-fs --host 127.0.0.1 --port $0 \
                   --access-key bench --secret-key bench-key \"$1\"";

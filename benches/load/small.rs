@@ -64,18 +64,14 @@ pub fn small_jobs(bench: &Bench) {
         "notes.csv",
         "SELECT range AS id, md5(range::text) AS note FROM range(1000)",
     );
-    let (append, half) = (
-        format!("INSERT INTO pg.t FROM '{file}'"),
-        format!("{TABLE}; INSERT INTO t SELECT generate_series(0, 499), 'old'"),
-    );
+    let append = format!("INSERT INTO pg.t FROM '{file}'");
+    let half = format!("{TABLE}; INSERT INTO t SELECT generate_series(0, 499), 'old'");
     let merge = format!(
         "MERGE INTO pg.t USING '{file}' s ON t.id = s.id WHEN MATCHED THEN UPDATE SET note = \
          s.note WHEN NOT MATCHED THEN INSERT"
     );
-    let (upsert, large) = (
-        append.replace("INTO", "OR REPLACE INTO"),
-        format!("INSERT INTO pg.t FROM '{}'", bench.lineitem(3)),
-    );
+    let upsert = append.replace("INTO", "OR REPLACE INTO");
+    let large = format!("INSERT INTO pg.t FROM '{}'", bench.lineitem(3));
     let read = "SELECT count(*) AS n, max(note) AS m FROM pg.t".to_owned();
     let cases = [
         ("append 1,000 rows", TABLE, &append, &append),

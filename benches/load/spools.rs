@@ -16,7 +16,9 @@ pub fn plain_copy(from: &str, to: &str) {
     let batches = FileReader::try_new(BufReader::new(File::open(from).unwrap()), None).unwrap();
     let mut writer =
         FileWriter::try_new(BufWriter::new(File::create(to).unwrap()), &batches.schema()).unwrap();
-    batches.for_each(|batch| writer.write(&batch.unwrap()).unwrap());
+    for batch in batches {
+        writer.write(&batch.unwrap()).unwrap();
+    }
     writer.finish().unwrap();
 }
 
@@ -29,10 +31,8 @@ pub fn spool(bench: &Bench) {
             path.display()
         ));
     });
-    let (copy, own) = (
-        bench.work.join("copy.arrow"),
-        std::env::current_exe().unwrap(),
-    );
+    let copy = bench.work.join("copy.arrow");
+    let own = std::env::current_exe().unwrap();
     let plain = [
         own.to_str().unwrap(),
         PLAIN_COPY,
@@ -54,11 +54,10 @@ pub fn spool(bench: &Bench) {
     let round = |_| {
         let file = bench.run(&plain).0.seconds;
         std::fs::remove_file(&copy).unwrap();
-        let (synced, crash_safe) = (store("power_loss_safe"), store("crash_safe"));
-        let (drain, direct) = (
-            load("CREATE SPOOL s; DRAIN s AS INSERT INTO pg.t FROM s"),
-            load(&format!("INSERT INTO pg.t FROM '{input}'")),
-        );
+        let synced = store("power_loss_safe");
+        let crash_safe = store("crash_safe");
+        let drain = load("CREATE SPOOL s; DRAIN s AS INSERT INTO pg.t FROM s");
+        let direct = load(&format!("INSERT INTO pg.t FROM '{input}'"));
         assert_eq!(drain.1, direct.1);
         [file, crash_safe, synced, direct.0, drain.0]
     };

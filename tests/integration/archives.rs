@@ -43,10 +43,8 @@ fn nothing_commits_unless_every_file_is_stored() {
         &format!("{}; {folder_in_the_way}", archive("'x.csv'")),
         &["x.csv"],
     );
-    assert_eq!(
-        (rows_left(&sandbox), open_uploads(&sandbox)),
-        ("10".into(), 0)
-    );
+    assert_eq!(rows_left(&sandbox), "10");
+    assert_eq!(open_uploads(&sandbox), 0);
 
     proxy.trap("partNumber=", When::Before);
     let running = sandbox.start(&archive("'s3://bucket/x.parquet'"));
@@ -60,12 +58,10 @@ fn nothing_commits_unless_every_file_is_stored() {
     proxy.come_back();
     sandbox.ok(&archive("'s3://bucket/x.parquet'"));
     assert_eq!(
-        (
-            sandbox.rows("SELECT count(*) FROM 's3://bucket/x.parquet'"),
-            open_uploads(&sandbox)
-        ),
-        ("4".into(), 0)
+        sandbox.rows("SELECT count(*) FROM 's3://bucket/x.parquet'"),
+        "4"
     );
+    assert_eq!(open_uploads(&sandbox), 0);
 }
 
 #[test]
@@ -74,13 +70,8 @@ fn a_file_is_uploaded_and_invisible_until_the_commit_and_a_signal_aborts_it() {
     let blocker = sandbox.session("BEGIN; LOCK t IN SHARE MODE");
     let running = sandbox.start(&archive("'s3://bucket/x.csv'"));
     sandbox.backend("wait_event_type = 'Lock'");
-    assert_eq!(
-        (
-            open_uploads(&sandbox),
-            sandbox.path("s3/bucket/x.csv").exists()
-        ),
-        (1, false)
-    );
+    assert_eq!(open_uploads(&sandbox), 1);
+    assert_eq!(sandbox.path("s3/bucket/x.csv").exists(), false);
     running.signal(Signal::SIGTERM);
     running.finish().failed(143, &[]);
     blocker.run("COMMIT");
@@ -95,10 +86,8 @@ fn a_file_is_uploaded_and_invisible_until_the_commit_and_a_signal_aborts_it() {
                 .success()
         );
     }
-    assert_eq!(
-        (rows_left(&sandbox), open_uploads(&sandbox)),
-        ("10".into(), 0)
-    );
+    assert_eq!(rows_left(&sandbox), "10");
+    assert_eq!(open_uploads(&sandbox), 0);
 }
 
 #[test]
@@ -127,11 +116,9 @@ fn after_a_crash_at_the_commit_the_next_run_leaves_each_row_in_one_place() {
             sandbox.wait_until_disconnected();
             sandbox.ok(&job);
             let archived = sandbox.rows(&format!("SELECT count(*), sum(id) FROM '{folder}*.csv'"));
-            assert_eq!(
-                (archived, rows_left(&sandbox), open_uploads(&sandbox)),
-                ("4,10".into(), "6".into(), 0),
-                "{folder} {when:?}"
-            );
+            assert_eq!(archived, "4,10", "{folder} {when:?}");
+            assert_eq!(rows_left(&sandbox), "6", "{folder} {when:?}");
+            assert_eq!(open_uploads(&sandbox), 0, "{folder} {when:?}");
         }
     }
 }
@@ -156,12 +143,10 @@ fn a_bucket_that_fails_after_the_commit_gets_its_file_from_recovery() {
             .success()
     );
     assert_eq!(
-        (
-            sandbox.rows("SELECT count(*) FROM 's3://bucket/x.csv'"),
-            rows_left(&sandbox)
-        ),
-        ("4".into(), "6".into())
+        sandbox.rows("SELECT count(*) FROM 's3://bucket/x.csv'"),
+        "4"
     );
+    assert_eq!(rows_left(&sandbox), "6");
 }
 
 #[test]
@@ -175,12 +160,10 @@ fn an_upload_over_a_slow_link_gets_through() {
          's3://bucket/x.csv'",
     );
     assert_eq!(
-        (
-            sandbox.path("s3/bucket/x.csv").metadata().unwrap().len(),
-            open_uploads(&sandbox)
-        ),
-        (9_000_004, 0)
+        sandbox.path("s3/bucket/x.csv").metadata().unwrap().len(),
+        9_000_004
     );
+    assert_eq!(open_uploads(&sandbox), 0);
 }
 
 #[test]

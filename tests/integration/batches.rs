@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
+use serde_json::json;
 
 use crate::model::Reply;
 use crate::vendor::Turn;
@@ -42,7 +43,8 @@ fn stuck_at(provider: &'static str, step: &'static str) -> (Desk, Arc<AtomicBool
 #[test]
 fn a_batch_costs_half_and_each_input_is_bought_once() {
     for provider in VENDORS {
-        let (sandbox, desk) = (Sandbox::new(), Desk::new(provider));
+        let sandbox = Sandbox::new();
+        let desk = Desk::new(provider);
         let job = format!(
             "{} SELECT d.value, d.reused FROM (SELECT n, ai.details(ai.classify(t, l)) AS d
              FROM (VALUES (1, 'a', ['x', 'y']), (2, 'a', ['p', 'q']), (3, 'a', ['x', 'y']), (4, \
@@ -61,14 +63,13 @@ fn a_batch_costs_half_and_each_input_is_bought_once() {
             .ok(&job)
             .said(&["submitted 2 requests", "0 of 2 answered"]);
         assert_eq!(first.rows(), "y,false\nq,false\ny,true\n,");
-        assert_eq!(
-            first.report("ai/calls ai/reused ai/input_tokens ai/cost_usd"),
-            "2 1 20 2.0"
+        first.assert_report(
+            json!({"ai/calls": 2, "ai/reused": 1, "ai/input_tokens": 20, "ai/cost_usd": 2.0}),
         );
-        assert_eq!(
-            (sandbox.ok(&job).report("ai/calls ai/reused"), desk.sizes()),
-            ("0 3".to_owned(), vec![2])
-        );
+        sandbox
+            .ok(&job)
+            .assert_report(json!({"ai/calls": 0, "ai/reused": 3}));
+        assert_eq!(desk.sizes(), vec![2]);
         desk.state.traffic.check();
     }
     let desk = Desk::new("openai");
@@ -76,10 +77,8 @@ fn a_batch_costs_half_and_each_input_is_bought_once() {
         "{} SELECT ai.embed(ai.generate(value, 'is'))[1] FROM generate_series(9, 10)",
         desk.model("")
     );
-    assert_eq!(
-        (Sandbox::new().rows(&nested), desk.sizes()),
-        ("3.0\n4.0".to_owned(), vec![2, 2])
-    );
+    assert_eq!(Sandbox::new().rows(&nested), "3.0\n4.0");
+    assert_eq!(desk.sizes(), vec![2, 2]);
 }
 
 #[test]
@@ -115,7 +114,8 @@ fn a_kill_at_any_step_submits_no_row_twice() {
 #[test]
 fn a_kill_halfway_through_the_results_loses_none_of_them() {
     for provider in VENDORS {
-        let (sandbox, desk) = (Sandbox::new(), Desk::new(provider));
+        let sandbox = Sandbox::new();
+        let desk = Desk::new(provider);
         desk.state.stalls.store(true, SeqCst);
         let running = sandbox.start(&job(&desk, "", 2100));
         wait_for("some answers", || {
@@ -125,12 +125,10 @@ fn a_kill_halfway_through_the_results_loses_none_of_them() {
         // A run that needs one of its rows collects them all.
         assert_eq!(sandbox.rows(&job(&desk, "", 1)), "1");
         assert_eq!(
-            (
-                sandbox.rows("SELECT count(value) FROM pramen.ledger"),
-                desk.sizes()
-            ),
-            ("2100".to_owned(), vec![2100])
+            sandbox.rows("SELECT count(value) FROM pramen.ledger"),
+            "2100"
         );
+        assert_eq!(desk.sizes(), vec![2100]);
     }
 }
 
@@ -156,10 +154,8 @@ fn an_orphan_that_cannot_be_told_yet_stops_the_rerun() {
             .status
             .success()
     );
-    assert_eq!(
-        (sandbox.rows(&job(&desk, "", 5)), desk.sizes()),
-        ("5".to_owned(), vec![5, 5])
-    );
+    assert_eq!(sandbox.rows(&job(&desk, "", 5)), "5");
+    assert_eq!(desk.sizes(), vec![5, 5]);
 }
 
 #[test]
@@ -176,16 +172,18 @@ fn a_lost_reply_is_not_taken_for_a_refusal() {
         };
         let desk = Desk::with("openai", gate, |_, _| Some(Turn::Answer));
         assert_eq!(
-            (Sandbox::new().rows(&job(&desk, "", 5)), desk.sizes()),
-            ("5".to_owned(), vec![5]),
+            Sandbox::new().rows(&job(&desk, "", 5)),
+            "5",
             "{step} {status}"
         );
+        assert_eq!(desk.sizes(), vec![5], "{step} {status}");
     }
 }
 
 #[test]
 fn ctrl_c_leaves_the_batch_and_other_runs_share_it() {
-    let (sandbox, desk) = (Sandbox::new(), Desk::new("openai"));
+    let sandbox = Sandbox::new();
+    let desk = Desk::new("openai");
     desk.state.is_held.store(true, SeqCst);
     let mut runs: Vec<_> = (0..3)
         .map(|_| sandbox.start(&job(&desk, ", timeout '8s'", 50)))
@@ -196,8 +194,9 @@ fn ctrl_c_leaves_the_batch_and_other_runs_share_it() {
     stopped.signal(Signal::SIGINT);
     stopped.finish().failed(130, &[]);
     desk.end_all();
-    runs.into_iter()
-        .for_each(|run| assert_eq!(run.finish().succeeded().rows(), "50"));
+    for run in runs {
+        assert_eq!(run.finish().succeeded().rows(), "50");
+    }
     assert_eq!(desk.sizes(), [50]);
 }
 
@@ -218,13 +217,12 @@ fn only_what_a_batch_left_unanswered_is_bought_again() {
         let outcome = Sandbox::new()
             .ok(&job(&desk, "", 10))
             .said(&["left 3 of 10 requests unanswered"]);
-        assert_eq!(
-            (outcome.rows(), desk.sizes()),
-            ("9".to_owned(), vec![10, 3])
-        );
+        assert_eq!(outcome.rows(), "9");
+        assert_eq!(desk.sizes(), vec![10, 3]);
         desk.state.traffic.check();
 
-        let (sandbox, desk) = (Sandbox::new(), Desk::with(provider, |_| None, turns));
+        let sandbox = Sandbox::new();
+        let desk = Desk::with(provider, |_| None, turns);
         desk.state.cancels.store(true, SeqCst);
         sandbox
             .run(&job(&desk, "", 10))
@@ -239,26 +237,23 @@ fn only_what_a_batch_left_unanswered_is_bought_again() {
         let outcome = Sandbox::new()
             .run(&job(&desk, ", max_attempts 2", 3))
             .failed(4, &["expired"]);
-        assert_eq!(
-            (outcome.report("error/fault"), desk.sizes()),
-            ("timeout".to_owned(), vec![3, 3])
-        );
+        assert_eq!(outcome.report("error/fault"), "timeout");
+        assert_eq!(desk.sizes(), vec![3, 3]);
     }
 }
 
 #[test]
 fn a_batch_with_no_usable_answer_stops_the_run() {
-    let (sandbox, desk) = (
-        Sandbox::new(),
-        Desk::with("openai", |_| None, |_, _| Some(Turn::Stop("length"))),
-    );
+    let sandbox = Sandbox::new();
+    let desk = Desk::with("openai", |_| None, |_, _| Some(Turn::Stop("length")));
     sandbox.refuses(&job(&desk, "", 30), &["all 30 answers", "cut off"]);
     assert_eq!(sandbox.rows("SELECT count(*) FROM pramen.ledger"), "0");
 }
 
 #[test]
 fn caps_and_limits_hold_back_what_is_submitted() {
-    let (sandbox, desk) = (Sandbox::new(), Desk::new("anthropic"));
+    let sandbox = Sandbox::new();
+    let desk = Desk::new("anthropic");
     sandbox
         .run(&format!("SET pramen.max_calls = 7; {}", job(&desk, "", 10)))
         .failed(5, &["max_calls = 7"]);
@@ -276,10 +271,8 @@ fn caps_and_limits_hold_back_what_is_submitted() {
         "{} SELECT value FROM generate_series(1, 100000) WHERE ai.filter(value, '5') LIMIT 2",
         desk.model("")
     );
-    assert_eq!(
-        (sandbox.rows(&first), desk.sizes()),
-        ("5\n15".to_owned(), vec![2, 2, 4, 8])
-    );
+    assert_eq!(sandbox.rows(&first), "5\n15");
+    assert_eq!(desk.sizes(), vec![2, 2, 4, 8]);
 }
 
 #[test]
@@ -289,18 +282,14 @@ fn a_batch_is_split_at_the_vendors_limit() {
         "{} SELECT count(ai.embed(value)) FROM generate_series(1, 50001)",
         desk.model("")
     );
-    assert_eq!(
-        (Sandbox::new().rows(&job), desk.sizes()),
-        ("50001".to_owned(), vec![50_000, 1])
-    );
+    assert_eq!(Sandbox::new().rows(&job), "50001");
+    assert_eq!(desk.sizes(), vec![50_000, 1]);
 }
 
 #[test]
 fn a_batch_after_an_uncommitted_write_is_refused() {
-    let (sandbox, desk) = (
-        Sandbox::with("CREATE TABLE t (a text)"),
-        Desk::new("openai"),
-    );
+    let sandbox = Sandbox::with("CREATE TABLE t (a text)");
+    let desk = Desk::new("openai");
     let job = |between| {
         format!(
             "{} INSERT INTO pg.t VALUES ('a'); {between} INSERT INTO pg.t SELECT ai.generate('b', \

@@ -59,7 +59,8 @@ fn expand(template: &str, version: Option<usize>) -> String {
 
 impl Bench {
     fn new() -> Self {
-        let (mock, state) = (Mock::answering(), tempfile::tempdir().unwrap());
+        let mock = Mock::answering();
+        let state = tempfile::tempdir().unwrap();
         let mut session = Session::try_new(
             Config::default().with_state_dir(state.path()),
             Events::default(),
@@ -397,7 +398,8 @@ fn relation(random: &mut Rng, depth: u8) -> String {
 
 #[test]
 fn the_optimised_plan_returns_what_making_every_call_would() {
-    let (mut bench, mut random) = (Bench::new(), Rng::with_seed(3));
+    let mut bench = Bench::new();
+    let mut random = Rng::with_seed(3);
     let calls: usize = (0..80)
         .map(|_| {
             bench.calls(&format!(

@@ -179,7 +179,8 @@ fn connect(server: &Server) -> Client {
 
 /// The death of one backend has the server end all the others, and recover from its log.
 fn crash(server: &Server) {
-    let (victim, witness) = (connect(server), connect(server));
+    let victim = connect(server);
+    let witness = connect(server);
     kill(
         Pid::from_raw(victim.run("SELECT pg_backend_pid()").parse().unwrap()),
         Signal::SIGKILL,
@@ -195,22 +196,19 @@ fn after_each_fault_the_tables_are_those_of_an_undisturbed_job() {
         |name, usual| std::env::var(name).map_or(usual, |value: String| value.parse().unwrap());
     let wanted = number("PRAMEN_FAULTS", 14);
     let seed = number("PRAMEN_SEED", 1);
-    let (mut random, server) = (
-        Rng::with_seed(seed),
-        Server::start(&scratch("campaign"), &[("fsync", "off")]),
-    );
+    let mut random = Rng::with_seed(seed);
+    let server = Server::start(&scratch("campaign"), &[("fsync", "off")]);
     let ((sandbox, bucket, _s3), database) = (with_s3("SELECT"), Proxy::to(server.port));
     sandbox.attach(&server.url("postgres").replace(
         &format!(":{}/", server.port),
         &format!(":{}/", database.port),
     ));
     connect(&server).run(TABLES);
-    let (mut twin, provider) = (Sandbox::with(TABLES), Arc::new(Provider::default()));
+    let mut twin = Sandbox::with(TABLES);
+    let provider = Arc::new(Provider::default());
     twin.environment.clone_from(&sandbox.environment);
-    let (mock, twins_mock) = (
-        Arc::clone(&provider).mock(),
-        Arc::new(Provider::default()).mock(),
-    );
+    let mock = Arc::clone(&provider).mock();
+    let twins_mock = Arc::new(Provider::default()).mock();
     // Of each kind: those that struck, the runs that they failed, and the answers bought twice.
     let mut counts = BTreeMap::<Fault, [usize; 3]>::new();
     let mut round = 0;
@@ -358,10 +356,8 @@ fn after_each_fault_the_tables_are_those_of_an_undisturbed_job() {
             "the archive is wrong: {context}"
         );
 
-        let (billed, hangs) = (
-            std::mem::take(&mut *provider.billed.lock().unwrap()),
-            provider.hangs.swap(0, SeqCst),
-        );
+        let billed = std::mem::take(&mut *provider.billed.lock().unwrap());
+        let hangs = provider.hangs.swap(0, SeqCst);
         let twice = billed.len() - billed.iter().collect::<HashSet<_>>().len();
         let in_flight = match fault {
             Fault::ProviderHang => hangs,
@@ -391,12 +387,12 @@ fn after_each_fault_the_tables_are_those_of_an_undisturbed_job() {
         "{:<18}{:>8}{:>13}{:>14}",
         "fault", "struck", "runs failed", "bought twice"
     );
-    counts.iter().for_each(|(fault, [struck, failed, twice])| {
+    for (fault, [struck, failed, twice]) in counts.iter() {
         println!(
             "{:<18}{struck:>8}{failed:>13}{twice:>14}",
             format!("{fault:?}")
         )
-    });
+    }
 
     // The application's rows are what a rollback would bring back, so the last run is an
     // undisturbed one.

@@ -2,6 +2,8 @@
 
 use std::time::{Duration, SystemTime};
 
+use serde_json::json;
+
 use crate::Sandbox;
 use crate::proxy::{Proxy, When};
 use crate::sandbox::SERVER;
@@ -57,20 +59,14 @@ fn stores() -> [Sandbox; 2] {
 fn a_grown_folder_loads_only_its_new_files_whatever_their_times() {
     for sandbox in &stores() {
         add(sandbox, "b", 2);
-        assert_eq!(
-            sandbox
-                .ok(&load("true"))
-                .report("status files_read files_skipped"),
-            "committed 1 0"
-        );
+        sandbox
+            .ok(&load("true"))
+            .assert_report(json!({"status": "committed", "files_read": 1, "files_skipped": 0}));
         add(sandbox, "a", 1);
         set_time(sandbox, "a", SystemTime::UNIX_EPOCH);
-        assert_eq!(
-            sandbox
-                .ok(&load("true"))
-                .report("status files_read files_skipped"),
-            "committed 1 1"
-        );
+        sandbox
+            .ok(&load("true"))
+            .assert_report(json!({"status": "committed", "files_read": 1, "files_skipped": 1}));
 
         // Had it been opened, this file would be an error.
         sandbox.write("in/a.csv", b"\xff\xff\xff\xff\xff");
@@ -79,13 +75,9 @@ fn a_grown_folder_loads_only_its_new_files_whatever_their_times() {
             "CREATE TABLE IF NOT EXISTS pg.t (id int); {}",
             load("true")
         ));
-        assert_eq!(
-            (
-                again.report("status files_read files_skipped"),
-                ids(sandbox, "t")
-            ),
-            ("nothing_to_do 0 2".into(), "1 2".into())
-        );
+        again
+            .assert_report(json!({"status": "nothing_to_do", "files_read": 0, "files_skipped": 2}));
+        assert_eq!(ids(sandbox, "t"), "1 2");
     }
 }
 
@@ -145,13 +137,8 @@ fn overwrite_create_and_reset_start_a_targets_progress_afresh() {
             "{} RESET CHECKPOINT s FOR pg.public.t; INSERT INTO pg.t SELECT * FROM s",
             source("true")
         ));
-        assert_eq!(
-            (
-                sandbox.ok(&load("true")).report("status"),
-                ids(sandbox, "t")
-            ),
-            ("nothing_to_do".into(), "0 1 1 2 2 3 3".into())
-        );
+        assert_eq!(sandbox.ok(&load("true")).report("status"), "nothing_to_do");
+        assert_eq!(ids(sandbox, "t"), "0 1 1 2 2 3 3");
     }
 }
 
@@ -209,12 +196,10 @@ fn changed_young_filtered_and_moved_files() {
                 .report("status")
         });
         assert_eq!(
-            (statuses, ids(sandbox, "t")),
-            (
-                ["nothing_to_do", "committed", "nothing_to_do"].map(String::from),
-                "1 2 11".into()
-            )
+            statuses,
+            ["nothing_to_do", "committed", "nothing_to_do"].map(String::from)
         );
+        assert_eq!(ids(sandbox, "t"), "1 2 11");
 
         let named = |location| {
             format!(
@@ -282,9 +267,9 @@ fn a_write_that_would_lose_rows_is_refused() {
             "two checkpointed",
         ),
     ];
-    refused
-        .iter()
-        .for_each(|(query, word)| drop(sandbox.refuses(&write(query), &[word])));
+    for (query, word) in refused.iter() {
+        sandbox.refuses(&write(query), &[word]);
+    }
     sandbox.ok(&write(
         "SELECT s.id FROM s LEFT JOIN (SELECT * FROM pg.u LIMIT 1) u ON s.id = u.id WHERE s.id \
          NOT IN (SELECT id FROM pg.t)",
@@ -328,12 +313,15 @@ fn the_loser_of_a_race_starts_over_and_loads_only_what_is_left() {
 #[test]
 fn many_first_runs_at_once_load_each_file_once() {
     for sandbox in &stores() {
-        (0..6).for_each(|id| add(sandbox, &id.to_string(), id));
+        for id in (0..6) {
+            add(sandbox, &id.to_string(), id);
+        }
         let all: Vec<_> = (0..4)
             .map(|_| sandbox.start(&load("true, max_files 2")))
             .collect();
-        all.into_iter()
-            .for_each(|running| drop(running.finish().succeeded()));
+        for running in all {
+            running.finish().succeeded();
+        }
         assert_eq!(ids(sandbox, "t"), "0 1 2 3 4 5");
     }
 }
@@ -393,10 +381,8 @@ fn a_torn_log_is_mended_and_a_newer_schema_is_refused() {
     )
     .unwrap();
     in_log.ok(&load("true"));
-    assert_eq!(
-        (in_log.ok(&load("true")).report("status"), ids(in_log, "t")),
-        ("nothing_to_do".into(), "1 2".into())
-    );
+    assert_eq!(in_log.ok(&load("true")).report("status"), "nothing_to_do");
+    assert_eq!(ids(in_log, "t"), "1 2");
     std::fs::write(
         &log,
         std::fs::read_to_string(&log)
@@ -449,10 +435,8 @@ fn a_total_over_new_files_never_replaces_an_earlier_one() {
 fn a_job_whose_first_run_would_use_up_the_files_of_its_second_is_refused() {
     let sandbox = Sandbox::with(TABLES);
     add(&sandbox, "a", 1);
-    let (delete, insert) = (
-        "DELETE FROM pg.t WHERE id IN (FROM s); COMMIT;",
-        "INSERT INTO pg.public.t FROM v",
-    );
+    let delete = "DELETE FROM pg.t WHERE id IN (FROM s); COMMIT;";
+    let insert = "INSERT INTO pg.public.t FROM v";
     let start = format!("{} CREATE VIEW v AS FROM s;", source("true"));
     sandbox.refuses(
         &format!("{start} {delete} {insert}"),
@@ -506,8 +490,6 @@ fn a_job_whose_first_run_would_use_up_the_files_of_its_second_is_refused() {
     sandbox.ok(&format!(
         "{start} {other} {delete} INSERT INTO pg.t SELECT id + 1 FROM o"
     ));
-    assert_eq!(
-        (ids(&sandbox, "t"), ids(&sandbox, "u")),
-        ("1 2".into(), "1".into())
-    );
+    assert_eq!(ids(&sandbox, "t"), "1 2");
+    assert_eq!(ids(&sandbox, "u"), "1");
 }

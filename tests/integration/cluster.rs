@@ -6,6 +6,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 
 use nix::sys::signal::Signal;
+use serde_json::json;
 
 use crate::model::{Mock, Reply};
 use crate::proxy::{Proxy, When};
@@ -66,9 +67,9 @@ fn every_write_gives_what_it_gives_on_one_machine_and_can_be_undone() {
             sandbox.sql("SELECT count(*) FROM pramen.checkpoints"),
         ]
     };
-    [&alone, &shared]
-        .into_iter()
-        .for_each(|sandbox| fill(sandbox, 5, 40));
+    for sandbox in [&alone, &shared] {
+        fill(sandbox, 5, 40);
+    }
     let mut history = Vec::new();
     for (write, is_copied_by_workers) in [
         (
@@ -118,11 +119,8 @@ fn every_write_gives_what_it_gives_on_one_machine_and_can_be_undone() {
             many.stdout
         );
         let counts = "rows_written rows_unchanged files_read";
-        assert_eq!(
-            (many.report(counts), state(&shared)),
-            (one.report(counts), state(&alone)),
-            "{write}"
-        );
+        assert_eq!(many.report(counts), one.report(counts), "{write}");
+        assert_eq!(state(&shared), state(&alone), "{write}");
         history.push((many.report("run_id"), state(&shared)));
     }
     for pair in history.windows(2).rev() {
@@ -143,7 +141,8 @@ fn every_write_gives_what_it_gives_on_one_machine_and_can_be_undone() {
 
 #[test]
 fn errors_keep_their_class_and_rejects_and_caps_hold_for_the_whole_cluster() {
-    let (sandbox, mock) = (Sandbox::with(TABLE), Mock::answering());
+    let sandbox = Sandbox::with(TABLE);
+    let mock = Mock::answering();
     let workers = [(); 3].map(|()| Worker::of(&sandbox));
     let start = format!("{} {INBOX}", using(&workers));
     fill(&sandbox, 3, 20);
@@ -154,10 +153,8 @@ fn errors_keep_their_class_and_rejects_and_caps_hold_for_the_whole_cluster() {
             "{asking} {LEDGER} SET pramen.max_calls = 25; {ASKING}"
         ))
         .failed(5, &["max_calls = 25"]);
-    assert_eq!(
-        (capped.report("ai/calls error/stage"), mock.calls()),
-        ("25 statement 6: ai.generate".into(), 25)
-    );
+    capped.assert_report(json!({"ai/calls": 25, "error/stage": "statement 6: ai.generate"}));
+    assert_eq!(mock.calls(), 25);
     let refusing = Mock::new(|_| Reply::error(401, "invalid_api_key"));
     assert_eq!(
         sandbox
@@ -170,26 +167,18 @@ fn errors_keep_their_class_and_rejects_and_caps_hold_for_the_whole_cluster() {
         "auth"
     );
 
-    ["x", "y", "z"]
-        .iter()
-        .for_each(|name| sandbox.write(&format!("in/{name}.csv"), format!("id,body\n{name}7,b\n")));
+    for name in ["x", "y", "z"].iter() {
+        sandbox.write(&format!("in/{name}.csv"), format!("id,body\n{name}7,b\n"));
+    }
     let load =
         |most| format!("{start} SET pramen.max_rejects = {most}; INSERT INTO pg.t FROM inbox");
     sandbox.refuses(&load(0), &[".csv, line 2, column `id`"]);
     sandbox.refuses(&load(2), &["max_rejects"]);
-    assert_eq!(
-        sandbox
-            .ok(&load(3))
-            .report("rows_written rows_rejected files_read"),
-        "60 3 6"
-    );
-    assert_eq!(
-        (
-            sandbox.sql("SELECT count(*) FROM pramen.rejects"),
-            private_tables(&sandbox)
-        ),
-        ("3".into(), "0".into())
-    );
+    sandbox
+        .ok(&load(3))
+        .assert_report(json!({"rows_written": 60, "rows_rejected": 3, "files_read": 6}));
+    assert_eq!(sandbox.sql("SELECT count(*) FROM pramen.rejects"), "3");
+    assert_eq!(private_tables(&sandbox), "0");
 }
 
 #[test]
@@ -220,13 +209,8 @@ fn calls_are_shared_by_all_workers_and_none_is_made_twice() {
             .collect::<Vec<_>>()
             .join("\n")
     );
-    assert_eq!(
-        (
-            outcome.report("ai/calls ai/reused ai/input_tokens"),
-            mock.calls()
-        ),
-        ("50 350 500".into(), 50)
-    );
+    outcome.assert_report(json!({"ai/calls": 50, "ai/reused": 350, "ai/input_tokens": 500}));
+    assert_eq!(mock.calls(), 50);
     assert_eq!(
         sandbox.rows(&format!(
             "{start} SELECT ai.generate(word, 'x') FROM pg.words ORDER BY n LIMIT 1"
@@ -263,12 +247,10 @@ fn a_killed_or_frozen_worker_costs_only_its_calls_in_flight() {
             &format!("worker {}/ is left out", workers[1].url),
             "starting the statement over",
         ]);
+        outcome.assert_report(json!({"rows_written": 300, "files_read": 4}));
         assert_eq!(
-            (
-                outcome.report("rows_written files_read"),
-                sandbox.sql("SELECT count(*) FROM t WHERE body = 'x' || E'b\\n' || id")
-            ),
-            ("300 4".into(), "300".into())
+            sandbox.sql("SELECT count(*) FROM t WHERE body = 'x' || E'b\\n' || id"),
+            "300"
         );
         let distinct: HashSet<String> = mock
             .requests()
@@ -285,7 +267,8 @@ fn a_killed_or_frozen_worker_costs_only_its_calls_in_flight() {
 fn a_copy_that_loses_a_worker_or_its_coordinator_lands_once() {
     let sandbox = Sandbox::with(TABLE);
     fill(&sandbox, 6, 10_000);
-    let (port, proxy) = (format!("127.0.0.1:{}", free_port()), Proxy::to(SERVER.port));
+    let port = format!("127.0.0.1:{}", free_port());
+    let proxy = Proxy::to(SERVER.port);
     let slow = || {
         Worker::start(
             "",
@@ -293,7 +276,8 @@ fn a_copy_that_loses_a_worker_or_its_coordinator_lands_once() {
             &["--listen", &port],
         )
     };
-    let (steady, mut other) = (Worker::of(&sandbox), slow());
+    let steady = Worker::of(&sandbox);
+    let mut other = slow();
     let job = format!(
         "{} {INBOX} INSERT INTO pg.t FROM inbox",
         using([&steady, &other])
@@ -307,13 +291,8 @@ fn a_copy_that_loses_a_worker_or_its_coordinator_lands_once() {
     copying().kill();
     proxy.cut();
     sandbox.wait_until_disconnected();
-    assert_eq!(
-        (
-            sandbox.sql("SELECT count(*) FROM t"),
-            private_tables(&sandbox)
-        ),
-        ("0".into(), "1".into())
-    );
+    assert_eq!(sandbox.sql("SELECT count(*) FROM t"), "0");
+    assert_eq!(private_tables(&sandbox), "1");
 
     let running = copying();
     drop(other);
@@ -322,13 +301,8 @@ fn a_copy_that_loses_a_worker_or_its_coordinator_lands_once() {
         .succeeded()
         .said(&["starting the statement over"]);
     proxy.cut();
-    assert_eq!(
-        (
-            sandbox.sql("SELECT count(*) FROM t"),
-            private_tables(&sandbox)
-        ),
-        ("60000".into(), "0".into())
-    );
+    assert_eq!(sandbox.sql("SELECT count(*) FROM t"), "60000");
+    assert_eq!(private_tables(&sandbox), "0");
 
     let count = format!("SET pramen.workers = 'http://{port}'; SELECT count(*) FROM 'in/*.csv'");
     sandbox.run(&count).failed(4, &["no worker can be reached"]);
@@ -339,7 +313,8 @@ fn a_copy_that_loses_a_worker_or_its_coordinator_lands_once() {
 
 #[test]
 fn only_a_caller_with_the_token_and_the_version_is_served() {
-    let (sandbox, worker) = (Sandbox::new(), Worker::start("", &[], &[]));
+    let sandbox = Sandbox::new();
+    let worker = Worker::start("", &[], &[]);
     fill(&sandbox, 2, 1);
     let job = format!("{} SELECT count(*) FROM 'in/*.csv'", using([&worker]));
     sandbox.refuses(
@@ -473,27 +448,23 @@ fn a_worker_gives_a_credential_only_to_its_own_endpoint() {
             != Some(0)
     );
     sandbox.ok(&job(&worker, &own));
+    assert_eq!(other.calls(), 0);
     assert_eq!(
-        (
-            other.calls(),
-            own.requests()[0].headers["authorization"].as_str()
-        ),
-        (0, "Bearer the-workers-key")
+        own.requests()[0].headers["authorization"].as_str(),
+        "Bearer the-workers-key"
     );
 }
 
 #[test]
 fn calls_in_every_clause_give_and_cost_what_they_do_on_one_machine() {
-    let (sandbox, mock) = (
-        Sandbox::with(TABLE),
-        Mock::new(|request| {
-            if request.input().ends_with("13") {
-                Reply::error(400, "content_policy_violation")
-            } else {
-                request.answer()
-            }
-        }),
-    );
+    let sandbox = Sandbox::with(TABLE);
+    let mock = Mock::new(|request| {
+        if request.input().ends_with("13") {
+            Reply::error(400, "content_policy_violation")
+        } else {
+            request.answer()
+        }
+    });
     let workers = [(); 2].map(|()| Worker::of(&sandbox));
     fill(&sandbox, 3, 10);
     let start = format!(

@@ -3,6 +3,8 @@
 use std::io::Write;
 use std::process::Stdio;
 
+use serde_json::json;
+
 use crate::Sandbox;
 use crate::sandbox::{Outcome, SERVER};
 use crate::server::{PASSWORD, free_port};
@@ -85,13 +87,8 @@ fn the_whole_job_is_parsed_before_any_of_it_runs() {
         "INSERT INTO pg.t VALUES (1); COMMIT;\nSELECT 1 +;",
         &["syntax error", "statement 3", "line 2"],
     );
-    assert_eq!(
-        (
-            outcome.report("status error/class"),
-            sandbox.sql("SELECT count(*) FROM t")
-        ),
-        ("failed invalid_data".into(), "0".into())
-    );
+    outcome.assert_report(json!({"status": "failed", "error/class": "invalid_data"}));
+    assert_eq!(sandbox.sql("SELECT count(*) FROM t"), "0");
 }
 
 #[test]
@@ -103,13 +100,8 @@ fn each_run_appends_a_report_and_results_alone_go_to_standard_output() {
         &["sums agree"],
     );
     assert_eq!(outcome.stdout, "");
-    assert_eq!(
-        (
-            &outcome.reports[0]["status"],
-            &outcome.reports[0]["rows_written"]
-        ),
-        (&"committed".into(), &2.into())
-    );
+    assert_eq!(&outcome.reports[0]["status"], &"committed".into());
+    assert_eq!(&outcome.reports[0]["rows_written"], &2.into());
     let fields = "status rows_written rows_unchanged rows_rejected files_read files_skipped \
                   ai/calls ai/reused ai/input_tokens ai/output_tokens ai/cost_usd error/class \
                   error/fault error/stage";
@@ -138,10 +130,7 @@ fn a_wrong_command_line_exits_2_and_a_dead_database_4() {
             free_port()
         ))
         .failed(4, &[]);
-    assert_eq!(
-        outcome.report("error/class error/fault error/stage"),
-        "external_system transport statement 2"
-    );
+    outcome.assert_report(json!({"error/class": "external_system", "error/fault": "transport", "error/stage": "statement 2"}));
 }
 
 /// Every outcome is searched for the password.
@@ -198,10 +187,8 @@ fn no_password_appears_in_any_output() {
 
 #[test]
 fn the_configuration_attaches_defines_and_sets() {
-    let (sandbox, mock) = (
-        Sandbox::with("CREATE TABLE t (a int)"),
-        crate::model::Mock::answering(),
-    );
+    let sandbox = Sandbox::with("CREATE TABLE t (a int)");
+    let mock = crate::model::Mock::answering();
     let url = sandbox.url();
     let sandbox = sandbox.with_variable("SHOP", &url);
     let yaml = format!(
@@ -214,19 +201,11 @@ fn the_configuration_attaches_defines_and_sets() {
         "pramen.yaml",
         format!("\u{feff}{}", yaml.replace('\n', "\r\n")),
     );
-    assert_eq!(
-        sandbox
-            .ok("INSERT INTO pg.t VALUES (ai.generate('2', '1')), ('x')")
-            .report("rows_written rows_rejected"),
-        "1 1"
-    );
-    assert_eq!(
-        (
-            sandbox.sql("TABLE t"),
-            &mock.requests()[0].body["max_tokens"]
-        ),
-        ("12".into(), &7.into())
-    );
+    sandbox
+        .ok("INSERT INTO pg.t VALUES (ai.generate('2', '1')), ('x')")
+        .assert_report(json!({"rows_written": 1, "rows_rejected": 1}));
+    assert_eq!(sandbox.sql("TABLE t"), "12");
+    assert_eq!(&mock.requests()[0].body["max_tokens"], &7.into());
     for (yaml, word) in [
         ("typo: 1", "typo"),
         ("runtime: { typo: 1 }", "typo"),

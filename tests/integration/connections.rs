@@ -149,13 +149,15 @@ fn every_sslmode_does_what_it_does_in_libpq() {
         ["false", "exit 4"]
     );
 
-    [
+    for sql in [
         "ALTER SYSTEM SET ssl = on",
         "ALTER SYSTEM SET ssl_ca_file = 'ca.crt'",
         "SELECT pg_reload_conf()",
     ]
     .iter()
-    .for_each(|sql| drop(admin.run(sql)));
+    {
+        admin.run(sql);
+    }
     wait_for("TLS", || connect("") == "true");
     let cases = [
         ("sslmode=disable", "false"),
@@ -201,13 +203,11 @@ fn every_sslmode_does_what_it_does_in_libpq() {
 
 #[test]
 fn runs_work_through_pgbouncer_in_transaction_mode_with_a_pool_of_one() {
-    let (sandbox, port) = (
-        Sandbox::with(
-            "CREATE TYPE level AS ENUM ('low'); CREATE TABLE t (id int PRIMARY KEY, l level, pad \
+    let sandbox = Sandbox::with(
+        "CREATE TYPE level AS ENUM ('low'); CREATE TABLE t (id int PRIMARY KEY, l level, pad \
              text); CREATE TABLE log (id int)",
-        ),
-        free_port(),
     );
+    let port = free_port();
     let account = if nix::unistd::geteuid().is_root() {
         "user = nobody"
     } else {

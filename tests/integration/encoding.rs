@@ -10,6 +10,7 @@ use pramen::datafusion::arrow::datatypes::{Int32Type, IntervalMonthDayNano};
 use pramen::datafusion::datasource::memory::MemorySourceConfig;
 use pramen::datafusion::datasource::sink::DataSinkExec;
 use pramen::datafusion::physical_plan::collect;
+use serde_json::json;
 
 use crate::Sandbox;
 use crate::server::RUNTIME;
@@ -65,12 +66,10 @@ fn check(sandbox: &Sandbox, sql_type: &str, (values, texts): (impl Array + 'stat
         "SELECT * FROM (TABLE t UNION ALL TABLE back) t WHERE (value::text, parsed::text) IS \
          DISTINCT FROM ({expected}, {expected}) LIMIT 3"
     );
+    assert_eq!(sandbox.sql(&wrong), String::new(), "{sql_type}");
     assert_eq!(
-        (
-            sandbox.sql(&wrong),
-            sandbox.sql("SELECT count(*) FROM back")
-        ),
-        (String::new(), ROWS.to_string()),
+        sandbox.sql("SELECT count(*) FROM back"),
+        ROWS.to_string(),
         "{sql_type}"
     );
 }
@@ -228,10 +227,8 @@ fn times() {
         );
     }
     let zoned = |random: &mut Rng| {
-        let (nanos, zone) = (
-            random.i64(..) / 10 * 10 + 1,
-            chrono::FixedOffset::east_opt(random.i32(-56..56) * 900).unwrap(),
-        );
+        let nanos = random.i64(..) / 10 * 10 + 1;
+        let zone = chrono::FixedOffset::east_opt(random.i32(-56..56) * 900).unwrap();
         (
             nanos,
             chrono::DateTime::from_timestamp_nanos(nanos)
@@ -255,11 +252,9 @@ fn times() {
         }),
     );
     let interval = |random: &mut Rng| {
-        let (months, days, micros) = (
-            random.i32(-9999..9999),
-            random.i32(-9999..9999),
-            random.i32(..),
-        );
+        let months = random.i32(-9999..9999);
+        let days = random.i32(-9999..9999);
+        let micros = random.i32(..);
         (
             IntervalMonthDayNano::new(months, days, i64::from(micros) * 1000),
             format!("{months} months {days} days {micros} microseconds"),

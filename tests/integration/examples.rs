@@ -1,5 +1,7 @@
 //! Every job in `sql-examples` runs, and so does the one in the README.
 
+use serde_json::json;
+
 use crate::Sandbox;
 use crate::model::Mock;
 use crate::sandbox::Outcome;
@@ -52,10 +54,8 @@ fn no_example_goes_untested() {
 #[test]
 fn the_quickstart_classifies_once_and_then_has_nothing_to_do() {
     let sandbox = with_examples(Sandbox::new());
-    let (first, second) = (
-        example(&sandbox, "quickstart"),
-        example(&sandbox, "quickstart"),
-    );
+    let first = example(&sandbox, "quickstart");
+    let second = example(&sandbox, "quickstart");
     assert_eq!(
         [
             first.report("status rows_written ai/calls"),
@@ -101,16 +101,14 @@ fn embeddings_load_into_pgvector() {
 
 #[test]
 fn the_other_examples_run_twice_with_one_result() {
-    let (sandbox, mock) = (
-        with_examples(Sandbox::new()),
-        Mock::new(|request| {
-            if request.body.to_string().contains("money") {
-                crate::model::Reply::says(r#"{"answer": true}"#)
-            } else {
-                request.answer()
-            }
-        }),
-    );
+    let sandbox = with_examples(Sandbox::new());
+    let mock = Mock::new(|request| {
+        if request.body.to_string().contains("money") {
+            crate::model::Reply::says(r#"{"answer": true}"#)
+        } else {
+            request.answer()
+        }
+    });
     let url = sandbox.url();
     let sandbox = sandbox
         .with_variable("DATABASE_URL", &url)
@@ -154,13 +152,10 @@ fn the_readmes_job_runs() {
         );
     sandbox.write("tickets/a.csv", "id,body,status\n1,a,open\n2,b,closed\n");
     let url = sandbox.url();
-    assert_eq!(
-        sandbox
-            .with_variable("DATABASE_URL", &url)
-            .ok(&job)
-            .report("rows_written ai/calls"),
-        "1 1"
-    );
+    sandbox
+        .with_variable("DATABASE_URL", &url)
+        .ok(&job)
+        .assert_report(json!({"rows_written": 1, "ai/calls": 1}));
     vendor.traffic.note(
         "current model",
         serde_json::json!({ "model": vendor.mock.requests()[0].body["model"] }),
@@ -214,10 +209,7 @@ fn the_tutorial_runs() {
         .map(|block| block.split("```").next().unwrap())
         .collect();
     let outcome = with_examples(Sandbox::new()).ok(&job);
-    assert_eq!(
-        outcome.report("rows_written ai/calls ai/reused"),
-        "12 12 12"
-    );
+    outcome.assert_report(json!({"rows_written": 12, "ai/calls": 12, "ai/reused": 12}));
 }
 
 #[test]

@@ -59,11 +59,6 @@ fn a_folder_gains_whole_new_files_for_new_input_only() {
         sandbox.rows("SELECT k, n FROM 'out/**/*.json' ORDER BY n"),
         "../x,1\n,2\n../x,3"
     );
-    assert_eq!(
-        (
-            sandbox.path("out/k=..%2Fx").read_dir().unwrap().count(),
-            sandbox.rows("SELECT sum(n) FROM 'all.csv'")
-        ),
-        (2, "6".into())
-    );
+    assert_eq!(sandbox.path("out/k=..%2Fx").read_dir().unwrap().count(), 2);
+    assert_eq!(sandbox.rows("SELECT sum(n) FROM 'all.csv'"), "6");
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use pramen::datafusion::arrow::array::*;
 use pramen::datafusion::parquet;
+use serde_json::json;
 
 use crate::{Sandbox, csv, write_columns};
 
@@ -190,12 +191,9 @@ fn broken_quotes_are_errors_at_their_lines() {
                 (header false); INSERT INTO pg.t SELECT * FROM s";
     sandbox.write("a.csv", "1,\"ok\"\n2,\"bad\"x\n3,\"ok\"\n");
     sandbox.refuses(load, &["a.csv, line 2"]);
-    assert_eq!(
-        sandbox
-            .ok(&format!("SET pramen.max_rejects = 1; {load}"))
-            .report("rows_written rows_rejected"),
-        "2 1"
-    );
+    sandbox
+        .ok(&format!("SET pramen.max_rejects = 1; {load}"))
+        .assert_report(json!({"rows_written": 2, "rows_rejected": 1}));
     for unclosed in ["1,\"open\n2,x\n3,y\n", "1,\"open\n2,x\n3,\"y\"\n"] {
         sandbox.write("a.csv", unclosed);
         sandbox.refuses(
@@ -339,12 +337,9 @@ fn json_in_any_layout_reaches_jsonb_intact() {
         "{\"p\":1}\n{\"p\":\n7\n{\"p\":1,\"p\":2}\n{\"p\":2}\n",
     );
     sandbox.refuses("SELECT * FROM 'a.json'", &["a.json, line 2"]);
-    assert_eq!(
-        sandbox
-            .ok("SET pramen.max_rejects = 3; INSERT INTO pg.t (p) SELECT p FROM 'a.json'")
-            .report("rows_written rows_rejected"),
-        "2 3"
-    );
+    sandbox
+        .ok("SET pramen.max_rejects = 3; INSERT INTO pg.t (p) SELECT p FROM 'a.json'")
+        .assert_report(json!({"rows_written": 2, "rows_rejected": 3}));
     sandbox.write("a.json", "[{\"p\":1},\n{\"p\":2}");
     sandbox.refuses(
         "SET pramen.max_rejects = 9; INSERT INTO pg.t (p) SELECT p FROM 'a.json'",
@@ -395,9 +390,9 @@ fn a_listing_takes_subfolders_skips_hidden_names_and_reads_columns_from_paths() 
             vec![("id", Arc::new(Int32Array::from(vec![id as i32])))],
         );
     }
-    ["in/.p0.parquet.crc", "in/_SUCCESS"]
-        .iter()
-        .for_each(|name| sandbox.write(name, "junk"));
+    for name in ["in/.p0.parquet.crc", "in/_SUCCESS"].iter() {
+        sandbox.write(name, "junk");
+    }
     assert_eq!(
         sandbox.rows(&format!(
             "{} SELECT id, f FROM s",
@@ -553,4 +548,23 @@ fn grouped_numbers_and_merged_headings_read_as_the_clean_file() {
         sandbox.rows("SELECT max(id), max(ip), max(amount) FROM 'a.csv'"),
         "2,192.168.100.200,1234.5"
     );
+}
+
+#[test]
+fn two_declared_columns_that_match_one_of_a_parquet_file_both_get_its_values() {
+    let sandbox = Sandbox::new();
+    let column = |value: i64| Arc::new(Int64Array::from(vec![value])) as ArrayRef;
+    write_columns(
+        &sandbox,
+        "ids.parquet",
+        vec![("ItemId", column(5)), ("other", column(6))],
+    );
+
+    let rows = sandbox.rows(
+        r#"CREATE EXTERNAL TABLE s ("ITEMID" BIGINT, itemid BIGINT, other BIGINT)
+           STORED AS PARQUET LOCATION 'ids.parquet';
+           SELECT * FROM s"#,
+    );
+
+    assert_eq!(rows, "5,5,6");
 }

@@ -55,7 +55,8 @@ fn text(batches: &[RecordBatch]) -> String {
 }
 
 fn try_sql(context: &SessionContext, sql: &str) -> pramen::Result<String> {
-    let (context, sql) = (context.clone(), sql.to_owned());
+    let context = context.clone();
+    let sql = sql.to_owned();
     // On the runtime's threads, which have the stack that unoptimised planning needs.
     RUNTIME
         .block_on(
@@ -71,7 +72,9 @@ fn sql(context: &SessionContext, sql: &str) -> String {
 
 #[track_caller]
 fn job(pramen: &Pramen, sql: &str) -> String {
-    let (pramen, job, mut rows) = (pramen.clone(), Job::new(sql), Vec::new());
+    let pramen = pramen.clone();
+    let job = Job::new(sql);
+    let mut rows = Vec::new();
     let run = RUNTIME.spawn(async move { (pramen.run(&job, &mut rows).await, text(&rows)) });
     let (reports, rows) = RUNTIME.block_on(run).unwrap();
     assert_eq!(reports.last().unwrap().error, None);
@@ -87,11 +90,9 @@ fn install(context: &SessionContext, sandbox: &Sandbox) -> Pramen {
 
 #[test]
 fn a_hosts_function_catalog_and_planner_survive() {
-    let (sandbox, mock, planner) = (
-        Sandbox::with("CREATE TABLE t (name text)"),
-        Mock::answering(),
-        Arc::new(CountingPlanner::default()),
-    );
+    let sandbox = Sandbox::with("CREATE TABLE t (name text)");
+    let mock = Mock::answering();
+    let planner = Arc::new(CountingPlanner::default());
     let context = SessionContext::from(
         SessionStateBuilder::new_with_default_features()
             .with_query_planner(Arc::clone(&planner) as _)
@@ -122,14 +123,9 @@ fn a_hosts_function_catalog_and_planner_survive() {
         [sql(&context, query), job(&pramen, query)],
         ["7|even\n7|odd"; 2]
     );
-    assert_eq!(
-        (
-            mock.calls(),
-            planner.0.load(SeqCst) - planned,
-            context.state().session_id()
-        ),
-        (2, 2, id.as_str())
-    );
+    assert_eq!(mock.calls(), 2);
+    assert_eq!(planner.0.load(SeqCst) - planned, 2);
+    assert_eq!(context.state().session_id(), id.as_str());
     assert_eq!(
         sql(
             &context,
@@ -150,10 +146,9 @@ fn a_hosts_function_catalog_and_planner_survive() {
 
 #[test]
 fn a_plain_insert_is_checkpointed_exact_and_all_or_nothing() {
-    let (sandbox, mock) = (
-        Sandbox::with("CREATE TABLE t (n serial, id int PRIMARY KEY, topic text DEFAULT 'none')"),
-        Mock::answering(),
-    );
+    let sandbox =
+        Sandbox::with("CREATE TABLE t (n serial, id int PRIMARY KEY, topic text DEFAULT 'none')");
+    let mock = Mock::answering();
     let context = SessionContext::new();
     job(&install(&context, &sandbox), &mock.model("m", ""));
     sandbox.write("in/a.csv", "id,body\n1,a\n2,bb\n");
@@ -220,4 +215,58 @@ fn a_hosts_checkpointed_table_is_spooled_once_and_its_order_decides_an_upsert() 
         "REPLACE INTO pg.public.t SELECT * FROM s ORDER BY version",
     );
     assert_eq!(sandbox.sql("TABLE t"), "1|3");
+}
+
+#[test]
+fn a_panic_is_an_internal_error_and_its_run_writes_nothing() {
+    let sandbox = Sandbox::with("CREATE TABLE t (n bigint)");
+    let context = SessionContext::new();
+    context.register_udf(create_udf(
+        "broken",
+        vec![DataType::Int64],
+        DataType::Int64,
+        Volatility::Volatile,
+        Arc::new(|_| panic!("a bug in a function")),
+    ));
+    let pramen = install(&context, &sandbox);
+
+    let job = Job::new(
+        "INSERT INTO pg.t VALUES (1); INSERT INTO pg.t SELECT broken(value) AS n FROM range(3)",
+    );
+    let run = RUNTIME.spawn(async move { pramen.run(&job, &mut Vec::new()).await });
+    let error = RUNTIME.block_on(run).unwrap().remove(0).error.unwrap();
+
+    assert_eq!(error.class(), pramen::Class::Internal);
+    assert!(error.message().contains("a bug in a function"), "{error}");
+    assert_eq!(sandbox.sql("SELECT count(*) FROM t"), "0");
+}
+
+#[test]
+fn a_query_keeps_the_model_settings_that_it_was_planned_with() {
+    let sandbox = Sandbox::new();
+    let mock = Mock::answering();
+    let context = SessionContext::new();
+    let pramen = install(&context, &sandbox);
+    job(&pramen, &mock.model("m", ""));
+    let plan_query = {
+        let context = context.clone();
+        async move {
+            let query = context
+                .sql("SELECT ai_classify('ab', ['even', 'odd'])")
+                .await?;
+            Ok::<_, pramen::Error>((query.create_physical_plan().await?, context.task_ctx()))
+        }
+    };
+    let (plan, task) = RUNTIME
+        .block_on(RUNTIME.spawn(plan_query))
+        .unwrap()
+        .unwrap();
+
+    // Another query is planned under a cap that allows no call, before the first is executed.
+    sql(&context, "SET pramen.max_calls = 0");
+    let capped = try_sql(&context, "SELECT ai_classify('abc', ['even', 'odd'])");
+    let rows = RUNTIME.spawn(pramen::datafusion::physical_plan::collect(plan, task));
+
+    assert_eq!(capped.unwrap_err().class(), pramen::Class::Budget);
+    assert_eq!(text(&RUNTIME.block_on(rows).unwrap().unwrap()), "even");
 }

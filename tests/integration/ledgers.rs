@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use serde_json::json;
+
 use crate::model::{Mock, Reply, Request};
 use crate::proxy::{Proxy, When};
 use crate::sandbox::{Outcome, SERVER};
@@ -52,22 +54,12 @@ fn answers_outlive_a_failed_run() {
             .start_with(&job(9), &["--dry-run"])
             .finish()
             .succeeded();
-        assert_eq!(
-            (
-                dry.report("ai/calls"),
-                sandbox.sql("SELECT to_regnamespace('pramen')")
-            ),
-            ("9".into(), "NULL".into())
-        );
+        assert_eq!(dry.report("ai/calls"), "9");
+        assert_eq!(sandbox.sql("SELECT to_regnamespace('pramen')"), "NULL");
         sandbox.refuses(&job(9), &["new, empty ledger"]);
         let second = sandbox.ok(&job(8));
-        assert_eq!(
-            (
-                second.report("rows_written ai/calls ai/reused"),
-                mock.calls()
-            ),
-            ("8 0 8".to_owned(), 9)
-        );
+        second.assert_report(json!({"rows_written": 8, "ai/calls": 0, "ai/reused": 8}));
+        assert_eq!(mock.calls(), 9);
         assert!(!second.stderr.contains("empty ledger"));
         assert_eq!(sandbox.path(".pramen").exists(), has_file);
     }
@@ -166,10 +158,8 @@ fn answers_move_between_the_ledgers_whole_and_are_pruned() {
             .said(&["imported 2503"]);
         assert_eq!(to.rows(ALL), file.rows(ALL));
         let again = to.ok(&job);
-        assert_eq!(
-            (again.rows(), again.report("ai/calls")),
-            (rows.clone(), "0".to_owned())
-        );
+        assert_eq!(again.rows(), rows.clone());
+        assert_eq!(again.report("ai/calls"), "0");
     }
     ledger(&back, &["import", "pramen.yaml"]).failed(3, &["not a database"]);
     ledger(&back, &["import", "missing"]).failed(3, &["cannot read missing"]);
@@ -245,7 +235,9 @@ fn an_answer_is_recorded_though_the_idle_connections_were_cut() {
 
 #[test]
 fn a_process_that_freezes_while_it_records_an_answer_holds_up_no_other() {
-    let (sandbox, mock, proxy) = (Sandbox::with(""), Mock::answering(), Proxy::to(SERVER.port));
+    let sandbox = Sandbox::with("");
+    let mock = Mock::answering();
+    let proxy = Proxy::to(SERVER.port);
     let ask = |ledger, text| {
         format!(
             "SET pramen.ledger = '{ledger}'; {} SELECT ai.generate('{text}', 'is')",
@@ -277,12 +269,15 @@ fn once_an_answer_cannot_be_recorded_no_call_of_the_run_buys_more() {
         }));
         request.answer()
     });
-    let (sandbox, model) = (Sandbox::with(""), mock.model("m", ", max_concurrency 2"));
+    let sandbox = Sandbox::with("");
+    let model = mock.model("m", ", max_concurrency 2");
     sandbox.ok(&format!(
         "SET pramen.ledger = 'pg'; {model} SELECT ai.generate('first', 'is')"
     ));
     sandbox.sql("ALTER TABLE pramen.answers ADD CONSTRAINT no_room CHECK (false) NOT VALID");
-    (0..4).for_each(|file| sandbox.write(&format!("in/{file}.csv"), format!("body\nrow {file}\n")));
+    for file in (0..4) {
+        sandbox.write(&format!("in/{file}.csv"), format!("body\nrow {file}\n"));
+    }
     let job = "CREATE EXTERNAL TABLE s STORED AS CSV LOCATION 'in' OPTIONS (checkpoint true);
         CREATE SPOOL box; INSERT INTO box SELECT ai.generate(body, 'is') AS reply FROM s";
     sandbox.refuses(

@@ -75,10 +75,8 @@ fn write_columns(
     columns: Vec<(&str, pramen::datafusion::arrow::array::ArrayRef)>,
 ) {
     use pramen::datafusion::{arrow, parquet};
-    let (batch, mut bytes) = (
-        arrow::array::RecordBatch::try_from_iter(columns).unwrap(),
-        Vec::new(),
-    );
+    let batch = arrow::array::RecordBatch::try_from_iter(columns).unwrap();
+    let mut bytes = Vec::new();
     if name.ends_with(".arrow") {
         let mut writer =
             arrow::ipc::writer::FileWriter::try_new(&mut bytes, &batch.schema()).unwrap();

@@ -37,12 +37,10 @@ fn a_sort_and_an_aggregate_spill() {
 
 #[test]
 fn a_join_says_how_to_make_it_spill() {
-    let (sandbox, join) = (
-        limited(),
-        format!(
-            "{SCALED} SELECT count(*) FROM {ROWS} a JOIN {ROWS} b USING (key) WHERE a.text = \
+    let sandbox = limited();
+    let join = format!(
+        "{SCALED} SELECT count(*) FROM {ROWS} a JOIN {ROWS} b USING (key) WHERE a.text = \
              b.text"
-        ),
     );
     sandbox.refuses(
         &join,

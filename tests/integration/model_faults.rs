@@ -55,17 +55,12 @@ fn each_fault_fails_the_run_with_its_type_and_never_becomes_null() {
             )
         ));
         assert_eq!(
-            (
-                outcome
-                    .failed(4, &[])
-                    .report("error/fault error/stage ai/calls"),
-                mock.calls()
-            ),
-            (
-                format!("{fault} statement 2: ai.filter {attempts}"),
-                attempts
-            )
+            outcome
+                .failed(4, &[])
+                .report("error/fault error/stage ai/calls"),
+            format!("{fault} statement 2: ai.filter {attempts}")
         );
+        assert_eq!(mock.calls(), attempts);
     }
     let closed = format!(
         "CREATE MODEL m OPTIONS (provider 'openai-compat', model 'x', endpoint 'http://127.0.0.1:{}', max_attempts 2);",
@@ -134,16 +129,14 @@ fn what_is_wrong_with_one_row_follows_on_error() {
         ),
     ];
     for (reply, why) in cases {
-        let (sandbox, mock) = (
-            Sandbox::new(),
-            Mock::new(move |request| {
-                if request.number < 2 {
-                    reply()
-                } else {
-                    request.answer()
-                }
-            }),
-        );
+        let sandbox = Sandbox::new();
+        let mock = Mock::new(move |request| {
+            if request.number < 2 {
+                reply()
+            } else {
+                request.answer()
+            }
+        });
         let job = |settings: &str, on_error: &str| {
             format!(
                 "{} {settings} SELECT d.value, d.error LIKE '%{why}%' FROM (SELECT \
@@ -160,12 +153,10 @@ fn what_is_wrong_with_one_row_follows_on_error() {
             ],
             [",true", ",true", ""]
         );
+        assert_eq!(mock.calls(), 2);
         assert_eq!(
-            (
-                mock.calls(),
-                sandbox.rows(&job("SET pramen.retry_failed = true;", "null"))
-            ),
-            (2, "true,".into())
+            sandbox.rows(&job("SET pramen.retry_failed = true;", "null")),
+            "true,"
         );
     }
 }
@@ -185,7 +176,7 @@ fn one_refused_row_in_a_thousand_is_rejected_and_the_rest_load() {
          'reject') FROM generate_series(1, 1000)",
         mock.model("m", "")
     ));
-    assert_eq!(outcome.report("rows_written rows_rejected"), "999 1");
+    outcome.assert_report(json!({"rows_written": 999, "rows_rejected": 1}));
     assert_eq!(
         sandbox.sql("SELECT reason, location, record FROM pramen.rejects"),
         r#"HTTP 400: mock says content_policy_violation|input `row 500`|{"value":500}"#
@@ -194,27 +185,23 @@ fn one_refused_row_in_a_thousand_is_rejected_and_the_rest_load() {
 
 #[test]
 fn twenty_five_bad_answers_in_a_row_stop_the_run_and_are_not_kept() {
-    let (sandbox, mock) = (
-        Sandbox::new(),
-        Mock::new(|request| {
-            if request.number == 3 {
-                request.answer()
-            } else {
-                Reply::says("nonsense")
-            }
-        }),
-    );
+    let sandbox = Sandbox::new();
+    let mock = Mock::new(|request| {
+        if request.number == 3 {
+            request.answer()
+        } else {
+            Reply::says("nonsense")
+        }
+    });
     let job = format!(
         "{} SELECT count(ai.filter(value, 'x', on_error => 'null')) FROM generate_series(1, 1000)",
         mock.model("m", ", max_concurrency 1")
     );
     sandbox.refuses(&job, &["25 answers in a row"]);
+    assert_eq!(mock.calls(), 29);
     assert_eq!(
-        (
-            mock.calls(),
-            sandbox.rows("SELECT count(value), count(error) FROM pramen.ledger")
-        ),
-        (29, "1,3".into())
+        sandbox.rows("SELECT count(value), count(error) FROM pramen.ledger"),
+        "1,3"
     );
 }
 
@@ -249,10 +236,8 @@ fn a_dead_endpoint_is_tightened_and_no_other_is_affected() {
         request.answer()
     });
     let options = ", timeout '1500ms', tightened_timeout '300ms', max_attempts 20";
-    let (sandbox, models) = (
-        Sandbox::new(),
-        stalling.model("stalling", options) + &slow.model("slow", options),
-    );
+    let sandbox = Sandbox::new();
+    let models = stalling.model("stalling", options) + &slow.model("slow", options);
     let outcome = sandbox.ok(&format!(
         "{models} SELECT ai.generate(ai.generate('a', 'b', model => 'stalling'), 'c', model => \
          'slow')"
@@ -266,7 +251,8 @@ fn a_dead_endpoint_is_tightened_and_no_other_is_affected() {
         matches!(transitions[..], [first, second] if first.contains("`stalling`") && first.contains("tightened to 0.3s") && second.contains("relaxed to 1.5s")),
         "{transitions:?}"
     );
-    assert_eq!((outcome.rows(), slow.calls()), ("cba".into(), 1));
+    assert_eq!(outcome.rows(), "cba");
+    assert_eq!(slow.calls(), 1);
 
     let dead = Mock::new(|_| hang());
     sandbox
@@ -306,16 +292,14 @@ fn a_slow_model_is_not_locked_out_by_a_tightened_timeout() {
 
 #[test]
 fn ctrl_c_does_not_wait_for_a_model_and_keeps_what_was_bought() {
-    let (sandbox, mock) = (
-        Sandbox::new(),
-        Mock::new(|request| {
-            if request.number == 5 {
-                hang()
-            } else {
-                request.answer()
-            }
-        }),
-    );
+    let sandbox = Sandbox::new();
+    let mock = Mock::new(|request| {
+        if request.number == 5 {
+            hang()
+        } else {
+            request.answer()
+        }
+    });
     let job = format!(
         "{} SELECT ai.filter(value, 'x') FROM generate_series(1, 10)",
         mock.model("m", ", max_concurrency 1")
@@ -324,5 +308,7 @@ fn ctrl_c_does_not_wait_for_a_model_and_keeps_what_was_bought() {
     wait_for("the sixth call", || mock.calls() == 6);
     running.signal(Signal::SIGINT);
     running.finish().failed(130, &[]);
-    assert_eq!(sandbox.ok(&job).report("ai/calls ai/reused"), "5 5");
+    sandbox
+        .ok(&job)
+        .assert_report(json!({"ai/calls": 5, "ai/reused": 5}));
 }

@@ -14,7 +14,8 @@ const HUNDRED: &str =
 
 #[test]
 fn each_function_gives_its_type_in_any_spelling() {
-    let (sandbox, mock) = (Sandbox::new(), Mock::answering());
+    let sandbox = Sandbox::new();
+    let mock = Mock::answering();
     let document = r#"'{"total": 12345678901234567.89, "due": "2030-04-01", "tags": ["a"]}'"#;
     let calls = [
         (
@@ -72,7 +73,8 @@ fn each_function_gives_its_type_in_any_spelling() {
 
 #[test]
 fn a_wrong_call_is_refused_before_anything_is_bought() {
-    let (sandbox, mock) = (Sandbox::new(), Mock::answering());
+    let sandbox = Sandbox::new();
+    let mock = Mock::answering();
     sandbox.refuses("SELECT ai.filter('a', 'b')", &["no model"]);
     let models = format!(
         "{} CREATE MODEL small OPTIONS (provider 'local');",
@@ -127,24 +129,14 @@ fn a_request_has_the_vendors_shape_and_only_the_key_that_was_named() {
     let [plain, tuned] = &mock.requests()[..] else {
         panic!()
     };
-    assert_eq!(
-        (
-            plain.headers.get("authorization"),
-            &tuned.headers["authorization"][..]
-        ),
-        (None, "Bearer ours")
-    );
+    assert_eq!(plain.headers.get("authorization"), None);
+    assert_eq!(&tuned.headers["authorization"][..], "Bearer ours");
     assert_eq!(
         plain.body.as_object().unwrap().keys().collect::<Vec<_>>(),
         ["model", "messages", "response_format"]
     );
-    assert_eq!(
-        (
-            &tuned.body["temperature"],
-            &tuned.body["max_completion_tokens"]
-        ),
-        (&json!(0.0), &json!(9))
-    );
+    assert_eq!(&tuned.body["temperature"], &json!(0.0));
+    assert_eq!(&tuned.body["max_completion_tokens"], &json!(9));
     assert_eq!(
         plain.body["messages"][1],
         json!({"role": "user", "content": "the input"})
@@ -162,10 +154,8 @@ fn a_request_has_the_vendors_shape_and_only_the_key_that_was_named() {
 
 #[test]
 fn an_answer_is_bought_once_whatever_else_changes() {
-    let (sandbox, mock) = (
-        Sandbox::with("CREATE TABLE t (id int PRIMARY KEY, state text, topic text)"),
-        Mock::answering(),
-    );
+    let sandbox = Sandbox::with("CREATE TABLE t (id int PRIMARY KEY, state text, topic text)");
+    let mock = Mock::answering();
     let job = |named: &str| {
         format!(
             "{} INSERT OR REPLACE INTO pg.t SELECT id, state, ai.classify(body, ['a', \
@@ -183,9 +173,8 @@ fn an_answer_is_bought_once_whatever_else_changes() {
         &format!("{}; ASSERT false", job("")),
         &["new, empty ledger"],
     );
-    assert_eq!(
-        first.report("ai/calls ai/reused ai/input_tokens ai/output_tokens"),
-        "20 10 200 40"
+    first.assert_report(
+        json!({"ai/calls": 20, "ai/reused": 10, "ai/input_tokens": 200, "ai/output_tokens": 40}),
     );
     sandbox.write(
         "a.csv",
@@ -193,12 +182,9 @@ fn an_answer_is_bought_once_whatever_else_changes() {
             format!("{id},closed,text {}", id % 20)
         }),
     );
-    assert_eq!(
-        sandbox
-            .ok(&job(""))
-            .report("rows_written ai/calls ai/reused"),
-        "30 0 30"
-    );
+    sandbox
+        .ok(&job(""))
+        .assert_report(json!({"rows_written": 30, "ai/calls": 0, "ai/reused": 30}));
     assert_eq!(sandbox.ok(&job(", version => 2")).report("ai/calls"), "20");
     assert_eq!(
         std::os::unix::fs::PermissionsExt::mode(
@@ -239,10 +225,8 @@ fn processes_that_race_for_one_answer_use_the_same() {
         both.wait();
         Reply::says(&format!("answer {}", request.number))
     });
-    let (sandbox, job) = (
-        Sandbox::new(),
-        format!("{} SELECT ai.generate('a', 'b')", mock.model("m", "")),
-    );
+    let sandbox = Sandbox::new();
+    let job = format!("{} SELECT ai.generate('a', 'b')", mock.model("m", ""));
     let [first, second] = [sandbox.start(&job), sandbox.start(&job)]
         .map(|running| running.finish().succeeded().rows());
     assert_eq!([&first, &second], [&sandbox.rows(&job); 2]);
@@ -325,18 +309,16 @@ fn no_cap_is_passed_under_concurrency_and_retries() {
             }
         })
     };
-    let (sandbox, mock) = (Sandbox::new(), flaky());
+    let sandbox = Sandbox::new();
+    let mock = flaky();
     let job = format!(
         "{} SET pramen.max_calls = 60; SELECT ai.filter('a', 'b'); COMMIT; {HUNDRED}",
         mock.model("m", ", max_attempts 50")
     );
-    assert_eq!(
-        sandbox
-            .run(&job)
-            .failed(5, &["max_calls"])
-            .report("status error/class"),
-        "failed budget"
-    );
+    sandbox
+        .run(&job)
+        .failed(5, &["max_calls"])
+        .assert_report(json!({"status": "failed", "error/class": "budget"}));
     assert_eq!(mock.calls(), 60);
     sandbox.run(&job).failed(5, &[]);
     sandbox.ok(&job);
@@ -375,7 +357,8 @@ fn no_cap_is_passed_under_concurrency_and_retries() {
 
 #[test]
 fn explain_shows_the_steps_and_a_dry_run_what_they_would_buy() {
-    let (sandbox, mock) = (Sandbox::new(), Mock::answering());
+    let sandbox = Sandbox::new();
+    let mock = Mock::answering();
     let job = |start: &str| {
         format!(
             "{} {start} SELECT ai.generate(value, 'x') FROM generate_series(1, 20) WHERE \
@@ -396,15 +379,10 @@ fn explain_shows_the_steps_and_a_dry_run_what_they_would_buy() {
             .finish()
             .succeeded()
     };
-    assert_eq!(
-        (
-            dry_run()
-                .said(&["at most"])
-                .report("ai/calls ai/upper_bound"),
-            mock.calls()
-        ),
-        ("40 true".into(), 0)
-    );
+    dry_run()
+        .said(&["at most"])
+        .assert_report(json!({"ai/calls": 40, "ai/upper_bound": true}));
+    assert_eq!(mock.calls(), 0);
     let analyzed = sandbox.rows(&job("EXPLAIN ANALYZE"));
     assert!(
         [
@@ -418,5 +396,5 @@ fn explain_shows_the_steps_and_a_dry_run_what_they_would_buy() {
         .all(|metric| analyzed.contains(metric)),
         "{analyzed}"
     );
-    assert_eq!(dry_run().report("ai/calls ai/reused"), "0 23");
+    dry_run().assert_report(json!({"ai/calls": 0, "ai/reused": 23}));
 }

@@ -9,7 +9,8 @@ use crate::{Sandbox, csv};
 
 /// A sandbox whose folder `s3/bucket` is `s3://bucket`, by way of a proxy.
 pub fn with_s3(setup: &str) -> (Sandbox, Proxy, Daemon) {
-    let (sandbox, port) = (Sandbox::with(setup), free_port());
+    let sandbox = Sandbox::with(setup);
+    let port = free_port();
     std::fs::create_dir_all(sandbox.path("s3/bucket")).unwrap();
     let arguments = [
         "--host",
@@ -21,15 +22,13 @@ pub fn with_s3(setup: &str) -> (Sandbox, Proxy, Daemon) {
         "--secret-key",
         PASSWORD,
     ];
-    let (server, proxy) = (
-        Daemon::start(
-            Command::new("s3s-fs")
-                .args(arguments)
-                .arg(sandbox.path("s3")),
-            port,
-        ),
-        Proxy::to(port),
+    let server = Daemon::start(
+        Command::new("s3s-fs")
+            .args(arguments)
+            .arg(sandbox.path("s3")),
+        port,
     );
+    let proxy = Proxy::to(port);
     let home = sandbox.path("").display().to_string();
     let variables = [
         (

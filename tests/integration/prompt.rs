@@ -11,9 +11,9 @@ use crate::{Sandbox, csv, wait_for};
 
 #[track_caller]
 fn has(screen: String, parts: &[&str]) -> String {
-    parts
-        .iter()
-        .for_each(|part| assert!(screen.contains(part), "no {part:?} in:\n{screen}"));
+    for part in parts.iter() {
+        assert!(screen.contains(part), "no {part:?} in:\n{screen}");
+    }
     screen
 }
 
@@ -66,9 +66,8 @@ fn results_fit_the_terminal_and_cannot_drive_it() {
 #[test]
 fn a_statement_is_a_run_unless_it_follows_begin() {
     let sandbox = Sandbox::with("CREATE TABLE t (id int PRIMARY KEY)");
-    let (terminal, ids) = (Terminal::at_prompt(&sandbox), || {
-        sandbox.sql("SELECT array_agg(id ORDER BY id) FROM t")
-    });
+    let terminal = Terminal::at_prompt(&sandbox);
+    let ids = || sandbox.sql("SELECT array_agg(id ORDER BY id) FROM t");
     terminal.enter("INSERT INTO pg.t VALUES (1); INSERT INTO pg.t VALUES (1);");
     has(
         terminal.enter("BEGIN; INSERT INTO pg.t VALUES (2);"),
@@ -98,7 +97,8 @@ fn a_statement_is_a_run_unless_it_follows_begin() {
     has(terminal.enter("\\i job.sql"), &["duplicate key"]);
     terminal.enter("BEGIN; INSERT INTO pg.t VALUES (7);");
     terminal.submit("\\q");
-    assert_eq!((terminal.exit_code(), ids()), (Some(0), "{1,2}".into()));
+    assert_eq!(terminal.exit_code(), Some(0));
+    assert_eq!(ids(), "{1,2}");
 }
 
 #[test]
@@ -191,7 +191,8 @@ fn the_history_keeps_no_secret() {
 
 #[test]
 fn it_asks_before_it_buys_more_than_a_thousand_answers() {
-    let (sandbox, mock) = (Sandbox::new(), Mock::answering());
+    let sandbox = Sandbox::new();
+    let mock = Mock::answering();
     let terminal = Terminal::at_prompt(&sandbox);
     terminal.enter(&mock.model("m", ", input_price 100, output_price 100"));
     let query = |rows: usize, kinds: usize| {
@@ -212,7 +213,8 @@ fn it_asks_before_it_buys_more_than_a_thousand_answers() {
 
 #[test]
 fn a_job_shows_one_live_line_and_leaves_only_its_summary() {
-    let (sandbox, is_open) = (Sandbox::new(), Arc::new(AtomicBool::new(false)));
+    let sandbox = Sandbox::new();
+    let is_open = Arc::new(AtomicBool::new(false));
     let gate = Arc::clone(&is_open);
     let mock = Mock::new(move |request| {
         wait_for("the gate", || request.number < 10 || gate.load(SeqCst));
@@ -239,10 +241,8 @@ fn a_job_shows_one_live_line_and_leaves_only_its_summary() {
 fn a_pasted_delete_does_not_use_up_the_files_of_the_insert_after_it() {
     let sandbox = Sandbox::with("CREATE TABLE t (id int)");
     sandbox.write("in/a.csv", "id\n1\n");
-    let (terminal, both) = (
-        Terminal::at_prompt(&sandbox),
-        "DELETE FROM pg.t WHERE id IN (FROM s); INSERT INTO pg.t FROM s;",
-    );
+    let terminal = Terminal::at_prompt(&sandbox);
+    let both = "DELETE FROM pg.t WHERE id IN (FROM s); INSERT INTO pg.t FROM s;";
     terminal
         .enter("CREATE EXTERNAL TABLE s STORED AS CSV LOCATION 'in' OPTIONS (checkpoint true);");
     has(terminal.enter(both), &["statement 1 records"]);

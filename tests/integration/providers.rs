@@ -1,5 +1,7 @@
 //! One suite over every provider that is reached by HTTP.
 
+use serde_json::json;
+
 use crate::Sandbox;
 use crate::server::PASSWORD;
 use crate::vendor::{Turn, Vendor};
@@ -48,10 +50,8 @@ fn conforms(
             .find(|(reason, _)| *reason == input)
             .map_or(Turn::Answer, |(reason, _)| Turn::Stop(reason)),
     });
-    let (sandbox, model) = (
-        sandbox(),
-        vendor.model(", input_price 1000, output_price 5000"),
-    );
+    let sandbox = sandbox();
+    let model = vendor.model(", input_price 1000, output_price 5000");
 
     let every_function = format!(
         r#"{model} SELECT ai.classify('né', ['a', 'b']), ai.filter('abc', 'b'), ai.score('abc', 'r'), ai.generate('"x"', 'say: '),
@@ -62,12 +62,9 @@ fn conforms(
         [first.rows(), second.rows()],
         [r#"b,true,0.03,"""x""",1.50"#; 2]
     );
-    assert_eq!(
-        first.report("ai/calls ai/input_tokens ai/output_tokens"),
-        "5 50 10"
-    );
+    first.assert_report(json!({"ai/calls": 5, "ai/input_tokens": 50, "ai/output_tokens": 10}));
     assert!((first.reports[0]["ai"]["cost_usd"].as_f64().unwrap() - 0.1).abs() < 1e-9);
-    assert_eq!(second.report("ai/calls ai/reused"), "0 5");
+    second.assert_report(json!({"ai/calls": 0, "ai/reused": 5}));
     assert!(
         vendor
             .mock
@@ -88,10 +85,8 @@ fn conforms(
         );
         assert_eq!(vendor.mock.calls(), 5);
     } else {
-        assert_eq!(
-            (sandbox.rows(&embed), vendor.mock.calls()),
-            ("1.0\n\n3.0".to_owned(), 6)
-        );
+        assert_eq!(sandbox.rows(&embed), "1.0\n\n3.0");
+        assert_eq!(vendor.mock.calls(), 6);
     }
 
     for (input, why) in stops.iter().chain(&[("long", too_long)]) {
@@ -119,9 +114,10 @@ fn conforms(
     }
     let last = vendor.mock.requests().pop().unwrap();
     assert_eq!(
-        (&last.headers["authorization"], last.body.pointer(cap)),
-        (&format!("Bearer {PASSWORD}"), Some(&77.into()))
+        &last.headers["authorization"],
+        &format!("Bearer {PASSWORD}")
     );
+    assert_eq!(last.body.pointer(cap), Some(&77.into()));
     vendor.traffic.check();
 }
 
@@ -211,7 +207,8 @@ fn bedrock_signs_where_it_has_no_key() {
 
 #[test]
 fn what_a_provider_lacks_is_refused_by_name_before_any_call() {
-    let (sandbox, anthropic) = (sandbox(), Vendor::new("anthropic", |_, _| Turn::Answer));
+    let sandbox = sandbox();
+    let anthropic = Vendor::new("anthropic", |_, _| Turn::Answer);
     let list = |count: usize, item: fn(usize) -> String| {
         (0..count).map(item).collect::<Vec<_>>().join(", ")
     };
@@ -233,10 +230,8 @@ fn what_a_provider_lacks_is_refused_by_name_before_any_call() {
     );
     assert_eq!(anthropic.mock.calls(), 1);
 
-    let (openai, labels) = (
-        Vendor::new("openai", |_, _| Turn::Answer),
-        list(1001, |index| format!("'l{index}'")),
-    );
+    let openai = Vendor::new("openai", |_, _| Turn::Answer);
+    let labels = list(1001, |index| format!("'l{index}'"));
     sandbox.refuses(
         &format!("{} SELECT ai.classify('a', [{labels}])", openai.model("")),
         &["`openai`", "1000 labels"],

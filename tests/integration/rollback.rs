@@ -1,5 +1,7 @@
 //! `pramen runs` and `pramen rollback`.
 
+use serde_json::json;
+
 use crate::model::Mock;
 use crate::sandbox::Outcome;
 use crate::{Sandbox, wait_for};
@@ -102,7 +104,9 @@ fn undoing_random_runs_newest_first_gives_back_each_earlier_state() {
                     .sql("SELECT tablename FROM pg_tables WHERE schemaname = 'public' ORDER BY 1"),
             )
         };
-        let (mut random, mut fresh, mut history) = (fastrand::Rng::with_seed(seed), 0, Vec::new());
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut fresh = 0;
+        let mut history = Vec::new();
         for number in 0..7 {
             let mut job = String::new();
             for step in 0..random.usize(2..7) {
@@ -111,10 +115,8 @@ fn undoing_random_runs_newest_first_gives_back_each_earlier_state() {
                     .filter(|_| random.bool())
                     .chain([fresh + 4])
                     .collect::<Vec<_>>();
-                let (some, new) = (
-                    awkward_rows(&mut random, keys.into_iter()),
-                    awkward_rows(&mut random, fresh + 5..fresh + 9),
-                );
+                let some = awkward_rows(&mut random, keys.into_iter());
+                let new = awkward_rows(&mut random, fresh + 5..fresh + 9);
                 let third = format!("a % 3 = {}", random.usize(..3));
                 fresh += 9;
                 job += &match random.usize(..11) {
@@ -149,11 +151,12 @@ fn undoing_random_runs_newest_first_gives_back_each_earlier_state() {
         for (before, run_id, job) in history.into_iter().rev() {
             let outcome = rollback(&sandbox, &run_id);
             assert_eq!(
-                (outcome.code, state()),
-                (Some(0), before),
+                outcome.code,
+                Some(0),
                 "seed {seed}: {}{job}",
                 outcome.stderr
             );
+            assert_eq!(state(), before, "seed {seed}: {}{job}", outcome.stderr);
         }
         let left = "SELECT (SELECT count(*) FROM pramen.run_journal), (SELECT count(*) FROM \
                     pg_tables WHERE tablename LIKE 'undo%')";
@@ -265,10 +268,8 @@ fn a_conflict_is_listed_and_changes_nothing_unless_forced() {
         pramen(&sandbox, &["rollback", &run_id, "--force"])
             .succeeded()
             .said(&[conflict]);
-        assert_eq!(
-            (keyed(&sandbox), sandbox.sql("SELECT to_regclass('n')")),
-            ("1a 2b 3c".into(), "NULL".into())
-        );
+        assert_eq!(keyed(&sandbox), "1a 2b 3c");
+        assert_eq!(sandbox.sql("SELECT to_regclass('n')"), "NULL");
     }
 }
 
@@ -351,7 +352,8 @@ fn a_trigger_that_skips_part_of_an_undo_fails_it() {
     ];
     for (job, event) in cases {
         let sandbox = sandbox(KEYED, "");
-        let (run_id, after) = (run(&sandbox, job), keyed(&sandbox));
+        let run_id = run(&sandbox, job);
+        let after = keyed(&sandbox);
         sandbox.sql(&trigger(&format!("BEFORE {event}"), "RETURN NULL"));
         pramen(&sandbox, &["rollback", &run_id, "--force"]).failed(3, &["triggers on pg.public.t"]);
         assert_eq!(keyed(&sandbox), after);
@@ -371,9 +373,9 @@ fn a_trigger_that_dates_rows_is_no_conflict_and_one_that_changes_others_is_refus
             "UPDATE pg.t SET v = v || '!'; UPDATE pg.t SET v = v || '?'",
         )
     });
-    runs.iter()
-        .rev()
-        .for_each(|run_id| drop(rollback(&dated, run_id).succeeded()));
+    for run_id in runs.iter().rev() {
+        rollback(&dated, run_id).succeeded();
+    }
     assert_eq!(keyed(&dated), "1a 2b 3c");
 
     let meddling = sandbox(
@@ -450,9 +452,9 @@ fn undoing_out_of_order_keeps_rows_and_checkpoints_in_step() {
     };
     let load = "INSERT INTO pg.t SELECT * FROM s";
     let [first, reset, again] = [load, "RESET CHECKPOINT s FOR pg.t", load].map(job);
-    [reset, again]
-        .iter()
-        .for_each(|run_id| drop(rollback(&sandbox, run_id).succeeded()));
+    for run_id in [reset, again].iter() {
+        rollback(&sandbox, run_id).succeeded();
+    }
     job(load);
     assert_eq!(keyed(&sandbox), "1a");
 
@@ -469,13 +471,11 @@ fn after_a_rollback_the_same_files_load_again_and_no_model_is_called() {
             "runtime: {{ checkpoint: {{ url: \"file://{}/\" }} }}",
             folder.path().display()
         );
-        let (sandbox, mock) = (
-            sandbox(
-                "CREATE TABLE t (id int, v text)",
-                if is_log { &log } else { "" },
-            ),
-            Mock::answering(),
+        let sandbox = sandbox(
+            "CREATE TABLE t (id int, v text)",
+            if is_log { &log } else { "" },
         );
+        let mock = Mock::answering();
         let job = |verb: &str| {
             sandbox.ok(&format!(
                 "{} CREATE EXTERNAL TABLE s STORED AS CSV LOCATION 'in/' OPTIONS (checkpoint \
@@ -491,20 +491,14 @@ fn after_a_rollback_the_same_files_load_again_and_no_model_is_called() {
         sandbox.write("in/2.csv", "id\n2\n");
         undo(job("INTO"));
         undo(job("OVERWRITE"));
-        assert_eq!(
-            job("INTO").report("files_read files_skipped ai/calls"),
-            "1 1 0"
-        );
+        job("INTO").assert_report(json!({"files_read": 1, "files_skipped": 1, "ai/calls": 0}));
 
         // The version that the first run loaded counts again, until that run is undone too.
         sandbox.write("in/1.csv", "id\n1\n3\n");
         let reload = job("INTO");
         undo(first);
         undo(reload);
-        assert_eq!(
-            job("INTO").report("files_read files_skipped ai/calls"),
-            "1 1 0"
-        );
+        job("INTO").assert_report(json!({"files_read": 1, "files_skipped": 1, "ai/calls": 0}));
         assert_eq!(keyed(&sandbox), "1v1 2v2 3v3");
     }
 }
@@ -633,15 +627,10 @@ fn the_library_undoes_a_run_over_two_databases() {
             .await
             .remove(0);
         let listed = session.runs(&[]).await.unwrap().remove(0);
-        assert_eq!(
-            (
-                report.error,
-                listed.run_id,
-                listed.job.as_deref(),
-                listed.writes.len()
-            ),
-            (None, report.run_id, Some("both"), 2)
-        );
+        assert_eq!(report.error, None);
+        assert_eq!(listed.run_id, report.run_id);
+        assert_eq!(listed.job.as_deref(), Some("both"));
+        assert_eq!(listed.writes.len(), 2);
         let run_id = report.run_id.to_string();
         let error = session
             .rollback(&run_id, &[one], RollbackOptions::default())

@@ -4,6 +4,7 @@
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
+use serde_json::json;
 
 use crate::model::Mock;
 use crate::proxy::{Proxy, When};
@@ -75,11 +76,9 @@ fn a_run_reads_its_own_writes_and_never_waits_for_itself() {
 #[test]
 fn a_blocked_sink_stalls_the_source() {
     const ROWS: usize = 150_000;
-    let (source, target, proxy) = (
-        Sandbox::with(""),
-        Sandbox::with(BLOCKED),
-        Proxy::to(SERVER.port),
-    );
+    let source = Sandbox::with("");
+    let target = Sandbox::with(BLOCKED);
+    let proxy = Proxy::to(SERVER.port);
     source.sql(&format!(
         "CREATE VIEW v AS SELECT id, repeat('x', 1000) AS body FROM generate_series(1, {ROWS}) id"
     ));
@@ -111,12 +110,8 @@ fn a_backend_killed_during_copy_exits_4_and_leaves_the_table_untouched() {
     let backend = sandbox
         .backend("pid IN (SELECT pid FROM pg_stat_progress_copy WHERE tuples_processed > 0)");
     sandbox.sql(&format!("SELECT pg_terminate_backend({backend})"));
-    assert_eq!(
-        running
-            .finish()
-            .failed(4, &[])
-            .report("status error/class rows_written"),
-        "failed external_system 0"
+    running.finish().failed(4, &[]).assert_report(
+        json!({"status": "failed", "error/class": "external_system", "rows_written": 0}),
     );
     assert_eq!(sandbox.sql("SELECT count(*) FROM t"), "0");
 }
@@ -140,13 +135,10 @@ fn a_signal_cancels_the_run_and_its_query_on_the_server() {
         let running = sandbox.start(job);
         sandbox.backend(&format!("wait_event = '{wait}'"));
         running.signal(signal);
-        assert_eq!(
-            running
-                .finish()
-                .failed(code, &[])
-                .report("status error/class"),
-            "cancelled cancelled"
-        );
+        running
+            .finish()
+            .failed(code, &[])
+            .assert_report(json!({"status": "cancelled", "error/class": "cancelled"}));
         sandbox.wait_until_disconnected();
     }
     assert_eq!(sandbox.sql("SELECT count(*) FROM t"), "0");
@@ -168,10 +160,8 @@ fn a_signal_stops_a_query_that_only_computes() {
 fn after_kill_9_at_random_moments_each_row_is_there_once_and_only_calls_in_flight_repeat() {
     const ROWS: usize = 600;
     const CONCURRENCY: usize = 4;
-    let (sandbox, mock) = (
-        Sandbox::with("CREATE TABLE t (id int, topic text)"),
-        Mock::answering(),
-    );
+    let sandbox = Sandbox::with("CREATE TABLE t (id int, topic text)");
+    let mock = Mock::answering();
     for file in 0..12 {
         sandbox.write(
             &format!("in/{file:02}.csv"),
@@ -185,10 +175,12 @@ fn after_kill_9_at_random_moments_each_row_is_there_once_and_only_calls_in_fligh
          max_files 2); INSERT INTO pg.t SELECT id, ai.classify(body, ['a', 'b']) FROM s",
         mock.model("m", &format!(", max_concurrency {CONCURRENCY}"))
     );
-    let (mut random, mut kills) = (fastrand::Rng::with_seed(7), 0);
+    let mut random = fastrand::Rng::with_seed(7);
+    let mut kills = 0;
     while kills < 16 {
         // Anywhere among the calls, or in the write and the commit that follow the last of them.
-        let (mut running, calls) = (sandbox.start(&job), mock.calls() + random.usize(..130));
+        let mut running = sandbox.start(&job);
+        let calls = mock.calls() + random.usize(..130);
         wait_for("a moment to kill", || {
             running.has_ended()
                 || mock.calls() >= calls
@@ -214,10 +206,8 @@ fn after_kill_9_at_random_moments_each_row_is_there_once_and_only_calls_in_fligh
 
 #[test]
 fn a_connection_lost_during_commit_is_settled_by_the_fence() {
-    let (sandbox, proxy) = (
-        Sandbox::with("CREATE TABLE t (id int)"),
-        Proxy::to(SERVER.port),
-    );
+    let sandbox = Sandbox::with("CREATE TABLE t (id int)");
+    let proxy = Proxy::to(SERVER.port);
     sandbox.attach(&sandbox.url_at(proxy.port));
     sandbox.write("a.csv", "id\n1\n");
     let cut = |job: &str, text, when| {
@@ -236,12 +226,9 @@ fn a_connection_lost_during_commit_is_settled_by_the_fence() {
             .contains("unknown")
     );
     assert_eq!(sandbox.sql("SELECT count(*) FROM t"), "0");
-    assert_eq!(
-        cut(job, "'committed'", When::After)
-            .succeeded()
-            .report("status rows_written"),
-        "committed 1"
-    );
+    cut(job, "'committed'", When::After)
+        .succeeded()
+        .assert_report(json!({"status": "committed", "rows_written": 1}));
     cut("INSERT INTO pg.t VALUES (2)", "; COMMIT", When::After).failed(4, &["outcome is unknown"]);
 }
 
@@ -254,12 +241,10 @@ fn a_concurrent_reader_never_sees_part_of_a_load() {
             format!("{id},{}", "x".repeat(100))
         }),
     );
-    let (mut running, reader) = (
-        sandbox.start(
-            "INSERT INTO pg.t SELECT * FROM 'a.csv'; CREATE TABLE pg.u AS SELECT * FROM 'a.csv'",
-        ),
-        Client::connect(&sandbox.url()),
+    let mut running = sandbox.start(
+        "INSERT INTO pg.t SELECT * FROM 'a.csv'; CREATE TABLE pg.u AS SELECT * FROM 'a.csv'",
     );
+    let reader = Client::connect(&sandbox.url());
     while !running.has_ended() {
         assert!(["0", "60000"].contains(&reader.run("SELECT count(*) FROM t").as_str()));
         assert!(
@@ -278,10 +263,8 @@ fn a_concurrent_reader_never_sees_part_of_a_load() {
 
 #[test]
 fn a_dry_run_shows_files_mapping_and_ddl_and_changes_nothing() {
-    let (sandbox, mock) = (
-        Sandbox::with("CREATE TABLE old (id int); INSERT INTO old VALUES (1)"),
-        Mock::answering(),
-    );
+    let sandbox = Sandbox::with("CREATE TABLE old (id int); INSERT INTO old VALUES (1)");
+    let mock = Mock::answering();
     sandbox.write("in/a.csv", "ID,body\n1,one\n2,two\n3,two\n");
     let job = format!(
         "{} CREATE EXTERNAL TABLE s STORED AS CSV LOCATION 'in' OPTIONS (checkpoint true);
@@ -302,18 +285,14 @@ fn a_dry_run_shows_files_mapping_and_ddl_and_changes_nothing() {
             r#"CREATE TABLE "s"."u" ("id" smallint)"#,
             "would copy to out/",
         ]);
-    assert_eq!(
-        outcome.report("status rows_written ai/calls ai/reused"),
-        "dry_run 0 2 1"
+    outcome.assert_report(
+        json!({"status": "dry_run", "rows_written": 0, "ai/calls": 2, "ai/reused": 1}),
     );
     assert!(outcome.reports[1]["ai"]["cost_usd"].as_f64().unwrap() > 0.0);
+    assert_eq!(mock.calls(), 0);
     assert_eq!(
-        (
-            mock.calls(),
-            sandbox
-                .sql("SELECT count(*), to_regnamespace('s'), to_regnamespace('pramen') FROM old")
-        ),
-        (0, "1|NULL|NULL".into())
+        sandbox.sql("SELECT count(*), to_regnamespace('s'), to_regnamespace('pramen') FROM old"),
+        "1|NULL|NULL"
     );
     assert!(!sandbox.path(".pramen").exists() && !sandbox.path("out").exists());
 }

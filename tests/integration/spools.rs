@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
+use serde_json::json;
 
 use crate::proxy::{Proxy, When};
 use crate::sandbox::{Outcome, SERVER};
@@ -96,25 +97,18 @@ fn rows_are_stored_while_the_database_is_down_and_leave_by_lane() {
         "nothing_to_do"
     );
     assert_eq!(
-        (
-            sandbox.rows(&format!("{SPOOL} SELECT count(id) FROM outbox")),
-            segments(&sandbox).len()
-        ),
-        ("0".into(), 0)
+        sandbox.rows(&format!("{SPOOL} SELECT count(id) FROM outbox")),
+        "0"
     );
+    assert_eq!(segments(&sandbox).len(), 0);
     sandbox
         .ok(&format!(
             "{SPOOL} {} DROP SPOOL outbox CASCADE; DROP SPOOL IF EXISTS outbox",
             rows(0, 3, "low")
         ))
         .said(&["3 rows that it held"]);
-    assert_eq!(
-        (
-            sandbox.rows("SELECT count(*) FROM pramen.spools"),
-            segments(&sandbox).len()
-        ),
-        ("0".into(), 0)
-    );
+    assert_eq!(sandbox.rows("SELECT count(*) FROM pramen.spools"), "0");
+    assert_eq!(segments(&sandbox).len(), 0);
 }
 
 #[test]
@@ -128,7 +122,9 @@ fn each_file_is_stored_once_by_each_statement_and_keeps_its_digits() {
         store("id % 2 = 0"),
         store("id % 2 = 1")
     );
-    assert_eq!(sandbox.ok(&job).report("rows_written files_read"), "2 1");
+    sandbox
+        .ok(&job)
+        .assert_report(json!({"rows_written": 2, "files_read": 1}));
     assert_eq!(sandbox.ok(&job).report("status"), "nothing_to_do");
     sandbox.write("in/b.csv", "X,id,version\n0.25,3,beta\n");
     sandbox.ok(&format!(
@@ -186,10 +182,8 @@ fn what_would_lose_rows_is_refused() {
     ] {
         sandbox.refuses(&format!("{SPOOL} {INBOX} {statement}"), &[words]);
     }
-    assert_eq!(
-        (totals(&sandbox), sandbox.sql("SELECT count(*) FROM t")),
-        ("10,0,0,0".into(), "0".into())
-    );
+    assert_eq!(totals(&sandbox), "10,0,0,0");
+    assert_eq!(sandbox.sql("SELECT count(*) FROM t"), "0");
 }
 
 #[test]
@@ -213,12 +207,10 @@ fn a_full_spool_sheds_lower_lanes_or_rejects_and_old_rows_expire() {
     let shed = sandbox
         .ok(&(spool("") + &rows(30, 1, "high")))
         .said(&["10 rows shed"]);
+    assert_eq!(shed.report("rows_shed"), "10");
     assert_eq!(
-        (
-            shed.report("rows_shed"),
-            sandbox.rows(&format!("{SPOOL} SELECT min(id) FROM outbox"))
-        ),
-        ("10".into(), "10".into())
+        sandbox.rows(&format!("{SPOOL} SELECT min(id) FROM outbox")),
+        "10"
     );
     sandbox
         .run(&(spool("") + &rows(40, 1, "low")))
@@ -231,14 +223,9 @@ fn a_full_spool_sheds_lower_lanes_or_rejects_and_old_rows_expire() {
     let expired = sandbox
         .ok("CREATE SPOOL outbox OPTIONS (ttl '1ms'); SELECT count(*) FROM outbox")
         .said(&["21 rows expired"]);
-    assert_eq!(
-        (
-            expired.rows(),
-            expired.report("rows_expired"),
-            totals(&sandbox)
-        ),
-        ("0".into(), "21".into(), "0,0,10,21".into())
-    );
+    assert_eq!(expired.rows(), "0");
+    assert_eq!(expired.report("rows_expired"), "21");
+    assert_eq!(totals(&sandbox), "0,0,10,21");
 }
 
 #[test]
@@ -286,18 +273,14 @@ fn a_poison_batch_is_parked_and_delivered_once_its_cause_is_mended() {
         sandbox
             .ok(&format!("{SPOOL} {DRAIN}"))
             .said(&["10 rows parked"]);
-        assert_eq!(
-            (totals(&sandbox), sandbox.sql("SELECT count(*) FROM t")),
-            ("0,10,0,0".into(), "50".into())
-        );
+        assert_eq!(totals(&sandbox), "0,10,0,0");
+        assert_eq!(sandbox.sql("SELECT count(*) FROM t"), "50");
         sandbox.sql("ALTER TABLE t DROP CONSTRAINT picky");
         sandbox.ok(&format!("{SPOOL} {DRAIN}"));
+        assert_eq!(totals(&sandbox), "0,0,0,0");
         assert_eq!(
-            (
-                totals(&sandbox),
-                sandbox.sql("SELECT count(*), count(DISTINCT id) FROM t")
-            ),
-            ("0,0,0,0".into(), "60|60".into())
+            sandbox.sql("SELECT count(*), count(DISTINCT id) FROM t"),
+            "60|60"
         );
     }
 }
@@ -318,10 +301,8 @@ fn nothing_is_parked_when_all_batches_fail_or_parking_is_off() {
         &format!("{} {} {DRAIN}", spool(0), rows(100, 5, "low")),
         &["picky"],
     );
-    assert_eq!(
-        (totals(&sandbox), sandbox.sql("SELECT max(id) FROM t")),
-        ("35,0,0,0".into(), "9".into())
-    );
+    assert_eq!(totals(&sandbox), "35,0,0,0");
+    assert_eq!(sandbox.sql("SELECT max(id) FROM t"), "9");
 }
 
 #[test]
@@ -359,9 +340,9 @@ fn high_rows_overtake_a_low_backlog_and_the_batch_in_delivery_is_safe() {
     let second = sandbox.start(&format!("{SPOOL} {DRAIN}"));
     sandbox.refuses("DROP SPOOL outbox CASCADE", &["being drained"]);
     proxy.release();
-    [drainer, second]
-        .into_iter()
-        .for_each(|drainer| drop(drainer.finish().succeeded()));
+    for drainer in [drainer, second] {
+        drainer.finish().succeeded();
+    }
     assert_eq!(
         sandbox.sql("SELECT min(arrival), (SELECT count(*) FROM t) FROM t WHERE id >= 1000"),
         "11|205"
@@ -385,12 +366,10 @@ fn a_drainer_that_dies_at_its_commit_delivers_each_row_once() {
         sandbox
             .ok(&format!("CREATE SPOOL outbox OPTIONS (ttl '1ms'); {DRAIN}"))
             .said(&["20 rows expired"]);
+        assert_eq!(totals(&sandbox), "0,0,0,20", "{when:?}");
         assert_eq!(
-            (
-                totals(&sandbox),
-                sandbox.sql("SELECT count(*), max(id) FROM t")
-            ),
-            ("0,0,0,20".into(), "10|9".into()),
+            sandbox.sql("SELECT count(*), max(id) FROM t"),
+            "10|9",
             "{when:?}"
         );
     }
@@ -398,19 +377,19 @@ fn a_drainer_that_dies_at_its_commit_delivers_each_row_once() {
 
 #[test]
 fn writers_drainers_and_the_database_are_killed_at_random_and_each_row_arrives_once() {
-    let (sandbox, mut random) = (Sandbox::new(), fastrand::Rng::with_seed(8));
+    let sandbox = Sandbox::new();
+    let mut random = fastrand::Rng::with_seed(8);
     let start = || Server::start(&sandbox.path("pg"), &[("fsync", "off")]);
     let mut server = start();
     Client::connect(&server.url("postgres")).run(TABLE);
     fill_inbox(&sandbox, 400, 30);
-    let (store, drain) = (
-        format!("{SPOOL} {INBOX} INSERT INTO outbox SELECT * FROM inbox"),
-        format!("CREATE SPOOL outbox OPTIONS (max_delivery_attempts 1); {DRAIN}"),
-    );
+    let store = format!("{SPOOL} {INBOX} INSERT INTO outbox SELECT * FROM inbox");
+    let drain = format!("CREATE SPOOL outbox OPTIONS (max_delivery_attempts 1); {DRAIN}");
     for round in 0..16 {
         sandbox.attach(&server.url("postgres"));
         let before = segments(&sandbox);
-        let (mut writer, mut drainer) = (sandbox.start(&store), sandbox.start(&drain));
+        let mut writer = sandbox.start(&store);
+        let mut drainer = sandbox.start(&drain);
         wait_for("some work", || {
             segments(&sandbox) != before || (writer.has_ended() && drainer.has_ended())
         });
@@ -467,10 +446,8 @@ fn a_damaged_segment_is_named_and_harms_no_other() {
         &["damaged", name],
     );
     sandbox.refuses(&format!("{SPOOL} {DRAIN}"), &["damaged", name]);
-    assert_eq!(
-        (totals(&sandbox), sandbox.sql("SELECT count(*) FROM t")),
-        ("0,10,0,0".into(), "40".into())
-    );
+    assert_eq!(totals(&sandbox), "0,10,0,0");
+    assert_eq!(sandbox.sql("SELECT count(*) FROM t"), "40");
     std::fs::write(path, sound).unwrap();
     sandbox.ok(&format!("{SPOOL} {DRAIN}"));
     assert_eq!(sandbox.sql("SELECT count(DISTINCT id) FROM t"), "50");
@@ -498,10 +475,8 @@ fn a_write_that_finds_no_room_on_the_disk_leaves_the_spool_whole() {
         &format!("{SPOOL} {large}"),
     )
     .failed(4, &["cannot use the spools"]);
-    assert_eq!(
-        (totals(&sandbox), segments(&sandbox).len()),
-        ("20,0,0,0".into(), 2)
-    );
+    assert_eq!(totals(&sandbox), "20,0,0,0");
+    assert_eq!(segments(&sandbox).len(), 2);
     sandbox.ok(&format!("{SPOOL} {DRAIN}"));
 }
 

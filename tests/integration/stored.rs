@@ -7,6 +7,8 @@ use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, UNIX_EPOCH};
 
+use serde_json::json;
+
 use crate::Sandbox;
 use crate::model::Mock;
 use crate::object_store::with_s3;
@@ -60,15 +62,10 @@ fn check(folder: &Path) {
             "y,7,ba,true,0.01,1.0"
         );
     }
-    assert_eq!(
-        (
-            sandbox
-                .ok(&format!("{start} {LOADS}"))
-                .report("status files_skipped"),
-            mock.calls()
-        ),
-        ("nothing_to_do 4".into(), 0)
-    );
+    sandbox
+        .ok(&format!("{start} {LOADS}"))
+        .assert_report(json!({"status": "nothing_to_do", "files_skipped": 4}));
+    assert_eq!(mock.calls(), 0);
     for run in sandbox.sql("SELECT run_id FROM pramen.history").lines() {
         Outcome::of(sandbox.command(&["rollback", run]).output().unwrap()).succeeded();
     }
@@ -95,7 +92,9 @@ fn every_stored_version_opens_whole() {
         .map(|entry| entry.unwrap().path())
         .collect();
     assert!(!folders.is_empty());
-    folders.iter().for_each(|folder| check(folder));
+    for folder in folders.iter() {
+        check(folder);
+    }
 }
 
 /// With `PRAMEN_WRITE_STORED=name`, it is kept in a new folder of that name.

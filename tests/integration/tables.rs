@@ -1,5 +1,7 @@
 //! Each way of writing, on tables as people really have them.
 
+use serde_json::json;
+
 use crate::server::{Client, PASSWORD};
 use crate::{Sandbox, csv};
 
@@ -63,22 +65,15 @@ fn a_replayed_append_duplicates_and_a_replayed_upsert_rewrites_nothing() {
     sandbox.write("a.csv", csv("id,v", 0..100, |id| format!("{id},x")));
     let job = "INSERT INTO pg.log SELECT * FROM 'a.csv'; COMMIT; INSERT OR REPLACE INTO pg.t \
                SELECT * FROM 'a.csv'";
-    assert_eq!(
-        sandbox.ok(job).report("rows_written rows_unchanged"),
-        "100 0"
-    );
+    sandbox
+        .ok(job)
+        .assert_report(json!({"rows_written": 100, "rows_unchanged": 0}));
     let versions = sandbox.sql("SELECT xmin, xmax, ctid FROM t");
-    assert_eq!(
-        sandbox.ok(job).report("rows_written rows_unchanged"),
-        "0 100"
-    );
-    assert_eq!(
-        (
-            sandbox.sql("SELECT count(*) FROM log"),
-            sandbox.sql("SELECT xmin, xmax, ctid FROM t")
-        ),
-        ("200".into(), versions)
-    );
+    sandbox
+        .ok(job)
+        .assert_report(json!({"rows_written": 0, "rows_unchanged": 100}));
+    assert_eq!(sandbox.sql("SELECT count(*) FROM log"), "200");
+    assert_eq!(sandbox.sql("SELECT xmin, xmax, ctid FROM t"), versions);
 }
 
 #[test]
@@ -90,12 +85,9 @@ fn unchanged_means_identical() {
     );
     let rows = "(1, 1.0, 'a', '{}', 0), (2, 1.00, 'a', '{}', 0), (3, 1.0, 'A', '{}', 0), (4, 1.0, \
                 'a', '{ }', 0), (5, 1.0, 'a', '{}', '-0'), (6, 1.0, NULL, '{}', 0)";
-    assert_eq!(
-        sandbox
-            .ok(&format!("INSERT OR REPLACE INTO pg.t VALUES {rows}"))
-            .report("rows_written rows_unchanged"),
-        "5 1"
-    );
+    sandbox
+        .ok(&format!("INSERT OR REPLACE INTO pg.t VALUES {rows}"))
+        .assert_report(json!({"rows_written": 5, "rows_unchanged": 1}));
     assert_eq!(
         sandbox.sql("TABLE t ORDER BY id OFFSET 1"),
         "2|1.00|a|{}|0\n3|1.0|A|{}|0\n4|1.0|a|{ }|0\n5|1.0|a|{}|-0\n6|1.0|NULL|{}|0"
@@ -113,12 +105,9 @@ fn rows_with_one_key_collapse_conflict_or_follow_their_order() {
         "INSERT OR REPLACE INTO pg.t SELECT * FROM 'a.csv'",
         &["(id)=(1)", "ORDER BY"],
     );
-    assert_eq!(
-        sandbox
-            .ok("INSERT OR REPLACE INTO pg.t SELECT * FROM 'a.csv' WHERE id = 2")
-            .report("rows_written rows_unchanged"),
-        "1 1"
-    );
+    sandbox
+        .ok("INSERT OR REPLACE INTO pg.t SELECT * FROM 'a.csv' WHERE id = 2")
+        .assert_report(json!({"rows_written": 1, "rows_unchanged": 1}));
     for (order, winner) in [("v", "b"), ("v DESC", "a")] {
         sandbox.ok(&format!(
             "INSERT OR REPLACE INTO pg.t SELECT * FROM 'a.csv' ORDER BY {order}"
@@ -158,16 +147,15 @@ fn on_conflict_sets_and_tests_what_it_is_told_to() {
     );
     let job = "INSERT INTO pg.t (code, n) VALUES ('a', 3), ('b', 2), ('c', 1) ON CONFLICT (code) \
                DO UPDATE SET n = t.n + excluded.n, note = 'it''s new' WHERE excluded.n > t.n";
-    assert_eq!(sandbox.ok(job).report("rows_written rows_unchanged"), "2 1");
-    assert_eq!(
-        sandbox
-            .ok(
-                "INSERT INTO pg.t VALUES ('a', 0, ''), ('d', 0, '') ON CONFLICT ON CONSTRAINT \
-                 t_code_key DO NOTHING"
-            )
-            .report("rows_written rows_unchanged"),
-        "1 1"
-    );
+    sandbox
+        .ok(job)
+        .assert_report(json!({"rows_written": 2, "rows_unchanged": 1}));
+    sandbox
+        .ok(
+            "INSERT INTO pg.t VALUES ('a', 0, ''), ('d', 0, '') ON CONFLICT ON CONSTRAINT \
+                 t_code_key DO NOTHING",
+        )
+        .assert_report(json!({"rows_written": 1, "rows_unchanged": 1}));
     assert_eq!(
         sandbox.sql("TABLE t ORDER BY code"),
         "a|4|it's new\nb|5|old\nc|1|NULL\nd|0|"
@@ -251,10 +239,8 @@ fn overwrite_keeps_everything_that_hangs_on_the_table() {
     };
     let before = described();
     sandbox.ok("INSERT OVERWRITE pg.t VALUES (2, 'new', 2, 2)");
-    assert_eq!(
-        (described(), sandbox.sql("TABLE v")),
-        (before.clone(), "2|new|2|2".into())
-    );
+    assert_eq!(described(), before.clone());
+    assert_eq!(sandbox.sql("TABLE v"), "2|new|2|2");
 
     sandbox.refuses(
         "INSERT OVERWRITE pg.t VALUES (3, 'a', 3, 3), (4, NULL, 4, 4)",
@@ -272,10 +258,8 @@ fn overwrite_keeps_everything_that_hangs_on_the_table() {
         "INSERT OVERWRITE pg.t SELECT * FROM 'mistyped/*.csv'",
         &["mistyped"],
     );
-    assert_eq!(
-        (described(), sandbox.sql("TABLE v")),
-        (before, "2|new|2|2".into())
-    );
+    assert_eq!(described(), before);
+    assert_eq!(sandbox.sql("TABLE v"), "2|new|2|2");
 
     sandbox.sql(
         "CREATE FUNCTION skip() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN CASE WHEN \
@@ -283,21 +267,16 @@ fn overwrite_keeps_everything_that_hangs_on_the_table() {
         CREATE TRIGGER skip BEFORE INSERT ON t FOR EACH ROW EXECUTE FUNCTION skip()",
     );
     let before = described();
-    assert_eq!(
-        sandbox
-            .ok("INSERT OVERWRITE pg.t VALUES (5, 'a', 5, 5), (6, 'b', 6, 6)")
-            .said(&["triggers"])
-            .report("rows_written rows_unchanged"),
-        "1 1"
-    );
+    sandbox
+        .ok("INSERT OVERWRITE pg.t VALUES (5, 'a', 5, 5), (6, 'b', 6, 6)")
+        .said(&["triggers"])
+        .assert_report(json!({"rows_written": 1, "rows_unchanged": 1}));
     sandbox.ok(
         "SET pramen.allow_empty_overwrite = true; INSERT OVERWRITE pg.t SELECT * FROM pg.t WHERE \
          false",
     );
-    assert_eq!(
-        (described(), sandbox.sql("TABLE v")),
-        (before, String::new())
-    );
+    assert_eq!(described(), before);
+    assert_eq!(sandbox.sql("TABLE v"), String::new());
     sandbox.sql("CREATE TABLE child (id int REFERENCES t)");
     sandbox.refuses(
         "INSERT OVERWRITE pg.t VALUES (5, 'a', 5, 5)",
@@ -339,13 +318,8 @@ fn row_security_views_and_few_privileges_are_respected() {
          REPLACE INTO pg.t (id) VALUES (4); INSERT INTO pg.v VALUES (1, 'a'); INSERT INTO \
          pg.hidden VALUES (2, 'b')",
     );
-    assert_eq!(
-        (
-            sandbox.sql("SELECT id FROM t ORDER BY 1"),
-            sandbox.sql("TABLE hidden")
-        ),
-        ("1\n3\n4".into(), "1|a\n2|b".into())
-    );
+    assert_eq!(sandbox.sql("SELECT id FROM t ORDER BY 1"), "1\n3\n4");
+    assert_eq!(sandbox.sql("TABLE hidden"), "1|a\n2|b");
     // These fail in a statement whose answer is not waited for.
     sandbox.refuses(
         "INSERT OVERWRITE pg.hidden VALUES (3, 'c')",

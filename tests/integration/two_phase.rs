@@ -44,7 +44,9 @@ impl Two {
                 prepared(sandbox),
             )
         });
-        assert_eq!((&a.0, a.1, b.1), (&b.0, 0, 0));
+        assert_eq!(&a.0, &b.0);
+        assert_eq!(a.1, 0);
+        assert_eq!(b.1, 0);
         a.0 == "1"
     }
 }
@@ -196,10 +198,8 @@ fn without_prepared_transactions_such_a_run_is_refused_before_any_work() {
 
 #[test]
 fn a_parallel_append_is_all_or_nothing() {
-    let (sandbox, proxy) = (
-        Sandbox::with("CREATE TABLE t (id int PRIMARY KEY, pad text)"),
-        Proxy::to(SERVER.port),
-    );
+    let sandbox = Sandbox::with("CREATE TABLE t (id int PRIMARY KEY, pad text)");
+    let proxy = Proxy::to(SERVER.port);
     sandbox.attach(&sandbox.url_at(proxy.port));
     let rows = csv("id,pad", 0..30_000, |id| {
         format!("{id},{}", "x".repeat(100))
@@ -213,10 +213,8 @@ fn a_parallel_append_is_all_or_nothing() {
     ] {
         crash(&sandbox, &proxy, job, step, when);
         recover(&[&sandbox]).succeeded();
-        assert_eq!(
-            (sandbox.sql("SELECT count(*) FROM t"), prepared(&sandbox)),
-            (expected.to_owned(), 0)
-        );
+        assert_eq!(sandbox.sql("SELECT count(*) FROM t"), expected.to_owned());
+        assert_eq!(prepared(&sandbox), 0);
     }
     assert_ne!(sandbox.sql("SELECT count(DISTINCT xmin::text) FROM t"), "1");
 
@@ -236,12 +234,11 @@ fn a_parallel_append_is_all_or_nothing() {
 
 #[test]
 fn the_private_table_of_a_crashed_or_failed_create_is_swept() {
-    let (sandbox, proxy) = (Sandbox::with(""), Proxy::to(SERVER.port));
+    let sandbox = Sandbox::with("");
+    let proxy = Proxy::to(SERVER.port);
     sandbox.attach(&sandbox.url_at(proxy.port));
-    let (job, tables) = (
-        "SET pramen.connections = 2; CREATE TABLE pg.t AS SELECT 1 AS a",
-        || sandbox.sql("SELECT count(*) FROM pg_tables WHERE schemaname = 'public'"),
-    );
+    let job = "SET pramen.connections = 2; CREATE TABLE pg.t AS SELECT 1 AS a";
+    let tables = || sandbox.sql("SELECT count(*) FROM pg_tables WHERE schemaname = 'public'");
     sandbox.refuses(&format!("{job}; ASSERT false"), &[]);
     assert_eq!(tables(), "0");
 

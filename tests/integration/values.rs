@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use pramen::datafusion::arrow::array::*;
 use pramen::datafusion::arrow::datatypes::Int32Type;
+use serde_json::json;
 
 use crate::{Sandbox, write_columns};
 
@@ -164,11 +165,11 @@ fn lists_load_as_arrays() {
 fn lists_with_nulls_match_across_batches() {
     let sandbox = Sandbox::with("CREATE TABLE t (id int, tags text[])");
     let mut lists = ListBuilder::new(StringBuilder::new());
-    (0..10_000).for_each(|id| {
+    for id in (0..10_000) {
         lists.append_option(
             (id % 3 != 0).then(|| (0..id % 4).map(move |tag| Some(format!("{id}-{tag}")))),
         )
-    });
+    }
     write_columns(
         &sandbox,
         "a.parquet",
@@ -265,7 +266,7 @@ fn bad_rows_go_to_rejects_with_the_commit_up_to_the_limit() {
     assert_eq!(sandbox.sql("SELECT count(*) FROM t"), "0");
 
     let outcome = sandbox.ok("SET pramen.max_rejects = 3; INSERT INTO pg.t SELECT * FROM 'a.csv'");
-    assert_eq!(outcome.report("rows_written rows_rejected"), "2 3");
+    outcome.assert_report(json!({"rows_written": 2, "rows_rejected": 3}));
     let rejects = sandbox.sql(&format!(
         "SELECT target, location, record FROM pramen.rejects WHERE run_id = '{}' ORDER BY id",
         outcome.report("run_id")

@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, SystemTime};
 
 use nix::sys::signal::Signal;
+use serde_json::json;
 
 use crate::model::{Mock, Reply};
 use crate::proxy::Proxy;
@@ -58,7 +59,9 @@ fn stop(watcher: Running) -> crate::sandbox::Outcome {
 #[test]
 fn a_backlog_is_worked_off_at_once_and_sigterm_ends_the_wait() {
     let sandbox = Sandbox::with(TABLE);
-    (0..5).for_each(|file| arrive(&sandbox, &file.to_string(), file * 2..file * 2 + 2));
+    for file in (0..5) {
+        arrive(&sandbox, &file.to_string(), file * 2..file * 2 + 2);
+    }
     let watcher = watch(
         &sandbox,
         &format!("{} {LOAD}", inbox(", max_files 2")),
@@ -66,13 +69,8 @@ fn a_backlog_is_worked_off_at_once_and_sigterm_ends_the_wait() {
     );
     wait_for("three runs", || watcher.reports() == 3);
     let outcome = stop(watcher);
-    assert_eq!(
-        (
-            outcome.stderr.as_str(),
-            sandbox.sql("SELECT count(*) FROM t")
-        ),
-        ("", "10".into())
-    );
+    assert_eq!(outcome.stderr.as_str(), "");
+    assert_eq!(sandbox.sql("SELECT count(*) FROM t"), "10");
 }
 
 #[test]
@@ -109,7 +107,9 @@ fn an_edge_job_rides_out_an_outage_a_full_spool_and_a_poison_file() {
     let watcher = watch(&sandbox, &job, "20ms");
     wait_for_rows(&sandbox, 10);
     proxy.go_down();
-    (1..10).for_each(|file| arrive(&sandbox, &format!("b{file}"), file * 10..file * 10 + 10));
+    for file in (1..10) {
+        arrive(&sandbox, &format!("b{file}"), file * 10..file * 10 + 10);
+    }
     wait_for("a full spool", || {
         sandbox.rows("SELECT sum(bytes) > 1500 FROM pramen.spools") == "true"
     });
@@ -146,7 +146,8 @@ fn a_thousand_passes_stay_flat_and_ride_out_a_database_restart() {
          FROM outbox",
         inbox("")
     );
-    let (watcher, mut uses) = (watch(&sandbox, &job, "1ms"), Vec::new());
+    let watcher = watch(&sandbox, &job, "1ms");
+    let mut uses = Vec::new();
     for step in 1..=50 {
         arrive(&sandbox, &step.to_string(), step..step + 1);
         if step == 25 {
@@ -183,7 +184,8 @@ fn a_thousand_passes_stay_flat_and_ride_out_a_database_restart() {
             part.iter().map(|one| one.1).min().unwrap(),
         )
     };
-    let (early, late) = (least(&uses[10..20]), least(&uses[40..]));
+    let early = least(&uses[10..20]);
+    let late = least(&uses[40..]);
     assert!(late.0 - early.0 < 8000 && late.1 - early.1 <= 1, "{uses:?}");
     stop(watcher);
 }
@@ -223,20 +225,16 @@ fn a_standing_query_sees_the_files_of_each_committed_run() {
 
 #[test]
 fn a_quick_output_gets_every_row_whatever_the_queue_holds() {
-    let (sandbox, hook) = (
-        Sandbox::new(),
-        Mock::new(|_| Reply::json(200, serde_json::json!({}))),
-    );
+    let sandbox = Sandbox::new();
+    let hook = Mock::new(|_| Reply::json(200, serde_json::json!({})));
     arrive(&sandbox, "a", 0..3000);
     let job = format!(
         "CREATE SPOOL s; {} {} INSERT INTO s FROM inbox",
         inbox(""),
         standing(&hook.endpoint, ", queue_rows 100")
     );
-    assert_eq!(
-        (sandbox.ok(&job).report("rows_dropped"), lines(&hook)),
-        ("0".into(), 1500)
-    );
+    assert_eq!(sandbox.ok(&job).report("rows_dropped"), "0");
+    assert_eq!(lines(&hook), 1500);
     assert_eq!(
         hook.requests()[0].headers["content-type"],
         "application/x-ndjson"
@@ -245,7 +243,8 @@ fn a_quick_output_gets_every_row_whatever_the_queue_holds() {
 
 #[test]
 fn a_slow_output_pauses_ingest_and_overflow_is_counted() {
-    let (sandbox, is_open) = (Sandbox::with(TABLE), Arc::new(AtomicBool::new(false)));
+    let sandbox = Sandbox::with(TABLE);
+    let is_open = Arc::new(AtomicBool::new(false));
     let gate = Arc::clone(&is_open);
     let hook = Mock::new(move |_| {
         wait_for("the gate", || gate.load(SeqCst));
@@ -275,10 +274,8 @@ fn a_slow_output_pauses_ingest_and_overflow_is_counted() {
 
 #[test]
 fn an_output_that_keeps_failing_is_cancelled_and_its_path_is_never_shown() {
-    let (sandbox, hook) = (
-        Sandbox::with(TABLE),
-        Mock::new(|_| Reply::error(500, "down")),
-    );
+    let sandbox = Sandbox::with(TABLE);
+    let hook = Mock::new(|_| Reply::error(500, "down"));
     arrive(&sandbox, "a", 0..10);
     for host in [hook.endpoint.as_str(), "http://127.0.0.1:1"] {
         let job = format!(
@@ -287,10 +284,8 @@ fn an_output_that_keeps_failing_is_cancelled_and_its_path_is_never_shown() {
             standing(&format!("{host}/hooks/s3cret-path"), "")
         );
         let outcome = sandbox.ok(&job).said(&["is cancelled"]);
-        assert_eq!(
-            outcome.report("status rows_written rows_dropped"),
-            "committed 10 5"
-        );
+        outcome
+            .assert_report(json!({"status": "committed", "rows_written": 10, "rows_dropped": 5}));
         assert!(
             !outcome.stderr.contains("s3cret-path"),
             "{}",
@@ -336,12 +331,14 @@ fn a_watch_goes_on_while_files_are_renamed_under_its_listing() {
     let name = |number: usize, turn: usize| {
         sandbox.path(&format!("in/{number}.csv.{}", ["part", "tmp"][turn % 2]))
     };
-    (0..200).for_each(|number| std::fs::write(name(number, 0), "").unwrap());
+    for number in (0..200) {
+        std::fs::write(name(number, 0), "").unwrap();
+    }
     let mut watcher = watch(&sandbox, &format!("{} {LOAD}", inbox("")), "1ms");
     for turn in 0.. {
-        (0..200).for_each(|number| {
+        for number in (0..200) {
             std::fs::rename(name(number, turn), name(number, turn + 1)).unwrap()
-        });
+        }
         if watcher.reports() >= 30 || watcher.has_ended() {
             break;
         }

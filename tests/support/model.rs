@@ -63,10 +63,8 @@ impl Request {
                 json!({"object": "list", "model": "mock", "data": data, "usage": {"prompt_tokens": inputs.len(), "total_tokens": inputs.len()}}),
             );
         }
-        let (input, properties) = (
-            self.input(),
-            &self.body["response_format"]["json_schema"]["schema"]["properties"],
-        );
+        let input = self.input();
+        let properties = &self.body["response_format"]["json_schema"]["schema"]["properties"];
         Reply::says(&match properties
             .as_object()
             .map(|properties| properties.keys().next().unwrap().as_str())
@@ -157,10 +155,8 @@ impl Mock {
             requests: Mutex::default(),
             in_flight: AtomicUsize::new(0),
         });
-        let (endpoint, served) = (
-            format!("http://{}/v1", listener.local_addr().unwrap()),
-            Arc::clone(&shared),
-        );
+        let endpoint = format!("http://{}/v1", listener.local_addr().unwrap());
+        let served = Arc::clone(&shared);
         std::thread::spawn(move || {
             for socket in listener.incoming().flatten() {
                 let shared = Arc::clone(&served);
@@ -214,10 +210,8 @@ fn serve(mut socket: &TcpStream, shared: &Shared) -> Option<()> {
                 .map_or(0, |length| length.parse().unwrap())
         ];
         reader.read_exact(&mut bytes).ok()?;
-        let (body, text) = (
-            serde_json::from_slice(&bytes).unwrap_or_default(),
-            String::from_utf8(bytes).unwrap(),
-        );
+        let body = serde_json::from_slice(&bytes).unwrap_or_default();
+        let text = String::from_utf8(bytes).unwrap();
         let request = {
             let mut requests = shared.requests.lock().unwrap();
             let request = Request {

@@ -63,7 +63,8 @@ impl Proxy {
                     ),
                     (server, client, false),
                 ] {
-                    let (state, holds_answer) = (Arc::clone(&state), Arc::clone(&holds_answer));
+                    let state = Arc::clone(&state);
+                    let holds_answer = Arc::clone(&holds_answer);
                     std::thread::spawn(move || {
                         to.set_nodelay(true).unwrap();
                         let is_silent = || number < state.silent_below.load(SeqCst);
@@ -81,13 +82,15 @@ impl Proxy {
 
     /// Holds the first message to the server that contains `text`.
     pub fn trap(&self, text: &'static str, when: When) {
-        [
+        for flag in [
             &self.state.is_sprung,
             &self.state.is_released,
             &self.state.is_cut,
         ]
         .iter()
-        .for_each(|flag| flag.store(false, SeqCst));
+        {
+            flag.store(false, SeqCst);
+        }
         *self.state.trap.lock().unwrap() = Some((text, when));
     }
 
@@ -131,9 +134,9 @@ impl Proxy {
     }
 
     pub fn come_back(&self) {
-        [&self.state.is_down, &self.state.is_cut]
-            .iter()
-            .for_each(|flag| flag.store(false, SeqCst));
+        for flag in [&self.state.is_down, &self.state.is_cut].iter() {
+            flag.store(false, SeqCst);
+        }
     }
 
     /// The bytes that servers have sent through it.

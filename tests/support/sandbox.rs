@@ -342,13 +342,13 @@ impl Outcome {
 
     #[track_caller]
     pub fn said(self, words: &[&str]) -> Self {
-        words.iter().for_each(|word| {
+        for word in words.iter() {
             assert!(
                 self.stderr.contains(word),
                 "no {word:?} in:\n{}",
                 self.stderr
             )
-        });
+        }
         self
     }
 
@@ -359,18 +359,31 @@ impl Outcome {
             .to_owned()
     }
 
-    /// Fields of the last report, such as `ai/calls`, with spaces between them.
+    /// A field of the last report, by a path such as `ai/calls`.
     #[track_caller]
-    pub fn report(&self, fields: &str) -> String {
-        let field = |name: &str| {
-            self.reports
-                .last()
-                .unwrap()
-                .pointer(&format!("/{name}"))
-                .map(|value| value.as_str().map_or(value.to_string(), str::to_owned))
-                .unwrap()
+    fn report_field(&self, path: &str) -> &serde_json::Value {
+        let report = self.reports.last().unwrap();
+        report
+            .pointer(&format!("/{path}"))
+            .unwrap_or_else(|| panic!("no {path} in {report}"))
+    }
+
+    /// Fields of the last report as text, with spaces between them.
+    #[track_caller]
+    pub fn report(&self, paths: &str) -> String {
+        let text = |path| match self.report_field(path) {
+            serde_json::Value::String(text) => text.clone(),
+            other => other.to_string(),
         };
-        fields.split(' ').map(field).collect::<Vec<_>>().join(" ")
+        paths.split(' ').map(text).collect::<Vec<_>>().join(" ")
+    }
+
+    /// Checks fields of the last report. `expected` is an object with their paths as its keys.
+    #[track_caller]
+    pub fn assert_report(&self, expected: serde_json::Value) {
+        for (path, value) in expected.as_object().unwrap() {
+            assert_eq!(self.report_field(path), value, "{path} in the report");
+        }
     }
 }
 

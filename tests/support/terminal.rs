@@ -41,15 +41,14 @@ impl Terminal {
             .stderr(end())
             .spawn()
             .unwrap();
-        let (keyboard, screen) = (
-            File::from(pty.master),
-            Arc::new(Mutex::new(vt100::Parser::new(
-                70.try_into().unwrap(),
-                80.try_into().unwrap(),
-                0,
-            ))),
-        );
-        let (mut output, drawn) = (keyboard.try_clone().unwrap(), Arc::clone(&screen));
+        let keyboard = File::from(pty.master);
+        let screen = Arc::new(Mutex::new(vt100::Parser::new(
+            70.try_into().unwrap(),
+            80.try_into().unwrap(),
+            0,
+        )));
+        let mut output = keyboard.try_clone().unwrap();
+        let drawn = Arc::clone(&screen);
         std::thread::spawn(move || {
             let mut bytes = [0; 4096];
             while let Ok(count @ 1..) = output.read(&mut bytes) {

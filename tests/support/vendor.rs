@@ -160,8 +160,9 @@ pub fn respond(provider: &str, body: &Value, traffic: &Traffic, turn: Turn) -> (
             json!({"model": "mock", "prompt_eval_count": vectors.len(), "embeddings": vectors})
         }
         _ => {
-            stop.into_iter()
-                .for_each(|reason| reply["choices"][0]["finish_reason"] = json!(reason));
+            for reason in stop {
+                reply["choices"][0]["finish_reason"] = json!(reason);
+            }
             reply
         }
     };

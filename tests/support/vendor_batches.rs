@@ -74,7 +74,8 @@ impl Desk {
     }
 
     pub fn model(&self, options: &str) -> String {
-        let (provider, endpoint) = (self.provider, &self.mock.endpoint);
+        let provider = self.provider;
+        let endpoint = &self.mock.endpoint;
         format!(
             "CREATE MODEL m OPTIONS (provider '{provider}', endpoint '{endpoint}', model 'mock', \
              execution 'batch'{options});"
@@ -104,12 +105,9 @@ impl Desk {
 
     pub fn end_all(&self) {
         self.state.is_held.store(false, SeqCst);
-        self.state
-            .batches
-            .lock()
-            .unwrap()
-            .iter_mut()
-            .for_each(|batch| batch.has_ended = true);
+        for batch in self.state.batches.lock().unwrap().iter_mut() {
+            batch.has_ended = true;
+        }
     }
 }
 
@@ -271,10 +269,8 @@ impl State {
             has_ended: false,
         };
         for request in requests.iter().rev() {
-            let (name, body) = (
-                request["custom_id"].as_str().unwrap(),
-                &request[if self.is_openai { "body" } else { "params" }],
-            );
+            let name = request["custom_id"].as_str().unwrap();
+            let body = &request[if self.is_openai { "body" } else { "params" }];
             assert!(
                 name.len() <= 64
                     && name
@@ -333,11 +329,9 @@ impl State {
         } = &self.batches.lock().unwrap()[index];
         let [answered, failed, undone] = [results[0].len(), results[1].len(), *undone]
             .map(|count| count * usize::from(*has_ended));
-        let (id, now, cancels) = (
-            format!("batch_{index}"),
-            chrono::Utc::now(),
-            self.cancels.load(SeqCst),
-        );
+        let id = format!("batch_{index}");
+        let now = chrono::Utc::now();
+        let cancels = self.cancels.load(SeqCst);
         if self.is_openai {
             let ending = if undone == 0 {
                 "completed"
