@@ -9,7 +9,8 @@
 //! # #[tokio::main]
 //! # async fn main() -> pramen::Result<()> {
 //! let mut session = Session::try_new(Config::default(), Events::default())?;
-//! let job = Job::new("SELECT $order ->> 'item' AS item").with_parameter("order", r#"{"item": "bolt"}"#);
+//! let job = Job::new("SELECT $order ->> 'item' AS item")
+//!     .with_parameter("order", r#"{"item": "bolt"}"#);
 //! let mut rows = Vec::new();
 //! let reports = session.run(&job, &mut rows).await;
 //!
@@ -31,10 +32,12 @@
 //! # let folder = tempfile::tempdir().unwrap();
 //! # let address = format!("local:{}/pg", folder.path().display());
 //! let context = SessionContext::new();
-//! let pramen = pramen::install(&context, Config::default().with_database("pg", address), Events::default())?;
+//! let config = Config::default().with_database("pg", address);
+//! let pramen = pramen::install(&context, config, Events::default())?;
 //!
 //! // A job has all our statements.
-//! let reports = pramen.run(&Job::new("CREATE TABLE pg.parts (id serial, name text)"), &mut Vec::new()).await;
+//! let job = Job::new("CREATE TABLE pg.parts (id serial, name text)");
+//! let reports = pramen.run(&job, &mut Vec::new()).await;
 //! assert_eq!(reports[0].error, None);
 //!
 //! // The context reads and writes the database, and the server fills in `id`.

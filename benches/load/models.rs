@@ -139,7 +139,7 @@ pub fn ledger(bench: &Bench) {
         bench.run(&job(ROWS));
         for rows in [ROWS / 10, ROWS] {
             let cost = bench.run(&job(rows)).0;
-            assert_eq!(&bench.report()["ai"]["calls"], &0.into());
+            assert_eq!(bench.report()["ai"]["calls"], 0);
             assert_eq!(&bench.report()["ai"]["reused"], &rows.into());
             println!(
                 "  {name}, {rows} rows: {:.0} a second, {:.0} MB",

@@ -82,6 +82,6 @@ pub fn rerun(bench: &Bench) {
         "",
         &[("find, with each file's size", listing), ("pramen", job)],
     );
-    assert_eq!(&bench.report()["files_skipped"], &100_000.into());
-    assert_eq!(&bench.report()["files_read"], &0.into());
+    assert_eq!(bench.report()["files_skipped"], 100_000);
+    assert_eq!(bench.report()["files_read"], 0);
 }

@@ -22,8 +22,8 @@ pub(crate) struct Sequence {
     pub(crate) checkpoint: String,
     /// The position of the delivery's oldest batch.
     pub(crate) first: i64,
-    /// The position of its newest. Unless its rows have the column [`Self::POSITION_COLUMN`], no batch
-    /// between the two stays in the spool.
+    /// The position of its newest. Unless its rows have the column [`Self::POSITION_COLUMN`], no
+    /// batch between the two stays in the spool.
     pub(crate) last: i64,
     /// No row that stays in the spool is older than this.
     pub(crate) oldest_held: i64,

@@ -265,7 +265,10 @@ impl Config {
                 .filter(|url| url.scheme() == "file")
                 .and_then(|url| url.to_file_path().ok());
             path.ok_or_else(|| {
-                Error::invalid("runtime.checkpoint.url must be a folder such as file:///var/lib/pramen/checkpoints/")
+                Error::invalid(
+                    "runtime.checkpoint.url must be a folder such as \
+                     file:///var/lib/pramen/checkpoints/",
+                )
             })
         };
         self.runtime.checkpoint.as_ref().map(folder).transpose()

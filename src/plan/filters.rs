@@ -40,7 +40,9 @@ impl ast::Visitor for Filters {
     }
 
     fn pre_visit_expr(&mut self, expr: &ast::Expr) -> ControlFlow<()> {
-        self.may_multiply |= matches!(expr, ast::Expr::Function(call) if crate::sql::parts(&call.name) == ["unnest"]);
+        if let ast::Expr::Function(call) = expr {
+            self.may_multiply |= crate::sql::parts(&call.name) == ["unnest"];
+        }
         ControlFlow::Continue(())
     }
 }

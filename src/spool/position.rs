@@ -23,7 +23,8 @@ pub(super) fn of_batch(ordinal: i64) -> i64 {
     ordinal.saturating_mul(POSITIONS_PER_BATCH)
 }
 
-/// The first `kept` columns of `rows`, and then `values` as the column [`Sequence::POSITION_COLUMN`].
+/// The first `kept` columns of `rows`, and then `values` as the column
+/// [`Sequence::POSITION_COLUMN`].
 fn with_last_column(rows: &RecordBatch, kept: usize, values: Int64Array) -> Result<RecordBatch> {
     let field = Arc::new(Field::new(
         Sequence::POSITION_COLUMN,

@@ -61,7 +61,7 @@ fn days_from_civil(year: i64, month: u32, day: u32) -> Option<i32> {
     // The calendar repeats every 400 years, which are 146,097 days.
     let cycles = year.div_euclid(400);
     let year = year.rem_euclid(400) as u32;
-    let is_leap = year % 4 == 0 && (year % 100 != 0 || year == 0);
+    let is_leap = year.is_multiple_of(4) && (!year.is_multiple_of(100) || year == 0);
     let before = |month: u32| {
         Some(
             DAYS_BEFORE_MONTH.get(month.checked_sub(1)? as usize)?

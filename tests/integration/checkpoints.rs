@@ -313,7 +313,7 @@ fn the_loser_of_a_race_starts_over_and_loads_only_what_is_left() {
 #[test]
 fn many_first_runs_at_once_load_each_file_once() {
     for sandbox in &stores() {
-        for id in (0..6) {
+        for id in 0..6 {
             add(sandbox, &id.to_string(), id);
         }
         let all: Vec<_> = (0..4)

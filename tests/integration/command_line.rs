@@ -100,8 +100,8 @@ fn each_run_appends_a_report_and_results_alone_go_to_standard_output() {
         &["sums agree"],
     );
     assert_eq!(outcome.stdout, "");
-    assert_eq!(&outcome.reports[0]["status"], &"committed".into());
-    assert_eq!(&outcome.reports[0]["rows_written"], &2.into());
+    assert_eq!(outcome.reports[0]["status"], "committed");
+    assert_eq!(outcome.reports[0]["rows_written"], 2);
     let fields = "status rows_written rows_unchanged rows_rejected files_read files_skipped \
                   ai/calls ai/reused ai/input_tokens ai/output_tokens ai/cost_usd error/class \
                   error/fault error/stage";
@@ -205,7 +205,7 @@ fn the_configuration_attaches_defines_and_sets() {
         .ok("INSERT INTO pg.t VALUES (ai.generate('2', '1')), ('x')")
         .assert_report(json!({"rows_written": 1, "rows_rejected": 1}));
     assert_eq!(sandbox.sql("TABLE t"), "12");
-    assert_eq!(&mock.requests()[0].body["max_tokens"], &7.into());
+    assert_eq!(mock.requests()[0].body["max_tokens"], 7);
     for (yaml, word) in [
         ("typo: 1", "typo"),
         ("runtime: { typo: 1 }", "typo"),

@@ -10,7 +10,6 @@ use pramen::datafusion::arrow::datatypes::{Int32Type, IntervalMonthDayNano};
 use pramen::datafusion::datasource::memory::MemorySourceConfig;
 use pramen::datafusion::datasource::sink::DataSinkExec;
 use pramen::datafusion::physical_plan::collect;
-use serde_json::json;
 
 use crate::Sandbox;
 use crate::server::RUNTIME;

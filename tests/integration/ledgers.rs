@@ -275,7 +275,7 @@ fn once_an_answer_cannot_be_recorded_no_call_of_the_run_buys_more() {
         "SET pramen.ledger = 'pg'; {model} SELECT ai.generate('first', 'is')"
     ));
     sandbox.sql("ALTER TABLE pramen.answers ADD CONSTRAINT no_room CHECK (false) NOT VALID");
-    for file in (0..4) {
+    for file in 0..4 {
         sandbox.write(&format!("in/{file}.csv"), format!("body\nrow {file}\n"));
     }
     let job = "CREATE EXTERNAL TABLE s STORED AS CSV LOCATION 'in' OPTIONS (checkpoint true);

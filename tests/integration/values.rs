@@ -165,7 +165,7 @@ fn lists_load_as_arrays() {
 fn lists_with_nulls_match_across_batches() {
     let sandbox = Sandbox::with("CREATE TABLE t (id int, tags text[])");
     let mut lists = ListBuilder::new(StringBuilder::new());
-    for id in (0..10_000) {
+    for id in 0..10_000 {
         lists.append_option(
             (id % 3 != 0).then(|| (0..id % 4).map(move |tag| Some(format!("{id}-{tag}")))),
         )

@@ -59,7 +59,7 @@ fn stop(watcher: Running) -> crate::sandbox::Outcome {
 #[test]
 fn a_backlog_is_worked_off_at_once_and_sigterm_ends_the_wait() {
     let sandbox = Sandbox::with(TABLE);
-    for file in (0..5) {
+    for file in 0..5 {
         arrive(&sandbox, &file.to_string(), file * 2..file * 2 + 2);
     }
     let watcher = watch(
@@ -107,7 +107,7 @@ fn an_edge_job_rides_out_an_outage_a_full_spool_and_a_poison_file() {
     let watcher = watch(&sandbox, &job, "20ms");
     wait_for_rows(&sandbox, 10);
     proxy.go_down();
-    for file in (1..10) {
+    for file in 1..10 {
         arrive(&sandbox, &format!("b{file}"), file * 10..file * 10 + 10);
     }
     wait_for("a full spool", || {
@@ -331,12 +331,12 @@ fn a_watch_goes_on_while_files_are_renamed_under_its_listing() {
     let name = |number: usize, turn: usize| {
         sandbox.path(&format!("in/{number}.csv.{}", ["part", "tmp"][turn % 2]))
     };
-    for number in (0..200) {
+    for number in 0..200 {
         std::fs::write(name(number, 0), "").unwrap();
     }
     let mut watcher = watch(&sandbox, &format!("{} {LOAD}", inbox("")), "1ms");
     for turn in 0.. {
-        for number in (0..200) {
+        for number in 0..200 {
             std::fs::rename(name(number, turn), name(number, turn + 1)).unwrap()
         }
         if watcher.reports() >= 30 || watcher.has_ended() {

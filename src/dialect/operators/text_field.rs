@@ -1,4 +1,5 @@
-//! `j.name` and `j['name']`, where `j` is text. Whoever writes that means JSON, and is told how it is read.
+//! `j.name` and `j['name']`, where `j` is text. Whoever writes that means JSON, and is told how it
+//! is read.
 
 use datafusion::arrow::datatypes::{DataType, Field};
 use datafusion::common::{Column, DFSchema, Result, TableReference};
@@ -41,8 +42,8 @@ impl ExprPlanner for TextFieldPlanner {
         if !field.data_type().is_string() {
             return Ok(PlannerResult::Original(Vec::new()));
         }
-        // DataFusion drops an error from here and asks the next planner, so the refusal is left to a
-        // function that has no type.
+        // DataFusion drops an error from here and asks the next planner, so the refusal is left to
+        // a function that has no type.
         let column = Expr::Column(Column::new(qualifier.cloned(), field.name()));
         let function = TextFieldFunc {
             signature: Signature::any(1, Volatility::Immutable),

@@ -130,7 +130,8 @@ async fn a_drain_may_let_a_batch_overtake_only_where_the_result_is_the_same() {
     assert_eq!(order_of(append).await, DeliveryOrder::Any);
     let replace = "DRAIN outbox AS INSERT OR REPLACE INTO pg.t SELECT * FROM outbox";
     assert_eq!(order_of(replace).await, DeliveryOrder::LatestWins);
-    let combine = "DRAIN outbox AS INSERT OR REPLACE INTO pg.t SELECT id, o.n + t.n FROM outbox o JOIN pg.t USING (id)";
+    let combine = "DRAIN outbox AS INSERT OR REPLACE INTO pg.t SELECT id, o.n + t.n \
+                   FROM outbox o JOIN pg.t USING (id)";
     assert_eq!(order_of(combine).await, DeliveryOrder::AsStored);
 }
 

@@ -139,7 +139,8 @@ async fn each_store_of_one_source_in_a_run_has_a_turn_of_its_own() {
 async fn an_aggregate_keeps_its_operators_above_the_scan() {
     let fixture = Fixture::new().await;
 
-    let copy = "COPY (SELECT item, count(*) AS n FROM all_orders WHERE day = 2 GROUP BY item) TO 'DIR/out.csv'";
+    let copy = "COPY (SELECT item, count(*) AS n FROM all_orders WHERE day = 2 GROUP BY item) \
+                TO 'DIR/out.csv'";
 
     assert_snapshot!(fixture.operators(copy).await, @r"
     ProjectionExec: expr=[item@0 as item, count(Int64(1))@1 as n]

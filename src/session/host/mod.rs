@@ -45,7 +45,8 @@ pub struct Pramen {
 ///
 /// # #[tokio::main]
 /// # async fn main() -> pramen::Result<()> {
-/// let context = SessionContext::from(pramen::with_defaults(SessionStateBuilder::new_with_default_features())?);
+/// let builder = SessionStateBuilder::new_with_default_features();
+/// let context = SessionContext::from(pramen::with_defaults(builder)?);
 /// assert!(context.sql("SELECT 9223372036854775807 + 1").await?.collect().await.is_err());
 /// # Ok(())
 /// # }

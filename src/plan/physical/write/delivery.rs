@@ -15,8 +15,8 @@ use crate::spool::{Delivery, SpoolTable};
 use crate::sql::Verb;
 use crate::{Error, Result};
 
-/// Checks the `plan` of the query of `write`, and gives it the column [`Sequence::POSITION_COLUMN`] if
-/// `delivery` needs that.
+/// Checks the `plan` of the query of `write`, and gives it the column [`Sequence::POSITION_COLUMN`]
+/// if `delivery` needs that.
 pub(super) fn adapt(
     plan: LogicalPlan,
     write: &WritePlan,
