@@ -27,8 +27,8 @@ const LOCK_RETRY_DELAY: Duration = Duration::from_millis(50);
 /// After this many tries, a run that holds other locks gives way.
 const MAX_LOCK_TRIES_WHILE_HOLDING: usize = 40;
 
-/// A folder of logs, as one run sees it. The logs that it has opened stay locked until it is
-/// dropped.
+/// A folder of logs, as one run sees it. The logs that it has opened stay locked until the run
+/// ends.
 #[derive(Debug)]
 pub(crate) struct Logs {
     run: Arc<Run>,

@@ -98,7 +98,7 @@ fn arguments(command: &clap::Command, name: &str, rows: &mut Vec<Vec<String>>) {
 
 /// The whole page.
 async fn reference() -> String {
-    let mut out = "# DatabaseReference\n\nGenerated from the code, \
+    let mut out = "# Reference\n\nGenerated from the code, \
                    by `PRAMEN_WRITE_DOCS=1 cargo test --lib reference`.\n"
         .to_owned();
     let statements = STATEMENTS.iter().map(|(forms, what)| {

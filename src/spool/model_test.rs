@@ -32,14 +32,14 @@ struct Entry {
 
 /// What the spool should hold, in the order of storing, and the rows of each fate so far.
 #[derive(Default)]
-struct DatabaseReference {
+struct Reference {
     held: Vec<Entry>,
     stored: u64,
     delivered: u64,
     lost: LostRows,
 }
 
-impl DatabaseReference {
+impl Reference {
     fn expire(&mut self, now: i64) {
         let old = self
             .held
@@ -72,7 +72,7 @@ impl DatabaseReference {
 struct World {
     random: Rng,
     spool: Arc<Spool>,
-    reference: DatabaseReference,
+    reference: Reference,
     /// The ids of the batches that the database has recorded.
     arrived: HashSet<String>,
     /// The first rows of the batches that it refuses.
@@ -328,7 +328,7 @@ async fn every_stored_row_is_delivered_waiting_parked_shed_or_expired() {
         let mut world = World {
             random: Rng::with_seed(seed),
             spool: open(folder.path(), &clock, when_full),
-            reference: DatabaseReference::default(),
+            reference: Reference::default(),
             arrived: HashSet::new(),
             poison: HashSet::new(),
             ever_poison: HashSet::new(),
@@ -351,7 +351,7 @@ async fn every_stored_row_is_delivered_waiting_parked_shed_or_expired() {
             }
             world.check();
         }
-        let DatabaseReference {
+        let Reference {
             delivered, lost, ..
         } = world.reference;
         let fates = [delivered, world.parked_rows, lost.shed, lost.expired];

@@ -67,7 +67,6 @@ impl fmt::Debug for Database {
     }
 }
 
-/// The environment's variables count if `reads_variable` says so.
 impl LoginSettings {
     /// Reads `address`, and those of the environment's variables that `reads_variable` accepts.
     fn try_new(

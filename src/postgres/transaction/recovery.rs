@@ -92,7 +92,7 @@ async fn recover_prepared(
         return Ok(());
     };
     let committed = match decision(attached, lead, run_id).await? {
-        Decision::PendingFiles => return Ok(()),
+        Decision::Pending => return Ok(()),
         Decision::Elsewhere => {
             recovered.undecided += 1;
             database.events.notice(format!(
@@ -152,7 +152,7 @@ fn owner_of(table: &TableName) -> Option<Uuid> {
 /// What is known of a run's outcome.
 enum Decision {
     /// The run is alive, and will finish its own transactions.
-    PendingFiles,
+    Pending,
     /// The database of its lead is not among those at hand.
     Elsewhere,
     Made {
@@ -170,7 +170,7 @@ async fn decision(attached: &[Arc<Database>], lead: &str, run_id: Uuid) -> Resul
                 return Ok(Decision::Elsewhere);
             }
             if looks_alive(&connection, run_id).await? {
-                return Ok(Decision::PendingFiles);
+                return Ok(Decision::Pending);
             }
             let committed = store::fence(&connection, run_id).await?;
             Ok(Decision::Made { committed })
