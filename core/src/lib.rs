@@ -11,6 +11,7 @@ mod event;
 mod extension_type;
 mod http;
 pub mod json;
+pub mod memory;
 mod options;
 mod rejects;
 mod scalar;

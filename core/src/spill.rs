@@ -16,18 +16,17 @@ use datafusion::arrow::datatypes::{ByteViewType, DataType};
 use datafusion::arrow::error::ArrowError;
 use datafusion::arrow::ipc::reader::StreamReader;
 use datafusion::arrow::ipc::writer::StreamWriter;
-use datafusion::execution::memory_pool::{
-    MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation,
-};
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryPool, MemoryReservation};
 use futures::stream::BoxStream;
 use futures::{Stream, StreamExt, TryStreamExt};
 use tokio::task::spawn_blocking;
 
 use crate::error::{Error, Result};
+use crate::memory::{can_spare, share_of};
 
-/// The most that stays in memory. Rows beyond it go to the file.
+/// Once this much is in memory, the remaining batches go to the file.
 const MAX_IN_MEMORY_BYTES: usize = 8 << 20;
-/// A spill takes at most one part in this many of the pool, because the file serves it as well,
+/// The same holds at one part in this many of the pool, because the file serves it as well,
 /// while a join may fail for want of memory.
 const POOL_SHARE_DIVISOR: usize = 16;
 
@@ -57,10 +56,7 @@ impl Spill {
         pool: &Arc<dyn MemoryPool>,
     ) -> Result<Self> {
         let registration = MemoryConsumer::new("Spill").register(pool);
-        let mut room = match pool.memory_limit() {
-            MemoryLimit::Finite(limit) => MAX_IN_MEMORY_BYTES.min(limit / POOL_SHARE_DIVISOR),
-            MemoryLimit::Infinite | MemoryLimit::Unknown => MAX_IN_MEMORY_BYTES,
-        };
+        let mut room = MAX_IN_MEMORY_BYTES.min(share_of(&**pool, POOL_SHARE_DIVISOR));
         let mut batches = std::pin::pin!(batches);
         let mut first = Vec::new();
         let mut writer = None;
@@ -68,8 +64,9 @@ impl Spill {
             let bytes = batch.get_array_memory_size();
             let reservation = registration.new_empty();
             // Once a batch is in the file, all later ones follow it, so that they keep their order.
-            if writer.is_none() && bytes <= room && reservation.try_grow(bytes).is_ok() {
-                room -= bytes;
+            let may_stay = writer.is_none() && room > 0 && can_spare(&**pool, bytes);
+            if may_stay && reservation.try_grow(bytes).is_ok() {
+                room = room.saturating_sub(bytes);
                 first.push(HeldBatch {
                     batch,
                     _reservation: Arc::new(reservation),
@@ -220,7 +217,7 @@ mod tests {
 
         let spill = spill_into(&pool).await;
         assert!(
-            (24_000..30_000).contains(&pool.reserved()),
+            (30_000..40_000).contains(&pool.reserved()),
             "{}",
             pool.reserved()
         );

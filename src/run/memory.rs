@@ -9,9 +9,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use datafusion::execution::TaskContext;
-use datafusion::execution::memory_pool::{
-    MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation,
-};
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryPool, MemoryReservation};
+use pramen_core::memory::{can_spare, share_of};
 
 /// The scans and writes of a run together reserve at most one part in this many of the pool.
 const SHARE_DIVISOR: usize = 16;
@@ -57,9 +56,7 @@ impl BatchMemory {
             bytes,
             buffered: self.buffered.clone(),
         };
-        if let MemoryLimit::Finite(limit) = self.pool.memory_limit()
-            && (buffered > limit / SHARE_DIVISOR || self.pool.reserved() + bytes > limit / 2)
-        {
+        if buffered > share_of(&*self.pool, SHARE_DIVISOR) || !can_spare(&*self.pool, bytes) {
             return None;
         }
         batch.reservation.try_grow(bytes).ok()?;

@@ -10,12 +10,11 @@ use std::sync::Arc;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::execution::SendableRecordBatchStream;
-use datafusion::execution::memory_pool::{
-    MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation,
-};
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryPool, MemoryReservation};
 use futures::StreamExt;
 use futures::future::OptionFuture;
 use futures::stream::{BoxStream, FuturesOrdered};
+use pramen_core::memory::{can_spare, share_of};
 use pramen_core::{Error, Result};
 use tokio_util::sync::DropGuard;
 
@@ -167,6 +166,7 @@ struct Held {
     reservation: MemoryReservation,
     /// The most that the reservation may grow to.
     max_reserved: usize,
+    pool: Arc<dyn MemoryPool>,
 }
 
 impl Held {
@@ -175,21 +175,21 @@ impl Held {
             rows: 0,
             bytes: 0,
             reservation: MemoryConsumer::new("AskExec").register(pool),
-            max_reserved: match pool.memory_limit() {
-                MemoryLimit::Finite(bytes) => bytes / POOL_SHARE,
-                MemoryLimit::Infinite | MemoryLimit::Unknown => usize::MAX,
-            },
+            max_reserved: share_of(&**pool, POOL_SHARE),
+            pool: Arc::clone(pool),
         }
     }
 
     /// Adds a piece, or returns `None` if there is no memory for it until another is removed.
     ///
-    /// When nothing is held, a piece is always added, so that the query goes on. If it is refused,
-    /// it stays outside the reservation: overdrawing the pool could make another operator fail.
+    /// Up to [`PIECE_ROWS`] rows are always added, so that calls go on side by side. If they are
+    /// refused, they stay outside the reservation: overdrawing the pool could make another operator
+    /// fail.
     fn try_add(&mut self, rows: usize, bytes: usize) -> Option<Load> {
         let is_reserved = bytes <= self.max_reserved - self.reservation.size()
+            && can_spare(&*self.pool, bytes)
             && self.reservation.try_grow(bytes).is_ok();
-        if !is_reserved && self.rows > 0 {
+        if !is_reserved && self.rows + rows > PIECE_ROWS {
             return None;
         }
         self.rows += rows;
@@ -225,8 +225,8 @@ mod tests {
     fn a_piece_is_reserved_for_as_long_as_it_is_held() {
         let pool = pool(8000);
         let mut held = Held::new(&pool);
-        let first = held.try_add(1, 300).unwrap();
-        held.try_add(1, 400).unwrap();
+        let first = held.try_add(PIECE_ROWS, 300).unwrap();
+        held.try_add(PIECE_ROWS, 400).unwrap();
         assert_eq!(pool.reserved(), 700);
 
         held.remove(first);
@@ -239,8 +239,8 @@ mod tests {
     fn most_of_the_pool_is_left_to_other_operators() {
         let pool = pool(8000);
         let mut held = Held::new(&pool);
-        held.try_add(1, 1000).unwrap();
-        assert!(held.try_add(1, 1).is_none());
+        held.try_add(PIECE_ROWS, 1000).unwrap();
+        assert!(held.try_add(PIECE_ROWS, 1).is_none());
     }
 
     #[test]
@@ -250,14 +250,37 @@ mod tests {
         other.grow(7950);
         let mut held = Held::new(&pool);
 
-        let first = held.try_add(1, 100).unwrap();
-        assert!(held.try_add(1, 100).is_none());
+        let first = held.try_add(PIECE_ROWS, 100).unwrap();
+        assert!(held.try_add(PIECE_ROWS, 100).is_none());
         held.remove(first);
-        held.try_add(1, 100).unwrap();
+        held.try_add(PIECE_ROWS, 100).unwrap();
         assert_eq!(pool.reserved(), 7950);
 
         other.free();
-        held.try_add(1, 100).unwrap();
+        held.try_add(PIECE_ROWS, 100).unwrap();
         assert_eq!(pool.reserved(), 100);
+    }
+
+    #[test]
+    fn a_full_pool_still_allows_small_pieces_side_by_side() {
+        let pool = pool(0);
+        let mut held = Held::new(&pool);
+
+        for _ in 0..PIECE_ROWS {
+            held.try_add(1, 100).unwrap();
+        }
+        assert!(held.try_add(1, 100).is_none());
+    }
+
+    #[test]
+    fn many_calls_together_leave_half_of_the_pool() {
+        let pool = pool(8000);
+        let mut windows: Vec<Held> = (0..8).map(|_| Held::new(&pool)).collect();
+
+        for window in &mut windows {
+            window.try_add(PIECE_ROWS, 1000).unwrap();
+        }
+
+        assert_eq!(pool.reserved(), 4000);
     }
 }
