@@ -38,6 +38,16 @@ pub(crate) struct ModelAccess {
     pub(crate) consent: Option<Arc<dyn Consent>>,
 }
 
+/// The extension under which a configuration has its context.
+enum Scope {
+    Statement(Arc<StatementContext>),
+    /// A host's own query is part of no run. Each of its scans is a run by itself, so that nothing
+    /// is counted or kept for the life of the host.
+    Host {
+        inflight_bytes: Option<usize>,
+    },
+}
+
 impl StatementContext {
     /// The context of a statement of `run` that calls no model and allows no bad row.
     /// `inflight_bytes` is the configured limit, if there is one.
@@ -65,7 +75,12 @@ impl StatementContext {
             };
             calls.install(config);
         }
-        config.set_extension(Arc::new(self));
+        config.set_extension(Arc::new(Scope::Statement(Arc::new(self))));
+    }
+
+    /// Serves the queries that a host plans by itself with `config`.
+    pub(crate) fn install_in_host(config: &mut SessionConfig, inflight_bytes: Option<usize>) {
+        config.set_extension(Arc::new(Scope::Host { inflight_bytes }));
     }
 
     /// The context of the statement that an operator executes in.
@@ -75,9 +90,13 @@ impl StatementContext {
 
     /// The context of the statement that is planned with `config`.
     pub(crate) fn in_config(config: &SessionConfig) -> Result<Arc<Self>> {
-        config
-            .get_extension()
-            .ok_or_else(|| Error::invalid("pramen is not installed in this context"))
+        match config.get_extension::<Scope>().as_deref() {
+            Some(Scope::Statement(context)) => Ok(Arc::clone(context)),
+            Some(Scope::Host { inflight_bytes }) => {
+                Ok(Arc::new(Self::new(Run::detached(), *inflight_bytes)))
+            }
+            None => Err(Error::invalid("pramen is not installed in this context")),
+        }
     }
 
     /// The model settings, which every statement that pramen plans has.

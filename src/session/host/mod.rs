@@ -84,10 +84,9 @@ pub fn install(context: &SessionContext, config: Config, events: Events) -> Resu
         .options_mut()
         .execution
         .skip_physical_aggregate_schema_check = true;
-    // The host's own queries only read, so they can share a run that never ends.
-    let run = Run::detached();
-    StatementContext::new(Arc::clone(&run), resources.inflight_bytes).install(config);
-    PostgresRun::new(run, Arc::clone(&resources.databases)).install(config);
+    StatementContext::install_in_host(config, resources.inflight_bytes);
+    // The host's own queries only read, so this run never has a transaction.
+    PostgresRun::new(Run::detached(), Arc::clone(&resources.databases)).install(config);
     let mut state = pramen_udfs::install(builder, Arc::clone(&models)).build();
 
     publish(&session.catalog, &models, context)?;
