@@ -5,7 +5,7 @@
 //! particular partition, so one that is slow holds back nothing but itself.
 //!
 //! The batches that wait are reserved from DataFusion's memory pool. When the pool cannot spare
-//! that, each piece holds a single batch ready.
+//! that, a piece reads no further ahead than its own reader needs.
 
 use std::any::Any;
 use std::fmt;

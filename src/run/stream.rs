@@ -65,7 +65,7 @@ struct Waiting {
 /// Like [`spawned`], but the batches that wait are reserved from `memory`.
 ///
 /// A batch that gets no reservation is delivered all the same, and nothing more is read until the
-/// reader has taken it. So at most one batch waits unreserved.
+/// reader has taken it. So at most one batch waits here unreserved.
 pub(super) fn read_ahead(mut batches: Batches, ahead: usize, memory: Arc<BatchMemory>) -> Batches {
     let (sender, receiver) = mpsc::channel(ahead.max(1));
     let produce = async move {

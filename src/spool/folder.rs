@@ -263,7 +263,7 @@ impl Spools {
         DrainerPresence::try_new(&self.attendance_path(spool)).map_err(|error| self.failure(&error))
     }
 
-    /// Whether any process holds an [`DrainerPresence`] for the spool of this identity.
+    /// Whether any process holds a [`DrainerPresence`] for the spool of this identity.
     pub(super) fn is_attended(&self, spool: Uuid) -> Result<bool> {
         let lock = Lock::try_new(self.attendance_path(spool));
         Ok(lock.map_err(|error| self.failure(&error))?.is_none())

@@ -150,7 +150,7 @@ impl Scheduler {
         self.tried_parked.insert(batch.id)
     }
 
-    /// Whether some batch has failed alone, with no success since.
+    /// Whether some batch is passed over until another succeeds.
     pub(super) fn is_stuck(&self) -> bool {
         !self.passed_over.is_empty()
     }

@@ -68,7 +68,7 @@ impl Ai {
             .insert(model.name.clone(), Arc::new(model));
     }
 
-    /// Sets `worst` aside within the caps, for a call that another process makes.
+    /// Sets `worst` aside within the caps, for a call of this process or of a worker.
     pub async fn reserve(&self, worst: Spend) -> Result<Reservation> {
         self.runtime.budget.reserve(worst, self.settings.caps).await
     }

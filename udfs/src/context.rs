@@ -31,6 +31,9 @@ pub struct CallContext {
 /// [`CallContext`].
 pub trait AiProvider: Debug + Send + Sync {
     /// The models and settings for a query that is planned with `options`.
+    ///
+    /// Every result must have the same [`dry_run`](crate::AiSettings::dry_run). The optimizer is
+    /// told it once, by [`install`](crate::install).
     fn ai(self: Arc<Self>, options: &ConfigOptions) -> Arc<Ai>;
 }
 
