@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use crate::model::Mock;
 use crate::server::PASSWORD;
 use crate::terminal::Terminal;
+use crate::vendor_batches::Desk;
 use crate::{Sandbox, csv, wait_for};
 
 #[track_caller]
@@ -209,6 +210,19 @@ fn it_asks_before_it_buys_more_than_a_thousand_answers() {
     terminal.press("y\r");
     has(terminal.prompt(), &[" 2200\n"]);
     assert_eq!(mock.calls(), 2200);
+}
+
+#[test]
+fn a_model_that_works_in_batches_answers_at_the_prompt() {
+    let sandbox = Sandbox::new();
+    let desk = Desk::new("openai");
+    let terminal = Terminal::at_prompt(&sandbox);
+    terminal.enter(&desk.model(""));
+
+    let screen = terminal.enter("SELECT ai.generate('row ' || value, 'is') FROM range(2);");
+
+    has(screen, &["isrow 0", "isrow 1"]);
+    assert_eq!(desk.sizes(), [2]);
 }
 
 #[test]
