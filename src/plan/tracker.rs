@@ -25,6 +25,8 @@ pub(super) struct Tracker {
     pub(super) choice: Arc<FileChoice>,
     /// The write replaces the target's rows: it reads every file, and the progress starts over.
     pub(super) replaces_target: bool,
+    /// The OID of a table that is replaced, unless the write makes it.
+    replaced_oid: Option<u32>,
     turn: Option<SpoolTurn>,
 }
 
@@ -35,20 +37,18 @@ impl Tracker {
             name,
             store,
             replaces_target: false,
+            replaced_oid: None,
             turn: None,
         }
     }
 
-    /// `oid` is `None` for a table that the write itself makes.
     pub(super) fn of_table(
         context: &RunContext,
         resources: &Resources,
         database: &Arc<Database>,
         table: &TableName,
-        oid: Option<u32>,
     ) -> Self {
         let name = table.plain(&database.name);
-        context.progress.note_oid(&name, oid);
         let run = Arc::clone(&context.postgres);
         let database = Arc::clone(database);
         let store: Arc<dyn CheckpointStore> = if resources.checkpoint_folder.is_some() {
@@ -81,10 +81,18 @@ impl Tracker {
         Self::new(context, name, Arc::clone(progress) as _)
     }
 
-    /// For a write that replaces the target's rows.
-    pub(super) fn replacing_target(self) -> Self {
+    /// For a write that goes on from what the table with `oid` has loaded.
+    pub(super) fn continuing(self, context: &RunContext, oid: Option<u32>) -> Self {
+        context.progress.note_oid(&self.name, oid);
+        self
+    }
+
+    /// For a write that replaces the rows of the table with `oid`, or that makes the table. The
+    /// run's progress is left as it is until the write claims its files.
+    pub(super) fn replacing_target(self, oid: Option<u32>) -> Self {
         Self {
             replaces_target: true,
+            replaced_oid: oid,
             ..self
         }
     }
@@ -206,6 +214,9 @@ impl ProgressPlan {
     pub(crate) fn claim(&self, context: &RunContext) -> Result<Progress> {
         let tracker = &self.tracker;
         if tracker.replaces_target {
+            context
+                .progress
+                .note_oid(&tracker.name, tracker.replaced_oid);
             tracker.choice.start_over();
         }
         if let Some(turn) = &tracker.turn {

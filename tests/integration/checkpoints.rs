@@ -493,3 +493,30 @@ fn a_job_whose_first_run_would_use_up_the_files_of_its_second_is_refused() {
     assert_eq!(ids(&sandbox, "t"), "1 2");
     assert_eq!(ids(&sandbox, "u"), "1");
 }
+
+#[test]
+fn explaining_a_write_changes_nothing_for_the_writes_around_it() {
+    for explained in [
+        "CREATE OR REPLACE TABLE pg.t AS SELECT * FROM s",
+        "INSERT OVERWRITE pg.t SELECT * FROM s",
+        "INSERT INTO pg.t SELECT * FROM s",
+    ] {
+        let sandbox = Sandbox::with("CREATE TABLE t (id int)");
+        sandbox.write("in/a.csv", "id\n1\n2\n");
+        let job = format!(
+            "CREATE EXTERNAL TABLE s STORED AS CSV LOCATION 'in/' OPTIONS (checkpoint true);
+             INSERT INTO pg.t SELECT * FROM s WHERE id = 1;
+             EXPLAIN {explained};
+             INSERT INTO pg.t SELECT * FROM s WHERE id = 2"
+        );
+
+        sandbox.ok(&job);
+        sandbox.ok(&job);
+
+        assert_eq!(
+            sandbox.sql("SELECT id FROM t ORDER BY id"),
+            "1\n2",
+            "{explained}"
+        );
+    }
+}

@@ -88,13 +88,8 @@ async fn tracker_of(planner: &PhysicalPlanner<'_>, target: &Destination) -> Resu
         Destination::Table(named) => {
             let database = catalog.resources.database(&named.database)?;
             let table = context.existing_table(&database, &named.name).await?;
-            Tracker::of_table(
-                context,
-                &catalog.resources,
-                &database,
-                &table.name,
-                Some(table.oid),
-            )
+            Tracker::of_table(context, &catalog.resources, &database, &table.name)
+                .continuing(context, Some(table.oid))
         }
     })
 }

@@ -106,12 +106,11 @@ impl TargetPlanner for TablePlanner<'_> {
             catalog, context, ..
         } = self.planner;
         let oid = self.table.as_ref().map(|table| table.oid);
-        let tracker =
-            Tracker::of_table(context, &catalog.resources, &self.database, &self.name, oid);
+        let tracker = Tracker::of_table(context, &catalog.resources, &self.database, &self.name);
         Ok(Some(if replaces_target {
-            tracker.replacing_target()
+            tracker.replacing_target(oid)
         } else {
-            tracker
+            tracker.continuing(context, oid)
         }))
     }
 
