@@ -13,7 +13,7 @@ use super::statement::{Action, SessionAction, StatementPlan, WritePlan};
 use crate::catalog::{Catalog, Change, Definitions, Relation, StandingQuery, View, source_of};
 use crate::source::Source;
 use crate::spool::{Spool, Spools};
-use crate::sql::{Destination, IfExists, Parsed, References, Statement, Write};
+use crate::sql::{Destination, IfExists, Parsed, References, Statement, Verb, Write};
 use crate::{Error, Model, Options, Result};
 
 /// Resolves the names in statements. It opens no file, and reaches no server.
@@ -43,7 +43,21 @@ impl<'a> Binder<'a> {
         self
     }
 
+    /// The plan of `parsed`.
     pub(crate) async fn bind(&self, parsed: &Parsed) -> Result<StatementPlan> {
+        let plan = self.bind_unchecked(parsed).await?;
+        match &plan.action {
+            // The server may run this query, and knows names that we do not, such as its own
+            // functions'.
+            Action::Write(write) | Action::Explain { write, .. }
+                if matches!(write.verb, Verb::Delete { whole: Some(_), .. }) => {}
+            _ => plan.query().map_or(Ok(()), Query::check)?,
+        }
+        Ok(plan)
+    }
+
+    /// The plan of `parsed`, even if some names in its query stand for nothing.
+    pub(super) async fn bind_unchecked(&self, parsed: &Parsed) -> Result<StatementPlan> {
         let change = self.change(parsed).await?;
         Ok(StatementPlan {
             action: self.action(parsed, change.as_ref()).await?,
@@ -55,8 +69,11 @@ impl<'a> Binder<'a> {
 
     /// The query of `standing`, over the definitions as they are now.
     pub(crate) async fn bind_standing(&self, standing: &StandingQuery) -> Result<Query> {
-        self.incremental_query(&standing.query, &standing.references)
-            .await
+        let query = self
+            .incremental_query(&standing.query, &standing.references)
+            .await?;
+        query.check()?;
+        Ok(query)
     }
 
     /// What the statement does to the session's definitions, if anything.

@@ -46,18 +46,19 @@ impl Scope<'_> {
             open_views: Vec::new(),
             unknown: Vec::new(),
         };
-        resolver.add_all(tables)?;
+        resolver.add_all(tables);
         let Resolver {
             mut query, unknown, ..
         } = resolver;
-        check_size(&query)?;
+        if query.refusal.is_none() {
+            query.refusal = check_size(&query).err();
+        }
 
         let mut shape = Shape::default();
         query.visit(&mut shape);
         query.has_union = shape.has_union;
-        let missing = unknown
-            .iter()
-            .find(|table| shape.tables.contains(table.table()));
+        let is_unknown = |name: &String| unknown.iter().find(|table| table.table() == name);
+        let missing = shape.tables.iter().find_map(is_unknown);
         query.missing_table = missing.map(|table| self.no_such_table(table));
         Ok(query)
     }
@@ -128,15 +129,22 @@ struct Resolver<'a> {
 }
 
 impl Resolver<'_> {
-    fn add_all(&mut self, tables: Vec<TableReference>) -> Result<()> {
+    /// Resolves as many of `tables` as it can, and keeps the first failure as the query's refusal.
+    fn add_all(&mut self, tables: Vec<TableReference>) {
         for table in tables {
-            match self.scope.look_up(&table)? {
-                Found::Table(input) => {
-                    self.query.inputs.insert(table, input);
-                }
-                Found::View(view) => self.add_view(table, view)?,
-                Found::Unknown => self.unknown.push(table),
+            if let Err(error) = self.add(table) {
+                self.query.refusal.get_or_insert(error);
             }
+        }
+    }
+
+    fn add(&mut self, table: TableReference) -> Result<()> {
+        match self.scope.look_up(&table)? {
+            Found::Table(input) => {
+                self.query.inputs.insert(table, input);
+            }
+            Found::View(view) => self.add_view(table, view)?,
+            Found::Unknown => self.unknown.push(table),
         }
         Ok(())
     }
@@ -151,12 +159,12 @@ impl Resolver<'_> {
         if self.query.views.iter().any(|(known, _)| *known == name) {
             return Ok(());
         }
+        let tables = self
+            .scope
+            .state
+            .resolve_table_references(&statement_of(&view.query))?;
         self.open_views.push(name.clone());
-        self.add_all(
-            self.scope
-                .state
-                .resolve_table_references(&statement_of(&view.query))?,
-        )?;
+        self.add_all(tables);
         self.open_views.pop();
 
         let references = &mut self.query.references;
@@ -198,9 +206,9 @@ pub(super) async fn adopt_hosted_sources(query: &mut Query) {
 #[derive(Default)]
 struct Shape {
     has_union: bool,
-    /// The last part of each name that must be a table's: not a function's, nor that of a new
-    /// table.
-    tables: BTreeSet<String>,
+    /// In the order of the text, the last part of each name that must be a table's: not a
+    /// function's, nor that of a new table.
+    tables: Vec<String>,
 }
 
 impl ast::Visitor for Shape {

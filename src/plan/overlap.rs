@@ -55,7 +55,7 @@ pub(crate) async fn refuse_overlaps(
     };
     for (index, parsed) in statements.iter().enumerate() {
         let binder = Binder::new(catalog).assuming(&definitions, &databases);
-        if let Ok(plan) = binder.bind(parsed).await {
+        if let Ok(plan) = binder.bind_unchecked(parsed).await {
             history
                 .add(index, &plan.action)
                 .map_err(|error| in_statement(error, sql, index))?;

@@ -33,6 +33,9 @@ pub(crate) struct Query {
     /// The error for the first table that it reads and that does not exist. It is raised only if
     /// DataFusion cannot plan the query, because a write with no new files is never planned.
     pub(super) missing_table: Option<Error>,
+    /// Why it cannot be planned, such as a name in a database that is not attached. Its other names
+    /// are resolved all the same.
+    pub(super) refusal: Option<Error>,
     /// In a drain: the batches that stand for all the rows of their spool.
     pub(super) delivery: Option<Arc<Delivery>>,
 }
@@ -77,6 +80,7 @@ impl Query {
             references,
             has_union: false,
             missing_table: None,
+            refusal: None,
             delivery: None,
         }
     }
@@ -97,6 +101,24 @@ impl Query {
             Ok(TreeNodeRecursion::Continue)
         })?;
         Ok(query)
+    }
+
+    /// Fails if a name in it could not be resolved, or it is too large.
+    pub(super) fn check(&self) -> Result<()> {
+        self.refusal.clone().map_or(Ok(()), Err)
+    }
+
+    /// Whether it reads nothing but checkpointed sources.
+    pub(super) fn reads_only_checkpoints(&self) -> bool {
+        self.inputs.keys().all(|table| self.is_checkpointed(table))
+    }
+
+    /// Whether it is a `CREATE TABLE` or an `INSERT` for a table in memory.
+    pub(super) fn writes_memory(&self) -> bool {
+        matches!(
+            self.syntax(),
+            Some(ast::Statement::CreateTable(_) | ast::Statement::Insert(_))
+        )
     }
 
     /// The sources of files that it reads, under the names that it reads them by.
@@ -126,8 +148,7 @@ impl Query {
     /// Whether all of its rows come from its checkpointed sources, so that it has nothing to do
     /// when they have no new files. A `UNION` with another input may have rows of its own.
     pub(super) fn is_driven_by_checkpoints(&self) -> bool {
-        let reads_only_checkpoints = self.inputs.keys().all(|table| self.is_checkpointed(table));
-        self.has_checkpoints() && (!self.has_union || reads_only_checkpoints)
+        self.has_checkpoints() && (!self.has_union || self.reads_only_checkpoints())
     }
 
     /// The spools whose rows it reads or counts.

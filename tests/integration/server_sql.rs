@@ -424,3 +424,12 @@ fn a_name_that_the_server_could_take_for_another_is_refused() {
     sandbox.ok("DELETE FROM pg.o WHERE EXISTS (WITH u AS (SELECT 1 WHERE false) SELECT FROM pg.u)");
     assert_eq!(sandbox.sql("SELECT count(*) FROM o"), "0");
 }
+
+#[test]
+fn a_delete_may_take_its_keys_from_a_function_in_one_of_the_servers_schemas() {
+    let sandbox = Sandbox::with("CREATE TABLE t AS SELECT generate_series(1, 3) AS id");
+
+    sandbox.ok("DELETE FROM pg.t WHERE id IN (SELECT n FROM pg_catalog.generate_series(1, 2) n)");
+
+    assert_eq!(sandbox.sql("SELECT id FROM t"), "3");
+}

@@ -6,7 +6,6 @@ use datafusion::arrow::datatypes::{Fields, Schema};
 use datafusion::common::TableReference;
 use datafusion::logical_expr::dml::InsertOp;
 use datafusion::logical_expr::{DdlStatement, DmlStatement, LogicalPlan, Statement, WriteOp};
-use datafusion::sql::sqlparser::ast;
 
 use super::PhysicalPlanner;
 use super::query::{PhysicalQuery, QueryPlanner, Requirements};
@@ -39,12 +38,8 @@ pub(super) async fn plan(
     planner: &PhysicalPlanner<'_>,
     statement: &Query,
 ) -> Result<NativeStatement> {
-    let writes_memory = matches!(
-        statement.syntax(),
-        Some(ast::Statement::CreateTable(_) | ast::Statement::Insert(_))
-    );
     let requirements = Requirements {
-        keeps_types: writes_memory,
+        keeps_types: statement.writes_memory(),
         ..Requirements::default()
     };
     let query = QueryPlanner::new(planner, statement, requirements);

@@ -81,3 +81,10 @@ async fn two_different_drains_of_one_spool_are_refused() {
 
     assert_snapshot!(check(job, Commits::Explicitly).await, @"statement 2 drains all the rows of the spool `outbox`, so this one would not see them");
 }
+
+#[tokio::test]
+async fn a_mistake_in_the_later_statement_does_not_let_the_earlier_one_use_up_its_files() {
+    let job = format!("{DELETE}; COMMIT; {INSERT} JOIN typo.x USING (id)");
+
+    assert!(is_refused(&job).await);
+}

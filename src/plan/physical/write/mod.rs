@@ -91,6 +91,7 @@ pub(super) async fn plan(
     {
         return without_query(Work::Server(Box::new(delete)));
     }
+    write.query.check()?;
     let target: Box<dyn TargetPlanner> = match &write.target {
         Destination::Table(table) => match TablePlanner::look_up(planner, write, table).await? {
             Lookup::Found(target) => Box::new(target),
