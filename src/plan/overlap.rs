@@ -51,6 +51,7 @@ pub(crate) async fn refuse_overlaps(
         committed_loads: Vec::new(),
         run_start: 0,
         has_begun: false,
+        last_write: 0,
         first_drains: BTreeMap::new(),
     };
     for (index, parsed) in statements.iter().enumerate() {
@@ -109,6 +110,8 @@ struct History<'a> {
     /// The index of the current run's first statement.
     run_start: usize,
     has_begun: bool,
+    /// The index of the latest statement that may have changed a table, a file or a spool.
+    last_write: usize,
     /// By spool, the index of the first statement that drains it.
     first_drains: BTreeMap<String, usize>,
 }
@@ -117,8 +120,16 @@ impl History<'_> {
     /// Takes in the statement at `index`, or refuses it.
     fn add(&mut self, index: usize, action: &Action) -> Result<()> {
         match action {
-            Action::Write(write) => return self.add_write(index, write),
-            Action::Drain { spool, .. } => return self.add_drain(index, &spool.name),
+            Action::Write(write)
+            | Action::Explain {
+                write,
+                analyze: true,
+            } => return self.add_write(index, write),
+            Action::Drain { spool, .. } => {
+                self.last_write = index;
+                return self.add_drain(index, &spool.name);
+            }
+            Action::DataFusion(statement) if statement.writes_memory() => self.last_write = index,
             Action::Session(SessionAction::Begin) => self.has_begun = true,
             Action::Session(SessionAction::Commit) => self.has_begun = false,
             Action::Session(SessionAction::Rollback) => {
@@ -139,16 +150,15 @@ impl History<'_> {
                 self.first_drains.remove(&spool.name);
                 self.forget(&Destination::Spool(spool.name.clone()));
             }
-            Action::Server(OnServer {
-                database,
-                kind: ServerKind::DropTables(names),
-                ..
-            }) => {
-                for name in names {
-                    self.forget(&Destination::Table(AttachedTable {
-                        database: database.clone(),
-                        name: name.clone(),
-                    }));
+            Action::Server(OnServer { database, kind, .. }) => {
+                self.last_write = index;
+                if let ServerKind::DropTables(names) = kind {
+                    for name in names {
+                        self.forget(&Destination::Table(AttachedTable {
+                            database: database.clone(),
+                            name: name.clone(),
+                        }));
+                    }
                 }
             }
             _ => {}
@@ -157,6 +167,7 @@ impl History<'_> {
     }
 
     fn add_write(&mut self, index: usize, write: &WritePlan) -> Result<()> {
+        let previous_write = std::mem::replace(&mut self.last_write, index);
         // Later runs are meant to add only what is new since it was done.
         if write.is_done_once() {
             return Ok(());
@@ -169,12 +180,19 @@ impl History<'_> {
             target: write.target.clone(),
             sources: write.query.checkpointed_sources().cloned().collect(),
         };
-        let starves_it = |earlier: &&Load| {
-            earlier.index < self.run_start
-                && load.shares_files_with(earlier)
-                && !self.is_repeat(earlier.index, index)
+        let mut earlier_loads = self
+            .loads
+            .iter()
+            .filter(|earlier| earlier.index < self.run_start && load.shares_files_with(earlier));
+        // A repeat has nothing left to do, unless a table that it joins to may have changed
+        // meanwhile.
+        let is_idle_repeat = |earlier: &Load| {
+            let are_inputs_unchanged =
+                write.query.reads_only_checkpoints() || previous_write <= earlier.index;
+            are_inputs_unchanged && self.is_repeat(earlier.index, index)
         };
-        if let Some(earlier) = self.loads.iter().find(starves_it) {
+        let is_repeat = earlier_loads.clone().next().is_some();
+        if let Some(earlier) = earlier_loads.find(|earlier| !is_idle_repeat(earlier)) {
             let message = format!(
                 "statement {} records the source's files as loaded into this target, and commits, \
                  so this one would not see them",
@@ -184,6 +202,9 @@ impl History<'_> {
                 "put the two in one run (at the prompt, after BEGIN); or give one a source of its \
                  own, with checkpoint 'another name'",
             ));
+        }
+        if is_repeat {
+            self.last_write = previous_write;
         }
         if !load.sources.is_empty() {
             self.loads.push(load);

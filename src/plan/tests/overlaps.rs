@@ -88,3 +88,19 @@ async fn a_mistake_in_the_later_statement_does_not_let_the_earlier_one_use_up_it
 
     assert!(is_refused(&job).await);
 }
+
+#[tokio::test]
+async fn explain_analyze_uses_up_files_as_its_write_does() {
+    assert!(is_refused(&format!("EXPLAIN ANALYZE {DELETE}; COMMIT; {INSERT}")).await);
+    assert!(!is_refused(&format!("EXPLAIN {DELETE}; COMMIT; {INSERT}")).await);
+}
+
+#[tokio::test]
+async fn a_repeated_join_is_refused_if_its_other_side_may_have_changed() {
+    let join = format!("{INSERT} JOIN pg.items USING (item)");
+    let add_item = "INSERT INTO pg.items VALUES ('nut')";
+
+    assert!(is_refused(&format!("{join}; COMMIT; {add_item}; {join}")).await);
+    assert!(!is_refused(&format!("{join}; COMMIT; {join}; COMMIT; {join}")).await);
+    assert!(!is_refused(&format!("{INSERT}; COMMIT; {add_item}; {INSERT}")).await);
+}
