@@ -6,7 +6,7 @@ use crate::catalog::{Change, Definitions, Relation};
 
 #[derive(Default)]
 pub(super) struct Savepoint {
-    /// By name, the table as it was before its first change; `None` if there was none.
+    /// By a table's name, what that name stood for before the table's first change, if anything.
     tables: BTreeMap<String, Option<Relation>>,
     has_begun: bool,
 }
@@ -31,13 +31,12 @@ impl Savepoint {
             Change::DropRelations { names, .. } => names,
             _ => return,
         };
+        let is_create = matches!(change, Change::CreateRelation { .. });
         for name in names {
             let before = definitions.relations.get(name);
             // Without `BEGIN`, a new table stays as it was made, as a job's other definitions do.
-            let is_undone = match before {
-                Some(relation) => matches!(relation, Relation::Memory(_)),
-                None => self.has_begun,
-            };
+            let is_undone =
+                matches!(before, Some(Relation::Memory(_))) || (is_create && self.has_begun);
             if is_undone {
                 self.tables
                     .entry(name.clone())

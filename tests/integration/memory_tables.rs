@@ -53,3 +53,14 @@ fn their_rejects_are_counted() {
         "2"
     );
 }
+
+#[test]
+fn rollback_brings_back_a_view_that_a_table_has_replaced() {
+    let rows = Sandbox::new().rows(
+        "CREATE VIEW v AS SELECT 'view' AS kind; COMMIT;
+         BEGIN; CREATE OR REPLACE TABLE v AS SELECT 'table' AS kind; DROP TABLE v; ROLLBACK;
+         SELECT * FROM v",
+    );
+
+    assert_eq!(rows, "view");
+}
