@@ -3,7 +3,8 @@
 //!
 //! To add a format, give it a folder in `formats` and an entry in the list there. The least that it
 //! needs is a descriptor, [`FileFormat::columns`] and [`FileFormat::read`]. Listing, checkpoints,
-//! columns from paths, rejects and clusters then work for it as for any other.
+//! columns from paths and clusters then work for it as for any other. `formats/example` is a whole
+//! one.
 
 use std::fmt::Debug;
 use std::sync::Arc;

@@ -20,10 +20,7 @@ pub(crate) const STATEMENTS: &[(&[&str], &str)] = &[
         "names a database; it connects on first use",
     ),
     (
-        &[
-            "CREATE EXTERNAL TABLE t [(columns)] STORED AS PARQUET | CSV | JSON | ARROW \
-             LOCATION '...' [OPTIONS (...)]",
-        ],
+        &["CREATE EXTERNAL TABLE t [(columns)] STORED AS format LOCATION '...' [OPTIONS (...)]"],
         "names a source of files",
     ),
     (

@@ -22,23 +22,27 @@ pub(crate) enum ProviderKind {
     Local,
 }
 
-/// The values of the option `provider`.
-const PROVIDERS: [(&str, ProviderKind); 6] = [
-    ("openai", ProviderKind::Openai),
-    ("openai-compat", ProviderKind::OpenaiCompat),
-    ("ollama", ProviderKind::Ollama),
-    ("anthropic", ProviderKind::Anthropic),
-    ("bedrock", ProviderKind::Bedrock),
-    ("local", ProviderKind::Local),
-];
-
 impl ProviderKind {
+    /// Those that the option `provider` can name.
+    const ALL: [Self; 6] = [
+        Self::Openai,
+        Self::OpenaiCompat,
+        Self::Ollama,
+        Self::Anthropic,
+        Self::Bedrock,
+        Self::Local,
+    ];
+
     /// Its name in `CREATE MODEL`, which is also part of every ledger key.
     pub(crate) fn name(self) -> &'static str {
-        PROVIDERS
-            .iter()
-            .find(|(_, kind)| *kind == self)
-            .map_or("", |(name, _)| name)
+        match self {
+            Self::Openai => "openai",
+            Self::OpenaiCompat => "openai-compat",
+            Self::Ollama => "ollama",
+            Self::Anthropic => "anthropic",
+            Self::Bedrock => "bedrock",
+            Self::Local => "local",
+        }
     }
 
     /// The endpoint of a model that gives none, or `None` if it must give one.
@@ -122,7 +126,10 @@ impl Model {
         let needs =
             |option: &str| Error::invalid(format!("model `{name}` needs the option `{option}`"));
         let provider = options
-            .choice("provider", &PROVIDERS)?
+            .choice(
+                "provider",
+                &ProviderKind::ALL.map(|kind| (kind.name(), kind)),
+            )?
             .ok_or_else(|| needs("provider"))?;
         let is_local = provider == ProviderKind::Local;
         let model = options

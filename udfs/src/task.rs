@@ -195,6 +195,7 @@ mod tests {
             ("dimensions", "3"),
         ];
         let model = Model::try_new("name", Options::try_new(options).unwrap()).unwrap();
+        assert_eq!(NAMES.len(), Function::ALL.len(), "pin the new function too");
         let mut tasks = Vec::from(NAMES.map(|name| task(name, &[HERE])));
         let nested = "at TIMESTAMPTZ, lines STRUCT<n SMALLINT, ok BOOLEAN>[]";
         for (name, arguments) in [

@@ -6,6 +6,8 @@
 
 mod arrow;
 pub(super) mod csv;
+#[cfg(test)]
+mod example;
 pub(super) mod json;
 mod parquet;
 
@@ -23,6 +25,8 @@ const FORMATS: &[&Descriptor] = &[
     &csv::FORMAT,
     &json::FORMAT,
     &arrow::FORMAT,
+    #[cfg(test)]
+    &example::FORMAT,
 ];
 
 /// One of the file formats, without any options.
