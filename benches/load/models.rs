@@ -140,7 +140,7 @@ pub fn ledger(bench: &Bench) {
         for rows in [ROWS / 10, ROWS] {
             let cost = bench.run(&job(rows)).0;
             assert_eq!(bench.report()["ai"]["calls"], 0);
-            assert_eq!(&bench.report()["ai"]["reused"], &rows.into());
+            assert_eq!(bench.report()["ai"]["reused"], rows);
             println!(
                 "  {name}, {rows} rows: {:.0} a second, {:.0} MB",
                 rows as f64 / cost.seconds,

@@ -40,6 +40,7 @@ pub(crate) use self::file::File;
 use self::file_format::FileFormat;
 pub(crate) use self::file_format::{EncodeError, Encoder, EncoderFactory};
 pub(crate) use self::formats::Format;
+#[cfg(feature = "cli")]
 pub(crate) use self::formats::csv::write::Csv;
 pub(crate) use self::formats::json::write::ndjson;
 pub(crate) use self::infer::InferenceScope;

@@ -71,7 +71,7 @@ fn a_file_is_uploaded_and_invisible_until_the_commit_and_a_signal_aborts_it() {
     let running = sandbox.start(&archive("'s3://bucket/x.csv'"));
     sandbox.backend("wait_event_type = 'Lock'");
     assert_eq!(open_uploads(&sandbox), 1);
-    assert_eq!(sandbox.path("s3/bucket/x.csv").exists(), false);
+    assert!(!sandbox.path("s3/bucket/x.csv").exists());
     running.signal(Signal::SIGTERM);
     running.finish().failed(143, &[]);
     blocker.run("COMMIT");

@@ -160,7 +160,7 @@ pub fn respond(provider: &str, body: &Value, traffic: &Traffic, turn: Turn) -> (
             json!({"model": "mock", "prompt_eval_count": vectors.len(), "embeddings": vectors})
         }
         _ => {
-            for reason in stop {
+            if let Some(reason) = stop {
                 reply["choices"][0]["finish_reason"] = json!(reason);
             }
             reply
