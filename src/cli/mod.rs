@@ -1,8 +1,8 @@
 //! The command line: the only code that prints, or handles signals.
 //!
-//! [`main`] reads the [`arguments`], and runs one command on the [`runtime`]: a [`job`], the
-//! [`repl`], or one of those for [`maintenance`]. Query results go to standard output, through
-//! [`results`]. Everything else goes to standard error, through the [`console`](self::console).
+//! `main` reads the `arguments`, and runs one command on the `runtime`: a `job`, the
+//! `repl`, or one of those for `maintenance`. Query results go to standard output, through
+//! `results`. Everything else goes to standard error, through the `console`.
 
 mod arguments;
 mod caret;

@@ -3,8 +3,8 @@
 //!
 //! From the outside in:
 //!
-//! - [`script`] cuts a job into runs, once or, under [`watch`], again and again. [`Prompt`] does so
-//!   for typed statements.
+//! - [`script`] cuts a job into runs, once or, under [`mod@watch`], again and again. [`Prompt`]
+//!   does so for typed statements.
 //! - [`runs`] takes one run through its two phases, and starts it over if it loses a race.
 //! - A [`Consumer`](consumer::Consumer) is given the plan of each statement. The [`executor`] does
 //!   what it says, the [`dry_run`] only describes it, and a [`drain`] delivers one batch of a spool

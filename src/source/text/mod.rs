@@ -3,7 +3,7 @@
 //! time.
 //!
 //! A format supplies its grammar, as a [`TextFormat`] and a [`Layout`]. With those, [`columns`],
-//! [`read`] and [`pieces`] are the three main methods of its `FileFormat`.
+//! [`read()`] and [`pieces`] are the three main methods of its `FileFormat`.
 
 mod cells;
 mod chunk;
