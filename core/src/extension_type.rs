@@ -5,6 +5,10 @@ use datafusion::arrow::datatypes::{DataType, Field};
 /// The metadata key under which Arrow names an extension type.
 const EXTENSION: &str = "ARROW:extension:name";
 
+/// The metadata key that tells apart the SQL types which are stored alike, such as `json` and
+/// `jsonb`, or `text` and `char(n)`. Only a query's operators differ for them.
+pub const SQL_TYPE_KEY: &str = "pramen.sql_type";
+
 /// A SQL type that Arrow lacks, and that a text column therefore carries in its metadata.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum ExtensionType {

@@ -1,23 +1,26 @@
-//! Functions of our own, one to a file. They are not registered for SQL: the rules put them into
-//! plans.
+//! PostgreSQL's functions, operators and casts, in a folder for each family of types.
 
-pub(super) mod checked_arithmetic;
-pub(super) mod first_not_null;
-pub(super) mod named_struct;
-pub(super) mod to_uuid;
+mod aggregate;
+mod array;
+mod general;
+mod json;
+mod number;
+mod text;
+mod time;
 
-/// The functions that a worker must be given, so that it finds them by their names in a plan.
-#[cfg(feature = "cluster")]
-pub(crate) fn internal_functions() -> impl Iterator<Item = datafusion::logical_expr::ScalarUDF> {
-    use self::checked_arithmetic::Operation;
+use std::sync::LazyLock;
 
-    [
-        checked_arithmetic::function(Operation::Add),
-        checked_arithmetic::function(Operation::Subtract),
-        checked_arithmetic::function(Operation::Multiply),
-        checked_arithmetic::chain_function(),
-        to_uuid::function(),
-        first_not_null::function(),
-    ]
-    .into_iter()
-}
+use super::registry::Registry;
+
+/// All of them.
+pub(crate) static REGISTRY: LazyLock<Registry> = LazyLock::new(|| {
+    let mut registry = Registry::new();
+    general::register(&mut registry);
+    text::register(&mut registry);
+    number::register(&mut registry);
+    time::register(&mut registry);
+    json::register(&mut registry);
+    array::register(&mut registry);
+    aggregate::register(&mut registry);
+    registry
+});

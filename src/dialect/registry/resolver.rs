@@ -1,0 +1,235 @@
+//! From a function's name and its typed arguments to an expression.
+
+use std::cell::Cell;
+
+use datafusion::common::ScalarValue;
+use datafusion::logical_expr::{ScalarUDF, Volatility, lit};
+use datafusion::sql::sqlparser::tokenizer::Location;
+
+use super::function::{Body, Function, Param, Returns};
+use super::overloads::{Candidate, choose};
+use super::{AggregateCall, KernelFunc, Registry};
+use crate::dialect::typed::Typed;
+use crate::dialect::types::Type;
+use crate::{Error, Result};
+
+/// The operators that compute in 64 bits if an operand is a [`Type::WideInt4`].
+const WIDE_OPERATORS: [&str; 5] = ["+", "-", "*", "/", "%"];
+
+/// The most overloads that an error lists.
+const MAX_LISTED_OVERLOADS: usize = 6;
+
+/// Makes the expressions of one query.
+///
+/// Where numbers of different scales meet, as in `coalesce(price, 0)`, they get the larger scale,
+/// which is fast. That shows only if a number becomes text. A query that does both is bound again
+/// with `keeps_scales`, and each value then keeps its own scale, as in PostgreSQL.
+pub(crate) struct Resolver {
+    pub(crate) registry: &'static Registry,
+    /// The instant of the run, in microseconds since 1970.
+    pub(crate) now: i64,
+    pub(super) keeps_scales: bool,
+    pub(super) has_added_zeros: Cell<bool>,
+    shows_scale: Cell<bool>,
+    /// Where the expression that is being bound starts.
+    location: Cell<Option<Location>>,
+}
+
+impl Resolver {
+    pub(crate) fn new(registry: &'static Registry, now: i64, keeps_scales: bool) -> Self {
+        Self {
+            registry,
+            now,
+            keeps_scales,
+            has_added_zeros: Cell::new(false),
+            shows_scale: Cell::new(false),
+            location: Cell::new(None),
+        }
+    }
+
+    /// Has the errors of the next calls point at `location`.
+    pub(crate) fn set_location(&self, location: Option<Location>) {
+        self.location.set(location);
+    }
+
+    /// Notes that a value of type `ty` becomes text.
+    pub(crate) fn note_printed(&self, ty: &Type) {
+        if ty.contains(Type::is_numeric) {
+            self.shows_scale.set(true);
+        }
+    }
+
+    /// Whether the query may print zeros that PostgreSQL would not.
+    pub(crate) fn needs_own_scales(&self) -> bool {
+        self.has_added_zeros.get() && self.shows_scale.get()
+    }
+
+    /// A call of the function or the operator `name`, which may be an internal one.
+    pub(crate) fn call(&self, name: &str, args: impl Into<Vec<Typed>>) -> Result<Typed> {
+        self.call_named(name, args.into(), &[], None)
+    }
+
+    /// A call of the aggregate or the window function `name`.
+    pub(crate) fn aggregate(
+        &self,
+        name: &str,
+        clauses: &AggregateCall,
+        args: impl Into<Vec<Typed>>,
+    ) -> Result<Typed> {
+        self.call_named(name, args.into(), &[], Some(clauses))
+    }
+
+    /// A call whose last arguments have `names`.
+    pub(crate) fn call_named(
+        &self,
+        name: &str,
+        args: Vec<Typed>,
+        names: &[String],
+        clauses: Option<&AggregateCall>,
+    ) -> Result<Typed> {
+        let args = self.normalize_all(args)?;
+        let types: Vec<Type> = args.iter().map(|arg| arg.ty.clone()).collect();
+        if WIDE_OPERATORS.contains(&name) && is_wide_arithmetic(&types) {
+            let args = args.into_iter().map(|arg| self.cast(arg, &Type::Int8));
+            let result = self.call(name, args.collect::<Result<Vec<_>>>()?)?;
+            return Ok(Typed::new(result.expr, Type::WideInt4));
+        }
+
+        let function = self.registry.functions.get(name);
+        let Some((function, chosen)) =
+            function.and_then(|function| Some((function, choose(function, &types, names)?)))
+        else {
+            return Err(no_overload(name, function, &types));
+        };
+        let args = self.arguments(&chosen, args)?;
+        let result = match (&chosen.overload.body, clauses) {
+            (Body::Kernel(returns, _), _) => {
+                let result = match returns {
+                    Returns::Is(ty) => ty.clone(),
+                    Returns::From(rule) => rule(&args)?,
+                };
+                self.tighten(self.kernel_call(function.name, chosen.index, args, result)?)
+            }
+            (Body::Rewrite(rewrite), _) => rewrite(self, args)?,
+            (Body::Aggregate(rewrite), Some(clauses)) => rewrite(self, clauses, args)?,
+            (Body::Aggregate(_), None) => {
+                return Err(Error::internal(format!("{name} was called as a scalar")));
+            }
+            (Body::Refused(help), _) => {
+                let message = format!("{} is not supported", describe(name, &types));
+                return Err(Error::invalid(message).with_help(help));
+            }
+        };
+        if function.shows_scale || result.ty.contains(|ty| ty.is_string() || ty.is_json()) {
+            for ty in &types {
+                self.note_printed(ty);
+            }
+        }
+        Ok(result)
+    }
+
+    /// `args` in the order of the parameters, with the defaults, and each cast to its parameter.
+    fn arguments(&self, chosen: &Candidate, args: Vec<Typed>) -> Result<Vec<Typed>> {
+        let overload = chosen.overload;
+        let mut placed: Vec<(usize, Typed)> = chosen.positions.iter().copied().zip(args).collect();
+        let required = overload.params.len() - overload.defaults.len();
+        for (position, default) in (required..).zip(overload.defaults) {
+            if !chosen.positions.contains(&position) {
+                placed.push((position, Typed::quoted(*default)));
+            }
+        }
+        placed.sort_by_key(|(position, _)| *position);
+
+        let mut elements = Vec::new();
+        for (position, arg) in &placed {
+            match &overload.params[*position] {
+                Param::Element => elements.push(arg.clone()),
+                Param::Array => {
+                    if let Some(element) = arg.ty.element() {
+                        elements.push(Typed::null(element.clone())?);
+                    }
+                }
+                _ => {}
+            }
+        }
+        let element = self.common_type_of(&mut elements, "the arguments")?;
+
+        let is_kernel = matches!(overload.body, Body::Kernel(..));
+        let cast = |(position, arg): (usize, Typed)| match &overload.params[position] {
+            Param::Is(Type::Decimal { .. }) | Param::Record | Param::Written => Ok(arg),
+            Param::Is(Type::Numeric) if !is_kernel => self.as_numeric(arg),
+            Param::Is(ty) => self.cast(arg, ty),
+            Param::Any => self.known(arg),
+            Param::Element => self.widen(arg, &element),
+            Param::Array => self.widen(arg, &Type::array(element.clone())),
+        };
+        placed.into_iter().map(cast).collect()
+    }
+
+    /// A call of one kernel, or its result if that is known already.
+    pub(super) fn kernel_call(
+        &self,
+        name: &str,
+        overload: usize,
+        args: Vec<Typed>,
+        result: Type,
+    ) -> Result<Typed> {
+        let types = args.iter().map(|arg| arg.ty.stored()).collect();
+        let mut kernel =
+            KernelFunc::try_new(self.registry, name, overload, types, result.stored())?;
+        kernel.location = self.location.get();
+        // A call that fails is left for the rows, of which none may reach it.
+        if let Some(Ok(value)) = self.fold(&kernel, &args) {
+            return Ok(Typed::new(lit(value), result));
+        }
+        let args = args.into_iter().map(|arg| arg.expr).collect();
+        Ok(Typed::new(ScalarUDF::from(kernel).call(args), result))
+    }
+
+    /// The result of `kernel`, if it is immutable and `args` are constants.
+    fn fold(&self, kernel: &KernelFunc, args: &[Typed]) -> Option<Result<ScalarValue>> {
+        if self.registry.functions.get(kernel.name)?.volatility != Volatility::Immutable {
+            return None;
+        }
+        let arrays = args.iter().map(|arg| arg.constant()?.to_array().ok());
+        let result = kernel.run(&arrays.collect::<Option<Vec<_>>>()?, 1);
+        Some(result.and_then(|array| Ok(ScalarValue::try_from_array(&array, 0)?)))
+    }
+}
+
+/// Whether all the operands are `integer`s at most, and one is held in 64 bits.
+fn is_wide_arithmetic(types: &[Type]) -> bool {
+    types.contains(&Type::WideInt4)
+        && types
+            .iter()
+            .all(|ty| matches!(ty, Type::Int2 | Type::Int4 | Type::WideInt4 | Type::Unknown))
+}
+
+/// A call as messages show it: `left(text, date)`, or `date * date`.
+fn describe(name: &str, operands: &[impl ToString]) -> String {
+    let operands: Vec<String> = operands.iter().map(ToString::to_string).collect();
+    match &operands[..] {
+        _ if name.starts_with(char::is_alphabetic) => format!("{name}({})", operands.join(", ")),
+        [left, right] => format!("{left} {name} {right}"),
+        _ => format!("{name} {}", operands.join(" ")),
+    }
+}
+
+fn no_overload(name: &str, function: Option<&Function>, types: &[Type]) -> Error {
+    let is_function = name.starts_with(char::is_alphabetic);
+    let kind = if is_function { "function" } else { "operator" };
+    let error = Error::invalid(format!("there is no {kind} {}", describe(name, types)));
+    let forms: Vec<String> = function
+        .iter()
+        .flat_map(|function| &function.overloads)
+        .filter(|overload| !overload.is_refused())
+        .map(|overload| describe(name, &overload.params))
+        .collect();
+    match forms.len() {
+        0 => error.with_help("the reference lists the operators; or use postgres_query()"),
+        1..=MAX_LISTED_OVERLOADS => {
+            error.with_help(format!("cast the values to fit {}", forms.join(" or ")))
+        }
+        _ => error.with_help("cast the values to types that it takes, as in x::numeric"),
+    }
+}
