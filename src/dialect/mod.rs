@@ -2,5 +2,6 @@
 
 mod functions;
 mod registry;
+mod relational;
 mod typed;
 mod types;
