@@ -95,6 +95,8 @@ pub(crate) enum Param {
     Is(Type),
     /// Any type. A quoted literal is text.
     Any,
+    /// Any type but an array. A quoted literal is text.
+    NonArray,
     /// Any type, for a rewrite that gives a quoted literal its type itself.
     Written,
     /// The one type that all the `Element`s, and the elements of all the `Array`s, are cast to.
@@ -115,7 +117,7 @@ impl fmt::Display for Param {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Is(ty) => ty.fmt(out),
-            Self::Any | Self::Written => out.write_str("any"),
+            Self::Any | Self::NonArray | Self::Written => out.write_str("any"),
             Self::Element => out.write_str("element"),
             Self::Array => out.write_str("array"),
             Self::Record => out.write_str("record"),

@@ -91,6 +91,7 @@ fn accepts(candidate: &Candidate, types: &[Type], freedom: Freedom) -> bool {
             (Param::Is(Type::Decimal { .. }), ty) => return matches!(ty, Type::Decimal { .. }),
             (Param::Is(wanted), ty) => return can_coerce(ty, wanted, freedom),
             (Param::Any | Param::Written, _) | (Param::Array, Type::Unknown) => return true,
+            (Param::NonArray, ty) => return ty.element().is_none(),
             (Param::Record, ty) => return matches!(ty, Type::Record(_)),
             (Param::Array, Type::Array(own)) => own,
             (Param::Array, _) => return false,

@@ -159,7 +159,7 @@ impl Resolver {
             Param::Is(Type::Decimal { .. }) | Param::Record | Param::Written => Ok(arg),
             Param::Is(Type::Numeric) if !is_kernel => self.as_numeric(arg),
             Param::Is(ty) => self.cast(arg, ty),
-            Param::Any => self.known(arg),
+            Param::Any | Param::NonArray => self.known(arg),
             Param::Element => self.widen(arg, &element),
             Param::Array => self.widen(arg, &Type::array(element.clone())),
         };
