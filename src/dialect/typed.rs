@@ -3,7 +3,7 @@
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Expr, lit};
 
-use super::types::Type;
+use super::types::{MAX_DIMENSIONS, Type};
 use crate::Result;
 
 /// An expression whose values are held as [`Type::data_type`] says. The one exception is a quoted
@@ -71,6 +71,20 @@ impl Typed {
             ScalarValue::Int64(value) => *value,
             _ => None,
         }
+    }
+
+    /// How many dimensions it has, if it is an array or a constant text that starts as one does.
+    pub(crate) fn dimensions(&self) -> Option<usize> {
+        let count = match self.constant_text() {
+            Some(text) => {
+                let from_brace = text.find('{').and_then(|start| text.get(start..))?;
+                let opening = from_brace.bytes().filter(|byte| !byte.is_ascii_whitespace());
+                let braces = opening.take_while(|byte| *byte == b'{');
+                braces.take(MAX_DIMENSIONS).count()
+            }
+            None => self.ty.dimensions(),
+        };
+        (count > 0).then_some(count)
     }
 
     /// Whether it is the constant NULL.

@@ -10,6 +10,9 @@ use pramen_core::text::{ExtensionType, SQL_TYPE_KEY};
 /// The most digits of a [`Type::Decimal`].
 pub(crate) const MAX_DECIMAL_DIGITS: u8 = 38;
 
+/// The most dimensions of a [`Type::Array`], as in PostgreSQL.
+pub(crate) const MAX_DIMENSIONS: usize = 6;
+
 /// The type of a value in a query. All but the last have a counterpart in PostgreSQL.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(crate) enum Type {
@@ -288,6 +291,21 @@ impl Type {
             Self::Array(element) => Some(element),
             _ => None,
         }
+    }
+
+    /// How many dimensions it has: none, unless it is an array.
+    pub(crate) fn dimensions(&self) -> usize {
+        self.element().map_or(0, |inner| inner.dimensions() + 1)
+    }
+
+    /// The type of the elements in an array's last dimension. For any other type, it is itself.
+    pub(crate) fn innermost(&self) -> &Type {
+        self.element().map_or(self, Self::innermost)
+    }
+
+    /// An array of `element` that has this many `dimensions`.
+    pub(crate) fn array_with(dimensions: usize, element: Type) -> Self {
+        (0..dimensions).fold(element, |inner, _| Self::array(inner))
     }
 
     /// Whether `test` holds for the type, or for any that it is made of.

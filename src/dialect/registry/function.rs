@@ -101,7 +101,7 @@ pub(crate) enum Param {
     Written,
     /// The one type that all the `Element`s, and the elements of all the `Array`s, are cast to.
     Element,
-    /// An array of the `Element` type.
+    /// An array of the `Element` type, with any number of dimensions.
     Array,
     /// Any record.
     Record,

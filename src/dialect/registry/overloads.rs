@@ -93,7 +93,7 @@ fn accepts(candidate: &Candidate, types: &[Type], freedom: Freedom) -> bool {
             (Param::Any | Param::Written, _) | (Param::Array, Type::Unknown) => return true,
             (Param::NonArray, ty) => return ty.element().is_none(),
             (Param::Record, ty) => return matches!(ty, Type::Record(_)),
-            (Param::Array, Type::Array(own)) => own,
+            (Param::Array, Type::Array(own)) => own.innermost(),
             (Param::Array, _) => return false,
             (Param::Element, own) => own,
         };

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 
 use datafusion::common::ScalarValue;
-use datafusion::logical_expr::{ScalarUDF, Volatility, lit};
+use datafusion::logical_expr::{ScalarUDF, Volatility, col, lit};
 use datafusion::sql::sqlparser::tokenizer::Location;
 
 use super::function::{Body, Function, Param, Returns};
@@ -140,19 +140,11 @@ impl Resolver {
         }
         placed.sort_by_key(|(position, _)| *position);
 
-        let mut elements = Vec::new();
-        for (position, arg) in &placed {
-            match &overload.params[*position] {
-                Param::Element => elements.push(arg.clone()),
-                Param::Array => {
-                    if let Some(element) = arg.ty.element() {
-                        elements.push(Typed::null(element.clone())?);
-                    }
-                }
-                _ => {}
-            }
-        }
-        let element = self.common_type_of(&mut elements, "the arguments")?;
+        let of_kind = |kind: Param| {
+            let fitting = placed.iter().filter(|(at, _)| overload.params[*at] == kind);
+            fitting.map(|(_, arg)| arg.clone()).collect::<Vec<_>>()
+        };
+        let element = self.element_type(&of_kind(Param::Array), of_kind(Param::Element))?;
 
         let is_kernel = matches!(overload.body, Body::Kernel(..));
         let cast = |(position, arg): (usize, Typed)| match &overload.params[position] {
@@ -161,9 +153,27 @@ impl Resolver {
             Param::Is(ty) => self.cast(arg, ty),
             Param::Any | Param::NonArray => self.known(arg),
             Param::Element => self.widen(arg, &element),
-            Param::Array => self.widen(arg, &Type::array(element.clone())),
+            Param::Array => {
+                let ty = Type::array_with(arg.dimensions().unwrap_or(1), element.clone());
+                self.widen(arg, &ty)
+            }
         };
         placed.into_iter().map(cast).collect()
+    }
+
+    /// The type that holds all `elements`, and those of all `arrays`.
+    fn element_type(&self, arrays: &[Typed], mut elements: Vec<Typed>) -> Result<Type> {
+        for array in arrays.iter().filter(|array| array.ty != Type::Unknown) {
+            // It is not a constant, so all the digits of its type count.
+            elements.push(Typed::new(col("element"), array.ty.innermost().clone()));
+        }
+        let is_quoted = |array: &Typed| array.ty == Type::Unknown && !array.is_null();
+        Ok(match self.common_type_of(&mut elements, "the arguments")? {
+            Type::Decimal { .. } if arrays.iter().any(is_quoted) => Type::Numeric,
+            // A list of lists must not become an array of two dimensions.
+            list @ Type::Array(_) if !arrays.is_empty() => Type::other(&list.field("")),
+            element => element,
+        })
     }
 
     /// A call of one kernel, or its result if that is known already.
