@@ -78,7 +78,9 @@ impl Typed {
         let count = match self.constant_text() {
             Some(text) => {
                 let from_brace = text.find('{').and_then(|start| text.get(start..))?;
-                let opening = from_brace.bytes().filter(|byte| !byte.is_ascii_whitespace());
+                let opening = from_brace
+                    .bytes()
+                    .filter(|byte| !byte.is_ascii_whitespace());
                 let braces = opening.take_while(|byte| *byte == b'{');
                 braces.take(MAX_DIMENSIONS).count()
             }
