@@ -25,7 +25,7 @@ mod udf;
 
 use std::collections::BTreeMap;
 
-pub(crate) use self::aggregate::{AggregateCall, SortItem, Window};
+pub(crate) use self::aggregate::{AggregateCall, GroupedRows, SortItem, Window, list_field};
 pub(crate) use self::convert::{compact, with_elements};
 pub(crate) use self::function::{Call, Function, FunctionKind, Overload, Param, Returns};
 pub(crate) use self::kernel::scalar;

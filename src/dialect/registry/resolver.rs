@@ -111,7 +111,9 @@ impl Resolver {
                 self.tighten(self.kernel_call(function.name, chosen.index, args, result)?)
             }
             (Body::Rewrite(rewrite), _) => rewrite(self, args)?,
-            (Body::Aggregate(rewrite), Some(clauses)) => rewrite(self, clauses, args)?,
+            (Body::Aggregate(rewrite), Some(clauses)) => {
+                rewrite(self, &self.with_distinct_keys(clauses, &args)?, args)?
+            }
             (Body::Aggregate(_), None) => {
                 return Err(Error::internal(format!("{name} was called as a scalar")));
             }
