@@ -57,15 +57,7 @@ pub(super) fn collect(clauses: &AggregateCall, value: Typed) -> Typed {
 
 /// `clauses` without the rows where `value` is NULL.
 pub(super) fn skipping_nulls(clauses: &AggregateCall, value: &Typed) -> AggregateCall {
-    let is_given = value.expr.clone().is_not_null();
-    let filter = match clauses.filter.clone() {
-        Some(filter) => filter.and(is_given),
-        None => is_given,
-    };
-    AggregateCall {
-        filter: Some(filter),
-        ..clauses.clone()
-    }
+    super::filtered(clauses, value.expr.clone().is_not_null())
 }
 
 fn array_agg(resolver: &Resolver, clauses: &AggregateCall, args: Vec<Typed>) -> Result<Typed> {

@@ -53,7 +53,8 @@ pub(super) fn register(registry: &mut Registry) {
     }
 }
 
-fn count(_: &Resolver, clauses: &AggregateCall, args: Vec<Typed>) -> Result<Typed> {
+/// How many rows there are in which no argument is NULL.
+pub(super) fn count(_: &Resolver, clauses: &AggregateCall, args: Vec<Typed>) -> Result<Typed> {
     let plain = clauses.as_set();
     let expr = match &clauses.distinct_keys[..] {
         [] if args.is_empty() => plain.apply_directly(count_udaf(), vec![lit(1_i64)]),
