@@ -20,9 +20,10 @@ pub(super) type Tokens = Vec<TokenWithSpan>;
 /// Splits `job` at its semicolons, and leaves out empty statements.
 ///
 /// No statement starts or ends with a space or a comment. A dollar-quoted, `E'...'` or `U&'...'`
-/// string becomes a plain single-quoted one.
+/// string becomes a plain single-quoted one. Each of PostgreSQL's operators is one token, and so is
+/// a string that is continued on another line.
 pub(super) fn statements(job: &str) -> Result<Vec<Tokens>> {
-    let mut tokens = Tokenizer::new(&Grammar, job)
+    let tokens = Tokenizer::new(&Grammar, job)
         .tokenize_with_location()
         .map_err(|error| {
             Error::invalid(format!("syntax error: {}", error.message))
@@ -31,6 +32,7 @@ pub(super) fn statements(job: &str) -> Result<Vec<Tokens>> {
     if tokens.iter().any(swallows_lines) {
         return statements(&job.replace("\r\n", "\n").replace('\r', "\n"));
     }
+    let mut tokens = join_strings(join_operators(tokens))?;
     for token in &mut tokens {
         refuse_lookalikes(token)?;
         simplify_string(&mut token.token);
@@ -50,6 +52,92 @@ fn swallows_lines(token: &TokenWithSpan) -> bool {
         }
         _ => false,
     }
+}
+
+/// Makes one token of each operator that the tokenizer reads in pieces, or as something else.
+fn join_operators(tokens: Tokens) -> Tokens {
+    use Token::{Ampersand, Arrow, Caret, HashArrow, Lt, Pipe, Placeholder, Question, Sharp};
+
+    let custom = |symbol: &str| Token::CustomBinaryOperator(symbol.to_owned());
+    let mut joined = Tokens::with_capacity(tokens.len());
+    for mut token in tokens {
+        if let Some(last) = joined.last_mut() {
+            let whole = match (&last.token, &token.token) {
+                (Question, Pipe) => Some(Token::QuestionPipe),
+                (Question, Ampersand) => Some(Token::QuestionAnd),
+                (Lt, Arrow) => Some(custom("<->")),
+                (Lt, HashArrow) => Some(custom("<#>")),
+                _ => None,
+            };
+            if let Some(whole) = whole {
+                last.token = whole;
+                last.span.end = token.span.end;
+                continue;
+            }
+        }
+        match &token.token {
+            Placeholder(text) if text == "?" => token.token = Question,
+            // The parser would take `^` for exclusive or, and has no meaning for `#`.
+            Caret => token.token = custom("^"),
+            Sharp => token.token = custom("#"),
+            _ => {}
+        }
+        joined.push(token);
+    }
+    joined
+}
+
+/// Joins each string to the one before it, if only white space with a line break parts them. In an
+/// `OPTIONS` list they stay apart, as a key and its value.
+fn join_strings(tokens: Tokens) -> Result<Tokens> {
+    let mut joined = Tokens::with_capacity(tokens.len());
+    // The index of the last token that is no space.
+    let mut previous: Option<usize> = None;
+    let mut in_options = false;
+    for token in tokens {
+        if is_space(&token) {
+            joined.push(token);
+            continue;
+        }
+        if let Some(index) = previous {
+            let before = &mut joined[index];
+            match token.token {
+                Token::LParen if keyword(before) == Keyword::OPTIONS => in_options = true,
+                Token::RParen => in_options = false,
+                _ => {}
+            }
+            if !in_options && continue_string(before, &token)? {
+                joined.truncate(index + 1);
+                continue;
+            }
+        }
+        previous = Some(joined.len());
+        joined.push(token);
+    }
+    Ok(joined)
+}
+
+/// Appends `next` to `first` if it is a string that continues it, and tells whether it was.
+fn continue_string(first: &mut TokenWithSpan, next: &TokenWithSpan) -> Result<bool> {
+    let Token::SingleQuotedString(more) = &next.token else {
+        return Ok(false);
+    };
+    if next.span.start.line == first.span.end.line {
+        return Ok(false);
+    }
+    match &mut first.token {
+        Token::EscapedStringLiteral(_) | Token::UnicodeStringLiteral(_) if more.contains('\\') => {
+            let error = Error::invalid("an escape in a continued string is not supported");
+            return Err(at(next, error).with_help("join the parts with ||, as in E'a' || E'\\n'"));
+        }
+        Token::SingleQuotedString(text)
+        | Token::NationalStringLiteral(text)
+        | Token::EscapedStringLiteral(text)
+        | Token::UnicodeStringLiteral(text) => text.push_str(more),
+        _ => return Ok(false),
+    }
+    first.span.end = next.span.end;
+    Ok(true)
 }
 
 fn refuse_lookalikes(token: &TokenWithSpan) -> Result<()> {

@@ -24,6 +24,7 @@ mod on_conflict;
 mod options;
 mod parameters;
 mod references;
+mod spellings;
 mod standard;
 mod templates;
 #[cfg(test)]
@@ -89,7 +90,7 @@ fn parse_statement(tokens: &[TokenWithSpan], names: &Names) -> Result<Statement,
     if let Some(definition) = ddl::parse(tokens, names)? {
         return Ok(Statement::Server(definition));
     }
-    let mut prepared = join_function_names(tokens);
+    let mut prepared = join_function_names(&spellings::respell(tokens));
     let words = InsertWords::take(&mut prepared);
     error::mark_end(&mut prepared);
     let mut parser = DFParserBuilder::new(prepared)

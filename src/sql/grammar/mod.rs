@@ -1,11 +1,19 @@
 //! The grammar that the SQL parser is given: DataFusion's generic one, with PostgreSQL's
-//! identifiers and operator precedence.
+//! identifiers, operators and precedence.
+//!
+//! The server is sent some expressions as their nodes print, so every node that is made here prints
+//! as SQL with the meaning of what was written.
+
+mod infix;
+mod interval;
+mod node;
+mod precedence;
+mod prefix;
 
 use std::any::TypeId;
 
 use datafusion::sql::sqlparser::ast::Expr;
 use datafusion::sql::sqlparser::dialect::{Dialect, GenericDialect, PostgreSqlDialect, Precedence};
-use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 
 /// pramen's [`Dialect`] for the tokenizer and the parser.
@@ -43,31 +51,33 @@ impl Dialect for Grammar {
     }
 
     fn get_next_precedence(&self, parser: &Parser) -> Option<Result<u8, ParserError>> {
-        PostgreSqlDialect {}.get_next_precedence(parser)
+        precedence::of_next(parser)
     }
 
     fn prec_value(&self, precedence: Precedence) -> u8 {
         PostgreSqlDialect {}.prec_value(precedence)
     }
 
-    /// Gives `IS [NOT] DISTINCT FROM` its precedence. Left alone, the parser would take all of `b
-    /// AND c` for the right side of `a IS DISTINCT FROM b AND c`.
+    fn parse_prefix(&self, parser: &mut Parser) -> Option<Result<Expr, ParserError>> {
+        prefix::parse(parser).transpose()
+    }
+
     fn parse_infix(
         &self,
         parser: &mut Parser,
         left: &Expr,
         _: u8,
     ) -> Option<Result<Expr, ParserError>> {
-        use Keyword::{DISTINCT, FROM, IS, NOT};
-        let operator = if parser.parse_keywords(&[IS, DISTINCT, FROM]) {
-            Expr::IsDistinctFrom
-        } else if parser.parse_keywords(&[IS, NOT, DISTINCT, FROM]) {
-            Expr::IsNotDistinctFrom
-        } else {
-            return None;
-        };
-        let right = parser.parse_subexpr(self.prec_value(Precedence::Is));
-        Some(right.map(|right| operator(Box::new(left.clone()), Box::new(right))))
+        infix::parse(parser, left).transpose()
+    }
+
+    fn supports_notnull_operator(&self) -> bool {
+        true
+    }
+
+    /// `SELECT (s).*`.
+    fn supports_select_expr_star(&self) -> bool {
+        true
     }
 
     // Other vendors' clauses are left out: DataFusion would accept some of them, and ignore them.
