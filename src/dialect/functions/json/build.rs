@@ -172,11 +172,7 @@ fn object_of_literal(resolver: &Resolver, name: &str, mut args: Vec<Typed>) -> R
     let literal = args
         .pop()
         .ok_or_else(|| Error::internal("a call has no arguments"))?;
-    let text = literal.constant_text().unwrap_or_default();
-    let mut ty = Type::array(Type::Text);
-    if text.chars().filter(|own| !own.is_whitespace()).nth(1) == Some('{') {
-        ty = Type::array(ty);
-    }
+    let ty = Type::array_with(literal.dimensions().unwrap_or(1), Type::Text);
     resolver.call(name, [resolver.cast(literal, &ty)?])
 }
 

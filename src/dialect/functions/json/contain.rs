@@ -8,7 +8,8 @@ use super::scan::{Kind, as_text, elements, members};
 use super::tree::{LastParsed, Value};
 use crate::Result;
 use crate::dialect::registry::kernel::{ArrayOf, Bool, Jsonb, Text};
-use crate::dialect::registry::{Registry, scalar};
+use crate::dialect::registry::{Param, Registry, scalar};
+use crate::dialect::types::Type;
 
 /// The most values that are each sought by going through a whole list. More are sought in a set.
 const MAX_LINEAR_SEARCHES: usize = 8;
@@ -63,7 +64,13 @@ pub(super) fn register(registry: &mut Registry) {
         ),
     ];
     for (symbol, name, summary, overload) in forms {
-        registry.operator(symbol).add(overload.clone());
+        // JSON from a file is searched as it is, which saves printing it as `jsonb` first.
+        let mut for_json = overload.clone().extension();
+        for_json.params[0] = Param::Is(Type::Json);
+        registry
+            .operator(symbol)
+            .add(overload.clone())
+            .add(for_json);
         registry.function(name, summary).add(overload);
     }
 }

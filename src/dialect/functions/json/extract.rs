@@ -8,7 +8,7 @@ use std::borrow::Cow;
 use datafusion::arrow::array::ArrayRef;
 use jiter::{Jiter, Peek};
 
-use super::print::jsonb_as_text;
+use super::print::{as_jsonb, jsonb_as_text};
 use super::scan::{Kind, as_text, elements, parse_index, position, take_value};
 use crate::Result;
 use crate::dialect::registry::kernel::{
@@ -167,7 +167,7 @@ impl Lookup {
         match (&self.operand, &self.result) {
             (Type::Jsonb, Type::Text) => jsonb_as_text(json),
             (_, Type::Text) => as_text(json),
-            (_, Type::Jsonb) => super::print::as_jsonb(json).map(Some),
+            (_, Type::Jsonb) => as_jsonb(json).map(Some),
             _ => Ok(Some(Cow::Borrowed(json))),
         }
     }

@@ -7,9 +7,10 @@
 //! |---|---|
 //! | [`scan`] | reading one level of JSON text, without building anything |
 //! | [`tree`], [`print`], [`order`] | a parsed value, its text, and its place in `jsonb`'s order |
+//! | [`printed`] | the quick check that text needs no printing |
 //! | [`encode`] | values of any type as JSON |
 //! | [`casts`] | casts and sort keys |
-//! | [`extract`], [`expand`], [`record`] | taking JSON apart: into a value, rows, or typed columns |
+//! | [`extract`], [`expand`], [`record`] | taking JSON apart into a value, rows or columns |
 //! | [`contain`], [`modify`] | searching `jsonb`, and changing it |
 //! | [`build`], [`aggregate`] | making JSON of arguments, and of rows |
 //! | [`path`] | the SQL/JSON path language |
@@ -25,6 +26,7 @@ mod modify;
 mod order;
 mod path;
 mod print;
+mod printed;
 mod record;
 mod scan;
 mod tree;

@@ -5,10 +5,11 @@ use std::collections::HashSet;
 use pramen_core::error::shown;
 
 use super::print::Layout;
-use super::scan::{parse_index, position};
+use super::scan::{Kind, parse_index, position};
 use super::tree::{Value, find_key};
 use crate::dialect::registry::kernel::{ArrayOf, Bool, Int4, Json, Jsonb, Text};
-use crate::dialect::registry::{Registry, scalar};
+use crate::dialect::registry::{Param, Registry, scalar};
+use crate::dialect::types::Type;
 use crate::value::check_json_depth;
 use crate::{Error, Result};
 
@@ -17,6 +18,16 @@ pub(super) fn register(registry: &mut Registry) {
         print_grown(&concat(Value::parse(left)?, Value::parse(right)?))?
     });
     registry.operator("||").add(concat.clone());
+    // Without these, JSON from a file would be joined as text.
+    for operands in [
+        [Type::Json, Type::Json],
+        [Type::Json, Type::Jsonb],
+        [Type::Jsonb, Type::Json],
+    ] {
+        let mut overload = concat.clone().extension();
+        overload.params = operands.map(Param::Is).into();
+        registry.operator("||").add(overload);
+    }
     registry
         .function(
             "jsonb_concat",
@@ -187,7 +198,7 @@ fn delete_keys(json: &str, unwanted: impl Fn(&str) -> bool) -> Result<String> {
 }
 
 fn delete_index(json: &str, index: i32) -> Result<String> {
-    super::scan::Kind::Array.require(json)?;
+    Kind::Array.require(json)?;
     change(json, &[Some(&index.to_string())], Change::Delete)
 }
 

@@ -4,7 +4,8 @@ use std::borrow::Cow;
 
 use pramen_core::error::shown;
 
-use super::scan::Kind;
+use super::printed::{is_printed, needs_escape};
+use super::scan::{Kind, as_text};
 use super::tree::Value;
 use crate::value::number::Digits;
 use crate::{Error, Result};
@@ -48,24 +49,17 @@ impl Value<'_> {
 
 /// `json` as `jsonb` prints it.
 pub(super) fn as_jsonb(json: &str) -> Result<Cow<'_, str>> {
-    let value = Value::parse(json)?;
-    let is_printed = match &value {
-        Value::Number(number) => number.len() == json.len() && is_plain(number),
-        Value::String(Cow::Borrowed(string)) => string.len() + 2 == json.len(),
-        _ => false,
-    };
-    if is_printed {
+    if is_printed(json) {
         return Ok(Cow::Borrowed(json));
     }
-    value.to_jsonb().map(Cow::Owned)
+    Value::parse(json)?.to_jsonb().map(Cow::Owned)
 }
 
 /// One value of a `jsonb` as SQL text. There must be no space around it.
 pub(super) fn jsonb_as_text(json: &str) -> Result<Option<Cow<'_, str>>> {
     match Kind::of(json) {
-        Kind::Number if is_plain(json) => Ok(Some(Cow::Borrowed(json))),
         Kind::Number | Kind::Array | Kind::Object => as_jsonb(json).map(Some),
-        _ => super::scan::as_text(json),
+        _ => as_text(json),
     }
 }
 
@@ -147,7 +141,6 @@ impl Printer {
 
 /// Appends `text` as a JSON string.
 pub(super) fn write_string(text: &str, out: &mut String) {
-    let needs_escape = |byte: u8| byte < b' ' || byte == b'"' || byte == b'\\';
     out.push('"');
     let mut rest = text;
     while let Some(index) = rest.bytes().position(needs_escape) {
@@ -168,13 +161,6 @@ pub(super) fn write_string(text: &str, out: &mut String) {
     out.push('"');
 }
 
-/// Whether a JSON number is surely written as a `numeric` is printed.
-fn is_plain(number: &str) -> bool {
-    number.len() <= MAX_SCALE as usize
-        && !number.starts_with("-0")
-        && !number.bytes().any(|byte| matches!(byte, b'e' | b'E'))
-}
-
 /// The digits of a JSON number, which must fit a `numeric`.
 pub(super) fn digits_of(number: &str) -> Result<Digits<'_>> {
     let fits = |digits: &Digits| {
@@ -193,7 +179,7 @@ pub(super) fn digits_of(number: &str) -> Result<Digits<'_>> {
 
 /// Appends a JSON number as a `numeric` is printed: with its scale, and without an exponent.
 fn write_number(number: &str, out: &mut String) -> Result<()> {
-    if is_plain(number) {
+    if is_printed(number) {
         out.push_str(number);
         return Ok(());
     }

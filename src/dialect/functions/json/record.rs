@@ -155,15 +155,14 @@ fn input_text<'a>(json: &'a str, ty: &Type) -> Result<Option<Cow<'a, str>>> {
 
 /// Appends the JSON array `json` as SQL writes an array of type `ty`.
 fn write_array_literal(json: &str, ty: &Type, out: &mut String) -> Result<()> {
-    let element_type = ty.element().unwrap_or(ty);
     out.push('{');
     for (index, element) in elements(json)?.into_iter().enumerate() {
         if index > 0 {
             out.push(',');
         }
         if Kind::of(element) == Kind::Array {
-            write_array_literal(element, element_type, out)?;
-        } else if let Some(text) = input_text(element, innermost(element_type))? {
+            write_array_literal(element, ty, out)?;
+        } else if let Some(text) = input_text(element, ty.innermost())? {
             out.extend(["\"", &text.replace('\\', r"\\").replace('"', "\\\""), "\""]);
         } else {
             out.push_str("NULL");
@@ -171,8 +170,4 @@ fn write_array_literal(json: &str, ty: &Type, out: &mut String) -> Result<()> {
     }
     out.push('}');
     Ok(())
-}
-
-fn innermost(ty: &Type) -> &Type {
-    ty.element().map_or(ty, innermost)
 }
