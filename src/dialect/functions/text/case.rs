@@ -1,5 +1,6 @@
 //! Upper and lower case. As in the C library, each character becomes just one, so `ß` stays `ß`.
 
+use super::classes::is_alphanumeric;
 use crate::dialect::registry::kernel::Text;
 use crate::dialect::registry::{Registry, scalar};
 
@@ -56,7 +57,7 @@ fn initcap<'a>(text: &str, buffer: &'a mut String) -> &'a str {
         } else {
             to_upper(letter)
         });
-        is_in_word = letter.is_alphanumeric();
+        is_in_word = is_alphanumeric(letter);
     }
     buffer
 }

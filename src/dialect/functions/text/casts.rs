@@ -1,7 +1,8 @@
 //! The casts of `char(n)`, `varchar(n)`, `bytea` and `uuid`.
 
 use super::encoding::{decode_escaped, decode_hex};
-use super::units::{Units, check_size, count_of};
+use super::transform::push_fill;
+use super::units::{Units, count_of};
 use crate::Result;
 use crate::dialect::registry::kernel::{Bytea, Char, Int4, Text, Uuid, Varchar};
 use crate::dialect::registry::{Registry, scalar};
@@ -36,12 +37,9 @@ pub(super) fn register(registry: &mut Registry) {
         .add(scalar!(padded = |_| String::new(), |text: Char,
                                                   length: Int4|
          -> Char {
-            let length = count_of(length);
-            check_size(length)?;
-            let kept = text.take_units(length);
-            padded.clear();
-            padded.push_str(kept);
-            padded.extend(std::iter::repeat_n(' ', length - kept.unit_count()));
+            let kept = text.take_units(count_of(length));
+            kept.clone_into(&mut padded);
+            push_fill(&mut padded, " ", count_of(length) - kept.unit_count())?;
             &padded
         }));
 }

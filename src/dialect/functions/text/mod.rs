@@ -1,10 +1,20 @@
 //! The functions, operators and casts of `text`, `varchar`, `char(n)`, `bytea` and `uuid`.
+//!
+//! A `varchar` or a `char(n)` is cast to `text` for most functions, and the latter loses its
+//! padding there. Characters are classed as the C library does in the locale `C.UTF-8`.
 
+mod binary;
 mod case;
 mod casts;
+mod classes;
 mod concat;
 mod encoding;
+mod format;
 mod like;
+mod search;
+mod slice;
+mod transform;
+mod unicode;
 mod units;
 
 use crate::dialect::registry::Registry;
@@ -14,5 +24,12 @@ pub(super) fn register(registry: &mut Registry) {
     concat::register(registry);
     like::register(registry);
     case::register(registry);
+    // Of the forms of `substring`, a `bigint` must find those with positions first.
+    slice::register(registry);
+    search::register(registry);
+    transform::register(registry);
+    format::register(registry);
+    unicode::register(registry);
     encoding::register(registry);
+    binary::register(registry);
 }

@@ -24,7 +24,7 @@ pub(super) fn count_of(number: impl Into<i64>) -> usize {
 }
 
 /// Text, whose units are characters; or binary data, whose units are bytes.
-pub(super) trait Units: AsRef<[u8]> {
+pub(super) trait Units {
     fn unit_count(&self) -> usize;
 
     /// The first `count` units, or all if there are fewer; and the rest.
