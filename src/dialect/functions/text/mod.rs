@@ -11,6 +11,7 @@ mod concat;
 mod encoding;
 mod format;
 mod like;
+mod regex;
 mod search;
 mod slice;
 mod transform;
@@ -26,6 +27,7 @@ pub(super) fn register(registry: &mut Registry) {
     case::register(registry);
     // Of the forms of `substring`, a `bigint` must find those with positions first.
     slice::register(registry);
+    regex::register(registry);
     search::register(registry);
     transform::register(registry);
     format::register(registry);
