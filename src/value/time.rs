@@ -17,7 +17,7 @@ pub(crate) const HAS_TIME: ValueError =
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct ParsedDateTime {
     /// Days since 1970.
-    days: i32,
+    pub(crate) days: i32,
     /// Microseconds since midnight.
     pub(crate) time: Option<i64>,
     /// Seconds east of UTC.
@@ -54,7 +54,7 @@ fn take_word(text: &mut &str, word: &str) -> bool {
 
 /// Days since 1970 in the proleptic Gregorian calendar, for years beyond chrono's too.
 #[inline]
-fn days_from_civil(year: i64, month: u32, day: u32) -> Option<i32> {
+pub(crate) fn days_from_civil(year: i64, month: u32, day: u32) -> Option<i32> {
     const DAYS_BEFORE_MONTH: [u32; 13] =
         [0, 31, 59, 90, 120, 151, 181, 212, 243, 273, 304, 334, 365];
     const DAYS_BEFORE_1970: i64 = 719_528;
