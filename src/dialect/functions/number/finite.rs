@@ -111,6 +111,13 @@ impl Finite {
         fast_float2::parse(self.to_string()).unwrap_or(f64::NAN)
     }
 
+    /// The decimal logarithm of its size, as far as a double has it.
+    pub(super) fn log10(&self) -> f64 {
+        let power = self.magnitude() - 17;
+        let leading = self.digits_from(power).small().unwrap_or(1) as f64;
+        leading.log10() + power as f64
+    }
+
     /// Its value, if that is an integer that fits `T`.
     pub(super) fn to_integer<T: TryFrom<i128>>(&self) -> Option<T> {
         let whole = self.round(0, Rounding::TowardsZero);
