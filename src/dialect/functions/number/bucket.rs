@@ -11,11 +11,22 @@ use crate::{Error, Result};
 
 pub(super) fn register(registry: &mut Registry) {
     registry
-        .function("width_bucket", "The number of the histogram's bucket that a value is in.")
-        .add(scalar!(|value: Float8, start: Float8, end: Float8, count: Int4| -> Int4 {
+        .function(
+            "width_bucket",
+            "The number of the histogram's bucket that a value is in.",
+        )
+        .add(scalar!(|value: Float8,
+                      start: Float8,
+                      end: Float8,
+                      count: Int4|
+         -> Int4 {
             float_bucket(value, start, end, count)?
         }))
-        .add(scalar!(|value: Numeric, start: Numeric, end: Numeric, count: Int4| -> Int4 {
+        .add(scalar!(|value: Numeric,
+                      start: Numeric,
+                      end: Numeric,
+                      count: Int4|
+         -> Int4 {
             let value = Number::parse(value)?;
             numeric_bucket(&value, &Number::parse(start)?, &Number::parse(end)?, count)?
         }));
@@ -38,7 +49,9 @@ fn outer_bucket<T: PartialOrd>(value: &T, start: &T, end: &T, count: i32) -> Res
     }
     if value == end || (value > end) == is_rising {
         let last = count.checked_add(1);
-        return last.map(Some).ok_or_else(|| out_of_range(format!("{count} + 1"), &Type::Int4));
+        return last
+            .map(Some)
+            .ok_or_else(|| out_of_range(format!("{count} + 1"), &Type::Int4));
     }
     Ok(None)
 }
@@ -68,5 +81,7 @@ fn numeric_bucket(value: &Number, start: &Number, end: &Number, count: i32) -> R
     let distance = value.finite().ok_or_else(no_bucket)? - first;
     let position = (&distance * &Finite::from(i64::from(count))).divide(&(last - first))?;
     let bucket = &position.round(0, Rounding::Down) + &Finite::ONE;
-    bucket.to_integer().ok_or_else(|| out_of_range(&bucket, &Type::Int4))
+    bucket
+        .to_integer()
+        .ok_or_else(|| out_of_range(&bucket, &Type::Int4))
 }

@@ -91,6 +91,11 @@ pub(super) fn scale_of(ty: &Type) -> i64 {
     ty.digits().map_or(0, |(_, scale)| scale.into())
 }
 
+/// Whether a decimal with this `scale` has enough digits before its point for everyday results.
+pub(super) fn leaves_room(scale: i64) -> bool {
+    scale + MIN_WHOLE_DIGITS <= MAX_DECIMAL_DIGITS.into()
+}
+
 /// `value` in the units of the decimal type `to`, rounded if it has more digits.
 #[inline]
 pub(super) fn fit_decimal(value: &Finite, to: &Type) -> Result<i128> {
@@ -122,7 +127,7 @@ impl Shape {
     fn to_type(self) -> Type {
         let most = i64::from(MAX_DECIMAL_DIGITS);
         let needed = self.whole + self.scale;
-        if needed <= MAX_CHECKED_DIGITS && self.scale + MIN_WHOLE_DIGITS <= most {
+        if needed <= MAX_CHECKED_DIGITS && leaves_room(self.scale) {
             return Type::decimal(needed.min(most), self.scale);
         }
         Type::decimal(needed, self.scale)

@@ -32,18 +32,28 @@ pub(super) fn register(registry: &mut Registry) {
     register_rounding(registry);
     register_powers(registry);
     registry
-        .function("pi", "The ratio of a circle's circumference to its diameter.")
+        .function(
+            "pi",
+            "The ratio of a circle's circumference to its diameter.",
+        )
         .add(Overload::rewrite(NO_PARAMS, |_, _| {
             Ok(Typed::new(lit(PI), Type::Float8))
         }));
     registry
-        .function("random", "A random number that is at least 0 and less than 1.")
+        .function(
+            "random",
+            "A random number that is at least 0 and less than 1.",
+        )
         .with_volatility(Volatility::Volatile)
-        .add(Overload::kernel(NO_PARAMS, Returns::Is(Type::Float8), |call| {
-            let mut generator = fastrand::Rng::new();
-            let values = (0..call.rows).map(|_| generator.f64());
-            Ok(Arc::new(Float64Array::from_iter_values(values)))
-        }));
+        .add(Overload::kernel(
+            NO_PARAMS,
+            Returns::Is(Type::Float8),
+            |call| {
+                let mut generator = fastrand::Rng::new();
+                let values = (0..call.rows).map(|_| generator.f64());
+                Ok(Arc::new(Float64Array::from_iter_values(values)))
+            },
+        ));
     registry
         .function("float4send", "The four bytes of a real.")
         .add(scalar!(|value: Float4| -> Bytea { value.to_be_bytes() }));
@@ -56,9 +66,9 @@ fn register_rounding(registry: &mut Registry) {
     registry.function("ceil", "").add(total!(f64::ceil));
     registry.function("ceiling", "").add(total!(f64::ceil));
     registry.function("floor", "").add(total!(f64::floor));
-    registry
-        .function("sign", "")
-        .add(total!(|value| f64::from(value > 0.0) - f64::from(value < 0.0)));
+    registry.function("sign", "").add(total!(
+        |value| f64::from(value > 0.0) - f64::from(value < 0.0)
+    ));
 
     macro_rules! with_digits {
         ($name:ident, $round:expr) => {
@@ -97,7 +107,9 @@ fn register_powers(registry: &mut Registry) {
     for name in ["log", "log10"] {
         registry
             .function(name, "")
-            .add(scalar!(|value: Float8| -> Float8 { positive(value)?.log10() }));
+            .add(scalar!(|value: Float8| -> Float8 {
+                positive(value)?.log10()
+            }));
     }
     registry.function("log", "").add(
         scalar!(|base: Float8, value: Float8| -> Float8 { canonical(value.log(base)) }).extension(),
@@ -105,7 +117,9 @@ fn register_powers(registry: &mut Registry) {
     for name in ["^", "pow", "power"] {
         registry
             .function(name, "")
-            .add(scalar!(|base: Float8, exponent: Float8| -> Float8 { power(base, exponent)? }));
+            .add(scalar!(|base: Float8, exponent: Float8| -> Float8 {
+                power(base, exponent)?
+            }));
     }
 }
 
@@ -124,7 +138,10 @@ fn to_digits<F: Float + From<u8>>(value: F, digits: i32, round: impl Fn(F) -> F)
 
 fn sqrt(value: f64) -> Result<f64> {
     if value < 0.0 {
-        return Err(undefined(format!("sqrt({value})"), "a number that is not negative"));
+        return Err(undefined(
+            format!("sqrt({value})"),
+            "a number that is not negative",
+        ));
     }
     Ok(canonical(value.sqrt()))
 }
@@ -140,7 +157,10 @@ fn exp(value: f64) -> Result<f64> {
 /// `value`, if it has a logarithm.
 fn positive(value: f64) -> Result<f64> {
     if value <= 0.0 {
-        return Err(undefined(format!("the logarithm of {value}"), "a positive number"));
+        return Err(undefined(
+            format!("the logarithm of {value}"),
+            "a positive number",
+        ));
     }
     Ok(canonical(value))
 }
@@ -151,7 +171,10 @@ fn power(base: f64, exponent: f64) -> Result<f64> {
         return Err(division_by_zero());
     }
     if base < 0.0 && exponent.is_finite() && exponent.fract() != 0.0 {
-        return Err(undefined(call(), "a whole exponent where the base is negative"));
+        return Err(undefined(
+            call(),
+            "a whole exponent where the base is negative",
+        ));
     }
     let result = base.powf(exponent);
     let is_lost = result.is_infinite() || (result == 0.0 && base != 0.0);

@@ -1,16 +1,41 @@
 //! Integers, floats and `numeric`: their casts, operators, functions and sums.
+//!
+//! | Module | Owns |
+//! |---|---|
+//! | [`units`], [`finite`], [`value`] | one `numeric`: its digits, its scale, NaN and the infinities |
+//! | [`series`] | its roots, logarithms and powers, to any number of digits |
+//! | [`slices`] | the loops of the quickest kernels |
+//! | [`cast`], [`float_digits`], [`money`] | casts, and the text of a number |
+//! | [`integer`], [`float`], [`decimal`], [`numeric`] | the arithmetic of each kind of number |
+//! | [`float_math`], [`numeric_math`], [`trigonometry`], [`bucket`] | the other functions |
+//! | [`pattern`] | `to_char` and `to_number` |
+//! | [`aggregate`], [`aggregate_summaries`], [`aggregate_udf`] | sums, means and variances |
 
+mod aggregate;
+mod aggregate_summaries;
+mod aggregate_udf;
+mod bucket;
 mod cast;
 mod decimal;
 mod errors;
 mod finite;
 mod float;
 mod float_digits;
+mod float_math;
 mod integer;
+mod money;
 mod numeric;
+mod numeric_math;
+mod pattern;
+mod series;
 mod slices;
+mod trigonometry;
 mod units;
 mod value;
+
+use std::sync::Arc;
+
+use datafusion::logical_expr::AggregateUDF;
 
 use crate::dialect::registry::{Overload, Registry, Resolver};
 use crate::dialect::typed::Typed;
@@ -18,7 +43,17 @@ use crate::dialect::types::Type;
 use crate::{Error, Result};
 
 /// The summaries of the functions that have overloads in several files.
-const SUMMARIES: [(&str, &str); 10] = [
+const SUMMARIES: [(&str, &str); 17] = [
+    ("exp", "The number e to a power."),
+    ("ln", "The natural logarithm."),
+    (
+        "log",
+        "The logarithm to base 10, or to the base that is given first.",
+    ),
+    ("log10", "The logarithm to base 10."),
+    ("pow", "The same as `power`."),
+    ("power", "The first number to the power of the second."),
+    ("sqrt", "The square root."),
     ("abs", "A number without its sign."),
     ("ceil", "The nearest integer that is not smaller."),
     ("ceiling", "The same as `ceil`."),
@@ -51,7 +86,19 @@ pub(super) fn register(registry: &mut Registry) {
     integer::register(registry);
     decimal::register(registry);
     numeric::register(registry);
+    numeric_math::register(registry);
     float::register(registry);
+    float_math::register(registry);
+    trigonometry::register(registry);
+    bucket::register(registry);
+    money::register(registry);
+    pattern::register(registry);
+    aggregate::register(registry);
+}
+
+/// The aggregates that the family's overloads call, and that DataFusion does not have.
+pub(super) fn aggregate_udfs() -> Vec<Arc<AggregateUDF>> {
+    aggregate::udfs()
 }
 
 /// An overload that gives its one argument back.

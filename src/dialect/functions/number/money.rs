@@ -25,7 +25,9 @@ pub(super) fn register(registry: &mut Registry) {
     let from_number = scalar!(|text: Numeric| -> Decimal {
         let number = Number::parse(text)?;
         let amount = number.finite().ok_or(NOT_AN_AMOUNT);
-        amount.and_then(cents).map_err(|problem| problem.error(text))?
+        amount
+            .and_then(cents)
+            .map_err(|problem| problem.error(text))?
     });
     registry
         .internal("read_money")
@@ -46,7 +48,10 @@ fn read_amount(text: &str) -> Result<i128, ValueError> {
     let rest = without_symbol(signed.strip_prefix(['-', '(', '+']).unwrap_or(signed));
     let end = rest.find(|own| !matches!(own, '0'..='9' | ',' | '.'));
     let (digits, suffix) = rest.split_at(end.unwrap_or(rest.len()));
-    if !suffix.chars().all(|own| own.is_ascii_whitespace() || ")-+$".contains(own)) {
+    if !suffix
+        .chars()
+        .all(|own| own.is_ascii_whitespace() || ")-+$".contains(own))
+    {
         return Err(NOT_AN_AMOUNT);
     }
     let size = Finite::parse(&format!("0{}", digits.replace(',', "")));

@@ -28,13 +28,19 @@ const MAX_WORKING_DIGITS: i64 = 5000;
 pub(super) fn register(registry: &mut Registry) {
     registry
         .function("sqrt", "")
-        .add(scalar!(|text: Numeric| -> Number { sqrt(Number::parse(text)?)? }));
+        .add(scalar!(|text: Numeric| -> Number {
+            sqrt(Number::parse(text)?)?
+        }));
     registry
         .function("exp", "")
-        .add(scalar!(|text: Numeric| -> Number { exp(Number::parse(text)?)? }));
+        .add(scalar!(|text: Numeric| -> Number {
+            exp(Number::parse(text)?)?
+        }));
     registry
         .function("ln", "")
-        .add(scalar!(|text: Numeric| -> Number { ln(Number::parse(text)?)? }));
+        .add(scalar!(|text: Numeric| -> Number {
+            ln(Number::parse(text)?)?
+        }));
     for name in ["log", "log10"] {
         registry
             .function(name, "")
@@ -54,7 +60,10 @@ pub(super) fn register(registry: &mut Registry) {
 
 fn sqrt(number: Number) -> Result<Number> {
     if number.sign() < 0 {
-        return Err(undefined(format!("sqrt({number})"), "a number that is not negative"));
+        return Err(undefined(
+            format!("sqrt({number})"),
+            "a number that is not negative",
+        ));
     }
     Ok(number.map(|value| {
         let magnitude = 2 * value.magnitude().div_euclid(4) + 1;
@@ -90,7 +99,10 @@ fn check_positive(number: &Number) -> Result<()> {
     if number.sign() > 0 || *number == Number::NaN {
         return Ok(());
     }
-    Err(undefined(format!("the logarithm of {number}"), "a positive number"))
+    Err(undefined(
+        format!("the logarithm of {number}"),
+        "a positive number",
+    ))
 }
 
 /// About the power of ten that the first digit of the natural logarithm of `value` counts.

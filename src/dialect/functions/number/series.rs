@@ -118,7 +118,10 @@ fn ln_fixed(value: &Finite, bits: u64) -> BigInt {
     // Whole powers of two are taken out, which leaves a ratio near 1.
     let halvings = (value.log10() * LOG2_10).round() as i64;
     let above = shifted(value.units.big().into_owned(), (-halvings).max(0));
-    let below = shifted(Units::power_of_ten(value.scale).big().into_owned(), halvings.max(0));
+    let below = shifted(
+        Units::power_of_ten(value.scale).big().into_owned(),
+        halvings.max(0),
+    );
     let rest = ln_ratio(&above, &below, bits);
     if halvings == 0 {
         return rest;

@@ -62,23 +62,56 @@ pub(super) fn register(registry: &mut Registry) {
         };
     }
     partial!("sin", "The sine of an angle in radians.", ANGLES, f64::sin);
-    partial!("cos", "The cosine of an angle in radians.", ANGLES, f64::cos);
-    partial!("tan", "The tangent of an angle in radians.", ANGLES, f64::tan);
+    partial!(
+        "cos",
+        "The cosine of an angle in radians.",
+        ANGLES,
+        f64::cos
+    );
+    partial!(
+        "tan",
+        "The tangent of an angle in radians.",
+        ANGLES,
+        f64::tan
+    );
     partial!("cot", "The cotangent of an angle in radians.", ANGLES, cot);
     partial!("asin", "The inverse sine, in radians.", RATIOS, f64::asin);
     partial!("acos", "The inverse cosine, in radians.", RATIOS, f64::acos);
     partial!("sind", "The sine of an angle in degrees.", ANGLES, sind);
     partial!("cosd", "The cosine of an angle in degrees.", ANGLES, cosd);
     partial!("tand", "The tangent of an angle in degrees.", ANGLES, tand);
-    partial!("cotd", "The cotangent of an angle in degrees.", ANGLES, cotd);
+    partial!(
+        "cotd",
+        "The cotangent of an angle in degrees.",
+        ANGLES,
+        cotd
+    );
     partial!("asind", "The inverse sine, in degrees.", RATIOS, asind);
     partial!("acosd", "The inverse cosine, in degrees.", RATIOS, acosd);
-    partial!("acosh", "The inverse hyperbolic cosine.", FROM_ONE, libm::acosh);
-    partial!("atanh", "The inverse hyperbolic tangent.", RATIOS, libm::atanh);
+    partial!(
+        "acosh",
+        "The inverse hyperbolic cosine.",
+        FROM_ONE,
+        libm::acosh
+    );
+    partial!(
+        "atanh",
+        "The inverse hyperbolic tangent.",
+        RATIOS,
+        libm::atanh
+    );
 
     let others = [
-        ("atan", "The inverse tangent, in radians.", total!(f64::atan)),
-        ("atand", "The inverse tangent, in degrees.", total!(|x| in_degrees(x.atan()))),
+        (
+            "atan",
+            "The inverse tangent, in radians.",
+            total!(f64::atan),
+        ),
+        (
+            "atand",
+            "The inverse tangent, in degrees.",
+            total!(|x| in_degrees(x.atan())),
+        ),
         ("sinh", "The hyperbolic sine.", total!(f64::sinh)),
         ("cosh", "The hyperbolic cosine.", total!(f64::cosh)),
         ("tanh", "The hyperbolic tangent.", total!(f64::tanh)),
@@ -88,17 +121,31 @@ pub(super) fn register(registry: &mut Registry) {
         registry.function(name, summary).add(overload);
     }
     registry
-        .function("atan2", "The angle of the point at `y` and `x`, in radians.")
-        .add(scalar!(|y: Float8, x: Float8| -> Float8 { canonical(y.atan2(x)) }));
+        .function(
+            "atan2",
+            "The angle of the point at `y` and `x`, in radians.",
+        )
+        .add(scalar!(|y: Float8, x: Float8| -> Float8 {
+            canonical(y.atan2(x))
+        }));
     registry
-        .function("atan2d", "The angle of the point at `y` and `x`, in degrees.")
-        .add(scalar!(|y: Float8, x: Float8| -> Float8 { canonical(in_degrees(y.atan2(x))) }));
+        .function(
+            "atan2d",
+            "The angle of the point at `y` and `x`, in degrees.",
+        )
+        .add(scalar!(|y: Float8, x: Float8| -> Float8 {
+            canonical(in_degrees(y.atan2(x)))
+        }));
     registry
         .function("degrees", "An angle in radians, converted to degrees.")
-        .add(scalar!(|angle: Float8| -> Float8 { converted(angle, angle / RADIANS_PER_DEGREE)? }));
+        .add(scalar!(|angle: Float8| -> Float8 {
+            converted(angle, angle / RADIANS_PER_DEGREE)?
+        }));
     registry
         .function("radians", "An angle in degrees, converted to radians.")
-        .add(scalar!(|angle: Float8| -> Float8 { converted(angle, angle * RADIANS_PER_DEGREE)? }));
+        .add(scalar!(|angle: Float8| -> Float8 {
+            converted(angle, angle * RADIANS_PER_DEGREE)?
+        }));
 }
 
 /// `result`, which is `angle` in another unit, unless it has overflowed or underflowed.

@@ -17,14 +17,18 @@ const MAX_PATTERN_BYTES: usize = 10_000;
 pub(super) fn register(registry: &mut Registry) {
     macro_rules! to_char {
         ($name:ident, $print:expr) => {
-            scalar!(
-                patterns = |_| LastPattern::default(),
-                |value: $name, pattern: Text| -> Text { $print(patterns.get(pattern)?, value)? }
-            )
+            scalar!(patterns = |_| LastPattern::default(), |value: $name,
+                                                            pattern: Text|
+             -> Text {
+                $print(patterns.get(pattern)?, value)?
+            })
         };
     }
     registry
-        .function("to_char", "A time, an interval or a number as text, by a pattern.")
+        .function(
+            "to_char",
+            "A time, an interval or a number as text, by a pattern.",
+        )
         .add(to_char!(Int4, print::integer))
         .add(to_char!(Int8, |pattern, value| {
             print::numeric(pattern, &Finite::from(value).into())
@@ -80,8 +84,12 @@ enum Item {
     /// `V`: the digits that follow are a fraction, with no point before them.
     Shift,
     Exponent,
-    Roman { is_upper: bool },
-    Ordinal { is_upper: bool },
+    Roman {
+        is_upper: bool,
+    },
+    Ordinal {
+        is_upper: bool,
+    },
     /// A keyword that PostgreSQL takes and does nothing with.
     Ignored,
     Literal(char),
@@ -178,7 +186,9 @@ impl Pattern {
                 None => return Ok(pattern),
                 Some('"') => is_quoted = !is_quoted,
                 Some('\\') if is_quoted || rest.as_str().starts_with('"') => {
-                    pattern.items.push(Item::Literal(rest.next().unwrap_or('\\')));
+                    pattern
+                        .items
+                        .push(Item::Literal(rest.next().unwrap_or('\\')));
                 }
                 Some(other) => pattern.items.push(Item::Literal(other)),
             }

@@ -22,7 +22,9 @@ pub(super) fn integer(pattern: &Pattern, value: i32) -> Result<String> {
 
 pub(super) fn numeric(pattern: &Pattern, number: &Number) -> Result<String> {
     if pattern.is_roman {
-        let whole = number.finite().map(|value| value.round(0, Rounding::Nearest));
+        let whole = number
+            .finite()
+            .map(|value| value.round(0, Rounding::Nearest));
         return roman(pattern, whole.and_then(|whole| whole.to_integer()));
     }
     let scale = pattern.fraction_digits as i64;
@@ -36,7 +38,9 @@ pub(super) fn numeric(pattern: &Pattern, number: &Number) -> Result<String> {
         return Ok(with_exponent(&mantissa.to_string(), exponent));
     }
     let factor = Finite::new(Units::ONE, -(pattern.shift as i64));
-    let rounded = number.clone().map(|value| (value * &factor).round(scale, Rounding::Nearest));
+    let rounded = number
+        .clone()
+        .map(|value| (value * &factor).round(scale, Rounding::Nearest));
     Printer::new(pattern, &rounded.to_string(), pattern.fraction_digits).print()
 }
 
@@ -63,7 +67,9 @@ pub(super) fn float<F: SqlFloat + Into<f64>>(pattern: &Pattern, value: F) -> Res
     };
     // No more digits are shown after the point than the type is sure to have.
     let whole_digits = fixed(value.abs(), 0).len();
-    let scale = pattern.fraction_digits.min(F::KEPT_DIGITS.saturating_sub(whole_digits));
+    let scale = pattern
+        .fraction_digits
+        .min(F::KEPT_DIGITS.saturating_sub(whole_digits));
     Printer::new(pattern, &fixed(value, scale), scale).print()
 }
 
@@ -99,7 +105,10 @@ fn roman(pattern: &Pattern, value: Option<i64>) -> Result<String> {
 fn roman_numeral(mut value: i64) -> String {
     const WORTHS: [i64; 13] = [1000, 900, 500, 400, 100, 90, 50, 40, 10, 9, 5, 4, 1];
     let mut numeral = String::new();
-    for (worth, letters) in WORTHS.into_iter().zip("m cm d cd c xc l xl x ix v iv i".split(' ')) {
+    for (worth, letters) in WORTHS
+        .into_iter()
+        .zip("m cm d cd c xc l xl x ix v iv i".split(' '))
+    {
         numeral += &letters.repeat((value / worth) as usize);
         value %= worth;
     }
@@ -210,7 +219,8 @@ impl<'a> Printer<'a> {
     }
 
     fn push_sign(&mut self, negative: char, positive: char) {
-        self.out.push(if self.is_negative { negative } else { positive });
+        self.out
+            .push(if self.is_negative { negative } else { positive });
     }
 
     /// Whether the next digit is the zero of `0.5`, which is left out.
@@ -221,7 +231,8 @@ impl<'a> Printer<'a> {
 
     /// Whether `FM` leaves nothing after the point.
     fn ends_at_point(&self) -> bool {
-        self.last_shown.is_some_and(|last| self.digits.get(last) == Some(&b'.'))
+        self.last_shown
+            .is_some_and(|last| self.digits.get(last) == Some(&b'.'))
     }
 
     fn has_brackets(&self) -> bool {
@@ -241,7 +252,10 @@ impl<'a> Printer<'a> {
     /// Writes one place. Returns false if the number has no digit for it, which ends the text.
     fn fill_place(&mut self, item: Item) -> bool {
         let is_padding = self.place < self.padding;
-        let is_zero_padding = self.pattern.first_zero.is_some_and(|first| first <= self.place);
+        let is_zero_padding = self
+            .pattern
+            .first_zero
+            .is_some_and(|first| first <= self.place);
         let is_hidden_zero = self.is_at_lone_zero() && !self.ends_at_point();
         if self.owes_sign && (!is_padding || is_zero_padding) && !is_hidden_zero {
             self.open();

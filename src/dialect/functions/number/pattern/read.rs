@@ -36,7 +36,11 @@ pub(super) fn number(pattern: &Pattern, text: &str) -> Result<Option<Finite>> {
             .with_help("give a pattern with a 9 for each digit, as in '9,999.99'")
             .error(text)
     })?;
-    let value = if reader.sign == Some(b'-') { -&size } else { size };
+    let value = if reader.sign == Some(b'-') {
+        -&size
+    } else {
+        size
+    };
 
     let places = (pattern.whole_digits + pattern.shift) as i64;
     if !value.is_zero() && value.magnitude() >= places {
@@ -44,7 +48,9 @@ pub(super) fn number(pattern: &Pattern, text: &str) -> Result<Option<Finite>> {
     }
     if pattern.has_shift {
         let factor = Finite::small(1, pattern.shift as i64);
-        return Ok(Some(&value * &factor.round(inexact_scale(0, 0), Rounding::Nearest)));
+        return Ok(Some(
+            &value * &factor.round(inexact_scale(0, 0), Rounding::Nearest),
+        ));
     }
     Ok(Some(value))
 }
@@ -86,7 +92,10 @@ impl Reader<'_> {
 
     fn skip_character(&mut self) {
         // In UTF-8, a first byte starts with as many ones as the character has bytes.
-        let length = self.rest.first().map_or(0, |first| first.leading_ones().max(1));
+        let length = self
+            .rest
+            .first()
+            .map_or(0, |first| first.leading_ones().max(1));
         self.skip(length as usize);
     }
 
