@@ -4,8 +4,8 @@
 //! process that is killed would stay on the disk, with users' rows in them.
 
 use std::fs::File;
-use std::io::{BufReader, BufWriter, Seek};
-use std::sync::Arc;
+use std::io::{BufReader, BufWriter, Read, Seek, SeekFrom};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use datafusion::arrow::array::{
     ArrayRef, AsArray, GenericByteViewArray, ListArray, RecordBatch, RecordBatchOptions,
@@ -31,14 +31,30 @@ const MAX_IN_MEMORY_BYTES: usize = 8 << 20;
 const POOL_SHARE_DIVISOR: usize = 16;
 
 type FileWriter = StreamWriter<BufWriter<File>>;
-type FileReader = StreamReader<BufReader<Arc<File>>>;
+type FileReader = StreamReader<BufReader<FileCursor>>;
 
 /// Batches, of which all but the first few wait in a temporary file. It has no name, so no crash
 /// leaves it behind.
 #[derive(Debug, Clone)]
 pub struct Spill {
     first: Vec<HeldBatch>,
-    rest: Option<Arc<File>>,
+    rest: Option<Arc<Mutex<File>>>,
+}
+
+/// Reads a file from a position of its own, so that other readers can be at work on it too.
+struct FileCursor {
+    file: Arc<Mutex<File>>,
+    position: u64,
+}
+
+impl Read for FileCursor {
+    fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
+        let mut file = self.file.lock().unwrap_or_else(PoisonError::into_inner);
+        file.seek(SeekFrom::Start(self.position))?;
+        let count = file.read(buffer)?;
+        self.position += count as u64;
+        Ok(count)
+    }
 }
 
 /// A batch in memory. Its memory goes back to the pool once every clone has handed it on.
@@ -83,7 +99,7 @@ impl Spill {
         Ok(Self { first, rest })
     }
 
-    /// The batches again. Clones share one position in the file, so read them one after another.
+    /// The batches again. Clones can be read at the same time.
     pub fn replay(self) -> BoxStream<'static, Result<RecordBatch>> {
         let first = futures::stream::iter(self.first).map(|held| Ok(held.batch));
         let rest = futures::stream::iter(self.rest)
@@ -102,17 +118,16 @@ fn append(writer: Option<FileWriter>, batch: &RecordBatch) -> Result<FileWriter,
     Ok(writer)
 }
 
-fn close(writer: FileWriter) -> Result<Arc<File>, ArrowError> {
+fn close(writer: FileWriter) -> Result<Arc<Mutex<File>>, ArrowError> {
     let file = writer
         .into_inner()?
         .into_inner()
         .map_err(|error| error.into_error())?;
-    Ok(Arc::new(file))
+    Ok(Arc::new(Mutex::new(file)))
 }
 
-fn reopen(mut file: Arc<File>) -> Result<FileReader, ArrowError> {
-    file.rewind()?;
-    StreamReader::try_new(BufReader::new(file), None)
+fn reopen(file: Arc<Mutex<File>>) -> Result<FileReader, ArrowError> {
+    StreamReader::try_new(BufReader::new(FileCursor { file, position: 0 }), None)
 }
 
 fn read_all(reader: FileReader) -> impl Stream<Item = Result<RecordBatch>> {
@@ -236,9 +251,10 @@ mod tests {
         let spill = spill_into(&pool).await;
 
         assert_eq!(pool.reserved(), 1 << 20);
-        for copy in [spill.clone(), spill] {
-            let again: Vec<_> = copy.replay().try_collect().await.unwrap();
-            assert_eq!(again, batches());
-        }
+        let side_by_side = spill.clone().replay().zip(spill.replay());
+        let side_by_side = side_by_side.map(|(first, second)| (first.unwrap(), second.unwrap()));
+        let (first, second): (Vec<_>, Vec<_>) = side_by_side.unzip().await;
+        assert_eq!(first, batches());
+        assert_eq!(second, batches());
     }
 }
