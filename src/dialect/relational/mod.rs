@@ -1,38 +1,30 @@
 //! Subqueries, lateral joins and shared WITH queries, and the optimizer that runs after them.
+//!
+//! DataFusion can run a subquery only as a join, and its own rewriting is wrong around NULLs, empty
+//! groups and limits. So subqueries are turned into joins here, the innermost first:
+//!
+//! - [`decorrelate`](mod@decorrelate) finds them in a plan, and [`subquery`] gives each kind its
+//!   meaning. [`lateral`] does the same for `LATERAL`.
+//! - [`flatten`] and [`combine`] bring a subquery into the one form of [`flat`], in which the
+//!   columns of the [`outer`] query are only in conditions and results.
+//! - [`shared`](mod@shared) and [`shared_exec`] evaluate a plan once for several readers.
+//! - [`optimizer`] chooses the rules that DataFusion then applies.
 
-use datafusion::common::JoinType;
-use datafusion::execution::SessionStateBuilder;
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, lit};
+mod combine;
+mod decorrelate;
+mod flat;
+mod flatten;
+mod lateral;
+mod optimizer;
+mod outer;
+mod shared;
+mod shared_exec;
+mod single_row;
+mod steps;
+mod subquery;
+mod volatility;
 
-use crate::{Error, Result};
-
-/// Joins each row of `left` to the rows that `right` gives for it.
-pub(crate) fn lateral_join(
-    left: LogicalPlan,
-    right: LogicalPlan,
-    join_type: JoinType,
-    condition: Option<Expr>,
-) -> Result<LogicalPlan> {
-    use datafusion::common::tree_node::TreeNode;
-    if right.exists(|step| Ok(step.contains_outer_reference()))? {
-        return Err(Error::invalid("LATERAL is not supported here"));
-    }
-    let condition = condition.unwrap_or(lit(true));
-    let join = LogicalPlanBuilder::from(left).join_on(right, join_type, [condition])?;
-    Ok(join.build()?)
-}
-
-/// Turns the subqueries of `plan` into joins.
-pub(crate) fn decorrelate(plan: LogicalPlan) -> Result<LogicalPlan> {
-    Ok(plan)
-}
-
-/// Marks `plan`, so that all its clones give the same rows.
-pub(crate) fn shared(plan: LogicalPlan) -> Result<LogicalPlan> {
-    Ok(plan)
-}
-
-/// Sets the optimizer's rules and options.
-pub(crate) fn configure(builder: SessionStateBuilder) -> SessionStateBuilder {
-    builder
-}
+pub(crate) use self::decorrelate::{decorrelate, lateral_join};
+pub(crate) use self::optimizer::configure;
+pub(crate) use self::shared::shared;
+pub(crate) use self::shared_exec::SharedExec;

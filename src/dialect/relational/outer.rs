@@ -1,0 +1,121 @@
+//! The rows for which a subquery is evaluated.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::common::{Column, DFSchemaRef};
+use datafusion::datasource::cte_worktable::CteWorkTable;
+use datafusion::datasource::source_as_provider;
+use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan};
+
+use super::shared::{ShareId, shared};
+use super::steps::{Names, has_column, project};
+use super::volatility::is_repeatable;
+use crate::{Error, Result};
+
+/// The input of a step that has subqueries, or the left side of a lateral join.
+pub(super) struct Outer<'a> {
+    /// Its rows. They gain columns as subqueries are joined to them.
+    pub(super) plan: LogicalPlan,
+    /// The columns that it had at first, which are those that a subquery can refer to.
+    pub(super) schema: DFSchemaRef,
+    pub(super) names: &'a Names,
+    /// The new identity of each shared plan that had to be rewritten for these rows.
+    pub(super) share_ids: HashMap<ShareId, ShareId>,
+    row_id: Option<Expr>,
+}
+
+impl<'a> Outer<'a> {
+    pub(super) fn new(plan: LogicalPlan, names: &'a Names) -> Self {
+        Self {
+            schema: Arc::clone(plan.schema()),
+            plan,
+            names,
+            share_ids: HashMap::new(),
+            row_id: None,
+        }
+    }
+
+    /// Whether `plan` refers to these rows. A reference to a query further out is a constant here.
+    pub(super) fn is_used_by(&self, plan: &LogicalPlan) -> Result<bool> {
+        let references = outer_references(plan)?;
+        Ok(references.iter().any(|own| has_column(&self.schema, own)))
+    }
+
+    /// Puts a step on top of the rows.
+    pub(super) fn wrap(
+        &mut self,
+        step: impl FnOnce(LogicalPlan) -> Result<LogicalPlan>,
+    ) -> Result<()> {
+        self.plan = step(std::mem::take(&mut self.plan))?;
+        Ok(())
+    }
+
+    /// A column that tells the rows apart.
+    pub(super) fn row_id(&mut self) -> Result<Expr> {
+        if let Some(id) = &self.row_id {
+            return Ok(id.clone());
+        }
+        let names = self.names;
+        let id = names.add_row_number(&mut self.plan, Vec::new(), Vec::new())?;
+        Ok(self.row_id.insert(id).clone())
+    }
+
+    /// The distinct values of `columns`, under new names.
+    pub(super) fn domain(&mut self, columns: &[Column]) -> Result<LogicalPlan> {
+        let rows = second_reader(&mut self.plan)?;
+        let columns = columns.iter().cloned().map(Expr::Column).collect();
+        let (named, keys) = self.names.assign(columns);
+        let input = Arc::new(project(rows, named)?);
+        let distinct = Aggregate::try_new(input, keys, Vec::new())?;
+        Ok(LogicalPlan::Aggregate(distinct))
+    }
+}
+
+/// A plan with the same rows as `plan`, which is shared if that is what it takes.
+pub(super) fn second_reader(plan: &mut LogicalPlan) -> Result<LogicalPlan> {
+    if reads_work_table(plan)? {
+        return Err(Error::invalid(
+            "this subquery is not supported in the recursive part of WITH RECURSIVE",
+        )
+        .with_help("write it as a join, or compare with the outer columns only by `=`"));
+    }
+    if !is_repeatable(plan)? {
+        *plan = shared(std::mem::take(plan))?;
+    }
+    Ok(plan.clone())
+}
+
+/// Whether `plan` reads the previous round of a recursive query, which can be read only once.
+fn reads_work_table(plan: &LogicalPlan) -> Result<bool> {
+    let mut found = false;
+    plan.apply(|step| {
+        match step {
+            LogicalPlan::RecursiveQuery(_) => return Ok(TreeNodeRecursion::Jump),
+            LogicalPlan::TableScan(scan) => {
+                let provider = source_as_provider(&scan.source);
+                found |= provider.is_ok_and(|table| table.is::<CteWorkTable>());
+            }
+            _ => {}
+        }
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    Ok(found)
+}
+
+/// The columns of outer queries that `plan` and its subqueries refer to.
+pub(super) fn outer_references(plan: &LogicalPlan) -> Result<Vec<Column>> {
+    let mut found = Vec::new();
+    plan.apply_with_subqueries(|step| {
+        step.apply_expressions(|expr| {
+            expr.apply(|part| {
+                if let Expr::OuterReferenceColumn(_, column) = part {
+                    found.push(column.clone());
+                }
+                Ok(TreeNodeRecursion::Continue)
+            })
+        })
+    })?;
+    Ok(found)
+}
