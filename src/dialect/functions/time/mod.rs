@@ -7,7 +7,10 @@
 //! | [`parse`], [`print`](mod@print), [`cast`] | text, casts and type modifiers |
 //! | [`arithmetic`] | the operators, `age` and `justify_*` |
 //! | [`now`] | the present |
-//! | [`cache`] | reading each zone or pattern of a batch once |
+//! | [`extract`], [`truncate`], [`make`] | taking values apart, rounding them down, and building them |
+//! | [`pattern`] | `to_char`, `to_date` and `to_timestamp` |
+//! | [`overlaps`], [`series`], [`sum`] | `OVERLAPS`, `generate_series`, and `sum` and `avg` |
+//! | [`arguments`], [`cache`] | checking arguments, and reading each zone or pattern once |
 
 /// Runs `$code` twice, with `$marker` as the marker of `timestamptz` and then of `timestamp`. The
 /// two compute alike, because the session's zone is UTC. Text that could be either becomes the
@@ -31,10 +34,17 @@ mod arithmetic;
 mod cache;
 mod calendar;
 mod cast;
+mod extract;
+mod make;
 mod now;
+mod overlaps;
 mod parse;
+mod pattern;
 mod print;
+mod series;
 mod span;
+mod sum;
+mod truncate;
 mod unit;
 mod zone;
 
@@ -45,4 +55,11 @@ pub(super) fn register(registry: &mut Registry) {
     arithmetic::register(registry);
     now::register(registry);
     zone::register(registry);
+    extract::register(registry);
+    truncate::register(registry);
+    make::register(registry);
+    overlaps::register(registry);
+    pattern::register(registry);
+    series::register(registry);
+    sum::register(registry);
 }

@@ -1,7 +1,9 @@
 //! The units of time, by all the names that SQL has for them.
 
-use crate::{Error, Result};
 use pramen_core::error::shown;
+
+use super::calendar::{MICROS_PER_HOUR, MICROS_PER_MINUTE, MICROS_PER_SECOND};
+use crate::{Error, Result};
 
 /// A unit of an interval, or a field of a date or a time.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -35,6 +37,31 @@ pub(super) enum Unit {
 const SIGNIFICANT_LETTERS: usize = 10;
 
 impl Unit {
+    /// Its length in microseconds, if it is an hour or less.
+    pub(super) fn micros(self) -> Option<i64> {
+        Some(match self {
+            Self::Microsecond => 1,
+            Self::Millisecond => 1000,
+            Self::Second => MICROS_PER_SECOND,
+            Self::Minute => MICROS_PER_MINUTE,
+            Self::Hour => MICROS_PER_HOUR,
+            _ => return None,
+        })
+    }
+
+    /// Its length in months, if it is a month or more.
+    pub(super) fn months(self) -> Option<i64> {
+        Some(match self {
+            Self::Month => 1,
+            Self::Quarter => 3,
+            Self::Year => 12,
+            Self::Decade => 120,
+            Self::Century => 1200,
+            Self::Millennium => 12_000,
+            _ => return None,
+        })
+    }
+
     /// The unit called `name`, which is in lower case.
     pub(super) fn named(name: &str) -> Option<Self> {
         Some(match name.get(..SIGNIFICANT_LETTERS).unwrap_or(name) {

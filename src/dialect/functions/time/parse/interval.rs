@@ -2,9 +2,7 @@
 
 use super::tokens::{self, Kind, integer, split_fraction};
 use crate::Result;
-use crate::dialect::functions::time::calendar::{
-    MICROS_PER_DAY, MICROS_PER_HOUR, MICROS_PER_MINUTE, MICROS_PER_SECOND,
-};
+use crate::dialect::functions::time::calendar::MICROS_PER_DAY;
 use crate::dialect::functions::time::span::{DAYS_PER_MONTH, Span};
 use crate::dialect::functions::time::unit::Unit;
 use crate::value::ValueError;
@@ -75,19 +73,10 @@ fn add(span: &mut Span, amount: Amount, unit: Unit) -> Option<()> {
         micros,
     } = span;
     let (part, size) = match unit {
-        Unit::Microsecond => (micros, 1),
-        Unit::Millisecond => (micros, 1000),
-        Unit::Second => (micros, MICROS_PER_SECOND),
-        Unit::Minute => (micros, MICROS_PER_MINUTE),
-        Unit::Hour => (micros, MICROS_PER_HOUR),
         Unit::Day => (days, 1),
         Unit::Week => (days, 7),
-        Unit::Month => (months, 1),
-        Unit::Year => (months, 12),
-        Unit::Decade => (months, 120),
-        Unit::Century => (months, 1200),
-        Unit::Millennium => (months, 12_000),
-        _ => return None,
+        _ if let Some(size) = unit.micros() => (micros, size),
+        _ => (months, unit.months()?),
     };
     *part = part.checked_add(amount.whole.checked_mul(size)?)?;
 
@@ -103,7 +92,7 @@ fn add(span: &mut Span, amount: Amount, unit: Unit) -> Option<()> {
             let years = amount.fraction * (size / 12) as f64;
             Span::new((years * 12.0).round_ties_even() as i64, 0, 0)
         }
-        Unit::Month => of_days(amount.fraction * DAYS_PER_MONTH as f64),
+        Unit::Quarter | Unit::Month => of_days(amount.fraction * (size * DAYS_PER_MONTH) as f64),
         Unit::Week | Unit::Day => of_days(amount.fraction * size as f64),
         _ => Span::new(0, 0, rounded(amount.fraction * size as f64)),
     };

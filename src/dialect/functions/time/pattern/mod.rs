@@ -14,7 +14,10 @@ use self::strftime::Strftime;
 use self::template::Template;
 use self::write::Subject;
 use super::cache::Cache;
-use super::calendar::{MICROS_AT_2000, MICROS_PER_SECOND, checked_date, checked_timestamp, date_of, is_finite, midnight};
+use super::calendar::{
+    MICROS_AT_2000, MICROS_PER_SECOND, checked_date, checked_timestamp, date_of, is_finite,
+    midnight,
+};
 use super::parse::{read_date, read_timestamp};
 use super::span::Span;
 use crate::dialect::registry::kernel::{
@@ -30,26 +33,45 @@ pub(super) fn register(registry: &mut Registry) {
     add_to_char(registry.function("date_format", "The same as `to_char`, for dates and times."));
 
     let by_any_pattern = |result, kernel| {
-        Overload::kernel([Type::Text, Type::Text, Type::Text], Returns::Is(result), kernel).variadic().extension()
+        Overload::kernel(
+            [Type::Text, Type::Text, Type::Text],
+            Returns::Is(result),
+            kernel,
+        )
+        .variadic()
+        .extension()
     };
     let to_date = registry.function("to_date", "The date that a text gives, read by a pattern.");
     to_date
-        .add(scalar!(patterns = |_| Cache::new(Pattern::parse), |text: Text, pattern: Text| -> Date {
-            patterns.get(pattern)?.read_date(text)?
+        .add(scalar!(
+            patterns = |_| Cache::new(Pattern::parse),
+            |text: Text, pattern: Text| -> Date { patterns.get(pattern)?.read_date(text)? }
+        ))
+        .add(by_any_pattern(Type::Date, |call| {
+            read_by_any::<Date, _>(call, Pattern::read_date)
         }))
-        .add(by_any_pattern(Type::Date, |call| read_by_any::<Date, _>(call, Pattern::read_date)))
         .add(scalar!(|text: Text| -> Date { read_date(text)? }).extension())
         .add(scalar!(|days: Int8| -> Date { checked_date(days)? }).extension())
         .add(scalar!(|date: Date| -> Date { date }).extension())
         .add(scalar!(|value: Timestamptz| -> Date { date_of(value) }).extension());
 
     registry
-        .function("to_timestamp", "The instant that a text gives, read by a pattern; or that is some seconds after 1970.")
-        .add(scalar!(|seconds: Float8| -> Timestamptz { from_epoch(seconds)? }))
-        .add(scalar!(patterns = |_| Cache::new(Pattern::parse), |text: Text, pattern: Text| -> Timestamptz {
-            patterns.get(pattern)?.read_timestamp(text)?
+        .function(
+            "to_timestamp",
+            "The instant that a text gives, read by a pattern; or that is some seconds after 1970.",
+        )
+        .add(scalar!(|seconds: Float8| -> Timestamptz {
+            from_epoch(seconds)?
         }))
-        .add(by_any_pattern(Type::Timestamptz, |call| read_by_any::<Timestamptz, _>(call, Pattern::read_timestamp)))
+        .add(scalar!(
+            patterns = |_| Cache::new(Pattern::parse),
+            |text: Text, pattern: Text| -> Timestamptz {
+                patterns.get(pattern)?.read_timestamp(text)?
+            }
+        ))
+        .add(by_any_pattern(Type::Timestamptz, |call| {
+            read_by_any::<Timestamptz, _>(call, Pattern::read_timestamp)
+        }))
         // A quoted literal chooses this one, so it must take a number too, as PostgreSQL does.
         .add(scalar!(|text: Text| -> Timestamptz {
             match parse_float::<f64>(text) {
@@ -65,14 +87,22 @@ fn add_to_char(function: &mut Function) {
     /// An overload for a `$marker`, which `$subject` makes a [`Subject`] of.
     macro_rules! writer {
         ($marker:ty, |$value:ident| $subject:expr) => {
-            scalar!(writer = |_| Writer::new(), |$value: $marker, pattern: Text| -> Option<Text> {
+            scalar!(writer = |_| Writer::new(), |$value: $marker,
+                                                 pattern: Text|
+             -> Option<Text> {
                 writer.write($subject, pattern)?
             })
         };
     }
     function
-        .add(writer!(Timestamptz, |micros| Subject::Timestamp { micros, has_zone: true }))
-        .add(writer!(Timestamp, |micros| Subject::Timestamp { micros, has_zone: false }))
+        .add(writer!(Timestamptz, |micros| Subject::Timestamp {
+            micros,
+            has_zone: true
+        }))
+        .add(writer!(Timestamp, |micros| Subject::Timestamp {
+            micros,
+            has_zone: false
+        }))
         .add(writer!(Interval, |span| Subject::Interval(Span::of(span))))
         .add(writer!(Time, |time| Subject::Time(time)));
 }
@@ -114,12 +144,17 @@ struct Writer {
 
 impl Writer {
     fn new() -> Self {
-        Self { patterns: Cache::new(Pattern::parse), text: String::new() }
+        Self {
+            patterns: Cache::new(Pattern::parse),
+            text: String::new(),
+        }
     }
 
     /// There is no text for an infinity or for an empty pattern.
     fn write(&mut self, subject: Subject, pattern: &str) -> Result<Option<&str>> {
-        if pattern.is_empty() || matches!(subject, Subject::Timestamp { micros, .. } if !is_finite(micros)) {
+        if pattern.is_empty()
+            || matches!(subject, Subject::Timestamp { micros, .. } if !is_finite(micros))
+        {
             return Ok(None);
         }
         self.text.clear();
@@ -139,7 +174,10 @@ fn read_by_any<T: Push<Value>, Value>(
     let texts = Reader::<Text>::try_new(call.args.first())?;
     let mut choices = Vec::new();
     for patterns in call.args.iter().skip(1) {
-        choices.push((Reader::<Text>::try_new(Some(patterns))?, Cache::new(Pattern::parse)));
+        choices.push((
+            Reader::<Text>::try_new(Some(patterns))?,
+            Cache::new(Pattern::parse),
+        ));
     }
     let mut out = T::builder(call.result, call.rows);
     for row in 0..call.rows {
@@ -162,7 +200,8 @@ fn read_by_any<T: Push<Value>, Value>(
 /// The instant that is `seconds` after 1970.
 fn from_epoch(seconds: f64) -> Result<i64> {
     if seconds.is_nan() {
-        return Err(Error::invalid("NaN is not a number of seconds").with_help("write nullif(x, 'NaN') to get NULL"));
+        return Err(Error::invalid("NaN is not a number of seconds")
+            .with_help("write nullif(x, 'NaN') to get NULL"));
     }
     if seconds.is_infinite() {
         return Ok(if seconds > 0.0 { i64::MAX } else { i64::MIN });
@@ -170,7 +209,9 @@ fn from_epoch(seconds: f64) -> Result<i64> {
     let since_2000 = seconds - (MICROS_AT_2000 / MICROS_PER_SECOND) as f64;
     let micros = (since_2000 * MICROS_PER_SECOND as f64).round_ties_even() as i128;
     checked_timestamp(micros.saturating_add(MICROS_AT_2000.into())).map_err(|_| {
-        Error::invalid(format!("{seconds:e} seconds after 1970 is out of range for a timestamp"))
-            .with_help("if it counts a smaller unit, divide it first, as in to_timestamp(x / 1e6)")
+        Error::invalid(format!(
+            "{seconds:e} seconds after 1970 is out of range for a timestamp"
+        ))
+        .with_help("if it counts a smaller unit, divide it first, as in to_timestamp(x / 1e6)")
     })
 }

@@ -6,7 +6,8 @@
 use super::template::{Field, Item, Keyword, ROMAN_MONTHS, Template, is_separator, is_space};
 use crate::Result;
 use crate::dialect::functions::time::calendar::{
-    Civil, Clock, DAY_NAMES, IsoWeek, JULIAN_1970, MICROS_PER_MINUTE, MICROS_PER_SECOND, MONTH_NAMES, timestamp_at,
+    Civil, Clock, DAY_NAMES, IsoWeek, JULIAN_1970, MICROS_PER_MINUTE, MICROS_PER_SECOND,
+    MONTH_NAMES, timestamp_at,
 };
 use crate::dialect::functions::time::cast::round_timestamp;
 use crate::value::ValueError;
@@ -36,7 +37,12 @@ pub(super) fn read(template: &Template, text: &str) -> Result<Reading> {
         let why = format!("does not fit the pattern '{}': {detail}", template.text);
         ValueError::because(why).with_help(help).error(text)
     };
-    let mut scanner = Scanner { text, rest: text, surplus: 0, is_exact: false };
+    let mut scanner = Scanner {
+        text,
+        rest: text,
+        surplus: 0,
+        is_exact: false,
+    };
     let mut fields = Fields::default();
     for (index, item) in template.items.iter().enumerate() {
         if scanner.rest.is_empty() {
@@ -51,13 +57,22 @@ pub(super) fn read(template: &Template, text: &str) -> Result<Reading> {
             Item::Literal(_) => scanner.pass_literal(),
             Item::Keyword(keyword) if matches!(keyword.field, Field::ZoneName | Field::Offset) => {
                 let detail = format!("{} cannot be read", keyword.name);
-                return Err(misfit(detail, "read an offset with TZH:TZM, or cast the text to timestamptz"));
+                return Err(misfit(
+                    detail,
+                    "read an offset with TZH:TZM, or cast the text to timestamptz",
+                ));
             }
             Item::Keyword(keyword) => {
                 let is_delimited = is_delimited(keyword, template.items.get(index + 1));
                 if fields.take(&mut scanner, keyword, is_delimited).is_none() {
-                    let detail = format!("its {} is not valid, or is at odds with another field", keyword.name);
-                    return Err(misfit(detail, "check the order and the width of the pattern's fields"));
+                    let detail = format!(
+                        "its {} is not valid, or is at odds with another field",
+                        keyword.name
+                    );
+                    return Err(misfit(
+                        detail,
+                        "check the order and the width of the pattern's fields",
+                    ));
                 }
                 scanner.surplus = 0;
                 scanner.skip_spaces();
@@ -76,7 +91,15 @@ fn is_delimited(keyword: &Keyword, next: Option<&Item>) -> bool {
     let next_is_number = match next {
         Some(Item::Keyword(next)) => !matches!(
             next.field,
-            HalfOfDay { .. } | Era { .. } | MonthName { .. } | DayName { .. } | RomanMonth | ZoneName | Offset | OffsetHours | Exact
+            HalfOfDay { .. }
+                | Era { .. }
+                | MonthName { .. }
+                | DayName { .. }
+                | RomanMonth
+                | ZoneName
+                | Offset
+                | OffsetHours
+                | Exact
         ),
         Some(Item::Literal(character)) => character.is_ascii_digit(),
         _ => false,
@@ -135,17 +158,27 @@ impl Scanner<'_> {
         let start = self.rest.trim_start_matches(is_space);
         let length = width.unwrap_or_else(|| {
             let unsigned = start.strip_prefix(['+', '-']).unwrap_or(start);
-            start.len() - unsigned.trim_start_matches(|c: char| c.is_ascii_digit()).len()
+            start.len()
+                - unsigned
+                    .trim_start_matches(|c: char| c.is_ascii_digit())
+                    .len()
         });
         let (digits, rest) = start.split_at_checked(length)?;
-        let number = Number { value: digits.parse::<i32>().ok()?.into(), length: self.rest.len() - rest.len() };
+        let number = Number {
+            value: digits.parse::<i32>().ok()?.into(),
+            length: self.rest.len() - rest.len(),
+        };
         self.rest = rest;
         Some(number)
     }
 
     /// Takes the longest of `words` that is there, in any letter case, and gives its position.
     fn word<'a>(&mut self, words: impl IntoIterator<Item = &'a str>) -> Option<i64> {
-        let is_next = |word: &str| self.rest.get(..word.len()).is_some_and(|own| own.eq_ignore_ascii_case(word));
+        let is_next = |word: &str| {
+            self.rest
+                .get(..word.len())
+                .is_some_and(|own| own.eq_ignore_ascii_case(word))
+        };
         let found = (0..).zip(words).filter(|(_, word)| is_next(word));
         let (position, word) = found.max_by_key(|(_, word)| word.len())?;
         self.rest = &self.rest[word.len()..];
@@ -201,7 +234,8 @@ impl Fields {
         self.note_calendar(keyword.field)?;
         let width = |digits: usize| (!is_delimited).then_some(digits);
         let mut number = |digits| Some(scanner.number(width(digits))?.value);
-        let cut = |is_short: bool| move |name: &'static str| if is_short { &name[..3] } else { name };
+        let cut =
+            |is_short: bool| move |name: &'static str| if is_short { &name[..3] } else { name };
         let (field, value) = match keyword.field {
             Field::Hour12 | Field::Hour24 => {
                 self.has_12_hours |= keyword.field == Field::Hour12;
@@ -211,40 +245,79 @@ impl Fields {
             Field::Second => (&mut self.second, number(2)?),
             Field::SecondOfDay => (&mut self.second_of_day, number(keyword.name.len())?),
             Field::Fraction(3) => (&mut self.milli, decimals(scanner.number(width(3))?, 3)),
-            Field::Fraction(digits) => (&mut self.micro, decimals(scanner.number(width(digits.into()))?, 6)),
+            Field::Fraction(digits) => (
+                &mut self.micro,
+                decimals(scanner.number(width(digits.into()))?, 6),
+            ),
             Field::RoundedFraction(digits) => {
                 self.precision = digits;
-                (&mut self.micro, decimals(scanner.number(width(digits.into()))?, 6))
+                (
+                    &mut self.micro,
+                    decimals(scanner.number(width(digits.into()))?, 6),
+                )
             }
             Field::HalfOfDay { has_dots } => {
                 self.has_12_hours = true;
-                (&mut self.pm, scanner.word(if has_dots { ["a.m.", "p.m."] } else { ["am", "pm"] })?)
+                (
+                    &mut self.pm,
+                    scanner.word(if has_dots {
+                        ["a.m.", "p.m."]
+                    } else {
+                        ["am", "pm"]
+                    })?,
+                )
             }
-            Field::Era { has_dots } => (&mut self.bc, scanner.word(if has_dots { ["a.d.", "b.c."] } else { ["ad", "bc"] })?),
+            Field::Era { has_dots } => (
+                &mut self.bc,
+                scanner.word(if has_dots {
+                    ["a.d.", "b.c."]
+                } else {
+                    ["ad", "bc"]
+                })?,
+            ),
             Field::Year(digits) | Field::IsoYear(digits) => {
                 self.is_short_year = digits <= 2;
                 let year = scanner.number(width(digits.into()))?;
                 let is_whole = digits == 4 || year.length >= 4;
-                (&mut self.year, if is_whole { year.value } else { nearest_to_2020(year.value) })
+                (
+                    &mut self.year,
+                    if is_whole {
+                        year.value
+                    } else {
+                        nearest_to_2020(year.value)
+                    },
+                )
             }
             Field::YearWithComma => {
                 self.is_short_year = false;
                 let thousands = scanner.number(None)?.value;
                 scanner.word([","])?;
-                (&mut self.year, thousands * 1000 + scanner.number(Some(3))?.value)
+                (
+                    &mut self.year,
+                    thousands * 1000 + scanner.number(Some(3))?.value,
+                )
             }
             Field::Century => (&mut self.century, number(2)?),
             // A quarter does not say which of its days is meant.
             Field::Quarter => (&mut 0, number(1)?),
             Field::Month => (&mut self.month, number(2)?),
-            Field::MonthName { is_short } => (&mut self.month, scanner.word(MONTH_NAMES.map(cut(is_short)))? + 1),
+            Field::MonthName { is_short } => (
+                &mut self.month,
+                scanner.word(MONTH_NAMES.map(cut(is_short)))? + 1,
+            ),
             Field::RomanMonth => (&mut self.month, scanner.word(ROMAN_MONTHS)? + 1),
             Field::WeekOfYear | Field::IsoWeek => (&mut self.week, number(2)?),
             Field::WeekOfMonth => (&mut self.week_of_month, number(1)?),
             Field::Day => (&mut self.day, number(2)?),
-            Field::DayName { is_short } => (&mut self.day_of_week, scanner.word(DAY_NAMES.map(cut(is_short)))? + 1),
+            Field::DayName { is_short } => (
+                &mut self.day_of_week,
+                scanner.word(DAY_NAMES.map(cut(is_short)))? + 1,
+            ),
             Field::DayOfWeek => (&mut self.day_of_week, number(1)?),
-            Field::IsoDayOfWeek => (&mut self.day_of_week, number(1).filter(|day| *day >= 0)?.min(7) % 7 + 1),
+            Field::IsoDayOfWeek => (
+                &mut self.day_of_week,
+                number(1).filter(|day| *day >= 0)?.min(7) % 7 + 1,
+            ),
             Field::DayOfYear | Field::IsoDayOfYear => (&mut self.day_of_year, number(3)?),
             Field::Julian => (&mut self.julian, number(1)?),
             Field::OffsetHours => {
@@ -271,7 +344,16 @@ impl Fields {
         use Field::*;
         let is_iso = match field {
             IsoYear(_) | IsoWeek | IsoDayOfWeek | IsoDayOfYear => true,
-            Year(_) | YearWithComma | Month | MonthName { .. } | RomanMonth | WeekOfYear | WeekOfMonth | Day | DayOfWeek | DayOfYear => false,
+            Year(_)
+            | YearWithComma
+            | Month
+            | MonthName { .. }
+            | RomanMonth
+            | WeekOfYear
+            | WeekOfMonth
+            | Day
+            | DayOfWeek
+            | DayOfYear => false,
             _ => return Some(()),
         };
         (*self.is_iso.get_or_insert(is_iso) == is_iso).then_some(())
@@ -298,7 +380,9 @@ impl Fields {
             micro: self.milli * 1000 + self.micro,
         };
         if self.has_12_hours {
-            clock.hour = (1..=12).contains(&clock.hour).then_some(clock.hour % 12 + 12 * self.pm)?;
+            clock.hour = (1..=12)
+                .contains(&clock.hour)
+                .then_some(clock.hour % 12 + 12 * self.pm)?;
         }
         let is_valid = clock.hour < 24 && clock.second < 60 && clock.micro < MICROS_PER_SECOND;
         clock.time_of_day().filter(|_| is_valid)
@@ -311,7 +395,11 @@ impl Fields {
             return Some(signed + i64::from(signed < 0));
         }
         // A century runs from its year 1 to its year 100.
-        let in_century = if self.year == 0 { 1 } else { given_or(self.year % 100, 100) };
+        let in_century = if self.year == 0 {
+            1
+        } else {
+            given_or(self.year % 100, 100)
+        };
         (self.century > 0 && self.bc == 0).then_some((self.century - 1) * 100 + in_century)
     }
 
@@ -324,7 +412,11 @@ impl Fields {
             date = Civil::of((self.julian > 0).then_some(self.julian - JULIAN_1970)?);
         }
         if self.week != 0 && is_iso {
-            let monday = IsoWeek { year: date.year, week: self.week }.monday()?;
+            let monday = IsoWeek {
+                year: date.year,
+                week: self.week,
+            }
+            .monday()?;
             date = Civil::of(monday + (given_or(self.day_of_week, 2) + 5) % 7);
         } else if self.week != 0 {
             day_of_year = (self.week - 1) * 7 + 1;
@@ -341,11 +433,19 @@ impl Fields {
             return None;
         }
         if is_iso {
-            let first = IsoWeek { year: date.year, week: 1 }.monday()?;
+            let first = IsoWeek {
+                year: date.year,
+                week: 1,
+            }
+            .monday()?;
             return Some(Civil::of(first + day_of_year - 1));
         }
         let counted = Civil::of(Civil::new(date.year, 1, 1).days()? + day_of_year - 1);
-        let month = if date.month > 1 { date.month } else { counted.month };
+        let month = if date.month > 1 {
+            date.month
+        } else {
+            counted.month
+        };
         let day = if date.day > 1 { date.day } else { counted.day };
         (counted.year == date.year).then_some(Civil::new(date.year, month, day))
     }
@@ -356,7 +456,13 @@ fn has_ordinal(field: Field) -> bool {
     use Field::*;
     !matches!(
         field,
-        HalfOfDay { .. } | Era { .. } | MonthName { .. } | DayName { .. } | RomanMonth | OffsetHours | OffsetMinutes
+        HalfOfDay { .. }
+            | Era { .. }
+            | MonthName { .. }
+            | DayName { .. }
+            | RomanMonth
+            | OffsetHours
+            | OffsetMinutes
     )
 }
 

@@ -26,10 +26,16 @@ pub(super) struct Strftime {
 impl Strftime {
     pub(super) fn parse(pattern: &str) -> Result<Self> {
         let items = StrftimeItems::new(pattern).parse_to_owned().map_err(|_| {
-            Error::invalid(format!("the pattern {} has an unknown % directive", shown(pattern)))
-                .with_help("write either strftime's '%Y-%m-%d' or PostgreSQL's 'YYYY-MM-DD'")
+            Error::invalid(format!(
+                "the pattern {} has an unknown % directive",
+                shown(pattern)
+            ))
+            .with_help("write either strftime's '%Y-%m-%d' or PostgreSQL's 'YYYY-MM-DD'")
         })?;
-        Ok(Self { pattern: pattern.to_owned(), items })
+        Ok(Self {
+            pattern: pattern.to_owned(),
+            items,
+        })
     }
 
     /// The instant that `text` gives. It is in UTC unless it has an offset.
@@ -42,15 +48,24 @@ impl Strftime {
     pub(super) fn write(&self, subject: Subject, out: &mut String) -> Result<()> {
         let items = self.items.iter();
         let outcome = match subject {
-            Subject::Timestamp { micros, .. } => DateTime::from_timestamp_micros(micros)
-                .map(|instant| instant.fixed_offset().format_with_items(items).write_to(out)),
+            Subject::Timestamp { micros, .. } => {
+                DateTime::from_timestamp_micros(micros).map(|instant| {
+                    instant
+                        .fixed_offset()
+                        .format_with_items(items)
+                        .write_to(out)
+                })
+            }
             Subject::Time(micros) => DateTime::from_timestamp_micros(micros)
                 .map(|instant| instant.time().format_with_items(items).write_to(out)),
             Subject::Interval(_) => None,
         };
         outcome.and_then(Result::ok).ok_or_else(|| {
-            Error::invalid(format!("the pattern {} cannot show this value", shown(&self.pattern)))
-                .with_help("write one of PostgreSQL's patterns, such as 'HH24:MI:SS'")
+            Error::invalid(format!(
+                "the pattern {} cannot show this value",
+                shown(&self.pattern)
+            ))
+            .with_help("write one of PostgreSQL's patterns, such as 'HH24:MI:SS'")
         })
     }
 }

@@ -13,9 +13,13 @@ pub(super) enum Field {
     RoundedFraction(u8),
     SecondOfDay,
     /// `AM`, or `A.M.` if it has dots.
-    HalfOfDay { has_dots: bool },
+    HalfOfDay {
+        has_dots: bool,
+    },
     /// `BC`, or `B.C.` if it has dots.
-    Era { has_dots: bool },
+    Era {
+        has_dots: bool,
+    },
     /// This many of the year's last digits. Four is all of them.
     Year(u8),
     IsoYear(u8),
@@ -23,13 +27,17 @@ pub(super) enum Field {
     Century,
     Quarter,
     Month,
-    MonthName { is_short: bool },
+    MonthName {
+        is_short: bool,
+    },
     RomanMonth,
     WeekOfYear,
     WeekOfMonth,
     IsoWeek,
     Day,
-    DayName { is_short: bool },
+    DayName {
+        is_short: bool,
+    },
     DayOfWeek,
     IsoDayOfWeek,
     DayOfYear,
@@ -163,9 +171,19 @@ impl Template {
                 take_any(&mut rest, &["SP"]);
                 None
             };
-            items.push(Item::Keyword(Keyword { name, field, case, is_unpadded, is_translated, ordinal }));
+            items.push(Item::Keyword(Keyword {
+                name,
+                field,
+                case,
+                is_unpadded,
+                is_translated,
+                ordinal,
+            }));
         }
-        Self { text: text.to_owned(), items }
+        Self {
+            text: text.to_owned(),
+            items,
+        }
     }
 }
 
@@ -179,12 +197,16 @@ fn take_any(text: &mut &str, words: &[&str]) -> bool {
 /// The keyword that `text` starts with. Only those of names may mix upper and lower case.
 fn keyword_at(text: &str) -> Option<(&'static str, Field, Case)> {
     KEYWORDS.iter().find_map(|(name, field)| {
-        let written = text.get(..name.len()).filter(|own| own.eq_ignore_ascii_case(name))?;
+        let written = text
+            .get(..name.len())
+            .filter(|own| own.eq_ignore_ascii_case(name))?;
         let is_lower = |own: &str| !own.contains(|c: char| c.is_ascii_uppercase());
         let case = match field {
             _ if written == *name => Case::Upper,
             _ if is_lower(written) => Case::Lower,
-            Field::DayName { .. } | Field::MonthName { .. } if is_lower(&written[1..]) => Case::Capitalized,
+            Field::DayName { .. } | Field::MonthName { .. } if is_lower(&written[1..]) => {
+                Case::Capitalized
+            }
             _ => return None,
         };
         Some((*name, *field, case))
@@ -202,7 +224,9 @@ fn take_text<'a>(text: &'a str, items: &mut Vec<Item>) -> &'a str {
                 items.push(Item::Literal(escaped.unwrap_or(own)));
             }
         }
-        Some('\\') if chars.as_str().starts_with('"') => items.extend(chars.next().map(Item::Separator)),
+        Some('\\') if chars.as_str().starts_with('"') => {
+            items.extend(chars.next().map(Item::Separator))
+        }
         Some(own) if is_separator(own) => items.push(Item::Separator(own)),
         Some(own) => items.push(Item::Literal(own)),
     }

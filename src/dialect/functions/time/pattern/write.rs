@@ -2,8 +2,8 @@
 
 use super::template::{Case, Field, Item, Keyword, ROMAN_MONTHS, Template};
 use crate::dialect::functions::time::calendar::{
-    Civil, Clock, DAY_NAMES, IsoWeek, JULIAN_1970, MONTH_NAMES, day_of, iso_weekday, period_of, signed_year, time_of,
-    weekday,
+    Civil, Clock, DAY_NAMES, IsoWeek, JULIAN_1970, MONTH_NAMES, day_of, iso_weekday, period_of,
+    signed_year, time_of, weekday,
 };
 use crate::dialect::functions::time::print::push_padded;
 use crate::dialect::functions::time::span::{DAYS_PER_MONTH, Span};
@@ -31,8 +31,11 @@ pub(super) fn write(template: &Template, subject: Subject, out: &mut String) -> 
             }
         };
         let piece = parts.piece(keyword).ok_or_else(|| {
-            Error::invalid(format!("an interval or a time has no field {}", keyword.name))
-                .with_help("use YYYY, MM, DD, HH24, MI and SS, and put other text in double quotes")
+            Error::invalid(format!(
+                "an interval or a time has no field {}",
+                keyword.name
+            ))
+            .with_help("use YYYY, MM, DD, HH24, MI and SS, and put other text in double quotes")
         })?;
         piece.write(keyword, out);
     }
@@ -59,7 +62,9 @@ impl Piece {
         let start = out.len();
         match self {
             Self::Number(number, _) if keyword.is_unpadded => push_padded(out, number, 0),
-            Self::Number(number, width) | Self::Digits(number, width) => push_padded(out, number, width),
+            Self::Number(number, width) | Self::Digits(number, width) => {
+                push_padded(out, number, width)
+            }
             Self::Thousands(year) => {
                 push_padded(out, year / 1000, 0);
                 out.push(',');
@@ -127,7 +132,12 @@ impl Parts {
 
     /// The value of `keyword`, unless only a timestamp has one and this is an interval.
     fn piece(&self, keyword: &Keyword) -> Option<Piece> {
-        let Clock { hour, minute, second, micro } = self.clock;
+        let Clock {
+            hour,
+            minute,
+            second,
+            micro,
+        } = self.clock;
         let Civil { year, month, day } = self.civil;
         let name = |name: &'static str, is_short| match is_short {
             true => Piece::Word(&name[..3], 0),
@@ -145,22 +155,35 @@ impl Parts {
             }
             Field::SecondOfDay => Piece::Number((hour * 60 + minute) * 60 + second, 0),
             Field::HalfOfDay { has_dots } => {
-                let words = if has_dots { ["A.M.", "P.M."] } else { ["AM", "PM"] };
+                let words = if has_dots {
+                    ["A.M.", "P.M."]
+                } else {
+                    ["AM", "PM"]
+                };
                 Piece::Word(words[usize::from(hour % 24 >= 12)], 0)
             }
             Field::Era { has_dots } => {
-                let words = if has_dots { ["A.D.", "B.C."] } else { ["AD", "BC"] };
-                self.days.map(|_| Piece::Word(words[usize::from(year <= 0)], 0))?
+                let words = if has_dots {
+                    ["A.D.", "B.C."]
+                } else {
+                    ["AD", "BC"]
+                };
+                self.days
+                    .map(|_| Piece::Word(words[usize::from(year <= 0)], 0))?
             }
             Field::Year(digits) => last_digits(self.shown_year(year), digits),
-            Field::IsoYear(digits) => last_digits(self.shown_year(IsoWeek::of(self.days?).year), digits),
+            Field::IsoYear(digits) => {
+                last_digits(self.shown_year(IsoWeek::of(self.days?).year), digits)
+            }
             Field::YearWithComma => Piece::Thousands(self.shown_year(year)),
             Field::Century if self.days.is_none() => Piece::signed(year / 100, 2),
             Field::Century => Piece::signed(period_of(year, 100), 2),
             Field::Quarter if month == 0 => Piece::Word("", 0),
             Field::Quarter => Piece::Number((month - 1) / 3 + 1, 0),
             Field::Month => Piece::signed(month, 2),
-            Field::MonthName { is_short } => self.days.map(|_| name(MONTH_NAMES[month as usize - 1], is_short))?,
+            Field::MonthName { is_short } => self
+                .days
+                .map(|_| name(MONTH_NAMES[month as usize - 1], is_short))?,
             Field::RomanMonth => self.roman_month(),
             Field::WeekOfYear => Piece::Number((self.day_of_year() - 1) / 7 + 1, 2),
             Field::WeekOfMonth => Piece::Number((day - 1) / 7 + 1, 0),
@@ -170,9 +193,14 @@ impl Parts {
             Field::DayOfWeek => Piece::Number(weekday(self.days?) + 1, 0),
             Field::IsoDayOfWeek => Piece::Number(iso_weekday(self.days?), 0),
             Field::DayOfYear => Piece::Number(self.day_of_year(), 3),
-            Field::IsoDayOfYear => Piece::Number((IsoWeek::of(self.days?).week - 1) * 7 + iso_weekday(self.days?), 3),
+            Field::IsoDayOfYear => Piece::Number(
+                (IsoWeek::of(self.days?).week - 1) * 7 + iso_weekday(self.days?),
+                3,
+            ),
             Field::Julian => Piece::Number(self.days? + JULIAN_1970, 0),
-            Field::ZoneName => self.days.map(|_| Piece::Word(if self.has_zone { "UTC" } else { "" }, 0))?,
+            Field::ZoneName => self
+                .days
+                .map(|_| Piece::Word(if self.has_zone { "UTC" } else { "" }, 0))?,
             Field::Offset if keyword.is_unpadded => self.days.map(|_| Piece::Word("+0", 0))?,
             Field::Offset | Field::OffsetHours => self.days.map(|_| Piece::Word("+00", 0))?,
             Field::OffsetMinutes => self.days.map(|_| Piece::Word("00", 0))?,
