@@ -120,60 +120,57 @@ pub(super) fn register(registry: &mut Registry) {
 }
 
 /// The summary `S` of `value`, which is of type `result`.
-fn summarize<S: Summary>(
-    resolver: &Resolver,
-    call: &AggregateCall,
-    value: Typed,
-    result: Type,
-) -> Result<Typed> {
-    let mut args = vec![value.expr.clone()];
-    if call.is_distinct && resolver.needs_key(&value.ty)? {
-        args.push(resolver.sort_key(value)?.expr);
+fn summarize<S: Summary>(call: &AggregateCall, value: Typed, result: Type) -> Typed {
+    let function = summary_udf::<S>();
+    if call.is_distinct {
+        return Typed::new(call.apply(function, vec![value.expr]), result);
     }
-    Ok(Typed::new(call.apply(summary_udf::<S>(), args), result))
+    Typed::new(call.apply_directly(function, vec![value.expr]), result)
 }
 
 fn sum(resolver: &Resolver, call: &AggregateCall, value: Typed) -> Result<Typed> {
     // DataFusion's own sum cannot drop distinct values from a frame.
     let has_quick_sum = !call.is_distinct || call.window.is_none();
-    let quick_sum = |value: Typed, ty| Typed::new(call.apply(sum_udaf(), vec![value.expr]), ty);
-    match value.ty {
+    let quick_sum =
+        |value: Typed, ty| Typed::new(call.apply_directly(sum_udaf(), vec![value.expr]), ty);
+    Ok(match value.ty {
         Type::Int2 | Type::Int4 if has_quick_sum => {
-            Ok(quick_sum(resolver.cast(value, &Type::Int8)?, Type::Int8))
+            quick_sum(resolver.cast(value, &Type::Int8)?, Type::Int8)
         }
-        Type::Int2 | Type::Int4 | Type::WideInt4 => summarize::<i64>(
-            resolver,
-            call,
-            resolver.cast(value, &Type::Int8)?,
-            Type::Int8,
-        ),
+        Type::Int2 | Type::Int4 | Type::WideInt4 => {
+            summarize::<i64>(call, resolver.cast(value, &Type::Int8)?, Type::Int8)
+        }
         Type::Int8 => {
             let total = sum(resolver, call, resolver.as_numeric(value)?)?;
-            resolver.cast(total, &Type::decimal(MAX_DECIMAL_DIGITS.into(), 0))
+            resolver.cast(total, &Type::decimal(MAX_DECIMAL_DIGITS.into(), 0))?
         }
         Type::Decimal { precision, scale }
             if has_quick_sum && precision <= MAX_UNCHECKED_DIGITS =>
         {
             let precision = precision + SUM_EXTRA_DIGITS;
-            Ok(quick_sum(value, Type::Decimal { precision, scale }))
+            quick_sum(value, Type::Decimal { precision, scale })
         }
         Type::Decimal { scale, .. } if leaves_room(scale.into()) => {
             let precision = MAX_DECIMAL_DIGITS;
-            summarize::<i128>(resolver, call, value, Type::Decimal { precision, scale })
+            summarize::<i128>(call, value, Type::Decimal { precision, scale })
         }
-        Type::Float4 => summarize::<f32>(resolver, call, value, Type::Float4),
-        Type::Float8 => summarize::<f64>(resolver, call, value, Type::Float8),
-        _ => summarize::<Number>(resolver, call, value, Type::Numeric),
-    }
+        Type::Float4 => summarize::<f32>(call, value, Type::Float4),
+        Type::Float8 => summarize::<f64>(call, value, Type::Float8),
+        _ => summarize::<Number>(call, value, Type::Numeric),
+    })
 }
 
 /// The encoded [`FloatMoments`] of a float, or the [`ExactMoments`] of any other number.
 fn moments(resolver: &Resolver, call: &AggregateCall, value: Typed) -> Result<Typed> {
     if value.ty.is_float() {
         let value = resolver.cast(value, &Type::Float8)?;
-        return summarize::<FloatMoments>(resolver, call, value, Type::Bytea);
+        return Ok(summarize::<FloatMoments>(call, value, Type::Bytea));
     }
-    summarize::<ExactMoments>(resolver, call, resolver.as_numeric(value)?, Type::Bytea)
+    Ok(summarize::<ExactMoments>(
+        call,
+        resolver.as_numeric(value)?,
+        Type::Bytea,
+    ))
 }
 
 fn average(resolver: &Resolver, call: &AggregateCall, args: Vec<Typed>) -> Result<Typed> {
@@ -189,7 +186,7 @@ fn average(resolver: &Resolver, call: &AggregateCall, args: Vec<Typed>) -> Resul
         };
         return resolver.call(name, [moments(resolver, call, value)?]);
     }
-    let count = call.apply(count_udaf(), vec![value.expr.clone()]);
+    let count = call.apply_directly(count_udaf(), vec![value.expr.clone()]);
     let count = Typed::new(count, Type::Int8);
     if is_float {
         let total = sum(resolver, call, resolver.cast(value, &Type::Float8)?)?;

@@ -1,25 +1,20 @@
-//! Runs a [`Summary`] as one of DataFusion's aggregates: by group, over a window, or on distinct
-//! values.
+//! Runs a [`Summary`] as one of DataFusion's aggregates: over all rows, by group, or over a frame.
 
-use std::collections::HashMap;
 use std::fmt::Debug;
 use std::hash::{Hash, Hasher};
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, BooleanArray, ListArray};
-use datafusion::arrow::compute::sort;
+use datafusion::arrow::array::{Array, ArrayRef, BooleanArray};
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion::common::ScalarValue;
 use datafusion::error::Result as DfResult;
 use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
 use datafusion::logical_expr::utils::{AggregateOrderSensitivity, format_state_name};
 use datafusion::logical_expr::{
-    Accumulator, AggregateUDF, AggregateUDFImpl, EmitTo, GroupsAccumulator, ReversedUDAF,
-    Signature, Volatility,
+    Accumulator, AggregateUDF, AggregateUDFImpl, EmitTo, GroupsAccumulator, Signature, Volatility,
 };
 
-use crate::dialect::registry::kernel::downcast;
 use crate::{Error, Result};
 
 /// What an aggregate remembers of one or more values. No values have no summary, which is NULL.
@@ -41,11 +36,10 @@ pub(super) trait Summary: Debug + Clone + Send + Sync + 'static {
     fn write(summaries: Vec<Option<Self>>, data_type: &DataType) -> Result<ArrayRef>;
 }
 
-/// The aggregate whose result is the summary `S` of its first argument. Under `DISTINCT`, values
-/// are told apart by its last argument.
+/// The aggregate whose result is the summary `S` of its argument.
 pub(super) fn summary_udf<S: Summary>() -> Arc<AggregateUDF> {
     Arc::new(AggregateUDF::from(SummaryFunc::<S> {
-        signature: Signature::variadic_any(Volatility::Immutable),
+        signature: Signature::any(1, Volatility::Immutable),
         summary: PhantomData,
     }))
 }
@@ -84,41 +78,20 @@ impl<S: Summary> AggregateUDFImpl for SummaryFunc<S> {
     }
 
     fn state_fields(&self, args: StateFieldsArgs) -> DfResult<Vec<FieldRef>> {
-        if !args.is_distinct {
-            let name = format_state_name(args.name, "summary");
-            return Ok(vec![
-                Field::new(name, args.return_type().clone(), true).into(),
-            ]);
-        }
-        let lists = args.input_fields.iter().enumerate().map(|(index, input)| {
-            let name = format_state_name(args.name, &format!("distinct {index}"));
-            let element = Field::new_list_field(input.data_type().clone(), true);
-            Field::new_list(name, element, true).into()
-        });
-        Ok(lists.collect())
+        let name = format_state_name(args.name, "summary");
+        Ok(vec![
+            Field::new(name, args.return_type().clone(), true).into(),
+        ])
     }
 
     fn accumulator(&self, args: AccumulatorArgs) -> DfResult<Box<dyn Accumulator>> {
-        let data_type = args.return_type().clone();
-        if args.is_distinct {
-            let inputs = args.expr_fields.iter();
-            return Ok(Box::new(DistinctAccumulator::<S> {
-                data_type,
-                input_types: inputs.map(|input| input.data_type().clone()).collect(),
-                values: HashMap::new(),
-                summary: PhantomData,
-            }));
-        }
         Ok(Box::new(TotalAccumulator::<S> {
-            data_type,
+            data_type: args.return_type().clone(),
             total: None,
         }))
     }
 
     fn create_sliding_accumulator(&self, args: AccumulatorArgs) -> DfResult<Box<dyn Accumulator>> {
-        if args.is_distinct {
-            return self.accumulator(args);
-        }
         Ok(Box::new(SlidingAccumulator::<S> {
             data_type: args.return_type().clone(),
             older: Vec::new(),
@@ -127,8 +100,8 @@ impl<S: Summary> AggregateUDFImpl for SummaryFunc<S> {
         }))
     }
 
-    fn groups_accumulator_supported(&self, args: AccumulatorArgs) -> bool {
-        !args.is_distinct
+    fn groups_accumulator_supported(&self, _: AccumulatorArgs) -> bool {
+        true
     }
 
     fn create_groups_accumulator(
@@ -143,10 +116,6 @@ impl<S: Summary> AggregateUDFImpl for SummaryFunc<S> {
 
     fn order_sensitivity(&self) -> AggregateOrderSensitivity {
         AggregateOrderSensitivity::Insensitive
-    }
-
-    fn reverse_expr(&self) -> ReversedUDAF {
-        ReversedUDAF::Identical
     }
 }
 
@@ -337,85 +306,5 @@ impl<S: Summary> Accumulator for SlidingAccumulator<S> {
 
     fn size(&self) -> usize {
         size_of_val(self) + (self.older.capacity() + self.newer.capacity()) * size_of::<S>()
-    }
-}
-
-/// The first value that had some key, and how many rows have that key.
-#[derive(Debug)]
-struct Occurrences {
-    value: ScalarValue,
-    count: usize,
-}
-
-/// The summary of one value for each key.
-#[derive(Debug)]
-struct DistinctAccumulator<S> {
-    data_type: DataType,
-    /// The type of the values, and that of their keys unless they are their own.
-    input_types: Vec<DataType>,
-    values: HashMap<ScalarValue, Occurrences>,
-    summary: PhantomData<S>,
-}
-
-impl<S: Summary> Accumulator for DistinctAccumulator<S> {
-    fn update_batch(&mut self, columns: &[ArrayRef]) -> DfResult<()> {
-        let values = first(columns)?;
-        let keys = columns.last().unwrap_or(values);
-        for row in (0..values.len()).filter(|row| values.is_valid(*row)) {
-            let value = ScalarValue::try_from_array(values, row)?;
-            let entry = self.values.entry(ScalarValue::try_from_array(keys, row)?);
-            entry.or_insert(Occurrences { value, count: 0 }).count += 1;
-        }
-        Ok(())
-    }
-
-    fn retract_batch(&mut self, columns: &[ArrayRef]) -> DfResult<()> {
-        let keys = columns.last().unwrap_or(first(columns)?);
-        for row in 0..keys.len() {
-            let key = ScalarValue::try_from_array(keys, row)?;
-            match self.values.get_mut(&key) {
-                Some(occurrences) if occurrences.count > 1 => occurrences.count -= 1,
-                _ => drop(self.values.remove(&key)),
-            }
-        }
-        Ok(())
-    }
-
-    fn supports_retract_batch(&self) -> bool {
-        true
-    }
-
-    fn merge_batch(&mut self, states: &[ArrayRef]) -> DfResult<()> {
-        for row in 0..first(states)?.len() {
-            let lists = states
-                .iter()
-                .map(|lists| Ok(downcast::<ListArray>(lists)?.value(row)));
-            self.update_batch(&lists.collect::<Result<Vec<_>>>()?)?;
-        }
-        Ok(())
-    }
-
-    fn evaluate(&mut self) -> DfResult<ScalarValue> {
-        let mut total: Option<S> = None;
-        if !self.values.is_empty() {
-            let values = self.values.values().map(|own| own.value.clone());
-            // Sorted, so that floats are added in the same order on every run.
-            let values = sort(&ScalarValue::iter_to_array(values)?, None)?;
-            S::read(&values, |_, one| add_to(&mut total, &one))?;
-        }
-        to_scalar(total, &self.data_type)
-    }
-
-    fn state(&mut self) -> DfResult<Vec<ScalarValue>> {
-        let values: Vec<_> = self.values.values().map(|own| own.value.clone()).collect();
-        let keys: Vec<_> = self.values.keys().cloned().collect();
-        let lists = [values, keys].into_iter().zip(&self.input_types);
-        Ok(lists
-            .map(|(items, ty)| ScalarValue::List(ScalarValue::new_list_nullable(&items, ty)))
-            .collect())
-    }
-
-    fn size(&self) -> usize {
-        size_of_val(self) + self.values.capacity() * size_of::<(ScalarValue, Occurrences)>()
     }
 }
