@@ -30,6 +30,7 @@ mod cluster;
 mod command_line;
 mod connections;
 mod delivery_order;
+mod dialect;
 mod encoding;
 mod examples;
 mod export;
