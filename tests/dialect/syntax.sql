@@ -96,3 +96,17 @@ FROM (SELECT date '2020-01-01' + a AS d FROM u UNION ALL SELECT date '2020-01-03
 SELECT t.a, u.c, w.c FROM t LEFT JOIN u JOIN u w ON w.a = u.a + 6 ON t.a = u.a;
 SELECT t.a, u.c, w.c FROM t LEFT JOIN u CROSS JOIN u w ON t.a = u.a AND w.a = 7;
 SELECT t.a, w.c FROM t NATURAL JOIN u RIGHT JOIN u w ON w.a = t.a;
+
+-- Clauses that are refused by name.
+-- refused: GROUP BY DISTINCT
+SELECT a FROM t GROUP BY DISTINCT ROLLUP (a), ROLLUP (a);
+-- refused: EXCLUDE in a window's frame
+SELECT sum(a) OVER (ORDER BY a ROWS UNBOUNDED PRECEDING EXCLUDE CURRENT ROW) FROM t;
+-- refused: ROWS FROM
+SELECT * FROM ROWS FROM (generate_series(1, 2), generate_series(1, 3));
+-- refused: SEARCH or CYCLE
+WITH RECURSIVE r(n) AS (SELECT 1 UNION ALL SELECT 1 FROM r) CYCLE n SET seen USING path SELECT n FROM r;
+-- refused: UESCAPE
+SELECT U&'!0061' UESCAPE '!';
+-- refused: plain double quotes
+SELECT U&"a" FROM (SELECT 6 AS u, 3 AS a) v;

@@ -7,6 +7,9 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::node::{Parsed, error_at, keyword_ahead, keyword_of, token_ahead, tokens_behind};
 
+/// How the units of DataFusion's intervals end, in the singular.
+const UNITS: [&str; 7] = ["year", "month", "week", "day", "hour", "minute", "second"];
+
 /// Reads what starts with `INTERVAL`, or gives `None` to leave that to the parser.
 pub(super) fn parse(parser: &mut Parser) -> Parsed<Option<Expr>> {
     match token_ahead(parser, 1) {
@@ -19,8 +22,22 @@ pub(super) fn parse(parser: &mut Parser) -> Parsed<Option<Expr>> {
         }
         // DataFusion's `INTERVAL 1 DAY` and `INTERVAL -1 DAY`.
         Token::Number(..) | Token::LParen => Ok(None),
-        Token::Minus | Token::Plus if !matches!(token_ahead(parser, 2), Token::Word(_)) => Ok(None),
+        Token::Minus | Token::Plus if is_at_signed_literal(parser) => Ok(None),
         _ => Ok(Some(Expr::Identifier(parser.parse_identifier()?))),
+    }
+}
+
+/// Whether the sign after `INTERVAL` is that of a string, or of a number with a unit.
+fn is_at_signed_literal(parser: &Parser) -> bool {
+    match token_ahead(parser, 2) {
+        Token::SingleQuotedString(_) => true,
+        Token::Number(..) => {
+            let unit = token_ahead(parser, 3).to_string().to_lowercase();
+            UNITS
+                .iter()
+                .any(|own| unit.trim_end_matches('s').ends_with(own))
+        }
+        _ => false,
     }
 }
 

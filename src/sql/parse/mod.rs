@@ -90,7 +90,7 @@ fn parse_statement(tokens: &[TokenWithSpan], names: &Names) -> Result<Statement,
     if let Some(definition) = ddl::parse(tokens, names)? {
         return Ok(Statement::Server(definition));
     }
-    let mut prepared = join_function_names(&spellings::respell(tokens));
+    let mut prepared = join_function_names(&spellings::respell(tokens)?);
     let words = InsertWords::take(&mut prepared);
     error::mark_end(&mut prepared);
     let mut parser = DFParserBuilder::new(prepared)

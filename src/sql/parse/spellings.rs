@@ -1,10 +1,11 @@
 //! Clauses of PostgreSQL's that the parser has no hook for. Each is respelled, token by token, as a
-//! clause with the same meaning that it does read.
+//! clause with the same meaning that it does read, or else is refused by name.
 
 use datafusion::sql::sqlparser::keywords::{Keyword, RESERVED_FOR_COLUMN_ALIAS};
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
-use crate::sql::tokens::{Tokens, is_space, keyword, name};
+use crate::sql::tokens::{Tokens, at, is_space, keyword, name};
+use crate::{Error, Result};
 
 /// `tokens` with these clauses respelled. A new token has the position of the one that it is for.
 ///
@@ -16,10 +17,13 @@ use crate::sql::tokens::{Tokens, is_space, keyword, name};
 /// | `RANGE '1 day'::interval PRECEDING` | `RANGE ('1 day')::interval PRECEDING` |
 /// | `json_to_record(j) AS (a int)` | `json_to_record(j) AS json_to_record (a int)` |
 /// | `a JOIN b JOIN c ON x ON y` | `a JOIN (b JOIN c ON x) ON y` |
-pub(super) fn respell(tokens: &[TokenWithSpan]) -> Tokens {
+pub(super) fn respell(tokens: &[TokenWithSpan]) -> Result<Tokens> {
     let words = Words(tokens.iter().filter(|token| !is_space(token)).collect());
     let mut edits = vec![Edit::default(); words.0.len()];
     for index in 0..edits.len() {
+        if let Some(error) = refusal_at(&words, index) {
+            return Err(at(words.0[index], error));
+        }
         respell_at(&words, index, &mut edits);
     }
     nest_joins(&words, &mut edits);
@@ -36,7 +40,7 @@ pub(super) fn respell(tokens: &[TokenWithSpan]) -> Tokens {
             respelled.push(token.clone());
         }
     }
-    respelled
+    Ok(respelled)
 }
 
 /// A statement's tokens, without spaces and comments.
@@ -66,6 +70,65 @@ struct Edit {
     /// The tokens that are put before it.
     before: Vec<Token>,
     is_dropped: bool,
+}
+
+/// The error for the clause that starts at `index`, if it is one that has no other spelling.
+fn refusal_at(words: &Words, index: usize) -> Option<Error> {
+    use Keyword::{
+        BY, CYCLE, DISTINCT, EXCLUDE, FIRST, FROM, GROUP, JOIN, LATERAL, ROWS, SEARCH, SET, UESCAPE,
+    };
+
+    let is_after_parenthesis = *words.token(index, -1) == Token::RParen;
+    let before = words.keyword(index, -1);
+    let after = [words.keyword(index, 1), words.keyword(index, 2)];
+    let (clause, help) = match (words.keyword(index, 0), after) {
+        (GROUP, [BY, DISTINCT]) => (
+            "GROUP BY DISTINCT",
+            "list each grouping once, in GROUPING SETS (...)",
+        ),
+        (EXCLUDE, _) if is_after_frame_bound(words, index) => (
+            "EXCLUDE in a window's frame",
+            "use one frame that ends before the row, and one that starts after it",
+        ),
+        (ROWS, [FROM, _]) if matches!(before, FROM | JOIN | LATERAL) => (
+            "ROWS FROM",
+            "give each function WITH ORDINALITY, and join them on that with FULL JOIN",
+        ),
+        (SEARCH, [_, FIRST]) | (CYCLE, [_, SET]) if is_after_parenthesis => (
+            "SEARCH or CYCLE after a recursive query",
+            "keep the path in an array column, and test it with = ANY (path)",
+        ),
+        (UESCAPE, _) if matches!(words.token(index, 1), Token::SingleQuotedString(_)) => {
+            ("UESCAPE", "write the escapes with a backslash")
+        }
+        _ if is_unicode_name(words, index) => (
+            "a name in the form U&\"...\"",
+            "write its characters in plain double quotes",
+        ),
+        _ => return None,
+    };
+    Some(Error::invalid(format!("{clause} is not supported")).with_help(help))
+}
+
+/// Whether the token at `index` follows a bound of a window's frame.
+fn is_after_frame_bound(words: &Words, index: usize) -> bool {
+    use Keyword::{CURRENT, FOLLOWING, PRECEDING, ROW};
+    matches!(
+        (words.keyword(index, -2), words.keyword(index, -1)),
+        (_, PRECEDING | FOLLOWING) | (CURRENT, ROW)
+    )
+}
+
+/// Whether `U&"..."` starts at `index`. The parser would take it for a bitwise AND.
+fn is_unicode_name(words: &Words, index: usize) -> bool {
+    let Some([letter, ampersand, quoted]) = words.0.get(index..index + 3) else {
+        return false;
+    };
+    ampersand.token == Token::Ampersand
+        && letter.token.to_string().eq_ignore_ascii_case("u")
+        && matches!(&quoted.token, Token::Word(word) if word.quote_style.is_some())
+        && letter.span.end == ampersand.span.start
+        && ampersand.span.end == quoted.span.start
 }
 
 /// Makes the edits for the clause that the token at `index` tells of, if it does.
@@ -134,7 +197,7 @@ fn name_record_function(words: &Words, index: usize, edits: &mut [Edit]) {
     let Some(function) = name(words.0[index]) else {
         return;
     };
-    if !function.ends_with("_to_record") && !function.ends_with("_to_recordset") {
+    if !function.ends_with("_record") && !function.ends_with("_recordset") {
         return;
     }
     let mut depth = 0;
