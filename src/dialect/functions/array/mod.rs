@@ -12,6 +12,7 @@
 //! | [`subscript`] | elements and slices |
 //! | [`dimensions`] | lengths and bounds |
 //! | [`concat`], [`search`], [`reorder`] | joining, searching and sorting arrays |
+//! | [`quantified`] | `ANY` and `ALL` |
 //! | [`series`] | the functions that give rows |
 //! | [`vector`] | pgvector's distances |
 //! | [`lists`] | what only DataFusion has: lists of lists, and maps |
@@ -24,6 +25,7 @@ mod layout;
 mod lists;
 mod parse;
 mod print;
+mod quantified;
 mod record;
 mod reorder;
 mod search;
@@ -44,6 +46,7 @@ pub(super) fn register(registry: &mut Registry) {
     concat::register(registry);
     search::register(registry);
     reorder::register(registry);
+    quantified::register(registry);
     series::register(registry);
     vector::register(registry);
 }
