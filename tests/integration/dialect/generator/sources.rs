@@ -44,7 +44,7 @@ impl Generator {
 
     /// One of the tables.
     pub(super) fn table(&mut self) -> Source {
-        let index = self.pick(&[0, 0, 0, 1, 1, 2]);
+        let index = self.pick(&[0, 0, 0, 1, 1, 1, 2]);
         let alias = self.alias();
         let table = &self.tables[index];
         let id = format!("{alias}.id");

@@ -30,8 +30,9 @@ pub fn tables(random: &mut Rng) -> Vec<Table> {
         Table::new("declared", true, 9, random),
         Table::new("extreme", false, 6, random),
     ];
-    for row in &mut tables[2].rows {
-        for (value, own) in row.values.iter_mut().zip(&TYPES) {
+    let extreme = &mut tables[2];
+    for row in &mut extreme.rows {
+        for (value, own) in row.values.iter_mut().zip(&extreme.types) {
             if random.u8(..3) == 0 {
                 *value = Some(pick_value(own.extreme, random));
             }
@@ -48,10 +49,12 @@ pub fn pick_value(values: &'static str, random: &mut Rng) -> &'static str {
 
 impl Table {
     fn new(name: &'static str, is_csv: bool, length: usize, random: &mut Rng) -> Self {
-        let types: Vec<&Type> = TYPES
-            .iter()
-            .filter(|own| !(is_csv && own.is_array()))
-            .collect();
+        // CSV has no arrays, and Arrow cannot write an interval to Parquet.
+        let fits = |own: &&Type| match is_csv {
+            true => !own.is_array(),
+            false => own.name != "interval",
+        };
+        let types: Vec<&Type> = TYPES.iter().filter(fits).collect();
         let mut rows = Vec::new();
         for id in 1..=length {
             let mut values = Vec::new();
