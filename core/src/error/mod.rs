@@ -61,6 +61,10 @@ pub enum Cause {
     SpoolFull,
     /// PostgreSQL refused a row that breaks a constraint.
     ConstraintViolation,
+    /// A query names a column that its tables lack, as far as they have been sampled.
+    UnknownColumn,
+    /// A query names a table that does not exist.
+    UnknownTable,
 }
 
 /// A kind of line that follows an error's message. It is displayed as the line's label.

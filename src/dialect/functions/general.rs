@@ -3,7 +3,7 @@
 use datafusion::arrow::array::{Array, ArrayRef, BooleanArray};
 use datafusion::arrow::compute::kernels::{cmp, zip::zip};
 use datafusion::arrow::compute::{is_not_null, is_null, nullif, or_kleene, prep_null_mask_filter};
-use datafusion::logical_expr::{Expr, Operator, when};
+use datafusion::logical_expr::{Expr, Operator};
 
 use crate::dialect::registry::kernel::{Bool, Int4, Text};
 use crate::dialect::registry::{Call, Overload, Param, Registry, Resolver, Returns, scalar};
@@ -110,20 +110,33 @@ fn first_type(args: &[Typed]) -> Result<Type> {
     first.ok_or_else(|| Error::internal("a call has no arguments"))
 }
 
-/// An argument is computed only for the rows where all those before it are NULL. That takes a
-/// `CASE`, which repeats them, so a plain function does instead where nothing can fail or cost.
+/// An argument is computed only for the rows where all those before it are NULL. DataFusion does
+/// that with a `CASE`, which repeats them, so a plain function does instead where it is harmless.
 fn coalesce(resolver: &Resolver, args: Vec<Typed>) -> Result<Typed> {
-    let is_harmless = |arg: &Typed| matches!(arg.expr, Expr::Column(_) | Expr::Literal(..));
-    let are_harmless = args.iter().skip(1).all(is_harmless);
-    let (mut args, ty) = resolver.unify(args, "the arguments of coalesce")?;
+    let are_harmless = args.iter().skip(1).all(|arg| is_harmless(&arg.expr));
+    let (args, ty) = resolver.unify(args, "the arguments of coalesce")?;
     if are_harmless {
         return resolver.call("first_not_null", args);
     }
-    let mut result = args.pop().map(|last| last.expr).unwrap_or_default();
-    for arg in args.into_iter().rev() {
-        result = when(arg.expr.clone().is_not_null(), arg.expr).otherwise(result)?;
+    let args = args.into_iter().map(|arg| arg.expr).collect();
+    Ok(Typed::new(
+        datafusion::functions::core::coalesce().call(args),
+        ty,
+    ))
+}
+
+/// Whether `expr` is cheap, and fails for no value.
+fn is_harmless(expr: &Expr) -> bool {
+    const HARMLESS: [&str; 5] = ["first_not_null", "null_if_equal", "lower", "upper", "btrim"];
+    match expr {
+        Expr::Column(_) | Expr::Literal(..) => true,
+        // The binder leaves to DataFusion only the casts that hold every value.
+        Expr::Cast(cast) => is_harmless(&cast.expr),
+        Expr::ScalarFunction(call) => {
+            HARMLESS.contains(&call.name()) && call.args.iter().all(is_harmless)
+        }
+        _ => false,
     }
-    Ok(Typed::new(result, ty))
 }
 
 fn first_not_null(call: &Call) -> Result<ArrayRef> {

@@ -47,9 +47,9 @@ impl Resolver {
         }
     }
 
-    /// Has the errors of the next calls point at `location`.
-    pub(crate) fn set_location(&self, location: Option<Location>) {
-        self.location.set(location);
+    /// Has the errors of the next calls point at `location`, and returns the one before.
+    pub(crate) fn set_location(&self, location: Option<Location>) -> Option<Location> {
+        self.location.replace(location)
     }
 
     /// Notes that a value of type `ty` becomes text.
