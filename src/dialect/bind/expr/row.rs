@@ -1,0 +1,158 @@
+//! Row values, as in `(a, b) < (1, 2)`, and DataFusion's literals for structs and maps.
+
+use datafusion::logical_expr::{Expr, Operator};
+use datafusion::sql::sqlparser::ast;
+
+use crate::dialect::bind::scope::Scope;
+use crate::dialect::bind::{Binder, refusal};
+use crate::dialect::typed::Typed;
+use crate::dialect::types::Type;
+use crate::sql::{normalize, parts};
+use crate::{Error, Result};
+
+/// The fields of `expr`, if it is written `(a, b)` or `ROW(a, b)`.
+pub(super) fn row_fields(expr: &ast::Expr) -> Option<Vec<&ast::Expr>> {
+    match expr {
+        ast::Expr::Nested(inner) => row_fields(inner),
+        ast::Expr::Tuple(fields) => Some(fields.iter().collect()),
+        ast::Expr::Function(call)
+            if parts(&call.name) == ["row"]
+                && let ast::FunctionArguments::List(list) = &call.args =>
+        {
+            let field = |arg| match arg {
+                &ast::FunctionArg::Unnamed(ast::FunctionArgExpr::Expr(ref field)) => Some(field),
+                _ => None,
+            };
+            list.args.iter().map(field).collect()
+        }
+        _ => None,
+    }
+}
+
+impl Binder<'_> {
+    /// `(a, b)` as a value.
+    pub(super) fn row(&mut self, fields: &[ast::Expr], scope: &Scope) -> Result<Typed> {
+        let values = self.exprs(fields, scope)?;
+        self.anonymous_record(values)
+    }
+
+    /// A record whose fields are `f1`, `f2` and so on.
+    pub(super) fn anonymous_record(&mut self, values: Vec<Typed>) -> Result<Typed> {
+        let names = (1..).map(|number| format!("f{number}"));
+        self.record(names.zip(values).collect())
+    }
+
+    pub(super) fn record(&mut self, fields: Vec<(String, Typed)>) -> Result<Typed> {
+        let mut types = Vec::new();
+        let mut args = Vec::new();
+        for (name, value) in fields {
+            let value = self.resolver.known(value)?;
+            types.push((name, value.ty.clone()));
+            args.push(value);
+        }
+        args.insert(0, Typed::null(Type::Record(types))?);
+        self.resolver.call("make_record", args)
+    }
+
+    /// `STRUCT(1 AS a)`, `{a: 1}` or `MAP {'a': 1}`.
+    pub(super) fn struct_or_map(&mut self, expr: &ast::Expr, scope: &Scope) -> Result<Typed> {
+        let mut fields = Vec::new();
+        match expr {
+            ast::Expr::Struct {
+                values,
+                fields: types,
+            } if types.is_empty() => {
+                for (index, value) in values.iter().enumerate() {
+                    fields.push(match value {
+                        ast::Expr::Named { expr, name } => {
+                            (name.value.clone(), self.expr(expr, scope)?)
+                        }
+                        other => (format!("c{index}"), self.expr(other, scope)?),
+                    });
+                }
+            }
+            ast::Expr::Dictionary(entries) => {
+                for entry in entries {
+                    let name = match entry.key.quote_style {
+                        Some(_) => normalize(&entry.key),
+                        None => entry.key.value.clone(),
+                    };
+                    fields.push((name, self.expr(&entry.value, scope)?));
+                }
+            }
+            ast::Expr::Map(map) => {
+                let keys = self.exprs(map.entries.iter().map(|entry| &*entry.key), scope)?;
+                let values = self.exprs(map.entries.iter().map(|entry| &*entry.value), scope)?;
+                return self.map_of(keys, values);
+            }
+            _ => return Err(refusal("STRUCT with types", "write {name: value::type}")),
+        }
+        self.record(fields)
+    }
+
+    /// DataFusion's map from `keys` to `values`.
+    pub(super) fn map_of(&mut self, keys: Vec<Typed>, values: Vec<Typed>) -> Result<Typed> {
+        let lists = vec![self.list_of(keys)?, self.list_of(values)?];
+        self.foreign_scalar("map", lists)
+    }
+
+    /// `IS NULL`, or else `IS NOT NULL`. For a row, each asks about all its fields.
+    pub(super) fn null_test(
+        &mut self,
+        value: &ast::Expr,
+        is_null: bool,
+        scope: &Scope,
+    ) -> Result<Typed> {
+        let test = if is_null {
+            Expr::is_null
+        } else {
+            Expr::is_not_null
+        };
+        let value = self.expr(value, scope)?;
+        if !matches!(value.ty, Type::Record(_)) {
+            return Ok(Typed::condition(test(value.expr)));
+        }
+        let fields = self.fields_of(value)?;
+        let tests = fields.into_iter().map(|field| test(field.value.expr));
+        Ok(tests
+            .reduce(Expr::and)
+            .map_or(Typed::bool(true), Typed::condition))
+    }
+
+    /// Compares two rows field by field. Unlike that of two records, the result may be NULL.
+    pub(super) fn compare_rows(
+        &mut self,
+        left: Vec<Typed>,
+        operator: Operator,
+        right: Vec<Typed>,
+    ) -> Result<Typed> {
+        if left.len() != right.len() || left.is_empty() {
+            return Err(
+                Error::invalid("the compared rows differ in their count of fields")
+                    .with_help("give both the same fields"),
+            );
+        }
+        let mut pairs = left.into_iter().zip(right).rev();
+        let mut result = Expr::default();
+        if let Some((left, right)) = pairs.next() {
+            result = self.resolver.compare(left, operator, right)?.expr;
+        }
+        for (left, right) in pairs {
+            let by = |operator| {
+                let comparison = self.resolver.compare(left.clone(), operator, right.clone());
+                comparison.map(|comparison| comparison.expr)
+            };
+            result = match operator {
+                Operator::Eq | Operator::IsNotDistinctFrom => by(operator)?.and(result),
+                Operator::Lt | Operator::LtEq => {
+                    by(Operator::Lt)?.or(by(Operator::Eq)?.and(result))
+                }
+                Operator::Gt | Operator::GtEq => {
+                    by(Operator::Gt)?.or(by(Operator::Eq)?.and(result))
+                }
+                _ => by(operator)?.or(result),
+            };
+        }
+        Ok(Typed::condition(result))
+    }
+}

@@ -1,0 +1,205 @@
+//! Subqueries in expressions. The `relational` module later turns them into joins.
+
+use std::sync::Arc;
+
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::logical_expr::expr::{Exists, InSubquery, SetComparison, SetQuantifier};
+use datafusion::logical_expr::{Expr, LogicalPlan, Operator, Subquery, when};
+use datafusion::sql::sqlparser::ast;
+
+use super::Quantifier;
+use super::condition::{negated_if, two};
+use super::operator::comparison_of;
+use super::row::row_fields;
+use crate::dialect::bind::output::projection;
+use crate::dialect::bind::scope::{Column, Relation, Scope, visible};
+use crate::dialect::bind::select::filter;
+use crate::dialect::bind::{Binder, refusal};
+use crate::dialect::registry::AggregateCall;
+use crate::dialect::typed::Typed;
+use crate::{Error, Result};
+
+/// The columns of enclosing queries that `plan`, or any subquery in it, refers to.
+pub(in crate::dialect::bind) fn outer_columns(
+    plan: &LogicalPlan,
+) -> Result<Vec<datafusion::common::Column>> {
+    let mut columns = Vec::new();
+    plan.apply_with_subqueries(|step| {
+        step.apply_expressions(|expr| {
+            expr.apply(|part| {
+                if let Expr::OuterReferenceColumn(_, column) = part {
+                    columns.push(column.clone());
+                }
+                Ok(TreeNodeRecursion::Continue)
+            })
+        })
+    })?;
+    Ok(columns)
+}
+
+fn subquery_of(plan: LogicalPlan) -> Subquery {
+    Subquery {
+        outer_ref_columns: plan.all_out_ref_exprs(),
+        subquery: Arc::new(plan),
+        spans: Default::default(),
+    }
+}
+
+/// The one column of `relation`.
+fn only_column(relation: &Relation) -> Result<Typed> {
+    let mut columns = visible(&relation.columns);
+    match (columns.next(), columns.next()) {
+        (Some(column), None) => Ok(column.value.clone()),
+        _ => Err(
+            Error::invalid("the subquery does not have exactly one column")
+                .with_help("select one value in it"),
+        ),
+    }
+}
+
+impl Binder<'_> {
+    fn subquery(&mut self, query: &ast::Query, scope: &Scope) -> Result<Relation> {
+        self.within(scope, |binder| binder.query(query))
+    }
+
+    /// `plan` with `value` as its only column.
+    fn subquery_giving(&mut self, plan: LogicalPlan, value: Expr) -> Result<Subquery> {
+        let name = self.fresh_name("value");
+        Ok(subquery_of(projection(plan, vec![value.alias(name)])?))
+    }
+
+    pub(super) fn exists(
+        &mut self,
+        query: &ast::Query,
+        negated: bool,
+        scope: &Scope,
+    ) -> Result<Typed> {
+        let subquery = subquery_of(self.subquery(query, scope)?.plan);
+        Ok(Typed::condition(Expr::Exists(Exists { subquery, negated })))
+    }
+
+    pub(super) fn scalar_subquery(&mut self, query: &ast::Query, scope: &Scope) -> Result<Typed> {
+        let relation = self.subquery(query, scope)?;
+        let value = only_column(&relation)?;
+        let subquery = self.subquery_giving(relation.plan, value.expr)?;
+        Ok(Typed::new(Expr::ScalarSubquery(subquery), value.ty))
+    }
+
+    /// `ARRAY(SELECT ...)`.
+    pub(super) fn array_subquery(&mut self, query: &ast::Query, scope: &Scope) -> Result<Typed> {
+        let relation = self.subquery(query, scope)?;
+        let mut clauses = AggregateCall::default();
+        let element = only_column(&relation)?;
+        let mut plan = relation.plan;
+        if let LogicalPlan::Sort(sort) = &plan {
+            for key in &sort.expr {
+                clauses.order_by.push(crate::dialect::registry::SortItem {
+                    value: element.clone(),
+                    sort: key.clone(),
+                });
+            }
+            plan = sort.input.as_ref().clone();
+        }
+        let elements = self.resolver.aggregate("array_agg", &clauses, [element])?;
+        let array = self
+            .resolver
+            .call("coalesce", [elements, Typed::quoted("{}")])?;
+        let mut pending = crate::dialect::bind::select::Pending {
+            columns: vec![Column::new("array", array)],
+            having: None,
+            qualify: None,
+        };
+        let plan = self.group(plan, None, &Scope::default(), &mut pending)?;
+        let array = pending.columns.remove(0).value;
+        let subquery = self.subquery_giving(plan, array.expr)?;
+        Ok(Typed::new(Expr::ScalarSubquery(subquery), array.ty))
+    }
+
+    pub(super) fn in_subquery(
+        &mut self,
+        value: &ast::Expr,
+        query: &ast::Query,
+        negated: bool,
+        scope: &Scope,
+    ) -> Result<Typed> {
+        if let Some(fields) = row_fields(value) {
+            return Ok(negated_if(
+                negated,
+                self.row_in_subquery(&fields, query, scope)?,
+            ));
+        }
+        let (key, subquery) = self.keys_to_compare(value, query, scope)?;
+        let within = InSubquery::new(Box::new(key), subquery, negated);
+        Ok(Typed::condition(Expr::InSubquery(within)))
+    }
+
+    pub(super) fn quantified_subquery(
+        &mut self,
+        value: &ast::Expr,
+        operator: &ast::BinaryOperator,
+        query: &ast::Query,
+        quantifier: Quantifier,
+        scope: &Scope,
+    ) -> Result<Typed> {
+        let (operator, quantifier) = match (comparison_of(&operator.to_string()), quantifier) {
+            (Some(Operator::Eq), Quantifier::Any) => {
+                return self.in_subquery(value, query, false, scope);
+            }
+            (Some(Operator::NotEq), Quantifier::All) => {
+                return self.in_subquery(value, query, true, scope);
+            }
+            (Some(operator), Quantifier::Any) => (operator, SetQuantifier::Any),
+            (Some(operator), Quantifier::All) => (operator, SetQuantifier::All),
+            (None, _) => {
+                return Err(refusal(
+                    format!("{operator} with ANY or ALL over a subquery"),
+                    "write EXISTS (SELECT ... WHERE ...)",
+                ));
+            }
+        };
+        let (key, subquery) = self.keys_to_compare(value, query, scope)?;
+        let comparison = SetComparison::new(Box::new(key), subquery, operator, quantifier);
+        Ok(Typed::condition(Expr::SetComparison(comparison)))
+    }
+
+    /// The sort key of `value`, and a subquery that gives keys of the same type for `query`.
+    fn keys_to_compare(
+        &mut self,
+        value: &ast::Expr,
+        query: &ast::Query,
+        scope: &Scope,
+    ) -> Result<(Expr, Subquery)> {
+        let value = self.expr(value, scope)?;
+        let relation = self.subquery(query, scope)?;
+        let [key, inner_key] = two(self
+            .resolver
+            .comparable(vec![value, only_column(&relation)?])?)?;
+        Ok((key, self.subquery_giving(relation.plan, inner_key)?))
+    }
+
+    /// `(a, b) IN (query)`: true if a row is equal, and else NULL if one might be.
+    fn row_in_subquery(
+        &mut self,
+        fields: &[&ast::Expr],
+        query: &ast::Query,
+        scope: &Scope,
+    ) -> Result<Expr> {
+        let mut exists = |test: fn(Expr) -> Expr| {
+            let relation = self.subquery(query, scope)?;
+            let inner = visible(&relation.columns)
+                .map(|column| column.value.clone())
+                .collect();
+            let outer = self.within(scope, |binder| {
+                binder.exprs(fields.iter().copied(), &Scope::default())
+            })?;
+            let is_equal = self.compare_rows(outer, Operator::Eq, inner)?;
+            let subquery = subquery_of(filter(relation.plan, Some(test(is_equal.expr)))?);
+            Ok::<_, Error>(Expr::Exists(Exists::new(subquery, false)))
+        };
+        let has_equal = exists(|is_equal| is_equal)?;
+        let has_unknown = exists(Expr::is_null)?;
+        Ok(when(has_equal, Typed::bool(true).expr)
+            .when(!has_unknown, Typed::bool(false).expr)
+            .end()?)
+    }
+}
