@@ -1,0 +1,370 @@
+//! `GROUP BY`, and the step that computes a query's aggregates.
+
+use std::sync::Arc;
+
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::logical_expr::{Aggregate, Expr, GroupingSet, LogicalPlan, when};
+use datafusion::sql::sqlparser::ast;
+use pramen_core::error::shown;
+
+use super::order::{bare_name, output_position, sample_of};
+use super::output::column_named;
+use super::scope::{Column, Scope, find};
+use super::select::Pending;
+use super::{Binder, refusal};
+use crate::dialect::typed::Typed;
+use crate::{Error, Result};
+
+/// PostgreSQL's limit on the sets that `CUBE` and the like stand for.
+const MAX_GROUPING_SETS: usize = 4096;
+
+/// What a query groups by.
+#[derive(Default)]
+struct Grouping {
+    /// Each distinct expression.
+    keys: Vec<Typed>,
+    /// For each set, the positions of its keys. A plain `GROUP BY` has one set.
+    sets: Vec<Vec<usize>>,
+}
+
+impl Grouping {
+    fn position_of(&mut self, key: Typed) -> usize {
+        let known = self.keys.iter().position(|own| own.expr == key.expr);
+        known.unwrap_or_else(|| {
+            self.keys.push(key);
+            self.keys.len() - 1
+        })
+    }
+}
+
+/// Whether any part of `expr` passes `test`. Subqueries are not looked into.
+pub(super) fn has_part(expr: &Expr, test: fn(&Expr) -> bool) -> bool {
+    expr.exists(|part| Ok(test(part))).unwrap_or(true)
+}
+
+pub(super) fn is_aggregate(expr: &Expr) -> bool {
+    matches!(expr, Expr::AggregateFunction(_))
+}
+
+impl Binder<'_> {
+    /// Forms the groups of `input`, if the query has any, and computes the aggregates in `pending`.
+    pub(super) fn group(
+        &mut self,
+        input: LogicalPlan,
+        group_by: Option<&ast::GroupByExpr>,
+        scope: &Scope,
+        pending: &mut Pending,
+    ) -> Result<LogicalPlan> {
+        let grouping = self.grouping(group_by, scope)?;
+        let has_aggregates = pending.exprs().any(|expr| has_part(expr, is_aggregate));
+        if grouping.is_none() && !has_aggregates && pending.having.is_none() {
+            return Ok(input);
+        }
+        let grouping = grouping.unwrap_or(Grouping {
+            keys: Vec::new(),
+            sets: vec![Vec::new()],
+        });
+        let has_sets = grouping.sets.len() > 1;
+
+        // Each key becomes a column, so that it is computed once.
+        let mut keys: Vec<Column> = grouping
+            .keys
+            .iter()
+            .map(|key| Column::new("group", key.clone()))
+            .collect();
+        let exprs = keys.iter_mut().map(|key| &mut key.value.expr).collect();
+        let mut input = self.expand_sets(input, exprs)?;
+        if keys.iter().any(|key| key.value.expr.try_as_col().is_none()) {
+            let extended = self.extend(input, keys)?;
+            input = extended.plan;
+            keys = extended.columns;
+        }
+
+        let mut aggregates = Vec::new();
+        let mut sort_keys = Vec::new();
+        for key in &keys {
+            let sort_key = if self.resolver.needs_key(&key.value.ty)? {
+                aggregates.push(sample_of(&key.value.expr));
+                self.resolver.sort_key(key.value.clone())?
+            } else {
+                key.value.clone()
+            };
+            sort_keys.push(Column::new("key", sort_key));
+        }
+        if !aggregates.is_empty() {
+            let extended = self.extend(input, sort_keys)?;
+            input = extended.plan;
+            sort_keys = extended.columns;
+        }
+
+        let mut replacements = Vec::new();
+        for ((written, key), sort_key) in grouping.keys.iter().zip(&keys).zip(&sort_keys) {
+            let mut value = key.value.expr.clone();
+            if has_sets && sort_key.value.expr != value {
+                value = when(sort_key.value.expr.clone().is_not_null(), value).end()?;
+            }
+            // A constant is right as it stands, and an equal one elsewhere is not this key.
+            if written.constant().is_none() {
+                replacements.push((written.expr.clone(), value));
+            } else if has_sets {
+                return Err(refusal(
+                    "a constant in ROLLUP, CUBE or GROUPING SETS",
+                    "give it a name in a subquery, and group by that",
+                ));
+            }
+        }
+        let sort_keys: Vec<Expr> = sort_keys.into_iter().map(|key| key.value.expr).collect();
+        for expr in pending.exprs() {
+            let rewritten = std::mem::take(expr).transform_down(|part| {
+                if let Some((_, value)) = replacements.iter().find(|(key, _)| *key == part) {
+                    return Ok(Transformed::new(
+                        value.clone(),
+                        true,
+                        TreeNodeRecursion::Jump,
+                    ));
+                }
+                if !is_aggregate(&part) {
+                    return Ok(Transformed::no(part));
+                }
+                let part = of_sort_keys(part, &grouping, &sort_keys)?;
+                let column = self.aggregate_column(part, &mut aggregates)?;
+                Ok(Transformed::new(column, true, TreeNodeRecursion::Jump))
+            });
+            *expr = rewritten?.data;
+        }
+
+        let of_set = |set: &Vec<usize>| set.iter().map(|key| sort_keys[*key].clone()).collect();
+        let groups = match &grouping.sets[..] {
+            [only] => of_set(only),
+            sets => vec![Expr::GroupingSet(GroupingSet::GroupingSets(
+                sets.iter().map(of_set).collect(),
+            ))],
+        };
+        if groups.is_empty() && aggregates.is_empty() {
+            let count = datafusion::functions_aggregate::count::count_all();
+            aggregates.push(count.unalias().alias(self.fresh_name("count")));
+        }
+        let before = Arc::clone(input.schema());
+        let plan = LogicalPlan::Aggregate(Aggregate::try_new(Arc::new(input), groups, aggregates)?);
+        for expr in pending.exprs() {
+            refuse_ungrouped(expr, &before, &plan, scope)?;
+        }
+        Ok(plan)
+    }
+
+    /// The column that has the result of `call`, which is added to `aggregates` if it is new.
+    fn aggregate_column(&mut self, call: Expr, aggregates: &mut Vec<Expr>) -> Result<Expr> {
+        let Expr::AggregateFunction(function) = &call else {
+            return Ok(call);
+        };
+        let is_misplaced = |part: &Expr| {
+            matches!(
+                part,
+                Expr::AggregateFunction(_) | Expr::WindowFunction(_) | Expr::Unnest(_)
+            )
+        };
+        let mut is_nested = false;
+        call.apply_children(|argument| {
+            is_nested |= has_part(argument, is_misplaced);
+            Ok(TreeNodeRecursion::Continue)
+        })?;
+        if is_nested {
+            return Err(Error::invalid(
+                "an aggregate's argument has an aggregate, a window or a set-returning function",
+            )
+            .with_help("compute the inner one in a subquery"));
+        }
+        if call.contains_outer() && !call.any_column_refs() {
+            return Err(refusal(
+                "an aggregate of an outer query's columns alone",
+                "compute it in the outer query",
+            ));
+        }
+        for known in aggregates.iter() {
+            if let Expr::Alias(alias) = known
+                && *alias.expr == call
+            {
+                let column = datafusion::common::Column::new(alias.relation.clone(), &alias.name);
+                return Ok(Expr::Column(column));
+            }
+        }
+        let name = self.fresh_name(function.func.name());
+        aggregates.push(call.alias(&name));
+        Ok(column_named(&name))
+    }
+
+    fn grouping(
+        &mut self,
+        group_by: Option<&ast::GroupByExpr>,
+        scope: &Scope,
+    ) -> Result<Option<Grouping>> {
+        let mut grouping = Grouping::default();
+        let items = match group_by {
+            None => return Ok(None),
+            Some(
+                ast::GroupByExpr::All(modifiers) | ast::GroupByExpr::Expressions(_, modifiers),
+            ) if !modifiers.is_empty() => {
+                return Err(refusal("GROUP BY ... WITH", "write GROUP BY ROLLUP (...)"));
+            }
+            Some(ast::GroupByExpr::All(_)) => {
+                let is_computed_later = |part: &Expr| {
+                    matches!(part, Expr::AggregateFunction(_) | Expr::WindowFunction(_))
+                };
+                for output in scope.outputs.iter() {
+                    if !has_part(&output.value.expr, is_computed_later) {
+                        grouping.position_of(output.value.clone());
+                    }
+                }
+                grouping.sets = vec![(0..grouping.keys.len()).collect()];
+                return Ok(Some(grouping));
+            }
+            Some(ast::GroupByExpr::Expressions(items, _)) if items.is_empty() => return Ok(None),
+            Some(ast::GroupByExpr::Expressions(items, _)) => items,
+        };
+        let mut sets = vec![Vec::new()];
+        for item in items {
+            sets = product(&sets, &self.sets_of(item, scope, &mut grouping)?)?;
+        }
+        grouping.sets = sets;
+        Ok(Some(grouping))
+    }
+
+    /// The sets that one item of a `GROUP BY` stands for.
+    fn sets_of(
+        &mut self,
+        item: &ast::Expr,
+        scope: &Scope,
+        grouping: &mut Grouping,
+    ) -> Result<Vec<Vec<usize>>> {
+        let lists = match item {
+            ast::Expr::Rollup(lists) | ast::Expr::Cube(lists) | ast::Expr::GroupingSets(lists) => {
+                lists.clone()
+            }
+            ast::Expr::Tuple(list) => vec![list.clone()],
+            single => vec![vec![single.clone()]],
+        };
+        let mut members = Vec::new();
+        for list in &lists {
+            let mut keys = Vec::new();
+            for expr in list {
+                keys.push(grouping.position_of(self.group_key(expr, scope)?));
+            }
+            members.push(keys);
+        }
+        match item {
+            ast::Expr::Rollup(_) => {
+                let counts = (0..=members.len()).rev();
+                Ok(counts.map(|count| members[..count].concat()).collect())
+            }
+            ast::Expr::Cube(_) => members
+                .into_iter()
+                .try_fold(vec![Vec::new()], |sets, member| {
+                    product(&sets, &[member, Vec::new()])
+                }),
+            _ => Ok(members),
+        }
+    }
+
+    /// One expression of a `GROUP BY`. A table's column goes before a name of the select list.
+    fn group_key(&mut self, expr: &ast::Expr, scope: &Scope) -> Result<Typed> {
+        let key = if let Some(position) = output_position(expr, &scope.outputs)? {
+            scope.outputs[position].value.clone()
+        } else if let Some(name) = bare_name(expr)
+            && find(&scope.columns, &name)?.is_none()
+            && let Some(output) = find(&scope.outputs, &name)?
+        {
+            output.value.clone()
+        } else {
+            self.expr(expr, scope)?
+        };
+        let is_computed_later =
+            |part: &Expr| matches!(part, Expr::AggregateFunction(_) | Expr::WindowFunction(_));
+        if has_part(&key.expr, is_computed_later) {
+            return Err(
+                Error::invalid("GROUP BY has an aggregate or a window function")
+                    .with_help("compute it in a subquery"),
+            );
+        }
+        Ok(key)
+    }
+}
+
+/// The union of each of `left` with each of `right`.
+fn product(left: &[Vec<usize>], right: &[Vec<usize>]) -> Result<Vec<Vec<usize>>> {
+    if left.len() * right.len() > MAX_GROUPING_SETS {
+        let message = format!("there are more than {MAX_GROUPING_SETS} grouping sets");
+        return Err(Error::invalid(message).with_help("group by fewer values"));
+    }
+    let mut sets = Vec::new();
+    for first in left {
+        for second in right {
+            let mut set = Vec::new();
+            for key in first.iter().chain(second) {
+                if !set.contains(key) {
+                    set.push(*key);
+                }
+            }
+            sets.push(set);
+        }
+    }
+    Ok(sets)
+}
+
+/// Has a call of `grouping` name the columns that the rows are really grouped by.
+fn of_sort_keys(mut call: Expr, grouping: &Grouping, sort_keys: &[Expr]) -> Result<Expr> {
+    if let Expr::AggregateFunction(function) = &mut call
+        && function.func.name() == "grouping"
+    {
+        for argument in &mut function.params.args {
+            let Some(position) = grouping.keys.iter().position(|key| key.expr == *argument) else {
+                return Err(
+                    Error::invalid("grouping() is given a value that is not grouped by")
+                        .with_help("give it expressions of the GROUP BY"),
+                );
+            };
+            argument.clone_from(&sort_keys[position]);
+        }
+    }
+    Ok(call)
+}
+
+/// Fails if `expr`, or a subquery in it, uses a column from `before` the groups that they lack.
+fn refuse_ungrouped(
+    expr: &Expr,
+    before: &datafusion::common::DFSchema,
+    groups: &LogicalPlan,
+    scope: &Scope,
+) -> Result<()> {
+    let mut used: Vec<datafusion::common::Column> = Vec::new();
+    expr.apply(|part| {
+        let subquery = match part {
+            Expr::Column(column) => {
+                used.push(column.clone());
+                return Ok(TreeNodeRecursion::Continue);
+            }
+            Expr::ScalarSubquery(subquery) => subquery,
+            Expr::Exists(exists) => &exists.subquery,
+            Expr::InSubquery(within) => &within.subquery,
+            Expr::SetComparison(comparison) => &comparison.subquery,
+            _ => return Ok(TreeNodeRecursion::Continue),
+        };
+        used.extend(super::expr::outer_columns(&subquery.subquery)?);
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    let is_lost = |column: &&datafusion::common::Column| {
+        before.has_column(column) && !groups.schema().has_column(column)
+    };
+    let Some(lost) = used.iter().find(is_lost) else {
+        return Ok(());
+    };
+    let mut columns = scope.tables.iter().flat_map(|table| table.columns.iter());
+    let name = columns
+        .find(|column| column.value.expr.try_as_col() == Some(lost))
+        .map_or(&lost.name, |column| &column.name);
+    Err(Error::invalid(format!(
+        "{} is neither grouped by nor aggregated",
+        shown(name)
+    ))
+    .with_help("add it to GROUP BY, or use an aggregate such as min or any_value")
+    .about(name, None::<&str>))
+}

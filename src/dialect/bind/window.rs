@@ -1,0 +1,130 @@
+//! `OVER` clauses, and the steps that compute a query's window functions.
+
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, WindowFrame};
+use datafusion::sql::sqlparser::ast::{self, NamedWindowExpr, WindowType};
+use pramen_core::error::shown;
+
+use super::Binder;
+use super::output::column_named;
+use super::scope::Scope;
+use super::select::Pending;
+use crate::dialect::registry::Window;
+use crate::sql::normalize;
+use crate::{Error, Result};
+
+impl Binder<'_> {
+    /// The window that `over` describes or names.
+    pub(super) fn window(&mut self, over: &WindowType, scope: &Scope) -> Result<Window> {
+        let spec = match over {
+            WindowType::WindowSpec(spec) => with_base(spec, &scope.windows)?,
+            WindowType::NamedWindow(name) => named(name, &scope.windows)?,
+        };
+        let mut partition_by = Vec::new();
+        for expr in &spec.partition_by {
+            let value = self.expr(expr, scope)?;
+            partition_by.push(self.resolver.sort_key(value)?.expr);
+        }
+        let order_by = self.sort_items(&spec.order_by, scope)?;
+        let mut order_by: Vec<_> = order_by.into_iter().map(|item| item.sort).collect();
+        let frame = match spec.window_frame {
+            Some(frame) => {
+                let frame = WindowFrame::try_from(frame)?;
+                frame.regularize_order_bys(&mut order_by)?;
+                frame
+            }
+            None => WindowFrame::new((!order_by.is_empty()).then_some(false)),
+        };
+        Ok(Window {
+            partition_by,
+            order_by,
+            frame,
+        })
+    }
+
+    /// Computes the window functions in `pending` over `input`.
+    pub(super) fn compute_windows(
+        &mut self,
+        input: LogicalPlan,
+        pending: &mut Pending,
+    ) -> Result<LogicalPlan> {
+        let mut calls: Vec<(Expr, String)> = Vec::new();
+        for expr in pending.exprs() {
+            let rewritten = std::mem::take(expr).transform_down(|part| {
+                let Expr::WindowFunction(call) = &part else {
+                    return Ok(Transformed::no(part));
+                };
+                let name = match calls.iter().find(|(known, _)| *known == part) {
+                    Some((_, name)) => name.clone(),
+                    None => {
+                        let name = self.fresh_name(call.fun.name());
+                        calls.push((part, name.clone()));
+                        name
+                    }
+                };
+                Ok(Transformed::new(
+                    column_named(&name),
+                    true,
+                    TreeNodeRecursion::Jump,
+                ))
+            });
+            *expr = rewritten?.data;
+        }
+
+        // The calls of one step must sort the rows in one way.
+        let mut steps: Vec<Vec<(Expr, String)>> = Vec::new();
+        for (call, name) in calls {
+            match steps.iter_mut().find(|step| sort_alike(&step[0].0, &call)) {
+                Some(step) => step.push((call, name)),
+                None => steps.push(vec![(call, name)]),
+            }
+        }
+        let mut plan = LogicalPlanBuilder::new(input);
+        for step in steps {
+            plan = plan.window(step.into_iter().map(|(call, name)| call.alias(name)))?;
+        }
+        Ok(plan.build()?)
+    }
+}
+
+fn sort_alike(a: &Expr, b: &Expr) -> bool {
+    let (Expr::WindowFunction(a), Expr::WindowFunction(b)) = (a, b) else {
+        return false;
+    };
+    a.params.partition_by == b.params.partition_by && a.params.order_by == b.params.order_by
+}
+
+/// The window `name` among `windows`, each of which may build on one before it.
+fn named(name: &ast::Ident, windows: &[ast::NamedWindowDefinition]) -> Result<ast::WindowSpec> {
+    let name = normalize(name);
+    let Some(position) = windows.iter().position(|own| normalize(&own.0) == name) else {
+        return Err(
+            Error::invalid(format!("there is no window {}", shown(&name)))
+                .with_help("define it in a WINDOW clause")
+                .about(&name, None::<&str>),
+        );
+    };
+    match &windows[position].1 {
+        NamedWindowExpr::NamedWindow(other) => named(other, &windows[..position]),
+        NamedWindowExpr::WindowSpec(spec) => with_base(spec, &windows[..position]),
+    }
+}
+
+/// `spec` with the clauses of the window that it builds on.
+fn with_base(
+    spec: &ast::WindowSpec,
+    windows: &[ast::NamedWindowDefinition],
+) -> Result<ast::WindowSpec> {
+    let mut spec = spec.clone();
+    if let Some(base) = spec.window_name.take() {
+        let base = named(&base, windows)?;
+        if spec.partition_by.is_empty() {
+            spec.partition_by = base.partition_by;
+        }
+        if spec.order_by.is_empty() {
+            spec.order_by = base.order_by;
+        }
+        spec.window_frame = spec.window_frame.or(base.window_frame);
+    }
+    Ok(spec)
+}
