@@ -5,6 +5,8 @@ mod array;
 mod general;
 mod json;
 mod number;
+mod ordinals;
+mod sample;
 mod text;
 mod time;
 
@@ -16,6 +18,8 @@ use super::registry::Registry;
 pub(crate) static REGISTRY: LazyLock<Registry> = LazyLock::new(|| {
     let mut registry = Registry::new();
     general::register(&mut registry);
+    ordinals::register(&mut registry);
+    sample::register(&mut registry);
     text::register(&mut registry);
     number::register(&mut registry);
     time::register(&mut registry);
