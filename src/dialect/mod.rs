@@ -1,7 +1,44 @@
-//! PostgreSQL's meaning for queries: its answer, or a refusal.
+//! PostgreSQL's meaning for queries: a query gives PostgreSQL's answer, or is refused by name.
+//!
+//! | Module | Owns |
+//! |---|---|
+//! | [`bind`] | from a syntax tree to a plan in which every type is settled |
+//! | [`relational`] | subqueries as joins, and the optimiser's rules |
+//! | [`functions`] | each function, operator and cast, in a folder for each family of types |
+//! | [`registry`] | the table of those, and the choice among overloads |
+//! | [`types`], [`typed`] | SQL's types, and expressions that have one |
 
+mod bind;
+mod declared_types;
+mod describe;
 mod functions;
+mod limits;
 mod registry;
 mod relational;
 mod typed;
 mod types;
+
+use std::sync::Arc;
+
+use datafusion::execution::{SessionState, SessionStateBuilder};
+
+pub(crate) use self::bind::{Environment, ViewQuery, plan_statement};
+pub(crate) use self::describe::{print_column, type_name};
+use crate::Result;
+
+/// Builds a session that can run the binder's plans, with the JSON functions and the settings that
+/// our operators need. Any rules and planners that `builder` has already are kept.
+pub(crate) fn build(mut builder: SessionStateBuilder) -> Result<SessionState> {
+    let options = builder.config().get_or_insert_default().options_mut();
+    options.execution.time_zone = Some("UTC".to_owned());
+    // Our scans feed every partition themselves, and this operator's queues are not bounded.
+    options.optimizer.enable_round_robin_repartition = false;
+    // Our column metadata need not survive every operator.
+    options.execution.skip_physical_aggregate_schema_check = true;
+
+    let mut state = relational::configure(builder)
+        .with_type_planner(Arc::new(declared_types::PostgresTypes))
+        .build();
+    datafusion_functions_json::register_all(&mut state)?;
+    Ok(state)
+}

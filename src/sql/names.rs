@@ -45,7 +45,7 @@ pub(crate) struct AttachedTable {
 }
 
 /// A name as SQL reads it: in lower case, unless it is quoted.
-pub(super) fn normalize(ident: &ast::Ident) -> String {
+pub(crate) fn normalize(ident: &ast::Ident) -> String {
     if ident.quote_style.is_some() {
         ident.value.clone()
     } else {

@@ -1,21 +1,14 @@
-//! Changes to a query's syntax tree, before DataFusion plans it. Each is in a file of its own.
+//! Changes to a query's syntax tree, before it is bound. Each is in a file of its own.
 //!
 //! They run while the job is parsed, so a query that one of them refuses stops the job before its
 //! first statement runs.
 
 mod balance;
-mod column_names;
-mod field_access;
-mod long_numbers;
-mod now;
-mod to_char;
 mod values;
 
 use std::ops::ControlFlow;
 
-use datafusion::sql::sqlparser::ast::{
-    CastKind, DataType, Expr, Select, SelectFlavor, SelectItem, VisitMut, VisitorMut,
-};
+use datafusion::sql::sqlparser::ast::{Expr, VisitMut, VisitorMut};
 
 pub(super) use self::balance::balance;
 pub(super) use self::values::keep_values_as_written;
@@ -53,16 +46,6 @@ impl VisitorMut for Rewriter {
         ControlFlow::Continue(())
     }
 
-    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
-        // DataFusion would give `FROM t` no columns at all.
-        if select.flavor == SelectFlavor::FromFirstNoSelect {
-            select.flavor = SelectFlavor::Standard;
-            select.projection = vec![SelectItem::Wildcard(Default::default())];
-        }
-        column_names::alias_repeats(select);
-        ControlFlow::Continue(())
-    }
-
     fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
         self.depth -= 1;
         rewrite(expr).map_or_else(ControlFlow::Break, ControlFlow::Continue)
@@ -71,32 +54,8 @@ impl VisitorMut for Rewriter {
 
 /// Rewrites one expression, whose operands have been rewritten already.
 fn rewrite(expr: &mut Expr) -> Result<()> {
-    match expr {
-        Expr::Function(call) if now::is_now(call) => now::cast_to_timestamptz(expr),
-        Expr::Function(call) => {
-            to_char::check_pattern(call)?;
-            pramen_udfs::syntax::rewrite_named_arguments(call)?;
-        }
-        Expr::CompoundFieldAccess { root, access_chain } => {
-            field_access::dots_to_subscripts(root, access_chain);
-        }
-        Expr::Value(literal) => {
-            if let Some(decimal) = long_numbers::as_exact_decimal(&literal.value)? {
-                *expr = decimal;
-            }
-        }
-        _ => {}
+    if let Expr::Function(call) = expr {
+        pramen_udfs::syntax::rewrite_named_arguments(call)?;
     }
     Ok(())
-}
-
-/// `CAST(expr AS data_type)`.
-fn cast(expr: Expr, data_type: DataType) -> Expr {
-    Expr::Cast {
-        kind: CastKind::Cast,
-        expr: expr.into(),
-        data_type,
-        array: false,
-        format: None,
-    }
 }
