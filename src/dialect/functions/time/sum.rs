@@ -73,8 +73,9 @@ fn mean(
     value: Typed,
     divisor: Typed,
 ) -> Result<Typed> {
-    if clauses.is_distinct || value.expr.is_volatile() {
-        let message = "a sum or an average of DISTINCT or random intervals is not supported";
+    // Each part would come from a draw of its own.
+    if value.expr.is_volatile() {
+        let message = "a sum or an average of random intervals is not supported";
         return Err(Error::invalid(message)
             .with_help("select the intervals in a subquery, and add them up outside it"));
     }
