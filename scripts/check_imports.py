@@ -85,7 +85,8 @@ def home_of(path: RustPath, modules: dict[RustPath, Module]) -> RustPath:
     """The module that defines the item at `path`."""
     depth = max(depth for depth in range(len(path) + 1) if path[:depth] in modules)
     module, rest = path[:depth], path[depth:]
-    if rest and (source := modules[module].imports.get(rest[0])):
+    # A macro may import an item of its own module.
+    if rest and (source := modules[module].imports.get(rest[0])) and source != path[: depth + 1]:
         return home_of(source + rest[1:], modules)
     return module
 

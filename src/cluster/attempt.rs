@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
+use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::prelude::SessionConfig;
 use datafusion_distributed::{
     DistributedExt, WorkerPlanRewriteEvent, WorkerPlanRewriteEventResponse,
@@ -107,9 +107,7 @@ impl WorkerAttempt {
                 },
             );
         let mut state = dialect::build(builder)?;
-        for function in dialect::internal_functions() {
-            state.register_udf(Arc::new(function))?;
-        }
+        dialect::register_for_worker(&mut state)?;
         Ok(state)
     }
 

@@ -19,6 +19,7 @@ use super::cluster_exec::{Assignment, ClusterExec};
 use super::relay::CoordinatorScan;
 use super::stages::divisible;
 use crate::Result;
+use crate::dialect::SharedExec;
 use crate::run::scan::ScanExec;
 
 /// A plan with the rows of `plan`, in which workers do what they can: all of it, only its calls to
@@ -51,11 +52,13 @@ pub(crate) fn spread(plan: &Plan) -> Result<Option<Plan>> {
     Ok(is_worth_it.then_some(spread.data))
 }
 
-/// Whether no part of `plan` goes to workers: it is recursive or analyzed, or it waits for a
-/// provider's batch, which is one piece of work wherever it is sent from.
+/// Whether no part of `plan` goes to workers: it is recursive or analyzed, it reads one result
+/// twice, or it waits for a provider's batch, which is one piece of work wherever it is sent from.
 fn stays_on_coordinator(plan: &Plan) -> Result<bool> {
-    Ok(waits_for_batches(plan)
-        || plan.exists(|step| Ok(step.is::<AnalyzeExec>() || step.is::<RecursiveQueryExec>()))?)
+    let is_local = |step: &Plan| {
+        step.is::<AnalyzeExec>() || step.is::<RecursiveQueryExec>() || step.is::<SharedExec>()
+    };
+    Ok(waits_for_batches(plan) || plan.exists(|step| Ok(is_local(step)))?)
 }
 
 /// If `step` is a call as [`spread_calls`] leaves it, coalesce(call(repartition(rows))), the same

@@ -1,18 +1,28 @@
-//! What the dialect tells the rest of pramen about its types and its functions.
-
-use datafusion::arrow::array::{ArrayRef, StringViewArray};
-use datafusion::arrow::datatypes::Field;
+//! What the dialect tells the rest of pramen about its functions.
 
 use super::functions::REGISTRY;
-use super::types::Type;
-use crate::Result;
+use super::registry::Function;
 
-/// PostgreSQL's name for the type of a column.
-pub(crate) fn type_name(field: &Field) -> String {
-    Type::of(field).to_string()
+/// A function or an operator of the dialect, for `SHOW FUNCTIONS` and the reference.
+pub(crate) struct FunctionSummary {
+    pub(crate) name: &'static str,
+    /// How it is called, with the types of each form.
+    pub(crate) usage: String,
+    pub(crate) summary: &'static str,
 }
 
-/// The text that PostgreSQL would send for each of the `values` of a column.
-pub(crate) fn print_column(field: &Field, values: &ArrayRef) -> Result<StringViewArray> {
-    REGISTRY.print(values, &Type::of(field))
+/// Every function and operator that SQL can call, by name.
+pub(crate) fn function_summaries() -> impl Iterator<Item = FunctionSummary> {
+    let is_offered = |function: &&Function| !function.forms().is_empty();
+    REGISTRY
+        .all_public()
+        .filter(is_offered)
+        .map(|function| FunctionSummary {
+            name: function.name,
+            usage: function.forms().join(", "),
+            summary: match function.summary {
+                "" if function.is_operator() => "An operator.",
+                summary => summary,
+            },
+        })
 }

@@ -11,8 +11,11 @@
 mod bind;
 mod declared_types;
 mod describe;
+mod fixed_scale;
 mod functions;
 mod limits;
+#[cfg(feature = "cluster")]
+mod portable;
 mod registry;
 mod relational;
 mod typed;
@@ -23,7 +26,12 @@ use std::sync::Arc;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 
 pub(crate) use self::bind::{Environment, ViewQuery, plan_statement};
-pub(crate) use self::describe::{print_column, type_name};
+pub(crate) use self::describe::function_summaries;
+pub(crate) use self::fixed_scale::with_fixed_scales;
+#[cfg(feature = "cluster")]
+pub(crate) use self::portable::{portable, register_for_worker};
+#[cfg(feature = "cluster")]
+pub(crate) use self::relational::SharedExec;
 use crate::Result;
 
 /// Builds a session that can run the binder's plans, with the JSON functions and the settings that

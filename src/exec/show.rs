@@ -7,7 +7,6 @@ use datafusion::arrow::array::{ArrayRef, RecordBatch, StringArray};
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::utils::quote_identifier;
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::Documentation;
 
 use super::attempt::Attempt;
 use crate::catalog::Relation;
@@ -136,25 +135,27 @@ fn functions(state: &SessionState) -> Vec<[String; 3]> {
         .window_functions()
         .values()
         .map(|function| (function.name(), function.documentation()));
-    let mut sorted = BTreeMap::<(bool, &str), Option<&Documentation>>::new();
+    let mut sorted = BTreeMap::<(bool, &str), [String; 2]>::new();
     for (name, documentation) in scalars.chain(aggregates).chain(windows) {
-        // An `ai.` function without documentation is one that only the planner calls.
-        if documentation.is_none() && name.starts_with("ai.") {
+        // A function that only the planner calls has no documentation.
+        if documentation.is_none() && (name.starts_with("ai.") || name.starts_with("__")) {
             continue;
         }
         let is_ours = documentation.is_some_and(|text| text.doc_section.label == "pramen");
-        sorted.insert((!is_ours, name), documentation);
+        let texts =
+            documentation.map(|text| [&text.syntax_example, &text.description].map(String::clone));
+        sorted.insert((!is_ours, name), texts.unwrap_or_default());
     }
-    let row =
-        |((_, name), documentation): ((bool, &str), Option<&Documentation>)| match documentation {
-            Some(text) => [
-                name.to_owned(),
-                text.syntax_example.clone(),
-                text.description.clone(),
-            ],
-            None => [name.to_owned(), String::new(), String::new()],
-        };
-    sorted.into_iter().map(row).collect()
+    // The dialect's functions hide DataFusion's of the same name.
+    for function in crate::dialect::function_summaries() {
+        sorted.insert(
+            (true, function.name),
+            [function.usage, function.summary.to_owned()],
+        );
+    }
+    let rows = sorted.into_iter();
+    rows.map(|((_, name), [usage, meaning])| [name.to_owned(), usage, meaning])
+        .collect()
 }
 
 fn model(model: &Model) -> [String; 4] {

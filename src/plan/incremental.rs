@@ -104,6 +104,8 @@ pub(super) fn has_partial_totals(
             [
                 "min",
                 "max",
+                "min_by_key",
+                "max_by_key",
                 "first_value",
                 "last_value",
                 "any_value",

@@ -37,7 +37,7 @@ use datafusion::sql::sqlparser::ast;
 use datafusion::sql::sqlparser::tokenizer::Span;
 
 use self::cte::NamedQuery;
-use self::scope::{Relation, Scope};
+use self::scope::Scope;
 pub(crate) use self::statement::plan_statement;
 use super::functions::REGISTRY;
 use super::registry::Resolver;

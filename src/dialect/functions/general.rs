@@ -77,9 +77,14 @@ pub(super) fn register(registry: &mut Registry) {
         .add(counter(|call| count_nulls(call, false)));
     registry
         .function("pg_typeof", "The name of a value's type.")
-        .add(Overload::rewrite([Param::Written], |_, args| {
-            Ok(Typed::text(first_type(&args)?.to_string()))
+        .add(Overload::rewrite([Param::Written], |resolver, mut args| {
+            // The value stays in the plan, because it may be an aggregate or give a set.
+            args.insert(0, Typed::text(first_type(&args)?.to_string()));
+            resolver.call("first_argument", args)
         }));
+    registry
+        .internal("first_argument")
+        .add(of_one_type(|call| call.column(0)));
 }
 
 /// Reads a boolean. In SQL, any start of a word that can mean only one thing will do.

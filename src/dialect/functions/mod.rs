@@ -28,3 +28,15 @@ pub(crate) static REGISTRY: LazyLock<Registry> = LazyLock::new(|| {
     aggregate::register(&mut registry);
     registry
 });
+
+/// The aggregates of our own that the overloads are built on.
+#[cfg(feature = "cluster")]
+pub(super) fn aggregate_udfs() -> Vec<std::sync::Arc<datafusion::logical_expr::AggregateUDF>> {
+    [aggregate::aggregate_udfs(), number::aggregate_udfs()].concat()
+}
+
+/// The window functions of our own that the overloads are built on.
+#[cfg(feature = "cluster")]
+pub(super) fn window_udfs() -> Vec<std::sync::Arc<datafusion::logical_expr::WindowUDF>> {
+    aggregate::window_udfs()
+}

@@ -63,6 +63,26 @@ impl Function {
         }
     }
 
+    pub(crate) fn is_operator(&self) -> bool {
+        !self.name.starts_with(char::is_alphabetic)
+    }
+
+    /// Each way to call it, as messages show that.
+    pub(crate) fn forms(&self) -> Vec<String> {
+        let mut forms = Vec::new();
+        for overload in self.overloads.iter().filter(|own| !own.is_refused()) {
+            let mut params: Vec<String> = overload.params.iter().map(Param::to_string).collect();
+            if overload.is_variadic {
+                params.push("...".to_owned());
+            }
+            let form = describe(self.name, &params);
+            if !forms.contains(&form) {
+                forms.push(form);
+            }
+        }
+        forms
+    }
+
     /// Adds an overload. Of those that fit a call equally well, the first is taken.
     pub(crate) fn add(&mut self, overload: Overload) -> &mut Self {
         self.overloads.push(overload);
@@ -84,6 +104,16 @@ impl Function {
     pub(crate) fn showing_scale(&mut self) -> &mut Self {
         self.shows_scale = true;
         self
+    }
+}
+
+/// A call as messages show it: `left(text, date)`, or `date * date`.
+pub(super) fn describe(name: &str, operands: &[impl ToString]) -> String {
+    let operands: Vec<String> = operands.iter().map(ToString::to_string).collect();
+    match &operands[..] {
+        _ if name.starts_with(char::is_alphabetic) => format!("{name}({})", operands.join(", ")),
+        [left, right] => format!("{left} {name} {right}"),
+        _ => format!("{name} {}", operands.join(" ")),
     }
 }
 

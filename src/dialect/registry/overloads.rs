@@ -56,8 +56,7 @@ pub(super) fn choose<'a>(
                 }
             }
         }
-        let is_operator = !function.name.starts_with(char::is_alphabetic);
-        best(candidates, types, is_operator)
+        best(candidates, types, function.is_operator())
     })
 }
 

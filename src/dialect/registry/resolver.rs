@@ -6,7 +6,7 @@ use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{ScalarUDF, Volatility, col, lit};
 use datafusion::sql::sqlparser::tokenizer::Location;
 
-use super::function::{Body, Function, Param, Returns};
+use super::function::{Body, Function, Param, Returns, describe};
 use super::overloads::{Candidate, choose};
 use super::{AggregateCall, KernelFunc, Registry};
 use crate::dialect::typed::Typed;
@@ -217,26 +217,11 @@ fn is_wide_arithmetic(types: &[Type]) -> bool {
             .all(|ty| matches!(ty, Type::Int2 | Type::Int4 | Type::WideInt4 | Type::Unknown))
 }
 
-/// A call as messages show it: `left(text, date)`, or `date * date`.
-fn describe(name: &str, operands: &[impl ToString]) -> String {
-    let operands: Vec<String> = operands.iter().map(ToString::to_string).collect();
-    match &operands[..] {
-        _ if name.starts_with(char::is_alphabetic) => format!("{name}({})", operands.join(", ")),
-        [left, right] => format!("{left} {name} {right}"),
-        _ => format!("{name} {}", operands.join(" ")),
-    }
-}
-
 fn no_overload(name: &str, function: Option<&Function>, types: &[Type]) -> Error {
     let is_function = name.starts_with(char::is_alphabetic);
     let kind = if is_function { "function" } else { "operator" };
     let error = Error::invalid(format!("there is no {kind} {}", describe(name, types)));
-    let forms: Vec<String> = function
-        .iter()
-        .flat_map(|function| &function.overloads)
-        .filter(|overload| !overload.is_refused())
-        .map(|overload| describe(name, &overload.params))
-        .collect();
+    let forms = function.map(Function::forms).unwrap_or_default();
     match forms.len() {
         0 => error.with_help("the reference lists the operators; or use postgres_query()"),
         1..=MAX_LISTED_OVERLOADS => {

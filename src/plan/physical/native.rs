@@ -40,6 +40,7 @@ pub(super) async fn plan(
 ) -> Result<NativeStatement> {
     let requirements = Requirements {
         keeps_types: statement.writes_memory(),
+        prints_numbers: !statement.writes_memory(),
         ..Requirements::default()
     };
     let query = QueryPlanner::new(planner, statement, requirements);

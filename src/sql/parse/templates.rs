@@ -46,9 +46,14 @@ pub(super) fn select_all_from(from: TableWithJoins) -> Result<Box<Query>> {
     Ok(query)
 }
 
+/// `SELECT 1`.
+pub(crate) fn select_one() -> Result<Box<Query>> {
+    template("SELECT 1")
+}
+
 /// `SELECT expr`.
 pub(super) fn select_value(expr: Expr) -> Result<Box<Query>> {
-    let mut query = template("SELECT 1")?;
+    let mut query = select_one()?;
     select_of(&mut query)?.projection = vec![SelectItem::UnnamedExpr(expr)];
     Ok(query)
 }

@@ -1,52 +1,97 @@
-//! Having DataFusion make a query's logical plan over tables that are open.
+//! Making a query's logical plan over tables that are open.
 
 use std::sync::Arc;
 
-use datafusion::catalog::{
-    CatalogProvider, MemoryCatalogProvider, MemoryCatalogProviderList, MemorySchemaProvider,
-    TableProvider,
-};
-use datafusion::common::TableReference;
 use datafusion::common::tree_node::Transformed;
-use datafusion::datasource::{ViewTable, provider_as_source, source_as_provider};
-use datafusion::error::Result as DfResult;
+use datafusion::datasource::{provider_as_source, source_as_provider};
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
+use datafusion::logical_expr::{LogicalPlan, PlanType, ToStringifiedPlan};
+use datafusion::sql::parser::{ExplainStatement, Statement as DfStatement};
+use datafusion::sql::sqlparser::ast;
 
 use super::tables::Tables;
-use crate::catalog::{View, hosted};
+use crate::catalog::hosted;
+use crate::dialect::{self, Environment, ViewQuery};
+use crate::plan::physical::PhysicalPlanner;
 use crate::plan::query::{Body, Query, statement_of};
 use crate::plan::thread;
+use crate::{Cause, Error, Result};
 
-/// The plan of `query`, in which each name stands for its entry in `tables`.
+/// The plan of `query`, in which each name stands for its entry in `tables`. With `prints_numbers`,
+/// the numbers in its result are going to be text.
 pub(super) async fn plan(
+    planner: &PhysicalPlanner<'_>,
     query: &Query,
-    state: &SessionState,
     tables: &Tables,
-) -> DfResult<LogicalPlan> {
+    prints_numbers: bool,
+) -> Result<LogicalPlan> {
     let statement = match &query.body {
         Body::Syntax(statement) => statement.clone(),
         Body::Planned(plan) => return with_chosen_files(plan, tables),
     };
-    // A catalog with nothing but this statement's tables.
-    let mut state = state.clone();
-    state.register_catalog_list(Arc::new(MemoryCatalogProviderList::new()));
-    for (name, table) in tables {
-        register(&state, name, table.provider())?;
-    }
-    let views = query.views.clone();
-    let plan = async move {
-        for (name, view) in &views {
-            let table = ViewTable::new(plan_view(&state, view).await?, None);
-            register(&state, name, Arc::new(table))?;
-        }
-        state.statement_to_plan(*statement).await
+    let views = query.views.iter().map(|(name, view)| {
+        let view = ViewQuery {
+            query: ast::Query::clone(&view.query),
+            columns: view.columns.clone(),
+        };
+        (name.clone(), view)
+    });
+    let environment = Environment {
+        state: planner.state.clone(),
+        tables: tables
+            .iter()
+            .map(|(name, table)| (name.clone(), table.provider()))
+            .collect(),
+        views: views.collect(),
+        now: planner.context.run.started_at.timestamp_micros(),
+        prints_numbers,
     };
-    thread::run(plan).await?
+    let plan = thread::run(async move { plan_statement(*statement, &environment).await }).await?;
+    plan.map_err(|error| match &query.missing_table {
+        Some(explained) if error.is_caused_by(Cause::UnknownTable) => explained.clone(),
+        _ => error,
+    })
+}
+
+async fn plan_statement(statement: DfStatement, environment: &Environment) -> Result<LogicalPlan> {
+    match statement {
+        DfStatement::Statement(statement) if !matches!(*statement, ast::Statement::Set(_)) => {
+            dialect::plan_statement(&statement, environment)
+        }
+        DfStatement::Explain(explain) => {
+            let DfStatement::Statement(query) = &*explain.statement else {
+                return Err(Error::internal("EXPLAIN holds no query"));
+            };
+            let plan = dialect::plan_statement(query, environment)?;
+            explained(plan, explain, &environment.state).await
+        }
+        setting => Ok(environment.state.statement_to_plan(setting).await?),
+    }
+}
+
+/// `plan` under the `EXPLAIN` of `explain`. DataFusion reads its options, around a stand-in query.
+async fn explained(
+    plan: LogicalPlan,
+    mut explain: ExplainStatement,
+    state: &SessionState,
+) -> Result<LogicalPlan> {
+    explain.statement = Box::new(statement_of(&*crate::sql::select_one()?));
+    let mut explained = state
+        .statement_to_plan(DfStatement::Explain(explain))
+        .await?;
+    match &mut explained {
+        LogicalPlan::Explain(explain) => {
+            explain.stringified_plans = vec![plan.to_stringified(PlanType::InitialLogicalPlan)];
+            explain.plan = Arc::new(plan);
+        }
+        LogicalPlan::Analyze(analyze) => analyze.input = Arc::new(plan),
+        _ => return Err(Error::internal("EXPLAIN is planned as another statement")),
+    }
+    Ok(explained)
 }
 
 /// A host's `plan`, in which each checkpointed table has the files that were chosen for it.
-fn with_chosen_files(plan: &LogicalPlan, tables: &Tables) -> DfResult<LogicalPlan> {
+fn with_chosen_files(plan: &LogicalPlan, tables: &Tables) -> Result<LogicalPlan> {
     let rebound = plan.clone().transform_up_with_subqueries(|mut node| {
         if let LogicalPlan::TableScan(scan) = &mut node
             && let Some(table) = tables.get(&scan.table_name)
@@ -57,40 +102,4 @@ fn with_chosen_files(plan: &LogicalPlan, tables: &Tables) -> DfResult<LogicalPla
         Ok(Transformed::yes(node))
     })?;
     Ok(rebound.data)
-}
-
-async fn plan_view(state: &SessionState, view: &View) -> DfResult<LogicalPlan> {
-    let plan = state.statement_to_plan(statement_of(&view.query)).await?;
-    if view.columns.is_empty() {
-        return Ok(plan);
-    }
-    let rename = |(index, column)| match view.columns.get::<usize>(index) {
-        Some(name) => Expr::from(column).alias(name),
-        None => Expr::from(column),
-    };
-    let columns: Vec<Expr> = plan.schema().iter().enumerate().map(rename).collect();
-    LogicalPlanBuilder::new(plan).project(columns)?.build()
-}
-
-/// Adds `table` to the catalogs of `state`, with its catalog and schema if they are new.
-fn register(
-    state: &SessionState,
-    name: &TableReference,
-    table: Arc<dyn TableProvider>,
-) -> DfResult<()> {
-    let defaults = &state.config_options().catalog;
-    let name = name
-        .clone()
-        .resolve(&defaults.default_catalog, &defaults.default_schema);
-    let catalogs = state.catalog_list();
-    let catalog: Arc<dyn CatalogProvider> = catalogs
-        .catalog(&name.catalog)
-        .unwrap_or_else(|| Arc::new(MemoryCatalogProvider::new()));
-    let schema = catalog
-        .schema(&name.schema)
-        .unwrap_or_else(|| Arc::new(MemorySchemaProvider::new()));
-    schema.register_table(name.table.to_string(), table)?;
-    catalog.register_schema(&name.schema, schema)?;
-    catalogs.register_catalog(name.catalog.to_string(), catalog);
-    Ok(())
 }

@@ -2,7 +2,6 @@
 //! source has, and which types its columns take, depend on the statement.
 
 mod condition_limit;
-mod diagnose;
 mod logical;
 mod tables;
 mod types;
@@ -11,7 +10,6 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use datafusion::common::TableReference;
-use datafusion::error::DataFusionError;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::ExecutionPlan;
@@ -19,12 +17,12 @@ use datafusion::physical_plan::ExecutionPlan;
 use self::tables::Tables;
 pub(super) use self::types::TargetFields;
 use super::PhysicalPlanner;
-use crate::Result;
 use crate::plan::query::Query;
 use crate::plan::tracker::Tracker;
 use crate::plan::{lineage, thread};
 use crate::run::StatementContext;
 use crate::source::{File, InferenceScope, Selection, Source};
+use crate::{Cause, Error, Result};
 
 /// A query that is ready to execute.
 #[derive(Clone)]
@@ -43,6 +41,8 @@ pub(super) struct Requirements {
     pub(super) keeps_types: bool,
     /// The rows go into a table, which workers can do even if they only pass the rows on.
     pub(super) loads_table: bool,
+    /// The rows become text, which shows how many zeros a number ends in.
+    pub(super) prints_numbers: bool,
 }
 
 pub(super) struct QueryPlanner<'a> {
@@ -116,30 +116,40 @@ impl<'a> QueryPlanner<'a> {
     /// The query's plan before optimisation. With `targets`, a column of a text file that goes
     /// straight into another column is read as that one's type.
     pub(super) async fn logical(&self, targets: Option<TargetFields<'_>>) -> Result<LogicalPlan> {
-        let state = &self.planner.state;
         let mut tables = tables::open(self, InferenceScope::Sample).await?;
-        let mut plan = self.logical_over(&tables).await;
+        let mut plan = self.logical_over(&tables, false).await;
         // The column may be in rows that were not sampled, or in files that are loaded already.
-        if plan.as_ref().is_err_and(diagnose::is_unknown_column)
-            && self.query.sources().next().is_some()
-        {
+        let lacks_column = |error: &Error| error.is_caused_by(Cause::UnknownColumn);
+        if plan.as_ref().is_err_and(lacks_column) && self.query.sources().next().is_some() {
             tables = tables::open(self, InferenceScope::Full).await?;
-            plan = self.logical_over(&tables).await;
+            plan = self.logical_over(&tables, false).await;
         }
-        let plan = plan.map_err(|error| diagnose::explain(error, self.query, state))?;
-        types::settle(self, tables, plan, targets).await
+        types::settle(self, tables, plan?, targets).await
     }
 
-    async fn logical_over(&self, tables: &Tables) -> Result<LogicalPlan, DataFusionError> {
-        logical::plan(self.query, &self.planner.state, tables).await
+    /// With `loads_numbers_as_text`, a number in the result goes into a column of text.
+    async fn logical_over(
+        &self,
+        tables: &Tables,
+        loads_numbers_as_text: bool,
+    ) -> Result<LogicalPlan> {
+        let prints_numbers = loads_numbers_as_text || self.requirements.prints_numbers;
+        logical::plan(self.planner, self.query, tables, prints_numbers).await
     }
 
     /// Optimises `plan`, and makes its operators.
     pub(super) async fn physical(&self, plan: LogicalPlan) -> Result<PhysicalQuery> {
         let state = self.state_for(&plan)?;
+        #[cfg(feature = "cluster")]
+        let has_workers = self.planner.catalog.settings().has_workers();
         thread::run(async move {
             condition_limit::check_conditions(&plan)?;
-            let plan = crate::dialect::with_plain_json(plan)?;
+            #[cfg(feature = "cluster")]
+            let plan = if has_workers {
+                crate::dialect::portable(plan)?
+            } else {
+                plan
+            };
             let plan = state.create_physical_plan(&plan).await?;
             Ok(PhysicalQuery { plan, state })
         })

@@ -46,16 +46,21 @@ pub(super) async fn settle(
     if planner.requirements.keeps_types {
         uses.computed.extend(lineage::passed_names(&plan)?);
     }
+    let mut prints_numbers = false;
     if let Some(targets) = targets {
-        uses.add_targets(&plan, targets(&plan)?);
+        let targets = targets(&plan)?;
+        prints_numbers = loads_decimal_as_text(&plan, &targets);
+        uses.add_targets(&plan, targets);
     }
-    // A numeric is held as the text of its digits, which would neither add up nor sort.
+    // A column that is computed with keeps the type of its values, and is not read as digits.
     uses.forget_computed(|target| ExtensionType::of(target) == Some(ExtensionType::Numeric));
 
-    let Some(retyped) = retype(planner, &tables, &uses).await? else {
-        return Ok(plan);
+    let retyped = match retype(planner, &tables, &uses).await? {
+        Some(retyped) => retyped,
+        None if prints_numbers => tables.clone(),
+        None => return Ok(plan),
     };
-    if let Ok(plan) = planner.logical_over(&retyped).await
+    if let Ok(plan) = planner.logical_over(&retyped, prints_numbers).await
         && type_checks(&plan, &planner.planner.state).await?
     {
         return Ok(plan);
@@ -64,7 +69,19 @@ pub(super) async fn settle(
     // The query computes with a column in a way that its target's type does not allow.
     uses.forget_computed(|_| true);
     let retyped = retype(planner, &tables, &uses).await?.unwrap_or(tables);
-    Ok(planner.logical_over(&retyped).await?)
+    planner.logical_over(&retyped, prints_numbers).await
+}
+
+/// Whether a decimal among the columns of `plan` goes into one of `targets` that is text or JSON.
+fn loads_decimal_as_text(plan: &LogicalPlan, targets: &[Option<Field>]) -> bool {
+    let is_text = |target: &Field| {
+        target.data_type().is_string() && ExtensionType::of(target) != Some(ExtensionType::Numeric)
+    };
+    let mut pairs = plan.schema().fields().iter().zip(targets);
+    pairs.any(|(field, target)| {
+        let may_hold_decimal = field.data_type().is_decimal() || field.data_type().is_nested();
+        may_hold_decimal && target.as_ref().is_some_and(is_text)
+    })
 }
 
 impl ColumnUses {

@@ -66,6 +66,7 @@ impl TargetPlanner for FilesPlanner<'_> {
             keeps_types: !self.target.is_text(),
             keeps_order: false,
             loads_table: false,
+            prints_numbers: self.target.is_text(),
         }
     }
 
@@ -75,7 +76,10 @@ impl TargetPlanner for FilesPlanner<'_> {
             .then(|| Tracker::of_folder(self.context, &self.target.location)))
     }
 
-    async fn finish(&self, query: &QueryPlanner<'_>, plan: LogicalPlan) -> Result<Work> {
+    async fn finish(&self, query: &QueryPlanner<'_>, mut plan: LogicalPlan) -> Result<Work> {
+        if !self.target.is_text() {
+            plan = crate::dialect::with_fixed_scales(plan)?;
+        }
         let write = FileWrite {
             query: query.physical(plan).await?,
             target: Arc::new(self.target.clone()),

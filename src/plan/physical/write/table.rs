@@ -84,7 +84,7 @@ impl TargetPlanner for TablePlanner<'_> {
         Requirements {
             loads_table: true,
             keeps_order: self.write.query.delivery.is_some(),
-            keeps_types: false,
+            ..Requirements::default()
         }
     }
 
