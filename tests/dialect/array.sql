@@ -34,7 +34,7 @@ SELECT '[1:3]={1,2}'::int[];
 SELECT '{{{{{{{1}}}}}}}'::int[];
 -- refused: lower bound
 SELECT '[0:1]={1,2}'::int[];
--- refused: integer[][]
+-- refused: one number of dimensions
 SELECT (g::text)::int[] FROM grids;
 -- gives: {1,2} | {"a b",NULL}
 SELECT '[1, 2]'::int[]::text, '["a\u0020b", null]'::text[]::text;

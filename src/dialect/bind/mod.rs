@@ -86,6 +86,8 @@ struct Binder<'a> {
     views: HashMap<TableReference, NamedQuery>,
     /// The qualifiers that columns of the plan have so far.
     qualifiers: HashSet<String>,
+    /// The names of the fields of each row value so far. Any other record is a struct.
+    row_shapes: HashSet<Vec<String>>,
     /// How many names have been made up.
     made_names: usize,
 }
@@ -106,6 +108,7 @@ fn bind_with(
             ctes: Vec::new(),
             views: HashMap::new(),
             qualifiers: HashSet::new(),
+            row_shapes: HashSet::new(),
             made_names: 0,
         };
         let plan = bind(&mut binder)?;

@@ -99,8 +99,8 @@ impl Binder<'_> {
             return Err(Error::invalid(message).with_help("leave .* out"));
         };
         let mut columns = Vec::new();
-        for (name, _) in fields {
-            let value = self.field(record.clone(), &name)?;
+        for (position, (name, _)) in fields.into_iter().enumerate() {
+            let value = self.field_at(record.clone(), position)?;
             columns.push(Column::new(name, value));
         }
         Ok(columns)

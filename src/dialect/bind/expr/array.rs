@@ -1,17 +1,23 @@
 //! Array constructors, subscripts, fields, and `ANY` and `ALL` over an array.
 
 use datafusion::arrow::datatypes::DataType;
+use datafusion::common::ScalarValue;
 use datafusion::functions::core::expr_fn::get_field;
+use datafusion::logical_expr::{Expr, Operator, col, lit};
 use datafusion::sql::sqlparser::ast::{self, AccessExpr, Subscript};
 use pramen_core::error::shown;
 
 use super::Quantifier;
+use super::operator::comparison_of;
 use crate::dialect::bind::scope::Scope;
 use crate::dialect::bind::{Binder, refusal};
 use crate::dialect::typed::Typed;
 use crate::dialect::types::Type;
 use crate::sql::normalize;
 use crate::{Error, Result};
+
+/// The most elements of a constant array for which `= ANY` becomes an `IN` list.
+const MAX_LISTED_ELEMENTS: usize = 1000;
 
 impl Binder<'_> {
     /// `ARRAY[...]` or `[...]`. `element` is the type of its elements, if a cast says so.
@@ -43,7 +49,8 @@ impl Binder<'_> {
                 Some(element) if value.ty.normal().element().is_none() => {
                     self.resolver.cast(value, element)?
                 }
-                _ => value,
+                Some(element) => self.cast_to(value, Type::array(element.clone()))?,
+                None => value,
             });
         }
         if values.is_empty() {
@@ -83,70 +90,109 @@ impl Binder<'_> {
             other => self.expr(other, scope)?,
         };
         while let Some((access, rest)) = chain.split_first() {
-            chain = rest;
-            value = match access {
+            let ty = value.ty.normal();
+            match access {
                 AccessExpr::Dot(ast::Expr::Identifier(name)) => {
-                    self.field(value, &normalize(name))?
+                    value = self.field(value, &normalize(name))?;
+                    chain = rest;
                 }
                 AccessExpr::Dot(_) => {
                     return Err(refusal("this after a dot", "write a field's name"));
                 }
-                AccessExpr::Subscript(subscript) => self.subscript(value, subscript, scope)?,
-            };
+                AccessExpr::Subscript(_) if ty.element().is_some() => {
+                    let subscripts = array_subscripts(&ty, chain);
+                    value = self.subscript_array(value, &subscripts, scope)?;
+                    chain = &chain[subscripts.len()..];
+                }
+                AccessExpr::Subscript(subscript) => {
+                    value = self.subscript_other(value, subscript, scope)?;
+                    chain = rest;
+                }
+            }
         }
         Ok(value)
     }
 
-    fn subscript(&mut self, value: Typed, subscript: &Subscript, scope: &Scope) -> Result<Typed> {
+    /// An element of `array`, or a slice if any of the `subscripts` is one.
+    fn subscript_array(
+        &mut self,
+        array: Typed,
+        subscripts: &[&Subscript],
+        scope: &Scope,
+    ) -> Result<Typed> {
+        let is_slice = subscripts
+            .iter()
+            .any(|own| matches!(own, Subscript::Slice { .. }));
+        let mut args = vec![array];
+        for subscript in subscripts {
+            match subscript {
+                Subscript::Index { index } => {
+                    // Among slices, `[n]` stands for `[1:n]`.
+                    if is_slice {
+                        args.push(Typed::int8(1));
+                    }
+                    args.push(self.index(index, scope)?);
+                }
+                Subscript::Slice {
+                    lower_bound,
+                    upper_bound,
+                    stride: None,
+                } => {
+                    for (bound, default) in [(lower_bound, 1), (upper_bound, i64::MAX)] {
+                        args.push(match bound {
+                            Some(bound) => self.index(bound, scope)?,
+                            None => Typed::int8(default),
+                        });
+                    }
+                }
+                Subscript::Slice { .. } => {
+                    return Err(refusal(
+                        "a slice with a step",
+                        "write array_slice(list, from, to, step)",
+                    ));
+                }
+            }
+        }
+        let name = if is_slice {
+            "array_slice_of"
+        } else {
+            "array_subscript"
+        };
+        self.resolver.call(name, args)
+    }
+
+    fn index(&mut self, index: &ast::Expr, scope: &Scope) -> Result<Typed> {
+        let index = self.expr(index, scope)?;
+        self.resolver.cast(index, &Type::Int8)
+    }
+
+    /// A subscript of JSON, a map or a record.
+    fn subscript_other(
+        &mut self,
+        value: Typed,
+        subscript: &Subscript,
+        scope: &Scope,
+    ) -> Result<Typed> {
         let ty = value.ty.normal();
-        match subscript {
-            Subscript::Index { index } => {
-                let index = self.expr(index, scope)?;
-                match (&ty, index.constant_text()) {
-                    (Type::Array(_), _) => {
-                        let index = self.resolver.cast(index, &Type::Int8)?;
-                        self.resolver.call("array_subscript", [value, index])
-                    }
-                    (Type::Json | Type::Jsonb, _) => {
-                        self.resolver.call("json_subscript", [value, index])
-                    }
-                    (Type::Other(_), _) => self.foreign_scalar("get_field", vec![value, index]),
-                    (_, Some(name)) => self.field(value, name),
-                    _ => Err(Error::invalid(format!("{ty} takes no subscript"))
-                        .with_help("for text, write substr(text, start, count)")),
-                }
-            }
-            Subscript::Slice {
-                stride: Some(_), ..
-            } => Err(refusal(
-                "a slice with a step",
-                "write array_slice(list, from, to, step)",
-            )),
-            Subscript::Slice {
-                lower_bound,
-                upper_bound,
-                ..
-            } => {
-                let mut args = vec![value];
-                for (bound, default) in [(lower_bound, 1), (upper_bound, i64::from(i32::MAX))] {
-                    args.push(match bound {
-                        Some(bound) => {
-                            let bound = self.expr(bound, scope)?;
-                            self.resolver.cast(bound, &Type::Int8)?
-                        }
-                        None => Typed::int8(default),
-                    });
-                }
-                self.resolver.call("array_slice_of", args)
-            }
+        let Subscript::Index { index } = subscript else {
+            return Err(Error::invalid(format!("{ty} cannot be sliced"))
+                .with_help("for text, write substr(text, start, count)"));
+        };
+        let index = self.expr(index, scope)?;
+        match (&ty, index.constant_text()) {
+            (Type::Json | Type::Jsonb, _) => self.resolver.call("json_subscript", [value, index]),
+            (Type::Other(_), _) => self.foreign_scalar("get_field", vec![value, index]),
+            (_, Some(name)) => self.field(value, name),
+            _ => Err(Error::invalid(format!("{ty} takes no subscript"))
+                .with_help("for text, write substr(text, start, count)")),
         }
     }
 
     /// The field `name` of a record, or the entry of a map.
     pub(in crate::dialect::bind) fn field(&mut self, record: Typed, name: &str) -> Result<Typed> {
         match record.ty.normal() {
-            Type::Record(fields) => match fields.iter().find(|(own, _)| own == name) {
-                Some((_, ty)) => Ok(Typed::new(get_field(record.expr, name), ty.clone())),
+            Type::Record(fields) => match fields.iter().position(|(own, _)| own == name) {
+                Some(position) => self.field_at(record, position),
                 None => Err(Error::invalid(format!("there is no field {}", shown(name)))
                     .about(name, fields.iter().map(|(own, _)| own))),
             },
@@ -161,18 +207,169 @@ impl Binder<'_> {
         }
     }
 
+    /// The field at `position` of a record, whose fields may share a name.
+    pub(in crate::dialect::bind) fn field_at(
+        &self,
+        record: Typed,
+        position: usize,
+    ) -> Result<Typed> {
+        // DataFusion's own function lets a scan read just that field.
+        if is_path(&record.expr)
+            && let Type::Record(fields) = record.ty.normal()
+            && let Some((name, ty)) = fields.get(position)
+            && !fields[..position].iter().any(|(own, _)| own == name)
+        {
+            return Ok(Typed::new(
+                get_field(record.expr, name.as_str()),
+                ty.clone(),
+            ));
+        }
+        self.resolver
+            .call("record_field", [record, Typed::int8(position as i64)])
+    }
+
+    /// `operand` of `||`, as it is joined with `other`. Beside an array, a quoted literal that is
+    /// not written as one is an element. PostgreSQL refuses it.
+    pub(super) fn joined_operand(&self, operand: Typed, other: &Type) -> Result<Typed> {
+        let other = other.normal();
+        let is_quoted = operand.ty == Type::Unknown && !operand.is_null();
+        if is_quoted && operand.dimensions().is_none() && other.element() == Some(&Type::Text) {
+            return self.resolver.known(operand);
+        }
+        Ok(operand)
+    }
+
     /// `left symbol ANY (array)`, or `ALL`.
     pub(super) fn quantified_array(
         &mut self,
-        _left: &ast::Expr,
-        _symbol: &str,
-        _array: &ast::Expr,
-        _quantifier: Quantifier,
-        _scope: &Scope,
+        left: &ast::Expr,
+        symbol: &str,
+        array: &ast::Expr,
+        quantifier: Quantifier,
+        scope: &Scope,
     ) -> Result<Typed> {
-        Err(refusal(
-            "ANY or ALL over an array",
-            "write IN (SELECT unnest(array))",
-        ))
+        let value = self.expr(left, scope)?;
+        let array = self.expr(array, scope)?;
+        let [value, array] = self.typed_operands(value, array)?;
+        let comparison = comparison_of(symbol);
+
+        let is_membership = matches!(
+            (comparison, quantifier),
+            (Some(Operator::Eq), Quantifier::Any) | (Some(Operator::NotEq), Quantifier::All)
+        );
+        // A scan can use a list of constants to skip rows.
+        if is_membership && let Some(mut operands) = listed_elements(&array)? {
+            operands.insert(0, value);
+            let mut keys = self.resolver.comparable(operands)?;
+            let key = keys.remove(0);
+            return Ok(Typed::condition(
+                key.in_list(keys, quantifier == Quantifier::All),
+            ));
+        }
+
+        // The kernel binds the operator for itself. This finds its errors before any row is read.
+        let element = Typed::new(col("element"), array.ty.innermost().clone());
+        let test = match comparison {
+            Some(operator) => self.resolver.compare(value.clone(), operator, element)?,
+            None => self.resolver.call(symbol, [value.clone(), element])?,
+        };
+        if test.ty != Type::Bool {
+            return Err(
+                Error::invalid(format!("{symbol} gives {}, and not boolean", test.ty))
+                    .with_help("ANY and ALL follow a comparison, such as = or LIKE"),
+            );
+        }
+        let name = match quantifier {
+            Quantifier::Any => "any_element",
+            Quantifier::All => "all_elements",
+        };
+        self.resolver
+            .call(name, [value, array, Typed::text(symbol)])
+    }
+
+    /// The operands of `ANY` or `ALL`. One that is a quoted literal takes its type from the other.
+    fn typed_operands(&mut self, value: Typed, array: Typed) -> Result<[Typed; 2]> {
+        let value = self.resolver.normalize(value)?;
+        let array = self.resolver.normalize(array)?;
+        match (&value.ty, &array.ty) {
+            (_, Type::Unknown) => {
+                let value = self.resolver.known(value)?;
+                let array = self.cast_to(array, Type::array(literal_type(&value.ty)))?;
+                Ok([value, array])
+            }
+            (Type::Unknown, Type::Array(element)) => Ok([
+                self.cast_to(value, literal_type(element.innermost()))?,
+                array,
+            ]),
+            (_, Type::Array(_)) => Ok([value, array]),
+            (_, other) => Err(
+                Error::invalid(format!("ANY and ALL take an array, not {other}"))
+                    .with_help("write ARRAY[a, b], or a subquery"),
+            ),
+        }
+    }
+}
+
+/// The type of a quoted literal beside a value of `ty`, whose scale does not limit its digits.
+fn literal_type(ty: &Type) -> Type {
+    if ty.is_numeric() {
+        Type::Numeric
+    } else {
+        ty.clone()
+    }
+}
+
+/// The elements of `array`, if it is a constant of one dimension with a few of them.
+fn listed_elements(array: &Typed) -> Result<Option<Vec<Typed>>> {
+    let (Some(ScalarValue::List(list)), Some(ty)) = (array.constant(), array.ty.element()) else {
+        return Ok(None);
+    };
+    let elements = list.value(0);
+    let is_short = (1..=MAX_LISTED_ELEMENTS).contains(&elements.len());
+    if array.is_null() || !is_short || ty.data_type().is_nested() {
+        return Ok(None);
+    }
+    let mut constants = Vec::new();
+    for index in 0..elements.len() {
+        let element = ScalarValue::try_from_array(&elements, index)?;
+        constants.push(Typed::new(lit(element), ty.clone()));
+    }
+    Ok(Some(constants))
+}
+
+/// The subscripts at the start of `chain` that apply to an array of type `ty` together. That is all
+/// of them, unless its elements are lists, maps or records, which take the later ones.
+fn array_subscripts<'a>(ty: &Type, chain: &'a [AccessExpr]) -> Vec<&'a Subscript> {
+    let subscripts = chain.iter().map_while(|access| match access {
+        AccessExpr::Subscript(subscript) => Some(subscript),
+        AccessExpr::Dot(_) => None,
+    });
+    let is_name = |subscript: &Subscript| {
+        matches!(subscript, Subscript::Index { index: ast::Expr::Value(literal) }
+            if matches!(literal.value, ast::Value::SingleQuotedString(_)))
+    };
+    let mut own = Vec::new();
+    for subscript in subscripts {
+        let is_for_element = match ty.innermost() {
+            Type::Other(_) => true,
+            Type::Record(_) => is_name(subscript),
+            _ => false,
+        };
+        if is_for_element && own.len() >= ty.dimensions() {
+            break;
+        }
+        own.push(subscript);
+    }
+    own
+}
+
+/// Whether `expr` is a column, or a field of one.
+fn is_path(expr: &Expr) -> bool {
+    match expr {
+        Expr::Column(_) => true,
+        Expr::ScalarFunction(call) if call.name() == "get_field" => {
+            call.args.first().is_some_and(is_path)
+        }
+        _ => false,
     }
 }

@@ -57,11 +57,22 @@ impl Binder<'_> {
             _ if name == "row" => return self.row_constructor(written, scope),
             _ => self.arguments(written, scope)?,
         };
+        // In DataFusion's dialect, a series is a list until it is unnested.
+        if name == "unnest"
+            && let [series] = &arguments.values[..]
+            && matches!(series.expr, Expr::Unnest(_))
+            && !series.ty.data_type().is_nested()
+        {
+            return Ok(series.clone());
+        }
         let kind = self.kind_of(&name, call.over.is_some());
         let Some(clauses) = self.clauses(call, list, kind, scope)? else {
             let value = self.scalar_call(&name, arguments)?;
             return Ok(match (kind, value.ty) {
                 (FunctionKind::SetReturning { .. }, Type::Array(element)) => {
+                    if name != "unnest" {
+                        self.note_row(&element);
+                    }
                     Typed::new(Expr::Unnest(Unnest::new(value.expr)), *element)
                 }
                 (_, ty) => Typed::new(value.expr, ty),

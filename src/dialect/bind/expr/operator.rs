@@ -56,6 +56,11 @@ impl Binder<'_> {
                 .resolver
                 .compare(left, Operator::IsNotDistinctFrom, right);
         }
+        if symbol == "||" {
+            let left = self.joined_operand(left, &right.ty)?;
+            let right = self.joined_operand(right, &left.ty)?;
+            return self.resolver.call(&symbol, [left, right]);
+        }
         self.resolver.call(&symbol, [left, right])
     }
 

@@ -5,6 +5,7 @@ use datafusion::sql::sqlparser::ast;
 
 use crate::dialect::bind::scope::Scope;
 use crate::dialect::bind::{Binder, refusal};
+use crate::dialect::limits::check_repeated;
 use crate::dialect::typed::Typed;
 use crate::dialect::types::Type;
 use crate::sql::{normalize, parts};
@@ -29,6 +30,14 @@ pub(super) fn row_fields(expr: &ast::Expr) -> Option<Vec<&ast::Expr>> {
     }
 }
 
+/// The names of the fields of `ty`, if it is a record.
+fn field_names(ty: &Type) -> Option<Vec<String>> {
+    match ty.normal() {
+        Type::Record(fields) => Some(fields.into_iter().map(|(name, _)| name).collect()),
+        _ => None,
+    }
+}
+
 impl Binder<'_> {
     /// `(a, b)` as a value.
     pub(super) fn row(&mut self, fields: &[ast::Expr], scope: &Scope) -> Result<Typed> {
@@ -42,7 +51,19 @@ impl Binder<'_> {
         self.record(names.zip(values).collect())
     }
 
+    /// A row value.
     pub(super) fn record(&mut self, fields: Vec<(String, Typed)>) -> Result<Typed> {
+        let row = self.make_record(fields)?;
+        self.note_row(&row.ty);
+        Ok(row)
+    }
+
+    /// Notes that records of type `ty` are PostgreSQL's rows, and not DataFusion's structs.
+    pub(super) fn note_row(&mut self, ty: &Type) {
+        self.row_shapes.extend(field_names(ty));
+    }
+
+    fn make_record(&self, fields: Vec<(String, Typed)>) -> Result<Typed> {
         let mut types = Vec::new();
         let mut args = Vec::new();
         for (name, value) in fields {
@@ -87,7 +108,7 @@ impl Binder<'_> {
             }
             _ => return Err(refusal("STRUCT with types", "write {name: value::type}")),
         }
-        self.record(fields)
+        self.make_record(fields)
     }
 
     /// DataFusion's map from `keys` to `values`.
@@ -96,27 +117,28 @@ impl Binder<'_> {
         self.foreign_scalar("map", lists)
     }
 
-    /// `IS NULL`, or else `IS NOT NULL`. For a row, each asks about all its fields.
+    /// `IS NULL`, or else `IS NOT NULL`. For a row, each asks about all its fields. A struct, such
+    /// as a file has, is one value: it is not NULL just because its members are.
     pub(super) fn null_test(
         &mut self,
         value: &ast::Expr,
         is_null: bool,
         scope: &Scope,
     ) -> Result<Typed> {
-        let test = if is_null {
-            Expr::is_null
-        } else {
-            Expr::is_not_null
-        };
         let value = self.expr(value, scope)?;
-        if !matches!(value.ty, Type::Record(_)) {
-            return Ok(Typed::condition(test(value.expr)));
+        if field_names(&value.ty).is_some_and(|names| self.row_shapes.contains(&names)) {
+            let name = if is_null {
+                "has_only_nulls"
+            } else {
+                "has_no_nulls"
+            };
+            return self.resolver.call(name, [value]);
         }
-        let fields = self.fields_of(value)?;
-        let tests = fields.into_iter().map(|field| test(field.value.expr));
-        Ok(tests
-            .reduce(Expr::and)
-            .map_or(Typed::bool(true), Typed::condition))
+        Ok(Typed::condition(if is_null {
+            value.expr.is_null()
+        } else {
+            value.expr.is_not_null()
+        }))
     }
 
     /// Compares two rows field by field. Unlike that of two records, the result may be NULL.
@@ -137,7 +159,15 @@ impl Binder<'_> {
         if let Some((left, right)) = pairs.next() {
             result = self.resolver.compare(left, operator, right)?.expr;
         }
+        let is_ordering = matches!(
+            operator,
+            Operator::Lt | Operator::LtEq | Operator::Gt | Operator::GtEq
+        );
         for (left, right) in pairs {
+            if is_ordering {
+                check_repeated(&left.expr)?;
+                check_repeated(&right.expr)?;
+            }
             let by = |operator| {
                 let comparison = self.resolver.compare(left.clone(), operator, right.clone());
                 comparison.map(|comparison| comparison.expr)

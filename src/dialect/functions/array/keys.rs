@@ -10,10 +10,11 @@ use datafusion::arrow::compute::SortOptions;
 use datafusion::arrow::row::{RowConverter, Rows, SortField};
 
 use super::layout::Arrays;
+use super::record::fields_of;
+use crate::Result;
 use crate::dialect::registry::kernel::downcast;
 use crate::dialect::registry::{Call, Overload, Registry, Returns};
 use crate::dialect::types::Type;
-use crate::{Error, Result};
 
 /// Comes before each element in an array's key.
 const ELEMENT: u8 = 1;
@@ -78,9 +79,7 @@ fn array_keys(call: &Call) -> Result<ArrayRef> {
 
 fn record_keys(call: &Call) -> Result<ArrayRef> {
     let records: &StructArray = downcast(call.arg(0)?)?;
-    let Type::Record(fields) = call.type_of(0)? else {
-        return Err(Error::internal("a record has another type"));
-    };
+    let fields = fields_of(call.type_of(0)?)?;
     let mut columns = Vec::new();
     for (column, (_, ty)) in records.columns().iter().zip(fields) {
         columns.push(keys_of(call.registry, column, ty)?);

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, StringViewBuilder};
+use datafusion::arrow::array::{ArrayRef, StringViewBuilder, new_empty_array};
 
 use super::layout::{ListsBuilder, Shape, other_lower_bound, reader, too_many_dimensions};
 use crate::dialect::registry::kernel::Text;
@@ -29,6 +29,9 @@ fn parse_arrays(call: &Call) -> Result<ArrayRef> {
     }
     let elements: ArrayRef = Arc::new(elements.finish());
     let wanted = call.result.innermost();
+    if elements.is_empty() {
+        return lists.finish(new_empty_array(&wanted.data_type()));
+    }
     lists.finish(call.registry.cast_array(&elements, &Type::Text, wanted)?)
 }
 

@@ -9,6 +9,7 @@ use datafusion::functions_nested::string::array_to_string_udf;
 use super::layout::{Arrays, argument, reader};
 use super::lists::{call_datafusion, is_list_of_lists};
 use super::parse::is_space;
+use super::record::fields_of;
 use crate::dialect::registry::kernel::{Text, downcast};
 use crate::dialect::registry::{Call, Overload, Param, Registry, Resolver, Returns};
 use crate::dialect::typed::Typed;
@@ -125,9 +126,7 @@ fn write_quoted(text: &mut String, value: &str, escape: fn(char) -> char) {
 
 fn print_records(call: &Call) -> Result<ArrayRef> {
     let records: &StructArray = downcast(call.arg(0)?)?;
-    let Type::Record(fields) = call.type_of(0)? else {
-        return Err(Error::internal("a record has another type"));
-    };
+    let fields = fields_of(call.type_of(0)?)?;
     let mut columns = Vec::new();
     for (column, (_, ty)) in records.columns().iter().zip(fields) {
         columns.push(call.registry.print(column, ty)?);
