@@ -3,15 +3,15 @@
 use std::sync::Arc;
 
 use datafusion::common::TableReference;
-use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::datasource::cte_worktable::CteWorkTable;
 use datafusion::datasource::provider_as_source;
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
+use datafusion::logical_expr::{Expr, LogicalPlanBuilder};
 use datafusion::sql::sqlparser::ast::{self, SetExpr, SetOperator, SetQuantifier};
 
 use super::scope::{Column, Relation, visible};
 use super::{Binder, point_at, refusal};
 use crate::dialect::relational;
+use crate::dialect::types::Type;
 use crate::sql::normalize;
 use crate::{Error, Result};
 
@@ -45,9 +45,8 @@ impl Binder<'_> {
         let mut relation = self.query(&cte.query)?;
         relation.rename(names)?;
         let mut relation = self.positional(relation)?;
-        if is_volatile(&relation.plan)? {
-            relation.plan = relational::shared(relation.plan)?;
-        }
+        let is_materialized = cte.materialized == Some(ast::CteAsMaterialized::Materialized);
+        relation.plan = relational::shared(relation.plan, is_materialized)?;
         Ok(NamedQuery(relation))
     }
 
@@ -81,7 +80,7 @@ impl Binder<'_> {
             column.value = self.resolver.known(column.value.clone())?;
             // Later rows may have more digits.
             if column.value.ty.is_numeric() {
-                let numeric = crate::dialect::types::Type::Numeric;
+                let numeric = Type::Numeric;
                 column.value = self.resolver.cast(column.value.clone(), &numeric)?;
             }
         }
@@ -115,6 +114,17 @@ impl Binder<'_> {
         }
         let step = self.positional(step)?;
         let is_distinct = quantifier != SetQuantifier::All;
+        // DataFusion tells repeated rows by their bytes, in which `1.0` differs from `1.00`.
+        let has_several_forms = |column: &Column| {
+            let ty = column.value.ty.innermost();
+            ty.is_numeric() || *ty == Type::Interval
+        };
+        if is_distinct && first.columns.iter().any(has_several_forms) {
+            return Err(refusal(
+                "a recursive UNION of numeric or interval columns",
+                "write UNION ALL, or cast the column to bigint or text",
+            ));
+        }
         let plan = LogicalPlanBuilder::new(first.plan).to_recursive_query(
             table,
             step.plan,
@@ -182,21 +192,4 @@ fn reads(query: &ast::Query, name: &str) -> bool {
         _ => std::ops::ControlFlow::Continue(()),
     });
     found.is_break()
-}
-
-/// Whether `plan` may give other rows each time that it runs. A model's answers are recorded, so
-/// its calls do not count.
-fn is_volatile(plan: &LogicalPlan) -> Result<bool> {
-    let mut is_volatile = false;
-    let is_random = |part: &Expr| {
-        matches!(part, Expr::ScalarFunction(call) if !call.name().starts_with("ai."))
-            && part.is_volatile_node()
-    };
-    plan.apply_with_subqueries(|step| {
-        step.apply_expressions(|expr| {
-            is_volatile |= super::grouping::has_part(expr, is_random);
-            Ok(TreeNodeRecursion::Continue)
-        })
-    })?;
-    Ok(is_volatile)
 }

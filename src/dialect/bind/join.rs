@@ -7,7 +7,7 @@ use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{Expr, Join, JoinType, LogicalPlan, LogicalPlanBuilder, Operator};
 use datafusion::sql::sqlparser::ast::{self, JoinConstraint, JoinOperator, Spanned, TableFactor};
 
-use super::expr::{no_such_column, outer_columns};
+use super::expr::no_such_column;
 use super::scope::{Column, Presence, Scope, Source, find, visible};
 use super::table_function::FromCall;
 use super::{Binder, point_at, refusal};
@@ -244,7 +244,7 @@ fn join_plans(
     join_type: JoinType,
     condition: Option<Expr>,
 ) -> Result<LogicalPlan> {
-    let uses_left = outer_columns(&right)?
+    let uses_left = relational::outer_references(&right)?
         .iter()
         .any(|column| left.schema().has_column(column));
     match join_type {

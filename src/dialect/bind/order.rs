@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::functions_aggregate::first_last::first_value;
-use datafusion::logical_expr::{
+use datafusion::logical_expr::{Limit, lit, 
     Aggregate, Distinct, DistinctOn, Expr, LogicalPlan, LogicalPlanBuilder, Sort, SortExpr,
 };
 use datafusion::sql::sqlparser::ast::{self, LimitClause, OrderByKind, Spanned};
@@ -262,29 +262,31 @@ impl Binder<'_> {
                 .map_err(|error| point_at(error, expr.span())),
             None => Ok(None),
         };
-        Ok(match (rows(count)?, rows(offset)?.unwrap_or(0)) {
-            (None, 0) => plan,
-            (count, offset) => LogicalPlanBuilder::new(plan)
-                .limit(offset, count)?
-                .build()?,
-        })
+        let fetch = rows(count)?.map(Box::new);
+        let skip = rows(offset)?.map(Box::new);
+        if fetch.is_none() && skip.is_none() {
+            return Ok(plan);
+        }
+        let input = std::sync::Arc::new(plan);
+        Ok(LogicalPlan::Limit(Limit { skip, fetch, input }))
     }
 
     /// The value of a `LIMIT` or an `OFFSET`. NULL is as if there were none.
-    fn row_count(&mut self, expr: &ast::Expr) -> Result<Option<usize>> {
+    fn row_count(&mut self, expr: &ast::Expr) -> Result<Option<Expr>> {
         /// More rows than any query has, and few enough that sums of limits do not overflow.
-        const MAX_ROWS: usize = 1 << 48;
+        const MAX_ROWS: i64 = 1 << 48;
 
-        let value = self.expr(expr, &Scope::default())?;
+        let value = self.plain_expr(expr, &Scope::default(), "LIMIT")?;
         let value: Typed = self.resolver.cast(value, &Type::Int8)?;
-        match value.constant_integer().map(usize::try_from) {
+        match value.constant_integer() {
             _ if value.is_null() => Ok(None),
-            Some(Ok(count)) => Ok(Some(count.min(MAX_ROWS))),
-            Some(Err(_)) => Err(Error::invalid("LIMIT and OFFSET cannot be negative")),
-            None => Err(refusal(
-                "a LIMIT or OFFSET that is not a constant",
-                "write QUALIFY row_number() OVER (ORDER BY ...) <= n",
+            Some(..0) => Err(Error::invalid("LIMIT and OFFSET cannot be negative")),
+            Some(count) => Ok(Some(lit(count.min(MAX_ROWS)))),
+            None if value.expr.is_volatile() => Err(refusal(
+                "a volatile LIMIT or OFFSET",
+                "put it in a subquery, as in LIMIT (SELECT ...)",
             )),
+            None => Ok(Some(value.expr)),
         }
     }
 }

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use datafusion::common::NullEquality;
 use datafusion::functions_window::row_number::row_number;
+use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{
-    Expr, ExprFunctionExt, Join, JoinConstraint, JoinType, LogicalPlan, LogicalPlanBuilder, Union,
+    Expr, ExprFunctionExt, Join, JoinConstraint, JoinType, LogicalPlan, LogicalPlanBuilder, Operator, Union, binary_expr, lit,
 };
 use datafusion::sql::sqlparser::ast::{SetExpr, SetOperator, SetQuantifier};
 
@@ -79,14 +80,16 @@ impl Binder<'_> {
         let columns = left.columns.clone();
         let (left, left_keys) = self.row_keys(left, keeps_repeats)?;
         let (right, right_keys) = self.row_keys(right, keeps_repeats)?;
+        let pairs = left_keys.into_iter().zip(right_keys);
+        let same = pairs.map(|(left, right)| binary_expr(left, Operator::IsNotDistinctFrom, right));
         let join = Join::try_new(
             Arc::new(left),
             Arc::new(right),
-            left_keys.into_iter().zip(right_keys).collect(),
-            None,
+            Vec::new(),
+            Some(conjunction(same).unwrap_or(lit(true))),
             join_type,
             JoinConstraint::On,
-            NullEquality::NullEqualsNull,
+            NullEquality::NullEqualsNothing,
             false,
         )?;
         Ok(Relation {

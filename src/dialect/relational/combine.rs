@@ -11,7 +11,7 @@ use datafusion::logical_expr::{Expr, Join, LogicalPlan, Union};
 
 use super::flat::{Flat, same_values};
 use super::outer::Outer;
-use super::shared::{ShareId, SharedNode};
+use super::shared_node::{ShareId, SharedNode};
 use super::steps::{self, not_distinct, when};
 use crate::{Error, Result};
 

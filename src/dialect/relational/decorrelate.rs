@@ -10,13 +10,14 @@ use datafusion::logical_expr::{Expr, Join, Limit, LogicalPlan, Subquery, lit};
 
 use super::outer::{Outer, outer_references};
 use super::steps::{self, Names, has_column};
-use super::subquery::Test;
+use super::predicate::Test;
+use super::shared::without_needless_sharing;
 use crate::{Error, Result};
 
 /// Turns the subqueries of `plan` into joins. Only uncorrelated scalar subqueries stay.
 pub(crate) fn decorrelate(plan: LogicalPlan) -> Result<LogicalPlan> {
     let names = Names::after(&[&plan])?;
-    rewrite(plan, &names)
+    without_needless_sharing(rewrite(plan, &names)?)
 }
 
 /// Joins each row of `left` to the rows that `right` gives for it, by an inner or a left join.
@@ -149,18 +150,16 @@ fn rewrite_filter(input: LogicalPlan, predicate: Expr, names: &Names) -> Result<
         }
     }
     nested.sort_by_key(Expr::is_volatile);
-    let mut rows = steps::filter(input, plain)?;
+    let mut outer = Outer::new(steps::filter(input, plain)?, names);
     for condition in nested {
-        let mut outer = Outer::new(rows, names);
         if let Some(test) = Test::of(&condition)? {
             outer.keep(test)?;
         } else {
             let condition = outer.replace_subqueries(condition)?;
             outer.wrap(|rows| steps::filter(rows, vec![condition]))?;
         }
-        rows = with_columns(outer.plan, &outer.schema)?;
     }
-    steps::filter(rows, volatile)
+    steps::filter(with_columns(outer.plan, &outer.schema)?, volatile)
 }
 
 /// DataFusion's own limit takes only constants.

@@ -180,15 +180,11 @@ impl Outer<'_> {
                 flat.conditions.push(condition);
                 continue;
             };
-            let key = match local {
-                Expr::Column(_) => local.clone(),
-                _ => self.names.add_column(flat.rows_mut(), local.clone())?,
-            };
+            // A new name, because the same rows may be grouped and joined more than once.
+            let key = self.names.add_column(flat.rows_mut(), local.clone())?;
             let condition = binary_expr(outer.clone(), equality.op, key.clone());
             flat.conditions.push(condition);
-            if !keys.contains(&key) {
-                keys.push(key);
-            }
+            keys.push(key);
         }
         Ok(keys)
     }

@@ -13,7 +13,7 @@ use datafusion::logical_expr::{
 
 use super::flat::Flat;
 use super::outer::Outer;
-use super::shared::as_shared;
+use super::shared_node::as_shared;
 use super::steps::{self, has_column};
 use super::volatility::is_random;
 use crate::{Error, Result};

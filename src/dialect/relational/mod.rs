@@ -3,8 +3,8 @@
 //! DataFusion can run a subquery only as a join, and its own rewriting is wrong around NULLs, empty
 //! groups and limits. So subqueries are turned into joins here, the innermost first:
 //!
-//! - [`decorrelate`](mod@decorrelate) finds them in a plan, and [`subquery`] gives each kind its
-//!   meaning. [`lateral`] does the same for `LATERAL`.
+//! - [`decorrelate`](mod@decorrelate) finds them in a plan, and [`scalar`] and [`predicate`] give each
+//!   kind its meaning. [`lateral`] does the same for `LATERAL`.
 //! - [`flatten`] and [`combine`] bring a subquery into the one form of [`flat`], in which the
 //!   columns of the [`outer`] query are only in conditions and results.
 //! - [`shared`](mod@shared) and [`shared_exec`] evaluate a plan once for several readers.
@@ -19,12 +19,15 @@ mod optimizer;
 mod outer;
 mod shared;
 mod shared_exec;
+mod shared_node;
 mod single_row;
 mod steps;
-mod subquery;
+mod predicate;
+mod scalar;
 mod volatility;
 
 pub(crate) use self::decorrelate::{decorrelate, lateral_join};
 pub(crate) use self::optimizer::configure;
+pub(crate) use self::outer::outer_references;
 pub(crate) use self::shared::shared;
 pub(crate) use self::shared_exec::SharedExec;

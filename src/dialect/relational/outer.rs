@@ -9,10 +9,13 @@ use datafusion::datasource::cte_worktable::CteWorkTable;
 use datafusion::datasource::source_as_provider;
 use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan};
 
-use super::shared::{ShareId, shared};
+use super::shared_node::{ShareId, SharedNode};
 use super::steps::{Names, has_column, project};
-use super::volatility::is_repeatable;
+use super::volatility::Hazards;
 use crate::{Error, Result};
+
+/// Nested subqueries copy each other's copies, so that a plan can double with each level.
+const MAX_COPIED_STEPS: usize = 1000;
 
 /// The input of a step that has subqueries, or the left side of a lateral join.
 pub(super) struct Outer<'a> {
@@ -24,6 +27,9 @@ pub(super) struct Outer<'a> {
     /// The new identity of each shared plan that had to be rewritten for these rows.
     pub(super) share_ids: HashMap<ShareId, ShareId>,
     row_id: Option<Expr>,
+    /// The plan as it was when it was first read again. Copying the later one each time would
+    /// double the query with each subquery.
+    copy: Option<LogicalPlan>,
 }
 
 impl<'a> Outer<'a> {
@@ -34,6 +40,7 @@ impl<'a> Outer<'a> {
             names,
             share_ids: HashMap::new(),
             row_id: None,
+            copy: None,
         }
     }
 
@@ -64,7 +71,11 @@ impl<'a> Outer<'a> {
 
     /// The distinct values of `columns`, under new names.
     pub(super) fn domain(&mut self, columns: &[Column]) -> Result<LogicalPlan> {
-        let rows = second_reader(&mut self.plan)?;
+        let has_all = |copy: &LogicalPlan| columns.iter().all(|own| has_column(copy.schema(), own));
+        let rows = match self.copy.clone().filter(has_all) {
+            Some(copy) => copy,
+            None => self.copy.insert(second_reader(&mut self.plan)?).clone(),
+        };
         let columns = columns.iter().cloned().map(Expr::Column).collect();
         let (named, keys) = self.names.assign(columns);
         let input = Arc::new(project(rows, named)?);
@@ -81,14 +92,23 @@ pub(super) fn second_reader(plan: &mut LogicalPlan) -> Result<LogicalPlan> {
         )
         .with_help("write it as a join, or compare with the outer columns only by `=`"));
     }
-    if !is_repeatable(plan)? {
-        *plan = shared(std::mem::take(plan))?;
+    let mut steps = 0;
+    plan.apply_with_subqueries(|_| {
+        steps += 1;
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    if steps > MAX_COPIED_STEPS {
+        return Err(Error::invalid("the query has too many levels of correlated subqueries")
+            .with_help("compute the inner ones first, with CREATE TABLE ... AS"));
+    }
+    if Hazards::of(plan)?.any() {
+        *plan = SharedNode::plan(ShareId::next(), std::mem::take(plan));
     }
     Ok(plan.clone())
 }
 
 /// Whether `plan` reads the previous round of a recursive query, which can be read only once.
-fn reads_work_table(plan: &LogicalPlan) -> Result<bool> {
+pub(super) fn reads_work_table(plan: &LogicalPlan) -> Result<bool> {
     let mut found = false;
     plan.apply(|step| {
         match step {
@@ -105,7 +125,7 @@ fn reads_work_table(plan: &LogicalPlan) -> Result<bool> {
 }
 
 /// The columns of outer queries that `plan` and its subqueries refer to.
-pub(super) fn outer_references(plan: &LogicalPlan) -> Result<Vec<Column>> {
+pub(crate) fn outer_references(plan: &LogicalPlan) -> Result<Vec<Column>> {
     let mut found = Vec::new();
     plan.apply_with_subqueries(|step| {
         step.apply_expressions(|expr| {

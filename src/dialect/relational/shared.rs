@@ -1,93 +1,64 @@
-//! A plan that is evaluated once, however many of its clones a query has.
+//! Which WITH queries are evaluated once, and how that is planned.
 //!
-//! [`SharedNode`] marks it while the query is checked. [`PlanShared`] then turns each clone into a
-//! scan of a [`SharedTable`], which any query planner can plan and no rule can look into.
+//! A [`SharedNode`] marks such a plan while the query is checked. [`PlanShared`] then turns each
+//! clone into a scan of a [`SharedTable`], which any query planner can plan and no rule can look
+//! into.
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use async_trait::async_trait;
 use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
 use datafusion::catalog::{Session, TableProvider};
-use datafusion::common::DFSchemaRef;
-use datafusion::common::tree_node::Transformed;
+use datafusion::common::tree_node::{Transformed, TreeNodeRecursion};
 use datafusion::datasource::{TableType, provider_as_source};
 use datafusion::error::Result as DfResult;
-use datafusion::logical_expr::{
-    Expr, Extension, LogicalPlan, LogicalPlanBuilder, UserDefinedLogicalNodeCore,
-};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 use datafusion::physical_plan::ExecutionPlan;
 
+use super::outer::reads_work_table;
 use super::shared_exec::{SharedExec, SharedRows};
+use super::shared_node::{ShareId, SharedNode, as_shared};
 use super::steps;
-use crate::{Error, Result};
+use super::volatility::Hazards;
+use crate::Result;
 
-/// Marks `plan`, so that all its clones give the same rows from one evaluation.
-pub(crate) fn shared(plan: LogicalPlan) -> Result<LogicalPlan> {
+/// Marks the WITH query `plan` to be evaluated once for all its readers, if it was declared
+/// `MATERIALIZED` or they could otherwise see different rows.
+pub(crate) fn shared(plan: LogicalPlan, is_materialized: bool) -> Result<LogicalPlan> {
+    let hazards = Hazards::of(&plan)?;
+    // Sharing computes every row, so a model would be asked about rows that no reader keeps.
+    let is_wanted = (is_materialized || hazards.depends_on_row_order) && !hazards.calls_models;
+    if !(hazards.is_random || is_wanted) || reads_work_table(&plan)? {
+        return Ok(plan);
+    }
     Ok(SharedNode::plan(ShareId::next(), plan))
 }
 
-pub(super) fn as_shared(plan: &LogicalPlan) -> Option<&SharedNode> {
-    match plan {
-        LogicalPlan::Extension(extension) => extension.node.as_any().downcast_ref(),
-        _ => None,
-    }
-}
-
-/// What the clones of a shared plan have in common.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Hash)]
-pub(super) struct ShareId(u64);
-
-impl ShareId {
-    pub(super) fn next() -> Self {
-        static NEXT: AtomicU64 = AtomicU64::new(0);
-        Self(NEXT.fetch_add(1, Ordering::Relaxed))
-    }
-}
-
-#[derive(Debug, PartialEq, Eq, PartialOrd, Hash)]
-pub(super) struct SharedNode {
-    pub(super) id: ShareId,
-    pub(super) input: LogicalPlan,
-}
-
-impl SharedNode {
-    pub(super) fn plan(id: ShareId, input: LogicalPlan) -> LogicalPlan {
-        let node = Arc::new(Self { id, input });
-        LogicalPlan::Extension(Extension { node })
-    }
-}
-
-impl UserDefinedLogicalNodeCore for SharedNode {
-    fn name(&self) -> &str {
-        "Shared"
-    }
-
-    fn inputs(&self) -> Vec<&LogicalPlan> {
-        vec![&self.input]
-    }
-
-    fn schema(&self) -> &DFSchemaRef {
-        self.input.schema()
-    }
-
-    fn expressions(&self) -> Vec<Expr> {
-        Vec::new()
-    }
-
-    fn fmt_for_explain(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-        write!(out, "Shared")
-    }
-
-    fn with_exprs_and_inputs(&self, _: Vec<Expr>, mut inputs: Vec<LogicalPlan>) -> DfResult<Self> {
-        let input = inputs.pop();
-        Ok(Self {
-            id: self.id,
-            input: input.ok_or_else(|| Error::internal("a shared plan lost its input"))?,
+/// `plan` without the marks on plans that are read only once, whose rows can then stream.
+pub(super) fn without_needless_sharing(plan: LogicalPlan) -> Result<LogicalPlan> {
+    let mut readers: HashMap<ShareId, usize> = HashMap::new();
+    let mut count = |step: &LogicalPlan| {
+        if let Some(node) = as_shared(step) {
+            *readers.entry(node.id).or_default() += 1;
+        }
+        Ok(TreeNodeRecursion::Continue)
+    };
+    plan.apply_with_subqueries(|step| {
+        if let LogicalPlan::RecursiveQuery(query) = step {
+            // It is executed again for each round.
+            query.recursive_term.apply_with_subqueries(&mut count)?;
+        }
+        count(step)
+    })?;
+    let plan = plan.transform_up_with_subqueries(|step| {
+        Ok(match as_shared(&step) {
+            Some(node) if readers.get(&node.id) == Some(&1) => Transformed::yes(node.input.clone()),
+            _ => Transformed::no(step),
         })
-    }
+    })?;
+    Ok(plan.data)
 }
 
 /// The rule that replaces each [`SharedNode`]. It must come before any rule that could make the

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, DFSchema, JoinConstraint, JoinType, NullEquality};
+use datafusion::functions_aggregate::expr_fn::count;
 use datafusion::functions_window::expr_fn::row_number;
 use datafusion::logical_expr::expr::Case;
 use datafusion::logical_expr::utils::conjunction;
@@ -266,4 +267,8 @@ pub(super) fn is_plain_unnest(unnest: &Unnest) -> bool {
     unnest.struct_type_columns.is_empty()
         && unnest.schema.fields().len() == unnest.input.schema().fields().len()
         && lists.all(|(_, list)| list.depth == 1)
+}
+
+pub(super) fn count_rows() -> Expr {
+    count(lit(1_i64))
 }

@@ -1,36 +1,51 @@
 //! Whether evaluating something twice gives the same result.
 
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
-use datafusion::logical_expr::{Distinct, Expr, ExprSchemable, LogicalPlan, Volatility};
+use datafusion::logical_expr::{Distinct, Expr, ExprSchemable, LogicalPlan};
 
-use super::shared::as_shared;
+use super::shared_node::as_shared;
 use crate::Result;
 
 /// Whether `expr` calls a function such as `random()`. A model call does not count: it is declared
 /// volatile so that it stays where it is, but its answer for an input is recorded.
 pub(super) fn is_random(expr: &Expr) -> bool {
-    let is_random_call = |part: &Expr| match part {
-        Expr::ScalarFunction(call) => {
-            call.func.signature().volatility == Volatility::Volatile
-                && !call.name().starts_with("ai.")
-        }
-        _ => false,
-    };
-    expr.exists(|part| Ok(is_random_call(part))).unwrap_or(true)
+    let found = expr.exists(|part| Ok(part.is_volatile_node() && !is_model_call(part)));
+    found.unwrap_or(true)
 }
 
-/// Whether two executions of `plan` are sure to give the same rows, and to call no model.
-pub(super) fn is_repeatable(plan: &LogicalPlan) -> Result<bool> {
-    let mut is_repeatable = true;
-    plan.apply_with_subqueries(|step| {
-        if as_shared(step).is_some() {
-            return Ok(TreeNodeRecursion::Jump);
-        }
-        is_repeatable &= !depends_on_row_order(step);
-        is_repeatable &= !step.expressions().iter().any(Expr::is_volatile);
-        Ok(TreeNodeRecursion::Continue)
-    })?;
-    Ok(is_repeatable)
+fn is_model_call(expr: &Expr) -> bool {
+    matches!(expr, Expr::ScalarFunction(call) if call.name().starts_with("ai."))
+}
+
+/// What speaks against executing a plan twice. Its parts that are shared already do not count.
+#[derive(Default)]
+pub(super) struct Hazards {
+    pub(super) is_random: bool,
+    /// It may pick other rows among equals, or add up floats in another order.
+    pub(super) depends_on_row_order: bool,
+    pub(super) calls_models: bool,
+}
+
+impl Hazards {
+    pub(super) fn of(plan: &LogicalPlan) -> Result<Self> {
+        let mut found = Self::default();
+        plan.apply_with_subqueries(|step| {
+            if as_shared(step).is_some() {
+                return Ok(TreeNodeRecursion::Jump);
+            }
+            found.depends_on_row_order |= depends_on_row_order(step);
+            step.apply_expressions(|expr| {
+                found.is_random |= is_random(expr);
+                found.calls_models |= expr.exists(|part| Ok(is_model_call(part)))?;
+                Ok(TreeNodeRecursion::Continue)
+            })
+        })?;
+        Ok(found)
+    }
+
+    pub(super) fn any(&self) -> bool {
+        self.is_random || self.depends_on_row_order || self.calls_models
+    }
 }
 
 /// Whether the result of `step` may change with the order in which its input arrives.
@@ -44,8 +59,8 @@ fn depends_on_row_order(step: &LogicalPlan) -> bool {
             let is_exact = data_type.is_ok_and(|found| found.is_integer() || found.is_decimal());
             match expr.clone().unalias() {
                 Expr::AggregateFunction(call) => match call.func.name() {
-                    "count" | "bool_and" | "bool_or" => false,
-                    "sum" | "min" | "max" => !is_exact,
+                    "count" | "min" | "max" | "bool_and" | "bool_or" => false,
+                    "sum" | "avg" => !is_exact,
                     _ => true,
                 },
                 _ => true,

@@ -20,7 +20,6 @@ use datafusion::sql::sqlparser::tokenizer::Span;
 pub(super) use self::call::function_name;
 pub(super) use self::cast::catalog_name;
 pub(super) use self::name::no_such_column;
-pub(super) use self::subquery::outer_columns;
 pub(super) use self::text::trim_function;
 use super::grouping::has_part;
 use super::scope::Scope;

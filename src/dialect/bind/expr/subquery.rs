@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::functions::core::r#struct;
 use datafusion::logical_expr::expr::{Exists, InSubquery, SetComparison, SetQuantifier};
-use datafusion::logical_expr::{Expr, LogicalPlan, Operator, Subquery, when};
+use datafusion::logical_expr::{Expr, LogicalPlan, Operator, Subquery};
 use datafusion::sql::sqlparser::ast;
 
 use super::Quantifier;
@@ -13,29 +13,10 @@ use super::operator::comparison_of;
 use super::row::row_fields;
 use crate::dialect::bind::output::projection;
 use crate::dialect::bind::scope::{Column, Relation, Scope, visible};
-use crate::dialect::bind::select::filter;
 use crate::dialect::bind::{Binder, refusal};
 use crate::dialect::registry::AggregateCall;
 use crate::dialect::typed::Typed;
 use crate::{Error, Result};
-
-/// The columns of enclosing queries that `plan`, or any subquery in it, refers to.
-pub(in crate::dialect::bind) fn outer_columns(
-    plan: &LogicalPlan,
-) -> Result<Vec<datafusion::common::Column>> {
-    let mut columns = Vec::new();
-    plan.apply_with_subqueries(|step| {
-        step.apply_expressions(|expr| {
-            expr.apply(|part| {
-                if let Expr::OuterReferenceColumn(_, column) = part {
-                    columns.push(column.clone());
-                }
-                Ok(TreeNodeRecursion::Continue)
-            })
-        })
-    })?;
-    Ok(columns)
-}
 
 fn subquery_of(plan: LogicalPlan) -> Subquery {
     Subquery {
@@ -177,29 +158,31 @@ impl Binder<'_> {
         Ok((key, self.subquery_giving(relation.plan, inner_key)?))
     }
 
-    /// `(a, b) IN (query)`: true if a row is equal, and else NULL if one might be.
+    /// `(a, b) IN (query)`, as a struct of sort keys and a subquery with a column for each.
     fn row_in_subquery(
         &mut self,
         fields: &[&ast::Expr],
         query: &ast::Query,
         scope: &Scope,
     ) -> Result<Expr> {
-        let mut exists = |test: fn(Expr) -> Expr| {
-            let relation = self.subquery(query, scope)?;
-            let inner = visible(&relation.columns)
-                .map(|column| column.value.clone())
-                .collect();
-            let outer = self.within(scope, |binder| {
-                binder.exprs(fields.iter().copied(), &Scope::default())
-            })?;
-            let is_equal = self.compare_rows(outer, Operator::Eq, inner)?;
-            let subquery = subquery_of(filter(relation.plan, Some(test(is_equal.expr)))?);
-            Ok::<_, Error>(Expr::Exists(Exists::new(subquery, false)))
+        let values = self.exprs(fields.iter().copied(), scope)?;
+        let relation = self.subquery(query, scope)?;
+        if values.is_empty() || visible(&relation.columns).count() != values.len() {
+            return Err(Error::invalid("the row and the subquery differ in their count of columns")
+                .with_help("select one value for each of the row's"));
+        }
+        let mut keys = Vec::new();
+        let mut inner_keys = Vec::new();
+        for (value, column) in values.into_iter().zip(visible(&relation.columns)) {
+            let [key, inner_key] = two(self.resolver.comparable(vec![value, column.value.clone()])?)?;
+            keys.push(key);
+            inner_keys.push(inner_key.alias(self.fresh_name("value")));
+        }
+        let row = match keys.len() {
+            1 => keys.remove(0),
+            _ => r#struct().call(keys),
         };
-        let has_equal = exists(|is_equal| is_equal)?;
-        let has_unknown = exists(Expr::is_null)?;
-        Ok(when(has_equal, Typed::bool(true).expr)
-            .when(!has_unknown, Typed::bool(false).expr)
-            .end()?)
+        let subquery = subquery_of(projection(relation.plan, inner_keys)?);
+        Ok(Expr::InSubquery(InSubquery::new(Box::new(row), subquery, false)))
     }
 }
