@@ -348,7 +348,9 @@ fn refuse_ungrouped(
             Expr::SetComparison(comparison) => &comparison.subquery,
             _ => return Ok(TreeNodeRecursion::Continue),
         };
-        used.extend(crate::dialect::relational::outer_references(&subquery.subquery)?);
+        used.extend(crate::dialect::relational::outer_references(
+            &subquery.subquery,
+        )?);
         Ok(TreeNodeRecursion::Continue)
     })?;
     let is_lost = |column: &&datafusion::common::Column| {

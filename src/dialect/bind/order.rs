@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use datafusion::functions_aggregate::first_last::first_value;
-use datafusion::logical_expr::{Limit, lit, 
-    Aggregate, Distinct, DistinctOn, Expr, LogicalPlan, LogicalPlanBuilder, Sort, SortExpr,
+use datafusion::logical_expr::{
+    Aggregate, Distinct, DistinctOn, Expr, Limit, LogicalPlan, LogicalPlanBuilder, Sort, SortExpr,
+    lit,
 };
 use datafusion::sql::sqlparser::ast::{self, LimitClause, OrderByKind, Spanned};
 

@@ -6,7 +6,8 @@ use datafusion::common::NullEquality;
 use datafusion::functions_window::row_number::row_number;
 use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{
-    Expr, ExprFunctionExt, Join, JoinConstraint, JoinType, LogicalPlan, LogicalPlanBuilder, Operator, Union, binary_expr, lit,
+    Expr, ExprFunctionExt, Join, JoinConstraint, JoinType, LogicalPlan, LogicalPlanBuilder,
+    Operator, Union, binary_expr, lit,
 };
 use datafusion::sql::sqlparser::ast::{SetExpr, SetOperator, SetQuantifier};
 

@@ -9,9 +9,9 @@ use datafusion::logical_expr::utils::split_conjunction_owned;
 use datafusion::logical_expr::{Expr, Join, Limit, LogicalPlan, Subquery, lit};
 
 use super::outer::{Outer, outer_references};
-use super::steps::{self, Names, has_column};
 use super::predicate::Test;
 use super::shared::without_needless_sharing;
+use super::steps::{self, Names, has_column};
 use crate::{Error, Result};
 
 /// Turns the subqueries of `plan` into joins. Only uncorrelated scalar subqueries stay.

@@ -198,8 +198,8 @@ impl Outer<'_> {
         let count = exprs.len();
         exprs.extend(flat.order.iter().map(|key| key.expr.clone()));
         let keys = self.partition(flat, exprs)?;
-        for (key, expr) in flat.order.iter_mut().zip(exprs.split_off(count)) {
-            key.expr = expr;
+        for (index, expr) in exprs.split_off(count).into_iter().enumerate() {
+            flat.order[index].expr = self.names.add_column(flat.rows_mut(), expr)?;
         }
         Ok(keys)
     }

@@ -17,13 +17,13 @@ mod flatten;
 mod lateral;
 mod optimizer;
 mod outer;
+mod predicate;
+mod scalar;
 mod shared;
 mod shared_exec;
 mod shared_node;
 mod single_row;
 mod steps;
-mod predicate;
-mod scalar;
 mod volatility;
 
 pub(crate) use self::decorrelate::{decorrelate, lateral_join};

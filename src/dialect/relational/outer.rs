@@ -98,8 +98,10 @@ pub(super) fn second_reader(plan: &mut LogicalPlan) -> Result<LogicalPlan> {
         Ok(TreeNodeRecursion::Continue)
     })?;
     if steps > MAX_COPIED_STEPS {
-        return Err(Error::invalid("the query has too many levels of correlated subqueries")
-            .with_help("compute the inner ones first, with CREATE TABLE ... AS"));
+        return Err(
+            Error::invalid("the query has too many levels of correlated subqueries")
+                .with_help("compute the inner ones first, with CREATE TABLE ... AS"),
+        );
     }
     if Hazards::of(plan)?.any() {
         *plan = SharedNode::plan(ShareId::next(), std::mem::take(plan));

@@ -7,9 +7,7 @@ use datafusion::common::{JoinType, ScalarValue};
 use datafusion::functions_aggregate::expr_fn::{count, max, min};
 use datafusion::logical_expr::expr::SetQuantifier;
 use datafusion::logical_expr::utils::{conjunction, disjunction};
-use datafusion::logical_expr::{
-    Expr, ExprSchemable, LogicalPlan, Operator, binary_expr, lit,
-};
+use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Operator, binary_expr, lit};
 
 use super::flat::Flat;
 use super::outer::{Outer, second_reader};
@@ -199,7 +197,11 @@ impl Outer<'_> {
         if let ([pair], true) = (pairs, null_values.is_some() || null_elements.is_some()) {
             let calls = [count(pair.element.clone()), count_rows()];
             let [known, rows] = self.totals(flat.clone(), calls)?;
-            let is_null = pair.value.clone().is_null().and(rows.clone().gt(lit(0_i64)));
+            let is_null = pair
+                .value
+                .clone()
+                .is_null()
+                .and(rows.clone().gt(lit(0_i64)));
             return Ok(known.lt(rows).or(is_null));
         }
         // Rows are compared one with another, so each search is among those that have a NULL.

@@ -60,7 +60,9 @@ impl Outer<'_> {
 fn only(columns: &[Expr]) -> Result<Expr> {
     match columns {
         [column] => Ok(column.clone()),
-        _ => Err(Error::internal("a scalar subquery does not have one column")),
+        _ => Err(Error::internal(
+            "a scalar subquery does not have one column",
+        )),
     }
 }
 

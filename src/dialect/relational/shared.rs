@@ -13,6 +13,7 @@ use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::tree_node::{Transformed, TreeNodeRecursion};
 use datafusion::datasource::{TableType, provider_as_source};
 use datafusion::error::Result as DfResult;
+use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 use datafusion::physical_plan::ExecutionPlan;
@@ -22,7 +23,7 @@ use super::shared_exec::{SharedExec, SharedRows};
 use super::shared_node::{ShareId, SharedNode, as_shared};
 use super::steps;
 use super::volatility::Hazards;
-use crate::Result;
+use crate::{Error, Result};
 
 /// Marks the WITH query `plan` to be evaluated once for all its readers, if it was declared
 /// `MATERIALIZED` or they could otherwise see different rows.
@@ -135,7 +136,13 @@ impl TableProvider for SharedTable {
         _: &[Expr],
         _: Option<usize>,
     ) -> DfResult<Arc<dyn ExecutionPlan>> {
-        let input = session.create_physical_plan(&self.plan).await?;
+        // The input is optimized with the rest of the query, and some rules cannot run twice.
+        let state = session.as_any().downcast_ref::<SessionState>();
+        let state = state.ok_or_else(|| Error::internal("a shared plan has no session"))?;
+        let state = SessionStateBuilder::new_from_existing(state.clone())
+            .with_physical_optimizer_rules(Vec::new())
+            .build();
+        let input = state.create_physical_plan(&self.plan).await?;
         let all = || (0..self.schema.fields().len()).collect();
         let projection = projection.cloned().unwrap_or_else(all);
         let rows = Arc::clone(&self.rows);

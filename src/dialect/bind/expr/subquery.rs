@@ -168,13 +168,17 @@ impl Binder<'_> {
         let values = self.exprs(fields.iter().copied(), scope)?;
         let relation = self.subquery(query, scope)?;
         if values.is_empty() || visible(&relation.columns).count() != values.len() {
-            return Err(Error::invalid("the row and the subquery differ in their count of columns")
-                .with_help("select one value for each of the row's"));
+            return Err(Error::invalid(
+                "the row and the subquery differ in their count of columns",
+            )
+            .with_help("select one value for each of the row's"));
         }
         let mut keys = Vec::new();
         let mut inner_keys = Vec::new();
         for (value, column) in values.into_iter().zip(visible(&relation.columns)) {
-            let [key, inner_key] = two(self.resolver.comparable(vec![value, column.value.clone()])?)?;
+            let [key, inner_key] = two(self
+                .resolver
+                .comparable(vec![value, column.value.clone()])?)?;
             keys.push(key);
             inner_keys.push(inner_key.alias(self.fresh_name("value")));
         }
@@ -183,6 +187,10 @@ impl Binder<'_> {
             _ => r#struct().call(keys),
         };
         let subquery = subquery_of(projection(relation.plan, inner_keys)?);
-        Ok(Expr::InSubquery(InSubquery::new(Box::new(row), subquery, false)))
+        Ok(Expr::InSubquery(InSubquery::new(
+            Box::new(row),
+            subquery,
+            false,
+        )))
     }
 }

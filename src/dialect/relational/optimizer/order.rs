@@ -14,6 +14,8 @@ use datafusion::physical_plan::limit::{GlobalLimitExec, LocalLimitExec};
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 
+use crate::dialect::relational::shared_exec::SharedExec;
+
 type Plan = Arc<dyn ExecutionPlan>;
 
 /// Marks the sorts beneath an aggregate, a window or a limit as required. DataFusion removes a sort
@@ -55,6 +57,7 @@ fn keep_order(plan: Plan, is_observed: bool) -> DfResult<Transformed<Plan>> {
 
 fn observes_order(plan: &Plan) -> bool {
     plan.is::<AggregateExec>()
+        || plan.is::<SharedExec>()
         || plan.is::<WindowAggExec>()
         || plan.is::<BoundedWindowAggExec>()
         || plan.is::<GlobalLimitExec>()
