@@ -269,7 +269,12 @@ impl Binder<'_> {
             let Some(data_type) = &column.data_type else {
                 return Ok(None);
             };
-            fields.push((normalize(&column.name), self.unmodified_type(data_type)?));
+            let mut ty = self.unmodified_type(data_type)?;
+            // No value shows how many dimensions such a column has, so its brackets must.
+            for _ in 1..data_type.to_string().matches('[').count() {
+                ty = Type::array(ty);
+            }
+            fields.push((normalize(&column.name), ty));
         }
         Ok((!fields.is_empty()).then_some(Type::Record(fields)))
     }
