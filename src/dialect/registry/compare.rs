@@ -56,6 +56,16 @@ impl Resolver {
 
     /// The type in which `values` are compared with each other.
     pub(crate) fn comparison_type(&self, values: &mut [Typed]) -> Result<Type> {
+        // PostgreSQL refuses `j -> 'n' > 0`. We read the JSON as the number or the boolean.
+        let scalar = values.iter().find_map(|value| match value.ty.normal() {
+            Type::Bool => Some(Type::Bool),
+            ty => ty.is_number().then_some(Type::Numeric),
+        });
+        if let Some(scalar) = scalar {
+            for value in values.iter_mut().filter(|own| own.ty.normal().is_json()) {
+                *value = self.cast(value.clone(), &scalar)?;
+            }
+        }
         // PostgreSQL refuses to compare text with another type. We read the text as that type,
         // because a file's column is text whenever its type could not be guessed.
         let other = values
