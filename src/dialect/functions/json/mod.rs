@@ -6,6 +6,7 @@
 //! | Module | Owns |
 //! |---|---|
 //! | [`scan`] | reading one level of JSON text, without building anything |
+//! | [`lookup`] | finding a key, an index or a path in that way |
 //! | [`tree`], [`print`], [`order`] | a parsed value, its text, and its place in `jsonb`'s order |
 //! | [`printed`] | the quick check that text needs no printing |
 //! | [`encode`] | values of any type as JSON |
@@ -22,6 +23,7 @@ mod contain;
 mod encode;
 mod expand;
 mod extract;
+mod lookup;
 mod modify;
 mod order;
 mod path;
