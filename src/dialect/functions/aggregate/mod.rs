@@ -10,6 +10,7 @@
 //! | [`ranking`] | row numbers and ranks |
 //! | [`picking`] | `lag`, `lead`, `first_value` and their like |
 //! | [`by_row`] | window functions with an argument that DataFusion wants constant |
+//! | [`range_position`] | what a `RANGE` frame adds its offsets to |
 
 mod by_row;
 mod collecting;
@@ -17,6 +18,7 @@ mod counting;
 mod extremes;
 mod ordered_set;
 mod picking;
+mod range_position;
 mod ranking;
 mod regression;
 
@@ -37,6 +39,7 @@ pub(super) fn register(registry: &mut Registry) {
     regression::register(registry);
     ranking::register(registry);
     picking::register(registry);
+    range_position::register(registry);
 }
 
 /// The aggregates that are defined here, which a worker finds by name.
