@@ -9,6 +9,7 @@
 
 mod cte;
 mod expr;
+mod frame;
 mod from;
 mod grouping;
 mod join;

@@ -1,15 +1,17 @@
 //! `OVER` clauses, and the steps that compute a query's window functions.
 
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, WindowFrame};
-use datafusion::sql::sqlparser::ast::{self, NamedWindowExpr, WindowType};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
+use datafusion::sql::sqlparser::ast::{self, NamedWindowExpr, WindowFrameBound, WindowType};
 use pramen_core::error::shown;
 
 use super::Binder;
+use super::frame::{Bound, Frame, OrderedFrame};
 use super::output::column_named;
 use super::scope::Scope;
 use super::select::Pending;
 use crate::dialect::registry::Window;
+use crate::dialect::typed::Typed;
 use crate::sql::normalize;
 use crate::{Error, Result};
 
@@ -26,20 +28,46 @@ impl Binder<'_> {
             partition_by.push(self.resolver.sort_key(value)?.expr);
         }
         let order_by = self.sort_items(&spec.order_by, scope)?;
-        let mut order_by: Vec<_> = order_by.into_iter().map(|item| item.sort).collect();
-        let frame = match spec.window_frame {
-            Some(frame) => {
-                let frame = WindowFrame::try_from(frame)?;
-                frame.regularize_order_bys(&mut order_by)?;
-                frame
-            }
-            None => WindowFrame::new((!order_by.is_empty()).then_some(false)),
+        let frame = match &spec.window_frame {
+            Some(frame) => self.frame(frame)?,
+            None => Frame::default(),
         };
+        let OrderedFrame { order_by, frame } = frame.plan(&self.resolver, &order_by)?;
         Ok(Window {
             partition_by,
             order_by,
             frame,
         })
+    }
+
+    fn frame(&mut self, frame: &ast::WindowFrame) -> Result<Frame> {
+        Ok(Frame {
+            units: frame.units.into(),
+            start: self.bound(&frame.start_bound)?,
+            end: match &frame.end_bound {
+                Some(end) => self.bound(end)?,
+                None => Bound::CurrentRow,
+            },
+        })
+    }
+
+    fn bound(&mut self, bound: &WindowFrameBound) -> Result<Bound> {
+        Ok(match bound {
+            WindowFrameBound::Preceding(None) => Bound::UnboundedPreceding,
+            WindowFrameBound::Preceding(Some(offset)) => Bound::Preceding(self.offset(offset)?),
+            WindowFrameBound::CurrentRow => Bound::CurrentRow,
+            WindowFrameBound::Following(Some(offset)) => Bound::Following(self.offset(offset)?),
+            WindowFrameBound::Following(None) => Bound::UnboundedFollowing,
+        })
+    }
+
+    fn offset(&mut self, offset: &ast::Expr) -> Result<Typed> {
+        // The parser takes any offset that starts with a quoted literal for an interval.
+        let offset = match offset {
+            ast::Expr::Interval(interval) if interval.leading_field.is_none() => &interval.value,
+            other => other,
+        };
+        self.expr(offset, &Scope::default())
     }
 
     /// Computes the window functions in `pending` over `input`.
