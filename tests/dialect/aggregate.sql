@@ -93,6 +93,13 @@ SELECT rank(1) WITHIN GROUP (ORDER BY id), percent_rank(1) WITHIN GROUP (ORDER B
 -- gives: pear | 7 | 2
 SELECT first_value(item ORDER BY id), last_value(id ORDER BY id), nth_value(id, 2 ORDER BY id) FROM sales;
 
+-- A sorted subquery gives its order to the calls that have none.
+SELECT array_agg(id), string_agg(item, ','), count(*) FROM (SELECT id, item FROM sales ORDER BY price DESC, id DESC) AS q;
+SELECT region, array_agg(id) FROM (SELECT * FROM sales ORDER BY -id LIMIT 5) AS q (id) WHERE id > 3 GROUP BY region;
+WITH q AS (SELECT DISTINCT ON (region) id FROM sales ORDER BY region DESC, id) SELECT array_agg(id) FROM q;
+SELECT id, row_number() OVER (), rank() OVER (), lag(id) OVER (), array_agg(id) OVER () FROM (SELECT id FROM sales ORDER BY weight, id) AS q;
+SELECT ARRAY(SELECT id FROM sales ORDER BY id DESC LIMIT 3);
+
 -- More rows than a batch holds
 SELECT sum(length(s)), min(s), sum(a[2]), sum(d) FROM (SELECT string_agg(n::text, ',' ORDER BY n DESC) AS s, array_agg(n ORDER BY n) AS a, sum(DISTINCT n % 7) AS d FROM generate_series(1, 100000) AS g (n) GROUP BY n % 9001) AS q;
 SELECT sum(DISTINCT n % 1000), array_agg(DISTINCT n % 3) FROM generate_series(1, 200000) AS g (n);
@@ -101,6 +108,7 @@ SELECT sum(DISTINCT n % 1000), array_agg(DISTINCT n % 3) FROM generate_series(1,
 SELECT region, is_paid, count(*), grouping(region, is_paid), grouping(is_paid) FROM sales GROUP BY ROLLUP (region, is_paid);
 SELECT region, units, max(id) FROM sales GROUP BY CUBE (region, units) HAVING grouping(region) = 1;
 SELECT region, count(*) FROM sales GROUP BY GROUPING SETS (region, region, (), ());
+-- refused: GROUP BY DISTINCT
 SELECT region, count(*) FROM sales GROUP BY DISTINCT ROLLUP (region), ROLLUP (region);
 SELECT region, count(*), array_agg(id) FROM sales WHERE id < 0 GROUP BY GROUPING SETS (region, (), ());
 SELECT count(*) FROM sales GROUP BY GROUPING SETS ((), ());
@@ -112,3 +120,12 @@ SELECT region, count(*) FROM sales GROUP BY ROLLUP (region) HAVING region IS NUL
 SELECT count(*) FROM sales WHERE id < 0 GROUP BY ();
 SELECT count(*) FROM sales WHERE id < 0 GROUP BY 1 + 1;
 SELECT 1 FROM sales WHERE id < 0 HAVING true;
+SELECT count(*) FROM sales HAVING false;
+SELECT region, count(*) FROM sales GROUP BY ROLLUP (region) HAVING 1 = 0;
+SELECT region, item, count(*) FROM sales GROUP BY ((region, (item)));
+SELECT id, count(*) FROM (SELECT DISTINCT id FROM sales) AS q GROUP BY GROUPING SETS (id, id, ());
+SELECT DISTINCT n IS NULL FROM (SELECT count(*) AS n FROM sales GROUP BY region) AS q GROUP BY ROLLUP (n);
+SELECT * FROM (SELECT region, count(*) FROM sales GROUP BY ROLLUP (region)) AS q WHERE region IS NULL;
+SELECT DISTINCT region FROM sales GROUP BY GROUPING SETS (region, region, ());
+-- refused: twice
+SELECT region AS a, region AS b FROM sales GROUP BY a, ROLLUP (b);

@@ -63,6 +63,12 @@ SELECT sum(id) OVER (ORDER BY id, level RANGE 1 PRECEDING) FROM readings;
 -- refused: ends before it starts
 SELECT sum(id) OVER (ORDER BY id RANGE BETWEEN 1 PRECEDING AND 2 PRECEDING) FROM readings;
 
+SELECT id, sum(id) OVER (ORDER BY amount RANGE '0.5' PRECEDING), sum(id) OVER (ORDER BY at RANGE '2 days'::interval PRECEDING) FROM readings;
+
+-- Constants and repeats in a window
+SELECT id, count(*) OVER (ORDER BY 1), rank() OVER (PARTITION BY 'x' ORDER BY NULL), count(*) OVER (PARTITION BY site, site ORDER BY site, level, level DESC) FROM readings;
+SELECT id, count(*) OVER (ORDER BY 2 RANGE 1 PRECEDING), count(*) OVER (RANGE CURRENT ROW), count(*) OVER (PARTITION BY level ORDER BY level RANGE BETWEEN 1 FOLLOWING AND 2 FOLLOWING) FROM readings;
+
 -- Named windows, and windows over groups
 SELECT id, sum(id) OVER (by_site ORDER BY id), sum(id) OVER (ordered ROWS 1 PRECEDING), count(*) OVER by_site FROM readings WINDOW by_site AS (PARTITION BY site), ordered AS (by_site ORDER BY id DESC);
 SELECT site, sum(sum(level)) OVER (ORDER BY site), rank() OVER (ORDER BY count(*) DESC) FROM readings GROUP BY site;

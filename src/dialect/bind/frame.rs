@@ -4,9 +4,7 @@ use std::cmp::Ordering;
 
 use datafusion::arrow::datatypes::IntervalMonthDayNano;
 use datafusion::common::ScalarValue;
-use datafusion::logical_expr::{
-    Expr, SortExpr, WindowFrame, WindowFrameBound, WindowFrameUnits,
-};
+use datafusion::logical_expr::{Expr, SortExpr, WindowFrame, WindowFrameBound, WindowFrameUnits};
 
 use crate::dialect::registry::{Resolver, SortItem};
 use crate::dialect::typed::Typed;
@@ -184,7 +182,10 @@ impl Frame {
         if whole_digits + scale >= MAX_DECIMAL_DIGITS {
             return Ok(Measure::Numeric);
         }
-        Ok(Measure::Decimal(Type::decimal(MAX_DECIMAL_DIGITS.into(), scale.into())))
+        Ok(Measure::Decimal(Type::decimal(
+            MAX_DECIMAL_DIGITS.into(),
+            scale.into(),
+        )))
     }
 }
 
@@ -204,7 +205,11 @@ impl Measure {
     fn position(&self, resolver: &Resolver, value: Typed) -> Result<Expr> {
         let ty = match self {
             Self::Decimal(ty) => return Ok(resolver.cast(value, ty)?.expr),
-            Self::Float => return Ok(resolver.sort_key(resolver.cast(value, &Type::Float8)?)?.expr),
+            Self::Float => {
+                return Ok(resolver
+                    .sort_key(resolver.cast(value, &Type::Float8)?)?
+                    .expr);
+            }
             Self::Numeric => Type::Numeric,
             Self::Timestamp => Type::Timestamp,
             Self::Time => Type::Time,
@@ -253,9 +258,10 @@ fn is_backwards(start: &WindowFrameBound, end: &WindowFrameBound) -> bool {
     };
     match (near, far) {
         _ if near.is_null() || far.is_null() => false,
-        (ScalarValue::IntervalMonthDayNano(Some(near)), ScalarValue::IntervalMonthDayNano(Some(far))) => {
-            may_be_longer(near, far)
-        }
+        (
+            ScalarValue::IntervalMonthDayNano(Some(near)),
+            ScalarValue::IntervalMonthDayNano(Some(far)),
+        ) => may_be_longer(near, far),
         _ => near.partial_cmp(far) == Some(Ordering::Greater),
     }
 }

@@ -1,4 +1,4 @@
-//! `GROUP BY`, and the step that computes a query's aggregates.
+//! The step that forms a query's groups and computes its aggregates.
 
 use std::sync::Arc;
 
@@ -7,35 +7,15 @@ use datafusion::logical_expr::{Aggregate, Expr, GroupingSet, LogicalPlan, when};
 use datafusion::sql::sqlparser::ast;
 use pramen_core::error::shown;
 
-use super::order::{bare_name, output_position, sample_of};
+use super::grouping_sets::Grouping;
+use super::input_order::COLLECTING_AGGREGATE;
+use super::order::sample_of;
 use super::output::column_named;
-use super::scope::{Column, Scope, find};
+use super::scope::{Column, Scope};
 use super::select::Pending;
 use super::{Binder, refusal};
-use crate::dialect::typed::Typed;
+use crate::dialect::registry::AggregateCall;
 use crate::{Error, Result};
-
-/// PostgreSQL's limit on the sets that `CUBE` and the like stand for.
-const MAX_GROUPING_SETS: usize = 4096;
-
-/// What a query groups by.
-#[derive(Default)]
-struct Grouping {
-    /// Each distinct expression.
-    keys: Vec<Typed>,
-    /// For each set, the positions of its keys. A plain `GROUP BY` has one set.
-    sets: Vec<Vec<usize>>,
-}
-
-impl Grouping {
-    fn position_of(&mut self, key: Typed) -> usize {
-        let known = self.keys.iter().position(|own| own.expr == key.expr);
-        known.unwrap_or_else(|| {
-            self.keys.push(key);
-            self.keys.len() - 1
-        })
-    }
-}
 
 /// Whether any part of `expr` passes `test`. Subqueries are not looked into.
 pub(super) fn has_part(expr: &Expr, test: fn(&Expr) -> bool) -> bool {
@@ -65,6 +45,7 @@ impl Binder<'_> {
             sets: vec![Vec::new()],
         });
         let has_sets = grouping.sets.len() > 1;
+        let input = self.keep_input_order(input, pending)?;
 
         // Each key becomes a column, so that it is computed once.
         let mut keys: Vec<Column> = grouping
@@ -82,13 +63,19 @@ impl Binder<'_> {
 
         let mut aggregates = Vec::new();
         let mut sort_keys = Vec::new();
-        for key in &keys {
-            let sort_key = if self.resolver.needs_key(&key.value.ty)? {
-                aggregates.push(sample_of(&key.value.expr));
-                self.resolver.sort_key(key.value.clone())?
-            } else {
-                key.value.clone()
-            };
+        for key in &mut keys {
+            let mut sort_key = key.value.clone();
+            if self.resolver.needs_key(&key.value.ty)? {
+                sort_key = self.resolver.sort_key(sort_key)?;
+                let mut sample = sample_of(&key.value.expr);
+                // A subquery must not find the sample in a set that lacks the key.
+                if has_sets {
+                    let name = self.fresh_name("sample");
+                    sample = sample.unalias().alias(&name);
+                    key.value.expr = column_named(&name);
+                }
+                aggregates.push(sample);
+            }
             sort_keys.push(Column::new("key", sort_key));
         }
         if !aggregates.is_empty() {
@@ -152,6 +139,33 @@ impl Binder<'_> {
         Ok(plan)
     }
 
+    /// Has the aggregates that collect values take them in the order of `input`, if it has one.
+    fn keep_input_order(
+        &mut self,
+        input: LogicalPlan,
+        pending: &mut Pending,
+    ) -> Result<LogicalPlan> {
+        let collects = |part: &Expr| matches!(part, Expr::AggregateFunction(call) if call.func.name() == COLLECTING_AGGREGATE);
+        if !pending.exprs().any(|expr| has_part(expr, collects)) {
+            return Ok(input);
+        }
+        let Some(sorted) = self.with_sort_keys(&input)? else {
+            return Ok(input);
+        };
+        for expr in pending.exprs() {
+            let rewritten = std::mem::take(expr).transform_up(|mut part| {
+                if collects(&part)
+                    && let Expr::AggregateFunction(call) = &mut part
+                {
+                    AggregateCall::impose_order(call, &sorted.order);
+                }
+                Ok(Transformed::yes(part))
+            });
+            *expr = rewritten?.data;
+        }
+        Ok(sorted.plan)
+    }
+
     /// The column that has the result of `call`, which is added to `aggregates` if it is new.
     fn aggregate_column(&mut self, call: Expr, aggregates: &mut Vec<Expr>) -> Result<Expr> {
         let Expr::AggregateFunction(function) = &call else {
@@ -192,122 +206,6 @@ impl Binder<'_> {
         aggregates.push(call.alias(&name));
         Ok(column_named(&name))
     }
-
-    fn grouping(
-        &mut self,
-        group_by: Option<&ast::GroupByExpr>,
-        scope: &Scope,
-    ) -> Result<Option<Grouping>> {
-        let mut grouping = Grouping::default();
-        let items = match group_by {
-            None => return Ok(None),
-            Some(
-                ast::GroupByExpr::All(modifiers) | ast::GroupByExpr::Expressions(_, modifiers),
-            ) if !modifiers.is_empty() => {
-                return Err(refusal("GROUP BY ... WITH", "write GROUP BY ROLLUP (...)"));
-            }
-            Some(ast::GroupByExpr::All(_)) => {
-                let is_computed_later = |part: &Expr| {
-                    matches!(part, Expr::AggregateFunction(_) | Expr::WindowFunction(_))
-                };
-                for output in scope.outputs.iter() {
-                    if !has_part(&output.value.expr, is_computed_later) {
-                        grouping.position_of(output.value.clone());
-                    }
-                }
-                grouping.sets = vec![(0..grouping.keys.len()).collect()];
-                return Ok(Some(grouping));
-            }
-            Some(ast::GroupByExpr::Expressions(items, _)) if items.is_empty() => return Ok(None),
-            Some(ast::GroupByExpr::Expressions(items, _)) => items,
-        };
-        let mut sets = vec![Vec::new()];
-        for item in items {
-            sets = product(&sets, &self.sets_of(item, scope, &mut grouping)?)?;
-        }
-        grouping.sets = sets;
-        Ok(Some(grouping))
-    }
-
-    /// The sets that one item of a `GROUP BY` stands for.
-    fn sets_of(
-        &mut self,
-        item: &ast::Expr,
-        scope: &Scope,
-        grouping: &mut Grouping,
-    ) -> Result<Vec<Vec<usize>>> {
-        let lists = match item {
-            ast::Expr::Rollup(lists) | ast::Expr::Cube(lists) | ast::Expr::GroupingSets(lists) => {
-                lists.clone()
-            }
-            ast::Expr::Tuple(list) => vec![list.clone()],
-            single => vec![vec![single.clone()]],
-        };
-        let mut members = Vec::new();
-        for list in &lists {
-            let mut keys = Vec::new();
-            for expr in list {
-                keys.push(grouping.position_of(self.group_key(expr, scope)?));
-            }
-            members.push(keys);
-        }
-        match item {
-            ast::Expr::Rollup(_) => {
-                let counts = (0..=members.len()).rev();
-                Ok(counts.map(|count| members[..count].concat()).collect())
-            }
-            ast::Expr::Cube(_) => members
-                .into_iter()
-                .try_fold(vec![Vec::new()], |sets, member| {
-                    product(&sets, &[member, Vec::new()])
-                }),
-            _ => Ok(members),
-        }
-    }
-
-    /// One expression of a `GROUP BY`. A table's column goes before a name of the select list.
-    fn group_key(&mut self, expr: &ast::Expr, scope: &Scope) -> Result<Typed> {
-        let key = if let Some(position) = output_position(expr, &scope.outputs)? {
-            scope.outputs[position].value.clone()
-        } else if let Some(name) = bare_name(expr)
-            && find(&scope.columns, &name)?.is_none()
-            && let Some(output) = find(&scope.outputs, &name)?
-        {
-            output.value.clone()
-        } else {
-            self.expr(expr, scope)?
-        };
-        let is_computed_later =
-            |part: &Expr| matches!(part, Expr::AggregateFunction(_) | Expr::WindowFunction(_));
-        if has_part(&key.expr, is_computed_later) {
-            return Err(
-                Error::invalid("GROUP BY has an aggregate or a window function")
-                    .with_help("compute it in a subquery"),
-            );
-        }
-        Ok(key)
-    }
-}
-
-/// The union of each of `left` with each of `right`.
-fn product(left: &[Vec<usize>], right: &[Vec<usize>]) -> Result<Vec<Vec<usize>>> {
-    if left.len() * right.len() > MAX_GROUPING_SETS {
-        let message = format!("there are more than {MAX_GROUPING_SETS} grouping sets");
-        return Err(Error::invalid(message).with_help("group by fewer values"));
-    }
-    let mut sets = Vec::new();
-    for first in left {
-        for second in right {
-            let mut set = Vec::new();
-            for key in first.iter().chain(second) {
-                if !set.contains(key) {
-                    set.push(*key);
-                }
-            }
-            sets.push(set);
-        }
-    }
-    Ok(sets)
 }
 
 /// Has a call of `grouping` name the columns that the rows are really grouped by.

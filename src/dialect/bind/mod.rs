@@ -12,6 +12,8 @@ mod expr;
 mod frame;
 mod from;
 mod grouping;
+mod grouping_sets;
+mod input_order;
 mod join;
 mod order;
 mod output;

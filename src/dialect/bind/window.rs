@@ -1,12 +1,14 @@
 //! `OVER` clauses, and the steps that compute a query's window functions.
 
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, WindowFunctionDefinition};
 use datafusion::sql::sqlparser::ast::{self, NamedWindowExpr, WindowFrameBound, WindowType};
 use pramen_core::error::shown;
 
 use super::Binder;
 use super::frame::{Bound, Frame, OrderedFrame};
+use super::grouping::has_part;
+use super::input_order::COLLECTING_AGGREGATE;
 use super::output::column_named;
 use super::scope::Scope;
 use super::select::Pending;
@@ -14,6 +16,9 @@ use crate::dialect::registry::Window;
 use crate::dialect::typed::Typed;
 use crate::sql::normalize;
 use crate::{Error, Result};
+
+/// The functions for which rows without an `ORDER BY` are all peers.
+const RANKS: [&str; 4] = ["rank", "dense_rank", "percent_rank", "cume_dist"];
 
 impl Binder<'_> {
     /// The window that `over` describes or names.
@@ -99,6 +104,33 @@ impl Binder<'_> {
             *expr = rewritten?.data;
         }
 
+        for (call, _) in &calls {
+            call.apply_children(|part| {
+                if has_part(part, |part| {
+                    matches!(part, Expr::WindowFunction(_) | Expr::Unnest(_))
+                }) {
+                    let message =
+                        "a window function has a window or a set-returning function in it";
+                    let error = Error::invalid(message).with_help("compute that in a subquery");
+                    return Err(error.into());
+                }
+                Ok(TreeNodeRecursion::Continue)
+            })?;
+        }
+        let mut input = input;
+        if calls.iter().any(|(call, _)| shows_input_order(call))
+            && let Some(sorted) = self.with_sort_keys(&input)?
+        {
+            input = sorted.plan;
+            for (call, _) in &mut calls {
+                if shows_input_order(call)
+                    && let Expr::WindowFunction(call) = call
+                {
+                    call.params.order_by.clone_from(&sorted.order);
+                }
+            }
+        }
+
         // The calls of one step must sort the rows in one way.
         let mut steps: Vec<Vec<(Expr, String)>> = Vec::new();
         for (call, name) in calls {
@@ -113,6 +145,23 @@ impl Binder<'_> {
         }
         Ok(plan.build()?)
     }
+}
+
+/// Whether `call` has no `ORDER BY`, and yet its result depends on the order of the rows.
+fn shows_input_order(call: &Expr) -> bool {
+    let Expr::WindowFunction(call) = call else {
+        return false;
+    };
+    let frame = &call.params.window_frame;
+    let name = call.fun.name();
+    let depends_on_order = match call.fun {
+        WindowFunctionDefinition::WindowUDF(_) => !RANKS.contains(&name),
+        WindowFunctionDefinition::AggregateUDF(_) => {
+            let is_whole = frame.start_bound.is_unbounded() && frame.end_bound.is_unbounded();
+            !is_whole || name.ends_with(COLLECTING_AGGREGATE)
+        }
+    };
+    depends_on_order && call.params.order_by.is_empty()
 }
 
 fn sort_alike(a: &Expr, b: &Expr) -> bool {

@@ -27,12 +27,18 @@ pub(super) fn register(registry: &mut Registry) {
     let wide = Type::other(&Field::new("", wide, true));
     registry
         .internal("range_position")
-        .add(Overload::kernel([Type::Numeric], Returns::Is(wide), of_numeric))
+        .add(Overload::kernel(
+            [Type::Numeric],
+            Returns::Is(wide),
+            of_numeric,
+        ))
         .add(scalar!(|micros: Time| -> Int8 { micros }))
         .add(scalar!(|micros: Timestamp| -> Timestamp {
             if micros.unsigned_abs() > MAX_MICROS {
-                Err(Error::invalid("a RANGE frame cannot measure from an infinite or distant time")
-                    .with_help("leave such rows out, or use a ROWS frame"))?;
+                Err(Error::invalid(
+                    "a RANGE frame cannot measure from an infinite or distant time",
+                )
+                .with_help("leave such rows out, or use a ROWS frame"))?;
             }
             micros
         }))
@@ -57,5 +63,9 @@ fn of_numeric(call: &Call) -> Result<ArrayRef> {
         safe: false,
         ..CastOptions::default()
     };
-    Ok(cast_with_options(&numbers, &call.result.data_type(), &options)?)
+    Ok(cast_with_options(
+        &numbers,
+        &call.result.data_type(),
+        &options,
+    )?)
 }

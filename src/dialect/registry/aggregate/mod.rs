@@ -72,7 +72,7 @@ impl AggregateCall {
             rest.order_by.clear();
         }
         if !sorts_itself && (is_distinct || (is_sorted && !self.is_distinct)) {
-            args.extend(sorted::arguments(self));
+            args.extend(sorted::arguments(&self.sorts(), &self.distinct_keys));
             function = SortedFunc::wrap(function);
             rest.is_distinct = false;
         }
@@ -92,9 +92,19 @@ impl AggregateCall {
             args,
             self.is_distinct,
             self.filter.clone().map(Box::new),
-            self.order_by.iter().map(|item| item.sort.clone()).collect(),
+            self.sorts(),
             self.null_treatment,
         ))
+    }
+
+    fn sorts(&self) -> Vec<SortExpr> {
+        self.order_by.iter().map(|item| item.sort.clone()).collect()
+    }
+
+    /// Has `call`, which was made without an `ORDER BY`, take its rows in `order`.
+    pub(crate) fn impose_order(call: &mut AggregateFunction, order: &[SortExpr]) {
+        call.params.args.extend(sorted::arguments(order, &[]));
+        call.func = SortedFunc::wrap(Arc::clone(&call.func));
     }
 
     /// The clauses for a function whose result neither order nor duplicates can change.

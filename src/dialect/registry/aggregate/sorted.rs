@@ -15,11 +15,11 @@ use datafusion::common::{Result, ScalarValue, internal_datafusion_err, internal_
 use datafusion::functions::core::r#struct;
 use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
 use datafusion::logical_expr::{
-    Accumulator, AggregateUDF, AggregateUDFImpl, EmitTo, Expr, GroupsAccumulator, Signature, lit,
+    Accumulator, AggregateUDF, AggregateUDFImpl, EmitTo, Expr, GroupsAccumulator, Signature,
+    SortExpr, lit,
 };
 use datafusion::physical_expr::expressions::Literal;
 
-use super::AggregateCall;
 use super::grouped_rows::{Gathered, GroupedRows, list_field};
 use super::wrapped::{Wrapped, coerce_arguments};
 
@@ -35,15 +35,14 @@ const NULLS_FIRST: u8 = 2;
 
 /// The wrapper's own arguments: a struct of the sort keys, and a constant. That has a byte of flags
 /// for the call, and then one for each key.
-pub(super) fn arguments(clauses: &AggregateCall) -> [Expr; OWN_ARGUMENTS] {
+pub(super) fn arguments(order: &[SortExpr], distinct_keys: &[Expr]) -> [Expr; OWN_ARGUMENTS] {
     let mut keys = Vec::new();
-    let mut flags = vec![u8::from(clauses.is_distinct) * DISTINCT];
-    for item in &clauses.order_by {
-        let sort = &item.sort;
+    let mut flags = vec![u8::from(!distinct_keys.is_empty()) * DISTINCT];
+    for sort in order {
         keys.push(sort.expr.clone());
         flags.push(u8::from(!sort.asc) * DESCENDING + u8::from(sort.nulls_first) * NULLS_FIRST);
     }
-    for key in &clauses.distinct_keys {
+    for key in distinct_keys {
         if !keys.contains(key) {
             keys.push(key.clone());
             flags.push(0);
