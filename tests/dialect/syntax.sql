@@ -108,5 +108,5 @@ SELECT * FROM ROWS FROM (generate_series(1, 2), generate_series(1, 3));
 WITH RECURSIVE r(n) AS (SELECT 1 UNION ALL SELECT 1 FROM r) CYCLE n SET seen USING path SELECT n FROM r;
 -- refused: UESCAPE
 SELECT U&'!0061' UESCAPE '!';
--- refused: plain double quotes
+-- refused: a name in the form
 SELECT U&"a" FROM (SELECT 6 AS u, 3 AS a) v;
