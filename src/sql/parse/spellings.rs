@@ -1,7 +1,7 @@
 //! Clauses of PostgreSQL's that the parser has no hook for. Each is respelled, token by token, as a
 //! clause with the same meaning that it does read, or else is refused by name.
 
-use datafusion::sql::sqlparser::keywords::{Keyword, RESERVED_FOR_COLUMN_ALIAS};
+use datafusion::sql::sqlparser::keywords::{Keyword, RESERVED_FOR_TABLE_ALIAS};
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use crate::sql::tokens::{Tokens, at, is_space, keyword, name};
@@ -16,6 +16,8 @@ use crate::{Error, Result};
 /// | `WITH w AS [NOT] MATERIALIZED (...)` | `WITH w AS (...)` |
 /// | `RANGE '1 day'::interval PRECEDING` | `RANGE ('1 day')::interval PRECEDING` |
 /// | `json_to_record(j) AS (a int)` | `json_to_record(j) AS json_to_record (a int)` |
+/// | `GROUP BY ALL a` | `GROUP BY a` |
+/// | `GROUPING SETS (a, GROUPING SETS (b, c))` | `GROUPING SETS (a, b, c)` |
 /// | `a JOIN b JOIN c ON x ON y` | `a JOIN (b JOIN c ON x) ON y` |
 pub(super) fn respell(tokens: &[TokenWithSpan]) -> Result<Tokens> {
     let words = Words(tokens.iter().filter(|token| !is_space(token)).collect());
@@ -27,6 +29,7 @@ pub(super) fn respell(tokens: &[TokenWithSpan]) -> Result<Tokens> {
         respell_at(&words, index, &mut edits);
     }
     nest_joins(&words, &mut edits);
+    flatten_grouping_sets(&words, &mut edits);
 
     let mut edits = edits.into_iter();
     let mut respelled = Tokens::with_capacity(tokens.len());
@@ -146,6 +149,10 @@ fn respell_at(words: &Words, index: usize, edits: &mut [Edit]) {
             edits[index].is_dropped = true;
             edits[index + 1].is_dropped = true;
         }
+        Keyword::ALL if words.keyword(index, -1) == Keyword::BY => {
+            let starts_key = matches!(next, Token::LParen | Token::Number(..)) || is_name(next);
+            edits[index].is_dropped = starts_key && words.keyword(index, -2) == Keyword::GROUP;
+        }
         Keyword::MATERIALIZED if *next == Token::LParen => {
             if words.keyword(index, -1) == Keyword::AS {
                 edits[index].is_dropped = true;
@@ -174,9 +181,12 @@ fn is_table_query(words: &Words, index: usize) -> bool {
         words.keyword(index, -1),
         UNION | INTERSECT | EXCEPT | ALL | DISTINCT | AS
     );
-    let is_before_name = matches!(words.token(index, 1), Token::Word(word)
-        if !RESERVED_FOR_COLUMN_ALIAS.contains(&word.keyword));
-    can_start_query && is_before_name
+    can_start_query && is_name(words.token(index, 1))
+}
+
+/// Whether `token` is a word that starts no clause.
+fn is_name(token: &Token) -> bool {
+    matches!(token, Token::Word(word) if !RESERVED_FOR_TABLE_ALIAS.contains(&word.keyword))
 }
 
 /// Whether the token at `index` is a string that starts a bound of a window's frame. The parser
@@ -214,6 +224,35 @@ fn name_record_function(words: &Words, index: usize, edits: &mut [Edit]) {
                     .push(Token::make_word(&function, None));
             }
             return;
+        }
+    }
+}
+
+/// Makes the sets of a `GROUPING SETS` within another those of the outer one.
+fn flatten_grouping_sets(words: &Words, edits: &mut [Edit]) {
+    #[derive(PartialEq)]
+    enum Parentheses {
+        Plain,
+        OuterSets,
+        InnerSets,
+    }
+
+    let mut open = Vec::new();
+    for (index, token) in words.0.iter().enumerate() {
+        let follows_keywords = words.keyword(index, -2) == Keyword::GROUPING
+            && words.keyword(index, -1) == Keyword::SETS;
+        let is_in_sets = open.last().is_some_and(|last| *last != Parentheses::Plain);
+        match token.token {
+            Token::LParen if follows_keywords && is_in_sets => {
+                open.push(Parentheses::InnerSets);
+                for edit in &mut edits[index - 2..=index] {
+                    edit.is_dropped = true;
+                }
+            }
+            Token::LParen if follows_keywords => open.push(Parentheses::OuterSets),
+            Token::LParen => open.push(Parentheses::Plain),
+            Token::RParen => edits[index].is_dropped = open.pop() == Some(Parentheses::InnerSets),
+            _ => {}
         }
     }
 }
