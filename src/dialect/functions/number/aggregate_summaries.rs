@@ -198,15 +198,25 @@ impl ExactMoments {
         let text = std::str::from_utf8(bytes).map_err(|_| damaged_summary())?;
         let mut parts = text.split(' ');
         let mut next = || parts.next().ok_or_else(damaged_summary);
+        let count = next()?.parse().map_err(|_| damaged_summary())?;
+        let sum = Number::parse(next()?)?;
+        let scale = sum.finite().map_or(0, |sum| 2 * sum.scale);
+        let sum_of_squares =
+            Number::parse(next()?)?.map(|own| Finite::new(own.units.clone(), scale));
         Ok(Self {
-            count: next()?.parse().map_err(|_| damaged_summary())?,
-            sum: Number::parse(next()?)?,
-            sum_of_squares: Number::parse(next()?)?,
+            count,
+            sum,
+            sum_of_squares,
         })
     }
 
+    /// The squares are written without their point. Their scale is twice that of the sum, which may
+    /// be more than a `numeric` can have.
     fn encode(self) -> String {
-        format!("{} {} {}", self.count, self.sum, self.sum_of_squares)
+        let squares = self
+            .sum_of_squares
+            .map(|own| Finite::new(own.units.clone(), 0));
+        format!("{} {} {squares}", self.count, self.sum)
     }
 }
 
@@ -224,7 +234,7 @@ impl Summary for ExactMoments {
         Number::read(column, |row, value| {
             let moments = Self {
                 count: 1,
-                sum_of_squares: value.times(&value),
+                sum_of_squares: value.clone().abs().map(|own| own * own),
                 sum: value,
             };
             visit(row, moments)

@@ -1,7 +1,7 @@
 //! Roots, logarithms and powers of `numeric`: where each is defined, and the scale of its result.
 //!
-//! PostgreSQL takes the scale from a rough guess at the result's size. The guesses here are the same
-//! ones, because a better guess would give another number of digits.
+//! PostgreSQL takes the scale from a rough guess at the result's size. The guesses here are the
+//! same ones, because a better guess would give another number of digits.
 
 use std::f64::consts::LN_10;
 

@@ -124,8 +124,7 @@ impl Item {
         keywords.into_iter().find_map(|(word, item)| {
             let start = text.get(..word.len())?;
             let is_one_case = !is_upper && !start.contains(char::is_uppercase) || start == word;
-            // Alone among them, `sp` is no keyword in lower case.
-            let is_keyword = is_one_case && start.eq_ignore_ascii_case(word) && start != "sp";
+            let is_keyword = is_one_case && start.eq_ignore_ascii_case(word);
             is_keyword.then_some((item, word.len()))
         })
     }

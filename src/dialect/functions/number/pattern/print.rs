@@ -123,7 +123,8 @@ fn in_case(lower: &str, is_upper: bool) -> String {
     }
 }
 
-/// Lays the digits of one number out in the places of a pattern. Each `9`, `0` and point is a place.
+/// Lays the digits of one number out in the places of a pattern. Each `9`, `0` and point is a
+/// place.
 struct Printer<'a> {
     pattern: &'a Pattern,
     /// The number without its sign, or `#`s if it does not fit.
