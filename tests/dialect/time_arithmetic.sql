@@ -38,12 +38,12 @@ SELECT t::text FROM generate_series(timestamp '2031-01-31', timestamp '2031-05-0
 SELECT t::text FROM generate_series(date '2031-01-03', date '2031-01-01', '-18 hours') AS t;
 -- fails
 SELECT * FROM generate_series(timestamp '2031-01-01', timestamp '2031-01-02', interval '0');
--- refused: longer step
+-- refused: more than 50000000 timestamps
 SELECT * FROM generate_series(timestamp '2031-01-01', timestamp '3031-01-01', interval '1 second');
 
 -- The present is one instant.
 SELECT now() = current_timestamp, now() = transaction_timestamp(), statement_timestamp() >= now(), current_date = now()::date, localtimestamp = now()::timestamp, localtime = now()::time, current_timestamp(0) = now()::timestamptz(0), clock_timestamp() > timestamptz '2020-01-01', date 'tomorrow' - date 'yesterday';
 -- gives: 0
 SELECT today() - current_date;
--- refused: localtime
+-- refused: current_time() is not supported
 SELECT current_time;

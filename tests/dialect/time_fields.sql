@@ -8,7 +8,7 @@ SELECT u, t::text, date_part(u, t), date_trunc(u, t)::text, date_trunc(u, t::dat
 SELECT u, date_part(u, i), date_trunc(u, i)::text, extract(epoch FROM i)::text FROM units, (VALUES (interval '1234 years 7 mons 40 days 30:05:06.789123'), ('-14 mons -00:00:01.5')) v(i);
 SELECT date_trunc('week', t)::text, date_part('epoch', t), date_part('julian', t) FROM moments;
 SELECT extract(month FROM date 'infinity'), date_part('year', timestamp '-infinity'), date_trunc('day', timestamp 'infinity')::text;
--- refused: date_part
+-- refused: of an infinity is infinite
 SELECT extract(year FROM date 'infinity');
 -- fails
 SELECT extract(day FROM time '10:00');
@@ -36,5 +36,5 @@ SELECT z, t::text, (t AT TIME ZONE z)::text, (t::timestamptz AT TIME ZONE z)::te
 SELECT timezone(interval '-03:30', timestamp '2031-01-01')::text, (timestamptz '2031-01-01' AT TIME ZONE interval '2 hours')::text;
 -- fails
 SELECT now() AT TIME ZONE 'Nowhere/Land';
--- refused: add a date
+-- refused: is not supported
 SELECT time '10:00' AT TIME ZONE 'UTC';

@@ -8,7 +8,7 @@ SELECT date '15/3/2031';
 SELECT date '0000-01-01';
 -- fails
 SELECT date '4714-11-23 BC';
--- refused: current_date
+-- refused: is not a timestamp
 SELECT timestamp 'tomorrow 10:00';
 
 -- A timestamp ignores a zone, and a timestamptz heeds it.
@@ -30,7 +30,7 @@ SELECT t::interval::text FROM (VALUES ('0'), ('90'), ('1 day'), ('-1 day'), ('2 
 SELECT interval '1 day 2 days';
 -- fails
 SELECT interval '3 fortnights';
--- refused: 292 years
+-- refused: an interval is out of range
 SELECT interval '2000000 hours' * 2;
 
 -- The fields of an interval's type name the last number's unit, and cut off what is smaller.

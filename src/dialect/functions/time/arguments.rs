@@ -15,7 +15,7 @@ pub(super) fn whole_number(number: f64) -> Result<i64> {
         return Ok(number as i64);
     }
     Err(Error::invalid(format!(
-        "{number} is not a whole number of days, months or years"
+        "{number} is not a whole number, as a field of a date or a time must be"
     ))
     .with_help("cast it to integer, or multiply an interval by it, as in x * interval '1 day'"))
 }

@@ -77,7 +77,9 @@ fn register_plus(registry: &mut Registry) {
 fn register_minus(registry: &mut Registry) {
     let minus = registry.operator("-");
     for_both_timestamps!(Stamp => minus
-        .add(scalar!(|start: Stamp, span: Interval| -> Stamp { Span::of(span).negated().after(start)? }))
+        .add(scalar!(|start: Stamp, span: Interval| -> Stamp {
+            Span::of(span).negated().after(start)?
+        }))
         .add(scalar!(|end: Stamp, start: Stamp| -> Interval { elapsed(end, start)? })));
     minus
         .add(scalar!(|date: Date, span: Interval| -> Timestamp {
@@ -114,7 +116,8 @@ fn register_minus(registry: &mut Registry) {
 fn register_functions(registry: &mut Registry) {
     let function = registry.function(
         "age",
-        "The years, months, days and time from the second timestamp to the first, or from one to today.",
+        "The years, months, days and time from the second timestamp to the first, or from one to \
+         today.",
     );
     for_both_timestamps!(Stamp => function.add(scalar!(|end: Stamp, start: Stamp| -> Interval {
         age(end, start)?.stored()?
@@ -148,7 +151,8 @@ fn register_functions(registry: &mut Registry) {
         "isfinite",
         "Whether a date or a timestamp is not an infinity.",
     );
-    for_both_timestamps!(Stamp => function.add(scalar!(|value: Stamp| -> Bool { is_finite(value) })));
+    for_both_timestamps!(Stamp => function
+        .add(scalar!(|value: Stamp| -> Bool { is_finite(value) })));
     function
         .add(scalar!(|date: Date| -> Bool { is_finite_date(date) }))
         .add(scalar!(|_span: Interval| -> Bool { true }));

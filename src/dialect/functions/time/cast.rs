@@ -88,9 +88,11 @@ fn register_conversions(registry: &mut Registry) {
             Span::of(value).after_time(0)
         }));
     for_both_timestamps!(Stamp => registry
-        .cast(scalar!(|date: Date| -> Stamp { midnight(date)? }))
-        .cast(scalar!(|value: Stamp| -> Date { date_of(value) }))
-        .cast(scalar!(|value: Stamp| -> Option<Time> { is_finite(value).then(|| time_of(value)) })));
+    .cast(scalar!(|date: Date| -> Stamp { midnight(date)? }))
+    .cast(scalar!(|value: Stamp| -> Date { date_of(value) }))
+    .cast(scalar!(|value: Stamp| -> Option<Time> {
+        is_finite(value).then(|| time_of(value))
+    })));
 
     // PostgreSQL has no casts to and from integers. They count microseconds or days since 1970.
     for_both_timestamps!(Stamp => registry

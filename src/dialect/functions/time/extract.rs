@@ -46,42 +46,52 @@ pub(super) fn register(registry: &mut Registry) {
         extract_function.add(Overload::rewrite([Type::Text, ty], extract));
     }
 
-    /// Adds the kernels for a `$marker`, which `$source` makes a [`Source`] of.
-    macro_rules! kernels {
-        ($marker:ty, $source:expr) => {
-            registry.internal(FIXED_FIELD).add(
-                scalar!(unit = |call| constant_field(call)?, |name: Text, value: $marker| -> Option<Decimal> {
-                    $source(value).exact(unit, name)?
-                })
-                .returning(decimal_type),
-            );
-            kernels!(@others $marker, $source);
-        };
-        (@others $marker:ty, $source:expr) => {
-            registry.internal(ANY_FIELD).add(
-                scalar!(state = |call| (Cache::new(Unit::parse), call.type_of(1)?), |name: Text, value: $marker| -> Option<Numeric> {
+    /// Adds the kernels that take any field of a `$marker`, which `$source` makes a [`Source`] of.
+    macro_rules! any_field {
+        ($marker:ty, $source:expr) => {{
+            registry.internal(ANY_FIELD).add(scalar!(
+                state = |call| (Cache::new(Unit::parse), call.type_of(1)?),
+                |name: Text, value: $marker| -> Option<Numeric> {
                     let (units, ty) = &mut state;
                     let unit = *units.get(name)?;
+                    let scale = scale(unit, ty) as i8;
                     let number = $source(value).exact(unit, name)?;
-                    number.map(|number| Decimal128Type::format_decimal(number, 38, scale(unit, ty) as i8))
-                }),
+                    number.map(|number| Decimal128Type::format_decimal(number, 38, scale))
+                }
+            ));
+            let date_part = scalar!(
+                units = |_| Cache::new(Unit::parse),
+                |name: Text, value: $marker| -> Option<Float8> {
+                    $source(value).float(*units.get(name)?, name)?
+                }
             );
-            for (function, summary) in [
-                ("date_part", "A field, such as the year or the hour, as a float."),
-                ("datepart", "The same as `date_part`."),
-            ] {
-                registry.function(function, summary).add(
-                    scalar!(units = |_| Cache::new(Unit::parse), |name: Text, value: $marker| -> Option<Float8> {
-                        $source(value).float(*units.get(name)?, name)?
-                    }),
-                );
-            }
-        };
+            registry
+                .function("date_part", "A field, such as the year, as a float.")
+                .add(date_part.clone());
+            registry
+                .function("datepart", "The same as `date_part`.")
+                .add(date_part);
+        }};
     }
-    for_both_timestamps!(Stamp => { kernels!(Stamp, Source::of_timestamp); });
+    /// Adds those kernels, and the one for a constant field.
+    macro_rules! kernels {
+        ($marker:ty, $source:expr) => {{
+            any_field!($marker, $source);
+            let kernel = scalar!(
+                unit = |call| Unit::parse(field_name(call)?)?,
+                |name: Text, value: $marker| -> Option<Decimal> {
+                    $source(value).exact(unit, name)?
+                }
+            );
+            registry
+                .internal(FIXED_FIELD)
+                .add(kernel.returning(decimal_type));
+        }};
+    }
+    for_both_timestamps!(Stamp => kernels!(Stamp, Source::of_timestamp));
     kernels!(Time, Source::Time);
     kernels!(Interval, |value| Source::Interval(Span::of(value)));
-    kernels!(@others Date, Source::of_date);
+    any_field!(Date, Source::of_date);
     registry.internal(FIXED_FIELD).add(Overload::kernel(
         [Type::Text, Type::Date],
         Returns::From(decimal_type),
@@ -127,10 +137,6 @@ fn decimal_type(args: &[Typed]) -> Result<Type> {
 fn field_name<'a>(call: &'a Call) -> Result<&'a str> {
     let names = Reader::<Text>::try_new(call.args.first())?;
     Ok(names.get(0).unwrap_or_default())
-}
-
-fn constant_field(call: &Call) -> Result<Unit> {
-    Unit::parse(field_name(call)?)
 }
 
 /// A constant field of dates. The commonest fields of finite dates have a loop without branches.

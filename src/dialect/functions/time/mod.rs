@@ -2,12 +2,12 @@
 //!
 //! | Module | Owns |
 //! |---|---|
-//! | [`calendar`], [`span`], [`unit`](mod@unit) | days and clocks, intervals, and the names of units |
+//! | [`calendar`], [`span`], [`unit`](mod@unit) | days and clocks, intervals, and units |
 //! | [`zone`], [`abbreviations`] | time zones, and `AT TIME ZONE` |
 //! | [`parse`], [`print`](mod@print), [`cast`] | text, casts and type modifiers |
 //! | [`arithmetic`] | the operators, `age` and `justify_*` |
 //! | [`now`] | the present |
-//! | [`extract`], [`truncate`], [`make`] | taking values apart, rounding them down, and building them |
+//! | [`extract`], [`truncate`], [`make`] | taking apart, rounding down and building |
 //! | [`pattern`] | `to_char`, `to_date` and `to_timestamp` |
 //! | [`overlaps`], [`series`], [`sum`] | `OVERLAPS`, `generate_series`, and `sum` and `avg` |
 //! | [`arguments`], [`cache`] | checking arguments, and reading each zone or pattern once |

@@ -13,13 +13,14 @@ pub(super) fn register(registry: &mut Registry) {
     let function = registry
         .function("generate_series", "")
         .with_kind(FunctionKind::SetReturning { column: None });
-    for_both_timestamps!(Stamp => function.add(
-        scalar!(room = |_| MAX_TIMESTAMPS, |start: Stamp, stop: Stamp, step: Interval| -> ArrayOf<Stamp> {
+    for_both_timestamps!(Stamp => function.add(scalar!(
+        room = |_| MAX_TIMESTAMPS,
+        |start: Stamp, stop: Stamp, step: Interval| -> ArrayOf<Stamp> {
             let values = series(start, stop, Span::of(step), room)?;
             room -= values.len();
             values.into_iter().map(Some)
-        })
-    ));
+        }
+    )));
 }
 
 /// From `start` up to or down to `stop`, if that makes no more than `room` values. Each is one

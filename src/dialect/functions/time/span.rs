@@ -58,7 +58,11 @@ impl Span {
     }
 
     pub(super) fn negated(self) -> Self {
-        Self::new(-self.months, -self.days, -self.micros)
+        Self::new(
+            self.months.saturating_neg(),
+            self.days.saturating_neg(),
+            self.micros.saturating_neg(),
+        )
     }
 
     /// Its length in microseconds, by which intervals are compared.
@@ -138,6 +142,7 @@ pub(super) fn whole(number: f64) -> Result<i64> {
 #[cold]
 pub(super) fn interval_out_of_range() -> Error {
     Error::invalid("an interval is out of range").with_help(
-        "its hours, minutes and seconds may come to 292 years; give a longer time in days or months",
+        "its hours, minutes and seconds may come to 292 years; give a longer time in days or \
+         months",
     )
 }

@@ -27,7 +27,9 @@ pub(super) fn register(registry: &mut Registry) {
         .add(scalar!(|stride: Interval, value: Stamp, origin: Stamp| -> Stamp {
             bin(Span::of(stride), value, origin)?
         }))
-        .add(scalar!(|stride: Interval, value: Stamp| -> Stamp { bin(Span::of(stride), value, 0)? }).extension()));
+        .add(scalar!(|stride: Interval, value: Stamp| -> Stamp {
+            bin(Span::of(stride), value, 0)?
+        }).extension()));
     date_bin
         .add(
             scalar!(|stride: Interval, date: Date| -> Timestamp {

@@ -163,7 +163,7 @@ fn read_words(text: &str, fields: IntervalFields) -> Option<Span> {
             }
         }
     }
-    if given.is_empty() || span.stored().is_err() {
+    if given.is_empty() {
         return None;
     }
     Some(if is_ago { span.negated() } else { span })

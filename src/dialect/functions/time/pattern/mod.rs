@@ -4,6 +4,7 @@
 //! is strftime's.
 
 mod read;
+mod scanner;
 mod strftime;
 mod template;
 mod write;

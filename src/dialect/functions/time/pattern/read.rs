@@ -3,7 +3,8 @@
 //! It is as forgiving as PostgreSQL: spaces around a field are skipped, any separator matches any
 //! other, and the text may end before the pattern does, or go on after it.
 
-use super::template::{Field, Item, Keyword, ROMAN_MONTHS, Template, is_separator, is_space};
+use super::scanner::{Number, Scanner};
+use super::template::{Field, Item, Keyword, ROMAN_MONTHS, Template};
 use crate::Result;
 use crate::dialect::functions::time::calendar::{
     Civil, Clock, DAY_NAMES, IsoWeek, JULIAN_1970, MICROS_PER_MINUTE, MICROS_PER_SECOND,
@@ -37,12 +38,7 @@ pub(super) fn read(template: &Template, text: &str) -> Result<Reading> {
         let why = format!("does not fit the pattern '{}': {detail}", template.text);
         ValueError::because(why).with_help(help).error(text)
     };
-    let mut scanner = Scanner {
-        text,
-        rest: text,
-        surplus: 0,
-        is_exact: false,
-    };
+    let mut scanner = Scanner::new(text);
     let mut fields = Fields::default();
     for (index, item) in template.items.iter().enumerate() {
         if scanner.rest.is_empty() {
@@ -105,96 +101,6 @@ fn is_delimited(keyword: &Keyword, next: Option<&Item>) -> bool {
         _ => false,
     };
     keyword.is_unpadded || keyword.ordinal.is_some() || !next_is_number
-}
-
-/// The text that is left to read.
-struct Scanner<'a> {
-    text: &'a str,
-    rest: &'a str,
-    /// How many more characters than the pattern has were skipped since the last field.
-    surplus: i64,
-    is_exact: bool,
-}
-
-/// A number, and how many characters it took.
-struct Number {
-    value: i64,
-    length: usize,
-}
-
-impl Scanner<'_> {
-    fn skip_char(&mut self) {
-        let mut chars = self.rest.chars();
-        chars.next();
-        self.rest = chars.as_str();
-    }
-
-    fn skip_spaces(&mut self) {
-        while !self.is_exact && self.rest.starts_with(is_space) {
-            self.skip_char();
-            self.surplus += 1;
-        }
-    }
-
-    fn pass_separator(&mut self) {
-        if self.is_exact || self.rest.starts_with(is_separator) {
-            self.skip_char();
-        } else {
-            self.surplus -= 1;
-        }
-    }
-
-    /// Any character matches, and so does a space that was skipped already.
-    fn pass_literal(&mut self) {
-        if !self.is_exact && self.surplus > 0 {
-            self.surplus -= 1;
-        } else {
-            self.skip_char();
-        }
-    }
-
-    /// Takes an integer, which may have a sign. With a `width`, it must have just that.
-    fn number(&mut self, width: Option<usize>) -> Option<Number> {
-        let start = self.rest.trim_start_matches(is_space);
-        let length = width.unwrap_or_else(|| {
-            let unsigned = start.strip_prefix(['+', '-']).unwrap_or(start);
-            start.len()
-                - unsigned
-                    .trim_start_matches(|c: char| c.is_ascii_digit())
-                    .len()
-        });
-        let (digits, rest) = start.split_at_checked(length)?;
-        let number = Number {
-            value: digits.parse::<i32>().ok()?.into(),
-            length: self.rest.len() - rest.len(),
-        };
-        self.rest = rest;
-        Some(number)
-    }
-
-    /// Takes the longest of `words` that is there, in any letter case, and gives its position.
-    fn word<'a>(&mut self, words: impl IntoIterator<Item = &'a str>) -> Option<i64> {
-        let is_next = |word: &str| {
-            self.rest
-                .get(..word.len())
-                .is_some_and(|own| own.eq_ignore_ascii_case(word))
-        };
-        let found = (0..).zip(words).filter(|(_, word)| is_next(word));
-        let (position, word) = found.max_by_key(|(_, word)| word.len())?;
-        self.rest = &self.rest[word.len()..];
-        Some(position)
-    }
-
-    /// Takes the sign of an offset, and says whether it is a minus. That may have been skipped as a
-    /// separator.
-    fn sign(&mut self) -> bool {
-        if self.rest.starts_with(['+', '-', ' ']) {
-            let is_negative = self.rest.starts_with('-');
-            self.skip_char();
-            return is_negative;
-        }
-        self.surplus > 0 && self.text[..self.text.len() - self.rest.len()].ends_with('-')
-    }
 }
 
 /// The fields that have been read. As in PostgreSQL, zero means that one has not.
