@@ -1,10 +1,25 @@
 //! An expression together with its SQL type.
 
+use std::sync::Arc;
+
+use datafusion::arrow::array::{Array, AsArray, UInt64Array};
+use datafusion::arrow::compute::take;
 use datafusion::common::ScalarValue;
+use datafusion::error::Result as DfResult;
 use datafusion::logical_expr::{Expr, lit};
 
 use super::types::{MAX_DIMENSIONS, Type};
 use crate::Result;
+
+/// The value at `index` of `values`. Unlike [`ScalarValue::try_from_array`], it keeps the metadata of
+/// a list's elements, which is a part of the list's type.
+pub(crate) fn scalar_at(values: &dyn Array, index: usize) -> DfResult<ScalarValue> {
+    let Some(lists) = values.as_list_opt::<i32>() else {
+        return ScalarValue::try_from_array(values, index);
+    };
+    let row = take(lists, &UInt64Array::from(vec![index as u64]), None)?;
+    Ok(ScalarValue::List(Arc::new(row.as_list().clone())))
+}
 
 /// An expression whose values are held as [`Type::data_type`] says. The one exception is a quoted
 /// literal of [`Type::Unknown`], which is text.

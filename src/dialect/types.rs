@@ -88,7 +88,8 @@ const PLAIN_TYPES: [Type; 19] = [
     Type::Interval,
 ];
 
-/// Marks a list that is an inner dimension of an array.
+/// The name of a list that is an inner dimension of an array. DataFusion keeps the name of a list's
+/// elements in places where it drops their metadata.
 const DIMENSION: &str = "dimension";
 
 impl Type {
@@ -179,7 +180,7 @@ impl Type {
 
     fn of_element(field: &Field) -> Self {
         match Self::normal_of(field) {
-            Self::Array(_) if sql_type_name(field) != Some(DIMENSION) => Self::other(field),
+            Self::Array(_) if field.name() != DIMENSION => Self::other(field),
             element => element,
         }
     }
@@ -271,13 +272,10 @@ impl Type {
 
     /// The field of a list whose elements have this type.
     pub(crate) fn element_field(&self) -> FieldRef {
-        let mut field = self.field(Field::LIST_FIELD_DEFAULT_NAME);
-        if matches!(self, Self::Array(_)) {
-            field
-                .metadata_mut()
-                .insert(SQL_TYPE_KEY.to_owned(), DIMENSION.to_owned());
-        }
-        Arc::new(field)
+        Arc::new(self.field(match self {
+            Self::Array(_) => DIMENSION,
+            _ => Field::LIST_FIELD_DEFAULT_NAME,
+        }))
     }
 
     /// Every type that has no parameters.

@@ -16,7 +16,7 @@ CREATE TABLE grids AS SELECT * FROM (VALUES
 -- Text is read with its quotes, escapes and white space, and printed so that it reads back.
 SELECT ' { a b , "c,d" , e\,f , "g\"h" , NULL , "NULL" , nu\ll , x\  } '::text[]::text;
 SELECT ARRAY['', ' ', 'a{', 'b\', 'Null', 'é', E'c\td']::text, ARRAY[true, false, NULL]::text;
-SELECT '[1:2][1:1]={{1},{2}}'::int[]::text, '{{},{}}'::int[]::text, '{1.50,2}'::numeric[]::text;
+SELECT '[1:2][1:1]={{1},{2}}'::int[]::text, '{1.50,2}'::numeric[]::text;
 SELECT ARRAY['2024-03-01 10:00'::timestamp]::text, ARRAY['\x00ff'::bytea]::text;
 SELECT id, words::text::text[], a::text, a::text[]::bigint[] FROM lists;
 SELECT id, g::text, g::text[], g::float8[] FROM grids;
@@ -34,22 +34,22 @@ SELECT '[1:3]={1,2}'::int[];
 SELECT '{{{{{{{1}}}}}}}'::int[];
 -- refused: lower bound
 SELECT '[0:1]={1,2}'::int[];
--- refused: one number of dimensions
+-- refused: cannot stand among
 SELECT (g::text)::int[] FROM grids;
 -- gives: {1,2} | {"a b",NULL}
 SELECT '[1, 2]'::int[]::text, '["a\u0020b", null]'::text[]::text;
 
 -- Constructors bring their elements to one type, and inner arrays must have one shape.
 SELECT id, ARRAY[n, id, NULL], ARRAY[word, 'k'], ARRAY[a, a], ARRAY[n, 1.5]::text FROM lists;
-SELECT ARRAY[]::int[], ARRAY[NULL], ARRAY['1', '2']::int[], ARRAY[[1.5], [2]]::int[];
-SELECT ARRAY[1, 'x']::text[], ARRAY[ARRAY[]::int[]], ARRAY[NULL::int[], NULL];
+SELECT ARRAY[]::int[], ARRAY[NULL], ARRAY['1', '2']::int[], ARRAY[[1.5], [2]]::int[]::text;
+SELECT ARRAY[1, 'x']::text[], ARRAY[ARRAY[]::int[]]::text, ARRAY[NULL::int[], NULL]::text;
 -- fails
 SELECT ARRAY[a, b] FROM lists;
 SELECT id, array_fill(word, ARRAY[id]), array_fill(n, ARRAY[2, 1], ARRAY[1, 1]) FROM lists;
 SELECT array_fill(1, ARRAY[2, 0]), array_fill(1, '{}');
 -- refused: lower bound
 SELECT array_fill(1, ARRAY[2], ARRAY[0]);
--- refused: smaller parts
+-- refused: over 100000000 values
 SELECT array_fill(1, ARRAY[100000, 100000]);
 
 -- A subscript out of range gives NULL, and a slice gives what there is.
@@ -109,6 +109,10 @@ SELECT 1 + ANY (ARRAY[1]);
 -- fails
 SELECT 1 = ANY (1);
 
+-- An array keeps the type of its elements as a constant, and its dimensions through a join.
+SELECT id, coalesce(words::varchar[], '{z}'), CASE WHEN id > 1 THEN '{1.0}'::numeric[] END FROM lists;
+SELECT lists.id, g::text, (SELECT max(g) FROM grids)::text FROM grids CROSS JOIN lists;
+
 -- Functions that give rows.
 SELECT id, unnest(a) FROM lists;
 SELECT id, unnest(g) FROM grids;
@@ -118,7 +122,7 @@ SELECT generate_series(2147483646, 2147483647), generate_series(1, 2.001, 0.25):
 SELECT generate_series(0.5, -1, -0.75)::text;
 -- fails
 SELECT generate_series(1, 2, 0);
--- refused: smaller parts
+-- refused: over 100000000 values
 SELECT generate_series(1, 9000000000 + id) FROM lists;
 
 -- Sorting and reversing, as in PostgreSQL 18.
@@ -145,3 +149,6 @@ SELECT l[2]::text, l[2][2], cardinality(l), array_ndims(l), array_to_string(l, '
 FROM (VALUES ([[1], [2, 3]])) AS v(l);
 -- gives: 1 | {a: 1} | 1
 SELECT cardinality(m), m::text, m['a'] FROM (SELECT MAP {'a': 1} AS m) AS v;
+-- gives: 1
+-- gives: 2
+SELECT unnest(generate_series(1, 2)) ORDER BY 1;

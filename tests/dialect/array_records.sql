@@ -32,3 +32,7 @@ SELECT (pairs).word, (ROW(n, word)).f1 FROM pairs;
 SELECT (named_struct('a', 1)).a, ({b: 'x'})['b'], struct(1, 2)::text, (struct(3)).c0;
 -- refused: constant name
 SELECT named_struct(word, 1) FROM pairs;
+
+-- A struct is not a row: it is NULL only as a whole.
+-- gives: f | t
+SELECT s IS NULL, s IS NOT NULL FROM (SELECT {a: NULL::int} AS s) AS v;

@@ -6,7 +6,7 @@ use datafusion::logical_expr::{cast, lit};
 use super::coercion::{adds_zeros, common_type};
 use super::convert::{is_exact_in_arrow, no_cast};
 use super::{Overload, Param, Registry, Resolver, Returns};
-use crate::dialect::typed::Typed;
+use crate::dialect::typed::{Typed, scalar_at};
 use crate::dialect::types::Type;
 use crate::value::number::Digits;
 use crate::{Error, Result};
@@ -91,7 +91,7 @@ impl Resolver {
         let values = self
             .registry
             .cast_array(&texts, &Type::Text, &to.stored())?;
-        let value = ScalarValue::try_from_array(&values, 0)?;
+        let value = scalar_at(&values, 0)?;
         Ok(Typed::new(lit(value), to.clone()))
     }
 

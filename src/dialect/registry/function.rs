@@ -3,11 +3,10 @@
 use std::fmt;
 
 use datafusion::arrow::array::ArrayRef;
-use datafusion::common::ScalarValue;
 use datafusion::logical_expr::Volatility;
 
 use super::{AggregateCall, Registry, Resolver};
-use crate::dialect::typed::Typed;
+use crate::dialect::typed::{Typed, scalar_at};
 use crate::dialect::types::Type;
 use crate::{Error, Result};
 
@@ -311,7 +310,7 @@ impl Call<'_> {
         if array.len() == self.rows {
             return Ok(ArrayRef::clone(array));
         }
-        Ok(ScalarValue::try_from_array(array, 0)?.to_array_of_size(self.rows)?)
+        Ok(scalar_at(array, 0)?.to_array_of_size(self.rows)?)
     }
 }
 

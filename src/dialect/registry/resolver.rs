@@ -9,7 +9,7 @@ use datafusion::sql::sqlparser::tokenizer::Location;
 use super::function::{Body, Function, Param, Returns, describe};
 use super::overloads::{Candidate, choose};
 use super::{AggregateCall, KernelFunc, Registry};
-use crate::dialect::typed::Typed;
+use crate::dialect::typed::{Typed, scalar_at};
 use crate::dialect::types::Type;
 use crate::{Error, Result};
 
@@ -205,7 +205,7 @@ impl Resolver {
         }
         let arrays = args.iter().map(|arg| arg.constant()?.to_array().ok());
         let result = kernel.run(&arrays.collect::<Option<Vec<_>>>()?, 1);
-        Some(result.and_then(|array| Ok(ScalarValue::try_from_array(&array, 0)?)))
+        Some(result.and_then(|array| Ok(scalar_at(&array, 0)?)))
     }
 }
 

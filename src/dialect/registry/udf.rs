@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::ArrayRef;
 use datafusion::arrow::datatypes::{DataType, FieldRef};
-use datafusion::common::ScalarValue;
 use datafusion::error::Result as DfResult;
 use datafusion::logical_expr::{
     ColumnarValue, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDFImpl, Signature, Volatility,
@@ -14,6 +13,7 @@ use datafusion::sql::sqlparser::tokenizer::Location;
 
 use super::function::Kernel;
 use super::{Call, Registry};
+use crate::dialect::typed::scalar_at;
 use crate::dialect::types::Type;
 use crate::{Error, Result};
 
@@ -111,7 +111,7 @@ impl ScalarUDFImpl for KernelFunc {
         }
         if is_constant && call.number_rows > 0 {
             let result = self.run(&args, 1)?;
-            let value = ScalarValue::try_from_array(&result, 0)?;
+            let value = scalar_at(&result, 0)?;
             return Ok(ColumnarValue::Scalar(value));
         }
         if call.number_rows == 0 {

@@ -7,12 +7,12 @@ use std::sync::Arc;
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, BooleanArray, UInt32Array};
 use datafusion::arrow::compute::take;
 use datafusion::arrow::datatypes::{DataType, Int64Type};
-use datafusion::common::ScalarValue;
 use datafusion::error::Result as DfResult;
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
 
+use crate::dialect::typed::scalar_at;
 use crate::{Error, Result};
 
 /// Whether the count `rows` is 1. It fails if it is more.
@@ -110,7 +110,7 @@ impl ScalarUDFImpl for SingleRowFunc {
         Ok(match call.args.first().ok_or_else(misused)? {
             ColumnarValue::Scalar(value) if call.number_rows > 0 => {
                 let result = self.run(&value.to_array()?)?;
-                ColumnarValue::Scalar(ScalarValue::try_from_array(&result, 0)?)
+                ColumnarValue::Scalar(scalar_at(&result, 0)?)
             }
             other => ColumnarValue::Array(self.run(&other.to_array(call.number_rows)?)?),
         })

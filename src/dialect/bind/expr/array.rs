@@ -181,7 +181,7 @@ impl Binder<'_> {
         let index = self.expr(index, scope)?;
         match (&ty, index.constant_text()) {
             (Type::Json | Type::Jsonb, _) => self.resolver.call("json_subscript", [value, index]),
-            (Type::Other(_), _) => self.foreign_scalar("get_field", vec![value, index]),
+            (Type::Other(_), _) => self.map_entry(value, index),
             (_, Some(name)) => self.field(value, name),
             _ => Err(Error::invalid(format!("{ty} takes no subscript"))
                 .with_help("for text, write substr(text, start, count)")),
@@ -197,7 +197,7 @@ impl Binder<'_> {
                     .about(name, fields.iter().map(|(own, _)| own))),
             },
             Type::Other(field) if matches!(field.data_type(), DataType::Map(..)) => {
-                self.foreign_scalar("get_field", vec![record, Typed::quoted(name)])
+                self.map_entry(record, Typed::quoted(name))
             }
             ty if ty.is_string() || ty.is_json() => Err(Error::invalid("text has no fields")
                 .with_help("JSON is read with -> and ->>, as in j ->> 'name'")),
@@ -205,6 +205,20 @@ impl Binder<'_> {
                 Err(Error::invalid(format!("{ty} has no fields")).with_help("leave the name out"))
             }
         }
+    }
+
+    /// The value that `map` has for `key`. DataFusion needs the key held just as the map's are.
+    fn map_entry(&mut self, map: Typed, key: Typed) -> Result<Typed> {
+        if let DataType::Map(entries, _) = map.ty.data_type()
+            && let DataType::Struct(fields) = entries.data_type()
+            && let [keys, values] = &fields[..]
+            && key.constant().is_some()
+        {
+            let key = self.resolver.cast(key, &Type::of(keys))?;
+            let value = datafusion::functions::core::get_field().call(vec![map.expr, key.expr]);
+            return Ok(Typed::new(value, Type::of(values)));
+        }
+        self.foreign_scalar("get_field", vec![map, key])
     }
 
     /// The field at `position` of a record, whose fields may share a name.

@@ -15,6 +15,7 @@ use datafusion::logical_expr::{
 };
 
 use crate::Error;
+use crate::dialect::typed::scalar_at;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum ByRow {
@@ -100,7 +101,7 @@ impl PartitionEvaluator for Evaluator {
         if positions.is_valid(row) {
             let index = frame.start + positive(positions.value(row), "nth_value")? - 1;
             if index < frame.end {
-                return ScalarValue::try_from_array(&args[0], index);
+                return scalar_at(&args[0], index);
             }
         }
         ScalarValue::try_from(args[0].data_type())

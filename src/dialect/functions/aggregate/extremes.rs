@@ -20,7 +20,7 @@ use super::{aggregate, exactly};
 use crate::Result;
 use crate::dialect::registry::kernel::{Float8, Int8};
 use crate::dialect::registry::{AggregateCall, Overload, Param, Registry, Resolver, scalar};
-use crate::dialect::typed::Typed;
+use crate::dialect::typed::{Typed, scalar_at};
 use crate::dialect::types::Type;
 
 pub(super) fn register(registry: &mut Registry) {
@@ -240,7 +240,7 @@ impl Accumulator for Extremes {
 
     fn state(&mut self) -> DfResult<Vec<ScalarValue>> {
         let columns = self.decode(&self.best)?;
-        let first = |column: &ArrayRef| ScalarValue::try_from_array(column, 0);
+        let first = |column: &ArrayRef| scalar_at(column, 0);
         columns.iter().map(first).collect()
     }
 
