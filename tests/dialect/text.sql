@@ -104,8 +104,11 @@ SELECT normalize('ﬁ²', NFKC);
 
 -- Text sorts by bytes, so only the collations that do so are taken.
 SELECT w FROM words ORDER BY w COLLATE "C";
+SELECT lower(w) FROM words ORDER BY lower(w) COLLATE "C";
+-- refused: after COLLATE "C"
+SELECT upper(w COLLATE "C") FROM words;
 -- refused: collation
 SELECT w FROM words ORDER BY w COLLATE "en_US";
 
--- refused: postgres_query
+-- refused: version() is not supported
 SELECT version();

@@ -12,7 +12,7 @@ SELECT '\x123'::bytea;
 SELECT id, substr(b, 2), substring(b FROM 0 FOR 3), position('\xff' IN b), bit_count(b),
     overlay(b PLACING '\x0102' FROM 2), overlay(b PLACING '' FROM 1 FOR 2) FROM blobs;
 SELECT id, btrim(b, '\x006127'), ltrim(b, 'ab'), rtrim(b, '\xff'), trim('c' FROM b) FROM blobs;
-SELECT id, b LIKE 'a_c', b NOT LIKE '%\377', b LIKE '__#\\%' ESCAPE '#' FROM blobs;
+SELECT id, b LIKE 'a_c', b NOT LIKE '%\377', b LIKE '__#\\%'::bytea ESCAPE '#' FROM blobs;
 SELECT id, get_byte(b, 1), set_byte(b, 1, 258), get_bit(b, 9), set_bit(b, 9, 0), set_bit(b, 0, 1)
 FROM blobs WHERE id <> 2;
 -- fails

@@ -63,6 +63,8 @@ SELECT regexp_match('a', 'a', 'g');
 SELECT regexp_count('a', 'a', 0);
 -- refused: older syntax
 SELECT regexp_like('a', 'a', 'b');
+-- refused: empty text at the end
+SELECT 'ab' ~ '(.)\1|$';
 -- refused: by its name
 SELECT '-' ~ '[[.hyphen.]]';
 

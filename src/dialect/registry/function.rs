@@ -31,6 +31,8 @@ pub(crate) struct Function {
     pub(super) volatility: Volatility,
     /// Its result depends on how many zeros a `numeric` argument ends in.
     pub(super) shows_scale: bool,
+    /// Its result depends on which characters are letters, or on their case.
+    pub(super) follows_locale: bool,
 }
 
 /// How the rows of a function's result stand to those of its arguments.
@@ -59,6 +61,7 @@ impl Function {
             is_public: false,
             volatility: Volatility::Immutable,
             shows_scale: false,
+            follows_locale: false,
         }
     }
 
@@ -102,6 +105,12 @@ impl Function {
     /// Says that its result tells `1.0` from `1.00`. That goes without saying for text and JSON.
     pub(crate) fn showing_scale(&mut self) -> &mut Self {
         self.shows_scale = true;
+        self
+    }
+
+    /// Says that its result would be another under `COLLATE "C"`, which knows only ASCII letters.
+    pub(crate) fn following_locale(&mut self) -> &mut Self {
+        self.follows_locale = true;
         self
     }
 }

@@ -31,6 +31,8 @@ pub(crate) struct Resolver {
     pub(super) keeps_scales: bool,
     pub(super) has_added_zeros: Cell<bool>,
     shows_scale: Cell<bool>,
+    /// Some value that has been bound has `COLLATE "C"`.
+    has_ascii_collation: Cell<bool>,
     /// Where the expression that is being bound starts.
     location: Cell<Option<Location>>,
 }
@@ -43,6 +45,7 @@ impl Resolver {
             keeps_scales,
             has_added_zeros: Cell::new(false),
             shows_scale: Cell::new(false),
+            has_ascii_collation: Cell::new(false),
             location: Cell::new(None),
         }
     }
@@ -57,6 +60,11 @@ impl Resolver {
         if ty.contains(Type::is_numeric) {
             self.shows_scale.set(true);
         }
+    }
+
+    /// Notes a `COLLATE "C"`. Types do not carry it, so any later call may get a value that has it.
+    pub(crate) fn note_ascii_collation(&self) {
+        self.has_ascii_collation.set(true);
     }
 
     /// Whether the query may print zeros that PostgreSQL would not.
@@ -101,6 +109,13 @@ impl Resolver {
         else {
             return Err(no_overload(name, function, &types));
         };
+        if function.follows_locale && self.has_ascii_collation.get() {
+            let message =
+                "changing case or matching a pattern after COLLATE \"C\" is not supported";
+            return Err(
+                Error::invalid(message).with_help("leave COLLATE out: text sorts by its bytes")
+            );
+        }
         let args = self.arguments(&chosen, args)?;
         let result = match (&chosen.overload.body, clauses) {
             (Body::Kernel(returns, _), _) => {

@@ -55,6 +55,7 @@ impl Binder<'_> {
         let mut arguments = match written {
             [FunctionArg::Unnamed(FunctionArgExpr::Wildcard)] => Arguments::default(),
             _ if name == "row" => return self.row_constructor(written, scope),
+            _ if name == "normalize" => self.normalize_arguments(written, scope)?,
             _ => self.arguments(written, scope)?,
         };
         // In DataFusion's dialect, a series is a list until it is unnested.

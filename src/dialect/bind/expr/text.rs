@@ -1,12 +1,15 @@
 //! The forms for text that have a syntax of their own, such as `LIKE` and `SUBSTRING`.
 
-use datafusion::sql::sqlparser::ast::{self, TrimWhereField};
+use datafusion::sql::sqlparser::ast::{self, FunctionArg, FunctionArgExpr, TrimWhereField};
+use pramen_core::error::shown;
 
+use super::call::Arguments;
 use super::condition::negated_if;
-use crate::Result;
 use crate::dialect::bind::scope::Scope;
 use crate::dialect::bind::{Binder, refusal};
 use crate::dialect::typed::Typed;
+use crate::sql::parts;
+use crate::{Error, Result};
 
 /// The function that `TRIM` stands for.
 pub(in crate::dialect::bind) fn trim_function(side: Option<TrimWhereField>) -> &'static str {
@@ -124,13 +127,48 @@ impl Binder<'_> {
                     self.resolver.call("is_normalized", args)?.expr,
                 ))
             }
-            Sql::Collate { expr, collation } if matches!(&crate::sql::parts(collation)[..], [.., name] if name == "C" || name == "POSIX") => {
-                self.expr(expr, scope)
+            Sql::Collate { expr, collation } => {
+                let value = self.expr(expr, scope)?;
+                self.collate(collation)?;
+                Ok(value)
             }
-            _ => Err(refusal(
-                "this collation",
-                "leave COLLATE out: text sorts by its bytes",
+            _ => Err(Error::internal(
+                "an expression was taken for a form for text",
             )),
         }
+    }
+
+    /// Text always sorts by its bytes, so only the collations that do so are taken.
+    fn collate(&self, collation: &ast::ObjectName) -> Result<()> {
+        match parts(collation).last().map_or("", String::as_str) {
+            "default" | "C.utf8" => {}
+            "C" | "POSIX" | "ucs_basic" => self.resolver.note_ascii_collation(),
+            name => {
+                let construct = format!("the collation {}", shown(name));
+                return Err(refusal(
+                    construct,
+                    "leave COLLATE out: text sorts by its bytes",
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// The arguments of `normalize`, whose second may be a bare word such as `NFC`.
+    pub(super) fn normalize_arguments(
+        &mut self,
+        written: &[FunctionArg],
+        scope: &Scope,
+    ) -> Result<Arguments> {
+        let [
+            _,
+            FunctionArg::Unnamed(FunctionArgExpr::Expr(ast::Expr::Identifier(form))),
+        ] = written
+        else {
+            return self.arguments(written, scope);
+        };
+        let mut arguments = self.arguments(&written[..1], scope)?;
+        arguments.values.push(Typed::quoted(&form.value));
+        Ok(arguments)
     }
 }

@@ -7,11 +7,13 @@ use crate::dialect::registry::{Registry, scalar};
 pub(super) fn register(registry: &mut Registry) {
     registry
         .function("lower", "Text in lower case.")
+        .following_locale()
         .add(scalar!(buffer = |_| String::new(), |text: Text| -> Text {
             lower(text, &mut buffer)
         }));
     registry
         .function("upper", "Text in upper case.")
+        .following_locale()
         .add(scalar!(buffer = |_| String::new(), |text: Text| -> Text {
             upper(text, &mut buffer)
         }));
@@ -20,6 +22,7 @@ pub(super) fn register(registry: &mut Registry) {
             "initcap",
             "Text with each word's first letter in upper case, and no other.",
         )
+        .following_locale()
         .add(scalar!(buffer = |_| String::new(), |text: Text| -> Text {
             initcap(text, &mut buffer)
         }));

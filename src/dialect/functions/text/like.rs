@@ -50,10 +50,13 @@ pub(super) fn register(registry: &mut Registry) {
             matcher.matches(text.as_bytes(), pattern.as_bytes())?
         }
     ));
-    registry.internal("matches_ilike").add(scalar!(
-        matcher = |_| CaselessMatcher::new(),
-        |text: Text, pattern: Text| -> Bool { matcher.matches(text, pattern)? }
-    ));
+    registry
+        .internal("matches_ilike")
+        .following_locale()
+        .add(scalar!(
+            matcher = |_| CaselessMatcher::new(),
+            |text: Text, pattern: Text| -> Bool { matcher.matches(text, pattern)? }
+        ));
     registry
         .function(
             "like_escape",

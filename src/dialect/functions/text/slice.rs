@@ -60,11 +60,16 @@ fn register_parts(registry: &mut Registry) {
     for (name, summary) in summaries {
         registry
             .function(name, summary)
-            .add(Overload::rewrite([Type::Text, Type::Int4], substring))
-            .add(Overload::rewrite(
-                [Type::Text, Type::Int4, Type::Int4],
-                substring,
-            ))
+            .add(
+                Overload::rewrite([Type::Text, Type::Int4], substring).named(&["str", "start_pos"]),
+            )
+            .add(
+                Overload::rewrite([Type::Text, Type::Int4, Type::Int4], substring).named(&[
+                    "str",
+                    "start_pos",
+                    "length",
+                ]),
+            )
             .add(scalar!(|bytes: Bytea, start: Int4| -> Bytea {
                 part_from(bytes, start.into())
             }))

@@ -113,7 +113,8 @@ impl Divider<'_, '_> {
         if is_optional && repeat.body.prefers_shortest() {
             return Ok(true);
         }
-        Ok(self.covers(&repeat.body, span)? || is_optional)
+        // The round that reaches the end is the last, so there is never a second one here.
+        Ok((repeat.quantifier.min <= 1 && self.covers(&repeat.body, span)?) || is_optional)
     }
 
     /// Each round takes what the body prefers, whatever the quantifier does.

@@ -1,4 +1,4 @@
-//! The operator `~` with its kin, and the functions that take a regular expression.
+//! The operator `~` and its kin, and the functions that find or count matches.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -6,9 +6,10 @@ use std::sync::Arc;
 use datafusion::arrow::array::{ArrayRef, ListArray};
 use datafusion::arrow::buffer::OffsetBuffer;
 
+use super::arguments::{at_least, offset_of, without_global};
 use super::pattern::{Pattern, Patterns, Search};
 use crate::dialect::functions::text::like::{negate, with_padding};
-use crate::dialect::functions::text::units::{Units, check_size, count_of, int4};
+use crate::dialect::functions::text::units::{Units, int4};
 use crate::dialect::registry::kernel::{ArrayOf, Bool, Int4, Output, Push, Reader, Text};
 use crate::dialect::registry::{Call, FunctionKind, Overload, Registry, Resolver, Returns, scalar};
 use crate::dialect::typed::Typed;
@@ -19,7 +20,6 @@ pub(super) fn register(registry: &mut Registry) {
     register_tests(registry);
     register_extractors(registry);
     register_positions(registry);
-    register_editors(registry);
 }
 
 fn register_tests(registry: &mut Registry) {
@@ -43,6 +43,7 @@ fn register_tests(registry: &mut Registry) {
             "regexp_like",
             "Whether a regular expression matches in a text.",
         )
+        .following_locale()
         .add(
             scalar!(patterns = |_| Patterns::default(), |text: Text,
                                                          pattern: Text,
@@ -57,17 +58,25 @@ fn register_tests(registry: &mut Registry) {
 }
 
 fn register_extractors(registry: &mut Registry) {
-    registry.function("substring", "").add(scalar!(
-        patterns = |_| Patterns::default(),
-        |text: Text, pattern: Text| -> Option<Text> {
-            find(patterns.get(pattern, "")?, text, 1, 1, 1)?.map(|span| &text[span])
-        }
+    registry.function("substring", "").add(Overload::rewrite(
+        [Type::Text, Type::Text],
+        |resolver, args| resolver.call("matched_text", args),
     ));
+    registry
+        .internal("matched_text")
+        .following_locale()
+        .add(scalar!(
+            patterns = |_| Patterns::default(),
+            |text: Text, pattern: Text| -> Option<Text> {
+                find(patterns.get(pattern, "")?, text, 1, 1, 1)?.map(|span| &text[span])
+            }
+        ));
     registry
         .function(
             "regexp_substr",
             "The text of the nth match, or of a group in it.",
         )
+        .following_locale()
         .add(
             scalar!(
                 patterns = |_| Patterns::default(),
@@ -89,6 +98,7 @@ fn register_extractors(registry: &mut Registry) {
             "regexp_match",
             "The groups of the first match, as an array.",
         )
+        .following_locale()
         .add(
             scalar!(patterns = |_| Patterns::default(), |text: Text,
                                                          pattern: Text,
@@ -111,6 +121,7 @@ fn register_extractors(registry: &mut Registry) {
             "regexp_matches",
             "A row with the groups of the first match; with `g`, of each.",
         )
+        .following_locale()
         .with_kind(FunctionKind::SetReturning { column: None })
         .add(
             Overload::kernel(params, Returns::Is(rows_of_arrays), all_matches).with_defaults(&[""]),
@@ -123,6 +134,7 @@ fn register_positions(registry: &mut Registry) {
             "regexp_count",
             "How many times a regular expression matches.",
         )
+        .following_locale()
         .add(
             scalar!(patterns = |_| Patterns::default(), |text: Text,
                                                          pattern: Text,
@@ -144,6 +156,7 @@ fn register_positions(registry: &mut Registry) {
             "regexp_instr",
             "Where the nth match, or a group in it, starts or ends; or 0.",
         )
+        .following_locale()
         .add(
             scalar!(patterns = |_| Patterns::default(), |text: Text,
                                                          pattern: Text,
@@ -178,65 +191,6 @@ fn register_positions(registry: &mut Registry) {
         );
 }
 
-fn register_editors(registry: &mut Registry) {
-    registry
-        .function(
-            "regexp_replace",
-            "A text with the first match replaced; with `g`, each.",
-        )
-        .add(
-            scalar!(editor = |_| Editor::default(), |text: Text,
-                                                     pattern: Text,
-                                                     new: Text,
-                                                     start: Int4,
-                                                     nth: Int4,
-                                                     flags: Text|
-             -> Text {
-                let pattern = editor.patterns.get(pattern, flags)?;
-                let start = offset_of(text, start)?;
-                let nth = at_least(0, nth, "the number of the match")?;
-                replace(pattern, text, new, start, nth, &mut editor.result)?
-            })
-            .with_defaults(&["1", "1", ""]),
-        )
-        .add(scalar!(editor = |_| Editor::default(), |text: Text,
-                                                      pattern: Text,
-                                                      new: Text,
-                                                      flags: Text|
-         -> Text {
-            let pattern = editor.patterns.get(pattern, flags)?;
-            let nth = if pattern.is_global() { 0 } else { 1 };
-            replace(pattern, text, new, 0, nth, &mut editor.result)?
-        }));
-    let splitter = scalar!(patterns = |_| Patterns::default(), |text: Text,
-                                                                pattern: Text,
-                                                                flags: Text|
-     -> ArrayOf<Text> {
-        split(patterns.get(pattern, without_global(flags)?)?, text)?
-    })
-    .with_defaults(&[""]);
-    registry
-        .function(
-            "regexp_split_to_array",
-            "The parts of a text between matches, as an array.",
-        )
-        .add(splitter.clone());
-    registry
-        .function(
-            "regexp_split_to_table",
-            "The parts of a text between matches, as rows.",
-        )
-        .with_kind(FunctionKind::SetReturning { column: None })
-        .add(splitter);
-}
-
-/// The state of `regexp_replace` for a batch.
-#[derive(Default)]
-struct Editor {
-    patterns: Patterns,
-    result: String,
-}
-
 fn test(resolver: &Resolver, args: Vec<Typed>, flags: &str) -> Result<Typed> {
     let mut args = with_padding(args);
     args.push(Typed::text(flags));
@@ -253,30 +207,6 @@ fn with_flags_fifth(resolver: &Resolver, mut args: Vec<Typed>) -> Result<Typed> 
         _ => args.insert(4, Typed::int4(0)),
     }
     resolver.call("regexp_instr", args)
-}
-
-fn without_global(flags: &str) -> Result<&str> {
-    if flags.contains('g') {
-        return Err(Error::invalid("this function does not take the flag g")
-            .with_help("leave it out; regexp_matches(text, pattern, 'g') gives every match"));
-    }
-    Ok(flags)
-}
-
-/// `value` as a count, if it is `least` or more.
-fn at_least(least: i32, value: i32, what: &str) -> Result<usize> {
-    if value < least {
-        return Err(Error::invalid(format!("{what} cannot be {value}"))
-            .with_help(format!("give {least} or more")));
-    }
-    Ok(count_of(value))
-}
-
-/// The byte offset of the character at position `start`, which may be past the end of `text`.
-fn offset_of(text: &str, start: i32) -> Result<usize> {
-    let skipped = at_least(1, start, "the start position")? - 1;
-    let before = text.take_units(skipped);
-    Ok(before.len() + (skipped - before.unit_count()))
 }
 
 /// The position at which `span` starts, or that after it if `end` is 1. It is 0 for no span.
@@ -360,69 +290,4 @@ fn all_matches(call: &Call) -> Result<ArrayRef> {
         matches,
         None,
     )?))
-}
-
-/// `text` with `new` for the `nth` match from the offset `start` on, or for each if `nth` is 0.
-fn replace<'a>(
-    pattern: &Pattern,
-    text: &'a str,
-    new: &str,
-    start: usize,
-    nth: usize,
-    result: &'a mut String,
-) -> Result<&'a str> {
-    let mut search = pattern.search(text, start, new.contains('\\'));
-    let mut found = search.nth(nth.saturating_sub(1))?;
-    if found.is_none() {
-        return Ok(text);
-    }
-    result.clear();
-    let mut copied = 0;
-    while let Some(span) = found {
-        result.push_str(&text[copied..span.start]);
-        copied = span.end;
-        push_replacement(result, new, &search, &text[span])?;
-        found = if nth == 0 { search.next()? } else { None };
-    }
-    result.push_str(&text[copied..]);
-    Ok(result)
-}
-
-/// Adds `new` to `result`, with the groups for `\1` to `\9`, and the `whole` match for `\&`.
-fn push_replacement(result: &mut String, new: &str, search: &Search, whole: &str) -> Result<()> {
-    let mut rest = new;
-    while let Some((before, after)) = rest.split_once('\\') {
-        let (inserted, length) = match after.bytes().next() {
-            Some(digit @ b'1'..=b'9') => (
-                search
-                    .group_text(usize::from(digit - b'0'))
-                    .unwrap_or_default(),
-                1,
-            ),
-            Some(b'&') => (whole, 1),
-            Some(b'\\') => ("\\", 1),
-            _ => ("\\", 0),
-        };
-        check_size(result.len() + inserted.len())?;
-        result.push_str(before);
-        result.push_str(inserted);
-        rest = &after[length..];
-    }
-    result.push_str(rest);
-    check_size(result.len())
-}
-
-/// An empty match does not split at either end of `text`, nor just after another match.
-fn split<'a>(pattern: &Pattern, text: &'a str) -> Result<Vec<Option<&'a str>>> {
-    let mut search = pattern.search(text, 0, false);
-    let mut parts = Vec::new();
-    let mut start = 0;
-    while let Some(span) = search.next()? {
-        if span.start < text.len() && span.end > start {
-            parts.push(Some(&text[start..span.start]));
-            start = span.end;
-        }
-    }
-    parts.push(Some(&text[start..]));
-    Ok(parts)
 }

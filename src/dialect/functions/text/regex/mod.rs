@@ -8,7 +8,7 @@
 //!
 //! | Module | Owns |
 //! |---|---|
-//! | [`functions`] | `~` and the `regexp_*` functions |
+//! | [`functions`], [`edit`], [`arguments`] | `~` and the `regexp_*` functions |
 //! | [`similar`] | the patterns of `SIMILAR TO`, as regular expressions |
 //! | [`pattern`] | a compiled pattern, the cache of them, and the search for matches |
 //! | [`options`], [`parse`], [`atoms`] | from flags and text to a [`tree`] |
@@ -16,9 +16,11 @@
 //! | [`automaton`], [`scan`] | a tree as states, and where in a text they lead |
 //! | [`plan`], [`divide`] | the parts of a pattern, and which text each of them matched |
 
+mod arguments;
 mod atoms;
 mod automaton;
 mod divide;
+mod edit;
 mod functions;
 mod options;
 mod parse;
@@ -33,5 +35,6 @@ use crate::dialect::registry::Registry;
 
 pub(super) fn register(registry: &mut Registry) {
     functions::register(registry);
+    edit::register(registry);
     similar::register(registry);
 }

@@ -22,6 +22,12 @@ const MAX_CACHED_PATTERNS: usize = 64;
 
 const MAX_PATTERN_BYTES: usize = 100_000;
 
+/// Once a back reference has failed, PostgreSQL may or may not try the very end of the text.
+const UNCERTAIN_MATCH: Problem = Problem::Unsupported {
+    why: "has a back reference and matches only the empty text at the end, which is not supported",
+    help: "have it match at least one character",
+};
+
 thread_local! {
     /// Compiled patterns, by their text and flags. Compiling one can cost as much as a batch.
     static CACHE: RefCell<HashMap<(String, String), Rc<Pattern>>> = RefCell::default();
@@ -249,10 +255,15 @@ impl<'a> Search<'a> {
     }
 
     fn find_by_plan(&mut self) -> Result<Option<Range<usize>>> {
+        let mut has_failed = false;
         while let Some(start) = self.next_start()? {
             if let Some(end) = self.end_from(start)? {
+                if has_failed && start == self.text.len() {
+                    return Err(error(&self.pattern.source, UNCERTAIN_MATCH));
+                }
                 return Ok(Some(start..end));
             }
+            has_failed = true;
             self.position = start + 1;
         }
         Ok(None)
