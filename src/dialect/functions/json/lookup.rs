@@ -17,8 +17,6 @@ pub(super) struct Lookup {
     /// The type of what is searched: `json`, `jsonb` or `text`.
     operand: Type,
     result: Type,
-    /// The last key that was found, in quotes.
-    quoted_key: String,
 }
 
 impl Lookup {
@@ -26,7 +24,6 @@ impl Lookup {
         Self {
             operand: call.types.first().cloned().unwrap_or(Type::Json),
             result: call.result.clone(),
-            quoted_key: String::new(),
         }
     }
 
@@ -153,8 +150,7 @@ impl Lookup {
             let first = parser.peek().ok()?;
             if is_wanted {
                 visit(self, take_value(json, &mut parser, first).ok()?);
-                may_repeat =
-                    may_repeat || self.may_have_key(json.get(parser.current_index()..)?, key);
+                may_repeat = may_repeat || may_have_key(json.get(parser.current_index()..)?, key);
                 if !may_repeat {
                     return Some(());
                 }
@@ -164,18 +160,26 @@ impl Lookup {
             is_wanted = parser.next_key().ok()?? == key;
         }
     }
+}
 
-    /// Whether `key` may occur in `text`. Searching for it is much quicker than parsing on.
-    fn may_have_key(&mut self, text: &str, key: &str) -> bool {
-        if text.len() < key.len() + 2 {
-            return false;
-        }
-        self.quoted_key.clear();
-        self.quoted_key.push('"');
-        self.quoted_key.push_str(key);
-        self.quoted_key.push('"');
-        memchr::memchr(b'\\', text.as_bytes()).is_some() || text.contains(&self.quoted_key)
+/// Whether `key` may occur in `text`, in quotes or with escapes. This is much quicker than parsing
+/// on to the end of an object, only to learn that its keys do not repeat.
+fn may_have_key(text: &str, key: &str) -> bool {
+    let text = text.as_bytes();
+    let (Some(first), Some(last)) = (key.bytes().next(), key.bytes().next_back()) else {
+        return true;
+    };
+    let Some(closings) = text.get(key.len() + 1..) else {
+        return false;
+    };
+    let starts = text.iter().zip(&text[1..]);
+    let ends = text[key.len()..].iter().zip(closings);
+    // Without branches, the compiler checks many positions at once.
+    let mut is_found = false;
+    for ((opening, start), (end, closing)) in starts.zip(ends) {
+        is_found |= (*opening == b'"') & (*start == first) & (*end == last) & (*closing == b'"');
     }
+    is_found || memchr::memchr(b'\\', text).is_some()
 }
 
 /// The element of the array `json` at `index`, which counts from the end if it is negative.
