@@ -11,8 +11,8 @@ use datafusion::logical_expr::{Expr, lit};
 use super::types::{MAX_DIMENSIONS, Type};
 use crate::Result;
 
-/// The value at `index` of `values`. Unlike [`ScalarValue::try_from_array`], it keeps the metadata of
-/// a list's elements, which is a part of the list's type.
+/// The value at `index` of `values`. Unlike [`ScalarValue::try_from_array`], it keeps the metadata
+/// of a list's elements, which is a part of the list's type.
 pub(crate) fn scalar_at(values: &dyn Array, index: usize) -> DfResult<ScalarValue> {
     let Some(lists) = values.as_list_opt::<i32>() else {
         return ScalarValue::try_from_array(values, index);

@@ -110,7 +110,8 @@ SELECT 1 + ANY (ARRAY[1]);
 SELECT 1 = ANY (1);
 
 -- An array keeps the type of its elements as a constant, and its dimensions through a join.
-SELECT id, coalesce(words::varchar[], '{z}'), CASE WHEN id > 1 THEN '{1.0}'::numeric[] END FROM lists;
+SELECT id, coalesce(words::varchar[], '{z}'), CASE WHEN id > 1 THEN '{1.0}'::numeric[] END
+FROM lists;
 SELECT lists.id, g::text, (SELECT max(g) FROM grids)::text FROM grids CROSS JOIN lists;
 
 -- Functions that give rows.

@@ -246,6 +246,12 @@ fn fold_types(values: &[Typed], what: &str, keeps_scales: bool) -> Result<Type> 
             Some(next) => next,
             // PostgreSQL refuses these, but one file's column may be text where another's is not.
             None if can_mix_as_text(&common, &value.ty) => Type::Text,
+            None if common.dimensions().min(value.ty.dimensions()) > 0
+                && common.dimensions() != value.ty.dimensions() =>
+            {
+                let message = format!("{what} are arrays with different numbers of dimensions");
+                return Err(Error::invalid(message).with_help("cast them to text"));
+            }
             None => {
                 let message = format!("{what} have the types {common} and {}", value.ty);
                 return Err(Error::invalid(message).with_help("cast them to one type"));

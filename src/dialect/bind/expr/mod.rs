@@ -8,6 +8,7 @@ mod foreign;
 mod literal;
 mod name;
 mod operator;
+mod quantified;
 mod row;
 mod subquery;
 mod text;

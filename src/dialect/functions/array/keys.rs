@@ -1,7 +1,7 @@
 //! The order and equality of arrays and records, as keys that compare byte by byte.
 //!
-//! Inside an array or a record, a NULL equals another and follows every value. A key depends only on
-//! the value and its type, so the keys of different batches can be compared.
+//! Inside an array or a record, a NULL equals another and follows every value. A key depends only
+//! on the value and its type, so the keys of different batches can be compared.
 
 use std::sync::Arc;
 

@@ -271,8 +271,8 @@ impl<'a> ListsBuilder<'a> {
                 shape.len(),
                 self.offsets.len()
             );
-            let help = "give all the arrays of a column one number of dimensions; text that is not \
-                        a constant can be cast only to an array of one";
+            let help = "give all the arrays of a column one number of dimensions; text that is \
+                        not a constant can be cast only to an array of one";
             return Err(Error::invalid(message).with_help(help));
         }
         self.elements = self.elements.saturating_add(shape.elements());

@@ -1,5 +1,5 @@
-//! What only DataFusion has: lists of lists, which need not be rectangular, and maps. PostgreSQL has
-//! no answer for those, so functions keep DataFusion's.
+//! What only DataFusion has: lists of lists, which need not be rectangular, and maps. PostgreSQL
+//! has no answer for those, so functions keep DataFusion's.
 
 use std::sync::Arc;
 
