@@ -3,7 +3,8 @@ CREATE TABLE sales AS SELECT id, shop, units::smallint AS small, units::integer,
   price::numeric(12, 2) AS price, price::numeric(34, 4) AS long, price::numeric AS exact,
   price::real AS single, price::float8 AS wide
   FROM (VALUES (1, 'a', 3, '1.5'), (2, 'a', 3, '1.50'), (3, 'a', -8, '20.25'), (4, 'b', 5, '7'),
-    (5, 'a', NULL, NULL), (6, 'c', NULL, NULL), (7, 'a', 40, '-0.125')) AS v (id, shop, units, price);
+    (5, 'a', NULL, NULL), (6, 'c', NULL, NULL), (7, 'a', 40, '-0.125'))
+  AS v (id, shop, units, price);
 CREATE TABLE spikes AS SELECT id, x::float8 AS wide, x::numeric AS exact FROM (VALUES
   (1, '1e30'), (2, '1.125'), (3, '2'), (4, 'NaN'), (5, '3'), (6, 'inf'), (7, '-inf'), (8, '4'),
   (9, '5')) AS v (id, x);

@@ -93,7 +93,9 @@ SELECT price + rate, price - 1, price * (1 - rate) * (1 + rate), price % 0.3, -p
 SELECT (price / 3)::text, (rate / price)::text, (1 / price)::text, div(price, 0.7) FROM prices;
 SELECT round(price), round(price, 1), round(price, 5), round(price, -1), round(price, id),
   trunc(price), trunc(price, 1), ceil(price), floor(price) FROM prices;
-SELECT price * price * rate * rate FROM prices;
+SELECT price * price * rate, (price * price) * (price * price) FROM prices;
+-- refused: out of range for numeric(38, 6)
+SELECT price * price * price FROM prices;
 -- fails
 SELECT price / rate + 1 / rate FROM prices;
 

@@ -2,7 +2,7 @@
 //!
 //! | Module | Owns |
 //! |---|---|
-//! | [`units`], [`finite`], [`value`] | one `numeric`: its digits, its scale, NaN and the infinities |
+//! | [`units`], [`finite`], [`value`] | one `numeric`: its digits, its scale, and NaN |
 //! | [`series`] | its roots, logarithms and powers, to any number of digits |
 //! | [`slices`] | the loops of the quickest kernels |
 //! | [`cast`], [`float_digits`], [`money`] | casts, and the text of a number |
