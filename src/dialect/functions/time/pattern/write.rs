@@ -6,7 +6,7 @@ use crate::dialect::functions::time::calendar::{
     signed_year, time_of, weekday,
 };
 use crate::dialect::functions::time::print::push_padded;
-use crate::dialect::functions::time::span::{DAYS_PER_MONTH, Span};
+use crate::dialect::functions::time::span::Span;
 use crate::{Error, Result};
 
 /// The width of `September` and of `Wednesday`.
@@ -185,14 +185,14 @@ impl Parts {
                 .days
                 .map(|_| name(MONTH_NAMES[month as usize - 1], is_short))?,
             Field::RomanMonth => self.roman_month(),
-            Field::WeekOfYear => Piece::Number((self.day_of_year() - 1) / 7 + 1, 2),
+            Field::WeekOfYear => Piece::Number((self.day_of_year()? - 1) / 7 + 1, 2),
             Field::WeekOfMonth => Piece::Number((day - 1) / 7 + 1, 0),
             Field::IsoWeek => Piece::Number(IsoWeek::of(self.days?).week, 2),
             Field::Day => Piece::Number(day, 2),
             Field::DayName { is_short } => name(DAY_NAMES[weekday(self.days?) as usize], is_short),
             Field::DayOfWeek => Piece::Number(weekday(self.days?) + 1, 0),
             Field::IsoDayOfWeek => Piece::Number(iso_weekday(self.days?), 0),
-            Field::DayOfYear => Piece::Number(self.day_of_year(), 3),
+            Field::DayOfYear => Piece::Number(self.day_of_year()?, 3),
             Field::IsoDayOfYear => Piece::Number(
                 (IsoWeek::of(self.days?).week - 1) * 7 + iso_weekday(self.days?),
                 3,
@@ -216,12 +216,8 @@ impl Parts {
         }
     }
 
-    fn day_of_year(&self) -> i64 {
-        let Civil { year, month, day } = self.civil;
-        match self.days {
-            Some(_) => self.civil.day_of_year(),
-            None => (year * 12 + month) * DAYS_PER_MONTH + day,
-        }
+    fn day_of_year(&self) -> Option<i64> {
+        self.days.map(|_| self.civil.day_of_year())
     }
 
     /// The months of a negative interval count back from December.
