@@ -188,7 +188,8 @@ fn split_part<'a>(text: &'a str, delimiter: &Finder, number: i32) -> Result<&'a 
         .unwrap_or_default())
 }
 
-/// The fields of `text`, or its characters if there is no delimiter. Those equal to `null` are NULL.
+/// The fields of `text`, or its characters if there is no delimiter. Those equal to `null` are
+/// NULL.
 fn elements<'a>(
     text: &'a str,
     delimiter: Option<&Finder>,
