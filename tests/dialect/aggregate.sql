@@ -93,6 +93,19 @@ SELECT rank(1) WITHIN GROUP (ORDER BY id), percent_rank(1) WITHIN GROUP (ORDER B
 -- gives: pear | 7 | 2
 SELECT first_value(item ORDER BY id), last_value(id ORDER BY id), nth_value(id, 2 ORDER BY id) FROM sales;
 
+-- gives: 7 | 1 | 6
+SELECT first_value(id ORDER BY id DESC, id), last_value(id ORDER BY 1, id DESC), nth_value(id, -2 ORDER BY id) FROM sales;
+-- gives: north | 3 | 2
+SELECT region, first_value(id ORDER BY region, id DESC), last_value(id ORDER BY units) FROM sales WHERE id < 4 GROUP BY region;
+
+-- The aggregates that only DataFusion has take the same clauses.
+-- gives: 3 | 4 | 5
+SELECT median(units)::int, median(DISTINCT units)::int, approx_distinct(item) + 1 FROM sales;
+-- gives: 1 | 1
+-- gives: 2 | 2
+-- gives: 3 | 2
+SELECT median(id * 2) OVER (ORDER BY id ROWS CURRENT ROW)::int / 2, count(DISTINCT units) OVER (ORDER BY id ROWS 1 PRECEDING) FROM sales WHERE id < 4 ORDER BY id;
+
 -- A sorted subquery gives its order to the calls that have none.
 SELECT array_agg(id), string_agg(item, ','), count(*) FROM (SELECT id, item FROM sales ORDER BY price DESC, id DESC) AS q;
 SELECT region, array_agg(id) FROM (SELECT * FROM sales ORDER BY -id LIMIT 5) AS q (id) WHERE id > 3 GROUP BY region;

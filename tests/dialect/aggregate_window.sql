@@ -1,4 +1,4 @@
-CREATE TABLE readings AS SELECT id, site, level, amount::numeric(6,2) AS amount, f::float8 AS f, at::timestamp AS at, tag FROM (VALUES
+CREATE TABLE readings AS SELECT id::int AS id, site, level::int AS level, amount::numeric(6,2) AS amount, f::float8 AS f, at::timestamp AS at, tag FROM (VALUES
   (1, 'a', 10, 1.50, '1e20', '2024-01-31 08:00', 'x'),
   (2, 'a', 10, 2.25, '1', '2024-02-29 08:00', NULL),
   (3, 'a', 12, NULL, 'Infinity', '2024-03-01 09:30', 'y'),

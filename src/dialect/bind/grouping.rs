@@ -26,6 +26,11 @@ pub(super) fn is_aggregate(expr: &Expr) -> bool {
     matches!(expr, Expr::AggregateFunction(_))
 }
 
+/// Whether `expr` collects values, and says nothing of their order.
+fn collects(expr: &Expr) -> bool {
+    matches!(expr, Expr::AggregateFunction(call) if call.func.name() == COLLECTING_AGGREGATE)
+}
+
 impl Binder<'_> {
     /// Forms the groups of `input`, if the query has any, and computes the aggregates in `pending`.
     pub(super) fn group(
@@ -145,7 +150,6 @@ impl Binder<'_> {
         input: LogicalPlan,
         pending: &mut Pending,
     ) -> Result<LogicalPlan> {
-        let collects = |part: &Expr| matches!(part, Expr::AggregateFunction(call) if call.func.name() == COLLECTING_AGGREGATE);
         if !pending.exprs().any(|expr| has_part(expr, collects)) {
             return Ok(input);
         }

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use datafusion::functions_aggregate::first_last::{first_value_udaf, last_value_udaf};
+use datafusion::functions_aggregate::nth_value::nth_value_udaf;
 use datafusion::functions_window::lead_lag::{lag_udwf, lead_udwf};
 use datafusion::functions_window::nth_value::{first_value_udwf, last_value_udwf, nth_value_udwf};
 use datafusion::logical_expr::expr::NullTreatment;
-use datafusion::logical_expr::{AggregateUDF, WindowUDF, lit};
+use datafusion::logical_expr::{AggregateUDF, Expr, WindowUDF, lit};
 
 use super::by_row::ByRow;
 use super::{aggregate, exactly, over, window_function};
@@ -105,11 +106,7 @@ fn shift(
     Ok(Typed::new(expr, ty))
 }
 
-fn by_row(
-    clauses: &AggregateCall,
-    function: ByRow,
-    args: Vec<Typed>,
-) -> Result<datafusion::logical_expr::Expr> {
+fn by_row(clauses: &AggregateCall, function: ByRow, args: Vec<Typed>) -> Result<Expr> {
     if clauses.null_treatment == Some(NullTreatment::IgnoreNulls) {
         return Err(
             Error::invalid("IGNORE NULLS needs a constant offset and default")
@@ -133,11 +130,20 @@ fn at_end(
     let [value] = exactly(args)?;
     let args = vec![value.expr];
     let expr = match clauses.window {
-        None => clauses.apply_directly(of_group, args),
+        None => pick_from_group(clauses, of_group, args),
         Some(_) if clauses.filter.is_some() => clauses.apply(of_group, args),
         Some(_) => over(clauses, of_frame, args)?,
     };
     Ok(Typed::new(expr, value.ty))
+}
+
+/// DataFusion's own ordering keeps just one row for each group. It fails if the optimiser finds one
+/// of several keys to be redundant, so it is used only for a single key.
+fn pick_from_group(clauses: &AggregateCall, function: Arc<AggregateUDF>, args: Vec<Expr>) -> Expr {
+    if clauses.order_by.len() > 1 {
+        return clauses.apply(function, args);
+    }
+    clauses.apply_directly(function, args)
 }
 
 /// A constant position below zero counts from the end.
@@ -146,8 +152,7 @@ fn nth_value(_: &Resolver, clauses: &AggregateCall, args: Vec<Typed>) -> Result<
     let ty = value.ty.clone();
     let expr = match (position.constant_integer(), &clauses.window) {
         (Some(position), None) if position != 0 => {
-            let function = datafusion::functions_aggregate::nth_value::nth_value_udaf();
-            clauses.apply_directly(function, vec![value.expr, lit(position)])
+            clauses.apply(nth_value_udaf(), vec![value.expr, lit(position)])
         }
         (Some(position), Some(_)) if position != 0 => {
             over(clauses, nth_value_udwf(), vec![value.expr, lit(position)])?
