@@ -192,7 +192,8 @@ impl<'a> Printer<'a> {
         for item in &self.pattern.items {
             match item {
                 Item::Nine | Item::Zero | Item::Point => {
-                    if !self.fill_place(*item) {
+                    let is_filled = self.fill_place(*item);
+                    if !is_filled {
                         break;
                     }
                 }
