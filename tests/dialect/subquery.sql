@@ -91,3 +91,18 @@ SELECT count(DISTINCT (SELECT random() + b.id FROM b WHERE b.id = c.id)) FROM c;
 SELECT (WITH RECURSIVE r (n) AS (SELECT a.id UNION ALL SELECT n + 1 FROM r WHERE n < 3) SELECT count(*) FROM r) FROM a;
 -- refused: FULL JOIN
 SELECT 1 FROM a FULL JOIN b ON a.id = b.id AND EXISTS (SELECT 1 FROM c WHERE c.id = a.id AND c.n = b.g);
+-- refused: ROLLUP
+SELECT (SELECT count(*) FROM (SELECT 1 FROM c WHERE c.id = a.id GROUP BY ROLLUP (n)) s) FROM a;
+-- refused: comparing a row
+SELECT (id, g) < ANY (SELECT id, g FROM b) FROM a;
+
+-- A subquery keeps its type, and compares values as its type does.
+CREATE TABLE typed AS SELECT * FROM (VALUES (1, '{"k": [1, 2]}'::jsonb, interval '1 day', ARRAY[1, NULL]), (2, NULL, NULL, NULL), (3, '{"k": []}', interval '24 hours', '{}')) v (id, doc, span, list);
+SELECT g, (SELECT doc FROM typed t WHERE t.id = a.id), (SELECT doc FROM typed WHERE id = 3) FROM a;
+SELECT id, span IN (SELECT span FROM typed WHERE id = 3), list < ANY (SELECT list FROM typed) FROM typed;
+SELECT id, (SELECT count(*) FROM jsonb_array_elements(doc -> 'k')), ARRAY(SELECT -x FROM unnest(list) x) FROM typed;
+
+-- Aggregates may be compared as a row, and a test may order a window.
+SELECT id FROM c GROUP BY id HAVING (id, count(*)) IN (SELECT 1, 3);
+SELECT g, row_number() OVER (ORDER BY id IN (SELECT id FROM c), g) FROM a;
+SELECT * FROM a, LATERAL (SELECT n, grouping(n), count(*) FROM c WHERE c.id = a.id GROUP BY n) s;

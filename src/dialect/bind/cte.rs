@@ -22,8 +22,16 @@ pub(super) struct NamedQuery(Relation);
 impl Binder<'_> {
     /// Binds the queries of `with`, each of which sees those before it.
     pub(super) fn define_ctes(&mut self, with: &ast::With) -> Result<()> {
-        for cte in &with.cte_tables {
+        for (index, cte) in with.cte_tables.iter().enumerate() {
             let name = normalize(&cte.alias.name);
+            let mut later = with.cte_tables[index + 1..].iter();
+            if with.recursive && later.any(|own| reads(&cte.query, &normalize(&own.alias.name))) {
+                let error = refusal(
+                    "a query of WITH RECURSIVE that reads a later one",
+                    "put each query after those that it reads",
+                );
+                return Err(point_at(error, cte.alias.name.span));
+            }
             let query = self
                 .cte(cte, &name, with.recursive)
                 .map_err(|error| point_at(error, cte.alias.name.span))?;
@@ -61,6 +69,7 @@ impl Binder<'_> {
             && query.limit_clause.is_none()
             && query.fetch.is_none();
         let (first, step, quantifier) = match &*query.body {
+            SetExpr::Query(inner) if is_plain => return self.recursive(inner, name, names),
             SetExpr::SetOperation {
                 op: SetOperator::Union,
                 left,

@@ -144,13 +144,22 @@ impl Outer<'_> {
         let exprs = aggregate.group_expr.iter().chain(&aggregate.aggr_expr);
         let (flat, mut groups) = self.input(&aggregate.input, exprs)?;
         let calls = groups.split_off(aggregate.group_expr.len());
-        if !groups.is_empty() {
-            return self.group(flat, groups, calls);
+        let count = groups.len();
+        let real_calls = calls.iter().filter(|call| !is_grouping(call)).cloned().collect();
+        let mut flat = match count {
+            0 => Flat {
+                outputs: self.aggregate(flat, real_calls)?,
+                ..Flat::default()
+            },
+            _ => self.group(flat, groups, real_calls)?,
+        };
+        // A plain GROUP BY leaves no key out.
+        for (index, call) in calls.iter().enumerate() {
+            if is_grouping(call) {
+                flat.outputs.insert(count + index, lit(0_i32));
+            }
         }
-        Ok(Flat {
-            outputs: self.aggregate(flat, calls)?,
-            ..Flat::default()
-        })
+        Ok(flat)
     }
 
     /// The order of the rows of `flat`. Without `ORDER BY` it is the one in which they arrive, as
@@ -247,6 +256,10 @@ fn is_one_computed_row(plan: &LogicalPlan) -> bool {
         }
         _ => false,
     }
+}
+
+fn is_grouping(expr: &Expr) -> bool {
+    matches!(expr, Expr::AggregateFunction(call) if call.func.name() == "grouping")
 }
 
 /// The directions of `keys`, for other expressions.

@@ -121,7 +121,11 @@ impl Outer<'_> {
     pub(super) fn replace_subqueries(&mut self, expr: Expr) -> Result<Expr> {
         let replaced = expr.transform_down(|part| {
             let value = match (Test::of(&part)?, part) {
-                (Some(test), _) => self.test(test)?,
+                (Some(test), _) => {
+                    // DataFusion cannot always tell that rows are sorted by so long an expression.
+                    let result = self.test(test)?;
+                    self.names.add_column(&mut self.plan, result)?
+                }
                 (None, Expr::ScalarSubquery(subquery)) => self.scalar(subquery)?,
                 (None, other) => return Ok(Transformed::no(other)),
             };

@@ -16,6 +16,7 @@ use crate::dialect::bind::scope::{Column, Relation, Scope, visible};
 use crate::dialect::bind::{Binder, refusal};
 use crate::dialect::registry::AggregateCall;
 use crate::dialect::typed::Typed;
+use crate::dialect::types::Type;
 use crate::{Error, Result};
 
 fn subquery_of(plan: LogicalPlan) -> Subquery {
@@ -63,7 +64,13 @@ impl Binder<'_> {
         let relation = self.subquery(query, scope)?;
         let value = only_column(&relation)?;
         let subquery = self.subquery_giving(relation.plan, value.expr)?;
-        Ok(Typed::new(Expr::ScalarSubquery(subquery), value.ty))
+        let value = Typed::new(Expr::ScalarSubquery(subquery), value.ty);
+        // The expression that takes the subquery's place does not have its column's metadata.
+        let is_text = value.ty.data_type().is_string() && !matches!(value.ty, Type::Other(_));
+        match is_text && !value.ty.metadata().is_empty() {
+            true => self.tagged(value),
+            false => Ok(value),
+        }
     }
 
     /// `ARRAY(SELECT ...)`.
@@ -128,6 +135,12 @@ impl Binder<'_> {
             }
             (Some(Operator::NotEq), Quantifier::All) => {
                 return self.in_subquery(value, query, true, scope);
+            }
+            (Some(operator), _) if row_fields(value).is_some() => {
+                return Err(refusal(
+                    format!("comparing a row by {operator} with ANY or ALL of a subquery"),
+                    "write EXISTS (SELECT ... WHERE ...)",
+                ));
             }
             (Some(operator), Quantifier::Any) => (operator, SetQuantifier::Any),
             (Some(operator), Quantifier::All) => (operator, SetQuantifier::All),
