@@ -145,7 +145,11 @@ impl Outer<'_> {
         let (flat, mut groups) = self.input(&aggregate.input, exprs)?;
         let calls = groups.split_off(aggregate.group_expr.len());
         let count = groups.len();
-        let real_calls = calls.iter().filter(|call| !is_grouping(call)).cloned().collect();
+        let real_calls = calls
+            .iter()
+            .filter(|call| !is_grouping(call))
+            .cloned()
+            .collect();
         let mut flat = match count {
             0 => Flat {
                 outputs: self.aggregate(flat, real_calls)?,
