@@ -3,8 +3,8 @@
 //! DataFusion can run a subquery only as a join, and its own rewriting is wrong around NULLs, empty
 //! groups and limits. So subqueries are turned into joins here, the innermost first:
 //!
-//! - [`decorrelate`](mod@decorrelate) finds them in a plan, and [`scalar`] and [`predicate`] give each
-//!   kind its meaning. [`lateral`] does the same for `LATERAL`.
+//! - [`decorrelate`](mod@decorrelate) finds them in a plan, and [`scalar`] and [`predicate`] give
+//!   each kind its meaning. [`lateral`] does the same for `LATERAL`.
 //! - [`flatten`] and [`combine`] bring a subquery into the one form of [`flat`], in which the
 //!   columns of the [`outer`] query are only in conditions and results.
 //! - [`shared`](mod@shared) and [`shared_exec`] evaluate a plan once for several readers.

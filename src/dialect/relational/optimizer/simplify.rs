@@ -105,7 +105,8 @@ impl Simplifier {
         }
     }
 
-    /// Some functions, such as `coalesce`, can be evaluated only as what they rewrite themselves to.
+    /// Some functions, such as `coalesce`, can be evaluated only as what they rewrite themselves
+    /// to.
     fn expand_call(&self, call: &ScalarFunction) -> DfResult<Option<Expr>> {
         match call.func.simplify(call.args.clone(), &self.context)? {
             ExprSimplifyResult::Simplified(new) => Ok(Some(new)),
