@@ -68,7 +68,7 @@ SELECT substring(s SIMILAR '%#"a_#"' ESCAPE '#'), substring(s FOR 2 FROM 2), sub
 SELECT trim(BOTH FROM ' a '), trim(FROM ' a '), trim(LEADING FROM ' a '), trim(TRAILING ' a ');
 SELECT trim(LEADING 'x' FROM s), trim(LEADING s, 'xy'), trim(TRAILING FROM s, 'xy') FROM t;
 SELECT ceil(a / 2.0), floor(-a / 2.0) FROM t;
-SELECT concat_ws('-', VARIADIC ARRAY[a, b]) FROM t;
+SELECT concat_ws(s, VARIADIC '{1,2}'::int[]) FROM t;
 SELECT make_interval(days => a) FROM t;
 
 -- ANY and ALL.
