@@ -1,6 +1,6 @@
-CREATE TABLE a AS SELECT * FROM (VALUES (1::int, 10::int), (2, 20), (NULL, 30)) v (id, g);
+CREATE TABLE a AS SELECT id::int, g::int FROM (VALUES (1, 10), (2, 20), (NULL, 30)) v (id, g);
 CREATE TABLE b AS SELECT * FROM (VALUES (1, 5), (NULL, 20), (5, 50)) v (id, g);
-CREATE TABLE c AS SELECT * FROM (VALUES (1::int, 1::int), (1, 2), (1, 2), (2, 0), (3, NULL), (NULL, 7)) v (id, n);
+CREATE TABLE c AS SELECT id::int, n::int FROM (VALUES (1, 1), (1, 2), (1, 2), (2, 0), (3, NULL), (NULL, 7)) v (id, n);
 CREATE TABLE nothing AS SELECT * FROM a WHERE g < 0;
 
 -- IN and NOT IN are NULL when no value matches and one is NULL.
