@@ -1,6 +1,7 @@
 //! SQL types that travel through Arrow as text, marked in their column's metadata.
 
 use datafusion::arrow::datatypes::{DataType, Field};
+use serde::{Deserialize, Serialize};
 
 /// The metadata key under which Arrow names an extension type.
 const EXTENSION: &str = "ARROW:extension:name";
@@ -44,5 +45,58 @@ impl ExtensionType {
     pub fn field(self, name: &str) -> Field {
         Field::new(name, DataType::Utf8View, true)
             .with_metadata([(EXTENSION.to_owned(), self.extension().to_owned())].into())
+    }
+}
+
+/// The name of a type of the server's that travels as its text, such as `inet` or an enum.
+const SERVER_TYPE_KEY: &str = "pramen.server_type";
+
+/// A type that only the server knows. Its values are held as the text that the server prints.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct ServerType {
+    /// Its name in SQL.
+    pub name: String,
+    /// For an enum, its labels in their order.
+    pub labels: Option<Vec<String>>,
+}
+
+impl ServerType {
+    /// The type that `field` is marked with, if any.
+    pub fn of(field: &Field) -> Option<Self> {
+        serde_json::from_str(field.metadata().get(SERVER_TYPE_KEY)?).ok()
+    }
+
+    /// The entry in a column's metadata that marks it with this type.
+    pub fn mark(&self) -> (String, String) {
+        let json = serde_json::json!({"name": self.name, "labels": self.labels});
+        (SERVER_TYPE_KEY.to_owned(), json.to_string())
+    }
+
+    /// Whether it is `citext`, which compares in any letter case.
+    pub fn ignores_case(&self) -> bool {
+        self.name == "citext"
+    }
+
+    /// Whether two of its values are known to be equal just if their texts are.
+    pub fn is_equal_by_text(&self) -> bool {
+        const NAMES: [&str; 16] = [
+            "inet",
+            "cidr",
+            "macaddr",
+            "macaddr8",
+            "money",
+            "bit",
+            "\"bit\"",
+            "bit varying",
+            "oid",
+            "ltree",
+            "time with time zone",
+            "int4range",
+            "int8range",
+            "daterange",
+            "tsrange",
+            "tstzrange",
+        ];
+        self.labels.is_some() || NAMES.contains(&self.name.as_str())
     }
 }

@@ -8,7 +8,7 @@ use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, FieldRef};
 
 use crate::error::Result;
-pub use crate::extension_type::{ExtensionType, SQL_TYPE_KEY};
+pub use crate::extension_type::{ExtensionType, SQL_TYPE_KEY, ServerType};
 use crate::json::to_json;
 use crate::scalar::ScalarPrinter;
 

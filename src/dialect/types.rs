@@ -5,6 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef, IntervalUnit, TimeUnit};
+pub(crate) use pramen_core::text::ServerType;
 use pramen_core::text::{ExtensionType, SQL_TYPE_KEY};
 
 /// The most digits of a [`Type::Decimal`].
@@ -55,6 +56,8 @@ pub(crate) enum Type {
     /// Held as a [`Self::Timestamp`] is, in UTC.
     Timestamptz,
     Interval,
+    /// A type that only the server knows, held as its text.
+    Server(Arc<ServerType>),
     /// An array of arrays is one array of several dimensions. A list of lists from a file is not:
     /// its elements are [`Self::Other`].
     Array(Box<Type>),
@@ -174,7 +177,7 @@ impl Type {
             (Some(ExtensionType::Numeric), _) => Self::Numeric,
             (None, Some("bpchar")) => Self::Char,
             (None, Some("varchar")) => Self::Varchar,
-            (None, _) => Self::Text,
+            (None, _) => ServerType::of(field).map_or(Self::Text, |own| Self::Server(own.into())),
         }
     }
 
@@ -228,7 +231,8 @@ impl Type {
             | Self::Char
             | Self::Uuid
             | Self::Json
-            | Self::Jsonb => DataType::Utf8View,
+            | Self::Jsonb
+            | Self::Server(_) => DataType::Utf8View,
             Self::Bytea => DataType::BinaryView,
             Self::Date => DataType::Date32,
             Self::Time => DataType::Time64(TimeUnit::Microsecond),
@@ -247,6 +251,7 @@ impl Type {
     pub(crate) fn metadata(&self) -> HashMap<String, String> {
         let (extension, name) = match self {
             Self::Other(field) => return field.metadata().clone(),
+            Self::Server(own) => return HashMap::from([own.mark()]),
             Self::Numeric => (Some(ExtensionType::Numeric), None),
             Self::Uuid => (Some(ExtensionType::Uuid), None),
             Self::Json => (Some(ExtensionType::Json), None),
@@ -382,6 +387,7 @@ impl fmt::Display for Type {
             Self::Timestamp => "timestamp without time zone",
             Self::Timestamptz => "timestamp with time zone",
             Self::Interval => "interval",
+            Self::Server(own) => &own.name,
             Self::Array(element) if element.element().is_some() => return element.fmt(out),
             Self::Array(element) => return write!(out, "{element}[]"),
             Self::Record(_) => "record",

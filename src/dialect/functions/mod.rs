@@ -7,6 +7,7 @@ mod json;
 mod number;
 mod ordinals;
 mod sample;
+mod server_type;
 mod text;
 mod time;
 
@@ -20,6 +21,7 @@ pub(crate) static REGISTRY: LazyLock<Registry> = LazyLock::new(|| {
     general::register(&mut registry);
     ordinals::register(&mut registry);
     sample::register(&mut registry);
+    server_type::register(&mut registry);
     text::register(&mut registry);
     number::register(&mut registry);
     time::register(&mut registry);

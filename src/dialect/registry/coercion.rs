@@ -84,6 +84,7 @@ pub(super) fn can_coerce(from: &Type, to: &Type, freedom: Freedom) -> bool {
         (Json, Jsonb) | (Jsonb, Json) => true,
         (Text | Varchar, Json | Jsonb | Uuid | Bytea | Date | Timestamp | Timestamptz) => true,
         (Uuid | Json | Jsonb | Date, Text) => true,
+        (Server(own), Text) => own.labels.is_some(),
         (from, Text) => from.is_integer() || from.is_numeric(),
         (from, Numeric) => from.is_float(),
         (from, to) => from.is_integer() && to.is_integer(),
@@ -110,6 +111,7 @@ pub(super) fn common_type(a: &Type, b: &Type, keeps_scales: bool) -> Option<Type
         }
         (Json, Jsonb) | (Jsonb, Json) => Some(Jsonb),
         (Int4, WideInt4) | (WideInt4, Int4) => Some(WideInt4),
+        (Server(_), _) | (_, Server(_)) => None,
         _ if category(a) != category(b) => None,
         _ => {
             let widens = can_coerce(a, b, Freedom::Implicit);

@@ -4,11 +4,13 @@
 //! PostgreSQL's answer: `1 day` equals `24 hours`, and `1.0` equals `1.00`. Wherever values are
 //! compared, DataFusion is therefore given their sort keys.
 
+use std::collections::HashMap;
+
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Expr, Operator, binary_expr, lit};
 
 use super::coercion::{Category, category, common_type};
-use super::{Resolver, SORT_KEY};
+use super::{ORIGINAL_KEY, Resolver, SORT_KEY};
 use crate::dialect::typed::Typed;
 use crate::dialect::types::Type;
 use crate::{Error, Result};
@@ -24,7 +26,14 @@ impl Resolver {
         }
         let value = self.normalize(value)?;
         match self.registry.key_kernel(&value.ty.stored())? {
-            Some((index, _, key_type)) => self.kernel_call(SORT_KEY, index, vec![value], key_type),
+            Some((index, _, key_type)) => {
+                let original = value.constant_text().map(str::to_owned);
+                let mut key = self.kernel_call(SORT_KEY, index, vec![value], key_type)?;
+                if let (Expr::Literal(_, metadata), Some(text)) = (&mut key.expr, original) {
+                    *metadata = Some(HashMap::from([(ORIGINAL_KEY.to_owned(), text)]).into());
+                }
+                Ok(key)
+            }
             None => Ok(value),
         }
     }
@@ -32,6 +41,14 @@ impl Resolver {
     /// Whether values of `ty` differ from their sort keys.
     pub(crate) fn needs_key(&self, ty: &Type) -> Result<bool> {
         Ok(self.registry.key_kernel(&ty.normal().stored())?.is_some())
+    }
+
+    /// Whether equal values of `ty` may differ in their bytes, so that grouping needs sort keys.
+    pub(crate) fn needs_key_to_group(&self, ty: &Type) -> Result<bool> {
+        match ty {
+            Type::Server(own) if own.is_equal_by_text() => Ok(false),
+            _ => self.needs_key(ty),
+        }
     }
 
     /// `left operator right`, where the operator is a comparison or `IS [NOT] DISTINCT FROM`.
@@ -72,7 +89,7 @@ impl Resolver {
             .iter()
             .map(|value| value.ty.normal())
             .find(|ty| !matches!(category(ty), Category::String | Category::Unknown));
-        if let Some(other) = other {
+        if let Some(other) = other.filter(|ty| !matches!(ty, Type::Server(_))) {
             for value in values.iter_mut().filter(|own| own.ty.normal().is_string()) {
                 *value = match &other {
                     ty if ty.is_float() => self.cast(value.clone(), &Type::Float8)?,

@@ -131,7 +131,7 @@ impl Registry {
                 .iter()
                 .map(|value| value.map(|value| if value { "t" } else { "f" }))
                 .collect(),
-            Type::Char => downcast::<StringViewArray>(&values)?.clone(),
+            Type::Char | Type::Server(_) => downcast::<StringViewArray>(&values)?.clone(),
             _ => downcast::<StringViewArray>(&self.cast_array(&values, &ty, &Type::Text)?)?.clone(),
         })
     }

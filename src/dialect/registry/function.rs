@@ -281,7 +281,7 @@ impl Overload {
         }
     }
 
-    pub(super) fn as_kernel(&self) -> Result<Kernel> {
+    pub(crate) fn as_kernel(&self) -> Result<Kernel> {
         match self.body {
             Body::Kernel(_, kernel) => Ok(kernel),
             _ => Err(Error::internal("an overload was taken for a kernel")),

@@ -212,8 +212,11 @@ macro_rules! primitive_marker {
 }
 
 macro_rules! text_marker {
-    ($($name:ident),+) => {$(
-        marker!($name, Type::$name, StringViewArray, &'a str);
+    ($($name:ident),+) => {
+        $(text_marker!($name: Type::$name);)+
+    };
+    ($name:ident: $sql_type:expr) => {
+        marker!($name, $sql_type, StringViewArray, &'a str);
         output!($name, StringViewBuilder, |_, rows| StringViewBuilder::with_capacity(rows));
 
         impl<Value: AsRef<str>> Push<Value> for $name {
@@ -222,7 +225,7 @@ macro_rules! text_marker {
                 Ok(builder.try_append_value(value.as_ref())?)
             }
         }
-    )+};
+    };
 }
 
 primitive_marker!(Int2, Int16Type);
@@ -238,6 +241,7 @@ primitive_marker!(Interval, IntervalMonthDayNanoType);
 // The precision and the scale are those of the call's own types.
 primitive_marker!(Decimal, Decimal128Type, Type::decimal(38, 0));
 text_marker!(Text, Varchar, Char, Uuid, Json, Jsonb, Numeric);
+text_marker!(Server: Type::Server(Arc::default()));
 
 marker!(Bool, Type::Bool, BooleanArray, bool);
 output!(Bool, BooleanBuilder, |_, rows| {

@@ -8,9 +8,9 @@ use tokio_postgres::types::Type;
 use super::table::{Column, Kind, STAMP, Table};
 use crate::Result;
 use crate::postgres::connect::Connection;
-use crate::postgres::types::{CatalogType, PgType};
+use crate::postgres::types::CatalogType;
 use crate::sql::TableName;
-use crate::sql::quote::literal;
+use crate::sql::quote::{list, literal};
 
 /// What [`DESCRIBE`] returns.
 #[derive(Deserialize)]
@@ -21,7 +21,7 @@ struct Description {
 }
 
 /// The query for the [`Description`] of the table named `$1`. It has no row if there is no such
-/// table.
+/// table. `$used` and `$types` stand for [`USED_TYPES`] and [`TYPES`].
 const DESCRIBE: &str = "
 WITH RECURSIVE t AS (
     SELECT c.*, n.nspname FROM pg_catalog.pg_class c \
@@ -33,11 +33,7 @@ WITH RECURSIVE t AS (
 ), a AS (
     SELECT a.* FROM pg_catalog.pg_attribute a \
         WHERE attrelid = (SELECT oid FROM t) AND attnum > 0 AND NOT attisdropped
-), used AS (
-    SELECT atttypid AS oid FROM a
-    UNION SELECT (SELECT CASE typtype WHEN 'd' THEN typbasetype ELSE typelem END \
-        FROM pg_catalog.pg_type y WHERE y.oid = used.oid) FROM used
-)
+), wanted AS (SELECT atttypid AS oid FROM a), $used
 SELECT json_build_object('table', json_build_object(
     'oid', t.oid::int8, 'root', coalesce(pg_partition_root(t.oid)::oid, t.oid)::int8, \
         'name', json_build_object('schema', nspname, 'name', relname), 'kind', relkind,
@@ -81,13 +77,44 @@ SELECT json_build_object('table', json_build_object(
         WHERE confrelid = t.oid AND conrelid <> ALL (ARRAY(TABLE family)) ORDER BY 1) ELSE '{}' END,
     'references_itself', EXISTS (SELECT FROM pg_catalog.pg_constraint \
         WHERE conrelid = t.oid AND confrelid = t.oid)
-), 'types', (SELECT coalesce(json_object_agg(y.oid, json_build_object(
+), 'types', $types)::text FROM t";
+
+/// A `WITH` query: the types in `wanted`, and those that they are built on.
+const USED_TYPES: &str = "used AS (
+    SELECT oid FROM wanted
+    UNION SELECT (SELECT CASE typtype WHEN 'd' THEN typbasetype ELSE typelem END \
+        FROM pg_catalog.pg_type y WHERE y.oid = used.oid) FROM used
+)";
+
+/// The [`CatalogType`] of each of [`USED_TYPES`], as a JSON object.
+const TYPES: &str = "(SELECT coalesce(json_object_agg(y.oid, json_build_object(
     'receive', coalesce((SELECT CASE WHEN prosrc = 'textrecv' THEN prosrc ELSE proname END \
         FROM pg_catalog.pg_proc WHERE oid = typreceive), ''),
     'base', typbasetype::int8, 'base_modifier', typtypmod, 'element', typelem::int8,
+    'name', format_type(y.oid, NULL),
     'labels', CASE WHEN typtype = 'e' THEN ARRAY(SELECT enumlabel FROM pg_catalog.pg_enum \
-        WHERE enumtypid = y.oid) END
-)), '{}') FROM pg_catalog.pg_type y WHERE y.oid = ANY (ARRAY(TABLE used))))::text FROM t";
+        WHERE enumtypid = y.oid ORDER BY enumsortorder) END
+)), '{}') FROM pg_catalog.pg_type y WHERE y.oid = ANY (ARRAY(TABLE used)))";
+
+/// The columns that `query` gives. The server reads it, and does not run it.
+pub(crate) async fn columns_of_query(connection: &Connection, query: &str) -> Result<Vec<Column>> {
+    let statement = connection.check(connection.request(connection.client.prepare(query)).await)?;
+    let mut columns: Vec<Column> = statement
+        .columns()
+        .iter()
+        .map(|own| Column::of_result(own.name(), own.type_().oid(), own.type_modifier()))
+        .collect();
+    let oids = list(columns.iter().map(|column| column.oid));
+    let types = format!(
+        "WITH RECURSIVE wanted AS (SELECT unnest('{{{oids}}}'::oid[]) AS oid), {USED_TYPES} \
+         SELECT {TYPES}::text"
+    );
+    let types = connection.json(&types, &[]).await?.unwrap_or_default();
+    for column in &mut columns {
+        column.resolve(&types);
+    }
+    Ok(columns)
+}
 
 impl Table {
     /// The table `name` as `connection` sees it, if there is one.
@@ -102,9 +129,11 @@ impl Table {
         connection: &Connection,
         name: &TableName,
     ) -> Result<Option<String>, tokio_postgres::Error> {
-        connection
-            .try_long_query(&DESCRIBE.replacen("$1", &literal(name), 1))
-            .await
+        let query = DESCRIBE
+            .replacen("$used", USED_TYPES, 1)
+            .replacen("$types", TYPES, 1)
+            .replacen("$1", &literal(name), 1);
+        connection.try_long_query(&query).await
     }
 
     /// The table that [`Self::try_read`] has described.
@@ -117,7 +146,7 @@ impl Table {
             return Ok(None);
         };
         for column in &mut table.columns {
-            column.pg_type = PgType::resolve(column.oid, column.modifier, &types);
+            column.resolve(&types);
         }
         let is_stamp =
             |column: &Column| column.name.as_str() == STAMP && column.has_type(&[Type::UUID]);

@@ -7,6 +7,7 @@ mod indexes;
 mod locks;
 mod table;
 
+pub(super) use self::describe::columns_of_query;
 pub(super) use self::indexes::drop_indexes;
 pub(super) use self::locks::{Access, after_check, analysis_of};
 pub(super) use self::table::{Column, STAMP, TargetName};

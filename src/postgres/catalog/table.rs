@@ -4,10 +4,14 @@
 use std::fmt;
 
 use pramen_core::error::shown;
+use std::collections::{BTreeMap, HashMap};
+
+use datafusion::arrow::datatypes::{DataType, Field};
+use pramen_core::text::ServerType;
 use serde::{Deserialize, Serialize};
 use tokio_postgres::types::Type;
 
-use crate::postgres::types::PgType;
+use crate::postgres::types::{CatalogType, PgType, type_marks};
 use crate::sql::TableName;
 use crate::sql::quote::Ident;
 use crate::value::name::listed;
@@ -65,6 +69,9 @@ pub(crate) struct Column {
     /// Its binary form, which is worked out from `oid` and `modifier` once the description is read.
     #[serde(default = "unresolved")]
     pub(crate) pg_type: PgType,
+    /// Its [`type_marks`], which are worked out with `pg_type`.
+    #[serde(default)]
+    marks: BTreeMap<String, String>,
     /// The OID of its type.
     pub(crate) oid: u32,
     /// Its length, or its precision and scale, as `pg_attribute.atttypmod` packs them.
@@ -89,6 +96,56 @@ pub(crate) struct Column {
 }
 
 impl Column {
+    /// A column of a query's result, which has nothing but a name and a type.
+    pub(super) fn of_result(name: &str, oid: u32, modifier: i32) -> Self {
+        Self {
+            name: Ident::new(name),
+            pg_type: unresolved(),
+            marks: BTreeMap::new(),
+            oid,
+            modifier,
+            dimensions: 0,
+            sql_type: String::new(),
+            unbounded_sql_type: String::new(),
+            collation: String::new(),
+            not_null: false,
+            is_generated: false,
+            is_always_identity: false,
+            default: None,
+            sequence: None,
+        }
+    }
+
+    /// Works out its type from `types`, which have it and those that it is built on.
+    pub(super) fn resolve(&mut self, types: &HashMap<u32, CatalogType>) {
+        self.pg_type = PgType::resolve(self.oid, self.modifier, types);
+        self.marks = type_marks(self.oid, types);
+        if self.read_type() != self.pg_type {
+            let own = ServerType {
+                name: format!("{} of several dimensions", self.sql_type),
+                labels: None,
+            };
+            self.marks = BTreeMap::from([own.mark()]);
+        }
+    }
+
+    /// The column of a query that reads it.
+    pub(crate) fn read_field(&self) -> Field {
+        let marked = |mut field: Field| {
+            field.metadata_mut().extend(self.marks.clone());
+            field
+        };
+        let field = self.read_type().field(self.name.as_str());
+        match (&self.pg_type, field.data_type()) {
+            (PgType::Vector(_), _) => field,
+            (_, DataType::List(element)) => {
+                let element = marked(element.as_ref().clone());
+                field.with_data_type(DataType::List(element.into()))
+            }
+            _ => marked(field),
+        }
+    }
+
     /// Whether its type is one of these built-in ones. A domain over one of them does not count.
     pub(crate) fn has_type(&self, types: &[Type]) -> bool {
         types.iter().any(|built_in| built_in.oid() == self.oid)

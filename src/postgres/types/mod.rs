@@ -12,4 +12,4 @@ mod pg_type;
 pub(super) use self::decode::Decoder;
 pub(super) use self::encode::{Encoding, HEADER, TRAILER, encode};
 pub(crate) use self::pg_type::type_for_field;
-pub(super) use self::pg_type::{CatalogType, PgType, TEXT_OID};
+pub(super) use self::pg_type::{CatalogType, PgType, TEXT_OID, type_marks};

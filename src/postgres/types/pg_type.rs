@@ -1,10 +1,10 @@
 //! PostgreSQL's types as pramen sees them, and their counterparts in Arrow.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, Field, IntervalUnit, TimeUnit};
-use pramen_core::text::ExtensionType;
+use pramen_core::text::{ExtensionType, SQL_TYPE_KEY, ServerType};
 use serde::{Deserialize, Serialize};
 
 /// A type, by its binary form. A domain is its base type.
@@ -57,8 +57,41 @@ pub(crate) struct CatalogType {
     base_modifier: i32,
     /// For an array, the OID of its elements' type.
     element: u32,
-    /// For an enum, its values.
-    labels: Option<BTreeSet<String>>,
+    /// For an enum, its values in their order.
+    labels: Option<Vec<String>>,
+    /// Its name in SQL.
+    name: String,
+}
+
+/// The metadata that tells a query which type a column has, where its Arrow type is that of several.
+/// For an array it is that of the elements. `types` is as for [`PgType::resolve`].
+pub(crate) fn type_marks(oid: u32, types: &HashMap<u32, CatalogType>) -> BTreeMap<String, String> {
+    let Some(row) = types.get(&oid) else {
+        return BTreeMap::new();
+    };
+    let known = |name: &str| BTreeMap::from([(SQL_TYPE_KEY.to_owned(), name.to_owned())]);
+    let of_server = |name: &str| {
+        let own = ServerType {
+            name: name.to_owned(),
+            labels: row.labels.clone(),
+        };
+        BTreeMap::from([own.mark()])
+    };
+    match row.receive.as_str() {
+        "domain_recv" => type_marks(row.base, types),
+        "array_recv" => type_marks(row.element, types),
+        "bpcharrecv" => known("bpchar"),
+        "varcharrecv" => known("varchar"),
+        "jsonb_recv" => known("jsonb"),
+        "citextrecv" => of_server("citext"),
+        "textrecv" if row.name.ends_with("citext") => of_server("citext"),
+        // The catalog's own kinds of text.
+        "namerecv" | "charrecv" => BTreeMap::new(),
+        _ => match PgType::resolve(oid, -1, types) {
+            PgType::Other | PgType::Enum(_) => of_server(&row.name),
+            _ => BTreeMap::new(),
+        },
+    }
 }
 
 impl PgType {
@@ -95,7 +128,7 @@ impl PgType {
             "uuid_recv" => Self::Uuid,
             "json_recv" => Self::Json { is_binary: false },
             "jsonb_recv" => Self::Json { is_binary: true },
-            "enum_recv" => Self::Enum(row.labels.clone().unwrap_or_default()),
+            "enum_recv" => Self::Enum(row.labels.iter().flatten().cloned().collect()),
             "vector_recv" => Self::Vector(limit),
             _ => Self::Other,
         }
@@ -185,6 +218,9 @@ impl PgType {
                     1700,
                 );
             }
+            (Utf8 | LargeUtf8 | Utf8View, _) if is_padded(field) => {
+                (Self::Text(None), "bpchar", 1042)
+            }
             (Null | Utf8 | LargeUtf8 | Utf8View, _) => (Self::Text(None), "text", TEXT_OID),
             (Binary | LargeBinary | BinaryView | FixedSizeBinary(_), _) => {
                 (Self::Bytea, "bytea", 17)
@@ -217,6 +253,14 @@ impl PgType {
         };
         (pg_type, name.to_owned(), oid)
     }
+}
+
+/// Whether `field` is a `char(n)`, whose trailing spaces do not count.
+fn is_padded(field: &Field) -> bool {
+    field
+        .metadata()
+        .get(SQL_TYPE_KEY)
+        .is_some_and(|name| name == "bpchar")
 }
 
 /// The precision and scale that are packed in the `modifier` of a `numeric`, if it has one.

@@ -8,9 +8,7 @@ use super::calendar::{
     time_of,
 };
 use super::span::Span;
-use crate::dialect::registry::kernel::{
-    Bool, Date, Float8, Int4, Int8, Interval, Time, Timestamp, Timestamptz,
-};
+use crate::dialect::registry::kernel::{Bool, Date, Float8, Int4, Int8, Interval, Time, Timestamp};
 use crate::dialect::registry::{Overload, Registry, Resolver, scalar};
 use crate::dialect::typed::Typed;
 use crate::dialect::types::Type;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, Date32Array, Decimal128Array};
+use datafusion::arrow::array::{ArrayRef, Date32Array, Decimal128Array};
 use datafusion::arrow::datatypes::{Decimal128Type, DecimalType};
 use pramen_core::error::shown;
 
