@@ -5,7 +5,7 @@ use datafusion::sql::parser::Statement as DfStatement;
 
 use super::query::statement_of;
 use crate::catalog::{Catalog, Relation};
-use crate::sql::{Destination, IfExists, OnServer, ServerKind, Statement, Verb};
+use crate::sql::{Destination, IfExists, OnServer, ServerKind, ServerQuery, Statement, Verb};
 
 /// What a run must prepare for before it executes a statement.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -94,6 +94,7 @@ pub(crate) fn may_use_database(
         return true;
     };
     tables.iter().any(|table| match &table.to_vec()[..] {
+        [name] if name == ServerQuery::FUNCTION => true,
         [name] => matches!(
             catalog.definitions.relations.get(name),
             Some(Relation::View(_))

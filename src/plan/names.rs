@@ -14,7 +14,7 @@ use datafusion::sql::sqlparser::ast::{PipeOperator, SetExpr, SetOperator, TableF
 use super::query::{Body, Input, Query, statement_of};
 use crate::catalog::{Definitions, Relation, View, hosted};
 use crate::source::{Format, Source};
-use crate::sql::{References, attached, limits, parts};
+use crate::sql::{References, ServerQuery, attached, limits, parts};
 use crate::{Error, Result};
 
 /// All that a table name can stand for, at one point of a job.
@@ -57,6 +57,11 @@ impl Scope<'_> {
         let mut shape = Shape::default();
         query.visit(&mut shape);
         query.has_union = shape.has_union;
+        for call in shape.server_queries {
+            query
+                .inputs
+                .insert(call.table_name(), Input::ServerQuery(call));
+        }
         let is_unknown = |name: &String| unknown.iter().find(|table| table.table() == name);
         let missing = shape.tables.iter().find_map(is_unknown);
         query.missing_table = missing.map(|table| self.no_such_table(table));
@@ -209,6 +214,7 @@ struct Shape {
     /// In the order of the text, the last part of each name that must be a table's: not a
     /// function's, nor that of a new table.
     tables: Vec<String>,
+    server_queries: Vec<ServerQuery>,
 }
 
 impl ast::Visitor for Shape {
@@ -238,6 +244,10 @@ impl ast::Visitor for Shape {
         } = factor
         {
             self.tables.extend(parts(name).pop());
+        }
+        // The binder refuses a call that is written wrongly.
+        if let Ok(Some(call)) = ServerQuery::of(factor) {
+            self.server_queries.push(call);
         }
         ControlFlow::Continue(())
     }

@@ -14,7 +14,7 @@ use datafusion::sql::sqlparser::ast;
 use crate::catalog::{View, hosted};
 use crate::source::{FileTable, Source};
 use crate::spool::{Delivery, Spool};
-use crate::sql::{AttachedTable, References};
+use crate::sql::{AttachedTable, References, ServerQuery};
 use crate::{Error, Result};
 
 /// A query and all that it reads. No table has been opened yet: which files a source has, and which
@@ -52,6 +52,8 @@ pub(super) enum Body {
 pub(super) enum Input {
     Source(Arc<Source>),
     Attached(AttachedTable),
+    /// A call of `postgres_query`.
+    ServerQuery(ServerQuery),
     Spool(Arc<Spool>),
     /// `pramen.spools`, with the spools that the session has opened.
     SpoolList(Vec<Arc<Spool>>),
@@ -171,9 +173,11 @@ impl Query {
 
     /// Whether it reads a table with the name of `target`, in any schema or database.
     pub(super) fn may_read(&self, target: &AttachedTable) -> bool {
-        self.inputs.values().any(
-            |input| matches!(input, Input::Attached(table) if table.name.name == target.name.name),
-        )
+        self.inputs.values().any(|input| match input {
+            Input::Attached(table) => table.name.name == target.name.name,
+            Input::ServerQuery(_) => true,
+            _ => false,
+        })
     }
 
     /// The table of a database, if it reads that directly, and nothing else.

@@ -34,7 +34,7 @@ pub(crate) use self::connect::DatabaseReference;
 pub use self::connect::LocalServer;
 pub(crate) use self::connect::{Database, Databases};
 pub(crate) use self::ledger::PostgresLedger;
-pub(crate) use self::read::{PostgresTable, TableScan};
+pub(crate) use self::read::{PostgresTable, TableScan, compute_vectors_first, push_to_server};
 pub use self::sink::PostgresSink;
 pub use self::transaction::Recovered;
 pub(crate) use self::transaction::{PostgresRun, Transaction, has_committed, recover};

@@ -9,7 +9,7 @@ use datafusion::sql::sqlparser::ast::{self, Spanned, TableFactor};
 
 use super::scope::{Relation, Source, visible};
 use super::{Binder, point_at, refusal};
-use crate::sql::parts;
+use crate::sql::{ServerQuery, parts};
 use crate::{Error, Result};
 
 /// `name` as the key of a table in the environment.
@@ -37,6 +37,12 @@ impl Binder<'_> {
     }
 
     fn table_factor_unlocated(&mut self, factor: &TableFactor) -> Result<Source> {
+        if let TableFactor::Table { alias, .. } = factor
+            && let Some(call) = ServerQuery::of(factor)?
+        {
+            let relation = self.scan(call.table_name(), ServerQuery::FUNCTION)?;
+            return relation.into_source(alias.as_ref(), vec![ServerQuery::FUNCTION.to_owned()]);
+        }
         if let Some(call) = super::table_function::FromCall::of(factor)? {
             return self.table_function(&call);
         }
@@ -111,12 +117,17 @@ impl Binder<'_> {
         if let Some(relation) = self.named_query(&table, &label)? {
             return Ok(relation);
         }
+        self.scan(table, &label)
+    }
+
+    /// The rows of the environment's `table`. `label` is for the plan.
+    fn scan(&mut self, table: TableReference, label: &str) -> Result<Relation> {
         let Some(provider) = self.environment.tables.get(&table) else {
             return Err(no_such_table(&table));
         };
         let source = provider_as_source(Arc::clone(provider));
         let mut plan = LogicalPlanBuilder::scan(table.clone(), source, None)?;
-        let qualifier = self.fresh_qualifier(&label);
+        let qualifier = self.fresh_qualifier(label);
         if qualifier != table.table() {
             plan = plan.alias(TableReference::bare(qualifier))?;
         }

@@ -179,6 +179,7 @@ fn render_reads(query: &Query) -> Vec<String> {
             Input::Source(source) if source.checkpoint.is_some() => "checkpointed source",
             Input::Source(_) => "source",
             Input::Attached(_) => "table",
+            Input::ServerQuery(_) => "query",
             Input::Spool(_) => "spool",
             Input::SpoolList(_) => "list of spools",
             Input::Ledger => "ledger",

@@ -4,9 +4,11 @@ use datafusion::common::ScalarValue;
 use datafusion::logical_expr::expr::InList;
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
 
-use crate::postgres::catalog::{Column, Table};
+use crate::dialect::{keyed_constant, keyed_value};
+use crate::postgres::catalog::Column;
 use crate::postgres::types::PgType;
 use crate::sql::quote::{list, literal};
+use crate::value::number::Digits;
 
 /// A condition that keeps every row that its filter keeps.
 pub(super) struct Condition {
@@ -15,14 +17,21 @@ pub(super) struct Condition {
     pub(super) is_exact: bool,
 }
 
-/// The SQL for `filter` on `table`; `None` if the server might drop a row that the filter keeps.
-pub(super) fn condition(filter: &Expr, table: &Table) -> Option<Condition> {
+/// The SQL for `filter` on `columns`; `None` if the server might drop a row that the filter keeps.
+pub(super) fn condition(filter: &Expr, columns: &[Column]) -> Option<Condition> {
     let column = |expr: &Expr| {
-        let name = expr.try_as_col()?.name();
-        table
-            .columns
-            .iter()
-            .find(|column| column.name.as_str() == name)
+        let name = keyed_value(expr).unwrap_or(expr).try_as_col()?.name();
+        columns.iter().find(|column| column.name.as_str() == name)
+    };
+    // A column's sort key is compared with the keys of constants.
+    let constants = |compared: &Expr, values: &[Expr]| -> Option<Vec<ScalarValue>> {
+        match keyed_value(compared) {
+            Some(_) => values.iter().map(keyed_constant).collect(),
+            None => values
+                .iter()
+                .map(|value| value.as_literal().cloned())
+                .collect(),
+        }
     };
     let exact = |sql: String| {
         Some(Condition {
@@ -36,8 +45,8 @@ pub(super) fn condition(filter: &Expr, table: &Table) -> Option<Condition> {
             op: op @ (Operator::And | Operator::Or),
             right,
         }) => {
-            let left = condition(left, table)?;
-            let right = condition(right, table)?;
+            let left = condition(left, columns)?;
+            let right = condition(right, columns)?;
             Some(Condition {
                 sql: format!("({} {op} {})", left.sql, right.sql),
                 is_exact: left.is_exact && right.is_exact,
@@ -54,14 +63,16 @@ pub(super) fn condition(filter: &Expr, table: &Table) -> Option<Condition> {
                 | Operator::GtEq),
             right,
         }) => {
-            let (column, op, value) = column(left)
-                .map(|column| (column, *op, right))
-                .or_else(|| Some((column(right)?, op.swap()?, left)))?;
+            let (compared, op, value) = match column(left) {
+                Some(_) => (left, *op, right),
+                None => (right, op.swap()?, left),
+            };
+            let values = constants(compared, std::slice::from_ref(value))?;
             comparison(
-                column,
+                column(compared)?,
                 op == Operator::Eq,
                 &op.to_string(),
-                std::slice::from_ref(value),
+                &values,
             )
         }
         Expr::InList(InList {
@@ -72,7 +83,7 @@ pub(super) fn condition(filter: &Expr, table: &Table) -> Option<Condition> {
             column(expr)?,
             !negated,
             if *negated { "NOT IN" } else { "IN" },
-            list,
+            &constants(expr, list)?,
         ),
         // A composite value whose fields are all NULL "is null" to the server, but is text here.
         Expr::IsNull(expr) | Expr::IsNotNull(expr) if column(expr)?.pg_type == PgType::Other => {
@@ -86,12 +97,12 @@ pub(super) fn condition(filter: &Expr, table: &Table) -> Option<Condition> {
     }
 }
 
-/// `column operator (values)`, provided that all the `values` are constants.
-fn comparison(
+/// `column operator (values)`, provided that the server reads the `values` as we do.
+pub(super) fn comparison(
     column: &Column,
     is_equality: bool,
     operator: &str,
-    values: &[Expr],
+    values: &[ScalarValue],
 ) -> Option<Condition> {
     // The server orders text by its collation, and floats have other rules for NaN and zero there.
     let is_textual = matches!(
@@ -103,7 +114,7 @@ fn comparison(
     }
     let values = values
         .iter()
-        .map(|value| constant(value.as_literal()?, &column.pg_type))
+        .map(|value| constant(value, &column.pg_type))
         .collect::<Option<Vec<_>>>()?;
     Some(Condition {
         sql: format!("{} {operator} ({})", column.name, list(values)),
@@ -128,6 +139,7 @@ fn constant(value: &ScalarValue, pg_type: &PgType) -> Option<String> {
         (PgType::Numeric(_), ScalarValue::Decimal128(Some(units), _, scale)) => {
             Some(format!("{units}e{}", -i32::from(*scale)))
         }
+        (PgType::Numeric(_), _) => text.filter(|text| Digits::parse(text).is_ok()).map(literal),
         (PgType::Date, ScalarValue::Date32(Some(days))) => {
             chrono::DateTime::from_timestamp(i64::from(*days) * 86_400, 0)
                 .filter(in_our_era)

@@ -11,7 +11,9 @@ use futures::{StreamExt, TryStreamExt};
 use tokio::sync::{Mutex, mpsc};
 use tokio_postgres::CopyOutStream;
 
-use crate::postgres::catalog::{Access, Kind, Table, after_check};
+use super::origin::Origin;
+use super::select::Select;
+use crate::postgres::catalog::{Kind, Table, after_check};
 use crate::postgres::connect::{Connection, Database, READ_COMMITTED, in_utc};
 use crate::postgres::transaction::{PostgresRun, Transaction};
 use crate::postgres::types::{Decoder, PgType};
@@ -32,13 +34,13 @@ const SETTINGS: &str =
 
 /// A planned read of one table. In a database that the run has written to, it reads on the run's
 /// own connection, and so sees those writes.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct TableScan {
     /// The attached name.
     pub(crate) database: Arc<str>,
-    pub(super) table: Arc<Table>,
-    /// The whole `SELECT`. If there are several pieces, it has no `WHERE` and no `LIMIT`.
-    pub(super) query: String,
+    pub(super) origin: Origin,
+    /// If there are several pieces, it has nothing but columns.
+    pub(super) select: Select,
     pub(super) schema: SchemaRef,
     /// The binary form of each column of `schema`.
     pub(super) types: Vec<PgType>,
@@ -50,7 +52,7 @@ pub(crate) struct TableScan {
 
 impl fmt::Display for TableScan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", self.database, self.query)
+        write!(f, "{}: {}", self.database, self.select.shown(&self.origin))
     }
 }
 
@@ -77,9 +79,7 @@ impl Scan for TableScan {
             let run = PostgresRun::of(&context)?;
             let database = run.database(&self.database)?;
             if let Some(transaction) = Transaction::find(&run, &database) {
-                self.table
-                    .lock(&transaction.connection, Access::Read)
-                    .await?;
+                self.origin.lock(&transaction.connection).await?;
                 // The connection must be free again before anything waits for these rows.
                 let rows = in_utc(
                     &transaction.connection,
@@ -109,13 +109,16 @@ impl Scan for TableScan {
 impl TableScan {
     /// Whether some of its rows may be those of `table`, in the same database.
     pub(crate) fn may_read(&self, table: &Table) -> bool {
+        let Some(own) = self.origin.table() else {
+            return true;
+        };
         let Table {
             oid,
             kind,
             has_children,
             has_row_security,
             ..
-        } = &*self.table;
+        } = &**own;
         let is_plain = matches!(kind, Kind::Table | Kind::MaterializedView)
             && !has_children
             && !has_row_security;
@@ -131,20 +134,27 @@ impl TableScan {
         if index + 1 < self.pieces {
             bounds.push(format!("ctid < '({},0)'", (index + 1) * PIECE_PAGES));
         }
-        format!("{} WHERE {}", self.query, joined(bounds, " AND "))
+        format!(
+            "{} WHERE {}",
+            self.select.sql(&self.origin),
+            joined(bounds, " AND ")
+        )
     }
 
     /// The rows of one `piece`, or else of the whole scan. `connection` must have locked the table.
     /// For the whole scan, this also checks that the table's columns are still as planned.
     fn copy_out(&self, connection: Arc<Connection>, piece: Option<u64>) -> Batches {
         let decoder = Decoder::new(
-            self.table.name.plain(&self.database),
+            self.origin.shown(&self.database),
             Arc::clone(&self.schema),
             self.types.clone(),
         );
-        let query = piece.map_or_else(|| self.query.clone(), |index| self.piece_query(index));
+        let query = piece.map_or_else(
+            || self.select.sql(&self.origin),
+            |index| self.piece_query(index),
+        );
         let statement = format!("COPY ({query}) TO STDOUT (FORMAT binary)");
-        let unchecked = piece.is_none().then(|| Arc::clone(&self.table));
+        let unchecked = self.origin.table().filter(|_| piece.is_none()).cloned();
         let start = async move {
             let copy = async {
                 connection.check(
@@ -166,13 +176,14 @@ impl TableScan {
     /// lock: one from before a `TRUNCATE` or a rewrite would find the table empty.
     async fn in_one_snapshot(
         &self,
+        table: &Table,
         database: &Database,
         first: Arc<Connection>,
     ) -> Result<Vec<Arc<Connection>>> {
-        let lock = format!("LOCK {} IN ACCESS SHARE MODE", self.table.name);
+        let lock = format!("LOCK {} IN ACCESS SHARE MODE", table.name);
         first.begin(ONE_SNAPSHOT, &format!("{SETTINGS}; {lock}"));
         let export = first.value::<String>("SELECT pg_export_snapshot()", &[]);
-        let snapshot = after_check(self.table.check_readable(&first), export)
+        let snapshot = after_check(table.check_readable(&first), export)
             .await?
             .unwrap_or_default();
         // The others must not queue behind someone who is waiting for the first.
@@ -190,12 +201,14 @@ impl TableScan {
     /// The pieces, read in read-only transactions on connections from the pool.
     async fn read_outside_run(self: Arc<Self>, database: Arc<Database>) -> Result<Pieces> {
         let first = database.connect().await?;
-        let connections = if self.pieces > 1 {
-            self.in_one_snapshot(&database, first).await?
+        let connections = if let Some(table) = self.origin.table()
+            && self.pieces > 1
+        {
+            self.in_one_snapshot(table, &database, first).await?
         } else {
             // The query's snapshot is its own, and so later than the lock.
             first.begin(&format!("{READ_COMMITTED}, READ ONLY"), SETTINGS);
-            self.table.lock(&first, Access::Read).await?;
+            self.origin.lock(&first).await?;
             vec![first]
         };
         let (free, next_free) = mpsc::unbounded_channel();

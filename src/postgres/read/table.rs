@@ -1,7 +1,6 @@
 //! A PostgreSQL table as a DataFusion `TableProvider`: its schema in Arrow, and the planning of a
 //! scan.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -12,89 +11,112 @@ use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use pramen_core::text::ExtensionType;
 
+use super::origin::Origin;
 use super::pushdown::condition;
 use super::scan::{PIECE_PAGES, TableScan};
-use crate::Result;
-use crate::postgres::catalog::{Column, Kind, Table};
-use crate::postgres::connect::{Connection, Database};
-use crate::postgres::transaction::PostgresRun;
+use super::select::Select;
+use crate::postgres::catalog::{Column, Kind, Table, columns_of_query};
+use crate::postgres::connect::{Connection, Database, READ_COMMITTED};
+use crate::postgres::transaction::{PostgresRun, Transaction};
 use crate::postgres::types::{PgType, TEXT_OID};
-use crate::run::scan::ScanExec;
+use crate::run::scan::{SMALL_INPUT_BYTES, ScanExec};
 use crate::sql::TableName;
-use crate::sql::quote::{joined, list};
+use crate::{Error, Result};
 
 /// The size that a row is taken to have, to estimate the bytes of a scan with a `LIMIT`.
 const ASSUMED_ROW_BYTES: u64 = 256;
 
-/// A table or view in an attached database, as it was when a statement was planned.
+/// A table or view in an attached database, or a query on it, as it was when a statement was
+/// planned.
 #[derive(Debug)]
 pub(crate) struct PostgresTable {
     /// The attached name.
     database: Arc<str>,
-    table: Arc<Table>,
+    origin: Origin,
     schema: SchemaRef,
 }
 
 impl PostgresTable {
-    /// The table with a schema that any query can be planned over. A `numeric` with no precision
-    /// has no counterpart in Arrow, so it is some decimal here, until [`Self::fitted`] makes it
-    /// exact.
-    pub(crate) fn provisional(database: &Database, table: Arc<Table>) -> Self {
-        let fields = table.columns.iter().map(|column| {
-            match column.read_type().field(column.name.as_str()) {
-                field if ExtensionType::of(&field) == Some(ExtensionType::Numeric) => {
-                    Field::new(field.name(), DataType::Decimal128(38, 10), true)
+    /// The table with the Arrow types that hold its values exactly.
+    pub(crate) fn new(database: &Database, table: Arc<Table>) -> Self {
+        Self::of(database, Origin::Table(table))
+    }
+
+    /// The rows of `query`, which the server runs when they are read.
+    pub(crate) async fn of_query(
+        database: &Database,
+        run: &PostgresRun,
+        query: &str,
+    ) -> Result<Self> {
+        let query = query.trim_end().trim_end_matches(';');
+        // The line ends keep a last comment from taking the parenthesis.
+        let from = format!("(\n{query}\n) AS query");
+        let describe = |connection: Arc<Connection>| {
+            let from = &from;
+            async move {
+                // A pooler keeps a prepared statement only for the transaction that it is in.
+                let is_own = Transaction::find(run, database).is_none();
+                if is_own {
+                    connection.begin(&format!("{READ_COMMITTED}, READ ONLY"), "");
                 }
-                field => field,
+                // By itself it must be one whole statement, and in FROM one that only reads.
+                columns_of_query(&connection, query).await?;
+                let columns =
+                    columns_of_query(&connection, &format!("SELECT * FROM {from}")).await?;
+                if is_own {
+                    connection.run("COMMIT").await?;
+                }
+                Ok(columns)
             }
-        });
+        };
+        let columns = run.with_connection(database, describe).await?;
+        for (index, column) in columns.iter().enumerate() {
+            if columns[..index]
+                .iter()
+                .any(|other| other.name == column.name)
+            {
+                let message = format!("the query gives two columns named {}", column.name);
+                return Err(Error::invalid(message).with_help("give each its own name, with AS"));
+            }
+        }
+        let columns = columns.into();
+        Ok(Self::of(database, Origin::Query { from, columns }))
+    }
+
+    fn of(database: &Database, origin: Origin) -> Self {
+        let fields: Vec<Field> = origin.columns().iter().map(Column::read_field).collect();
         Self {
             database: Arc::clone(&database.name),
-            schema: Arc::new(Schema::new(fields.collect::<Vec<_>>())),
-            table,
+            schema: Arc::new(Schema::new(fields)),
+            origin,
         }
     }
 
-    /// The database's attached name, and the table's own.
-    pub(crate) fn names(&self) -> (&str, &TableName) {
-        (&self.database, &self.table.name)
+    /// The database's attached name, and the table's own. A query has none.
+    pub(crate) fn names(&self) -> Option<(&str, &TableName)> {
+        Some((&self.database, &self.origin.table()?.name))
     }
 
-    /// Whether some column's type differs from the one that holds its values exactly.
-    pub(crate) fn is_provisional(&self) -> bool {
-        self.table
-            .columns
-            .iter()
-            .zip(self.schema.fields())
-            .any(|(column, field)| column.read_type().field(field.name()) != **field)
-    }
-
-    /// The table with an exact type for each `numeric` that has no precision. Such a column keeps
-    /// its very digits, as text, unless it is among `computed`. Then it gets the smallest decimal
-    /// type that holds all its values, which costs the server a pass over the table.
-    pub(crate) async fn fitted(
+    /// The table in which each `numeric` without a precision that is `wanted` has the smallest
+    /// decimal type that holds all its values. Each costs the server a pass over the table.
+    pub(crate) async fn with_decimals(
         &self,
         database: &Database,
         run: &PostgresRun,
-        computed: &HashSet<String>,
+        wanted: impl Fn(&str) -> bool,
     ) -> Result<Self> {
-        let mut fields: Vec<Field> = self
-            .table
-            .columns
-            .iter()
-            .map(|column| column.read_type().field(column.name.as_str()))
-            .collect();
-        for (field, column) in fields.iter_mut().zip(&self.table.columns) {
-            if ExtensionType::of(field) == Some(ExtensionType::Numeric)
-                && computed.contains(field.name())
-            {
+        let mut fields = Vec::new();
+        for column in self.origin.columns() {
+            let mut field = column.read_field();
+            if ExtensionType::of(&field) == Some(ExtensionType::Numeric) && wanted(field.name()) {
                 let data_type = self.decimal_type(database, run, column).await?;
-                *field = Field::new(field.name(), data_type, true);
+                field = Field::new(field.name(), data_type, true);
             }
+            fields.push(field);
         }
         Ok(Self {
             database: Arc::clone(&self.database),
-            table: Arc::clone(&self.table),
+            origin: self.origin.clone(),
             schema: Arc::new(Schema::new(fields)),
         })
     }
@@ -109,7 +131,8 @@ impl PostgresTable {
         let query = format!(
             "SELECT json_build_array(coalesce(max(scale({0}::numeric)), 0), \
              coalesce(length(trunc(max(abs({0}::numeric)))::text), 1)) FROM {1}",
-            column.name, self.table.name
+            column.name,
+            self.origin.sql()
         );
         let measure = |connection: Arc<Connection>| async move {
             connection.parse_json(connection.check(connection.try_long_query(&query).await)?)
@@ -140,7 +163,7 @@ impl TableProvider for PostgresTable {
         &self,
         filters: &[&Expr],
     ) -> DfResult<Vec<TableProviderFilterPushDown>> {
-        let support = |filter: &&Expr| match condition(filter, &self.table) {
+        let support = |filter: &&Expr| match condition(filter, self.origin.columns()) {
             Some(condition) if condition.is_exact => TableProviderFilterPushDown::Exact,
             Some(_) => TableProviderFilterPushDown::Inexact,
             None => TableProviderFilterPushDown::Unsupported,
@@ -155,44 +178,47 @@ impl TableProvider for PostgresTable {
         filters: &[Expr],
         limit: Option<usize>,
     ) -> DfResult<Arc<dyn ExecutionPlan>> {
+        let all = self.origin.columns();
         let projection = projection
             .cloned()
-            .unwrap_or_else(|| (0..self.table.columns.len()).collect());
+            .unwrap_or_else(|| (0..all.len()).collect());
         let (columns, types): (Vec<String>, Vec<PgType>) = projection
             .iter()
-            .map(|index| select_item(&self.table.columns[*index]))
+            .map(|index| select_item(&all[*index]))
             .unzip();
         let conditions: Vec<String> = filters
             .iter()
-            .filter_map(|filter| condition(filter, &self.table))
+            .filter_map(|filter| condition(filter, all))
             .map(|condition| condition.sql)
             .collect();
-        let mut query = format!("SELECT {} FROM {}", list(columns), self.table.name);
-        if !conditions.is_empty() {
-            query += &format!(" WHERE {}", joined(&conditions, " AND "));
-        }
-        if let Some(limit) = limit {
-            query += &format!(" LIMIT {limit}");
-        }
         let is_whole = conditions.is_empty() && limit.is_none();
         // Pieces need a lock before their snapshot, and only LOCK takes one without the other.
-        let can_lock = self.table.kind == Kind::Table && self.table.is_readable;
-        let is_divisible = is_whole && can_lock && !self.table.has_children;
+        let can_lock = |table: &Table| table.kind == Kind::Table && table.is_readable;
+        let pieces = match self.origin.table() {
+            Some(table) if is_whole && can_lock(table) && !table.has_children => {
+                (table.pages / PIECE_PAGES).max(1)
+            }
+            _ => 1,
+        };
+        let all_bytes = self
+            .origin
+            .table()
+            .map_or(SMALL_INPUT_BYTES, |table| table.bytes());
+        let most_bytes = limit.map_or(u64::MAX, |rows| {
+            (rows as u64).saturating_mul(ASSUMED_ROW_BYTES)
+        });
         let scan = TableScan {
             database: Arc::clone(&self.database),
-            table: Arc::clone(&self.table),
+            origin: self.origin.clone(),
             schema: Arc::new(self.schema.project(&projection)?),
-            bytes: limit
-                .map_or(u64::MAX, |rows| {
-                    (rows as u64).saturating_mul(ASSUMED_ROW_BYTES)
-                })
-                .min(self.table.bytes()),
-            pieces: if is_divisible {
-                (self.table.pages / PIECE_PAGES).max(1)
-            } else {
-                1
+            bytes: all_bytes.min(most_bytes),
+            pieces,
+            select: Select {
+                columns,
+                conditions,
+                limit,
+                ..Select::default()
             },
-            query,
             types,
         };
         Ok(ScanExec::plan(scan, session.config())?)

@@ -1,6 +1,5 @@
 //! Attached databases in a host's catalog.
 
-use std::collections::HashSet;
 use std::fmt;
 use std::sync::Arc;
 
@@ -89,16 +88,10 @@ impl SchemaProvider for AttachedDatabase {
         let Some(table) = database.table(&run, &name).await? else {
             return Ok(None);
         };
-        // The query is not known yet, so any column may be computed with.
-        let computed: HashSet<String> = table
-            .columns
-            .iter()
-            .map(|column| column.name.as_str().to_owned())
-            .collect();
+        // A host's own operators cannot compute with a numeric that is held as text.
+        let table = PostgresTable::new(&database, table);
         Ok(Some(Arc::new(
-            PostgresTable::provisional(&database, table)
-                .fitted(&database, &run, &computed)
-                .await?,
+            table.with_decimals(&database, &run, |_| true).await?,
         )))
     }
 

@@ -20,6 +20,7 @@ use super::PhysicalPlanner;
 use crate::plan::query::Query;
 use crate::plan::tracker::Tracker;
 use crate::plan::{lineage, thread};
+use crate::postgres::{compute_vectors_first, push_to_server};
 use crate::run::StatementContext;
 use crate::source::{File, InferenceScope, Selection, Source};
 use crate::{Cause, Error, Result};
@@ -41,6 +42,8 @@ pub(super) struct Requirements {
     pub(super) keeps_types: bool,
     /// The rows go into a table, which workers can do even if they only pass the rows on.
     pub(super) loads_table: bool,
+    /// The rows go into a file whose decimals have one scale for a whole column.
+    pub(super) fixes_scales: bool,
     /// The rows become text, which shows how many zeros a number ends in.
     pub(super) prints_numbers: bool,
 }
@@ -144,13 +147,14 @@ impl<'a> QueryPlanner<'a> {
         let has_workers = self.planner.catalog.settings().has_workers();
         thread::run(async move {
             condition_limit::check_conditions(&plan)?;
+            let plan = compute_vectors_first(plan)?;
             #[cfg(feature = "cluster")]
             let plan = if has_workers {
                 crate::dialect::portable(plan)?
             } else {
                 plan
             };
-            let plan = state.create_physical_plan(&plan).await?;
+            let plan = push_to_server(state.create_physical_plan(&plan).await?)?;
             Ok(PhysicalQuery { plan, state })
         })
         .await?

@@ -64,6 +64,12 @@ pub(super) async fn open(planner: &QueryPlanner<'_>, depth: InferenceScope) -> R
                 OpenTable::Fixed(Arc::new(table.with_selection(files)))
             }
             Input::Attached(table) => open_attached(planner, table).await?,
+            Input::ServerQuery(call) => {
+                let database = catalog.resources.database(&call.database)?;
+                let run = &planner.planner.context.postgres;
+                let table = PostgresTable::of_query(&database, run, &call.sql).await?;
+                OpenTable::Fixed(Arc::new(table))
+            }
             Input::Spool(spool) => {
                 let table = SpoolTable::try_new(spool, query.delivery_of(name).cloned());
                 OpenTable::Spool(Arc::new(table.await?))
@@ -110,7 +116,7 @@ async fn open_attached(planner: &QueryPlanner<'_>, named: &AttachedTable) -> Res
         .database(&named.database)?;
     let table = context.existing_table(&database, &named.name).await?;
     let is_readable = context.is_readable(&database, &named.name, &table).await?;
-    let provider = PostgresTable::provisional(&database, table);
+    let provider = PostgresTable::new(&database, table);
     if is_readable {
         return Ok(OpenTable::Postgres(database, Arc::new(provider)));
     }

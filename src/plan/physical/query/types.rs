@@ -30,6 +30,8 @@ struct ColumnUses {
     wanted: HashMap<TableReference, HashMap<String, Field>>,
     /// The names of the columns that something is computed from.
     computed: HashSet<String>,
+    /// The names of those that only go into a file whose decimals need one scale.
+    exported: HashSet<String>,
 }
 
 /// The query's final plan, given its first `plan` over `tables`.
@@ -42,9 +44,14 @@ pub(super) async fn settle(
     let mut uses = ColumnUses {
         wanted: HashMap::new(),
         computed: lineage::computed_names(&plan)?,
+        exported: HashSet::new(),
     };
     if planner.requirements.keeps_types {
-        uses.computed.extend(lineage::passed_names(&plan)?);
+        let passed = lineage::passed_names(&plan)?;
+        if planner.requirements.fixes_scales {
+            uses.exported = &passed - &uses.computed;
+        }
+        uses.computed.extend(passed);
     }
     let mut prints_numbers = false;
     if let Some(targets) = targets {
@@ -149,9 +156,10 @@ async fn retype(
                 *table = Arc::new(table.for_computing(|name| uses.computed.contains(name)));
                 has_changed |= table.schema() != before;
             }
-            (OpenTable::Postgres(database, table), _) if table.is_provisional() => {
+            (OpenTable::Postgres(database, table), _) if !uses.exported.is_empty() => {
                 let run = &planner.planner.context.postgres;
-                *table = Arc::new(table.fitted(database, run, &uses.computed).await?);
+                let is_exported = |name: &str| uses.exported.contains(name);
+                *table = Arc::new(table.with_decimals(database, run, is_exported).await?);
                 has_changed = true;
             }
             _ => {}
