@@ -66,6 +66,7 @@ impl TargetPlanner for FilesPlanner<'_> {
             keeps_types: !self.target.is_text(),
             keeps_order: false,
             loads_table: false,
+            fixes_scales: !self.target.is_text(),
             prints_numbers: self.target.is_text(),
         }
     }

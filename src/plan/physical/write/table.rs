@@ -141,6 +141,8 @@ impl TargetPlanner for TablePlanner<'_> {
         if let Verb::Update { .. } = write.verb {
             plan = without_unused_columns(plan, &write.verb)?;
         }
+        let targets = self.target_fields(&plan)?;
+        plan = crate::dialect::with_text_for(plan, &targets)?;
         if let Some(delivery) = &write.query.delivery {
             plan = delivery::adapt(plan, write, delivery)?;
         }
