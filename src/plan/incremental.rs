@@ -110,6 +110,9 @@ pub(super) fn has_partial_totals(
                 "last_value",
                 "any_value",
                 "nth_value",
+                "sorted_first_value",
+                "sorted_last_value",
+                "sorted_nth_value",
             ]
             .contains(&name)
         };

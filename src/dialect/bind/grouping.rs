@@ -70,7 +70,7 @@ impl Binder<'_> {
         let mut sort_keys = Vec::new();
         for key in &mut keys {
             let mut sort_key = key.value.clone();
-            if self.resolver.needs_key(&key.value.ty)? {
+            if self.resolver.needs_key_to_group(&key.value.ty)? {
                 sort_key = self.resolver.sort_key(sort_key)?;
                 let mut sample = sample_of(&key.value.expr);
                 // A subquery must not find the sample in a set that lacks the key.

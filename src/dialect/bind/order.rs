@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use datafusion::functions_aggregate::first_last::first_value;
+use datafusion::functions_window::row_number::row_number;
 use datafusion::logical_expr::{
-    Aggregate, Distinct, DistinctOn, Expr, Limit, LogicalPlan, LogicalPlanBuilder, Sort, SortExpr,
-    lit,
+    Aggregate, Distinct, Expr, ExprFunctionExt, Limit, LogicalPlan, LogicalPlanBuilder, Sort,
+    SortExpr, WindowFrame, lit,
 };
 use datafusion::sql::sqlparser::ast::{self, LimitClause, OrderByKind, Spanned};
 
-use super::output::projection;
+use super::output::{column_named, projection};
 use super::scope::{Column, Relation, Scope, find};
 use super::select::{Clauses, Pending};
 use super::{Binder, point_at, refusal};
@@ -84,6 +85,9 @@ impl Binder<'_> {
             }
             None => {}
         }
+        // A key that is there a second time decides nothing.
+        let mut seen = std::collections::HashSet::new();
+        keys.retain(|(column, _)| seen.insert(*column));
         let uniqueness = match clauses.distinct {
             None | Some(ast::Distinct::All) => Uniqueness::None,
             Some(ast::Distinct::Distinct) if pending.columns.len() > width => {
@@ -97,6 +101,15 @@ impl Binder<'_> {
                 let mut on = Vec::new();
                 for expr in exprs {
                     on.push(self.order_column(expr, scope, pending)?);
+                }
+                let is_set = |column: &usize| {
+                    super::set_returning::has_set(&pending.columns[*column].value.expr)
+                };
+                if keys.is_empty() && on.iter().any(is_set) {
+                    return Err(refusal(
+                        "DISTINCT ON a set-returning function without ORDER BY",
+                        "add an ORDER BY that says which row to keep",
+                    ));
                 }
                 Uniqueness::FirstKeys(lead_with(&on, &mut keys)?)
             }
@@ -158,21 +171,39 @@ impl Binder<'_> {
             .zip(&order.keys)
             .map(|(key, (_, options))| sort_by(key.value.expr, *options))
             .collect();
-        let columns = super::output::all_columns(&relation.plan);
-        let input = Arc::new(relation.plan);
-        relation.plan = match order.uniqueness {
-            Uniqueness::FirstKeys(count) => {
-                let on = sorts[..count].iter().map(|key| key.expr.clone()).collect();
-                let distinct = DistinctOn::try_new(on, columns, Some(sorts), input)?;
-                LogicalPlan::Distinct(Distinct::On(distinct))
-            }
-            _ => LogicalPlan::Sort(Sort {
-                expr: sorts,
-                input,
-                fetch: None,
-            }),
+        let (plan, sorts) = match order.uniqueness {
+            Uniqueness::FirstKeys(count) => (
+                self.first_of_each(relation.plan, &sorts, count)?,
+                sorts[..count].to_vec(),
+            ),
+            _ => (relation.plan, sorts),
         };
+        relation.plan = LogicalPlan::Sort(Sort {
+            expr: sorts,
+            input: Arc::new(plan),
+            fetch: None,
+        });
         Ok(relation)
+    }
+
+    /// Of the rows that are equal in the first `count` of `sorts`, the first by the others.
+    fn first_of_each(
+        &mut self,
+        input: LogicalPlan,
+        sorts: &[SortExpr],
+        count: usize,
+    ) -> Result<LogicalPlan> {
+        let name = self.fresh_name("position");
+        let (groups, order) = sorts.split_at(count);
+        let position = row_number()
+            .partition_by(groups.iter().map(|key| key.expr.clone()).collect())
+            .order_by(order.to_vec())
+            .window_frame(WindowFrame::new(Some(true)))
+            .build()?;
+        let numbered = LogicalPlanBuilder::new(input).window([position.alias(&name)])?;
+        Ok(numbered
+            .filter(column_named(&name).eq(lit(1_u64)))?
+            .build()?)
     }
 
     /// `relation` without repeated rows. Its plan must have no columns but its own.
@@ -183,7 +214,7 @@ impl Binder<'_> {
         for expr in &columns {
             let column = relation.columns.iter().find(|own| own.value.expr == *expr);
             match column {
-                Some(column) if self.resolver.needs_key(&column.value.ty)? => {
+                Some(column) if self.resolver.needs_key_to_group(&column.value.ty)? => {
                     let key = self.resolver.sort_key(column.value.clone())?;
                     keys.push(key.expr.alias(self.fresh_name("key")));
                     samples.push(sample_of(expr));
@@ -268,7 +299,7 @@ impl Binder<'_> {
         if fetch.is_none() && skip.is_none() {
             return Ok(plan);
         }
-        let input = std::sync::Arc::new(plan);
+        let input = Arc::new(plan);
         Ok(LogicalPlan::Limit(Limit { skip, fetch, input }))
     }
 

@@ -16,6 +16,11 @@ fn is_set(expr: &Expr) -> bool {
     matches!(expr, Expr::Unnest(_))
 }
 
+/// Whether `expr` has a call of a set-returning function.
+pub(super) fn has_set(expr: &Expr) -> bool {
+    has_part(expr, is_set)
+}
+
 /// A row for each element of the arrays in the columns `names` of `input`. `null_handling` says
 /// whether a row without elements is dropped.
 pub(super) fn unnest(
