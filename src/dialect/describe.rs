@@ -1,7 +1,7 @@
 //! What the dialect tells the rest of pramen about its functions.
 
 use super::functions::REGISTRY;
-use super::registry::Function;
+use super::registry::{Function, FunctionKind};
 
 /// A function or an operator of the dialect, for `SHOW FUNCTIONS` and the reference.
 pub(crate) struct FunctionSummary {
@@ -25,4 +25,10 @@ pub(crate) fn function_summaries() -> impl Iterator<Item = FunctionSummary> {
                 summary => summary,
             },
         })
+}
+
+/// Whether the function `name` may give several rows for one.
+pub(crate) fn returns_set(name: &str) -> bool {
+    let function = REGISTRY.public(name);
+    function.is_some_and(|own| matches!(own.kind, FunctionKind::SetReturning { .. }))
 }

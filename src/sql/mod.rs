@@ -25,7 +25,9 @@ pub(crate) mod quote;
 mod rewrite;
 pub(crate) mod secrets;
 mod server;
+mod server_query;
 mod statement;
+mod stored_text;
 mod summary;
 mod tokens;
 
@@ -34,9 +36,11 @@ pub(crate) use self::locate::in_statement;
 pub(crate) use self::locate::stage_of;
 pub(crate) use self::names::{AttachedTable, TableName, attached, normalize, parts};
 pub(crate) use self::parse::{Names, parse_job, select_one, whole_row_of_source};
+pub(crate) use self::server_query::ServerQuery;
 pub(crate) use self::statement::{
     Binding, ColumnUse, Conflict, ConflictUpdate, Destination, Edit, IfExists, Join, Listing,
     OnConflict, OnServer, Parsed, References, ServerKind, Statement, Verb, Write,
 };
 #[cfg(feature = "cli")]
+pub(crate) use self::stored_text::stored_text;
 pub(crate) use self::summary::{STATEMENTS, statement_forms};
