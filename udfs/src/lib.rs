@@ -72,6 +72,7 @@ pub use self::ai::{Ai, AiSettings};
 pub use self::budget::{Caps, RemoteBudget, Reservation, Spend};
 pub use self::consent::Consent;
 pub use self::context::{AiProvider, CallContext};
+pub use self::functions::is_model_call;
 pub use self::model::Model;
 pub use self::planner::{AiPlanner, ModelCall, calls_models, spread_calls, waits_for_batches};
 pub use self::run::{AiRun, Rows};

@@ -26,6 +26,7 @@ mod select_list;
 mod set_operation;
 mod set_returning;
 mod statement;
+mod stored_values;
 mod table_function;
 mod window;
 
@@ -43,8 +44,8 @@ use self::cte::NamedQuery;
 use self::scope::Scope;
 pub(crate) use self::statement::plan_statement;
 use super::functions::REGISTRY;
-use super::registry::Resolver;
-use crate::{Error, Result};
+use super::registry::{Resolver, Tracing};
+use crate::{Error, Events, Result};
 
 /// All that a query's meaning depends on, beside its text.
 pub(crate) struct Environment {
@@ -56,6 +57,7 @@ pub(crate) struct Environment {
     pub(crate) now: i64,
     /// Numbers in the result become text, so each must have just the scale that PostgreSQL gives.
     pub(crate) prints_numbers: bool,
+    pub(crate) events: Events,
 }
 
 /// A view: its query, and the names that it gives to the first columns.
@@ -71,6 +73,8 @@ struct Needs {
     own_scales: bool,
     /// Outer joins mark the rows that they have not padded, so that a whole row can be NULL.
     row_markers: bool,
+    /// The arguments of `id_from` and `ai.*` are reviewed. See [`stored_values`].
+    review: bool,
 }
 
 /// Binds one statement.
@@ -100,11 +104,32 @@ fn bind_with(
     environment: &Environment,
     bind: impl Fn(&mut Binder) -> Result<LogicalPlan>,
 ) -> Result<LogicalPlan> {
-    let mut given = Needs::default();
+    let (mut plan, needs) = settle(environment, Needs::default(), &Tracing::Off, &bind)?;
+    // A mark makes a constant a call. The few queries that cannot do without one go unreviewed.
+    if needs.review
+        && let Ok((marked, _)) = settle(environment, needs, &Tracing::Marks, &bind)
+    {
+        let places = stored_values::review(&marked, &environment.events)?;
+        if !places.is_empty() {
+            plan = settle(environment, needs, &Tracing::Checks(places), &bind)?.0;
+        }
+    }
+    super::relational::decorrelate(plan)
+}
+
+/// Calls `bind`, starting from what is `given`, until it has been given all that it needs.
+fn settle(
+    environment: &Environment,
+    mut given: Needs,
+    tracing: &Tracing,
+    bind: &impl Fn(&mut Binder) -> Result<LogicalPlan>,
+) -> Result<(LogicalPlan, Needs)> {
     loop {
+        let mut resolver = Resolver::new(&REGISTRY, environment.now, given.own_scales);
+        resolver.tracing = tracing.clone();
         let mut binder = Binder {
             environment,
-            resolver: Resolver::new(&REGISTRY, environment.now, given.own_scales),
+            resolver,
             given,
             needed: given,
             outer: Vec::new(),
@@ -116,9 +141,11 @@ fn bind_with(
         };
         let plan = bind(&mut binder)?;
         binder.needed.own_scales |= binder.resolver.needs_own_scales();
+        // A review changes nothing about this attempt.
+        given.review = binder.needed.review;
         if binder.needed == given {
             super::limits::check(&plan)?;
-            return super::relational::decorrelate(plan);
+            return Ok((plan, given));
         }
         given = binder.needed;
     }

@@ -5,14 +5,11 @@ use datafusion::logical_expr::{cast, lit};
 
 use super::coercion::{adds_zeros, common_type};
 use super::convert::{is_exact_in_arrow, no_cast};
-use super::{Overload, Param, Registry, Resolver, Returns};
+use super::{CONVERT, Overload, Param, Registry, Resolver, Returns};
 use crate::dialect::typed::{Typed, scalar_at};
 use crate::dialect::types::Type;
 use crate::value::number::Digits;
 use crate::{Error, Result};
-
-/// The function that carries out any cast, from the type of its argument to that of its result.
-const CONVERT: &str = "convert_to_type";
 
 /// The function that gives NULL where [`CONVERT`] fails.
 const TRY_CONVERT: &str = "try_convert_to_type";
@@ -34,6 +31,7 @@ impl Registry {
                 call.registry
                     .try_cast_array(call.arg(0)?, call.type_of(0)?, call.result)
             }));
+        super::changes::register(&mut registry);
         registry
     }
 }
@@ -44,6 +42,11 @@ impl Resolver {
         if value.ty == *to {
             return Ok(value);
         }
+        self.traced_cast(value, to, |value, to| self.change_type(value, to))
+    }
+
+    /// `value` as `to`, which is not its own type.
+    fn change_type(&self, value: Typed, to: &Type) -> Result<Typed> {
         if value.ty == Type::Unknown {
             return self.read_literal(&value, to);
         }

@@ -10,10 +10,12 @@
 //! | [`coercion`] | which casts may be left unwritten, and which type holds several others |
 //! | [`cast`], [`compare`] | casts and comparisons as expressions |
 //! | [`convert`] | casts, text and sort keys of arrays, for the kernels that take any type |
+//! | [`changes`] | the computations whose results differ from the first version's |
 //! | [`udf`] | a kernel as DataFusion calls it |
 
 mod aggregate;
 mod cast;
+mod changes;
 mod coercion;
 mod compare;
 mod convert;
@@ -23,13 +25,16 @@ mod overloads;
 mod resolver;
 mod udf;
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 
+use datafusion::sql::sqlparser::tokenizer::Location;
+
 pub(crate) use self::aggregate::{AggregateCall, GroupedRows, SortItem, Window, list_field};
+pub(crate) use self::changes::{Change, MarkFunc, Tracing};
 pub(crate) use self::convert::{compact, with_elements};
 pub(crate) use self::function::{Call, Function, FunctionKind, Overload, Param, Returns};
 pub(crate) use self::kernel::scalar;
-pub(crate) use self::resolver::Resolver;
 pub(crate) use self::udf::KernelFunc;
 use super::types::Type;
 
@@ -37,7 +42,32 @@ use super::types::Type;
 const CAST: &str = "cast";
 
 /// The function whose overloads give the sort keys.
-const SORT_KEY: &str = "sort_key";
+pub(super) const SORT_KEY: &str = "sort_key";
+
+/// The function that carries out any cast, from the type of its argument to that of its result.
+const CONVERT: &str = "convert_to_type";
+
+/// In the metadata of a constant sort key, the text of the value that it is the key of.
+pub(super) const ORIGINAL_KEY: &str = "pramen.key_of";
+
+/// Makes the expressions of one query.
+///
+/// Where numbers of different scales meet, as in `coalesce(price, 0)`, they get the larger scale,
+/// which is fast. That shows only if a number becomes text. A query that does both is bound again
+/// with `keeps_scales`, and each value then keeps its own scale, as in PostgreSQL.
+pub(crate) struct Resolver {
+    pub(crate) registry: &'static Registry,
+    /// The instant of the run, in microseconds since 1970.
+    pub(crate) now: i64,
+    pub(crate) tracing: Tracing,
+    keeps_scales: bool,
+    has_added_zeros: Cell<bool>,
+    shows_scale: Cell<bool>,
+    /// Some value that has been bound has `COLLATE "C"`.
+    has_ascii_collation: Cell<bool>,
+    /// Where the expression that is being bound starts.
+    location: Cell<Option<Location>>,
+}
 
 /// Every function, operator and cast of the dialect.
 #[derive(Debug, Default)]

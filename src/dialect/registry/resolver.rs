@@ -8,7 +8,7 @@ use datafusion::sql::sqlparser::tokenizer::Location;
 
 use super::function::{Body, Function, Param, Returns, describe};
 use super::overloads::{Candidate, choose};
-use super::{AggregateCall, KernelFunc, Registry};
+use super::{AggregateCall, KernelFunc, Registry, Resolver, Tracing};
 use crate::dialect::typed::{Typed, scalar_at};
 use crate::dialect::types::Type;
 use crate::{Error, Result};
@@ -19,29 +19,12 @@ const WIDE_OPERATORS: [&str; 5] = ["+", "-", "*", "/", "%"];
 /// The most overloads that an error lists.
 const MAX_LISTED_OVERLOADS: usize = 6;
 
-/// Makes the expressions of one query.
-///
-/// Where numbers of different scales meet, as in `coalesce(price, 0)`, they get the larger scale,
-/// which is fast. That shows only if a number becomes text. A query that does both is bound again
-/// with `keeps_scales`, and each value then keeps its own scale, as in PostgreSQL.
-pub(crate) struct Resolver {
-    pub(crate) registry: &'static Registry,
-    /// The instant of the run, in microseconds since 1970.
-    pub(crate) now: i64,
-    pub(super) keeps_scales: bool,
-    pub(super) has_added_zeros: Cell<bool>,
-    shows_scale: Cell<bool>,
-    /// Some value that has been bound has `COLLATE "C"`.
-    has_ascii_collation: Cell<bool>,
-    /// Where the expression that is being bound starts.
-    location: Cell<Option<Location>>,
-}
-
 impl Resolver {
     pub(crate) fn new(registry: &'static Registry, now: i64, keeps_scales: bool) -> Self {
         Self {
             registry,
             now,
+            tracing: Tracing::Off,
             keeps_scales,
             has_added_zeros: Cell::new(false),
             shows_scale: Cell::new(false),
@@ -95,7 +78,19 @@ impl Resolver {
         names: &[String],
         clauses: Option<&AggregateCall>,
     ) -> Result<Typed> {
-        let args = self.normalize_all(args)?;
+        self.traced_call(name, self.normalize_all(args)?, |args| {
+            self.resolve(name, args, names, clauses)
+        })
+    }
+
+    /// The call of the overload that fits `args`, which are in their normal forms.
+    fn resolve(
+        &self,
+        name: &str,
+        args: Vec<Typed>,
+        names: &[String],
+        clauses: Option<&AggregateCall>,
+    ) -> Result<Typed> {
         let types: Vec<Type> = args.iter().map(|arg| arg.ty.clone()).collect();
         if WIDE_OPERATORS.contains(&name) && is_wide_arithmetic(&types) {
             let args = args.into_iter().map(|arg| self.cast(arg, &Type::Int8));

@@ -30,7 +30,7 @@ use std::sync::Arc;
 use datafusion::arrow::array::ArrayRef;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
-use datafusion::logical_expr::{DocSection, ScalarUDF};
+use datafusion::logical_expr::{DocSection, Expr, ScalarUDF};
 use pramen_core::Result;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
@@ -46,6 +46,11 @@ const SECTION: DocSection = DocSection {
     label: "pramen",
     description: None,
 };
+
+/// Whether `expr` is a call of an `ai.*` function, or a named argument of one.
+pub fn is_model_call(expr: &Expr) -> bool {
+    Marker::of(expr).is_some()
+}
 
 /// Every function that a session is given.
 pub(crate) fn all() -> Vec<Arc<ScalarUDF>> {

@@ -10,6 +10,7 @@ use pramen_core::error::shown;
 use super::call::Arguments;
 use crate::dialect::bind::Binder;
 use crate::dialect::bind::output::column_named;
+use crate::dialect::bind::stored_values::is_stored_by_arguments;
 use crate::dialect::registry::AggregateCall;
 use crate::dialect::typed::Typed;
 use crate::dialect::types::Type;
@@ -78,7 +79,9 @@ impl Binder<'_> {
         );
         let call = |args| function.call(args);
         let (args, ty) = self.foreign_call(name, args, takes_any_type, &call)?;
-        Ok(Typed::new(call(args), ty))
+        let expr = call(args);
+        self.needed.review |= is_stored_by_arguments(&expr);
+        Ok(Typed::new(expr, ty))
     }
 
     pub(super) fn foreign_aggregate(

@@ -45,6 +45,7 @@ pub(super) async fn plan(
         views: views.collect(),
         now: planner.context.run.started_at.timestamp_micros(),
         prints_numbers,
+        events: planner.context.run.events.clone(),
     };
     let plan = thread::run(async move { plan_statement(*statement, &environment).await }).await?;
     plan.map_err(|error| match &query.missing_table {
