@@ -6,13 +6,16 @@
 //! | [`relational`] | subqueries as joins, and the optimiser's rules |
 //! | [`functions`] | each function, operator and cast, in a folder for each family of types |
 //! | [`registry`] | the table of those, and the choice among overloads |
+//! | [`host`] | the same meaning for a plan that DataFusion has made for a host |
 //! | [`types`], [`typed`] | SQL's types, and expressions that have one |
 
 mod bind;
 mod declared_types;
 mod describe;
-mod fixed_scale;
+mod destination;
 mod functions;
+mod host;
+mod inspect;
 mod limits;
 #[cfg(feature = "cluster")]
 mod portable;
@@ -26,12 +29,15 @@ use std::sync::Arc;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 
 pub(crate) use self::bind::{Environment, ViewQuery, plan_statement};
-pub(crate) use self::describe::function_summaries;
-pub(crate) use self::fixed_scale::with_fixed_scales;
+pub(crate) use self::describe::{function_summaries, returns_set};
+pub(crate) use self::destination::{with_fixed_scales, with_text_for};
+pub(crate) use self::host::{HOST_RULE, add_for_host, adopt};
+pub(crate) use self::inspect::{is_distance, is_sort_key, keyed_constant, keyed_value};
 #[cfg(feature = "cluster")]
 pub(crate) use self::portable::{portable, register_for_worker};
 #[cfg(feature = "cluster")]
 pub(crate) use self::relational::SharedExec;
+pub(crate) use self::relational::configure;
 use crate::Result;
 
 /// Builds a session that can run the binder's plans, with the JSON functions and the settings that
@@ -44,7 +50,7 @@ pub(crate) fn build(mut builder: SessionStateBuilder) -> Result<SessionState> {
     // Our column metadata need not survive every operator.
     options.execution.skip_physical_aggregate_schema_check = true;
 
-    let mut state = relational::configure(builder)
+    let mut state = configure(builder)
         .with_type_planner(Arc::new(declared_types::PostgresTypes))
         .build();
     datafusion_functions_json::register_all(&mut state)?;

@@ -14,14 +14,15 @@ use crate::plan::{Query, StatementPlan, WritePlan};
 use crate::postgres::PostgresTable;
 use crate::sql::quote::Ident;
 use crate::sql::{AttachedTable, Binding, Conflict, Destination, OnConflict, Verb};
-use crate::{Error, Result};
+use crate::{Error, Result, dialect};
 
 /// The plan of `write`; `None` if its table is not in a database of ours.
-pub(super) fn plan(write: &DmlStatement) -> Result<Option<StatementPlan>> {
+pub(super) fn plan(write: &DmlStatement, has_dialect: bool) -> Result<Option<StatementPlan>> {
     let Ok(provider) = source_as_provider(&write.target) else {
         return Ok(None);
     };
-    let Some(table) = provider.downcast_ref::<PostgresTable>() else {
+    let table = provider.downcast_ref::<PostgresTable>();
+    let Some((database, name)) = table.and_then(PostgresTable::names) else {
         return Ok(None);
     };
     let WriteOp::Insert(operation) = write.op else {
@@ -30,7 +31,10 @@ pub(super) fn plan(write: &DmlStatement) -> Result<Option<StatementPlan>> {
                 .with_help("run it as a job"),
         );
     };
-    let Written { columns, query } = as_written(&write.input)?;
+    let Written { columns, mut query } = as_written(&write.input)?;
+    if has_dialect {
+        query = dialect::adopt(query)?;
+    }
     // With every column given, DataFusion keeps no trace of a list. Binding by position is the
     // safer reading, because it checks the query's names against the table's.
     let is_whole = columns.len() == write.target.schema().fields().len();
@@ -44,7 +48,6 @@ pub(super) fn plan(write: &DmlStatement) -> Result<Option<StatementPlan>> {
         InsertOp::Replace => Verb::Upsert(binding, Conflict::PrimaryKey, OnConflict::Replace),
         InsertOp::Overwrite => Verb::Overwrite(binding),
     };
-    let (database, name) = table.names();
     Ok(Some(StatementPlan::of_write(WritePlan {
         is_ordered: is_ordered(&query),
         query: Query::of_host(query)?,

@@ -9,7 +9,7 @@ use parking_lot::RwLock;
 use tokio::sync::Mutex;
 
 use crate::catalog::{Catalog, Definitions};
-use crate::{Error, Result, Session};
+use crate::{Error, Result, Session, dialect};
 
 /// The name of the analyzer rule that takes over a host's inserts.
 pub(super) const INSERT_RULE: &str = "pramen_host";
@@ -66,12 +66,15 @@ pub(super) async fn catalog_for_write(context: &TaskContext) -> Result<Catalog> 
 pub(super) fn state_for_jobs(host: SessionState) -> SessionState {
     let mut builder = SessionStateBuilder::new_from_existing(host);
     if let Some(analyzer) = builder.analyzer() {
-        analyzer.rules.retain(|rule| rule.name() != INSERT_RULE);
+        let for_host = [INSERT_RULE, dialect::HOST_RULE];
+        analyzer
+            .rules
+            .retain(|rule| !for_host.contains(&rule.name()));
     }
     builder
         .config()
         .get_or_insert_default()
         .set_extension(Arc::new(SessionLink::Unlinked));
     // This puts our optimizer rule last again, after any that the host has added since.
-    pramen_udfs::register_all(builder).build()
+    pramen_udfs::register_all(dialect::configure(builder)).build()
 }

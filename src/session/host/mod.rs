@@ -24,7 +24,7 @@ use super::Session;
 use crate::catalog::{Catalog, Resources};
 use crate::postgres::PostgresRun;
 use crate::run::{Run, StatementContext};
-use crate::{Config, Events, Job, Output, Report, Result};
+use crate::{Config, Events, Job, Output, Report, Result, dialect};
 
 /// What [`install`] returns. The context works on if this is dropped.
 #[derive(Clone)]
@@ -35,9 +35,9 @@ pub struct Pramen {
     models: Arc<HostModels>,
 }
 
-/// Builds a state with the defaults of the `pramen` command: overflow is an error, literals keep
-/// their digits, `FLOAT` has 64 bits, times are microseconds in UTC, and the JSON functions are
-/// there.
+/// Builds a state whose queries have the operators, casts, functions and subqueries of the `pramen`
+/// command, which are PostgreSQL's: overflow is an error, literals are exact, `FLOAT` has 64 bits,
+/// times are microseconds in UTC, and the JSON functions are there.
 ///
 /// ```
 /// use pramen::datafusion::execution::SessionStateBuilder;
@@ -52,7 +52,7 @@ pub struct Pramen {
 /// # }
 /// ```
 pub fn with_defaults(builder: SessionStateBuilder) -> Result<SessionState> {
-    crate::dialect::build(builder)
+    dialect::build(dialect::add_for_host(builder))
 }
 
 /// Adds pramen to `context`, which keeps its catalogs, functions, rules and memory pool.
@@ -68,11 +68,9 @@ pub fn install(context: &SessionContext, config: Config, events: Events) -> Resu
 
     let mut builder = SessionStateBuilder::new_from_existing(context.state())
         .with_session_id(context.session_id());
-    builder
-        .analyzer()
-        .get_or_insert_default()
-        .rules
-        .insert(0, Arc::new(InsertRule));
+    let rules = &mut builder.analyzer().get_or_insert_default().rules;
+    let has_dialect = rules.iter().any(|rule| rule.name() == dialect::HOST_RULE);
+    rules.insert(0, Arc::new(InsertRule { has_dialect }));
     factory::add_factories(builder.table_factories().get_or_insert_default());
     let config = builder.config().get_or_insert_default();
     config

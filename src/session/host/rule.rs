@@ -26,7 +26,10 @@ use crate::{Result, exec};
 
 /// The first rule of a host's analyzer, so that it sees an insert before its casts are folded in.
 #[derive(Debug)]
-pub(super) struct InsertRule;
+pub(super) struct InsertRule {
+    /// The host has taken the dialect, so the queries of its inserts get it too.
+    pub(super) has_dialect: bool,
+}
 
 impl AnalyzerRule for InsertRule {
     fn name(&self) -> &str {
@@ -34,15 +37,16 @@ impl AnalyzerRule for InsertRule {
     }
 
     fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> DfResult<LogicalPlan> {
-        Ok(plan.transform_down(take_over)?.data)
+        let plan = plan.transform_down(|node| take_over(node, self.has_dialect))?;
+        Ok(plan.data)
     }
 }
 
-fn take_over(node: LogicalPlan) -> DfResult<Transformed<LogicalPlan>> {
+fn take_over(node: LogicalPlan, has_dialect: bool) -> DfResult<Transformed<LogicalPlan>> {
     let LogicalPlan::Dml(write) = &node else {
         return Ok(Transformed::no(node));
     };
-    let Some(plan) = insert::plan(write)? else {
+    let Some(plan) = insert::plan(write, has_dialect)? else {
         return Ok(Transformed::no(node));
     };
     let schema = Arc::clone(write.output_schema.inner());
