@@ -10,6 +10,29 @@ const EXTENSION: &str = "ARROW:extension:name";
 /// `jsonb`, or `text` and `char(n)`. Only a query's operators differ for them.
 pub const SQL_TYPE_KEY: &str = "pramen.sql_type";
 
+/// Starts the name of a list's elements, where that name tells their SQL type.
+const ELEMENT_PREFIX: &str = "pramen_item_";
+
+/// What [`SQL_TYPE_KEY`] says of `field`, which may be a [`list_element`].
+pub fn sql_type_name(field: &Field) -> Option<&str> {
+    let marked = field.metadata().get(SQL_TYPE_KEY).map(String::as_str);
+    marked.or_else(|| field.name().strip_prefix(ELEMENT_PREFIX))
+}
+
+/// `field` as the elements of a list. Their SQL type moves from the metadata into the name, because
+/// DataFusion keeps only that when it makes a constant of a list.
+pub fn list_element(field: Field) -> Field {
+    let name = match (sql_type_name(&field), ExtensionType::of(&field)) {
+        (Some(name), _) => name,
+        (None, Some(ExtensionType::Json)) => "json",
+        (None, Some(ExtensionType::Uuid)) => "uuid",
+        (None, Some(ExtensionType::Numeric)) => "numeric",
+        (None, None) => return field.with_name(Field::LIST_FIELD_DEFAULT_NAME),
+    };
+    let name = format!("{ELEMENT_PREFIX}{name}");
+    Field::new(name, field.data_type().clone(), true)
+}
+
 /// A SQL type that Arrow lacks, and that a text column therefore carries in its metadata.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum ExtensionType {
@@ -35,7 +58,14 @@ impl ExtensionType {
         if !field.data_type().is_string() {
             return None;
         }
-        let name = field.metadata().get(EXTENSION)?;
+        let Some(name) = field.metadata().get(EXTENSION) else {
+            return match field.name().strip_prefix(ELEMENT_PREFIX)? {
+                "json" | "jsonb" => Some(Self::Json),
+                "uuid" => Some(Self::Uuid),
+                "numeric" => Some(Self::Numeric),
+                _ => None,
+            };
+        };
         [Self::Json, Self::Uuid, Self::Numeric]
             .into_iter()
             .find(|known| known.extension() == name)

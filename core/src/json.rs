@@ -69,6 +69,14 @@ impl EncoderFactory for ExactEncoders {
     ) -> Result<Option<NullableEncoder<'a>>, ArrowError> {
         let encoder = match array.data_type() {
             DataType::Union(members, _) => union_encoder(members, array.as_union(), options)?,
+            // Arrow encodes a list's elements under the list's own field, which lacks their type.
+            DataType::List(element)
+            | DataType::LargeList(element)
+            | DataType::FixedSizeList(element, _)
+                if !Arc::ptr_eq(element, field) =>
+            {
+                return make_encoder(element, array, options).map(Some);
+            }
             DataType::Map(entries, _) => {
                 let DataType::Struct(pair) = entries.data_type() else {
                     return Ok(None);

@@ -3,10 +3,12 @@
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray};
 use datafusion::arrow::compute::cast;
-use datafusion::arrow::datatypes::{DataType, Int64Type};
+use datafusion::arrow::datatypes::{DataType, Int64Type, TimeUnit};
 use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
 
 use crate::error::Result;
+
+const MICROS_PER_DAY: i64 = 86_400_000_000;
 
 /// Prints an array that is neither nested nor a dictionary, in forms that PostgreSQL reads back.
 pub(crate) struct ScalarPrinter<'a> {
@@ -19,6 +21,8 @@ enum Form {
     Plain,
     /// Hexadecimal digits follow `\x`.
     Bytes,
+    /// Times of day, among which the microseconds of a whole day are `24:00:00`.
+    Times(ArrayRef),
     /// Dates and timestamps, whose greatest and least `numbers` stand for the infinities.
     Instants {
         numbers: ArrayRef,
@@ -39,6 +43,7 @@ impl<'a> ScalarPrinter<'a> {
                 numbers: cast(array, &DataType::Int64)?,
                 infinity: i64::MAX,
             },
+            DataType::Time64(TimeUnit::Microsecond) => Form::Times(cast(array, &DataType::Int64)?),
             other if other.is_binary() => Form::Bytes,
             _ => Form::Plain,
         };
@@ -53,6 +58,10 @@ impl<'a> ScalarPrinter<'a> {
                 out.push_str("\\x");
                 self.formatter.value(row).write(out)?;
             }
+            Form::Times(micros) => match micros.as_primitive::<Int64Type>().value(row) {
+                MICROS_PER_DAY => out.push_str("24:00:00"),
+                _ => self.formatter.value(row).write(out)?,
+            },
             Form::Instants { numbers, infinity } => {
                 match numbers.as_primitive::<Int64Type>().value(row) {
                     number if number == *infinity => out.push_str("infinity"),

@@ -8,7 +8,9 @@ use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, FieldRef};
 
 use crate::error::Result;
-pub use crate::extension_type::{ExtensionType, SQL_TYPE_KEY, ServerType};
+pub use crate::extension_type::{
+    ExtensionType, SQL_TYPE_KEY, ServerType, list_element, sql_type_name,
+};
 use crate::json::to_json;
 use crate::scalar::ScalarPrinter;
 

@@ -27,6 +27,11 @@ pub(crate) fn function_summaries() -> impl Iterator<Item = FunctionSummary> {
         })
 }
 
+/// Whether the dialect decides what a call of `name` does, if only by refusing it.
+pub(crate) fn has_function(name: &str) -> bool {
+    REGISTRY.public(name).is_some()
+}
+
 /// Whether the function `name` may give several rows for one.
 pub(crate) fn returns_set(name: &str) -> bool {
     let function = REGISTRY.public(name);

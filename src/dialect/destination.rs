@@ -15,40 +15,51 @@ const SCALE: u8 = 20;
 
 /// `plan` for a file format whose decimals have one scale for a whole column, such as Parquet.
 pub(crate) fn with_fixed_scales(plan: LogicalPlan) -> Result<LogicalPlan> {
-    with_types(plan, |_, ty| with_fixed_scale(ty))
+    with_values(plan, |resolver, _, mut value| {
+        if value.ty == Type::Numeric {
+            value = resolver.call("check_places", [value, Typed::int4(SCALE.into())])?;
+        }
+        let ty = with_fixed_scale(&value.ty);
+        resolver.cast(value, &ty)
+    })
 }
 
 /// `plan` for columns of the types `targets`. A value that goes into text becomes the text that
 /// PostgreSQL would make of it, where the encoder's own would differ.
 pub(crate) fn with_text_for(plan: LogicalPlan, targets: &[Option<Field>]) -> Result<LogicalPlan> {
     use Type::{Char, Date, Float4, Float8, Interval, Time, Timestamp, Timestamptz};
-    with_types(plan, |index, ty| {
+    with_values(plan, |resolver, index, value| {
         let target = targets.get(index).and_then(Option::as_ref).map(Type::of);
-        match (ty.normal(), target) {
-            (
-                Char | Date | Float4 | Float8 | Interval | Time | Timestamp | Timestamptz,
-                Some(Type::Text),
-            ) => Type::Text,
-            _ => ty.clone(),
+        let prints_otherwise = matches!(
+            value.ty.normal(),
+            Char | Date | Float4 | Float8 | Interval | Time | Timestamp | Timestamptz
+        );
+        match target {
+            Some(Type::Text | Type::Varchar | Char) if prints_otherwise => {
+                resolver.cast(value, &Type::Text)
+            }
+            _ => Ok(value),
         }
     })
 }
 
-/// `plan`, with each column cast to the type that `wanted` gives for its position and its own.
-fn with_types(plan: LogicalPlan, wanted: impl Fn(usize, &Type) -> Type) -> Result<LogicalPlan> {
+/// `plan`, with what `change` makes of each of its columns, given its position and its value.
+fn with_values(
+    plan: LogicalPlan,
+    change: impl Fn(&Resolver, usize, Typed) -> Result<Typed>,
+) -> Result<LogicalPlan> {
     let resolver = Resolver::new(&REGISTRY, 0, false);
     let mut has_changed = false;
     let mut columns = Vec::new();
     for (index, (qualifier, field)) in plan.schema().iter().enumerate() {
         let column = Typed::new(Expr::from((qualifier, field)), Type::of(field));
-        let ty = wanted(index, &column.ty);
-        if ty == column.ty {
-            columns.push(column.expr);
-            continue;
+        let value = change(&resolver, index, column.clone())?.expr;
+        if value == column.expr {
+            columns.push(value);
+        } else {
+            has_changed = true;
+            columns.push(value.alias_qualified(qualifier.cloned(), field.name()));
         }
-        has_changed = true;
-        let value = resolver.cast(column, &ty)?.expr;
-        columns.push(value.alias_qualified(qualifier.cloned(), field.name()));
     }
     if !has_changed {
         return Ok(plan);

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef, IntervalUnit, TimeUnit};
 pub(crate) use pramen_core::text::ServerType;
-use pramen_core::text::{ExtensionType, SQL_TYPE_KEY};
+use pramen_core::text::{ExtensionType, SQL_TYPE_KEY, list_element, sql_type_name};
 
 /// The most digits of a [`Type::Decimal`].
 pub(crate) const MAX_DECIMAL_DIGITS: u8 = 38;
@@ -277,10 +277,10 @@ impl Type {
 
     /// The field of a list whose elements have this type.
     pub(crate) fn element_field(&self) -> FieldRef {
-        Arc::new(self.field(match self {
-            Self::Array(_) => DIMENSION,
-            _ => Field::LIST_FIELD_DEFAULT_NAME,
-        }))
+        Arc::new(match self {
+            Self::Array(_) => self.field(DIMENSION),
+            _ => list_element(self.field("")),
+        })
     }
 
     /// Every type that has no parameters.
@@ -357,10 +357,6 @@ impl Type {
             _ => None,
         }
     }
-}
-
-fn sql_type_name(field: &Field) -> Option<&str> {
-    field.metadata().get(SQL_TYPE_KEY).map(String::as_str)
 }
 
 /// The type's name in PostgreSQL, as `pg_typeof` gives it.

@@ -147,6 +147,7 @@ fn functions(state: &SessionState) -> Vec<[String; 3]> {
         sorted.insert((!is_ours, name), texts.unwrap_or_default());
     }
     // The dialect's functions hide DataFusion's of the same name.
+    sorted.retain(|(_, name), _| !crate::dialect::has_function(name));
     for function in crate::dialect::function_summaries() {
         sorted.insert(
             (true, function.name),

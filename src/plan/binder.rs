@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use datafusion::arrow::datatypes::{Field, Schema};
+use datafusion::common::ToDFSchema;
 use datafusion::logical_expr::{DdlStatement, LogicalPlan};
 use datafusion::sql::parser::{CreateExternalTable, Statement as DfStatement};
 use datafusion::sql::sqlparser::ast;
@@ -11,6 +13,7 @@ use super::names::{Scope, adopt_hosted_sources};
 use super::query::{Query, statement_of};
 use super::statement::{Action, SessionAction, StatementPlan, WritePlan};
 use crate::catalog::{Catalog, Change, Definitions, Relation, StandingQuery, View, source_of};
+use crate::dialect::declared_field;
 use crate::source::Source;
 use crate::spool::{Spool, Spools};
 use crate::sql::{Destination, IfExists, Parsed, References, Statement, Verb, Write};
@@ -266,7 +269,12 @@ impl<'a> Binder<'a> {
     ) -> Result<Arc<Source>> {
         let statement = DfStatement::CreateExternalTable(definition.clone());
         match self.scope.state.statement_to_plan(statement).await? {
-            LogicalPlan::Ddl(DdlStatement::CreateExternalTable(table)) => {
+            LogicalPlan::Ddl(DdlStatement::CreateExternalTable(mut table)) => {
+                let columns = table.schema.fields().iter().zip(&definition.columns);
+                let fields: Vec<Field> = columns
+                    .map(|(planned, column)| declared_field(planned, &column.data_type))
+                    .collect();
+                table.schema = Schema::new(fields).to_dfschema_ref()?;
                 source_of(name, &table, options.to_vec())
             }
             _ => Err(Error::internal(

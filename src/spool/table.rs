@@ -16,7 +16,6 @@ use datafusion::execution::TaskContext;
 use datafusion::logical_expr::{Expr, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use futures::StreamExt;
-use pramen_core::text::ExtensionType;
 
 use super::batch::Batch;
 use super::delivery::Delivery;
@@ -73,15 +72,13 @@ impl SpoolTable {
                 true,
             )])
         }));
-        let this = Self {
+        Ok(Self {
             spool: Arc::clone(spool),
             batches: batches.into(),
             delivery,
             schema: Arc::clone(&stored),
             stored,
-        };
-        // So that any query can be planned; the planner then says which columns it computes with.
-        Ok(this.for_computing(|_| true))
+        })
     }
 
     /// Whether it has the batches of a drain's delivery.
@@ -105,21 +102,6 @@ impl SpoolTable {
             .collect();
         Self {
             schema: Schema::new(fields).into(),
-            ..self.clone()
-        }
-    }
-
-    /// This table for a query that does arithmetic on the `computed` columns. Fractions from text
-    /// files are stored as their digits, and in those columns are read as floats.
-    pub(crate) fn for_computing(&self, computed: impl Fn(&str) -> bool) -> Self {
-        let field = |field: &Arc<Field>| match ExtensionType::of(field) {
-            Some(ExtensionType::Numeric) if computed(field.name()) => {
-                Field::new(field.name(), DataType::Float64, true)
-            }
-            _ => field.as_ref().clone(),
-        };
-        Self {
-            schema: Schema::new(self.stored.fields().iter().map(field).collect::<Fields>()).into(),
             ..self.clone()
         }
     }

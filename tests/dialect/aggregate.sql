@@ -142,3 +142,5 @@ SELECT * FROM (SELECT region, count(*) FROM sales GROUP BY ROLLUP (region)) AS q
 SELECT DISTINCT region FROM sales GROUP BY GROUPING SETS (region, region, ());
 -- refused: twice
 SELECT region AS a, region AS b FROM sales GROUP BY a, ROLLUP (b);
+
+SELECT num_nulls(1, NULL, 'a'), num_nonnulls(1, NULL, 'a');

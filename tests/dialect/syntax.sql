@@ -112,3 +112,6 @@ WITH RECURSIVE r(n) AS (SELECT 1 UNION ALL SELECT 1 FROM r) CYCLE n SET seen USI
 SELECT U&'!0061' UESCAPE '!';
 -- refused: a name in the form
 SELECT U&"a" FROM (SELECT 6 AS u, 3 AS a) v;
+
+-- refused: an alias for the columns of USING
+SELECT * FROM (SELECT 1 AS k) a JOIN (SELECT 1 AS k) b USING (k) AS shared;

@@ -49,7 +49,7 @@ fn expand(template: &str, version: Option<usize>) -> String {
         ("F", None) => format!("(strpos({input}, {constant}) > 0)"),
         ("G", None) => format!("({constant} || {input})"),
         ("C", None) => format!("(CASE length({all}) % 2 WHEN 0 THEN 'even' WHEN 1 THEN 'odd' END)"),
-        (_, None) => format!("(length({all}) / 100.0)"),
+        (_, None) => format!("(length({all}) / 100::float8)"),
     };
     expand(
         &format!("{}{call}{}", &template[..start], &template[end + 1..]),

@@ -312,7 +312,7 @@ fn common_mistakes_are_named_plainly() {
     sandbox.refuses("SELECT * FROM pg.t", &["no database is attached as `pg`"]);
     assert!(
         !sandbox
-            .refuses("SELECT sum('x')", &["No function matches"])
+            .refuses("SELECT sum(true)", &["there is no function sum(boolean)"])
             .stderr
             .contains("bug")
     );

@@ -270,3 +270,54 @@ fn a_query_keeps_the_model_settings_that_it_was_planned_with() {
     assert_eq!(capped.unwrap_err().class(), pramen::Class::Budget);
     assert_eq!(text(&RUNTIME.block_on(rows).unwrap().unwrap()), "even");
 }
+
+#[test]
+fn with_defaults_gives_a_hosts_own_queries_the_answers_of_postgres() {
+    let sandbox = Sandbox::with("CREATE TABLE cents (n int)");
+    let builder = SessionStateBuilder::new_with_default_features();
+    let context = SessionContext::from(pramen::with_defaults(builder).unwrap());
+    let pramen = install(&context, &sandbox);
+    let table = "CREATE TABLE t AS SELECT * FROM (VALUES (1, 'a'), (2, 'b'), (NULL, 'b')) v (n, s)";
+    sandbox.sql(table);
+    sql(&context, table);
+
+    for query in [
+        "SELECT (19.99::float8 * 100)::int, (0.1 + 0.2)::text, (2 ^ 3)::text, (1 / 3.0)::text",
+        "SELECT (timestamp '2030-01-02 03:04:05' - timestamp '2030-01-01')::text",
+        "SELECT (timezone('America/Denver', timestamptz '2030-07-02 02:00+00'))::text",
+        "SELECT age(date '2030-03-01', date '2028-01-15')::text, to_char(date '2030-03-01', 'YYYY')",
+        "SELECT jsonb_build_object('k', n) ->> 'k' FROM t WHERE n BETWEEN 0.5 AND 1.5",
+        "SELECT count(*) FROM t WHERE 3 NOT IN (SELECT n FROM t)",
+        "SELECT s || '!', sum(n) + 1, avg(n)::int, count(*) FROM t GROUP BY s || '!' ORDER BY 1",
+        "SELECT sum(n) OVER (ORDER BY n), (SELECT count(*) FROM t u WHERE u.n > t.n) FROM t ORDER BY n",
+        "SELECT s, max(n * 2) FROM t GROUP BY ROLLUP (s) HAVING s IN ('a', 'b') ORDER BY upper(s)",
+    ] {
+        assert_eq!(sql(&context, query), sandbox.sql(query), "{query}");
+    }
+    for (query, words) in [
+        ("SELECT 9223372036854775807 + n FROM t", "out of range"),
+        ("SELECT sum(9223372036854775807) FROM t", "out of range"),
+        ("SELECT n FROM t FULL JOIN t u USING (n)", "USING"),
+        ("SELECT now() AT TIME ZONE 'Asia/Tokyo'", "timezone("),
+    ] {
+        let error = try_sql(&context, query).unwrap_err().to_string();
+        assert!(error.contains(words), "{query}: {error}");
+    }
+
+    sql(
+        &context,
+        "INSERT INTO pg.public.cents SELECT (19.99::float8 * 100)::int + 0 AS n",
+    );
+    assert_eq!(job(&pramen, "SELECT n + 1 FROM pg.cents"), "2000");
+}
+
+#[test]
+fn without_with_defaults_only_jobs_have_the_dialect() {
+    let sandbox = Sandbox::new();
+    let context = SessionContext::new();
+    let pramen = install(&context, &sandbox);
+    let query = "SELECT 2.9::int";
+
+    assert_eq!(sql(&context, query), "2");
+    assert_eq!(job(&pramen, query), "3");
+}

@@ -35,7 +35,7 @@ fn each_function_gives_its_type_in_any_spelling() {
                 "ai.extract (body, 'total DECIMAL(20,2), due DATE, tags TEXT[]').due + INTERVAL \
                  '1 day' FROM (SELECT {document} AS body)"
             ),
-            "2030-04-02",
+            "2030-04-02T00:00:00",
         ),
         ("ai.generate({n: 1}, '>')", r#"">{""n"":1}""#),
         ("ai.filter('abc', 'b')", "true"),

@@ -72,7 +72,7 @@ fn deep_and_long_expressions_are_planned() {
             "+ a - a ".repeat(9)
         ),
     )
-    .failed(3, &["verflow"]);
+    .failed(3, &["out of range"]);
 }
 
 #[test]

@@ -33,10 +33,10 @@ fn filters_give_the_same_rows_whether_or_not_the_server_applies_them() {
         "b",
         "NOT b",
         "l = 'low'",
-        "l = 'none'",
-        "l < 'i'",
+        "l::text = 'none'",
+        "l < 'high'",
         "u = 'A0EEBC99-9C0B-4EF8-BB6D-6BB9BD380A11'",
-        "u = 'x'",
+        "u::text = 'x'",
         "c IS NULL OR id = 1",
     ];
     let job = |table: &str| {
@@ -78,7 +78,7 @@ fn a_numeric_without_a_precision_keeps_its_digits_and_still_adds_up() {
         "19.500000000000000000001,1"
     );
     assert_eq!(sandbox.rows("SELECT n FROM pg.odd"), "NaN");
-    sandbox.refuses("SELECT n + 1 FROM pg.odd", &["`NaN`", "column `n`"]);
+    assert_eq!(sandbox.rows("SELECT n + 1 FROM pg.odd"), "NaN");
 }
 
 #[test]
@@ -111,7 +111,7 @@ fn a_copy_of_a_plain_numeric_still_compares_as_a_number() {
     ] {
         assert_eq!(
             sandbox.rows(&format!(
-                "{copy}; SELECT min(w), max(w), sum(w) FROM {name}"
+                "{copy}; SELECT min(w)::numeric(5,2), max(w)::numeric(5,2), sum(w) FROM {name}"
             )),
             "5.00,100.00,124.99"
         );

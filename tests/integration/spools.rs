@@ -591,7 +591,7 @@ fn the_own_rows_of_a_union_are_stored_once() {
         "SELECT x AS id FROM (VALUES (0), (1)) v (x) WHERE x = 0 OR x IN (SELECT id FROM inbox)";
     sandbox.refuses(
         &format!("{SPOOL} {INBOX} INSERT INTO outbox {own_or_new}"),
-        &["an INSERT of their own"],
+        &["which rows are absent"],
     );
     sandbox.refuses(
         &format!("{SPOOL} {}", DRAIN.replace(';', " UNION ALL SELECT 0")),

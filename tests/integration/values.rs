@@ -200,7 +200,7 @@ fn a_bad_value_exits_3_and_names_its_column_and_value() {
         ("2.9", "int", "`2.9` is not an integer"),
         ("CAST('NaN' AS DOUBLE)", "int", "`NaN` is not an integer"),
         ("40000", "smallint", "`40000` is out of range"),
-        ("1e300", "real", "`1e300` is out of range"),
+        ("1e300::float8", "real", "`1e300` is out of range"),
         ("999.995", "numeric(5,2)", "`999.995` is out of range"),
         ("'abcd'", "varchar(3)", "`abcd` is longer than 3"),
         ("TIMESTAMP '2030-01-01 10:00:00'", "date", "time of day"),

@@ -9,6 +9,8 @@ use datafusion::sql::sqlparser::ast::{self, Spanned, TableFactor};
 
 use super::scope::{Relation, Source, visible};
 use super::{Binder, point_at, refusal};
+use crate::dialect::declared_types::declared_length;
+use crate::dialect::typed::Typed;
 use crate::sql::{ServerQuery, parts};
 use crate::{Error, Result};
 
@@ -131,6 +133,20 @@ impl Binder<'_> {
         if qualifier != table.table() {
             plan = plan.alias(TableReference::bare(qualifier))?;
         }
-        Ok(Relation::of(plan.build()?))
+        let schema = Arc::clone(plan.schema());
+        let mut relation = Relation::of(plan.build()?);
+        // A file need not have the spaces that a declared `char(n)` ends in.
+        let mut is_padded = false;
+        for (column, field) in relation.columns.iter_mut().zip(schema.fields()) {
+            if let Some(length) = declared_length(field) {
+                let args = [column.value.clone(), Typed::int4(length)];
+                column.value = self.resolver.call("pad_to_length", args)?;
+                is_padded = true;
+            }
+        }
+        match is_padded {
+            true => self.project(relation.plan, relation.columns),
+            false => Ok(relation),
+        }
     }
 }

@@ -9,8 +9,8 @@ use pramen_core::error::shown;
 
 use super::grouping_sets::Grouping;
 use super::input_order::COLLECTING_AGGREGATE;
-use super::order::sample_of;
 use super::output::column_named;
+use super::output::sample_of;
 use super::scope::{Column, Scope};
 use super::select::Pending;
 use super::{Binder, refusal};

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use datafusion::functions_aggregate::first_last::first_value;
 use datafusion::functions_window::row_number::row_number;
 use datafusion::logical_expr::{
     Aggregate, Distinct, Expr, ExprFunctionExt, Limit, LogicalPlan, LogicalPlanBuilder, Sort,
@@ -10,7 +9,7 @@ use datafusion::logical_expr::{
 };
 use datafusion::sql::sqlparser::ast::{self, LimitClause, OrderByKind, Spanned};
 
-use super::output::{column_named, projection};
+use super::output::{column_named, projection, sample_of};
 use super::scope::{Column, Relation, Scope, find};
 use super::select::{Clauses, Pending};
 use super::{Binder, point_at, refusal};
@@ -321,12 +320,6 @@ impl Binder<'_> {
             None => Ok(Some(value.expr)),
         }
     }
-}
-
-/// An aggregate that gives one of a group's values of `column`, under that column's own name.
-pub(super) fn sample_of(column: &Expr) -> Expr {
-    let (qualifier, name) = column.qualified_name();
-    first_value(column.clone(), Vec::new()).alias_qualified(qualifier, name)
 }
 
 /// Makes the columns `on` the first of `keys`, and returns how many keys they are.

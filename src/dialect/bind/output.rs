@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use datafusion::common::metadata::FieldMetadata;
 use datafusion::common::{DFSchema, TableReference};
+use datafusion::functions_aggregate::first_last::first_value;
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Projection};
 use datafusion_functions_json::{JSON_UNION_DATA_TYPE, udfs};
 
@@ -28,6 +29,12 @@ pub(super) fn all_columns(plan: &LogicalPlan) -> Vec<Expr> {
 /// The column of a plan that is called `name`, and has no qualifier.
 pub(super) fn column_named(name: &str) -> Expr {
     Expr::Column(datafusion::common::Column::from_name(name))
+}
+
+/// An aggregate that gives one of a group's values of `column`, under that column's own name.
+pub(super) fn sample_of(column: &Expr) -> Expr {
+    let (qualifier, name) = column.qualified_name();
+    first_value(column.clone(), Vec::new()).alias_qualified(qualifier, name)
 }
 
 impl Binder<'_> {

@@ -106,7 +106,9 @@ fn item(written: &ast::ExprWithAliasAndOrderBy) -> SelectItem {
 fn only_reads(select: &ast::Select, query: &ast::Query) -> bool {
     let has_no_groups =
         matches!(&select.group_by, ast::GroupByExpr::Expressions(keys, _) if keys.is_empty());
-    select.flavor == ast::SelectFlavor::FromFirstNoSelect
+    let is_all = |item: &ast::SelectItem| *item == ast::SelectItem::Wildcard(Default::default());
+    matches!(&select.projection[..], [item] if is_all(item))
+        && select.distinct.is_none()
         && has_no_groups
         && select.having.is_none()
         && select.qualify.is_none()

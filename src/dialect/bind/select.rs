@@ -74,9 +74,8 @@ impl Binder<'_> {
         refuse_foreign_clauses(select)?;
         let mut source = self.filtered_source(select)?;
         source.scope.windows = select.named_window.as_slice().into();
-        let has_items = select.flavor != ast::SelectFlavor::FromFirstNoSelect;
         let clauses = Clauses {
-            items: has_items.then_some(&select.projection[..]),
+            items: Some(&select.projection),
             distinct: select.distinct.as_ref(),
             group_by: Some(&select.group_by),
             having: select.having.as_ref(),

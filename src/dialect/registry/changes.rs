@@ -49,6 +49,7 @@ pub(crate) enum Change {
     BooleanText,
     Padding,
     Length,
+    DeclaredLength,
     Rounding,
     Fraction,
     Quotient,
@@ -72,6 +73,7 @@ impl Change {
             Self::BooleanText => ("the text of a boolean in concat", "x::text"),
             Self::Padding => ("the padding of a char(n)", "arrow_cast(x, 'Utf8')"),
             Self::Length => ("a cast to text of a set length", "x::text"),
+            Self::DeclaredLength => ("a declared char(n)", "TEXT in its declaration"),
             Self::Rounding => ("a cast of a fraction to an integer", "trunc(x)::bigint"),
             Self::Fraction => ("arithmetic with a literal fraction", "0.5::float8"),
             Self::Quotient => (
@@ -160,6 +162,7 @@ impl Change {
             ("concat" | "concat_ws", _) if types.contains(&&Type::Bool) => Some(Self::BooleanText),
             ("concat" | "concat_ws", _) => args.iter().find_map(Self::of_printing),
             ("fit_length", _) => Some(Self::Length),
+            ("pad_to_length", _) => Some(Self::DeclaredLength),
             ("/", _) if result.is_numeric() => Some(Self::Quotient),
             ("+" | "-" | "*" | "%", [_, _]) if was_float_arithmetic(args) => Some(Self::Fraction),
             ("+" | "-", [Date, Interval] | [Interval, Date]) => Some(Self::DateAndInterval),

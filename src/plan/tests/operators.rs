@@ -143,8 +143,8 @@ async fn an_aggregate_keeps_its_operators_above_the_scan() {
                 TO 'DIR/out.csv'";
 
     assert_snapshot!(fixture.operators(copy).await, @r"
-    ProjectionExec: expr=[item@0 as item, count(Int64(1))@1 as n]
-      AggregateExec: mode=Single, gby=[item@0 as item], aggr=[count(Int64(1))]
+    ProjectionExec: expr=[item@0 as item, count#1@1 as n]
+      AggregateExec: mode=Single, gby=[item@0 as item], aggr=[count(1) as count#1]
         FilterExec: day@1 = 2, projection=[item@0]
           CooperativeExec
             ScanExec: DIR/in/, files=1 of 2, columns=[item, day]

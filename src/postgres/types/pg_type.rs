@@ -172,7 +172,7 @@ impl PgType {
             Self::Interval => DataType::Interval(IntervalUnit::MonthDayNano),
             Self::Array(_, element) if matches!(**element, Self::Array(..)) => DataType::Utf8View,
             Self::Array(_, element) => {
-                DataType::List(Arc::new(element.field(Field::LIST_FIELD_DEFAULT_NAME)))
+                DataType::List(Arc::new(pramen_core::text::list_element(element.field(""))))
             }
             Self::Vector(_) => DataType::new_list(DataType::Float32, true),
         };

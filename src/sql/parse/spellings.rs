@@ -78,7 +78,8 @@ struct Edit {
 /// The error for the clause that starts at `index`, if it is one that has no other spelling.
 fn refusal_at(words: &Words, index: usize) -> Option<Error> {
     use Keyword::{
-        BY, CYCLE, DISTINCT, EXCLUDE, FIRST, FROM, GROUP, JOIN, LATERAL, ROWS, SEARCH, SET, UESCAPE,
+        BY, CYCLE, DISTINCT, EXCLUDE, FIRST, FROM, GROUP, JOIN, LATERAL, ROWS, SEARCH, SET,
+        UESCAPE, USING,
     };
 
     let is_after_parenthesis = *words.token(index, -1) == Token::RParen;
@@ -97,6 +98,10 @@ fn refusal_at(words: &Words, index: usize) -> Option<Error> {
             "ROWS FROM",
             "give each function WITH ORDINALITY, and join them on that with FULL JOIN",
         ),
+        (USING, _) if is_aliased_list_of_names(words, index + 1) => (
+            "an alias for the columns of USING",
+            "leave it out: those columns need no table's name",
+        ),
         (SEARCH, [_, FIRST]) | (CYCLE, [_, SET]) if is_after_parenthesis => (
             "SEARCH or CYCLE after a recursive query",
             "keep the path in an array column, and test it with = ANY (path)",
@@ -111,6 +116,17 @@ fn refusal_at(words: &Words, index: usize) -> Option<Error> {
         _ => return None,
     };
     Some(Error::invalid(format!("{clause} is not supported")).with_help(help))
+}
+
+/// Whether `(a, b) AS` starts at `start`.
+fn is_aliased_list_of_names(words: &Words, start: usize) -> bool {
+    let mut end = start;
+    let mut separator = Token::LParen;
+    while *words.token(end, 0) == separator && matches!(words.token(end, 1), Token::Word(_)) {
+        separator = Token::Comma;
+        end += 2;
+    }
+    end > start && *words.token(end, 0) == Token::RParen && words.keyword(end, 1) == Keyword::AS
 }
 
 /// Whether the token at `index` follows a bound of a window's frame.

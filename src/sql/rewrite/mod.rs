@@ -8,7 +8,9 @@ mod values;
 
 use std::ops::ControlFlow;
 
-use datafusion::sql::sqlparser::ast::{Expr, VisitMut, VisitorMut};
+use datafusion::sql::sqlparser::ast::{
+    Expr, Select, SelectFlavor, SelectItem, VisitMut, VisitorMut,
+};
 
 pub(super) use self::balance::balance;
 pub(super) use self::values::keep_values_as_written;
@@ -42,6 +44,15 @@ impl VisitorMut for Rewriter {
                 ))
                 .with_help("group its terms in parentheses, as in (a + b + ...) + (c + d + ...)"),
             );
+        }
+        ControlFlow::Continue(())
+    }
+
+    /// `FROM t` is `SELECT * FROM t`, which the server too may be sent.
+    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
+        if select.flavor == SelectFlavor::FromFirstNoSelect {
+            select.flavor = SelectFlavor::Standard;
+            select.projection = vec![SelectItem::Wildcard(Default::default())];
         }
         ControlFlow::Continue(())
     }

@@ -28,6 +28,9 @@ fn every_name_that_postgres_also_has_is_in_a_compared_query() {
         }
     }
 
+    // PostgreSQL's own `<->` is for geometry. Ours is pgvector's, which `server` compares it with.
+    compared.insert("<->".to_owned());
+
     let names = "SELECT proname FROM pg_proc UNION SELECT oprname FROM pg_operator ORDER BY 1";
     let in_postgres = Sandbox::new().sql(names);
     let missing: Vec<&str> = in_postgres

@@ -121,15 +121,17 @@ fn write_files(sandbox: &Sandbox, table: &Table) -> String {
         if table.is_csv {
             sandbox.write(&format!("{name}/{index}.csv"), table.csv(rows));
         } else {
-            let select = table.select(rows);
+            // Parquet has no decimal whose scale varies, so that column is stored as its digits.
+            let select = format!(
+                "SELECT * REPLACE (v_numeric::text AS v_numeric) FROM ({})",
+                table.select(rows)
+            );
             sandbox.ok(&format!("COPY ({select}) TO '{name}/{index}.parquet'"));
         }
     }
-    let form = match table.is_csv {
-        true => format!("({}) STORED AS CSV", table.declaration()),
-        false => "STORED AS PARQUET".to_owned(),
-    };
-    format!("CREATE EXTERNAL TABLE {name} {form} LOCATION '{name}/'")
+    let format = if table.is_csv { "CSV" } else { "PARQUET" };
+    let columns = table.declaration();
+    format!("CREATE EXTERNAL TABLE {name} ({columns}) STORED AS {format} LOCATION '{name}/'")
 }
 
 enum Outcome {

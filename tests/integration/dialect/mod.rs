@@ -5,6 +5,9 @@
 //! | [`written`] | the queries in `tests/dialect`, whose format [`cases`] describes |
 //! | [`generated`] | random queries over files, from [`generator`] |
 //! | [`coverage`] | that every function and operator with a name of PostgreSQL's is compared |
+//! | [`loads`] | answers that depend on files, tables and models |
+//! | [`server`] | the work that is left to the server |
+//! | [`stored_values`] | ids and model answers of the first version |
 
 mod arrow_text;
 mod cases;
@@ -12,7 +15,10 @@ mod command;
 mod coverage;
 mod generated;
 mod generator;
+mod loads;
 mod oracle;
+mod server;
+mod stored_values;
 mod written;
 
 /// A query's rows, with each value as text and `None` for NULL.

@@ -62,7 +62,7 @@ impl Oracle {
             let mut values = Vec::new();
             for row in &rows {
                 values.push(match &row[column] {
-                    Some(text) => format!("('{}')", text.replace('\'', "''")),
+                    Some(text) => format!("('{}')", with_era(text, name).replace('\'', "''")),
                     None => "(NULL)".to_owned(),
                 });
             }
@@ -75,9 +75,26 @@ impl Oracle {
     }
 }
 
+/// `text` as a value of the type `name`. In ISO 8601, years count on below 1 and have a sign, which
+/// PostgreSQL does not read.
+fn with_era(text: &str, name: &str) -> String {
+    if !matches!(name, "date" | "timestamp" | "timestamptz") {
+        return text.to_owned();
+    }
+    let unsigned = text.trim_start_matches(['+', '-']);
+    match unsigned.split_once('-') {
+        Some((year, rest)) if text.starts_with('-') || year == "0000" => {
+            format!("{:04}-{rest} BC", year.parse::<u32>().unwrap() + 1)
+        }
+        Some(_) => unsigned.to_owned(),
+        None => text.to_owned(),
+    }
+}
+
 fn type_name(own: &Type) -> String {
     match own.kind() {
         Kind::Array(element) => format!("{}[]", element.name()),
+        _ if *own == Type::RECORD_ARRAY => "record[]".to_owned(),
         _ => own.name().to_owned(),
     }
 }

@@ -2,6 +2,8 @@
 //!
 //! Those that have a quicker kernel in [`super::decimal`] choose between the two as they are bound.
 
+use pramen_core::error::shown;
+
 use super::decimal::{TypeRule, product_type, rounded_type, same_type, sign_type, sum_type};
 use super::errors::{numeric_overflow, out_of_range, too_many_digits, undefined};
 use super::finite::{Finite, MAX_INEXACT_SCALE, MAX_SCALE, MAX_WHOLE_DIGITS};
@@ -53,6 +55,25 @@ pub(super) fn register(registry: &mut Registry) {
      -> Number {
         fit(Number::parse(text)?, precision.into(), scale.into())?
     }));
+    let check = scalar!(|text: Numeric, places: Int4| -> Numeric {
+        check_places(text, places.into())?;
+        text
+    });
+    registry.internal("check_places").add(check);
+}
+
+/// Fails if rounding `text` to this many `places` would change it, and leave few of its digits.
+fn check_places(text: &str, places: i64) -> Result<()> {
+    const MIN_KEPT_DIGITS: i64 = 10;
+    let span = Digits::parse(text).ok().and_then(|digits| digits.span());
+    match span {
+        Some((first, last)) if last < -places && first + places + 1 < MIN_KEPT_DIGITS => {
+            let message = format!("{} does not fit {places} decimal places", shown(text));
+            Err(Error::invalid(message)
+                .with_help("cast it to a type that holds it, as in x::numeric(38, 30)"))
+        }
+        _ => Ok(()),
+    }
 }
 
 fn register_operators(registry: &mut Registry) {

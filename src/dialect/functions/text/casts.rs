@@ -42,6 +42,14 @@ pub(super) fn register(registry: &mut Registry) {
             push_fill(&mut padded, " ", count_of(length) - kept.unit_count())?;
             &padded
         }));
+    // Unlike a cast, it cuts nothing off.
+    let pad = scalar!(padded = |_| String::new(), |text: Char, to: Int4| -> Char {
+        text.clone_into(&mut padded);
+        let missing = count_of(to).saturating_sub(text.unit_count());
+        push_fill(&mut padded, " ", missing)?;
+        &padded
+    });
+    registry.internal("pad_to_length").add(pad);
 }
 
 /// Reads a UUID. In SQL, a hyphen may follow any group of four digits.

@@ -151,11 +151,6 @@ async fn retype(
                 // A text file reads its values differently for a target, even into the same type.
                 has_changed |= table.schema() != before || table.source.is_text();
             }
-            (OpenTable::Spool(table), _) => {
-                let before = table.schema();
-                *table = Arc::new(table.for_computing(|name| uses.computed.contains(name)));
-                has_changed |= table.schema() != before;
-            }
             (OpenTable::Postgres(database, table), _) if !uses.exported.is_empty() => {
                 let run = &planner.planner.context.postgres;
                 let is_exported = |name: &str| uses.exported.contains(name);

@@ -175,22 +175,6 @@ fn an_update_from_a_query_needs_a_key_and_clear_names() {
 }
 
 #[test]
-fn a_query_that_would_give_a_wrong_value_is_refused() {
-    assert_snapshot!(refusal("SELECT to_char(d, 'YYYY')"), @r"
-    error[invalid_data]: to_char would return this pattern as it stands
-      --> line 1, column 8
-      in: statement 1
-      help: it takes strftime's patterns, such as '%Y-%m-%d %H:%M'
-    ");
-    assert_snapshot!(refusal("SELECT 1e400"), @r"
-    error[invalid_data]: the number `1e400` has more than 76 digits
-      --> line 1, column 1
-      in: statement 1
-      help: write it as a string, or CAST that string AS DOUBLE
-    ");
-}
-
-#[test]
 fn the_server_is_given_nothing_that_it_cannot_evaluate() {
     assert_snapshot!(
         message("UPDATE pg.t SET a = ai.classify(b, ['x'])"),

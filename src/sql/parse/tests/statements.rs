@@ -21,15 +21,7 @@ fn queries_and_tables_in_memory_are_left_to_datafusion() {
 }
 
 #[test]
-fn a_query_is_rewritten_where_datafusion_would_misread_it() {
-    assert_snapshot!(
-        parse("SELECT a, a::text, now(), f(x).b"),
-        @r#"datafusion: SELECT a, a::TEXT AS "column2", CAST(now() AS TIMESTAMPTZ), f(x)['b']"#
-    );
-    assert_snapshot!(
-        parse("SELECT 1.5, 18446744073709551616"),
-        @"datafusion: SELECT 1.5, CAST('18446744073709551616' AS DECIMAL(20,0))"
-    );
+fn a_models_function_may_have_a_space_before_its_arguments() {
     assert_snapshot!(
         parse("SELECT ai.extract (body, 'a')"),
         @"datafusion: SELECT ai_extract(body, 'a')"

@@ -1,0 +1,148 @@
+//! Answers that depend on where the rows come from or go: files, tables and models.
+
+use crate::Sandbox;
+use crate::model::Mock;
+
+#[test]
+fn a_local_time_is_what_a_timestamp_column_gets() {
+    let sandbox = Sandbox::with("CREATE TABLE t (at timestamp)");
+
+    sandbox.ok("INSERT INTO pg.t \
+                SELECT '2030-07-02 02:00:00+00'::timestamptz AT TIME ZONE 'America/Denver'");
+
+    assert_eq!(sandbox.sql("TABLE t"), "2030-07-01 20:00:00");
+}
+
+#[test]
+fn an_old_row_is_not_recent() {
+    let sandbox = Sandbox::with(
+        "CREATE TABLE t AS SELECT now() - days * interval '1 day' AS ordered, days \
+         FROM unnest(ARRAY[2, 1100]) days",
+    );
+
+    let recent = sandbox.rows("SELECT days FROM pg.t WHERE now() - ordered < interval '7 days'");
+
+    assert_eq!(recent, "2");
+}
+
+#[test]
+fn a_tables_padded_text_and_uuids_compare_as_on_the_server() {
+    let sandbox = Sandbox::with(
+        "CREATE TABLE t (seg char(10), id uuid, d decimal(12,4)); \
+         INSERT INTO t VALUES ('AUTO', 'a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11', 1.2345)",
+    );
+    sandbox.write("ids.csv", "key,n\nA0EEBC99-9C0B-4EF8-BB6D-6BB9BD380A11,7\n");
+
+    for query in [
+        "SELECT 7 FROM pg.t WHERE seg = 'AUTO'",
+        "SELECT 7 FROM pg.t WHERE seg || '' = 'AUTO' AND length(seg) = 4",
+        "SELECT n FROM pg.t JOIN 'ids.csv' ON id = key",
+        "SELECT 7 FROM pg.t WHERE CAST(d AS DECIMAL(12,2)) = 1.23",
+    ] {
+        assert_eq!(sandbox.rows(query), "7", "{query}");
+    }
+}
+
+#[test]
+fn a_price_from_a_file_rounds_to_its_cents() {
+    let sandbox = Sandbox::new();
+    sandbox.write("prices.csv", "price\n19.99\n");
+
+    assert_eq!(
+        sandbox.rows("SELECT (price * 100)::int FROM 'prices.csv'"),
+        "1999"
+    );
+}
+
+#[test]
+fn declared_columns_have_the_types_of_postgres() {
+    let sandbox = Sandbox::new();
+    sandbox.write("in.csv", "n,c\n0.000000000001500,ab\n1e2,longer\n");
+    let source = "CREATE EXTERNAL TABLE s (n NUMERIC, c CHAR(4)) STORED AS CSV LOCATION 'in.csv';";
+
+    let rows = sandbox.rows(&format!(
+        "{source} SELECT n::text, n * 2, concat(c, '|'), c = 'ab  ' FROM s ORDER BY s.n"
+    ));
+
+    assert_eq!(
+        rows,
+        "0.000000000001500,0.000000000003000,ab  |,true\n100,200,longer|,false"
+    );
+}
+
+#[test]
+fn a_sample_is_taken_before_a_model_is_asked() {
+    let sandbox = Sandbox::with("CREATE TABLE t AS SELECT generate_series(1, 5000)::text AS body");
+    let mock = Mock::answering();
+    let job = format!(
+        "{} SELECT ai.generate(body, 'p') FROM pg.t TABLESAMPLE BERNOULLI (1) REPEATABLE (3)",
+        mock.model("m", "")
+    );
+
+    let rows = sandbox.rows(&job).lines().count();
+
+    assert!((20..=90).contains(&rows), "{rows}");
+    assert_eq!(mock.calls(), rows);
+}
+
+#[test]
+fn a_structs_field_loads_under_its_own_name() {
+    let sandbox = Sandbox::with("CREATE TABLE t (id int, vendor text)");
+    sandbox.ok("COPY (SELECT 1 AS id, {vendor: 'Acme'} AS e) TO 'in.parquet'");
+
+    sandbox.ok("INSERT INTO pg.t BY NAME SELECT e.vendor, id FROM 'in.parquet' x");
+
+    assert_eq!(sandbox.sql("SELECT id || vendor FROM t"), "1Acme");
+}
+
+#[test]
+fn a_short_year_is_not_taken_for_a_long_one() {
+    Sandbox::new().refuses("SELECT to_date('12-AUG-20', '%d-%b-%Y')", &["12-AUG-20"]);
+}
+
+#[test]
+fn arrays_keep_the_type_of_their_elements_on_the_way_to_a_table() {
+    let sandbox = Sandbox::with("CREATE TABLE t (doc jsonb)");
+
+    sandbox.ok("INSERT INTO pg.t SELECT lag(a) OVER (ORDER BY n) \
+         FROM (SELECT ARRAY['{\"k\": 1}'::jsonb] AS a) CROSS JOIN generate_series(1, 2) n");
+
+    assert_eq!(
+        sandbox.sql("SELECT doc FROM t WHERE doc IS NOT NULL"),
+        "[{\"k\": 1}]"
+    );
+}
+
+#[test]
+fn a_number_that_parquet_would_round_away_is_refused() {
+    let sandbox = Sandbox::new();
+    let copy =
+        |value| format!("COPY (SELECT {value} / n AS x FROM range(3, 4) t (n)) TO 'x.parquet'");
+
+    sandbox.ok(&copy("1.0"));
+
+    assert_eq!(sandbox.rows("FROM 'x.parquet'"), "0.33333333333333333333");
+    sandbox.refuses(&copy("1e-20"), &["does not fit 20 decimal places"]);
+}
+
+#[test]
+fn a_subquery_cannot_ask_which_rows_a_checkpointed_source_lacks() {
+    let sandbox = Sandbox::with("CREATE TABLE t (id int); CREATE TABLE known AS SELECT 1 AS id");
+    sandbox.write("in/1.csv", "id\n1\n");
+    let source = "CREATE EXTERNAL TABLE s STORED AS CSV LOCATION 'in/' OPTIONS (checkpoint true);";
+
+    for rest in [
+        "WHERE id NOT IN (SELECT id FROM s)",
+        "WHERE NOT EXISTS (SELECT FROM s)",
+        "WHERE NOT EXISTS (SELECT FROM s WHERE s.id = k.id)",
+        "WHERE id > ALL (SELECT id FROM s)",
+        "WHERE id > (SELECT max(id) FROM s)",
+        "WHERE 0 = (SELECT count(*) FROM s WHERE s.id = k.id)",
+        "WHERE id = (SELECT id FROM s WHERE s.id >= k.id ORDER BY 1 LIMIT 1)",
+        "EXCEPT SELECT id FROM s",
+        "EXCEPT ALL SELECT id FROM s",
+    ] {
+        let job = format!("{source} INSERT INTO pg.t SELECT id FROM pg.known k {rest}");
+        sandbox.refuses(&job, &["sees only new files"]);
+    }
+}

@@ -1,0 +1,103 @@
+//! Ids and model answers that the first version stored do not change unnoticed.
+
+use crate::Sandbox;
+use crate::model::Mock;
+
+const ROWS: &str = "(SELECT timestamp '2030-01-02 03:04:05' AS ts, date '2030-01-02' AS day, \
+                    2.9::float8 AS x, 7 AS n, 'Straße' AS street, 'Road' AS road, \
+                    '2030-01-02T03:04:05+02:00' AS zoned FROM generate_series(1, 1))";
+
+#[test]
+fn an_id_of_a_changed_conversion_is_refused_with_both_spellings() {
+    let sandbox = Sandbox::new();
+    // Each has the spelling of its old value, and that value.
+    let cases = [
+        (
+            "'h' || ts",
+            "'h' || arrow_cast(ts, 'Utf8')",
+            "'h2030-01-02T03:04:05'",
+        ),
+        ("concat(n, true)", "concat(n, true::text)", "'7true'"),
+        ("x::int", "trunc(x)::bigint", "2"),
+        ("2.9::int", "trunc(2.9)::bigint", "2"),
+        ("road::varchar(2)", "road::text", "'Road'"),
+        ("n / 3.0", "n::float8 / 3.0", "2.3333333333333335"),
+        (
+            "day + interval '1 day'",
+            "(day + interval '1 day')::date",
+            "'2030-01-03'",
+        ),
+        (
+            "extract(second FROM ts)",
+            "trunc(extract(second FROM ts))",
+            "5",
+        ),
+        (
+            "upper(street)",
+            "upper(replace(street, 'ß', 'ss'))",
+            "'STRASSE'",
+        ),
+        (
+            "zoned::timestamp",
+            "zoned::timestamptz",
+            "timestamp '2030-01-02 01:04:05'",
+        ),
+    ];
+
+    for (changed, old, value) in cases {
+        let words = ["id_from", "to keep the old ids", "format('%s'"];
+        sandbox.refuses(&format!("SELECT id_from({changed}) FROM {ROWS}"), &words);
+        let both = format!(
+            "SELECT id_from({old}) = id_from({value}), id_from(format('%s', {changed})) IS NULL \
+             FROM {ROWS}"
+        );
+        assert_eq!(sandbox.rows(&both), "true,false", "{changed}");
+    }
+}
+
+#[test]
+fn a_changed_conversion_is_found_through_other_steps() {
+    let sandbox = Sandbox::new();
+    let keys = format!("SELECT 'h' || ts AS k, n FROM {ROWS}");
+
+    for query in [
+        "WITH w AS ({keys}) SELECT id_from(a.k) FROM w a JOIN w b USING (n)",
+        "SELECT id_from(k) FROM (SELECT 'a' AS k, 1 UNION {keys})",
+        "SELECT id_from(max(k)) FROM ({keys}) GROUP BY n",
+        "SELECT id_from(k) FROM ({keys}) GROUP BY k",
+        "SELECT id_from(lag(k) OVER ()) FROM ({keys})",
+        "SELECT id_from(part) FROM ({keys}), unnest(string_to_array(k, ' ')) part",
+        "CREATE VIEW v AS {keys}; SELECT id_from((SELECT k FROM v))",
+    ] {
+        sandbox.refuses(&query.replace("{keys}", &keys), &["id_from", "arrow_cast"]);
+    }
+    sandbox.ok(&format!("SELECT id_from(n), k FROM ({keys})"));
+}
+
+#[test]
+fn an_id_of_unchanged_values_is_made_as_before() {
+    let id = "id_from(ts, x, upper(road), lower(street), n || '-' || day, n * 2, n / 2, \
+              date_part('year', ts) || '', extract(month FROM ts)::int, floor(x)::int)";
+    let same = "id_from(ts, 2.9, 'ROAD', 'straße', '7-2030-01-02', 14, 3, 2030, 1, 2)";
+
+    let rows = Sandbox::new().rows(&format!("SELECT {id} = {same}, upper(street) FROM {ROWS}"));
+
+    assert_eq!(rows, "true,STRAßE");
+}
+
+#[test]
+fn a_models_input_with_a_changed_conversion_gets_a_notice() {
+    let sandbox = Sandbox::new();
+    let model = Mock::answering();
+    let notices = |input: &str| {
+        let job = format!(
+            "{} SELECT ai.generate({input}, 'p') FROM {ROWS}",
+            model.model("m", "")
+        );
+        sandbox.ok(&job).stderr.matches("bought again").count()
+    };
+
+    assert_eq!(notices("'at ' || ts"), 1);
+    assert_eq!(notices("format('at %s', ts)"), 0);
+    assert_eq!(notices("road || n"), 0);
+}
