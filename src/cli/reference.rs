@@ -117,7 +117,7 @@ async fn reference() -> String {
     let functions = shown("SHOW FUNCTIONS")
         .await
         .filter(|[name, ..]| name.starts_with("ai.") || name == "id_from");
-    let title = "## Functions\n\nBeside [DataFusion's and the JSON functions](sql.md). Any `ai.` \
+    let title = "## Functions\n\nBeside [PostgreSQL's and DataFusion's](sql.md). Any `ai.` \
                  call takes [`model`, `on_error` and `version`](models.md) by name.";
     table(
         &mut out,

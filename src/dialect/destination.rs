@@ -1,10 +1,11 @@
 //! The last casts of a query's result, which its destination needs.
 
 use datafusion::arrow::datatypes::Field;
+use datafusion::common::{Column, ScalarValue};
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 
 use super::functions::REGISTRY;
-use super::registry::Resolver;
+use super::registry::{CONVERT, Resolver};
 use super::typed::Typed;
 use super::types::{MAX_DECIMAL_DIGITS, Type};
 use crate::Result;
@@ -41,6 +42,45 @@ pub(crate) fn with_text_for(plan: LogicalPlan, targets: &[Option<Field>]) -> Res
             _ => Ok(value),
         }
     })
+}
+
+/// `plan` for a table that it defines. As in PostgreSQL, a `numeric` has a precision and a scale
+/// there only if a cast or its own table gives it them, so that later rows are not rounded to fit.
+pub(crate) fn with_open_numerics(plan: LogicalPlan) -> Result<LogicalPlan> {
+    let original = plan.clone();
+    with_values(plan, |resolver, index, value| match value.ty {
+        Type::Decimal { .. } if !has_declared_digits(&original, index) => {
+            resolver.cast(value, &Type::Numeric)
+        }
+        _ => Ok(value),
+    })
+}
+
+/// Whether the column at `index` of `plan` is a table's column or a cast.
+fn has_declared_digits(plan: &LogicalPlan, index: usize) -> bool {
+    let among_inputs = |column: &Column| {
+        plan.inputs().into_iter().any(|input| {
+            let index = input.schema().maybe_index_of_column(column);
+            index.is_some_and(|index| has_declared_digits(input, index))
+        })
+    };
+    match plan {
+        LogicalPlan::TableScan(_) => true,
+        LogicalPlan::Projection(own) => match own.expr[index].clone().unalias() {
+            Expr::Column(column) => among_inputs(&column),
+            Expr::Cast(_) => true,
+            Expr::ScalarFunction(call) => call.name() == CONVERT,
+            // Only a cast gives a constant more digits than it has.
+            Expr::Literal(ScalarValue::Decimal128(units, precision, scale), _) => {
+                let digits = units.map_or(0, |units| units.unsigned_abs().to_string().len());
+                usize::from(precision) > digits.max(scale.unsigned_abs().into())
+            }
+            _ => false,
+        },
+        LogicalPlan::SubqueryAlias(own) => has_declared_digits(&own.input, index),
+        LogicalPlan::Union(_) => false,
+        _ => among_inputs(&plan.schema().qualified_field(index).into()),
+    }
 }
 
 /// `plan`, with what `change` makes of each of its columns, given its position and its value.

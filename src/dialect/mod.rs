@@ -31,7 +31,7 @@ use datafusion::execution::{SessionState, SessionStateBuilder};
 pub(crate) use self::bind::{Environment, ViewQuery, plan_statement};
 pub(crate) use self::declared_types::declared_field;
 pub(crate) use self::describe::{function_summaries, has_function, returns_set};
-pub(crate) use self::destination::{with_fixed_scales, with_text_for};
+pub(crate) use self::destination::{with_fixed_scales, with_open_numerics, with_text_for};
 pub(crate) use self::host::{HOST_RULE, add_for_host, adopt};
 pub(crate) use self::inspect::{is_distance, is_sort_key, keyed_constant, keyed_value};
 #[cfg(feature = "cluster")]

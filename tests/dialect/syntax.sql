@@ -115,3 +115,4 @@ SELECT U&"a" FROM (SELECT 6 AS u, 3 AS a) v;
 
 -- refused: an alias for the columns of USING
 SELECT * FROM (SELECT 1 AS k) a JOIN (SELECT 1 AS k) b USING (k) AS shared;
+SELECT '{1,2}'::int ARRAY, '{1.5}'::double precision ARRAY;

@@ -11,6 +11,7 @@ use pramen_core::error::shown;
 
 use super::scope::{Column, Relation, visible};
 use super::{Binder, Environment, bind_with, refusal};
+use crate::dialect::destination::with_open_numerics;
 use crate::dialect::typed::Typed;
 use crate::dialect::types::Type;
 use crate::sql::{normalize, parts};
@@ -91,7 +92,11 @@ impl Binder<'_> {
             None => Relation::of(LogicalPlanBuilder::empty(false).build()?),
         };
         if create.columns.is_empty() {
-            return self.result(rows);
+            // Any later query may print them.
+            for column in &rows.columns {
+                self.resolver.note_printed(&column.value.ty);
+            }
+            return with_open_numerics(self.result(rows)?);
         }
         let given: Vec<&Column> = visible(&rows.columns).collect();
         if create.query.is_some() && given.len() != create.columns.len() {

@@ -45,7 +45,7 @@ const CAST: &str = "cast";
 pub(super) const SORT_KEY: &str = "sort_key";
 
 /// The function that carries out any cast, from the type of its argument to that of its result.
-const CONVERT: &str = "convert_to_type";
+pub(super) const CONVERT: &str = "convert_to_type";
 
 /// In the metadata of a constant sort key, the text of the value that it is the key of.
 pub(super) const ORIGINAL_KEY: &str = "pramen.key_of";

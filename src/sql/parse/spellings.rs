@@ -16,6 +16,7 @@ use crate::{Error, Result};
 /// | `WITH w AS [NOT] MATERIALIZED (...)` | `WITH w AS (...)` |
 /// | `RANGE '1 day'::interval PRECEDING` | `RANGE ('1 day')::interval PRECEDING` |
 /// | `json_to_record(j) AS (a int)` | `json_to_record(j) AS json_to_record (a int)` |
+/// | `x::int ARRAY` | `x::int[]` |
 /// | `GROUP BY ALL a` | `GROUP BY a` |
 /// | `GROUPING SETS (a, GROUPING SETS (b, c))` | `GROUPING SETS (a, b, c)` |
 /// | `a JOIN b JOIN c ON x ON y` | `a JOIN (b JOIN c ON x) ON y` |
@@ -169,6 +170,10 @@ fn respell_at(words: &Words, index: usize, edits: &mut [Edit]) {
             let starts_key = matches!(next, Token::LParen | Token::Number(..)) || is_name(next);
             edits[index].is_dropped = starts_key && words.keyword(index, -2) == Keyword::GROUP;
         }
+        Keyword::ARRAY if ends_type_of_cast(words, index) => {
+            edits[index].before = vec![Token::LBracket, Token::RBracket];
+            edits[index].is_dropped = true;
+        }
         Keyword::MATERIALIZED if *next == Token::LParen => {
             if words.keyword(index, -1) == Keyword::AS {
                 edits[index].is_dropped = true;
@@ -184,6 +189,14 @@ fn respell_at(words: &Words, index: usize, edits: &mut [Edit]) {
         _ if *next == Token::LParen => name_record_function(words, index, edits),
         _ => {}
     }
+}
+
+/// Whether the `ARRAY` at `index` ends a type such as `::int ARRAY` or `::double precision ARRAY`.
+fn ends_type_of_cast(words: &Words, index: usize) -> bool {
+    use Keyword::{PRECISION, VARYING};
+    let length = 1 + isize::from(matches!(words.keyword(index, -1), PRECISION | VARYING));
+    *words.token(index, -length - 1) == Token::DoubleColon
+        && matches!(words.token(index, -1), Token::Word(_))
 }
 
 /// Whether the `TABLE` at `index` starts a query.

@@ -146,3 +146,17 @@ fn a_subquery_cannot_ask_which_rows_a_checkpointed_source_lacks() {
         sandbox.refuses(&job, &["sees only new files"]);
     }
 }
+
+#[test]
+fn a_created_table_does_not_round_later_rows_to_the_digits_of_its_first() {
+    let sandbox = Sandbox::with("CREATE TABLE prices AS SELECT 1.5::numeric(6,2) AS price");
+    let first = "SELECT 0.0 AS a, price * 2 AS b, price AS c, 0::numeric(6,1) AS d FROM pg.prices";
+
+    for table in ["pg.t", "m"] {
+        let rows = sandbox.rows(&format!(
+            "CREATE TABLE {table} AS {first}; INSERT INTO {table} VALUES (10.25, 0.125, 0.125, 0.25); \
+             FROM {table} ORDER BY a"
+        ));
+        assert_eq!(rows, "0.0,3.00,1.50,0.0\n10.25,0.125,0.13,0.3", "{table}");
+    }
+}

@@ -141,6 +141,9 @@ impl TargetPlanner for TablePlanner<'_> {
         if let Verb::Update { .. } = write.verb {
             plan = without_unused_columns(plan, &write.verb)?;
         }
+        if let Verb::Create { .. } = write.verb {
+            plan = crate::dialect::with_open_numerics(plan)?;
+        }
         let targets = self.target_fields(&plan)?;
         plan = crate::dialect::with_text_for(plan, &targets)?;
         if let Some(delivery) = &write.query.delivery {
