@@ -19,7 +19,7 @@ use super::cluster_exec::{Assignment, ClusterExec};
 use super::relay::CoordinatorScan;
 use super::stages::divisible;
 use crate::Result;
-use crate::dialect::SharedExec;
+use crate::dialect::{BarrierExec, SharedExec};
 use crate::run::scan::ScanExec;
 
 /// A plan with the rows of `plan`, in which workers do what they can: all of it, only its calls to
@@ -47,16 +47,29 @@ pub(crate) fn spread(plan: &Plan) -> Result<Option<Plan>> {
     if stays_on_coordinator(plan)? || plan.exists(|step| Ok(step.is::<ScalarSubqueryExec>()))? {
         return Ok(None);
     }
-    let spread = spread_calls(Arc::clone(plan))?;
+    // A worker cannot decode a barrier.
+    let plan = Arc::clone(plan).transform_up(|step| {
+        Ok(match step.downcast_ref::<BarrierExec>() {
+            Some(barrier) => Transformed::yes(Arc::clone(&barrier.input)),
+            None => Transformed::no(step),
+        })
+    })?;
+    let plan = plan.data;
+    let spread = spread_calls(Arc::clone(&plan))?;
     let is_worth_it = spread.transformed || plan.exists(|step| Ok(divisible(step).is_some()))?;
     Ok(is_worth_it.then_some(spread.data))
 }
 
 /// Whether no part of `plan` goes to workers: it is recursive or analyzed, it reads one result
-/// twice, or it waits for a provider's batch, which is one piece of work wherever it is sent from.
+/// twice, it needs a barrier, or it waits for a provider's batch, which is one piece of work
+/// wherever it is sent from.
 fn stays_on_coordinator(plan: &Plan) -> Result<bool> {
     let is_local = |step: &Plan| {
-        step.is::<AnalyzeExec>() || step.is::<RecursiveQueryExec>() || step.is::<SharedExec>()
+        let barrier = step.downcast_ref::<BarrierExec>();
+        barrier.is_some_and(|own| own.is_essential)
+            || step.is::<AnalyzeExec>()
+            || step.is::<RecursiveQueryExec>()
+            || step.is::<SharedExec>()
     };
     Ok(waits_for_batches(plan) || plan.exists(|step| Ok(is_local(step)))?)
 }

@@ -32,13 +32,14 @@ pub(crate) use self::bind::{Environment, ViewQuery, plan_statement};
 pub(crate) use self::declared_types::declared_field;
 pub(crate) use self::describe::{function_summaries, has_function, returns_set};
 pub(crate) use self::destination::{with_fixed_scales, with_open_numerics, with_text_for};
+pub(crate) use self::functions::parse_interval;
 pub(crate) use self::host::{HOST_RULE, add_for_host, adopt};
 pub(crate) use self::inspect::{is_distance, is_sort_key, keyed_constant, keyed_value};
 #[cfg(feature = "cluster")]
 pub(crate) use self::portable::{portable, register_for_worker};
-#[cfg(feature = "cluster")]
-pub(crate) use self::relational::SharedExec;
 pub(crate) use self::relational::configure;
+#[cfg(feature = "cluster")]
+pub(crate) use self::relational::{BarrierExec, SharedExec};
 use crate::Result;
 
 /// Builds a session that can run the binder's plans, with the JSON functions and the settings that

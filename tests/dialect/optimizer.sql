@@ -41,3 +41,17 @@ SELECT g, row_number() OVER () FROM (SELECT g FROM a ORDER BY g DESC) x;
 -- A limit loses no group and no row of a frame.
 SELECT id, max(n) FROM c GROUP BY id ORDER BY max(n) DESC LIMIT 1;
 SELECT g, lead(g, 2) OVER (ORDER BY g), count(*) OVER () FROM a ORDER BY g LIMIT 1;
+
+-- What is known of a step's rows does not hold above an OFFSET, an outer join or a ROLLUP.
+CREATE TABLE pairs AS SELECT n, n * 7 % 5 AS m, 'v' || n % 3 AS v FROM generate_series(1, 9) n;
+SELECT n FROM (SELECT n FROM pairs ORDER BY m, n OFFSET 3) s ORDER BY n DESC;
+SELECT a.n, found FROM pairs a LEFT JOIN (SELECT m, true AS found FROM pairs WHERE n < 4) b ON a.n = b.m ORDER BY found DESC, a.n;
+SELECT b.v, count(*) FROM pairs a LEFT JOIN pairs b ON a.n = b.m AND b.v = 'v1' GROUP BY b.v ORDER BY b.v;
+SELECT m, count(*) FROM pairs WHERE m = 1 GROUP BY ROLLUP (m) ORDER BY m NULLS FIRST;
+SELECT m, row_number() OVER (PARTITION BY m ORDER BY m) FROM pairs WHERE coalesce(m, 2) = m;
+
+-- A condition stays with its own table, although another has a column of that name.
+SELECT a.n, b.n, c.n FROM pairs a LEFT JOIN pairs b ON a.m = b.n FULL JOIN pairs c ON a.v = c.v WHERE c.n > 4 AND b.v ~ '1';
+
+-- Each item of a list is computed for each row.
+SELECT n, n NOT IN (1, 2.5, CASE WHEN m > 2 THEN 3 END), n IN ((SELECT min(n) FROM pairs), m), n IN ((SELECT m FROM pairs)) FROM pairs;

@@ -13,6 +13,7 @@ mod time;
 
 use std::sync::LazyLock;
 
+pub(crate) use self::time::parse_interval;
 use super::registry::Registry;
 
 /// All of them.

@@ -8,8 +8,10 @@
 //! - [`flatten`] and [`combine`] bring a subquery into the one form of [`flat`], in which the
 //!   columns of the [`outer`] query are only in conditions and results.
 //! - [`shared`](mod@shared) and [`shared_exec`] evaluate a plan once for several readers.
-//! - [`optimizer`] chooses the rules that DataFusion then applies.
+//! - [`optimizer`] chooses the rules that DataFusion then applies, and where a [`barrier_exec`]
+//!   keeps them from going wrong.
 
+mod barrier_exec;
 mod combine;
 mod decorrelate;
 mod flat;
@@ -26,8 +28,11 @@ mod single_row;
 mod steps;
 mod volatility;
 
+#[cfg(feature = "cluster")]
+pub(crate) use self::barrier_exec::BarrierExec;
 pub(crate) use self::decorrelate::{decorrelate, lateral_join};
 pub(crate) use self::optimizer::configure;
 pub(crate) use self::outer::outer_references;
 pub(crate) use self::shared::shared;
+#[cfg(feature = "cluster")]
 pub(crate) use self::shared_exec::SharedExec;

@@ -22,7 +22,8 @@ use datafusion::arrow::array::{
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{
     ArrowPrimitiveType, DataType, Date32Type, Decimal128Type, Float32Type, Float64Type, Int16Type,
-    Int32Type, Int64Type, Time64MicrosecondType, TimeUnit, TimestampMicrosecondType,
+    Int32Type, Int64Type, IntervalMonthDayNanoType, IntervalUnit, Time64MicrosecondType, TimeUnit,
+    TimestampMicrosecondType,
 };
 use pramen_core::text::ExtensionType;
 
@@ -36,6 +37,7 @@ pub(super) use self::value::{Kind, Value};
 use self::value::{is_code, parse_true_or_false};
 use super::column::{Column, Origin};
 use crate::Result;
+use crate::dialect::parse_interval;
 use crate::value::number::{
     Digits, parse_decimal, parse_float, parse_integer, parse_short, round_trips,
 };
@@ -147,6 +149,11 @@ fn convert_nullable<'a>(
                     return Err(LOSES_DIGITS);
                 }
                 moment.timestamp(zone.is_some())
+            })
+        }
+        (DataType::Interval(IntervalUnit::MonthDayNano), _) => {
+            primitives::<IntervalMonthDayNanoType>(data_type, values, bad_values, |_, text| {
+                parse_interval(text).map_err(|_| ValueError::new("is not an interval"))
             })
         }
         (DataType::List(element), _) => nested::lists(

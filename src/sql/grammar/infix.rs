@@ -15,6 +15,7 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 use super::node::{Parsed, call, error_at, is_word, keyword_ahead, keyword_of, token_ahead};
 use super::precedence::level;
 use super::prefix::is_at_subquery;
+use crate::sql::expr::unnested;
 
 /// `BETWEEN SYMMETRIC` doubles its operands, so nested ones would grow exponentially.
 const MAX_SYMMETRIC_NODES: usize = 1000;
@@ -49,10 +50,47 @@ pub(super) fn parse(parser: &mut Parser, left: &Expr) -> Parsed<Option<Expr>> {
         between_symmetric(parser, left, true)?
     } else if parser.parse_keyword(OVERLAPS) {
         overlaps(parser, left)?
+    } else if let Some(negated) = starts_list_with_parenthesis(parser) {
+        in_list(parser, operand(), negated)?
     } else {
         return quantified(parser, left);
     };
     Ok(Some(expr))
+}
+
+/// If `[NOT] IN ((` comes next, whether it has the `NOT`.
+fn starts_list_with_parenthesis(parser: &Parser) -> Option<bool> {
+    let negated = keyword_ahead(parser, 0) == Keyword::NOT;
+    let offset = usize::from(negated);
+    let is_next = keyword_ahead(parser, offset) == Keyword::IN
+        && *token_ahead(parser, offset + 1) == Token::LParen
+        && *token_ahead(parser, offset + 2) == Token::LParen;
+    is_next.then_some(negated)
+}
+
+/// Reads `[NOT] IN (...)`. The parser would take `((SELECT 1), 2)` for a query.
+fn in_list(parser: &mut Parser, expr: Box<Expr>, negated: bool) -> Parsed<Expr> {
+    for _ in 0..=usize::from(negated) {
+        parser.advance_token();
+    }
+    if is_at_subquery(parser) {
+        return parser.parse_in(*expr, negated);
+    }
+    parser.expect_token(&Token::LParen)?;
+    let list = parser.parse_comma_separated(Parser::parse_expr)?;
+    parser.expect_token(&Token::RParen)?;
+    Ok(match &list[..] {
+        [only] if let Expr::Subquery(subquery) = unnested(only) => Expr::InSubquery {
+            expr,
+            subquery: subquery.clone(),
+            negated,
+        },
+        _ => Expr::InList {
+            expr,
+            list,
+            negated,
+        },
+    })
 }
 
 /// Reads the bounds of `BETWEEN SYMMETRIC`, which is `BETWEEN` with them in either order.

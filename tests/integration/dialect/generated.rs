@@ -1,7 +1,8 @@
 //! Random queries, over files in pramen and over tables with the same rows in PostgreSQL.
 //!
 //! `PRAMEN_ROUNDS` is how many, and `PRAMEN_SEED` chooses them. For a long run, let
-//! `PRAMEN_TEST_BINARY` name a release build, and pass `--nocapture` to see the counts.
+//! `PRAMEN_TEST_BINARY` name a release build, and pass `--nocapture` to see the counts. The files
+//! of a seed that fails are kept in `target/tmp`.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -108,9 +109,21 @@ fn run_seed(seed: u64, length: u64, counts: &Mutex<Counts>) {
         let texts: Vec<&str> = job.iter().map(|query| query.sql.as_str()).collect();
         for (query, reply) in job.iter().zip(command::run(&sandbox, &setup, &texts)) {
             let outcome = judge(query, reply, &oracle);
+            if matches!(outcome, Outcome::Failure(_)) {
+                keep_files(&sandbox, seed, &setup);
+            }
             counts.lock().unwrap().add(outcome, seed, &query.sql);
         }
     }
+}
+
+/// Keeps a seed's files, and `setup.sql`, so that a query that failed can be run by hand.
+fn keep_files(sandbox: &Sandbox, seed: u64, setup: &[String]) {
+    sandbox.write("setup.sql", setup.join(";\n") + ";\n");
+    let kept = format!("{}/seed-{seed}", env!("CARGO_TARGET_TMPDIR"));
+    let mut copy = std::process::Command::new("cp");
+    let copied = copy.arg("-R").arg(sandbox.path(".")).arg(kept).status();
+    assert!(copied.unwrap().success());
 }
 
 /// Writes the rows of `table` to several files, and returns the statement that declares them.

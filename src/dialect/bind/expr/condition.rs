@@ -95,7 +95,20 @@ impl Binder<'_> {
         }
         let mut keys = self.resolver.comparable(values)?;
         let key = keys.remove(0);
-        Ok(Typed::condition(key.in_list(keys, negated)))
+        // DataFusion's list takes an item for a constant if it gives one for a batch with no rows.
+        let (constants, others): (Vec<Expr>, Vec<Expr>) = keys
+            .into_iter()
+            .partition(|item| item.as_literal().is_some());
+        if others.is_empty() {
+            return Ok(Typed::condition(key.in_list(constants, negated)));
+        }
+        crate::dialect::limits::check_repeated(&key)?;
+        let mut matches = Vec::new();
+        if !constants.is_empty() {
+            matches.push(key.clone().in_list(constants, false));
+        }
+        matches.extend(others.into_iter().map(|item| key.clone().eq(item)));
+        Ok(negated_if(negated, any_of(matches)))
     }
 
     pub(super) fn case(

@@ -48,7 +48,14 @@ mod truncate;
 mod unit;
 mod zone;
 
+use datafusion::arrow::datatypes::IntervalMonthDayNano;
+
 use crate::dialect::registry::Registry;
+
+/// Reads an interval in any of PostgreSQL's forms.
+pub(crate) fn parse_interval(text: &str) -> crate::Result<IntervalMonthDayNano> {
+    parse::read_interval(text, parse::IntervalFields::ALL)?.stored()
+}
 
 pub(super) fn register(registry: &mut Registry) {
     cast::register(registry);

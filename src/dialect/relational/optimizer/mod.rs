@@ -3,10 +3,12 @@
 //! [`replacement`] says what becomes of each of its rules. A rule that is not named there stays,
 //! and so do those of a host.
 
+mod barriers;
 mod filters;
 mod guards;
 mod join_keys;
 mod order;
+mod scan_filters;
 mod short_circuit;
 mod simplify;
 
@@ -14,17 +16,21 @@ use std::sync::Arc;
 
 use datafusion::execution::SessionStateBuilder;
 use datafusion::optimizer::OptimizerRule;
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
 
+use self::barriers::AddBarriers;
 use self::filters::PushDownFilters;
 use self::guards::{CountDistinctByGrouping, Decorrelate, ForgetDependencies};
 use self::join_keys::{ExtractJoinKeys, RepeatCompoundKeys};
 use self::order::KeepSubqueryOrder;
+use self::scan_filters::WithinOneTable;
 use self::short_circuit::ShortCircuitFilters;
 use self::simplify::Simplify;
 use super::shared::PlanShared;
 use super::single_row;
 
 type Rule = Arc<dyn OptimizerRule + Send + Sync>;
+type PhysicalRule = Arc<dyn PhysicalOptimizerRule + Send + Sync>;
 
 /// Sets the optimizer's rules and options. Doing so twice changes nothing.
 pub(crate) fn configure(mut builder: SessionStateBuilder) -> SessionStateBuilder {
@@ -46,6 +52,7 @@ pub(crate) fn configure(mut builder: SessionStateBuilder) -> SessionStateBuilder
     *rules = first.into_iter().chain(others).collect();
 
     let rules = &mut builder.physical_optimizers().get_or_insert_default().rules;
+    *rules = rules.drain(..).flat_map(physical_replacement).collect();
     // The first rule marks the order of the whole query, and this one must not be taken for that.
     rules.insert(rules.len().min(1), Arc::new(KeepSubqueryOrder));
     rules.push(Arc::new(ShortCircuitFilters));
@@ -70,6 +77,15 @@ fn replacement(rule: Rule) -> Vec<Rule> {
         "replace_distinct_aggregate" | "eliminate_duplicated_expr" | "optimize_projections" => {
             vec![Arc::new(ForgetDependencies::before(rule))]
         }
+        _ => vec![rule],
+    }
+}
+
+/// The rules that take the place of the physical `rule`.
+fn physical_replacement(rule: PhysicalRule) -> Vec<PhysicalRule> {
+    match rule.name() {
+        "EnsureRequirements" => vec![Arc::new(AddBarriers), rule],
+        "FilterPushdown" | "FilterPushdown(Post)" => vec![Arc::new(WithinOneTable(rule))],
         _ => vec![rule],
     }
 }
