@@ -1,8 +1,8 @@
 //! The last casts of a query's result, which its destination needs.
 
-use datafusion::arrow::datatypes::Field;
+use datafusion::arrow::datatypes::{DataType, Field, TimeUnit};
 use datafusion::common::{Column, ScalarValue};
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, cast};
 
 use super::functions::REGISTRY;
 use super::registry::{CONVERT, Resolver};
@@ -29,18 +29,41 @@ pub(crate) fn with_fixed_scales(plan: LogicalPlan) -> Result<LogicalPlan> {
 /// PostgreSQL would make of it, where the encoder's own would differ.
 pub(crate) fn with_text_for(plan: LogicalPlan, targets: &[Option<Field>]) -> Result<LogicalPlan> {
     use Type::{Char, Date, Float4, Float8, Interval, Time, Timestamp, Timestamptz};
+    let original = plan.clone();
     with_values(plan, |resolver, index, value| {
         let target = targets.get(index).and_then(Option::as_ref).map(Type::of);
         let prints_otherwise = matches!(
             value.ty.normal(),
             Char | Date | Float4 | Float8 | Interval | Time | Timestamp | Timestamptz
-        );
+        ) || is_plain_array(&value.ty.normal());
         match target {
+            // A quoted literal takes the type of its target, where other text gives its UTF-8.
+            Some(Type::Bytea) if value.ty == Type::Text && is_literal(&original, index) => {
+                resolver.cast(value, &Type::Bytea)
+            }
             Some(Type::Text | Type::Varchar | Char) if prints_otherwise => {
                 resolver.cast(value, &Type::Text)
             }
             _ => Ok(value),
         }
+    })
+}
+
+/// Whether `ty` is an array that PostgreSQL has too. Any other list is printed as JSON.
+fn is_plain_array(ty: &Type) -> bool {
+    ty.element().is_some() && !matches!(ty.innermost(), Type::Record(_) | Type::Other(_))
+}
+
+/// `plan` for Parquet, which has no interval. One that has no months is stored as a duration.
+pub(crate) fn with_durations(plan: LogicalPlan) -> Result<LogicalPlan> {
+    with_values(plan, |resolver, _, value| {
+        if value.ty != Type::Interval {
+            return Ok(value);
+        }
+        let micros = resolver.call("interval_length", [value])?.expr;
+        let duration = Field::new("", DataType::Duration(TimeUnit::Microsecond), true);
+        let value = cast(micros, duration.data_type().clone());
+        Ok(Typed::new(value, Type::other(&duration)))
     })
 }
 
@@ -58,29 +81,60 @@ pub(crate) fn with_open_numerics(plan: LogicalPlan) -> Result<LogicalPlan> {
 
 /// Whether the column at `index` of `plan` is a table's column or a cast.
 fn has_declared_digits(plan: &LogicalPlan, index: usize) -> bool {
-    let among_inputs = |column: &Column| {
-        plan.inputs().into_iter().any(|input| {
-            let index = input.schema().maybe_index_of_column(column);
-            index.is_some_and(|index| has_declared_digits(input, index))
-        })
-    };
-    match plan {
-        LogicalPlan::TableScan(_) => true,
-        LogicalPlan::Projection(own) => match own.expr[index].clone().unalias() {
-            Expr::Column(column) => among_inputs(&column),
-            Expr::Cast(_) => true,
-            Expr::ScalarFunction(call) => call.name() == CONVERT,
+    match definitions(plan, index)[..] {
+        [Definition::Stored | Definition::Computed(Expr::Cast(_))] => true,
+        [Definition::Computed(Expr::ScalarFunction(call))] => call.name() == CONVERT,
+        [Definition::Computed(Expr::Literal(ScalarValue::Decimal128(units, all, scale), _))] => {
             // Only a cast gives a constant more digits than it has.
-            Expr::Literal(ScalarValue::Decimal128(units, precision, scale), _) => {
-                let digits = units.map_or(0, |units| units.unsigned_abs().to_string().len());
-                usize::from(precision) > digits.max(scale.unsigned_abs().into())
-            }
-            _ => false,
-        },
-        LogicalPlan::SubqueryAlias(own) => has_declared_digits(&own.input, index),
-        LogicalPlan::Union(_) => false,
-        _ => among_inputs(&plan.schema().qualified_field(index).into()),
+            let digits = units.map_or(0, |units| units.unsigned_abs().to_string().len());
+            usize::from(*all) > digits.max(scale.unsigned_abs().into())
+        }
+        _ => false,
     }
+}
+
+fn is_literal(plan: &LogicalPlan, index: usize) -> bool {
+    let definitions = definitions(plan, index);
+    let is_literal = |own: &Definition| matches!(own, Definition::Computed(Expr::Literal(..)));
+    !definitions.is_empty() && definitions.iter().all(is_literal)
+}
+
+/// Where some values of a column come from.
+enum Definition<'a> {
+    Stored,
+    Computed(&'a Expr),
+}
+
+/// The definitions of the column at `index` of `plan`. An aggregate or a window function has none.
+fn definitions(plan: &LogicalPlan, index: usize) -> Vec<Definition<'_>> {
+    let mut found = Vec::new();
+    let mut expr = match plan {
+        LogicalPlan::TableScan(_) => return vec![Definition::Stored],
+        LogicalPlan::Projection(own) => own.expr.get(index),
+        LogicalPlan::Values(own) => {
+            let values = own.values.iter().filter_map(|row| row.get(index));
+            return values.map(Definition::Computed).collect();
+        }
+        LogicalPlan::SubqueryAlias(_) | LogicalPlan::Union(_) => {
+            let inputs = plan.inputs().into_iter();
+            return inputs.flat_map(|input| definitions(input, index)).collect();
+        }
+        _ => None,
+    };
+    while let Some(Expr::Alias(alias)) = expr {
+        expr = Some(&alias.expr);
+    }
+    let column = match expr {
+        Some(Expr::Column(column)) => column.clone(),
+        Some(other) => return vec![Definition::Computed(other)],
+        None => Column::from(plan.schema().qualified_field(index)),
+    };
+    for input in plan.inputs() {
+        if let Some(index) = input.schema().maybe_index_of_column(&column) {
+            found.extend(definitions(input, index));
+        }
+    }
+    found
 }
 
 /// `plan`, with what `change` makes of each of its columns, given its position and its value.

@@ -1,9 +1,10 @@
-//! Reading the binder's expressions back, for a scan that hands a part of its work to the server.
+//! Reading the binder's expressions back, for the scans whose work depends on them.
 
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Expr, ScalarUDF};
 
-use super::registry::{KernelFunc, ORIGINAL_KEY, SORT_KEY};
+use super::registry::{CONVERT, KernelFunc, ORIGINAL_KEY, SORT_KEY};
+use super::types::Type;
 
 /// pgvector's operators for distances.
 const DISTANCES: [&str; 3] = ["<=>", "<->", "<#>"];
@@ -39,4 +40,41 @@ pub(crate) fn is_distance(function: &ScalarUDF) -> bool {
 /// Whether `function` gives the sort key of its argument.
 pub(crate) fn is_sort_key(function: &ScalarUDF) -> bool {
     kernel_name(function) == Some(SORT_KEY)
+}
+
+/// If `expr` is one of the dialect's casts: its operand, that one's type, and its own.
+fn conversion(expr: &Expr) -> Option<(&Expr, &Type, &Type)> {
+    let Expr::ScalarFunction(call) = expr else {
+        return None;
+    };
+    let kernel = call.func.inner().downcast_ref::<KernelFunc>()?;
+    let parts = (call.args.first()?, kernel.types.first()?, &kernel.result);
+    (kernel.name == CONVERT).then_some(parts)
+}
+
+/// Whether `key`, one side of a comparison, is text that is read as a number.
+pub(crate) fn is_read_from_text(key: &Expr) -> bool {
+    let value = keyed_value(key).unwrap_or(key);
+    conversion(value).is_some_and(|(_, from, to)| from.is_string() && to.is_number())
+}
+
+/// The number that `expr` casts to a `numeric` whose scale varies, if it does.
+pub(crate) fn widened_number(expr: &Expr) -> Option<&Expr> {
+    let (operand, from, to) = conversion(expr)?;
+    (from.is_number() && *to == Type::Numeric).then_some(operand)
+}
+
+/// Whether `expr` takes just the text of its arguments.
+pub(crate) fn prints_arguments(expr: &Expr) -> bool {
+    match expr {
+        Expr::Cast(cast) => cast.field.data_type().is_string(),
+        Expr::ScalarFunction(call) => {
+            conversion(expr).is_some_and(|(_, _, to)| to.is_string())
+                || matches!(
+                    kernel_name(&call.func),
+                    Some("concat" | "concat_ws" | "format")
+                )
+        }
+        _ => false,
+    }
 }

@@ -31,15 +31,20 @@ use datafusion::execution::{SessionState, SessionStateBuilder};
 pub(crate) use self::bind::{Environment, ViewQuery, plan_statement};
 pub(crate) use self::declared_types::declared_field;
 pub(crate) use self::describe::{function_summaries, has_function, returns_set};
-pub(crate) use self::destination::{with_fixed_scales, with_open_numerics, with_text_for};
+pub(crate) use self::destination::{
+    with_durations, with_fixed_scales, with_open_numerics, with_text_for,
+};
 pub(crate) use self::functions::parse_interval;
 pub(crate) use self::host::{HOST_RULE, add_for_host, adopt};
-pub(crate) use self::inspect::{is_distance, is_sort_key, keyed_constant, keyed_value};
+pub(crate) use self::inspect::{
+    is_distance, is_read_from_text, is_sort_key, keyed_constant, keyed_value, prints_arguments,
+    widened_number,
+};
 #[cfg(feature = "cluster")]
 pub(crate) use self::portable::{portable, register_for_worker};
-pub(crate) use self::relational::configure;
 #[cfg(feature = "cluster")]
 pub(crate) use self::relational::{BarrierExec, SharedExec};
+pub(crate) use self::relational::{configure, is_limit};
 use crate::Result;
 
 /// Builds a session that can run the binder's plans, with the JSON functions and the settings that

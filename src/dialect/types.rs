@@ -5,6 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef, IntervalUnit, TimeUnit};
+use datafusion_functions_json::JSON_UNION_DATA_TYPE;
 pub(crate) use pramen_core::text::ServerType;
 use pramen_core::text::{ExtensionType, SQL_TYPE_KEY, list_element, sql_type_name};
 
@@ -340,6 +341,11 @@ impl Type {
 
     pub(crate) fn is_string(&self) -> bool {
         matches!(self, Self::Text | Self::Varchar | Self::Char)
+    }
+
+    /// Whether it is what `json_get` gives, which can be neither compared, printed nor stored.
+    pub(crate) fn is_json_union(&self) -> bool {
+        matches!(self, Self::Other(field) if *field.data_type() == *JSON_UNION_DATA_TYPE)
     }
 
     pub(crate) fn is_json(&self) -> bool {

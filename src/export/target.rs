@@ -99,6 +99,10 @@ impl FileTarget {
         self.format.is_text()
     }
 
+    pub(crate) fn holds_intervals(&self) -> bool {
+        self.format.holds_intervals()
+    }
+
     /// Divides the columns of `schema` into those that become folders and those that are stored.
     fn partitioning(&self, schema: &Schema) -> Result<Partitioning> {
         let names: Vec<&String> = schema.fields().iter().map(|field| field.name()).collect();

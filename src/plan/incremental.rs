@@ -5,6 +5,7 @@ use datafusion::common::{JoinType, TableReference};
 use datafusion::logical_expr::expr::{Exists, InSubquery, SetComparison};
 use datafusion::logical_expr::{Expr, LogicalPlan, Subquery};
 
+use crate::dialect::is_limit;
 use crate::{Error, Result};
 
 /// Refuses a query whose result would be wrong for seeing only the new rows of the tables that
@@ -35,7 +36,7 @@ pub(super) fn check_incremental(
         .collect::<Result<Vec<bool>>>()?;
     match (plan, &inputs[..]) {
         (LogicalPlan::TableScan(scan), _) => return Ok(is_checkpointed(&scan.table_name)),
-        (LogicalPlan::Limit(_), [true]) => {
+        (_, [true]) if is_limit(plan) => {
             return refuse(
                 "LIMIT would drop rows of files that then count as loaded",
                 "bound a run with the source's option max_files",

@@ -1,16 +1,15 @@
-//! What a query does with the columns of its tables, read from its plan before
-//! optimisation.
+//! Which columns of its tables a query passes on, read from its plan before optimisation.
 
 use std::collections::HashSet;
 
 use datafusion::common::TableReference;
-use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::logical_expr::{Distinct, Expr, LogicalPlan};
 
 use crate::Result;
 
 /// The column that `expr` is, under any alias.
-fn as_column(expr: &Expr) -> Option<&datafusion::common::Column> {
+pub(super) fn as_column(expr: &Expr) -> Option<&datafusion::common::Column> {
     match expr {
         Expr::Alias(alias) => as_column(&alias.expr),
         other => other.try_as_col(),
@@ -45,49 +44,6 @@ pub(super) fn sources_of(plan: &LogicalPlan, index: usize) -> Vec<(TableReferenc
         _ => among_inputs(&plan.schema().qualified_field(index).into()),
     };
     found.unwrap_or_default()
-}
-
-/// The names of the columns that something is computed from, under any name that they are given on
-/// the way.
-pub(super) fn computed_names(plan: &LogicalPlan) -> Result<HashSet<String>> {
-    let mut computed = HashSet::new();
-    // The name of a column before a projection, and after it.
-    let mut renames = Vec::new();
-    plan.apply_with_subqueries(|step| {
-        if matches!(
-            step,
-            LogicalPlan::Union(_) | LogicalPlan::Distinct(_) | LogicalPlan::Subquery(_)
-        ) {
-            computed.extend(
-                step.inputs()
-                    .iter()
-                    .flat_map(|input| input.schema().fields())
-                    .map(|field| field.name().clone()),
-            );
-        }
-        step.apply_expressions(|expr| {
-            if let LogicalPlan::Projection(_) = step
-                && let Some(column) = as_column(expr)
-            {
-                renames.push((column.name.clone(), expr.qualified_name().1));
-                return Ok(TreeNodeRecursion::Continue);
-            }
-            expr.apply(|part| {
-                if let Expr::Column(column) | Expr::OuterReferenceColumn(_, column) = part {
-                    computed.insert(column.name.clone());
-                }
-                Ok(TreeNodeRecursion::Continue)
-            })
-        })
-    })?;
-    // A column that is computed with under a later name counts under its earlier ones too.
-    while let Some((before, _)) = renames
-        .iter()
-        .find(|(before, after)| computed.contains(after) && !computed.contains(before))
-    {
-        computed.insert(before.clone());
-    }
-    Ok(computed)
 }
 
 /// Whether `plan` only picks columns of one table, so that its rows can keep their order at no

@@ -31,6 +31,7 @@ mod table_log;
 mod tests;
 pub(crate) mod thread;
 mod tracker;
+mod used_names;
 
 pub(crate) use self::binder::Binder;
 pub(crate) use self::drain::DrainPlan;

@@ -137,3 +137,9 @@ SELECT jsonb_populate_record(ROW(1), '{"f1": 2}');
 SELECT json_populate_recordset(ROW(1), '[{"f1": 2}]');
 -- refused: jsonb_to_record
 SELECT jsonb_populate_recordset(ROW(1), '[{"f1": 2}]');
+
+-- What json_get gives compares and groups as the value in it.
+-- gives: true | true
+SELECT json_get(j, 'a') = 'A', json_get(j, 'n') = 30 FROM (VALUES ('{"a": "A", "n": 30}')) v (j);
+-- gives: 1 | 2
+SELECT json_get(j, 'a'), count(*) FROM (VALUES ('{"a": 1}'), ('{"a": 1}')) v (j) GROUP BY 1;

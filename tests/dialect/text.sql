@@ -112,3 +112,9 @@ SELECT w FROM words ORDER BY w COLLATE "en_US";
 
 -- refused: version() is not supported
 SELECT version();
+
+-- Text is read as a number where it is compared with one, and is never added to.
+-- gives: 9000
+SELECT greatest(zip, 500) FROM (VALUES ('09000')) v (zip);
+-- refused: there is no operator text + integer
+SELECT zip + 1 FROM (VALUES ('20240101')) v (zip);

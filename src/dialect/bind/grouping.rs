@@ -45,10 +45,17 @@ impl Binder<'_> {
         if grouping.is_none() && !has_aggregates && pending.having.is_none() {
             return Ok(input);
         }
-        let grouping = grouping.unwrap_or(Grouping {
+        let mut grouping = grouping.unwrap_or(Grouping {
             keys: Vec::new(),
             sets: vec![Vec::new()],
         });
+        // What `json_get` gives is grouped, and then selected, as its JSON.
+        let selected = pending.columns.iter_mut().map(|column| &mut column.value);
+        for value in selected.chain(&mut grouping.keys) {
+            if value.ty.is_json_union() {
+                *value = self.resolver.normalize(value.clone())?;
+            }
+        }
         let has_sets = grouping.sets.len() > 1;
         let input = self.keep_input_order(input, pending)?;
 

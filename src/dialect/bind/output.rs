@@ -7,7 +7,6 @@ use datafusion::common::metadata::FieldMetadata;
 use datafusion::common::{DFSchema, TableReference};
 use datafusion::functions_aggregate::first_last::first_value;
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Projection};
-use datafusion_functions_json::{JSON_UNION_DATA_TYPE, udfs};
 
 use super::Binder;
 use super::scope::{Column, Relation, visible};
@@ -100,12 +99,7 @@ impl Binder<'_> {
     fn storable(&self, value: Typed, schema: &DFSchema) -> Result<Typed> {
         let value = match &value.ty {
             Type::Unknown if value.constant_text().is_some() => self.resolver.known(value)?,
-            // What `json_get` gives can be neither printed nor stored.
-            Type::Other(field) if *field.data_type() == *JSON_UNION_DATA_TYPE => {
-                let text = udfs::json_union_to_text_udf().call(vec![value.expr]);
-                let field = text.to_field(schema)?.1;
-                return Ok(Typed::new(text, Type::of(&field)));
-            }
+            ty if ty.is_json_union() => self.resolver.normalize(value)?,
             _ => value,
         };
         let is_text = value.ty.data_type().is_string() && !matches!(value.ty, Type::Other(_));

@@ -32,7 +32,7 @@ pub(super) fn register(registry: &mut Registry) {
         .function("greatest", "The largest argument that is not NULL.")
         .add(
             Overload::rewrite([Param::Written], |resolver, args| {
-                resolver.call("largest", resolver.unify(args, "the arguments")?.0)
+                resolver.call("largest", as_compared(resolver, args)?)
             })
             .variadic(),
         );
@@ -43,7 +43,7 @@ pub(super) fn register(registry: &mut Registry) {
         .function("least", "The smallest argument that is not NULL.")
         .add(
             Overload::rewrite([Param::Written], |resolver, args| {
-                resolver.call("smallest", resolver.unify(args, "the arguments")?.0)
+                resolver.call("smallest", as_compared(resolver, args)?)
             })
             .variadic(),
         );
@@ -153,6 +153,12 @@ fn first_not_null(call: &Call) -> Result<ArrayRef> {
         values = zip(&is_not_null(&values)?, &values, &call.column(index)?)?;
     }
     Ok(values)
+}
+
+/// `args` in one type. Text among numbers or times is read as those, as it is in a comparison.
+fn as_compared(resolver: &Resolver, mut args: Vec<Typed>) -> Result<Vec<Typed>> {
+    resolver.comparison_type(&mut args)?;
+    Ok(resolver.unify(args, "the arguments")?.0)
 }
 
 /// The largest or the smallest argument in each row. Of equal ones, it is the first.

@@ -2,6 +2,7 @@
 
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{cast, lit};
+use datafusion_functions_json::udfs::json_union_to_text_udf;
 
 use super::coercion::{adds_zeros, common_type};
 use super::convert::{is_exact_in_arrow, no_cast};
@@ -120,6 +121,10 @@ impl Resolver {
 
     /// `value` in the form that kernels take.
     pub(crate) fn normalize(&self, value: Typed) -> Result<Typed> {
+        if value.ty.is_json_union() {
+            let text = json_union_to_text_udf().call(vec![value.expr]);
+            return Ok(Typed::new(text, Type::Json));
+        }
         let normal = value.ty.normal();
         if normal == value.ty {
             return Ok(value);

@@ -77,6 +77,7 @@ pub(super) fn can_coerce(from: &Type, to: &Type, freedom: Freedom) -> bool {
         (Unknown, _) => true,
         (Date, Timestamp | Timestamptz) | (Timestamp, Timestamptz) | (Time, Interval) => true,
         (Array(from), Array(to)) => can_coerce(from, to, freedom),
+        (Server(own), Text) => own.ignores_case(),
         _ if from.is_number() && to.is_number() => number_rank(from) <= number_rank(to),
         _ => from == to || (from.is_string() && to.is_string()),
     };
@@ -90,6 +91,27 @@ pub(super) fn can_coerce(from: &Type, to: &Type, freedom: Freedom) -> bool {
         (from, to) => from.is_integer() && to.is_integer(),
     };
     is_implicit || (is_lenient && freedom == Freedom::Lenient)
+}
+
+/// The function that a call of `name` on a `citext` stands for. `None` if that is one of its own,
+/// which we do not have. For any other function it is text.
+pub(super) fn ignoring_case(name: &str) -> Option<&str> {
+    match name {
+        "~~" => Some("~~*"),
+        "!~~" => Some("!~~*"),
+        "~" => Some("~*"),
+        "!~" => Some("!~*"),
+        "regexp_match"
+        | "regexp_matches"
+        | "regexp_replace"
+        | "regexp_split_to_array"
+        | "regexp_split_to_table"
+        | "replace"
+        | "split_part"
+        | "strpos"
+        | "translate" => None,
+        other => Some(other),
+    }
 }
 
 /// The type that holds values of both `a` and `b`, as `UNION` and `CASE` choose it.

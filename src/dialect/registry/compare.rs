@@ -7,7 +7,7 @@
 use std::collections::HashMap;
 
 use datafusion::common::ScalarValue;
-use datafusion::logical_expr::{Expr, Operator, binary_expr, lit};
+use datafusion::logical_expr::{Expr, Operator, binary_expr, cast, lit};
 
 use super::coercion::{Category, category, common_type};
 use super::{ORIGINAL_KEY, Resolver, SORT_KEY};
@@ -61,7 +61,16 @@ impl Resolver {
     }
 
     /// Sort keys of one type for `values`, so that DataFusion can compare any two of them.
-    pub(crate) fn comparable(&self, values: Vec<Typed>) -> Result<Vec<Expr>> {
+    pub(crate) fn comparable(&self, mut values: Vec<Typed>) -> Result<Vec<Expr>> {
+        let is_text = |value: &Typed| value.ty == Type::Unknown || value.ty.normal().is_string();
+        let has_text = values.iter().any(is_text);
+        for value in values.iter_mut().filter(|own| own.ty.is_json_union()) {
+            *value = match has_text {
+                // The JSON functions make this cast a call that gives the string.
+                true => Typed::new(cast(value.expr.clone(), Type::Text.data_type()), Type::Text),
+                false => self.normalize(value.clone())?,
+            };
+        }
         if let Some(direct) = self.beside_constants(&values)? {
             return Ok(direct);
         }

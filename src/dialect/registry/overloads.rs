@@ -40,24 +40,33 @@ pub(super) fn choose<'a>(
         (Freedom::Implicit, true),
         (Freedom::Lenient, true),
     ];
-    rounds.into_iter().find_map(|(freedom, takes_extensions)| {
-        let mut candidates = Vec::new();
-        for (index, overload) in function.overloads.iter().enumerate() {
-            if (takes_extensions || !overload.is_extension)
-                && let Some(positions) = positions(overload, types.len(), names)
-            {
-                let candidate = Candidate {
-                    index,
-                    overload,
-                    positions,
-                };
-                if accepts(&candidate, types, freedom) {
-                    candidates.push(candidate);
+    // `code + 1` must not read the text as a date.
+    let adds_to_text = matches!(function.name, "+" | "-")
+        && types.iter().any(Type::is_string)
+        && types.iter().any(Type::is_number);
+    let is_allowed =
+        |(freedom, _): &(Freedom, bool)| *freedom == Freedom::Implicit || !adds_to_text;
+    rounds
+        .into_iter()
+        .filter(is_allowed)
+        .find_map(|(freedom, takes_extensions)| {
+            let mut candidates = Vec::new();
+            for (index, overload) in function.overloads.iter().enumerate() {
+                if (takes_extensions || !overload.is_extension)
+                    && let Some(positions) = positions(overload, types.len(), names)
+                {
+                    let candidate = Candidate {
+                        index,
+                        overload,
+                        positions,
+                    };
+                    if accepts(&candidate, types, freedom) {
+                        candidates.push(candidate);
+                    }
                 }
             }
-        }
-        best(candidates, types, function.is_operator())
-    })
+            best(candidates, types, function.is_operator())
+        })
 }
 
 /// The position of the parameter for each of `count` arguments, if `overload` takes that many with

@@ -6,6 +6,7 @@ use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{ScalarUDF, Volatility, col, lit};
 use datafusion::sql::sqlparser::tokenizer::Location;
 
+use super::coercion::ignoring_case;
 use super::function::{Body, Function, Param, Returns, describe};
 use super::overloads::{Candidate, choose};
 use super::{AggregateCall, KernelFunc, Registry, Resolver, Tracing};
@@ -98,6 +99,15 @@ impl Resolver {
             return Ok(Typed::new(result.expr, Type::WideInt4));
         }
 
+        let name = match types.first() {
+            Some(Type::Server(own)) if own.ignores_case() => {
+                ignoring_case(name).ok_or_else(|| {
+                    Error::invalid(format!("{name} of a citext is not supported"))
+                        .with_help("write lower(x) to ignore case, or x::text to heed it")
+                })?
+            }
+            _ => name,
+        };
         let function = self.registry.functions.get(name);
         let Some((function, chosen)) =
             function.and_then(|function| Some((function, choose(function, &types, names)?)))

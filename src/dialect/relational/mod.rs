@@ -36,3 +36,4 @@ pub(crate) use self::outer::outer_references;
 pub(crate) use self::shared::shared;
 #[cfg(feature = "cluster")]
 pub(crate) use self::shared_exec::SharedExec;
+pub(crate) use self::steps::is_limit;

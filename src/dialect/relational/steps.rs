@@ -84,6 +84,17 @@ impl Names {
     }
 }
 
+/// Whether `step` is a `LIMIT`, or numbers rows as that of a correlated subquery does.
+pub(crate) fn is_limit(step: &LogicalPlan) -> bool {
+    match step {
+        LogicalPlan::Window(window) => window
+            .window_expr
+            .iter()
+            .any(|call| matches!(call, Expr::Alias(alias) if alias.name.starts_with(NAME_PREFIX))),
+        other => matches!(other, LogicalPlan::Limit(_)),
+    }
+}
+
 pub(super) fn columns(schema: &DFSchema) -> Vec<Expr> {
     schema.columns().into_iter().map(Expr::Column).collect()
 }

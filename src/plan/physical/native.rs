@@ -39,7 +39,6 @@ pub(super) async fn plan(
     statement: &Query,
 ) -> Result<NativeStatement> {
     let requirements = Requirements {
-        keeps_types: statement.writes_memory(),
         prints_numbers: !statement.writes_memory(),
         ..Requirements::default()
     };

@@ -84,6 +84,11 @@ impl Format {
         self.0.infers_types
     }
 
+    /// Whether its files can hold an interval's months, days and time.
+    pub(crate) fn holds_intervals(self) -> bool {
+        self != Self(&parquet::FORMAT)
+    }
+
     /// Sets it up for reading, with those of a source's `options` that it knows.
     pub(super) fn reader(self, options: &mut Options) -> Result<Arc<dyn FileFormat>> {
         (self.0.reader)(options)

@@ -139,6 +139,7 @@ fn a_subquery_cannot_ask_which_rows_a_checkpointed_source_lacks() {
         "WHERE id > (SELECT max(id) FROM s)",
         "WHERE 0 = (SELECT count(*) FROM s WHERE s.id = k.id)",
         "WHERE id = (SELECT id FROM s WHERE s.id >= k.id ORDER BY 1 LIMIT 1)",
+        ", LATERAL (SELECT id AS n FROM s WHERE s.id = k.id LIMIT 1) l",
         "EXCEPT SELECT id FROM s",
         "EXCEPT ALL SELECT id FROM s",
     ] {
@@ -159,4 +160,103 @@ fn a_created_table_does_not_round_later_rows_to_the_digits_of_its_first() {
         ));
         assert_eq!(rows, "0.0,3.00,1.50,0.0\n10.25,0.125,0.13,0.3", "{table}");
     }
+}
+
+#[test]
+fn a_targets_type_does_not_change_what_the_query_computes() {
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "in.csv",
+        "n,amount,ver,at\n9,1.004,1.10,2024-01-31 10:00:00\n100,1.001,1.1,2024-01-31 11:00:00\n",
+    );
+
+    for (columns, query, expected) in [
+        (
+            "a numeric(9,2), b int",
+            "amount, amount * 1000 {from}",
+            "1.00|1001\n1.00|1004",
+        ),
+        (
+            "a numeric(9,2), b int",
+            "amount, n {from} WHERE amount > 1.002",
+            "1.00|9",
+        ),
+        (
+            "a numeric(9,2), b int",
+            "amount, count(*) {from} GROUP BY 1",
+            "1.00|1\n1.00|1",
+        ),
+        (
+            "a real, b float8",
+            "amount, round(amount * 1e9) {from} WHERE n = 9",
+            "1.004|1004000000",
+        ),
+        (
+            "a text, b int",
+            "n, 0 {from} ORDER BY n DESC LIMIT 1",
+            "100|0",
+        ),
+        (
+            "a text, b int",
+            "n, n + 1 {from} WHERE n >= '9'",
+            "100|101\n9|10",
+        ),
+        (
+            "a text, b int",
+            "ver, count(*) {from} GROUP BY 1",
+            "1.1|1\n1.10|1",
+        ),
+        (
+            "a text, b int",
+            "ver, 0 {from} WHERE ver > 1",
+            "1.1|0\n1.10|0",
+        ),
+        ("a text, b int", "'v' || ver, 0 {from}", "v1.1|0\nv1.10|0"),
+        (
+            "a text, b int",
+            "k, n {from} JOIN (VALUES ('1.1'), ('A')) v (k) ON k = ver",
+            "1.1|100",
+        ),
+        (
+            "a timestamptz, b timestamptz",
+            "at, at AT TIME ZONE 'Europe/Prague' {from} WHERE n = 9",
+            "2024-01-31 10:00:00+00|2024-01-31 09:00:00+00",
+        ),
+    ] {
+        sandbox.sql(&format!(
+            "DROP TABLE IF EXISTS t; CREATE TABLE t ({columns})"
+        ));
+        let query = query.replace("{from}", "FROM 'in.csv'");
+
+        sandbox.ok(&format!("INSERT INTO pg.t SELECT {query}"));
+
+        assert_eq!(sandbox.sql("TABLE t ORDER BY a, b"), expected, "{query}");
+    }
+}
+
+#[test]
+fn literals_and_arrays_are_assigned_as_postgres_assigns_them() {
+    let sandbox = Sandbox::with("CREATE TABLE t (bytes bytea, list text); CREATE TABLE u (LIKE t)");
+    let rows = r"VALUES ('\x01ff', ARRAY[1, 2]), (NULL, ARRAY[3])";
+
+    sandbox.ok(&format!("INSERT INTO pg.t {rows}"));
+    sandbox.sql(&format!("INSERT INTO u {rows}"));
+
+    assert_eq!(sandbox.sql("TABLE t"), sandbox.sql("TABLE u"));
+}
+
+#[test]
+fn a_difference_of_timestamps_goes_into_parquet() {
+    let sandbox = Sandbox::new();
+    let copy = |value| format!("COPY (SELECT {value} AS x) TO 'x.parquet'");
+
+    sandbox.ok(&copy(
+        "timestamp '2030-01-03 01:00' - timestamp '2030-01-01'",
+    ));
+
+    assert_eq!(
+        sandbox.rows("SELECT x = interval '49 hours' FROM 'x.parquet'"),
+        "true"
+    );
+    sandbox.refuses(&copy("interval '1 month'"), &["months", "cast it to text"]);
 }

@@ -67,6 +67,7 @@ fn the_servers_own_types_compare_as_there_or_are_refused() {
         "SELECT id FROM {t} WHERE l > 'low' ORDER BY id",
         "SELECT max(l) FROM {t}",
         "SELECT id FROM {t} WHERE mail = 'a@x' ORDER BY id",
+        "SELECT lower(mail) FROM {t} WHERE mail LIKE 'a%' AND mail ~ 'X' ORDER BY id",
         "SELECT count(DISTINCT mail) FROM {t}",
         "SELECT count(*) FROM {t} GROUP BY host ORDER BY 1",
     ] {

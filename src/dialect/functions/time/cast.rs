@@ -13,12 +13,12 @@ use super::calendar::{
 use super::parse::{IntervalFields, read_date, read_interval, read_time, read_timestamp};
 use super::print::{Printer, Style};
 use super::span::Span;
-use crate::Result;
 use crate::dialect::registry::kernel::{
     Date, Decimal, Int4, Int8, Interval, Text, Time, Timestamp, Timestamptz, downcast,
 };
 use crate::dialect::registry::{Call, Overload, Param, Registry, Returns, scalar};
 use crate::dialect::types::Type;
+use crate::{Error, Result};
 
 pub(super) fn register(registry: &mut Registry) {
     register_text(registry);
@@ -136,6 +136,8 @@ fn register_modifiers(registry: &mut Registry) {
             span.stored()?
         }));
     // The text of a literal whose type has the fields from `first` to `last`.
+    let length = scalar!(|value: Interval| -> Int8 { exact_length(Span::of(value))? });
+    registry.internal("interval_length").add(length);
     registry.internal("read_interval").add(scalar!(|text: Text,
                                                     first: Text,
                                                     last: Text|
@@ -157,4 +159,13 @@ pub(super) fn round_timestamp(timestamp: i64, digits: i32) -> Result<i64> {
 fn round_micros(micros: i128, digits: i32) -> i128 {
     let step = 10_i128.pow(6 - digits.clamp(0, 6) as u32);
     micros.signum() * ((micros.abs() + step / 2) / step * step)
+}
+
+/// The microseconds in `span`, whose days count 24 hours each.
+fn exact_length(span: Span) -> Result<i64> {
+    let length = i64::try_from(span.length()).ok();
+    length.filter(|_| span.months == 0).ok_or_else(|| {
+        Error::invalid("Parquet cannot hold an interval of months or years")
+            .with_help("cast it to text")
+    })
 }

@@ -3,6 +3,7 @@
 
 mod condition_limit;
 mod logical;
+mod reading;
 mod tables;
 mod types;
 
@@ -38,8 +39,6 @@ pub(crate) struct PhysicalQuery {
 pub(super) struct Requirements {
     /// The rows must keep their order, whatever that costs.
     pub(super) keeps_order: bool,
-    /// The columns keep their types for later queries, which may compute with any of them.
-    pub(super) keeps_types: bool,
     /// The rows go into a table, which workers can do even if they only pass the rows on.
     pub(super) loads_table: bool,
     /// The rows go into a file whose decimals have one scale for a whole column.

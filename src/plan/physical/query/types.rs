@@ -8,7 +8,7 @@ use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{DataType, Field};
+use datafusion::arrow::datatypes::{DataType, Field, Fields};
 use datafusion::catalog::TableProvider;
 use datafusion::common::TableReference;
 use datafusion::execution::SessionState;
@@ -16,8 +16,10 @@ use datafusion::logical_expr::LogicalPlan;
 use pramen_core::text::ExtensionType;
 
 use super::QueryPlanner;
+use super::reading::{Use, read_as};
 use super::tables::{OpenTable, Tables};
 use crate::Result;
+use crate::plan::used_names::UsedNames;
 use crate::plan::{lineage, thread};
 
 /// Gives, for each column of a query's plan, the column that it goes into, if that has a type.
@@ -28,8 +30,9 @@ pub(in crate::plan::physical) type TargetFields<'a> =
 struct ColumnUses {
     /// By table and column, the type of the target that it goes into unchanged.
     wanted: HashMap<TableReference, HashMap<String, Field>>,
-    /// The names of the columns that something is computed from.
-    computed: HashSet<String>,
+    used: UsedNames,
+    /// The names of the columns that are in the result as they are.
+    shown: HashSet<String>,
     /// The names of those that only go into a file whose decimals need one scale.
     exported: HashSet<String>,
 }
@@ -41,17 +44,15 @@ pub(super) async fn settle(
     plan: LogicalPlan,
     targets: Option<TargetFields<'_>>,
 ) -> Result<LogicalPlan> {
+    let sources = (0..plan.schema().fields().len()).flat_map(|at| lineage::sources_of(&plan, at));
     let mut uses = ColumnUses {
         wanted: HashMap::new(),
-        computed: lineage::computed_names(&plan)?,
+        used: UsedNames::of(&plan)?,
+        shown: sources.map(|(_, column)| column).collect(),
         exported: HashSet::new(),
     };
-    if planner.requirements.keeps_types {
-        let passed = lineage::passed_names(&plan)?;
-        if planner.requirements.fixes_scales {
-            uses.exported = &passed - &uses.computed;
-        }
-        uses.computed.extend(passed);
+    if planner.requirements.fixes_scales {
+        uses.exported = &lineage::passed_names(&plan)? - &uses.used.all;
     }
     let mut prints_numbers = false;
     if let Some(targets) = targets {
@@ -59,8 +60,6 @@ pub(super) async fn settle(
         prints_numbers = loads_decimal_as_text(&plan, &targets);
         uses.add_targets(&plan, targets);
     }
-    // A column that is computed with keeps the type of its values, and is not read as digits.
-    uses.forget_computed(|target| ExtensionType::of(target) == Some(ExtensionType::Numeric));
 
     let retyped = match retype(planner, &tables, &uses).await? {
         Some(retyped) => retyped,
@@ -74,7 +73,7 @@ pub(super) async fn settle(
     }
 
     // The query computes with a column in a way that its target's type does not allow.
-    uses.forget_computed(|_| true);
+    uses.forget_used();
     let retyped = retype(planner, &tables, &uses).await?.unwrap_or(tables);
     planner.logical_over(&retyped, prints_numbers).await
 }
@@ -113,12 +112,31 @@ impl ColumnUses {
         }
     }
 
-    /// Lets the columns that are computed with keep their own types, where `applies` picks their
-    /// target.
-    fn forget_computed(&mut self, applies: impl Fn(&Field) -> bool) {
+    /// Lets the columns that the query uses keep their own types.
+    fn forget_used(&mut self) {
         for columns in self.wanted.values_mut() {
-            columns.retain(|name, target| !(self.computed.contains(name) && applies(target)));
+            columns.retain(|name, _| !self.used.all.contains(name));
         }
+        self.used.as_text.clear();
+    }
+
+    /// The types in which to read those of the `columns` of `table` that do not keep their own.
+    fn types_to_read(&self, table: &TableReference, columns: &Fields) -> HashMap<String, Field> {
+        let mut types = HashMap::new();
+        for column in columns {
+            let name = column.name();
+            let target = self.wanted.get(table).and_then(|wanted| wanted.get(name));
+            let usage = Use {
+                is_used: self.used.all.contains(name),
+                as_text: self.used.as_text.contains(name),
+                as_value: self.used.as_value.contains(name),
+                is_shown: self.shown.contains(name),
+            };
+            if let Some(field) = read_as(column, target, usage) {
+                types.insert(name.clone(), field);
+            }
+        }
+        types
     }
 }
 
@@ -144,14 +162,18 @@ async fn retype(
     let mut retyped = tables.clone();
     let mut has_changed = false;
     for (name, table) in &mut retyped {
-        match (table, uses.wanted.get(name)) {
-            (OpenTable::Files(table), Some(wanted)) => {
+        match table {
+            OpenTable::Files(table) => {
                 let before = table.schema();
-                *table = Arc::new(table.with_target_types(wanted));
+                let types = uses.types_to_read(name, before.fields());
+                if types.is_empty() {
+                    continue;
+                }
+                *table = Arc::new(table.with_target_types(&types));
                 // A text file reads its values differently for a target, even into the same type.
                 has_changed |= table.schema() != before || table.source.is_text();
             }
-            (OpenTable::Postgres(database, table), _) if !uses.exported.is_empty() => {
+            OpenTable::Postgres(database, table) if !uses.exported.is_empty() => {
                 let run = &planner.planner.context.postgres;
                 let is_exported = |name: &str| uses.exported.contains(name);
                 *table = Arc::new(table.with_decimals(database, run, is_exported).await?);

@@ -63,7 +63,6 @@ impl<'a> FilesPlanner<'a> {
 impl TargetPlanner for FilesPlanner<'_> {
     fn requirements(&self) -> Requirements {
         Requirements {
-            keeps_types: !self.target.is_text(),
             keeps_order: false,
             loads_table: false,
             fixes_scales: !self.target.is_text(),
@@ -80,6 +79,9 @@ impl TargetPlanner for FilesPlanner<'_> {
     async fn finish(&self, query: &QueryPlanner<'_>, mut plan: LogicalPlan) -> Result<Work> {
         if !self.target.is_text() {
             plan = crate::dialect::with_fixed_scales(plan)?;
+        }
+        if !self.target.holds_intervals() {
+            plan = crate::dialect::with_durations(plan)?;
         }
         let write = FileWrite {
             query: query.physical(plan).await?,

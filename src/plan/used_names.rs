@@ -1,0 +1,151 @@
+//! How a query uses its columns, read from its plan before optimisation.
+
+use std::collections::HashSet;
+
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::logical_expr::{Distinct, Expr, LogicalPlan, Operator};
+
+use super::lineage::as_column;
+use crate::Result;
+use crate::dialect::{is_read_from_text, keyed_value, prints_arguments, widened_number};
+
+/// The names of the columns that a query does more with than pass them on. A column counts under
+/// each name that it is given on the way.
+#[derive(Default)]
+pub(super) struct UsedNames {
+    pub(super) all: HashSet<String>,
+    /// Those that are made text, or compared with text.
+    pub(super) as_text: HashSet<String>,
+    /// Those that are sorted or computed with. Telling values apart is neither.
+    pub(super) as_value: HashSet<String>,
+}
+
+impl UsedNames {
+    pub(super) fn of(plan: &LogicalPlan) -> Result<Self> {
+        let mut used = Self::default();
+        // The name of a column before a step, and after it.
+        let mut renames = Vec::new();
+        plan.apply_with_subqueries(|step| {
+            used.add_step(step, &mut renames)?;
+            Ok(TreeNodeRecursion::Continue)
+        })?;
+        for names in [&mut used.all, &mut used.as_text, &mut used.as_value] {
+            while let Some((before, _)) = renames
+                .iter()
+                .find(|(before, after)| names.contains(after) && !names.contains(before))
+            {
+                names.insert(before.clone());
+            }
+        }
+        Ok(used)
+    }
+
+    fn add_step(&mut self, step: &LogicalPlan, renames: &mut Vec<(String, String)>) -> Result<()> {
+        let names_of = |plan: &LogicalPlan| -> Vec<String> {
+            let fields = plan.schema().fields().iter();
+            fields.map(|field| field.name().clone()).collect()
+        };
+        match step {
+            LogicalPlan::Projection(own) => {
+                for expr in &own.expr {
+                    match as_column(expr) {
+                        Some(column) => {
+                            renames.push((column.name.clone(), expr.qualified_name().1))
+                        }
+                        None => self.add(expr, false)?,
+                    }
+                }
+            }
+            LogicalPlan::Union(_) | LogicalPlan::RecursiveQuery(_) => {
+                for input in step.inputs() {
+                    renames.extend(names_of(input).into_iter().zip(names_of(step)));
+                }
+            }
+            LogicalPlan::Distinct(Distinct::All(input)) => self.all.extend(names_of(input)),
+            LogicalPlan::Subquery(own) => {
+                self.all.extend(names_of(&own.subquery));
+                self.as_value.extend(names_of(&own.subquery));
+            }
+            LogicalPlan::Aggregate(own) => {
+                for key in &own.group_expr {
+                    self.add(key, true)?;
+                }
+                for call in &own.aggr_expr {
+                    self.add(call, false)?;
+                }
+            }
+            _ => {
+                for expr in step.expressions() {
+                    self.add(&expr, false)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds the columns in `expr`. With `is_key`, its value is only told apart from others.
+    fn add(&mut self, expr: &Expr, is_key: bool) -> Result<()> {
+        use Operator::{Eq, IsDistinctFrom, IsNotDistinctFrom, NotEq};
+        let keyed = keyed_value(expr);
+        match expr {
+            Expr::Column(column) | Expr::OuterReferenceColumn(_, column) => {
+                self.all.insert(column.name.clone());
+                if !is_key {
+                    self.as_value.insert(column.name.clone());
+                }
+            }
+            Expr::Alias(own) => self.add(&own.expr, is_key)?,
+            _ if let Some(value) = keyed => self.add(value, is_key)?,
+            Expr::BinaryExpr(own)
+                if matches!(own.op, Eq | NotEq | IsDistinctFrom | IsNotDistinctFrom) =>
+            {
+                for (side, other) in [(&own.left, &own.right), (&own.right, &own.left)] {
+                    match is_read_from_text(other) {
+                        true => self.add_text(side)?,
+                        false => self.add(side, true)?,
+                    }
+                }
+            }
+            Expr::WindowFunction(call) => {
+                let call = &call.params;
+                for key in &call.partition_by {
+                    self.add(key, true)?;
+                }
+                let sorted = call.order_by.iter().map(|key| &key.expr);
+                for value in sorted.chain(&call.args).chain(call.filter.as_deref()) {
+                    self.add(value, false)?;
+                }
+            }
+            _ => {
+                let only_tells_apart = match expr {
+                    Expr::AggregateFunction(call) => {
+                        matches!(call.func.name(), "count" | "first_value")
+                            && call.params.order_by.is_empty()
+                    }
+                    other => matches!(
+                        other,
+                        Expr::IsNull(_) | Expr::IsNotNull(_) | Expr::InList(_)
+                    ),
+                };
+                expr.apply_children(|part| {
+                    match prints_arguments(expr) {
+                        true => self.add_text(part)?,
+                        false => self.add(part, only_tells_apart)?,
+                    }
+                    Ok(TreeNodeRecursion::Continue)
+                })?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds the columns in `expr`, whose text is what counts.
+    fn add_text(&mut self, expr: &Expr) -> Result<()> {
+        let value = keyed_value(expr).unwrap_or(expr);
+        let value = widened_number(value).unwrap_or(value);
+        if let Expr::Column(column) = value {
+            self.as_text.insert(column.name.clone());
+        }
+        self.add(value, true)
+    }
+}
