@@ -174,7 +174,8 @@ fn scalar_encoder<'a>(
     array: &'a dyn Array,
 ) -> Result<Option<Box<dyn Encoder + 'a>>> {
     let data_type = array.data_type();
-    let extension = ExtensionType::of(field);
+    // A list comes here under the field of its elements.
+    let extension = ExtensionType::of(field).filter(|_| !data_type.is_nested());
     let is_number = data_type.is_floating() || extension == Some(ExtensionType::Numeric);
     let is_json = extension == Some(ExtensionType::Json);
     if !(is_number || is_json || data_type.is_temporal() || data_type.is_binary()) {

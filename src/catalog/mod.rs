@@ -90,6 +90,7 @@ fn initial_state(config: &Config) -> Result<SessionState> {
         .build_arc()?;
     let builder = SessionStateBuilder::new_with_default_features()
         .with_config(session_config)
-        .with_runtime_env(runtime);
+        .with_runtime_env(runtime)
+        .with_physical_optimizer_rule(Arc::new(crate::postgres::PushToServer));
     crate::dialect::build(pramen_udfs::register_all(builder))
 }

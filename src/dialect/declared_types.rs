@@ -1,5 +1,6 @@
 //! SQL's type names where DataFusion reads them: in a host's queries, and in the columns that a
-//! source declares. `FLOAT` has 64 bits, and times count microseconds, so that the year 9999 exists.
+//! source declares. `FLOAT` has 64 bits, and times count microseconds, so that the year 9999
+//! exists.
 
 use std::sync::Arc;
 

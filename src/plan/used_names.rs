@@ -1,13 +1,15 @@
 //! How a query uses its columns, read from its plan before optimisation.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::{Distinct, Expr, LogicalPlan, Operator};
 
 use super::lineage::as_column;
 use crate::Result;
-use crate::dialect::{is_read_from_text, keyed_value, prints_arguments, widened_number};
+use crate::dialect::{
+    is_read_from_text, is_stored_by_arguments, keyed_value, prints_arguments, widened_number,
+};
 
 /// The names of the columns that a query does more with than pass them on. A column counts under
 /// each name that it is given on the way.
@@ -18,6 +20,8 @@ pub(super) struct UsedNames {
     pub(super) as_text: HashSet<String>,
     /// Those that are sorted or computed with. Telling values apart is neither.
     pub(super) as_value: HashSet<String>,
+    /// Those that an id or a model's input is made from.
+    pub(super) stored: HashSet<String>,
 }
 
 impl UsedNames {
@@ -25,18 +29,32 @@ impl UsedNames {
         let mut used = Self::default();
         // The name of a column before a step, and after it.
         let mut renames = Vec::new();
+        // The name of a column, and that of one which is computed from it.
+        let mut origins = Vec::new();
         plan.apply_with_subqueries(|step| {
             used.add_step(step, &mut renames)?;
+            for expr in step.expressions() {
+                if let Expr::Alias(alias) = &expr {
+                    for column in alias.expr.column_refs() {
+                        origins.push((column.name.clone(), alias.name.clone()));
+                    }
+                }
+                expr.apply(|part| {
+                    if is_stored_by_arguments(part) {
+                        let columns = part.column_refs().into_iter();
+                        used.stored
+                            .extend(columns.map(|column| column.name.clone()));
+                    }
+                    Ok(TreeNodeRecursion::Continue)
+                })?;
+            }
             Ok(TreeNodeRecursion::Continue)
         })?;
         for names in [&mut used.all, &mut used.as_text, &mut used.as_value] {
-            while let Some((before, _)) = renames
-                .iter()
-                .find(|(before, after)| names.contains(after) && !names.contains(before))
-            {
-                names.insert(before.clone());
-            }
+            add_earlier_names(names, &renames);
         }
+        origins.extend(renames);
+        add_earlier_names(&mut used.stored, &origins);
         Ok(used)
     }
 
@@ -48,10 +66,13 @@ impl UsedNames {
         match step {
             LogicalPlan::Projection(own) => {
                 for expr in &own.expr {
-                    match as_column(expr) {
-                        Some(column) => {
-                            renames.push((column.name.clone(), expr.qualified_name().1))
-                        }
+                    // What is done with a sort key is done with its value.
+                    let value = match expr {
+                        Expr::Alias(alias) => keyed_value(&alias.expr).unwrap_or(expr),
+                        other => other,
+                    };
+                    match as_column(value) {
+                        Some(own) => renames.push((own.name.clone(), expr.qualified_name().1)),
                         None => self.add(expr, false)?,
                     }
                 }
@@ -147,5 +168,20 @@ impl UsedNames {
             self.as_text.insert(column.name.clone());
         }
         self.add(value, true)
+    }
+}
+
+/// Adds to `names` the first of each pair in `steps` whose second is among them, again and again.
+fn add_earlier_names(names: &mut HashSet<String>, steps: &[(String, String)]) {
+    let mut earlier: HashMap<&String, Vec<&String>> = HashMap::new();
+    for (before, after) in steps {
+        earlier.entry(after).or_default().push(before);
+    }
+    let mut pending: Vec<String> = names.iter().cloned().collect();
+    while let Some(name) = pending.pop() {
+        for before in earlier.remove(&name).unwrap_or_default() {
+            names.insert(before.clone());
+            pending.push(before.clone());
+        }
     }
 }

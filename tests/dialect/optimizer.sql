@@ -47,6 +47,9 @@ CREATE TABLE pairs AS SELECT n, n * 7 % 5 AS m, 'v' || n % 3 AS v FROM generate_
 SELECT n FROM (SELECT n FROM pairs ORDER BY m, n OFFSET 3) s ORDER BY n DESC;
 SELECT a.n, found FROM pairs a LEFT JOIN (SELECT m, true AS found FROM pairs WHERE n < 4) b ON a.n = b.m ORDER BY found DESC, a.n;
 SELECT b.v, count(*) FROM pairs a LEFT JOIN pairs b ON a.n = b.m AND b.v = 'v1' GROUP BY b.v ORDER BY b.v;
+-- Before version 18, PostgreSQL itself takes `m` for a constant here.
+-- gives: ∅ | 2
+-- gives: 1 | 2
 SELECT m, count(*) FROM pairs WHERE m = 1 GROUP BY ROLLUP (m) ORDER BY m NULLS FIRST;
 SELECT m, row_number() OVER (PARTITION BY m ORDER BY m) FROM pairs WHERE coalesce(m, 2) = m;
 
@@ -55,3 +58,6 @@ SELECT a.n, b.n, c.n FROM pairs a LEFT JOIN pairs b ON a.m = b.n FULL JOIN pairs
 
 -- Each item of a list is computed for each row.
 SELECT n, n NOT IN (1, 2.5, CASE WHEN m > 2 THEN 3 END), n IN ((SELECT min(n) FROM pairs), m), n IN ((SELECT m FROM pairs)) FROM pairs;
+
+-- Two keys of a join may print alike.
+SELECT a.n FROM pairs a JOIN (SELECT n::float8 AS f, n / 1.0 AS q FROM pairs) b ON a.n = b.f AND a.n = b.q;

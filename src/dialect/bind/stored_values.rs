@@ -15,7 +15,7 @@ use crate::Result;
 use crate::dialect::registry::{Change, MarkFunc};
 
 /// Whether what `expr` gives is stored, and found again, by its arguments.
-pub(super) fn is_stored_by_arguments(expr: &Expr) -> bool {
+pub(crate) fn is_stored_by_arguments(expr: &Expr) -> bool {
     is_id(expr) || pramen_udfs::is_model_call(expr)
 }
 

@@ -130,7 +130,10 @@ impl Binder<'_> {
         let Some(call) = FromCall::of(factor)? else {
             return Ok(None);
         };
-        let is_always_true = |condition: &ast::Expr| matches!(condition, ast::Expr::Value(literal) if literal.value == ast::Value::Boolean(true));
+        let is_always_true = |condition: &ast::Expr| match condition {
+            ast::Expr::Value(literal) => literal.value == ast::Value::Boolean(true),
+            _ => false,
+        };
         let null_handling = match (join_type, constraint) {
             (JoinType::Inner, JoinConstraint::None | JoinConstraint::On(_)) => NullHandling::Drop,
             (JoinType::Left, JoinConstraint::On(on))

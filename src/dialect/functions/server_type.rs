@@ -67,8 +67,10 @@ fn no_label(own: &ServerType, text: &str) -> Error {
 }
 
 fn cannot_compute(own: &ServerType) -> Error {
-    Error::invalid(format!("comparing or computing with {} is not supported", own.name)).with_help(
-        "cast it to text, as in x::text; or have PostgreSQL do it, with postgres_query('pg', $$...$$)",
+    let message = format!("comparing or computing with {} is not supported", own.name);
+    Error::invalid(message).with_help(
+        "cast it to text, as in x::text; or have PostgreSQL do it, with \
+         postgres_query('pg', $$...$$)",
     )
 }
 

@@ -99,8 +99,8 @@ impl Registry {
             .or_insert_with(|| Function::new(name))
     }
 
-    /// Adds a cast: a kernel from its one parameter to its result. A cast from [`Type::Text`] is the
-    /// type's parser, and a cast to it is its printer.
+    /// Adds a cast: a kernel from its one parameter to its result. A cast from [`Type::Text`] is
+    /// the type's parser, and a cast to it is its printer.
     pub(crate) fn cast(&mut self, kernel: Overload) -> &mut Self {
         self.internal(CAST).add(kernel);
         self

@@ -152,7 +152,10 @@ fn is_exact(param: &Param, ty: &Type) -> bool {
 
 /// Narrows `candidates` by their parameters for a quoted literal, which would rather be a string.
 fn settle_unknown(candidates: &mut Vec<Candidate>, argument: usize) {
-    let wanted = |candidate: &Candidate, test: fn(&Type) -> bool| matches!(candidate.param(argument), Param::Is(ty) if test(ty));
+    let wanted = |candidate: &Candidate, test: fn(&Type) -> bool| match candidate.param(argument) {
+        Param::Is(ty) => test(ty),
+        _ => false,
+    };
     prefer(candidates, |candidate| {
         wanted(candidate, |ty| category(ty) == Category::String)
     });

@@ -83,7 +83,7 @@ impl ExecutionPlan for BarrierExec {
         inputs: &[Arc<Statistics>],
         _: &StatisticsArgs,
     ) -> DfResult<Arc<Statistics>> {
-        // An operator takes a column whose least and greatest values are exactly one for a constant.
+        // Exact bounds that are equal would make a column a constant again.
         Ok(Arc::new(match inputs.first() {
             Some(statistics) => statistics.as_ref().clone().to_inexact(),
             None => Statistics::new_unknown(&self.schema()),

@@ -6,6 +6,7 @@
 
 use std::sync::Arc;
 
+use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::error::Result as DfResult;
 use datafusion::logical_expr::{self, Expr, LogicalPlan, LogicalPlanBuilder, Operator};
@@ -13,6 +14,7 @@ use datafusion::physical_expr::expressions::{BinaryExpr, CastExpr, Column as Col
 use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr, split_conjunction};
 use datafusion::physical_expr_common::physical_expr::is_volatile;
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::coop::CooperativeExec;
 use datafusion::physical_plan::filter::FilterExec;
@@ -73,20 +75,33 @@ fn is_constant_call(expr: &Expr) -> bool {
     calls_model.unwrap_or(false) && !expr.exists(varies).unwrap_or(true)
 }
 
-/// `plan`, in which each scan of a database knows the filter or the sort right above it.
-pub(crate) fn push_to_server(plan: Plan) -> Result<Plan> {
-    let plan = plan.transform_up(|step| {
-        let narrowed = if let Some(filter) = step.downcast_ref::<FilterExec>() {
-            with_conditions(filter)
-        } else {
-            step.downcast_ref::<SortExec>().and_then(with_nearest)
-        };
-        Ok(match narrowed {
-            Some(scan) => Transformed::yes(with_scans(&step, |_| Some(scan.clone()))?),
-            None => Transformed::no(step),
-        })
-    })?;
-    Ok(plan.data)
+/// The last rule. It tells each scan of a database of the filter or the sort right above it.
+#[derive(Debug)]
+pub(crate) struct PushToServer;
+
+impl PhysicalOptimizerRule for PushToServer {
+    fn optimize(&self, plan: Plan, _: &ConfigOptions) -> DfResult<Plan> {
+        let plan = plan.transform_up(|step| {
+            let narrowed = if let Some(filter) = step.downcast_ref::<FilterExec>() {
+                with_conditions(filter)
+            } else {
+                step.downcast_ref::<SortExec>().and_then(with_nearest)
+            };
+            Ok(match narrowed {
+                Some(scan) => Transformed::yes(with_scans(&step, |_| Some(scan.clone()))?),
+                None => Transformed::no(step),
+            })
+        })?;
+        Ok(plan.data)
+    }
+
+    fn name(&self) -> &str {
+        "PushToServer"
+    }
+
+    fn schema_check(&self) -> bool {
+        true
+    }
 }
 
 /// The scan that `plan` is, to be read in one piece.

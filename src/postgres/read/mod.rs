@@ -9,6 +9,6 @@ mod scan;
 mod select;
 mod table;
 
-pub(crate) use self::late::{compute_vectors_first, push_to_server};
+pub(crate) use self::late::{PushToServer, compute_vectors_first};
 pub(crate) use self::scan::TableScan;
 pub(crate) use self::table::PostgresTable;

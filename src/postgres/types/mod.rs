@@ -11,5 +11,6 @@ mod pg_type;
 
 pub(super) use self::decode::Decoder;
 pub(super) use self::encode::{Encoding, HEADER, TRAILER, encode};
+pub(crate) use self::pg_type::PgType;
 pub(crate) use self::pg_type::type_for_field;
-pub(super) use self::pg_type::{CatalogType, PgType, TEXT_OID, type_marks};
+pub(super) use self::pg_type::{CatalogType, TEXT_OID, type_marks};

@@ -63,8 +63,8 @@ pub(crate) struct CatalogType {
     name: String,
 }
 
-/// The metadata that tells a query which type a column has, where its Arrow type is that of several.
-/// For an array it is that of the elements. `types` is as for [`PgType::resolve`].
+/// The metadata that tells a query which type a column has, where its Arrow type is that of
+/// several. For an array it is that of the elements. `types` is as for [`PgType::resolve`].
 pub(crate) fn type_marks(oid: u32, types: &HashMap<u32, CatalogType>) -> BTreeMap<String, String> {
     let Some(row) = types.get(&oid) else {
         return BTreeMap::new();

@@ -9,6 +9,7 @@ use parking_lot::RwLock;
 use tokio::sync::Mutex;
 
 use crate::catalog::{Catalog, Definitions};
+use crate::postgres::PushToServer;
 use crate::{Error, Result, Session, dialect};
 
 /// The name of the analyzer rule that takes over a host's inserts.
@@ -75,6 +76,7 @@ pub(super) fn state_for_jobs(host: SessionState) -> SessionState {
         .config()
         .get_or_insert_default()
         .set_extension(Arc::new(SessionLink::Unlinked));
+    let builder = builder.with_physical_optimizer_rule(Arc::new(PushToServer));
     // This puts our optimizer rule last again, after any that the host has added since.
     pramen_udfs::register_all(dialect::configure(builder)).build()
 }

@@ -164,7 +164,7 @@ fn a_created_table_does_not_round_later_rows_to_the_digits_of_its_first() {
 
 #[test]
 fn a_targets_type_does_not_change_what_the_query_computes() {
-    let sandbox = Sandbox::new();
+    let sandbox = Sandbox::with("CREATE TABLE t ()");
     sandbox.write(
         "in.csv",
         "n,amount,ver,at\n9,1.004,1.10,2024-01-31 10:00:00\n100,1.001,1.1,2024-01-31 11:00:00\n",

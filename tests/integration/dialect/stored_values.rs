@@ -101,3 +101,17 @@ fn a_models_input_with_a_changed_conversion_gets_a_notice() {
     assert_eq!(notices("format('at %s', ts)"), 0);
     assert_eq!(notices("road || n"), 0);
 }
+
+#[test]
+fn an_id_of_a_files_column_is_made_from_its_targets_type() {
+    let sandbox = Sandbox::with("CREATE TABLE t (id uuid, version text, amount numeric(9,2))");
+    sandbox.write("in.csv", "version,amount\n1.10,1.004\n");
+
+    sandbox.ok("INSERT INTO pg.t SELECT id_from(v, amount), v, amount \
+                FROM (SELECT version AS v, amount FROM 'in.csv' ORDER BY version)");
+
+    assert_eq!(
+        sandbox.sql("SELECT id FROM t"),
+        sandbox.rows("SELECT id_from('1.10', 1)")
+    );
+}

@@ -49,7 +49,7 @@ fn with_barriers(step: Plan) -> DfResult<Transformed<Plan>> {
                 // A constant would be taken for one still, although some of its rows are now NULL.
                 Transformed::yes(BarrierExec::over(input, true))
             } else if is_lowest_window && !known.eq_group().is_empty() {
-                // A window fails if its sort has left out a key that is constant or equal to another.
+                // A window fails if its sort has left out a constant key, or one equal to another.
                 Transformed::yes(BarrierExec::over(input, false))
             } else {
                 Transformed::no(input)

@@ -51,16 +51,26 @@ impl OptimizerRule for ExtractJoinKeys {
         let extracted = ExtractEquijoinPredicate::new().rewrite(LogicalPlan::Join(join), config)?;
         Ok(extracted.update_data(|mut plan| {
             if let LogicalPlan::Join(join) = &mut plan {
-                join.filter = conjunction(join.filter.take().into_iter().chain(others));
                 for key in std::mem::take(&mut join.on) {
-                    if !join.on.contains(&key) {
+                    if join.on.iter().any(|earlier| is_named_alike(earlier, &key)) {
+                        others.push(key.0.eq(key.1));
+                    } else if !join.on.contains(&key) {
                         join.on.push(key);
                     }
                 }
+                join.filter = conjunction(join.filter.take().into_iter().chain(others));
             }
             plan
         }))
     }
+}
+
+/// Whether two pairs of keys have different expressions under one name, which leaves casts out.
+/// DataFusion could not make a column of each.
+fn is_named_alike(one: &(Expr, Expr), other: &(Expr, Expr)) -> bool {
+    let clash =
+        |a: &Expr, b: &Expr| a != b && a.schema_name().to_string() == b.schema_name().to_string();
+    clash(&one.0, &other.0) || clash(&one.1, &other.1)
 }
 
 /// `condition` as comparisons by `=`, if it equates the two sides of `join`.

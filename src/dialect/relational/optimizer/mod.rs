@@ -7,6 +7,7 @@ mod barriers;
 mod filters;
 mod guards;
 mod join_keys;
+mod last_check;
 mod order;
 mod scan_filters;
 mod short_circuit;
@@ -22,6 +23,7 @@ use self::barriers::AddBarriers;
 use self::filters::PushDownFilters;
 use self::guards::{CountDistinctByGrouping, Decorrelate, ForgetDependencies};
 use self::join_keys::{ExtractJoinKeys, RepeatCompoundKeys};
+use self::last_check::LastCheck;
 use self::order::KeepSubqueryOrder;
 use self::scan_filters::WithinOneTable;
 use self::short_circuit::ShortCircuitFilters;
@@ -85,6 +87,7 @@ fn replacement(rule: Rule) -> Vec<Rule> {
 fn physical_replacement(rule: PhysicalRule) -> Vec<PhysicalRule> {
     match rule.name() {
         "EnsureRequirements" => vec![Arc::new(AddBarriers), rule],
+        "SanityCheckPlan" => vec![Arc::new(LastCheck(rule))],
         "FilterPushdown" | "FilterPushdown(Post)" => vec![Arc::new(WithinOneTable(rule))],
         _ => vec![rule],
     }

@@ -21,7 +21,7 @@ use super::PhysicalPlanner;
 use crate::plan::query::Query;
 use crate::plan::tracker::Tracker;
 use crate::plan::{lineage, thread};
-use crate::postgres::{compute_vectors_first, push_to_server};
+use crate::postgres::compute_vectors_first;
 use crate::run::StatementContext;
 use crate::source::{File, InferenceScope, Selection, Source};
 use crate::{Cause, Error, Result};
@@ -153,7 +153,7 @@ impl<'a> QueryPlanner<'a> {
             } else {
                 plan
             };
-            let plan = push_to_server(state.create_physical_plan(&plan).await?)?;
+            let plan = state.create_physical_plan(&plan).await?;
             Ok(PhysicalQuery { plan, state })
         })
         .await?

@@ -1,7 +1,7 @@
 //! The type in which an undeclared column of a text file is read.
 //!
 //! A column that only goes into a target is read as the target's type. One that the query also uses
-//! must not take on that type's rounding or order, or the rows loaded would differ from the query's.
+//! must not take on that type's rounding or order, or other rows than the query's would load.
 
 use datafusion::arrow::datatypes::{DataType, Field};
 use pramen_core::text::ExtensionType;
@@ -15,6 +15,8 @@ pub(super) struct Use {
     pub(super) as_text: bool,
     /// It is sorted or computed with.
     pub(super) as_value: bool,
+    /// An id or a model's input is made from it.
+    pub(super) is_stored: bool,
     /// It is in the result, and has no target there.
     pub(super) is_shown: bool,
 }
@@ -25,6 +27,12 @@ pub(super) fn read_as(inferred: &Field, target: Option<&Field>, usage: Use) -> O
     let digits = || Some(ExtensionType::Numeric.field(""));
     let own = inferred.data_type();
     let is_fraction = own.is_floating();
+    // Stored ids and answers were made from the target's type, and must be found again.
+    if usage.is_stored {
+        let has_own_type =
+            |target: &&Field| ExtensionType::of(target) != Some(ExtensionType::Numeric);
+        return target.filter(has_own_type).cloned();
+    }
     let Some(target) = target else {
         // `1.10` is not the text `1.1`.
         return match usage.as_text && !usage.is_shown && own.is_numeric() {

@@ -130,6 +130,7 @@ impl ColumnUses {
                 is_used: self.used.all.contains(name),
                 as_text: self.used.as_text.contains(name),
                 as_value: self.used.as_value.contains(name),
+                is_stored: self.used.stored.contains(name),
                 is_shown: self.shown.contains(name),
             };
             if let Some(field) = read_as(column, target, usage) {

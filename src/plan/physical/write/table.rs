@@ -14,7 +14,7 @@ use crate::plan::physical::query::{QueryPlanner, Requirements};
 use crate::plan::statement::WritePlan;
 use crate::plan::tracker::Tracker;
 use crate::postgres::undo::Checkpoints;
-use crate::postgres::{Database, Table};
+use crate::postgres::{Database, PgType, Table};
 use crate::sql::{AttachedTable, ColumnUse, IfExists, TableName, Verb};
 use crate::{Error, Result};
 
@@ -76,6 +76,29 @@ impl<'a> TablePlanner<'a> {
             table: Some(table),
         }))
     }
+
+    /// For each column of `plan`, the type of the column that it goes into, if there is one.
+    fn target_types(&self, plan: &LogicalPlan) -> Result<Vec<Option<PgType>>> {
+        let Some(table) = &self.table else {
+            return Ok(Vec::new());
+        };
+        let names = column_names(plan);
+        let mut types = Vec::new();
+        match &self.write.verb {
+            Verb::Append(binding) | Verb::Upsert(binding, ..) | Verb::Overwrite(binding) => {
+                for column in binding.columns(table, &names)? {
+                    types.push(Some(column.pg_type.clone()));
+                }
+            }
+            verb => {
+                for usage in column_uses(verb, &names)? {
+                    let staged_type = usage.unwrap_or(ColumnUse::Other).pg_type(table)?;
+                    types.push(staged_type);
+                }
+            }
+        }
+        Ok(types)
+    }
 }
 
 #[async_trait]
@@ -115,25 +138,8 @@ impl TargetPlanner for TablePlanner<'_> {
     }
 
     fn target_fields(&self, plan: &LogicalPlan) -> Result<Vec<Option<Field>>> {
-        let Some(table) = &self.table else {
-            return Ok(Vec::new());
-        };
-        let names = column_names(plan);
-        let mut fields = Vec::new();
-        match &self.write.verb {
-            Verb::Append(binding) | Verb::Upsert(binding, ..) | Verb::Overwrite(binding) => {
-                for column in binding.columns(table, &names)? {
-                    fields.push(Some(column.pg_type.field("")));
-                }
-            }
-            verb => {
-                for usage in column_uses(verb, &names)? {
-                    let staged_type = usage.unwrap_or(ColumnUse::Other).pg_type(table)?;
-                    fields.push(staged_type.map(|pg_type| pg_type.field("")));
-                }
-            }
-        }
-        Ok(fields)
+        let types = self.target_types(plan)?.into_iter();
+        Ok(types.map(|own| Some(own?.field(""))).collect())
     }
 
     async fn finish(&self, query: &QueryPlanner<'_>, mut plan: LogicalPlan) -> Result<Work> {
@@ -144,7 +150,12 @@ impl TargetPlanner for TablePlanner<'_> {
         if let Verb::Create { .. } = write.verb {
             plan = crate::dialect::with_open_numerics(plan)?;
         }
-        let targets = self.target_fields(&plan)?;
+        // The server has its own text for a type that it parses, such as `[1,2]` for `halfvec`.
+        let mut targets = Vec::new();
+        for pg_type in self.target_types(&plan)? {
+            let known = pg_type.filter(|own| *own != PgType::Other);
+            targets.push(known.map(|own| own.field("")));
+        }
         plan = crate::dialect::with_text_for(plan, &targets)?;
         if let Some(delivery) = &write.query.delivery {
             plan = delivery::adapt(plan, write, delivery)?;
