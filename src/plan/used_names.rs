@@ -22,6 +22,8 @@ pub(super) struct UsedNames {
     pub(super) as_value: HashSet<String>,
     /// Those that an id or a model's input is made from.
     pub(super) stored: HashSet<String>,
+    /// Whether the query makes an id or calls a model at all.
+    pub(super) has_stored_calls: bool,
 }
 
 impl UsedNames {
@@ -41,6 +43,7 @@ impl UsedNames {
                 }
                 expr.apply(|part| {
                     if is_stored_by_arguments(part) {
+                        used.has_stored_calls = true;
                         let columns = part.column_refs().into_iter();
                         used.stored
                             .extend(columns.map(|column| column.name.clone()));

@@ -107,3 +107,7 @@ SELECT -x, +x, @ x, sign(x), round(x, 1), trunc(x, -1), ceiling(x), floor(x) FRO
 SELECT scale(x), min_scale(x), trim_scale(x)::text FROM numbers;
 SELECT id FROM numbers ORDER BY x, id;
 SELECT count(DISTINCT x) FROM numbers;
+
+-- Casts and operands that only DataFusion has keep their meaning.
+-- gives: 1 | 1 | 5000 | 1
+SELECT true::bigint, true::float8, arrow_cast(5000, 'Timestamp(ms)')::bigint, arrow_cast(7, 'UInt64') & 1;

@@ -58,7 +58,8 @@ pub(crate) struct Environment {
     pub(crate) now: i64,
     /// Numbers in the result become text, so each must have just the scale that PostgreSQL gives.
     pub(crate) prints_numbers: bool,
-    pub(crate) events: Events,
+    /// If the arguments of `id_from` and `ai.*` are to be reviewed, where its notices go.
+    pub(crate) review: Option<Events>,
 }
 
 /// A view: its query, and the names that it gives to the first columns.
@@ -74,8 +75,6 @@ struct Needs {
     own_scales: bool,
     /// Outer joins mark the rows that they have not padded, so that a whole row can be NULL.
     row_markers: bool,
-    /// The arguments of `id_from` and `ai.*` are reviewed. See [`stored_values`].
-    review: bool,
 }
 
 /// Binds one statement.
@@ -107,10 +106,10 @@ fn bind_with(
 ) -> Result<LogicalPlan> {
     let (mut plan, needs) = settle(environment, Needs::default(), &Tracing::Off, &bind)?;
     // A mark makes a constant a call. The few queries that cannot do without one go unreviewed.
-    if needs.review
+    if let Some(events) = &environment.review
         && let Ok((marked, _)) = settle(environment, needs, &Tracing::Marks, &bind)
     {
-        let places = stored_values::review(&marked, &environment.events)?;
+        let places = stored_values::review(&marked, events)?;
         if !places.is_empty() {
             plan = settle(environment, needs, &Tracing::Checks(places), &bind)?.0;
         }
@@ -142,8 +141,6 @@ fn settle(
         };
         let plan = bind(&mut binder)?;
         binder.needed.own_scales |= binder.resolver.needs_own_scales();
-        // A review changes nothing about this attempt.
-        given.review = binder.needed.review;
         if binder.needed == given {
             super::limits::check(&plan)?;
             return Ok((plan, given));

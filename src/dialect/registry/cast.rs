@@ -80,7 +80,9 @@ impl Resolver {
         if !self.registry.can_cast(&value.ty.stored(), &to.stored()) {
             return Err(no_cast(&value.ty, to));
         }
-        self.kernel_call(TRY_CONVERT, 0, vec![value], to.clone())
+        self.traced_cast(value, to, |value, to| {
+            self.kernel_call(TRY_CONVERT, 0, vec![value], to.clone())
+        })
     }
 
     /// A quoted literal or a NULL as a value of `to`. Bad text fails at once, as in PostgreSQL.
@@ -134,7 +136,7 @@ impl Resolver {
         if own.is_integer() || (own.is_string() && normal == Type::Text) {
             return Ok(Typed::new(cast(value.expr, normal.data_type()), normal));
         }
-        self.convert(value, &normal)
+        Ok(self.traced_form(self.convert(value, &normal)?, &own))
     }
 
     pub(crate) fn normalize_all(&self, values: Vec<Typed>) -> Result<Vec<Typed>> {

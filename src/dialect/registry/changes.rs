@@ -46,7 +46,14 @@ pub(crate) enum Tracing {
 pub(crate) enum Change {
     Text,
     DecimalText,
+    NumericText,
     BooleanText,
+    Json,
+    Base64,
+    Pattern,
+    FromTheEnd,
+    Shift,
+    FileZone,
     Padding,
     Length,
     DeclaredLength,
@@ -70,6 +77,25 @@ impl Change {
         match self {
             Self::Text => ("the text of a value", "arrow_cast(x, 'Utf8')"),
             Self::DecimalText => ("the text of a fraction", "arrow_cast(x::float8, 'Utf8')"),
+            Self::NumericText => (
+                "the text of a numeric with no precision",
+                "x::numeric(38, 10), or for a spool's column arrow_cast(x::float8, 'Utf8')",
+            ),
+            Self::Json => ("a cast to jsonb", "x::json"),
+            Self::Base64 => (
+                "the padding of base64",
+                "translate(encode(x, 'base64'), E'=\\n', '')",
+            ),
+            Self::Pattern => (
+                "the syntax of a regular expression",
+                "\\y for \\b, and in a replacement \\1 for $1 and \\& for \\0",
+            ),
+            Self::FromTheEnd => ("a negative subscript", "array_element(x, -1)"),
+            Self::Shift => ("the width of an integer literal", "x::bigint"),
+            Self::FileZone => (
+                "the time zone of a file's column",
+                "arrow_cast(to_local_time(x), 'Timestamp(µs)')",
+            ),
             Self::BooleanText => ("the text of a boolean in concat", "x::text"),
             Self::Padding => ("the padding of a char(n)", "arrow_cast(x, 'Utf8')"),
             Self::Length => ("a cast to text of a set length", "x::text"),
@@ -78,12 +104,13 @@ impl Change {
             Self::Fraction => ("arithmetic with a literal fraction", "0.5::float8"),
             Self::Quotient => (
                 "a division of decimals",
-                "x::float8 / y, or for a decimal column trunc(x / y, its scale + 4)",
+                "x::float8 / y; for a decimal column trunc(x / y, its scale + 4); for a sum of \
+                 integers sum(x)::bigint / y",
             ),
             Self::Average => ("an average or a deviation", "x::float8 as its argument"),
             Self::Power => ("the operator ^", "x # y"),
             Self::Seconds => ("the seconds of a time", "trunc(extract(second FROM x))"),
-            Self::DateAndInterval => ("a date with an interval", "(x + y)::date"),
+            Self::DateAndInterval => ("a date with an interval", "(x + y)::date, in whole days"),
             Self::TimeDifference => (
                 "a difference of timestamps",
                 "arrow_cast(arrow_cast(x, 'Int64') - arrow_cast(y, 'Int64'), 'Duration(µs)')",
@@ -135,6 +162,7 @@ impl Change {
             Type::Text | Type::Varchar if from == Type::Char => Some(Self::Padding),
             _ if to.is_string() => Self::of_printing(value),
             _ if to.is_integer() && may_have_fraction(value) => Some(Self::Rounding),
+            Type::Jsonb if from != Type::Jsonb => Some(Self::Json),
             Type::Timestamp if from.is_string() => Some(Self::Offset),
             Type::Timestamp if value.constant_text().is_some() => Some(Self::Offset),
             _ => None,
@@ -147,9 +175,10 @@ impl Change {
             // The first version's `date_part` gave integers.
             _ if is_call_of(&value.expr, &["date_part", "datepart"]) => None,
             _ if is_literal_fraction(value) => Some(Self::DecimalText),
-            ty if ty.is_integer() || ty.is_numeric() || ty.is_string() => None,
-            Type::Unknown | Type::Bool | Type::Date | Type::Uuid | Type::Json => None,
-            Type::Server(_) => None,
+            Type::Numeric => Some(Self::NumericText),
+            ty if ty.is_integer() || ty.is_numeric() || ty.is_string() || ty.is_json() => None,
+            Type::Unknown | Type::Bool | Type::Date | Type::Uuid => None,
+            Type::Server(own) if own.name != "inet" => None,
             _ => Some(Self::Text),
         }
     }
@@ -161,6 +190,18 @@ impl Change {
         match (name, &types[..]) {
             ("concat" | "concat_ws", _) if types.contains(&&Type::Bool) => Some(Self::BooleanText),
             ("concat" | "concat_ws", _) => args.iter().find_map(Self::of_printing),
+            ("array_to_string", [Type::Array(element), ..]) => {
+                Self::of_printing(&Typed::new(Expr::default(), Type::clone(element)))
+                    .filter(|_| !element.is_numeric())
+            }
+            ("encode", _) if has_text(args, |format| format.eq_ignore_ascii_case("base64")) => {
+                Some(Self::Base64)
+            }
+            (_, [_, ..]) if name.starts_with("regexp_") && has_text(&args[1..], has_old_syntax) => {
+                Some(Self::Pattern)
+            }
+            ("array_subscript", _) if args.iter().any(is_negative) => Some(Self::FromTheEnd),
+            ("<<" | "to_hex", [Type::WideInt4, ..]) => Some(Self::Shift),
             ("fit_length", _) => Some(Self::Length),
             ("pad_to_length", _) => Some(Self::DeclaredLength),
             ("/", _) if result.is_numeric() => Some(Self::Quotient),
@@ -173,6 +214,9 @@ impl Change {
             }
             ("^", _) => Some(Self::Power),
             ("timezone", [_, Timestamptz]) => Some(Self::TimeZone),
+            ("timezone", _) if has_text(args, |zone| zone.starts_with(['+', '-'])) => {
+                Some(Self::TimeZone)
+            }
             ("extract" | "date_part" | "datepart", _) if asks_for_seconds(args) => {
                 Some(Self::Seconds)
             }
@@ -189,10 +233,28 @@ impl Change {
     fn is_undone_by(self, name: &str) -> bool {
         match self {
             Self::Padding => matches!(name, "btrim" | "rtrim"),
+            Self::Json => matches!(name, "->" | "->>" | "#>" | "#>>"),
+            Self::Base64 => name == "translate",
             Self::Quotient | Self::Seconds => matches!(name, "trunc" | "floor"),
             _ => false,
         }
     }
+}
+
+/// Whether one of `args` is a constant text that passes `test`.
+fn has_text(args: &[Typed], test: impl Fn(&str) -> bool) -> bool {
+    args.iter().filter_map(Typed::constant_text).any(test)
+}
+
+/// Whether a pattern or a replacement has a form that only the first version's engine knew.
+fn has_old_syntax(text: &str) -> bool {
+    let is_reference =
+        |rest: &str| rest.starts_with(|next: char| next.is_ascii_digit() || next == '{');
+    text.contains(r"\b") || text.contains(r"\0") || text.split('$').skip(1).any(is_reference)
+}
+
+fn is_negative(value: &Typed) -> bool {
+    value.constant_integer().is_some_and(i64::is_negative)
 }
 
 fn is_statistic(name: &str) -> bool {
@@ -275,6 +337,19 @@ impl Resolver {
         };
         let old = || make(make(value.clone(), &Type::Timestamptz)?, to);
         self.traced(make(value.clone(), to)?, change, old)
+    }
+
+    /// `normal`, the normal form of a value of type `own`, traced. That of a timestamp is in UTC.
+    pub(super) fn traced_form(&self, normal: Typed, own: &DataType) -> Typed {
+        let is_utc = |zone: &str| matches!(zone, "UTC" | "+00:00" | "Etc/UTC" | "Z");
+        match own {
+            DataType::Timestamp(_, Some(zone))
+                if self.tracing == Tracing::Marks && !is_utc(zone) =>
+            {
+                MarkFunc::wrap(normal, Some(Change::FileZone), self.location.get())
+            }
+            _ => normal,
+        }
     }
 
     /// What `make` makes of `args`, as a call of `name`, traced.

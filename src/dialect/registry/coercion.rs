@@ -88,7 +88,8 @@ pub(super) fn can_coerce(from: &Type, to: &Type, freedom: Freedom) -> bool {
         (Server(own), Text) => own.labels.is_some(),
         (from, Text) => from.is_integer() || from.is_numeric(),
         (from, Numeric) => from.is_float(),
-        (from, to) => from.is_integer() && to.is_integer(),
+        // A decimal may be an unsigned integer, or a sum of integers.
+        (from, to) => matches!(from.digits(), Some((_, 0))) && to.is_integer(),
     };
     is_implicit || (is_lenient && freedom == Freedom::Lenient)
 }

@@ -49,6 +49,12 @@ pub(super) async fn plan(
                 return Err(Error::invalid("the session's time zone is always UTC")
                     .with_help("convert with AT TIME ZONE"));
             }
+            if set.variable.starts_with("datafusion.sql_parser.") {
+                let message = format!("{} is not supported", set.variable);
+                return Err(Error::invalid(message).with_help(
+                    "SQL is read as PostgreSQL reads it: quote a name, or write NULLS FIRST",
+                ));
+            }
             Ok(NativeStatement::Set {
                 name: set.variable,
                 value: set.value,

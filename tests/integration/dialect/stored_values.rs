@@ -18,6 +18,23 @@ fn an_id_of_a_changed_conversion_is_refused_with_both_spellings() {
             "'h2030-01-02T03:04:05'",
         ),
         ("concat(n, true)", "concat(n, true::text)", "'7true'"),
+        ("try_cast(x AS int)", "trunc(x)::bigint", "2"),
+        (
+            "'{\"b\":1,\"a\":2}'::jsonb",
+            "'{\"b\":1,\"a\":2}'::json",
+            "'{\"b\":1,\"a\":2}'",
+        ),
+        (
+            "encode('a', 'base64')",
+            "translate(encode('a', 'base64'), E'=\\n', '')",
+            "'YQ'",
+        ),
+        (
+            "regexp_replace(road, '(o)', '$1$1')",
+            "regexp_replace(road, '(o)', '\\1\\1')",
+            "'Rooad'",
+        ),
+        ("(ARRAY[n, 2])[-1]", "array_element(ARRAY[n, 2], -1)", "2"),
         ("x::int", "trunc(x)::bigint", "2"),
         ("2.9::int", "trunc(2.9)::bigint", "2"),
         ("road::varchar(2)", "road::text", "'Road'"),
@@ -77,8 +94,9 @@ fn a_changed_conversion_is_found_through_other_steps() {
 #[test]
 fn an_id_of_unchanged_values_is_made_as_before() {
     let id = "id_from(ts, x, upper(road), lower(street), n || '-' || day, n * 2, n / 2, \
-              date_part('year', ts) || '', extract(month FROM ts)::int, floor(x)::int)";
-    let same = "id_from(ts, 2.9, 'ROAD', 'straße', '7-2030-01-02', 14, 3, 2030, 1, 2)";
+              date_part('year', ts) || '', extract(month FROM ts)::int, floor(x)::int, \
+              '{\"k\": 5}'::jsonb ->> 'k')";
+    let same = "id_from(ts, 2.9, 'ROAD', 'straße', '7-2030-01-02', 14, 3, 2030, 1, 2, 5)";
 
     let rows = Sandbox::new().rows(&format!("SELECT {id} = {same}, upper(street) FROM {ROWS}"));
 
@@ -113,5 +131,40 @@ fn an_id_of_a_files_column_is_made_from_its_targets_type() {
     assert_eq!(
         sandbox.sql("SELECT id FROM t"),
         sandbox.rows("SELECT id_from('1.10', 1)")
+    );
+}
+
+#[test]
+fn an_id_is_reviewed_in_the_types_that_its_columns_are_read_in() {
+    let sandbox = Sandbox::with("CREATE TABLE t (id uuid, at timestamptz, version text)");
+    sandbox.write(
+        "in.json",
+        r#"{"at": "2030-01-02T03:04:05Z", "version": 1.50}"#,
+    );
+    let job = |id| format!("INSERT INTO pg.t SELECT id_from({id}), at, version FROM 'in.json'");
+
+    sandbox.refuses(&job("'k' || at"), &["id_from", "arrow_cast"]);
+    sandbox.ok(&job("'k' || version"));
+
+    assert_eq!(
+        sandbox.sql("SELECT id FROM t"),
+        sandbox.rows("SELECT id_from('k1.50')")
+    );
+}
+
+#[test]
+fn a_spools_number_has_the_id_of_its_value() {
+    let sandbox = Sandbox::new();
+    sandbox.write("in.csv", "p\n1e3\n1.50\n");
+    let spool = "CREATE SPOOL s;";
+    sandbox.ok(&format!("{spool} INSERT INTO s FROM 'in.csv'"));
+
+    assert_eq!(
+        sandbox.rows(&format!("{spool} SELECT id_from(p) FROM s")),
+        sandbox.rows("SELECT id_from(p) FROM 'in.csv'")
+    );
+    sandbox.refuses(
+        &format!("{spool} SELECT id_from('k' || p) FROM s"),
+        &["a spool's column"],
     );
 }

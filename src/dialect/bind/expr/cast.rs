@@ -262,6 +262,16 @@ impl Binder<'_> {
             // The JSON functions turn a cast of `json_get` into a call that gives that type.
             return Ok(Typed::new(cast(value.expr, ty.data_type()), ty));
         }
+        // PostgreSQL has none of these casts. A time is counted in its own unit, as in DataFusion.
+        let own = value.ty.data_type();
+        let is_time = matches!(own, DataType::Timestamp(..) | DataType::Duration(_));
+        if (is_time && ty == Type::Int8) || (value.ty == Type::Bool && ty.is_number()) {
+            let number = match is_time {
+                true => Typed::new(cast(value.expr, DataType::Int64), Type::Int8),
+                false => self.resolver.cast(value, &Type::Int4)?,
+            };
+            return self.cast_to(number, ty);
+        }
         match ty {
             Type::Numeric => self.resolver.as_numeric(value),
             Type::Array(element) => {

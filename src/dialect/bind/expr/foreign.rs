@@ -10,7 +10,6 @@ use pramen_core::error::shown;
 use super::call::Arguments;
 use crate::dialect::bind::Binder;
 use crate::dialect::bind::output::column_named;
-use crate::dialect::bind::stored_values::is_stored_by_arguments;
 use crate::dialect::registry::AggregateCall;
 use crate::dialect::typed::Typed;
 use crate::dialect::types::Type;
@@ -79,9 +78,7 @@ impl Binder<'_> {
         );
         let call = |args| function.call(args);
         let (args, ty) = self.foreign_call(name, args, takes_any_type, &call)?;
-        let expr = call(args);
-        self.needed.review |= is_stored_by_arguments(&expr);
-        Ok(Typed::new(expr, ty))
+        Ok(Typed::new(call(args), ty))
     }
 
     pub(super) fn foreign_aggregate(
@@ -144,7 +141,10 @@ impl Binder<'_> {
             let mut adapted = Vec::new();
             for arg in &args {
                 adapted.push(match arg.ty {
-                    Type::Numeric if takes_any_type => self.tagged(arg.clone())?,
+                    // A file's digits may be in any form, such as `1e3`. A sum is in the usual one.
+                    Type::Numeric if takes_any_type => {
+                        self.tagged(self.resolver.call("+", [arg.clone(), Typed::int4(0)])?)?
+                    }
                     _ => self.foreign_argument(arg.clone(), as_floats)?,
                 });
             }

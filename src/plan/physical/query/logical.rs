@@ -17,6 +17,15 @@ use crate::plan::query::{Body, Query, statement_of};
 use crate::plan::thread;
 use crate::{Cause, Error, Result};
 
+/// What is known of a query by the time that it is planned once more.
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Attempt {
+    /// A number in the result goes into a column of text.
+    pub(super) loads_numbers_as_text: bool,
+    /// Its columns have their final types, so the arguments of `id_from` and `ai.*` are reviewed.
+    pub(super) is_reviewed: bool,
+}
+
 /// The plan of `query`, in which each name stands for its entry in `tables`. With `prints_numbers`,
 /// the numbers in its result are going to be text.
 pub(super) async fn plan(
@@ -24,6 +33,7 @@ pub(super) async fn plan(
     query: &Query,
     tables: &Tables,
     prints_numbers: bool,
+    is_reviewed: bool,
 ) -> Result<LogicalPlan> {
     let statement = match &query.body {
         Body::Syntax(statement) => statement.clone(),
@@ -45,7 +55,7 @@ pub(super) async fn plan(
         views: views.collect(),
         now: planner.context.run.started_at.timestamp_micros(),
         prints_numbers,
-        events: planner.context.run.events.clone(),
+        review: is_reviewed.then(|| planner.context.run.events.clone()),
     };
     let plan = thread::run(async move { plan_statement(*statement, &environment).await }).await?;
     plan.map_err(|error| match &query.missing_table {

@@ -15,6 +15,7 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::ExecutionPlan;
 
+use self::logical::Attempt;
 use self::tables::Tables;
 pub(super) use self::types::TargetFields;
 use super::PhysicalPlanner;
@@ -119,24 +120,27 @@ impl<'a> QueryPlanner<'a> {
     /// straight into another column is read as that one's type.
     pub(super) async fn logical(&self, targets: Option<TargetFields<'_>>) -> Result<LogicalPlan> {
         let mut tables = tables::open(self, InferenceScope::Sample).await?;
-        let mut plan = self.logical_over(&tables, false).await;
+        let mut plan = self.logical_over(&tables, Attempt::default()).await;
         // The column may be in rows that were not sampled, or in files that are loaded already.
         let lacks_column = |error: &Error| error.is_caused_by(Cause::UnknownColumn);
         if plan.as_ref().is_err_and(lacks_column) && self.query.sources().next().is_some() {
             tables = tables::open(self, InferenceScope::Full).await?;
-            plan = self.logical_over(&tables, false).await;
+            plan = self.logical_over(&tables, Attempt::default()).await;
         }
         types::settle(self, tables, plan?, targets).await
     }
 
-    /// With `loads_numbers_as_text`, a number in the result goes into a column of text.
-    async fn logical_over(
-        &self,
-        tables: &Tables,
-        loads_numbers_as_text: bool,
-    ) -> Result<LogicalPlan> {
-        let prints_numbers = loads_numbers_as_text || self.requirements.prints_numbers;
-        logical::plan(self.planner, self.query, tables, prints_numbers).await
+    async fn logical_over(&self, tables: &Tables, attempt: Attempt) -> Result<LogicalPlan> {
+        let prints_numbers = attempt.loads_numbers_as_text || self.requirements.prints_numbers;
+        let is_reviewed = attempt.is_reviewed;
+        logical::plan(
+            self.planner,
+            self.query,
+            tables,
+            prints_numbers,
+            is_reviewed,
+        )
+        .await
     }
 
     /// Optimises `plan`, and makes its operators.

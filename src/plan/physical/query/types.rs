@@ -16,6 +16,7 @@ use datafusion::logical_expr::LogicalPlan;
 use pramen_core::text::ExtensionType;
 
 use super::QueryPlanner;
+use super::logical::Attempt;
 use super::reading::{Use, read_as};
 use super::tables::{OpenTable, Tables};
 use crate::Result;
@@ -61,21 +62,31 @@ pub(super) async fn settle(
         uses.add_targets(&plan, targets);
     }
 
-    let retyped = match retype(planner, &tables, &uses).await? {
-        Some(retyped) => retyped,
-        None if prints_numbers => tables.clone(),
-        None => return Ok(plan),
+    let mut attempt = Attempt {
+        loads_numbers_as_text: prints_numbers,
+        is_reviewed: false,
     };
-    if let Ok(plan) = planner.logical_over(&retyped, prints_numbers).await
-        && type_checks(&plan, &planner.planner.state).await?
-    {
+    let mut tables = tables;
+    let mut plan = plan;
+    let retyped = retype(planner, &tables, &uses).await?;
+    if let Some(retyped) = retyped.or_else(|| prints_numbers.then(|| tables.clone())) {
+        if let Ok(retyped_plan) = planner.logical_over(&retyped, attempt).await
+            && type_checks(&retyped_plan, &planner.planner.state).await?
+        {
+            tables = retyped;
+            plan = retyped_plan;
+        } else {
+            // The query computes with a column in a way that its target's type does not allow.
+            uses.forget_used();
+            tables = retype(planner, &tables, &uses).await?.unwrap_or(tables);
+            plan = planner.logical_over(&tables, attempt).await?;
+        }
+    }
+    if !uses.used.has_stored_calls {
         return Ok(plan);
     }
-
-    // The query computes with a column in a way that its target's type does not allow.
-    uses.forget_used();
-    let retyped = retype(planner, &tables, &uses).await?.unwrap_or(tables);
-    planner.logical_over(&retyped, prints_numbers).await
+    attempt.is_reviewed = true;
+    planner.logical_over(&tables, attempt).await
 }
 
 /// Whether a decimal among the columns of `plan` goes into one of `targets` that is text or JSON.
