@@ -116,3 +116,21 @@ SELECT U&"a" FROM (SELECT 6 AS u, 3 AS a) v;
 -- refused: an alias for the columns of USING
 SELECT * FROM (SELECT 1 AS k) a JOIN (SELECT 1 AS k) b USING (k) AS shared;
 SELECT '{1,2}'::int ARRAY, '{1.5}'::double precision ARRAY;
+
+-- The clauses after a query in parentheses are its own.
+(SELECT x FROM (VALUES (1), (2), (3)) v (x) ORDER BY x LIMIT 2) OFFSET 1;
+(SELECT -x FROM (VALUES (1), (2), (3)) v (x) OFFSET 1) ORDER BY x DESC;
+
+-- A set is expanded after the sort, unless the rows are sorted by it.
+SELECT array_agg(e) FROM (SELECT DISTINCT ON (id) id, unnest(l) AS e FROM (VALUES (1, 1, ARRAY[1, 2]), (1, 2, ARRAY[4, 3])) v (id, at, l) ORDER BY id, at DESC) s;
+SELECT id, generate_series(30, 1, -1) FROM (VALUES (2), (1), (3)) v (id) ORDER BY id LIMIT 40;
+SELECT id, unnest(ARRAY['b', 'a']) AS e FROM (VALUES (2), (1)) v (id) ORDER BY e, id;
+SELECT id, unnest(ARRAY['b', 'a']) FROM (VALUES (2), (1), (3)) v (id) ORDER BY id DESC;
+
+-- Only the constants of a list are brought to one type.
+SELECT 0.1::real IN (0.1), 0.1::real IN (0.1, 1), 16777217 IN (16777216::real, 1), 'a'::char(3) IN ('a '::text, 'z');
+
+-- refused: comparing ROW(t.*)
+SELECT ROW(q.*) = ROW(q.*) FROM (SELECT 1 AS a, NULL::int AS b) q;
+-- refused: a bit string
+SELECT length(x'ff');

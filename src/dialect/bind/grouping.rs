@@ -11,16 +11,11 @@ use super::grouping_sets::Grouping;
 use super::input_order::COLLECTING_AGGREGATE;
 use super::output::column_named;
 use super::output::sample_of;
+use super::pending::{Pending, has_part};
 use super::scope::{Column, Scope};
-use super::select::Pending;
 use super::{Binder, refusal};
 use crate::dialect::registry::AggregateCall;
 use crate::{Error, Result};
-
-/// Whether any part of `expr` passes `test`. Subqueries are not looked into.
-pub(super) fn has_part(expr: &Expr, test: fn(&Expr) -> bool) -> bool {
-    expr.exists(|part| Ok(test(part))).unwrap_or(true)
-}
 
 pub(super) fn is_aggregate(expr: &Expr) -> bool {
     matches!(expr, Expr::AggregateFunction(_))

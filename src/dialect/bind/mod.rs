@@ -17,6 +17,7 @@ mod input_order;
 mod join;
 mod order;
 mod output;
+mod pending;
 mod pipe;
 mod query;
 mod sample;

@@ -10,8 +10,9 @@ use datafusion::logical_expr::{
 use datafusion::sql::sqlparser::ast::{self, LimitClause, OrderByKind, Spanned};
 
 use super::output::{column_named, projection, sample_of};
+use super::pending::{Clauses, Pending};
 use super::scope::{Column, Relation, Scope, find};
-use super::select::{Clauses, Pending};
+use super::set_returning::has_set;
 use super::{Binder, point_at, refusal};
 use crate::dialect::registry::SortItem;
 use crate::dialect::typed::Typed;
@@ -24,6 +25,22 @@ use crate::{Error, Result};
 pub(super) struct Order {
     keys: Vec<(usize, ast::OrderByOptions)>,
     uniqueness: Uniqueness,
+}
+
+impl Order {
+    /// The position of each key.
+    pub(super) fn positions(&self) -> impl Iterator<Item = usize> {
+        self.keys.iter().map(|(position, _)| *position)
+    }
+
+    /// Whether `columns` have sets that are expanded after the sort, because it needs none of them.
+    pub(super) fn precedes_sets(&self, columns: &[Column]) -> bool {
+        let is_set = |column: &Column| has_set(&column.value.expr);
+        !self.keys.is_empty()
+            && !matches!(self.uniqueness, Uniqueness::Rows)
+            && columns.iter().any(is_set)
+            && !self.positions().any(|key| is_set(&columns[key]))
+    }
 }
 
 enum Uniqueness {
@@ -101,9 +118,7 @@ impl Binder<'_> {
                 for expr in exprs {
                     on.push(self.order_column(expr, scope, pending)?);
                 }
-                let is_set = |column: &usize| {
-                    super::set_returning::has_set(&pending.columns[*column].value.expr)
-                };
+                let is_set = |column: &usize| has_set(&pending.columns[*column].value.expr);
                 if keys.is_empty() && on.iter().any(is_set) {
                     return Err(refusal(
                         "DISTINCT ON a set-returning function without ORDER BY",

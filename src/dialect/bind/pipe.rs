@@ -2,8 +2,8 @@
 
 use datafusion::sql::sqlparser::ast::{self, PipeOperator, SelectItem, SetExpr, SetOperator};
 
+use super::pending::Clauses;
 use super::scope::{Relation, Source};
-use super::select::Clauses;
 use super::{Binder, refusal};
 use crate::Result;
 

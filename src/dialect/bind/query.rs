@@ -5,11 +5,11 @@ use std::sync::Arc;
 use datafusion::common::DFSchema;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Values};
-use datafusion::sql::sqlparser::ast::{self, SetExpr};
+use datafusion::sql::sqlparser::ast::{self, LimitClause, SetExpr};
 
 use super::output::column_named;
+use super::pending::Clauses;
 use super::scope::{Column, Relation, Scope};
-use super::select::Clauses;
 use super::{Binder, refusal};
 use crate::dialect::typed::Typed;
 use crate::dialect::types::Type;
@@ -41,6 +41,11 @@ impl Binder<'_> {
 
     /// The body of `query`, with its `ORDER BY` and its `LIMIT`.
     pub(super) fn ordered_body(&mut self, query: &ast::Query) -> Result<Relation> {
+        if let SetExpr::Query(inner) = &*query.body
+            && let Some(merged) = merged(query, inner)
+        {
+            return self.query(&merged);
+        }
         let order_by = query.order_by.as_ref().map(|order_by| &order_by.kind);
         let mut relation = match (&*query.body, order_by) {
             (SetExpr::Select(select), _) => self.select(select, order_by)?,
@@ -132,6 +137,45 @@ impl Binder<'_> {
         }
         self.union_all(branches)
     }
+}
+
+/// `inner`, which is in parentheses, with the `ORDER BY`, `LIMIT` and `OFFSET` that follow it in
+/// `outer` as its own. `None` if there are none, or if it has one of them too.
+fn merged(outer: &ast::Query, inner: &ast::Query) -> Option<ast::Query> {
+    fn either<T: Clone>(one: &Option<T>, other: &Option<T>) -> Option<Option<T>> {
+        (one.is_none() || other.is_none()).then(|| one.as_ref().or(other.as_ref()).cloned())
+    }
+    let has_clause =
+        outer.order_by.is_some() || outer.limit_clause.is_some() || outer.fetch.is_some();
+    if !has_clause || !inner.pipe_operators.is_empty() {
+        return None;
+    }
+    let bounds = |query: &ast::Query| match &query.limit_clause {
+        None => Some((None, None)),
+        Some(LimitClause::LimitOffset {
+            limit,
+            offset,
+            limit_by,
+        }) if limit_by.is_empty() => Some((limit.clone(), offset.clone())),
+        Some(_) => None,
+    };
+    let (outer_limit, outer_offset) = bounds(outer)?;
+    let (inner_limit, inner_offset) = bounds(inner)?;
+    let limit = either(&outer_limit, &inner_limit)?;
+    let fetch = either(&outer.fetch, &inner.fetch)?;
+    if limit.is_some() && fetch.is_some() {
+        return None;
+    }
+    Some(ast::Query {
+        order_by: either(&outer.order_by, &inner.order_by)?,
+        limit_clause: Some(LimitClause::LimitOffset {
+            limit,
+            offset: either(&outer_offset, &inner_offset)?,
+            limit_by: Vec::new(),
+        }),
+        fetch,
+        ..inner.clone()
+    })
 }
 
 /// Whether `cell` cannot be computed while the plan is made, as DataFusion does with `VALUES`.

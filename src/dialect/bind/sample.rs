@@ -3,8 +3,8 @@
 use datafusion::logical_expr::Operator;
 use datafusion::sql::sqlparser::ast::{self, TableSampleKind, TableSampleMethod, TableSampleUnit};
 
+use super::pending::filter;
 use super::scope::{Scope, Source, visible};
-use super::select::filter;
 use super::{Binder, refusal};
 use crate::dialect::typed::Typed;
 use crate::dialect::types::Type;

@@ -1,60 +1,15 @@
 //! A `SELECT`, whose clauses become steps in the order in which SQL applies them.
 
 use std::rc::Rc;
-use std::sync::Arc;
 
-use datafusion::logical_expr::{Expr, Filter, LogicalPlan};
+use datafusion::logical_expr::LogicalPlan;
 use datafusion::sql::sqlparser::ast;
 
+use super::order::Order;
+use super::pending::{Clauses, Pending, filter};
 use super::scope::{Column, Relation, Scope, Source, visible};
 use super::{Binder, point_at, refusal};
 use crate::Result;
-use crate::dialect::typed::Typed;
-
-/// The clauses of a `SELECT` that follow its `FROM` and its `WHERE`.
-#[derive(Default)]
-pub(super) struct Clauses<'a> {
-    /// With none, it is `*`.
-    pub(super) items: Option<&'a [ast::SelectItem]>,
-    pub(super) distinct: Option<&'a ast::Distinct>,
-    pub(super) group_by: Option<&'a ast::GroupByExpr>,
-    pub(super) having: Option<&'a ast::Expr>,
-    pub(super) qualify: Option<&'a ast::Expr>,
-    pub(super) order_by: Option<&'a ast::OrderByKind>,
-}
-
-/// The expressions of a `SELECT` that are computed after its groups are formed. Each step that
-/// computes a part of them, such as an aggregate, leaves a column in that part's place.
-pub(super) struct Pending {
-    /// The select list, and then whatever else the rows are sorted or told apart by.
-    pub(super) columns: Vec<Column>,
-    pub(super) having: Option<Expr>,
-    pub(super) qualify: Option<Expr>,
-}
-
-impl Pending {
-    pub(super) fn exprs(&mut self) -> impl Iterator<Item = &mut Expr> {
-        let columns = self.columns.iter_mut().map(|column| &mut column.value.expr);
-        columns.chain(&mut self.having).chain(&mut self.qualify)
-    }
-
-    /// The position of `value` among the columns, to which it is added if it is new.
-    pub(super) fn position_of(&mut self, value: Typed) -> usize {
-        let known = self.columns.iter().position(|own| own.value == value);
-        known.unwrap_or_else(|| {
-            self.columns.push(Column::new("key", value));
-            self.columns.len() - 1
-        })
-    }
-}
-
-/// The rows of `input` for which `condition` is true.
-pub(super) fn filter(input: LogicalPlan, condition: Option<Expr>) -> Result<LogicalPlan> {
-    Ok(match condition {
-        Some(condition) => LogicalPlan::Filter(Filter::try_new(condition, Arc::new(input))?),
-        None => input,
-    })
-}
 
 impl Binder<'_> {
     pub(super) fn select(
@@ -131,12 +86,36 @@ impl Binder<'_> {
         let plan = filter(plan, pending.having.take())?;
         let plan = self.compute_windows(plan, &mut pending)?;
         let plan = filter(plan, pending.qualify.take())?;
-        let plan = self.expand_sets(plan, pending.exprs().collect())?;
-
-        let relation = self.project(plan, pending.columns)?;
-        let mut relation = self.apply_order(relation, &order)?;
+        let mut relation = if order.precedes_sets(&pending.columns) {
+            self.sort_then_expand(plan, pending.columns, &order)?
+        } else {
+            let plan = self.expand_sets(plan, pending.exprs().collect())?;
+            let relation = self.project(plan, pending.columns)?;
+            self.apply_order(relation, &order)?
+        };
         relation.columns.truncate(width);
         Ok(relation)
+    }
+
+    /// Sorts `input` and picks its rows, and only then gives each the rows of the sets in `columns`.
+    fn sort_then_expand(
+        &mut self,
+        input: LogicalPlan,
+        mut columns: Vec<Column>,
+        order: &Order,
+    ) -> Result<Relation> {
+        let keys = order.positions().map(|key| columns[key].clone()).collect();
+        let Relation {
+            plan,
+            columns: keys,
+        } = self.extend(input, keys)?;
+        for (position, key) in order.positions().zip(keys) {
+            columns[position] = key;
+        }
+        let Relation { plan, mut columns } = self.apply_order(Relation { plan, columns }, order)?;
+        let exprs = columns.iter_mut().map(|column| &mut column.value.expr);
+        let plan = self.expand_sets(plan, exprs.collect())?;
+        self.project(plan, columns)
     }
 }
 

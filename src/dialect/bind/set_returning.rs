@@ -8,8 +8,8 @@ use datafusion::common::{NullHandling, UnnestOptions};
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 
 use super::Binder;
-use super::grouping::has_part;
 use super::output::{all_columns, column_named, projection};
+use super::pending::has_part;
 use crate::Result;
 
 fn is_set(expr: &Expr) -> bool {

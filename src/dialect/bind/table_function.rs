@@ -7,8 +7,8 @@ use datafusion::logical_expr::{Expr, JoinType, LogicalPlan, LogicalPlanBuilder};
 use datafusion::sql::sqlparser::ast::{self, JoinConstraint, TableFactor};
 
 use super::output::{all_columns, column_named, projection};
+use super::pending::filter;
 use super::scope::{Column, Presence, Relation, Scope, Source};
-use super::select::filter;
 use super::set_returning::unnest;
 use super::{Binder, refusal};
 use crate::Result;

@@ -1,14 +1,14 @@
 //! Resolving one of DataFusion's expressions again, as the binder would have.
 
 use datafusion::arrow::datatypes::{DataType, Field, TimeUnit};
+use datafusion::common::DFSchema;
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::logical_expr::expr::{AggregateFunction, WindowFunction};
 use datafusion::logical_expr::{
-    BinaryExpr, Cast, Expr, ExprSchemable, Operator, TryCast, WindowFunctionDefinition, cast, lit,
+    BinaryExpr, Cast, Expr, ExprSchemable, Operator, TryCast, WindowFunctionDefinition, cast,
 };
 
-use super::functions::{aggregate_name, scalar_name};
+use super::functions::{aggregate_name, literal, scalar_name};
 use crate::dialect::destination::with_fixed_scale;
 use crate::dialect::registry::{AggregateCall, Resolver, SortItem, Window};
 use crate::dialect::typed::Typed;
@@ -20,21 +20,6 @@ pub(super) struct Adopter<'a> {
     pub(super) resolver: &'a Resolver,
     /// The columns of the step's inputs.
     pub(super) schema: &'a DFSchema,
-}
-
-/// A constant of DataFusion's planner, as the literal that it was made from.
-pub(super) fn literal(resolver: &Resolver, value: &ScalarValue) -> Result<Option<Typed>> {
-    Ok(Some(match value {
-        ScalarValue::Null => Typed::null(Type::Unknown)?,
-        ScalarValue::Utf8(Some(text)) => Typed::quoted(text),
-        ScalarValue::Int64(Some(number)) if i32::try_from(*number).is_ok() => {
-            Typed::new(lit(*number), Type::WideInt4)
-        }
-        ScalarValue::Float64(Some(number)) if number.is_finite() => {
-            resolver.as_numeric(Typed::quoted(format!("{number:?}")))?
-        }
-        _ => return Ok(None),
-    }))
 }
 
 impl Adopter<'_> {

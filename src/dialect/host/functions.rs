@@ -4,24 +4,23 @@
 use std::sync::{Arc, LazyLock};
 
 use datafusion::arrow::datatypes::{DataType, FieldRef};
-use datafusion::common::DFSchema;
+use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::error::Result as DfResult;
 use datafusion::execution::{SessionStateBuilder, SessionStateDefaults};
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
 use datafusion::logical_expr::{
     AggregateUDF, ColumnarValue, Expr, ExprSchemable, Operator, ReturnFieldArgs,
     ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, TypeSignature, Volatility,
-    binary_expr, col,
+    binary_expr, col, lit,
 };
 use datafusion::sql::sqlparser::ast::BinaryOperator;
 
-use super::expr::literal;
-use crate::Error;
 use crate::dialect::destination::with_fixed_scale;
 use crate::dialect::functions::REGISTRY;
 use crate::dialect::registry::{FunctionKind, Resolver};
 use crate::dialect::typed::Typed;
 use crate::dialect::types::Type;
+use crate::{Error, Result};
 
 static BUILT_IN_SCALARS: LazyLock<Vec<Arc<ScalarUDF>>> =
     LazyLock::new(SessionStateDefaults::default_scalar_functions);
@@ -64,6 +63,21 @@ pub(super) fn aggregate_name(function: &Arc<AggregateUDF>) -> Option<&'static st
     let own = REGISTRY.public(function.name())?;
     (own.kind == FunctionKind::Aggregate && BUILT_IN_AGGREGATES.contains(function))
         .then_some(own.name)
+}
+
+/// A constant of DataFusion's planner, as the literal that it was made from.
+pub(super) fn literal(resolver: &Resolver, value: &ScalarValue) -> Result<Option<Typed>> {
+    Ok(Some(match value {
+        ScalarValue::Null => Typed::null(Type::Unknown)?,
+        ScalarValue::Utf8(Some(text)) => Typed::quoted(text),
+        ScalarValue::Int64(Some(number)) if i32::try_from(*number).is_ok() => {
+            Typed::new(lit(*number), Type::WideInt4)
+        }
+        ScalarValue::Float64(Some(number)) if number.is_finite() => {
+            resolver.as_numeric(Typed::quoted(format!("{number:?}")))?
+        }
+        _ => return Ok(None),
+    }))
 }
 
 /// Plans the operators that DataFusion lacks, or reads as something else.

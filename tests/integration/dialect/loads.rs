@@ -236,8 +236,10 @@ fn a_targets_type_does_not_change_what_the_query_computes() {
 
 #[test]
 fn literals_and_arrays_are_assigned_as_postgres_assigns_them() {
-    let sandbox = Sandbox::with("CREATE TABLE t (bytes bytea, list text); CREATE TABLE u (LIKE t)");
-    let rows = r"VALUES ('\x01ff', ARRAY[1, 2]), (NULL, ARRAY[3])";
+    let sandbox = Sandbox::with(
+        "CREATE TABLE t (bytes bytea, list text, numbers numeric[]); CREATE TABLE u (LIKE t)",
+    );
+    let rows = r"VALUES ('\x01ff', ARRAY[1, 2], ARRAY[1, 2.5]), (NULL, ARRAY[3], NULL)";
 
     sandbox.ok(&format!("INSERT INTO pg.t {rows}"));
     sandbox.sql(&format!("INSERT INTO u {rows}"));

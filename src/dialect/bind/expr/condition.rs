@@ -3,7 +3,7 @@
 use datafusion::logical_expr::{Between, Case, Expr, Operator};
 use datafusion::sql::sqlparser::ast;
 
-use super::row::row_fields;
+use super::row::{refuse_row_of_table, row_fields};
 use crate::dialect::bind::Binder;
 use crate::dialect::bind::scope::Scope;
 use crate::dialect::typed::Typed;
@@ -22,6 +22,13 @@ impl Binder<'_> {
             let left = self.exprs(left, scope)?;
             let right = self.exprs(right, scope)?;
             return self.compare_rows(left, operator, right);
+        }
+        if !matches!(
+            operator,
+            Operator::IsDistinctFrom | Operator::IsNotDistinctFrom
+        ) {
+            refuse_row_of_table(left)?;
+            refuse_row_of_table(right)?;
         }
         if row_fields(left).is_some() && matches!(right, ast::Expr::Subquery(_)) {
             return Err(crate::dialect::bind::refusal(
@@ -52,6 +59,7 @@ impl Binder<'_> {
         high: &ast::Expr,
         scope: &Scope,
     ) -> Result<Typed> {
+        refuse_row_of_table(value)?;
         let condition = if row_fields(value).is_some() {
             let is_above = self.comparison(value, Operator::GtEq, low, scope)?;
             let is_below = self.comparison(value, Operator::LtEq, high, scope)?;
@@ -85,13 +93,20 @@ impl Binder<'_> {
             }
             return Ok(negated_if(negated, any_of(matches)));
         }
+        refuse_row_of_table(value)?;
         let mut values = vec![self.expr(value, scope)?];
         values.extend(self.exprs(list, scope)?);
-        // Several constants are first cast to one type with the value. For a `real` that differs
-        // from comparing it with each, which is done in double precision.
-        let constants = values.iter().filter(|own| own.constant().is_some());
-        if constants.count() > 1 && values.iter().any(|own| own.ty.normal() == Type::Float4) {
-            values = self.resolver.unify(values, "the values of IN")?.0;
+        // Several constants are first cast to the type that they share with the value. For a `real`
+        // or a `char(n)`, that differs from comparing the value with each.
+        let constants = values[1..].iter().filter(|own| own.constant().is_some());
+        let is_special = |own: &Typed| matches!(own.ty.normal(), Type::Float4 | Type::Char);
+        if constants.count() > 1 && values.iter().any(is_special) {
+            let (unified, _) = self.resolver.unify(values.clone(), "the values of IN")?;
+            for (value, unified) in values.iter_mut().zip(unified).skip(1) {
+                if value.constant().is_some() {
+                    *value = unified;
+                }
+            }
         }
         let mut keys = self.resolver.comparable(values)?;
         let key = keys.remove(0);

@@ -22,7 +22,7 @@ pub(super) use self::call::function_name;
 pub(super) use self::cast::catalog_name;
 pub(super) use self::name::no_such_column;
 pub(super) use self::text::trim_function;
-use super::grouping::has_part;
+use super::pending::has_part;
 use super::scope::Scope;
 use super::{Binder, USE_THE_SERVER, point_at, refusal};
 use crate::dialect::typed::Typed;
@@ -104,6 +104,7 @@ impl Binder<'_> {
 
     fn node(&mut self, expr: &ast::Expr, scope: &Scope) -> Result<Typed> {
         use ast::Expr as Sql;
+        literal::refuse_bit_operation(expr)?;
         match expr {
             Sql::Nested(inner) => self.expr(inner, scope),
             Sql::Value(literal) => self.literal(&literal.value),

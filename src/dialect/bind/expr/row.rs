@@ -30,6 +30,18 @@ pub(super) fn row_fields(expr: &ast::Expr) -> Option<Vec<&ast::Expr>> {
     }
 }
 
+/// Fails for `ROW(t.*)`, which must not be compared as one value: its NULLs would be equal.
+pub(super) fn refuse_row_of_table(expr: &ast::Expr) -> Result<()> {
+    match expr {
+        ast::Expr::Nested(inner) => refuse_row_of_table(inner),
+        ast::Expr::Function(call) if parts(&call.name) == ["row"] && row_fields(expr).is_none() => {
+            let instead = "list the columns, or write IS [NOT] DISTINCT FROM";
+            Err(refusal("comparing ROW(t.*)", instead))
+        }
+        _ => Ok(()),
+    }
+}
+
 /// The names of the fields of `ty`, if it is a record.
 fn field_names(ty: &Type) -> Option<Vec<String>> {
     match ty.normal() {

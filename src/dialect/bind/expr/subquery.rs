@@ -92,7 +92,7 @@ impl Binder<'_> {
         let array = self
             .resolver
             .call("coalesce", [elements, Typed::quoted("{}")])?;
-        let mut pending = crate::dialect::bind::select::Pending {
+        let mut pending = crate::dialect::bind::pending::Pending {
             columns: vec![Column::new("array", array)],
             having: None,
             qualify: None,

@@ -12,14 +12,16 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::limit::{GlobalLimitExec, LocalLimitExec};
 use datafusion::physical_plan::sorts::sort::SortExec;
+use datafusion::physical_plan::unnest::UnnestExec;
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 
 use crate::dialect::relational::shared_exec::SharedExec;
 
 type Plan = Arc<dyn ExecutionPlan>;
 
-/// Marks the sorts beneath an aggregate, a window or a limit as required. DataFusion removes a sort
-/// that no operator asks for, and `array_agg` or `row_number() OVER ()` asks for none.
+/// Marks the sorts beneath an aggregate, a window, a limit or an `unnest` as required. DataFusion
+/// removes a sort that no operator asks for, and `array_agg` or `row_number() OVER ()`
+/// asks for none.
 ///
 /// It must run while the only sorts are those that the query has.
 #[derive(Debug)]
@@ -58,6 +60,7 @@ fn keep_order(plan: Plan, is_observed: bool) -> DfResult<Transformed<Plan>> {
 fn observes_order(plan: &Plan) -> bool {
     plan.is::<AggregateExec>()
         || plan.is::<SharedExec>()
+        || plan.is::<UnnestExec>()
         || plan.is::<WindowAggExec>()
         || plan.is::<BoundedWindowAggExec>()
         || plan.is::<GlobalLimitExec>()

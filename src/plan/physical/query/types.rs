@@ -13,7 +13,6 @@ use datafusion::catalog::TableProvider;
 use datafusion::common::TableReference;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
-use pramen_core::text::ExtensionType;
 
 use super::QueryPlanner;
 use super::logical::Attempt;
@@ -89,10 +88,12 @@ pub(super) async fn settle(
     planner.logical_over(&tables, attempt).await
 }
 
-/// Whether a decimal among the columns of `plan` goes into one of `targets` that is text or JSON.
+/// Whether a decimal among the columns of `plan` goes into one of `targets` that keeps its digits as
+/// they are: text, JSON, or a `numeric` with no scale.
 fn loads_decimal_as_text(plan: &LogicalPlan, targets: &[Option<Field>]) -> bool {
-    let is_text = |target: &Field| {
-        target.data_type().is_string() && ExtensionType::of(target) != Some(ExtensionType::Numeric)
+    let is_text = |target: &Field| match target.data_type() {
+        DataType::List(element) => element.data_type().is_string(),
+        own => own.is_string(),
     };
     let mut pairs = plan.schema().fields().iter().zip(targets);
     pairs.any(|(field, target)| {
