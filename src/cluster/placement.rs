@@ -19,7 +19,7 @@ use super::cluster_exec::{Assignment, ClusterExec};
 use super::relay::CoordinatorScan;
 use super::stages::divisible;
 use crate::Result;
-use crate::dialect::{BarrierExec, SharedExec};
+use crate::dialect::{BarrierExec, RowNumberExec, SharedExec};
 use crate::run::scan::ScanExec;
 
 /// A plan with the rows of `plan`, in which workers do what they can: all of it, only its calls to
@@ -47,17 +47,21 @@ pub(crate) fn spread(plan: &Plan) -> Result<Option<Plan>> {
     if stays_on_coordinator(plan)? || plan.exists(|step| Ok(step.is::<ScalarSubqueryExec>()))? {
         return Ok(None);
     }
-    // A worker cannot decode a barrier.
-    let plan = Arc::clone(plan).transform_up(|step| {
-        Ok(match step.downcast_ref::<BarrierExec>() {
-            Some(barrier) => Transformed::yes(Arc::clone(&barrier.input)),
-            None => Transformed::no(step),
-        })
-    })?;
-    let plan = plan.data;
+    let plan = Arc::clone(plan).transform_up(decodable)?.data;
     let spread = spread_calls(Arc::clone(&plan))?;
     let is_worth_it = spread.transformed || plan.exists(|step| Ok(divisible(step).is_some()))?;
     Ok(is_worth_it.then_some(spread.data))
+}
+
+/// `step`, or what stands for it in a plan that a worker can decode.
+fn decodable(step: Plan) -> DfResult<Transformed<Plan>> {
+    Ok(if let Some(barrier) = step.downcast_ref::<BarrierExec>() {
+        Transformed::yes(Arc::clone(&barrier.input))
+    } else if let Some(numbering) = step.downcast_ref::<RowNumberExec>() {
+        Transformed::yes(Arc::clone(&numbering.window))
+    } else {
+        Transformed::no(step)
+    })
 }
 
 /// Whether no part of `plan` goes to workers: it is recursive or analyzed, it reads one result

@@ -43,7 +43,7 @@ pub(crate) use self::inspect::{
 #[cfg(feature = "cluster")]
 pub(crate) use self::portable::{portable, register_for_worker};
 #[cfg(feature = "cluster")]
-pub(crate) use self::relational::{BarrierExec, SharedExec};
+pub(crate) use self::relational::{BarrierExec, RowNumberExec, SharedExec};
 pub(crate) use self::relational::{configure, is_limit};
 use crate::Result;
 

@@ -12,6 +12,9 @@ use pramen_core::text::{ExtensionType, SQL_TYPE_KEY, list_element, sql_type_name
 /// The most digits of a [`Type::Decimal`].
 pub(crate) const MAX_DECIMAL_DIGITS: u8 = 38;
 
+/// The most digits that a `numeric` has before its point.
+pub(crate) const MAX_WHOLE_DIGITS: i64 = 131_072;
+
 /// The most dimensions of a [`Type::Array`], as in PostgreSQL.
 pub(crate) const MAX_DIMENSIONS: usize = 6;
 

@@ -73,3 +73,7 @@ SELECT id, count(*) OVER (ORDER BY 2 RANGE 1 PRECEDING), count(*) OVER (RANGE CU
 SELECT id, sum(id) OVER (by_site ORDER BY id), sum(id) OVER (ordered ROWS 1 PRECEDING), count(*) OVER by_site FROM readings WINDOW by_site AS (PARTITION BY site), ordered AS (by_site ORDER BY id DESC);
 SELECT site, sum(sum(level)) OVER (ORDER BY site), rank() OVER (ORDER BY count(*) DESC) FROM readings GROUP BY site;
 SELECT id, lead(id) OVER (ORDER BY id), last_value(id) OVER (ORDER BY id ROWS BETWEEN CURRENT ROW AND 3 FOLLOWING), count(*) OVER () FROM readings ORDER BY id LIMIT 2;
+
+-- A partition may go on over several batches.
+SELECT k, count(*), max(r), sum(r * n) FROM (SELECT n, nullif(n / 9000, 1) AS k, row_number() OVER (PARTITION BY nullif(n / 9000, 1) ORDER BY n) AS r FROM generate_series(1, 30000) n) s GROUP BY k;
+SELECT count(*), sum(n) FROM (SELECT DISTINCT ON (n % 7001) n FROM generate_series(1, 30000) n ORDER BY n % 7001, n DESC) s;

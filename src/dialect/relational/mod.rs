@@ -20,6 +20,7 @@ mod lateral;
 mod optimizer;
 mod outer;
 mod predicate;
+mod row_number_exec;
 mod scalar;
 mod shared;
 mod shared_exec;
@@ -33,6 +34,8 @@ pub(crate) use self::barrier_exec::BarrierExec;
 pub(crate) use self::decorrelate::{decorrelate, lateral_join};
 pub(crate) use self::optimizer::configure;
 pub(crate) use self::outer::outer_references;
+#[cfg(feature = "cluster")]
+pub(crate) use self::row_number_exec::RowNumberExec;
 pub(crate) use self::shared::shared;
 #[cfg(feature = "cluster")]
 pub(crate) use self::shared_exec::SharedExec;

@@ -7,14 +7,12 @@ use pramen_core::error::shown;
 use super::printed::{is_printed, needs_escape};
 use super::scan::{Kind, as_text};
 use super::tree::Value;
+use crate::dialect::types::MAX_WHOLE_DIGITS;
 use crate::value::number::Digits;
 use crate::{Error, Result};
 
 /// The longest text of one value. A short one can grow a lot: `1e100000` has all its zeros printed.
 const MAX_PRINTED_BYTES: usize = 1 << 28;
-
-/// The most digits that a `numeric` has before its point.
-const MAX_WHOLE_DIGITS: i64 = 131_072;
 
 /// The most digits that a `numeric` has after its point.
 const MAX_SCALE: i64 = 16_383;

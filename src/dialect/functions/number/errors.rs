@@ -4,9 +4,8 @@ use std::fmt::Display;
 
 use pramen_core::error::shown;
 
-use super::finite::MAX_WHOLE_DIGITS;
 use crate::Error;
-use crate::dialect::types::Type;
+use crate::dialect::types::{MAX_WHOLE_DIGITS, Type};
 
 #[cold]
 pub(super) fn division_by_zero() -> Error {

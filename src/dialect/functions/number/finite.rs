@@ -9,11 +9,9 @@ use num_bigint::{BigInt, Sign};
 use super::errors::{division_by_zero, numeric_overflow};
 use super::units::{Rounding, Units};
 use crate::Result;
+use crate::dialect::types::MAX_WHOLE_DIGITS;
 use crate::value::ValueError;
 use crate::value::number::{Digits, parse_short};
-
-/// The most digits that a `numeric` has before its point.
-pub(super) const MAX_WHOLE_DIGITS: i64 = 131_072;
 
 /// The most digits that a `numeric` has after its point.
 pub(super) const MAX_SCALE: i64 = 16_383;

@@ -6,13 +6,13 @@ use pramen_core::error::shown;
 
 use super::decimal::{TypeRule, product_type, rounded_type, same_type, sign_type, sum_type};
 use super::errors::{numeric_overflow, out_of_range, too_many_digits, undefined};
-use super::finite::{Finite, MAX_INEXACT_SCALE, MAX_SCALE, MAX_WHOLE_DIGITS};
+use super::finite::{Finite, MAX_INEXACT_SCALE, MAX_SCALE};
 use super::units::{Rounding, Units};
 use super::value::Number;
 use crate::dialect::registry::kernel::{Bytea, Int4, Int8, Numeric};
 use crate::dialect::registry::{Overload, Registry, Resolver, scalar};
 use crate::dialect::typed::Typed;
-use crate::dialect::types::Type;
+use crate::dialect::types::{MAX_WHOLE_DIGITS, Type};
 use crate::value::number::Digits;
 use crate::{Error, Result};
 

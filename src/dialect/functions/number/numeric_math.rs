@@ -6,13 +6,14 @@
 use std::f64::consts::LN_10;
 
 use super::errors::{division_by_zero, numeric_overflow, undefined};
-use super::finite::{Finite, MAX_INEXACT_SCALE, MAX_WHOLE_DIGITS, inexact_scale};
+use super::finite::{Finite, MAX_INEXACT_SCALE, inexact_scale};
 use super::numeric::of_two_numbers;
 use super::series;
 use super::units::Rounding;
 use super::value::Number;
 use crate::dialect::registry::kernel::Numeric;
 use crate::dialect::registry::{Registry, scalar};
+use crate::dialect::types::MAX_WHOLE_DIGITS;
 use crate::{Error, Result};
 
 /// The decimal logarithm of e, to the digits that PostgreSQL's guesses use.

@@ -28,6 +28,7 @@ use self::order::KeepSubqueryOrder;
 use self::scan_filters::WithinOneTable;
 use self::short_circuit::ShortCircuitFilters;
 use self::simplify::Simplify;
+use super::row_number_exec::NumberRows;
 use super::shared::PlanShared;
 use super::single_row;
 
@@ -58,6 +59,7 @@ pub(crate) fn configure(mut builder: SessionStateBuilder) -> SessionStateBuilder
     // The first rule marks the order of the whole query, and this one must not be taken for that.
     rules.insert(rules.len().min(1), Arc::new(KeepSubqueryOrder));
     rules.push(Arc::new(ShortCircuitFilters));
+    rules.push(Arc::new(NumberRows));
 
     let functions = builder.scalar_functions().get_or_insert_default();
     functions.extend(single_row::functions());
