@@ -183,7 +183,7 @@ fn column(pg_type: &PgType, data_type: &DataType, cells: &Cells) -> Result<Array
     let too_large = |what: &str| Unreadable::Unsupported(format!("{what} is too large to read"));
     let misfit = |number: &Numeric| {
         Unreadable::Unsupported(format!(
-            "{} does not fit {data_type}",
+            "{} cannot be read as a decimal of a fixed scale",
             pramen_core::error::shown(&number.text())
         ))
     };
