@@ -41,7 +41,7 @@ pub(crate) use self::inspect::{
     widened_number,
 };
 #[cfg(feature = "cluster")]
-pub(crate) use self::portable::{portable, register_for_worker};
+pub(crate) use self::portable::{kept_here_if_needed, portable, register_for_worker};
 #[cfg(feature = "cluster")]
 pub(crate) use self::relational::{BarrierExec, RowNumberExec, SharedExec};
 pub(crate) use self::relational::{configure, is_limit};

@@ -8,7 +8,7 @@ use datafusion::arrow::datatypes::{DataType, FieldRef, Schema};
 use datafusion::arrow::ipc::reader::StreamReader;
 use datafusion::arrow::ipc::writer::StreamWriter;
 use datafusion::common::ScalarValue;
-use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::error::Result as DfResult;
 use datafusion::execution::{FunctionRegistry, SessionState};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
@@ -16,9 +16,11 @@ use datafusion::logical_expr::{
     ColumnarValue, Expr, LogicalPlan, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF,
     ScalarUDFImpl, Signature, Volatility, lit,
 };
+use datafusion::physical_plan::ExecutionPlan;
 
 use super::functions::{self, REGISTRY};
 use super::registry::{AggregateCall, KernelFunc};
+use super::relational::BarrierExec;
 use super::types::Type;
 use crate::{Error, Result};
 
@@ -40,6 +42,28 @@ pub(crate) fn portable(plan: LogicalPlan) -> Result<LogicalPlan> {
         })
     })?;
     Ok(plan.data)
+}
+
+/// `operators`, which were made from `plan`. If a worker would compute other rows from them, they
+/// get a barrier that keeps them here: DataFusion encodes a window without its `FILTER`.
+pub(crate) fn kept_here_if_needed(
+    plan: &LogicalPlan,
+    operators: Arc<dyn ExecutionPlan>,
+) -> Result<Arc<dyn ExecutionPlan>> {
+    let has_filter = |part: &Expr| {
+        Ok(matches!(part, Expr::WindowFunction(call) if call.params.filter.is_some()))
+    };
+    let mut is_needed = false;
+    plan.apply_with_subqueries(|step| {
+        step.apply_expressions(|expr| {
+            is_needed |= expr.exists(has_filter)?;
+            Ok(TreeNodeRecursion::Continue)
+        })
+    })?;
+    Ok(match is_needed {
+        true => BarrierExec::over(operators, true),
+        false => operators,
+    })
 }
 
 fn by_description(expr: Expr) -> DfResult<Transformed<Expr>> {

@@ -17,13 +17,14 @@ type Plan = Arc<dyn ExecutionPlan>;
 #[derive(Debug)]
 pub(crate) struct BarrierExec {
     pub(crate) input: Plan,
-    /// A plan that has been optimised could still give wrong rows without it, and not only fail.
+    /// The plan must not go to workers, which get it without its barriers: they could give wrong
+    /// rows.
     pub(crate) is_essential: bool,
     properties: Arc<PlanProperties>,
 }
 
 impl BarrierExec {
-    pub(super) fn over(input: Plan, is_essential: bool) -> Plan {
+    pub(in crate::dialect) fn over(input: Plan, is_essential: bool) -> Plan {
         let known = input.properties();
         let properties = PlanProperties::new(
             EquivalenceProperties::new(input.schema()),

@@ -152,11 +152,12 @@ impl<'a> QueryPlanner<'a> {
             condition_limit::check_conditions(&plan)?;
             let plan = compute_vectors_first(plan)?;
             #[cfg(feature = "cluster")]
-            let plan = if has_workers {
-                crate::dialect::portable(plan)?
-            } else {
-                plan
-            };
+            if has_workers {
+                let plan = crate::dialect::portable(plan)?;
+                let operators = state.create_physical_plan(&plan).await?;
+                let plan = crate::dialect::kept_here_if_needed(&plan, operators)?;
+                return Ok(PhysicalQuery { plan, state });
+            }
             let plan = state.create_physical_plan(&plan).await?;
             Ok(PhysicalQuery { plan, state })
         })
