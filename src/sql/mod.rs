@@ -41,6 +41,6 @@ pub(crate) use self::statement::{
     Binding, ColumnUse, Conflict, ConflictUpdate, Destination, Edit, IfExists, Join, Listing,
     OnConflict, OnServer, Parsed, References, ServerKind, Statement, Verb, Write,
 };
-#[cfg(feature = "cli")]
 pub(crate) use self::stored_text::stored_text;
+#[cfg(feature = "cli")]
 pub(crate) use self::summary::{STATEMENTS, statement_forms};

@@ -30,6 +30,7 @@ pub(super) enum ByRow {
 }
 
 impl ByRow {
+    #[cfg(feature = "cluster")]
     pub(super) const ALL: [Self; 4] = [Self::Lag, Self::Lead, Self::Nth, Self::Tile];
 
     pub(super) fn udf(self) -> Arc<WindowUDF> {

@@ -24,8 +24,11 @@ mod regression;
 
 use std::sync::Arc;
 
-use datafusion::logical_expr::{AggregateUDF, Expr, WindowUDF};
+#[cfg(feature = "cluster")]
+use datafusion::logical_expr::AggregateUDF;
+use datafusion::logical_expr::{Expr, WindowUDF};
 
+#[cfg(feature = "cluster")]
 use self::by_row::ByRow;
 use crate::dialect::registry::{AggregateCall, Function, FunctionKind, Registry};
 use crate::dialect::typed::Typed;
@@ -43,6 +46,7 @@ pub(super) fn register(registry: &mut Registry) {
 }
 
 /// The aggregates that are defined here, which a worker finds by name.
+#[cfg(feature = "cluster")]
 pub(super) fn aggregate_udfs() -> Vec<Arc<AggregateUDF>> {
     vec![
         collecting::collect_udf(),
@@ -53,6 +57,7 @@ pub(super) fn aggregate_udfs() -> Vec<Arc<AggregateUDF>> {
 }
 
 /// The window functions that are defined here, which a worker finds by name.
+#[cfg(feature = "cluster")]
 pub(super) fn window_udfs() -> Vec<Arc<WindowUDF>> {
     ByRow::ALL.map(ByRow::udf).into()
 }

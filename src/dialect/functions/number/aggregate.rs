@@ -1,9 +1,11 @@
 //! `sum`, `avg`, and the variances and standard deviations, for every type of number.
 
+#[cfg(feature = "cluster")]
 use std::sync::Arc;
 
 use datafusion::functions_aggregate::count::count_udaf;
 use datafusion::functions_aggregate::sum::sum_udaf;
+#[cfg(feature = "cluster")]
 use datafusion::logical_expr::AggregateUDF;
 
 use super::aggregate_summaries::{ExactMoments, FloatMoments};
@@ -40,6 +42,7 @@ const NUMBER_TYPES: [Type; 7] = [
 ];
 
 /// The aggregates that this family adds to DataFusion's.
+#[cfg(feature = "cluster")]
 pub(super) fn udfs() -> Vec<Arc<AggregateUDF>> {
     vec![
         summary_udf::<i64>(),

@@ -33,8 +33,10 @@ mod trigonometry;
 mod units;
 mod value;
 
+#[cfg(feature = "cluster")]
 use std::sync::Arc;
 
+#[cfg(feature = "cluster")]
 use datafusion::logical_expr::AggregateUDF;
 
 use crate::dialect::registry::{Overload, Registry, Resolver};
@@ -97,6 +99,7 @@ pub(super) fn register(registry: &mut Registry) {
 }
 
 /// The aggregates that the family's overloads call, and that DataFusion does not have.
+#[cfg(feature = "cluster")]
 pub(super) fn aggregate_udfs() -> Vec<Arc<AggregateUDF>> {
     aggregate::udfs()
 }

@@ -118,6 +118,7 @@ impl AggregateCall {
     }
 
     /// The aggregates that [`Self::apply`] may wrap `function` in, for finding them by name.
+    #[cfg(feature = "cluster")]
     pub(crate) fn wrappers(function: &Arc<AggregateUDF>) -> [Arc<AggregateUDF>; 3] {
         let sorted = SortedFunc::wrap(Arc::clone(function));
         [
