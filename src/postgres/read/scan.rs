@@ -25,6 +25,8 @@ use crate::{Error, Result};
 
 /// The size of a piece: 4 MiB, with the usual size of page.
 pub(super) const PIECE_PAGES: u64 = 512;
+/// A table of up to 1 MiB is read before its rows are asked for.
+const MAX_EAGER_PAGES: u64 = 128;
 const MAX_CONNECTIONS: usize = 4;
 /// The mode of the transactions that read a table in pieces.
 const ONE_SNAPSHOT: &str = "ISOLATION LEVEL REPEATABLE READ, READ ONLY";
@@ -91,8 +93,16 @@ impl Scan for TableScan {
                 .await?;
                 return Ok(futures::stream::iter([Ok(rows)]).boxed());
             }
+            let calls_models = StatementContext::of(&context)?.calls_models;
+            let is_large = |table: &Arc<Table>| table.pages > MAX_EAGER_PAGES;
+            if self.origin.table().is_some_and(is_large) && !calls_models {
+                // A large read starts when its rows are asked for. Otherwise a join's second table
+                // could take a pooler's last connection, and wait there for the first.
+                let pieces = futures::stream::once(self.read_outside_run(database));
+                return Ok(pieces.try_flatten().boxed());
+            }
             let pieces = self.read_outside_run(database).await?;
-            if !StatementContext::of(&context)?.calls_models {
+            if !calls_models {
                 return Ok::<_, Error>(pieces);
             }
             // Models may take hours, and the snapshot and the lock should not be held for so long.
