@@ -10,6 +10,7 @@ use datafusion::logical_expr::CreateExternalTable;
 use datafusion::sql::sqlparser::ast::Query;
 
 use super::standing::StandingQuery;
+use crate::dialect::History;
 use crate::source::{Format, Source};
 use crate::spool::Spool;
 use crate::sql::{IfExists, References};
@@ -29,6 +30,8 @@ pub(crate) struct View {
 pub(crate) struct MemoryTable {
     pub(crate) schema: SchemaRef,
     pub(crate) batches: Vec<RecordBatch>,
+    /// How its columns were computed, as far as that matters to an id that is made from them.
+    pub(crate) history: History,
 }
 
 /// Something of the session's own that a query can read by a plain name.

@@ -28,7 +28,9 @@ use std::sync::Arc;
 
 use datafusion::execution::{SessionState, SessionStateBuilder};
 
-pub(crate) use self::bind::{Environment, ViewQuery, is_stored_by_arguments, plan_statement};
+pub(crate) use self::bind::{
+    Environment, History, HistorySlot, Review, ViewQuery, is_stored_by_arguments, plan_statement,
+};
 pub(crate) use self::declared_types::declared_field;
 pub(crate) use self::describe::{function_summaries, has_function, returns_set};
 pub(crate) use self::destination::{

@@ -7,10 +7,12 @@ use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::LogicalPlanBuilder;
 use datafusion::sql::sqlparser::ast::{self, Spanned, TableFactor};
 
-use super::scope::{Relation, Source, visible};
+use super::scope::{Column, Relation, Source, visible};
 use super::{Binder, point_at, refusal};
 use crate::dialect::declared_types::declared_length;
+use crate::dialect::registry::{Change, Operation};
 use crate::dialect::typed::Typed;
+use crate::dialect::types::Type;
 use crate::sql::{ServerQuery, parts};
 use crate::{Error, Result};
 
@@ -135,18 +137,44 @@ impl Binder<'_> {
         }
         let schema = Arc::clone(plan.schema());
         let mut relation = Relation::of(plan.build()?);
-        // A file need not have the spaces that a declared `char(n)` ends in.
-        let mut is_padded = false;
         for (column, field) in relation.columns.iter_mut().zip(schema.fields()) {
+            // A file need not have the spaces that a declared `char(n)` ends in.
             if let Some(length) = declared_length(field) {
                 let args = [column.value.clone(), Typed::int4(length)];
-                column.value = self.resolver.call("pad_to_length", args)?;
-                is_padded = true;
+                let padded = self.resolver.call("pad_to_length", args)?;
+                let operation = Operation::Changed(Change::DeclaredLength);
+                column.value = self.resolver.traced(&operation, &[], padded)?;
             }
         }
-        match is_padded {
+        self.mark_origins(&table, &mut relation.columns)?;
+        let is_computed = |column: &Column| column.value.expr.try_as_col().is_none();
+        match relation.columns.iter().any(is_computed) {
             true => self.project(relation.plan, relation.columns),
             false => Ok(relation),
         }
+    }
+
+    /// While changes are traced, marks those that went into the `columns` of `table`.
+    fn mark_origins(&self, table: &TableReference, columns: &mut [Column]) -> Result<()> {
+        let Some(review) = &self.environment.review else {
+            return Ok(());
+        };
+        for (index, column) in columns.iter_mut().enumerate() {
+            let value = column.value.clone();
+            if let Some(history) = review.histories.get(table) {
+                column.value = self.resolver.with_history(value, history.of_column(index));
+            } else if review
+                .declared_numerics
+                .contains(&(table.clone(), column.name.clone()))
+            {
+                let operation = Operation::Cast {
+                    to: Type::Numeric,
+                    length: None,
+                    is_try: false,
+                };
+                column.value = self.resolver.traced(&operation, &[value.clone()], value)?;
+            }
+        }
+        Ok(())
     }
 }

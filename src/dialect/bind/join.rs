@@ -11,6 +11,7 @@ use super::expr::no_such_column;
 use super::scope::{Column, Presence, Scope, Source, find, visible};
 use super::table_function::FromCall;
 use super::{Binder, point_at, refusal};
+use crate::dialect::registry::{Change, Operation};
 use crate::dialect::relational;
 use crate::dialect::typed::Typed;
 use crate::sql::parts;
@@ -160,10 +161,14 @@ impl Binder<'_> {
         for column in &shared {
             let mut sides = vec![column.left.clone(), column.right.clone()];
             if column.left.ty != column.right.ty {
-                sides = self.resolver.unify(sides, "the columns of USING")?.0;
+                sides = self.resolver.traced_unify(sides, "the columns of USING")?.0;
             }
             let value = match join_type {
-                JoinType::Full => self.resolver.call("coalesce", sides)?,
+                JoinType::Full => {
+                    let key = self.resolver.call("coalesce", sides)?;
+                    let operation = Operation::Changed(Change::FullJoinKey);
+                    self.resolver.traced(&operation, &[], key)?
+                }
                 JoinType::Right => sides.remove(1),
                 _ => sides.remove(0),
             };

@@ -8,6 +8,7 @@
 //! other has, and only the last step gives the result's columns theirs.
 
 mod cte;
+mod dependencies;
 mod expr;
 mod frame;
 mod from;
@@ -44,10 +45,11 @@ use datafusion::sql::sqlparser::tokenizer::Span;
 use self::cte::NamedQuery;
 use self::scope::Scope;
 pub(crate) use self::statement::plan_statement;
-pub(crate) use self::stored_values::is_stored_by_arguments;
+pub(crate) use self::stored_values::{History, HistorySlot, Review, is_stored_by_arguments};
 use super::functions::REGISTRY;
 use super::registry::{Resolver, Tracing};
-use crate::{Error, Events, Result};
+use super::typed::Typed;
+use crate::{Error, Result};
 
 /// All that a query's meaning depends on, beside its text.
 pub(crate) struct Environment {
@@ -59,8 +61,7 @@ pub(crate) struct Environment {
     pub(crate) now: i64,
     /// Numbers in the result become text, so each must have just the scale that PostgreSQL gives.
     pub(crate) prints_numbers: bool,
-    /// If the arguments of `id_from` and `ai.*` are to be reviewed, where its notices go.
-    pub(crate) review: Option<Events>,
+    pub(crate) review: Option<Review>,
 }
 
 /// A view: its query, and the names that it gives to the first columns.
@@ -98,6 +99,16 @@ struct Binder<'a> {
     row_shapes: HashSet<Vec<String>>,
     /// How many names have been made up.
     made_names: usize,
+    /// While changes are traced, the operands so far of the expression that is being bound.
+    operands: Option<Vec<Typed>>,
+}
+
+/// What a binder has made.
+struct Bound {
+    plan: LogicalPlan,
+    needs: Needs,
+    /// With what it has noted on the way.
+    tracing: Tracing,
 }
 
 /// The plan that `bind` makes, with its subqueries turned into joins.
@@ -105,14 +116,26 @@ fn bind_with(
     environment: &Environment,
     bind: impl Fn(&mut Binder) -> Result<LogicalPlan>,
 ) -> Result<LogicalPlan> {
-    let (mut plan, needs) = settle(environment, Needs::default(), &Tracing::Off, &bind)?;
-    // A mark makes a constant a call. The few queries that cannot do without one go unreviewed.
-    if let Some(events) = &environment.review
-        && let Ok((marked, _)) = settle(environment, needs, &Tracing::Marks, &bind)
-    {
-        let places = stored_values::review(&marked, events)?;
-        if !places.is_empty() {
-            plan = settle(environment, needs, &Tracing::Checks(places), &bind)?.0;
+    let Bound {
+        mut plan, needs, ..
+    } = settle(environment, Needs::default(), &Tracing::Off, &bind)?;
+    super::limits::check(&plan)?;
+    if let Some(review) = &environment.review {
+        let marks = Tracing::Marks(Default::default());
+        match settle(environment, needs, &marks, &bind) {
+            Ok(marked) => {
+                let places = review.carry_out(&marked.plan)?;
+                if !places.is_empty() {
+                    let checks = Tracing::Checks(marked.tracing.with_repeats(places));
+                    plan = settle(environment, needs, &checks, &bind)?.plan;
+                }
+            }
+            Err(error) => {
+                if std::env::var("ZZ").is_ok() {
+                    return Err(Error::internal(format!("TRACE {error}")));
+                }
+                review.give_up(&plan)?
+            }
         }
     }
     super::relational::decorrelate(plan)
@@ -124,7 +147,7 @@ fn settle(
     mut given: Needs,
     tracing: &Tracing,
     bind: &impl Fn(&mut Binder) -> Result<LogicalPlan>,
-) -> Result<(LogicalPlan, Needs)> {
+) -> Result<Bound> {
     loop {
         let mut resolver = Resolver::new(&REGISTRY, environment.now, given.own_scales);
         resolver.tracing = tracing.clone();
@@ -139,12 +162,16 @@ fn settle(
             qualifiers: HashSet::new(),
             row_shapes: HashSet::new(),
             made_names: 0,
+            operands: None,
         };
         let plan = bind(&mut binder)?;
         binder.needed.own_scales |= binder.resolver.needs_own_scales();
         if binder.needed == given {
-            super::limits::check(&plan)?;
-            return Ok((plan, given));
+            return Ok(Bound {
+                plan,
+                needs: given,
+                tracing: binder.resolver.tracing,
+            });
         }
         given = binder.needed;
     }
@@ -169,7 +196,9 @@ impl Binder<'_> {
     /// Binds a query that stands inside one whose names are `scope`.
     fn within<T>(&mut self, scope: &Scope, bind: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         self.outer.push(scope.clone());
+        let operands = self.operands.take();
         let bound = bind(self);
+        self.operands = operands;
         self.outer.pop();
         bound
     }

@@ -101,7 +101,7 @@ impl Binder<'_> {
             {
                 (cells, Type::Unknown)
             } else {
-                self.resolver.unify(cells, "the rows of VALUES")?
+                self.resolver.traced_unify(cells, "the rows of VALUES")?
             };
             for (row, cell) in rows.iter_mut().zip(cells) {
                 row.push(cell.expr);

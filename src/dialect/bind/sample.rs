@@ -48,7 +48,7 @@ impl Binder<'_> {
     }
 
     fn percent(&mut self, expr: &ast::Expr) -> Result<f64> {
-        let value = self.expr(expr, &Scope::default())?;
+        let (value, _) = self.with_operands(|binder| binder.expr(expr, &Scope::default()))?;
         match self.resolver.cast(value, &Type::Float8)?.constant() {
             Some(datafusion::common::ScalarValue::Float64(Some(percent)))
                 if (0.0..=100.0).contains(percent) =>

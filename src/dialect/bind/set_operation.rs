@@ -167,7 +167,7 @@ impl Binder<'_> {
             let are_alike = *first != Type::Unknown && values.iter().all(|own| own.ty == *first);
             if !is_untyped && !are_alike {
                 let what = format!("the columns `{}`", sides[0].columns[position].name);
-                values = self.resolver.unify(values, &what)?.0;
+                values = self.resolver.traced_unify(values, &what)?.0;
             }
             for (side, value) in sides.iter_mut().zip(values) {
                 side.columns[position].value = value;

@@ -9,9 +9,11 @@ use datafusion::logical_expr::{CreateMemoryTable, DdlStatement, LogicalPlan, Log
 use datafusion::sql::sqlparser::ast;
 use pramen_core::error::shown;
 
+use super::expr::cast_operation;
 use super::scope::{Column, Relation, visible};
 use super::{Binder, Environment, bind_with, refusal};
 use crate::dialect::destination::with_open_numerics;
+use crate::dialect::registry::Operation;
 use crate::dialect::typed::Typed;
 use crate::dialect::types::Type;
 use crate::sql::{normalize, parts};
@@ -117,7 +119,10 @@ impl Binder<'_> {
                 Some(column) => written_value(column),
                 None => Typed::null(Type::Unknown)?,
             };
+            let operands = [value.clone()];
             let value = self.cast_to_named_type(value, &definition.data_type)?;
+            let operation = cast_operation(&definition.data_type, false);
+            let value = self.resolver.traced(&operation, &operands, value)?;
             // A constant's own digits must not narrow the column.
             let value = match self.named_type(&definition.data_type)? {
                 Type::Numeric => self.resolver.cast(value, &Type::Numeric)?,
@@ -151,7 +156,7 @@ impl Binder<'_> {
         let mut columns = Vec::new();
         for (name, ty) in targets {
             let value = match filled.iter().position(|own| own == name) {
-                Some(index) => self.resolver.cast(written_value(given[index]), ty)?,
+                Some(index) => self.assigned(written_value(given[index]), ty)?,
                 None => Typed::null(ty.clone())?,
             };
             columns.push(Column::new(name, value));
@@ -160,6 +165,20 @@ impl Binder<'_> {
             plan: rows.plan,
             columns,
         })
+    }
+
+    /// `value` as a column of type `ty` takes it.
+    fn assigned(&self, value: Typed, ty: &Type) -> Result<Typed> {
+        if value.ty == *ty {
+            return Ok(value);
+        }
+        let operation = Operation::Cast {
+            to: ty.clone(),
+            length: None,
+            is_try: false,
+        };
+        let result = self.resolver.cast(value.clone(), ty)?;
+        self.resolver.traced(&operation, &[value], result)
     }
 }
 

@@ -3,16 +3,70 @@
 //! `id_from` and `ai.*` encode their arguments as they always have. But an argument may be computed
 //! in a way whose result has changed. Each is therefore followed back through a plan with marks.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, Mutex, PoisonError};
 
+use datafusion::common::TableReference;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
-use datafusion::error::Result as DfResult;
-use datafusion::logical_expr::{Distinct, Expr, LogicalPlan};
-use datafusion::sql::sqlparser::tokenizer::Location;
+use datafusion::logical_expr::{Expr, LogicalPlan};
 use pramen_core::Events;
 
-use crate::Result;
-use crate::dialect::registry::{Change, MarkFunc};
+use super::dependencies::Dependencies;
+use crate::dialect::registry::{Evidence, Finding, MarkFunc, Place, Witness};
+use crate::{Error, Result};
+
+/// For each column of a table in memory, the changed computations that have filled it.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct History(Vec<Vec<Finding>>);
+
+impl History {
+    pub(super) fn of_column(&self, index: usize) -> Vec<Finding> {
+        self.0.get(index).cloned().unwrap_or_default()
+    }
+
+    /// Adds the history of rows that are `added` to `table`.
+    pub(crate) fn extend(&mut self, added: Self, table: &str) {
+        self.0.resize(self.0.len().max(added.0.len()), Vec::new());
+        for (known, findings) in self.0.iter_mut().zip(added.0) {
+            for mut finding in findings {
+                // A later statement may be in another job, whose lines are not these.
+                finding.location = None;
+                finding.table.get_or_insert_with(|| table.to_owned());
+                if !known.contains(&finding) {
+                    known.push(finding);
+                }
+            }
+        }
+    }
+}
+
+/// Where a review leaves the history of the rows that a statement puts into a table in memory.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct HistorySlot(Arc<Mutex<History>>);
+
+impl HistorySlot {
+    pub(crate) fn take(&self) -> History {
+        std::mem::take(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    fn put(&self, history: History) {
+        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = history;
+    }
+}
+
+/// Asks that the arguments of `id_from` and `ai.*` be followed back.
+pub(crate) struct Review {
+    /// Gets the notices.
+    pub(crate) events: Events,
+    /// Of the tables in memory that the statement reads.
+    pub(crate) histories: HashMap<TableReference, History>,
+    /// The columns that sources declare as `NUMERIC` with no precision, each with its table.
+    pub(crate) declared_numerics: HashSet<(TableReference, String)>,
+    /// If the statement fills a table in memory, from which a later one may make ids.
+    pub(crate) filled: Option<HistorySlot>,
+    /// Workers may compute the rows, and they cannot tell a [`Witness`] what they see.
+    pub(crate) has_workers: bool,
+}
 
 /// Whether what `expr` gives is stored, and found again, by its arguments.
 pub(crate) fn is_stored_by_arguments(expr: &Expr) -> bool {
@@ -23,132 +77,104 @@ fn is_id(expr: &Expr) -> bool {
     matches!(expr, Expr::ScalarFunction(call) if call.name() == "id_from")
 }
 
-/// Refuses an id in the `marked` plan that would change, and gives a notice of a model's input that
-/// would. Returns the places whose values must be checked as the query runs.
-pub(super) fn review(marked: &LogicalPlan, events: &Events) -> Result<Vec<Option<Location>>> {
-    let mut in_ids = Search::default();
-    let mut in_inputs = Search::default();
-    marked.apply_with_subqueries(|step| {
+/// Calls `visit` with each part of each expression in `plan`, and with the step that has it.
+fn for_each_part(
+    plan: &LogicalPlan,
+    mut visit: impl FnMut(&Expr, &LogicalPlan) -> Result<()>,
+) -> Result<()> {
+    plan.apply_with_subqueries(|step| {
         step.apply_expressions(|expr| {
             expr.apply(|part| {
-                if is_id(part) {
-                    in_ids.expr(part, step)?;
-                } else if pramen_udfs::is_model_call(part) {
-                    in_inputs.expr(part, step)?;
-                }
+                visit(part, step)?;
                 Ok(TreeNodeRecursion::Continue)
             })
         })
     })?;
-
-    if let Some((change, location)) = in_ids.first_certain() {
-        return Err(match location {
-            Some(start) => change.id_error().near(start.line, start.column),
-            None => change.id_error(),
-        });
-    }
-    if let Some((change, _)) = in_inputs.first_certain() {
-        events.notice(change.model_notice());
-    }
-    Ok(in_ids.found.into_iter().map(|(_, at)| at).collect())
+    Ok(())
 }
 
-/// Finds the changed computations that some values depend on.
-#[derive(Default)]
-struct Search {
-    found: Vec<(Change, Option<Location>)>,
-    /// The columns that have been followed: the address of a step, and a position in its result.
-    seen: HashSet<(usize, usize)>,
-}
-
-impl Search {
-    fn first_certain(&self) -> Option<(Change, Option<Location>)> {
-        let is_certain = |(change, _): &(Change, _)| !change.is_rare();
-        self.found.iter().copied().find(is_certain)
-    }
-
-    /// Follows `expr`, which is one of `step`'s.
-    fn expr(&mut self, expr: &Expr, step: &LogicalPlan) -> DfResult<()> {
-        expr.apply(|part| {
-            match (part, MarkFunc::of(part)) {
-                (_, Some((mark, _))) => match mark.change {
-                    Some(change) => self.found.push((change, mark.location)),
-                    None => return Ok(TreeNodeRecursion::Jump),
-                },
-                (Expr::Column(column), _) => self.input_column(column, step)?,
-                (Expr::ScalarSubquery(query), _) => self.column(&query.subquery, 0)?,
+impl Review {
+    /// Refuses an id in the `marked` plan that could change, and gives a notice of a model's input
+    /// that could. Returns the places whose results must be checked as the query runs.
+    pub(super) fn carry_out(&self, marked: &LogicalPlan) -> Result<Vec<Place>> {
+        let mut dependencies = Dependencies::new(marked);
+        let mut in_ids = Vec::new();
+        let mut in_inputs = Vec::new();
+        for_each_part(marked, |part, step| {
+            match MarkFunc::of(part) {
+                Some((_, call)) if is_id(call) => in_ids.extend(dependencies.of(part, step)?),
+                Some((_, call)) if pramen_udfs::is_model_call(call) => {
+                    in_inputs.extend(dependencies.of(part, step)?);
+                }
                 _ => {}
             }
-            Ok(TreeNodeRecursion::Continue)
+            Ok(())
         })?;
-        Ok(())
+        if let Some(finding) = in_ids.iter().find(|finding| finding.is_certain()) {
+            return Err(finding.id_error());
+        }
+        if let Some(finding) = in_inputs.iter().find(|finding| finding.is_certain()) {
+            self.events.notice(finding.model_notice());
+        }
+
+        let unsettled = in_ids
+            .iter()
+            .filter(|own| own.evidence == Evidence::ByValue);
+        let mut places: Vec<Place> = unsettled
+            .map(|finding| Place {
+                location: finding.location,
+                witness: None,
+            })
+            .collect();
+        if let Some(slot) = &self.filled {
+            let columns = 0..marked.schema().fields().len();
+            let columns = columns.map(|index| dependencies.of_column(marked, index));
+            let mut history = History(columns.collect::<Result<_>>()?);
+            self.watch(&mut history, &mut places);
+            slot.put(history);
+        }
+        Ok(places)
     }
 
-    /// Follows `column` into the input of `step` that has it.
-    fn input_column(
-        &mut self,
-        column: &datafusion::common::Column,
-        step: &LogicalPlan,
-    ) -> DfResult<()> {
-        for input in step.inputs() {
-            if let Some(index) = input.schema().maybe_index_of_column(column) {
-                self.column(input, index)?;
+    /// Gives a witness to each finding of `history` that only values can settle, and adds its place.
+    fn watch(&self, history: &mut History, places: &mut Vec<Place>) {
+        let findings = history.0.iter_mut().flatten();
+        for finding in findings.filter(|own| own.evidence == Evidence::ByValue) {
+            if self.has_workers {
+                finding.evidence = Evidence::Assumed;
+                continue;
             }
+            let location = finding.location;
+            let known = places.iter().find(|place| place.location == location);
+            let witness = match known {
+                // A place with no witness fails the statement instead.
+                Some(place) => place.witness.clone().unwrap_or_default(),
+                None => {
+                    let witness = Witness::default();
+                    places.push(Place {
+                        location,
+                        witness: Some(witness.clone()),
+                    });
+                    witness
+                }
+            };
+            finding.evidence = Evidence::Witnessed(witness);
         }
-        Ok(())
     }
 
-    /// Follows the column at `index` of `step`'s result.
-    fn column(&mut self, step: &LogicalPlan, index: usize) -> DfResult<()> {
-        if !self.seen.insert((std::ptr::from_ref(step).addr(), index)) {
-            return Ok(());
-        }
-        let definitions: Vec<&Expr> = match step {
-            LogicalPlan::Projection(own) => own.expr.get(index).into_iter().collect(),
-            LogicalPlan::Distinct(Distinct::On(own)) => {
-                own.select_expr.get(index).into_iter().collect()
-            }
-            LogicalPlan::Values(own) => own.values.iter().flat_map(|row| row.get(index)).collect(),
-            LogicalPlan::Aggregate(own) => {
-                let first_aggregate = own.schema.fields().len() - own.aggr_expr.len();
-                match index.checked_sub(first_aggregate) {
-                    Some(position) => own.aggr_expr.get(position).into_iter().collect(),
-                    None => {
-                        let keys = datafusion::logical_expr::utils::grouping_set_to_exprlist;
-                        keys(&own.group_expr)?
-                            .into_iter()
-                            .skip(index)
-                            .take(1)
-                            .collect()
-                    }
-                }
-            }
-            LogicalPlan::Window(own) => {
-                match index.checked_sub(own.input.schema().fields().len()) {
-                    Some(position) => own.window_expr.get(position).into_iter().collect(),
-                    None => return self.column(&own.input, index),
-                }
-            }
-            LogicalPlan::Unnest(own) => match own.dependency_indices.get(index) {
-                Some(source) => return self.column(&own.input, *source),
-                None => Vec::new(),
-            },
-            LogicalPlan::Join(_) => {
-                let column = step.schema().qualified_field(index).into();
-                return self.input_column(&column, step);
-            }
-            // Any other step passes the columns of each of its inputs on, by position.
-            _ => {
-                for input in step.inputs() {
-                    if index < input.schema().fields().len() {
-                        self.column(input, index)?;
-                    }
-                }
-                Vec::new()
-            }
-        };
-        for definition in definitions {
-            self.expr(definition, step)?;
+    /// For a `plan` that could not be made with marks. Nothing is then known of any of its values.
+    pub(super) fn give_up(&self, plan: &LogicalPlan) -> Result<()> {
+        for_each_part(plan, |part, _| match is_id(part) {
+            true => Err(Error::invalid(
+                "the arguments of id_from cannot be followed through this query, so stored ids \
+                 might not match",
+            )
+            .with_help("put the rows into a table in memory, and make the ids from that")),
+            false => Ok(()),
+        })?;
+        if let Some(slot) = &self.filled {
+            let unknown = vec![Finding::unknown("a query that could not be followed")];
+            slot.put(History(vec![unknown; plan.schema().fields().len()]));
         }
         Ok(())
     }

@@ -188,11 +188,14 @@ impl Binder<'_> {
         let Some(function) = state.table_functions().get(&call.name) else {
             return Ok(None);
         };
-        let mut args = self.arguments(&call.args, &Scope::default())?.values;
+        let (arguments, marked) =
+            self.with_operands(|binder| binder.arguments(&call.args, &Scope::default()))?;
+        let mut args = arguments.values;
         let is_series = self.resolver.registry.public(&call.name).is_some();
         let is_narrow = args.iter().all(|arg| arg.ty != Type::Int8);
         if is_series {
-            if call.with_ordinality || args.iter().any(|arg| arg.constant_integer().is_none()) {
+            let mut bounds = args.iter().chain(&marked);
+            if call.with_ordinality || bounds.any(|arg| arg.constant_integer().is_none()) {
                 return Ok(None);
             }
             let as_int8 = |arg| self.resolver.cast(arg, &Type::Int8);
@@ -226,6 +229,16 @@ impl Binder<'_> {
     }
 
     fn results(&mut self, call: &FromCall, scope: &Scope) -> Result<Results> {
+        let (mut results, operands) =
+            self.with_operands(|binder| binder.untraced_results(call, scope))?;
+        let operation = self.call_operation(&call.name);
+        for value in &mut results.values {
+            *value = self.resolver.traced(&operation, &operands, value.clone())?;
+        }
+        Ok(results)
+    }
+
+    fn untraced_results(&mut self, call: &FromCall, scope: &Scope) -> Result<Results> {
         let arguments = self.arguments(&call.args, scope)?;
         for value in &arguments.values {
             super::expr::refuse_misplaced(&value.expr, "a function in FROM")?;

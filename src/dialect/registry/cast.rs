@@ -43,11 +43,6 @@ impl Resolver {
         if value.ty == *to {
             return Ok(value);
         }
-        self.traced_cast(value, to, |value, to| self.change_type(value, to))
-    }
-
-    /// `value` as `to`, which is not its own type.
-    fn change_type(&self, value: Typed, to: &Type) -> Result<Typed> {
         if value.ty == Type::Unknown {
             return self.read_literal(&value, to);
         }
@@ -66,6 +61,10 @@ impl Resolver {
         if value.constant().is_none() && is_exact_in_arrow(&from, &stored) {
             return Ok(Typed::new(cast(value.expr, to.data_type()), to.clone()));
         }
+        let is_time = |ty: &Type| matches!(ty, Type::Time | Type::Timestamp | Type::Timestamptz);
+        if self.is_tracing() && matches!(from, Type::Other(_)) && is_time(&from.normal()) {
+            return self.cast(self.normalize(value)?, to);
+        }
         self.convert(value, to)
     }
 
@@ -80,9 +79,7 @@ impl Resolver {
         if !self.registry.can_cast(&value.ty.stored(), &to.stored()) {
             return Err(no_cast(&value.ty, to));
         }
-        self.traced_cast(value, to, |value, to| {
-            self.kernel_call(TRY_CONVERT, 0, vec![value], to.clone())
-        })
+        self.kernel_call(TRY_CONVERT, 0, vec![value], to.clone())
     }
 
     /// A quoted literal or a NULL as a value of `to`. Bad text fails at once, as in PostgreSQL.
@@ -136,7 +133,8 @@ impl Resolver {
         if own.is_integer() || (own.is_string() && normal == Type::Text) {
             return Ok(Typed::new(cast(value.expr, normal.data_type()), normal));
         }
-        Ok(self.traced_form(self.convert(value, &normal)?, &own))
+        let converted = self.convert(value.clone(), &normal)?;
+        self.traced_form(value, converted)
     }
 
     pub(crate) fn normalize_all(&self, values: Vec<Typed>) -> Result<Vec<Typed>> {

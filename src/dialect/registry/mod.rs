@@ -10,7 +10,7 @@
 //! | [`coercion`] | which casts may be left unwritten, and which type holds several others |
 //! | [`cast`], [`compare`] | casts and comparisons as expressions |
 //! | [`convert`] | casts, text and sort keys of arrays, for the kernels that take any type |
-//! | [`changes`] | the computations whose results differ from the first version's |
+//! | [`changes`] | which computations give what they gave in the first version |
 //! | [`udf`] | a kernel as DataFusion calls it |
 
 mod aggregate;
@@ -31,7 +31,10 @@ use std::collections::BTreeMap;
 use datafusion::sql::sqlparser::tokenizer::Location;
 
 pub(crate) use self::aggregate::{AggregateCall, GroupedRows, SortItem, Window, list_field};
-pub(crate) use self::changes::{Change, MarkFunc, Tracing};
+pub(crate) use self::changes::{
+    Change, Evidence, Finding, JSONB_PATH, MarkFunc, Operation, Place, Tracing, Witness,
+    without_constant_mark,
+};
 pub(crate) use self::convert::{compact, with_elements};
 pub(crate) use self::function::{Call, Function, FunctionKind, Overload, Param, Returns};
 pub(crate) use self::kernel::scalar;

@@ -79,19 +79,7 @@ impl Resolver {
         names: &[String],
         clauses: Option<&AggregateCall>,
     ) -> Result<Typed> {
-        self.traced_call(name, self.normalize_all(args)?, |args| {
-            self.resolve(name, args, names, clauses)
-        })
-    }
-
-    /// The call of the overload that fits `args`, which are in their normal forms.
-    fn resolve(
-        &self,
-        name: &str,
-        args: Vec<Typed>,
-        names: &[String],
-        clauses: Option<&AggregateCall>,
-    ) -> Result<Typed> {
+        let args = self.normalize_all(args)?;
         let types: Vec<Type> = args.iter().map(|arg| arg.ty.clone()).collect();
         if WIDE_OPERATORS.contains(&name) && is_wide_arithmetic(&types) {
             let args = args.into_iter().map(|arg| self.cast(arg, &Type::Int8));

@@ -17,6 +17,9 @@ use crate::dialect::typed::scalar_at;
 use crate::dialect::types::Type;
 use crate::{Error, Result};
 
+/// A [`Kernel`], or a closure in its place.
+type AnyKernel<'a> = &'a dyn Fn(&Call) -> Result<ArrayRef>;
+
 /// One overload of a function, for the types of one call.
 #[derive(Clone)]
 pub(crate) struct KernelFunc {
@@ -62,6 +65,10 @@ impl KernelFunc {
 
     /// The results for `rows` rows. An argument has that many values, or one for them all.
     pub(super) fn run(&self, args: &[ArrayRef], rows: usize) -> Result<ArrayRef> {
+        self.run_with(args, rows, &self.kernel)
+    }
+
+    fn run_with(&self, args: &[ArrayRef], rows: usize, kernel: AnyKernel) -> Result<ArrayRef> {
         let call = Call {
             args,
             types: &self.types,
@@ -69,10 +76,44 @@ impl KernelFunc {
             rows,
             registry: self.registry,
         };
-        (self.kernel)(&call).map_err(|error| match self.location {
+        kernel(&call).map_err(|error| match self.location {
             Some(start) => error.near(start.line, start.column),
             None => error,
         })
+    }
+
+    /// The results of `call`, as `kernel` computes them.
+    pub(super) fn invoke_with(
+        &self,
+        call: ScalarFunctionArgs,
+        kernel: AnyKernel,
+    ) -> DfResult<ColumnarValue> {
+        let mut is_constant = self.signature.volatility != Volatility::Volatile;
+        let mut args = Vec::with_capacity(call.args.len());
+        for arg in call.args {
+            args.push(match arg {
+                ColumnarValue::Scalar(value) => value.to_array()?,
+                ColumnarValue::Array(array) => {
+                    is_constant = false;
+                    array
+                }
+            });
+        }
+        if is_constant && call.number_rows > 0 {
+            let result = self.run_with(&args, 1, kernel)?;
+            let value = scalar_at(&result, 0)?;
+            return Ok(ColumnarValue::Scalar(value));
+        }
+        if call.number_rows == 0 {
+            // A constant that would fail must not, as long as no row asks for it.
+            let empty = datafusion::arrow::array::new_empty_array(&self.result.data_type());
+            return Ok(ColumnarValue::Array(empty));
+        }
+        Ok(ColumnarValue::Array(self.run_with(
+            &args,
+            call.number_rows,
+            kernel,
+        )?))
     }
 
     fn identity(&self) -> (&str, usize, &[Type], &Type) {
@@ -98,28 +139,7 @@ impl ScalarUDFImpl for KernelFunc {
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> DfResult<ColumnarValue> {
-        let mut is_constant = self.signature.volatility != Volatility::Volatile;
-        let mut args = Vec::with_capacity(call.args.len());
-        for arg in call.args {
-            args.push(match arg {
-                ColumnarValue::Scalar(value) => value.to_array()?,
-                ColumnarValue::Array(array) => {
-                    is_constant = false;
-                    array
-                }
-            });
-        }
-        if is_constant && call.number_rows > 0 {
-            let result = self.run(&args, 1)?;
-            let value = scalar_at(&result, 0)?;
-            return Ok(ColumnarValue::Scalar(value));
-        }
-        if call.number_rows == 0 {
-            // A constant that would fail must not, as long as no row asks for it.
-            let empty = datafusion::arrow::array::new_empty_array(&self.result.data_type());
-            return Ok(ColumnarValue::Array(empty));
-        }
-        Ok(ColumnarValue::Array(self.run(&args, call.number_rows)?))
+        self.invoke_with(call, &self.kernel)
     }
 }
 

@@ -10,6 +10,7 @@ use datafusion::logical_expr::{DdlStatement, DmlStatement, LogicalPlan, Statemen
 use super::PhysicalPlanner;
 use super::query::{PhysicalQuery, QueryPlanner, Requirements};
 use crate::catalog::{MemoryTable, Relation};
+use crate::dialect::History;
 use crate::plan::query::Query;
 use crate::sql::IfExists;
 use crate::{Error, Result};
@@ -124,13 +125,15 @@ async fn write_memory(
         );
     }
     let query = planner.physical(Arc::unwrap_or_clone(input)).await?;
-    let table = match existing {
+    let mut table = match existing {
         Some(table) if !table.batches.is_empty() => table.clone(),
         _ => MemoryTable {
             schema: Arc::new(nullable(&query.plan.schema())),
             batches: Vec::new(),
+            history: History::default(),
         },
     };
+    table.history.extend(planner.filled.take(), name.table());
     Ok(NativeStatement::WriteMemory(Box::new(MemoryWrite {
         name,
         query,

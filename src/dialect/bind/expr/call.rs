@@ -10,7 +10,7 @@ use datafusion::sql::sqlparser::ast::{
 use super::cast::type_by_name;
 use crate::dialect::bind::scope::Scope;
 use crate::dialect::bind::{Binder, refusal};
-use crate::dialect::registry::{AggregateCall, FunctionKind};
+use crate::dialect::registry::{AggregateCall, FunctionKind, MarkFunc};
 use crate::dialect::typed::Typed;
 use crate::dialect::types::Type;
 use crate::sql::{normalize, parts};
@@ -61,7 +61,7 @@ impl Binder<'_> {
         // In DataFusion's dialect, a series is a list until it is unnested.
         if name == "unnest"
             && let [series] = &arguments.values[..]
-            && matches!(series.expr, Expr::Unnest(_))
+            && matches!(MarkFunc::inside(&series.expr), Expr::Unnest(_))
             && !series.ty.data_type().is_nested()
         {
             return Ok(series.clone());

@@ -9,6 +9,7 @@ use datafusion::sql::sqlparser::ast::{
 
 use crate::dialect::bind::scope::Scope;
 use crate::dialect::bind::{Binder, USE_THE_SERVER, refusal};
+use crate::dialect::registry::Operation;
 use crate::dialect::typed::Typed;
 use crate::dialect::types::Type;
 use crate::sql::{normalize, parts};
@@ -195,6 +196,16 @@ fn unknown_type(written: &Sql) -> Error {
         name.split(['(', ' ']).next().unwrap_or_default(),
         None::<&str>,
     )
+}
+
+/// The computation that a cast to `written` is.
+pub(in crate::dialect::bind) fn cast_operation(written: &Sql, is_try: bool) -> Operation {
+    let (to, length) = match read_type(written) {
+        Ok((to, Modifier::None)) => (to, None),
+        Ok((to, Modifier::Length(length))) => (to, Some(length)),
+        _ => return Operation::Other("a cast to a type with this precision"),
+    };
+    Operation::Cast { to, length, is_try }
 }
 
 fn is_money(written: &Sql) -> bool {

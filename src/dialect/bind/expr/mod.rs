@@ -13,13 +13,14 @@ mod row;
 mod subquery;
 mod text;
 mod time;
+mod traced;
 
 use datafusion::logical_expr::{Expr, Operator};
 use datafusion::sql::sqlparser::ast::{self, CeilFloorKind, DateTimeField, Spanned};
 use datafusion::sql::sqlparser::tokenizer::Span;
 
 pub(super) use self::call::function_name;
-pub(super) use self::cast::catalog_name;
+pub(super) use self::cast::{cast_operation, catalog_name};
 pub(super) use self::name::no_such_column;
 pub(super) use self::text::trim_function;
 use super::pending::has_part;
@@ -36,7 +37,10 @@ impl Binder<'_> {
         let enclosing = self
             .resolver
             .set_location((span != Span::empty()).then_some(span.start));
-        let value = self.node(expr, scope);
+        let value = match self.resolver.is_tracing() {
+            true => self.traced_node(expr, scope),
+            false => self.node(expr, scope),
+        };
         self.resolver.set_location(enclosing);
         value.map_err(|error| point_at(error, span))
     }

@@ -1,4 +1,4 @@
-//! The mark of a changed computation in a plan.
+//! The mark that says, in a plan, what is known of one computation.
 
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
@@ -9,46 +9,76 @@ use datafusion::logical_expr::{
     ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
     Volatility,
 };
-use datafusion::sql::sqlparser::tokenizer::Location;
 
+use super::finding::{Effect, Finding};
 use super::kinds::Change;
 use crate::Error;
 use crate::dialect::typed::Typed;
 use crate::dialect::types::Type;
 
-/// Marks its argument as the result of a changed computation.
+/// Stands around a computation, which is its first argument. The others are the marked constants
+/// that went into it.
 #[derive(Debug)]
 pub(crate) struct MarkFunc {
-    /// `None` marks a value that the first version could not have made, whatever is in it.
-    pub(crate) change: Option<Change>,
-    pub(crate) location: Option<Location>,
+    /// The computation's own changes.
+    findings: Vec<Finding>,
+    effect: Effect,
+    /// Its result has no fraction, whatever its type.
+    pub(super) is_whole: bool,
     ty: Type,
     signature: Signature,
 }
 
 impl MarkFunc {
-    pub(super) fn wrap(value: Typed, change: Option<Change>, location: Option<Location>) -> Typed {
-        let mark = Self {
-            change,
-            location,
-            ty: value.ty.stored(),
-            signature: Signature::any(1, Volatility::Immutable),
-        };
-        Typed::new(ScalarUDF::from(mark).call(vec![value.expr]), value.ty)
+    pub(super) fn new(findings: Vec<Finding>, effect: Effect, ty: &Type) -> Self {
+        Self {
+            findings,
+            effect,
+            is_whole: false,
+            ty: ty.stored(),
+            signature: Signature::variadic_any(Volatility::Immutable),
+        }
     }
 
-    /// The mark that `expr` is, and what it marks.
+    /// `value` under this mark, beside the marked `constants` that it was made from.
+    pub(super) fn wrap(self, value: Typed, constants: Vec<Expr>) -> Typed {
+        let args = [vec![value.expr], constants].concat();
+        Typed::new(ScalarUDF::from(self).call(args), value.ty)
+    }
+
+    /// The mark that `expr` is, and the computation that it stands around.
     pub(crate) fn of(expr: &Expr) -> Option<(&Self, &Expr)> {
         let Expr::ScalarFunction(call) = expr else {
             return None;
         };
         Some((call.func.inner().downcast_ref()?, call.args.first()?))
     }
+
+    /// `expr` without the mark around it.
+    pub(crate) fn inside(expr: &Expr) -> &Expr {
+        Self::of(expr).map_or(expr, |(_, marked)| marked)
+    }
+
+    /// The findings of its result, given those of its operands.
+    pub(crate) fn findings(&self, in_operands: Vec<Finding>) -> Vec<Finding> {
+        let remaining = in_operands.into_iter();
+        let remaining = remaining.filter_map(|finding| self.effect.apply(finding));
+        self.findings.iter().cloned().chain(remaining).collect()
+    }
+
+    /// Whether the computation itself has undergone `change`.
+    pub(super) fn has(&self, change: Change) -> bool {
+        self.changes().any(|own| own == change)
+    }
+
+    fn changes(&self) -> impl Iterator<Item = Change> {
+        self.findings.iter().map(|finding| finding.change)
+    }
 }
 
 impl ScalarUDFImpl for MarkFunc {
     fn name(&self) -> &str {
-        "changed"
+        "marked"
     }
 
     fn signature(&self) -> &Signature {
@@ -71,7 +101,7 @@ impl ScalarUDFImpl for MarkFunc {
 /// Marks at different places are equal, as an expression in `GROUP BY` must be to its repeats.
 impl PartialEq for MarkFunc {
     fn eq(&self, other: &Self) -> bool {
-        self.change == other.change && self.ty == other.ty
+        self.ty == other.ty && self.effect == other.effect && self.changes().eq(other.changes())
     }
 }
 
@@ -79,6 +109,6 @@ impl Eq for MarkFunc {}
 
 impl Hash for MarkFunc {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        self.change.hash(state);
+        self.effect.hash(state);
     }
 }

@@ -1,161 +1,285 @@
-//! The computations whose results differ from those of pramen's first version.
+//! Telling the computations that give what they gave in pramen's first version from the others.
 //!
-//! Users store ids and model answers that were made from such results. To find those uses, a query
-//! is bound once more with [`Tracing::Marks`], which wraps each such computation in a [`MarkFunc`].
-//! That plan is only read, and never run.
+//! Users store ids and model answers that were made from the results. To follow such a value back,
+//! a query is bound once more with [`Tracing::Marks`], which puts a [`MarkFunc`] around each
+//! computation. That plan is only read, and never run.
+//!
+//! | Module | Owns |
+//! |---|---|
+//! | [`allowed`] | the allow list, which gives each computation a [`verdict`] |
+//! | [`kinds`], [`finding`] | the changes, and what users are told of them |
+//! | [`mark`] | a verdict in a plan |
+//! | [`check`] | comparing each result with the old one, where only rare ones differ |
 
-mod detect;
+mod allowed;
+mod check;
+mod finding;
 mod kinds;
 mod mark;
+mod verdict;
 
-use datafusion::arrow::array::{Array, ArrayRef};
-use datafusion::arrow::compute::kernels::cmp;
-use datafusion::arrow::datatypes::DataType;
-use datafusion::functions::{math, string, unicode};
-use datafusion::logical_expr::{Expr, cast};
+use std::cell::RefCell;
+
+use datafusion::arrow::datatypes::{DataType, TimeUnit};
+use datafusion::logical_expr::{Expr, ScalarUDF};
 use datafusion::sql::sqlparser::tokenizer::Location;
 
+pub(crate) use self::check::JSONB_PATH;
+use self::check::{CAST, CAST_TO_LENGTH, CHECKED, TO_MICROS, WatchFunc, change_in, shown_call};
+use self::finding::{ACCEPT_CHANGE, Effect};
+pub(crate) use self::finding::{Evidence, Finding, Witness};
 pub(crate) use self::kinds::Change;
 pub(crate) use self::mark::MarkFunc;
-use super::{Call, Overload, Param, Registry, Resolver, Returns};
+use self::verdict::{Operand, Verdict};
+pub(crate) use self::verdict::{Operation, without_constant_mark};
+use super::{KernelFunc, Overload, Param, Registry, Resolver, Returns};
 use crate::Result;
 use crate::dialect::typed::Typed;
 use crate::dialect::types::Type;
 
-/// The function that gives its first argument, and fails where that differs from its second.
-const UNCHANGED: &str = "unchanged";
-
 /// What a [`Resolver`] does about changed computations.
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone, Default)]
 pub(crate) enum Tracing {
     #[default]
     Off,
-    Marks,
-    /// Those at these places, whose result changes only for rare values, fail at such a value.
-    Checks(Vec<Option<Location>>),
+    /// It marks them, and lists those whose results could be checked, each with its place.
+    Marks(RefCell<Vec<(Option<Location>, Expr)>>),
+    /// It checks the results of those at these places.
+    Checks(Vec<Place>),
 }
 
-/// `value` without its mark, if `is_undone` holds for the change in it.
-fn without_mark(value: Typed, is_undone: impl Fn(Change) -> bool) -> Typed {
-    match MarkFunc::of(&value.expr) {
-        Some((mark, marked)) if mark.change.is_some_and(is_undone) => {
-            Typed::new(marked.clone(), value.ty.clone())
+/// Where a computation is whose results are compared with the first version's.
+#[derive(Debug, Clone)]
+pub(crate) struct Place {
+    pub(crate) location: Option<Location>,
+    /// Who is told of a changed result. With none, that is an error.
+    pub(crate) witness: Option<Witness>,
+}
+
+impl Tracing {
+    /// `places`, and those of their repeats. An expression in `GROUP BY` must stay equal to those.
+    pub(crate) fn with_repeats(&self, mut places: Vec<Place>) -> Vec<Place> {
+        let Self::Marks(checkable) = self else {
+            return places;
+        };
+        let checkable = checkable.borrow();
+        for place in places.clone() {
+            for (_, expr) in checkable.iter().filter(|(at, _)| *at == place.location) {
+                for (location, _) in checkable.iter().filter(|(_, other)| other == expr) {
+                    let location = *location;
+                    let witness = place.witness.clone();
+                    places.push(Place { location, witness });
+                }
+            }
         }
-        _ => value,
+        places
     }
 }
 
 impl Resolver {
-    /// What `make` makes of `value`, as a cast to `to`, traced.
-    pub(super) fn traced_cast(
-        &self,
-        value: Typed,
-        to: &Type,
-        make: impl Fn(Typed, &Type) -> Result<Typed>,
-    ) -> Result<Typed> {
-        if self.tracing == Tracing::Off {
-            return make(value, to);
-        }
-        let value = without_mark(value, |change| {
-            change == Change::DateAndInterval && *to == Type::Date
-        });
-        let Some(change) = Change::of_cast(&value, to) else {
-            return make(value, to);
-        };
-        let old = || make(make(value.clone(), &Type::Timestamptz)?, to);
-        self.traced(make(value.clone(), to)?, change, old)
+    pub(crate) fn is_tracing(&self) -> bool {
+        !matches!(self.tracing, Tracing::Off)
     }
 
-    /// `normal`, the normal form of a value of type `own`, traced. That of a timestamp is in UTC.
-    pub(super) fn traced_form(&self, normal: Typed, own: &DataType) -> Typed {
-        let is_utc = |zone: &str| matches!(zone, "UTC" | "+00:00" | "Etc/UTC" | "Z");
-        match own {
-            DataType::Timestamp(_, Some(zone))
-                if self.tracing == Tracing::Marks && !is_utc(zone) =>
-            {
-                MarkFunc::wrap(normal, Some(Change::FileZone), self.location.get())
-            }
-            _ => normal,
-        }
-    }
-
-    /// What `make` makes of `args`, as a call of `name`, traced.
-    pub(super) fn traced_call(
+    /// `result`, which `operation` has made of `operands`, with its mark or its check.
+    pub(crate) fn traced(
         &self,
-        name: &str,
-        args: Vec<Typed>,
-        make: impl Fn(Vec<Typed>) -> Result<Typed>,
-    ) -> Result<Typed> {
-        if self.tracing == Tracing::Off {
-            return make(args);
-        }
-        let unmarked = |arg| without_mark(arg, |change| change.is_undone_by(name));
-        let args: Vec<Typed> = args.into_iter().map(unmarked).collect();
-        let mut result = make(args.clone())?;
-        // The arguments have been cast by now, which may have marked them.
-        if let Expr::ScalarFunction(call) = &mut result.expr {
-            for arg in &mut call.args {
-                *arg = unmarked(Typed::new(arg.clone(), Type::Unknown)).expr;
-            }
-        }
-        if name == "format" && self.tracing == Tracing::Marks {
-            return Ok(MarkFunc::wrap(result, None, None));
-        }
-        let Some(change) = Change::of_call(name, &args, &result.ty) else {
-            return Ok(result);
-        };
-        let ty = result.ty.clone();
-        let old = || {
-            let function = match name {
-                "upper" => string::upper(),
-                "lower" => string::lower(),
-                "initcap" => unicode::initcap(),
-                _ => math::round(),
-            };
-            let args = args.iter().map(|arg| arg.expr.clone()).collect();
-            Ok(Typed::new(cast(function.call(args), ty.data_type()), ty))
-        };
-        self.traced(result, change, old)
-    }
-
-    /// `result`, which has undergone `change`, with a mark or a check. For a change that is rare,
-    /// `old` makes the first version's result.
-    fn traced(
-        &self,
+        operation: &Operation,
+        operands: &[Typed],
         result: Typed,
-        change: Change,
-        old: impl FnOnce() -> Result<Typed>,
     ) -> Result<Typed> {
+        if !self.is_tracing() {
+            return Ok(result);
+        }
+        let judged: Vec<Operand> = operands.iter().map(Operand::new).collect();
+        let verdict = allowed::judge(operation, &judged, &result.ty);
+        let mut values: Vec<Typed> = judged.iter().map(|own| own.value.clone()).collect();
+        let types: Vec<Type> = values.iter().map(|value| value.ty.clone()).collect();
+        let (shown, checked_type) = match operation {
+            Operation::Call(name) => (shown_call(name, &types, &result.ty), result.ty.clone()),
+            Operation::Cast { to, .. } => (shown_call(CAST, &types, to), to.clone()),
+            Operation::Other(name) => ((*name).to_owned(), result.ty.clone()),
+            _ => (shown_mixture(&types), result.ty.clone()),
+        };
+        if let Operation::Cast {
+            length: Some(length),
+            ..
+        } = operation
+            && verdict.check.as_deref() == Some(CAST_TO_LENGTH)
+        {
+            values.push(Typed::int4((*length).try_into().unwrap_or(i32::MAX)));
+        }
+        // A constant is handed to its computation without its mark, which is therefore kept here.
+        let constants = judged.iter().zip(operands).filter(|(operand, marked)| {
+            let is_exact = verdict.has_exact_literals && operand.is_float_literal();
+            operand.value.constant().is_some() && marked.constant().is_none() && !is_exact
+        });
+        let step = Step {
+            constants: constants.map(|(_, marked)| marked.expr.clone()).collect(),
+            verdict,
+            shown,
+            operands: values,
+            checked_type,
+        };
+        self.marked_or_checked(step, result)
+    }
+
+    /// [`Self::unify`] for the values that make one column of a `UNION`, a `VALUES` or a `USING`.
+    pub(crate) fn traced_unify(
+        &self,
+        values: Vec<Typed>,
+        what: &str,
+    ) -> Result<(Vec<Typed>, Type)> {
+        if !matches!(self.tracing, Tracing::Marks(_)) {
+            return self.unify(values, what);
+        }
+        let operands: Vec<Operand> = values.iter().map(Operand::new).collect();
+        let verdict = allowed::judge(&Operation::Mixture, &operands, &Type::Unknown);
+        let Some(change) = verdict.change else {
+            return self.unify(values, what);
+        };
+        let types: Vec<Type> = values.iter().map(|value| value.ty.clone()).collect();
+        let finding = Finding::new(change, shown_mixture(&types), self.location.get());
+        let (mut unified, ty) = self.unify(values, what)?;
+        // A column depends on each of its values, so one mark is enough.
+        if let Some(first) = unified.first_mut() {
+            let mark = MarkFunc::new(vec![finding], verdict.effect, &ty);
+            *first = mark.wrap(first.clone(), Vec::new());
+        }
+        Ok((unified, ty))
+    }
+
+    /// `column` of a table in memory, which was filled with values that have these `findings`.
+    pub(crate) fn with_history(&self, column: Typed, findings: Vec<Finding>) -> Typed {
+        if !matches!(self.tracing, Tracing::Marks(_)) {
+            return column;
+        }
+        // The column's own type says nothing of the first version's.
+        let effect = Effect {
+            is_new: true,
+            ..Effect::default()
+        };
+        MarkFunc::new(findings, effect, &column.ty).wrap(column, Vec::new())
+    }
+
+    /// `converted`, which is a column's `value` in another form, traced. The normal form of a time
+    /// is in UTC, and in microseconds.
+    pub(super) fn traced_form(&self, value: Typed, converted: Typed) -> Result<Typed> {
+        let is_utc = |zone: &str| matches!(zone, "UTC" | "+00:00" | "Etc/UTC" | "Z");
+        let (unit, zone) = match value.ty.data_type() {
+            DataType::Timestamp(unit, zone) => (unit, zone),
+            DataType::Time64(unit) => (unit, None),
+            _ => return Ok(converted),
+        };
+        let mut verdict = Verdict::passing_all();
+        verdict.change = match zone {
+            Some(zone) if !is_utc(&zone) => Some(Change::Zone),
+            _ => Some(Change::TimeType),
+        };
+        verdict.check = (unit == TimeUnit::Nanosecond).then(|| TO_MICROS.to_owned());
+        let step = Step {
+            verdict,
+            shown: String::new(),
+            operands: vec![value],
+            constants: Vec::new(),
+            checked_type: converted.ty.clone(),
+        };
+        self.marked_or_checked(step, converted)
+    }
+
+    fn marked_or_checked(&self, step: Step, result: Typed) -> Result<Typed> {
         let location = self.location.get();
         match &self.tracing {
-            Tracing::Marks => Ok(MarkFunc::wrap(result, Some(change), location)),
-            // A volatile value has no id that could be stored.
-            Tracing::Checks(places)
-                if change.is_rare() && places.contains(&location) && !result.expr.is_volatile() =>
-            {
-                let ty = result.ty.clone();
-                self.kernel_call(UNCHANGED, 0, vec![result, old()?], ty)
+            Tracing::Off => Ok(result),
+            Tracing::Marks(checkable) => {
+                let findings = self.findings(&step, &result)?;
+                if result.constant().is_some() && findings.is_empty() && step.constants.is_empty() {
+                    return Ok(result);
+                }
+                if findings.iter().any(|own| own.evidence == Evidence::ByValue) {
+                    checkable.borrow_mut().push((location, result.expr.clone()));
+                }
+                let mut mark = MarkFunc::new(findings, step.verdict.effect, &result.ty);
+                mark.is_whole = step.verdict.is_whole;
+                Ok(mark.wrap(result, step.constants))
             }
-            _ => Ok(result),
+            Tracing::Checks(places) => {
+                let place = places.iter().find(|place| place.location == location);
+                match (place, &step.verdict.check) {
+                    (Some(place), Some(name)) if result.constant().is_none() => {
+                        let checked = self.checked(name, &step, place.witness.clone())?;
+                        self.cast(checked, &result.ty)
+                    }
+                    _ => Ok(result),
+                }
+            }
         }
     }
+
+    /// What may have changed in `step` itself, which gives `result`.
+    fn findings(&self, step: &Step, result: &Typed) -> Result<Vec<Finding>> {
+        let finding = |change| Finding::new(change, step.shown.clone(), self.location.get());
+        let mut findings: Vec<Finding> = step.verdict.change.map(finding).into_iter().collect();
+        if let Some(name) = &step.verdict.check {
+            let mut rare = finding(change_in(name, &step.checked_type));
+            if result.constant().is_none() {
+                rare.evidence = Evidence::ByValue;
+                findings.push(rare);
+            } else if self.checked(name, step, None)?.constant().is_none() {
+                // The check of a constant is done at once, and only one that fails is left a call.
+                findings.push(rare);
+            }
+        }
+        Ok(findings)
+    }
+
+    /// The computation `name` of `step`, with a check of each result.
+    fn checked(&self, name: &str, step: &Step, witness: Option<Witness>) -> Result<Typed> {
+        let args = [vec![Typed::text(name)], step.operands.clone()].concat();
+        let mut checked = self.kernel_call(CHECKED, 0, args, step.checked_type.clone())?;
+        if let Some(witness) = witness
+            && let Expr::ScalarFunction(call) = &mut checked.expr
+            && let Some(kernel) = call.func.inner().downcast_ref::<KernelFunc>()
+        {
+            let checked = kernel.clone();
+            call.func = ScalarUDF::from(WatchFunc { checked, witness }).into();
+        }
+        Ok(checked)
+    }
+}
+
+/// One computation that has been bound, and what is known of it.
+struct Step {
+    verdict: Verdict,
+    /// As messages show it.
+    shown: String,
+    /// Those of its check.
+    operands: Vec<Typed>,
+    /// The marks of its constant operands.
+    constants: Vec<Expr>,
+    /// The type of its check's result.
+    checked_type: Type,
+}
+
+/// Values of these `types` that are compared or brought to one type, as messages show that.
+fn shown_mixture(types: &[Type]) -> String {
+    let given = types.iter().filter(|ty| **ty != Type::Unknown);
+    let mut names: Vec<String> = given.map(Type::to_string).collect();
+    names.sort_unstable();
+    names.dedup();
+    format!("comparing or mixing values of {}", names.join(" and "))
 }
 
 pub(super) fn register(registry: &mut Registry) {
     let any = Returns::Is(Type::Unknown);
-    let kernel = Overload::kernel([Param::Any, Param::Any], any, unchanged);
-    registry.internal(UNCHANGED).add(kernel);
-}
-
-fn unchanged(call: &Call) -> Result<ArrayRef> {
-    let new = call.column(0)?;
-    if cmp::distinct(&new, &call.column(1)?)?.true_count() == 0 {
-        return Ok(new);
-    }
-    let change = match new.data_type() {
-        DataType::Float64 => Change::Half,
-        DataType::Timestamp(..) => Change::Offset,
-        _ => Change::LetterCase,
-    };
-    Err(change.id_error())
+    let kernel = Overload::kernel([Param::Any], any, check::checked);
+    registry.internal(CHECKED).add(kernel.variadic());
+    registry
+        .function(
+            ACCEPT_CHANGE,
+            "Its argument, which `id_from` then takes even if it has changed since the first version.",
+        )
+        .add(Overload::rewrite([Param::Written], |_, mut args| {
+            Ok(args.remove(0))
+        }));
 }

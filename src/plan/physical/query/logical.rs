@@ -11,7 +11,7 @@ use datafusion::sql::sqlparser::ast;
 
 use super::tables::Tables;
 use crate::catalog::hosted;
-use crate::dialect::{self, Environment, ViewQuery};
+use crate::dialect::{self, Environment, Review, ViewQuery};
 use crate::plan::physical::PhysicalPlanner;
 use crate::plan::query::{Body, Query, statement_of};
 use crate::plan::thread;
@@ -33,7 +33,7 @@ pub(super) async fn plan(
     query: &Query,
     tables: &Tables,
     prints_numbers: bool,
-    is_reviewed: bool,
+    review: Option<Review>,
 ) -> Result<LogicalPlan> {
     let statement = match &query.body {
         Body::Syntax(statement) => statement.clone(),
@@ -55,7 +55,7 @@ pub(super) async fn plan(
         views: views.collect(),
         now: planner.context.run.started_at.timestamp_micros(),
         prints_numbers,
-        review: is_reviewed.then(|| planner.context.run.events.clone()),
+        review,
     };
     let plan = thread::run(async move { plan_statement(*statement, &environment).await }).await?;
     plan.map_err(|error| match &query.missing_table {

@@ -4,6 +4,7 @@
 mod condition_limit;
 mod logical;
 mod reading;
+mod review;
 mod tables;
 mod types;
 
@@ -19,6 +20,7 @@ use self::logical::Attempt;
 use self::tables::Tables;
 pub(super) use self::types::TargetFields;
 use super::PhysicalPlanner;
+use crate::dialect::HistorySlot;
 use crate::plan::query::Query;
 use crate::plan::tracker::Tracker;
 use crate::plan::{lineage, thread};
@@ -54,6 +56,8 @@ pub(super) struct QueryPlanner<'a> {
     requirements: Requirements,
     /// The files of those sources that are not read whole.
     selections: HashMap<TableReference, Selection>,
+    /// For a statement that fills a table in memory, gets the history of its rows.
+    pub(super) filled: HistorySlot,
 }
 
 impl<'a> QueryPlanner<'a> {
@@ -67,6 +71,7 @@ impl<'a> QueryPlanner<'a> {
             query,
             requirements,
             selections: HashMap::new(),
+            filled: HistorySlot::default(),
         }
     }
 
@@ -132,15 +137,8 @@ impl<'a> QueryPlanner<'a> {
 
     async fn logical_over(&self, tables: &Tables, attempt: Attempt) -> Result<LogicalPlan> {
         let prints_numbers = attempt.loads_numbers_as_text || self.requirements.prints_numbers;
-        let is_reviewed = attempt.is_reviewed;
-        logical::plan(
-            self.planner,
-            self.query,
-            tables,
-            prints_numbers,
-            is_reviewed,
-        )
-        .await
+        let review = attempt.is_reviewed.then(|| review::review_of(self));
+        logical::plan(self.planner, self.query, tables, prints_numbers, review).await
     }
 
     /// Optimises `plan`, and makes its operators.

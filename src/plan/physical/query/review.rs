@@ -1,0 +1,35 @@
+//! What the dialect needs to know of a statement's tables, to follow the arguments of its ids back.
+
+use std::collections::{HashMap, HashSet};
+
+use pramen_core::text::ExtensionType;
+
+use super::QueryPlanner;
+use crate::catalog::Relation;
+use crate::dialect::Review;
+
+pub(super) fn review_of(planner: &QueryPlanner<'_>) -> Review {
+    let query = planner.query;
+    let catalog = planner.planner.catalog;
+    let mut histories = HashMap::new();
+    for name in query.inputs.keys().filter(|name| name.schema().is_none()) {
+        if let Some(Relation::Memory(table)) = catalog.definitions.relations.get(name.table()) {
+            histories.insert(name.clone(), table.history.clone());
+        }
+    }
+    let mut declared_numerics = HashSet::new();
+    for (name, source) in query.sources() {
+        for column in &source.declaration.columns {
+            if ExtensionType::of(column) == Some(ExtensionType::Numeric) {
+                declared_numerics.insert((name.clone(), column.name().clone()));
+            }
+        }
+    }
+    Review {
+        events: planner.planner.context.run.events.clone(),
+        histories,
+        declared_numerics,
+        filled: query.writes_memory().then(|| planner.filled.clone()),
+        has_workers: catalog.settings().has_workers(),
+    }
+}
