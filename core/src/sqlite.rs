@@ -17,14 +17,14 @@ const BUSY_TIMEOUT: Duration = Duration::from_secs(60);
 pub struct Format {
     /// What messages call it.
     pub name: &'static str,
-    /// The version of the schema. A file with a later one is refused.
-    pub version: i64,
     /// Pragmas for a connection that writes.
     pub settings: &'static str,
     /// A table that every file of this kind has. A file that lacks it belongs to something else.
     pub known_table: &'static str,
-    /// The statements that set up a new file.
+    /// The statements that set up a file of version 1.
     pub schema: &'static str,
+    /// For each later version, the statements that lead to it from the one before.
+    pub migrations: &'static [&'static str],
 }
 
 /// Opens the file at `path` with the settings that every connection has, and checks nothing in it.
@@ -38,7 +38,28 @@ pub fn connect(path: &Path) -> rusqlite::Result<Connection> {
     Ok(connection)
 }
 
+/// The version of the file that `connection` has open; 0 if it is new.
+pub fn stored_version(connection: &Connection) -> rusqlite::Result<i64> {
+    connection.pragma_query_value(None, "user_version", |row| row.get(0))
+}
+
 impl Format {
+    /// The latest version. A file with a later one is refused.
+    fn version(&self) -> i64 {
+        self.migrations.len() as i64 + 1
+    }
+
+    /// Brings the file up to the latest version. `connection` must be in a transaction that writes.
+    pub fn migrate(&self, connection: &Connection) -> rusqlite::Result<()> {
+        let version = stored_version(connection)?;
+        for (statements, next) in self.migrations.iter().zip(2..) {
+            if next > version {
+                connection.execute_batch(&format!("{statements}; PRAGMA user_version = {next}"))?;
+            }
+        }
+        Ok(())
+    }
+
     /// What `error` means for the user.
     pub fn failure(&self, path: &Path, error: &rusqlite::Error) -> Error {
         use ErrorCode::{CannotOpen, DatabaseCorrupt, NotADatabase, PermissionDenied, ReadOnly};
@@ -51,7 +72,8 @@ impl Format {
         }
     }
 
-    /// Opens `path` for writing, with a write-ahead log. The flag is true if the file was new.
+    /// Opens `path` for writing, with a write-ahead log. The flag is true if the file was new. A
+    /// file of an earlier version stays as it is until [`Self::migrate`].
     pub fn open(&self, path: &Path) -> Result<(Connection, bool)> {
         if let Some(folder) = path
             .parent()
@@ -70,9 +92,9 @@ impl Format {
             .when(is_busy)
             .call()
             .map_err(|error| self.failure(path, &error))?;
-        if version > self.version {
+        if version > self.version() {
             let what = format!("the {} {}", self.name, path.display());
-            return Err(newer_format(what, version, self.version));
+            return Err(newer_format(what, version, self.version()));
         }
         Ok((connection, version == 0))
     }
@@ -92,13 +114,10 @@ impl Format {
         }
         connection.execute_batch(&format!("{}; PRAGMA journal_mode = WAL", self.settings))?;
         let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        let version: i64 =
-            transaction.pragma_query_value(None, "user_version", |row| row.get(0))?;
+        let version = stored_version(&transaction)?;
         if version == 0 {
-            transaction.execute_batch(&format!(
-                "{}; PRAGMA user_version = {}",
-                self.schema, self.version
-            ))?;
+            transaction.execute_batch(&format!("{}; PRAGMA user_version = 1", self.schema))?;
+            self.migrate(&transaction)?;
         }
         transaction.commit()?;
         Ok((connection, version))

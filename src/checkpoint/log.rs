@@ -7,17 +7,19 @@
 use std::collections::{HashMap, HashSet};
 use std::fs::{File, OpenOptions, TryLockError};
 use std::io;
-use std::io::{BufReader, Write};
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use uuid::Uuid;
 
-use super::record::{Change, FORMAT_VERSION, Progress, Record, apply, encode, failure, replay};
-use super::{CheckpointStore, Claim, Loaded};
+use super::index::LogIndex;
+use super::record::{Change, FORMAT_VERSION, Record, Replayed, encode, failure};
+use super::{Amendment, CheckpointStore, Claim, Search, Unit};
 use crate::run::stream::off_thread;
 use crate::run::{CommitError, Participant, Role, Run};
 use crate::{Error, Fault, Result};
@@ -35,7 +37,7 @@ pub(crate) struct Logs {
     folder: PathBuf,
     /// A dry run neither makes a file nor waits for one.
     read_only: bool,
-    /// The logs that the run has locked, by path.
+    /// The logs that the run has opened, by path.
     open: tokio::sync::Mutex<HashMap<PathBuf, Arc<OpenLog>>>,
 }
 
@@ -82,40 +84,51 @@ impl LogStore {
         }
     }
 
-    /// Locks and reads the log, unless the run has done so already.
+    /// Locks the log and opens its index, unless the run has done so already. A dry run only reads
+    /// the log, which must then exist.
     async fn open(&self) -> Result<Arc<OpenLog>> {
         let run = &self.logs.run;
         let mut logs = self.logs.open.lock().await;
         if let Some(log) = logs.get(&self.path) {
             return Ok(Arc::clone(log));
         }
-        pramen_core::create_private_folder(folder_of(&self.path))?;
+        let may_write = !self.logs.read_only;
+        if may_write {
+            pramen_core::create_private_folder(folder_of(&self.path))?;
+        }
         let file = OpenOptions::new()
             .read(true)
-            .append(true)
-            .create(true)
+            .append(may_write)
+            .create(may_write)
             .open(&self.path)
             .map_err(|error| failure(&self.path, &error))?;
-        self.lock(&file, !logs.is_empty()).await?;
+        if may_write {
+            self.lock(&file, !logs.is_empty()).await?;
+        }
 
         let path = self.path.clone();
         let target = self.target.clone();
         let undone = Arc::clone(&self.undone);
-        let (file, progress) = off_thread(move || {
-            let replayed = replay(BufReader::new(&file), &path, &undone)?;
-            prepare_to_append(&file, &path, replayed.length, target)
-                .map_err(|error| failure(&path, &error))?;
-            Ok((file, replayed.progress))
+        let (file, index) = off_thread(move || {
+            let (index, replayed) = LogIndex::open(&file, &path, &undone, may_write)?;
+            if let Some(replayed) = replayed.filter(|_| may_write) {
+                prepare_to_append(&file, &path, &replayed, target)
+                    .map_err(|error| failure(&path, &error))?;
+            }
+            Ok((file, index))
         })
         .await?;
         let log = Arc::new(OpenLog {
             path: self.path.clone(),
             run_id: run.id,
             file: Arc::new(file),
-            progress: Mutex::new(progress),
+            index: Arc::new(Mutex::new(index)),
             changes: Mutex::default(),
+            may_be_torn: AtomicBool::new(false),
         });
-        run.enlist(Arc::clone(&log) as _);
+        if may_write {
+            run.enlist(Arc::clone(&log) as _);
+        }
         logs.insert(self.path.clone(), Arc::clone(&log));
         Ok(log)
     }
@@ -153,11 +166,16 @@ fn folder_of(path: &Path) -> &Path {
     path.parent().unwrap_or(Path::new("."))
 }
 
-/// Cuts the log in `file` back to the `length` of its whole records, and gives an empty one its
-/// first line.
-fn prepare_to_append(file: &File, path: &Path, length: u64, target: String) -> io::Result<()> {
-    file.set_len(length)?;
-    if length == 0 {
+/// Cuts the log in `file` back to its whole records. One that is empty, or of an earlier format,
+/// gets a line that names the present format.
+fn prepare_to_append(
+    file: &File,
+    path: &Path,
+    replayed: &Replayed,
+    target: String,
+) -> io::Result<()> {
+    file.set_len(replayed.length)?;
+    if replayed.format < FORMAT_VERSION {
         let header = Record::Log {
             format: FORMAT_VERSION,
             target,
@@ -181,20 +199,14 @@ impl CheckpointStore for LogStore {
         false
     }
 
-    async fn loaded(&self, name: &str) -> Result<Loaded> {
-        if !self.logs.read_only {
-            let log = self.open().await?;
-            let progress = log.progress.lock();
-            return Ok(progress.get(name).cloned().unwrap_or_default());
+    async fn find(&self, name: &str, search: Search) -> Result<Vec<Unit>> {
+        if self.logs.read_only && !self.path.exists() {
+            return Ok(Vec::new());
         }
-        match File::open(&self.path) {
-            Ok(file) => {
-                let mut replayed = replay(BufReader::new(file), &self.path, &self.undone)?;
-                Ok(replayed.progress.remove(name).unwrap_or_default())
-            }
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Loaded::new()),
-            Err(error) => Err(failure(&self.path, &error)),
-        }
+        let name = name.to_owned();
+        let log = self.open().await?;
+        log.with_index(move |index| index.find(&name, &search))
+            .await
     }
 
     async fn claim(&self, claim: &Claim) -> Result<()> {
@@ -208,11 +220,20 @@ impl CheckpointStore for LogStore {
         Ok(())
     }
 
+    async fn amend(&self, name: &str, mut amendments: Vec<Amendment>) -> Result<()> {
+        let log = self.open().await?;
+        log.amend_own_claims(name, &mut amendments);
+        if amendments.is_empty() {
+            return Ok(());
+        }
+        let name = name.to_owned();
+        log.change(Change::Amended { name, amendments }).await
+    }
+
     async fn forget(&self, units: Option<&Claim>) -> Result<()> {
         if self.path.exists() {
             let log = self.open().await?;
-            apply(&mut log.progress.lock(), Change::Forgotten(units.cloned()));
-            log.changes.lock().push(Change::Forgotten(units.cloned()));
+            log.change(Change::Forgotten(units.cloned())).await?;
         }
         Ok(())
     }
@@ -224,17 +245,73 @@ struct OpenLog {
     path: PathBuf,
     run_id: Uuid,
     file: Arc<File>,
-    /// What earlier runs have loaded, less what this one has forgotten.
-    progress: Mutex<Progress>,
+    /// What earlier runs have loaded, with what this one has forgotten or amended.
+    index: Arc<Mutex<LogIndex>>,
     /// What the run's `completed` record will say.
     changes: Mutex<Vec<Change>>,
+    /// A record has failed or was cancelled, so the next run must read the log to learn its end.
+    may_be_torn: AtomicBool,
 }
 
 impl OpenLog {
     async fn append(&self, record: Record) -> Result<()> {
         let file = Arc::clone(&self.file);
         let path = self.path.clone();
-        off_thread(move || append(&file, &record).map_err(|error| failure(&path, &error))).await
+        self.may_be_torn.store(true, Ordering::Relaxed);
+        off_thread(move || append(&file, &record).map_err(|error| failure(&path, &error))).await?;
+        self.may_be_torn.store(false, Ordering::Relaxed);
+        Ok(())
+    }
+
+    async fn with_index<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&LogIndex) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let index = Arc::clone(&self.index);
+        off_thread(move || work(&index.lock())).await
+    }
+
+    /// Makes a change that the rest of the run sees.
+    async fn change(&self, change: Change) -> Result<()> {
+        self.changes.lock().push(change.clone());
+        self.with_index(move |index| index.apply(&change)).await
+    }
+
+    /// Applies those of `amendments` that complete a unit of the run's own claims, and takes them
+    /// out. Such a unit is then written once, with its content.
+    fn amend_own_claims(&self, name: &str, amendments: &mut Vec<Amendment>) {
+        let mut changes = self.changes.lock();
+        let mut claimed: HashMap<String, &mut Unit> = HashMap::new();
+        for change in changes.iter_mut() {
+            if let Change::Loaded(claim) = change
+                && claim.name == name
+            {
+                claimed.extend(claim.units.iter_mut().map(|unit| (unit.key.clone(), unit)));
+            }
+        }
+        amendments.retain(|amendment| match claimed.get_mut(&amendment.key) {
+            Some(unit) if !amendment.is_move() && unit.version == amendment.version => {
+                **unit = amendment.unit.clone();
+                false
+            }
+            _ => true,
+        });
+    }
+
+    /// Adds the `committed` changes to the index, and lets go of the log.
+    async fn release(&self, committed: Vec<Change>) {
+        let file = Arc::clone(&self.file);
+        let may_be_torn = self.may_be_torn.load(Ordering::Relaxed);
+        let close = move |index: &LogIndex| {
+            // An index that is left behind its log is made anew by the next run.
+            if may_be_torn || index.close(&file, &committed).is_err() {
+                index.abandon();
+            }
+            Ok(())
+        };
+        let _ = self.with_index(close).await;
+        // Closing the file lets go of the lock too, only later.
+        let _ = self.file.unlock();
     }
 }
 
@@ -249,16 +326,15 @@ impl Participant for OpenLog {
         if !changes.is_empty() {
             self.append(Record::Completed {
                 run_id: self.run_id,
-                changes,
+                changes: changes.clone(),
             })
             .await?;
         }
-        self.abort().await;
+        self.release(changes).await;
         Ok(())
     }
 
     async fn abort(&self) {
-        // Closing the file lets go of the lock too, only later.
-        let _ = self.file.unlock();
+        self.release(Vec::new()).await;
     }
 }

@@ -1,7 +1,6 @@
-//! The format of a checkpoint log: its records, one to a line with a checksum, and how they add up
-//! to a target's progress.
+//! The format of a checkpoint log: its records, one to a line with a checksum.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::io;
 use std::io::BufRead;
 use std::path::Path;
@@ -9,17 +8,18 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Claim, Loaded};
+use super::{Amendment, Claim};
 use crate::{Error, Result};
 
-/// The format that is written. A log of a later one is refused.
-pub(super) const FORMAT_VERSION: i64 = 1;
+/// The format that is written. A log of a later one is refused. Format 1 has no contents and no
+/// amendments, and its records stay valid.
+pub(super) const FORMAT_VERSION: i64 = 2;
 
 /// One entry of a log.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(tag = "record", rename_all = "snake_case")]
 pub(super) enum Record {
-    /// The first line.
+    /// The first line, and the line at which an older log goes on in a later format.
     Log { format: i64, target: String },
     /// A run is about to read these units. That alone changes no progress.
     Claimed { run_id: Uuid, claim: Claim },
@@ -28,32 +28,17 @@ pub(super) enum Record {
 }
 
 /// What a statement did to a target's progress.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Change {
     Loaded(Claim),
+    /// Records of the checkpoint `name` were corrected.
+    Amended {
+        name: String,
+        amendments: Vec<Amendment>,
+    },
     /// `None` stands for every unit of every checkpoint.
     Forgotten(Option<Claim>),
-}
-
-/// The loaded units of each checkpoint, by its name.
-pub(super) type Progress = HashMap<String, Loaded>;
-
-/// Adds `change` to `progress`.
-pub(super) fn apply(progress: &mut Progress, change: Change) {
-    match change {
-        Change::Loaded(claim) => progress
-            .entry(claim.name)
-            .or_default()
-            .extend(claim.units.into_iter().map(|unit| (unit.key, unit.version))),
-        Change::Forgotten(Some(claim)) => {
-            let loaded = progress.entry(claim.name).or_default();
-            for unit in &claim.units {
-                loaded.remove(&unit.key);
-            }
-        }
-        Change::Forgotten(None) => progress.clear(),
-    }
 }
 
 fn checksum(text: &[u8]) -> u32 {
@@ -93,18 +78,21 @@ fn decode(line: &[u8]) -> Option<Record> {
 /// What a log holds.
 #[derive(Debug, PartialEq)]
 pub(super) struct Replayed {
-    pub(super) progress: Progress,
+    /// The format that it ends in; 0 if it is empty.
+    pub(super) format: i64,
     /// The bytes of its whole records. Anything after them is a torn write.
     pub(super) length: u64,
 }
 
-/// Reads `log`, which is the file at `path`, and leaves out the changes of the `undone` runs.
+/// Reads `log`, which is the file at `path`, and calls `apply` for each change in order. It leaves
+/// out those of the `undone` runs.
 pub(super) fn replay(
     mut log: impl BufRead,
     path: &Path,
     undone: &HashSet<Uuid>,
+    mut apply: impl FnMut(Change) -> Result<()>,
 ) -> Result<Replayed> {
-    let mut progress = Progress::new();
+    let mut last_format = 0;
     let mut length = 0;
     let mut line = Vec::new();
     for number in 1.. {
@@ -123,9 +111,10 @@ pub(super) fn replay(
                     FORMAT_VERSION,
                 ));
             }
+            Some(Record::Log { format, .. }) => last_format = format,
             Some(Record::Completed { run_id, changes }) if !undone.contains(&run_id) => {
                 for change in changes {
-                    apply(&mut progress, change);
+                    apply(change)?;
                 }
             }
             Some(_) => {}
@@ -139,7 +128,10 @@ pub(super) fn replay(
         }
         length += line.len() as u64;
     }
-    Ok(Replayed { progress, length })
+    Ok(Replayed {
+        format: last_format,
+        length,
+    })
 }
 
 /// The error for the log at `path`, which cannot be read or written.
@@ -155,15 +147,25 @@ mod tests {
     use super::*;
     use crate::checkpoint::{Unit, Version};
 
-    /// A log, and the progress after each of its whole lines with the length up to there.
-    fn random_log(random: &mut fastrand::Rng) -> (Vec<u8>, Vec<(u64, Progress)>) {
+    /// The length of the whole records of `log`, and their changes.
+    fn read(log: &[u8]) -> Result<(u64, Vec<Change>)> {
+        let mut changes = Vec::new();
+        let replayed = replay(log, Path::new("log"), &HashSet::new(), |change| {
+            changes.push(change);
+            Ok(())
+        })?;
+        Ok((replayed.length, changes))
+    }
+
+    /// A log, and the changes up to each of its whole lines with the length up to there.
+    fn random_log(random: &mut fastrand::Rng) -> (Vec<u8>, Vec<(u64, Vec<Change>)>) {
         let header = Record::Log {
             format: 1,
             target: "t".into(),
         };
         let mut log = encode(&header).unwrap();
-        let mut progress = Progress::new();
-        let mut states = vec![(0, Progress::new()), (log.len() as u64, Progress::new())];
+        let mut progress = Vec::new();
+        let mut states = vec![(0, Vec::new()), (log.len() as u64, Vec::new())];
         for _ in 0..6 {
             let units = (0..random.usize(..3)).map(|_| Unit {
                 key: format!("é\n{}", random.u8(..5)),
@@ -171,6 +173,7 @@ mod tests {
                     size: random.u64(..),
                     tag: "1".into(),
                 },
+                content: None,
             });
             let claim = Claim {
                 name: String::new(),
@@ -198,7 +201,7 @@ mod tests {
                 })
                 .unwrap(),
             );
-            apply(&mut progress, change);
+            progress.push(change);
             states.push((log.len() as u64, progress.clone()));
         }
         (log, states)
@@ -209,16 +212,10 @@ mod tests {
         for seed in 0..3 {
             let (log, states) = random_log(&mut fastrand::Rng::with_seed(seed));
             for cut in 0..=log.len() {
-                let (length, progress) = states
-                    .iter()
-                    .rfind(|(length, _)| *length <= cut as u64)
-                    .unwrap();
+                let state = states.iter().rfind(|(length, _)| *length <= cut as u64);
                 assert_eq!(
-                    replay(&log[..cut], Path::new("log"), &HashSet::new()).unwrap(),
-                    Replayed {
-                        progress: progress.clone(),
-                        length: *length
-                    },
+                    read(&log[..cut]).ok().as_ref(),
+                    state,
                     "seed {seed}, cut {cut}"
                 );
             }
@@ -231,25 +228,17 @@ mod tests {
         for index in 0..log.len() - 1 {
             let mut damaged = log.clone();
             damaged[index] ^= 1;
-            assert!(
-                replay(&damaged[..], Path::new("log"), &HashSet::new()).is_err(),
-                "byte {index}"
-            );
+            assert!(read(&damaged).is_err(), "byte {index}");
         }
     }
 
     #[test]
     fn a_newer_format_is_refused() {
         let log = encode(&Record::Log {
-            format: 2,
+            format: 3,
             target: "t".into(),
         })
         .unwrap();
-        assert!(
-            replay(&log[..], Path::new("log"), &HashSet::new())
-                .unwrap_err()
-                .message()
-                .contains("format 2")
-        );
+        assert!(read(&log).unwrap_err().message().contains("format 3"));
     }
 }

@@ -37,8 +37,12 @@ impl RunContext {
             Some(folder) => folder.clone(),
             None => resources.config.state_dir().join("checkpoints"),
         };
+        let postgres = PostgresRun::new(Arc::clone(&run), Arc::clone(&resources.databases));
+        if access == Access::ReadWrite {
+            postgres.allow_migration();
+        }
         Self {
-            postgres: PostgresRun::new(Arc::clone(&run), Arc::clone(&resources.databases)),
+            postgres,
             exports: PendingFiles::new(&run, resources.export_folder()),
             logs: Logs::new(Arc::clone(&run), log_folder, access == Access::ReadOnly),
             progress: RunProgress::default(),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use crate::Result;
-use crate::checkpoint::{CheckpointStore, Claim, Loaded, LogStore, Logs};
+use crate::checkpoint::{Amendment, CheckpointStore, Claim, LogStore, Logs, Search, Unit};
 use crate::postgres::{Database, PostgresRun, undo};
 use crate::sql::TableName;
 
@@ -36,12 +36,16 @@ impl CheckpointStore for TableLog {
         false
     }
 
-    async fn loaded(&self, name: &str) -> Result<Loaded> {
-        self.log().await?.loaded(name).await
+    async fn find(&self, name: &str, search: Search) -> Result<Vec<Unit>> {
+        self.log().await?.find(name, search).await
     }
 
     async fn claim(&self, claim: &Claim) -> Result<()> {
         self.log().await?.claim(claim).await
+    }
+
+    async fn amend(&self, name: &str, amendments: Vec<Amendment>) -> Result<()> {
+        self.log().await?.amend(name, amendments).await
     }
 
     async fn forget(&self, units: Option<&Claim>) -> Result<()> {

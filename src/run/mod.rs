@@ -7,6 +7,7 @@
 mod commit;
 mod context;
 mod counts;
+mod digest;
 pub(crate) mod memory;
 pub(crate) mod metrics;
 mod operator;
@@ -26,6 +27,7 @@ pub(crate) use self::commit::{CommitError, Participant, Role};
 pub(crate) use self::context::{ModelAccess, StatementContext, with_config};
 pub use self::counts::Counts;
 pub(crate) use self::counts::{ScanProgress, counted};
+pub(crate) use self::digest::Digest;
 use self::memory::BufferedBytes;
 pub(crate) use self::operator::over_one_input;
 use crate::Events;

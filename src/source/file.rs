@@ -65,13 +65,8 @@ impl File {
                 .format(since_epoch.as_nanos())
                 .to_owned()
         });
-        Unit {
-            key,
-            version: Version {
-                size: self.size,
-                tag,
-            },
-        }
+        let size = self.size;
+        Unit::new(key, Version { size, tag })
     }
 
     /// Whether it is in a bucket.

@@ -58,6 +58,7 @@ impl Delivery {
                 size: batch.bytes,
                 tag: batch.checksum.to_string(),
             },
+            content: None,
         };
         Claim {
             name: self.checkpoint.clone(),

@@ -138,6 +138,7 @@ impl Spools {
             connection.pragma_update(None, "synchronous", synchronous)?;
             let transaction =
                 connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            index::FORMAT.migrate(&transaction)?;
             let mut index = Index::new(&transaction);
             if writer_lock.is_none() {
                 self.sweep(&index)?;

@@ -10,7 +10,7 @@ use async_trait::async_trait;
 use super::folder::Durability;
 use super::index::SpoolIndex;
 use super::{Spool, index};
-use crate::checkpoint::{CheckpointStore, Claim, Loaded, Unit};
+use crate::checkpoint::{Amendment, CheckpointStore, Claim, Search, Unit};
 use crate::{Error, Result};
 
 /// The files that one statement has stored in a spool.
@@ -39,10 +39,10 @@ impl CheckpointStore for SpoolProgress {
         false
     }
 
-    async fn loaded(&self, name: &str) -> Result<Loaded> {
+    async fn find(&self, name: &str, search: Search) -> Result<Vec<Unit>> {
         let name = name.to_owned();
         let turn = self.turn;
-        let read = move |spool: &Spool| spool.read(|own| own.loaded(&name, turn));
+        let read = move |spool: &Spool| spool.read(|own| own.units(&name, turn, &search));
         Ok(self.spool.off_thread(read).await?.unwrap_or_default())
     }
 
@@ -50,6 +50,19 @@ impl CheckpointStore for SpoolProgress {
         Err(Error::internal(
             "a spool records a file only together with its rows",
         ))
+    }
+
+    async fn amend(&self, name: &str, amendments: Vec<Amendment>) -> Result<()> {
+        let name = name.to_owned();
+        let turn = self.turn;
+        let amend = move |spool: &Spool| {
+            spool.change(spool.durability, |own| {
+                amendments
+                    .iter()
+                    .try_for_each(|amendment| own.amend(&name, turn, amendment))
+            })
+        };
+        self.spool.off_thread(amend).await
     }
 
     async fn forget(&self, units: Option<&Claim>) -> Result<()> {
@@ -77,17 +90,12 @@ pub(crate) struct FileRecord {
 impl FileRecord {
     /// Whether the spool has stored this very version of the file.
     pub(super) fn is_in(&self, own: &SpoolIndex) -> index::Result<bool> {
-        let stored = own.version(&self.checkpoint, self.turn, &self.unit.key)?;
-        Ok(stored.as_ref() == Some(&self.unit.version))
+        let stored = own.unit(&self.checkpoint, self.turn, &self.unit.key)?;
+        Ok(stored.is_some_and(|stored| stored.version == self.unit.version))
     }
 
     /// Records the file as stored.
     pub(super) fn add_to(&self, own: &SpoolIndex) -> index::Result<()> {
-        own.record(
-            &self.checkpoint,
-            self.turn,
-            &self.unit.key,
-            &self.unit.version,
-        )
+        own.record(&self.checkpoint, self.turn, &self.unit)
     }
 }

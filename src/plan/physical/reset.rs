@@ -59,7 +59,7 @@ pub(super) async fn plan(
     let covers = source.location.covers();
     let units = kept
         .extract_if(|key, _| is_named || covers(key))
-        .map(|(key, version)| Unit { key, version })
+        .map(|(key, version)| Unit::new(key, version))
         .collect();
     let forgotten = Claim {
         name: checkpoint.name.clone(),

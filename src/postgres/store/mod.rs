@@ -17,6 +17,8 @@ mod steps;
 
 pub(super) use self::outcomes::{fence, record_commit};
 pub(super) use self::rejects::add_rejects;
-pub(super) use self::schema::{ensure, ensure_committed, exists};
+pub(super) use self::schema::{
+    FORMAT_VERSION, ensure, ensure_committed, exists, migrate, migrate_committed, version,
+};
 pub(crate) use self::steps::Checkpoints;
 pub(super) use self::steps::{Act, Claims, Columns, Record, State, Step, saved_table};

@@ -1,13 +1,13 @@
-//! Creating the schema `pramen`, and checking the version of its layout.
+//! Creating the schema `pramen`, checking the version of its layout, and migrating it.
 
 use crate::postgres::connect::{COMMIT, Connection, READ_COMMITTED};
 use crate::{Error, Result};
 
-/// The version of [`DEFINITION`]. A schema of a later version is refused.
-const FORMAT_VERSION: i64 = 1;
+/// The latest version. A schema of a later one is refused.
+pub(crate) const FORMAT_VERSION: i64 = 2;
 
-/// The tables. A target is a `regclass`, which follows its table through a rename, and through a
-/// dump and restore.
+/// The tables of version 1. A target is a `regclass`, which follows its table through a rename, and
+/// through a dump and restore.
 const DEFINITION: &str = "CREATE TABLE pramen.format (version integer PRIMARY KEY);
 CREATE TABLE pramen.runs (run_id uuid PRIMARY KEY, status text NOT NULL, \
     decided_at timestamptz NOT NULL DEFAULT clock_timestamp());
@@ -36,14 +36,31 @@ CREATE TABLE pramen.run_checkpoints (run_id uuid NOT NULL, prior pramen.checkpoi
 ALTER TABLE pramen.run_journal REPLICA IDENTITY FULL;
 ALTER TABLE pramen.run_checkpoints REPLICA IDENTITY FULL;";
 
+/// From version 1 to 2. It rewrites no row, and may be run twice. The undo records in
+/// `run_checkpoints` are rows of `checkpoints`, and so gain its new columns too.
+///
+/// A file's record is inserted before the file is read, and updated with its content afterwards.
+/// The fill factor leaves room for that on the same page, which halves its cost.
+const MIGRATION: &str =
+    "ALTER TABLE pramen.checkpoints ADD COLUMN IF NOT EXISTS name_hash bigint, \
+    ADD COLUMN IF NOT EXISTS time_hash bigint, ADD COLUMN IF NOT EXISTS digest text, \
+    SET (fillfactor = 45);
+ALTER TABLE pramen.runs ADD COLUMN IF NOT EXISTS is_awaited boolean NOT NULL DEFAULT true;
+CREATE INDEX IF NOT EXISTS history_undone ON pramen.history (run_id) WHERE undone_at IS NOT NULL;";
+
 /// Whether the schema is there. It fails if a later release of pramen has made it.
 pub(crate) async fn exists(connection: &Connection) -> Result<bool> {
+    Ok(version(connection).await?.is_some())
+}
+
+/// The version of the schema, if it is there. It fails if a later release of pramen has made it.
+pub(crate) async fn version(connection: &Connection) -> Result<Option<i64>> {
     // A plain query sees a schema that was committed a moment ago, which the server's caches may
     // not.
     let query = "SELECT true FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n \
         ON n.oid = relnamespace WHERE nspname = 'pramen' AND relname = 'format'";
     if connection.value::<bool>(query, &[]).await?.is_none() {
-        return Ok(false);
+        return Ok(None);
     }
     match connection
         .value::<i64>("SELECT max(version)::int8 FROM pramen.format", &[])
@@ -54,7 +71,7 @@ pub(crate) async fn exists(connection: &Connection) -> Result<bool> {
             version,
             FORMAT_VERSION,
         )),
-        _ => Ok(true),
+        version => Ok(Some(version.unwrap_or(1))),
     }
 }
 
@@ -70,11 +87,10 @@ pub(crate) async fn ensure(connection: &Connection) -> Result<()> {
     if exists(connection).await? {
         return Ok(());
     }
-    let definition = format!("{DEFINITION}\nINSERT INTO pramen.format VALUES ({FORMAT_VERSION});");
+    let definition =
+        format!("{DEFINITION}\n{MIGRATION}\nINSERT INTO pramen.format VALUES ({FORMAT_VERSION});");
     let by_hand = format!("CREATE SCHEMA pramen;\n{definition}");
-    let query = "SELECT true FROM pg_catalog.pg_publication WHERE puballtables LIMIT 1";
-    let publishes_all = connection.value(query, &[]).await?.unwrap_or(false);
-    if publishes_all {
+    if publishes_all(connection).await? {
         let error = Error::invalid(
             "the schema `pramen` is needed, but a publication FOR ALL TABLES would send its \
              tables to subscribers that lack them, and stop them",
@@ -106,4 +122,41 @@ pub(crate) async fn ensure_committed(connection: &Connection) -> Result<()> {
         connection.run(COMMIT).await?;
     }
     Ok(())
+}
+
+/// Brings the schema up from version 1. `connection` must be in a transaction.
+pub(crate) async fn migrate(connection: &Connection) -> Result<()> {
+    let statements = format!("{MIGRATION}\nUPDATE pramen.format SET version = {FORMAT_VERSION};");
+    if publishes_all(connection).await? {
+        let error = Error::invalid(
+            "the schema `pramen` needs new columns, but a publication FOR ALL TABLES would send \
+             them to subscribers that lack them, and stop those",
+        );
+        return Err(error.with_help(format!(
+            "run this on each subscriber, and then here:\n{statements}"
+        )));
+    }
+    let query = "SELECT pg_has_role(relowner, 'USAGE') FROM pg_catalog.pg_class \
+        WHERE oid = 'pramen.checkpoints'::regclass";
+    if connection.value(query, &[]).await? == Some(false) {
+        let error =
+            Error::invalid("the schema `pramen` needs new columns, which only its owner can add");
+        return Err(error.with_help(format!("have the owner run this:\n{statements}")));
+    }
+    connection
+        .run_in_short_tries(&statements, "the locks to migrate the schema `pramen`")
+        .await
+}
+
+/// Like [`migrate`], in a transaction of its own. `connection` must be in no transaction.
+pub(crate) async fn migrate_committed(connection: &Connection) -> Result<()> {
+    connection.begin(READ_COMMITTED, "");
+    migrate(connection).await?;
+    connection.run(COMMIT).await.map(drop)
+}
+
+/// Whether a publication takes every table, those of this schema too.
+async fn publishes_all(connection: &Connection) -> Result<bool> {
+    let query = "SELECT true FROM pg_catalog.pg_publication WHERE puballtables LIMIT 1";
+    Ok(connection.value(query, &[]).await?.unwrap_or(false))
 }

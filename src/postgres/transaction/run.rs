@@ -1,7 +1,7 @@
 //! [`PostgresRun`]: a run's transactions, one for each database that it writes, and the little else
 //! that it remembers of PostgreSQL from one statement to the next.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
@@ -25,8 +25,10 @@ pub(crate) struct PostgresRun {
     databases: Arc<Databases>,
     transactions: Transactions,
     pub(crate) undo: Undoable,
-    /// The names of the databases in which it has found the schema `pramen`.
-    stores_found: Mutex<HashSet<Arc<str>>>,
+    /// By the name of a database, the version of the schema `pramen` that it has found there.
+    stores_found: Mutex<HashMap<Arc<str>, i64>>,
+    /// It is no dry run, and so may migrate that schema.
+    may_migrate: AtomicBool,
     /// The ids of the runs whose checkpoints it saw when it chose its files. It may replace only
     /// their records.
     pub(crate) seen_runs: Mutex<HashSet<String>>,
@@ -51,6 +53,7 @@ impl PostgresRun {
             transactions: Transactions::default(),
             undo: Undoable::default(),
             stores_found: Mutex::default(),
+            may_migrate: AtomicBool::new(false),
             seen_runs: Mutex::default(),
             filled_stage: Mutex::default(),
         })
@@ -89,21 +92,56 @@ impl PostgresRun {
         }
     }
 
-    /// Whether the run can see the schema `pramen` in `database`. Once it can, the server is not
-    /// asked again.
+    /// Whether the run can see the schema `pramen` in `database`.
     pub(crate) async fn has_store(&self, database: &Database) -> Result<bool> {
-        if self.stores_found.lock().contains(&database.name) {
-            return Ok(true);
+        Ok(self.store_version(database).await?.is_some())
+    }
+
+    /// The version of the schema `pramen` in `database`, if the run can see it. Once it can, the
+    /// server is not asked again.
+    pub(crate) async fn store_version(&self, database: &Database) -> Result<Option<i64>> {
+        if let Some(version) = self.stores_found.lock().get(&database.name) {
+            return Ok(Some(*version));
         }
-        let exists = self
+        let version = self
             .with_connection(database, |connection| async move {
-                store::exists(&connection).await
+                store::version(&connection).await
             })
             .await?;
-        if exists {
-            self.stores_found.lock().insert(Arc::clone(&database.name));
+        if let Some(version) = version {
+            self.stores_found
+                .lock()
+                .insert(Arc::clone(&database.name), version);
         }
-        Ok(exists)
+        Ok(version)
+    }
+
+    /// Lets [`Self::migrated_store`] change the schema `pramen`.
+    pub(crate) fn allow_migration(&self) {
+        self.may_migrate.store(true, Ordering::Relaxed);
+    }
+
+    /// Like [`Self::store_version`], after migrating an earlier version. In a dry run it stays.
+    ///
+    /// Call it before reading the checkpoints: two transactions that had both read them would each
+    /// keep the other from migrating.
+    pub(crate) async fn migrated_store(&self, database: &Database) -> Result<Option<i64>> {
+        let version = self.store_version(database).await?;
+        let is_old = version.is_some_and(|version| version < store::FORMAT_VERSION);
+        if !is_old || !self.may_migrate.load(Ordering::Relaxed) {
+            return Ok(version);
+        }
+        match Transaction::find(self, database) {
+            Some(transaction) => store::migrate(&transaction.connection).await?,
+            None => {
+                let migrate = |connection: Arc<Connection>| async move {
+                    store::migrate_committed(&connection).await
+                };
+                database.with_connection(migrate).await?;
+            }
+        }
+        self.stores_found.lock().remove(&database.name);
+        self.store_version(database).await
     }
 
     /// A new table name that holds the run's id, by which recovery can tell whose table it is.

@@ -13,11 +13,17 @@ use pramen_core::sqlite::Format;
 /// The index as a file. Both settings give the room of delivered batches back to the disk.
 pub(in crate::spool) const FORMAT: Format = Format {
     name: "spool index",
-    version: 1,
     settings: "PRAGMA auto_vacuum = FULL; PRAGMA journal_size_limit = 65536",
     known_table: "spools",
     schema: SCHEMA,
+    migrations: &[ADD_CONTENTS],
 };
+
+/// Version 2 knows a file by its content too.
+const ADD_CONTENTS: &str = "
+ALTER TABLE units ADD COLUMN name_hash INTEGER;
+ALTER TABLE units ADD COLUMN time_hash INTEGER;
+ALTER TABLE units ADD COLUMN digest TEXT";
 
 /// The triggers keep each lane's totals. They also delete the layouts that no batch has, except
 /// that of the batch which left last, so that an empty spool still has columns.

@@ -3,63 +3,85 @@
 //! A unit is stored under its checkpoint and a turn, which tells the statements of a run that store
 //! one source from each other. A note is a number and a text, in the two fields of a [`Version`].
 
-use rusqlite::{Row, params};
+use pramen_core::sqlite::stored_version;
+use rusqlite::params;
 
-use super::{Result, SpoolIndex, read_count};
-use crate::checkpoint::{Loaded, Version};
+use super::{Result, SpoolIndex};
+use crate::checkpoint::{Amendment, Search, Unit, Version};
 
 /// The key of the note with [`SpoolIndex::last_overtaking`].
 const LAST_OVERTAKING: &str = "last overtaking";
 
-/// Reads a row whose first columns are `size` and `tag`.
-fn read_version(row: &Row) -> rusqlite::Result<Version> {
-    Ok(Version {
-        size: read_count(row, 0)?,
-        tag: row.get(1)?,
-    })
-}
-
 impl SpoolIndex<'_, '_> {
-    /// The units that have been stored under `checkpoint` in this `turn`.
-    pub(in crate::spool) fn loaded(&self, checkpoint: &str, turn: u32) -> Result<Loaded> {
+    /// Those of the units stored under `checkpoint` in this `turn` that `search` asks for.
+    pub(in crate::spool) fn units(
+        &self,
+        checkpoint: &str,
+        turn: u32,
+        search: &Search,
+    ) -> Result<Vec<Unit>> {
+        // Only a change migrates the index, and version 1 has no contents.
+        if matches!(search, Search::Similar(_)) && stored_version(self.index.connection)? == 1 {
+            return Ok(Vec::new());
+        }
+        let query = format!(
+            "SELECT * FROM units WHERE spool = ?2 AND checkpoint = ?3 AND turn = ?4 AND {}",
+            search.sqlite_condition()
+        );
+        let values = params![search.to_json(), self.id, checkpoint, turn];
+        self.index.query_all(&query, values, Unit::from_sqlite)
+    }
+
+    /// The unit with this `key`, if it has been stored.
+    pub(in crate::spool) fn unit(
+        &self,
+        checkpoint: &str,
+        turn: u32,
+        key: &str,
+    ) -> Result<Option<Unit>> {
         let query =
-            "SELECT size, tag, key FROM units WHERE spool = ? AND checkpoint = ? AND turn = ?";
-        let values = params![self.id, checkpoint, turn];
-        self.index
-            .query_all(query, values, |row| Ok((row.get(2)?, read_version(row)?)))
-    }
-
-    /// The version in which the unit with this `key` has been stored, if it has.
-    pub(in crate::spool) fn version(
-        &self,
-        checkpoint: &str,
-        turn: u32,
-        key: &str,
-    ) -> Result<Option<Version>> {
-        let query = "SELECT size, tag FROM units WHERE spool = ? AND checkpoint = ? AND turn = ? \
-                     AND key = ?";
+            "SELECT * FROM units WHERE spool = ? AND checkpoint = ? AND turn = ? AND key = ?";
         let values = params![self.id, checkpoint, turn, key];
-        self.index.query_one(query, values, read_version)
+        self.index.query_one(query, values, Unit::from_sqlite)
     }
 
-    /// Records that the unit with this `key` is stored in this `version`.
-    pub(in crate::spool) fn record(
-        &self,
-        checkpoint: &str,
-        turn: u32,
-        key: &str,
-        version: &Version,
-    ) -> Result<()> {
-        let statement = "INSERT OR REPLACE INTO units VALUES (?, ?, ?, ?, ?, ?)";
+    /// Records that `unit` is stored.
+    pub(in crate::spool) fn record(&self, checkpoint: &str, turn: u32, unit: &Unit) -> Result<()> {
+        let statement = "INSERT OR REPLACE INTO units VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)";
         let values = params![
             self.id,
             checkpoint,
             turn,
-            key,
-            version.size as i64,
-            version.tag
+            unit.key,
+            unit.version.size as i64,
+            unit.version.tag,
+            unit.name_hash(),
+            unit.time_hash(),
+            unit.digest_text()
         ];
         self.index.execute(statement, values)?;
+        Ok(())
+    }
+
+    /// Corrects the record of a unit, if there is one.
+    pub(in crate::spool) fn amend(
+        &self,
+        checkpoint: &str,
+        turn: u32,
+        amendment: &Amendment,
+    ) -> Result<()> {
+        let Some(recorded) = self.unit(checkpoint, turn, &amendment.key)? else {
+            return Ok(());
+        };
+        self.delete_unit(checkpoint, turn, &amendment.key)?;
+        self.record(checkpoint, turn, &amendment.applied_to(recorded))
+    }
+
+    fn delete_unit(&self, checkpoint: &str, turn: u32, key: &str) -> Result<()> {
+        let statement =
+            "DELETE FROM units WHERE spool = ? AND checkpoint = ? AND turn = ? AND key = ?";
+        self.index
+            .execute(statement, params![self.id, checkpoint, turn, key])?;
         Ok(())
     }
 
@@ -69,12 +91,9 @@ impl SpoolIndex<'_, '_> {
         let turns: Vec<u32> = self
             .index
             .query_all(query, params![self.id, checkpoint], |row| row.get(0))?;
-        let statement =
-            "DELETE FROM units WHERE spool = ? AND checkpoint = ? AND turn = ? AND key = ?";
         for turn in turns {
             for key in keys {
-                self.index
-                    .execute(statement, params![self.id, checkpoint, turn, key])?;
+                self.delete_unit(checkpoint, turn, key)?;
             }
         }
         Ok(())
@@ -87,13 +106,17 @@ impl SpoolIndex<'_, '_> {
 
     /// What the spool's drains have noted under `key`.
     pub(in crate::spool) fn note(&self, key: &str) -> Result<Option<Version>> {
-        self.version(&self.notes_checkpoint(), 0, key)
+        let unit = self.unit(&self.notes_checkpoint(), 0, key)?;
+        Ok(unit.map(|unit| unit.version))
     }
 
     /// Replaces the note under `key`, or deletes it.
     pub(in crate::spool) fn set_note(&self, key: &str, note: Option<&Version>) -> Result<()> {
         match note {
-            Some(note) => self.record(&self.notes_checkpoint(), 0, key, note),
+            Some(note) => {
+                let unit = Unit::new(key.to_owned(), note.clone());
+                self.record(&self.notes_checkpoint(), 0, &unit)
+            }
             None => self.forget(&self.notes_checkpoint(), &[key]),
         }
     }

@@ -15,10 +15,10 @@ use super::{Answer, Entry, Key, Ledger};
 
 const FORMAT: Format = Format {
     name: "ledger",
-    version: 1,
     settings: "",
     known_table: "answers",
     schema: SCHEMA,
+    migrations: &[],
 };
 /// A row of `answers` has either a `value` or an `error`. `batch_keys` holds the keys that the open
 /// `batches` will bring answers to.
