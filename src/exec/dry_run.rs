@@ -12,19 +12,19 @@ use super::consumer::Consumer;
 use super::explain::Operators;
 use super::output::{Discard, Output, output_plan};
 use super::report::Status;
-use super::{explain, local, table_target, workers};
+use super::{explain, local, reset, table_target, workers};
 use crate::Result;
 use crate::catalog::{Access, Resources};
 use crate::plan::physical::{
     NativeStatement, PhysicalQuery, ServerWork, SpoolWrite, TableWrite, Work,
 };
-use crate::plan::{Action, PendingDdl, RunContext, StatementPlan, WritePlan};
+use crate::plan::{Action, PendingDdl, ResetPlan, RunContext, StatementPlan, WritePlan};
 use crate::run::scan::scans_of;
 use crate::run::{Run, counted};
-use crate::source::{File, FileScan, Source};
+use crate::source::{File, FileScan};
 use crate::spool::{Spool, Writer};
 use crate::sql::secrets::without_secrets;
-use crate::sql::{Destination, ServerKind};
+use crate::sql::ServerKind;
 use crate::write::Progress;
 
 /// How many of a scan's files are named.
@@ -87,9 +87,7 @@ impl Consumer for DryRun {
                 attempt.run().events.progress(format!("would drop {spool}"));
                 Ok(())
             }
-            Action::ResetCheckpoint { source, target } => {
-                reset_checkpoint(attempt, source, target).await
-            }
+            Action::ResetCheckpoint (reset) => reset_checkpoint(attempt, reset).await,
             Action::CreateSpool(_) | Action::ResetDrainFilter(_) => Ok(()),
         }
     }
@@ -217,15 +215,14 @@ async fn store(attempt: &Attempt<'_>, write: SpoolWrite) -> Result<()> {
 
 async fn reset_checkpoint(
     attempt: &Attempt<'_>,
-    source: &Source,
-    target: &Destination,
+    plan: &ResetPlan,
 ) -> Result<()> {
-    let reset = attempt.planner().reset(source, target).await?;
+    let reset = reset::choose_files(attempt, plan).await?;
     attempt.run().events.progress(format!(
         "{}: would forget {} files of `{}`",
         reset.target(),
         reset.file_count(),
-        source.name
+        plan.source.name
     ));
     reset.forget_in_run();
     Ok(())

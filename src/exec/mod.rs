@@ -27,6 +27,7 @@ mod output;
 #[cfg(feature = "cli")]
 mod prompt;
 mod report;
+mod reset;
 mod runs;
 mod savepoint;
 mod script;

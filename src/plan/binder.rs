@@ -11,7 +11,7 @@ use datafusion::sql::sqlparser::ast;
 use super::effects::Effects;
 use super::names::{Scope, adopt_hosted_sources};
 use super::query::{Query, statement_of};
-use super::statement::{Action, SessionAction, StatementPlan, WritePlan};
+use super::statement::{Action, ResetPlan, SessionAction, StatementPlan, WritePlan};
 use crate::catalog::{Catalog, Change, Definitions, Relation, StandingQuery, View, source_of};
 use crate::dialect::declared_field;
 use crate::source::Source;
@@ -204,7 +204,10 @@ impl<'a> Binder<'a> {
                 if_exists: *if_exists,
                 cascade: *cascade,
             },
-            Statement::ResetCheckpoint { source, target } => self.reset(source, target)?,
+            Statement::ResetCheckpoint { source, target, chosen } => {
+                let chosen = chosen.as_ref().map(|query| self.query(query, references));
+                self.reset(source, target, chosen.transpose()?)?
+            }
         })
     }
 
@@ -284,13 +287,18 @@ impl<'a> Binder<'a> {
     }
 
     /// `RESET CHECKPOINT name FOR target`, where `name` is a source's or a spool's.
-    fn reset(&self, name: &str, target: &Destination) -> Result<Action> {
+    fn reset(&self, name: &str, target: &Destination, chosen: Option<Query>) -> Result<Action> {
         match self.scope.definitions.relations.get(name) {
+            Some(Relation::Spool(_)) if chosen.is_some() => Err(Error::invalid(format!(
+                "`{name}` is a spool, which has no files for WHERE to choose from"
+            ))
+            .with_help("leave the condition out")),
             Some(Relation::Spool(spool)) => Ok(Action::ResetDrainFilter(Arc::clone(spool))),
-            Some(Relation::Source(source)) => Ok(Action::ResetCheckpoint {
+            Some(Relation::Source(source)) => Ok(Action::ResetCheckpoint(ResetPlan {
                 source: Arc::clone(source),
                 target: target.clone(),
-            }),
+                chosen,
+            })),
             _ => Err(Error::invalid(format!("there is no source `{name}`"))),
         }
     }

@@ -42,4 +42,4 @@ pub(crate) use self::physical::PhysicalPlanner;
 pub(crate) use self::query::Query;
 pub(crate) use self::run_context::RunContext;
 pub(crate) use self::settling::{SETTLING_TIME, SettlingFiles};
-pub(crate) use self::statement::{Action, SessionAction, StatementPlan, WritePlan};
+pub(crate) use self::statement::{Action, ResetPlan, SessionAction, StatementPlan, WritePlan};

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::binder::Binder;
-use super::statement::{Action, SessionAction, WritePlan};
+use super::statement::{Action, ResetPlan, SessionAction, WritePlan};
 use crate::catalog::Catalog;
 use crate::source::Source;
 use crate::sql::{
@@ -136,7 +136,7 @@ impl History<'_> {
                 self.loads = self.committed_loads.clone();
                 self.has_begun = false;
             }
-            Action::ResetCheckpoint { source, target } => {
+            Action::ResetCheckpoint(ResetPlan { source, target, .. }) => {
                 for load in &mut self.loads {
                     if may_be_same(&load.target, target) {
                         load.sources.retain(|own| !own.shares_units_with(source));

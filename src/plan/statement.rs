@@ -49,11 +49,7 @@ pub(crate) enum Action {
         if_exists: bool,
         cascade: bool,
     },
-    /// Has `target` forget the files of `source` that it has loaded.
-    ResetCheckpoint {
-        source: Arc<Source>,
-        target: Destination,
-    },
+    ResetCheckpoint(ResetPlan),
     /// Has a spool forget the filter of its earlier drains.
     ResetDrainFilter(Arc<Spool>),
 }
@@ -88,6 +84,16 @@ pub(crate) struct WritePlan {
     pub(crate) is_ordered: bool,
 }
 
+/// Has `target` forget files of `source` that it has loaded.
+#[derive(Clone)]
+pub(crate) struct ResetPlan {
+    pub(crate) source: Arc<Source>,
+    pub(crate) target: Destination,
+    /// The query that picks the files, if not all are meant. In it, the source stands for a table
+    /// of their paths.
+    pub(crate) chosen: Option<Query>,
+}
+
 impl StatementPlan {
     /// The plan of a write that came from no text of ours, such as a host's `INSERT`.
     pub(crate) fn of_write(write: WritePlan) -> Self {
@@ -110,6 +116,7 @@ impl StatementPlan {
             Action::Write(write) | Action::Explain { write, .. } | Action::Drain { write, .. } => {
                 Some(&write.query)
             }
+            Action::ResetCheckpoint(reset) => reset.chosen.as_ref(),
             _ => None,
         }
     }

@@ -160,7 +160,7 @@ impl Listing {
 }
 
 /// Whether a file or a folder called `name` is left out of every listing.
-fn is_hidden(name: &str) -> bool {
+pub(super) fn is_hidden(name: &str) -> bool {
     // `_dt=2030` is a column, as it is to Spark; `~$book.csv` is an office program's lock.
     name.starts_with('.')
         || (name.starts_with('_') && !name.contains('='))
@@ -168,12 +168,12 @@ fn is_hidden(name: &str) -> bool {
 }
 
 /// `path` up to and including its last `/`, and the name after that.
-fn split_name(path: &str) -> (&str, &str) {
+pub(super) fn split_name(path: &str) -> (&str, &str) {
     path.split_at(path.rfind('/').map_or(0, |slash| slash + 1))
 }
 
 /// `path` with a `/` at its end, unless it is empty.
-fn as_folder(path: &str) -> String {
+pub(super) fn as_folder(path: &str) -> String {
     if path.is_empty() || path.ends_with('/') {
         path.to_owned()
     } else {
@@ -202,7 +202,7 @@ fn list_local(location: &Location, path: &Path) -> Result<Listing> {
         let root = Arc::new(Root {
             path: StorePath::Local(PathBuf::from(folder)),
             shown: folder.to_owned(),
-            url: Location::parse(if folder.is_empty() { "." } else { folder })?.url() + "/",
+            url: location.parent_url(),
         });
         let file = local_file(&root, name, path).map_err(|error| cannot_list(path, &error))?;
         return Ok(Listing::single(file));

@@ -189,6 +189,16 @@ impl Location {
         )
     }
 
+    /// The URL of the folder that has the last name of its path. It ends in `/`.
+    pub(super) fn parent_url(&self) -> String {
+        let name_start = self.base.rfind('/').map_or(0, |slash| slash + 1);
+        let parent = Self {
+            base: self.base[..name_start].to_owned(),
+            ..self.clone()
+        };
+        parent.url() + "/"
+    }
+
     /// Whether `other` is this location, or lies within it.
     pub(super) fn contains(&self, other: &Self) -> bool {
         let url_with_glob = |location: &Self| match &location.glob {

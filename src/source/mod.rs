@@ -23,6 +23,7 @@ mod infer;
 mod listing;
 mod location;
 mod path_columns;
+mod recorded;
 mod scan;
 #[cfg(feature = "cluster")]
 mod slice;
@@ -47,6 +48,7 @@ pub(crate) use self::infer::InferenceScope;
 pub(crate) use self::listing::Listings;
 pub(crate) use self::location::{Location, StorePath};
 pub(crate) use self::path_columns::NULL_FOLDER;
+pub(crate) use self::recorded::RecordedFile;
 pub(crate) use self::scan::FileScan;
 #[cfg(feature = "cluster")]
 pub(crate) use self::slice::Slice;

@@ -17,6 +17,25 @@ use crate::value::name::folded;
 /// Hive's name for the folder of rows whose key is NULL.
 pub(crate) const NULL_FOLDER: &str = "__HIVE_DEFAULT_PARTITION__";
 
+/// What a file's path columns are made from.
+pub(super) trait FilePath {
+    /// Its path from the source's location.
+    fn relative(&self) -> &str;
+
+    /// Its path as the user would write it.
+    fn shown(&self) -> String;
+}
+
+impl FilePath for File {
+    fn relative(&self) -> &str {
+        &self.relative
+    }
+
+    fn shown(&self) -> String {
+        self.shown()
+    }
+}
+
 /// A folder called `key=value`.
 struct Partition<'a> {
     key: &'a str,
@@ -25,8 +44,8 @@ struct Partition<'a> {
 }
 
 /// The `key=value` folders between the source's location and `file`, outermost first.
-fn partitions(file: &File) -> impl DoubleEndedIterator<Item = Partition<'_>> {
-    let (folders, _name) = file.relative.rsplit_once('/').unwrap_or_default();
+fn partitions(file: &impl FilePath) -> impl DoubleEndedIterator<Item = Partition<'_>> {
+    let (folders, _name) = file.relative().rsplit_once('/').unwrap_or_default();
     folders
         .split('/')
         .filter_map(|folder| folder.split_once('='))
@@ -45,9 +64,9 @@ fn partitions(file: &File) -> impl DoubleEndedIterator<Item = Partition<'_>> {
 }
 
 /// The path columns of `files`, with types inferred from their values.
-pub(super) fn path_fields(declaration: &Declaration, files: &[File]) -> Vec<Field> {
+pub(super) fn path_fields(declaration: &Declaration, files: &[impl FilePath]) -> Vec<Field> {
     let mut keys: Vec<(&str, TypeStats)> = Vec::new();
-    for file in files.iter().filter(|file| file.relative.contains('=')) {
+    for file in files.iter().filter(|file| file.relative().contains('=')) {
         for Partition { key, value } in partitions(file) {
             let index = keys
                 .iter()
@@ -75,7 +94,7 @@ pub(super) fn path_fields(declaration: &Declaration, files: &[File]) -> Vec<Fiel
 pub(super) fn path_values(
     declaration: &Declaration,
     column: &Column,
-    files: &[File],
+    files: &[impl FilePath],
 ) -> Result<ArrayRef> {
     let name = folded(column.name());
     let is_file_column = declaration

@@ -79,8 +79,8 @@ pub(crate) const STATEMENTS: &[(&[&str], &str)] = &[
         "writes files",
     ),
     (
-        &["RESET CHECKPOINT source FOR pg.t"],
-        "forgets which files the target has loaded; of a spool, which drain it has had",
+        &["RESET CHECKPOINT source FOR pg.t [WHERE condition]"],
+        "forgets the files that the target has loaded, or some of them, by `path` or folder columns; of a spool, which drain it has had",
     ),
     (
         &["CREATE SPOOL s [OPTIONS (...)]", "DROP SPOOL s [CASCADE]"],

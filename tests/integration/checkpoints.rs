@@ -11,15 +11,15 @@ use crate::server::Client;
 
 const TABLES: &str = "CREATE TABLE t (id int); CREATE TABLE u (id int PRIMARY KEY)";
 
-fn source(options: &str) -> String {
+pub fn source(options: &str) -> String {
     format!("CREATE EXTERNAL TABLE s STORED AS CSV LOCATION 'in' OPTIONS (checkpoint {options});")
 }
 
-fn load(options: &str) -> String {
+pub fn load(options: &str) -> String {
     format!("{} INSERT INTO pg.t SELECT id FROM s", source(options))
 }
 
-fn add(sandbox: &Sandbox, name: &str, id: usize) {
+pub fn add(sandbox: &Sandbox, name: &str, id: usize) {
     sandbox.write(&format!("in/{name}.csv"), format!("id\n{id}\n"));
 }
 
@@ -31,7 +31,7 @@ fn set_time(sandbox: &Sandbox, name: &str, time: SystemTime) {
 }
 
 #[track_caller]
-fn ids(sandbox: &Sandbox, table: &str) -> String {
+pub fn ids(sandbox: &Sandbox, table: &str) -> String {
     sandbox.sql(&format!(
         "SELECT coalesce(string_agg(id::text, ' ' ORDER BY id), '') FROM {table}"
     ))
@@ -49,7 +49,7 @@ fn use_log(sandbox: &Sandbox) {
 }
 
 /// A sandbox for each store.
-fn stores() -> [Sandbox; 2] {
+pub fn stores() -> [Sandbox; 2] {
     let both = [Sandbox::with(TABLES), Sandbox::with(TABLES)];
     use_log(&both[1]);
     both

@@ -46,6 +46,7 @@ mod planning;
 mod prompt;
 mod providers;
 mod reading;
+mod resets;
 mod rollback;
 mod runs;
 mod server_sql;

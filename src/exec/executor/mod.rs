@@ -15,15 +15,13 @@ use super::attempt::Attempt;
 use super::consumer::Consumer;
 use super::output::{Output, output_plan, output_rows};
 use super::report::Status;
-use super::{explain, exports, local, standing, workers};
+use super::{explain, exports, local, reset, standing, workers};
 use crate::catalog::{Access, Resources};
 use crate::plan::physical::NativeStatement;
-use crate::plan::{Action, Effects, Query, RunContext, StatementPlan};
+use crate::plan::{Action, Effects, Query, ResetPlan, RunContext, StatementPlan};
 use crate::postgres::undo::Undoable;
 use crate::postgres::{Database, Recovered, Transaction, undo};
 use crate::run::Run;
-use crate::source::Source;
-use crate::sql::Destination;
 use crate::{Error, Result, postgres};
 
 pub(super) struct Executor;
@@ -114,9 +112,7 @@ impl Consumer for Executor {
                 if_exists,
                 cascade,
             } => store::drop_spool(attempt, spool, *if_exists, *cascade).await,
-            Action::ResetCheckpoint { source, target } => {
-                reset_checkpoint(attempt, source, target).await
-            }
+            Action::ResetCheckpoint (reset) => reset_checkpoint(attempt, reset).await,
             Action::ResetDrainFilter(spool) => spool.forget_filter().await,
             Action::Drain { .. } => Err(Error::internal(
                 "a DRAIN is executed one delivery at a time",
@@ -211,18 +207,16 @@ async fn assert(attempt: &Attempt<'_>, query: &Query, message: &str) -> Result<(
 
 async fn reset_checkpoint(
     attempt: &mut Attempt<'_>,
-    source: &Source,
-    target: &Destination,
+    plan: &ResetPlan,
 ) -> Result<()> {
-    let reset = attempt.planner().reset(source, target).await?;
+    let reset = reset::choose_files(attempt, plan).await?;
     attempt.run().events.progress(format!(
         "{}: forgetting {} files of `{}`",
         reset.target(),
         reset.file_count(),
-        source.name
+        plan.source.name
     ));
-    if reset.file_count() > 0 {
-        reset.forget_in_store().await?;
+    if reset.forget_in_store().await? {
         attempt.state.stats.has_written = true;
     }
     reset.forget_in_run();

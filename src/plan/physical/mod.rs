@@ -20,10 +20,10 @@ pub(crate) use self::server::ServerWork;
 pub(crate) use self::write::{FileWrite, PhysicalWrite, SpoolWrite, TableWrite, Work};
 use super::query::Query;
 use super::run_context::RunContext;
-use super::statement::WritePlan;
+use super::statement::{ResetPlan, WritePlan};
 use crate::catalog::Catalog;
 use crate::source::{File, Source};
-use crate::sql::{Destination, OnServer};
+use crate::sql::OnServer;
 use crate::{Error, Result};
 
 /// Plans one statement of a run.
@@ -59,12 +59,9 @@ impl<'a> PhysicalPlanner<'a> {
         server::plan(self, statement).await
     }
 
-    pub(crate) async fn reset(
-        &self,
-        source: &Source,
-        target: &Destination,
-    ) -> Result<CheckpointReset> {
-        reset::plan(self, source, target).await
+    /// The files that a `RESET CHECKPOINT` may forget.
+    pub(crate) async fn reset(&self, reset: &ResetPlan) -> Result<CheckpointReset> {
+        reset::plan(self, reset).await
     }
 
     /// A query over all the files of its sources.

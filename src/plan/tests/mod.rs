@@ -113,8 +113,8 @@ fn render(plan: &StatementPlan) -> String {
         Action::Server(statement) => format!("on {}: {}", statement.database, statement.sql),
         Action::CreateSpool(spool) => format!("create {spool}"),
         Action::DropSpool { spool, .. } => format!("drop {spool}"),
-        Action::ResetCheckpoint { source, target } => {
-            format!("reset {} for {}", source.name, render_target(target))
+        Action::ResetCheckpoint (reset) => {
+            format!("reset {} for {}", reset.source.name, render_target(&reset.target))
         }
         Action::ResetDrainFilter(spool) => format!("reset the filter of {spool}"),
     }];

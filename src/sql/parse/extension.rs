@@ -106,9 +106,9 @@ fn call(parser: &mut Parser) -> Result<Statement> {
     }))
 }
 
-/// `RESET CHECKPOINT source FOR 'folder' | spool | pg.table`
+/// `RESET CHECKPOINT source FOR 'folder' | spool | pg.table [WHERE condition]`
 fn reset_checkpoint(parser: &mut Parser, names: &Names) -> Result<Statement> {
-    let source = identifier(parser)?;
+    let source = parser.parse_identifier()?;
     parser.expect_keyword(Keyword::FOR)?;
     let target = if let Some(folder) = parser.maybe_parse(string)? {
         Destination::Files(folder)
@@ -119,7 +119,18 @@ fn reset_checkpoint(parser: &mut Parser, names: &Names) -> Result<Statement> {
             None => Destination::Table(names.table(&name)?),
         }
     };
-    Ok(Statement::ResetCheckpoint { source, target })
+    let mut chosen = None;
+    if parser.parse_keyword(Keyword::WHERE) {
+        let name = vec![source.clone()].into();
+        let mut query = templates::select_where(&name, parser.parse_expr()?)?;
+        rewrite::apply(&mut query)?;
+        chosen = Some(query);
+    }
+    Ok(Statement::ResetCheckpoint {
+        source: normalize(&source),
+        target,
+        chosen,
+    })
 }
 
 /// `SHOW TABLES | FUNCTIONS | MODELS | SETTINGS | ALL | setting`

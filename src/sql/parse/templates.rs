@@ -39,6 +39,13 @@ pub(super) fn select_all(name: &ObjectName) -> Result<Box<Query>> {
     Ok(query)
 }
 
+/// `SELECT * FROM name WHERE condition`.
+pub(super) fn select_where(name: &ObjectName, condition: Expr) -> Result<Box<Query>> {
+    let mut query = select_all(name)?;
+    select_of(&mut query)?.selection = Some(condition);
+    Ok(query)
+}
+
 /// `SELECT * FROM from`, for any item of a `FROM`.
 pub(super) fn select_all_from(from: TableWithJoins) -> Result<Box<Query>> {
     let mut query = template("SELECT * FROM t")?;

@@ -98,10 +98,12 @@ pub(crate) enum Statement {
         /// Empty if none was given.
         message: String,
     },
-    /// `RESET CHECKPOINT source FOR target`.
+    /// `RESET CHECKPOINT source FOR target [WHERE condition]`.
     ResetCheckpoint {
         source: String,
         target: Destination,
+        /// `SELECT * FROM source WHERE condition`, if there is a condition.
+        chosen: Option<Box<Query>>,
     },
     /// `SHOW ...`.
     Show(Listing),

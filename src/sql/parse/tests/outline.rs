@@ -96,8 +96,9 @@ pub(super) fn outline(statement: &Statement) -> String {
         }
         Statement::Server(server) => on_server(server),
         Statement::Assert { query, message } => format!("assert '{message}'\nquery: {query}"),
-        Statement::ResetCheckpoint { source, target } => {
-            format!("reset {source} for {}", destination(target))
+        Statement::ResetCheckpoint { source, target, chosen } => {
+            let chosen = chosen.as_ref().map(|query| format!("\nquery: {query}"));
+            format!("reset {source} for {}{}", destination(target), chosen.unwrap_or_default())
         }
         Statement::Show(listing) => format!("show {listing:?}"),
         Statement::Describe(query) => format!("describe: {query}"),

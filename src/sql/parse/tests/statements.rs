@@ -119,6 +119,10 @@ fn statements_that_steer_a_run() {
     reset a for files out/
     ");
     assert_snapshot!(parse("RESET CHECKPOINT a FOR queue"), @"reset a for spool queue");
+    assert_snapshot!(parse("RESET CHECKPOINT a FOR pg.t WHERE day > 3"), @r"
+    reset a for pg.t
+    query: SELECT * FROM a WHERE day > 3
+    ");
 }
 
 #[test]
