@@ -11,6 +11,9 @@ use datafusion::sql::sqlparser::ast::Query;
 
 use super::standing::StandingQuery;
 use crate::dialect::History;
+use datafusion::catalog::TableProvider;
+use datafusion::datasource::MemTable;
+use super::derivation::Derivation;
 use crate::source::{Format, Source};
 use crate::spool::Spool;
 use crate::sql::{IfExists, References};
@@ -32,6 +35,16 @@ pub(crate) struct MemoryTable {
     pub(crate) batches: Vec<RecordBatch>,
     /// How its columns were computed, as far as that matters to an id that is made from them.
     pub(crate) history: History,
+    /// `None` if no checkpointed source has a part in its rows.
+    pub(crate) derivation: Option<Arc<Derivation>>,
+}
+
+impl MemoryTable {
+    /// Its rows as they are now.
+    pub(crate) fn provider(&self) -> Result<Arc<dyn TableProvider>> {
+        let partitions = vec![self.batches.clone()];
+        Ok(Arc::new(MemTable::try_new(Arc::clone(&self.schema), partitions)?))
+    }
 }
 
 /// Something of the session's own that a query can read by a plain name.

@@ -2,6 +2,7 @@
 //! may change it.
 
 mod definitions;
+mod derivation;
 pub(crate) mod hosted;
 mod resources;
 mod standing;
@@ -14,6 +15,7 @@ use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::prelude::SessionConfig;
 
+pub(crate) use self::derivation::Derivation;
 pub(crate) use self::definitions::{Change, Definitions, MemoryTable, Relation, View, source_of};
 pub(crate) use self::resources::{Access, Resources};
 pub(crate) use self::standing::StandingQuery;

@@ -64,6 +64,20 @@ pub(crate) fn widened_number(expr: &Expr) -> Option<&Expr> {
     (from.is_number() && *to == Type::Numeric).then_some(operand)
 }
 
+/// The operand of `expr`, if a greater operand never gives a smaller result.
+pub(crate) fn order_preserving_operand(expr: &Expr) -> Option<&Expr> {
+    if let Some((operand, from, to)) = conversion(expr) {
+        return (from.is_number() && to.is_number()).then_some(operand);
+    }
+    match expr {
+        Expr::Cast(cast) if cast.field.data_type().is_numeric() => Some(&cast.expr),
+        Expr::ScalarFunction(call) if kernel_name(&call.func) == Some("ordinal_to_float") => {
+            call.args.first()
+        }
+        _ => keyed_value(expr),
+    }
+}
+
 /// Whether `expr` takes just the text of its arguments.
 pub(crate) fn prints_arguments(expr: &Expr) -> bool {
     match expr {

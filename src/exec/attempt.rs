@@ -12,7 +12,7 @@ use super::iteration::Iteration;
 use super::savepoint::Savepoint;
 use crate::catalog::{Catalog, Change};
 use crate::plan::physical::{PhysicalQuery, PhysicalWrite};
-use crate::plan::{Effects, PhysicalPlanner, Query, RunContext, StatementPlan};
+use crate::plan::{Effects, Outlook, PhysicalPlanner, Query, RunContext, StatementPlan};
 use crate::run::{ModelAccess, Run, StatementContext};
 use crate::sql::Parsed;
 use crate::write::Progress;
@@ -172,7 +172,11 @@ impl<'a> Attempt<'a> {
         state.mark_start_execution();
         statement.install(state.config_mut());
         context.postgres.install(state.config_mut());
-        PhysicalPlanner::new(catalog, context, state)
+        let outlook = Outlook {
+            later: self.later.unwrap_or_default(),
+            job: self.spec.iteration.statements,
+        };
+        PhysicalPlanner::new(catalog, context, state).with_outlook(outlook)
     }
 
     /// Starts to execute `query`, whose bad rows go to `rejects`.

@@ -40,7 +40,7 @@ impl ConsumedFiles {
         let mut files = BTreeMap::<&str, &File>::new();
         for scan in written.iter().chain(stored.iter()) {
             if scan.source.name == source.name && scan.source.location.to_string() == location {
-                files.extend(scan.files.iter().map(|file| (file.relative.as_str(), file)));
+                files.extend(scan.new_files().map(|file| (file.relative.as_str(), file)));
             }
         }
         (!files.is_empty()).then(|| files.into_values().cloned().collect())

@@ -107,6 +107,9 @@ impl DryRun {
     ) -> Result<Operators> {
         let write = attempt.planner().write(write).await?;
         let progress = attempt.claim_files(&write)?;
+        if let Some(reason) = write.reason {
+            attempt.run().events.progress(format!("the write {reason}"));
+        }
         match write.work {
             Work::Table(table) => {
                 self.write_table(attempt, *table, progress).await?;
@@ -255,7 +258,11 @@ fn describe_scan(scan: &FileScan) -> String {
         "would read {count} of {} files at {}",
         scan.listed, scan.source.location
     )];
-    lines.extend(scan.files.iter().take(MAX_LISTED_FILES).map(File::shown));
+    let shown = |file: &File| match file.is_reread {
+        true => format!("{} (again)", file.shown()),
+        false => file.shown(),
+    };
+    lines.extend(scan.files.iter().take(MAX_LISTED_FILES).map(shown));
     if count > MAX_LISTED_FILES {
         lines.push(format!("and {} more", count - MAX_LISTED_FILES));
     }

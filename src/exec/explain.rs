@@ -44,7 +44,8 @@ impl Operators {
 /// The operators that would carry out `write`. It claims no file, so later statements see the same
 /// ones.
 pub(super) async fn explain(attempt: &Attempt<'_>, write: &WritePlan) -> Result<String> {
-    let operators = match attempt.planner().write(write).await?.work {
+    let write = attempt.planner().write(write).await?;
+    let operators = match write.work {
         Work::Table(table) => {
             let target = table_target::target_of(attempt, &table, None).await?;
             let query = workers::distribute(attempt, table.query.clone())?;
@@ -58,7 +59,11 @@ pub(super) async fn explain(attempt: &Attempt<'_>, write: &WritePlan) -> Result<
         Work::Server(_) => Operators::OnServer,
         Work::Nothing | Work::UnknownTable(_) => Operators::None,
     };
-    Ok(operators.render(|plan| DisplayableExecutionPlan::new(plan)))
+    let operators = operators.render(|plan| DisplayableExecutionPlan::new(plan));
+    Ok(match write.reason {
+        Some(reason) => format!("the write {reason}\n{operators}"),
+        None => operators,
+    })
 }
 
 /// A spool executes its query once for each file, so no one plan has the metrics.

@@ -188,6 +188,8 @@ async fn consume(
         .map(|change| attempt.checked(change))
         .transpose()?;
     consumer.consume(attempt, plan, output).await?;
+    let history = &attempt.state.context.history;
+    history.add(&plan.action, &attempt.catalog.definitions);
     if let Some(change) = change {
         attempt.apply(change);
     }

@@ -185,9 +185,9 @@ impl<'a> Binder<'a> {
                     message.clone()
                 },
             },
-            Statement::Write(write) => Action::Write(self.write(write, references).await?),
+            Statement::Write(write) => Action::Write(self.job_write(write, references).await?),
             Statement::Explain { write, analyze } => Action::Explain {
-                write: self.write(write, references).await?,
+                write: self.job_write(write, references).await?,
                 analyze: *analyze,
             },
             Statement::Drain { spool, write } => Action::Drain {
@@ -261,6 +261,13 @@ impl<'a> Binder<'a> {
             verb: write.verb.clone(),
             is_ordered: write.is_ordered(),
         })
+    }
+
+    /// A write that is not a drain's, and so has files of its own.
+    async fn job_write(&self, write: &Write, references: &References) -> Result<WritePlan> {
+        let mut plan = self.write(write, references).await?;
+        plan.follow_derivations();
+        Ok(plan)
     }
 
     /// Has DataFusion read the declared columns and their types.

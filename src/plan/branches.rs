@@ -16,7 +16,7 @@ use crate::{Error, Result};
 type IsInput<'a> = &'a dyn Fn(&TableReference) -> bool;
 
 /// Whether `plan` reads the input, also through a subquery.
-fn reads(plan: &LogicalPlan, is_input: IsInput) -> Result<bool> {
+pub(super) fn reads(plan: &LogicalPlan, is_input: IsInput) -> Result<bool> {
     let mut is_read = false;
     plan.apply_with_subqueries(|step| {
         is_read |= matches!(step, LogicalPlan::TableScan(scan) if is_input(&scan.table_name));

@@ -5,7 +5,6 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use datafusion::common::TableReference;
-use datafusion::datasource::MemTable;
 use datafusion::execution::SessionState;
 use datafusion::sql::parser::Statement as DfStatement;
 use datafusion::sql::sqlparser::ast;
@@ -85,11 +84,7 @@ impl Scope<'_> {
             ([_], Some(Relation::Spool(spool))) => Input::Spool(Arc::clone(spool)),
             ([_], Some(Relation::Source(source))) => Input::Source(Arc::clone(source)),
             ([_], Some(Relation::Memory(memory))) => {
-                let partitions = vec![memory.batches.clone()];
-                Input::Ready(Arc::new(MemTable::try_new(
-                    Arc::clone(&memory.schema),
-                    partitions,
-                )?))
+                Input::Memory(memory.provider()?, memory.derivation.clone())
             }
             (_, None) if let Some(schema) = hosted::schema_with(self.state, table) => {
                 Input::Hosted(schema)

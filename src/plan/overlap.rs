@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use super::binder::Binder;
 use super::statement::{Action, ResetPlan, SessionAction, WritePlan};
+use super::history::may_be_same_table;
 use crate::catalog::Catalog;
 use crate::source::Source;
 use crate::sql::{
@@ -256,15 +257,9 @@ impl History<'_> {
     }
 }
 
-/// A table without a schema may be in any, because the search path is not known yet.
 fn may_be_same(one: &Destination, other: &Destination) -> bool {
     match (one, other) {
-        (Destination::Table(one), Destination::Table(other)) => {
-            let schemas = one.name.schema.as_ref().zip(other.name.schema.as_ref());
-            one.database == other.database
-                && one.name.name == other.name.name
-                && schemas.is_none_or(|(one, other)| one == other)
-        }
+        (Destination::Table(one), Destination::Table(other)) => may_be_same_table(one, other),
         (Destination::Files(one), Destination::Files(other)) => {
             one.trim_end_matches('/') == other.trim_end_matches('/')
         }

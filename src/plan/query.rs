@@ -11,7 +11,7 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::sql::parser::Statement as DfStatement;
 use datafusion::sql::sqlparser::ast;
 
-use crate::catalog::{View, hosted};
+use crate::catalog::{Derivation, View, hosted};
 use crate::source::{FileTable, Source};
 use crate::spool::{Delivery, Spool};
 use crate::sql::{AttachedTable, References, ServerQuery};
@@ -61,9 +61,13 @@ pub(super) enum Input {
     Ledger,
     /// A table in this schema of a host's catalog.
     Hosted(Arc<dyn SchemaProvider>),
-    /// A checkpointed table in a host's own plan, whose columns can no longer change.
+    /// A table in memory, and how it was filled if that was from checkpointed sources.
+    Memory(Arc<dyn TableProvider>, Option<Arc<Derivation>>),
+    /// A table in memory that is computed anew. Its sources are inputs of the query too.
+    Derived(Arc<dyn TableProvider>, Arc<Derivation>),
+    /// A checkpointed table in a plan that was made earlier, whose columns can no longer change.
     Settled(Arc<FileTable>),
-    /// A table that needs no opening, such as one in memory.
+    /// A table that needs no opening.
     Ready(Arc<dyn TableProvider>),
 }
 
@@ -112,7 +116,20 @@ impl Query {
 
     /// Whether it reads nothing but checkpointed sources.
     pub(super) fn reads_only_checkpoints(&self) -> bool {
-        self.inputs.keys().all(|table| self.is_checkpointed(table))
+        self.inputs.iter().all(|(table, input)| match input {
+            Input::Memory(_, Some(derivation)) | Input::Derived(_, derivation) => {
+                derivation.reads_only_checkpoints
+            }
+            _ => self.is_checkpointed(table),
+        })
+    }
+
+    /// The tables of databases that it names.
+    pub(super) fn attached_tables(&self) -> impl Iterator<Item = &AttachedTable> {
+        self.inputs.values().filter_map(|input| match input {
+            Input::Attached(table) => Some(table),
+            _ => None,
+        })
     }
 
     /// Whether it is a `CREATE TABLE` or an `INSERT` for a table in memory.

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::history::History;
 use super::pending_ddl::PendingDdl;
 use super::progress::RunProgress;
 use super::settling::SettlingFiles;
@@ -23,6 +24,8 @@ pub(crate) struct RunContext {
     /// The files that it has written, and not yet published.
     pub(crate) exports: Arc<PendingFiles>,
     pub(crate) access: Access,
+    /// What its statements have done to tables so far.
+    pub(crate) history: History,
     pub(super) logs: Arc<Logs>,
     pub(super) progress: RunProgress,
     pub(super) pending_ddl: Arc<PendingDdl>,
@@ -45,6 +48,7 @@ impl RunContext {
             postgres,
             exports: PendingFiles::new(&run, resources.export_folder()),
             logs: Logs::new(Arc::clone(&run), log_folder, access == Access::ReadOnly),
+            history: History::default(),
             progress: RunProgress::default(),
             pending_ddl: Arc::default(),
             settling: None,

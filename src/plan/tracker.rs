@@ -11,7 +11,7 @@ use crate::catalog::Resources;
 use crate::checkpoint::{Checkpoint, CheckpointStore, Claim, FileChoice, Loaded, Unit};
 use crate::postgres::{Database, TableCheckpoints};
 use crate::run::scan::scans_of;
-use crate::source::{File, FileScan, Location, Selection, Source};
+use crate::source::{EarlierFiles, File, FileScan, Location, Selection, Source};
 use crate::spool::SpoolProgress;
 use crate::sql::TableName;
 use crate::write::Progress;
@@ -147,8 +147,30 @@ impl Tracker {
         Ok(Selection {
             all,
             due: due.into(),
+            earlier: Arc::default(),
             quota: self.choice.quota(&source.name, checkpoint),
         })
+    }
+
+    /// The files of `source` that the target has loaded, other than those that are due again.
+    pub(super) async fn earlier(&self, source: &Source, selection: &Selection) -> Result<EarlierFiles> {
+        let Some(checkpoint) = &source.checkpoint else {
+            return Ok(EarlierFiles::default());
+        };
+        let mut loaded = Loaded::clone(&*self.choice.loaded(&*self.store, &checkpoint.name).await?);
+        for file in selection.due.iter() {
+            loaded.remove(&file.unit(checkpoint).key);
+        }
+        let mut present = Vec::new();
+        for file in selection.all.iter() {
+            let unit = file.unit(checkpoint);
+            if loaded.get(&unit.key) == Some(&unit.version) {
+                loaded.remove(&unit.key);
+                present.push(file.clone());
+            }
+        }
+        let gone = source.gone_files(loaded.keys().map(String::as_str));
+        Ok(EarlierFiles { present, gone })
     }
 
     fn is_due(
@@ -183,7 +205,9 @@ impl Tracker {
     /// What a write would record, if `query` is its query. With no query it reads no file.
     pub(super) fn plan(self, query: Option<&Arc<dyn ExecutionPlan>>) -> ProgressPlan {
         let mut scans = query.map(scans_of::<FileScan>).unwrap_or_default();
-        scans.retain(|scan| scan.source.checkpoint.is_some());
+        // A scan that only reads files again has no bearing on the progress.
+        let is_repeat = |scan: &FileScan| !scan.files.is_empty() && scan.new_files().next().is_none();
+        scans.retain(|scan| scan.source.checkpoint.is_some() && !is_repeat(scan));
         ProgressPlan {
             tracker: self,
             scans,
@@ -227,12 +251,8 @@ impl ProgressPlan {
             let Some(checkpoint) = &scan.source.checkpoint else {
                 continue;
             };
-            tracker.count_skipped(context, &scan.source, scan.listed - scan.files.len());
-            let units: Vec<Unit> = scan
-                .files
-                .iter()
-                .map(|file| file.unit(checkpoint))
-                .collect();
+            tracker.count_skipped(context, &scan.source, scan.listed - scan.new_files().count());
+            let units: Vec<Unit> = scan.new_files().map(|file| file.unit(checkpoint)).collect();
             let claim: Claim =
                 tracker
                     .choice

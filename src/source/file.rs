@@ -43,9 +43,24 @@ pub(crate) struct File {
     pub(crate) modified: SystemTime,
     /// The store's tag for this version of it. A local file has none.
     pub(super) etag: Option<String>,
+    /// Its rows are loaded already, or by another scan. It is neither recorded nor counted again,
+    /// and neither are its bad rows.
+    pub(crate) is_reread: bool,
 }
 
 impl File {
+    /// A stand-in for the file that was at `relative`. It cannot be read.
+    pub(super) fn at(root: &Arc<Root>, relative: &str) -> Self {
+        Self {
+            root: Arc::clone(root),
+            relative: relative.to_owned(),
+            size: 0,
+            modified: UNIX_EPOCH,
+            etag: None,
+            is_reread: true,
+        }
+    }
+
     /// Its path as the user would write it, for messages and for `file_column`.
     pub(crate) fn shown(&self) -> String {
         format!("{}{}", self.root.shown, self.relative)

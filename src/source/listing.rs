@@ -310,6 +310,7 @@ fn local_file(root: &Arc<Root>, relative: &str, path: &Path) -> io::Result<File>
         size: metadata.len(),
         modified: metadata.modified()?,
         etag: None,
+        is_reread: false,
     })
 }
 
@@ -368,5 +369,6 @@ fn remote_file(root: &Arc<Root>, relative: &str, object: &ObjectMeta) -> File {
         size: object.size,
         modified: object.last_modified.into(),
         etag: object.e_tag.clone(),
+        is_reread: false,
     }
 }

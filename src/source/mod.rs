@@ -25,6 +25,7 @@ mod location;
 mod path_columns;
 mod recorded;
 mod scan;
+mod selection;
 #[cfg(feature = "cluster")]
 mod slice;
 mod table;
@@ -54,7 +55,8 @@ pub(crate) use self::scan::FileScan;
 pub(crate) use self::slice::Slice;
 #[cfg(feature = "cluster")]
 pub(crate) use self::slice::SliceDescription;
-pub(crate) use self::table::{FileTable, Selection};
+pub(crate) use self::selection::{EarlierFiles, Selection};
+pub(crate) use self::table::FileTable;
 pub(crate) use self::text::write::printers;
 use crate::checkpoint::Checkpoint;
 use crate::{Error, Options, Result};

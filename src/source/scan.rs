@@ -13,6 +13,7 @@ use datafusion::execution::TaskContext;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_optimizer::pruning::{PruningPredicate, PruningPredicateBuilder};
 use futures::StreamExt;
+use pramen_core::Rejects;
 
 use super::Source;
 use super::file::File;
@@ -38,12 +39,19 @@ pub(crate) struct FileScan {
     pub(crate) source: Arc<Source>,
     /// The files to read, in the order of their paths.
     pub(crate) files: Vec<File>,
+    /// The path of a loaded file that would be read again too, if it were still there.
+    pub(crate) gone: Option<String>,
     /// How many files the source has in all.
     pub(crate) listed: usize,
     pub(super) spec: Arc<ScanSpec>,
 }
 
 impl FileScan {
+    /// The files whose rows are loaded through this scan.
+    pub(crate) fn new_files(&self) -> impl Iterator<Item = &File> {
+        self.files.iter().filter(|file| !file.is_reread)
+    }
+
     /// The scan of the one file that is `unit` of the checkpoint called `name`, or of no file if
     /// the unit is another source's. `None` if this source has no checkpoint.
     pub(crate) fn of_unit(&self, name: &str, unit: &Unit) -> Option<Self> {
@@ -74,6 +82,7 @@ impl FileScan {
                 .iter()
                 .map(|index| self.files[*index].clone())
                 .collect(),
+            gone: self.gone.clone(),
             listed: self.listed,
             spec: Arc::new(spec),
         }
@@ -98,13 +107,21 @@ impl FileScan {
     }
 
     fn task(&self, index: usize, statement: &StatementContext) -> FileScanTask {
+        let file = self.files[index].clone();
+        let rejects = &statement.rejects;
+        let sets_rows_aside = rejects.room() > 0 || rejects.bad_rows() > 0;
+        let rejects = if file.is_reread && sets_rows_aside {
+            Arc::new(Rejects::with_allowance(u64::MAX))
+        } else {
+            Arc::clone(rejects)
+        };
         FileScanTask {
-            file: self.files[index].clone(),
+            file,
             index,
             spec: Arc::clone(&self.spec),
             declaration: Arc::clone(&self.source.declaration),
             run: Arc::clone(&statement.run),
-            rejects: Arc::clone(&statement.rejects),
+            rejects,
         }
     }
 }

@@ -90,6 +90,7 @@ struct FileDescription {
     size: u64,
     modified: SystemTime,
     etag: Option<String>,
+    is_reread: bool,
 }
 
 impl RootDescription {
@@ -140,6 +141,7 @@ impl FileDescription {
             size: file.size,
             modified: file.modified,
             etag: file.etag.clone(),
+            is_reread: file.is_reread,
         }
     }
 
@@ -150,6 +152,7 @@ impl FileDescription {
             size: self.size,
             modified: self.modified,
             etag: self.etag.clone(),
+            is_reread: self.is_reread,
         }
     }
 }
@@ -268,6 +271,7 @@ impl Slice {
                 source.options.clone(),
             )?,
             files: files.iter().map(|file| file.under(&root)).collect(),
+            gone: None,
             listed: files.len(),
             spec: Arc::new(self.spec()),
         }))

@@ -130,12 +130,7 @@ fn bind_with(
                     plan = settle(environment, needs, &checks, &bind)?.plan;
                 }
             }
-            Err(error) => {
-                if std::env::var("ZZ").is_ok() {
-                    return Err(Error::internal(format!("TRACE {error}")));
-                }
-                review.give_up(&plan)?
-            }
+            Err(_) => review.give_up(&plan)?,
         }
     }
     super::relational::decorrelate(plan)

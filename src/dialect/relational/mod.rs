@@ -16,6 +16,7 @@ mod combine;
 mod decorrelate;
 mod flat;
 mod flatten;
+mod keyed_rows;
 mod lateral;
 mod optimizer;
 mod outer;
@@ -33,10 +34,13 @@ mod volatility;
 pub(crate) use self::barrier_exec::BarrierExec;
 pub(crate) use self::decorrelate::{decorrelate, lateral_join};
 pub(crate) use self::optimizer::configure;
-pub(crate) use self::outer::outer_references;
+pub(crate) use self::keyed_rows::KeyedRows;
+pub(crate) use self::outer::{is_domain, outer_references};
 #[cfg(feature = "cluster")]
 pub(crate) use self::row_number_exec::RowNumberExec;
 pub(crate) use self::shared::shared;
 #[cfg(feature = "cluster")]
 pub(crate) use self::shared_exec::SharedExec;
-pub(crate) use self::steps::is_limit;
+pub(crate) use self::shared_node::{is_shared, unshared};
+pub(crate) use self::steps::{is_limit, project_as};
+pub(crate) use self::volatility::{has_random, is_random, is_repeatable};

@@ -7,7 +7,7 @@ use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, DFSchemaRef};
 use datafusion::datasource::cte_worktable::CteWorkTable;
 use datafusion::datasource::source_as_provider;
-use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan};
+use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan, lit};
 
 use super::shared_node::{ShareId, SharedNode};
 use super::steps::{Names, has_column, project};
@@ -16,6 +16,9 @@ use crate::{Error, Result};
 
 /// Nested subqueries copy each other's copies, so that a plan can double with each level.
 const MAX_COPIED_STEPS: usize = 1000;
+
+/// A column by which [`is_domain`] knows a domain. Nothing reads it, so the optimiser drops it.
+const DOMAIN_MARK: &str = "__subquery_domain";
 
 /// The input of a step that has subqueries, or the left side of a lateral join.
 pub(super) struct Outer<'a> {
@@ -77,11 +80,21 @@ impl<'a> Outer<'a> {
             None => self.copy.insert(second_reader(&mut self.plan)?).clone(),
         };
         let columns = columns.iter().cloned().map(Expr::Column).collect();
-        let (named, keys) = self.names.assign(columns);
+        let (mut named, keys) = self.names.assign(columns);
+        named.push(lit(true).alias(DOMAIN_MARK));
         let input = Arc::new(project(rows, named)?);
         let distinct = Aggregate::try_new(input, keys, Vec::new())?;
         Ok(LogicalPlan::Aggregate(distinct))
     }
+}
+
+/// Whether `step` gives the distinct values of the outer columns for which a subquery is evaluated.
+pub(crate) fn is_domain(step: &LogicalPlan) -> bool {
+    let LogicalPlan::Aggregate(distinct) = step else {
+        return false;
+    };
+    let last = distinct.input.schema().fields().last();
+    last.is_some_and(|column| column.name() == DOMAIN_MARK)
 }
 
 /// A plan with the same rows as `plan`, which is shared if that is what it takes.

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use datafusion::common::DFSchemaRef;
+use datafusion::common::tree_node::Transformed;
 use datafusion::error::Result as DfResult;
 use datafusion::logical_expr::{Expr, Extension, LogicalPlan, UserDefinedLogicalNodeCore};
 
@@ -14,6 +15,22 @@ pub(super) fn as_shared(plan: &LogicalPlan) -> Option<&SharedNode> {
         LogicalPlan::Extension(extension) => extension.node.as_any().downcast_ref(),
         _ => None,
     }
+}
+
+/// Whether `step` only marks its input as evaluated once.
+pub(crate) fn is_shared(step: &LogicalPlan) -> bool {
+    as_shared(step).is_some()
+}
+
+/// `plan` with no part that is shared, so that it can be changed without regard to its clones.
+pub(crate) fn unshared(plan: LogicalPlan) -> DfResult<LogicalPlan> {
+    let plain = plan.transform_up_with_subqueries(|step| {
+        Ok(match as_shared(&step) {
+            Some(shared) => Transformed::yes(shared.input.clone()),
+            None => Transformed::no(step),
+        })
+    })?;
+    Ok(plain.data)
 }
 
 /// What the clones of a shared plan have in common.

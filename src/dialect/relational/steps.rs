@@ -138,7 +138,7 @@ pub(super) fn project(input: LogicalPlan, exprs: Vec<Expr>) -> Result<LogicalPla
 }
 
 /// A projection of `exprs` under the names of `schema`.
-pub(super) fn project_as(
+pub(crate) fn project_as(
     input: LogicalPlan,
     exprs: Vec<Expr>,
     schema: &DFSchema,

@@ -3,18 +3,29 @@
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::{Distinct, Expr, ExprSchemable, LogicalPlan};
 
-use super::shared_node::as_shared;
+use super::shared_node::{as_shared, unshared};
 use crate::Result;
 
 /// Whether `expr` calls a function such as `random()`. A model call does not count: it is declared
 /// volatile so that it stays where it is, but its answer for an input is recorded.
-pub(super) fn is_random(expr: &Expr) -> bool {
+pub(crate) fn is_random(expr: &Expr) -> bool {
     let found = expr.exists(|part| Ok(part.is_volatile_node() && !is_model_call(part)));
     found.unwrap_or(true)
 }
 
 fn is_model_call(expr: &Expr) -> bool {
     matches!(expr, Expr::ScalarFunction(call) if call.name().starts_with("ai."))
+}
+
+/// Whether `plan`, which has no shared parts, gives the same values again and at no cost in calls.
+pub(crate) fn is_repeatable(plan: &LogicalPlan) -> Result<bool> {
+    let hazards = Hazards::of(plan)?;
+    Ok(!hazards.is_random && !hazards.calls_models)
+}
+
+/// Whether any part of `plan` calls a function such as `random()`.
+pub(crate) fn has_random(plan: &LogicalPlan) -> Result<bool> {
+    Ok(Hazards::of(&unshared(plan.clone())?)?.is_random)
 }
 
 /// What speaks against executing a plan twice. Its parts that are shared already do not count.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::empty::EmptyExec;
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use pramen_core::Rejects;
 use pramen_udfs::calls_models;
@@ -174,6 +175,12 @@ impl Store<'_> {
             Some(first) if index == 0 => first,
             _ => &self.write.query.plan,
         };
+        if self.write.is_stored_at_once {
+            return Ok(match index {
+                0 => Arc::clone(plan),
+                _ => Arc::new(EmptyExec::new(plan.schema())),
+            });
+        }
         with_scans(plan, |scan: &FileScan| scan.of_unit(checkpoint, unit))
     }
 

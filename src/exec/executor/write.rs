@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::physical_plan::ExecutionPlan;
+use futures::TryStreamExt;
 use pramen_core::Rejects;
 
 use super::{server, store};
@@ -10,7 +11,7 @@ use crate::exec::attempt::Attempt;
 use crate::exec::explain::Operators;
 use crate::exec::{table_target, workers};
 use crate::plan::WritePlan;
-use crate::plan::physical::{FileWrite, PhysicalQuery, TableWrite, Work};
+use crate::plan::physical::{Check, FileWrite, PhysicalQuery, TableWrite, Work};
 use crate::postgres::undo;
 use crate::postgres::undo::Undoable;
 use crate::sql::{Destination, Verb};
@@ -27,7 +28,10 @@ pub(super) async fn execute(attempt: &mut Attempt<'_>, write: &WritePlan) -> Res
             .expire(attempt.run())
             .await?;
     }
-    let write = attempt.planner().write(write).await?;
+    let mut write = attempt.planner().write(write).await?;
+    if let Some(check) = write.check.take() {
+        run_check(attempt, check).await?;
+    }
     let progress = attempt.claim_files(&write)?;
     match write.work {
         Work::Table(table) => to_table(attempt, *table, progress)
@@ -50,6 +54,18 @@ pub(super) async fn execute(attempt: &mut Attempt<'_>, write: &WritePlan) -> Res
             Ok(Operators::None)
         }
     }
+}
+
+/// Fails if the query of `check` has a row.
+async fn run_check(attempt: &Attempt<'_>, check: Check) -> Result<()> {
+    let rejects = Arc::new(table_rejects(attempt));
+    let mut batches = attempt.start(check.query, &rejects)?;
+    while let Some(batch) = batches.try_next().await? {
+        if batch.num_rows() > 0 {
+            return Err(check.error);
+        }
+    }
+    Ok(())
 }
 
 async fn to_table(

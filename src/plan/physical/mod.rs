@@ -17,7 +17,8 @@ pub(crate) use self::query::PhysicalQuery;
 use self::query::{QueryPlanner, Requirements};
 pub(crate) use self::reset::CheckpointReset;
 pub(crate) use self::server::ServerWork;
-pub(crate) use self::write::{FileWrite, PhysicalWrite, SpoolWrite, TableWrite, Work};
+pub(crate) use self::write::{Check, FileWrite, PhysicalWrite, SpoolWrite, TableWrite, Work};
+use super::history::Outlook;
 use super::query::Query;
 use super::run_context::RunContext;
 use super::statement::{ResetPlan, WritePlan};
@@ -31,6 +32,7 @@ pub(crate) struct PhysicalPlanner<'a> {
     catalog: &'a Catalog,
     context: &'a RunContext,
     state: SessionState,
+    outlook: Outlook<'a>,
 }
 
 impl<'a> PhysicalPlanner<'a> {
@@ -40,7 +42,12 @@ impl<'a> PhysicalPlanner<'a> {
             catalog,
             context,
             state,
+            outlook: Outlook::default(),
         }
+    }
+
+    pub(crate) fn with_outlook(self, outlook: Outlook<'a>) -> Self {
+        Self { outlook, ..self }
     }
 
     /// A write to a table, to files or to a spool, over the files that its target needs.

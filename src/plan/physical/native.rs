@@ -11,6 +11,7 @@ use super::PhysicalPlanner;
 use super::query::{PhysicalQuery, QueryPlanner, Requirements};
 use crate::catalog::{MemoryTable, Relation};
 use crate::dialect::History;
+use crate::plan::derived::derivation_after;
 use crate::plan::query::Query;
 use crate::sql::IfExists;
 use crate::{Error, Result};
@@ -66,12 +67,13 @@ pub(super) async fn plan(
         }
         LogicalPlan::Ddl(DdlStatement::CreateMemoryTable(create)) => {
             let if_exists = IfExists::new(create.or_replace, create.if_not_exists);
-            write_memory(&query, create.name, create.input, None, if_exists).await
+            write_memory(&query, statement, create.name, create.input, None, if_exists).await
         }
         LogicalPlan::Dml(insert) => {
             let table = appended_table(planner, &insert)?;
             write_memory(
                 &query,
+                statement,
                 insert.table_name,
                 insert.input,
                 Some(table),
@@ -111,6 +113,7 @@ fn appended_table<'a>(
 
 async fn write_memory(
     planner: &QueryPlanner<'_>,
+    statement: &Query,
     name: TableReference,
     input: Arc<LogicalPlan>,
     existing: Option<&MemoryTable>,
@@ -124,16 +127,18 @@ async fn write_memory(
             ),
         );
     }
-    let query = planner.physical(Arc::unwrap_or_clone(input)).await?;
+    let query = planner.physical(LogicalPlan::clone(&input)).await?;
     let mut table = match existing {
         Some(table) if !table.batches.is_empty() => table.clone(),
         _ => MemoryTable {
             schema: Arc::new(nullable(&query.plan.schema())),
             batches: Vec::new(),
             history: History::default(),
+            derivation: existing.and_then(|table| table.derivation.clone()),
         },
     };
     table.history.extend(planner.filled.take(), name.table());
+    table.derivation = derivation_after(&table, statement, &input)?;
     Ok(NativeStatement::WriteMemory(Box::new(MemoryWrite {
         name,
         query,

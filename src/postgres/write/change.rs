@@ -16,7 +16,7 @@ use crate::Result;
 use crate::postgres::catalog::Table;
 use crate::postgres::connect::in_utc;
 use crate::postgres::types::{Encoding, PgType};
-use crate::sql::quote::Ident;
+use crate::sql::quote::{Ident, joined};
 use crate::sql::{ColumnUse, Edit, Join};
 
 impl ColumnUse {
@@ -100,6 +100,8 @@ pub(crate) struct Change {
     pub(super) types: Vec<StagedType>,
     /// The query has an order, so of several rows with one key the last wins.
     is_ordered: bool,
+    /// SQL that a pair of rows must meet, besides the statement's own condition.
+    pub(super) guard: Option<String>,
 }
 
 impl PostgresTarget {
@@ -140,6 +142,7 @@ impl PostgresTarget {
             keys,
             types,
             is_ordered: is_ordered && is_update,
+            guard: None,
         };
         Ok(Self::new(database, name, encodings, Verb::Change(change)))
     }
@@ -178,6 +181,7 @@ impl Change {
             alias,
             has_other_conditions,
             counts_repeats,
+            ..
         } = &self.edit.join
         else {
             connection.send(format!("ANALYZE {stage}"));
@@ -211,13 +215,15 @@ impl Change {
             keys,
         };
         matched.drop_superseded().await?;
+        let conditions: Vec<&String> = is_chosen.iter().chain(&self.guard).collect();
+        let condition = (!conditions.is_empty()).then(|| joined(conditions, " AND "));
         let rows = edit
-            .execute(&stage.to_string(), is_chosen.as_deref())
+            .execute(&stage.to_string(), condition.as_deref())
             .await?;
         // One row of the stage may update several, so the counts do not show that none was left
         // alone.
         matched
-            .record(if *has_other_conditions {
+            .record(if *has_other_conditions || self.guard.is_some() {
                 copied.sent
             } else {
                 0

@@ -28,7 +28,7 @@ const MAX_ROUNDS: usize = 64;
 const SMALL_ROUND_ROWS: u64 = 1000;
 
 /// The alias of a round's input, or of its due rows.
-const ROW: &str = "_pramen_row";
+pub(super) const ROW: &str = "_pramen_row";
 /// The column of a due row that has the `xmin` of the table's row with its key, or NULL if there
 /// was none.
 const VERSION: &str = "_pramen_version";

@@ -5,7 +5,7 @@
 //!   `append`, `upsert` (with `merge`), `overwrite`, `create` and `change` (with `edit`).
 //! - The verbs share `binding`, which pairs the query's columns with the table's; `writer`, the
 //!   state of an open write; `copy`, which streams the rows; and `stage`, where rows wait.
-//! - `distinct` and `matched` serve the verbs that match rows on a key.
+//! - `distinct`, `guard` and `matched` serve the verbs that match rows on a key.
 //! - `shared` is the stage that a cluster's workers fill.
 
 mod append;
@@ -15,6 +15,7 @@ mod copy;
 mod create;
 mod distinct;
 mod edit;
+mod guard;
 mod matched;
 mod merge;
 mod overwrite;
@@ -36,6 +37,7 @@ use pramen_core::{Reject, Rejects};
 pub(crate) use self::change::Change;
 use self::copy::CopyIn;
 use self::distinct::DistinctKeys;
+pub(crate) use self::guard::{Clash, Guard, Rank};
 #[cfg(feature = "cluster")]
 pub(crate) use self::shared::SharedStage;
 use self::stage::StagedType;

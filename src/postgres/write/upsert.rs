@@ -11,6 +11,7 @@ use tokio_postgres::types::Type;
 
 use super::copy::CopyIn;
 use super::distinct::DistinctKeys;
+use super::guard::Forbidden;
 use super::matched::{KeyPair, Matched};
 use super::merge::{Merge, MergeRule};
 use super::stage::{Stage, Winner, types_of};
@@ -32,8 +33,6 @@ struct Update {
     condition: Option<String>,
     /// One of the values is `DEFAULT`.
     sets_default: bool,
-    /// It has a condition, or reads the row that is there.
-    reads_old_row: bool,
     /// The columns of `excluded` that it reads; `None` if it uses the whole row.
     excluded: Option<Vec<Ident>>,
     /// Applying a row twice gives another result than applying it once.
@@ -72,7 +71,6 @@ impl Update {
                 .collect(),
             condition: update.condition.as_ref().map(ToString::to_string),
             sets_default: update.sets_default,
-            reads_old_row: update.reads_old_row,
             excluded: update.excluded.clone(),
             counts_repeats: update.counts_repeats,
         }
@@ -122,14 +120,11 @@ pub(super) struct Upsert {
     pub(super) rule: MergeRule,
     /// It holds the user's own expressions, which are evaluated in UTC.
     is_custom: bool,
-    /// Its update has a condition, or reads the row that is there.
-    reads_old_row: bool,
     /// The query has an order, which decides among rows with one key.
     is_ordered: bool,
     /// Which of the rows with one key is written; `None` if such rows are refused.
     winner: Option<Winner>,
-    /// SQL that is true of an existing row whose key the query must not have.
-    forbidden: Option<String>,
+    pub(super) forbidden: Option<Forbidden>,
 }
 
 /// The columns of `excluded` that are `wanted`, or else all. As on the server, one that the query
@@ -169,16 +164,17 @@ fn excluded_columns(
     Ok(excluded)
 }
 
-/// The columns of the unique key of `table` that `conflict` names.
-fn keys(table: &Table, conflict: &Conflict) -> Result<Vec<Ident>> {
+impl Conflict {
+/// The columns of the unique key of `table` that it names.
+pub(crate) fn keys(&self, table: &Table) -> Result<Vec<Ident>> {
     let name = table.name.name.as_str();
-    let key = table.keys.iter().find(|key| match conflict {
+    let key = table.keys.iter().find(|key| match self {
         Conflict::PrimaryKey => key.is_primary,
         Conflict::Columns(columns) => key.is_on(columns),
         Conflict::Constraint(constraint) => key.name == *constraint,
     });
     key.map(|key| key.columns.clone())
-        .ok_or_else(|| match conflict {
+        .ok_or_else(|| match self {
             Conflict::PrimaryKey => Error::invalid(format!(
                 "table `{name}` has no primary key to match rows on"
             ))
@@ -198,10 +194,11 @@ fn keys(table: &Table, conflict: &Conflict) -> Result<Vec<Ident>> {
             )),
         })
 }
+}
 
 /// SQL that is true unless every column of the row `alias` is, byte for byte, its new value: `1.0`
 /// is not `1.00`, and `json` has no `=`.
-fn differs(alias: &Ident, assignments: &[(&Column, &str)]) -> String {
+pub(super) fn differs(alias: &Ident, assignments: &[(&Column, &str)]) -> String {
     let mut conditions = Vec::new();
     let mut old_record = Vec::new();
     let mut new_record = Vec::new();
@@ -271,7 +268,7 @@ impl PostgresTarget {
         is_ordered: bool,
     ) -> Result<Self> {
         let mut encodings = binding.encodings(&table, rows)?;
-        let keys = keys(&table, conflict)?;
+        let keys = conflict.keys(&table)?;
         for key in &keys {
             let Some(encoding) = encodings.iter_mut().find(|encoding| encoding.name == *key) else {
                 return Err(Error::invalid(format!(
@@ -291,7 +288,6 @@ impl PostgresTarget {
         };
         let upsert = Upsert {
             is_custom: matches!(action, OnConflict::Update(_)),
-            reads_old_row: update.reads_old_row,
             is_ordered,
             winner,
             forbidden: None,
@@ -303,23 +299,6 @@ impl PostgresTarget {
             encodings,
             Verb::Upsert(upsert),
         ))
-    }
-
-    /// Declares that the rows are totals over new input only. One that replaced a row, or was
-    /// dropped for it, would leave a wrong total, so an upsert that does not combine the two then
-    /// fails on a key that is there. With `may_repeat`, an equal row is taken for the same input
-    /// again.
-    pub(crate) fn of_partial_totals(mut self, may_repeat: bool) -> Self {
-        if let Verb::Upsert(upsert) = &mut self.verb
-            && !upsert.reads_old_row
-        {
-            upsert.forbidden = Some(if may_repeat {
-                upsert.rule.changes.clone()
-            } else {
-                "true".to_owned()
-            });
-        }
-        self
     }
 }
 
@@ -397,7 +376,7 @@ impl Upsert {
             rule: &self.rule,
             writer,
         }
-        .first_key_where(stage, forbidden);
+        .first_key_where(stage, &forbidden.condition);
         let Some(key) = writer
             .transaction
             .connection
@@ -406,13 +385,8 @@ impl Upsert {
         else {
             return Ok(());
         };
-        let error = Error::invalid(format!(
-            "the query totals only the new input, and {} has a total for ({key}) already",
-            writer.shown
-        ));
-        Err(error.with_help(
-            "say how they combine, as in ON CONFLICT (key) DO UPDATE SET n = t.n + excluded.n; or \
-             total all the files, with INSERT OVERWRITE",
-        ))
+        let reason = &forbidden.reason;
+        let message = format!("{} has a row for ({key}) already, and {}", writer.shown, reason.message());
+        Err(Error::invalid(message).with_help(reason.help().unwrap_or_default()))
     }
 }

@@ -3,7 +3,7 @@
 //!
 //! Only a few forms are recognised. For any other, the order is taken to matter.
 
-use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr, FunctionArgExpr};
+use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr, FunctionArgExpr, Value};
 
 use super::assignments::Assignment;
 use super::columns::{Column, columns_in};
@@ -47,6 +47,17 @@ impl Combination<'_> {
         self.assignments
             .iter()
             .any(|set| self.computes_with_old_value(set))
+    }
+
+    /// Whether the write asks for each run's own part of a total, and not for all of it: it adds the
+    /// part to what is there, or says `WHERE true`.
+    pub(super) fn takes_parts(&self) -> bool {
+        let is_true = |test: &&Expr| {
+            matches!(unnested(test), Expr::Value(literal) if literal.value == Value::Boolean(true))
+        };
+        let accumulates = self.conditions.is_empty()
+            && self.assignments.iter().all(|set| self.accumulates(set));
+        accumulates || self.counts_repeats() || self.conditions.iter().any(is_true)
     }
 
     /// Whether a column's new value is computed from its old one. Testing the old value, or keeping

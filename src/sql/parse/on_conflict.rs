@@ -2,7 +2,7 @@
 
 use datafusion::sql::sqlparser::ast::{DoUpdate, Expr};
 
-use super::assignments::{assignments, checked_values};
+use super::assignments::{Assignment, assignments, checked_values};
 use super::columns::{Column, columns_in};
 use super::combination::Combination;
 use crate::Result;
@@ -28,9 +28,6 @@ pub(super) fn conflict_update(
     let scope = Scope::new(database, target, None, expressions.iter().copied());
 
     let columns: Vec<Column> = expressions.into_iter().flat_map(columns_in).collect();
-    let reads_old_row = columns.iter().any(|column| {
-        scope.target.answers_to(&column.qualifier) || column.may_be_row_of(&scope.target.name)
-    });
     let combination = Combination {
         assignments: &assignments,
         conditions: &conjuncts(condition),
@@ -45,11 +42,19 @@ pub(super) fn conflict_update(
         sets_default: assignments
             .iter()
             .any(|assignment| is_default(assignment.value)),
-        reads_old_row: condition.is_some() || reads_old_row,
         excluded: excluded_columns(&columns),
         counts_repeats: combination.counts_repeats(),
+        takes_parts: combination.takes_parts(),
+        copied: assignments.iter().filter_map(copied_column).collect(),
         order: combination.delivery_order(),
     })
+}
+
+/// The column of `assignment`, if that is `a = excluded.a`.
+fn copied_column(assignment: &Assignment) -> Option<Ident> {
+    let value = Column::of(assignment.value)?;
+    let is_copy = value.qualifier == [EXCLUDED] && value.name.as_ref() == Some(&assignment.column);
+    is_copy.then(|| Ident::new(&assignment.column))
 }
 
 fn is_excluded(column: &Column) -> bool {

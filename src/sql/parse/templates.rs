@@ -13,6 +13,7 @@ use datafusion::sql::sqlparser::parser::Parser;
 
 use crate::sql::grammar::Grammar;
 use crate::sql::quote::Ident;
+use crate::sql::server::Conjunction;
 use crate::{Error, Result};
 
 fn template(sql: &'static str) -> Result<Box<Query>> {
@@ -69,6 +70,14 @@ pub(super) fn select_value(expr: Expr) -> Result<Box<Query>> {
 pub(super) fn select_whether(condition: Expr) -> Result<Box<Query>> {
     let mut query = template("SELECT count(*) > 0 FROM (SELECT 1) _one")?;
     select_of(&mut query)?.selection = Some(condition);
+    Ok(query)
+}
+
+/// `SELECT * FROM table WHERE condition`.
+pub(crate) fn select_where(table: &Ident, condition: &Conjunction) -> Result<Box<Query>> {
+    let name = ast::Ident::with_quote('"', table.as_str());
+    let mut query = select_all(&vec![name].into())?;
+    select_of(&mut query)?.selection = condition.to_expr();
     Ok(query)
 }
 

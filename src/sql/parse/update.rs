@@ -77,6 +77,7 @@ pub(super) fn build(update: &ast::Update, names: &Names) -> Result<Statement> {
         alias: scope.stage_alias(),
         has_other_conditions: !other_conditions.is_empty(),
         counts_repeats: combination.counts_repeats(),
+        takes_parts: combination.takes_parts(),
     };
     let verb = Verb::Update {
         edit,

@@ -49,6 +49,24 @@ impl Conjunction {
             .map(|condition| ServerExpr::try_new(condition, scope));
         Ok(Self(checked.collect::<Result<_>>()?))
     }
+
+    /// Whether there are no conditions, or none but `true`.
+    pub(crate) fn is_always_true(&self) -> bool {
+        let is_true = |condition: &ServerExpr| {
+            matches!(&*condition.0, Expr::Value(literal) if literal.value == ast::Value::Boolean(true))
+        };
+        self.0.iter().all(is_true)
+    }
+
+    /// The conditions as one expression; `None` if there are none.
+    pub(in crate::sql) fn to_expr(&self) -> Option<Expr> {
+        let nested = |condition: &ServerExpr| Expr::Nested(Box::new(Expr::clone(&condition.0)));
+        self.0.iter().map(nested).reduce(|left, right| Expr::BinaryOp {
+            left: Box::new(left),
+            op: ast::BinaryOperator::And,
+            right: Box::new(right),
+        })
+    }
 }
 
 impl fmt::Display for Conjunction {

@@ -47,12 +47,14 @@ pub(crate) struct ConflictUpdate {
     pub(crate) condition: Option<ServerExpr>,
     /// One of the values is `DEFAULT`.
     pub(crate) sets_default: bool,
-    /// It has a condition, or reads the row that is there.
-    pub(crate) reads_old_row: bool,
     /// The columns of `excluded` that it reads, or `None` if it uses the whole row.
     pub(crate) excluded: Option<Vec<Ident>>,
     /// Applying a row twice gives another result than applying it once.
     pub(crate) counts_repeats: bool,
+    /// It is meant for each run's part of a total, and not for the whole.
+    pub(crate) takes_parts: bool,
+    /// The columns that take the value that was to be inserted, as it is.
+    pub(crate) copied: Vec<Ident>,
     /// The orders in which a drain may deliver its batches.
     pub(crate) order: DeliveryOrder,
 }
@@ -67,9 +69,10 @@ impl ConflictUpdate {
             assignments: columns.iter().map(assignment).collect(),
             condition: None,
             sets_default: false,
-            reads_old_row: false,
-            excluded: Some(columns),
+            excluded: Some(columns.clone()),
             counts_repeats: false,
+            takes_parts: false,
+            copied: columns,
             order: DeliveryOrder::LatestWins,
         }
     }
@@ -88,6 +91,8 @@ pub(crate) enum Join {
         has_other_conditions: bool,
         /// Updating a row twice gives another result than updating it once.
         counts_repeats: bool,
+        /// It is meant for each run's part of a total, and not for the whole.
+        takes_parts: bool,
     },
     /// `(columns) IN (query)`.
     In(Vec<Ident>),

@@ -2,7 +2,7 @@
 
 use datafusion::sql::sqlparser::ast::{Query, SetExpr};
 
-use super::clauses::{Binding, ColumnUse, Conflict, Edit, OnConflict};
+use super::clauses::{Binding, ColumnUse, Conflict, Edit, Join, OnConflict};
 use super::if_exists::IfExists;
 use crate::checkpoint::DeliveryOrder;
 use crate::sql::names::AttachedTable;
@@ -63,6 +63,17 @@ pub(crate) enum Verb {
         partition_by: Vec<String>,
         options: Vec<(String, String)>,
     },
+}
+
+impl Verb {
+    /// Whether it computes a column's new value from the old one, as a running total does.
+    pub(crate) fn counts_repeats(&self) -> bool {
+        match self {
+            Self::Upsert(_, _, OnConflict::Update(update)) => update.counts_repeats,
+            Self::Update { edit, .. } => matches!(edit.join, Join::From { counts_repeats: true, .. }),
+            _ => false,
+        }
+    }
 }
 
 impl Write {

@@ -12,6 +12,7 @@ use datafusion::sql::sqlparser::ast;
 use super::tables::Tables;
 use crate::catalog::hosted;
 use crate::dialect::{self, Environment, Review, ViewQuery};
+use crate::plan::increment::checkpointed_table;
 use crate::plan::physical::PhysicalPlanner;
 use crate::plan::query::{Body, Query, statement_of};
 use crate::plan::thread;
@@ -58,10 +59,14 @@ pub(super) async fn plan(
         review,
     };
     let plan = thread::run(async move { plan_statement(*statement, &environment).await }).await?;
-    plan.map_err(|error| match &query.missing_table {
+    let plan = plan.map_err(|error| match &query.missing_table {
         Some(explained) if error.is_caused_by(Cause::UnknownTable) => explained.clone(),
         _ => error,
-    })
+    })?;
+    if !query.has_derived_tables() {
+        return Ok(plan);
+    }
+    with_chosen_files(&query.with_derivations(plan)?, tables)
 }
 
 async fn plan_statement(statement: DfStatement, environment: &Environment) -> Result<LogicalPlan> {
@@ -101,12 +106,12 @@ async fn explained(
     Ok(explained)
 }
 
-/// A host's `plan`, in which each checkpointed table has the files that were chosen for it.
+/// `plan`, which was made earlier, with the files that were chosen for each checkpointed table.
 fn with_chosen_files(plan: &LogicalPlan, tables: &Tables) -> Result<LogicalPlan> {
     let rebound = plan.clone().transform_up_with_subqueries(|mut node| {
         if let LogicalPlan::TableScan(scan) = &mut node
             && let Some(table) = tables.get(&scan.table_name)
-            && hosted::files_of(&source_as_provider(&scan.source)?).is_some()
+            && (checkpointed_table(scan).is_some() || hosted::files_of(&source_as_provider(&scan.source)?).is_some())
         {
             scan.source = provider_as_source(table.provider());
         }

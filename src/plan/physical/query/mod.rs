@@ -26,7 +26,7 @@ use crate::plan::tracker::Tracker;
 use crate::plan::{lineage, thread};
 use crate::postgres::compute_vectors_first;
 use crate::run::StatementContext;
-use crate::source::{File, InferenceScope, Selection, Source};
+use crate::source::{EarlierFiles, File, InferenceScope, Selection, Source};
 use crate::{Cause, Error, Result};
 
 /// A query that is ready to execute.
@@ -49,6 +49,9 @@ pub(super) struct Requirements {
     /// The rows become text, which shows how many zeros a number ends in.
     pub(super) prints_numbers: bool,
 }
+
+/// Loaded files, by the name under which a query reads their source. None of the lists is empty.
+pub(super) type EarlierByTable = HashMap<TableReference, EarlierFiles>;
 
 pub(super) struct QueryPlanner<'a> {
     planner: &'a PhysicalPlanner<'a>,
@@ -105,11 +108,26 @@ impl<'a> QueryPlanner<'a> {
             .any(|selection| !selection.due.is_empty())
     }
 
-    /// Whether the query sees only some of the rows of `table`, and earlier runs have seen others.
-    pub(super) fn is_partial(&self, table: &TableReference) -> bool {
-        let has_loaded_files = |files: &Selection| files.due.len() < files.all.len();
-        self.query.delivery_of(table).is_some()
-            || self.selections.get(table).is_some_and(has_loaded_files)
+    /// The files of the checkpointed sources that the target of `tracker` has loaded.
+    pub(super) async fn earlier_files(&self, tracker: &Tracker) -> Result<EarlierByTable> {
+        let mut all = EarlierByTable::new();
+        let sources: Vec<_> = self.query.sources().collect();
+        for (table, source) in sources {
+            if let Some(selection) = self.selections.get(table) {
+                all.insert(table.clone(), tracker.earlier(source, selection).await?);
+            }
+        }
+        all.retain(|_, files| !files.is_empty());
+        Ok(all)
+    }
+
+    /// Has the query read `earlier` files as well as the new ones.
+    pub(super) fn select_earlier_files(&mut self, earlier: EarlierByTable) {
+        for (table, files) in earlier {
+            if let Some(selection) = self.selections.get_mut(&table) {
+                selection.earlier = Arc::new(files);
+            }
+        }
     }
 
     pub(super) async fn can_open_tables(&self) -> bool {

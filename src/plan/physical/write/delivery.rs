@@ -10,7 +10,7 @@ use datafusion::logical_expr::{LogicalPlan, TableSource};
 
 use crate::checkpoint::Sequence;
 use crate::plan::statement::WritePlan;
-use crate::plan::{branches, incremental};
+use crate::plan::branches;
 use crate::spool::{Delivery, SpoolTable};
 use crate::sql::Verb;
 use crate::{Error, Result};
@@ -23,7 +23,7 @@ pub(super) fn adapt(
     delivery: &Delivery,
 ) -> Result<LogicalPlan> {
     let is_drained = |table: &TableReference| write.query.delivery_of(table).is_some();
-    if !incremental::check_incremental(&plan, &is_drained)? {
+    if !branches::reads(&plan, &is_drained)? {
         return Err(Error::invalid(format!(
             "this DRAIN does not read {}, whose rows would be lost",
             delivery.spool

@@ -4,6 +4,7 @@
 
 mod delivery;
 mod files;
+mod increment;
 mod spool;
 mod table;
 mod table_write;
@@ -14,6 +15,8 @@ use datafusion::logical_expr::LogicalPlan;
 
 pub(crate) use self::files::FileWrite;
 use self::files::FilesPlanner;
+pub(crate) use self::increment::Check;
+use self::increment::{IncrementPlanner, Storage};
 use self::spool::SpoolPlanner;
 pub(crate) use self::spool::SpoolWrite;
 use self::table::{Lookup, TablePlanner};
@@ -22,7 +25,7 @@ use super::query::{PhysicalQuery, QueryPlanner, Requirements};
 use super::server::ServerWork;
 use super::{PhysicalPlanner, server};
 use crate::Result;
-use crate::plan::incremental;
+use crate::plan::increment::{Decision, Effect};
 use crate::plan::statement::WritePlan;
 use crate::plan::tracker::{ProgressPlan, Tracker};
 use crate::sql::Destination;
@@ -32,6 +35,21 @@ pub(crate) struct PhysicalWrite {
     pub(crate) work: Work,
     /// `None` if the write has no bearing on any checkpoint.
     pub(crate) progress: Option<ProgressPlan>,
+    /// Which of its checkpointed files it reads, and why.
+    pub(crate) reason: Option<&'static str>,
+    /// What must be seen to hold before the work is done.
+    pub(crate) check: Option<Check>,
+}
+
+impl PhysicalWrite {
+    fn without_query(work: Work, progress: Option<ProgressPlan>) -> Self {
+        Self {
+            work,
+            progress,
+            reason: None,
+            check: None,
+        }
+    }
 }
 
 /// What is left of a write once its target and its files are known.
@@ -72,6 +90,26 @@ trait TargetPlanner: Send + Sync {
         Ok(Vec::new())
     }
 
+    /// `plan` with only the columns that the write uses.
+    fn prepare(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
+        Ok(plan)
+    }
+
+    /// Where the columns of `plan` go, if the target is a table.
+    fn storage(&self, _plan: &LogicalPlan) -> Result<Storage> {
+        Ok(Storage::default())
+    }
+
+    /// What the write does with its rows.
+    fn effect(&self, _storage: &Storage) -> Effect {
+        Effect::Appends
+    }
+
+    /// `decision` as the target can carry it out, or else a refusal.
+    fn accept(&self, decision: Decision) -> Result<Decision> {
+        Ok(decision)
+    }
+
     /// Makes the operators for the query's `plan`, and joins them to the target.
     async fn finish(&self, query: &QueryPlanner<'_>, plan: LogicalPlan) -> Result<Work>;
 }
@@ -80,12 +118,7 @@ pub(super) async fn plan(
     planner: &PhysicalPlanner<'_>,
     write: &WritePlan,
 ) -> Result<PhysicalWrite> {
-    let without_query = |work| {
-        Ok(PhysicalWrite {
-            work,
-            progress: None,
-        })
-    };
+    let without_query = |work| Ok(PhysicalWrite::without_query(work, None));
     if write.query.delivery.is_none()
         && let Some(delete) = server::whole_delete(planner, write).await?
     {
@@ -113,31 +146,29 @@ async fn plan_into(
     if let Some(tracker) = &tracker {
         query.select_new_files(tracker).await?;
     }
-    let is_incremental = tracker
-        .as_ref()
-        .is_some_and(|tracker| !tracker.replaces_target);
-    let needs_new_files = is_incremental && write.query.is_driven_by_checkpoints();
+    let increments = IncrementPlanner::try_new(planner, write, target, tracker.as_ref()).await?;
+    let needs_new_files = increments.needs_new_files();
 
     // This comes before any file is opened, even to learn its columns.
     if needs_new_files && !query.has_due_files() {
-        return Ok(PhysicalWrite {
-            work: Work::Nothing,
-            progress: tracker.map(|tracker| tracker.plan(None)),
-        });
+        let progress = tracker.map(|tracker| tracker.plan(None));
+        return Ok(PhysicalWrite::without_query(Work::Nothing, progress));
     }
 
-    let logical = query
-        .logical(Some(&|plan| target.target_fields(plan)))
-        .await?;
-    if is_incremental {
-        incremental::check_incremental(&logical, &|table| write.query.is_checkpointed(table))?;
-    }
-    let mut work = target.finish(&query, logical).await?;
+    let increment = increments.plan(&mut query).await?;
+    let mut work = target.finish(&query, increment.plan.clone()).await?;
     let progress = tracker.map(|tracker| tracker.plan(work.query().map(|query| &query.plan)));
 
     // The query's filters on folder columns may have left out every new file.
-    if needs_new_files && !progress.as_ref().is_some_and(ProgressPlan::has_files) {
-        work = Work::Nothing;
+    let has_files = progress.as_ref().is_some_and(ProgressPlan::has_files);
+    if needs_new_files && !has_files && !increment.follows_delete {
+        return Ok(PhysicalWrite::without_query(Work::Nothing, progress));
     }
-    Ok(PhysicalWrite { work, progress })
+    increment.secure(&mut work)?;
+    Ok(PhysicalWrite {
+        work,
+        progress,
+        reason: increment.reason,
+        check: increment.check,
+    })
 }

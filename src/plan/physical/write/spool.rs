@@ -9,6 +9,9 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::ExecutionPlan;
 use pramen_core::text::ExtensionType;
 
+use super::increment::{Storage, effect_of};
+use crate::plan::increment::{Decision, Effect, Strategy};
+use crate::sql::Verb;
 use super::{TargetPlanner, Work};
 use crate::checkpoint::CheckpointStore;
 use crate::plan::branches;
@@ -30,6 +33,8 @@ pub(crate) struct SpoolWrite {
     /// Takes the place of `query` for the first file that the spool ever stores, if a `UNION` has
     /// rows of its own.
     pub(crate) first_query: Option<Arc<dyn ExecutionPlan>>,
+    /// The query runs once, over all its files, and its rows are stored with the first of them.
+    pub(crate) is_stored_at_once: bool,
     /// The spool, and where it records this statement's files.
     pub(crate) progress: Arc<SpoolProgress>,
 }
@@ -51,6 +56,8 @@ pub(super) struct SpoolPlanner<'a> {
     query: &'a Query,
     progress: Arc<SpoolProgress>,
     turn: SpoolTurn,
+    /// What the job's `DRAIN` of the spool does with its rows, if it has one.
+    drain: Option<&'a Verb>,
 }
 
 impl<'a> SpoolPlanner<'a> {
@@ -77,6 +84,7 @@ impl<'a> SpoolPlanner<'a> {
                 turn: turn.number,
             }),
             turn,
+            drain: planner.outlook.drain_of(name),
         })
     }
 
@@ -132,6 +140,35 @@ impl TargetPlanner for SpoolPlanner<'_> {
         Ok(plan.schema().fields().iter().map(target).collect())
     }
 
+    /// The rows end up where the drain puts them, so its verb says what they must be.
+    fn effect(&self, storage: &Storage) -> Effect {
+        match self.drain.map(|verb| effect_of(verb, storage, false)) {
+            Some(effect @ (Effect::Replaces(_) | Effect::Combines)) => effect,
+            _ => Effect::Appends,
+        }
+    }
+
+    fn accept(&self, mut decision: Decision) -> Result<Decision> {
+        if decision.is_within_files {
+            decision.strategy = Strategy::NewRows;
+        }
+        let adds_parts = self.drain.is_some_and(|verb| {
+            matches!(effect_of(verb, &Storage::default(), false), Effect::Appends | Effect::Combines)
+        });
+        match decision.strategy {
+            Strategy::NewRows | Strategy::WholeGroups => Ok(decision),
+            Strategy::EachRunsPart if adds_parts => Ok(decision),
+            _ => Err(Error::invalid(
+                "a spool stores a checkpointed source file by file, so each file would have its \
+                 own totals, windows and DISTINCT rows",
+            )
+            .with_help(
+                "group by the source's file_column too; or drain the spool in this job, with an \
+                 upsert",
+            )),
+        }
+    }
+
     async fn finish(&self, query: &QueryPlanner<'_>, plan: LogicalPlan) -> Result<Work> {
         let per_file =
             branches::without_own_rows(&plan, &|table| self.query.is_checkpointed(table))?;
@@ -142,6 +179,7 @@ impl TargetPlanner for SpoolPlanner<'_> {
         let write = SpoolWrite {
             query: query.physical(per_file.unwrap_or(plan)).await?,
             first_query,
+            is_stored_at_once: false,
             progress: Arc::clone(&self.progress),
         };
         Ok(Work::Spool(Box::new(write)))

@@ -6,9 +6,10 @@ use async_trait::async_trait;
 use datafusion::arrow::datatypes::Field;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 
+use super::increment::{Storage, effect_of};
 use super::table_write::{TableWrite, column_uses};
 use super::{TargetPlanner, Work, delivery};
-use crate::plan::incremental;
+use crate::plan::increment::Effect;
 use crate::plan::physical::PhysicalPlanner;
 use crate::plan::physical::query::{QueryPlanner, Requirements};
 use crate::plan::statement::WritePlan;
@@ -142,11 +143,26 @@ impl TargetPlanner for TablePlanner<'_> {
         Ok(types.map(|own| Some(own?.field(""))).collect())
     }
 
+    fn prepare(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
+        match &self.write.verb {
+            verb @ Verb::Update { .. } => without_unused_columns(plan, verb),
+            _ => Ok(plan),
+        }
+    }
+
+    fn storage(&self, plan: &LogicalPlan) -> Result<Storage> {
+        match &self.table {
+            Some(table) => Storage::of(table, &self.write.verb, plan.schema().fields()),
+            None => Ok(Storage::default()),
+        }
+    }
+
+    fn effect(&self, storage: &Storage) -> Effect {
+        effect_of(&self.write.verb, storage, self.write.is_ordered)
+    }
+
     async fn finish(&self, query: &QueryPlanner<'_>, mut plan: LogicalPlan) -> Result<Work> {
         let write = self.write;
-        if let Verb::Update { .. } = write.verb {
-            plan = without_unused_columns(plan, &write.verb)?;
-        }
         if let Verb::Create { .. } = write.verb {
             plan = crate::dialect::with_open_numerics(plan)?;
         }
@@ -160,8 +176,6 @@ impl TargetPlanner for TablePlanner<'_> {
         if let Some(delivery) = &write.query.delivery {
             plan = delivery::adapt(plan, write, delivery)?;
         }
-        let has_partial_totals =
-            incremental::has_partial_totals(&plan, &|table| query.is_partial(table))?;
         let catalog = self.planner.catalog;
         let checkpoints = match catalog.resources.checkpoint_folder {
             Some(_) => Checkpoints::Log,
@@ -175,7 +189,7 @@ impl TargetPlanner for TablePlanner<'_> {
             verb: write.verb.clone(),
             is_ordered: write.is_ordered,
             delivery: write.query.delivery.clone(),
-            has_partial_totals,
+            guard: None,
             checkpoints,
             settings: catalog.settings(),
         })))

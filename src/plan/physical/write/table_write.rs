@@ -9,7 +9,7 @@ use crate::checkpoint::Sequence;
 use crate::config::Settings;
 use crate::plan::physical::query::PhysicalQuery;
 use crate::postgres::undo::Checkpoints;
-use crate::postgres::write::{Input, PostgresTarget};
+use crate::postgres::write::{Clash, Guard, Input, PostgresTarget};
 use crate::postgres::{Database, Table, TableScan};
 use crate::run::scan::{SMALL_INPUT_BYTES, scans, scans_of};
 use crate::run::stream::cores;
@@ -29,8 +29,8 @@ pub(crate) struct TableWrite {
     pub(crate) is_ordered: bool,
     /// In a drain: the batches that the query reads.
     pub(super) delivery: Option<Arc<Delivery>>,
-    /// The query adds up only the new rows of its input.
-    pub(super) has_partial_totals: bool,
+    /// What to do about a row that earlier runs have made from files which the query does not see.
+    pub(super) guard: Option<Guard>,
     /// Where the table's progress is kept.
     pub(super) checkpoints: Checkpoints,
     pub(super) settings: Settings,
@@ -105,12 +105,16 @@ impl TableWrite {
                 ));
             }
         };
-        if !self.has_partial_totals {
-            return Ok(target);
-        }
-        // A log is written after the commit, so a crash may repeat its files, with the same totals.
+        // A log is written after the commit, so a crash may repeat its files, with the same rows.
         let may_repeat = matches!(self.checkpoints, Checkpoints::Log) && self.delivery.is_none();
-        Ok(target.of_partial_totals(may_repeat))
+        match self.guard.clone() {
+            Some(Guard::Refuses { clash: Clash::Always, reason }) if may_repeat => {
+                let clash = Clash::Differs((0..rows.fields().len()).collect());
+                target.guarded(&Guard::Refuses { clash, reason })
+            }
+            Some(guard) => target.guarded(&guard),
+            None => Ok(target),
+        }
     }
 
     /// Tells `target` what it needs to know of the query. `claims_files` says whether the write

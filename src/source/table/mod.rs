@@ -1,11 +1,12 @@
 //! A source as one statement sees it: certain files, with certain columns. This is the
 //! `TableProvider` that DataFusion plans against.
 
+mod paths;
+
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use datafusion::arrow::array::{AsArray, BooleanArray, RecordBatch};
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, SchemaRef};
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::DFSchema;
@@ -22,33 +23,11 @@ use super::file::File;
 use super::infer::InferenceScope;
 use super::path_columns::{path_fields, path_values};
 use super::scan::{FileScan, pruning_predicate};
+use super::selection::Selection;
 use super::task::{Output, ScanSpec};
-use crate::checkpoint::Quota;
 use crate::run::scan::ScanExec;
 use crate::value::name::{bind, folded, listed};
 use crate::{Cause, Error, Result};
-
-/// The files of a source that a statement sees.
-#[derive(Debug, Clone)]
-pub(crate) struct Selection {
-    /// Every file that was listed.
-    pub(crate) all: Arc<[File]>,
-    /// The files to read: those that the checkpoint has not loaded, or all if there is none.
-    pub(crate) due: Arc<[File]>,
-    /// Limits how many of the due files one run takes.
-    pub(crate) quota: Option<Arc<Quota>>,
-}
-
-impl Selection {
-    /// The selection in which all the files are due.
-    pub(crate) fn of(all: Arc<[File]>) -> Self {
-        Self {
-            due: Arc::clone(&all),
-            all,
-            quota: None,
-        }
-    }
-}
 
 /// A table over the selected files of a source.
 #[derive(Debug, Clone)]
@@ -123,6 +102,10 @@ impl FileTable {
             columns,
             from_path,
         })
+    }
+
+    pub(crate) fn selection(&self) -> &Selection {
+        &self.selection
     }
 
     /// A table with the same columns, over other files.
@@ -203,40 +186,6 @@ impl FileTable {
         }
     }
 
-    /// The due files that pass those of `filters` which use only path columns, within the quota.
-    fn files_to_read(&self, session: &dyn Session, filters: &[Expr]) -> Result<Vec<File>> {
-        let mut files = self.selection.due.to_vec();
-        let columns: Vec<&Column> = self.path_columns().collect();
-        let is_on_paths = |filter: &&Expr| {
-            filter.any_column_refs()
-                && filter
-                    .column_refs()
-                    .iter()
-                    .all(|used| columns.iter().any(|column| column.name() == used.name()))
-        };
-        if let Some(filter) = conjunction(filters.iter().filter(is_on_paths).cloned()) {
-            let schema = schema_of(columns.iter().copied());
-            let values = columns
-                .iter()
-                .map(|column| path_values(&self.source.declaration, column, &files))
-                .collect::<Result<_>>()?;
-            let filter =
-                session.create_physical_expr(filter, &DFSchema::try_from(Arc::clone(&schema))?)?;
-            let passed = filter
-                .evaluate(&RecordBatch::try_new(schema, values)?)?
-                .into_array(files.len())?;
-            let mut passed = passed
-                .as_boolean_opt()
-                .into_iter()
-                .flat_map(BooleanArray::iter);
-            files.retain(|_| passed.next().flatten() == Some(true));
-        }
-        if let Some(quota) = &self.selection.quota {
-            files.retain(|file| quota.admits(&file.relative));
-        }
-        Ok(files)
-    }
-
     fn path_columns(&self) -> impl Iterator<Item = &Column> {
         self.from_path.iter().map(|index| &self.columns[*index])
     }
@@ -302,7 +251,7 @@ async fn stored_fields(
     let mut fields = match depth {
         InferenceScope::Full => source.infer(&selection.all, depth).await?,
         InferenceScope::Sample if source.declares_columns() => Fields::empty(),
-        InferenceScope::Sample => source.infer(&selection.due, depth).await?,
+        InferenceScope::Sample => source.infer(&selection.files_in_view(), depth).await?,
     };
     // When nothing is due, the files that were loaded before still tell the columns.
     if fields.is_empty() && !source.declares_columns() {
@@ -386,6 +335,7 @@ impl TableProvider for FileTable {
         let scan = FileScan {
             source: Arc::clone(&self.source),
             files,
+            gone: self.first_gone_file(session, filters),
             listed: self.selection.all.len(),
             spec: Arc::new(spec),
         };

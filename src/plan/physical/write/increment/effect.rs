@@ -1,0 +1,110 @@
+//! What a write's verb does with its rows, in the terms that the choice of a strategy needs.
+
+use datafusion::arrow::datatypes::Fields;
+
+use crate::Result;
+use crate::plan::physical::write::table_write::column_uses;
+use crate::postgres::Table;
+use crate::plan::increment::{Effect, Keyed, Ranking};
+use crate::postgres::write::Rank;
+use crate::sql::quote::Ident;
+use crate::sql::{ColumnUse, Join, OnConflict, Verb};
+
+/// Where the columns of a query go in a table. It is empty for any other target.
+#[derive(Default)]
+pub(in crate::plan::physical::write) struct Storage {
+    /// For each column of the query, the table's column that it is stored in or matched with.
+    pub(super) columns: Vec<Option<StoredColumn>>,
+}
+
+pub(super) struct StoredColumn {
+    pub(super) name: Ident,
+    /// The write matches rows on it.
+    is_key: bool,
+    /// The table always has the query's value in it, and sorts that as the query does.
+    is_comparable: bool,
+}
+
+impl Storage {
+    /// Where `verb` puts the `fields` of its query in `table`.
+    pub(in crate::plan::physical::write) fn of(table: &Table, verb: &Verb, fields: &Fields) -> Result<Self> {
+        let names: Vec<&str> = fields.iter().map(|field| field.name().as_str()).collect();
+        let mut columns = Vec::new();
+        match verb {
+            Verb::Append(binding) | Verb::Upsert(binding, ..) | Verb::Overwrite(binding) => {
+                let keys = match verb {
+                    Verb::Upsert(_, conflict, _) => conflict.keys(table)?,
+                    _ => Vec::new(),
+                };
+                for (column, field) in binding.columns(table, &names)?.into_iter().zip(fields) {
+                    let is_copied = match verb {
+                        Verb::Upsert(_, _, OnConflict::Update(own)) => own.copied.contains(&column.name),
+                        _ => true,
+                    };
+                    columns.push(Some(StoredColumn {
+                        name: column.name.clone(),
+                        is_key: keys.contains(&column.name),
+                        is_comparable: is_copied && column.keeps_order_of(field),
+                    }));
+                }
+            }
+            _ => {
+                for (usage, field) in column_uses(verb, &names)?.into_iter().zip(fields) {
+                    columns.push(match usage {
+                        Some(ColumnUse::Key(name)) => Some(StoredColumn {
+                            name,
+                            is_key: true,
+                            is_comparable: false,
+                        }),
+                        Some(ColumnUse::Value(name) | ColumnUse::SharedValue(name)) => Some(StoredColumn {
+                            is_key: false,
+                            is_comparable: table.column(&name)?.keeps_order_of(field),
+                            name,
+                        }),
+                        Some(ColumnUse::Other) | None => None,
+                    });
+                }
+            }
+        }
+        Ok(Self { columns })
+    }
+
+    /// The index of the query's column that goes into the table's column `name`.
+    pub(super) fn index_of(&self, name: &Ident) -> Option<usize> {
+        self.indices(|column| column.name == *name).first().copied()
+    }
+
+    pub(super) fn rank(&self, ranking: &Ranking) -> Option<Rank> {
+        Some(Rank {
+            column: ranking.column,
+            stored_in: self.columns.get(ranking.column)?.as_ref()?.name.clone(),
+            is_descending: ranking.is_descending,
+            nulls_first: ranking.nulls_first,
+        })
+    }
+
+    fn indices(&self, test: impl Fn(&StoredColumn) -> bool) -> Vec<usize> {
+        let passes = |index: &usize| self.columns[*index].as_ref().is_some_and(&test);
+        (0..self.columns.len()).filter(passes).collect()
+    }
+}
+
+/// The effect of `verb` on a target with `storage`. `is_ordered` says that its query has an order.
+pub(in crate::plan::physical::write) fn effect_of(verb: &Verb, storage: &Storage, is_ordered: bool) -> Effect {
+    let keyed = Keyed {
+        key: storage.indices(|column| column.is_key),
+        comparable: storage.indices(|column| column.is_comparable),
+        is_ordered,
+        has_delete: false,
+    };
+    match verb {
+        Verb::Upsert(_, _, OnConflict::Nothing) => Effect::KeepsFirst(keyed),
+        Verb::Upsert(_, _, OnConflict::Update(update)) if update.takes_parts => Effect::Combines,
+        Verb::Update { edit, .. } if matches!(edit.join, Join::From { takes_parts: true, .. }) => {
+            Effect::Combines
+        }
+        Verb::Upsert(..) | Verb::Update { .. } => Effect::Replaces(keyed),
+        Verb::Delete { .. } => Effect::Deletes,
+        Verb::Append(_) | Verb::Copy { .. } | Verb::Overwrite(_) | Verb::Create(_) => Effect::Appends,
+    }
+}

@@ -1,0 +1,117 @@
+//! Which of a source's files a statement sees.
+
+use std::sync::Arc;
+
+use super::Source;
+use super::file::{File, Root};
+use super::location::StorePath;
+use crate::checkpoint::Quota;
+
+/// The files of a source that a statement sees.
+#[derive(Debug, Clone)]
+pub(crate) struct Selection {
+    /// Every file that was listed.
+    pub(crate) all: Arc<[File]>,
+    /// The files to load: those that the checkpoint has not loaded, or all if there is none.
+    pub(crate) due: Arc<[File]>,
+    /// The loaded files whose rows the statement needs too.
+    pub(crate) earlier: Arc<EarlierFiles>,
+    /// Limits how many of the due files one run takes.
+    pub(crate) quota: Option<Arc<Quota>>,
+}
+
+/// Files that earlier runs have loaded.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct EarlierFiles {
+    /// Those that can be read again, as they were then.
+    pub(crate) present: Vec<File>,
+    /// The others. Only their paths mean anything.
+    pub(crate) gone: Vec<File>,
+}
+
+impl Selection {
+    /// The selection in which all the files are due.
+    pub(crate) fn of(all: Arc<[File]>) -> Self {
+        Self {
+            due: Arc::clone(&all),
+            all,
+            earlier: Arc::default(),
+            quota: None,
+        }
+    }
+
+    /// Only the due files.
+    pub(crate) fn without_earlier(&self) -> Self {
+        Self {
+            earlier: Arc::default(),
+            ..self.clone()
+        }
+    }
+
+    /// Only the due files, for a second scan beside the one that loads them.
+    pub(crate) fn due_again(&self) -> Self {
+        Self {
+            due: self.due.iter().map(File::to_reread).collect(),
+            ..self.without_earlier()
+        }
+    }
+
+    /// Only the earlier files.
+    pub(crate) fn without_due(&self) -> Self {
+        Self {
+            due: Arc::default(),
+            ..self.clone()
+        }
+    }
+
+    /// The files that the statement may read, whose columns it must therefore know.
+    pub(super) fn files_in_view(&self) -> Vec<File> {
+        in_order(&self.earlier.present, self.due.to_vec())
+    }
+}
+
+/// The `earlier` files, which are read again, and the `due` ones, in the order of their paths.
+pub(super) fn in_order(earlier: &[File], due: Vec<File>) -> Vec<File> {
+    if earlier.is_empty() {
+        return due;
+    }
+    let mut files: Vec<File> = earlier.iter().map(File::to_reread).chain(due).collect();
+    files.sort_by(|one, other| one.relative.cmp(&other.relative));
+    files
+}
+
+impl EarlierFiles {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.present.is_empty() && self.gone.is_empty()
+    }
+}
+
+impl File {
+    fn to_reread(&self) -> Self {
+        Self {
+            is_reread: true,
+            ..self.clone()
+        }
+    }
+}
+
+impl Source {
+    /// Stand-ins for the files that this source's checkpoint has loaded under `keys`, and that are
+    /// gone. Keys that are another source's are left out.
+    pub(crate) fn gone_files<'a>(&self, keys: impl Iterator<Item = &'a str>) -> Vec<File> {
+        let is_named = self.checkpoint.iter().any(|own| !own.name.is_empty());
+        let covers = self.location.covers();
+        let root = Arc::new(Root {
+            path: StorePath::Local(Default::default()),
+            shown: super::listing::as_folder(&self.location.shown(&self.location.base)),
+            url: self.location.url() + "/",
+        });
+        let mut files = Vec::new();
+        for key in keys.filter(|key| is_named || covers(key)) {
+            let relative = key.strip_prefix(&root.url).unwrap_or(key);
+            files.push(File::at(&root, relative));
+        }
+        files.sort_by(|one, other| one.relative.cmp(&other.relative));
+        files
+    }
+}
