@@ -9,15 +9,15 @@ use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::logical_expr::CreateExternalTable;
 use datafusion::sql::sqlparser::ast::Query;
 
+use super::derivation::Derivation;
 use super::standing::StandingQuery;
 use crate::dialect::History;
-use datafusion::catalog::TableProvider;
-use datafusion::datasource::MemTable;
-use super::derivation::Derivation;
 use crate::source::{Format, Source};
 use crate::spool::Spool;
-use crate::sql::{IfExists, References};
+use crate::sql::{AttachedTable, IfExists, References};
 use crate::{Error, Model, Result};
+use datafusion::catalog::TableProvider;
+use datafusion::datasource::MemTable;
 
 /// A view is kept as a syntax tree, and planned anew for each statement that reads it.
 #[derive(Debug)]
@@ -35,6 +35,8 @@ pub(crate) struct MemoryTable {
     pub(crate) batches: Vec<RecordBatch>,
     /// How its columns were computed, as far as that matters to an id that is made from them.
     pub(crate) history: History,
+    /// The tables of databases that its rows may come from.
+    pub(crate) origins: Vec<AttachedTable>,
     /// `None` if no checkpointed source has a part in its rows.
     pub(crate) derivation: Option<Arc<Derivation>>,
 }
@@ -43,7 +45,10 @@ impl MemoryTable {
     /// Its rows as they are now.
     pub(crate) fn provider(&self) -> Result<Arc<dyn TableProvider>> {
         let partitions = vec![self.batches.clone()];
-        Ok(Arc::new(MemTable::try_new(Arc::clone(&self.schema), partitions)?))
+        Ok(Arc::new(MemTable::try_new(
+            Arc::clone(&self.schema),
+            partitions,
+        )?))
     }
 }
 
@@ -120,6 +125,16 @@ impl Change {
 }
 
 impl Definitions {
+    /// Whether a source with `checkpoint true` has some of the files of `source`.
+    pub(crate) fn has_unnamed_checkpoint_of(&self, source: &Source) -> bool {
+        self.relations.values().any(|relation| match relation {
+            Relation::Source(own) => {
+                own.checkpoint.is_some() && !own.is_checkpoint_named() && own.overlaps(source)
+            }
+            _ => false,
+        })
+    }
+
     pub(crate) fn with_models(models: impl IntoIterator<Item = Model>) -> Self {
         let models = models
             .into_iter()

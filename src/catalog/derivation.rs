@@ -4,6 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use datafusion::common::TableReference;
 use datafusion::logical_expr::LogicalPlan;
+use datafusion::sql::sqlparser::ast;
 
 use crate::Error;
 use crate::source::FileTable;
@@ -16,6 +17,8 @@ pub(crate) struct Derivation {
     pub(crate) plan: LogicalPlan,
     /// Its checkpointed sources, under names that no other query has.
     pub(crate) sources: Vec<(TableReference, Arc<FileTable>)>,
+    /// The statements and the views that it is made from.
+    pub(crate) statements: Vec<ast::Statement>,
     /// The tables of databases that it reads.
     pub(crate) attached: Vec<AttachedTable>,
     pub(crate) has_union: bool,

@@ -15,8 +15,8 @@ use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::prelude::SessionConfig;
 
-pub(crate) use self::derivation::Derivation;
 pub(crate) use self::definitions::{Change, Definitions, MemoryTable, Relation, View, source_of};
+pub(crate) use self::derivation::Derivation;
 pub(crate) use self::resources::{Access, Resources};
 pub(crate) use self::standing::StandingQuery;
 use crate::config::{Config, Settings, settings};

@@ -7,8 +7,8 @@ use std::time::SystemTime;
 
 use parking_lot::Mutex;
 
-use super::options::{Checkpoint, OnChange};
-use super::{CheckpointStore, Claim, Loaded, Unit};
+use super::options::Checkpoint;
+use super::{Amendment, CheckpointStore, Claim, Search, Unit};
 use crate::{Error, Result};
 
 /// What one run knows of one target's progress.
@@ -23,12 +23,21 @@ pub(crate) struct FileChoice {
 struct State {
     /// The run has replaced the target's rows: nothing counts as loaded.
     replaces_target: bool,
-    /// The loaded units of each checkpoint, as they stood before the run.
-    loaded: HashMap<String, Arc<Loaded>>,
+    /// The run has deleted the rows of files that have changed or gone.
+    has_removed_rows: bool,
+    /// For each checkpoint, what the store had under each key that the run has looked at. The run's
+    /// own claims do not change it.
+    known: HashMap<String, HashMap<String, Option<Unit>>>,
     /// For each checkpoint, the keys that the run has claimed, with the location of their source.
     claimed: HashMap<String, HashMap<String, Arc<str>>>,
     /// The quota of each source that has `max_files`.
     quotas: HashMap<String, Arc<Quota>>,
+}
+
+impl State {
+    fn known(&mut self, name: &str) -> &mut HashMap<String, Option<Unit>> {
+        self.known.entry(name.to_owned()).or_default()
+    }
 }
 
 impl FileChoice {
@@ -44,18 +53,25 @@ impl FileChoice {
         *self.state.lock() = State::default();
     }
 
-    /// Makes `units` of the checkpoint `name` due again. `rest` are those that stay loaded.
-    pub(crate) fn forget(&self, name: &str, units: &[Unit], rest: Loaded) {
+    /// Makes the units of `forgotten` due again.
+    pub(crate) fn forget(&self, forgotten: &Claim) {
         let mut state = self.state.lock();
-        let claimed = state.claimed.entry(name.to_owned()).or_default();
-        for unit in units {
-            claimed.remove(&unit.key);
+        for unit in &forgotten.units {
+            state.known(&forgotten.name).insert(unit.key.clone(), None);
+            if let Some(claimed) = state.claimed.get_mut(&forgotten.name) {
+                claimed.remove(&unit.key);
+            }
         }
-        let rest = rest
-            .into_iter()
-            .filter(|(key, _)| !claimed.contains_key(key))
-            .collect();
-        state.loaded.insert(name.to_owned(), Arc::new(rest));
+    }
+
+    /// Has the rest of the run see the records of the checkpoint `name` as they are amended.
+    pub(crate) fn amend(&self, name: &str, amendments: &[Amendment]) {
+        let mut state = self.state.lock();
+        let known = state.known(name);
+        for Amendment { key, unit, .. } in amendments {
+            known.insert(key.clone(), None);
+            known.insert(unit.key.clone(), Some(unit.clone()));
+        }
     }
 
     /// Makes every unit due for the rest of the run, which replaces the target's rows.
@@ -66,54 +82,56 @@ impl FileChoice {
         };
     }
 
-    /// The units that were loaded under the checkpoint `name` before this run. Only the first call
-    /// asks `store`.
-    pub(crate) async fn loaded(
+    pub(crate) fn note_removed_rows(&self) {
+        self.state.lock().has_removed_rows = true;
+    }
+
+    /// Whether the run has deleted the rows of files that have changed or gone.
+    pub(crate) fn has_removed_rows(&self) -> bool {
+        self.state.lock().has_removed_rows
+    }
+
+    /// Those of the units loaded under the checkpoint `name` before this run that `search` asks
+    /// for. The first answer for a key holds for the whole run.
+    pub(crate) async fn find(
         &self,
         store: &dyn CheckpointStore,
         name: &str,
-    ) -> Result<Arc<Loaded>> {
-        {
-            let state = self.state.lock();
-            if let Some(known) = state.loaded.get(name) {
-                return Ok(Arc::clone(known));
-            }
+        search: &Search,
+    ) -> Result<Vec<Unit>> {
+        let unanswered = {
+            let mut state = self.state.lock();
             if state.replaces_target {
-                return Ok(Arc::default());
+                return Ok(Vec::new());
+            }
+            let mut unanswered = search.clone();
+            if let Search::Keys(keys) = &mut unanswered {
+                let known = state.known(name);
+                keys.retain(|key| !known.contains_key(key));
+            }
+            unanswered
+        };
+        let found = match &unanswered {
+            Search::Keys(keys) if keys.is_empty() => Vec::new(),
+            _ => store.find(name, &unanswered).await?,
+        };
+        let mut state = self.state.lock();
+        let known = state.known(name);
+        for unit in found {
+            known.entry(unit.key.clone()).or_insert(Some(unit));
+        }
+        if let Search::Keys(keys) = unanswered {
+            for key in keys {
+                known.entry(key).or_default();
             }
         }
-        let loaded = Arc::new(store.loaded(name).await?);
-        self.state
-            .lock()
-            .loaded
-            .insert(name.to_owned(), Arc::clone(&loaded));
-        Ok(loaded)
+        Ok(search.among(known.values().flatten()))
     }
 
-    /// Whether a write should see `unit`, last modified at `modified`. Fails for a loaded file that
-    /// has changed, unless `on_change` says what to do.
-    pub(crate) fn is_due(
-        &self,
-        checkpoint: &Checkpoint,
-        loaded: &Loaded,
-        unit: &Unit,
-        modified: SystemTime,
-    ) -> Result<bool> {
-        let is_young = checkpoint
-            .min_age
-            .is_some_and(|age| self.now.duration_since(modified).unwrap_or_default() < age);
-        match (loaded.get(&unit.key), checkpoint.on_change) {
-            (Some(version), _) if *version == unit.version => Ok(false),
-            (None, _) | (Some(_), OnChange::Reload) => Ok(!is_young),
-            (Some(_), OnChange::Skip) => Ok(false),
-            (Some(_), OnChange::Error) => Err(Error::invalid(
-                "this file has changed since it was loaded",
-            )
-            .with_help(
-                "add the option on_change 'reload' to load all of it again (an upsert then \
-                 changes only what differs), or on_change 'skip'",
-            )),
-        }
+    /// Whether a file that was last modified at `modified` must wait, by `min_age`.
+    pub(crate) fn is_too_young(&self, checkpoint: &Checkpoint, modified: SystemTime) -> bool {
+        let age = self.now.duration_since(modified).unwrap_or_default();
+        checkpoint.min_age.is_some_and(|least| age < least)
     }
 
     /// The quota that all the run's statements share for `source`, if it has `max_files`.
@@ -163,10 +181,16 @@ impl FileChoice {
                 .is_none()
         });
         units.sort_by(|a, b| a.key.cmp(&b.key));
-        Ok(Claim {
-            name: name.to_owned(),
-            units,
-        })
+        Ok(Claim::new(name, units))
+    }
+
+    /// Whether a statement of the run has claimed the unit at `key` of the checkpoint `name`.
+    pub(crate) fn has_claimed(&self, name: &str, key: &str) -> bool {
+        let state = self.state.lock();
+        state
+            .claimed
+            .get(name)
+            .is_some_and(|keys| keys.contains_key(key))
     }
 }
 

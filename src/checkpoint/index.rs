@@ -12,8 +12,9 @@ use std::path::{Path, PathBuf};
 use rusqlite::{Connection, OptionalExtension, params};
 use uuid::Uuid;
 
+use super::note::NOTES;
 use super::record::{Change, FORMAT_VERSION, Replayed, failure, replay};
-use super::{Amendment, Search, Unit};
+use super::{Amendment, Copied, Search, Unit};
 use crate::{Error, Fault, Result};
 
 /// Reading a log up to this size takes less time than keeping a file for its index.
@@ -25,8 +26,7 @@ DROP TABLE IF EXISTS units;
 CREATE TABLE stamp (stamp TEXT NOT NULL);
 INSERT INTO stamp VALUES ('');
 CREATE TABLE units (
-    checkpoint TEXT, key TEXT, size INTEGER NOT NULL, tag TEXT NOT NULL,
-    name_hash INTEGER, time_hash INTEGER, digest TEXT,
+    checkpoint TEXT, key TEXT, size INTEGER NOT NULL, tag TEXT NOT NULL, content TEXT,
     PRIMARY KEY (checkpoint, key)
 ) WITHOUT ROWID";
 
@@ -130,7 +130,7 @@ impl LogIndex {
     /// Adds `change` to the progress.
     pub(super) fn apply(&self, change: &Change) -> Result<()> {
         self.check(match change {
-            Change::Loaded(claim) => claim
+            Change::Loaded(claim) | Change::Adopted(claim) => claim
                 .units
                 .iter()
                 .try_for_each(|unit| self.record(&claim.name, unit)),
@@ -141,20 +141,22 @@ impl LogIndex {
                 .units
                 .iter()
                 .try_for_each(|unit| self.take(&claim.name, &unit.key).map(drop)),
-            Change::Forgotten(None) => self.connection.execute_batch("DELETE FROM units"),
+            Change::Forgotten(None) => {
+                let statement = "DELETE FROM units WHERE checkpoint <> ?";
+                self.connection.execute(statement, [NOTES]).map(drop)
+            }
+            Change::Copied(copied) => self.copy(copied),
         })
     }
 
     fn record(&self, name: &str, unit: &Unit) -> rusqlite::Result<()> {
-        let statement = "INSERT OR REPLACE INTO units VALUES (?, ?, ?, ?, ?, ?, ?)";
+        let statement = "INSERT OR REPLACE INTO units VALUES (?, ?, ?, ?, ?)";
         let values = params![
             name,
             unit.key,
             unit.version.size as i64,
             unit.version.tag,
-            unit.name_hash(),
-            unit.time_hash(),
-            unit.digest_text()
+            unit.content_text()
         ];
         self.connection.prepare_cached(statement)?.execute(values)?;
         Ok(())
@@ -165,6 +167,19 @@ impl LogIndex {
             Some(recorded) => self.record(name, &amendment.applied_to(recorded)),
             None => Ok(()),
         }
+    }
+
+    fn copy(&self, copied: &Copied) -> rusqlite::Result<()> {
+        let query = "SELECT * FROM units WHERE checkpoint = ? AND key = ?";
+        let mut original = self.connection.prepare_cached(query)?;
+        for (old_key, key) in &copied.keys {
+            let found = original.query_one([&copied.from, old_key], Unit::from_sqlite);
+            if let Some(unit) = found.optional()? {
+                let key = key.clone();
+                self.record(&copied.to, &Unit { key, ..unit })?;
+            }
+        }
+        Ok(())
     }
 
     /// Deletes the unit with this `key`, and returns it.

@@ -19,7 +19,7 @@ use uuid::Uuid;
 
 use super::index::LogIndex;
 use super::record::{Change, FORMAT_VERSION, Record, Replayed, encode, failure};
-use super::{Amendment, CheckpointStore, Claim, Search, Unit};
+use super::{Amendment, CheckpointStore, Claim, Copied, Namesake, Search, Unit, folder};
 use crate::run::stream::off_thread;
 use crate::run::{CommitError, Participant, Role, Run};
 use crate::{Error, Fault, Result};
@@ -50,6 +50,12 @@ impl Logs {
             read_only,
             open: tokio::sync::Mutex::default(),
         })
+    }
+
+    /// The targets whose logs have a note for the name `table`, the last written first.
+    pub(crate) async fn namesakes(&self, table: String) -> Result<Vec<Namesake>> {
+        let path = self.folder.clone();
+        off_thread(move || folder::namesakes(&path, &table)).await
     }
 
     /// The log of `target`, which must name the same target in every run, and hold no secret.
@@ -199,11 +205,12 @@ impl CheckpointStore for LogStore {
         false
     }
 
-    async fn find(&self, name: &str, search: Search) -> Result<Vec<Unit>> {
+    async fn find(&self, name: &str, search: &Search) -> Result<Vec<Unit>> {
         if self.logs.read_only && !self.path.exists() {
             return Ok(Vec::new());
         }
         let name = name.to_owned();
+        let search = search.clone();
         let log = self.open().await?;
         log.with_index(move |index| index.find(&name, &search))
             .await
@@ -228,6 +235,16 @@ impl CheckpointStore for LogStore {
         }
         let name = name.to_owned();
         log.change(Change::Amended { name, amendments }).await
+    }
+
+    async fn adopt(&self, claim: &Claim) -> Result<()> {
+        let log = self.open().await?;
+        log.change(Change::Adopted(claim.clone())).await
+    }
+
+    async fn copy(&self, copied: &Copied) -> Result<()> {
+        let log = self.open().await?;
+        log.change(Change::Copied(copied.clone())).await
     }
 
     async fn forget(&self, units: Option<&Claim>) -> Result<()> {

@@ -8,7 +8,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Amendment, Claim};
+use super::{Amendment, Claim, Copied};
 use crate::{Error, Result};
 
 /// The format that is written. A log of a later one is refused. Format 1 has no contents and no
@@ -39,6 +39,16 @@ pub(super) enum Change {
     },
     /// `None` stands for every unit of every checkpoint.
     Forgotten(Option<Claim>),
+    /// These units were taken over from elsewhere, or are notes.
+    Adopted(Claim),
+    Copied(Copied),
+}
+
+impl Change {
+    /// Whether it is no part of its run's work, and so stands even if that is rolled back.
+    fn outlasts_rollback(&self) -> bool {
+        matches!(self, Self::Adopted(_) | Self::Copied(_))
+    }
 }
 
 fn checksum(text: &[u8]) -> u32 {
@@ -67,7 +77,7 @@ pub(super) fn encode(record: &Record) -> io::Result<Vec<u8>> {
 }
 
 /// The record on `line`, or `None` if it is damaged.
-fn decode(line: &[u8]) -> Option<Record> {
+pub(super) fn decode(line: &[u8]) -> Option<Record> {
     let Line { crc, entry } = serde_json::from_slice(line).ok()?;
     if checksum(entry.get().as_bytes()) != crc {
         return None;
@@ -112,9 +122,11 @@ pub(super) fn replay(
                 ));
             }
             Some(Record::Log { format, .. }) => last_format = format,
-            Some(Record::Completed { run_id, changes }) if !undone.contains(&run_id) => {
+            Some(Record::Completed { run_id, changes }) => {
                 for change in changes {
-                    apply(change)?;
+                    if !undone.contains(&run_id) || change.outlasts_rollback() {
+                        apply(change)?;
+                    }
                 }
             }
             Some(_) => {}
@@ -175,10 +187,7 @@ mod tests {
                 },
                 content: None,
             });
-            let claim = Claim {
-                name: String::new(),
-                units: units.collect(),
-            };
+            let claim = Claim::new("", units.collect());
             let change = [
                 Change::Loaded(claim.clone()),
                 Change::Loaded(claim.clone()),

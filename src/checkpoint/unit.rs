@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::run::Digest;
+use super::Content;
 
 /// A file as a listing shows it. If neither field differs, the file has not changed.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -36,52 +36,25 @@ impl Unit {
         }
     }
 
-    /// Reads a row of SQLite with the columns `key`, `size` and `tag`. Those of its content may be
+    /// Reads a row of SQLite with the columns `key`, `size` and `tag`. The column `content` may be
     /// missing, as in format 1.
     pub(crate) fn from_sqlite(row: &rusqlite::Row) -> rusqlite::Result<Self> {
         let version = Version {
             size: row.get::<_, i64>("size")?.unsigned_abs(),
             tag: row.get("tag")?,
         };
-        let content = || {
-            Some(Content {
-                name_hash: row.get("name_hash").ok()?,
-                time_hash: row.get("time_hash").ok()?,
-                digest: row.get::<_, String>("digest").ok()?.parse().ok()?,
-            })
-        };
+        let content = row.get::<_, String>("content").ok();
         Ok(Self {
             key: row.get("key")?,
             version,
-            content: content(),
+            content: content.and_then(|text| text.parse().ok()),
         })
     }
 
-    /// The value of the column `name_hash` in a store.
-    pub(crate) fn name_hash(&self) -> Option<i64> {
-        self.content.map(|content| content.name_hash)
+    /// The value of the column `content` in a store.
+    pub(crate) fn content_text(&self) -> Option<String> {
+        self.content.as_ref().map(Content::to_string)
     }
-
-    /// The value of the column `time_hash` in a store.
-    pub(crate) fn time_hash(&self) -> Option<i64> {
-        self.content.map(|content| content.time_hash)
-    }
-
-    /// The value of the column `digest` in a store.
-    pub(crate) fn digest_text(&self) -> Option<String> {
-        self.content.map(|content| content.digest.to_string())
-    }
-}
-
-/// What a loaded file is known by, besides its place.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Content {
-    /// A hash of its folder columns and its base name, less the extension of a compression.
-    pub(crate) name_hash: i64,
-    /// A hash of its folder columns and its modification time.
-    pub(crate) time_hash: i64,
-    /// Of the bytes that were loaded.
-    pub(crate) digest: Digest,
 }
 
 /// A correction to the record of a unit, which loads nothing: the file was touched or moved, or its
@@ -97,6 +70,15 @@ pub(crate) struct Amendment {
 }
 
 impl Amendment {
+    /// The correction that leaves a record its key and its version, which are those of `unit`.
+    pub(crate) fn within(unit: Unit) -> Self {
+        Self {
+            key: unit.key.clone(),
+            version: unit.version.clone(),
+            unit,
+        }
+    }
+
     /// Whether the file has another path now.
     pub(crate) fn is_move(&self) -> bool {
         self.key != self.unit.key

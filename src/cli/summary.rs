@@ -48,6 +48,10 @@ fn rows_and_files(counts: &Counts) -> Vec<String> {
     if counts.rows_written > 0 || counts.rows_unchanged > 0 || counts.rows_rejected > 0 {
         parts.push(counts.rows_since(&Counts::default()));
     }
+    if counts.rows_unmatched > 0 {
+        let rows = counted(counts.rows_unmatched, "row");
+        parts.push(format!("{rows} dropped by a join"));
+    }
     for (files, what) in [
         (counts.files_read, "read"),
         (counts.files_skipped, "skipped"),

@@ -80,6 +80,7 @@ impl WorkerAttempt {
             error: self.status.first_error(),
             rejects: self.rejects.take(),
             bad_rows: self.rejects.bad_rows(),
+            digests: self.run.digests.lock().drain().collect(),
         }
     }
 

@@ -146,6 +146,7 @@ impl ClusterExec {
         rejects.absorb(own_rejects.take(), own_rejects.bad_rows())?;
         for summary in summaries {
             rejects.absorb(summary.rejects, summary.bad_rows)?;
+            statement.run.digests.lock().extend(summary.digests);
         }
         Ok(Some(rows))
     }

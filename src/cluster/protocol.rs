@@ -21,7 +21,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::postgres::DatabaseReference;
-use crate::run::ScanProgress;
+use crate::run::{Digest, ScanProgress};
 use crate::{Error, Event, Fault, Result, Usage};
 
 /// The name of the gRPC service that has the link as its one method.
@@ -192,4 +192,6 @@ pub(super) struct AttemptSummary {
     pub(super) rejects: Vec<Reject>,
     /// How many rejects count against the statement's allowance.
     pub(super) bad_rows: u64,
+    /// Those of the checkpointed files that it has read, by a hash of each file.
+    pub(super) digests: Vec<(u64, Digest)>,
 }

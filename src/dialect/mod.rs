@@ -39,15 +39,16 @@ pub(crate) use self::destination::{
 pub(crate) use self::functions::parse_interval;
 pub(crate) use self::host::{HOST_RULE, add_for_host, adopt};
 pub(crate) use self::inspect::{
-    is_distance, is_read_from_text, is_sort_key, keyed_constant, keyed_value, order_preserving_operand, prints_arguments,
-    widened_number,
+    is_distance, is_read_from_text, is_sort_key, keyed_constant, keyed_value,
+    order_preserving_operand, prints_arguments, widened_number,
 };
 #[cfg(feature = "cluster")]
 pub(crate) use self::portable::{kept_here_if_needed, portable, register_for_worker};
 #[cfg(feature = "cluster")]
 pub(crate) use self::relational::{BarrierExec, RowNumberExec, SharedExec};
 pub(crate) use self::relational::{
-    KeyedRows, configure, has_random, is_domain, is_limit, is_random, is_repeatable, is_shared, project_as, unshared,
+    KeyedRows, configure, has_random, is_domain, is_limit, is_random, is_repeatable, is_shared,
+    project_as, unshared,
 };
 use crate::Result;
 

@@ -23,8 +23,8 @@ use crate::run::scan::scans_of;
 use crate::run::{Run, counted};
 use crate::source::{File, FileScan};
 use crate::spool::{Spool, Writer};
-use crate::sql::secrets::without_secrets;
 use crate::sql::ServerKind;
+use crate::sql::secrets::without_secrets;
 use crate::write::Progress;
 
 /// How many of a scan's files are named.
@@ -87,7 +87,7 @@ impl Consumer for DryRun {
                 attempt.run().events.progress(format!("would drop {spool}"));
                 Ok(())
             }
-            Action::ResetCheckpoint (reset) => reset_checkpoint(attempt, reset).await,
+            Action::ResetCheckpoint(reset) => reset_checkpoint(attempt, reset).await,
             Action::CreateSpool(_) | Action::ResetDrainFilter(_) => Ok(()),
         }
     }
@@ -109,6 +109,15 @@ impl DryRun {
         let progress = attempt.claim_files(&write)?;
         if let Some(reason) = write.reason {
             attempt.run().events.progress(format!("the write {reason}"));
+        }
+        for edit in write.edits.iter().flat_map(|own| &own.edits) {
+            let verb = if edit.assignments.is_some() {
+                "update the paths of"
+            } else {
+                "delete"
+            };
+            let message = format!("would {verb} the rows where {}", edit.condition);
+            attempt.run().events.progress(message);
         }
         match write.work {
             Work::Table(table) => {
@@ -216,10 +225,7 @@ async fn store(attempt: &Attempt<'_>, write: SpoolWrite) -> Result<()> {
     list_files_and_count_calls(attempt, write.query).await
 }
 
-async fn reset_checkpoint(
-    attempt: &Attempt<'_>,
-    plan: &ResetPlan,
-) -> Result<()> {
+async fn reset_checkpoint(attempt: &Attempt<'_>, plan: &ResetPlan) -> Result<()> {
     let reset = reset::choose_files(attempt, plan).await?;
     attempt.run().events.progress(format!(
         "{}: would forget {} files of `{}`",
@@ -227,7 +233,7 @@ async fn reset_checkpoint(
         reset.file_count(),
         plan.source.name
     ));
-    reset.forget_in_run();
+    reset.forget_in_run(&attempt.state.context);
     Ok(())
 }
 
@@ -260,6 +266,7 @@ fn describe_scan(scan: &FileScan) -> String {
     )];
     let shown = |file: &File| match file.is_reread {
         true => format!("{} (again)", file.shown()),
+        false if file.is_continued() => format!("{} (its new lines)", file.shown()),
         false => file.shown(),
     };
     lines.extend(scan.files.iter().take(MAX_LISTED_FILES).map(shown));

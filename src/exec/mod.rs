@@ -15,6 +15,7 @@ mod attempt;
 mod consumed;
 mod consumer;
 mod drain;
+mod dropped;
 mod dry_run;
 mod executor;
 mod explain;

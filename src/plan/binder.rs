@@ -185,14 +185,14 @@ impl<'a> Binder<'a> {
                     message.clone()
                 },
             },
-            Statement::Write(write) => Action::Write(self.job_write(write, references).await?),
+            Statement::Write(write) => Action::Write(self.job_write(write, parsed).await?),
             Statement::Explain { write, analyze } => Action::Explain {
-                write: self.job_write(write, references).await?,
+                write: self.job_write(write, parsed).await?,
                 analyze: *analyze,
             },
             Statement::Drain { spool, write } => Action::Drain {
                 spool: self.scope.definitions.spool(spool)?,
-                write: self.write(write, references).await?,
+                write: self.write(write, parsed).await?,
             },
             Statement::Server(server) => Action::Server(server.clone()),
             Statement::DropSpool {
@@ -204,7 +204,11 @@ impl<'a> Binder<'a> {
                 if_exists: *if_exists,
                 cascade: *cascade,
             },
-            Statement::ResetCheckpoint { source, target, chosen } => {
+            Statement::ResetCheckpoint {
+                source,
+                target,
+                chosen,
+            } => {
                 let chosen = chosen.as_ref().map(|query| self.query(query, references));
                 self.reset(source, target, chosen.transpose()?)?
             }
@@ -254,18 +258,21 @@ impl<'a> Binder<'a> {
         Ok(query)
     }
 
-    async fn write(&self, write: &Write, references: &References) -> Result<WritePlan> {
+    async fn write(&self, write: &Write, parsed: &Parsed) -> Result<WritePlan> {
         Ok(WritePlan {
-            query: self.incremental_query(&write.query, references).await?,
+            query: self
+                .incremental_query(&write.query, &parsed.references)
+                .await?,
             target: write.destination.clone(),
             verb: write.verb.clone(),
             is_ordered: write.is_ordered(),
+            text: parsed.written.clone(),
         })
     }
 
     /// A write that is not a drain's, and so has files of its own.
-    async fn job_write(&self, write: &Write, references: &References) -> Result<WritePlan> {
-        let mut plan = self.write(write, references).await?;
+    async fn job_write(&self, write: &Write, parsed: &Parsed) -> Result<WritePlan> {
+        let mut plan = self.write(write, parsed).await?;
         plan.follow_derivations();
         Ok(plan)
     }

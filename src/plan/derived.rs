@@ -8,6 +8,7 @@ use datafusion::common::TableReference;
 use datafusion::common::tree_node::Transformed;
 use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, TableScan};
+use datafusion::sql::sqlparser::ast;
 
 use super::history::may_be_same_table;
 use super::increment::files_in;
@@ -19,7 +20,7 @@ use crate::sql::{AttachedTable, Destination};
 use crate::{Error, Result};
 
 impl Query {
-    fn derivations(&self) -> impl Iterator<Item = (&TableReference, &Arc<Derivation>)> {
+    pub(super) fn derivations(&self) -> impl Iterator<Item = (&TableReference, &Arc<Derivation>)> {
         self.inputs.iter().filter_map(|(name, input)| match input {
             Input::Memory(_, Some(derivation)) | Input::Derived(_, derivation) => {
                 Some((name, derivation))
@@ -29,7 +30,9 @@ impl Query {
     }
 
     pub(super) fn has_derived_tables(&self) -> bool {
-        self.inputs.values().any(|input| matches!(input, Input::Derived(..)))
+        self.inputs
+            .values()
+            .any(|input| matches!(input, Input::Derived(..)))
     }
 
     /// `plan`, which is this query's, with each derived table's own plan in the place of its rows.
@@ -98,6 +101,16 @@ pub(super) fn derivation_after(
 
     let mut attached: Vec<AttachedTable> = query.attached_tables().cloned().collect();
     attached.extend(parts.iter().flat_map(|part| part.attached.iter().cloned()));
+    let views = query.views.iter().map(|(_, view)| view.query.clone());
+    let mut statements: Vec<_> = views
+        .map(|view| ast::Statement::Query(view.into()))
+        .collect();
+    statements.extend(query.syntax().cloned());
+    statements.extend(
+        parts
+            .iter()
+            .flat_map(|part| part.statements.iter().cloned()),
+    );
     let obstacle = OnceLock::new();
     if let Some(inherited) = parts.iter().find_map(|part| part.obstacle.get()) {
         obstacle.get_or_init(|| inherited.clone());
@@ -107,6 +120,7 @@ pub(super) fn derivation_after(
     let sources = files_in(&plan)?.into_iter();
     Ok(Some(Arc::new(Derivation {
         sources: sources.map(|(name, own)| (name, Arc::new(own))).collect(),
+        statements,
         attached,
         has_union: has_union || parts.iter().any(|part| part.has_union),
         reads_only_checkpoints: query.reads_only_checkpoints()
@@ -121,7 +135,10 @@ pub(super) fn note_write(definitions: &Definitions, table: &AttachedTable) {
     for relation in definitions.relations.values() {
         if let Relation::Memory(memory) = relation
             && let Some(derivation) = &memory.derivation
-            && derivation.attached.iter().any(|own| may_be_same_table(own, table))
+            && derivation
+                .attached
+                .iter()
+                .any(|own| may_be_same_table(own, table))
         {
             let name = table.name.plain(&table.database);
             let reason = format!("its query reads {name}, which has been written since");
@@ -164,7 +181,10 @@ fn splice<'a>(
         let Some(derivation) = derivation_of(&scan.table_name) else {
             return Ok(Transformed::no(step));
         };
-        Ok(Transformed::yes(in_place_of(scan, derivation.plan.clone())?))
+        Ok(Transformed::yes(in_place_of(
+            scan,
+            derivation.plan.clone(),
+        )?))
     })?;
     Ok(spliced.data)
 }

@@ -55,7 +55,9 @@ pub(super) fn changes_of(action: &Action) -> Vec<(AttachedTable, Done)> {
             ..
         }) => vec![(table.clone(), Done::Reset)],
         Action::Server(server) => match &server.kind {
-            ServerKind::Rows(name, edit) => vec![(table_in(server, name), Done::Edit(edit.clone()))],
+            ServerKind::Rows(name, edit) => {
+                vec![(table_in(server, name), Done::Edit(edit.clone()))]
+            }
             ServerKind::DropTables(names) => {
                 let dropped = |name| (table_in(server, name), Done::Reset);
                 names.iter().map(dropped).collect()
@@ -119,7 +121,9 @@ impl<'a> Outlook<'a> {
     /// What the job's `DRAIN` of `spool` does with its rows.
     pub(super) fn drain_of(&self, spool: &str) -> Option<&'a Verb> {
         self.job.iter().find_map(|parsed| match &parsed.statement {
-            Statement::Drain { spool: own, write, .. } if own == spool => Some(&write.verb),
+            Statement::Drain {
+                spool: own, write, ..
+            } if own == spool => Some(&write.verb),
             _ => None,
         })
     }

@@ -8,8 +8,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::binder::Binder;
-use super::statement::{Action, ResetPlan, SessionAction, WritePlan};
 use super::history::may_be_same_table;
+use super::statement::{Action, ResetPlan, SessionAction, WritePlan};
 use crate::catalog::Catalog;
 use crate::source::Source;
 use crate::sql::{

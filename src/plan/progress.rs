@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use super::resume::Resumed;
+use super::row_filters::RowFilters;
 use crate::checkpoint::FileChoice;
 
 /// Targets are known here by any text that tells each from the run's others.
@@ -17,6 +19,10 @@ struct State {
     choices: HashMap<String, Arc<FileChoice>>,
     /// By table, its OID when the run last looked; `None` if the run was about to make it.
     oids: HashMap<String, Option<u32>>,
+    /// What the search for each source's progress has found.
+    resumed: HashMap<Route, Arc<Resumed>>,
+    /// The filters of each source that the targets remember.
+    row_filters: HashMap<Route, Arc<RowFilters>>,
     /// The files that a checkpoint has left out.
     skipped_files: HashMap<Route, u64>,
     /// How many of the run's statements have stored a source in a spool.
@@ -45,13 +51,42 @@ impl RunProgress {
         Arc::clone(choice.or_insert_with(|| Arc::new(FileChoice::new())))
     }
 
-    /// Notes the OID that `table` has now. One that the run has dropped and made again starts
-    /// afresh.
+    /// Notes the OID that `table` has now. What the run knew of one that it has since dropped and
+    /// made again no longer holds.
     pub(super) fn note_oid(&self, table: &str, oid: Option<u32>) {
         let before = self.0.lock().oids.insert(table.to_owned(), oid).flatten();
         if before.is_some() && before != oid {
             self.choice(table).reset();
+            self.forget_filters(table);
+            self.0
+                .lock()
+                .resumed
+                .retain(|route, _| route.target != table);
         }
+    }
+
+    pub(super) fn resumed(&self, route: &Route) -> Option<Arc<Resumed>> {
+        self.0.lock().resumed.get(route).cloned()
+    }
+
+    pub(super) fn note_resumed(&self, route: Route, resumed: Arc<Resumed>) {
+        self.0.lock().resumed.insert(route, resumed);
+    }
+
+    pub(super) fn row_filters(&self, route: &Route) -> Option<Arc<RowFilters>> {
+        self.0.lock().row_filters.get(route).cloned()
+    }
+
+    pub(super) fn note_row_filters(&self, route: Route, filters: Arc<RowFilters>) {
+        self.0.lock().row_filters.insert(route, filters);
+    }
+
+    /// Has the filters of `target` be read anew.
+    pub(super) fn forget_filters(&self, target: &str) {
+        self.0
+            .lock()
+            .row_filters
+            .retain(|route, _| route.target != target);
     }
 
     /// Notes that `files` are left out on `route`, and returns the run's total. Each route counts

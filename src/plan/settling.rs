@@ -6,9 +6,13 @@ use std::time::{Duration, SystemTime};
 use parking_lot::Mutex;
 
 use crate::checkpoint::Version;
+use crate::source::{File, Source};
 
 /// A local file that has not changed for this long counts as whole.
 pub(crate) const SETTLING_TIME: Duration = Duration::from_secs(2);
+
+/// How long a text file whose last line has no end waits for it.
+const LINE_END_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// The files that changed a moment ago. They are timed from when each was first seen as it is,
 /// because a file's own time may come from a clock that is ahead.
@@ -41,10 +45,8 @@ impl State {
         }
     }
 
-    fn is_long_ago(&self, time: SystemTime) -> bool {
-        self.now
-            .duration_since(time)
-            .is_ok_and(|age| age >= SETTLING_TIME)
+    fn age_of(&self, time: SystemTime) -> Duration {
+        self.now.duration_since(time).unwrap_or_default()
     }
 }
 
@@ -63,30 +65,30 @@ impl SettlingFiles {
         self.0.lock().has_held_back
     }
 
-    /// Whether the local file at `path` has stopped changing. The answer holds for the whole
+    /// Whether the local `file` of `source` has stopped changing. The answer holds for the whole
     /// iteration.
-    pub(super) fn has_settled(
-        &self,
-        path: String,
-        version: &Version,
-        modified: SystemTime,
-    ) -> bool {
+    pub(super) fn has_settled(&self, source: &Source, file: &File) -> bool {
+        let is_enough = |age: Duration| {
+            age >= LINE_END_TIMEOUT || (age >= SETTLING_TIME && !source.may_be_cut_short(file))
+        };
         let mut state = self.0.lock();
-        if state.is_long_ago(modified) {
+        if is_enough(state.age_of(file.modified)) {
             return true;
         }
+        let path = file.shown();
+        let version = file.version();
         let first_seen = match state.previous.get(&path) {
-            Some(sighting) if sighting.version == *version => sighting.first_seen,
+            Some(sighting) if sighting.version == version => sighting.first_seen,
             _ => state.now,
         };
         state.current.insert(
             path,
             Sighting {
-                version: version.clone(),
+                version,
                 first_seen,
             },
         );
-        let has_settled = state.is_long_ago(first_seen);
+        let has_settled = is_enough(state.age_of(first_seen));
         state.has_held_back |= !has_settled;
         has_settled
     }

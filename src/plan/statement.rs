@@ -82,6 +82,8 @@ pub(crate) struct WritePlan {
     pub(crate) verb: Verb,
     /// The query ends in `ORDER BY`, which then decides between rows of one key.
     pub(crate) is_ordered: bool,
+    /// The statement as it was written, by which it is told from others that load the same files.
+    pub(crate) text: String,
 }
 
 /// Has `target` forget files of `source` that it has loaded.

@@ -8,8 +8,12 @@ use tokio_postgres::Row;
 use tokio_postgres::types::{ToSql, Type};
 
 use super::connect::{Connection, Database, Parameters};
+use super::store::sources;
 use super::transaction::{PostgresRun, Transaction, Undoable};
-use crate::checkpoint::{Amendment, CheckpointStore, Claim, Content, Search, Unit, Version};
+use crate::checkpoint::{
+    Amendment, CheckpointStore, Claim, Content, Copied, Namesake, Namesakes, Search, SourceNote,
+    Unit, Version,
+};
 use crate::sql::TableName;
 use crate::sql::quote::literal;
 use crate::{Error, Fault, Result};
@@ -23,27 +27,30 @@ pub(crate) struct TableCheckpoints {
     pub(crate) table: TableName,
 }
 
-/// Records units as loaded. One that is there already is taken over only if it has changed, and
-/// from a run in `$10`. A run that meets another's uncommitted row waits here to learn that run's
-/// fate.
+/// Records units as loaded by the run `$7`. One that is there already is taken over only if its key
+/// is in `$8`. A run that meets another's uncommitted row waits here to learn that run's fate.
 const CLAIM: &str = "
-INSERT INTO pramen.checkpoints AS old \
-    (target, checkpoint, run_id, unit, size, tag, name_hash, time_hash, digest)
-SELECT $1::regclass, $2, $9::uuid, * FROM unnest($3, $4, $5, $6, $7, $8)
+INSERT INTO pramen.checkpoints AS old (target, checkpoint, run_id, unit, size, tag, content)
+SELECT $1::regclass, $2, $7::uuid, * FROM unnest($3, $4, $5, $6)
 ON CONFLICT (target, checkpoint, unit) DO UPDATE \
-    SET size = excluded.size, tag = excluded.tag, run_id = excluded.run_id, loaded_at = now(), \
-    name_hash = excluded.name_hash, time_hash = excluded.time_hash, digest = excluded.digest
-WHERE (old.size, old.tag) <> (excluded.size, excluded.tag) AND old.run_id = ANY ($10::uuid[])";
+    SET size = excluded.size, tag = excluded.tag, content = excluded.content, \
+    run_id = excluded.run_id, loaded_at = now()
+WHERE old.unit IN (SELECT unnest($8))";
 
-/// Corrects the records that have the keys `$9`, the sizes `$10` and the tags `$11`. Each is found
+/// Locks those of the given records that are as they were. Its count of rows says how many are.
+const LOCK: &str = "
+SELECT FROM pramen.checkpoints JOIN unnest($3, $4, $5, $6) given (unit, size, tag, content) \
+    USING (unit, size, tag)
+WHERE target = $1::regclass AND checkpoint = $2 ORDER BY unit FOR UPDATE OF checkpoints";
+
+/// Corrects the records that have the keys `$7`, the sizes `$8` and the tags `$9`. Each is found
 /// through the index, whatever the table's statistics say.
 const AMEND: &str = "
-UPDATE pramen.checkpoints old SET unit = a.unit, size = a.size, tag = a.tag, \
-    name_hash = a.name_hash, time_hash = a.time_hash, digest = a.digest
+UPDATE pramen.checkpoints old SET unit = a.unit, size = a.size, tag = a.tag, content = a.content
 FROM (SELECT a.*, (SELECT ctid FROM pramen.checkpoints c WHERE target = $1::regclass \
         AND checkpoint = $2 AND c.unit = old_unit AND (c.size, c.tag) = (old_size, old_tag)) AS id
-    FROM unnest($3, $4, $5, $6, $7, $8, $9, $10, $11) \
-        a (unit, size, tag, name_hash, time_hash, digest, old_unit, old_size, old_tag)
+    FROM unnest($3, $4, $5, $6, $7, $8, $9) \
+        a (unit, size, tag, content, old_unit, old_size, old_tag)
     WHERE unit = old_unit OR (SELECT true FROM pramen.checkpoints c \
         WHERE target = $1::regclass AND checkpoint = $2 AND c.unit = a.unit) IS NULL OFFSET 0) a
 WHERE old.ctid = a.id";
@@ -54,13 +61,34 @@ const MOVE_PRIORS: &str = "
 UPDATE pramen.run_checkpoints SET prior.unit = moved.unit FROM unnest($3, $4) moved (unit, old_unit)
 WHERE (prior).target = $1::regclass AND (prior).checkpoint = $2 AND (prior).unit = old_unit";
 
-/// Deletes the records of dropped tables, if the table `$1` has none yet. After a restore, a
-/// dropped table's OID could be another table's.
+/// Records units under no run, so that no rollback forgets them.
+const ADOPT: &str = "
+INSERT INTO pramen.checkpoints (target, checkpoint, run_id, loaded_at, unit, size, tag, content)
+SELECT $1::regclass, $2, '00000000-0000-0000-0000-000000000000', 'epoch', * \
+    FROM unnest($3, $4, $5, $6)
+ON CONFLICT DO NOTHING";
+
+/// Copies the units `$4` of the checkpoint `$2` to the keys `$5` of the checkpoint `$3`, with their
+/// undo records. A copy belongs to the run that its original belongs to.
+const COPY: &str = "
+WITH pairs AS (SELECT *, jsonb_build_object('checkpoint', $3, 'unit', new_unit) AS new_key \
+    FROM unnest($4, $5) pairs (old_unit, new_unit)),
+priors AS (INSERT INTO pramen.run_checkpoints SELECT run_id, jsonb_populate_record(prior, new_key)
+    FROM pramen.run_checkpoints JOIN pairs ON (prior).unit = old_unit
+    WHERE (prior).target = $1::regclass AND (prior).checkpoint = $2)
+INSERT INTO pramen.checkpoints SELECT copy.*
+FROM pramen.checkpoints c JOIN pairs ON unit = old_unit, jsonb_populate_record(c, new_key) copy
+WHERE c.target = $1::regclass AND c.checkpoint = $2
+ON CONFLICT DO NOTHING";
+
+/// Deletes the records of dropped tables that have no notes, if the table `$1` has none yet.
+/// After a restore, a dropped table's OID could be another table's.
 const PRUNE: &str = "
 DELETE FROM pramen.checkpoints WHERE ctid = ANY (ARRAY(
     SELECT ctid FROM pramen.checkpoints
     WHERE NOT EXISTS (SELECT FROM pramen.checkpoints WHERE target = $1::regclass) AND NOT EXISTS \
         (SELECT FROM pg_catalog.pg_class WHERE oid = target)
+        AND target NOT IN (SELECT target FROM pramen.sources)
     FOR UPDATE SKIP LOCKED))";
 
 /// How long the record of a spool's batch guards against a spool that is restored from a backup.
@@ -72,9 +100,7 @@ struct UnitColumns<'a> {
     keys: Vec<&'a str>,
     sizes: Vec<i64>,
     tags: Vec<&'a str>,
-    name_hashes: Vec<Option<i64>>,
-    time_hashes: Vec<Option<i64>>,
-    digests: Vec<Option<String>>,
+    contents: Vec<Option<String>>,
 }
 
 impl<'a> UnitColumns<'a> {
@@ -84,15 +110,13 @@ impl<'a> UnitColumns<'a> {
             columns.keys.push(&unit.key);
             columns.sizes.push(unit.version.size as i64);
             columns.tags.push(&unit.version.tag);
-            columns.name_hashes.push(unit.name_hash());
-            columns.time_hashes.push(unit.time_hash());
-            columns.digests.push(unit.digest_text());
+            columns.contents.push(unit.content_text());
         }
         columns
     }
 
     /// Executes `statement`, and returns its count of rows. Its parameters are the `table`, the
-    /// checkpoint's `name`, the six arrays, and then `others`.
+    /// checkpoint's `name`, the four arrays, and then `others`.
     async fn execute(
         &self,
         connection: &Connection,
@@ -108,9 +132,7 @@ impl<'a> UnitColumns<'a> {
             (&self.keys, Type::TEXT_ARRAY),
             (&self.sizes, Type::INT8_ARRAY),
             (&self.tags, Type::TEXT_ARRAY),
-            (&self.name_hashes, Type::INT8_ARRAY),
-            (&self.time_hashes, Type::INT8_ARRAY),
-            (&self.digests, Type::TEXT_ARRAY),
+            (&self.contents, Type::TEXT_ARRAY),
         ];
         let parameters = [own, others].concat();
         let request = connection.client.execute_typed(statement, &parameters);
@@ -118,23 +140,17 @@ impl<'a> UnitColumns<'a> {
     }
 }
 
-/// Reads a row of `run_id`, `unit`, `size` and `tag`, and then of the content if it has that.
+/// Reads a row of `unit`, `size`, `tag` and `content`.
 fn read_unit(row: &Row) -> Result<Unit, tokio_postgres::Error> {
     let version = Version {
-        size: row.try_get::<_, i64>(2)? as u64,
-        tag: row.try_get(3)?,
+        size: row.try_get::<_, i64>(1)? as u64,
+        tag: row.try_get(2)?,
     };
-    let content = || {
-        Some(Content {
-            name_hash: row.try_get(4).ok()?,
-            time_hash: row.try_get(5).ok()?,
-            digest: row.try_get::<_, &str>(6).ok()?.parse().ok()?,
-        })
-    };
+    let content: Option<&str> = row.try_get(3)?;
     Ok(Unit {
-        key: row.try_get(1)?,
+        key: row.try_get(0)?,
         version,
-        content: content(),
+        content: content.and_then(|text| text.parse().ok()),
     })
 }
 
@@ -192,6 +208,53 @@ impl TableCheckpoints {
             .map(drop)
     }
 
+    /// [`CheckpointStore::find`], for the table with the OID `other` if one is given.
+    async fn find_in(&self, other: Option<u32>, name: &str, search: &Search) -> Result<Vec<Unit>> {
+        let run = &self.run;
+        // Only a dry run meets version 1, which has no contents.
+        let content = match (run.migrated_store(&self.database).await?, search) {
+            (None, _) | (Some(1), Search::Similar(_)) => return Ok(Vec::new()),
+            (Some(1), _) => "NULL",
+            (Some(_), _) => "content",
+        };
+        let table = self.table.to_string();
+        let values = search.values();
+        let values = values.as_deref();
+        let parameters: [(&(dyn ToSql + Sync), Type); 3] = [
+            (&table, Type::TEXT),
+            (&name, Type::TEXT),
+            (&values, Type::TEXT_ARRAY),
+        ];
+        let condition = match search {
+            Search::All => "true".to_owned(),
+            Search::Keys(_) => "unit = ANY ($3)".to_owned(),
+            Search::Similar(_) => Content::sql_has_trait("SELECT unnest($3)"),
+        };
+        let target = other.map_or("to_regclass($1)".to_owned(), |oid| format!("{oid}::oid"));
+        let query = format!(
+            "SELECT unit, size, tag, {content} FROM pramen.checkpoints \
+             WHERE target = {target} AND checkpoint = $2 AND {condition}"
+        );
+        let read = |connection: Arc<Connection>| async move {
+            let mut units = Vec::new();
+            let rows = connection
+                .request(connection.client.query_typed_raw(&query, parameters))
+                .await;
+            let mut rows = std::pin::pin!(connection.check(rows)?);
+            while let Some(row) = connection.check(connection.watched(rows.try_next()).await)? {
+                units.push(connection.check(read_unit(&row))?);
+            }
+            Ok(units)
+        };
+        run.with_connection(&self.database, read).await
+    }
+
+    /// Whether the schema `pramen` is there, in a version that has notes.
+    async fn has_notes(&self) -> Result<bool> {
+        let version = self.run.migrated_store(&self.database).await?;
+        Ok(version.is_some_and(|version| version > 1))
+    }
+
     /// Keeps, for a rollback, the records that the run is about to replace or forget.
     async fn keep_priors(&self, transaction: &Transaction, units: Option<&Claim>) -> Result<()> {
         let run = &self.run;
@@ -242,49 +305,8 @@ impl CheckpointStore for TableCheckpoints {
         true
     }
 
-    async fn find(&self, name: &str, search: Search) -> Result<Vec<Unit>> {
-        let run = &self.run;
-        // Only a dry run meets version 1, which has no contents.
-        let contents = match (run.migrated_store(&self.database).await?, &search) {
-            (None, _) | (Some(1), Search::Similar(_)) => return Ok(Vec::new()),
-            (Some(1), _) => "",
-            (Some(_), _) => ", name_hash, time_hash, digest",
-        };
-        let table = self.table.to_string();
-        let mut parameters: Vec<(&(dyn ToSql + Sync), Type)> =
-            vec![(&table, Type::TEXT), (&name, Type::TEXT)];
-        let condition = match &search {
-            Search::All => "",
-            Search::Keys(keys) => {
-                parameters.push((keys, Type::TEXT_ARRAY));
-                "AND unit = ANY ($3)"
-            }
-            Search::Similar(hashes) => {
-                parameters.push((hashes, Type::INT8_ARRAY));
-                "AND (name_hash = ANY ($3) OR time_hash = ANY ($3))"
-            }
-        };
-        let query = format!(
-            "SELECT run_id::text, unit, size, tag{contents} FROM pramen.checkpoints \
-             WHERE target = to_regclass($1) AND checkpoint = $2 {condition}"
-        );
-        let read = |connection: Arc<Connection>| async move {
-            let mut units = Vec::new();
-            let rows = connection
-                .request(connection.client.query_typed_raw(&query, parameters))
-                .await;
-            let mut rows = std::pin::pin!(connection.check(rows)?);
-            while let Some(row) = connection.check(connection.watched(rows.try_next()).await)? {
-                units.push(connection.check(read_unit(&row))?);
-                let run_id: &str = connection.check(row.try_get(0))?;
-                let mut seen = run.seen_runs.lock();
-                if !seen.contains(run_id) {
-                    seen.insert(run_id.to_owned());
-                }
-            }
-            Ok(units)
-        };
-        run.with_connection(&self.database, read).await
+    async fn find(&self, name: &str, search: &Search) -> Result<Vec<Unit>> {
+        self.find_in(None, name, search).await
     }
 
     async fn claim(&self, claim: &Claim) -> Result<()> {
@@ -294,12 +316,22 @@ impl CheckpointStore for TableCheckpoints {
         let connection = &transaction.connection;
         self.keep_priors(&transaction, Some(claim)).await?;
         connection.send(PRUNE.replace("$1", &literal(&self.table)));
-        let seen: Vec<String> = run.seen_runs.lock().iter().cloned().collect();
-        let runs: Parameters = &[(&run.id.to_string(), Type::TEXT), (&seen, Type::TEXT_ARRAY)];
+        transaction.note_routine();
+        let mut unchanged = 0;
+        if !claim.replaced.is_empty() {
+            unchanged = UnitColumns::of(&claim.replaced)
+                .execute(connection, LOCK, &self.table, &claim.name, &[])
+                .await?;
+        }
+        let replaced: Vec<&str> = claim.replaced.iter().map(|unit| &*unit.key).collect();
+        let others: Parameters = &[
+            (&run.id.to_string(), Type::TEXT),
+            (&replaced, Type::TEXT_ARRAY),
+        ];
         let claimed = UnitColumns::of(&claim.units)
-            .execute(connection, CLAIM, &self.table, &claim.name, runs)
+            .execute(connection, CLAIM, &self.table, &claim.name, others)
             .await?;
-        if claimed < claim.units.len() as u64 {
+        if claimed < claim.units.len() as u64 || unchanged < replaced.len() as u64 {
             return Err(Error::external(
                 Fault::Contention,
                 "another run has loaded some of these files meanwhile",
@@ -350,5 +382,90 @@ impl CheckpointStore for TableCheckpoints {
         self.keep_priors(&transaction, units).await?;
         self.on_units(&transaction, "DELETE FROM pramen.checkpoints WHERE", units)
             .await
+    }
+
+    async fn keep_through_overwrite(&self) -> Result<()> {
+        if self.run.migrated_store(&self.database).await?.is_none() {
+            return Ok(());
+        }
+        let transaction = Transaction::of(&self.run, &self.database).await?;
+        self.keep_priors(&transaction, None).await
+    }
+
+    async fn adopt(&self, claim: &Claim) -> Result<()> {
+        let transaction = Transaction::with_store(&self.run, &self.database).await?;
+        UnitColumns::of(&claim.units)
+            .execute(
+                &transaction.connection,
+                ADOPT,
+                &self.table,
+                &claim.name,
+                &[],
+            )
+            .await
+            .map(drop)
+    }
+
+    async fn copy(&self, copied: &Copied) -> Result<()> {
+        let transaction = Transaction::with_store(&self.run, &self.database).await?;
+        let (old_keys, new_keys): (Vec<String>, Vec<String>) = copied.keys.iter().cloned().unzip();
+        let parameters: Parameters = &[
+            (&self.table.to_string(), Type::TEXT),
+            (&copied.from, Type::TEXT),
+            (&copied.to, Type::TEXT),
+            (&old_keys, Type::TEXT_ARRAY),
+            (&new_keys, Type::TEXT_ARRAY),
+        ];
+        transaction
+            .connection
+            .rows(COPY, parameters)
+            .await
+            .map(drop)
+    }
+
+    async fn notes(&self, names: Vec<String>) -> Result<Vec<SourceNote>> {
+        if !self.has_notes().await? {
+            return Ok(Vec::new());
+        }
+        let read = |connection: Arc<Connection>| async move {
+            sources::notes(&connection, &self.table, &names).await
+        };
+        self.run.with_connection(&self.database, read).await
+    }
+
+    /// Like an amendment, this opens no transaction. Where nothing was ever loaded there is no
+    /// schema `pramen`, and no need of notes.
+    async fn add_notes(&self, notes: &[SourceNote]) -> Result<()> {
+        if !self.has_notes().await? {
+            return Ok(());
+        }
+        let add = |connection: Arc<Connection>| async move {
+            for note in notes {
+                sources::add_note(&connection, &self.table, note).await?;
+            }
+            Ok(())
+        };
+        self.run.with_connection(&self.database, add).await
+    }
+}
+
+#[async_trait]
+impl Namesakes for TableCheckpoints {
+    async fn noted_name(&self) -> Result<String> {
+        Ok(self.table.to_string())
+    }
+
+    async fn namesakes(&self) -> Result<Vec<Namesake>> {
+        let read = |connection: Arc<Connection>| async move {
+            if !sources::may_read_notes(&connection).await? {
+                return Ok(Vec::new());
+            }
+            sources::namesakes(&connection, &self.table).await
+        };
+        self.run.with_connection(&self.database, read).await
+    }
+
+    async fn units_of(&self, namesake: &Namesake, name: &str) -> Result<Vec<Unit>> {
+        self.find_in(namesake.oid, name, &Search::All).await
     }
 }

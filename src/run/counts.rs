@@ -14,6 +14,8 @@ pub struct Counts {
     pub rows_unchanged: u64,
     /// Rows set aside.
     pub rows_rejected: u64,
+    /// Rows of new checkpointed files that an inner join found no match for.
+    pub rows_unmatched: u64,
     /// Files that were opened for their rows.
     pub files_read: u64,
     /// Files that a checkpoint left out.
@@ -39,6 +41,7 @@ impl Counts {
             rows_written: self.rows_spooled,
             rows_unchanged: 0,
             rows_rejected: 0,
+            rows_unmatched: 0,
             ..self
         }
     }

@@ -14,7 +14,7 @@ mod operator;
 pub(crate) mod scan;
 pub(crate) mod stream;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -52,6 +52,8 @@ pub(crate) struct Run {
     pub(crate) scan_progress: Mutex<ScanProgress>,
     /// A hash of each file that has been counted as read.
     pub(crate) files: Mutex<HashSet<u64>>,
+    /// The digests of the checkpointed files that it has read, by a hash of each file.
+    pub(crate) digests: Mutex<HashMap<u64, Digest>>,
     /// What the run has spent on models, over all its attempts.
     pub(crate) ai: Arc<AiRun>,
     /// What its scans and writes have reserved from the memory pool.
@@ -81,6 +83,7 @@ impl Run {
             counts: Mutex::default(),
             scan_progress: Mutex::default(),
             files: Mutex::default(),
+            digests: Mutex::default(),
             ai: Arc::default(),
             buffered: BufferedBytes::default(),
             participants: Mutex::default(),

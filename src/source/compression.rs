@@ -92,6 +92,14 @@ pub(super) fn is_compression_extension(extension: &str) -> bool {
         .any(|known| known.eq_ignore_ascii_case(extension))
 }
 
+/// `path`, less the extension of a compression if it ends in one.
+pub(super) fn without_compression_extension(path: &str) -> &str {
+    match path.rsplit_once('.') {
+        Some((rest, extension)) if is_compression_extension(extension) => rest,
+        _ => path,
+    }
+}
+
 /// The bytes of `raw`, decompressed if they start as gzip or zstd does. Names play no part.
 pub(super) fn decompress(
     mut raw: impl BufRead + Send + 'static,

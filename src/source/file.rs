@@ -4,7 +4,7 @@ use std::io;
 use std::io::Read;
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::SystemTime;
 
 use bytes::{Buf, Bytes};
 use datafusion::common::runtime::SpawnedTask;
@@ -15,7 +15,6 @@ use tokio::runtime::Handle;
 use super::compression::is_compression_extension;
 use super::error::{file_changed, store_error};
 use super::location::StorePath;
-use crate::checkpoint::{Checkpoint, Unit, Version};
 use crate::{Error, Result};
 
 /// Remote files are fetched in requests of this size, a few at a time. No request stays open while
@@ -46,42 +45,58 @@ pub(crate) struct File {
     /// Its rows are loaded already, or by another scan. It is neither recorded nor counted again,
     /// and neither are its bad rows.
     pub(crate) is_reread: bool,
+    /// A checkpoint is to record its content, so its reader makes a digest of that.
+    pub(crate) wants_digest: bool,
+    /// The part of a text file's content whose records are read. It starts and ends between lines.
+    pub(super) span: Range<u64>,
+    /// Of a local file; otherwise 0.
+    pub(super) inode: u64,
+    /// When a local file was made, if its file system says.
+    pub(super) created: Option<SystemTime>,
 }
 
 impl File {
-    /// A stand-in for the file that was at `relative`. It cannot be read.
-    pub(super) fn at(root: &Arc<Root>, relative: &str) -> Self {
+    /// The file at `relative`, with this `size` and time, which is to be read whole.
+    pub(super) fn new(root: &Arc<Root>, relative: &str, size: u64, modified: SystemTime) -> Self {
         Self {
             root: Arc::clone(root),
             relative: relative.to_owned(),
-            size: 0,
-            modified: UNIX_EPOCH,
+            size,
+            modified,
             etag: None,
-            is_reread: true,
+            is_reread: false,
+            wants_digest: false,
+            span: 0..u64::MAX,
+            inode: 0,
+            created: None,
         }
+    }
+
+    /// The file as a checkpoint loads it, from the offset `start` of its content.
+    pub(crate) fn to_load(&self, start: u64) -> Self {
+        Self {
+            wants_digest: true,
+            span: start..u64::MAX,
+            ..self.clone()
+        }
+    }
+
+    /// The file as it was when its content had this `length`.
+    pub(crate) fn cut_at(&self, length: u64) -> Self {
+        Self {
+            span: 0..length,
+            ..self.clone()
+        }
+    }
+
+    /// Whether its first lines are left out, because an earlier run has loaded them.
+    pub(crate) fn is_continued(&self) -> bool {
+        self.span.start > 0
     }
 
     /// Its path as the user would write it, for messages and for `file_column`.
     pub(crate) fn shown(&self) -> String {
         format!("{}{}", self.root.shown, self.relative)
-    }
-
-    /// How `checkpoint` knows this file, and this version of it. A named checkpoint leaves the root
-    /// out of the key, so that the folder can move.
-    pub(crate) fn unit(&self, checkpoint: &Checkpoint) -> Unit {
-        let key = if checkpoint.name.is_empty() {
-            [self.root.url.as_str(), &self.relative].concat()
-        } else {
-            self.relative.clone()
-        };
-        let tag = self.etag.clone().unwrap_or_else(|| {
-            let since_epoch = self.modified.duration_since(UNIX_EPOCH).unwrap_or_default();
-            itoa::Buffer::new()
-                .format(since_epoch.as_nanos())
-                .to_owned()
-        });
-        let size = self.size;
-        Unit::new(key, Version { size, tag })
     }
 
     /// Whether it is in a bucket.

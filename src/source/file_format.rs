@@ -7,15 +7,20 @@
 //! one.
 
 use std::fmt::Debug;
+use std::io::{BufRead, BufReader};
 use std::sync::Arc;
 
+use bytes::Bytes;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::{Field, SchemaRef};
 
+use super::compression::decompress;
+use super::content::digest_of;
 use super::convert::TypeStats;
 use super::declaration::Declaration;
 use super::file::File;
 use super::task::{FileScanTask, SendBatch};
+use crate::run::Digest;
 use crate::run::scan::Pieces;
 use crate::{Options, Result};
 
@@ -70,6 +75,23 @@ pub(super) trait FileFormat: Debug + Send + Sync {
     /// With `None`, the default, the file is read whole.
     fn split(self: Arc<Self>, _task: &FileScanTask) -> Option<Pieces> {
         None
+    }
+
+    /// The bytes by which a checkpoint knows `file`. By default they are all of its own,
+    /// decompressed. It blocks, and so does the reader.
+    fn content(&self, file: &File) -> Result<Box<dyn BufRead + Send>> {
+        decompress(BufReader::new(file.open()?)).map_err(|error| file.read_error(&error))
+    }
+
+    /// The summary at the end of `file`, if the format has one. It tells most files apart.
+    fn footer(&self, _file: &File) -> Result<Option<Bytes>> {
+        Ok(None)
+    }
+
+    /// Reads `file` for its digest alone. A format that notes the digest while it reads the rows
+    /// saves a load this second reading.
+    fn digest(&self, file: &File) -> Result<Digest> {
+        digest_of(file, self.content(file)?, None)
     }
 
     /// Whether it can skip parts of a file by the scan's pruning predicate, which is built only

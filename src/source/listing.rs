@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -305,12 +306,9 @@ fn examine(root: &Arc<Root>, folder: &Path, paths: &[PathBuf]) -> Result<Listing
 fn local_file(root: &Arc<Root>, relative: &str, path: &Path) -> io::Result<File> {
     let metadata = path.metadata()?;
     Ok(File {
-        root: Arc::clone(root),
-        relative: relative.to_owned(),
-        size: metadata.len(),
-        modified: metadata.modified()?,
-        etag: None,
-        is_reread: false,
+        inode: metadata.ino(),
+        created: metadata.created().ok(),
+        ..File::new(root, relative, metadata.len(), metadata.modified()?)
     })
 }
 
@@ -364,11 +362,7 @@ async fn list_remote(
 
 fn remote_file(root: &Arc<Root>, relative: &str, object: &ObjectMeta) -> File {
     File {
-        root: Arc::clone(root),
-        relative: relative.to_owned(),
-        size: object.size,
-        modified: object.last_modified.into(),
         etag: object.e_tag.clone(),
-        is_reread: false,
+        ..File::new(root, relative, object.size, object.last_modified.into())
     }
 }

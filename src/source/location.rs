@@ -144,6 +144,12 @@ impl Location {
         self.bucket.as_deref()
     }
 
+    /// Whether it is on this machine, and nothing is there.
+    pub(crate) fn is_missing_folder(&self) -> bool {
+        let exists = Path::new(".").join(&self.base).try_exists();
+        self.bucket.is_none() && exists.is_ok_and(|exists| !exists)
+    }
+
     /// Fails if it is in a bucket that does not exist.
     pub(crate) async fn check_bucket(&self) -> Result<()> {
         match &self.bucket {

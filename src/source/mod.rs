@@ -4,6 +4,7 @@
 //! A [`Source`] is what `CREATE EXTERNAL TABLE` defines. For each statement its files are listed
 //! (`listing`) and their columns found (`infer`, `path_columns`), which gives a [`FileTable`]. The
 //! table plans a [`FileScan`], and the scan hands each file to the source's format as a `task`.
+//! A checkpoint knows a file by its `identity` and its `content`.
 //!
 //! Each format is a folder in `formats`, behind the trait in `file_format`. What formats share lies
 //! below them, and knows none of them: `text` for records in text, `columnar` for files that hold
@@ -13,12 +14,14 @@ pub(crate) mod cloud;
 mod column;
 mod columnar;
 mod compression;
+mod content;
 mod convert;
 mod declaration;
 mod error;
 mod file;
 mod file_format;
 mod formats;
+mod identity;
 mod infer;
 mod listing;
 mod location;
@@ -36,6 +39,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::Fields;
 
+pub(crate) use self::content::Likeness;
 use self::declaration::Declaration;
 pub(crate) use self::error::store_error;
 pub(crate) use self::file::File;
@@ -45,17 +49,18 @@ pub(crate) use self::formats::Format;
 #[cfg(feature = "cli")]
 pub(crate) use self::formats::csv::write::Csv;
 pub(crate) use self::formats::json::write::ndjson;
+pub(crate) use self::identity::links_among;
 pub(crate) use self::infer::InferenceScope;
 pub(crate) use self::listing::Listings;
 pub(crate) use self::location::{Location, StorePath};
 pub(crate) use self::path_columns::NULL_FOLDER;
 pub(crate) use self::recorded::RecordedFile;
 pub(crate) use self::scan::FileScan;
+pub(crate) use self::selection::{EarlierFiles, Selection};
 #[cfg(feature = "cluster")]
 pub(crate) use self::slice::Slice;
 #[cfg(feature = "cluster")]
 pub(crate) use self::slice::SliceDescription;
-pub(crate) use self::selection::{EarlierFiles, Selection};
 pub(crate) use self::table::FileTable;
 pub(crate) use self::text::write::printers;
 use crate::checkpoint::Checkpoint;
@@ -135,6 +140,22 @@ impl Source {
         !self.declaration.columns.is_empty()
     }
 
+    /// The columns that its definition lists.
+    pub(crate) fn declared_columns(&self) -> &Fields {
+        &self.declaration.columns
+    }
+
+    /// The name of the column that has each row's path, if it has one.
+    pub(crate) fn file_column(&self) -> Option<&str> {
+        self.declaration.file_column.as_deref()
+    }
+
+    /// The names of the columns that come from the paths of `files`.
+    pub(crate) fn path_column_names(&self, files: &[File]) -> Vec<String> {
+        let fields = path_columns::path_fields(&self.declaration, files);
+        fields.iter().map(|field| field.name().clone()).collect()
+    }
+
     /// The name of its checkpoint, or its URL if the checkpoint has none. Two sources with the same
     /// one share their progress. `None` if it has no checkpoint.
     pub(crate) fn progress_name(&self) -> Option<String> {
@@ -151,9 +172,13 @@ impl Source {
         let (Some(own), Some(others)) = (&self.checkpoint, &other.checkpoint) else {
             return false;
         };
-        let has_same_files = self.format == other.format
-            && (self.location.contains(&other.location) || other.location.contains(&self.location));
-        own.name == others.name && (!own.name.is_empty() || has_same_files)
+        own.name == others.name && (!own.name.is_empty() || self.overlaps(other))
+    }
+
+    /// Whether the files of one source are among those of the other.
+    pub(crate) fn overlaps(&self, other: &Self) -> bool {
+        self.format == other.format
+            && (self.location.contains(&other.location) || other.location.contains(&self.location))
     }
 }
 

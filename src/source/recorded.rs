@@ -22,7 +22,7 @@ const PATH_COLUMN: &str = "path";
 #[derive(Debug, Clone)]
 pub(crate) struct RecordedFile {
     /// Its path from the source's location.
-    relative: String,
+    pub(crate) relative: String,
     /// Its path as `file_column` has it, when the location is written as it is now.
     pub(crate) shown: String,
 }
@@ -41,9 +41,18 @@ impl Source {
     /// A function from the key of a unit under the source's checkpoint to its file. It gives `None`
     /// for a file of another source: all those with `checkpoint true` share one checkpoint.
     pub(crate) fn recorded_file(&self) -> impl Fn(&str) -> Option<RecordedFile> {
+        self.file_by_key(self.is_checkpoint_named())
+    }
+
+    /// Like [`Self::recorded_file`], for the keys that the source would have if its checkpoint had
+    /// no name.
+    pub(crate) fn file_at_url(&self) -> impl Fn(&str) -> Option<RecordedFile> {
+        self.file_by_key(false)
+    }
+
+    fn file_by_key(&self, is_named: bool) -> impl Fn(&str) -> Option<RecordedFile> {
         let location = &self.location;
         let url = location.url();
-        let is_named = self.is_checkpoint_named();
         let name = split_name(&location.base).1;
         let is_folder = location.bucket().is_none() && Path::new(&location.base).is_dir();
         let folder = location.shown(&as_folder(&location.base));

@@ -5,6 +5,7 @@ use std::fmt;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use datafusion::arrow::array::{RecordBatch, UInt64Array};
 use datafusion::arrow::compute::{concat_batches, take};
@@ -52,6 +53,11 @@ impl FileScan {
         self.files.iter().filter(|file| !file.is_reread)
     }
 
+    /// Whether it has left out a part of a file that its filters rule out.
+    pub(crate) fn has_skipped_rows(&self) -> bool {
+        self.spec.has_skipped_rows.load(Ordering::Relaxed)
+    }
+
     /// The scan of the one file that is `unit` of the checkpoint called `name`, or of no file if
     /// the unit is another source's. `None` if this source has no checkpoint.
     pub(crate) fn of_unit(&self, name: &str, unit: &Unit) -> Option<Self> {
@@ -59,7 +65,7 @@ impl FileScan {
         // The files are in the order of their paths, and so of their keys.
         let found = self
             .files
-            .binary_search_by(|file| file.unit(checkpoint).key.cmp(&unit.key));
+            .binary_search_by(|file| file.key(checkpoint).cmp(&unit.key));
         Some(match found {
             Ok(index) if checkpoint.name == name => self.of_files(&[index]),
             _ => self.of_files(&[]),

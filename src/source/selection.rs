@@ -1,11 +1,13 @@
 //! Which of a source's files a statement sees.
 
 use std::sync::Arc;
+use std::time::UNIX_EPOCH;
 
-use super::Source;
 use super::file::{File, Root};
+use super::listing::as_folder;
 use super::location::StorePath;
-use crate::checkpoint::Quota;
+use super::{RecordedFile, Source};
+use crate::checkpoint::{Quota, Unit};
 
 /// The files of a source that a statement sees.
 #[derive(Debug, Clone)]
@@ -50,8 +52,12 @@ impl Selection {
 
     /// Only the due files, for a second scan beside the one that loads them.
     pub(crate) fn due_again(&self) -> Self {
+        let again = |file: &File| File {
+            wants_digest: false,
+            ..file.to_reread()
+        };
         Self {
-            due: self.due.iter().map(File::to_reread).collect(),
+            due: self.due.iter().map(again).collect(),
             ..self.without_earlier()
         }
     }
@@ -62,6 +68,11 @@ impl Selection {
             due: Arc::default(),
             ..self.clone()
         }
+    }
+
+    /// Whether a due file has grown, so that an earlier run has loaded some of its rows.
+    pub(crate) fn has_grown_files(&self) -> bool {
+        self.due.iter().any(File::is_continued)
     }
 
     /// The files that the statement may read, whose columns it must therefore know.
@@ -96,21 +107,17 @@ impl File {
 }
 
 impl Source {
-    /// Stand-ins for the files that this source's checkpoint has loaded under `keys`, and that are
-    /// gone. Keys that are another source's are left out.
-    pub(crate) fn gone_files<'a>(&self, keys: impl Iterator<Item = &'a str>) -> Vec<File> {
-        let is_named = self.checkpoint.iter().any(|own| !own.name.is_empty());
-        let covers = self.location.covers();
+    /// Stand-ins for the files of those `units` that are this source's. They cannot be read.
+    pub(crate) fn gone_files(&self, units: &[Unit]) -> Vec<File> {
         let root = Arc::new(Root {
             path: StorePath::Local(Default::default()),
-            shown: super::listing::as_folder(&self.location.shown(&self.location.base)),
+            shown: as_folder(&self.location.shown(&self.location.base)),
             url: self.location.url() + "/",
         });
-        let mut files = Vec::new();
-        for key in keys.filter(|key| is_named || covers(key)) {
-            let relative = key.strip_prefix(&root.url).unwrap_or(key);
-            files.push(File::at(&root, relative));
-        }
+        let recorded_file = self.recorded_file();
+        let recorded = units.iter().filter_map(|unit| recorded_file(&unit.key));
+        let stand_in = |own: RecordedFile| File::new(&root, &own.relative, 0, UNIX_EPOCH);
+        let mut files: Vec<File> = recorded.map(stand_in).collect();
         files.sort_by(|one, other| one.relative.cmp(&other.relative));
         files
     }

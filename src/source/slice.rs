@@ -6,6 +6,7 @@
 use std::cmp::Reverse;
 use std::collections::HashSet;
 use std::fmt;
+use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -91,6 +92,8 @@ struct FileDescription {
     modified: SystemTime,
     etag: Option<String>,
     is_reread: bool,
+    wants_digest: bool,
+    span: Range<u64>,
 }
 
 impl RootDescription {
@@ -142,17 +145,18 @@ impl FileDescription {
             modified: file.modified,
             etag: file.etag.clone(),
             is_reread: file.is_reread,
+            wants_digest: file.wants_digest,
+            span: file.span.clone(),
         }
     }
 
     fn under(&self, root: &Arc<Root>) -> File {
         File {
-            root: Arc::clone(root),
-            relative: self.relative.clone(),
-            size: self.size,
-            modified: self.modified,
             etag: self.etag.clone(),
             is_reread: self.is_reread,
+            wants_digest: self.wants_digest,
+            span: self.span.clone(),
+            ..File::new(root, &self.relative, self.size, self.modified)
         }
     }
 }
@@ -302,6 +306,7 @@ impl Slice {
             wants_all: description.wants_all,
             outputs: outputs.collect(),
             schema: output.schema(),
+            has_skipped_rows: Arc::default(),
             pruning: self
                 .filter
                 .clone()

@@ -3,6 +3,7 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use datafusion::arrow::array::{ArrayRef, BooleanArray, RecordBatch, RecordBatchOptions};
 use datafusion::arrow::compute::filter;
@@ -47,6 +48,8 @@ pub(super) struct ScanSpec {
     pub(super) schema: SchemaRef,
     /// Tells from statistics that a part of a file has no row which the statement's filters pass.
     pub(super) pruning: Option<Arc<PruningPredicate>>,
+    /// Is set when such a part is left out.
+    pub(super) has_skipped_rows: Arc<AtomicBool>,
 }
 
 impl ScanSpec {

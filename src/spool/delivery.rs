@@ -60,10 +60,7 @@ impl Delivery {
             },
             content: None,
         };
-        Claim {
-            name: self.checkpoint.clone(),
-            units: batches.iter().map(unit).collect(),
-        }
+        Claim::new(&self.checkpoint, batches.iter().map(unit).collect())
     }
 }
 

@@ -10,7 +10,7 @@ use async_trait::async_trait;
 use super::folder::Durability;
 use super::index::SpoolIndex;
 use super::{Spool, index};
-use crate::checkpoint::{Amendment, CheckpointStore, Claim, Search, Unit};
+use crate::checkpoint::{Amendment, CheckpointStore, Claim, Copied, Search, Unit, Version};
 use crate::{Error, Result};
 
 /// The files that one statement has stored in a spool.
@@ -23,10 +23,16 @@ pub(crate) struct SpoolProgress {
 }
 
 impl SpoolProgress {
-    /// What to record when the rows of `unit` are admitted.
-    pub(crate) fn receipt(&self, checkpoint: &str, unit: Unit) -> FileRecord {
+    /// What to record when the rows of `unit`, which is among those of `claim`, are admitted.
+    pub(crate) fn receipt(&self, claim: &Claim, unit: Unit) -> FileRecord {
+        let replaced = claim
+            .replaced
+            .binary_search_by(|own| own.key.cmp(&unit.key));
         FileRecord {
-            checkpoint: checkpoint.to_owned(),
+            checkpoint: claim.name.clone(),
+            replaced: replaced
+                .ok()
+                .map(|index| claim.replaced[index].version.clone()),
             turn: self.turn,
             unit,
         }
@@ -39,8 +45,9 @@ impl CheckpointStore for SpoolProgress {
         false
     }
 
-    async fn find(&self, name: &str, search: Search) -> Result<Vec<Unit>> {
+    async fn find(&self, name: &str, search: &Search) -> Result<Vec<Unit>> {
         let name = name.to_owned();
+        let search = search.clone();
         let turn = self.turn;
         let read = move |spool: &Spool| spool.read(|own| own.units(&name, turn, &search));
         Ok(self.spool.off_thread(read).await?.unwrap_or_default())
@@ -65,6 +72,36 @@ impl CheckpointStore for SpoolProgress {
         self.spool.off_thread(amend).await
     }
 
+    async fn adopt(&self, claim: &Claim) -> Result<()> {
+        let Claim { name, units, .. } = claim.clone();
+        let turn = self.turn;
+        let adopt = move |spool: &Spool| {
+            spool.change(spool.durability, |own| {
+                units
+                    .iter()
+                    .try_for_each(|unit| own.record(&name, turn, unit))
+            })
+        };
+        self.spool.off_thread(adopt).await
+    }
+
+    async fn copy(&self, copied: &Copied) -> Result<()> {
+        let Copied { from, to, keys } = copied.clone();
+        let turn = self.turn;
+        let copy = move |spool: &Spool| {
+            spool.change(spool.durability, |own| {
+                for (old_key, key) in &keys {
+                    if let Some(unit) = own.unit(&from, turn, old_key)? {
+                        let key = key.clone();
+                        own.record(&to, turn, &Unit { key, ..unit })?;
+                    }
+                }
+                Ok(())
+            })
+        };
+        self.spool.off_thread(copy).await
+    }
+
     async fn forget(&self, units: Option<&Claim>) -> Result<()> {
         let Some(claim) = units.cloned() else {
             return Err(Error::internal("a spool cannot be overwritten"));
@@ -85,13 +122,15 @@ pub(crate) struct FileRecord {
     checkpoint: String,
     turn: u32,
     unit: Unit,
+    /// The version that was recorded when the file was chosen, if any.
+    replaced: Option<Version>,
 }
 
 impl FileRecord {
-    /// Whether the spool has stored this very version of the file.
+    /// Whether another run has stored the file since it was chosen.
     pub(super) fn is_in(&self, own: &SpoolIndex) -> index::Result<bool> {
         let stored = own.unit(&self.checkpoint, self.turn, &self.unit.key)?;
-        Ok(stored.is_some_and(|stored| stored.version == self.unit.version))
+        Ok(stored.is_some_and(|stored| Some(stored.version) != self.replaced))
     }
 
     /// Records the file as stored.

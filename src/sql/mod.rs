@@ -35,7 +35,7 @@ pub(crate) use self::locate::in_statement;
 #[cfg(feature = "cli")]
 pub(crate) use self::locate::stage_of;
 pub(crate) use self::names::{AttachedTable, TableName, attached, normalize, parts};
-pub(crate) use self::parse::{Names, parse_job, select_one, select_where, whole_row_of_source};
+pub(crate) use self::parse::{Names, parse_job, select_meeting, select_one, whole_row_of_source};
 pub(crate) use self::server_query::ServerQuery;
 pub(crate) use self::statement::{
     Binding, ColumnUse, Conflict, ConflictUpdate, Destination, Edit, IfExists, Join, Listing,

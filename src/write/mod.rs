@@ -66,13 +66,22 @@ pub(crate) struct Written {
 }
 
 /// What a write does to its target's checkpoints.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct Progress {
     pub(crate) store: Arc<dyn CheckpointStore>,
     /// The units that the write loads, for each of its checkpoints.
     pub(crate) claims: Vec<Claim>,
-    /// The write replaces the target's rows, so the target's earlier progress is forgotten.
-    pub(crate) replaces_target: bool,
+    pub(crate) forgetting: Forgetting,
+}
+
+/// What a write forgets of its target's earlier progress.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Forgetting {
+    Nothing,
+    /// It replaces the target's rows.
+    All,
+    /// It overwrites the target from itself, and so forgets only the units that it loads again.
+    Claimed,
 }
 
 /// The plan that writes `input` to `target`; its one row is the count of rows written.

@@ -7,7 +7,7 @@ use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::execution::TaskContext;
 use tokio::sync::OnceCell;
 
-use super::{Progress, Sink, Target};
+use super::{Forgetting, Progress, Sink, Target};
 use crate::Result;
 
 /// One execution of a write, which its partitions find among their context's extensions.
@@ -35,7 +35,7 @@ pub(super) enum Moment {
 impl Moment {
     /// The one moment at which `progress` is recorded.
     fn of(progress: &Progress) -> Self {
-        if progress.replaces_target {
+        if progress.forgetting != Forgetting::Nothing {
             // The table may not exist any earlier.
             Self::AfterWriting
         } else if progress.store.is_transactional() {
@@ -82,13 +82,16 @@ impl OpenWrite {
         if now != Moment::of(progress) {
             return Ok(());
         }
-        if progress.replaces_target {
-            progress.store.forget(None).await?;
+        match progress.forgetting {
+            Forgetting::Nothing => {}
+            Forgetting::All => progress.store.forget(None).await?,
+            Forgetting::Claimed => progress.store.keep_through_overwrite().await?,
         }
-        for claim in &progress.claims {
-            if !claim.units.is_empty() {
-                progress.store.claim(claim).await?;
+        for claim in progress.claims.iter().filter(|own| !own.units.is_empty()) {
+            if progress.forgetting == Forgetting::Claimed {
+                progress.store.forget(Some(claim)).await?;
             }
+            progress.store.claim(claim).await?;
         }
         Ok(())
     }

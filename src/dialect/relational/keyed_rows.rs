@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use datafusion::common::JoinType;
-use datafusion::logical_expr::{Aggregate, Expr, ExprSchemable, LogicalPlan, binary_expr, Operator};
+use datafusion::logical_expr::{
+    Aggregate, Expr, ExprSchemable, LogicalPlan, Operator, binary_expr,
+};
 
 use super::steps::{Names, join, project};
 use crate::Result;

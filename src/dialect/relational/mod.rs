@@ -33,8 +33,8 @@ mod volatility;
 #[cfg(feature = "cluster")]
 pub(crate) use self::barrier_exec::BarrierExec;
 pub(crate) use self::decorrelate::{decorrelate, lateral_join};
-pub(crate) use self::optimizer::configure;
 pub(crate) use self::keyed_rows::KeyedRows;
+pub(crate) use self::optimizer::configure;
 pub(crate) use self::outer::{is_domain, outer_references};
 #[cfg(feature = "cluster")]
 pub(crate) use self::row_number_exec::RowNumberExec;

@@ -21,7 +21,7 @@ use crate::postgres::{Database, TableCheckpoints, Transaction, undo};
 use crate::run::Run;
 use crate::spool::{Delivery, Outcome};
 use crate::sql::AttachedTable;
-use crate::write::Progress;
+use crate::write::{Forgetting, Progress};
 use crate::{Class, Error, Result, write};
 
 pub(super) struct Deliverer<'a> {
@@ -82,7 +82,7 @@ impl<'a> Deliverer<'a> {
         let progress = Progress {
             store,
             claims: vec![self.delivery.claim()],
-            replaces_target: false,
+            forgetting: Forgetting::Nothing,
         };
         let plan = write::plan(
             Arc::clone(&write.query.plan),

@@ -1,5 +1,6 @@
 //! The consumer that does what a plan says.
 
+mod mirrored;
 mod server;
 mod store;
 pub(super) mod write;
@@ -112,7 +113,7 @@ impl Consumer for Executor {
                 if_exists,
                 cascade,
             } => store::drop_spool(attempt, spool, *if_exists, *cascade).await,
-            Action::ResetCheckpoint (reset) => reset_checkpoint(attempt, reset).await,
+            Action::ResetCheckpoint(reset) => reset_checkpoint(attempt, reset).await,
             Action::ResetDrainFilter(spool) => spool.forget_filter().await,
             Action::Drain { .. } => Err(Error::internal(
                 "a DRAIN is executed one delivery at a time",
@@ -205,10 +206,7 @@ async fn assert(attempt: &Attempt<'_>, query: &Query, message: &str) -> Result<(
     Ok(())
 }
 
-async fn reset_checkpoint(
-    attempt: &mut Attempt<'_>,
-    plan: &ResetPlan,
-) -> Result<()> {
+async fn reset_checkpoint(attempt: &mut Attempt<'_>, plan: &ResetPlan) -> Result<()> {
     let reset = reset::choose_files(attempt, plan).await?;
     attempt.run().events.progress(format!(
         "{}: forgetting {} files of `{}`",
@@ -219,6 +217,6 @@ async fn reset_checkpoint(
     if reset.forget_in_store().await? {
         attempt.state.stats.has_written = true;
     }
-    reset.forget_in_run();
+    reset.forget_in_run(&attempt.state.context);
     Ok(())
 }

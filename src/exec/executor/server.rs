@@ -27,7 +27,15 @@ pub(super) async fn execute(attempt: &mut Attempt<'_>, work: &ServerWork) -> Res
         ServerWork::Statement {
             database,
             statement,
-        } => run_statement(&context.postgres, database, statement).await,
+        } => {
+            run_statement(&context.postgres, database, statement).await?;
+            match &statement.kind {
+                ServerKind::CreateTable(name) | ServerKind::EnsureTable(name) => {
+                    attempt.planner().note_new_table(database, name).await
+                }
+                _ => Ok(()),
+            }
+        }
     }
 }
 

@@ -10,6 +10,7 @@ use pramen_udfs::calls_models;
 
 use crate::checkpoint::{Claim, Unit};
 use crate::exec::attempt::Attempt;
+use crate::plan::ProgressPlan;
 use crate::plan::physical::{PhysicalQuery, SpoolWrite};
 use crate::run::counted;
 use crate::run::scan::with_scans;
@@ -46,7 +47,7 @@ pub(super) async fn drop_spool(
 pub(super) async fn store(
     attempt: &mut Attempt<'_>,
     write: &SpoolWrite,
-    progress: Option<Progress>,
+    progress: Option<(Progress, &ProgressPlan)>,
 ) -> Result<()> {
     let spool = &write.progress.spool;
     let run = Arc::clone(attempt.run());
@@ -68,7 +69,7 @@ pub(super) async fn store(
         rejects: Arc::new(Rejects::default()),
     };
     let outcome = match &progress {
-        Some(progress) => store.files(&progress.claims).await,
+        Some((progress, plan)) => store.files(&progress.claims, plan).await,
         None => store.batches().await,
     };
     store.writer.report();
@@ -124,24 +125,25 @@ impl Store<'_> {
     }
 
     /// Each file's rows are admitted together with the record that it is stored.
-    async fn files(&self, claims: &[Claim]) -> Result<()> {
-        let mut files: Vec<(&str, &Unit)> = Vec::new();
+    async fn files(&self, claims: &[Claim], progress: &ProgressPlan) -> Result<()> {
+        let mut files: Vec<(&Claim, &Unit)> = Vec::new();
         for claim in claims {
-            files.extend(claim.units.iter().map(|unit| (claim.name.as_str(), unit)));
+            files.extend(claim.units.iter().map(|unit| (claim, unit)));
         }
         let stage = async |index: usize| {
-            let (checkpoint, unit) = files[index];
-            let plan = self.plan_for_file(index, checkpoint, unit)?;
+            let (claim, unit) = files[index];
+            let plan = self.plan_for_file(index, &claim.name, unit)?;
             let rows = Arc::clone(&self.writer).stage(self.rows_of(&plan)?).await?;
             Ok::<_, Error>((rows, plan))
         };
         let mut staged = futures::stream::iter(0..files.len())
             .map(|index| stage(index).boxed())
             .buffered(self.files_at_once());
-        for (index, (checkpoint, unit)) in files.iter().enumerate() {
+        for (index, (claim, unit)) in files.iter().enumerate() {
             let admit = async {
                 if let Some((rows, plan)) = staged.try_next().await? {
-                    let receipt = self.write.progress.receipt(checkpoint, Unit::clone(unit));
+                    let unit = progress.with_content(self.attempt.run(), unit).await?;
+                    let receipt = self.write.progress.receipt(claim, unit);
                     self.writer.admit(rows, Some(receipt)).await?;
                     self.attempt.state.consumed.add_stored(&plan);
                 }

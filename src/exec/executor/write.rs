@@ -6,17 +6,23 @@ use datafusion::physical_plan::ExecutionPlan;
 use futures::TryStreamExt;
 use pramen_core::Rejects;
 
-use super::{server, store};
+use super::mirrored::EditedTarget;
+use super::{mirrored, server, store};
 use crate::exec::attempt::Attempt;
 use crate::exec::explain::Operators;
-use crate::exec::{table_target, workers};
-use crate::plan::WritePlan;
-use crate::plan::physical::{Check, FileWrite, PhysicalQuery, TableWrite, Work};
-use crate::postgres::undo;
+use crate::exec::{dropped, table_target, workers};
+use crate::plan::physical::{
+    Check, FileWrite, PhysicalQuery, PhysicalWrite, TableEdits, TableWrite, Work,
+};
+use crate::plan::{ProgressPlan, WritePlan};
 use crate::postgres::undo::Undoable;
+use crate::postgres::{Transaction, undo};
 use crate::sql::{Destination, Verb};
-use crate::write::Progress;
+use crate::write::{Progress, Target};
 use crate::{Result, write};
+use datafusion::arrow::array::AsArray;
+use datafusion::arrow::datatypes::Int64Type;
+use datafusion::physical_plan::common::collect;
 
 /// Executes `write`, and returns the operators that did it.
 pub(super) async fn execute(attempt: &mut Attempt<'_>, write: &WritePlan) -> Result<Operators> {
@@ -33,27 +39,92 @@ pub(super) async fn execute(attempt: &mut Attempt<'_>, write: &WritePlan) -> Res
         run_check(attempt, check).await?;
     }
     let progress = attempt.claim_files(&write)?;
-    match write.work {
-        Work::Table(table) => to_table(attempt, *table, progress)
-            .await
-            .map(Operators::Plan),
-        Work::Files(files) => to_files(attempt, *files, progress)
-            .await
-            .map(Operators::Plan),
+    let PhysicalWrite {
+        work,
+        progress: plan,
+        mut edits,
+        unmatched,
+        ..
+    } = write;
+    if let Some(plan) = &plan {
+        plan.correct_records().await?;
+    }
+    let query = work.query().map(|query| Arc::clone(&query.plan));
+    let reads_target = matches!(&work, Work::Table(write) if write.may_read_target());
+    // Such a query must see the table after the edits, and before its own rows.
+    if let Some(edits) = edits.take_if(|_| reads_target || query.is_none()) {
+        mirrored::apply(&edits, &attempt.state.context.postgres).await?;
+        attempt.state.stats.has_written = true;
+    }
+    let mut unmatched = Some(unmatched);
+    let mut dropped_rows = 0;
+    if let Some(queries) = unmatched.take_if(|_| reads_target) {
+        dropped_rows = count_unmatched(attempt, queries).await?;
+    }
+
+    let operators = do_work(attempt, work, progress.zip(plan.as_ref()), edits).await?;
+
+    let Some(plan) = plan else {
+        return Ok(operators);
+    };
+    if let Some(queries) = unmatched.filter(|_| query.iter().any(dropped::may_lack_matches)) {
+        dropped_rows = count_unmatched(attempt, queries).await?;
+    }
+    let has_dropped =
+        plan.has_filter() && (dropped_rows > 0 || query.iter().any(dropped::may_have_filtered));
+    plan.finish(&attempt.state.context, has_dropped).await?;
+    Ok(operators)
+}
+
+/// Carries out `work`, which records `progress` as its plan says.
+async fn do_work(
+    attempt: &mut Attempt<'_>,
+    work: Work,
+    progress: Option<(Progress, &ProgressPlan)>,
+    edits: Option<TableEdits>,
+) -> Result<Operators> {
+    let claims = progress.as_ref().map(|(progress, _)| progress.clone());
+    let operators = match work {
+        Work::Table(table) => to_table(attempt, *table, claims, edits).await?,
+        Work::Files(files) => to_files(attempt, *files, claims).await?,
         // A spool keeps its rows whatever becomes of the run, so a retry must not store them again.
         Work::Spool(spool) if !attempt.is_done_already => {
             store::store(attempt, &spool, progress).await?;
-            Ok(Operators::None)
+            return Ok(Operators::None);
         }
         Work::Server(work) => {
             server::execute(attempt, &work).await?;
-            Ok(Operators::OnServer)
+            return Ok(Operators::OnServer);
         }
         Work::Spool(_) | Work::Nothing | Work::UnknownTable(_) => {
             attempt.state.stats.has_skipped = true;
-            Ok(Operators::None)
+            return Ok(Operators::None);
+        }
+    };
+    if let Some((progress, plan)) = progress {
+        plan.record_contents(attempt.run(), &progress.claims)
+            .await?;
+    }
+    Ok(Operators::Plan(operators))
+}
+
+/// Adds up the results of `queries`, which count the rows that joins drop, and reports them.
+async fn count_unmatched(attempt: &Attempt<'_>, queries: Vec<PhysicalQuery>) -> Result<u64> {
+    // The write itself deals with bad rows.
+    let rejects = Arc::new(Rejects::with_allowance(u64::MAX));
+    let mut rows = 0;
+    for query in queries {
+        for batch in collect(attempt.start(query, &rejects)?).await? {
+            let counts = batch.column(0).as_primitive_opt::<Int64Type>();
+            rows += counts
+                .iter()
+                .flat_map(|own| own.values())
+                .sum::<i64>()
+                .unsigned_abs();
         }
     }
+    attempt.run().counts.lock().rows_unmatched += rows;
+    Ok(rows)
 }
 
 /// Fails if the query of `check` has a row.
@@ -72,7 +143,11 @@ async fn to_table(
     attempt: &mut Attempt<'_>,
     mut write: TableWrite,
     progress: Option<Progress>,
+    mut edits: Option<TableEdits>,
 ) -> Result<Arc<dyn ExecutionPlan>> {
+    if let Some(edits) = edits.take_if(|_| !write.must_gather()) {
+        mirrored::apply(&edits, &attempt.state.context.postgres).await?;
+    }
     if let (Verb::Append(_), Some(table)) = (&write.verb, &mut write.table) {
         // Under rollback, the table may gain a column for the run's id.
         *table = undo::prepare_for_stamps(
@@ -82,27 +157,31 @@ async fn to_table(
         )
         .await?;
     }
+    if edits.is_some() {
+        // This keeps the write on the one connection that sees the edits.
+        Transaction::of(&attempt.state.context.postgres, &write.database).await?;
+    }
     let target = table_target::target_of(attempt, &write, progress.as_ref()).await?;
+    let whole: Arc<dyn Target> = match edits {
+        Some(edits) => Arc::new(EditedTarget {
+            edits: TableEdits {
+                table: write.table.clone().unwrap_or(edits.table),
+                ..edits
+            },
+            target: Arc::clone(&target) as _,
+        }),
+        None => Arc::clone(&target) as _,
+    };
     let mut receipts = None;
     // Workers that copy side by side would lose the order of the rows.
     if !write.is_ordered {
         receipts = workers::copy_on_workers(attempt, &write.query, &target).await?;
     }
     let plan = match receipts {
-        Some(receipts) => write::commit(
-            receipts,
-            write.query.plan.schema(),
-            Arc::clone(&target) as _,
-            progress,
-        ),
+        Some(receipts) => write::commit(receipts, write.query.plan.schema(), whole, progress),
         None => {
             let query = workers::distribute(attempt, write.query.clone())?;
-            write::plan(
-                query.plan,
-                Arc::clone(&target) as _,
-                progress,
-                write.must_gather(),
-            )
+            write::plan(query.plan, whole, progress, write.must_gather())
         }
     };
     let rejects = table_rejects(attempt);

@@ -39,7 +39,10 @@ pub(in crate::plan) enum Kind {
     /// They only drop repeated rows.
     Distinct,
     /// One step numbers its rows in `order`. `number` is the lineage of the numbers.
-    Numbered { number: Expr, order: Vec<SortKey> },
+    Numbered {
+        number: Expr,
+        order: Vec<SortKey>,
+    },
     /// One step keeps its first row in this order.
     FirstRow(Vec<SortKey>),
     Other,

@@ -16,7 +16,11 @@ use crate::Result;
 
 /// Whether each of `rows` passes the filter whose shape is `filter`. That one selects all the columns
 /// of a table whose columns stand for those of `rows`.
-pub(in crate::plan) fn lies_within(session: &dyn Session, rows: &Shape, filter: &Shape) -> Result<bool> {
+pub(in crate::plan) fn lies_within(
+    session: &dyn Session,
+    rows: &Shape,
+    filter: &Shape,
+) -> Result<bool> {
     let pairs = filter.columns.iter().zip(&rows.columns);
     let columns: Vec<(Expr, Expr)> = pairs
         .map(|(name, value)| (name.lineage.clone(), value.lineage.clone()))
@@ -74,7 +78,10 @@ impl Prover<'_> {
             Ok(Transformed::yes(match part {
                 Expr::Between(range) if !range.negated => {
                     let value = *range.expr;
-                    value.clone().gt_eq(*range.low).and(value.lt_eq(*range.high))
+                    value
+                        .clone()
+                        .gt_eq(*range.low)
+                        .and(value.lt_eq(*range.high))
                 }
                 Expr::InList(list) if !list.negated && list.list.len() <= MAX_LIST_ITEMS => {
                     let value = *list.expr;
@@ -93,7 +100,9 @@ impl Prover<'_> {
         }
         let options = RecordBatchOptions::new().with_row_count(Some(1));
         let row = RecordBatch::try_new_with_options(Schema::empty().into(), Vec::new(), &options);
-        let expr = self.session.create_physical_expr(expr.clone(), &DFSchema::empty());
+        let expr = self
+            .session
+            .create_physical_expr(expr.clone(), &DFSchema::empty());
         let values = expr.ok()?.evaluate(&row.ok()?).ok()?.into_array(1).ok()?;
         ScalarValue::try_from_array(&values, 0).ok()
     }

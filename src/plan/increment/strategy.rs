@@ -89,11 +89,13 @@ pub(in crate::plan) fn decide(
         let strategy = match &shape.flow {
             Flow::Fixed | Flow::Rows => Strategy::NewRows,
             Flow::Unsafe(error) => return Err(error.clone()),
-            Flow::Groups(groups) => {
-                strategy_for(groups, &shape.columns, effect, is_within_files)?
-            }
+            Flow::Groups(groups) => strategy_for(groups, &shape.columns, effect, is_within_files)?,
         };
-        Ok(Decision { strategy, shape, is_within_files })
+        Ok(Decision {
+            strategy,
+            shape,
+            is_within_files,
+        })
     };
     decide_by(Identity::Slot).or_else(|_| decide_by(Identity::Row))
 }
@@ -195,7 +197,10 @@ fn order_within<'a>(groups: &'a Groups, key: &[Expr]) -> Option<&'a [SortKey]> {
     let Kind::FirstRow(order) = &groups.kind else {
         return None;
     };
-    let is_unique = groups.keys.iter().all(|own| follows_from(&own.lineage, key));
+    let is_unique = groups
+        .keys
+        .iter()
+        .all(|own| follows_from(&own.lineage, key));
     is_unique.then_some(order)
 }
 
@@ -225,13 +230,20 @@ fn keep_one_row(shape: &mut Shape, keyed: &Keyed, best_first: fn(&SortKey) -> So
     };
     let key = lineages_of(&keyed.key, &shape.columns);
     let items: Vec<SortKey> = deciding(&order.keys, &key).iter().map(best_first).collect();
-    let is_unique = shape.groups().and_then(|own| order_within(own, &key)).is_some();
+    let is_unique = shape
+        .groups()
+        .and_then(|own| order_within(own, &key))
+        .is_some();
     if items.is_empty() || is_unique {
         return;
     }
     let mut keys = Vec::new();
     let mut are_all_sorted = true;
-    for value in keyed.key.iter().filter_map(|index| shape.columns.get(*index)) {
+    for value in keyed
+        .key
+        .iter()
+        .filter_map(|index| shape.columns.get(*index))
+    {
         let mut sorted = order.step.schema().iter().zip(&order.columns);
         let found = sorted.find(|(_, own)| own.lineage == value.lineage);
         are_all_sorted &= found.is_some();
@@ -262,7 +274,9 @@ impl Decision {
     /// The columns whose values a later file may change.
     pub(in crate::plan) fn changing_columns(&self) -> Vec<usize> {
         let columns = &self.shape.columns;
-        (0..columns.len()).filter(|index| !columns[*index].is_steady()).collect()
+        (0..columns.len())
+            .filter(|index| !columns[*index].is_steady())
+            .collect()
     }
 
     /// If the query keeps one row of each group: the first thing that it chooses that row by.

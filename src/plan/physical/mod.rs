@@ -17,14 +17,18 @@ pub(crate) use self::query::PhysicalQuery;
 use self::query::{QueryPlanner, Requirements};
 pub(crate) use self::reset::CheckpointReset;
 pub(crate) use self::server::ServerWork;
-pub(crate) use self::write::{Check, FileWrite, PhysicalWrite, SpoolWrite, TableWrite, Work};
+pub(crate) use self::write::{
+    Check, FileWrite, PhysicalWrite, SpoolWrite, TableEdits, TableWrite, Work,
+};
 use super::history::Outlook;
 use super::query::Query;
 use super::run_context::RunContext;
 use super::statement::{ResetPlan, WritePlan};
+use super::tracker::Tracker;
 use crate::catalog::Catalog;
+use crate::postgres::Database;
 use crate::source::{File, Source};
-use crate::sql::OnServer;
+use crate::sql::{OnServer, TableName};
 use crate::{Error, Result};
 
 /// Plans one statement of a run.
@@ -64,6 +68,17 @@ impl<'a> PhysicalPlanner<'a> {
     /// already.
     pub(crate) async fn server(&self, statement: &OnServer) -> Result<Option<ServerWork>> {
         server::plan(self, statement).await
+    }
+
+    /// Notes that a statement has made the table `name`, which is therefore no restored backup.
+    pub(crate) async fn note_new_table(
+        &self,
+        database: &Arc<Database>,
+        name: &TableName,
+    ) -> Result<()> {
+        let name = self.context.name_for_new_table(database, name).await?;
+        let tracker = Tracker::of_table(self.context, self.catalog, database, &name, None);
+        tracker.note_made().await
     }
 
     /// The files that a `RESET CHECKPOINT` may forget.

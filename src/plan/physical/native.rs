@@ -67,7 +67,15 @@ pub(super) async fn plan(
         }
         LogicalPlan::Ddl(DdlStatement::CreateMemoryTable(create)) => {
             let if_exists = IfExists::new(create.or_replace, create.if_not_exists);
-            write_memory(&query, statement, create.name, create.input, None, if_exists).await
+            write_memory(
+                &query,
+                statement,
+                create.name,
+                create.input,
+                None,
+                if_exists,
+            )
+            .await
         }
         LogicalPlan::Dml(insert) => {
             let table = appended_table(planner, &insert)?;
@@ -134,9 +142,11 @@ async fn write_memory(
             schema: Arc::new(nullable(&query.plan.schema())),
             batches: Vec::new(),
             history: History::default(),
+            origins: Vec::new(),
             derivation: existing.and_then(|table| table.derivation.clone()),
         },
     };
+    table.origins.extend(planner.origins());
     table.history.extend(planner.filled.take(), name.table());
     table.derivation = derivation_after(&table, statement, &input)?;
     Ok(NativeStatement::WriteMemory(Box::new(MemoryWrite {

@@ -9,8 +9,11 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::datasource::MemTable;
 
 use super::{PhysicalPlanner, PhysicalQuery};
-use crate::checkpoint::{Claim, Loaded, Search, Unit};
+use crate::checkpoint::{Claim, Search};
 use crate::plan::query::{Input, Query};
+use crate::plan::resume::{Purpose, Resumed};
+use crate::plan::row_filters::RowFilters;
+use crate::plan::run_context::RunContext;
 use crate::plan::statement::ResetPlan;
 use crate::plan::tracker::Tracker;
 use crate::source::{Location, RecordedFile, Source};
@@ -26,10 +29,9 @@ pub(crate) struct CheckpointReset {
     forgotten: Claim,
     /// The file of each unit in `forgotten`.
     files: Vec<RecordedFile>,
-    /// The other units under the same checkpoint, which stay loaded.
-    kept: Loaded,
-    /// The record of the source's row filter, which only a reset of all its files forgets.
-    filter: Option<Claim>,
+    /// The note on the source's row filter. Whoever resets says which files are due, so it goes too.
+    filter: Claim,
+    resumed: Arc<Resumed>,
 }
 
 impl CheckpointReset {
@@ -54,8 +56,6 @@ impl CheckpointReset {
             if chosen.contains(&file.shown) {
                 self.forgotten.units.push(unit);
                 self.files.push(file);
-            } else {
-                self.kept.insert(unit.key, unit.version);
             }
         }
         Ok(())
@@ -65,20 +65,21 @@ impl CheckpointReset {
     /// anything.
     pub(crate) async fn forget_in_store(&self) -> Result<bool> {
         let mut has_changed = false;
-        for claim in self.filter.iter().chain([&self.forgotten]) {
+        for claim in [&self.filter, &self.forgotten] {
             if !claim.units.is_empty() {
                 self.tracker.store.forget(Some(claim)).await?;
                 has_changed = true;
             }
         }
+        self.resumed.record(&*self.tracker.store).await?;
         Ok(has_changed)
     }
 
     /// Has the run's later statements see the files as new.
-    pub(crate) fn forget_in_run(self) {
-        self.tracker
-            .choice
-            .forget(&self.forgotten.name, &self.forgotten.units, self.kept);
+    pub(crate) fn forget_in_run(self, context: &RunContext) {
+        self.tracker.choice.forget(&self.forgotten);
+        self.tracker.choice.forget(&self.filter);
+        context.progress.forget_filters(&self.tracker.name);
     }
 }
 
@@ -93,47 +94,34 @@ pub(super) async fn plan(
             source.name
         )));
     };
-    let tracker = tracker_of(planner, &reset.target).await?;
+    let mut tracker = tracker_of(planner, &reset.target).await?;
+    let resumed = tracker
+        .resume(planner.context, planner.catalog, source, Purpose::Reset)
+        .await?;
     let recorded_file = source.recorded_file();
     let mut units = Vec::new();
     let mut files = Vec::new();
-    let mut kept = Loaded::new();
-    for unit in tracker.store.find(&checkpoint.name, Search::All).await? {
+    for unit in tracker.store.find(&checkpoint.name, &Search::All).await? {
         if let Some(file) = recorded_file(&unit.key) {
             units.push(unit);
             files.push(file);
-        } else {
-            kept.insert(unit.key, unit.version);
         }
     }
     let mut condition = None;
-    let mut filter = None;
-    match &reset.chosen {
-        // With no files there are no folder columns, and nothing to choose from.
-        Some(_) if files.is_empty() => {}
-        Some(query) => condition = Some(over_paths(planner, query, source, &files).await?),
-        None => filter = Some(filter_notes(&tracker, source, &checkpoint.name).await?),
+    // With no files there are no folder columns, and nothing to choose from.
+    if let Some(query) = reset.chosen.as_ref().filter(|_| !files.is_empty()) {
+        condition = Some(over_paths(planner, query, source, &files).await?);
     }
+    let search = RowFilters::search(source);
+    let filters = tracker.store.find(RowFilters::CHECKPOINT, &search).await?;
     Ok(CheckpointReset {
         condition,
         tracker,
-        forgotten: Claim {
-            name: checkpoint.name.clone(),
-            units,
-        },
+        forgotten: Claim::new(&checkpoint.name, units),
         files,
-        kept,
-        filter,
+        filter: Claim::new(RowFilters::CHECKPOINT, filters),
+        resumed,
     })
-}
-
-/// The units in which the target remembers the row filter of `source`.
-async fn filter_notes(tracker: &Tracker, source: &Source, checkpoint: &str) -> Result<Claim> {
-    let name = format!("filter of {checkpoint}");
-    let mut units: Vec<Unit> = tracker.store.find(&name, Search::All).await?;
-    let covers = source.location.covers();
-    units.retain(|unit| source.is_checkpoint_named() || covers(&unit.key));
-    Ok(Claim { name, units })
 }
 
 /// Plans `query` with `source` standing for the paths of `files`.
@@ -169,7 +157,9 @@ async fn tracker_of(planner: &PhysicalPlanner<'_>, target: &Destination) -> Resu
         catalog, context, ..
     } = planner;
     Ok(match target {
-        Destination::Files(folder) => Tracker::of_folder(context, &Location::parse(folder)?),
+        Destination::Files(folder) => {
+            Tracker::of_folder(context, catalog, &Location::parse(folder)?)
+        }
         Destination::Spool(name) => {
             let progress = SpoolProgress {
                 spool: catalog.definitions.spool(name)?,
@@ -180,8 +170,8 @@ async fn tracker_of(planner: &PhysicalPlanner<'_>, target: &Destination) -> Resu
         Destination::Table(named) => {
             let database = catalog.resources.database(&named.database)?;
             let table = context.existing_table(&database, &named.name).await?;
-            Tracker::of_table(context, &catalog.resources, &database, &table.name)
-                .continuing(context, Some(table.oid))
+            let name = table.name.clone();
+            Tracker::of_table(context, catalog, &database, &name, Some(table)).continuing(context)
         }
     })
 }

@@ -113,8 +113,12 @@ fn render(plan: &StatementPlan) -> String {
         Action::Server(statement) => format!("on {}: {}", statement.database, statement.sql),
         Action::CreateSpool(spool) => format!("create {spool}"),
         Action::DropSpool { spool, .. } => format!("drop {spool}"),
-        Action::ResetCheckpoint (reset) => {
-            format!("reset {} for {}", reset.source.name, render_target(&reset.target))
+        Action::ResetCheckpoint(reset) => {
+            format!(
+                "reset {} for {}",
+                reset.source.name,
+                render_target(&reset.target)
+            )
         }
         Action::ResetDrainFilter(spool) => format!("reset the filter of {spool}"),
     }];
@@ -183,7 +187,11 @@ fn render_reads(query: &Query) -> Vec<String> {
             Input::Spool(_) => "spool",
             Input::SpoolList(_) => "list of spools",
             Input::Ledger => "ledger",
-            Input::Hosted(_) | Input::Settled(_) | Input::Ready(_) => "other",
+            Input::Hosted(_)
+            | Input::Settled(_)
+            | Input::Ready(_)
+            | Input::Memory(..)
+            | Input::Derived(..) => "other",
         };
         lines.push(format!("reads {name}: {kind}"));
     }

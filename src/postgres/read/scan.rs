@@ -117,6 +117,20 @@ impl Scan for TableScan {
 }
 
 impl TableScan {
+    /// Whether some of its rows are those of `table`, in its own `database`. The server is asked
+    /// about views, partitions and queries.
+    pub(crate) async fn reads(
+        &self,
+        run: &PostgresRun,
+        database: &Database,
+        table: &Table,
+    ) -> Result<bool> {
+        if self.origin.table().is_some_and(|own| own.oid == table.oid) {
+            return Ok(true);
+        }
+        Ok(self.may_read(table) && database.shares_rows(run, &self.origin.sql(), table).await?)
+    }
+
     /// Whether some of its rows may be those of `table`, in the same database.
     pub(crate) fn may_read(&self, table: &Table) -> bool {
         let Some(own) = self.origin.table() else {

@@ -13,9 +13,10 @@
 mod outcomes;
 mod rejects;
 mod schema;
+pub(super) mod sources;
 mod steps;
 
-pub(super) use self::outcomes::{fence, record_commit};
+pub(super) use self::outcomes::{fence, record_commit, record_routine_commit};
 pub(super) use self::rejects::add_rejects;
 pub(super) use self::schema::{
     FORMAT_VERSION, ensure, ensure_committed, exists, migrate, migrate_committed, version,

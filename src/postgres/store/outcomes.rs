@@ -5,9 +5,16 @@
 use uuid::Uuid;
 
 use super::schema::ensure;
-use crate::Result;
 use crate::postgres::connect::{COMMIT, Connection, READ_COMMITTED};
 use crate::sql::quote::literal;
+use crate::{Error, Result};
+
+/// How long a run's row is kept, if nothing but the run itself can have to ask for it.
+const RETENTION_DAYS: u64 = 7;
+/// How long it is kept if a prepared transaction or an export may wait for it.
+const AWAITED_RETENTION_DAYS: u64 = 400;
+/// One commit deletes no more old rows than this.
+const MAX_PRUNED_ROWS: usize = 10_000;
 
 /// The statement by which a run records its own commit. It fails if a [`fence`] got there first.
 pub(crate) fn record_commit(run_id: Uuid) -> String {
@@ -17,12 +24,47 @@ pub(crate) fn record_commit(run_id: Uuid) -> String {
     )
 }
 
+/// Like [`record_commit`], and deletes the rows that have outlived their use, if the role may.
+pub(crate) fn record_routine_commit(run_id: Uuid, is_awaited: bool) -> String {
+    format!(
+        "DO $$ BEGIN DELETE FROM pramen.runs WHERE ctid = ANY (ARRAY(SELECT ctid FROM pramen.runs \
+            WHERE NOT is_awaited AND decided_at < now() - interval '{RETENTION_DAYS} days' \
+            OR is_awaited AND decided_at < now() - interval '{AWAITED_RETENTION_DAYS} days' \
+            LIMIT {MAX_PRUNED_ROWS} FOR UPDATE SKIP LOCKED)); \
+         EXCEPTION WHEN insufficient_privilege THEN END $$; \
+         INSERT INTO pramen.runs (run_id, status, is_awaited) \
+            VALUES ({}, 'committed', {is_awaited})",
+        literal(run_id)
+    )
+}
+
+/// Fails for a run that has no row, and is so old that one may have been deleted.
+async fn check_not_forgotten(connection: &Connection, run_id: Uuid) -> Result<()> {
+    let Some((started, _)) = run_id.get_timestamp().map(|time| time.to_unix()) else {
+        return Ok(());
+    };
+    let query = format!(
+        "SELECT to_timestamp({started}) < now() - interval '{AWAITED_RETENTION_DAYS} days' \
+         AND NOT EXISTS (SELECT FROM pramen.runs WHERE run_id = {})",
+        literal(run_id)
+    );
+    if connection.value(&query, &[]).await? != Some(true) {
+        return Ok(());
+    }
+    let message = format!("run {run_id} is too old for pramen.runs to say whether it committed");
+    Err(Error::invalid(message).with_help(format!(
+        "look at its tables, and then insert ('{run_id}', 'committed') or ('{run_id}', 'aborted') \
+         into pramen.runs"
+    )))
+}
+
 /// Whether the run has committed. If it has not, this makes sure that it never will: whichever row
 /// gets in first stands. It waits for a commit that is under way. `connection` must be in no
 /// transaction.
 pub(crate) async fn fence(connection: &Connection, run_id: Uuid) -> Result<bool> {
     connection.begin(READ_COMMITTED, "SET LOCAL lock_timeout = '30s'");
     ensure(connection).await?;
+    check_not_forgotten(connection, run_id).await?;
     let run_id = literal(run_id);
     let abort = format!(
         "INSERT INTO pramen.runs (run_id, status) VALUES ({run_id}, 'aborted') \

@@ -37,16 +37,30 @@ ALTER TABLE pramen.run_journal REPLICA IDENTITY FULL;
 ALTER TABLE pramen.run_checkpoints REPLICA IDENTITY FULL;";
 
 /// From version 1 to 2. It rewrites no row, and may be run twice. The undo records in
-/// `run_checkpoints` are rows of `checkpoints`, and so gain its new columns too.
+/// `run_checkpoints` are rows of `checkpoints`, and so gain its new column too. Whoever may
+/// use `checkpoints` may use the new table `sources`, which starts with the name of each target.
 ///
 /// A file's record is inserted before the file is read, and updated with its content afterwards.
 /// The fill factor leaves room for that on the same page, which halves its cost.
 const MIGRATION: &str =
-    "ALTER TABLE pramen.checkpoints ADD COLUMN IF NOT EXISTS name_hash bigint, \
-    ADD COLUMN IF NOT EXISTS time_hash bigint, ADD COLUMN IF NOT EXISTS digest text, \
-    SET (fillfactor = 45);
+    "ALTER TABLE pramen.checkpoints ADD COLUMN IF NOT EXISTS content text, SET (fillfactor = 45);
 ALTER TABLE pramen.runs ADD COLUMN IF NOT EXISTS is_awaited boolean NOT NULL DEFAULT true;
-CREATE INDEX IF NOT EXISTS history_undone ON pramen.history (run_id) WHERE undone_at IS NOT NULL;";
+CREATE INDEX IF NOT EXISTS runs_by_age ON pramen.runs (is_awaited, decided_at);
+CREATE INDEX IF NOT EXISTS history_undone ON pramen.history (run_id) WHERE undone_at IS NOT NULL;
+CREATE TABLE IF NOT EXISTS pramen.sources (target regclass, source text COLLATE \"C\", \
+    table_name text NOT NULL, statement bigint NOT NULL, \
+    noted_at timestamptz NOT NULL DEFAULT clock_timestamp(), PRIMARY KEY (target, source));
+INSERT INTO pramen.sources SELECT c.oid, 'pramen: format 1', concat('\"', \
+    replace(nspname, '\"', '\"\"'), '\".\"', replace(relname, '\"', '\"\"'), '\"'), 0
+    FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = relnamespace
+    WHERE c.oid IN (SELECT target FROM pramen.checkpoints) ON CONFLICT DO NOTHING;
+DO $$ DECLARE g record; BEGIN
+    FOR g IN SELECT grantee, privilege_type FROM pg_catalog.pg_class, aclexplode(relacl) \
+        WHERE oid = 'pramen.checkpoints'::regclass LOOP
+        EXECUTE format('GRANT %s ON pramen.sources TO %s', g.privilege_type, \
+            CASE g.grantee WHEN 0 THEN 'PUBLIC' ELSE g.grantee::regrole::text END);
+    END LOOP;
+END $$;";
 
 /// Whether the schema is there. It fails if a later release of pramen has made it.
 pub(crate) async fn exists(connection: &Connection) -> Result<bool> {

@@ -32,11 +32,13 @@ impl Participant for Transaction {
     }
 
     async fn lead(&self) -> Result<String> {
+        self.is_awaited.store(true, Ordering::Relaxed);
         self.ensure_store().await?;
         database_identity(&self.connection).await
     }
 
     async fn witness(&self) -> Result<String> {
+        self.is_awaited.store(true, Ordering::Relaxed);
         witness::record(
             &self.connection,
             self.run_id,
@@ -106,7 +108,13 @@ impl Transaction {
     /// to the server, and the answer gets a moment to come.
     async fn decide(&self) -> Result<(), CommitError> {
         let has_store = self.has_store.load(Ordering::Relaxed);
-        let statements = if has_store {
+        let statements = if self.is_routine.load(Ordering::Relaxed) {
+            let is_awaited = self.is_awaited.load(Ordering::Relaxed);
+            format!(
+                "{}; {COMMIT}",
+                store::record_routine_commit(self.run_id, is_awaited)
+            )
+        } else if has_store {
             format!("{}; {COMMIT}", store::record_commit(self.run_id))
         } else {
             COMMIT.to_owned()

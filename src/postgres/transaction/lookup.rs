@@ -86,6 +86,15 @@ impl Database {
         .await
     }
 
+    /// The database's own name on its server.
+    pub(crate) async fn own_name(&self, run: &PostgresRun) -> Result<String> {
+        run.with_connection(self, |connection| async move {
+            let name = connection.value("SELECT current_database()::text", &[]);
+            Ok(name.await?.unwrap_or_default())
+        })
+        .await
+    }
+
     /// A name for the database that outlives restarts and changes of address.
     pub(crate) async fn identity(&self, run: &PostgresRun) -> Result<String> {
         run.with_connection(self, |connection| async move {

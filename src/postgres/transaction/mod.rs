@@ -6,6 +6,7 @@
 //! committed. `lookup` reads the catalog as a run sees it.
 
 mod commit;
+mod contents;
 mod lookup;
 mod recovery;
 mod run;
@@ -52,6 +53,10 @@ pub(crate) struct Transaction {
     /// The schema `pramen` is known to be there. A lead then commits a row in `pramen.runs`, from
     /// which its outcome can be learnt afterwards.
     has_store: AtomicBool,
+    /// It records checkpoints, as a job does that runs again and again.
+    is_routine: AtomicBool,
+    /// Other work waits for its outcome, perhaps long after a crash.
+    is_awaited: AtomicBool,
     /// Its name, from the moment that it may be prepared.
     prepared_as: Mutex<Option<String>>,
     /// It is prepared, and its connection has gone back to the pool.
@@ -79,6 +84,11 @@ impl Transaction {
             self.has_store.store(true, Ordering::Relaxed);
         }
         Ok(())
+    }
+
+    /// Notes that it records checkpoints, and so has the schema `pramen` in its latest version.
+    pub(super) fn note_routine(&self) {
+        self.is_routine.store(true, Ordering::Relaxed);
     }
 
     /// Takes charge of a private table that another connection commits: it is dropped if the run

@@ -1,7 +1,7 @@
 //! [`PostgresRun`]: a run's transactions, one for each database that it writes, and the little else
 //! that it remembers of PostgreSQL from one statement to the next.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
@@ -29,9 +29,6 @@ pub(crate) struct PostgresRun {
     stores_found: Mutex<HashMap<Arc<str>, i64>>,
     /// It is no dry run, and so may migrate that schema.
     may_migrate: AtomicBool,
-    /// The ids of the runs whose checkpoints it saw when it chose its files. It may replace only
-    /// their records.
-    pub(crate) seen_runs: Mutex<HashSet<String>>,
     /// The table that workers have filled for the write that is opened next.
     pub(crate) filled_stage: Mutex<Option<TableName>>,
 }
@@ -54,7 +51,6 @@ impl PostgresRun {
             undo: Undoable::default(),
             stores_found: Mutex::default(),
             may_migrate: AtomicBool::new(false),
-            seen_runs: Mutex::default(),
             filled_stage: Mutex::default(),
         })
     }
@@ -258,6 +254,8 @@ impl Transaction {
             cancel: run.cancel.clone(),
             number: run.transactions.numbers.fetch_add(1, Ordering::Relaxed),
             has_store: AtomicBool::new(false),
+            is_routine: AtomicBool::new(false),
+            is_awaited: AtomicBool::new(false),
             prepared_as: Mutex::default(),
             is_detached: AtomicBool::new(false),
             private_tables: Mutex::default(),

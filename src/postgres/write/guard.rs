@@ -90,7 +90,11 @@ impl Rows<'_> {
             let collation = if is_text { r#" COLLATE "C""# } else { "" };
             let own = format!("{}.{}{collation}", self.own, rank.stored_in);
             let staged = format!("{}.{}{collation}", self.staged, self.name(rank.column)?);
-            let [one, other] = if is_own_row { [own, staged] } else { [staged, own] };
+            let [one, other] = if is_own_row {
+                [own, staged]
+            } else {
+                [staged, own]
+            };
             let before = if rank.is_descending { ">" } else { "<" };
             let null = if rank.nulls_first { "NULL" } else { "NOT NULL" };
             sql = format!(
@@ -139,7 +143,8 @@ impl PostgresTarget {
                 match guard {
                     Guard::KeepsBetter(order) => {
                         let stays = rows.comes_first(order, true)?;
-                        rule.changes = format!("CASE WHEN {stays} THEN false ELSE {} END", rule.changes);
+                        rule.changes =
+                            format!("CASE WHEN {stays} THEN false ELSE {} END", rule.changes);
                     }
                     Guard::Refuses { clash, reason } => {
                         upsert.forbidden = Some(Forbidden {

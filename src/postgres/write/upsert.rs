@@ -165,35 +165,35 @@ fn excluded_columns(
 }
 
 impl Conflict {
-/// The columns of the unique key of `table` that it names.
-pub(crate) fn keys(&self, table: &Table) -> Result<Vec<Ident>> {
-    let name = table.name.name.as_str();
-    let key = table.keys.iter().find(|key| match self {
-        Conflict::PrimaryKey => key.is_primary,
-        Conflict::Columns(columns) => key.is_on(columns),
-        Conflict::Constraint(constraint) => key.name == *constraint,
-    });
-    key.map(|key| key.columns.clone())
-        .ok_or_else(|| match self {
-            Conflict::PrimaryKey => Error::invalid(format!(
-                "table `{name}` has no primary key to match rows on"
-            ))
-            .with_help("add one, or name the columns of a unique index in ON CONFLICT (...)"),
-            Conflict::Columns(columns) => Error::invalid(format!(
-                "table `{name}` has no unique index on exactly {}",
-                listed(columns.iter().map(Ident::as_str))
-            ))
-            .with_help(format!(
-                "CREATE UNIQUE INDEX ON {} ({})",
-                table.name,
-                list(columns)
-            )),
-            Conflict::Constraint(constraint) => Error::invalid(format!(
-                "table `{name}` has no unique constraint `{}` over plain columns",
-                constraint.as_str()
-            )),
-        })
-}
+    /// The columns of the unique key of `table` that it names.
+    pub(crate) fn keys(&self, table: &Table) -> Result<Vec<Ident>> {
+        let name = table.name.name.as_str();
+        let key = table.keys.iter().find(|key| match self {
+            Conflict::PrimaryKey => key.is_primary,
+            Conflict::Columns(columns) => key.is_on(columns),
+            Conflict::Constraint(constraint) => key.name == *constraint,
+        });
+        key.map(|key| key.columns.clone())
+            .ok_or_else(|| match self {
+                Conflict::PrimaryKey => Error::invalid(format!(
+                    "table `{name}` has no primary key to match rows on"
+                ))
+                .with_help("add one, or name the columns of a unique index in ON CONFLICT (...)"),
+                Conflict::Columns(columns) => Error::invalid(format!(
+                    "table `{name}` has no unique index on exactly {}",
+                    listed(columns.iter().map(Ident::as_str))
+                ))
+                .with_help(format!(
+                    "CREATE UNIQUE INDEX ON {} ({})",
+                    table.name,
+                    list(columns)
+                )),
+                Conflict::Constraint(constraint) => Error::invalid(format!(
+                    "table `{name}` has no unique constraint `{}` over plain columns",
+                    constraint.as_str()
+                )),
+            })
+    }
 }
 
 /// SQL that is true unless every column of the row `alias` is, byte for byte, its new value: `1.0`
@@ -385,8 +385,7 @@ impl Upsert {
         else {
             return Ok(());
         };
-        let reason = &forbidden.reason;
-        let message = format!("{} has a row for ({key}) already, and {}", writer.shown, reason.message());
-        Err(Error::invalid(message).with_help(reason.help().unwrap_or_default()))
+        let clash = format!("{} has a row for ({key}) already", writer.shown);
+        Err(forbidden.reason.clone().at(clash))
     }
 }

@@ -56,6 +56,7 @@ pub(super) fn plan(write: &DmlStatement, has_dialect: bool) -> Result<Option<Sta
             name: name.clone(),
         }),
         verb,
+        text: String::new(),
     })))
 }
 

@@ -237,6 +237,7 @@ impl FileTable {
             outputs,
             schema: Arc::new(self.schema().project(projection)?),
             pruning,
+            has_skipped_rows: Arc::default(),
         })
     }
 }

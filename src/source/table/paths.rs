@@ -29,13 +29,22 @@ impl FileTable {
 
     /// Whether `expr` is the source's `file_column`.
     pub(crate) fn is_file_column(&self, expr: &Expr) -> bool {
-        let names = self.source.declaration.file_column.as_ref().zip(expr.try_as_col());
+        let names = self
+            .source
+            .declaration
+            .file_column
+            .as_ref()
+            .zip(expr.try_as_col());
         names.is_some_and(|(name, column)| folded(name) == folded(column.name()))
     }
 
     /// The files that pass those of `filters` which use only path columns: the due ones within the
     /// quota, and the earlier ones.
-    pub(super) fn files_to_read(&self, session: &dyn Session, filters: &[Expr]) -> Result<Vec<File>> {
+    pub(super) fn files_to_read(
+        &self,
+        session: &dyn Session,
+        filters: &[Expr],
+    ) -> Result<Vec<File>> {
         let mut due = self.passing(session, filters, &self.selection.due)?;
         if let Some(quota) = &self.selection.quota {
             due.retain(|file| quota.admits(&file.relative));
@@ -45,7 +54,11 @@ impl FileTable {
     }
 
     /// The path of the first earlier file that is gone, and that `filters` do not rule out.
-    pub(super) fn first_gone_file(&self, session: &dyn Session, filters: &[Expr]) -> Option<String> {
+    pub(super) fn first_gone_file(
+        &self,
+        session: &dyn Session,
+        filters: &[Expr],
+    ) -> Option<String> {
         let gone = &self.selection.earlier.gone;
         // The path of a file that is gone need not fit the types of today's folders.
         let passing = self.passing(session, filters, gone);
@@ -113,14 +126,22 @@ impl FileTable {
         let mut fields = Vec::new();
         for key in keys {
             let values = self.evaluate(session, key.clone(), files)?;
-            fields.push(SortField::new_with_options(values.data_type().clone(), options));
+            fields.push(SortField::new_with_options(
+                values.data_type().clone(),
+                options,
+            ));
             columns.push(values);
         }
         let rows = RowConverter::new(fields)?.convert_columns(&columns)?;
         Ok(rows.iter().map(|row| row.owned()).collect())
     }
 
-    fn passing(&self, session: &dyn Session, filters: &[Expr], files: &[File]) -> Result<Vec<File>> {
+    fn passing(
+        &self,
+        session: &dyn Session,
+        filters: &[Expr],
+        files: &[File],
+    ) -> Result<Vec<File>> {
         let mut files = files.to_vec();
         let on_paths = filters.iter().filter(|filter| self.is_on_paths(filter));
         if let Some(filter) = conjunction(on_paths.cloned()) {

@@ -10,8 +10,11 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 
 use super::chunk::Chunk;
 use super::layout::{Head, Layout, Sniffed, TextFormat};
+use crate::run::Digest;
 use crate::source::compression::decompress;
+use crate::source::content::DigestBuilder;
 use crate::source::declaration::Declaration;
+use crate::source::error::file_changed;
 use crate::source::file::File;
 use crate::{Error, Result};
 
@@ -59,11 +62,21 @@ impl<L: Layout> Chunker<L> {
         if records_start > 0 {
             input.cut(records_start);
         }
+        input.skip(file.span.start.saturating_sub(records_start as u64))?;
         Ok(Self {
             input,
             layout: Arc::new(layout),
             is_done: false,
         })
+    }
+
+    /// The digest of the file's content, if it wants one and has been read to its end.
+    pub(super) fn digest(&self) -> Option<Digest> {
+        let Input {
+            digest, pending, ..
+        } = &self.input;
+        let digest = digest.as_ref().filter(|_| pending.is_last)?;
+        Some(digest.digest(Some(pending.line_end)))
     }
 
     fn read(&mut self) -> Result<Chunk> {
@@ -105,38 +118,71 @@ struct Input {
     reader: Box<dyn Read + Send>,
     /// What has been read and not handed on. It starts with a record, and may end within one.
     pending: Chunk,
+    /// Takes all that is read, if the file wants a digest.
+    digest: Option<DigestBuilder>,
+}
+
+/// The text of `file` as UTF-8, and whether it is decoded from another encoding. A byte order mark
+/// overrides `encoding`. With neither, the file is taken for UTF-8.
+fn open_text(
+    file: &File,
+    encoding: Option<&'static Encoding>,
+) -> io::Result<(Box<dyn BufRead + Send>, bool)> {
+    let capacity = (file.size as usize).clamp(16, 32 << 10);
+    let raw = BufReader::with_capacity(capacity, file.open().map_err(io::Error::other)?);
+    let mut plain = decompress(raw)?;
+    let encoding = match Encoding::for_bom(plain.fill_buf()?) {
+        Some((marked, mark_length)) => {
+            plain.consume(mark_length);
+            marked
+        }
+        None => encoding.unwrap_or(encoding_rs::UTF_8),
+    };
+    if encoding == encoding_rs::UTF_8 {
+        return Ok((plain, false));
+    }
+    let mut builder = DecodeReaderBytesBuilder::new();
+    let decoded = builder
+        .encoding(Some(encoding))
+        .bom_sniffing(false)
+        .build(plain);
+    Ok((Box::new(BufReader::new(decoded)), true))
+}
+
+/// The bytes by which a checkpoint knows a text `file`: its text as UTF-8.
+pub(in crate::source) fn content(
+    format: &impl TextFormat,
+    file: &File,
+) -> Result<Box<dyn BufRead + Send>> {
+    match open_text(file, format.text_options().encoding) {
+        Ok((text, _)) => Ok(text),
+        Err(error) => Err(file.read_error(&error)),
+    }
 }
 
 impl Input {
-    /// A byte order mark overrides `encoding`. With neither, the file is taken for UTF-8.
     fn open(file: &File, encoding: Option<&'static Encoding>) -> io::Result<Self> {
-        let capacity = (file.size as usize).clamp(16, 32 << 10);
-        let raw = BufReader::with_capacity(capacity, file.open().map_err(io::Error::other)?);
-        let mut plain = decompress(raw)?;
-        let encoding = match Encoding::for_bom(plain.fill_buf()?) {
-            Some((marked, mark_length)) => {
-                plain.consume(mark_length);
-                marked
-            }
-            None => encoding.unwrap_or(encoding_rs::UTF_8),
-        };
-        let is_decoded = encoding != encoding_rs::UTF_8;
-        let reader: Box<dyn Read + Send> = if is_decoded {
-            let mut builder = DecodeReaderBytesBuilder::new();
-            Box::new(
-                builder
-                    .encoding(Some(encoding))
-                    .bom_sniffing(false)
-                    .build(plain),
-            )
-        } else {
-            plain
-        };
+        let (text, is_decoded) = open_text(file, encoding)?;
         Ok(Self {
             file: file.clone(),
-            reader,
+            reader: Box::new(text.take(file.span.end)),
             pending: Chunk::empty(is_decoded),
+            digest: file.wants_digest.then(DigestBuilder::default),
         })
+    }
+
+    /// Leaves out the next `length` bytes. Their lines are still counted.
+    fn skip(&mut self, mut length: u64) -> Result<()> {
+        while length > 0 {
+            self.fill(CHUNK_BYTES)?;
+            let end = length.min(self.pending.bytes.len() as u64);
+            if end == 0 {
+                return Err(file_changed().at(self.file.shown()));
+            }
+            self.cut(end as usize);
+            length -= end;
+        }
+        Ok(())
     }
 
     /// Reads until `size` bytes are pending, or the file ends.
@@ -150,6 +196,9 @@ impl Input {
             .take(wanted as u64)
             .read_to_end(bytes)
             .map_err(|error| self.file.read_error(&error))?;
+        if let Some(digest) = &mut self.digest {
+            digest.update(&bytes[bytes.len() - read..]);
+        }
         self.pending.is_last |= read < wanted;
         Ok(())
     }

@@ -16,6 +16,7 @@ pub(super) mod write;
 
 pub(super) use self::cells::{Cell, Cells};
 pub(super) use self::chunk::{Chunk, wrong_encoding};
+pub(super) use self::chunker::content;
 pub(super) use self::infer::columns;
 pub(super) use self::layout::{Head, Layout, Sniffed, TextFormat};
 pub(super) use self::options::TextOptions;

@@ -24,10 +24,11 @@ pub(in crate::source) fn read(
     task: &FileScanTask,
     send: SendBatch,
 ) -> Result<()> {
-    let (reader, chunks) = ChunkReader::open(format, task.clone())?;
-    for chunk in chunks {
+    let (reader, mut chunks) = ChunkReader::open(format, task.clone())?;
+    for chunk in chunks.by_ref() {
         send(reader.batch(format, &chunk?)?)?;
     }
+    reader.note_digest(&chunks);
     Ok(())
 }
 
@@ -36,11 +37,12 @@ pub(in crate::source) fn pieces<F: TextFormat>(format: Arc<F>, task: FileScanTas
     let chunks = blocking({
         let format = Arc::clone(&format);
         move |send| {
-            let (reader, chunks) = ChunkReader::open(&*format, task)?;
+            let (reader, mut chunks) = ChunkReader::open(&*format, task)?;
             let reader = Arc::new(reader);
-            for chunk in chunks {
+            for chunk in chunks.by_ref() {
                 send((Arc::clone(&reader), chunk?))?;
             }
+            reader.note_digest(&chunks);
             Ok(())
         }
     });
@@ -100,6 +102,12 @@ impl<L: Layout> ChunkReader<L> {
             task,
         };
         Ok((reader, chunks))
+    }
+
+    fn note_digest(&self, chunks: &Chunker<L>) {
+        if let Some(digest) = chunks.digest() {
+            self.task.file.note_digest(&self.task.run, digest);
+        }
     }
 
     /// The scan's batch for `chunk`, without the records that were rejected.

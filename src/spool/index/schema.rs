@@ -20,10 +20,7 @@ pub(in crate::spool) const FORMAT: Format = Format {
 };
 
 /// Version 2 knows a file by its content too.
-const ADD_CONTENTS: &str = "
-ALTER TABLE units ADD COLUMN name_hash INTEGER;
-ALTER TABLE units ADD COLUMN time_hash INTEGER;
-ALTER TABLE units ADD COLUMN digest TEXT";
+const ADD_CONTENTS: &str = "ALTER TABLE units ADD COLUMN content TEXT";
 
 /// The triggers keep each lane's totals. They also delete the layouts that no batch has, except
 /// that of the batch which left last, so that an empty spool still has columns.

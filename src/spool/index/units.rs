@@ -47,7 +47,7 @@ impl SpoolIndex<'_, '_> {
 
     /// Records that `unit` is stored.
     pub(in crate::spool) fn record(&self, checkpoint: &str, turn: u32, unit: &Unit) -> Result<()> {
-        let statement = "INSERT OR REPLACE INTO units VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)";
+        let statement = "INSERT OR REPLACE INTO units VALUES (?, ?, ?, ?, ?, ?, ?)";
         let values = params![
             self.id,
             checkpoint,
@@ -55,9 +55,7 @@ impl SpoolIndex<'_, '_> {
             unit.key,
             unit.version.size as i64,
             unit.version.tag,
-            unit.name_hash(),
-            unit.time_hash(),
-            unit.digest_text()
+            unit.content_text()
         ];
         self.index.execute(statement, values)?;
         Ok(())

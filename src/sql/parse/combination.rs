@@ -52,11 +52,9 @@ impl Combination<'_> {
     /// Whether the write asks for each run's own part of a total, and not for all of it: it adds the
     /// part to what is there, or says `WHERE true`.
     pub(super) fn takes_parts(&self) -> bool {
-        let is_true = |test: &&Expr| {
-            matches!(unnested(test), Expr::Value(literal) if literal.value == Value::Boolean(true))
-        };
-        let accumulates = self.conditions.is_empty()
-            && self.assignments.iter().all(|set| self.accumulates(set));
+        let is_true = |test: &&Expr| matches!(unnested(test), Expr::Value(literal) if literal.value == Value::Boolean(true));
+        let accumulates =
+            self.conditions.is_empty() && self.assignments.iter().all(|set| self.accumulates(set));
         accumulates || self.counts_repeats() || self.conditions.iter().any(is_true)
     }
 

@@ -38,7 +38,7 @@ use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 use self::error::ParseError;
 use self::insert_words::InsertWords;
 pub(crate) use self::known_names::Names;
-pub(crate) use self::templates::{select_one, select_where};
+pub(crate) use self::templates::{select_meeting, select_one};
 pub(crate) use self::update::whole_row_of_source;
 use super::grammar::Grammar;
 use super::locate::in_statement;

@@ -73,12 +73,13 @@ pub(super) fn select_whether(condition: Expr) -> Result<Box<Query>> {
     Ok(query)
 }
 
-/// `SELECT * FROM table WHERE condition`.
-pub(crate) fn select_where(table: &Ident, condition: &Conjunction) -> Result<Box<Query>> {
-    let name = ast::Ident::with_quote('"', table.as_str());
-    let mut query = select_all(&vec![name].into())?;
-    select_of(&mut query)?.selection = condition.to_expr();
-    Ok(query)
+/// The rows of `table` that meet `condition`.
+pub(crate) fn select_meeting(table: &Ident, condition: &Conjunction) -> Result<Box<Query>> {
+    let name = vec![ast::Ident::with_quote('"', table.as_str())].into();
+    match condition.to_expr() {
+        Some(condition) => select_where(&name, condition),
+        None => select_all(&name),
+    }
 }
 
 /// The rows of `rows`, with its columns named `columns`.

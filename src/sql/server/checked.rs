@@ -9,7 +9,7 @@ use datafusion::sql::sqlparser::ast::Expr;
 use super::checker::{check, verbatim};
 use super::scope::Scope;
 use crate::Result;
-use crate::sql::quote::{Ident, joined, list};
+use crate::sql::quote::{Ident, joined, list, literal};
 
 /// An expression that the server can evaluate, and that means there what the user wrote.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -27,6 +27,11 @@ impl ServerExpr {
     pub(in crate::sql) fn excluded(column: &Ident) -> Self {
         let names = vec![ast::Ident::new("excluded"), verbatim(column.as_str())];
         Self(Arc::new(Expr::CompoundIdentifier(names)))
+    }
+
+    /// An expression of our own. A placeholder prints as it stands.
+    fn generated(sql: String) -> Self {
+        Self(Arc::new(Expr::value(ast::Value::Placeholder(sql))))
     }
 }
 
@@ -50,22 +55,34 @@ impl Conjunction {
         Ok(Self(checked.collect::<Result<_>>()?))
     }
 
+    /// The condition that the text in `column` is one of `values`.
+    pub(in crate::sql) fn is_among<'a>(
+        column: &Ident,
+        values: impl Iterator<Item = &'a str>,
+    ) -> Self {
+        let values = list(values.map(literal));
+        Self(vec![ServerExpr::generated(format!(
+            "{column} IN ({values})"
+        ))])
+    }
+
     /// Whether there are no conditions, or none but `true`.
     pub(crate) fn is_always_true(&self) -> bool {
-        let is_true = |condition: &ServerExpr| {
-            matches!(&*condition.0, Expr::Value(literal) if literal.value == ast::Value::Boolean(true))
-        };
-        self.0.iter().all(is_true)
+        let truth = Expr::value(ast::Value::Boolean(true));
+        self.0.iter().all(|condition| *condition.0 == truth)
     }
 
     /// The conditions as one expression; `None` if there are none.
     pub(in crate::sql) fn to_expr(&self) -> Option<Expr> {
         let nested = |condition: &ServerExpr| Expr::Nested(Box::new(Expr::clone(&condition.0)));
-        self.0.iter().map(nested).reduce(|left, right| Expr::BinaryOp {
-            left: Box::new(left),
-            op: ast::BinaryOperator::And,
-            right: Box::new(right),
-        })
+        self.0
+            .iter()
+            .map(nested)
+            .reduce(|left, right| Expr::BinaryOp {
+                left: Box::new(left),
+                op: ast::BinaryOperator::And,
+                right: Box::new(right),
+            })
     }
 }
 
@@ -82,6 +99,15 @@ impl fmt::Display for Conjunction {
 /// The columns that an `UPDATE` sets, with their values. It prints as `"a" = x, "b" = y`.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct SetList(pub(in crate::sql) Vec<(Ident, ServerExpr)>);
+
+impl SetList {
+    /// Replaces the text in `column`, which is the first of one of `pairs`, with the second.
+    pub(in crate::sql) fn translating(column: &Ident, pairs: &[(String, String)]) -> Self {
+        let dictionary = literal(pairs.iter().cloned().collect::<serde_json::Value>());
+        let value = ServerExpr::generated(format!("{dictionary}::jsonb ->> {column}::text"));
+        Self(vec![(column.clone(), value)])
+    }
+}
 
 impl fmt::Display for SetList {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -110,6 +110,28 @@ pub(crate) struct Edit {
     pub(crate) join: Join,
 }
 
+impl Edit {
+    /// Deletes the rows whose text in `column` is one of `values`.
+    pub(crate) fn delete_among(column: &Ident, values: &[String]) -> Self {
+        Self {
+            alias: None,
+            assignments: None,
+            condition: Conjunction::is_among(column, values.iter().map(String::as_str)),
+            join: Join::None,
+        }
+    }
+
+    /// Where the text in `column` is the first of one of `pairs`, sets it to the second.
+    pub(crate) fn translate(column: &Ident, pairs: &[(String, String)]) -> Self {
+        Self {
+            alias: None,
+            assignments: Some(SetList::translating(column, pairs)),
+            condition: Conjunction::is_among(column, pairs.iter().map(|(old, _)| old.as_str())),
+            join: Join::None,
+        }
+    }
+}
+
 /// What the statement does with one column of the query.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum ColumnUse {

@@ -70,7 +70,13 @@ impl Verb {
     pub(crate) fn counts_repeats(&self) -> bool {
         match self {
             Self::Upsert(_, _, OnConflict::Update(update)) => update.counts_repeats,
-            Self::Update { edit, .. } => matches!(edit.join, Join::From { counts_repeats: true, .. }),
+            Self::Update { edit, .. } => matches!(
+                edit.join,
+                Join::From {
+                    counts_repeats: true,
+                    ..
+                }
+            ),
             _ => false,
         }
     }

@@ -44,7 +44,11 @@ impl Walk<'_> {
                 }
             }
         }
-        let kind = if has_totals { Kind::Other } else { Kind::Distinct };
+        let kind = if has_totals {
+            Kind::Other
+        } else {
+            Kind::Distinct
+        };
         let mut groups = Groups::of_step(step, kind, with_values(&shared_keys, scope));
         groups.has_totals = has_totals;
         groups.may_withdraw |= moves_rows;

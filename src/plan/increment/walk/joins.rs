@@ -60,7 +60,11 @@ impl Walk<'_> {
             let is_padded = role == Role::Excluding && !roles.contains(&Role::Filtered);
             if is_padded {
                 // Where the match may change, so may the columns that come with it.
-                let trend = if are_steady { Trend::Steady } else { Trend::Any };
+                let trend = if are_steady {
+                    Trend::Steady
+                } else {
+                    Trend::Any
+                };
                 let padded = side.columns.iter().map(|_| Value::untraced(trend));
                 shape.columns.extend(padded);
             } else if !matches!(role, Role::Admitting | Role::Excluding) {

@@ -111,7 +111,8 @@ fn with_chosen_files(plan: &LogicalPlan, tables: &Tables) -> Result<LogicalPlan>
     let rebound = plan.clone().transform_up_with_subqueries(|mut node| {
         if let LogicalPlan::TableScan(scan) = &mut node
             && let Some(table) = tables.get(&scan.table_name)
-            && (checkpointed_table(scan).is_some() || hosted::files_of(&source_as_provider(&scan.source)?).is_some())
+            && (checkpointed_table(scan).is_some()
+                || hosted::files_of(&source_as_provider(&scan.source)?).is_some())
         {
             scan.source = provider_as_source(table.provider());
         }

@@ -20,6 +20,7 @@ use self::logical::Attempt;
 use self::tables::Tables;
 pub(super) use self::types::TargetFields;
 use super::PhysicalPlanner;
+use crate::catalog::Relation;
 use crate::dialect::HistorySlot;
 use crate::plan::query::Query;
 use crate::plan::tracker::Tracker;
@@ -27,6 +28,7 @@ use crate::plan::{lineage, thread};
 use crate::postgres::compute_vectors_first;
 use crate::run::StatementContext;
 use crate::source::{EarlierFiles, File, InferenceScope, Selection, Source};
+use crate::sql::AttachedTable;
 use crate::{Cause, Error, Result};
 
 /// A query that is ready to execute.
@@ -79,17 +81,29 @@ impl<'a> QueryPlanner<'a> {
     }
 
     /// Leaves each checkpointed source the files that the target of `tracker` has yet to load.
-    pub(super) async fn select_new_files(&mut self, tracker: &Tracker) -> Result<()> {
-        let sources: Vec<_> = self.query.sources().collect();
-        for (table, source) in sources {
-            if let Some(checkpoint) = &source.checkpoint {
-                let selection = tracker
-                    .select(self.planner.context, source, checkpoint)
-                    .await?;
+    pub(super) fn select_new_files(&mut self, tracker: &Tracker) {
+        for (table, source) in self.query.sources() {
+            if let Some(selection) = tracker.selection(source) {
                 self.selections.insert(table.clone(), selection);
             }
         }
-        Ok(())
+    }
+
+    /// The tables of databases that the query reads, also through tables in memory.
+    pub(super) fn origins(&self) -> Vec<AttachedTable> {
+        let relations = &self.planner.catalog.definitions.relations;
+        let mut origins: Vec<AttachedTable> = self.query.attached_tables().cloned().collect();
+        for name in self
+            .query
+            .inputs
+            .keys()
+            .filter(|name| name.schema().is_none())
+        {
+            if let Some(Relation::Memory(table)) = relations.get(name.table()) {
+                origins.extend(table.origins.iter().cloned());
+            }
+        }
+        origins
     }
 
     /// Leaves each source the files that `files_of` gives for it, if it gives any.
@@ -113,9 +127,10 @@ impl<'a> QueryPlanner<'a> {
         let mut all = EarlierByTable::new();
         let sources: Vec<_> = self.query.sources().collect();
         for (table, source) in sources {
-            if let Some(selection) = self.selections.get(table) {
-                all.insert(table.clone(), tracker.earlier(source, selection).await?);
-            }
+            all.insert(
+                table.clone(),
+                tracker.earlier(self.planner.context, source).await?,
+            );
         }
         all.retain(|_, files| !files.is_empty());
         Ok(all)
@@ -157,6 +172,12 @@ impl<'a> QueryPlanner<'a> {
         let prints_numbers = attempt.loads_numbers_as_text || self.requirements.prints_numbers;
         let review = attempt.is_reviewed.then(|| review::review_of(self));
         logical::plan(self.planner, self.query, tables, prints_numbers, review).await
+    }
+
+    /// `plan` as the optimiser leaves it.
+    pub(super) async fn optimized(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
+        let state = self.planner.state.clone();
+        thread::run(async move { Ok(state.optimize(&plan)?) }).await?
     }
 
     /// Optimises `plan`, and makes its operators.

@@ -19,7 +19,7 @@ pub(super) fn review_of(planner: &QueryPlanner<'_>) -> Review {
     }
     let mut declared_numerics = HashSet::new();
     for (name, source) in query.sources() {
-        for column in &source.declaration.columns {
+        for column in source.declared_columns() {
             if ExtensionType::of(column) == Some(ExtensionType::Numeric) {
                 declared_numerics.insert((name.clone(), column.name().clone()));
             }

@@ -85,7 +85,9 @@ pub(super) async fn open(planner: &QueryPlanner<'_>, depth: InferenceScope) -> R
                 Some(table) => OpenTable::Fixed(table),
                 None => continue,
             },
-            Input::Ready(table) | Input::Memory(table, _) | Input::Derived(table, _) => OpenTable::Fixed(Arc::clone(table)),
+            Input::Ready(table) | Input::Memory(table, _) | Input::Derived(table, _) => {
+                OpenTable::Fixed(Arc::clone(table))
+            }
         };
         tables.insert(name.clone(), table);
     }

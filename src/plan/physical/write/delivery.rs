@@ -9,8 +9,8 @@ use datafusion::datasource::{provider_as_source, source_as_provider};
 use datafusion::logical_expr::{LogicalPlan, TableSource};
 
 use crate::checkpoint::Sequence;
-use crate::plan::statement::WritePlan;
 use crate::plan::branches;
+use crate::plan::statement::WritePlan;
 use crate::spool::{Delivery, SpoolTable};
 use crate::sql::Verb;
 use crate::{Error, Result};

@@ -9,7 +9,6 @@ use super::{TargetPlanner, Work};
 use crate::export::FileTarget;
 use crate::plan::physical::PhysicalPlanner;
 use crate::plan::physical::query::{PhysicalQuery, QueryPlanner, Requirements};
-use crate::plan::run_context::RunContext;
 use crate::plan::statement::WritePlan;
 use crate::plan::tracker::Tracker;
 use crate::sql::Verb;
@@ -22,7 +21,7 @@ pub(crate) struct FileWrite {
 }
 
 pub(super) struct FilesPlanner<'a> {
-    context: &'a RunContext,
+    planner: &'a PhysicalPlanner<'a>,
     target: FileTarget,
     /// One file is replaced whole, so only a folder can be given just the new rows.
     is_checkpointed: bool,
@@ -30,7 +29,7 @@ pub(super) struct FilesPlanner<'a> {
 
 impl<'a> FilesPlanner<'a> {
     pub(super) fn try_new(
-        planner: &PhysicalPlanner<'a>,
+        planner: &'a PhysicalPlanner<'a>,
         write: &WritePlan,
         path: &str,
     ) -> Result<Self> {
@@ -52,7 +51,7 @@ impl<'a> FilesPlanner<'a> {
         )?;
         let is_checkpointed = target.is_folder && write.query.has_checkpoints();
         Ok(Self {
-            context,
+            planner,
             target: target.with_checkpoint(is_checkpointed),
             is_checkpointed,
         })
@@ -71,9 +70,11 @@ impl TargetPlanner for FilesPlanner<'_> {
     }
 
     fn tracker(&self) -> Result<Option<Tracker>> {
-        Ok(self
-            .is_checkpointed
-            .then(|| Tracker::of_folder(self.context, &self.target.location)))
+        let PhysicalPlanner {
+            catalog, context, ..
+        } = self.planner;
+        let tracker = || Tracker::of_folder(context, catalog, &self.target.location);
+        Ok(self.is_checkpointed.then(tracker))
     }
 
     async fn finish(&self, query: &QueryPlanner<'_>, mut plan: LogicalPlan) -> Result<Work> {

@@ -5,9 +5,11 @@
 mod delivery;
 mod files;
 mod increment;
+mod mirror;
 mod spool;
 mod table;
 mod table_write;
+mod unmatched;
 
 use async_trait::async_trait;
 use datafusion::arrow::datatypes::Field;
@@ -17,6 +19,7 @@ pub(crate) use self::files::FileWrite;
 use self::files::FilesPlanner;
 pub(crate) use self::increment::Check;
 use self::increment::{IncrementPlanner, Storage};
+pub(crate) use self::mirror::TableEdits;
 use self::spool::SpoolPlanner;
 pub(crate) use self::spool::SpoolWrite;
 use self::table::{Lookup, TablePlanner};
@@ -24,11 +27,11 @@ pub(crate) use self::table_write::TableWrite;
 use super::query::{PhysicalQuery, QueryPlanner, Requirements};
 use super::server::ServerWork;
 use super::{PhysicalPlanner, server};
-use crate::Result;
 use crate::plan::increment::{Decision, Effect};
 use crate::plan::statement::WritePlan;
 use crate::plan::tracker::{ProgressPlan, Tracker};
 use crate::sql::Destination;
+use crate::{Cause, Result};
 
 /// A write that is ready to be run, described or explained.
 pub(crate) struct PhysicalWrite {
@@ -39,6 +42,10 @@ pub(crate) struct PhysicalWrite {
     pub(crate) reason: Option<&'static str>,
     /// What must be seen to hold before the work is done.
     pub(crate) check: Option<Check>,
+    /// What comes before the work, for the files that have moved, changed or gone.
+    pub(crate) edits: Option<TableEdits>,
+    /// The queries for the counts of the new files' rows that inner joins drop.
+    pub(crate) unmatched: Vec<PhysicalQuery>,
 }
 
 impl PhysicalWrite {
@@ -48,6 +55,8 @@ impl PhysicalWrite {
             progress,
             reason: None,
             check: None,
+            edits: None,
+            unmatched: Vec::new(),
         }
     }
 }
@@ -66,7 +75,7 @@ pub(crate) enum Work {
 }
 
 impl Work {
-    fn query(&self) -> Option<&PhysicalQuery> {
+    pub(crate) fn query(&self) -> Option<&PhysicalQuery> {
         match self {
             Self::Table(write) => Some(&write.query),
             Self::Files(write) => Some(&write.query),
@@ -110,6 +119,11 @@ trait TargetPlanner: Send + Sync {
         Ok(decision)
     }
 
+    /// Whether `work`, whose query is `query`, takes rows from the target itself.
+    async fn is_read_by(&self, _query: &QueryPlanner<'_>, _work: &Work) -> Result<bool> {
+        Ok(false)
+    }
+
     /// Makes the operators for the query's `plan`, and joins them to the target.
     async fn finish(&self, query: &QueryPlanner<'_>, plan: LogicalPlan) -> Result<Work>;
 }
@@ -141,34 +155,64 @@ async fn plan_into(
     write: &WritePlan,
     target: &dyn TargetPlanner,
 ) -> Result<PhysicalWrite> {
+    let context = planner.context;
     let mut query = QueryPlanner::new(planner, &write.query, target.requirements());
-    let tracker = target.tracker()?;
-    if let Some(tracker) = &tracker {
-        query.select_new_files(tracker).await?;
+    let mut tracker = target.tracker()?;
+    if let Some(tracker) = &mut tracker {
+        mirror::check_verb(write)?;
+        tracker
+            .choose_files(context, planner.catalog, write)
+            .await?;
+        query.select_new_files(tracker);
     }
     let increments = IncrementPlanner::try_new(planner, write, target, tracker.as_ref()).await?;
     let needs_new_files = increments.needs_new_files();
+    if let Some(tracker) = &tracker
+        && !tracker.replaces_target
+        && !increments.replaces_slice()
+    {
+        tracker.check_filters(context).await?;
+    }
 
     // This comes before any file is opened, even to learn its columns.
-    if needs_new_files && !query.has_due_files() {
+    let has_edits = tracker
+        .as_ref()
+        .is_some_and(|own| own.has_edits() || own.removes_rows());
+    if needs_new_files && !query.has_due_files() && !has_edits {
         let progress = tracker.map(|tracker| tracker.plan(None));
         return Ok(PhysicalWrite::without_query(Work::Nothing, progress));
     }
 
-    let increment = increments.plan(&mut query).await?;
+    let increment = match increments.plan(&mut query).await {
+        Err(error) if has_edits && error.is_caused_by(Cause::NoFilesYet) => {
+            return mirror::without_files(tracker.ok_or(error)?);
+        }
+        increment => increment?,
+    };
     let mut work = target.finish(&query, increment.plan.clone()).await?;
-    let progress = tracker.map(|tracker| tracker.plan(work.query().map(|query| &query.plan)));
-
-    // The query's filters on folder columns may have left out every new file.
-    let has_files = progress.as_ref().is_some_and(ProgressPlan::has_files);
-    if needs_new_files && !has_files && !increment.follows_delete {
-        return Ok(PhysicalWrite::without_query(Work::Nothing, progress));
+    let mut planned = PhysicalWrite::without_query(Work::Nothing, None);
+    let mut has_work = true;
+    if let Some(tracker) = tracker {
+        let mut progress = tracker.plan(work.query().map(|query| &query.plan));
+        let paths = mirror::stored_paths(write, target, &increment.plan)?;
+        planned.edits = mirror::plan(&mut progress, &paths)?;
+        if progress.tracker.replaces_target {
+            progress.keeps_progress = target.is_read_by(&query, &work).await?;
+        } else if progress.has_files() {
+            planned.unmatched = unmatched::counting_queries(&query, &increment.plan).await?;
+        }
+        if let Work::Table(write) = &mut work {
+            write.builds_on_earlier_runs = progress.builds_on_earlier_runs();
+        }
+        // The query's filters on folder columns may have left out every new file.
+        has_work = !needs_new_files || progress.has_files() || increment.follows_delete;
+        planned.progress = Some(progress);
     }
-    increment.secure(&mut work)?;
-    Ok(PhysicalWrite {
-        work,
-        progress,
-        reason: increment.reason,
-        check: increment.check,
-    })
+    if has_work {
+        increment.secure(&mut work)?;
+        planned.work = work;
+        planned.reason = increment.reason;
+        planned.check = increment.check;
+    }
+    Ok(planned)
 }

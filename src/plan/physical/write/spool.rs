@@ -10,11 +10,10 @@ use datafusion::physical_plan::ExecutionPlan;
 use pramen_core::text::ExtensionType;
 
 use super::increment::{Storage, effect_of};
-use crate::plan::increment::{Decision, Effect, Strategy};
-use crate::sql::Verb;
 use super::{TargetPlanner, Work};
-use crate::checkpoint::CheckpointStore;
+use crate::checkpoint::{CheckpointStore, Search};
 use crate::plan::branches;
+use crate::plan::increment::{Decision, Effect, Strategy};
 use crate::plan::physical::PhysicalPlanner;
 use crate::plan::physical::query::{PhysicalQuery, QueryPlanner, Requirements};
 use crate::plan::progress::{Route, SpoolTurn};
@@ -25,6 +24,7 @@ use crate::plan::tracker::Tracker;
 use crate::run::scan::scans_of;
 use crate::source::{FileScan, Source};
 use crate::spool::SpoolProgress;
+use crate::sql::Verb;
 use crate::{Error, Result};
 
 /// A write to a spool.
@@ -95,12 +95,8 @@ impl<'a> SpoolPlanner<'a> {
             let Some(checkpoint) = &source.checkpoint else {
                 continue;
             };
-            let loaded = self.progress.loaded(&checkpoint.name).await?;
-            let covers = source.location.covers();
-            if loaded
-                .keys()
-                .any(|key| !checkpoint.name.is_empty() || covers(key))
-            {
+            let units = self.progress.find(&checkpoint.name, &Search::All).await?;
+            if !source.gone_files(&units).is_empty() {
                 return Ok(true);
             }
         }
@@ -153,7 +149,10 @@ impl TargetPlanner for SpoolPlanner<'_> {
             decision.strategy = Strategy::NewRows;
         }
         let adds_parts = self.drain.is_some_and(|verb| {
-            matches!(effect_of(verb, &Storage::default(), false), Effect::Appends | Effect::Combines)
+            matches!(
+                effect_of(verb, &Storage::default(), false),
+                Effect::Appends | Effect::Combines
+            )
         });
         match decision.strategy {
             Strategy::NewRows | Strategy::WholeGroups => Ok(decision),

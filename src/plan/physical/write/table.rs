@@ -129,12 +129,12 @@ impl TargetPlanner for TablePlanner<'_> {
         let PhysicalPlanner {
             catalog, context, ..
         } = self.planner;
-        let oid = self.table.as_ref().map(|table| table.oid);
-        let tracker = Tracker::of_table(context, &catalog.resources, &self.database, &self.name);
+        let table = self.table.clone();
+        let tracker = Tracker::of_table(context, catalog, &self.database, &self.name, table);
         Ok(Some(if replaces_target {
-            tracker.replacing_target(oid)
+            tracker.replacing_target()
         } else {
-            tracker.continuing(context, oid)
+            tracker.continuing(context)
         }))
     }
 
@@ -159,6 +159,33 @@ impl TargetPlanner for TablePlanner<'_> {
 
     fn effect(&self, storage: &Storage) -> Effect {
         effect_of(&self.write.verb, storage, self.write.is_ordered)
+    }
+
+    async fn is_read_by(&self, query: &QueryPlanner<'_>, work: &Work) -> Result<bool> {
+        let context = self.planner.context;
+        let Some(table) = context.table(&self.database, &self.name).await? else {
+            return Ok(false);
+        };
+        for origin in query.origins() {
+            if origin.database == *self.database.name
+                && let Some(read) = context.table(&self.database, &origin.name).await?
+                && read.oid == table.oid
+            {
+                return Ok(true);
+            }
+        }
+        let Work::Table(write) = work else {
+            return Ok(false);
+        };
+        for scan in write.scans_of_own_database() {
+            if scan
+                .reads(&context.postgres, &self.database, &table)
+                .await?
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     async fn finish(&self, query: &QueryPlanner<'_>, mut plan: LogicalPlan) -> Result<Work> {
@@ -190,6 +217,7 @@ impl TargetPlanner for TablePlanner<'_> {
             is_ordered: write.is_ordered,
             delivery: write.query.delivery.clone(),
             guard: None,
+            builds_on_earlier_runs: false,
             checkpoints,
             settings: catalog.settings(),
         })))

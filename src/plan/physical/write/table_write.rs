@@ -31,6 +31,8 @@ pub(crate) struct TableWrite {
     pub(super) delivery: Option<Arc<Delivery>>,
     /// What to do about a row that earlier runs have made from files which the query does not see.
     pub(super) guard: Option<Guard>,
+    /// Its rows are right only together with those that earlier runs have written.
+    pub(super) builds_on_earlier_runs: bool,
     /// Where the table's progress is kept.
     pub(super) checkpoints: Checkpoints,
     pub(super) settings: Settings,
@@ -108,7 +110,10 @@ impl TableWrite {
         // A log is written after the commit, so a crash may repeat its files, with the same rows.
         let may_repeat = matches!(self.checkpoints, Checkpoints::Log) && self.delivery.is_none();
         match self.guard.clone() {
-            Some(Guard::Refuses { clash: Clash::Always, reason }) if may_repeat => {
+            Some(Guard::Refuses {
+                clash: Clash::Always,
+                reason,
+            }) if may_repeat => {
                 let clash = Clash::Differs((0..rows.fields().len()).collect());
                 target.guarded(&Guard::Refuses { clash, reason })
             }
@@ -126,7 +131,7 @@ impl TableWrite {
     ) -> Result<PostgresTarget> {
         let input = Input {
             bytes: (!target.is_parallel()).then(|| self.input_bytes()),
-            reads_target: self.may_read_target(),
+            reads_target: self.may_read_target() || self.builds_on_earlier_runs,
             is_delivery: self.delivery.is_some(),
             checkpoints: claims_files.then_some(self.checkpoints),
             sequence: self
@@ -147,13 +152,14 @@ impl TableWrite {
                 .is_some_and(|last| last.name() == Sequence::POSITION_COLUMN)
     }
 
-    fn scans_of_own_database(&self) -> Vec<Arc<TableScan>> {
+    pub(super) fn scans_of_own_database(&self) -> Vec<Arc<TableScan>> {
         let mut scans = scans_of::<TableScan>(&self.query.plan);
         scans.retain(|scan| scan.database == self.database.name);
         scans
     }
 
-    fn may_read_target(&self) -> bool {
+    /// Whether the query may read the table that it writes.
+    pub(crate) fn may_read_target(&self) -> bool {
         let Some(table) = &self.table else {
             return false;
         };

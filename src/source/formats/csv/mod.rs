@@ -7,13 +7,16 @@ mod read;
 mod sniff;
 pub(in crate::source) mod write;
 
+use std::io::BufRead;
 use std::sync::Arc;
 
 use self::options::CsvOptions;
 use self::read::CsvLayout;
 use self::write::CsvEncoderFactory;
 use crate::Result;
+use crate::run::Digest;
 use crate::run::scan::Pieces;
+use crate::source::content::digest_of;
 use crate::source::declaration::Declaration;
 use crate::source::file::File;
 use crate::source::file_format::{ColumnType, Descriptor, FileFormat};
@@ -64,6 +67,14 @@ impl FileFormat for CsvFormat {
 
     fn read(&self, task: &FileScanTask, send: SendBatch) -> Result<()> {
         text::read(self, task, send)
+    }
+
+    fn content(&self, file: &File) -> Result<Box<dyn BufRead + Send>> {
+        text::content(self, file)
+    }
+
+    fn digest(&self, file: &File) -> Result<Digest> {
+        digest_of(file, self.content(file)?, Some(b'\n'))
     }
 
     fn split(self: Arc<Self>, task: &FileScanTask) -> Option<Pieces> {

@@ -7,12 +7,15 @@ mod sniff;
 mod template;
 pub(in crate::source) mod write;
 
+use std::io::BufRead;
 use std::sync::Arc;
 
 use self::read::JsonLayout;
 use self::write::JsonEncoderFactory;
 use crate::Result;
+use crate::run::Digest;
 use crate::run::scan::Pieces;
+use crate::source::content::digest_of;
 use crate::source::declaration::Declaration;
 use crate::source::file::File;
 use crate::source::file_format::{ColumnType, Descriptor, FileFormat};
@@ -63,6 +66,14 @@ impl FileFormat for JsonFormat {
 
     fn read(&self, task: &FileScanTask, send: SendBatch) -> Result<()> {
         text::read(self, task, send)
+    }
+
+    fn content(&self, file: &File) -> Result<Box<dyn BufRead + Send>> {
+        text::content(self, file)
+    }
+
+    fn digest(&self, file: &File) -> Result<Digest> {
+        digest_of(file, self.content(file)?, Some(b'\n'))
     }
 
     fn split(self: Arc<Self>, task: &FileScanTask) -> Option<Pieces> {

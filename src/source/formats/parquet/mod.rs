@@ -8,9 +8,12 @@ mod write;
 
 use std::sync::Arc;
 
+use bytes::Bytes;
+
 use self::read::ParquetFile;
 use self::write::ParquetEncoderFactory;
 use crate::Result;
+use crate::run::Digest;
 use crate::run::scan::Pieces;
 use crate::source::columnar::stated_columns;
 use crate::source::declaration::Declaration;
@@ -40,6 +43,14 @@ impl FileFormat for ParquetFormat {
 
     fn split(self: Arc<Self>, task: &FileScanTask) -> Option<Pieces> {
         Some(read::pieces(task.clone()))
+    }
+
+    fn footer(&self, file: &File) -> Result<Option<Bytes>> {
+        Ok(Some(ParquetFile::open(file)?.footer))
+    }
+
+    fn digest(&self, file: &File) -> Result<Digest> {
+        ParquetFile::open(file)?.digest(file, false)
     }
 
     fn supports_pruning(&self) -> bool {

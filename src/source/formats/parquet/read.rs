@@ -1,6 +1,7 @@
 //! Reading a Parquet file: its footer, and then each row group that its statistics do not rule out.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use bytes::{Buf, Bytes};
 use datafusion::arrow::datatypes::{Schema, TimeUnit};
@@ -13,13 +14,16 @@ use datafusion::parquet::errors::Result as ParquetResult;
 use datafusion::parquet::file::metadata::ColumnChunkMetaData;
 use datafusion::parquet::file::reader::ChunkReader;
 use futures::{StreamExt, TryStreamExt};
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::contents::Contents;
 use super::statistics::RowGroupStatistics;
 use crate::Result;
+use crate::run::Digest;
 use crate::run::scan::{BATCH_BYTES, Pieces};
 use crate::run::stream::{blocking, off_thread};
 use crate::source::columnar::{BatchAdapter, decode_error};
+use crate::source::content::{digest_by_footer, hash_of_bytes};
 use crate::source::file::File;
 use crate::source::task::{FileScanTask, SendBatch};
 
@@ -35,7 +39,7 @@ pub(super) fn read(task: &FileScanTask, send: SendBatch) -> Result<()> {
     for group in parquet.row_groups(task) {
         parquet.read_row_group(task, group, send)?;
     }
-    Ok(())
+    parquet.note_digest(task)
 }
 
 /// A piece for each row group of the task's file.
@@ -44,6 +48,11 @@ pub(super) fn pieces(task: FileScanTask) -> Pieces {
         let parquet = Arc::new(ParquetFile::open(&task.file)?);
         let groups = parquet.row_groups(&task);
         let bytes_per_group = task.file.size / groups.len().max(1) as u64;
+        let digest = {
+            let parquet = Arc::clone(&parquet);
+            let task = task.clone();
+            std::iter::once_with(|| Ok(blocking(move |_| parquet.note_digest(&task))))
+        };
         let pieces = groups.into_iter().map(move |group| {
             let parquet = Arc::clone(&parquet);
             let task = task.clone();
@@ -53,7 +62,7 @@ pub(super) fn pieces(task: FileScanTask) -> Pieces {
                 Ok(())
             }))
         });
-        Ok(futures::stream::iter(pieces))
+        Ok(futures::stream::iter(digest.chain(pieces)))
     });
     futures::stream::once(open).try_flatten().boxed()
 }
@@ -63,6 +72,7 @@ pub(super) struct ParquetFile {
     metadata: ArrowReaderMetadata,
     /// All the bytes of a small file.
     whole: Option<Bytes>,
+    pub(super) footer: Bytes,
 }
 
 #[derive(Clone, Copy)]
@@ -84,7 +94,34 @@ impl ParquetFile {
             footer_contents(file)?
         };
         let metadata = load_metadata(&contents).map_err(|error| decode_error(file, &error))?;
-        Ok(Self { metadata, whole })
+        let length = footer_length(&contents, file.size).min(file.size);
+        let footer = contents.get_bytes(file.size - length, length as usize);
+        Ok(Self {
+            metadata,
+            whole,
+            footer: footer.map_err(|error| decode_error(file, &error))?,
+        })
+    }
+
+    /// The digest of `file`. It is of the footer alone unless the file is small, or `reads_all`.
+    pub(super) fn digest(&self, file: &File, reads_all: bool) -> Result<Digest> {
+        let hash = match &self.whole {
+            Some(bytes) => Some(xxh3_64(bytes)),
+            None => reads_all.then(|| hash_of_bytes(file)).transpose()?,
+        };
+        Ok(digest_by_footer(file, &self.footer, hash))
+    }
+
+    /// A value can change while the footer stays the same, so all the bytes of a local file go into
+    /// its digest if the scan reads a good part of them anyway.
+    fn note_digest(&self, task: &FileScanTask) -> Result<()> {
+        let file = &task.file;
+        if file.wants_digest {
+            let is_wide = task.spec.wanted.len() * 4 >= self.schema().fields().len();
+            let digest = self.digest(file, is_wide && !file.is_remote())?;
+            file.note_digest(&task.run, digest);
+        }
+        Ok(())
     }
 
     /// The Arrow schema of the batches that it is decoded into.
@@ -106,6 +143,8 @@ impl ParquetFile {
         for (index, group) in self.metadata.metadata().row_groups().iter().enumerate() {
             if may_pass.as_ref().is_none_or(|may_pass| may_pass[index]) {
                 groups.push(RowGroup { index, rows_before });
+            } else if !task.file.is_reread {
+                task.spec.has_skipped_rows.store(true, Ordering::Relaxed);
             }
             rows_before = rows_before.saturating_add(group.num_rows() as usize);
         }
@@ -168,17 +207,22 @@ fn footer_contents(file: &File) -> Result<Contents> {
         )
     };
     let contents = tail(TAIL_BYTES)?;
-    let footer_bytes = match contents.get_bytes(file.size - TRAILER_BYTES, TRAILER_BYTES as usize) {
+    let footer_bytes = footer_length(&contents, file.size);
+    if footer_bytes > TAIL_BYTES {
+        tail(footer_bytes)
+    } else {
+        Ok(contents)
+    }
+}
+
+/// The length of the footer, with its trailer, in a file of `size` bytes whose end is in `contents`.
+fn footer_length(contents: &Contents, size: u64) -> u64 {
+    match contents.get_bytes(size.saturating_sub(TRAILER_BYTES), TRAILER_BYTES as usize) {
         Ok(mut trailer) if trailer.ends_with(b"PAR1") => {
             u64::from(trailer.get_u32_le()) + TRAILER_BYTES
         }
         // Parsing the footer reports what is wrong.
         _ => 0,
-    };
-    if footer_bytes > TAIL_BYTES {
-        tail(footer_bytes)
-    } else {
-        Ok(contents)
     }
 }
 

@@ -96,9 +96,17 @@ pub(super) fn outline(statement: &Statement) -> String {
         }
         Statement::Server(server) => on_server(server),
         Statement::Assert { query, message } => format!("assert '{message}'\nquery: {query}"),
-        Statement::ResetCheckpoint { source, target, chosen } => {
+        Statement::ResetCheckpoint {
+            source,
+            target,
+            chosen,
+        } => {
             let chosen = chosen.as_ref().map(|query| format!("\nquery: {query}"));
-            format!("reset {source} for {}{}", destination(target), chosen.unwrap_or_default())
+            format!(
+                "reset {source} for {}{}",
+                destination(target),
+                chosen.unwrap_or_default()
+            )
         }
         Statement::Show(listing) => format!("show {listing:?}"),
         Statement::Describe(query) => format!("describe: {query}"),
@@ -217,7 +225,7 @@ fn on_conflict(action: &OnConflict) -> String {
 fn conflict_update(update: &ConflictUpdate) -> String {
     let flags = flags(&[
         ("sets_default", update.sets_default),
-        ("reads_old_row", update.reads_old_row),
+        ("takes_parts", update.takes_parts),
         ("counts_repeats", update.counts_repeats),
     ]);
     let excluded = update
@@ -242,6 +250,7 @@ fn edit(edit: &Edit) -> String {
             alias,
             has_other_conditions,
             counts_repeats,
+            ..
         } => {
             let flags = flags(&[
                 ("has_other_conditions", *has_other_conditions),

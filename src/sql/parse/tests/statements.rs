@@ -178,7 +178,7 @@ fn an_upserts_expressions_decide_the_order_that_it_needs() {
                DO UPDATE SET n = o.n + excluded.n"),
         @r#"
     upsert pg.t by position on "k": update
-    order: Any +reads_old_row +counts_repeats
+    order: Any +takes_parts +counts_repeats
     alias: "o"
     set: ["n" = "o"."n" + "excluded"."n"]
     excluded: "n"
@@ -190,7 +190,7 @@ fn an_upserts_expressions_decide_the_order_that_it_needs() {
                DO UPDATE SET v = excluded.v WHERE excluded.v > pg.t.v"),
         @r#"
     upsert pg.t by position on "k": update
-    order: Any +reads_old_row
+    order: Any +takes_parts
     set: ["v" = "excluded"."v"]
     where: "excluded"."v" > "t"."v"
     excluded: "v", "v"
@@ -201,7 +201,7 @@ fn an_upserts_expressions_decide_the_order_that_it_needs() {
         parse("INSERT INTO pg.t VALUES (1) ON CONFLICT (k) DO UPDATE SET a = f(t.a, excluded)"),
         @r#"
     upsert pg.t by position on "k": update
-    order: AsStored +reads_old_row +counts_repeats
+    order: AsStored +takes_parts +counts_repeats
     set: ["a" = f("t"."a", excluded)]
     excluded: the whole row
     query: VALUES ('1')

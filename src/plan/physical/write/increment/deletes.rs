@@ -25,7 +25,7 @@ use crate::plan::physical::write::table::{Lookup, TablePlanner};
 use crate::plan::query::{Body, Input, Query, statement_of};
 use crate::plan::statement::WritePlan;
 use crate::plan::tracker::Tracker;
-use crate::sql::{AttachedTable, Destination, Edit, Join, References, Verb, select_where};
+use crate::sql::{AttachedTable, Destination, Edit, Join, References, Verb, select_meeting};
 use crate::{Error, Result};
 
 /// The run's deletes on the target of an insert.
@@ -131,15 +131,22 @@ impl Reload {
     }
 
     /// The check that the new files add to no group but those that were deleted.
-    pub(super) async fn check(&self, query: &QueryPlanner<'_>, plan: &LogicalPlan) -> Result<Check> {
+    pub(super) async fn check(
+        &self,
+        query: &QueryPlanner<'_>,
+        plan: &LogicalPlan,
+    ) -> Result<Check> {
         let touched = self.rows(over_files(plan.clone(), Files::DueAgain)?);
         let error = Error::invalid(
             "the new files have a key that the DELETE before this insert has not deleted, or that \
              is NULL, so the table could get a second row for it",
         );
         Ok(Check {
-            query: query.physical(touched.not_among(self.deleted_keys())?).await?,
-            error: error.with_help("give both statements the same filter, or use INSERT OR REPLACE"),
+            query: query
+                .physical(touched.not_among(self.deleted_keys())?)
+                .await?,
+            error: error
+                .with_help("give both statements the same filter, or use INSERT OR REPLACE"),
         })
     }
 
@@ -213,25 +220,32 @@ impl IncrementPlanner<'_> {
                 "it is not sure that the DELETE before this insert clears just the groups that the \
                  insert computes",
             )
-            .with_help("write DELETE ... WHERE key IN (SELECT key FROM source), or use INSERT OR REPLACE")
+            .with_help(
+                "write DELETE ... WHERE key IN (SELECT key FROM source), or use INSERT OR REPLACE",
+            )
         };
         let delete = self.deletes.paired.as_ref().ok_or_else(unsupported)?;
         let (Destination::Table(table), Verb::Delete { edit, .. }) = (&delete.target, &delete.verb)
         else {
             return Err(unsupported());
         };
-        let Lookup::Found(target) = TablePlanner::look_up(self.planner, delete, table).await? else {
+        let Lookup::Found(target) = TablePlanner::look_up(self.planner, delete, table).await?
+        else {
             return Err(unsupported());
         };
         let mut query = QueryPlanner::new(self.planner, &delete.query, Requirements::default());
-        query.select_new_files(tracker).await?;
-        let deleted = query.logical(Some(&|plan| target.target_fields(plan))).await?;
+        query.select_new_files(tracker);
+        let deleted = query
+            .logical(Some(&|plan| target.target_fields(plan)))
+            .await?;
         let theirs = self.decide(&deleted, &Effect::Deletes)?;
         let clears_all = edit.condition.is_always_true() || self.is_cleared_by(edit, plan).await?;
         if theirs.strategy != Strategy::NewRows || !clears_all {
             return Err(unsupported());
         }
-        let own = key.iter().filter_map(|index| decision.shape.columns.get(*index));
+        let own = key
+            .iter()
+            .filter_map(|index| decision.shape.columns.get(*index));
         let pairs = own.zip(&theirs.shape.columns);
         let agreed = pairs.filter(|(own, other)| own.lineage == other.lineage);
         let agreed: Vec<Expr> = agreed.map(|(own, _)| own.lineage.clone()).collect();
@@ -257,7 +271,7 @@ impl IncrementPlanner<'_> {
             fields.push(field.with_name(column.name.as_str()));
         }
         let name = edit.alias.as_ref().unwrap_or(&table.name.name);
-        let select = statement_of(&*select_where(name, &edit.condition)?);
+        let select = statement_of(&*select_meeting(name, &edit.condition)?);
         let mut filter = Query::new(Body::Syntax(Box::new(select)), References::default());
         let rows = EmptyTable::new(Arc::new(Schema::new(fields)));
         let name = TableReference::bare(name.as_str());

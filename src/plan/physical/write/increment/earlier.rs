@@ -12,7 +12,9 @@ use crate::plan::physical::query::EarlierByTable;
 /// Whether all the columns that `lineage` reads are those of `table`.
 pub(super) fn is_of(lineage: &Expr, table: &TableReference) -> bool {
     let columns = lineage.column_refs();
-    columns.iter().all(|column| column.relation.as_ref() == Some(table))
+    columns
+        .iter()
+        .all(|column| column.relation.as_ref() == Some(table))
 }
 
 /// Those of the `earlier` files that `plan` needs, to carry out `decision`.

@@ -3,9 +3,9 @@
 use datafusion::arrow::datatypes::Fields;
 
 use crate::Result;
+use crate::plan::increment::{Effect, Keyed, Ranking};
 use crate::plan::physical::write::table_write::column_uses;
 use crate::postgres::Table;
-use crate::plan::increment::{Effect, Keyed, Ranking};
 use crate::postgres::write::Rank;
 use crate::sql::quote::Ident;
 use crate::sql::{ColumnUse, Join, OnConflict, Verb};
@@ -27,7 +27,11 @@ pub(super) struct StoredColumn {
 
 impl Storage {
     /// Where `verb` puts the `fields` of its query in `table`.
-    pub(in crate::plan::physical::write) fn of(table: &Table, verb: &Verb, fields: &Fields) -> Result<Self> {
+    pub(in crate::plan::physical::write) fn of(
+        table: &Table,
+        verb: &Verb,
+        fields: &Fields,
+    ) -> Result<Self> {
         let names: Vec<&str> = fields.iter().map(|field| field.name().as_str()).collect();
         let mut columns = Vec::new();
         match verb {
@@ -38,7 +42,9 @@ impl Storage {
                 };
                 for (column, field) in binding.columns(table, &names)?.into_iter().zip(fields) {
                     let is_copied = match verb {
-                        Verb::Upsert(_, _, OnConflict::Update(own)) => own.copied.contains(&column.name),
+                        Verb::Upsert(_, _, OnConflict::Update(own)) => {
+                            own.copied.contains(&column.name)
+                        }
                         _ => true,
                     };
                     columns.push(Some(StoredColumn {
@@ -56,11 +62,13 @@ impl Storage {
                             is_key: true,
                             is_comparable: false,
                         }),
-                        Some(ColumnUse::Value(name) | ColumnUse::SharedValue(name)) => Some(StoredColumn {
-                            is_key: false,
-                            is_comparable: table.column(&name)?.keeps_order_of(field),
-                            name,
-                        }),
+                        Some(ColumnUse::Value(name) | ColumnUse::SharedValue(name)) => {
+                            Some(StoredColumn {
+                                is_key: false,
+                                is_comparable: table.column(&name)?.keeps_order_of(field),
+                                name,
+                            })
+                        }
                         Some(ColumnUse::Other) | None => None,
                     });
                 }
@@ -74,10 +82,15 @@ impl Storage {
         self.indices(|column| column.name == *name).first().copied()
     }
 
+    /// The table's column that the query's column at `index` goes into.
+    pub(in crate::plan::physical::write) fn name_of(&self, index: usize) -> Option<Ident> {
+        Some(self.columns.get(index)?.as_ref()?.name.clone())
+    }
+
     pub(super) fn rank(&self, ranking: &Ranking) -> Option<Rank> {
         Some(Rank {
             column: ranking.column,
-            stored_in: self.columns.get(ranking.column)?.as_ref()?.name.clone(),
+            stored_in: self.name_of(ranking.column)?,
             is_descending: ranking.is_descending,
             nulls_first: ranking.nulls_first,
         })
@@ -90,7 +103,11 @@ impl Storage {
 }
 
 /// The effect of `verb` on a target with `storage`. `is_ordered` says that its query has an order.
-pub(in crate::plan::physical::write) fn effect_of(verb: &Verb, storage: &Storage, is_ordered: bool) -> Effect {
+pub(in crate::plan::physical::write) fn effect_of(
+    verb: &Verb,
+    storage: &Storage,
+    is_ordered: bool,
+) -> Effect {
     let keyed = Keyed {
         key: storage.indices(|column| column.is_key),
         comparable: storage.indices(|column| column.is_comparable),
@@ -100,11 +117,21 @@ pub(in crate::plan::physical::write) fn effect_of(verb: &Verb, storage: &Storage
     match verb {
         Verb::Upsert(_, _, OnConflict::Nothing) => Effect::KeepsFirst(keyed),
         Verb::Upsert(_, _, OnConflict::Update(update)) if update.takes_parts => Effect::Combines,
-        Verb::Update { edit, .. } if matches!(edit.join, Join::From { takes_parts: true, .. }) => {
+        Verb::Update { edit, .. }
+            if matches!(
+                edit.join,
+                Join::From {
+                    takes_parts: true,
+                    ..
+                }
+            ) =>
+        {
             Effect::Combines
         }
         Verb::Upsert(..) | Verb::Update { .. } => Effect::Replaces(keyed),
         Verb::Delete { .. } => Effect::Deletes,
-        Verb::Append(_) | Verb::Copy { .. } | Verb::Overwrite(_) | Verb::Create(_) => Effect::Appends,
+        Verb::Append(_) | Verb::Copy { .. } | Verb::Overwrite(_) | Verb::Create(_) => {
+            Effect::Appends
+        }
     }
 }

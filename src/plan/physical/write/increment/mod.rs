@@ -14,6 +14,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan, TableScan};
 use self::deletes::Deletes;
 pub(super) use self::effect::{Storage, effect_of};
 use self::staging::Staging;
+use super::mirror::{cannot_mirror, path_columns};
 use super::{TargetPlanner, Work};
 use crate::plan::branches;
 use crate::plan::increment::{
@@ -46,6 +47,8 @@ pub(super) struct Increment {
     guard: Option<Guard>,
     /// It needs rows that no file has any more.
     lacks_earlier_rows: bool,
+    /// Its rows are right even if an earlier file is gone.
+    may_miss_files: bool,
     /// A key that the target lacks shows that no earlier file had a part of its group.
     is_told_by_key: bool,
 }
@@ -83,7 +86,11 @@ impl<'a> IncrementPlanner<'a> {
     pub(super) fn needs_new_files(&self) -> bool {
         self.tracker.is_some()
             && self.write.query.is_driven_by_checkpoints()
-            && self.deletes.slices.is_empty()
+            && !self.replaces_slice()
+    }
+
+    pub(super) fn replaces_slice(&self) -> bool {
+        !self.deletes.slices.is_empty()
     }
 
     pub(super) async fn plan(&self, query: &mut QueryPlanner<'_>) -> Result<Increment> {
@@ -102,7 +109,20 @@ impl<'a> IncrementPlanner<'a> {
         }
         let effect = self.effect(&plan)?;
         let decision = self.target.accept(self.decide(&plan, &effect)?)?;
-        let plan = self.without_own_rows(query, plan, &decision, &effect).await?;
+        if let Some(tracker) = self.tracker
+            && self.must_refill(tracker, &plan, &decision, &effect)?
+        {
+            query.select_earlier_files(query.earlier_files(tracker).await?);
+            let reason =
+                "reads all the files: others may have the keys of the rows that it removes";
+            let mut increment = Increment::new(self.logical(query).await?, Some(reason));
+            increment.follows_delete = true;
+            increment.may_miss_files = decision.strategy == Strategy::NewRows;
+            return Ok(increment);
+        }
+        let plan = self
+            .without_own_rows(query, plan, &decision, &effect)
+            .await?;
         let mut increment = Increment::new(plan, Some(reason(&decision.strategy)));
         increment.guard = self.guard(&increment.plan, &decision, &effect)?;
         if let Effect::Replaces(keyed) | Effect::KeepsFirst(keyed) = &effect {
@@ -123,6 +143,33 @@ impl<'a> IncrementPlanner<'a> {
     async fn logical(&self, query: &QueryPlanner<'_>) -> Result<LogicalPlan> {
         let targets = |plan: &LogicalPlan| self.target.target_fields(plan);
         self.target.prepare(query.logical(Some(&targets)).await?)
+    }
+
+    /// Whether the write must read all the files, because the run deletes the rows of some, and rows
+    /// of others may take their place. Fails if even that would not give the rows of a rebuild.
+    fn must_refill(
+        &self,
+        tracker: &Tracker,
+        plan: &LogicalPlan,
+        decision: &Decision,
+        effect: &Effect,
+    ) -> Result<bool> {
+        let Some(mirrored) = tracker.sources.iter().find(|own| own.checkpoint.mirrors()) else {
+            return Ok(false);
+        };
+        let is_by_file = decision.shape.groups().is_none() || decision.is_within_files;
+        match effect {
+            Effect::Appends | Effect::Reloads(_) if is_by_file => Ok(false),
+            Effect::Replaces(keyed) | Effect::KeepsFirst(keyed) => {
+                let paths = path_columns(plan, &self.target.storage(plan)?)?;
+                let has_path_in_key = paths.iter().any(|own| keyed.key.contains(&own.index));
+                Ok(tracker.removes_rows() && !(is_by_file && has_path_in_key))
+            }
+            _ => Err(cannot_mirror(
+                &mirrored.source,
+                "this write's rows depend on several files",
+            )),
+        }
     }
 
     fn effect(&self, plan: &LogicalPlan) -> Result<Effect> {
@@ -152,7 +199,11 @@ impl<'a> IncrementPlanner<'a> {
         let tables = files_in(plan)?;
         let is_file_column = |key: &Expr| {
             let mut tables = tables.iter();
-            tables.any(|(name, table)| earlier::is_of(key, name) && table.is_file_column(key))
+            tables.any(|(name, table)| {
+                earlier::is_of(key, name)
+                    && table.is_file_column(key)
+                    && !table.selection().has_grown_files()
+            })
         };
         decide(plan, &|scan| self.is_input(scan), &is_file_column, effect)
     }
@@ -166,19 +217,26 @@ impl<'a> IncrementPlanner<'a> {
         effect: &Effect,
     ) -> Result<LogicalPlan> {
         let own = &self.write.query;
-        let adds_rows = matches!(effect, Effect::Appends | Effect::Combines | Effect::Reloads(_));
+        let adds_rows = matches!(
+            effect,
+            Effect::Appends | Effect::Combines | Effect::Reloads(_)
+        );
         // A spool and a drain have their own rules for such rows.
-        let is_by_parts = matches!(self.write.target, Destination::Spool(_)) || own.delivery.is_some();
+        let is_by_parts =
+            matches!(self.write.target, Destination::Spool(_)) || own.delivery.is_some();
         if !decision.shape.has_own_rows || !adds_rows || is_by_parts {
             return Ok(plan);
         }
         let Some(tracker) = self.tracker.filter(|_| own.reads_only_checkpoints()) else {
-            return Err(
-                Error::invalid("the other side of this UNION would be added again by each run")
-                    .with_help("give it a statement of its own, or use INSERT OR REPLACE"),
-            );
+            return Err(Error::invalid(
+                "the other side of this UNION would be added again by each run",
+            )
+            .with_help("give it a statement of its own, or use INSERT OR REPLACE"));
         };
-        let sees_only_new = matches!(decision.strategy, Strategy::NewRows | Strategy::EachRunsPart);
+        let sees_only_new = matches!(
+            decision.strategy,
+            Strategy::NewRows | Strategy::EachRunsPart
+        );
         if !sees_only_new || query.earlier_files(tracker).await?.is_empty() {
             return Ok(plan);
         }
@@ -187,10 +245,18 @@ impl<'a> IncrementPlanner<'a> {
     }
 
     /// What the target must do about the rows that it has already.
-    fn guard(&self, plan: &LogicalPlan, decision: &Decision, effect: &Effect) -> Result<Option<Guard>> {
+    fn guard(
+        &self,
+        plan: &LogicalPlan,
+        decision: &Decision,
+        effect: &Effect,
+    ) -> Result<Option<Guard>> {
         let storage = self.target.storage(plan)?;
         let ranks = |rankings: &[Ranking]| -> Vec<Rank> {
-            rankings.iter().filter_map(|own| storage.rank(own)).collect()
+            rankings
+                .iter()
+                .filter_map(|own| storage.rank(own))
+                .collect()
         };
         let clash = match (&decision.strategy, effect) {
             (Strategy::LatestRows(order), Effect::Replaces(_)) => {
@@ -264,6 +330,7 @@ impl Increment {
             follows_delete: false,
             guard: None,
             lacks_earlier_rows: false,
+            may_miss_files: false,
             is_told_by_key: false,
         }
     }
@@ -271,9 +338,13 @@ impl Increment {
     /// Gives `work`, which is made from the plan, its guard. Fails if the plan needs rows that are
     /// gone, and no guard can tell whether they matter.
     pub(super) fn secure(&self, work: &mut Work) -> Result<()> {
-        let queries = work.query().into_iter().chain(self.check.iter().map(|own| &own.query));
+        let queries = work
+            .query()
+            .into_iter()
+            .chain(self.check.iter().map(|own| &own.query));
         let mut scans = queries.flat_map(|query| scans_of::<FileScan>(&query.plan));
         let missing = match scans.find_map(|scan| scan.gone.clone()) {
+            Some(_) if self.may_miss_files => None,
             Some(path) => Some(format!("the loaded file {path} is gone or has changed")),
             None if self.lacks_earlier_rows => Some("earlier runs have kept none".to_owned()),
             None => None,
@@ -325,7 +396,10 @@ fn lacking_rows(missing: &str, follows_delete: bool) -> Error {
          UPDATE SET n = t.n + excluded.n; or store the columns that choose the latest row; or keep \
          the files"
     };
-    Error::invalid(format!("the query needs the rows of earlier runs too, but {missing}")).with_help(help)
+    Error::invalid(format!(
+        "the query needs the rows of earlier runs too, but {missing}"
+    ))
+    .with_help(help)
 }
 
 fn outdated_rows() -> Error {

@@ -65,10 +65,18 @@ impl Staging {
     }
 
     /// Refuses a write whose query, `plan`, would lose the rows of earlier runs, or add them again.
-    pub(super) fn check(&self, write: &WritePlan, deletes: &Deletes, plan: &LogicalPlan) -> Result<()> {
+    pub(super) fn check(
+        &self,
+        write: &WritePlan,
+        deletes: &Deletes,
+        plan: &LogicalPlan,
+    ) -> Result<()> {
         let query = &write.query;
         let is_table = matches!(write.target, Destination::Table(_));
-        if self.is_passed_to(query) && is_table && (write.replaces_target() || !deletes.slices.is_empty()) {
+        if self.is_passed_to(query)
+            && is_table
+            && (write.replaces_target() || !deletes.slices.is_empty())
+        {
             return Err(Error::invalid(
                 "this replaces rows of the table with those of a table that holds only the new \
                  files' rows, so those of earlier runs would be lost",
@@ -112,5 +120,8 @@ fn is_among(query: &Query, name: &TableReference, tables: &[AttachedTable]) -> b
 }
 
 fn reads(query: &Query, tables: &[AttachedTable]) -> bool {
-    query.inputs.keys().any(|name| is_among(query, name, tables))
+    query
+        .inputs
+        .keys()
+        .any(|name| is_among(query, name, tables))
 }
