@@ -103,7 +103,7 @@ pub(super) fn derivation_after(
     attached.extend(parts.iter().flat_map(|part| part.attached.iter().cloned()));
     let views = query.views.iter().map(|(_, view)| view.query.clone());
     let mut statements: Vec<_> = views
-        .map(|view| ast::Statement::Query(view.into()))
+        .map(|view| ast::Statement::Query(view))
         .collect();
     statements.extend(query.syntax().cloned());
     statements.extend(

@@ -1,19 +1,20 @@
 //! Refusing, before it starts, a job in which one run would use up rows that a later run needs.
 //!
 //! Progress is kept for each target. So in `DELETE ...; COMMIT; INSERT ...` over one checkpointed
-//! source, the insert would find every file loaded already. Likewise a drain takes all of its
+//! source, the insert would find every file loaded already. If no file drives the `DELETE`, the next
+//! time the job runs it deletes rows that the insert does not put back. Likewise a drain takes all of its
 //! spool's rows, so of two different drains each would miss what the other got.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::binder::Binder;
-use super::history::may_be_same_table;
+use super::history::{Outlook, may_be_same_table};
 use super::statement::{Action, ResetPlan, SessionAction, WritePlan};
 use crate::catalog::Catalog;
 use crate::source::Source;
 use crate::sql::{
-    AttachedTable, Destination, OnServer, Parsed, ServerKind, Statement, in_statement,
+    AttachedTable, Destination, OnServer, Parsed, ServerKind, Statement, TableName, Verb, in_statement,
 };
 use crate::{Error, Result};
 
@@ -50,6 +51,11 @@ pub(crate) async fn refuse_overlaps(
         statements,
         loads: Vec::new(),
         committed_loads: Vec::new(),
+        clearings: Vec::new(),
+        job: Outlook {
+            later: &[],
+            job: statements,
+        },
         run_start: 0,
         has_begun: false,
         last_write: 0,
@@ -108,6 +114,9 @@ struct History<'a> {
     loads: Vec<Load>,
     /// The loads as they stood at the start of the current run.
     committed_loads: Vec<Load>,
+    /// Each `DELETE` that no file drives, by its index, with its table.
+    clearings: Vec<(usize, Destination)>,
+    job: Outlook<'a>,
     /// The index of the current run's first statement.
     run_start: usize,
     has_begun: bool,
@@ -135,9 +144,11 @@ impl History<'_> {
             Action::Session(SessionAction::Commit) => self.has_begun = false,
             Action::Session(SessionAction::Rollback) => {
                 self.loads = self.committed_loads.clone();
+                self.clearings.retain(|(own, _)| *own < self.run_start);
                 self.has_begun = false;
             }
             Action::ResetCheckpoint(ResetPlan { source, target, .. }) => {
+                self.clearings.retain(|(_, own)| !may_be_same(own, target));
                 for load in &mut self.loads {
                     if may_be_same(&load.target, target) {
                         load.sources.retain(|own| !own.shares_units_with(source));
@@ -153,13 +164,20 @@ impl History<'_> {
             }
             Action::Server(OnServer { database, kind, .. }) => {
                 self.last_write = index;
-                if let ServerKind::DropTables(names) = kind {
-                    for name in names {
-                        self.forget(&Destination::Table(AttachedTable {
-                            database: database.clone(),
-                            name: name.clone(),
-                        }));
+                let table = |name: &TableName| {
+                    Destination::Table(AttachedTable {
+                        database: database.clone(),
+                        name: name.clone(),
+                    })
+                };
+                match kind {
+                    ServerKind::DropTables(names) => {
+                        names.iter().for_each(|name| self.forget(&table(name)));
                     }
+                    ServerKind::Rows(name, edit) if edit.assignments.is_none() => {
+                        self.clearings.push((index, table(name)));
+                    }
+                    _ => {}
                 }
             }
             _ => {}
@@ -176,6 +194,7 @@ impl History<'_> {
         if write.replaces_target() {
             self.forget(&write.target);
         }
+        self.check_clearings(index, write)?;
         let load = Load {
             index,
             target: write.target.clone(),
@@ -213,6 +232,33 @@ impl History<'_> {
         Ok(())
     }
 
+    /// Notes a `write` that is a `DELETE` which no file drives. Refuses one that inserts new files
+    /// after such a `DELETE` has committed.
+    fn check_clearings(&mut self, index: usize, write: &WritePlan) -> Result<()> {
+        let is_driven = write.query.has_checkpoints();
+        let is_insert = matches!(write.verb, Verb::Append(_) | Verb::Upsert(..));
+        if matches!(write.verb, Verb::Delete { .. }) && !is_driven {
+            self.clearings.push((index, write.target.clone()));
+        }
+        let is_passing = matches!(&write.target, Destination::Table(own) if self.job.empties(own));
+        if !is_insert || !is_driven || is_passing {
+            return Ok(());
+        }
+        let mut committed = self.clearings.iter().filter(|(own, _)| *own < self.run_start);
+        let Some((delete, _)) = committed.find(|(_, own)| may_be_same(own, &write.target)) else {
+            return Ok(());
+        };
+        let message = format!(
+            "statement {} deletes rows of this table, and commits; this insert sees only new files, \
+             so the next time it would not put them back",
+            delete + 1
+        );
+        Err(Error::invalid(message).with_help(
+            "to replace a slice, put the two in one run (at the prompt, after BEGIN); reload a \
+             table with INSERT OVERWRITE; delete old rows after the insert",
+        ))
+    }
+
     fn add_drain(&mut self, index: usize, spool: &str) -> Result<()> {
         let first = *self.first_drains.entry(spool.to_owned()).or_insert(index);
         if first == index || self.is_repeat(first, index) {
@@ -231,6 +277,7 @@ impl History<'_> {
     /// `target` is dropped or replaced, and its progress with it.
     fn forget(&mut self, target: &Destination) {
         self.loads.retain(|load| !may_be_same(&load.target, target));
+        self.clearings.retain(|(_, own)| !may_be_same(own, target));
     }
 
     /// Starts a new run with the statement at `index`.

@@ -1,99 +1,22 @@
-//! Knowing a file by its content: making its digest as it is read, and comparing it with the digests
-//! of files that were loaded.
+//! Knowing a file by its content: comparing it with the digests of files that were loaded.
 
 use std::collections::{HashMap, HashSet};
 use std::io;
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::{BufRead, Read};
 use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt};
-use xxhash_rust::xxh3::{Xxh3, xxh3_64};
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::Source;
+use super::digest::{DigestBuilder, HEAD_BYTES, hash_of_bytes};
 use super::file::File;
 use super::file_format::FileFormat;
 use crate::Result;
 use crate::run::stream::{cores, off_thread};
 use crate::run::{Digest, Run};
 
-/// How much of a file's start its quick hash is of.
-const HEAD_BYTES: u64 = 8 << 10;
-const BUFFER_BYTES: usize = 256 << 10;
 const REMOTE_FILES_AT_ONCE: usize = 16;
-
-/// Takes the content of a file, from its start.
-#[derive(Default)]
-pub(super) struct DigestBuilder {
-    hasher: Xxh3,
-    length: u64,
-    /// Set once the content is longer than the head.
-    head_hash: Option<u64>,
-    last_byte: Option<u8>,
-}
-
-impl DigestBuilder {
-    pub(super) fn update(&mut self, bytes: &[u8]) {
-        let mut rest = bytes;
-        if self.head_hash.is_none()
-            && let Some((head, tail)) = bytes.split_at_checked((HEAD_BYTES - self.length) as usize)
-        {
-            self.hasher.update(head);
-            self.head_hash = Some(self.hasher.digest());
-            rest = tail;
-        }
-        self.hasher.update(rest);
-        self.length += bytes.len() as u64;
-        self.last_byte = bytes.last().copied().or(self.last_byte);
-    }
-
-    /// The digest of what it has taken. `line_end` is given for text.
-    pub(super) fn digest(&self, line_end: Option<u8>) -> Digest {
-        let hash = self.hasher.digest();
-        Digest {
-            length: self.length,
-            quick_hash: self.head_hash.unwrap_or(hash),
-            hash: Some(hash),
-            has_whole_lines: line_end.is_some_and(|end| self.last_byte.unwrap_or(end) == end),
-        }
-    }
-
-    /// Takes up to `limit` more bytes of `file` from `content`.
-    fn take_from(&mut self, content: &mut dyn BufRead, limit: u64, file: &File) -> Result<()> {
-        match io::copy(&mut content.take(limit), self) {
-            Ok(_) => Ok(()),
-            Err(error) => Err(file.read_error(&error)),
-        }
-    }
-}
-
-impl Write for DigestBuilder {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.update(bytes);
-        Ok(bytes.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
-/// The digest of a `file` that ends in `footer`. `hash` is that of all its bytes, if it is known.
-pub(super) fn digest_by_footer(file: &File, footer: &[u8], hash: Option<u64>) -> Digest {
-    Digest {
-        length: file.size,
-        quick_hash: xxh3_64(footer),
-        hash,
-        has_whole_lines: false,
-    }
-}
-
-/// The hash of all the bytes of `file`, as they are stored. It blocks.
-pub(super) fn hash_of_bytes(file: &File) -> Result<u64> {
-    let mut builder = DigestBuilder::default();
-    let mut bytes = BufReader::with_capacity(BUFFER_BYTES, file.open()?);
-    builder.take_from(&mut bytes, u64::MAX, file)?;
-    Ok(builder.hasher.digest())
-}
 
 /// A digest that a file's content fits.
 #[derive(Debug, Clone, Copy)]
@@ -151,11 +74,11 @@ impl KnownDigests {
         let mut builder = DigestBuilder::default();
         let mut fitted = Vec::new();
         for digest in candidates {
-            builder.take_from(&mut content, digest.length - builder.length, file)?;
+            builder.take_from(&mut content, digest.length - builder.digest(None).length, file)?;
             let rest = content.fill_buf();
             let has_grown = !rest.map_err(|error| file.read_error(&error))?.is_empty();
-            let is_alike =
-                builder.length == digest.length && digest.hash == Some(builder.hasher.digest());
+            let taken = builder.digest(None);
+            let is_alike = taken.length == digest.length && taken.hash == digest.hash;
             if is_alike && (digest.has_whole_lines || !has_grown) {
                 fitted.insert(0, Likeness { digest, has_grown });
             }
@@ -203,7 +126,7 @@ impl Source {
     }
 
     /// Does `work`, which blocks, for several files at a time. The results are in their order.
-    async fn for_each_file<T: Send + 'static>(
+    pub(super) async fn for_each_file<T: Send + 'static>(
         &self,
         files: Vec<File>,
         work: impl Fn(&dyn FileFormat, &File) -> Result<T> + Send + Sync + 'static,
@@ -223,39 +146,3 @@ impl Source {
     }
 }
 
-/// The digest of `content`, which is that of `file`. `line_end` is given for text. It blocks.
-pub(super) fn digest_of(
-    file: &File,
-    mut content: Box<dyn BufRead + Send>,
-    line_end: Option<u8>,
-) -> Result<Digest> {
-    let mut builder = DigestBuilder::default();
-    builder.take_from(&mut content, u64::MAX, file)?;
-    Ok(builder.digest(line_end))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_digest_does_not_depend_on_how_the_content_is_cut() {
-        let content = "0123456\n".repeat(3000).into_bytes();
-        for length in [0, 8, HEAD_BYTES as usize, content.len()] {
-            let content = &content[..length];
-            let expected = Digest {
-                length: length as u64,
-                quick_hash: xxh3_64(&content[..length.min(HEAD_BYTES as usize)]),
-                hash: Some(xxh3_64(content)),
-                has_whole_lines: true,
-            };
-            for size in [1, 7, HEAD_BYTES as usize, usize::MAX] {
-                let mut builder = DigestBuilder::default();
-                for part in content.chunks(size) {
-                    builder.update(part);
-                }
-                assert_eq!(builder.digest(Some(b'\n')), expected);
-            }
-        }
-    }
-}

@@ -14,8 +14,9 @@ use bytes::Bytes;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::{Field, SchemaRef};
 
+use super::bounds::Bounds;
 use super::compression::decompress;
-use super::content::digest_of;
+use super::digest::digest_of;
 use super::convert::TypeStats;
 use super::declaration::Declaration;
 use super::file::File;
@@ -98,6 +99,11 @@ pub(super) trait FileFormat: Debug + Send + Sync {
     /// then. Rows are filtered again afterwards in any case.
     fn supports_pruning(&self) -> bool {
         false
+    }
+
+    /// For each of `columns`, the bounds that `file` states for its values, if it does. It blocks.
+    fn bounds(&self, _file: &File, columns: &SchemaRef) -> Result<Vec<Option<Bounds>>> {
+        Ok(vec![None; columns.fields().len()])
     }
 
     /// Whether `read` fails for a file that lacks a wanted column, unless the source allows that.

@@ -10,6 +10,7 @@
 //! below them, and knows none of them: `text` for records in text, `columnar` for files that hold
 //! Arrow arrays, and `convert` for turning text into typed values.
 
+mod bounds;
 pub(crate) mod cloud;
 mod column;
 mod columnar;
@@ -17,6 +18,7 @@ mod compression;
 mod content;
 mod convert;
 mod declaration;
+mod digest;
 mod error;
 mod file;
 mod file_format;

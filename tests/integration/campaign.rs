@@ -192,10 +192,8 @@ fn crash(server: &Server) {
 
 #[test]
 fn after_each_fault_the_tables_are_those_of_an_undisturbed_job() {
-    let number =
-        |name, usual| std::env::var(name).map_or(usual, |value: String| value.parse().unwrap());
-    let wanted = number("PRAMEN_FAULTS", 14);
-    let seed = number("PRAMEN_SEED", 1);
+    let wanted = crate::number_from_environment("PRAMEN_FAULTS", 14);
+    let seed = crate::number_from_environment("PRAMEN_SEED", 1);
     let mut random = Rng::with_seed(seed);
     let server = Server::start(&scratch("campaign"), &[("fsync", "off")]);
     let ((sandbox, bucket, _s3), database) = (with_s3("SELECT"), Proxy::to(server.port));

@@ -37,7 +37,7 @@ pub fn ids(sandbox: &Sandbox, table: &str) -> String {
     ))
 }
 
-fn use_log(sandbox: &Sandbox) {
+pub fn use_log(sandbox: &Sandbox) {
     let configured = std::fs::read_to_string(sandbox.path("pramen.yaml")).unwrap();
     sandbox.write(
         "pramen.yaml",

@@ -1,13 +1,12 @@
 //! Files as people save them give the clean file's values, or an error that names the cause.
 
-use std::io::Write;
 use std::sync::Arc;
 
 use pramen::datafusion::arrow::array::*;
 use pramen::datafusion::parquet;
 use serde_json::json;
 
-use crate::{Sandbox, csv, write_columns};
+use crate::{Sandbox, csv, gzip, write_columns};
 
 fn source(format: &str, location: &str, options: &str) -> String {
     let options = if options.is_empty() {
@@ -16,14 +15,6 @@ fn source(format: &str, location: &str, options: &str) -> String {
         format!("OPTIONS ({options})")
     };
     format!("CREATE EXTERNAL TABLE s STORED AS {format} LOCATION '{location}' {options};")
-}
-
-fn gzip(bytes: &[u8]) -> Vec<u8> {
-    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
-    encoder
-        .write_all(bytes)
-        .and_then(|()| encoder.finish())
-        .unwrap()
 }
 
 fn utf16(text: &str) -> Vec<u8> {

@@ -321,3 +321,35 @@ fn without_with_defaults_only_jobs_have_the_dialect() {
     assert_eq!(sql(&context, query), "2");
     assert_eq!(job(&pramen, query), "3");
 }
+
+#[test]
+fn a_hosts_write_equals_a_rebuild_or_is_refused() {
+    let sandbox = Sandbox::with(
+        "CREATE TABLE totals (k int PRIMARY KEY, n bigint); CREATE TABLE kinds (k int)",
+    );
+    let context = SessionContext::new();
+    install(&context, &sandbox);
+    sandbox.write("in/a.csv", "k,n\n1,5\n");
+    let folder = sandbox.path("in");
+    sql(
+        &context,
+        &format!(
+            "CREATE EXTERNAL TABLE s STORED AS CSV LOCATION '{}' OPTIONS (checkpoint true)",
+            folder.display()
+        ),
+    );
+    let load = || {
+        sql(&context, "REPLACE INTO pg.totals SELECT k, sum(n) FROM s GROUP BY k");
+        sql(&context, "INSERT INTO pg.kinds SELECT DISTINCT k FROM s");
+    };
+    load();
+    sandbox.write("in/b.csv", "k,n\n1,7\n");
+    std::fs::rename(folder.join("a.csv"), folder.join("moved.csv")).unwrap();
+    load();
+    assert_eq!(sandbox.sql("TABLE totals; TABLE kinds"), "1|12\n1");
+
+    sandbox.write("in/c.csv", "k,n\n1,9\n");
+    let numbered = "INSERT INTO pg.kinds SELECT row_number() OVER (ORDER BY n) FROM s";
+    let error = try_sql(&context, numbered).unwrap_err().to_string();
+    assert!(error.contains("depends on all the files"), "{error}");
+}

@@ -36,6 +36,7 @@ mod examples;
 mod export;
 mod files;
 mod hosting;
+mod increments;
 mod ledgers;
 mod memory;
 mod memory_tables;
@@ -60,6 +61,8 @@ mod values;
 mod waits;
 mod watch;
 
+use std::io::Write;
+
 use self::sandbox::{Sandbox, wait_for};
 
 /// A CSV file's text: `header`, then `row` of each number.
@@ -68,6 +71,19 @@ fn csv(header: &str, numbers: std::ops::Range<usize>, row: impl Fn(usize) -> Str
         .chain(numbers.map(row))
         .map(|line| line + "\n")
         .collect()
+}
+
+fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    encoder
+        .write_all(bytes)
+        .and_then(|()| encoder.finish())
+        .unwrap()
+}
+
+/// The number in the environment variable `name`, or else `usual`.
+fn number_from_environment(name: &str, usual: u64) -> u64 {
+    std::env::var(name).map_or(usual, |value| value.parse().unwrap())
 }
 
 /// Writes `columns` as an Arrow file, or else as Parquet.

@@ -264,16 +264,14 @@ impl Generator {
 /// `PRAMEN_SEED` and `PRAMEN_ROUNDS` give it other and more statements.
 #[test]
 fn generated_statements_leave_the_tables_that_the_server_leaves() {
-    let number =
-        |name, usual| std::env::var(name).map_or(usual, |value: String| value.parse().unwrap());
     let mut generator = Generator {
-        random: Rng::with_seed(number("PRAMEN_SEED", 1)),
+        random: Rng::with_seed(crate::number_from_environment("PRAMEN_SEED", 1)),
         aliases: 0,
     };
     let ours = Sandbox::with(&setup());
     let oracle = Sandbox::with(&setup());
     let mut rounds_with_changes = 0;
-    let rounds = number("PRAMEN_ROUNDS", 80);
+    let rounds = crate::number_from_environment("PRAMEN_ROUNDS", 80);
     for round in 0..rounds {
         let fill = TABLES
             .map(|table| {

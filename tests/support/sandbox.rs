@@ -167,6 +167,7 @@ impl Sandbox {
         command
             .current_dir(&self.folder)
             .env("AWS_EC2_METADATA_DISABLED", "true")
+            .env("XDG_STATE_HOME", self.path(".user-state"))
             .envs(self.environment.clone());
         command
             .stdin(Stdio::null())

@@ -172,7 +172,8 @@ impl Binder<'_> {
                     length: None,
                     is_try: false,
                 };
-                column.value = self.resolver.traced(&operation, &[value.clone()], value)?;
+                let operands = [value.clone()];
+                column.value = self.resolver.traced(&operation, &operands, value)?;
             }
         }
         Ok(())

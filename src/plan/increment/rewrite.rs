@@ -71,16 +71,19 @@ impl Groups {
         self.first_step.is_some() && !self.keys.is_empty()
     }
 
-    /// `plan`, which has these groups, for only those that a new file touches. The other groups are
-    /// right too, so they stay where telling them apart would take a second call of a model.
+    /// Whether the groups that new files touch can be told from the others, with no second call of
+    /// a model.
+    pub(in crate::plan) fn can_drop_untouched(&self) -> Result<bool> {
+        Ok(self.can_be_compared() && is_repeatable(&self.rows(None)?.rows)?)
+    }
+
+    /// `plan`, which has these groups, for only those that a new file touches. If those cannot be
+    /// told from the others, all stay, and so all must be whole.
     pub(in crate::plan) fn only_touched(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
-        if !self.can_be_compared() {
+        if !self.can_drop_untouched()? {
             return Ok(plan);
         }
         let touched = self.rows(Some(Files::DueAgain))?;
-        if !is_repeatable(&touched.rows)? {
-            return Ok(plan);
-        }
         self.with_rows(plan, &self.rows(None)?.among(touched)?)
     }
 

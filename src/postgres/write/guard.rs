@@ -5,7 +5,7 @@ use datafusion::arrow::datatypes::FieldRef;
 use tokio_postgres::types::Type;
 
 use super::merge::ROW;
-use super::upsert::differs;
+use super::upsert::{Forbidden, differs};
 use super::{PostgresTarget, Verb};
 use crate::postgres::catalog::{Column, Table};
 use crate::postgres::types::{Encoding, PgType};
@@ -41,13 +41,6 @@ pub(crate) struct Rank {
     pub(crate) stored_in: Ident,
     pub(crate) is_descending: bool,
     pub(crate) nulls_first: bool,
-}
-
-/// SQL that is true of an existing row whose key the query must not have, and why not.
-#[derive(Debug, Clone)]
-pub(super) struct Forbidden {
-    pub(super) condition: String,
-    pub(super) reason: Error,
 }
 
 impl Column {

@@ -11,7 +11,6 @@ use tokio_postgres::types::Type;
 
 use super::copy::CopyIn;
 use super::distinct::DistinctKeys;
-use super::guard::Forbidden;
 use super::matched::{KeyPair, Matched};
 use super::merge::{Merge, MergeRule};
 use super::stage::{Stage, Winner, types_of};
@@ -194,6 +193,13 @@ impl Conflict {
                 )),
             })
     }
+}
+
+/// SQL that is true of an existing row whose key the query must not have, and why not.
+#[derive(Debug, Clone)]
+pub(super) struct Forbidden {
+    pub(super) condition: String,
+    pub(super) reason: Error,
 }
 
 /// SQL that is true unless every column of the row `alias` is, byte for byte, its new value: `1.0`

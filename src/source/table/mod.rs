@@ -2,6 +2,7 @@
 //! `TableProvider` that DataFusion plans against.
 
 mod paths;
+mod statistics;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;

@@ -12,7 +12,7 @@ use super::chunk::Chunk;
 use super::layout::{Head, Layout, Sniffed, TextFormat};
 use crate::run::Digest;
 use crate::source::compression::decompress;
-use crate::source::content::DigestBuilder;
+use crate::source::digest::DigestBuilder;
 use crate::source::declaration::Declaration;
 use crate::source::error::file_changed;
 use crate::source::file::File;

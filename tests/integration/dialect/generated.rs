@@ -46,10 +46,8 @@ struct Refusals {
 
 #[test]
 fn generated_queries_give_the_answer_of_postgres_or_a_refusal() {
-    let number =
-        |name, usual| std::env::var(name).map_or(usual, |value: String| value.parse().unwrap());
-    let first_seed = number("PRAMEN_SEED", 1);
-    let rounds = number("PRAMEN_ROUNDS", DEFAULT_ROUNDS);
+    let first_seed = crate::number_from_environment("PRAMEN_SEED", 1);
+    let rounds = crate::number_from_environment("PRAMEN_ROUNDS", DEFAULT_ROUNDS);
 
     let counts = Mutex::new(Counts::default());
     let seeds_taken = AtomicU64::new(0);

@@ -15,7 +15,7 @@ use self::write::JsonEncoderFactory;
 use crate::Result;
 use crate::run::Digest;
 use crate::run::scan::Pieces;
-use crate::source::content::digest_of;
+use crate::source::digest::digest_of;
 use crate::source::declaration::Declaration;
 use crate::source::file::File;
 use crate::source::file_format::{ColumnType, Descriptor, FileFormat};

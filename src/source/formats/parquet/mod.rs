@@ -9,12 +9,14 @@ mod write;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use datafusion::arrow::datatypes::SchemaRef;
 
 use self::read::ParquetFile;
 use self::write::ParquetEncoderFactory;
 use crate::Result;
 use crate::run::Digest;
 use crate::run::scan::Pieces;
+use crate::source::bounds::Bounds;
 use crate::source::columnar::stated_columns;
 use crate::source::declaration::Declaration;
 use crate::source::file::File;
@@ -51,6 +53,13 @@ impl FileFormat for ParquetFormat {
 
     fn digest(&self, file: &File) -> Result<Digest> {
         ParquetFile::open(file)?.digest(file, false)
+    }
+
+    fn bounds(&self, file: &File, columns: &SchemaRef) -> Result<Vec<Option<Bounds>>> {
+        let parquet = ParquetFile::open(file)?;
+        let statistics = parquet.statistics(columns);
+        let fields = columns.fields().iter();
+        Ok(fields.map(|own| statistics.bounds(own.name())).collect())
     }
 
     fn supports_pruning(&self) -> bool {

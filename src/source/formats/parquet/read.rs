@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use bytes::{Buf, Bytes};
-use datafusion::arrow::datatypes::{Schema, TimeUnit};
+use datafusion::arrow::datatypes::{Schema, SchemaRef, TimeUnit};
 use datafusion::datasource::file_format::parquet::{Int96Coercer, transform_schema_to_view};
 use datafusion::parquet::arrow::ProjectionMask;
 use datafusion::parquet::arrow::arrow_reader::{
@@ -23,7 +23,7 @@ use crate::run::Digest;
 use crate::run::scan::{BATCH_BYTES, Pieces};
 use crate::run::stream::{blocking, off_thread};
 use crate::source::columnar::{BatchAdapter, decode_error};
-use crate::source::content::{digest_by_footer, hash_of_bytes};
+use crate::source::digest::{digest_by_footer, hash_of_bytes};
 use crate::source::file::File;
 use crate::source::task::{FileScanTask, SendBatch};
 
@@ -129,15 +129,18 @@ impl ParquetFile {
         self.metadata.schema()
     }
 
+    /// Its statistics for the columns of `table`.
+    pub(super) fn statistics<'a>(&'a self, table: &'a SchemaRef) -> RowGroupStatistics<'a> {
+        RowGroupStatistics {
+            metadata: &self.metadata,
+            table,
+        }
+    }
+
     /// The row groups that may hold rows which pass the scan's filters.
     fn row_groups(&self, task: &FileScanTask) -> Vec<RowGroup> {
-        let may_pass = task.spec.pruning.as_ref().and_then(|pruning| {
-            let statistics = RowGroupStatistics {
-                metadata: &self.metadata,
-                table: pruning.schema(),
-            };
-            pruning.prune(&statistics).ok()
-        });
+        let pruning = task.spec.pruning.as_ref();
+        let may_pass = pruning.and_then(|own| own.prune(&self.statistics(own.schema())).ok());
         let mut groups = Vec::new();
         let mut rows_before = 0_usize;
         for (index, group) in self.metadata.metadata().row_groups().iter().enumerate() {

@@ -12,6 +12,8 @@ use datafusion::parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use datafusion::parquet::file::metadata::RowGroupMetaData;
 use pramen_core::text::ExtensionType;
 
+use crate::source::bounds::Bounds;
+
 /// The statistics of one file, with an entry for each row group.
 pub(super) struct RowGroupStatistics<'a> {
     pub(super) metadata: &'a ArrowReaderMetadata,
@@ -42,6 +44,33 @@ impl RowGroupStatistics<'_> {
             stored.data_type() == wanted.data_type() && ExtensionType::of(wanted).is_none();
         (is_as_stored && !stored.data_type().is_floating() && !is_old)
             .then(|| converter.with_missing_null_counts_as_zero(false))
+    }
+
+    /// The bounds of the column `name` over all the row groups, if each of those states them.
+    pub(super) fn bounds(&self, name: &str) -> Option<Bounds> {
+        let converter = self.converter(&Column::new_unqualified(name))?;
+        let least = converter.row_group_mins(self.groups()).ok()?;
+        let greatest = converter.row_group_maxes(self.groups()).ok()?;
+        let null_counts = converter.row_group_null_counts(self.groups()).ok()?;
+        let mut bounds = Bounds {
+            range: None,
+            may_have_nulls: false,
+        };
+        for (index, (group, nulls)) in self.groups().zip(&null_counts).enumerate() {
+            let value = |values: &ArrayRef| {
+                let value = ScalarValue::try_from_array(values, index).ok();
+                value.filter(|value| !value.is_null())
+            };
+            let range = value(&least).zip(value(&greatest));
+            if range.is_none() && nulls != Some(group.num_rows() as u64) {
+                return None;
+            }
+            bounds = bounds.union(Bounds {
+                range,
+                may_have_nulls: nulls != Some(0),
+            });
+        }
+        Some(bounds)
     }
 
     fn groups(&self) -> std::slice::Iter<'_, RowGroupMetaData> {

@@ -289,7 +289,7 @@ impl<'a> IncrementPlanner<'a> {
             increment.follows_delete = true;
         }
         let all = query.earlier_files(tracker).await?;
-        let needed = earlier::needed(&self.planner.state, &increment.plan, &decision, all)?;
+        let needed = earlier::needed(&self.planner.state, &increment.plan, &decision, all).await?;
         if needed.is_empty() {
             return Ok(());
         }

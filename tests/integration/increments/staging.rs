@@ -1,0 +1,50 @@
+//! Rows that pass through a table in memory, or one of the database, on their way.
+
+use super::{ROWS, TOTALS, add, job, rows};
+use crate::Sandbox;
+
+#[test]
+fn a_table_in_memory_counts_as_its_source() {
+    let sandbox = Sandbox::with(ROWS);
+    let job = job("CREATE TABLE clean AS SELECT * FROM s; INSERT INTO pg.t SELECT * FROM clean");
+    add(&sandbox, "a", "1,5");
+    for _ in 0..3 {
+        sandbox.ok(&job);
+    }
+    add(&sandbox, "b", "1,7");
+    sandbox.ok(&job);
+    assert_eq!(rows(&sandbox), "1,5 1,7");
+}
+
+#[test]
+fn a_total_over_a_table_that_holds_only_one_runs_rows_replaces_no_earlier_one() {
+    let sandbox = Sandbox::with(&format!("{TOTALS}; CREATE TABLE stage (k int, n int)"));
+    let staged = |set: &str| {
+        job(&format!(
+            "INSERT INTO pg.stage FROM s; INSERT INTO pg.t SELECT k, sum(n) FROM pg.stage GROUP BY \
+             k ON CONFLICT (k) DO UPDATE SET n = {set}; DELETE FROM pg.stage"
+        ))
+    };
+    add(&sandbox, "a", "1,5");
+    sandbox.ok(&staged("excluded.n"));
+    add(&sandbox, "b", "1,7");
+    sandbox.refuses(&staged("excluded.n"), &["t.n + excluded.n"]);
+    sandbox.ok(&staged("t.n + excluded.n"));
+    assert_eq!(rows(&sandbox), "1,12");
+}
+
+#[test]
+fn a_table_that_keeps_its_rows_is_not_appended_from_again_and_again() {
+    let sandbox = Sandbox::with(&format!("{TOTALS}; CREATE TABLE raw (k int, n int)"));
+    let from_raw = |write: &str| {
+        job(&format!(
+            "INSERT INTO pg.raw FROM s; {write} pg.t SELECT k, sum(n) FROM pg.raw GROUP BY k"
+        ))
+    };
+    add(&sandbox, "a", "1,5");
+    sandbox.refuses(&from_raw("INSERT INTO"), &["again"]);
+    sandbox.ok(&from_raw("INSERT OR REPLACE INTO"));
+    add(&sandbox, "b", "1,7");
+    sandbox.ok(&from_raw("INSERT OR REPLACE INTO"));
+    assert_eq!(rows(&sandbox), "1,12");
+}
