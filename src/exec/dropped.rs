@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use datafusion::common::JoinType;
 use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::coop::CooperativeExec;
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::joins::HashJoinExec;
 use datafusion::physical_plan::metrics::MetricValue;
@@ -71,7 +72,10 @@ fn has_matched_all(join: &Plan) -> bool {
 }
 
 fn output_rows(step: &Plan) -> Option<usize> {
-    step.metrics()?.output_rows()
+    match step.downcast_ref::<CooperativeExec>() {
+        Some(step) => output_rows(step.input()),
+        None => step.metrics()?.output_rows(),
+    }
 }
 
 fn reads_new_files(plan: &Plan) -> bool {

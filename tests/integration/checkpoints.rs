@@ -397,41 +397,6 @@ fn a_torn_log_is_mended_and_a_newer_schema_is_refused() {
 }
 
 #[test]
-fn a_total_over_new_files_never_replaces_an_earlier_one() {
-    let sandbox = Sandbox::with("CREATE TABLE totals (day int PRIMARY KEY, n int)");
-    let source = "CREATE EXTERNAL TABLE s STORED AS CSV LOCATION 'in/' OPTIONS (checkpoint true);";
-    let query = "SELECT day, sum(n) AS n FROM s GROUP BY day";
-    let replace = format!("{source} INSERT OR REPLACE INTO pg.totals {query}");
-    for (name, rows) in [("a", "1,5"), ("b", "2,7")] {
-        sandbox.write(&format!("in/{name}.csv"), format!("day,n\n{rows}\n"));
-        sandbox.ok(&replace);
-    }
-    sandbox.write("in/c.csv", "day,n\n1,5\n");
-    for job in [
-        replace,
-        format!(
-            "{source} INSERT INTO pg.totals {query} ON CONFLICT (day) DO UPDATE SET n = excluded.n"
-        ),
-    ] {
-        sandbox.refuses(&job, &["a total for (1)", "DO UPDATE"]);
-    }
-    sandbox.ok(&format!(
-        "{source} INSERT INTO pg.totals {query} ON CONFLICT (day) DO UPDATE SET n = totals.n + \
-         excluded.n"
-    ));
-    assert_eq!(sandbox.sql("TABLE totals ORDER BY day"), "1|10\n2|7");
-    assert_eq!(
-        sandbox
-            .ok(&format!(
-                "{source} RESET CHECKPOINT s FOR pg.totals; INSERT OR REPLACE INTO pg.totals \
-                 {query}"
-            ))
-            .report("rows_unchanged"),
-        "2"
-    );
-}
-
-#[test]
 fn a_job_whose_first_run_would_use_up_the_files_of_its_second_is_refused() {
     let sandbox = Sandbox::with(TABLES);
     add(&sandbox, "a", 1);

@@ -186,6 +186,9 @@ async fn to_table(
     };
     let rejects = table_rejects(attempt);
     let summary = run_to_end(attempt, write.query, &plan, rejects).await?;
+    if let Some(table) = write.table.filter(|_| write.builds_on_earlier_runs) {
+        undo::note_dependence(&attempt.state.context.postgres, &write.database, &table).await?;
+    }
     attempt
         .run()
         .events

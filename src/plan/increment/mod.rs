@@ -19,7 +19,6 @@ mod strategy;
 mod value;
 mod walk;
 
-pub(super) use self::groups::Groups;
 pub(super) use self::implication::lies_within;
 pub(super) use self::rewrite::{Files, checkpointed_table, files_in, over_files};
 pub(super) use self::strategy::{Decision, Effect, Keyed, Ranking, Strategy, decide};

@@ -4,6 +4,8 @@
 //! again. So a checkpointed write records the keys that it left alone, and undoing the run that
 //! wrote them is a conflict.
 
+use std::sync::Arc;
+
 use serde::Deserialize;
 use tokio_postgres::types::Type;
 use uuid::Uuid;
@@ -13,19 +15,48 @@ use super::rollback::Rollback;
 use super::rows::row_text;
 use crate::Result;
 use crate::postgres::catalog::{STAMP, Table};
+use crate::postgres::connect::Database;
+use crate::postgres::transaction::{PostgresRun, Transaction, Undoable};
 use crate::postgres::store::{Act, Checkpoints, Record, Step};
 use crate::sql::quote::{Ident, list, literal};
 
+/// The checkpoint whose one unit belongs to the latest run that built on earlier ones, with
+/// rollback off.
+const DEPENDENCE: &str = "pramen: builds on earlier runs";
+
+/// Notes that the run's rows in `table` are right only together with those of earlier runs. Under
+/// rollback its step says so, and otherwise it is noted only if one of those runs could be undone.
+pub(crate) async fn note_dependence(
+    run: &Arc<PostgresRun>,
+    database: &Arc<Database>,
+    table: &Table,
+) -> Result<()> {
+    if Undoable::is_on(run) || run.migrated_store(database).await?.is_none() {
+        return Ok(());
+    }
+    let statement = format!(
+        "DO $$ BEGIN INSERT INTO pramen.checkpoints (target, checkpoint, unit, size, tag, run_id) \
+            SELECT {}::oid, '{DEPENDENCE}', '', 0, '', '{}' \
+            WHERE EXISTS (SELECT FROM pramen.history WHERE is_kept) \
+            ON CONFLICT (target, checkpoint, unit) \
+            DO UPDATE SET run_id = excluded.run_id, loaded_at = now(); \
+         EXCEPTION WHEN insufficient_privilege THEN END $$",
+        table.oid, run.id
+    );
+    let transaction = Transaction::of(run, database).await?;
+    transaction.connection.run(&statement).await.map(drop)
+}
+
 /// The runs that committed after the run $2 and still stand, and that wrote to the table $1, or to
-/// another of its partition tree.
+/// another of its partition tree. $3 is [`DEPENDENCE`].
 const LATER_RUNS: &str = "
 WITH family AS (SELECT $1::regclass AS id UNION SELECT relid FROM pg_partition_tree($1)),
 own AS (SELECT committed_at FROM pramen.history WHERE run_id = $2::uuid),
-loaded AS (SELECT run_id, max(loaded_at) AS loaded_at FROM pramen.checkpoints \
-    WHERE target IN (TABLE family) GROUP BY run_id)
+loaded AS (SELECT run_id, max(loaded_at) AS loaded_at, bool_or(checkpoint = $3) AS depends \
+    FROM pramen.checkpoints WHERE target IN (TABLE family) GROUP BY run_id)
 SELECT json_agg(json_build_object(
     'run_id', run_id, 'has_checkpoints', loaded_at IS NOT NULL, 'is_kept', is_kept IS TRUE, \
-        'steps', steps,
+        'steps', steps, 'builds_on_earlier_runs', depends IS TRUE,
     'is_here', ARRAY(SELECT target IN (TABLE family) \
         FROM unnest(targets) WITH ORDINALITY t (target, place) ORDER BY place)))::text
 FROM loaded FULL JOIN (SELECT * FROM pramen.history WHERE targets && ARRAY(TABLE family)) h \
@@ -43,6 +74,8 @@ struct LaterRun {
     is_kept: bool,
     /// `None` if it ran with rollback off.
     steps: Option<Vec<Step>>,
+    /// It ran with rollback off, and has noted that its rows depend on those of earlier runs.
+    builds_on_earlier_runs: bool,
     /// For each step, whether it wrote to the table.
     is_here: Vec<bool>,
 }
@@ -64,7 +97,7 @@ impl LaterRun {
         let Some(steps) = &self.steps else {
             // Only an upsert leaves a row alone that it would otherwise have added, and it needs a
             // key.
-            return if table.keys.is_empty() {
+            return if table.keys.is_empty() && !self.builds_on_earlier_runs {
                 Vec::new()
             } else {
                 vec![Claim::Unknown]
@@ -118,6 +151,7 @@ impl Rollback<'_> {
         let parameters = [
             (&table.root as _, Type::OID),
             (&self.run_id.to_string() as _, Type::TEXT),
+            (&DEPENDENCE as _, Type::TEXT),
         ];
         let later: Vec<LaterRun> = self
             .connection

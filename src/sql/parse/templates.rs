@@ -75,11 +75,11 @@ pub(super) fn select_whether(condition: Expr) -> Result<Box<Query>> {
 
 /// The rows of `table` that meet `condition`.
 pub(crate) fn select_meeting(table: &Ident, condition: &Conjunction) -> Result<Box<Query>> {
-    let name = vec![ast::Ident::with_quote('"', table.as_str())].into();
-    match condition.to_expr() {
-        Some(condition) => select_where(&name, condition),
-        None => select_all(&name),
-    }
+    // A checked condition has its strings in the server's spelling, and not as values.
+    let sql = format!("SELECT * FROM {table} WHERE {condition}");
+    let parser = Parser::new(&Grammar).try_with_sql(&sql);
+    let query = parser.and_then(|mut parser| parser.parse_query());
+    query.map_err(Error::invalid)
 }
 
 /// The rows of `rows`, with its columns named `columns`.

@@ -71,19 +71,6 @@ impl Conjunction {
         let truth = Expr::value(ast::Value::Boolean(true));
         self.0.iter().all(|condition| *condition.0 == truth)
     }
-
-    /// The conditions as one expression; `None` if there are none.
-    pub(in crate::sql) fn to_expr(&self) -> Option<Expr> {
-        let nested = |condition: &ServerExpr| Expr::Nested(Box::new(Expr::clone(&condition.0)));
-        self.0
-            .iter()
-            .map(nested)
-            .reduce(|left, right| Expr::BinaryOp {
-                left: Box::new(left),
-                op: ast::BinaryOperator::And,
-                right: Box::new(right),
-            })
-    }
 }
 
 impl fmt::Display for Conjunction {

@@ -9,7 +9,7 @@ fn reload(sandbox: &Sandbox, column: &str, value: u8) -> Outcome {
         "DELETE FROM pg.t WHERE k = $d; INSERT INTO pg.t SELECT {column}, n FROM s WHERE {column} = $d"
     ));
     let parameter = format!("d={value}");
-    sandbox.start_with(&job, &["--param", &parameter]).finish()
+    sandbox.start_with(&job, &["--set", &parameter]).finish()
 }
 
 #[test]
@@ -51,8 +51,9 @@ fn a_delete_whose_rows_the_insert_would_not_put_back_is_refused() {
     for (statements, advice) in [
         ("DELETE FROM pg.t; INSERT INTO pg.t FROM s", "INSERT OVERWRITE"),
         ("DELETE FROM pg.t WHERE k = 1; INSERT INTO pg.t FROM s", "after the insert"),
-        ("DELETE FROM pg.t WHERE k = 1; INSERT INTO pg.t FROM s WHERE k < 3", "slice"),
-        ("DELETE FROM pg.t WHERE k = 1; COMMIT; INSERT INTO pg.t FROM s WHERE k = 1", "one run"),
+        ("DELETE FROM pg.t WHERE k = 1; INSERT INTO pg.t SELECT * FROM s WHERE k < 3", "slice"),
+        ("DELETE FROM pg.t WHERE n < 2; INSERT INTO pg.t SELECT k, n * 0.3 FROM s WHERE n * 0.3 < 2", "slice"),
+        ("DELETE FROM pg.t WHERE k = 1; COMMIT; INSERT INTO pg.t SELECT * FROM s WHERE k = 1", "one run"),
         ("DELETE FROM pg.t WHERE k IN (VALUES (1)); COMMIT; INSERT INTO pg.t FROM s", "one run"),
     ] {
         sandbox.refuses(&job(statements), &[advice]);

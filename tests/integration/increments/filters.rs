@@ -30,7 +30,7 @@ fn a_second_job_with_another_filter_is_refused_and_told_how_to_go_on() {
 fn a_filter_is_remembered_with_its_parameters() {
     let sandbox = Sandbox::with(ROWS);
     add(&sandbox, "a", "1,5 2,6");
-    let run = |value| sandbox.start_with(&load_where("k = $k"), &["--param", value]).finish();
+    let run = |value| sandbox.start_with(&load_where("k = $k"), &["--set", value]).finish();
     run("k=1").succeeded();
     run("k=1").succeeded();
     run("k=2").failed(3, &["another filter"]);

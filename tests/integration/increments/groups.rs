@@ -152,10 +152,10 @@ fn only_the_folders_of_the_touched_groups_are_read_again() {
 
 #[test]
 fn parquet_files_whose_statistics_rule_out_the_touched_groups_are_not_read_again() {
-    let sandbox = Sandbox::with("CREATE TABLE t (k int UNIQUE NULLS NOT DISTINCT, n int)");
+    let sandbox = Sandbox::with(TOTALS);
     let job = format!(
         "CREATE EXTERNAL TABLE s STORED AS PARQUET LOCATION 'in/' OPTIONS (checkpoint true); \
-         INSERT INTO pg.t {SUMS} ON CONFLICT (k) DO UPDATE SET n = excluded.n"
+         INSERT OR REPLACE INTO pg.t SELECT coalesce(k, 0), n FROM ({SUMS})"
     );
     let add = |name: &str, keys: &[Option<i64>]| {
         let ones = Arc::new(Int64Array::from(vec![1; keys.len()]));
@@ -170,7 +170,7 @@ fn parquet_files_whose_statistics_rule_out_the_touched_groups_are_not_read_again
     assert_eq!(sandbox.ok(&job).report("files_read"), "2");
     add("e", &[None]);
     assert_eq!(sandbox.ok(&job).report("files_read"), "2");
-    assert_eq!(rows(&sandbox), "1,1 2,2 3,2 4,1 ,2");
+    assert_eq!(rows(&sandbox), "0,2 1,1 2,2 3,2 4,1");
 }
 
 #[test]
@@ -181,7 +181,7 @@ fn the_dry_run_and_explain_say_what_a_write_reads_and_why() {
         ("INSERT INTO pg.t FROM s", "reads the new files: their rows do not depend"),
         (&format!("INSERT INTO pg.t {SUMS}"), "each run's part"),
         (&format!("INSERT OR REPLACE INTO pg.t {SUMS}"), "and the earlier ones that may share a group"),
-        ("INSERT OR REPLACE INTO pg.t FROM s ORDER BY n", "which is the latest of a key"),
+        ("INSERT OR REPLACE INTO pg.t SELECT * FROM s ORDER BY n", "which is the latest of a key"),
         ("INSERT OVERWRITE pg.t FROM s", "reads all the files"),
     ];
     for (write, reason) in cases {

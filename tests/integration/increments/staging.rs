@@ -36,15 +36,15 @@ fn a_total_over_a_table_that_holds_only_one_runs_rows_replaces_no_earlier_one() 
 #[test]
 fn a_table_that_keeps_its_rows_is_not_appended_from_again_and_again() {
     let sandbox = Sandbox::with(&format!("{TOTALS}; CREATE TABLE raw (k int, n int)"));
-    let from_raw = |write: &str| {
-        job(&format!(
-            "INSERT INTO pg.raw FROM s; {write} pg.t SELECT k, sum(n) FROM pg.raw GROUP BY k"
-        ))
-    };
+    let totals = job(
+        "INSERT INTO pg.raw FROM s; INSERT OR REPLACE INTO pg.t SELECT k, sum(n) FROM pg.raw GROUP \
+         BY k",
+    );
     add(&sandbox, "a", "1,5");
-    sandbox.refuses(&from_raw("INSERT INTO"), &["again"]);
-    sandbox.ok(&from_raw("INSERT OR REPLACE INTO"));
+    let append = job("INSERT INTO pg.raw FROM s; INSERT INTO pg.t FROM pg.raw");
+    sandbox.refuses(&append, &["add them all again"]);
+    sandbox.ok(&totals);
     add(&sandbox, "b", "1,7");
-    sandbox.ok(&from_raw("INSERT OR REPLACE INTO"));
+    sandbox.ok(&totals);
     assert_eq!(rows(&sandbox), "1,12");
 }

@@ -27,7 +27,7 @@ fn a_restored_table_is_refused_until_its_progress_is_kept_or_reset() {
             add(sandbox, "b", "2,6");
             sandbox.ok(&append());
             sandbox.sql(&format!("DROP TABLE t; {ROWS}; INSERT INTO t VALUES (1, 5)"));
-            sandbox.refuses(&append(), &["RESET CHECKPOINT s FOR pg.t WHERE false"]);
+            sandbox.refuses(&append(), &["RESET CHECKPOINT s FOR pg.public.t WHERE false"]);
             sandbox.ok(&job(&format!("RESET CHECKPOINT s FOR pg.t {reset}")));
             sandbox.ok(&append());
             assert_eq!(rows(sandbox), expected);

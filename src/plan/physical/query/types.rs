@@ -82,8 +82,7 @@ pub(super) async fn settle(
         }
     }
     // A later statement may make ids from a table in memory.
-    if !uses.used.has_stored_calls && !planner.query.writes_memory() && std::env::var("ZZ").is_err()
-    {
+    if !uses.used.has_stored_calls && !planner.query.writes_memory() {
         return Ok(plan);
     }
     attempt.is_reviewed = true;

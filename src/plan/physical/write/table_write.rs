@@ -32,7 +32,7 @@ pub(crate) struct TableWrite {
     /// What to do about a row that earlier runs have made from files which the query does not see.
     pub(super) guard: Option<Guard>,
     /// Its rows are right only together with those that earlier runs have written.
-    pub(super) builds_on_earlier_runs: bool,
+    pub(crate) builds_on_earlier_runs: bool,
     /// Where the table's progress is kept.
     pub(super) checkpoints: Checkpoints,
     pub(super) settings: Settings,

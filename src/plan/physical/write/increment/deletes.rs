@@ -268,7 +268,12 @@ impl IncrementPlanner<'_> {
                 return Ok(false);
             };
             let field = field.as_ref().clone().with_nullable(true);
-            fields.push(field.with_name(column.name.as_str()));
+            // What holds of a value need not hold once it is rounded, so nothing may name that.
+            let name = match column.may_round {
+                true => format!("{}\0", column.name),
+                false => column.name.as_str().to_owned(),
+            };
+            fields.push(field.with_name(name));
         }
         let name = edit.alias.as_ref().unwrap_or(&table.name.name);
         let select = statement_of(&*select_meeting(name, &edit.condition)?);

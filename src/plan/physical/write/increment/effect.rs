@@ -1,11 +1,11 @@
 //! What a write's verb does with its rows, in the terms that the choice of a strategy needs.
 
-use datafusion::arrow::datatypes::Fields;
+use datafusion::arrow::datatypes::{FieldRef, Fields};
 
 use crate::Result;
 use crate::plan::increment::{Effect, Keyed, Ranking};
 use crate::plan::physical::write::table_write::column_uses;
-use crate::postgres::Table;
+use crate::postgres::{Column, Table};
 use crate::postgres::write::Rank;
 use crate::sql::quote::Ident;
 use crate::sql::{ColumnUse, Join, OnConflict, Verb};
@@ -23,6 +23,20 @@ pub(super) struct StoredColumn {
     is_key: bool,
     /// The table always has the query's value in it, and sorts that as the query does.
     is_comparable: bool,
+    /// The table may keep another value than the query's, as when it has fewer digits.
+    pub(super) may_round: bool,
+}
+
+impl StoredColumn {
+    fn new(column: &Column, field: &FieldRef) -> Self {
+        let is_exact = column.keeps_order_of(field);
+        Self {
+            name: column.name.clone(),
+            is_key: false,
+            is_comparable: is_exact,
+            may_round: !is_exact && !field.data_type().is_string(),
+        }
+    }
 }
 
 impl Storage {
@@ -47,11 +61,10 @@ impl Storage {
                         }
                         _ => true,
                     };
-                    columns.push(Some(StoredColumn {
-                        name: column.name.clone(),
-                        is_key: keys.contains(&column.name),
-                        is_comparable: is_copied && column.keeps_order_of(field),
-                    }));
+                    let mut stored = StoredColumn::new(column, field);
+                    stored.is_key = keys.contains(&column.name);
+                    stored.is_comparable &= is_copied;
+                    columns.push(Some(stored));
                 }
             }
             _ => {
@@ -61,13 +74,10 @@ impl Storage {
                             name,
                             is_key: true,
                             is_comparable: false,
+                            may_round: false,
                         }),
                         Some(ColumnUse::Value(name) | ColumnUse::SharedValue(name)) => {
-                            Some(StoredColumn {
-                                is_key: false,
-                                is_comparable: table.column(&name)?.keeps_order_of(field),
-                                name,
-                            })
+                            Some(StoredColumn::new(table.column(&name)?, field))
                         }
                         Some(ColumnUse::Other) | None => None,
                     });
