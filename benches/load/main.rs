@@ -8,6 +8,7 @@
 mod cluster;
 mod data;
 mod delivery;
+mod increments;
 mod interfaces;
 mod measure;
 #[path = "../../tests/support/model.rs"]
@@ -29,7 +30,7 @@ use self::measure::Bench;
 
 type Case = fn(&Bench);
 
-const CASES: [(&str, Case); 21] = [
+const CASES: [(&str, Case); 24] = [
     ("append", delivery::append),
     ("create", delivery::create),
     ("overwrite", delivery::overwrite),
@@ -41,6 +42,9 @@ const CASES: [(&str, Case); 21] = [
     ("json", sources::json),
     ("small-files", sources::small_files),
     ("rerun", sources::rerun),
+    ("rollup", increments::rollup),
+    ("content", increments::content),
+    ("history", increments::history),
     ("shapes", shapes::large),
     ("bucket", shapes::bucket),
     ("small-jobs", small::small_jobs),

@@ -4,7 +4,7 @@ use crate::data::LINEITEM;
 use crate::delivery::versus;
 use crate::measure::Bench;
 
-const SMALL: &str =
+pub const SMALL: &str =
     "DROP TABLE IF EXISTS t; CREATE TABLE t (id bigint, day date, amount numeric(10,2), note text)";
 
 fn text(bench: &Bench, format: &str) {
@@ -30,7 +30,7 @@ pub fn json(bench: &Bench) {
     text(bench, "JSON");
 }
 
-fn folder(bench: &Bench, files: usize, rows: usize) -> String {
+pub fn folder(bench: &Bench, files: usize, rows: usize) -> String {
     bench.input(&format!("files-{files}"), |path| {
         std::fs::create_dir_all(path).unwrap();
         for file in 0..files {
