@@ -13,7 +13,11 @@ const ROWS_PER_DAY: usize = 100_000;
 const LAST_DAY: &str = "2030-12-31";
 
 fn source(format: &str, location: &str, has_checkpoint: bool) -> String {
-    let options = if has_checkpoint { "OPTIONS (checkpoint true)" } else { "" };
+    let options = if has_checkpoint {
+        "OPTIONS (checkpoint true)"
+    } else {
+        ""
+    };
     format!("CREATE EXTERNAL TABLE s STORED AS {format} LOCATION '{location}' {options};")
 }
 
@@ -66,7 +70,12 @@ pub fn content(bench: &Bench) {
     for (title, format, location, table) in [
         ("3M rows of CSV", "CSV", csv, LINEITEM),
         ("3M rows of Parquet", "PARQUET", parquet, LINEITEM),
-        ("10,000 CSV files of 100 rows", "CSV", folder(bench, 10_000, 100), SMALL),
+        (
+            "10,000 CSV files of 100 rows",
+            "CSV",
+            folder(bench, 10_000, 100),
+            SMALL,
+        ),
     ] {
         let job = |has_checkpoint| {
             let source = source(format, &location, has_checkpoint);
@@ -84,7 +93,9 @@ pub fn history(bench: &Bench) {
     let source = source("CSV", &folder(bench, 1, 100), true);
     let job = |table| bench.pramen(&format!("{source} INSERT INTO pg.{table} SELECT * FROM s"));
     bench.client.run(SMALL);
-    bench.client.run("DROP TABLE IF EXISTS old; CREATE TABLE old (LIKE t)");
+    bench
+        .client
+        .run("DROP TABLE IF EXISTS old; CREATE TABLE old (LIKE t)");
     bench.run(&job("t"));
     bench.run(&job("old"));
     bench.client.run(
@@ -95,7 +106,10 @@ pub fn history(bench: &Bench) {
     bench.compare(
         "Rerun: nothing new, and one file in the folder",
         "",
-        &[("no other file was loaded", job("t")), ("1M others were", job("old"))],
+        &[
+            ("no other file was loaded", job("t")),
+            ("1M others were", job("old")),
+        ],
     );
     assert_eq!(bench.report()["files_read"], 0);
     bench.client.run("DROP SCHEMA pramen CASCADE");

@@ -5,7 +5,7 @@ use datafusion::common::{Column, ScalarValue};
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, cast};
 
 use super::functions::REGISTRY;
-use super::registry::{CONVERT, Resolver};
+use super::registry::{CONVERT, Resolver, is_checked_cast};
 use super::typed::Typed;
 use super::types::{MAX_DECIMAL_DIGITS, Type};
 use crate::Result;
@@ -83,7 +83,9 @@ pub(crate) fn with_open_numerics(plan: LogicalPlan) -> Result<LogicalPlan> {
 fn has_declared_digits(plan: &LogicalPlan, index: usize) -> bool {
     match definitions(plan, index)[..] {
         [Definition::Stored | Definition::Computed(Expr::Cast(_))] => true,
-        [Definition::Computed(Expr::ScalarFunction(call))] => call.name() == CONVERT,
+        [Definition::Computed(Expr::ScalarFunction(call))] => {
+            call.name() == CONVERT || is_checked_cast(call)
+        }
         [Definition::Computed(Expr::Literal(ScalarValue::Decimal128(units, all, scale), _))] => {
             // Only a cast gives a constant more digits than it has.
             let digits = units.map_or(0, |units| units.unsigned_abs().to_string().len());

@@ -102,9 +102,7 @@ pub(super) fn derivation_after(
     let mut attached: Vec<AttachedTable> = query.attached_tables().cloned().collect();
     attached.extend(parts.iter().flat_map(|part| part.attached.iter().cloned()));
     let views = query.views.iter().map(|(_, view)| view.query.clone());
-    let mut statements: Vec<_> = views
-        .map(|view| ast::Statement::Query(view))
-        .collect();
+    let mut statements: Vec<_> = views.map(ast::Statement::Query).collect();
     statements.extend(query.syntax().cloned());
     statements.extend(
         parts

@@ -14,7 +14,8 @@ use super::statement::{Action, ResetPlan, SessionAction, WritePlan};
 use crate::catalog::Catalog;
 use crate::source::Source;
 use crate::sql::{
-    AttachedTable, Destination, OnServer, Parsed, ServerKind, Statement, TableName, Verb, in_statement,
+    AttachedTable, Destination, OnServer, Parsed, ServerKind, Statement, TableName, Verb,
+    in_statement,
 };
 use crate::{Error, Result};
 
@@ -244,7 +245,10 @@ impl History<'_> {
         if !is_insert || !is_driven || is_passing {
             return Ok(());
         }
-        let mut committed = self.clearings.iter().filter(|(own, _)| *own < self.run_start);
+        let mut committed = self
+            .clearings
+            .iter()
+            .filter(|(own, _)| *own < self.run_start);
         let Some((delete, _)) = committed.find(|(_, own)| may_be_same(own, &write.target)) else {
             return Ok(());
         };

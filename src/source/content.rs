@@ -74,7 +74,11 @@ impl KnownDigests {
         let mut builder = DigestBuilder::default();
         let mut fitted = Vec::new();
         for digest in candidates {
-            builder.take_from(&mut content, digest.length - builder.digest(None).length, file)?;
+            builder.take_from(
+                &mut content,
+                digest.length - builder.digest(None).length,
+                file,
+            )?;
             let rest = content.fill_buf();
             let has_grown = !rest.map_err(|error| file.read_error(&error))?.is_empty();
             let taken = builder.digest(None);
@@ -145,4 +149,3 @@ impl Source {
         results.try_collect().await
     }
 }
-

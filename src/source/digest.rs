@@ -50,7 +50,12 @@ impl DigestBuilder {
     }
 
     /// Takes up to `limit` more bytes of `file` from `content`.
-    pub(super) fn take_from(&mut self, content: &mut dyn BufRead, limit: u64, file: &File) -> Result<()> {
+    pub(super) fn take_from(
+        &mut self,
+        content: &mut dyn BufRead,
+        limit: u64,
+        file: &File,
+    ) -> Result<()> {
         match io::copy(&mut content.take(limit), self) {
             Ok(_) => Ok(()),
             Err(error) => Err(file.read_error(&error)),

@@ -16,9 +16,9 @@ use datafusion::arrow::datatypes::{Field, SchemaRef};
 
 use super::bounds::Bounds;
 use super::compression::decompress;
-use super::digest::digest_of;
 use super::convert::TypeStats;
 use super::declaration::Declaration;
+use super::digest::digest_of;
 use super::file::File;
 use super::task::{FileScanTask, SendBatch};
 use crate::run::Digest;

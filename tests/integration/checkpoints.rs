@@ -275,8 +275,11 @@ fn a_write_that_would_lose_rows_is_refused() {
          NOT IN (SELECT id FROM pg.t)",
     ));
     sandbox.sql("INSERT INTO u VALUES (7)");
-    sandbox.ok(&write("SELECT id FROM s UNION ALL SELECT id FROM pg.u"));
-    assert_eq!(ids(&sandbox, "t"), "1 7");
+    let union = "SELECT id FROM s UNION ALL SELECT id FROM pg.u";
+    let into_u = |verb| format!("{} {verb} INTO pg.u {union}", source("true"));
+    sandbox.refuses(&into_u("INSERT"), &["again by each run"]);
+    sandbox.ok(&into_u("INSERT OR REPLACE"));
+    assert_eq!([ids(&sandbox, "t"), ids(&sandbox, "u")], ["1", "1 7"]);
 }
 
 #[test]
@@ -464,7 +467,7 @@ fn explaining_a_write_changes_nothing_for_the_writes_around_it() {
     for explained in [
         "CREATE OR REPLACE TABLE pg.t AS SELECT * FROM s",
         "INSERT OVERWRITE pg.t SELECT * FROM s",
-        "INSERT INTO pg.t SELECT * FROM s",
+        "INSERT INTO pg.t SELECT * FROM s WHERE id = 2",
     ] {
         let sandbox = Sandbox::with("CREATE TABLE t (id int)");
         sandbox.write("in/a.csv", "id\n1\n2\n");

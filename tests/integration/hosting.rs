@@ -339,7 +339,10 @@ fn a_hosts_write_equals_a_rebuild_or_is_refused() {
         ),
     );
     let load = || {
-        sql(&context, "REPLACE INTO pg.totals SELECT k, sum(n) FROM s GROUP BY k");
+        sql(
+            &context,
+            "REPLACE INTO pg.totals SELECT k, sum(n) FROM s GROUP BY k",
+        );
         sql(&context, "INSERT INTO pg.kinds SELECT DISTINCT k FROM s");
     };
     load();

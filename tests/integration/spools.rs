@@ -585,7 +585,7 @@ fn the_own_rows_of_a_union_are_stored_once() {
     sandbox.write("in/9.csv", "id\n9\n");
     sandbox.refuses(
         &store.replace("UNION ALL", "UNION"),
-        &["UNION", "an INSERT of their own"],
+        &["file by file", "DISTINCT"],
     );
     let own_or_new =
         "SELECT x AS id FROM (VALUES (0), (1)) v (x) WHERE x = 0 OR x IN (SELECT id FROM inbox)";

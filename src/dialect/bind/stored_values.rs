@@ -64,8 +64,9 @@ pub(crate) struct Review {
     pub(crate) declared_numerics: HashSet<(TableReference, String)>,
     /// If the statement fills a table in memory, from which a later one may make ids.
     pub(crate) filled: Option<HistorySlot>,
-    /// Workers may compute the rows, and they cannot tell a [`Witness`] what they see.
-    pub(crate) has_workers: bool,
+    /// The rows of that table are compared with the first version's, where only values can tell
+    /// whether they have changed. Otherwise they are taken to have.
+    pub(crate) compares_rows: bool,
 }
 
 /// Whether what `expr` gives is stored, and found again, by its arguments.
@@ -140,7 +141,7 @@ impl Review {
     fn watch(&self, history: &mut History, places: &mut Vec<Place>) {
         let findings = history.0.iter_mut().flatten();
         for finding in findings.filter(|own| own.evidence == Evidence::ByValue) {
-            if self.has_workers {
+            if !self.compares_rows {
                 finding.evidence = Evidence::Assumed;
                 continue;
             }

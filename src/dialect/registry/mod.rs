@@ -33,7 +33,7 @@ use datafusion::sql::sqlparser::tokenizer::Location;
 pub(crate) use self::aggregate::{AggregateCall, GroupedRows, SortItem, Window, list_field};
 pub(crate) use self::changes::{
     Change, Evidence, Finding, JSONB_PATH, MarkFunc, Operation, Place, Tracing, Witness,
-    without_constant_mark,
+    is_checked_cast, without_constant_mark,
 };
 pub(crate) use self::convert::{compact, with_elements};
 pub(crate) use self::function::{Call, Function, FunctionKind, Overload, Param, Returns};

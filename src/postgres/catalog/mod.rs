@@ -10,5 +10,6 @@ mod table;
 pub(super) use self::describe::columns_of_query;
 pub(super) use self::indexes::drop_indexes;
 pub(super) use self::locks::{Access, after_check, analysis_of};
-pub(super) use self::table::{Column, STAMP, TargetName};
+pub(crate) use self::table::Column;
 pub(crate) use self::table::{Kind, Table};
+pub(super) use self::table::{STAMP, TargetName};

@@ -16,8 +16,8 @@ use super::rows::row_text;
 use crate::Result;
 use crate::postgres::catalog::{STAMP, Table};
 use crate::postgres::connect::Database;
-use crate::postgres::transaction::{PostgresRun, Transaction, Undoable};
 use crate::postgres::store::{Act, Checkpoints, Record, Step};
+use crate::postgres::transaction::{PostgresRun, Transaction, Undoable};
 use crate::sql::quote::{Ident, list, literal};
 
 /// The checkpoint whose one unit belongs to the latest run that built on earlier ones, with

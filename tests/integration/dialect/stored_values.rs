@@ -62,10 +62,10 @@ fn an_id_of_a_changed_conversion_is_refused_with_both_spellings() {
     ];
 
     for (changed, old, value) in cases {
-        let words = ["id_from", "to keep the old ids", "format('%s'"];
+        let words = ["id_from", "to keep the old ids", "accept_change("];
         sandbox.refuses(&format!("SELECT id_from({changed}) FROM {ROWS}"), &words);
         let both = format!(
-            "SELECT id_from({old}) = id_from({value}), id_from(format('%s', {changed})) IS NULL \
+            "SELECT id_from({old}) = id_from({value}), id_from(accept_change({changed})) IS NULL \
              FROM {ROWS}"
         );
         assert_eq!(sandbox.rows(&both), "true,false", "{changed}");
@@ -117,6 +117,7 @@ fn a_models_input_with_a_changed_conversion_gets_a_notice() {
 
     assert_eq!(notices("'at ' || ts"), 1);
     assert_eq!(notices("format('at %s', ts)"), 0);
+    assert_eq!(notices("accept_change('at ' || ts)"), 0);
     assert_eq!(notices("road || n"), 0);
 }
 

@@ -49,17 +49,37 @@ fn a_delete_whose_rows_the_insert_would_not_put_back_is_refused() {
     let sandbox = Sandbox::with(&format!("{ROWS}; INSERT INTO t VALUES (1, 1)"));
     add(&sandbox, "a", "1,5");
     for (statements, advice) in [
-        ("DELETE FROM pg.t; INSERT INTO pg.t FROM s", "INSERT OVERWRITE"),
-        ("DELETE FROM pg.t WHERE k = 1; INSERT INTO pg.t FROM s", "after the insert"),
-        ("DELETE FROM pg.t WHERE k = 1; INSERT INTO pg.t SELECT * FROM s WHERE k < 3", "slice"),
-        ("DELETE FROM pg.t WHERE n < 2; INSERT INTO pg.t SELECT k, n * 0.3 FROM s WHERE n * 0.3 < 2", "slice"),
-        ("DELETE FROM pg.t WHERE k = 1; COMMIT; INSERT INTO pg.t SELECT * FROM s WHERE k = 1", "one run"),
-        ("DELETE FROM pg.t WHERE k IN (VALUES (1)); COMMIT; INSERT INTO pg.t FROM s", "one run"),
+        (
+            "DELETE FROM pg.t; INSERT INTO pg.t FROM s",
+            "INSERT OVERWRITE",
+        ),
+        (
+            "DELETE FROM pg.t WHERE k = 1; INSERT INTO pg.t FROM s",
+            "after the insert",
+        ),
+        (
+            "DELETE FROM pg.t WHERE k = 1; INSERT INTO pg.t SELECT * FROM s WHERE k < 3",
+            "slice",
+        ),
+        (
+            "DELETE FROM pg.t WHERE n < 2; INSERT INTO pg.t SELECT k, n * 0.3 FROM s WHERE n * 0.3 < 2",
+            "slice",
+        ),
+        (
+            "DELETE FROM pg.t WHERE k = 1; COMMIT; INSERT INTO pg.t SELECT * FROM s WHERE k = 1",
+            "one run",
+        ),
+        (
+            "DELETE FROM pg.t WHERE k IN (VALUES (1)); COMMIT; INSERT INTO pg.t FROM s",
+            "one run",
+        ),
     ] {
         sandbox.refuses(&job(statements), &[advice]);
         assert_eq!(rows(&sandbox), "1,1", "{statements}");
     }
-    sandbox.ok(&job("INSERT INTO pg.t FROM s; DELETE FROM pg.t WHERE n < 2"));
+    sandbox.ok(&job(
+        "INSERT INTO pg.t FROM s; DELETE FROM pg.t WHERE n < 2",
+    ));
     assert_eq!(rows(&sandbox), "1,5");
 }
 

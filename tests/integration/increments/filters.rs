@@ -4,7 +4,9 @@ use super::{ROWS, add, assert_idle, job, rows, stores};
 use crate::Sandbox;
 
 fn load_where(condition: &str) -> String {
-    job(&format!("INSERT INTO pg.t SELECT k, n FROM s WHERE {condition}"))
+    job(&format!(
+        "INSERT INTO pg.t SELECT k, n FROM s WHERE {condition}"
+    ))
 }
 
 #[test]
@@ -12,7 +14,10 @@ fn a_second_job_with_another_filter_is_refused_and_told_how_to_go_on() {
     for sandbox in &stores(ROWS) {
         add(sandbox, "a", "1,5 2,6");
         sandbox.ok(&load_where("k = 1"));
-        sandbox.refuses(&load_where("k = 2"), &["another filter", "checkpoint 'a name'"]);
+        sandbox.refuses(
+            &load_where("k = 2"),
+            &["another filter", "checkpoint 'a name'"],
+        );
         sandbox.refuses(&load_where("true"), &["another filter"]);
         assert_idle(sandbox, &load_where("k  =  1"));
 
@@ -30,7 +35,11 @@ fn a_second_job_with_another_filter_is_refused_and_told_how_to_go_on() {
 fn a_filter_is_remembered_with_its_parameters() {
     let sandbox = Sandbox::with(ROWS);
     add(&sandbox, "a", "1,5 2,6");
-    let run = |value| sandbox.start_with(&load_where("k = $k"), &["--set", value]).finish();
+    let run = |value| {
+        sandbox
+            .start_with(&load_where("k = $k"), &["--set", value])
+            .finish()
+    };
     run("k=1").succeeded();
     run("k=1").succeeded();
     run("k=2").failed(3, &["another filter"]);

@@ -111,7 +111,11 @@ fn an_append_of_distinct_rows_adds_each_once() {
 #[test]
 fn an_append_of_a_window_is_refused_once_two_files_share_a_partition() {
     let sandbox = Sandbox::with(ROWS);
-    let over = |window| job(&format!("INSERT INTO pg.t SELECT k, row_number() OVER ({window}) FROM s"));
+    let over = |window| {
+        job(&format!(
+            "INSERT INTO pg.t SELECT k, row_number() OVER ({window}) FROM s"
+        ))
+    };
     add(&sandbox, "a", "1,5 1,6");
     sandbox.refuses(&over("ORDER BY n"), &["all the files", "INSERT OVERWRITE"]);
     let by_key = over("PARTITION BY k ORDER BY n");
@@ -160,7 +164,11 @@ fn parquet_files_whose_statistics_rule_out_the_touched_groups_are_not_read_again
     let add = |name: &str, keys: &[Option<i64>]| {
         let ones = Arc::new(Int64Array::from(vec![1; keys.len()]));
         let keys = Arc::new(Int64Array::from(keys.to_vec()));
-        write_columns(&sandbox, &format!("in/{name}.parquet"), vec![("k", keys), ("n", ones)]);
+        write_columns(
+            &sandbox,
+            &format!("in/{name}.parquet"),
+            vec![("k", keys), ("n", ones)],
+        );
     };
     add("a", &[Some(1), Some(2)]);
     add("b", &[Some(2), Some(3)]);
@@ -178,16 +186,28 @@ fn the_dry_run_and_explain_say_what_a_write_reads_and_why() {
     let sandbox = Sandbox::with(TOTALS);
     add(&sandbox, "a", "1,5");
     let cases = [
-        ("INSERT INTO pg.t FROM s", "reads the new files: their rows do not depend"),
+        (
+            "INSERT INTO pg.t FROM s",
+            "reads the new files: their rows do not depend",
+        ),
         (&format!("INSERT INTO pg.t {SUMS}"), "each run's part"),
-        (&format!("INSERT OR REPLACE INTO pg.t {SUMS}"), "and the earlier ones that may share a group"),
-        ("INSERT OR REPLACE INTO pg.t SELECT * FROM s ORDER BY n", "which is the latest of a key"),
+        (
+            &format!("INSERT OR REPLACE INTO pg.t {SUMS}"),
+            "and the earlier ones that may share a group",
+        ),
+        (
+            "INSERT OR REPLACE INTO pg.t SELECT * FROM s ORDER BY n",
+            "which is the latest of a key",
+        ),
         ("INSERT OVERWRITE pg.t FROM s", "reads all the files"),
     ];
     for (write, reason) in cases {
         let explained = sandbox.ok(&job(&format!("EXPLAIN {write}"))).stdout;
         assert!(explained.contains(reason), "{explained}");
-        let dry = sandbox.start_with(&job(write), &["--dry-run"]).finish().succeeded();
+        let dry = sandbox
+            .start_with(&job(write), &["--dry-run"])
+            .finish()
+            .succeeded();
         let said = dry.stdout + &dry.stderr;
         assert!(said.contains(reason), "{said}");
     }

@@ -78,7 +78,9 @@ fn a_watch_waits_for_the_end_of_a_stalled_line() {
     let sandbox = Sandbox::with(ROWS);
     sandbox.write("in/a.csv", "k,n\n2,12");
     let stalled = std::fs::File::open(sandbox.path("in/a.csv")).unwrap();
-    stalled.set_modified(SystemTime::now() - Duration::from_secs(5)).unwrap();
+    stalled
+        .set_modified(SystemTime::now() - Duration::from_secs(5))
+        .unwrap();
     add(&sandbox, "b", "1,5");
     let _watch = sandbox.start_with(&append(), &["--watch", "50ms", "--quiet"]);
     wait_for("the whole file", || !rows(&sandbox).is_empty());

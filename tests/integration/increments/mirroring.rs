@@ -24,7 +24,10 @@ fn a_table_follows_its_files() {
 
         rename(sandbox, "in/b.csv", "in/done/b.csv");
         sandbox.ok(&mirror());
-        assert_eq!(sandbox.sql("SELECT path FROM t WHERE k = 3"), "in/done/b.csv");
+        assert_eq!(
+            sandbox.sql("SELECT path FROM t WHERE k = 3"),
+            "in/done/b.csv"
+        );
 
         remove(sandbox, "done/b");
         sandbox.ok(&mirror());
@@ -55,7 +58,10 @@ fn a_location_that_is_empty_or_missing_removes_nothing_unless_that_is_allowed() 
     std::fs::remove_dir(sandbox.path("in")).unwrap();
     sandbox.refuses(&mirror(), &["in/"]);
     assert_eq!(rows(&sandbox), "1,5");
-    sandbox.ok(&format!("SET pramen.allow_empty_overwrite = true; {}", mirror()));
+    sandbox.ok(&format!(
+        "SET pramen.allow_empty_overwrite = true; {}",
+        mirror()
+    ));
     assert_eq!(rows(&sandbox), "");
 }
 

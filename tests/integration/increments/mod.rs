@@ -14,7 +14,8 @@ mod targets;
 use crate::Sandbox;
 use crate::checkpoints::use_log;
 
-const SOURCE: &str = "CREATE EXTERNAL TABLE s STORED AS CSV LOCATION 'in/' OPTIONS (checkpoint true);";
+const SOURCE: &str =
+    "CREATE EXTERNAL TABLE s STORED AS CSV LOCATION 'in/' OPTIONS (checkpoint true);";
 
 const ROWS: &str = "CREATE TABLE t (k int, n int)";
 const TOTALS: &str = "CREATE TABLE t (k int PRIMARY KEY, n int)";

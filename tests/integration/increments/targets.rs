@@ -21,13 +21,21 @@ fn a_table_that_is_swapped_for_a_copy_keeps_its_progress() {
 
 #[test]
 fn a_restored_table_is_refused_until_its_progress_is_kept_or_reset() {
-    for (reset, expected) in [("WHERE false", "1,5"), ("WHERE path LIKE '%b.csv'", "1,5 2,6")] {
+    for (reset, expected) in [
+        ("WHERE false", "1,5"),
+        ("WHERE path LIKE '%b.csv'", "1,5 2,6"),
+    ] {
         for sandbox in &stores(ROWS) {
             add(sandbox, "a", "1,5");
             add(sandbox, "b", "2,6");
             sandbox.ok(&append());
-            sandbox.sql(&format!("DROP TABLE t; {ROWS}; INSERT INTO t VALUES (1, 5)"));
-            sandbox.refuses(&append(), &["RESET CHECKPOINT s FOR pg.public.t WHERE false"]);
+            sandbox.sql(&format!(
+                "DROP TABLE t; {ROWS}; INSERT INTO t VALUES (1, 5)"
+            ));
+            sandbox.refuses(
+                &append(),
+                &["RESET CHECKPOINT s FOR pg.public.t WHERE false"],
+            );
             sandbox.ok(&job(&format!("RESET CHECKPOINT s FOR pg.t {reset}")));
             sandbox.ok(&append());
             assert_eq!(rows(sandbox), expected);
@@ -67,20 +75,30 @@ fn a_checkpoint_that_gets_a_name_forgets_nothing() {
 
 #[test]
 fn a_job_whose_progress_is_in_another_working_folder_is_refused() {
-    for write in ["COPY s TO 'HERE/out/' STORED AS CSV", "CREATE SPOOL b; INSERT INTO b FROM s"] {
+    for write in [
+        "COPY s TO 'HERE/out/' STORED AS CSV",
+        "CREATE SPOOL b; INSERT INTO b FROM s",
+    ] {
         let sandbox = Sandbox::new();
         add(&sandbox, "a", "1,5");
         sandbox.write("other/.keep", "");
         let here = sandbox.path("").display().to_string();
-        let job = job(write).replace("'in/", "'HERE/in/").replace("HERE/", &here);
+        let job = job(write)
+            .replace("'in/", "'HERE/in/")
+            .replace("HERE/", &here);
         sandbox.ok(&job);
         let from_other = |more: &[&str]| {
             let mut command = sandbox.command(&["sql", "-c", &job]);
-            let output = command.args(more).current_dir(sandbox.path("other")).output();
+            let output = command
+                .args(more)
+                .current_dir(sandbox.path("other"))
+                .output();
             Outcome::of(output.unwrap())
         };
         from_other(&[]).failed(3, &["another folder", "--state-dir"]);
-        from_other(&["--state-dir", "../.pramen"]).succeeded().said(&["nothing to do"]);
+        from_other(&["--state-dir", "../.pramen"])
+            .succeeded()
+            .said(&["nothing to do"]);
     }
 }
 

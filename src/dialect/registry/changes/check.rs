@@ -11,6 +11,7 @@ use datafusion::arrow::datatypes::{DataType, FieldRef, Schema};
 use datafusion::common::DFSchema;
 use datafusion::error::Result as DfResult;
 use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::logical_expr::expr::ScalarFunction;
 use datafusion::logical_expr::{
     ColumnarValue, Expr, Operator, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDFImpl, Signature,
     binary_expr, ident, lit, try_cast,
@@ -232,9 +233,20 @@ pub(super) struct WatchFunc {
     pub(super) witness: Witness,
 }
 
+const WATCHED: &str = "watched";
+
+/// Whether `call` is a cast whose results are compared with the first version's.
+pub(crate) fn is_checked_cast(call: &ScalarFunction) -> bool {
+    let name = call
+        .args
+        .first()
+        .and_then(|name| name.as_literal()?.try_as_str()?);
+    [CHECKED, WATCHED].contains(&call.name()) && name == Some(CAST)
+}
+
 impl ScalarUDFImpl for WatchFunc {
     fn name(&self) -> &str {
-        "watched"
+        WATCHED
     }
 
     fn signature(&self) -> &Signature {

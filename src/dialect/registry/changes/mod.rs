@@ -24,8 +24,8 @@ use datafusion::arrow::datatypes::{DataType, TimeUnit};
 use datafusion::logical_expr::{Expr, ScalarUDF};
 use datafusion::sql::sqlparser::tokenizer::Location;
 
-pub(crate) use self::check::JSONB_PATH;
 use self::check::{CAST, CAST_TO_LENGTH, CHECKED, TO_MICROS, WatchFunc, change_in, shown_call};
+pub(crate) use self::check::{JSONB_PATH, is_checked_cast};
 use self::finding::{ACCEPT_CHANGE, Effect};
 pub(crate) use self::finding::{Evidence, Finding, Witness};
 pub(crate) use self::kinds::Change;

@@ -7,6 +7,15 @@ use pramen_core::text::ExtensionType;
 use super::QueryPlanner;
 use crate::catalog::Relation;
 use crate::dialect::Review;
+use crate::sql::Parsed;
+
+/// Whether a later statement may make ids or call a model. One that is a `job` by itself is at the
+/// prompt, where anything may follow.
+fn may_store(job: &[Parsed]) -> bool {
+    let is_call = |word: &String| word == "id_from" || word == "ai" || word.starts_with("ai_");
+    let mut words = job.iter().flat_map(|parsed| &parsed.references.words);
+    job.len() < 2 || words.any(is_call)
+}
 
 pub(super) fn review_of(planner: &QueryPlanner<'_>) -> Review {
     let query = planner.query;
@@ -30,6 +39,7 @@ pub(super) fn review_of(planner: &QueryPlanner<'_>) -> Review {
         histories,
         declared_numerics,
         filled: query.writes_memory().then(|| planner.filled.clone()),
-        has_workers: catalog.settings().has_workers(),
+        // Workers cannot report what they see.
+        compares_rows: !catalog.settings().has_workers() && may_store(planner.planner.outlook.job),
     }
 }

@@ -194,7 +194,7 @@ async fn plan_into(
     let mut has_work = true;
     if let Some(tracker) = tracker {
         let mut progress = tracker.plan(work.query().map(|query| &query.plan));
-        let paths = mirror::stored_paths(write, target, &increment.plan)?;
+        let paths = mirror::stored_paths(write, target, &increment.as_written)?;
         planned.edits = mirror::plan(&mut progress, &paths)?;
         if progress.tracker.replaces_target {
             progress.keeps_progress = target.is_read_by(&query, &work).await?;

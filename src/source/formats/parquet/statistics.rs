@@ -38,7 +38,8 @@ impl RowGroupStatistics<'_> {
         let leaf = converter.parquet_column_index()?;
         let is_old = self.groups().any(|group| {
             let statistics = group.column(leaf).statistics();
-            statistics.is_some_and(|statistics| statistics.is_min_max_deprecated())
+            statistics
+                .is_some_and(|own| own.is_min_max_deprecated() && own.min_bytes_opt().is_some())
         });
         let is_as_stored =
             stored.data_type() == wanted.data_type() && ExtensionType::of(wanted).is_none();

@@ -105,7 +105,11 @@ impl<'a> Folder<'a> {
             is_frozen: false,
             has_link: false,
         };
-        story.push(format!("add {} {:?}", self.relative(&file), shown(&file.rows)));
+        story.push(format!(
+            "add {} {:?}",
+            self.relative(&file),
+            shown(&file.rows)
+        ));
         self.files.push(file);
         self.save(self.files.len() - 1);
     }
@@ -124,7 +128,11 @@ impl<'a> Folder<'a> {
             0..=1 if is_plain_text => self.grow(index, random),
             2 => self.rename(index, format!("done/{}", file.name)),
             3 => {
-                let ending = if file.name.ends_with(".gz") { ".gz" } else { "" };
+                let ending = if file.name.ends_with(".gz") {
+                    ".gz"
+                } else {
+                    ""
+                };
                 let name = self.new_name(random) + ending;
                 self.rename(index, name)
             }

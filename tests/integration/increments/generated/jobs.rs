@@ -79,7 +79,16 @@ impl Job {
             (Reload, Kind::Rows) => Append,
             _ => write,
         };
-        let ways = [Direct, Direct, Direct, View, Memory, ResultInMemory, Staged, Spool];
+        let ways = [
+            Direct,
+            Direct,
+            Direct,
+            View,
+            Memory,
+            ResultInMemory,
+            Staged,
+            Spool,
+        ];
         let way = match (pick(random, &ways), write) {
             (Spool, Reload | Slice | Overwrite) => Direct,
             (way, _) => way,
@@ -94,8 +103,15 @@ impl Job {
             way,
             has_rollback: way != Spool && !to_folder && random.u8(..6) == 0,
             is_named: random.u8(..4) == 0,
-            target: if to_folder { Target::Folder } else { Target::Table },
-            format: pick(random, &[Format::Csv, Format::Csv, Format::Json, Format::Parquet]),
+            target: if to_folder {
+                Target::Folder
+            } else {
+                Target::Table
+            },
+            format: pick(
+                random,
+                &[Format::Csv, Format::Csv, Format::Json, Format::Parquet],
+            ),
             has_log: random.u8(..4) == 0,
             mirrors,
         };
@@ -105,7 +121,10 @@ impl Job {
             job.way = pick(random, &[Direct, View]);
             let key = pick(random, &["id", "k"]);
             let query = &mut job.query;
-            query.sql = format!("SELECT day AS a, {key} AS b, n AS v, path FROM s WHERE {}", query.filter);
+            query.sql = format!(
+                "SELECT day AS a, {key} AS b, n AS v, path FROM s WHERE {}",
+                query.filter
+            );
             if job.write == Replace {
                 query.sql += " ORDER BY at";
                 job.way = Direct;
@@ -179,7 +198,11 @@ impl Job {
     pub fn sql(&self) -> String {
         let table = self.table();
         let name = if self.is_named { "'feed'" } else { "true" };
-        let mirror = if self.mirrors { ", on_change 'replace', on_delete 'remove'" } else { "" };
+        let mirror = if self.mirrors {
+            ", on_change 'replace', on_delete 'remove'"
+        } else {
+            ""
+        };
         let source = |name_of_source: &str| {
             format!(
                 "SET pramen.rollback = {}; CREATE EXTERNAL TABLE {name_of_source} STORED AS {} \
@@ -193,8 +216,14 @@ impl Job {
         let write = self.statements(query);
         match self.way {
             Way::Direct => format!("{}\n{write}", source("s")),
-            Way::View => format!("{} CREATE VIEW s AS SELECT * FROM raw;\n{write}", source("raw")),
-            Way::Memory => format!("{} CREATE TABLE s AS SELECT * FROM raw;\n{write}", source("raw")),
+            Way::View => format!(
+                "{} CREATE VIEW s AS SELECT * FROM raw;\n{write}",
+                source("raw")
+            ),
+            Way::Memory => format!(
+                "{} CREATE TABLE s AS SELECT * FROM raw;\n{write}",
+                source("raw")
+            ),
             Way::ResultInMemory => format!(
                 "{} CREATE TABLE result AS {query};\n{}",
                 source("s"),
@@ -217,7 +246,11 @@ impl Job {
     /// The statements that write the rows of `query`.
     fn statements(&self, query: &str) -> String {
         let table = format!("pg.{}", self.table());
-        let columns = if self.mirrors { "a, b, v, path" } else { "a, b, v" };
+        let columns = if self.mirrors {
+            "a, b, v, path"
+        } else {
+            "a, b, v"
+        };
         let into = format!("{table} ({columns})");
         let upsert = format!("INSERT INTO {into} {query} ON CONFLICT (a, b) DO");
         match self.write {
@@ -261,7 +294,11 @@ impl Job {
     pub fn import_of_folder(&self, sandbox: &Sandbox) -> String {
         let mut sql = format!("TRUNCATE {};", self.table());
         let entries = sandbox.path(&format!("out{}", self.seed)).read_dir();
-        for path in entries.into_iter().flatten().map(|entry| entry.unwrap().path()) {
+        for path in entries
+            .into_iter()
+            .flatten()
+            .map(|entry| entry.unwrap().path())
+        {
             if path.extension().is_some_and(|own| own == "csv") {
                 for line in std::fs::read_to_string(path).unwrap().lines().skip(1) {
                     let null = if line.ends_with(',') { "NULL" } else { "" };

@@ -137,7 +137,9 @@ impl Query {
         let partition = pick(random, &["k", "day", "day, k", "path", a]);
         self.sql = match random.u8(..6) {
             0 => format!("SELECT DISTINCT {a} AS a, {b} AS b, 1 AS v FROM {rows}"),
-            1 => format!("SELECT {a} AS a, id AS b, {function} OVER (ORDER BY at) AS v FROM {rows}"),
+            1 => {
+                format!("SELECT {a} AS a, id AS b, {function} OVER (ORDER BY at) AS v FROM {rows}")
+            }
             2 => format!(
                 "SELECT DISTINCT {a} AS a, 0 AS b, sum(n) OVER (PARTITION BY {a}) AS v FROM {rows}"
             ),
@@ -151,9 +153,16 @@ impl Query {
     fn latest(&mut self, random: &mut Rng, rows: &str, a: &str, b: &str) {
         self.kind = Kind::Latest;
         let value = pick(random, &["at", "n", "id"]);
-        let order = pick(random, &["at DESC", "at", "day DESC, at DESC", "n DESC, at"]);
+        let order = pick(
+            random,
+            &["at DESC", "at", "day DESC, at DESC", "n DESC, at"],
+        );
         let columns = format!("{a} AS a, {b} AS b, {value} AS v");
-        let key = if b == "0" { a.to_owned() } else { format!("{a}, {b}") };
+        let key = if b == "0" {
+            a.to_owned()
+        } else {
+            format!("{a}, {b}")
+        };
         self.sql = if random.bool() {
             format!("SELECT DISTINCT ON ({key}) {columns} FROM {rows} ORDER BY {key}, {order}")
         } else {
@@ -169,14 +178,38 @@ impl Query {
         let (a, sql) = pick(
             random,
             &[
-                ("k", "SELECT k AS a, 0 AS b, sum(n) AS v FROM r GROUP BY k HAVING sum(n) < 8"),
-                ("k", "SELECT k AS a, 0 AS b, count(*) AS v FROM r GROUP BY k HAVING count(*) = 1"),
-                ("k", "SELECT k AS a, id AS b, n AS v FROM r ORDER BY at LIMIT 3"),
-                ("k", "SELECT k AS a, id AS b, n - (SELECT min(n) FROM s) AS v FROM r"),
-                ("k", "SELECT k AS a, id AS b, n AS v FROM r WHERE n IN (SELECT k FROM s)"),
-                ("k", "SELECT k AS a, 0 AS b, 0 AS v FROM pg.kinds EXCEPT SELECT k, 0, 0 FROM r"),
-                ("k", "SELECT k AS a, 0 AS b, 0 AS v FROM r INTERSECT SELECT k, 0, 0 FROM pg.kinds"),
-                ("k", "SELECT k AS a, 0 AS b, 0 AS v FROM r UNION SELECT k, 0, 0 FROM pg.kinds"),
+                (
+                    "k",
+                    "SELECT k AS a, 0 AS b, sum(n) AS v FROM r GROUP BY k HAVING sum(n) < 8",
+                ),
+                (
+                    "k",
+                    "SELECT k AS a, 0 AS b, count(*) AS v FROM r GROUP BY k HAVING count(*) = 1",
+                ),
+                (
+                    "k",
+                    "SELECT k AS a, id AS b, n AS v FROM r ORDER BY at LIMIT 3",
+                ),
+                (
+                    "k",
+                    "SELECT k AS a, id AS b, n - (SELECT min(n) FROM s) AS v FROM r",
+                ),
+                (
+                    "k",
+                    "SELECT k AS a, id AS b, n AS v FROM r WHERE n IN (SELECT k FROM s)",
+                ),
+                (
+                    "k",
+                    "SELECT k AS a, 0 AS b, 0 AS v FROM pg.kinds EXCEPT SELECT k, 0, 0 FROM r",
+                ),
+                (
+                    "k",
+                    "SELECT k AS a, 0 AS b, 0 AS v FROM r INTERSECT SELECT k, 0, 0 FROM pg.kinds",
+                ),
+                (
+                    "k",
+                    "SELECT k AS a, 0 AS b, 0 AS v FROM r UNION SELECT k, 0, 0 FROM pg.kinds",
+                ),
                 (
                     "k",
                     "SELECT k AS a, 0 AS b, weight AS v FROM pg.kinds WHERE k IN (SELECT k FROM r)",

@@ -33,7 +33,10 @@ pub(super) async fn needed(
             continue;
         };
         let is_on_paths = |key: &Expr| is_of(key, &name) && table.is_on_paths(key);
-        let own_keys = groups.lineages().into_iter().filter(|key| is_of(key, &name));
+        let own_keys = groups
+            .lineages()
+            .into_iter()
+            .filter(|key| is_of(key, &name));
         let (path_keys, other_keys): (Vec<Expr>, Vec<Expr>) = own_keys.partition(is_on_paths);
         if !path_keys.is_empty() {
             files = table.sharing_keys(session, &path_keys, files);

@@ -5,8 +5,8 @@ use datafusion::arrow::datatypes::{FieldRef, Fields};
 use crate::Result;
 use crate::plan::increment::{Effect, Keyed, Ranking};
 use crate::plan::physical::write::table_write::column_uses;
-use crate::postgres::{Column, Table};
 use crate::postgres::write::Rank;
+use crate::postgres::{Column, Table};
 use crate::sql::quote::Ident;
 use crate::sql::{ColumnUse, Join, OnConflict, Verb};
 

@@ -39,6 +39,8 @@ pub(crate) struct Check {
 /// A write's query, over the files that it needs.
 pub(super) struct Increment {
     pub(super) plan: LogicalPlan,
+    /// The plan before it was cut down to some groups, in which columns can be traced.
+    pub(super) as_written: LogicalPlan,
     /// What it reads, and why; `None` if no checkpoint has a bearing on that.
     pub(super) reason: Option<&'static str>,
     pub(super) check: Option<Check>,
@@ -324,6 +326,7 @@ impl<'a> IncrementPlanner<'a> {
 impl Increment {
     fn new(plan: LogicalPlan, reason: Option<&'static str>) -> Self {
         Self {
+            as_written: plan.clone(),
             plan,
             reason,
             check: None,
