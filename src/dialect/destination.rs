@@ -49,6 +49,14 @@ pub(crate) fn with_text_for(plan: LogicalPlan, targets: &[Option<Field>]) -> Res
     })
 }
 
+/// `plan` with its columns in the types of `fields`.
+pub(crate) fn with_types(plan: LogicalPlan, fields: &[Field]) -> Result<LogicalPlan> {
+    with_values(plan, |resolver, index, value| match fields.get(index) {
+        Some(field) => resolver.cast(value, &Type::of(field)),
+        None => Ok(value),
+    })
+}
+
 /// Whether `ty` is an array that PostgreSQL has too. Any other list is printed as JSON.
 fn is_plain_array(ty: &Type) -> bool {
     ty.element().is_some() && !matches!(ty.innermost(), Type::Record(_) | Type::Other(_))

@@ -34,7 +34,7 @@ pub(crate) use self::bind::{
 pub(crate) use self::declared_types::declared_field;
 pub(crate) use self::describe::{function_summaries, has_function, returns_set};
 pub(crate) use self::destination::{
-    with_durations, with_fixed_scales, with_open_numerics, with_text_for,
+    with_durations, with_fixed_scales, with_open_numerics, with_text_for, with_types,
 };
 pub(crate) use self::functions::parse_interval;
 pub(crate) use self::host::{HOST_RULE, add_for_host, adopt};

@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use datafusion::common::TableReference;
 use datafusion::common::tree_node::Transformed;
+use datafusion::datasource::empty::EmptyTable;
 use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, TableScan};
 use datafusion::sql::sqlparser::ast;
@@ -16,6 +17,7 @@ use super::query::{Input, Query};
 use super::statement::WritePlan;
 use crate::catalog::{Definitions, Derivation, MemoryTable, Relation};
 use crate::dialect::{has_random, project_as};
+use crate::source::FileTable;
 use crate::sql::{AttachedTable, Destination};
 use crate::{Error, Result};
 
@@ -33,6 +35,40 @@ impl Query {
         self.inputs
             .values()
             .any(|input| matches!(input, Input::Derived(..)))
+    }
+
+    /// Has it read `plan`, which is that of the query `source`, in the place of `table`.
+    pub(super) fn derive_table(
+        &mut self,
+        table: &AttachedTable,
+        plan: LogicalPlan,
+        source: &Self,
+    ) -> Result<()> {
+        let plan = with_own_names(plan)?;
+        let rows = Arc::new(EmptyTable::new(Arc::clone(plan.schema().inner())));
+        let derivation = Arc::new(Derivation {
+            sources: sources_of(&plan)?,
+            statements: Vec::new(),
+            attached: Vec::new(),
+            has_union: source.has_union,
+            reads_only_checkpoints: source.reads_only_checkpoints(),
+            obstacle: OnceLock::new(),
+            plan,
+        });
+        for input in self.inputs.values_mut() {
+            if matches!(input, Input::Attached(own) if may_be_same_table(own, table)) {
+                *input = Input::Derived(Arc::clone(&rows) as _, Arc::clone(&derivation));
+            }
+        }
+        self.add_sources_of(&derivation);
+        Ok(())
+    }
+
+    fn add_sources_of(&mut self, derivation: &Derivation) {
+        self.has_union |= derivation.has_union;
+        for (name, files) in derivation.sources.iter().cloned() {
+            self.inputs.insert(name, Input::Settled(files));
+        }
     }
 
     /// `plan`, which is this query's, with each derived table's own plan in the place of its rows.
@@ -59,18 +95,22 @@ impl WritePlan {
         }
         let query = &mut self.query;
         query.refusal = query.refusal.take().or(obstacle);
-        let mut sources = Vec::new();
+        let mut followed = Vec::new();
         for input in query.inputs.values_mut() {
             if let Input::Memory(rows, Some(derivation)) = input {
-                sources.extend(derivation.sources.iter().cloned());
-                query.has_union |= derivation.has_union;
+                followed.push(Arc::clone(derivation));
                 *input = Input::Derived(Arc::clone(rows), Arc::clone(derivation));
             }
         }
-        for (name, files) in sources {
-            query.inputs.insert(name, Input::Settled(files));
+        for derivation in followed {
+            query.add_sources_of(&derivation);
         }
     }
+}
+
+fn sources_of(plan: &LogicalPlan) -> Result<Vec<(TableReference, Arc<FileTable>)>> {
+    let sources = files_in(plan)?.into_iter();
+    Ok(sources.map(|(name, own)| (name, Arc::new(own))).collect())
 }
 
 /// The derivation of `table` once the rows of `plan`, which is that of `query`, are added to it.
@@ -115,9 +155,8 @@ pub(super) fn derivation_after(
     } else if has_random(&plan)? {
         obstacle.get_or_init(|| cannot_repeat("its query calls a function such as random()"));
     }
-    let sources = files_in(&plan)?.into_iter();
     Ok(Some(Arc::new(Derivation {
-        sources: sources.map(|(name, own)| (name, Arc::new(own))).collect(),
+        sources: sources_of(&plan)?,
         statements,
         attached,
         has_union: has_union || parts.iter().any(|part| part.has_union),

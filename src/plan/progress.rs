@@ -1,6 +1,6 @@
 //! What one run knows of the progress of all its targets.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -19,6 +19,8 @@ struct State {
     choices: HashMap<String, Arc<FileChoice>>,
     /// By table, its OID when the run last looked; `None` if the run was about to make it.
     oids: HashMap<String, Option<u32>>,
+    /// The staging tables that had no rows when the run came to fill them.
+    found_empty: HashSet<String>,
     /// What the search for each source's progress has found.
     resumed: HashMap<Route, Arc<Resumed>>,
     /// The filters of each source that the targets remember.
@@ -49,6 +51,14 @@ impl RunProgress {
         let mut state = self.0.lock();
         let choice = state.choices.entry(target.to_owned());
         Arc::clone(choice.or_insert_with(|| Arc::new(FileChoice::new())))
+    }
+
+    pub(super) fn note_found_empty(&self, table: &str) {
+        self.0.lock().found_empty.insert(table.to_owned());
+    }
+
+    pub(super) fn was_found_empty(&self, table: &str) -> bool {
+        self.0.lock().found_empty.contains(table)
     }
 
     /// Notes the OID that `table` has now. What the run knew of one that it has since dropped and

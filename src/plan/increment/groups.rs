@@ -4,7 +4,7 @@ use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan, Operator};
 
 use super::shape::SortKey;
-use super::value::{Trend, Value, follows_from};
+use super::value::{Key, Trend, Value, follows_from};
 use crate::dialect::order_preserving_operand;
 
 /// All of a plan's combining steps, taken together.
@@ -23,14 +23,6 @@ pub(in crate::plan) struct Groups {
     pub(super) has_changing_filter: bool,
     /// More input may take a row out of the result.
     pub(super) may_withdraw: bool,
-}
-
-/// A value by which rows are grouped.
-#[derive(Clone)]
-pub(in crate::plan) struct Key {
-    pub(in crate::plan) lineage: Expr,
-    /// The key as an expression over the input of [`Groups::first_step`].
-    pub(super) expr: Expr,
 }
 
 /// What the steps do with a group.

@@ -89,11 +89,17 @@ impl Shape {
         Scope {
             schema,
             columns: &self.columns,
+            keys: self.groups().map_or(&[], |groups| &groups.keys),
         }
     }
 
     pub(in crate::plan) fn reads_input(&self) -> bool {
         !matches!(self.flow, Flow::Fixed)
+    }
+
+    /// Whether each row of the result comes from one row of the input, and from no other.
+    pub(in crate::plan) fn is_row_by_row(&self) -> bool {
+        matches!(self.flow, Flow::Rows) && !self.has_own_rows
     }
 
     /// Whether the result has rows for those of the input, and not just totals of them.

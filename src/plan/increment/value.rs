@@ -81,6 +81,16 @@ fn symbol() -> Expr {
 pub(super) struct Scope<'a> {
     pub(super) schema: &'a DFSchema,
     pub(super) columns: &'a [Value],
+    /// What the rows were grouped by. It is the same whichever of a group's rows fills a slot.
+    pub(super) keys: &'a [Key],
+}
+
+/// A value by which rows are grouped.
+#[derive(Clone)]
+pub(in crate::plan) struct Key {
+    pub(in crate::plan) lineage: Expr,
+    /// The key as an expression over the input of the first step that groups.
+    pub(super) expr: Expr,
 }
 
 impl Scope<'_> {
@@ -132,7 +142,13 @@ impl Scope<'_> {
                 _ => false,
             })
         });
-        !may_change.unwrap_or(true)
+        !may_change.unwrap_or(true) || self.follows_from_keys(expr)
+    }
+
+    fn follows_from_keys(&self, expr: &Expr) -> bool {
+        let keys: Vec<Expr> = self.keys.iter().map(|key| key.lineage.clone()).collect();
+        self.lineage_of(expr)
+            .is_some_and(|own| follows_from(&own, &keys))
     }
 
     fn trend_of(&self, expr: &Expr) -> Trend {

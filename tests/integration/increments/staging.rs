@@ -16,21 +16,49 @@ fn a_table_in_memory_counts_as_its_source() {
     assert_eq!(rows(&sandbox), "1,5 1,7");
 }
 
+fn staged_totals(between: &str, value: &str) -> String {
+    job(&format!(
+        "INSERT INTO pg.stage FROM s; {between} INSERT INTO pg.t SELECT k, sum(n) FROM pg.stage \
+         GROUP BY k ON CONFLICT (k) DO UPDATE SET n = {value}; DELETE FROM pg.stage"
+    ))
+}
+
 #[test]
-fn a_total_over_a_table_that_holds_only_one_runs_rows_replaces_no_earlier_one() {
-    let sandbox = Sandbox::with(&format!("{TOTALS}; CREATE TABLE stage (k int, n int)"));
-    let staged = |set: &str| {
-        job(&format!(
-            "INSERT INTO pg.stage FROM s; INSERT INTO pg.t SELECT k, sum(n) FROM pg.stage GROUP BY \
-             k ON CONFLICT (k) DO UPDATE SET n = {set}; DELETE FROM pg.stage"
-        ))
-    };
-    add(&sandbox, "a", "1,5");
-    sandbox.ok(&staged("excluded.n"));
-    add(&sandbox, "b", "1,7");
-    sandbox.refuses(&staged("excluded.n"), &["t.n + excluded.n"]);
-    sandbox.ok(&staged("t.n + excluded.n"));
+fn a_staging_table_counts_as_its_source() {
+    let sandbox = Sandbox::with(&format!(
+        "{TOTALS}; CREATE TABLE stage (k int, n int, id serial)"
+    ));
+    let job = staged_totals("", "excluded.n");
+    for (name, row) in [("a", "1,5"), ("b", "1,7")] {
+        add(&sandbox, name, row);
+        sandbox.ok(&job);
+        sandbox.ok(&job);
+    }
     assert_eq!(rows(&sandbox), "1,12");
+}
+
+#[test]
+fn a_total_over_staged_rows_that_cannot_be_computed_again_replaces_no_earlier_one() {
+    let plain = "CREATE TABLE stage (k int, n int)";
+    for (stage, between, by_hand, expected) in [
+        (plain, "UPDATE pg.stage SET n = n * 2;", "", "1,24"),
+        (plain, "", "INSERT INTO stage VALUES (1, 100)", "1,112"),
+        (
+            "CREATE TABLE stage (k int, m int, n int DEFAULT 1)",
+            "",
+            "",
+            "1,2",
+        ),
+    ] {
+        let sandbox = Sandbox::with(&format!("{TOTALS}; {stage}"));
+        add(&sandbox, "a", "1,5");
+        sandbox.ok(&staged_totals(between, "excluded.n"));
+        add(&sandbox, "b", "1,7");
+        sandbox.sql(by_hand);
+        sandbox.refuses(&staged_totals(between, "excluded.n"), &["t.n + excluded.n"]);
+        sandbox.ok(&staged_totals(between, "t.n + excluded.n"));
+        assert_eq!(rows(&sandbox), expected);
+    }
 }
 
 #[test]

@@ -141,6 +141,7 @@ fn conditions_of(join: &Join, left: &Shape, right: &Shape) -> Vec<Value> {
     let scope = Scope {
         schema: &schema,
         columns: &[&left.columns[..], &right.columns[..]].concat(),
+        keys: &[],
     };
     let keys = join.on.iter().cloned().map(|(left, right)| left.eq(right));
     let others = join.filter.iter().flat_map(split_conjunction).cloned();

@@ -18,7 +18,7 @@ use datafusion::logical_expr::LogicalPlan;
 pub(crate) use self::files::FileWrite;
 use self::files::FilesPlanner;
 pub(crate) use self::increment::Check;
-use self::increment::{IncrementPlanner, Storage};
+use self::increment::{IncrementPlanner, Storage, note_empty_stage};
 pub(crate) use self::mirror::TableEdits;
 use self::spool::SpoolPlanner;
 pub(crate) use self::spool::SpoolWrite;
@@ -164,8 +164,16 @@ async fn plan_into(
             .choose_files(context, planner.catalog, write)
             .await?;
         query.select_new_files(tracker);
+        note_empty_stage(planner, write, tracker).await?;
     }
-    let increments = IncrementPlanner::try_new(planner, write, target, tracker.as_ref()).await?;
+    let mut increments =
+        IncrementPlanner::try_new(planner, write, target, tracker.as_ref()).await?;
+    let restaged = increments.restaged(&query).await?;
+    if let Some(restaged) = &restaged {
+        query = QueryPlanner::new(planner, &restaged.write.query, target.requirements());
+        query.select_new_files(&restaged.tracker);
+        increments = increments.for_restaged(restaged);
+    }
     let needs_new_files = increments.needs_new_files();
     if let Some(tracker) = &tracker
         && !tracker.replaces_target

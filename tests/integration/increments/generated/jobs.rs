@@ -149,10 +149,8 @@ impl Job {
             Kind::Aggregate | Kind::Window | Kind::Latest => replaces_values,
             Kind::Other => self.write == Write::Overwrite,
         };
-        // These tables have only one run's rows, and the job itself deletes them.
-        let lacks_earlier_rows = self.way == Way::Staged
-            && (self.query.kind != Kind::Rows
-                || matches!(self.write, Write::Slice | Write::Overwrite));
+        // A staging table has only one run's rows.
+        let lacks_earlier_rows = self.way == Way::Staged && self.write == Write::Overwrite;
         !is_covered || lacks_earlier_rows
     }
 
@@ -205,7 +203,7 @@ impl Job {
         };
         let source = |name_of_source: &str| {
             format!(
-                "SET pramen.rollback = {}; CREATE EXTERNAL TABLE {name_of_source} STORED AS {} \
+                "SET pramen.rollback = {}; SET pramen.allow_empty_overwrite = true; CREATE EXTERNAL TABLE {name_of_source} STORED AS {} \
                  LOCATION '{}/' OPTIONS (checkpoint {name}, file_column 'path'{mirror});",
                 self.has_rollback,
                 self.format.name(),

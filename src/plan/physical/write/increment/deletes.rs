@@ -34,7 +34,7 @@ pub(super) struct Deletes {
     /// The earlier ones that no new file drives.
     pub(super) slices: Vec<Edit>,
     /// The latest earlier one that the insert's own input drives.
-    paired: Option<Box<WritePlan>>,
+    pub(super) paired: Option<Box<WritePlan>>,
     /// The run has one that new files drive, before the insert or after it.
     pub(super) has_driven: bool,
     /// The run has had one of any kind.

@@ -92,6 +92,12 @@ impl Storage {
         self.indices(|column| column.name == *name).first().copied()
     }
 
+    /// The same, if the table keeps that column's values exactly.
+    pub(super) fn exact_index_of(&self, name: &Ident) -> Option<usize> {
+        let is_it = |column: &StoredColumn| column.name == *name && column.is_comparable;
+        self.indices(is_it).first().copied()
+    }
+
     /// The table's column that the query's column at `index` goes into.
     pub(in crate::plan::physical::write) fn name_of(&self, index: usize) -> Option<Ident> {
         Some(self.columns.get(index)?.as_ref()?.name.clone())

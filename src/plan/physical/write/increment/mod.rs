@@ -7,12 +7,14 @@
 mod deletes;
 mod earlier;
 mod effect;
+mod restaging;
 mod staging;
 
 use datafusion::logical_expr::{Expr, LogicalPlan, TableScan};
 
 use self::deletes::Deletes;
 pub(super) use self::effect::{Storage, effect_of};
+pub(super) use self::restaging::note_empty_stage;
 use self::staging::Staging;
 use super::mirror::{cannot_mirror, path_columns};
 use super::{TargetPlanner, Work};

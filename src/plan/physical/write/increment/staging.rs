@@ -58,6 +58,28 @@ impl Staging {
         is_among(query, name, &self.passing)
     }
 
+    /// The table that has only this run's rows, with the name by which `write` reads it, if that adds
+    /// to a table from just one such.
+    pub(super) fn sole_input<'a>(
+        &self,
+        write: &'a WritePlan,
+    ) -> Option<(&'a TableReference, &'a AttachedTable)> {
+        let query = &write.query;
+        let adds_to_table =
+            matches!(write.target, Destination::Table(_)) && !write.replaces_target();
+        if !adds_to_table || !self.is_passed_to(query) || query.delivery.is_some() {
+            return None;
+        }
+        let mut inputs = query
+            .inputs
+            .iter()
+            .filter(|(name, _)| self.is_passing(query, name));
+        match (inputs.next()?, inputs.next()) {
+            ((name, Input::Attached(table)), None) => Some((name, table)),
+            _ => None,
+        }
+    }
+
     /// Whether two queries read one table that has only this run's rows.
     pub(super) fn is_shared(&self, one: &Query, other: &Query) -> bool {
         let mut tables = self.passing.iter().map(std::slice::from_ref);
