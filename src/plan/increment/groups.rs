@@ -23,6 +23,9 @@ pub(in crate::plan) struct Groups {
     pub(super) has_changing_filter: bool,
     /// More input may take a row out of the result.
     pub(super) may_withdraw: bool,
+    /// More input may make two rows of a `DISTINCT` one. Only a later step that counts them could
+    /// tell, since their steady columns stay in the result.
+    may_merge: bool,
 }
 
 /// What the steps do with a group.
@@ -44,16 +47,18 @@ impl Groups {
     /// The groups of one `step`, which has each of `keys` as an expression and as a value.
     pub(super) fn of_step(step: &LogicalPlan, kind: Kind, keys: Vec<(Expr, Value)>) -> Self {
         // A row that moves to another group may leave an empty one behind.
-        let may_withdraw = keys.iter().any(|(_, value)| !value.is_steady());
+        let may_move = keys.iter().any(|(_, value)| !value.is_steady());
         let key = |(expr, value): (Expr, Value)| Key {
             lineage: value.compared(),
             expr: expr.unalias(),
         };
+        let is_distinct = matches!(kind, Kind::Distinct);
         Self {
             keys: keys.into_iter().map(key).collect(),
             first_step: Some(step.clone()),
-            has_changing_filter: may_withdraw,
-            may_withdraw,
+            has_changing_filter: may_move,
+            may_withdraw: may_move && !is_distinct,
+            may_merge: may_move && is_distinct,
             ..Self::without_keys(kind)
         }
     }
@@ -68,6 +73,7 @@ impl Groups {
             has_slots: false,
             has_changing_filter: false,
             may_withdraw: false,
+            may_merge: false,
         }
     }
 
@@ -83,6 +89,7 @@ impl Groups {
         if !matches!(both.kind, Kind::Distinct) {
             both.first_step = self.first_step;
         }
+        both.may_withdraw |= self.may_merge;
         both.keys = self.keys;
         both
     }
@@ -98,6 +105,7 @@ impl Groups {
             has_slots: self.has_slots || other.has_slots,
             has_changing_filter: self.has_changing_filter || other.has_changing_filter,
             may_withdraw: self.may_withdraw || other.may_withdraw,
+            may_merge: self.may_merge || other.may_merge,
             ..Self::without_keys(kind)
         }
     }

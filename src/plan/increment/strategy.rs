@@ -118,6 +118,7 @@ fn strategy_for(
         Effect::Deletes => Ok(Strategy::WholeGroups),
         Effect::Reloads(key) => {
             check_key(key, columns)?;
+            check_clears_whole_groups(key, columns, groups)?;
             Ok(Strategy::WholeGroups)
         }
         Effect::Replaces(_) | Effect::KeepsFirst(_) if is_settled => Ok(Strategy::NewRows),
@@ -165,6 +166,20 @@ fn check_key(key: &[usize], columns: &[Value]) -> Result<()> {
          old key would stay",
     )
     .with_help("match rows on the columns that the query groups by, or use INSERT OVERWRITE"))
+}
+
+/// Fails unless all the rows of a group agree on `key`, by which a `DELETE` has cleared rows.
+fn check_clears_whole_groups(key: &[usize], columns: &[Value], groups: &Groups) -> Result<()> {
+    let shared = groups.lineages();
+    let key = lineages_of(key, columns);
+    if key.iter().all(|own| follows_from(own, &shared)) {
+        return Ok(());
+    }
+    Err(Error::invalid(
+        "a new file may change rows that the DELETE before this insert has left: it matches rows on \
+         a column that the query does not group by",
+    )
+    .with_help("delete by the columns of the GROUP BY or PARTITION BY, or use INSERT OR REPLACE"))
 }
 
 fn check_no_withdrawal(groups: &Groups, keyed: &Keyed) -> Result<()> {

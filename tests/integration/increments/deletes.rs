@@ -84,6 +84,15 @@ fn a_delete_whose_rows_the_insert_would_not_put_back_is_refused() {
 }
 
 #[test]
+fn a_delete_that_clears_only_a_part_of_a_group_is_refused() {
+    let sandbox = Sandbox::with(ROWS);
+    add(&sandbox, "a", "1,5");
+    let job = job("DELETE FROM pg.t WHERE k IN (SELECT k FROM s); \
+         INSERT INTO pg.t SELECT k, rank() OVER (ORDER BY n) FROM s");
+    sandbox.refuses(&job, &["does not group by", "INSERT OR REPLACE"]);
+}
+
+#[test]
 fn explain_analyze_uses_up_files_as_the_statement_itself_does() {
     let sandbox = Sandbox::with(ROWS);
     add(&sandbox, "a", "1,5");

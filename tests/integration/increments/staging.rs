@@ -44,7 +44,9 @@ fn a_total_over_staged_rows_that_cannot_be_computed_again_replaces_no_earlier_on
         (plain, "UPDATE pg.stage SET n = n * 2;", "", "1,24"),
         (plain, "", "INSERT INTO stage VALUES (1, 100)", "1,112"),
         (
-            "CREATE TABLE stage (k int, m int, n int DEFAULT 1)",
+            "CREATE TABLE stage (k int, n int); CREATE FUNCTION one() RETURNS trigger LANGUAGE \
+             plpgsql AS 'BEGIN NEW.n = 1; RETURN NEW; END'; CREATE TRIGGER one BEFORE INSERT ON \
+             stage FOR EACH ROW EXECUTE FUNCTION one()",
             "",
             "",
             "1,2",

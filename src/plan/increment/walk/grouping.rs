@@ -23,26 +23,32 @@ impl Walk<'_> {
             return self.unknown(step);
         };
         let shared_keys = keys_of_every_set(aggregate);
-        let mut columns = Vec::new();
-        for key in &all_keys {
-            columns.push(key_value(key, shared_keys.contains(key), scope));
-        }
         let has_sets = matches!(aggregate.group_expr[..], [Expr::GroupingSet(_)]);
+        let is_total = |call: &Expr| sampled_key(call, &all_keys, scope).is_none();
+        let has_totals = has_sets || aggregate.aggr_expr.iter().any(is_total);
+        // Without totals it is a `DISTINCT`, whose values change just as those of its input do.
+        let of_key = |key: &Expr, value: Value| match shared_keys.contains(key) {
+            true if !has_totals => value,
+            // A group's key never changes, though the group may go.
+            true => Value {
+                trend: Trend::Steady,
+                ..value
+            },
+            // It is NULL in the rows of some sets.
+            false => Value::untraced(Trend::Steady),
+        };
+        let keys = all_keys.iter().map(|key| of_key(key, scope.value_of(key)));
+        let mut columns: Vec<Value> = keys.collect();
         if has_sets {
             // This column says which of the sets the row is of.
             columns.push(Value::untraced(Trend::Steady));
         }
         let moves_rows = !all_keys.iter().all(|key| scope.is_steady(key));
-        let mut has_totals = has_sets;
         for call in &aggregate.aggr_expr {
-            match sampled_key(call, &all_keys, scope) {
-                Some((key, value)) if shared_keys.contains(key) => columns.push(value),
-                Some((key, _)) => columns.push(key_value(key, false, scope)),
-                None => {
-                    has_totals = true;
-                    columns.push(Value::untraced(trend_of_aggregate(call, scope)));
-                }
-            }
+            columns.push(match sampled_key(call, &all_keys, scope) {
+                Some((key, value)) => of_key(key, value),
+                None => Value::untraced(trend_of_aggregate(call, scope)),
+            });
         }
         let kind = if has_totals {
             Kind::Other
@@ -51,7 +57,7 @@ impl Walk<'_> {
         };
         let mut groups = Groups::of_step(step, kind, with_values(&shared_keys, scope));
         groups.has_totals = has_totals;
-        groups.may_withdraw |= moves_rows;
+        groups.may_withdraw |= moves_rows && has_totals;
         shape.group(groups);
         Shape {
             columns,
@@ -144,19 +150,6 @@ fn keys_of_every_set(aggregate: &Aggregate) -> Vec<Expr> {
     keys
 }
 
-/// A group's `key` never changes, though the group may go. Unless it `is_in_every_set`, it is NULL
-/// in some rows.
-fn key_value(key: &Expr, is_in_every_set: bool, scope: Scope) -> Value {
-    if is_in_every_set {
-        Value {
-            trend: Trend::Steady,
-            ..scope.value_of(key)
-        }
-    } else {
-        Value::untraced(Trend::Steady)
-    }
-}
-
 /// Some types are grouped by a sort key, and get their value back from an aggregate. If `call` is
 /// such a one: which of `keys` it belongs to, and that value.
 fn sampled_key<'a>(call: &Expr, keys: &[&'a Expr], scope: Scope) -> Option<(&'a Expr, Value)> {
@@ -166,7 +159,7 @@ fn sampled_key<'a>(call: &Expr, keys: &[&'a Expr], scope: Scope) -> Option<(&'a 
     let ([argument], None) = (&call.params.args[..], &call.params.filter) else {
         return None;
     };
-    let value = key_value(argument, true, scope);
+    let value = scope.value_of(argument);
     let is_its_key =
         |key: &&&Expr| keyed_value(&scope.value_of(key).lineage) == Some(&value.lineage);
     let key = keys.iter().find(is_its_key)?;

@@ -151,7 +151,8 @@ impl Job {
         };
         // A staging table has only one run's rows.
         let lacks_earlier_rows = self.way == Way::Staged && self.write == Write::Overwrite;
-        !is_covered || lacks_earlier_rows
+        let deletes_too_little = self.write == Write::Reload && self.query.spans_a;
+        !is_covered || lacks_earlier_rows || deletes_too_little
     }
 
     /// A log is written after the commit, so a kill between the two repeats a run.

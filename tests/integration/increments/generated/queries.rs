@@ -33,6 +33,8 @@ pub struct Query {
     pub filter: &'static str,
     /// `v` is a count, so the parts of two runs add up.
     pub adds_up: bool,
+    /// Rows that differ in `a` may depend on each other.
+    pub spans_a: bool,
 }
 
 pub fn pick<T: Copy>(random: &mut Rng, choices: &[T]) -> T {
@@ -71,6 +73,7 @@ impl Query {
             a: Some(a),
             filter,
             adds_up: false,
+            spans_a: false,
         };
         match random.u8(..12) {
             0..=2 => query.row_by_row(random, &rows, a),
@@ -125,7 +128,8 @@ impl Query {
             3 => format!("{select} FROM {rows} JOIN pg.kinds USING (k) GROUP BY 1, 2"),
             4 => {
                 self.a = None;
-                format!("SELECT 1 AS a, 0 AS b, {total} AS v FROM {rows}")
+                // A write that no file passes is skipped, and so lacks the total of nothing.
+                format!("SELECT 1 AS a, 0 AS b, {total} AS v FROM s WHERE n > 1")
             }
             _ => format!("{select} FROM {rows} GROUP BY 1, 2"),
         };
@@ -135,7 +139,9 @@ impl Query {
         self.kind = Kind::Window;
         let function = pick(random, &["row_number()", "sum(n)", "lag(n)", "count(*)"]);
         let partition = pick(random, &["k", "day", "day, k", "path", a]);
-        self.sql = match random.u8(..6) {
+        let variant = random.u8(..6);
+        self.spans_a = variant == 1 || (variant > 2 && partition != a);
+        self.sql = match variant {
             0 => format!("SELECT DISTINCT {a} AS a, {b} AS b, 1 AS v FROM {rows}"),
             1 => {
                 format!("SELECT {a} AS a, id AS b, {function} OVER (ORDER BY at) AS v FROM {rows}")
