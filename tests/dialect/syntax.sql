@@ -108,6 +108,20 @@ SELECT sum(a) OVER (ORDER BY a ROWS UNBOUNDED PRECEDING EXCLUDE CURRENT ROW) FRO
 SELECT * FROM ROWS FROM (generate_series(1, 2), generate_series(1, 3));
 -- refused: SEARCH or CYCLE
 WITH RECURSIVE r(n) AS (SELECT 1 UNION ALL SELECT 1 FROM r) CYCLE n SET seen USING path SELECT n FROM r;
+-- refused: SEARCH or CYCLE
+WITH RECURSIVE r(n, m) AS (SELECT 1, 1 UNION ALL SELECT 1, 1 FROM r) CYCLE n, m SET seen USING path SELECT n FROM r;
+-- refused: ONLY before a table
+SELECT a FROM ONLY t;
+-- refused: an expression in FETCH
+SELECT a FROM t FETCH FIRST (1 + 1) ROWS ONLY;
+-- refused: SELECT with no columns
+SELECT EXISTS (SELECT);
+-- refused: table.* as a value
+SELECT (t.*)::text FROM t;
+-- refused: table.* as a value
+SELECT x.* IS DISTINCT FROM y.* FROM t x, t y;
+SELECT t::text, count(t.*) FROM t GROUP BY 1;
+SELECT to_char(date '2030-01-02', '"%done" YYYY');
 -- refused: UESCAPE
 SELECT U&'!0061' UESCAPE '!';
 -- refused: a name in the form

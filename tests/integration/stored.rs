@@ -1,7 +1,7 @@
-//! What users have stored must keep opening. `tests/stored/1` has the first version of each format:
-//! a ledger, a spool, a checkpoint log, and a dump of a database with checkpoints, answers and undo
-//! records. It is never written again; a new version gets a folder of its own, which the last test
-//! here makes.
+//! What users have stored must keep opening. Each folder in `tests/stored` has one version of the
+//! formats: a ledger, a spool, a checkpoint log, and a dump of a database with checkpoints, answers
+//! and undo records. It is never written again; a new version gets a folder of its own, which the
+//! last test here makes.
 
 use std::path::Path;
 use std::process::Command;
@@ -95,6 +95,30 @@ fn every_stored_version_opens_whole() {
     for folder in folders.iter() {
         check(folder);
     }
+}
+
+#[test]
+fn a_file_of_the_first_format_is_known_by_its_content_once_it_is_read_again() {
+    let dump = std::fs::read_to_string(format!("{STORED}/1/database.sql")).unwrap();
+    let sandbox = Sandbox::with(&dump);
+    let start = start(&sandbox, &Mock::answering());
+    let totals = format!(
+        "{start} INSERT OR REPLACE INTO pg.merged SELECT id, sum(price) FROM inbox GROUP BY id"
+    );
+    sandbox
+        .start_with(&totals, &["--dry-run"])
+        .finish()
+        .succeeded();
+    assert_eq!(sandbox.sql("TABLE pramen.format"), "1");
+
+    sandbox.write("in/b.csv", "id,price\n1,5\n");
+    sandbox.ok(&totals);
+    std::fs::rename(sandbox.path("in/a.csv"), sandbox.path("in/moved.csv")).unwrap();
+
+    assert_eq!(sandbox.ok(&totals).report("status"), "nothing_to_do");
+    assert_eq!(sandbox.sql("TABLE pramen.format"), "2");
+    let rows = sandbox.sql("SELECT id, price FROM merged ORDER BY id");
+    assert_eq!(rows, "1|6.10\n2|2.50");
 }
 
 /// With `PRAMEN_WRITE_STORED=name`, it is kept in a new folder of that name.

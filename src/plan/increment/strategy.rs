@@ -307,6 +307,8 @@ impl Decision {
     pub(in crate::plan) fn keep_keys_within(&mut self, lineages: &[Expr]) {
         if let Flow::Groups(groups) = &mut self.shape.flow {
             groups.keep_keys_within(lineages);
+            // A group may now hold several of those whose first rows are kept.
+            groups.kind = Kind::Other;
         }
     }
 }

@@ -79,9 +79,14 @@ struct Edit {
 /// The error for the clause that starts at `index`, if it is one that has no other spelling.
 fn refusal_at(words: &Words, index: usize) -> Option<Error> {
     use Keyword::{
-        BY, CYCLE, DISTINCT, EXCLUDE, FIRST, FROM, GROUP, JOIN, LATERAL, ROWS, SEARCH, SET,
-        UESCAPE, USING,
+        BY, CYCLE, DELETE, DISTINCT, EXCLUDE, EXISTS, FETCH, FIRST, FROM, GROUP, JOIN, LATERAL,
+        NEXT, ONLY, ROWS, SEARCH, SELECT, SET, UESCAPE, USING,
     };
+
+    const SEARCH_OR_CYCLE: (&str, &str) = (
+        "SEARCH or CYCLE after a recursive query",
+        "keep the path in an array column, and test it with = ANY (path)",
+    );
 
     let is_after_parenthesis = *words.token(index, -1) == Token::RParen;
     let before = words.keyword(index, -1);
@@ -103,9 +108,31 @@ fn refusal_at(words: &Words, index: usize) -> Option<Error> {
             "an alias for the columns of USING",
             "leave it out: those columns need no table's name",
         ),
-        (SEARCH, [_, FIRST]) | (CYCLE, [_, SET]) if is_after_parenthesis => (
-            "SEARCH or CYCLE after a recursive query",
-            "keep the path in an array column, and test it with = ANY (path)",
+        (SEARCH, [_, FIRST]) if is_after_parenthesis => SEARCH_OR_CYCLE,
+        (CYCLE, _) if is_after_parenthesis && is_list_before(words, index + 1, SET) => {
+            SEARCH_OR_CYCLE
+        }
+        (ONLY, _)
+            if matches!(before, FROM | JOIN)
+                && words.keyword(index, -2) != DELETE
+                && matches!(words.token(index, 1), Token::Word(_)) =>
+        {
+            (
+                "ONLY before a table",
+                "have the server read it: postgres_query('pg', 'SELECT * FROM ONLY t')",
+            )
+        }
+        (FETCH, [FIRST | NEXT, _]) if *words.token(index, 2) == Token::LParen => {
+            ("an expression in FETCH", "write it after LIMIT")
+        }
+        (SELECT, _)
+            if words.keyword(index, -2) == EXISTS && *words.token(index, 1) == Token::RParen =>
+        {
+            ("SELECT with no columns", "write SELECT 1")
+        }
+        _ if is_row_as_operand(words, index) => (
+            "table.* as a value",
+            "write the table's name alone, or ROW(table.a, table.b)",
         ),
         (UESCAPE, _) if matches!(words.token(index, 1), Token::SingleQuotedString(_)) => {
             ("UESCAPE", "write the escapes with a backslash")
@@ -117,6 +144,29 @@ fn refusal_at(words: &Words, index: usize) -> Option<Error> {
         _ => return None,
     };
     Some(Error::invalid(format!("{clause} is not supported")).with_help(help))
+}
+
+/// Whether a list of names starts at `start`, and `keyword` follows it.
+fn is_list_before(words: &Words, start: usize, keyword: Keyword) -> bool {
+    let mut last = start;
+    while *words.token(last, 1) == Token::Comma && matches!(words.token(last, 2), Token::Word(_)) {
+        last += 2;
+    }
+    words.keyword(last, 1) == keyword
+}
+
+/// Whether the token at `index` is the `*` of a `table.*` that is cast, tested or compared.
+fn is_row_as_operand(words: &Words, index: usize) -> bool {
+    if [words.token(index, -1), words.token(index, 0)] != [&Token::Period, &Token::Mul] {
+        return false;
+    }
+    let is_alone_in_parentheses = *words.token(index, -3) == Token::LParen
+        && !matches!(words.token(index, -4), Token::Word(word) if word.keyword != Keyword::SELECT);
+    match words.token(index, 1) {
+        Token::RParen => is_alone_in_parentheses,
+        Token::DoubleColon | Token::Eq | Token::Neq => true,
+        _ => words.keyword(index, 1) == Keyword::IS,
+    }
 }
 
 /// Whether `(a, b) AS` starts at `start`.

@@ -40,7 +40,13 @@ fn classify_sql(
         ast::Statement::Insert(insert) if let Some(spool) = spool_of(&insert, names) => {
             insert::into_spool(insert, spool)
         }
-        ast::Statement::Insert(insert) if words.by_name || !has_plain_name(&insert) => {
+        ast::Statement::Insert(insert) if words.by_name && has_plain_name(&insert) => Err(
+            Error::invalid("BY NAME is supported only for a table in an attached database")
+                .with_help(
+                    "list the columns of a table in memory; name a database's as in pg.table",
+                ),
+        ),
+        ast::Statement::Insert(insert) if !has_plain_name(&insert) => {
             insert::into_table(insert, words, names)
         }
         ast::Statement::Update(update) => update::build(&update, names),

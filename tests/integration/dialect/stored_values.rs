@@ -92,6 +92,48 @@ fn a_changed_conversion_is_found_through_other_steps() {
 }
 
 #[test]
+fn an_id_whose_value_has_changed_is_refused_also_through_a_table_in_memory() {
+    let sandbox = Sandbox::new();
+    for changed in [
+        "n::numeric::text",
+        "(x / 3)::numeric",
+        "x::real * 2",
+        "sum(x::real) OVER ()",
+        "regexp_replace(road, 'R|Ro', '')",
+        "road ~ '\\bR'",
+        "('{\"a\":1,\"a\":' || n || '}') ->> 'a'",
+        "extract(epoch FROM ts + interval '0.6 s')::bigint",
+        "try_cast(x AS int)",
+        "timestamp '2030-01-01 00:00:00.123456789'",
+    ] {
+        let rows = format!("SELECT {changed} AS v FROM {ROWS}");
+        for job in [
+            format!("SELECT id_from(v) FROM ({rows})"),
+            format!("CREATE TABLE m AS {rows}; SELECT id_from(v) FROM m"),
+        ] {
+            sandbox.refuses(&job, &["id_from", "accept_change"]);
+        }
+    }
+}
+
+#[test]
+fn a_computation_that_changes_only_rare_values_is_allowed_for_the_others() {
+    let sandbox = Sandbox::new();
+    for (same, value) in [
+        ("regexp_replace(road, '[a-z]+', '-')", "'R-'"),
+        ("extract(epoch FROM ts)::bigint", "1893553445"),
+        ("sqrt(n + 2)", "3"),
+        ("(n || '.50')::numeric(5, 2)", "7.5"),
+    ] {
+        let job = format!(
+            "CREATE TABLE m AS SELECT {same} AS v FROM {ROWS}; SELECT id_from(v) = id_from({value}) \
+             FROM m"
+        );
+        assert_eq!(sandbox.rows(&job), "true", "{same}");
+    }
+}
+
+#[test]
 fn an_id_of_unchanged_values_is_made_as_before() {
     let id = "id_from(ts, x, upper(road), lower(street), n || '-' || day, n * 2, n / 2, \
               date_part('year', ts) || '', extract(month FROM ts)::int, floor(x)::int, \

@@ -15,6 +15,11 @@ pub(in crate::dialect::bind) fn no_such_column<'a>(
     name: &str,
     known: impl Iterator<Item = &'a Column>,
 ) -> Error {
+    if name == "default" {
+        return Error::invalid("DEFAULT as a value is not supported")
+            .caused_by(Cause::UnknownColumn)
+            .with_help("leave that column out of the INSERT's list of columns");
+    }
     let known: Vec<&String> = known.map(|column| &column.name).collect();
     let error = Error::invalid(format!("there is no column {}", shown(name)))
         .caused_by(Cause::UnknownColumn);

@@ -118,6 +118,10 @@ fn first_version(name: &str, operands: &[Typed], result: &Type) -> Result<Expr> 
         (CAST | TRY_CAST, [value]) if *result == Type::Numeric => {
             try_cast(value.clone(), FIRST_NUMERIC)
         }
+        // Such a number is held as text, which Arrow would not take for an integer.
+        (CAST | TRY_CAST, [value]) if operands[0].ty == Type::Numeric => {
+            try_cast(try_cast(value.clone(), FIRST_NUMERIC), result.data_type())
+        }
         (CAST | TRY_CAST | CAST_TO_LENGTH, [value, ..]) => {
             try_cast(value.clone(), result.data_type())
         }

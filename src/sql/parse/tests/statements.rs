@@ -190,7 +190,7 @@ fn an_upserts_expressions_decide_the_order_that_it_needs() {
                DO UPDATE SET v = excluded.v WHERE excluded.v > pg.t.v"),
         @r#"
     upsert pg.t by position on "k": update
-    order: Any +takes_parts
+    order: Any
     set: ["v" = "excluded"."v"]
     where: "excluded"."v" > "t"."v"
     excluded: "v", "v"

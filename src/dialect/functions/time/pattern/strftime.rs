@@ -8,8 +8,21 @@ use super::write::Subject;
 use crate::value::time::ParsedDateTime;
 use crate::{Error, Result};
 
-/// Whether `pattern` has a `%` before a letter, perhaps with a modifier between them.
+/// Whether `pattern` has a directive. If it has letters outside double quotes, what is within them
+/// is plain text, as in PostgreSQL.
 pub(super) fn has_directive(pattern: &str) -> bool {
+    let mut unquoted = pattern.split('"').step_by(2);
+    if unquoted
+        .clone()
+        .any(|part| part.contains(char::is_alphabetic))
+    {
+        return unquoted.any(has_percent_before_letter);
+    }
+    has_percent_before_letter(pattern)
+}
+
+/// A modifier may stand between the two.
+fn has_percent_before_letter(pattern: &str) -> bool {
     pattern.split('%').skip(1).any(|rest| {
         rest.starts_with('+')
             || rest

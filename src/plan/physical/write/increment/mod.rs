@@ -180,7 +180,14 @@ impl<'a> IncrementPlanner<'a> {
         let storage = self.target.storage(plan)?;
         let mut effect = self.target.effect(&storage);
         match &mut effect {
-            Effect::Replaces(keyed) => keyed.has_delete = self.deletes.has_driven,
+            Effect::Replaces(keyed) => {
+                keyed.has_delete = self.deletes.has_driven;
+                // The rows that an UPDATE meets have values of their own, which rank no file's row.
+                let is_update = matches!(self.write.verb, Verb::Update { .. });
+                if is_update && self.write.query.delivery.is_none() {
+                    keyed.comparable.clear();
+                }
+            }
             Effect::Appends if let Some(key) = self.deletes.reloaded_key(&storage) => {
                 effect = Effect::Reloads(key);
             }
