@@ -111,14 +111,14 @@ fn a_file_of_the_first_format_is_known_by_its_content_once_it_is_read_again() {
         .succeeded();
     assert_eq!(sandbox.sql("TABLE pramen.format"), "1");
 
-    sandbox.write("in/b.csv", "id,price\n1,5\n");
+    sandbox.write("in/b.csv", "id,price\n1,5.25\n");
     sandbox.ok(&totals);
     std::fs::rename(sandbox.path("in/a.csv"), sandbox.path("in/moved.csv")).unwrap();
 
     assert_eq!(sandbox.ok(&totals).report("status"), "nothing_to_do");
     assert_eq!(sandbox.sql("TABLE pramen.format"), "2");
     let rows = sandbox.sql("SELECT id, price FROM merged ORDER BY id");
-    assert_eq!(rows, "1|6.10\n2|2.50");
+    assert_eq!(rows, "1|6.35\n2|2.50");
 }
 
 /// With `PRAMEN_WRITE_STORED=name`, it is kept in a new folder of that name.

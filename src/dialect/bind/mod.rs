@@ -126,7 +126,7 @@ fn bind_with(
             Ok(marked) => {
                 let places = review.carry_out(&marked.plan)?;
                 if !places.is_empty() {
-                    let checks = Tracing::Checks(marked.tracing.with_repeats(places));
+                    let checks = marked.tracing.into_checks(places);
                     plan = settle(environment, needs, &checks, &bind)?.plan;
                 }
             }

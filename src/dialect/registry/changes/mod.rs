@@ -43,12 +43,26 @@ pub(crate) enum Tracing {
     #[default]
     Off,
     /// It marks them, and lists those whose results could be checked, each with its place.
-    Marks(RefCell<Vec<(Option<Location>, Expr)>>),
+    Marks(RefCell<Vec<Checkable>>),
     /// It checks the results of those at these places.
-    Checks(Vec<Place>),
+    Checks {
+        places: Vec<Place>,
+        checkable: Vec<Checkable>,
+    },
 }
 
-/// Where a computation is whose results are compared with the first version's.
+/// A computation whose results could be compared with the first version's.
+#[derive(Debug, Clone)]
+pub(crate) struct Checkable {
+    location: Option<Location>,
+    expr: Expr,
+    /// The computation as messages show it, which tells it from others at its location.
+    shown: String,
+    /// The name of its check.
+    check: String,
+}
+
+/// Where computations are whose results are compared with the first version's.
 #[derive(Debug, Clone)]
 pub(crate) struct Place {
     pub(crate) location: Option<Location>,
@@ -57,22 +71,37 @@ pub(crate) struct Place {
 }
 
 impl Tracing {
-    /// `places`, and those of their repeats. An expression in `GROUP BY` must stay equal to those.
-    pub(crate) fn with_repeats(&self, mut places: Vec<Place>) -> Vec<Place> {
+    /// The tracing that checks at `places`, after this one has marked. It checks at their repeats
+    /// too, because an expression in `GROUP BY` must stay equal to those.
+    pub(crate) fn into_checks(self, mut places: Vec<Place>) -> Self {
         let Self::Marks(checkable) = self else {
-            return places;
+            return self;
         };
-        let checkable = checkable.borrow();
+        let checkable = checkable.into_inner();
         for place in places.clone() {
-            for (_, expr) in checkable.iter().filter(|(at, _)| *at == place.location) {
-                for (location, _) in checkable.iter().filter(|(_, other)| other == expr) {
-                    let location = *location;
-                    let witness = place.witness.clone();
-                    places.push(Place { location, witness });
+            for own in checkable
+                .iter()
+                .filter(|own| own.location == place.location)
+            {
+                for repeat in checkable.iter().filter(|other| other.expr == own.expr) {
+                    places.push(Place {
+                        location: repeat.location,
+                        witness: place.witness.clone(),
+                    });
                 }
             }
         }
-        places
+        Self::Checks { places, checkable }
+    }
+
+    /// The check that was chosen for the computation `shown` at `location`. That choice may rest on
+    /// the marks of its operands, which a plan with checks lacks.
+    fn chosen_check(&self, location: Option<Location>, shown: &str) -> Option<String> {
+        let Self::Checks { checkable, .. } = self else {
+            return None;
+        };
+        let is_it = |own: &&Checkable| own.location == location && own.shown == shown;
+        checkable.iter().find(is_it).map(|own| own.check.clone())
     }
 }
 
@@ -92,7 +121,7 @@ impl Resolver {
             return Ok(result);
         }
         let judged: Vec<Operand> = operands.iter().map(Operand::new).collect();
-        let verdict = allowed::judge(operation, &judged, &result.ty);
+        let mut verdict = allowed::judge(operation, &judged, &result.ty);
         let mut values: Vec<Typed> = judged.iter().map(|own| own.value.clone()).collect();
         let types: Vec<Type> = values.iter().map(|value| value.ty.clone()).collect();
         let (shown, checked_type) = match operation {
@@ -101,6 +130,8 @@ impl Resolver {
             Operation::Other(name) => ((*name).to_owned(), result.ty.clone()),
             _ => (shown_mixture(&types), result.ty.clone()),
         };
+        let chosen = self.tracing.chosen_check(self.location.get(), &shown);
+        verdict.check = chosen.or(verdict.check);
         if let Operation::Cast {
             length: Some(length),
             ..
@@ -196,14 +227,21 @@ impl Resolver {
                 if result.constant().is_some() && findings.is_empty() && step.constants.is_empty() {
                     return Ok(result);
                 }
-                if findings.iter().any(|own| own.evidence == Evidence::ByValue) {
-                    checkable.borrow_mut().push((location, result.expr.clone()));
+                if let Some(check) = step.verdict.check
+                    && findings.iter().any(|own| own.evidence == Evidence::ByValue)
+                {
+                    checkable.borrow_mut().push(Checkable {
+                        location,
+                        expr: result.expr.clone(),
+                        shown: step.shown,
+                        check,
+                    });
                 }
                 let mut mark = MarkFunc::new(findings, step.verdict.effect, &result.ty);
                 mark.is_whole = step.verdict.is_whole;
                 Ok(mark.wrap(result, step.constants))
             }
-            Tracing::Checks(places) => {
+            Tracing::Checks { places, .. } => {
                 let place = places.iter().find(|place| place.location == location);
                 match (place, &step.verdict.check) {
                     (Some(place), Some(name)) if result.constant().is_none() => {
