@@ -44,6 +44,19 @@ pub(crate) fn with_text_for(plan: LogicalPlan, targets: &[Option<Field>]) -> Res
             Some(Type::Text | Type::Varchar | Char) if prints_otherwise => {
                 resolver.cast(value, &Type::Text)
             }
+            Some(ty @ Type::Array(_))
+                if ty.innermost().is_string() && is_plain_array(&value.ty.normal()) =>
+            {
+                let is_text = value.ty.normal().innermost().is_string();
+                match is_text || ty.dimensions() != value.ty.normal().dimensions() {
+                    true => Ok(value),
+                    false => resolver.cast(value, &ty),
+                }
+            }
+            // The last digits of a computed float are noise, which could tip its rounding.
+            Some(ty) if ty.is_numeric() && value.ty.is_float() && !is_stored(&original, index) => {
+                resolver.cast(value, &Type::Numeric)
+            }
             _ => Ok(value),
         }
     })
@@ -101,6 +114,14 @@ fn has_declared_digits(plan: &LogicalPlan, index: usize) -> bool {
         }
         _ => false,
     }
+}
+
+fn is_stored(plan: &LogicalPlan, index: usize) -> bool {
+    let definitions = definitions(plan, index);
+    !definitions.is_empty()
+        && definitions
+            .iter()
+            .all(|own| matches!(own, Definition::Stored))
 }
 
 fn is_literal(plan: &LogicalPlan, index: usize) -> bool {

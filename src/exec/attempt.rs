@@ -175,6 +175,7 @@ impl<'a> Attempt<'a> {
         let outlook = Outlook {
             later: self.later.unwrap_or_default(),
             job: self.spec.iteration.statements,
+            done: Some(&self.spec.iteration.history),
         };
         PhysicalPlanner::new(catalog, context, state).with_outlook(outlook)
     }

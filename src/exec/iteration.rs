@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 
 use super::job::Job;
 use super::outlet::Outlets;
+use crate::plan::History;
 use crate::plan::SettlingFiles;
 use crate::spool::DrainerPresence;
 use crate::sql::{Parsed, Statement};
@@ -20,6 +21,8 @@ pub(super) struct Iteration<'a> {
     pub(super) statements: &'a [Parsed],
     pub(super) outlets: &'a Outlets,
     pub(super) watch: Option<&'a Watch>,
+    /// What its runs have done to tables.
+    pub(super) history: History,
     has_backlog: AtomicBool,
     is_failure_contained: AtomicBool,
 }
@@ -44,6 +47,7 @@ impl<'a> Iteration<'a> {
             statements,
             outlets,
             watch,
+            history: History::default(),
             has_backlog: AtomicBool::new(false),
             is_failure_contained: AtomicBool::new(false),
         }

@@ -188,8 +188,12 @@ async fn consume(
         .map(|change| attempt.checked(change))
         .transpose()?;
     consumer.consume(attempt, plan, output).await?;
-    let history = &attempt.state.context.history;
-    history.add(&plan.action, &attempt.catalog.definitions);
+    for history in [
+        &attempt.state.context.history,
+        &attempt.spec.iteration.history,
+    ] {
+        history.add(&plan.action, &attempt.catalog.definitions);
+    }
     if let Some(change) = change {
         attempt.apply(change);
     }

@@ -83,6 +83,15 @@ pub(super) fn may_be_same_table(one: &AttachedTable, other: &AttachedTable) -> b
         && schemas.is_none_or(|(one, other)| one == other)
 }
 
+fn deletes_by_query(parsed: &Parsed, table: &AttachedTable) -> bool {
+    match &parsed.statement {
+        Statement::Write(write) if let Destination::Table(own) = &write.destination => {
+            matches!(write.verb, Verb::Delete { .. }) && may_be_same_table(own, table)
+        }
+        _ => false,
+    }
+}
+
 /// The statements around the one that is being planned. At the prompt, few are known.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Outlook<'a> {
@@ -90,16 +99,25 @@ pub(crate) struct Outlook<'a> {
     pub(crate) later: &'a [Parsed],
     /// All of its job.
     pub(crate) job: &'a [Parsed],
+    /// What all the job's runs have done so far.
+    pub(crate) done: Option<&'a History>,
 }
 
 impl<'a> Outlook<'a> {
     /// Whether a later statement of the run deletes the rows of `table` that a query names.
     pub(super) fn deletes_later(&self, table: &AttachedTable) -> bool {
-        self.later.iter().any(|parsed| match &parsed.statement {
-            Statement::Write(write) if let Destination::Table(own) = &write.destination => {
-                matches!(write.verb, Verb::Delete { .. }) && may_be_same_table(own, table)
+        self.later
+            .iter()
+            .any(|parsed| deletes_by_query(parsed, table))
+    }
+
+    /// Whether any statement of the job deletes rows of `table`.
+    pub(super) fn deletes_from(&self, table: &AttachedTable) -> bool {
+        self.job.iter().any(|parsed| match &parsed.statement {
+            Statement::Server(server) if let ServerKind::Rows(name, edit) = &server.kind => {
+                edit.assignments.is_none() && may_be_same_table(&table_in(server, name), table)
             }
-            _ => false,
+            _ => deletes_by_query(parsed, table),
         })
     }
 
@@ -116,6 +134,12 @@ impl<'a> Outlook<'a> {
             _ => None,
         };
         self.job.iter().rev().find_map(leaves_empty) == Some(true)
+    }
+
+    /// Whether a word of the job passes `test`.
+    pub(super) fn mentions(&self, test: impl Fn(&str) -> bool) -> bool {
+        let mut words = self.job.iter().flat_map(|parsed| &parsed.references.words);
+        words.any(|word| test(word))
     }
 
     /// What the job's `DRAIN` of `spool` does with its rows.

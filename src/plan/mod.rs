@@ -40,7 +40,7 @@ mod used_names;
 pub(crate) use self::binder::Binder;
 pub(crate) use self::drain::DrainPlan;
 pub(crate) use self::effects::{Effects, may_use_database};
-pub(crate) use self::history::Outlook;
+pub(crate) use self::history::{History, Outlook};
 pub(crate) use self::overlap::{Commits, refuse_overlaps};
 pub(crate) use self::pending_ddl::PendingDdl;
 pub(crate) use self::physical::PhysicalPlanner;

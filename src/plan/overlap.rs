@@ -54,8 +54,8 @@ pub(crate) async fn refuse_overlaps(
         committed_loads: Vec::new(),
         clearings: Vec::new(),
         job: Outlook {
-            later: &[],
             job: statements,
+            ..Outlook::default()
         },
         run_start: 0,
         has_begun: false,

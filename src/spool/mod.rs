@@ -47,6 +47,7 @@ pub(crate) use self::lock::DrainerPresence;
 pub(crate) use self::progress::SpoolProgress;
 pub(crate) use self::table::SpoolTable;
 pub(crate) use self::writer::Writer;
+use crate::dialect::History;
 use crate::run::stream::off_thread;
 use crate::run::{Run, counted};
 use crate::{Error, Options, Result};
@@ -82,6 +83,8 @@ pub(crate) struct Spool {
     max_delivery_attempts: u32,
     /// How long a batch may stay.
     ttl: Option<Duration>,
+    /// The changed computations in the rows that this session has stored.
+    pub(crate) history: parking_lot::Mutex<History>,
 }
 
 impl Spool {
@@ -110,6 +113,7 @@ impl Spool {
             (!ttl.is_zero()).then_some(ttl)
         };
         let this = Self {
+            history: Default::default(),
             name: name.to_owned(),
             spools: Arc::clone(spools),
             priority_field: options

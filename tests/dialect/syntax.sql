@@ -122,6 +122,12 @@ SELECT (t.*)::text FROM t;
 SELECT x.* IS DISTINCT FROM y.* FROM t x, t y;
 SELECT t::text, count(t.*) FROM t GROUP BY 1;
 SELECT to_char(date '2030-01-02', '"%done" YYYY');
+SELECT n <> 0 AND 10 / n > 1, n = 0 OR 10 / n > 1, CASE WHEN n <> 0 AND 10 / n > 1 THEN 1 END
+  FROM (VALUES (0), (2), (20), (NULL)) v (n);
+SELECT k, sum(s::int) FILTER (WHERE s ~ '^\d+$'), max(s::numeric) FILTER (WHERE s <> 'x')
+  FROM (VALUES (1, '12'), (1, 'x'), (2, '12.5')) v (k, s) GROUP BY k;
+-- refused: GENERATED
+CREATE TABLE doubled (a int, b int GENERATED ALWAYS AS (a * 2) STORED);
 -- refused: UESCAPE
 SELECT U&'!0061' UESCAPE '!';
 -- refused: a name in the form

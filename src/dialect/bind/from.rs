@@ -163,6 +163,8 @@ impl Binder<'_> {
             let value = column.value.clone();
             if let Some(history) = review.histories.get(table) {
                 column.value = self.resolver.with_history(value, history.of_column(index));
+            } else if let Some(history) = review.spool_histories.get(table) {
+                column.value = self.resolver.with_findings(value, history.of_column(index));
             } else if review
                 .declared_numerics
                 .contains(&(table.clone(), column.name.clone()))

@@ -166,10 +166,13 @@ impl Binder<'_> {
             let value = match join_type {
                 JoinType::Full => {
                     let key = self.resolver.call("coalesce", sides)?;
-                    let operation = Operation::Changed(Change::FullJoinKey);
+                    let operation = Operation::Changed(Change::OuterJoinKey);
                     self.resolver.traced(&operation, &[], key)?
                 }
-                JoinType::Right => sides.remove(1),
+                JoinType::Right => {
+                    let operation = Operation::Changed(Change::OuterJoinKey);
+                    self.resolver.traced(&operation, &[], sides.remove(1))?
+                }
                 _ => sides.remove(0),
             };
             merged.push(Column::new(&column.name, value));

@@ -73,8 +73,8 @@ impl Binder<'_> {
             SetExpr::Table(_) => Err(refusal("TABLE name", "write SELECT * FROM name")),
             SetExpr::Insert(_) | SetExpr::Update(_) | SetExpr::Delete(_) | SetExpr::Merge(_) => {
                 Err(refusal(
-                    "a write inside a query",
-                    "make it a statement of its own",
+                    "a write inside a query, or after WITH",
+                    "start the statement with the write, as in INSERT INTO t WITH ... SELECT ...",
                 ))
             }
         }

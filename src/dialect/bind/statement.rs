@@ -107,11 +107,14 @@ impl Binder<'_> {
         let mut columns = Vec::new();
         for (index, definition) in create.columns.iter().enumerate() {
             let has_default = |option: &ast::ColumnOptionDef| {
-                matches!(option.option, ast::ColumnOption::Default(_))
+                matches!(
+                    option.option,
+                    ast::ColumnOption::Default(_) | ast::ColumnOption::Generated { .. }
+                )
             };
             if definition.options.iter().any(has_default) {
                 return Err(refusal(
-                    "DEFAULT for a table in memory",
+                    "GENERATED or DEFAULT for a table in memory",
                     "give the value in each INSERT",
                 ));
             }

@@ -60,6 +60,8 @@ pub(crate) struct Review {
     pub(crate) events: Events,
     /// Of the tables in memory that the statement reads.
     pub(crate) histories: HashMap<TableReference, History>,
+    /// Of the spools that it reads, as far as this session has filled them.
+    pub(crate) spool_histories: HashMap<TableReference, History>,
     /// The columns that sources declare as `NUMERIC` with no precision, each with its table.
     pub(crate) declared_numerics: HashSet<(TableReference, String)>,
     /// If the statement fills a table in memory, from which a later one may make ids.

@@ -107,6 +107,10 @@ impl Shape {
         matches!(self.flow, Flow::Rows) || self.groups().is_some_and(|groups| !groups.has_totals)
     }
 
+    pub(in crate::plan) fn has_totals(&self) -> bool {
+        self.groups().is_some_and(|groups| groups.has_totals)
+    }
+
     pub(in crate::plan) fn groups(&self) -> Option<&Groups> {
         match &self.flow {
             Flow::Groups(groups) => Some(groups),

@@ -34,6 +34,10 @@ pub(in crate::plan) struct Keyed {
     pub(in crate::plan) is_ordered: bool,
     /// The same run deletes the rows of the target that the new files name.
     pub(in crate::plan) has_delete: bool,
+    /// The same run deletes rows of the target, so a key that it lacks may have had a row.
+    pub(in crate::plan) loses_rows: bool,
+    /// The write has a condition of its own on the query's rows.
+    pub(in crate::plan) selects_rows: bool,
 }
 
 /// What a write reads, and how that comes to give the rows of a rebuild.
@@ -183,15 +187,18 @@ fn check_clears_whole_groups(key: &[usize], columns: &[Value], groups: &Groups) 
 }
 
 fn check_no_withdrawal(groups: &Groups, keyed: &Keyed) -> Result<()> {
-    if !groups.may_withdraw || keyed.has_delete {
+    // A feed of changes has a row for each key that is to go, which its `DELETE` then finds.
+    let is_feed = keyed.has_delete && matches!(groups.kind, Kind::FirstRow(_));
+    if is_feed || !(groups.may_withdraw || keyed.selects_rows) {
         return Ok(());
     }
     Err(Error::invalid(
         "a later file may take a row out of this query's result, and that row would stay in the \
-         table: the query filters, joins or groups by an aggregate, a window or a latest row",
+         table: the statement filters, joins or groups by an aggregate, a window or a latest row",
     )
     .with_help(
-        "load all the rows, and filter them in a view; or DELETE the other rows in the same run; \
+        "load all the rows, and filter them in a view; or DELETE the keys that the files name, and \
+         then use a plain INSERT; \
          or use INSERT OVERWRITE",
     ))
 }
@@ -286,6 +293,21 @@ impl Decision {
         has_row_for_each && key.iter().all(|own| follows_from(own, &shared))
     }
 
+    /// Whether the strategy counts on the target to show the latest row of each key, though a write
+    /// with `effect` deletes such rows, or leaves them out. Earlier files then tell what it cannot.
+    pub(in crate::plan) fn may_miss_latest_rows(&self, effect: &Effect) -> bool {
+        let Some(groups) = self.shape.groups() else {
+            return false;
+        };
+        let has_order = matches!(groups.kind, Kind::FirstRow(_)) && self.leading_order().is_some();
+        let is_partial = match effect {
+            Effect::Deletes => groups.may_withdraw,
+            Effect::Replaces(keyed) => groups.may_withdraw || keyed.loses_rows,
+            _ => false,
+        };
+        has_order && is_partial && !self.is_within_files && self.strategy != Strategy::WholeGroups
+    }
+
     /// The columns whose values a later file may change.
     pub(in crate::plan) fn changing_columns(&self) -> Vec<usize> {
         let columns = &self.shape.columns;
@@ -301,6 +323,13 @@ impl Decision {
             return None;
         };
         deciding(order, &groups.lineages()).into_iter().next()
+    }
+
+    /// Has every group count as touched, so that none may be read only in part.
+    pub(in crate::plan) fn keep_all_groups(&mut self) {
+        if let Flow::Groups(groups) = &mut self.shape.flow {
+            groups.first_step = None;
+        }
     }
 
     /// Keeps only the keys on which rows agree if they agree on each of `lineages`.

@@ -10,7 +10,6 @@ use datafusion::logical_expr::{DdlStatement, DmlStatement, LogicalPlan, Statemen
 use super::PhysicalPlanner;
 use super::query::{PhysicalQuery, QueryPlanner, Requirements};
 use crate::catalog::{MemoryTable, Relation};
-use crate::dialect::History;
 use crate::plan::derived::derivation_after;
 use crate::plan::query::Query;
 use crate::sql::IfExists;
@@ -141,7 +140,7 @@ async fn write_memory(
         _ => MemoryTable {
             schema: Arc::new(nullable(&query.plan.schema())),
             batches: Vec::new(),
-            history: History::default(),
+            history: existing.map(|own| own.history.clone()).unwrap_or_default(),
             origins: Vec::new(),
             derivation: existing.and_then(|table| table.derivation.clone()),
         },

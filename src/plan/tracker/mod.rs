@@ -403,6 +403,14 @@ impl Tracker {
         self.sources.iter().any(|own| own.survey.has_edits())
     }
 
+    /// Whether a changed file is loaded again from its start.
+    pub(super) fn reloads_files(&self) -> bool {
+        self.sources.iter().any(|own| {
+            let mut whole = own.survey.due.iter().filter(|file| !file.is_continued());
+            whole.any(|file| own.survey.replaced.contains_key(&file.key(&own.checkpoint)))
+        })
+    }
+
     /// Whether this run takes rows out of the table because their files have changed or gone.
     pub(super) fn removes_rows(&self) -> bool {
         let removes =

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{FieldRef, Schema};
+use datafusion::arrow::datatypes::{DataType, FieldRef, Schema};
 
 use super::binding::distinct_names;
 use super::copy::CopyIn;
@@ -55,6 +55,10 @@ impl ColumnUse {
                 };
                 (pg_type, StagedType::named(name.to_owned()))
             }
+            // The statement may compute with it too, and the server compares the two types exactly.
+            (Self::Key(_), Some(pg_type)) if is_compared_as_it_is(field, &pg_type) => {
+                return Self::Other.staged(table, field, name);
+            }
             // A number or a time keeps its own type, and the server converts it for the column.
             (Self::SharedValue(column), Some(_))
                 if keeps_own_type(field, &table.column(column)?.pg_type) =>
@@ -80,6 +84,17 @@ impl ColumnUse {
             Encoding::try_new(field, name, &pg_type, &staged.declared)?,
             staged,
         ))
+    }
+}
+
+/// Whether the server converts a key of `field` by itself, to compare it with a column of `target`.
+fn is_compared_as_it_is(field: &FieldRef, target: &PgType) -> bool {
+    let own = field.data_type();
+    match target {
+        PgType::Numeric(_) => own.is_signed_integer(),
+        PgType::Float4 | PgType::Float8 => own.is_signed_integer() || own.is_decimal(),
+        PgType::Timestamp { .. } => *own == DataType::Date32,
+        _ => false,
     }
 }
 

@@ -55,7 +55,20 @@ impl Combination<'_> {
         let is_true = |test: &&Expr| matches!(unnested(test), Expr::Value(literal) if literal.value == Value::Boolean(true));
         let accumulates =
             self.conditions.is_empty() && self.assignments.iter().all(|set| self.accumulates(set));
-        accumulates || self.counts_repeats() || self.conditions.iter().any(is_true)
+        // A count of the writes, as in `version = t.version + 1`, takes nothing from the query.
+        let combines = |set: &Assignment| {
+            self.computes_with_old_value(set) && columns_in(set.value).iter().any(self.is_new)
+        };
+        accumulates || self.assignments.iter().any(combines) || self.conditions.iter().any(is_true)
+    }
+
+    /// Whether a condition may turn a new row away for its own values, so that an earlier row of its
+    /// key stays.
+    pub(super) fn selects_new_rows(&self) -> bool {
+        self.conditions.iter().any(|test| {
+            let columns = columns_in(test);
+            !columns.is_empty() && columns.iter().all(self.is_new)
+        })
     }
 
     /// Whether a column's new value is computed from its old one. Testing the old value, or keeping

@@ -45,6 +45,7 @@ pub(super) fn conflict_update(
         excluded: excluded_columns(&columns),
         counts_repeats: combination.counts_repeats(),
         takes_parts: combination.takes_parts(),
+        selects_new_rows: combination.selects_new_rows(),
         copied: assignments.iter().filter_map(copied_column).collect(),
         order: combination.delivery_order(),
     })

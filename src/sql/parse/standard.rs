@@ -87,6 +87,8 @@ fn classify_sql(
                 statement.into(),
             )))
         }
+        ast::Statement::Merge { .. } => Err(Error::invalid("MERGE is not supported")
+            .with_help("use INSERT ... ON CONFLICT, UPDATE ... FROM and DELETE ... IN")),
         _ => Err(Error::invalid("this statement is not supported").with_help(
             "a database's objects are named through its ATTACH name, as in pg.schema.table; \
              anything else can run there with CALL postgres_execute('pg', $$...$$)",

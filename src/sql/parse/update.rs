@@ -78,6 +78,7 @@ pub(super) fn build(update: &ast::Update, names: &Names) -> Result<Statement> {
         has_other_conditions: !other_conditions.is_empty(),
         counts_repeats: combination.counts_repeats(),
         takes_parts: combination.takes_parts(),
+        selects_new_rows: combination.selects_new_rows(),
     };
     let verb = Verb::Update {
         edit,

@@ -53,6 +53,8 @@ pub(crate) struct ConflictUpdate {
     pub(crate) counts_repeats: bool,
     /// It is meant for each run's part of a total, and not for the whole.
     pub(crate) takes_parts: bool,
+    /// Its condition tests the new row by itself.
+    pub(crate) selects_new_rows: bool,
     /// The columns that take the value that was to be inserted, as it is.
     pub(crate) copied: Vec<Ident>,
     /// The orders in which a drain may deliver its batches.
@@ -72,6 +74,7 @@ impl ConflictUpdate {
             excluded: Some(columns.clone()),
             counts_repeats: false,
             takes_parts: false,
+            selects_new_rows: false,
             copied: columns,
             order: DeliveryOrder::LatestWins,
         }
@@ -93,6 +96,8 @@ pub(crate) enum Join {
         counts_repeats: bool,
         /// It is meant for each run's part of a total, and not for the whole.
         takes_parts: bool,
+        /// A condition tests the query's row by itself.
+        selects_new_rows: bool,
     },
     /// `(columns) IN (query)`.
     In(Vec<Ident>),

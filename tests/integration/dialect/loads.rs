@@ -262,3 +262,20 @@ fn a_difference_of_timestamps_goes_into_parquet() {
     );
     sandbox.refuses(&copy("interval '1 month'"), &["months", "cast it to text"]);
 }
+
+#[test]
+fn computed_values_are_stored_as_postgres_converts_them() {
+    let sandbox = Sandbox::with(
+        "CREATE TABLE t (id numeric, price numeric(10, 2), times text[], share text, r real)",
+    );
+    sandbox.write("in.csv", "id,price,at\n2,0.15,2030-01-02 03:04:05.5\n");
+
+    sandbox.ok("INSERT INTO pg.t (id, price, times, r) SELECT id, price * 1.5, ARRAY[at], 0.1 FROM 'in.csv';
+        UPDATE pg.t SET share = s.id / 4 FROM (SELECT 2::bigint AS id) s WHERE t.id = s.id;
+        DELETE FROM pg.t WHERE r IN (SELECT 0.1 FROM 'in.csv')");
+
+    assert_eq!(
+        sandbox.sql("TABLE t"),
+        r#"2|0.23|{"2030-01-02 03:04:05.5"}|0|0.1"#
+    );
+}

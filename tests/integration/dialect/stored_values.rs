@@ -117,6 +117,19 @@ fn an_id_whose_value_has_changed_is_refused_also_through_a_table_in_memory() {
 }
 
 #[test]
+fn a_changed_value_is_found_through_spools_joins_and_declared_columns() {
+    let sandbox = Sandbox::new();
+    for job in [
+        "CREATE SPOOL s; INSERT INTO s SELECT 2.7::int AS x; SELECT id_from(x) FROM s",
+        "SELECT id_from(k) FROM (VALUES (1)) a (k) RIGHT JOIN (VALUES (2)) b (k) USING (k)",
+        "CREATE TABLE m (x timestamp(0)); INSERT INTO m VALUES (now()); SELECT id_from(x) FROM m",
+        "SELECT id_from(lag(n, 1, 0.5) OVER ()) FROM (VALUES (1)) v (n)",
+    ] {
+        sandbox.refuses(job, &["id_from", "accept_change"]);
+    }
+}
+
+#[test]
 fn a_computation_that_changes_only_rare_values_is_allowed_for_the_others() {
     let sandbox = Sandbox::new();
     for (same, value) in [

@@ -32,6 +32,19 @@ fn reloading_a_day_twice_leaves_its_rows() {
 }
 
 #[test]
+fn one_job_may_replace_two_slices() {
+    let sandbox = Sandbox::with(ROWS);
+    add(&sandbox, "a", "1,5 2,6");
+    let slice = |k| {
+        format!("DELETE FROM pg.t WHERE k = {k}; INSERT INTO pg.t SELECT * FROM s WHERE k = {k};")
+    };
+    for _ in 0..2 {
+        sandbox.ok(&job(&(slice(1) + &slice(2))));
+        assert_eq!(rows(&sandbox), "1,5 2,6");
+    }
+}
+
+#[test]
 fn a_slice_is_not_reloaded_without_one_of_its_files() {
     let sandbox = Sandbox::with(ROWS);
     for name in ["day=1/a", "day=1/b", "day=2/a"] {

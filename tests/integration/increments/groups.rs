@@ -28,6 +28,9 @@ fn a_late_file_gives_the_total_of_all_the_files_by_any_write() {
              length('import.')"
         ),
         format!("INSERT INTO pg.t {SUMS} ON CONFLICT (k) DO UPDATE SET n = t.n + excluded.n"),
+        format!(
+            "INSERT INTO pg.t {SUMS} ON CONFLICT (k) DO UPDATE SET n = excluded.n, k = t.k + 0"
+        ),
     ];
     for write in &writes {
         for sandbox in &stores(&format!("{TOTALS}; INSERT INTO t VALUES (1, 0), (2, 0)")) {
@@ -49,7 +52,8 @@ fn a_total_that_lacks_an_archived_file_is_an_error_but_a_new_key_is_not() {
         remove(sandbox, "a");
         add(sandbox, "b", "2,3");
         sandbox.ok(&upsert(SUMS));
-        add(sandbox, "c", "1,7");
+        // The new part equals the old total, which does not make it the whole.
+        add(sandbox, "c", "1,5");
         sandbox.refuses(&upsert(SUMS), &["in/a.csv", "n = t.n + excluded.n"]);
         assert_eq!(rows(sandbox), "1,5 2,3");
     }
@@ -98,6 +102,51 @@ fn a_latest_row_needs_no_earlier_file_if_the_table_has_its_order() {
 }
 
 #[test]
+fn a_late_row_of_a_feed_neither_deletes_a_live_key_nor_revives_a_deleted_one() {
+    // An even version marks its key as deleted.
+    let latest = "(SELECT DISTINCT ON (k) k, n FROM s ORDER BY k, n DESC) latest";
+    for statements in [
+        format!(
+            "INSERT OR REPLACE INTO pg.t SELECT * FROM {latest} WHERE n % 2 = 1; \
+             DELETE FROM pg.t WHERE k IN (SELECT k FROM {latest} WHERE n % 2 = 0)"
+        ),
+        format!(
+            "INSERT OR REPLACE INTO pg.t SELECT * FROM {latest}; DELETE FROM pg.t WHERE n % 2 = 0"
+        ),
+    ] {
+        let sandbox = Sandbox::with(TOTALS);
+        for (name, added) in [("a", "1,5 2,6"), ("b", "1,2 2,3")] {
+            add(&sandbox, name, added);
+            sandbox.ok(&job(&statements));
+        }
+        assert_eq!(rows(&sandbox), "1,5", "{statements}");
+    }
+}
+
+#[test]
+fn a_reloaded_file_leaves_the_totals_that_only_its_old_rows_were_in() {
+    let sandbox = Sandbox::with(TOTALS);
+    let job = upsert(SUMS).replace("true", "true, on_change 'reload'");
+    add(&sandbox, "a", "1,1 2,1");
+    add(&sandbox, "b", "1,5 2,5");
+    sandbox.ok(&job);
+    add(&sandbox, "a", "1,2");
+    sandbox.ok(&job);
+    assert_eq!(rows(&sandbox), "1,7 2,5");
+}
+
+#[test]
+fn a_drain_that_replaces_totals_is_refused_before_it_writes() {
+    let sandbox = Sandbox::with(TOTALS);
+    add(&sandbox, "a", "1,1");
+    add(&sandbox, "b", "1,2");
+    let job = job("CREATE SPOOL b; INSERT INTO b FROM s; \
+         DRAIN b AS INSERT OR REPLACE INTO pg.t SELECT k, sum(n) FROM b GROUP BY k");
+    sandbox.refuses(&job, &["t.n + excluded.n"]);
+    assert_eq!(rows(&sandbox), "");
+}
+
+#[test]
 fn an_append_of_distinct_rows_adds_each_once() {
     let sandbox = Sandbox::with(ROWS);
     let job = job("INSERT INTO pg.t SELECT DISTINCT k, n FROM s");
@@ -133,6 +182,14 @@ fn a_filter_on_a_total_is_refused_only_if_it_can_turn_false() {
     add(&sandbox, "a", "1,5 2,1");
     let falling = upsert(&format!("{SUMS} HAVING sum(n) < 9"));
     sandbox.refuses(&falling, &["take a row out", "view"]);
+    for write in [
+        format!("UPDATE pg.t SET n = q.n FROM ({SUMS}) q WHERE t.k = q.k AND q.n < 9"),
+        format!(
+            "INSERT OR REPLACE INTO pg.t {SUMS} HAVING sum(n) < 9; DELETE FROM pg.t WHERE k IN (SELECT n FROM s)"
+        ),
+    ] {
+        sandbox.refuses(&job(&write), &["take a row out"]);
+    }
     let rising = upsert(&format!("{SUMS} HAVING count(*) > 1"));
     sandbox.ok(&rising);
     add(&sandbox, "b", "1,7");

@@ -42,6 +42,7 @@ fn a_total_over_staged_rows_that_cannot_be_computed_again_replaces_no_earlier_on
     let plain = "CREATE TABLE stage (k int, n int)";
     for (stage, between, by_hand, expected) in [
         (plain, "UPDATE pg.stage SET n = n * 2;", "", "1,24"),
+        (plain, "COMMIT;", "", "1,12"),
         (plain, "", "INSERT INTO stage VALUES (1, 100)", "1,112"),
         (
             "CREATE TABLE stage (k int, n int); CREATE FUNCTION one() RETURNS trigger LANGUAGE \

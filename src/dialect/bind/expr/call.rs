@@ -2,6 +2,7 @@
 
 use datafusion::logical_expr::Expr;
 use datafusion::logical_expr::expr::Unnest;
+use datafusion::logical_expr::when;
 use datafusion::sql::sqlparser::ast::{
     self, DuplicateTreatment, FunctionArg, FunctionArgExpr, FunctionArgumentClause,
     FunctionArguments,
@@ -81,6 +82,15 @@ impl Binder<'_> {
         };
         if self.resolver.registry.public(&name).is_none() {
             return self.foreign_aggregate(&name, &clauses, arguments.values, call);
+        }
+        if let Some(filter) = clauses
+            .filter
+            .as_ref()
+            .filter(|_| call.within_group.is_empty())
+        {
+            for value in &mut arguments.values {
+                guard(value, filter)?;
+            }
         }
         if !call.within_group.is_empty() {
             if !matches!(kind, FunctionKind::OrderedSet | FunctionKind::Window) {
@@ -287,6 +297,21 @@ impl Binder<'_> {
         }
         Ok(None)
     }
+}
+
+/// Has an aggregate's argument `value` computed only for the rows that pass its `filter`, because
+/// it may fail for the others.
+fn guard(value: &mut Typed, filter: &Expr) -> Result<()> {
+    let is_computed = !matches!(
+        MarkFunc::inside(&value.expr),
+        Expr::Column(_) | Expr::Literal(..)
+    );
+    let is_plain = value.ty.is_number()
+        || matches!(value.ty, Type::Date | Type::Timestamp | Type::Timestamptz);
+    if is_computed && is_plain && !filter.is_volatile() {
+        value.expr = when(filter.clone(), value.expr.clone()).end()?;
+    }
+    Ok(())
 }
 
 /// The array of an argument that is written `VARIADIC array`, which the grammar wraps in a call.

@@ -44,7 +44,7 @@ pub(crate) enum Change {
     TryCast,
     LetterCase,
     Half,
-    FullJoinKey,
+    OuterJoinKey,
 }
 
 /// How a number loses its last decimals.
@@ -180,7 +180,10 @@ impl Change {
                 "replace(x, 'ß', 'ss') as the argument",
             ),
             Self::Half => ("rounding a float that ends in .5", "round(x::numeric)"),
-            Self::FullJoinKey => ("the key of a FULL JOIN with USING", "left_table.key"),
+            Self::OuterJoinKey => (
+                "the key of a FULL or RIGHT JOIN with USING",
+                "left_table.key",
+            ),
         })
     }
 }

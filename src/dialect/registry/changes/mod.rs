@@ -193,6 +193,15 @@ impl Resolver {
         MarkFunc::new(findings, effect, &column.ty).wrap(column, Vec::new())
     }
 
+    /// `column` of a spool, some of whose values have these `findings`.
+    pub(crate) fn with_findings(&self, column: Typed, findings: Vec<Finding>) -> Typed {
+        if !matches!(self.tracing, Tracing::Marks(_)) || findings.is_empty() {
+            return column;
+        }
+        let effect = Verdict::passing_all().effect;
+        MarkFunc::new(findings, effect, &column.ty).wrap(column, Vec::new())
+    }
+
     /// `converted`, which is a column's `value` in another form, traced. The normal form of a time
     /// is in UTC, and in microseconds.
     pub(super) fn traced_form(&self, value: Typed, converted: Typed) -> Result<Typed> {

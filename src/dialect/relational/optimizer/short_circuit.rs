@@ -1,10 +1,11 @@
-//! Lets one condition of a filter guard the next, as in `n <> 0 AND total / n > 1`.
+//! Lets one condition guard the next, as in `n <> 0 AND total / n > 1`.
 //!
 //! DataFusion evaluates both sides of `AND` and `OR` for a whole batch, and it merges a subquery's
 //! filter with the outer one. PostgreSQL stops at the first condition that decides a row.
 
 use std::sync::Arc;
 
+use datafusion::common::ScalarValue;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::error::Result as DfResult;
@@ -14,6 +15,7 @@ use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr, conjunction, s
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::filter::{FilterExec, FilterExecBuilder};
+use datafusion::physical_plan::projection::ProjectionExec;
 
 type Plan = Arc<dyn ExecutionPlan>;
 type Condition = Arc<dyn PhysicalExpr>;
@@ -24,9 +26,16 @@ pub(super) struct ShortCircuitFilters;
 
 impl PhysicalOptimizerRule for ShortCircuitFilters {
     fn optimize(&self, plan: Plan, _: &ConfigOptions) -> DfResult<Plan> {
-        let plan = plan.transform_up(|step| match step.downcast_ref::<FilterExec>() {
-            Some(filter) if can_fail(filter.predicate()) => in_stages(filter).map(Transformed::yes),
-            _ => Ok(Transformed::no(step)),
+        let plan = plan.transform_up(|step| {
+            if let Some(projection) = step.downcast_ref::<ProjectionExec>() {
+                return with_lazy_values(projection, &step);
+            }
+            match step.downcast_ref::<FilterExec>() {
+                Some(filter) if can_fail(filter.predicate()) => {
+                    in_stages(filter).map(Transformed::yes)
+                }
+                _ => Ok(Transformed::no(step)),
+            }
         })?;
         Ok(plan.data)
     }
@@ -71,6 +80,40 @@ fn lazy(condition: &Condition) -> DfResult<Condition> {
         Operator::And => case(None, vec![(left, right)], Some(lit(false))),
         _ => case(None, vec![(left, lit(true))], Some(right)),
     }
+}
+
+/// `step`, which is `projection`, with each `AND` and `OR` stopping once its value is known.
+fn with_lazy_values(projection: &ProjectionExec, step: &Plan) -> DfResult<Transformed<Plan>> {
+    let mut columns = projection.expr().to_vec();
+    let mut has_changed = false;
+    for column in &mut columns {
+        let value = Arc::clone(&column.expr).transform_up(lazy_value)?;
+        has_changed |= value.transformed;
+        column.expr = value.data;
+    }
+    if !has_changed {
+        return Ok(Transformed::no(Arc::clone(step)));
+    }
+    let lazy = ProjectionExec::try_new(columns, Arc::clone(projection.input()))?;
+    Ok(Transformed::yes(Arc::new(lazy)))
+}
+
+fn lazy_value(value: Condition) -> DfResult<Transformed<Condition>> {
+    let Some(binary) = value.downcast_ref::<BinaryExpr>() else {
+        return Ok(Transformed::no(value));
+    };
+    let (left, operator, right) = (binary.left(), *binary.op(), binary.right());
+    if !operator.is_logic_operator() || !can_fail(right) {
+        return Ok(Transformed::no(value));
+    }
+    // The left side is evaluated once, so that a chain of these does not double at each link.
+    let deciding = operator == Operator::Or;
+    let outcomes = vec![
+        (lit(deciding), lit(deciding)),
+        (lit(!deciding), Arc::clone(right)),
+    ];
+    let after_null = BinaryExpr::new(lit(ScalarValue::Boolean(None)), operator, Arc::clone(right));
+    case(Some(Arc::clone(left)), outcomes, Some(Arc::new(after_null))).map(Transformed::yes)
 }
 
 fn can_fail(condition: &Condition) -> bool {

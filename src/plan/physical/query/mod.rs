@@ -50,6 +50,8 @@ pub(super) struct Requirements {
     pub(super) fixes_scales: bool,
     /// The rows become text, which shows how many zeros a number ends in.
     pub(super) prints_numbers: bool,
+    /// A later statement may make ids of the rows.
+    pub(super) is_followed_by_ids: bool,
 }
 
 /// Loaded files, by the name under which a query reads their source. None of the lists is empty.
@@ -61,7 +63,7 @@ pub(super) struct QueryPlanner<'a> {
     requirements: Requirements,
     /// The files of those sources that are not read whole.
     selections: HashMap<TableReference, Selection>,
-    /// For a statement that fills a table in memory, gets the history of its rows.
+    /// For a statement that fills a table in memory or a spool, gets the history of its rows.
     pub(super) filled: HistorySlot,
 }
 
@@ -143,6 +145,11 @@ impl<'a> QueryPlanner<'a> {
                 selection.earlier = Arc::new(files);
             }
         }
+    }
+
+    /// Whether a later statement may need to know how the rows were computed.
+    fn is_kept_for_later(&self) -> bool {
+        self.query.writes_memory() || self.requirements.is_followed_by_ids
     }
 
     pub(super) async fn can_open_tables(&self) -> bool {

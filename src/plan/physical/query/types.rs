@@ -81,8 +81,7 @@ pub(super) async fn settle(
             plan = planner.logical_over(&tables, attempt).await?;
         }
     }
-    // A later statement may make ids from a table in memory.
-    if !uses.used.has_stored_calls && !planner.query.writes_memory() {
+    if !uses.used.has_stored_calls && !planner.is_kept_for_later() {
         return Ok(plan);
     }
     attempt.is_reviewed = true;

@@ -62,10 +62,9 @@ impl<'a> FilesPlanner<'a> {
 impl TargetPlanner for FilesPlanner<'_> {
     fn requirements(&self) -> Requirements {
         Requirements {
-            keeps_order: false,
-            loads_table: false,
             fixes_scales: !self.target.is_text(),
             prints_numbers: self.target.is_text(),
+            ..Requirements::default()
         }
     }
 

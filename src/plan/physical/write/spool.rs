@@ -58,6 +58,8 @@ pub(super) struct SpoolPlanner<'a> {
     turn: SpoolTurn,
     /// What the job's `DRAIN` of the spool does with its rows, if it has one.
     drain: Option<&'a Verb>,
+    /// The job makes ids, perhaps of these rows.
+    is_followed_by_ids: bool,
 }
 
 impl<'a> SpoolPlanner<'a> {
@@ -85,6 +87,7 @@ impl<'a> SpoolPlanner<'a> {
             }),
             turn,
             drain: planner.outlook.drain_of(name),
+            is_followed_by_ids: planner.outlook.mentions(|word| word == "id_from"),
         })
     }
 
@@ -109,6 +112,7 @@ impl TargetPlanner for SpoolPlanner<'_> {
     fn requirements(&self) -> Requirements {
         Requirements {
             keeps_order: true,
+            is_followed_by_ids: self.is_followed_by_ids,
             ..Requirements::default()
         }
     }
@@ -116,13 +120,6 @@ impl TargetPlanner for SpoolPlanner<'_> {
     fn tracker(&self) -> Result<Option<Tracker>> {
         if !self.query.has_checkpoints() {
             return Ok(None);
-        }
-        if !self.query.is_driven_by_checkpoints() {
-            return Err(Error::invalid(
-                "a spool stores a checkpointed source file by file, so the other side of this \
-                 UNION would be stored with each",
-            )
-            .with_help("store it with an INSERT of its own"));
         }
         let tracker = Tracker::of_spool(self.context, &self.progress);
         Ok(Some(tracker.in_turn(self.turn.clone())))
@@ -145,6 +142,13 @@ impl TargetPlanner for SpoolPlanner<'_> {
     }
 
     fn accept(&self, mut decision: Decision) -> Result<Decision> {
+        if decision.shape.has_own_rows && !self.query.is_driven_by_checkpoints() {
+            return Err(Error::invalid(
+                "a spool stores a checkpointed source file by file, so the other side of this \
+                 UNION would be stored with each",
+            )
+            .with_help("store it with an INSERT of its own"));
+        }
         if decision.is_within_files {
             decision.strategy = Strategy::NewRows;
         }
@@ -169,6 +173,11 @@ impl TargetPlanner for SpoolPlanner<'_> {
     }
 
     async fn finish(&self, query: &QueryPlanner<'_>, plan: LogicalPlan) -> Result<Work> {
+        let spool = &self.progress.spool;
+        spool
+            .history
+            .lock()
+            .extend(query.filled.take(), &spool.name);
         let per_file =
             branches::without_own_rows(&plan, &|table| self.query.is_checkpointed(table))?;
         let mut first_query = None;

@@ -9,7 +9,7 @@ use crate::checkpoint::Sequence;
 use crate::config::Settings;
 use crate::plan::physical::query::PhysicalQuery;
 use crate::postgres::undo::Checkpoints;
-use crate::postgres::write::{Clash, Guard, Input, PostgresTarget};
+use crate::postgres::write::{Guard, Input, PostgresTarget};
 use crate::postgres::{Database, Table, TableScan};
 use crate::run::scan::{SMALL_INPUT_BYTES, scans, scans_of};
 use crate::run::stream::cores;
@@ -107,17 +107,8 @@ impl TableWrite {
                 ));
             }
         };
-        // A log is written after the commit, so a crash may repeat its files, with the same rows.
-        let may_repeat = matches!(self.checkpoints, Checkpoints::Log) && self.delivery.is_none();
-        match self.guard.clone() {
-            Some(Guard::Refuses {
-                clash: Clash::Always,
-                reason,
-            }) if may_repeat => {
-                let clash = Clash::Differs((0..rows.fields().len()).collect());
-                target.guarded(&Guard::Refuses { clash, reason })
-            }
-            Some(guard) => target.guarded(&guard),
+        match &self.guard {
+            Some(guard) => target.guarded(guard),
             None => Ok(target),
         }
     }

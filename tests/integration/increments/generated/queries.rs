@@ -227,7 +227,7 @@ impl Query {
                 ),
                 (
                     "k",
-                    "SELECT coalesce(k, -1) AS a, 0 AS b, sum(n) AS v FROM r GROUP BY ROLLUP (k)",
+                    "SELECT coalesce(k, -1) AS a, 0 AS b, sum(n) AS v FROM s GROUP BY ROLLUP (k)",
                 ),
                 (
                     "k",

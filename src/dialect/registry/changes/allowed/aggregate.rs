@@ -19,6 +19,14 @@ pub(super) fn judge(name: &str, operands: &[Operand]) -> Option<Verdict> {
         ("min" | "max", _) => choice_by_comparison(&operands[..1]),
         ("first_value" | "last_value" | "nth_value" | "array_agg", _) => Verdict::passing_all(),
         // The binder gives these only their value and their default.
+        // The first version cut the default to the value's type.
+        ("lag" | "lead", ty)
+            if operands[1..]
+                .iter()
+                .any(|own| own.ty.is_number() && own.ty != *ty && !own.is_whole()) =>
+        {
+            return None;
+        }
         ("lag" | "lead", _) => mixture(operands),
         ("string_agg", Type::Text | Type::Varchar) => Verdict::same(),
         ("sum", Type::Int2 | Type::Int4 | Type::WideInt4) => Verdict::same().passing(Change::WHOLE),

@@ -39,6 +39,10 @@ pub(super) struct Deletes {
     pub(super) has_driven: bool,
     /// The run has had one of any kind.
     pub(super) has_any: bool,
+    /// The job has one of any kind after the insert, or in another run.
+    pub(super) has_later: bool,
+    /// An insert has followed the latest of `slices`.
+    are_slices_filled: bool,
 }
 
 impl Deletes {
@@ -60,11 +64,12 @@ impl Deletes {
                 Done::Reset => is_reset = true,
                 Done::Write(earlier) if earlier.replaces_target() => deletes = Self::default(),
                 Done::Write(earlier) => deletes.add(earlier, write, staging),
-                Done::Edit(edit) if edit.assignments.is_none() => deletes.slices.push(edit),
+                Done::Edit(edit) if edit.assignments.is_none() => deletes.add_slice(edit),
                 Done::Edit(_) => {}
             }
         }
         deletes.has_any = deletes.has_driven || !deletes.slices.is_empty();
+        deletes.has_later = planner.outlook.deletes_from(target);
         deletes.has_driven |= planner.outlook.deletes_later(target);
         // After a reset the job itself has said which files are due. A table that is emptied again
         // is not meant to keep anything.
@@ -77,10 +82,11 @@ impl Deletes {
 
     fn add(&mut self, earlier: Box<WritePlan>, insert: &WritePlan, staging: &Staging) {
         let Verb::Delete { edit, .. } = &earlier.verb else {
+            self.are_slices_filled |= matches!(earlier.verb, Verb::Append(_) | Verb::Upsert(..));
             return;
         };
         if !staging.drives(&earlier.query) {
-            self.slices.push(edit.clone());
+            self.add_slice(edit.clone());
             return;
         }
         self.has_driven = true;
@@ -91,6 +97,13 @@ impl Deletes {
         if shares_files || staging.is_shared(&earlier.query, &insert.query) {
             self.paired = Some(earlier);
         }
+    }
+
+    fn add_slice(&mut self, edit: Edit) {
+        if std::mem::take(&mut self.are_slices_filled) {
+            self.slices.clear();
+        }
+        self.slices.push(edit);
     }
 
     /// The insert's columns by which the paired delete has matched rows, if it has them all.

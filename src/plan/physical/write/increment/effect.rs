@@ -128,7 +128,8 @@ pub(in crate::plan::physical::write) fn effect_of(
         key: storage.indices(|column| column.is_key),
         comparable: storage.indices(|column| column.is_comparable),
         is_ordered,
-        has_delete: false,
+        selects_rows: selects_new_rows(verb),
+        ..Keyed::default()
     };
     match verb {
         Verb::Upsert(_, _, OnConflict::Nothing) => Effect::KeepsFirst(keyed),
@@ -149,5 +150,19 @@ pub(in crate::plan::physical::write) fn effect_of(
         Verb::Append(_) | Verb::Copy { .. } | Verb::Overwrite(_) | Verb::Create(_) => {
             Effect::Appends
         }
+    }
+}
+
+fn selects_new_rows(verb: &Verb) -> bool {
+    match verb {
+        Verb::Upsert(_, _, OnConflict::Update(update)) => update.selects_new_rows,
+        Verb::Update { edit, .. } => matches!(
+            edit.join,
+            Join::From {
+                selects_new_rows: true,
+                ..
+            }
+        ),
+        _ => false,
     }
 }

@@ -112,7 +112,7 @@ impl<'a> IncrementPlanner<'a> {
             return Ok(Increment::new(plan, reads_all.then_some(reason)));
         }
         let effect = self.effect(&plan)?;
-        let decision = self.target.accept(self.decide(&plan, &effect)?)?;
+        let mut decision = self.target.accept(self.decide(&plan, &effect)?)?;
         if let Some(tracker) = self.tracker
             && self.must_refill(tracker, &plan, &decision, &effect)?
         {
@@ -132,6 +132,16 @@ impl<'a> IncrementPlanner<'a> {
         if let Effect::Replaces(keyed) | Effect::KeepsFirst(keyed) = &effect {
             let is_upsert = matches!(self.write.verb, Verb::Upsert(..));
             increment.is_told_by_key = is_upsert && decision.is_told_by(&keyed.key);
+        }
+        if self.tracker.is_some() && decision.may_miss_latest_rows(&effect) {
+            // Where a file is gone, the table's own rows still guard the keys that it has.
+            decision.strategy = Strategy::WholeGroups;
+            increment.reason = Some(WHOLE_GROUPS);
+            increment.may_miss_files = true;
+        }
+        if self.write.query.delivery.is_some() && decision.shape.has_totals() {
+            // One run's rows may come in several deliveries, so no key is sure to be new.
+            increment.is_told_by_key = false;
         }
         match (&decision.strategy, self.tracker) {
             (Strategy::NewRows | Strategy::EachRunsPart | Strategy::LatestRows(_), _) => {}
@@ -182,6 +192,7 @@ impl<'a> IncrementPlanner<'a> {
         match &mut effect {
             Effect::Replaces(keyed) => {
                 keyed.has_delete = self.deletes.has_driven;
+                keyed.loses_rows = self.deletes.has_any || self.deletes.has_later;
                 // The rows that an UPDATE meets have values of their own, which rank no file's row.
                 let is_update = matches!(self.write.verb, Verb::Update { .. });
                 if is_update && self.write.query.delivery.is_none() {
@@ -300,6 +311,12 @@ impl<'a> IncrementPlanner<'a> {
             increment.follows_delete = true;
         }
         let all = query.earlier_files(tracker).await?;
+        // A changed file has also left the groups that only its old rows were in.
+        let keeps_all_groups =
+            tracker.reloads_files() && decision.strategy == Strategy::WholeGroups;
+        if keeps_all_groups {
+            decision.keep_all_groups();
+        }
         let needed = earlier::needed(&self.planner.state, &increment.plan, &decision, all).await?;
         if needed.is_empty() {
             return Ok(());
@@ -326,6 +343,7 @@ impl<'a> IncrementPlanner<'a> {
                 });
                 over_files(plan, Files::Due)?
             }
+            _ if keeps_all_groups => plan,
             _ => groups.only_touched(plan)?,
         };
         Ok(())
@@ -363,7 +381,9 @@ impl Increment {
         };
         let mut guard = self.guard.clone();
         if let Some(missing) = missing {
-            let reason = lacking_rows(&missing, self.follows_delete);
+            let is_append =
+                matches!(work, Work::Table(write) if matches!(write.verb, Verb::Append(_)));
+            let reason = lacking_rows(&missing, self.follows_delete, is_append);
             if !self.is_told_by_key {
                 return Err(reason);
             }
@@ -400,9 +420,11 @@ fn reason(strategy: &Strategy) -> &'static str {
     }
 }
 
-fn lacking_rows(missing: &str, follows_delete: bool) -> Error {
+fn lacking_rows(missing: &str, follows_delete: bool, is_append: bool) -> Error {
     let help = if follows_delete {
         "put the file back; or, to go on without its rows, forget it with RESET CHECKPOINT ... WHERE"
+    } else if is_append {
+        "keep the files; or give the table a key, and use ON CONFLICT"
     } else {
         "say how a run's part combines with the row that is there, as in ON CONFLICT (key) DO \
          UPDATE SET n = t.n + excluded.n; or store the columns that choose the latest row; or keep \

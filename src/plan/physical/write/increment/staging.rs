@@ -13,7 +13,7 @@ use crate::plan::statement::WritePlan;
 use crate::sql::{AttachedTable, Destination, Verb};
 use crate::{Error, Result};
 
-/// The tables that the run has filled from checkpointed sources, directly or through each other.
+/// The tables that the job has filled from checkpointed sources, directly or through each other.
 pub(super) struct Staging {
     /// The job empties these, so each run finds only its own rows in them.
     passing: Vec<AttachedTable>,
@@ -27,7 +27,8 @@ impl Staging {
             passing: Vec::new(),
             lasting: Vec::new(),
         };
-        for (table, done) in planner.context.history.all() {
+        let history = planner.outlook.done.unwrap_or(&planner.context.history);
+        for (table, done) in history.all() {
             let Done::Write(write) = done else { continue };
             if matches!(write.verb, Verb::Delete { .. } | Verb::Update { .. }) {
                 continue;
