@@ -9,7 +9,6 @@ use crate::measure::Bench;
 use crate::sources::{SMALL, folder};
 
 const DAYS: usize = 365;
-const ROWS_PER_DAY: usize = 100_000;
 const LAST_DAY: &str = "2030-12-31";
 
 fn source(format: &str, location: &str, has_checkpoint: bool) -> String {
@@ -21,10 +20,10 @@ fn source(format: &str, location: &str, has_checkpoint: bool) -> String {
     format!("CREATE EXTERNAL TABLE s STORED AS {format} LOCATION '{location}' {options};")
 }
 
-fn write_year(path: &Path) {
+fn write_year(path: &Path, rows_per_day: usize) {
     let first = NaiveDate::from_ymd_opt(2030, 1, 1).unwrap();
     for (index, day) in first.iter_days().take(DAYS).enumerate() {
-        let ids = index * ROWS_PER_DAY..(index + 1) * ROWS_PER_DAY;
+        let ids = index * rows_per_day..(index + 1) * rows_per_day;
         let line = |id| format!("{id},{},{}\n", id % 50, id % 5003);
         let lines: String = ids.map(line).collect();
         let folder = path.join(format!("day={day}"));
@@ -34,7 +33,15 @@ fn write_year(path: &Path) {
 }
 
 pub fn rollup(bench: &Bench) {
-    let year = bench.input("year", write_year);
+    for rows_per_day in [100_000, 1_000_000] {
+        rollup_of(bench, rows_per_day);
+    }
+}
+
+fn rollup_of(bench: &Bench, rows_per_day: usize) {
+    let year = bench.input(&format!("year-{rows_per_day}"), |path| {
+        write_year(path, rows_per_day)
+    });
     let totals = "SELECT day, shop, count(*), sum(cents) FROM s GROUP BY day, shop";
     let job = |has_checkpoint| {
         let source = source("CSV", &year, has_checkpoint);
@@ -50,7 +57,7 @@ pub fn rollup(bench: &Bench) {
     );
     bench.run(&job(true));
     bench.compare(
-        "Rollup: one new day among 365 folders of 100,000 rows",
+        &format!("Rollup: one new day among 365 folders of {rows_per_day} rows"),
         &format!(
             "DELETE FROM t WHERE day = '{LAST_DAY}'; \
              DELETE FROM pramen.checkpoints WHERE unit LIKE '%day={LAST_DAY}%'"

@@ -25,8 +25,8 @@ struct State {
     replaces_target: bool,
     /// The run has deleted the rows of files that have changed or gone.
     has_removed_rows: bool,
-    /// For each checkpoint, what the store had under each key that the run has looked at. The run's
-    /// own claims do not change it.
+    /// For each checkpoint, the keys whose records the run has changed, each with the record that its
+    /// statements are to see. Its own claims do not count as loaded.
     known: HashMap<String, HashMap<String, Option<Unit>>>,
     /// For each checkpoint, the keys that the run has claimed, with the location of their source.
     claimed: HashMap<String, HashMap<String, Arc<str>>>,
@@ -92,40 +92,33 @@ impl FileChoice {
     }
 
     /// Those of the units loaded under the checkpoint `name` before this run that `search` asks
-    /// for. The first answer for a key holds for the whole run.
+    /// for.
     pub(crate) async fn find(
         &self,
         store: &dyn CheckpointStore,
         name: &str,
         search: &Search,
     ) -> Result<Vec<Unit>> {
-        let unanswered = {
-            let mut state = self.state.lock();
-            if state.replaces_target {
-                return Ok(Vec::new());
-            }
-            let mut unanswered = search.clone();
-            if let Search::Keys(keys) = &mut unanswered {
-                let known = state.known(name);
-                keys.retain(|key| !known.contains_key(key));
-            }
-            unanswered
-        };
-        let found = match &unanswered {
-            Search::Keys(keys) if keys.is_empty() => Vec::new(),
-            _ => store.find(name, &unanswered).await?,
-        };
+        if self.state.lock().replaces_target {
+            return Ok(Vec::new());
+        }
+        let mut found = store.find(name, search).await?;
         let mut state = self.state.lock();
         let known = state.known(name);
-        for unit in found {
-            known.entry(unit.key.clone()).or_insert(Some(unit));
+        if !known.is_empty() {
+            found.retain(|unit| !known.contains_key(&unit.key));
+            found.extend(search.among(known.values().flatten()));
         }
-        if let Search::Keys(keys) = unanswered {
-            for key in keys {
-                known.entry(key).or_default();
-            }
-        }
-        Ok(search.among(known.values().flatten()))
+        Ok(found)
+    }
+
+    /// Has the rest of the run see the units of `claim` as they were before it.
+    pub(crate) fn hide(&self, claim: &Claim) {
+        let mut state = self.state.lock();
+        let known = state.known(&claim.name);
+        known.extend(claim.units.iter().map(|unit| (unit.key.clone(), None)));
+        let replaced = claim.replaced.iter();
+        known.extend(replaced.map(|unit| (unit.key.clone(), Some(unit.clone()))));
     }
 
     /// Whether a file that was last modified at `modified` must wait, by `min_age`.

@@ -74,6 +74,25 @@ pub(crate) struct Progress {
     pub(crate) forgetting: Forgetting,
 }
 
+impl Progress {
+    /// Takes most units out of each large claim, so that they can be recorded once, with their
+    /// contents, after the rows. The first few are enough to make a racing run wait.
+    pub(crate) fn put_off_claims(&mut self) -> Vec<Claim> {
+        const EARLY_UNITS: usize = 64;
+        let may_wait = self.store.is_transactional() && self.forgetting != Forgetting::Claimed;
+        let put_off = |claim: &mut Claim| {
+            let is_large = may_wait && claim.replaced.is_empty() && claim.units.len() > EARLY_UNITS;
+            let early = if is_large {
+                EARLY_UNITS
+            } else {
+                claim.units.len()
+            };
+            Claim::new(&claim.name, claim.units.split_off(early))
+        };
+        self.claims.iter_mut().map(put_off).collect()
+    }
+}
+
 /// What a write forgets of its target's earlier progress.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Forgetting {

@@ -80,9 +80,13 @@ pub(super) async fn execute(attempt: &mut Attempt<'_>, write: &WritePlan) -> Res
 async fn do_work(
     attempt: &mut Attempt<'_>,
     work: Work,
-    progress: Option<(Progress, &ProgressPlan)>,
+    mut progress: Option<(Progress, &ProgressPlan)>,
     edits: Option<TableEdits>,
 ) -> Result<Operators> {
+    let put_off = match (&work, &mut progress) {
+        (Work::Table(_), Some((progress, _))) => progress.put_off_claims(),
+        _ => Vec::new(),
+    };
     let claims = progress.as_ref().map(|(progress, _)| progress.clone());
     let operators = match work {
         Work::Table(table) => to_table(attempt, *table, claims, edits).await?,
@@ -102,7 +106,7 @@ async fn do_work(
         }
     };
     if let Some((progress, plan)) = progress {
-        plan.record_contents(attempt.run(), &progress.claims)
+        plan.record_contents(attempt.run(), &progress.claims, put_off)
             .await?;
     }
     Ok(Operators::Plan(operators))

@@ -149,6 +149,7 @@ impl ProgressPlan {
             .iter()
             .filter_map(|unit| survey.replaced.get(&unit.key));
         claim.replaced = replaced.cloned().collect();
+        choice.hide(&claim);
         Ok(claim)
     }
 
@@ -203,32 +204,50 @@ impl ProgressPlan {
     }
 
     /// Records what the write has learnt of the files that it has read, once it has succeeded.
-    /// `claimed` are the units that it has recorded itself.
-    pub(crate) async fn record_contents(&self, run: &Arc<Run>, claimed: &[Claim]) -> Result<()> {
-        let claimed: HashSet<&str> = claimed
-            .iter()
-            .flat_map(|own| &own.units)
-            .map(|own| &*own.key)
-            .collect();
+    /// `claimed` are the units that it has recorded itself, and `put_off` those that it has yet to.
+    pub(crate) async fn record_contents(
+        &self,
+        run: &Arc<Run>,
+        claimed: &[Claim],
+        put_off: Vec<Claim>,
+    ) -> Result<()> {
+        let claimed = claimed.iter().flat_map(|own| &own.units);
+        let claimed: HashSet<&str> = claimed.map(|own| &*own.key).collect();
+        let mut put_off = put_off.into_iter();
         for tracked in &self.tracker.sources {
             let checkpoint = &tracked.checkpoint;
+            let mut late = put_off.next().map(|own| own.units).unwrap_or_default();
+            let late_index = |late: &[Unit], file: &File| {
+                let key = file.key(checkpoint);
+                late.binary_search_by(|unit| unit.key.cmp(&key)).ok()
+            };
             // Another statement has recorded the others, but perhaps without their paths.
             let lacks_content = |file: &&File| match file.is_reread {
                 true => file.digest_in(run).is_some(),
-                false => self.stores_path(tracked) || claimed.contains(&*file.key(checkpoint)),
+                false => {
+                    self.stores_path(tracked)
+                        || late_index(&late, file).is_some()
+                        || claimed.contains(&*file.key(checkpoint))
+                }
             };
             let files = self.files_of(tracked).filter(|file| file.wants_digest);
             let files: Vec<File> = files.filter(lacks_content).cloned().collect();
-            if files.is_empty() {
-                continue;
-            }
             tracked.source.complete_digests(run, &files).await?;
-            let amendment = |file: &File| Amendment::within(self.unit_of(run, tracked, file));
-            let amendments = files.iter().map(amendment).collect();
-            self.tracker
-                .store
-                .amend(&checkpoint.name, amendments)
-                .await?;
+            let mut amendments = Vec::new();
+            for file in &files {
+                let unit = self.unit_of(run, tracked, file);
+                match late_index(&late, file) {
+                    Some(index) => late[index] = unit,
+                    None => amendments.push(Amendment::within(unit)),
+                }
+            }
+            let store = &self.tracker.store;
+            if !late.is_empty() {
+                store.claim(&Claim::new(&checkpoint.name, late)).await?;
+            }
+            if !amendments.is_empty() {
+                store.amend(&checkpoint.name, amendments).await?;
+            }
         }
         Ok(())
     }

@@ -70,9 +70,10 @@ impl Surveyor<'_> {
     /// that some record may be of.
     pub(super) async fn survey(&self, listed: Arc<[File]>) -> Result<Survey> {
         let keys = listed.iter().map(|file| file.key(self.checkpoint));
-        let found = self.find(&Search::Keys(keys.collect())).await?.into_iter();
-        let mut records: HashMap<String, Unit> = found.map(|own| (own.key.clone(), own)).collect();
-        let rank = |file: &File| match records.get(&file.key(self.checkpoint)) {
+        let found = self.find(&Search::Keys(keys.collect())).await?;
+        let by_key = found.iter().map(|own| (own.key.as_str(), own));
+        let records: datafusion::common::HashMap<&str, &Unit> = by_key.collect();
+        let rank = |file: &File| match records.get(&*file.key(self.checkpoint)) {
             Some(record) => u8::from(record.version != file.version()),
             None => 2,
         };
@@ -82,7 +83,7 @@ impl Surveyor<'_> {
         };
         let mut unsettled = Vec::new();
         for file in Arc::clone(&survey.all).iter() {
-            match records.remove(&file.key(self.checkpoint)) {
+            match records.get(&*file.key(self.checkpoint)).copied() {
                 Some(record) if record.version == file.version() => {
                     survey.add_loaded(file.clone(), record);
                 }
@@ -90,7 +91,7 @@ impl Surveyor<'_> {
                 record => unsettled.push(Unsettled {
                     is_young: self.is_young(file),
                     file: file.clone(),
-                    record,
+                    record: record.cloned(),
                     likenesses: Vec::new(),
                 }),
             }
@@ -166,11 +167,11 @@ impl Surveyor<'_> {
     ) -> Result<()> {
         let start = match (likeness, self.checkpoint.on_change) {
             (Some(likeness), _) if !likeness.has_grown => {
-                survey.add_loaded(file, record);
+                survey.add_loaded(file, &record);
                 return Ok(());
             }
             (Some(Likeness { digest, .. }), None) => {
-                survey.add_loaded(file.cut_at(digest.length), record.clone());
+                survey.add_loaded(file.cut_at(digest.length), &record);
                 digest.length
             }
             (_, Some(OnChange::Skip)) => return Ok(()),
@@ -224,13 +225,13 @@ impl Survey {
         }
     }
 
-    fn add_loaded(&mut self, mut file: File, record: Unit) {
+    fn add_loaded(&mut self, mut file: File, record: &Unit) {
         match &record.content {
             None => file.wants_digest = true,
             Some(Content {
                 path: Some(path), ..
             }) if *path != file.shown() => {
-                self.outdated_paths.push((record, file.shown()));
+                self.outdated_paths.push((record.clone(), file.shown()));
             }
             Some(_) => {}
         }

@@ -39,11 +39,7 @@ ALTER TABLE pramen.run_checkpoints REPLICA IDENTITY FULL;";
 /// From version 1 to 2. It rewrites no row, and may be run twice. The undo records in
 /// `run_checkpoints` are rows of `checkpoints`, and so gain its new column too. Whoever may
 /// use `checkpoints` may use the new table `sources`, which starts with the name of each target.
-///
-/// A file's record is inserted before the file is read, and updated with its content afterwards.
-/// The fill factor leaves room for that on the same page, which halves its cost.
-const MIGRATION: &str =
-    "ALTER TABLE pramen.checkpoints ADD COLUMN IF NOT EXISTS content text, SET (fillfactor = 45);
+const MIGRATION: &str = "ALTER TABLE pramen.checkpoints ADD COLUMN IF NOT EXISTS content text;
 ALTER TABLE pramen.runs ADD COLUMN IF NOT EXISTS is_awaited boolean NOT NULL DEFAULT true;
 CREATE INDEX IF NOT EXISTS runs_by_age ON pramen.runs (is_awaited, decided_at);
 CREATE INDEX IF NOT EXISTS history_undone ON pramen.history (run_id) WHERE undone_at IS NOT NULL;

@@ -45,6 +45,21 @@ fn a_loaded_file_is_not_loaded_again_wherever_it_goes() {
 }
 
 #[test]
+fn each_of_many_files_is_recorded_once_and_with_its_content() {
+    let sandbox = Sandbox::with(ROWS);
+    for number in 0..200 {
+        add(&sandbox, &number.to_string(), &format!("{number},1"));
+    }
+    let job = format!("{}; INSERT INTO pg.t SELECT k, n FROM s", append());
+    for running in [sandbox.start(&job), sandbox.start(&job)] {
+        running.finish().succeeded();
+    }
+    rename(&sandbox, "in", "elsewhere");
+    assert_nothing_is_loaded(&sandbox, &job.replace("'in/'", "'elsewhere/'"));
+    assert_eq!(sandbox.sql("SELECT count(*) FROM t"), "400");
+}
+
+#[test]
 fn two_equal_files_are_two() {
     for sandbox in &stores(ROWS) {
         add(sandbox, "monday", "1,5");

@@ -28,8 +28,7 @@ CREATE TABLE pramen.checkpoints (
     run_id uuid NOT NULL,
     loaded_at timestamp with time zone DEFAULT now() NOT NULL,
     content text
-)
-WITH (fillfactor='45');
+);
 CREATE TABLE pramen.format (
     version integer NOT NULL
 );
@@ -88,7 +87,7 @@ CREATE TABLE pramen.sources (
     statement bigint NOT NULL,
     noted_at timestamp with time zone DEFAULT clock_timestamp() NOT NULL
 );
-CREATE TABLE pramen.undo_01a2ded96bcf7584a8fd9b4a55d32f13_2 (
+CREATE TABLE pramen.undo_01a2df01c4f176b0ba84fe08419c1b91_2 (
     n integer
 );
 CREATE TABLE public.appended (
@@ -106,26 +105,26 @@ CREATE TABLE public.merged (
 CREATE TABLE public.replaced (
     n integer
 );
-INSERT INTO pramen.answers VALUES ('\xd35ee77db2a09b81962354718d5042da8d3989843128b856f4645dedf7588be7', '\x79', NULL, 10, 2, 0, 'ai.classify', 'mock', '2027-01-04 17:43:40+13:45');
-INSERT INTO pramen.answers VALUES ('\xde2f087b09900180830ba837dd4331743376fff8145b65d5718a6d8ca683d503', '\x6261', NULL, 10, 2, 0, 'ai.generate', 'mock', '2027-01-04 17:43:40+13:45');
-INSERT INTO pramen.answers VALUES ('\x16cdf24b36088cc6a5cef47dfce3950bdec02ad28c5bd73b666359f144936e1f', '\x74727565', NULL, 10, 2, 0, 'ai.filter', 'mock', '2027-01-04 17:43:40+13:45');
-INSERT INTO pramen.answers VALUES ('\xded5241aaeb1367419f2e23c546627474dcabf487de8366bdf6f86c118d6188b', '\x302e3031', NULL, 10, 2, 0, 'ai.score', 'mock', '2027-01-04 17:43:40+13:45');
-INSERT INTO pramen.answers VALUES ('\x1a6d3b94b6216b0a0944943dcee8433afe1eb58277c6e020e8fd1373e6bceae1', '\x7b226e223a377d', NULL, 10, 2, 0, 'ai.extract', 'mock', '2027-01-04 17:43:40+13:45');
-INSERT INTO pramen.answers VALUES ('\x0cdae3e9862906b803945e3338e72a57df96e1e2525ba5dd807a1e4ee11b770f', '\x0000803f0000803f', NULL, 1, 0, 0, 'ai.embed', 'mock', '2027-01-04 17:43:40+13:45');
-INSERT INTO pramen.checkpoints VALUES ('public.appended', 'inbox', 'a.csv', 23, '1700000000000000000', '01a2ded9-6bcf-7584-a8fd-9b4a55d32f13', '2027-01-04 17:43:40.744981+13:45', '9fed0157ac0109ca 3c1e74d009f4b063 657cff88010f2a9b 23 8099816c28cbcf08 8099816c28cbcf08 1');
-INSERT INTO pramen.checkpoints VALUES ('public.merged', 'inbox', 'a.csv', 23, '1700000000000000000', '01a2ded9-6bcf-7584-a8fd-9b4a55d32f13', '2027-01-04 17:43:40.744981+13:45', '9fed0157ac0109ca 3c1e74d009f4b063 657cff88010f2a9b 23 8099816c28cbcf08 8099816c28cbcf08 1');
+INSERT INTO pramen.answers VALUES ('\xd35ee77db2a09b81962354718d5042da8d3989843128b856f4645dedf7588be7', '\x79', NULL, 10, 2, 0, 'ai.classify', 'mock', '2027-01-04 18:27:44+13:45');
+INSERT INTO pramen.answers VALUES ('\xde2f087b09900180830ba837dd4331743376fff8145b65d5718a6d8ca683d503', '\x6261', NULL, 10, 2, 0, 'ai.generate', 'mock', '2027-01-04 18:27:44+13:45');
+INSERT INTO pramen.answers VALUES ('\x16cdf24b36088cc6a5cef47dfce3950bdec02ad28c5bd73b666359f144936e1f', '\x74727565', NULL, 10, 2, 0, 'ai.filter', 'mock', '2027-01-04 18:27:44+13:45');
+INSERT INTO pramen.answers VALUES ('\xded5241aaeb1367419f2e23c546627474dcabf487de8366bdf6f86c118d6188b', '\x302e3031', NULL, 10, 2, 0, 'ai.score', 'mock', '2027-01-04 18:27:44+13:45');
+INSERT INTO pramen.answers VALUES ('\x1a6d3b94b6216b0a0944943dcee8433afe1eb58277c6e020e8fd1373e6bceae1', '\x7b226e223a377d', NULL, 10, 2, 0, 'ai.extract', 'mock', '2027-01-04 18:27:44+13:45');
+INSERT INTO pramen.answers VALUES ('\x0cdae3e9862906b803945e3338e72a57df96e1e2525ba5dd807a1e4ee11b770f', '\x0000803f0000803f', NULL, 1, 0, 0, 'ai.embed', 'mock', '2027-01-04 18:27:44+13:45');
+INSERT INTO pramen.checkpoints VALUES ('public.appended', 'inbox', 'a.csv', 23, '1700000000000000000', '01a2df01-c4f1-76b0-ba84-fe08419c1b91', '2027-01-04 18:27:45.010712+13:45', '9fed0157ac0109ca 3c1e74d009f4b063 4f7324384e2dfaa6 23 8099816c28cbcf08 8099816c28cbcf08 1');
+INSERT INTO pramen.checkpoints VALUES ('public.merged', 'inbox', 'a.csv', 23, '1700000000000000000', '01a2df01-c4f1-76b0-ba84-fe08419c1b91', '2027-01-04 18:27:45.010712+13:45', '9fed0157ac0109ca 3c1e74d009f4b063 4f7324384e2dfaa6 23 8099816c28cbcf08 8099816c28cbcf08 1');
 INSERT INTO pramen.format VALUES (2);
-INSERT INTO pramen.history VALUES ('01a2ded9-6bcf-7584-a8fd-9b4a55d32f13', '2027-01-04 17:43:40.80491+13:45', NULL, 'postgres', 1, '[{"table":"pg.public.appended","act":"append","rows":2,"record":{"kind":"stamped"},"appended":{"columns":[["id","integer"],["price","numeric"],["_pramen_run_id","uuid"]],"fingerprint":"3421695111171546850"},"claims":{"checkpoints":"table","has_unmatched_keys":false,"reads_target":false}},{"table":"pg.public.merged","act":"upsert","rows":2,"record":{"kind":"journaled","columns":[["id","integer"],["price","numeric"]],"key":["id"]},"claims":{"checkpoints":"table","has_unmatched_keys":false,"reads_target":false}},{"table":"pg.public.replaced","act":"overwrite","rows":1,"record":{"kind":"saved","state":{"columns":[["n","integer"]],"fingerprint":"1:-2304800904684452378"}}},{"table":"pg.public.created","act":"create","rows":1,"record":{"kind":"created","state":{"columns":[["column1","bigint"]],"fingerprint":"1:8241016843530791457"}}}]', '{public.appended,public.merged,public.replaced,public.created}', true, NULL);
-INSERT INTO pramen.run_journal VALUES (5517065409745324283, '01a2ded9-6bcf-7584-a8fd-9b4a55d32f13', 1, 'public.merged', '(1)', '(1,9.90)');
-INSERT INTO pramen.run_journal VALUES (3775885742749315740, '01a2ded9-6bcf-7584-a8fd-9b4a55d32f13', 1, 'public.merged', '(2)', NULL);
-INSERT INTO pramen.runs VALUES ('01a2ded9-6bcf-7584-a8fd-9b4a55d32f13', 'committed', '2027-01-04 17:43:40.806062+13:45', false);
-INSERT INTO pramen.sources VALUES ('public.appended', 'inbox', '"public"."appended"', 293696966118024, '2027-01-04 17:43:40.752441+13:45');
-INSERT INTO pramen.sources VALUES ('public.appended', 'pramen: afresh', '"public"."appended"', 0, '2027-01-04 17:43:40.75273+13:45');
-INSERT INTO pramen.sources VALUES ('public.merged', 'inbox', '"public"."merged"', 323537778385604, '2027-01-04 17:43:40.774851+13:45');
-INSERT INTO pramen.sources VALUES ('public.merged', 'pramen: afresh', '"public"."merged"', 0, '2027-01-04 17:43:40.775035+13:45');
-INSERT INTO pramen.undo_01a2ded96bcf7584a8fd9b4a55d32f13_2 VALUES (5);
-INSERT INTO public.appended VALUES (1, 1.10, '01a2ded9-6bcf-7584-a8fd-9b4a55d32f13');
-INSERT INTO public.appended VALUES (2, 2.50, '01a2ded9-6bcf-7584-a8fd-9b4a55d32f13');
+INSERT INTO pramen.history VALUES ('01a2df01-c4f1-76b0-ba84-fe08419c1b91', '2027-01-04 18:27:45.063693+13:45', NULL, 'postgres', 1, '[{"table":"pg.public.appended","act":"append","rows":2,"record":{"kind":"stamped"},"appended":{"columns":[["id","integer"],["price","numeric"],["_pramen_run_id","uuid"]],"fingerprint":"15726611699193672716"},"claims":{"checkpoints":"table","has_unmatched_keys":false,"reads_target":false}},{"table":"pg.public.merged","act":"upsert","rows":2,"record":{"kind":"journaled","columns":[["id","integer"],["price","numeric"]],"key":["id"]},"claims":{"checkpoints":"table","has_unmatched_keys":false,"reads_target":false}},{"table":"pg.public.replaced","act":"overwrite","rows":1,"record":{"kind":"saved","state":{"columns":[["n","integer"]],"fingerprint":"1:-2304800904684452378"}}},{"table":"pg.public.created","act":"create","rows":1,"record":{"kind":"created","state":{"columns":[["column1","bigint"]],"fingerprint":"1:8241016843530791457"}}}]', '{public.appended,public.merged,public.replaced,public.created}', true, NULL);
+INSERT INTO pramen.run_journal VALUES (5517065409745324283, '01a2df01-c4f1-76b0-ba84-fe08419c1b91', 1, 'public.merged', '(1)', '(1,9.90)');
+INSERT INTO pramen.run_journal VALUES (3775885742749315740, '01a2df01-c4f1-76b0-ba84-fe08419c1b91', 1, 'public.merged', '(2)', NULL);
+INSERT INTO pramen.runs VALUES ('01a2df01-c4f1-76b0-ba84-fe08419c1b91', 'committed', '2027-01-04 18:27:45.064995+13:45', false);
+INSERT INTO pramen.sources VALUES ('public.appended', 'inbox', '"public"."appended"', 293696966118024, '2027-01-04 18:27:45.017386+13:45');
+INSERT INTO pramen.sources VALUES ('public.appended', 'pramen: afresh', '"public"."appended"', 0, '2027-01-04 18:27:45.017769+13:45');
+INSERT INTO pramen.sources VALUES ('public.merged', 'inbox', '"public"."merged"', 323537778385604, '2027-01-04 18:27:45.036404+13:45');
+INSERT INTO pramen.sources VALUES ('public.merged', 'pramen: afresh', '"public"."merged"', 0, '2027-01-04 18:27:45.036585+13:45');
+INSERT INTO pramen.undo_01a2df01c4f176b0ba84fe08419c1b91_2 VALUES (5);
+INSERT INTO public.appended VALUES (1, 1.10, '01a2df01-c4f1-76b0-ba84-fe08419c1b91');
+INSERT INTO public.appended VALUES (2, 2.50, '01a2df01-c4f1-76b0-ba84-fe08419c1b91');
 INSERT INTO public.created VALUES (1);
 INSERT INTO public.merged VALUES (1, 1.10);
 INSERT INTO public.merged VALUES (2, 2.50);
