@@ -11,9 +11,8 @@ use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, TableScan};
 use datafusion::sql::sqlparser::ast;
 
-use super::history::may_be_same_table;
 use super::increment::files_in;
-use super::query::{Input, Query};
+use super::query::{Input, Query, may_be_same_table};
 use super::statement::WritePlan;
 use crate::catalog::{Definitions, Derivation, MemoryTable, Relation};
 use crate::dialect::{has_random, project_as};

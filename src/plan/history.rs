@@ -4,6 +4,7 @@
 use parking_lot::Mutex;
 
 use super::derived;
+use super::query::may_be_same_table;
 use super::statement::{Action, ResetPlan, WritePlan};
 use crate::catalog::Definitions;
 use crate::sql::{
@@ -73,14 +74,6 @@ fn table_in(server: &OnServer, name: &TableName) -> AttachedTable {
         database: server.database.clone(),
         name: name.clone(),
     }
-}
-
-/// A table without a schema may be in any, because the search path is not known here.
-pub(super) fn may_be_same_table(one: &AttachedTable, other: &AttachedTable) -> bool {
-    let schemas = one.name.schema.as_ref().zip(other.name.schema.as_ref());
-    one.database == other.database
-        && one.name.name == other.name.name
-        && schemas.is_none_or(|(one, other)| one == other)
 }
 
 fn deletes_by_query(parsed: &Parsed, table: &AttachedTable) -> bool {

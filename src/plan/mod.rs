@@ -26,6 +26,7 @@ pub(crate) mod physical;
 mod progress;
 mod query;
 mod resume;
+mod resumed;
 mod row_filters;
 mod run_context;
 mod settling;

@@ -9,7 +9,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::binder::Binder;
-use super::history::{Outlook, may_be_same_table};
+use super::history::Outlook;
+use super::query::may_be_same_table;
 use super::statement::{Action, ResetPlan, SessionAction, WritePlan};
 use crate::catalog::Catalog;
 use crate::source::Source;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::resume::Resumed;
+use super::resumed::Resumed;
 use super::row_filters::RowFilters;
 use crate::checkpoint::FileChoice;
 

@@ -71,6 +71,14 @@ pub(super) enum Input {
     Ready(Arc<dyn TableProvider>),
 }
 
+/// A table without a schema may be in any, because the search path is not known here.
+pub(super) fn may_be_same_table(one: &AttachedTable, other: &AttachedTable) -> bool {
+    let schemas = one.name.schema.as_ref().zip(other.name.schema.as_ref());
+    one.database == other.database
+        && one.name.name == other.name.name
+        && schemas.is_none_or(|(one, other)| one == other)
+}
+
 /// `query` as a statement that DataFusion can plan.
 pub(super) fn statement_of(query: &ast::Query) -> DfStatement {
     DfStatement::Statement(Box::new(ast::Statement::Query(Box::new(query.clone()))))

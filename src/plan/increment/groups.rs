@@ -3,8 +3,7 @@
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan, Operator};
 
-use super::shape::SortKey;
-use super::value::{Key, Trend, Value, follows_from};
+use super::value::{Key, SortKey, Trend, Value, follows_from};
 use crate::dialect::order_preserving_operand;
 
 /// All of a plan's combining steps, taken together.

@@ -1,10 +1,10 @@
 //! How the result of a plan depends on the rows of its input.
 
 use datafusion::common::DFSchema;
-use datafusion::logical_expr::{Expr, LogicalPlan, SortExpr};
+use datafusion::logical_expr::{Expr, LogicalPlan};
 
 use super::groups::Groups;
-use super::value::{Scope, Trend, Value, follows_from};
+use super::value::{Scope, SortKey, Trend, Value, follows_from};
 use crate::Error;
 
 /// What the walk knows of a plan. Its *input* is the tables whose rows come a few at a time.
@@ -40,32 +40,6 @@ pub(super) struct Order {
     /// The columns of the step.
     pub(super) columns: Vec<Value>,
     pub(super) keys: Vec<SortKey>,
-}
-
-/// One item of an `ORDER BY`.
-#[derive(Debug, Clone)]
-pub(in crate::plan) struct SortKey {
-    pub(in crate::plan) lineage: Expr,
-    pub(in crate::plan) is_descending: bool,
-    pub(in crate::plan) nulls_first: bool,
-}
-
-impl SortKey {
-    pub(super) fn of(key: &SortExpr, scope: Scope) -> Self {
-        Self {
-            lineage: scope.value_of(&key.expr).compared(),
-            is_descending: !key.asc,
-            nulls_first: key.nulls_first,
-        }
-    }
-
-    pub(super) fn reversed(&self) -> Self {
-        Self {
-            lineage: self.lineage.clone(),
-            is_descending: !self.is_descending,
-            nulls_first: !self.nulls_first,
-        }
-    }
 }
 
 impl Shape {

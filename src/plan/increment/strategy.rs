@@ -3,8 +3,8 @@
 use datafusion::logical_expr::{Expr, LogicalPlan};
 
 use super::groups::{Groups, Kind};
-use super::shape::{Flow, Shape, SortKey};
-use super::value::{Value, follows_from};
+use super::shape::{Flow, Shape};
+use super::value::{SortKey, Value, follows_from};
 use super::walk::{Identity, IsInput, Walk};
 use crate::{Error, Result};
 

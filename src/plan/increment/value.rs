@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, DFSchema, Result as DfResult};
-use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
+use datafusion::logical_expr::{BinaryExpr, Expr, Operator, SortExpr};
 
 use crate::dialect::{is_random, keyed_value, order_preserving_operand};
 
@@ -66,6 +66,32 @@ impl Value {
     /// The lineage of the value that is compared, if this is its sort key, and else its own.
     pub(super) fn compared(&self) -> Expr {
         keyed_value(&self.lineage).unwrap_or(&self.lineage).clone()
+    }
+}
+
+/// One item of an `ORDER BY`.
+#[derive(Debug, Clone)]
+pub(in crate::plan) struct SortKey {
+    pub(in crate::plan) lineage: Expr,
+    pub(in crate::plan) is_descending: bool,
+    pub(in crate::plan) nulls_first: bool,
+}
+
+impl SortKey {
+    pub(super) fn of(key: &SortExpr, scope: Scope) -> Self {
+        Self {
+            lineage: scope.value_of(&key.expr).compared(),
+            is_descending: !key.asc,
+            nulls_first: key.nulls_first,
+        }
+    }
+
+    pub(super) fn reversed(&self) -> Self {
+        Self {
+            lineage: self.lineage.clone(),
+            is_descending: !self.is_descending,
+            nulls_first: !self.nulls_first,
+        }
     }
 }
 

@@ -10,16 +10,15 @@ mod namesake;
 mod naming;
 mod state_folder;
 
-use std::sync::Arc;
-
 use parking_lot::Mutex;
 
 use self::namesake::Origin;
 pub(super) use self::namesake::TargetTable;
+use super::resumed::Resumed;
 use super::run_context::RunContext;
 use crate::Result;
 use crate::catalog::Access;
-use crate::checkpoint::{CheckpointStore, Claim, Search, SourceNote, StatePointer, Unit};
+use crate::checkpoint::{CheckpointStore, Search, SourceNote, StatePointer, Unit};
 use crate::source::Source;
 
 /// Why a statement needs a target's progress.
@@ -44,31 +43,6 @@ pub(super) struct Resume<'a> {
     pub(super) has_unnamed_twin: bool,
     /// Set if the progress is in a state folder whose path is relative.
     pub(super) pointer: Option<StatePointer>,
-}
-
-/// What is left to record of a [`Resume`] once a statement has succeeded.
-#[derive(Debug, Default)]
-pub(super) struct Resumed {
-    notes: Mutex<Vec<SourceNote>>,
-    pointer: Option<StatePointer>,
-    /// The progress is of format 1, which does not say by which filter its files were loaded.
-    pub(super) is_migrated: bool,
-    /// In a dry run: the units that a real run would have taken over.
-    pub(super) previewed: Arc<[Claim]>,
-}
-
-impl Resumed {
-    /// Records it in the target's `store`, unless an earlier statement has.
-    pub(super) async fn record(&self, store: &dyn CheckpointStore) -> Result<()> {
-        let notes = std::mem::take(&mut *self.notes.lock());
-        if !notes.is_empty() {
-            store.add_notes(&notes).await?;
-        }
-        if let Some(pointer) = self.pointer.as_ref().filter(|own| !own.is_saved()) {
-            pointer.save();
-        }
-        Ok(())
-    }
 }
 
 impl Resume<'_> {

@@ -1,9 +1,8 @@
 //! Where checkpoints meet sources and targets: which files a write sees, and which it records.
 //!
-//! - [`survey`] sets the listed files against their records, and [`moves`] finds those that moved.
+//! - [`survey`] sets the listed files against their records, and finds those that moved.
 //! - [`progress_plan`] records it all, when the write is carried out.
 
-mod moves;
 mod progress_plan;
 mod survey;
 
@@ -14,7 +13,8 @@ pub(crate) use self::progress_plan::ProgressPlan;
 use self::survey::{Survey, Surveyor};
 use super::filters::RowFilter;
 use super::progress::{Route, SpoolTurn};
-use super::resume::{Purpose, Resume, Resumed, TargetTable};
+use super::resume::{Purpose, Resume, TargetTable};
+use super::resumed::Resumed;
 use super::row_filters::{RowFilters, other_filter};
 use super::run_context::RunContext;
 use super::statement::WritePlan;

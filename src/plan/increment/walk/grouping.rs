@@ -9,8 +9,8 @@ use datafusion::logical_expr::{
 use super::{Identity, Walk};
 use crate::dialect::keyed_value;
 use crate::plan::increment::groups::{Groups, Kind};
-use crate::plan::increment::shape::{Shape, SortKey};
-use crate::plan::increment::value::{Scope, Trend, Value};
+use crate::plan::increment::shape::Shape;
+use crate::plan::increment::value::{Scope, SortKey, Trend, Value};
 
 impl Walk<'_> {
     pub(super) fn aggregate(&self, step: &LogicalPlan, aggregate: &Aggregate) -> Shape {

@@ -7,8 +7,8 @@ use datafusion::common::Column;
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{Distinct, Expr, LogicalPlan, TableScan, Unnest};
 
-use super::shape::{Flow, Order, Shape, SortKey};
-use super::value::{Trend, Value};
+use super::shape::{Flow, Order, Shape};
+use super::value::{SortKey, Trend, Value};
 use crate::Error;
 use crate::dialect::{is_domain, is_limit, is_shared};
 

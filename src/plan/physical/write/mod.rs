@@ -3,6 +3,7 @@
 //! What differs is behind [`TargetPlanner`], with a file for each kind of target.
 
 mod delivery;
+mod effect;
 mod files;
 mod increment;
 mod mirror;
@@ -15,10 +16,11 @@ use async_trait::async_trait;
 use datafusion::arrow::datatypes::Field;
 use datafusion::logical_expr::LogicalPlan;
 
+use self::effect::Storage;
 pub(crate) use self::files::FileWrite;
 use self::files::FilesPlanner;
 pub(crate) use self::increment::Check;
-use self::increment::{IncrementPlanner, Storage, note_empty_stage};
+use self::increment::{IncrementPlanner, note_empty_stage};
 pub(crate) use self::mirror::TableEdits;
 use self::spool::SpoolPlanner;
 pub(crate) use self::spool::SpoolWrite;

@@ -9,7 +9,7 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::ExecutionPlan;
 use pramen_core::text::ExtensionType;
 
-use super::increment::{Storage, effect_of};
+use super::effect::{Storage, effect_of};
 use super::{TargetPlanner, Work};
 use crate::checkpoint::{CheckpointStore, Search};
 use crate::plan::branches;

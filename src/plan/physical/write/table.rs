@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use datafusion::arrow::datatypes::Field;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 
-use super::increment::{Storage, effect_of};
+use super::effect::{Storage, effect_of};
 use super::table_write::{TableWrite, column_uses};
 use super::{TargetPlanner, Work, delivery};
 use crate::plan::increment::Effect;

@@ -10,19 +10,19 @@ use datafusion::common::TableReference;
 use datafusion::datasource::empty::EmptyTable;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 
-use super::effect::Storage;
 use super::staging::Staging;
 use super::{Check, Increment, IncrementPlanner};
 use crate::dialect::KeyedRows;
-use crate::plan::history::{Done, may_be_same_table};
+use crate::plan::history::Done;
 use crate::plan::increment::{
     Decision, Effect, Files, Strategy, lies_within, over_files, shape_of,
 };
 use crate::plan::physical::PhysicalPlanner;
 use crate::plan::physical::query::{QueryPlanner, Requirements};
 use crate::plan::physical::write::TargetPlanner;
+use crate::plan::physical::write::effect::Storage;
 use crate::plan::physical::write::table::{Lookup, TablePlanner};
-use crate::plan::query::{Body, Input, Query, statement_of};
+use crate::plan::query::{Body, Input, Query, may_be_same_table, statement_of};
 use crate::plan::statement::WritePlan;
 use crate::plan::tracker::Tracker;
 use crate::sql::{AttachedTable, Destination, Edit, Join, References, Verb, select_meeting};

@@ -6,16 +6,15 @@
 
 mod deletes;
 mod earlier;
-mod effect;
 mod restaging;
 mod staging;
 
 use datafusion::logical_expr::{Expr, LogicalPlan, TableScan};
 
 use self::deletes::Deletes;
-pub(super) use self::effect::{Storage, effect_of};
 pub(super) use self::restaging::note_empty_stage;
 use self::staging::Staging;
+use super::effect::Storage;
 use super::mirror::{cannot_mirror, path_columns};
 use super::{TargetPlanner, Work};
 use crate::plan::branches;
@@ -104,7 +103,12 @@ impl<'a> IncrementPlanner<'a> {
             return self.replace_slice(query, tracker).await;
         }
         let plan = self.logical(query).await?;
-        self.staging.check(self.write, &self.deletes, &plan)?;
+        self.staging.check(
+            self.write,
+            self.replaces_slice(),
+            self.deletes.has_any,
+            &plan,
+        )?;
         let is_passing = self.staging.is_passed_to(&self.write.query);
         if self.tracker.is_none() && self.write.query.delivery.is_none() && !is_passing {
             let reads_all = self.write.query.has_checkpoints();

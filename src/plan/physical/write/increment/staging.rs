@@ -3,12 +3,11 @@
 use datafusion::common::TableReference;
 use datafusion::logical_expr::{LogicalPlan, TableScan};
 
-use super::deletes::Deletes;
-use super::effect::{Storage, effect_of};
-use crate::plan::history::{Done, may_be_same_table};
+use crate::plan::history::Done;
 use crate::plan::increment::{Effect, shape_of};
 use crate::plan::physical::PhysicalPlanner;
-use crate::plan::query::{Input, Query};
+use crate::plan::physical::write::effect::{Storage, effect_of};
+use crate::plan::query::{Input, Query, may_be_same_table};
 use crate::plan::statement::WritePlan;
 use crate::sql::{AttachedTable, Destination, Verb};
 use crate::{Error, Result};
@@ -91,15 +90,13 @@ impl Staging {
     pub(super) fn check(
         &self,
         write: &WritePlan,
-        deletes: &Deletes,
+        replaces_slice: bool,
+        follows_delete: bool,
         plan: &LogicalPlan,
     ) -> Result<()> {
         let query = &write.query;
         let is_table = matches!(write.target, Destination::Table(_));
-        if self.is_passed_to(query)
-            && is_table
-            && (write.replaces_target() || !deletes.slices.is_empty())
-        {
+        if self.is_passed_to(query) && is_table && (write.replaces_target() || replaces_slice) {
             return Err(Error::invalid(
                 "this replaces rows of the table with those of a table that holds only the new \
                  files' rows, so those of earlier runs would be lost",
@@ -109,7 +106,7 @@ impl Staging {
         let Destination::Table(target) = &write.target else {
             return Ok(());
         };
-        let looks_at_target = deletes.has_any || query.may_read(target);
+        let looks_at_target = follows_delete || query.may_read(target);
         if query.has_checkpoints() || write.replaces_target() || looks_at_target {
             return Ok(());
         }

@@ -1,9 +1,11 @@
 //! Setting a source's files against the records of those that a target has loaded.
 
+mod moves;
+
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use super::moves::Records;
+use self::moves::Records;
 use crate::checkpoint::{
     Amendment, Checkpoint, CheckpointStore, Content, FileChoice, OnChange, Search, Unit,
 };

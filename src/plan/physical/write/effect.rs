@@ -12,7 +12,7 @@ use crate::sql::{ColumnUse, Join, OnConflict, Verb};
 
 /// Where the columns of a query go in a table. It is empty for any other target.
 #[derive(Default)]
-pub(in crate::plan::physical::write) struct Storage {
+pub(super) struct Storage {
     /// For each column of the query, the table's column that it is stored in or matched with.
     pub(super) columns: Vec<Option<StoredColumn>>,
 }
@@ -41,11 +41,7 @@ impl StoredColumn {
 
 impl Storage {
     /// Where `verb` puts the `fields` of its query in `table`.
-    pub(in crate::plan::physical::write) fn of(
-        table: &Table,
-        verb: &Verb,
-        fields: &Fields,
-    ) -> Result<Self> {
+    pub(super) fn of(table: &Table, verb: &Verb, fields: &Fields) -> Result<Self> {
         let names: Vec<&str> = fields.iter().map(|field| field.name().as_str()).collect();
         let mut columns = Vec::new();
         match verb {
@@ -99,7 +95,7 @@ impl Storage {
     }
 
     /// The table's column that the query's column at `index` goes into.
-    pub(in crate::plan::physical::write) fn name_of(&self, index: usize) -> Option<Ident> {
+    pub(super) fn name_of(&self, index: usize) -> Option<Ident> {
         Some(self.columns.get(index)?.as_ref()?.name.clone())
     }
 
@@ -119,11 +115,7 @@ impl Storage {
 }
 
 /// The effect of `verb` on a target with `storage`. `is_ordered` says that its query has an order.
-pub(in crate::plan::physical::write) fn effect_of(
-    verb: &Verb,
-    storage: &Storage,
-    is_ordered: bool,
-) -> Effect {
+pub(super) fn effect_of(verb: &Verb, storage: &Storage, is_ordered: bool) -> Effect {
     let keyed = Keyed {
         key: storage.indices(|column| column.is_key),
         comparable: storage.indices(|column| column.is_comparable),

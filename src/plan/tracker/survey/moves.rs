@@ -6,7 +6,7 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::Path;
 
-use super::survey::{Survey, Surveyor, Unsettled};
+use super::{Survey, Surveyor, Unsettled};
 use crate::Result;
 use crate::checkpoint::{Amendment, OnChange, Search, Unit};
 use crate::run::Digest;
