@@ -102,7 +102,9 @@ fn lazy_value(value: Condition) -> DfResult<Transformed<Condition>> {
     let Some(binary) = value.downcast_ref::<BinaryExpr>() else {
         return Ok(Transformed::no(value));
     };
-    let (left, operator, right) = (binary.left(), *binary.op(), binary.right());
+    let left = binary.left();
+    let operator = *binary.op();
+    let right = binary.right();
     if !operator.is_logic_operator() || !can_fail(right) {
         return Ok(Transformed::no(value));
     }
