@@ -13,6 +13,11 @@ pub const SQL_TYPE_KEY: &str = "pramen.sql_type";
 /// Starts the name of a list's elements, where that name tells their SQL type.
 const ELEMENT_PREFIX: &str = "pramen_item_";
 
+/// The name of a list that is an inner dimension of an array, and so has the length of its
+/// neighbours. DataFusion keeps the name of a list's elements in places where it drops their
+/// metadata.
+pub const DIMENSION: &str = "dimension";
+
 /// What [`SQL_TYPE_KEY`] says of `field`, which may be a [`list_element`].
 pub fn sql_type_name(field: &Field) -> Option<&str> {
     let marked = field.metadata().get(SQL_TYPE_KEY).map(String::as_str);
@@ -96,6 +101,14 @@ impl ServerType {
         serde_json::from_str(field.metadata().get(SERVER_TYPE_KEY)?).ok()
     }
 
+    /// The type that `field` is marked with, or else the elements of its lists.
+    pub fn within(field: &Field) -> Option<Self> {
+        match field.data_type() {
+            DataType::List(element) => Self::within(element),
+            _ => Self::of(field),
+        }
+    }
+
     /// The entry in a column's metadata that marks it with this type.
     pub fn mark(&self) -> (String, String) {
         let json = serde_json::json!({"name": self.name, "labels": self.labels});
@@ -104,7 +117,15 @@ impl ServerType {
 
     /// Whether it is `citext`, which compares in any letter case.
     pub fn ignores_case(&self) -> bool {
-        self.name == "citext"
+        self.name == "citext" || self.name.ends_with(".citext")
+    }
+
+    /// What a message calls it. An array travels as its text only if it has several dimensions.
+    pub fn description(&self) -> String {
+        match self.name.ends_with("[]") {
+            true => format!("{} of several dimensions", self.name),
+            false => self.name.clone(),
+        }
     }
 
     /// Whether two of its values are known to be equal just if their texts are.

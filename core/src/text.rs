@@ -9,7 +9,7 @@ use datafusion::arrow::datatypes::{DataType, FieldRef};
 
 use crate::error::Result;
 pub use crate::extension_type::{
-    ExtensionType, SQL_TYPE_KEY, ServerType, list_element, sql_type_name,
+    DIMENSION, ExtensionType, SQL_TYPE_KEY, ServerType, list_element, sql_type_name,
 };
 use crate::json::to_json;
 use crate::scalar::ScalarPrinter;

@@ -1,11 +1,12 @@
 //! The last casts of a query's result, which its destination needs.
 
 use datafusion::arrow::datatypes::{DataType, Field, TimeUnit};
+use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{Column, ScalarValue};
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, cast};
 
 use super::functions::REGISTRY;
-use super::registry::{CONVERT, Resolver, is_checked_cast};
+use super::registry::{CONVERT, MAKE_ROW, MAKE_STRUCT, Resolver, is_checked_cast};
 use super::typed::Typed;
 use super::types::{MAX_DECIMAL_DIGITS, Type};
 use crate::Result;
@@ -35,7 +36,8 @@ pub(crate) fn with_text_for(plan: LogicalPlan, targets: &[Option<Field>]) -> Res
         let prints_otherwise = matches!(
             value.ty.normal(),
             Char | Date | Float4 | Float8 | Interval | Time | Timestamp | Timestamptz
-        ) || is_plain_array(&value.ty.normal());
+        ) || is_plain_array(&value.ty.normal())
+            || holds_rows(&original, index, &value.ty.normal());
         match target {
             // A quoted literal takes the type of its target, where other text gives its UTF-8.
             Some(Type::Bytea) if value.ty == Type::Text && is_literal(&original, index) => {
@@ -73,6 +75,23 @@ pub(crate) fn with_types(plan: LogicalPlan, fields: &[Field]) -> Result<LogicalP
 /// Whether `ty` is an array that PostgreSQL has too. Any other list is printed as JSON.
 fn is_plain_array(ty: &Type) -> bool {
     ty.element().is_some() && !matches!(ty.innermost(), Type::Record(_) | Type::Other(_))
+}
+
+/// Whether the column at `index` of `plan`, whose type is `ty`, holds PostgreSQL's rows or arrays of
+/// them. A struct is printed as JSON instead.
+fn holds_rows(plan: &LogicalPlan, index: usize, ty: &Type) -> bool {
+    let Type::Record(fields) = ty.innermost() else {
+        return false;
+    };
+    let calls = |expr: &Expr, name: &str| {
+        let is_call =
+            |part: &Expr| Ok(matches!(part, Expr::ScalarFunction(own) if own.name() == name));
+        expr.exists(is_call).unwrap_or(false)
+    };
+    let is_row = |own: &Definition| matches!(own, Definition::Computed(expr) if calls(expr, MAKE_ROW) && !calls(expr, MAKE_STRUCT));
+    let mut numbered = fields.iter().zip(1..);
+    numbered.all(|((name, _), number)| *name == format!("f{number}"))
+        || definitions(plan, index).iter().any(is_row)
 }
 
 /// `plan` for Parquet, which has no interval. One that has no months is stored as a duration.

@@ -1,5 +1,6 @@
 //! Reading the binder's expressions back, for the scans whose work depends on them.
 
+use datafusion::arrow::datatypes::Field;
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Expr, ScalarUDF};
 
@@ -30,6 +31,13 @@ pub(crate) fn keyed_constant(key: &Expr) -> Option<ScalarValue> {
     Some(ScalarValue::from(
         metadata.inner().get(ORIGINAL_KEY)?.as_str(),
     ))
+}
+
+/// Whether the values of `field` are JSON, or are made of any.
+pub(crate) fn holds_json(field: &Field) -> bool {
+    Type::of(field)
+        .normal()
+        .contains(|own| own.normal().is_json())
 }
 
 /// Whether `function` is one of pgvector's distances.

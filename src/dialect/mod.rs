@@ -29,7 +29,8 @@ use std::sync::Arc;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 
 pub(crate) use self::bind::{
-    Environment, History, HistorySlot, Review, ViewQuery, is_stored_by_arguments, plan_statement,
+    Environment, History, HistorySlot, Review, ViewQuery, is_stored_by_arguments,
+    plan_statement,
 };
 pub(crate) use self::declared_types::declared_field;
 pub(crate) use self::describe::{function_summaries, has_function, returns_set};
@@ -39,8 +40,8 @@ pub(crate) use self::destination::{
 pub(crate) use self::functions::parse_interval;
 pub(crate) use self::host::{HOST_RULE, add_for_host, adopt};
 pub(crate) use self::inspect::{
-    is_distance, is_read_from_text, is_sort_key, keyed_constant, keyed_value,
-    order_preserving_operand, prints_arguments, widened_number,
+    holds_json, is_distance, is_read_from_text, is_sort_key, keyed_constant,
+    keyed_value, order_preserving_operand, prints_arguments, widened_number,
 };
 #[cfg(feature = "cluster")]
 pub(crate) use self::portable::{kept_here_if_needed, portable, register_for_worker};

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef, IntervalUnit, TimeUnit};
 use datafusion_functions_json::JSON_UNION_DATA_TYPE;
 pub(crate) use pramen_core::text::ServerType;
-use pramen_core::text::{ExtensionType, SQL_TYPE_KEY, list_element, sql_type_name};
+use pramen_core::text::{DIMENSION, ExtensionType, SQL_TYPE_KEY, list_element, sql_type_name};
 
 /// The most digits of a [`Type::Decimal`].
 pub(crate) const MAX_DECIMAL_DIGITS: u8 = 38;
@@ -94,10 +94,6 @@ const PLAIN_TYPES: [Type; 19] = [
     Type::Timestamptz,
     Type::Interval,
 ];
-
-/// The name of a list that is an inner dimension of an array. DataFusion keeps the name of a list's
-/// elements in places where it drops their metadata.
-const DIMENSION: &str = "dimension";
 
 impl Type {
     /// An array of `element`.

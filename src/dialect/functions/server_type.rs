@@ -67,7 +67,8 @@ fn no_label(own: &ServerType, text: &str) -> Error {
 }
 
 fn cannot_compute(own: &ServerType) -> Error {
-    let message = format!("comparing or computing with {} is not supported", own.name);
+    let ty = own.description();
+    let message = format!("comparing or computing with {ty} is not supported");
     Error::invalid(message).with_help(
         "cast it to text, as in x::text; or have PostgreSQL do it, with \
          postgres_query('pg', $$...$$)",

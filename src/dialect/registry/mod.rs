@@ -50,6 +50,12 @@ pub(super) const SORT_KEY: &str = "sort_key";
 /// The function that carries out any cast, from the type of its argument to that of its result.
 pub(super) const CONVERT: &str = "convert_to_type";
 
+/// The function that makes one of PostgreSQL's row values.
+pub(super) const MAKE_ROW: &str = "make_record";
+
+/// The function that makes one of DataFusion's structs.
+pub(super) const MAKE_STRUCT: &str = "make_struct";
+
 /// In the metadata of a constant sort key, the text of the value that it is the key of.
 pub(super) const ORIGINAL_KEY: &str = "pramen.key_of";
 

@@ -122,7 +122,7 @@ impl Column {
         self.marks = type_marks(self.oid, types);
         if self.read_type() != self.pg_type {
             let own = ServerType {
-                name: format!("{} of several dimensions", self.sql_type),
+                name: self.unbounded_sql_type.clone(),
                 labels: None,
             };
             self.marks = BTreeMap::from([own.mark()]);

@@ -42,6 +42,11 @@ impl PostgresTable {
         Self::of(database, Origin::Table(table))
     }
 
+    /// The name under which its database is attached.
+    pub(crate) fn database(&self) -> &str {
+        &self.database
+    }
+
     /// The rows of `query`, which the server runs when they are read.
     pub(crate) async fn of_query(
         database: &Database,

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, Field, IntervalUnit, TimeUnit};
-use pramen_core::text::{ExtensionType, SQL_TYPE_KEY, ServerType};
+use pramen_core::text::{DIMENSION, ExtensionType, SQL_TYPE_KEY, ServerType, sql_type_name};
 use serde::{Deserialize, Serialize};
 
 /// A type, by its binary form. A domain is its base type.
@@ -44,6 +44,8 @@ pub(crate) enum PgType {
 
 /// The OID of the type `text`.
 pub(crate) const TEXT_OID: u32 = 25;
+const JSON_OID: u32 = 114;
+const JSONB_OID: u32 = 3802;
 
 /// A row of `pg_type`.
 #[derive(Debug, Deserialize)]
@@ -70,9 +72,9 @@ pub(crate) fn type_marks(oid: u32, types: &HashMap<u32, CatalogType>) -> BTreeMa
         return BTreeMap::new();
     };
     let known = |name: &str| BTreeMap::from([(SQL_TYPE_KEY.to_owned(), name.to_owned())]);
-    let of_server = |name: &str| {
+    let of_server = || {
         let own = ServerType {
-            name: name.to_owned(),
+            name: row.name.clone(),
             labels: row.labels.clone(),
         };
         BTreeMap::from([own.mark()])
@@ -83,12 +85,12 @@ pub(crate) fn type_marks(oid: u32, types: &HashMap<u32, CatalogType>) -> BTreeMa
         "bpcharrecv" => known("bpchar"),
         "varcharrecv" => known("varchar"),
         "jsonb_recv" => known("jsonb"),
-        "citextrecv" => of_server("citext"),
-        "textrecv" if row.name.ends_with("citext") => of_server("citext"),
+        "citextrecv" => of_server(),
+        "textrecv" if row.name.rsplit('.').next() == Some("citext") => of_server(),
         // The catalog's own kinds of text.
         "namerecv" | "charrecv" => BTreeMap::new(),
         _ => match PgType::resolve(oid, -1, types) {
-            PgType::Other | PgType::Enum(_) => of_server(&row.name),
+            PgType::Other | PgType::Enum(_) => of_server(),
             _ => BTreeMap::new(),
         },
     }
@@ -185,6 +187,31 @@ impl PgType {
         (pg_type, name)
     }
 
+    /// [`Self::for_field`], except that `json` and arrays of JSON are not made `jsonb`.
+    pub(crate) fn for_exact_field(field: &Field) -> (Self, String) {
+        let mut innermost = field;
+        let mut dimensions = 0;
+        while let DataType::List(element) = innermost.data_type()
+            && (dimensions == 0 || innermost.name() == DIMENSION)
+        {
+            innermost = element;
+            dimensions += 1;
+        }
+        if ExtensionType::of(innermost) != Some(ExtensionType::Json) {
+            return Self::for_field(field);
+        }
+        let is_binary = sql_type_name(innermost) == Some("jsonb");
+        let (name, oid) = match is_binary {
+            true => ("jsonb", JSONB_OID),
+            false => ("json", JSON_OID),
+        };
+        let json = Self::Json { is_binary };
+        match dimensions {
+            0 => (json, name.to_owned()),
+            _ => (Self::Array(oid, Box::new(json)), format!("{name}[]")),
+        }
+    }
+
     /// [`Self::for_field`] with the type's OID, which an array of it needs. An array's own is given
     /// as 0.
     fn with_name_and_oid(field: &Field) -> (Self, String, u32) {
@@ -193,7 +220,7 @@ impl PgType {
             (_, Some(ExtensionType::Uuid)) => (Self::Uuid, "uuid", 2950),
             (_, Some(ExtensionType::Numeric)) => (Self::Numeric(None), "numeric", 1700),
             (_, Some(ExtensionType::Json)) | (Struct(_) | Map(..) | Union(..), _) => {
-                (Self::Json { is_binary: true }, "jsonb", 3802)
+                (Self::Json { is_binary: true }, "jsonb", JSONB_OID)
             }
             (Boolean, _) => (Self::Bool, "boolean", 16),
             (Int8 | Int16 | UInt8, _) => (Self::Int2, "smallint", 21),
@@ -243,8 +270,9 @@ impl PgType {
                 | FixedSizeList(element, _),
                 _,
             ) => match Self::with_name_and_oid(element) {
+                array @ (Self::Array(..), ..) if element.name() == DIMENSION => return array,
                 (Self::Array(..) | Self::Json { .. }, ..) => {
-                    (Self::Json { is_binary: true }, "jsonb", 3802)
+                    (Self::Json { is_binary: true }, "jsonb", JSONB_OID)
                 }
                 (element, name, oid) => {
                     return (Self::Array(oid, Box::new(element)), format!("{name}[]"), 0);

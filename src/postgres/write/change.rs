@@ -4,6 +4,7 @@
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, FieldRef, Schema};
+use pramen_core::text::{ExtensionType, ServerType};
 
 use super::binding::distinct_names;
 use super::copy::CopyIn;
@@ -15,7 +16,7 @@ use super::{PostgresTarget, Verb};
 use crate::Result;
 use crate::postgres::catalog::Table;
 use crate::postgres::connect::in_utc;
-use crate::postgres::types::{Encoding, PgType};
+use crate::postgres::types::{Encoding, PgType, TEXT_OID};
 use crate::sql::quote::{Ident, joined};
 use crate::sql::{ColumnUse, Edit, Join};
 
@@ -33,21 +34,26 @@ impl ColumnUse {
             Self::Other => None,
         })
     }
+}
 
-    /// How `field`, which is used in this way, is sent to the stage's column `name`, and that
-    /// column's type.
-    fn staged(
-        &self,
-        table: &Table,
-        field: &FieldRef,
-        name: &Ident,
-    ) -> Result<(Encoding, StagedType)> {
-        let (pg_type, staged) = match (self, self.pg_type(table)?) {
-            (Self::Value(column), Some(pg_type)) => {
+/// A column of the query that an update or a delete stages.
+#[derive(Debug, Clone)]
+pub(crate) struct StagedColumn {
+    pub(crate) name: String,
+    pub(crate) usage: ColumnUse,
+    /// Its type is one that the target has, and that no file has left open.
+    pub(crate) is_exact: bool,
+}
+
+impl StagedColumn {
+    /// The form in which `field` is sent, and the type of its column in the stage.
+    fn types(&self, table: &Table, field: &FieldRef) -> Result<(PgType, StagedType)> {
+        Ok(match (&self.usage, self.usage.pg_type(table)?) {
+            (ColumnUse::Value(column), Some(pg_type)) => {
                 (pg_type, StagedType::of(table.column(column)?))
             }
             // A number that the column could not hold matches no row, and is no error.
-            (Self::Key(_), Some(PgType::Int8)) => {
+            (ColumnUse::Key(_), Some(PgType::Int8)) => {
                 let (pg_type, name) = if field.data_type().is_signed_integer() {
                     (PgType::Int8, "bigint")
                 } else {
@@ -56,34 +62,54 @@ impl ColumnUse {
                 (pg_type, StagedType::named(name.to_owned()))
             }
             // The statement may compute with it too, and the server compares the two types exactly.
-            (Self::Key(_), Some(pg_type)) if is_compared_as_it_is(field, &pg_type) => {
-                return Self::Other.staged(table, field, name);
+            (ColumnUse::Key(_), Some(pg_type)) if is_compared_as_it_is(field, &pg_type) => {
+                self.own_types(field)
             }
-            // A number or a time keeps its own type, and the server converts it for the column.
-            (Self::SharedValue(column), Some(_))
-                if keeps_own_type(field, &table.column(column)?.pg_type) =>
+            // The server converts it for the column, and computes with it as it is.
+            (ColumnUse::SharedValue(column), Some(_))
+                if self.keeps_own_type(field, &table.column(column)?.pg_type) =>
             {
-                return Self::Other.staged(table, field, name);
+                self.own_types(field)
             }
-            (Self::Key(column) | Self::SharedValue(column), Some(pg_type)) => {
+            (ColumnUse::Key(column) | ColumnUse::SharedValue(column), Some(pg_type)) => {
                 let column = table.column(column)?;
-                (
-                    pg_type,
-                    StagedType {
-                        declared: format!("{}{}", column.unbounded_sql_type, column.collation),
-                        ..StagedType::of(column)
-                    },
-                )
+                let staged = StagedType {
+                    declared: format!("{}{}", column.unbounded_sql_type, column.collation),
+                    ..StagedType::of(column)
+                };
+                (pg_type, staged)
             }
-            _ => {
-                let (pg_type, declared) = PgType::for_field(field);
-                (pg_type, StagedType::named(declared))
-            }
+            _ => self.own_types(field),
+        })
+    }
+
+    /// [`Self::types`] for a column that keeps the type which it has in the query.
+    fn own_types(&self, field: &FieldRef) -> (PgType, StagedType) {
+        let (pg_type, name) = match (self.is_exact, ServerType::within(field)) {
+            (false, _) => PgType::for_field(field),
+            (true, None) => PgType::for_exact_field(field),
+            (true, Some(own)) => match field.data_type().is_nested() {
+                true => {
+                    let texts = PgType::Array(TEXT_OID, Box::new(PgType::Other));
+                    (texts, format!("{}[]", own.name))
+                }
+                false => (PgType::Other, own.name),
+            },
         };
-        Ok((
-            Encoding::try_new(field, name, &pg_type, &staged.declared)?,
-            staged,
-        ))
+        (pg_type, StagedType::named(name))
+    }
+
+    /// Whether the server can assign the values of `field` to a column of `target`, as they are.
+    fn keeps_own_type(&self, field: &FieldRef, target: &PgType) -> bool {
+        let own = field.data_type();
+        let is_json = self.is_exact && ExtensionType::of(field) == Some(ExtensionType::Json);
+        let is_of_server = self.is_exact && ServerType::within(field).is_some();
+        match target {
+            PgType::Json { .. } => is_json,
+            PgType::Bool | PgType::Other => false,
+            PgType::Text(_) if is_json || is_of_server => true,
+            _ => own.is_numeric() || own.is_temporal(),
+        }
     }
 }
 
@@ -96,12 +122,6 @@ fn is_compared_as_it_is(field: &FieldRef, target: &PgType) -> bool {
         PgType::Timestamp { .. } => *own == DataType::Date32,
         _ => false,
     }
-}
-
-/// Whether the server can assign the values of `field` to a column of `target`, as they are.
-fn keeps_own_type(field: &FieldRef, target: &PgType) -> bool {
-    let is_convertible = !matches!(target, PgType::Bool | PgType::Json { .. } | PgType::Other);
-    is_convertible && (field.data_type().is_numeric() || field.data_type().is_temporal())
 }
 
 /// A planned update or delete that reads a query.
@@ -120,29 +140,26 @@ pub(crate) struct Change {
 }
 
 impl PostgresTarget {
-    /// Plans `edit` on `table`. `columns` has the name and use of each column of `rows`.
+    /// Plans `edit` on `table`. `columns` has an entry for each column of `rows`.
     pub(crate) fn change(
         database: &str,
         table: Arc<Table>,
         rows: &Schema,
-        columns: &[(String, ColumnUse)],
+        columns: &[StagedColumn],
         edit: Edit,
         is_ordered: bool,
     ) -> Result<Self> {
-        let names = distinct_names(
-            &columns
-                .iter()
-                .map(|(name, _)| name.as_str())
-                .collect::<Vec<_>>(),
-        )?;
-        let staged = columns
-            .iter()
-            .zip(rows.fields())
-            .zip(&names)
-            .map(|(((_, usage), field), name)| usage.staged(&table, field, name));
-        let (encodings, types) = staged.collect::<Result<Vec<_>>>()?.into_iter().unzip();
+        let names: Vec<&str> = columns.iter().map(|own| own.name.as_str()).collect();
+        let names = distinct_names(&names)?;
+        let mut encodings = Vec::new();
+        let mut types = Vec::new();
+        for ((column, field), name) in columns.iter().zip(rows.fields()).zip(&names) {
+            let (pg_type, staged) = column.types(&table, field)?;
+            encodings.push(Encoding::try_new(field, name, &pg_type, &staged.declared)?);
+            types.push(staged);
+        }
         let is_update = edit.assignments.is_some();
-        let key = |(staged, (_, usage)): (Ident, &(String, ColumnUse))| match usage {
+        let key = |(staged, column): (Ident, &StagedColumn)| match &column.usage {
             ColumnUse::Key(own) if is_update => Some(KeyPair {
                 own: own.clone(),
                 staged,

@@ -42,17 +42,23 @@ fn rename(private: &TableName, name: &TableName) -> String {
 }
 
 impl PostgresTarget {
-    /// Plans a new table `name` that has the columns of `rows`.
+    /// Plans a new table `name` that has the columns of `rows`. `exact` says which of them keep a
+    /// type that a file's column would not.
     pub(crate) fn create(
         database: &str,
         name: TableName,
         rows: &Schema,
+        exact: &[bool],
         replaces: bool,
         connections: usize,
     ) -> Result<Self> {
         let names = distinct_names(&field_names(rows))?;
-        let encodings = rows.fields().iter().zip(&names).map(|(field, name)| {
-            let (pg_type, sql_type) = PgType::for_field(field);
+        let columns = rows.fields().iter().zip(&names).zip(exact);
+        let encodings = columns.map(|((field, name), is_exact)| {
+            let (pg_type, sql_type) = match is_exact {
+                true => PgType::for_exact_field(field),
+                false => PgType::for_field(field),
+            };
             Encoding::try_new(field, name, &pg_type, &sql_type)
         });
         Ok(Self::new(

@@ -34,7 +34,7 @@ use datafusion::execution::TaskContext;
 use futures::{StreamExt, TryStreamExt};
 use pramen_core::{Reject, Rejects};
 
-pub(crate) use self::change::Change;
+pub(crate) use self::change::{Change, StagedColumn};
 use self::copy::CopyIn;
 use self::distinct::DistinctKeys;
 pub(crate) use self::guard::{Clash, Guard, Rank};

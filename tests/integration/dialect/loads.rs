@@ -279,3 +279,94 @@ fn computed_values_are_stored_as_postgres_converts_them() {
         r#"2|0.23|{"2030-01-02 03:04:05.5"}|0|0.1"#
     );
 }
+
+/// Runs `statement` on the server and through pramen, each on tables of its own that `setup` makes,
+/// and compares what `query` then gives. `{}` stands for the tables' schema.
+fn assert_written_as_by_the_server(setup: &str, statement: &str, query: &str) {
+    let sandbox = Sandbox::with(
+        "CREATE EXTENSION citext; CREATE TYPE level AS ENUM ('low', 'mid', 'high'); \
+         CREATE SCHEMA ours; CREATE SCHEMA theirs",
+    );
+    for schema in ["ours", "theirs"] {
+        sandbox.sql(&setup.replace("{}", schema));
+    }
+
+    sandbox.sql(&statement.replace("{}", "theirs"));
+    sandbox.ok(&statement.replace("{}", "pg.ours"));
+
+    let rows = |schema| sandbox.sql(&query.replace("{}", schema));
+    assert_eq!(rows("ours"), rows("theirs"), "{statement}");
+}
+
+const TYPED_TABLES: &str = r#"
+    CREATE TABLE {}.s (id int, j json, b jsonb, l level, ls level[], mail citext, grid int[][]);
+    INSERT INTO {}.s VALUES (1, '{"b": 1,  "a": 1.0, "a": 2}', '{"b": 1,  "a": 2}', 'mid', '{high}', 'A@x', '{{1,2},{3,4}}');
+    CREATE TABLE {}.t (id int PRIMARY KEY, a text, other text, b jsonb);
+    INSERT INTO {}.t VALUES (1)"#;
+
+#[test]
+fn a_new_table_has_the_querys_json_and_arrays() {
+    assert_written_as_by_the_server(
+        TYPED_TABLES,
+        "CREATE TABLE {}.n AS SELECT j, b, j -> 'a' AS part, json_build_object('z', 1, 'a', j) AS built, \
+         ARRAY[j] AS js, ARRAY[[b], [b]] AS bs, ARRAY[[id, id], [id, NULL]] AS grid FROM {}.s",
+        "SELECT n::text, pg_typeof(j), pg_typeof(b), pg_typeof(part), pg_typeof(built), \
+         pg_typeof(js), pg_typeof(bs), pg_typeof(grid) FROM {}.n",
+    );
+}
+
+#[test]
+fn an_update_computes_with_the_querys_own_types() {
+    for assignments in [
+        "a = q.j::text",
+        "a = q.j ->> 'a', b = q.j",
+        "a = q.j::text, b = q.j",
+        "a = q.made[1][2]",
+        "a = q.grid[2][1]",
+        "a = q.l < 'high'",
+        "a = q.l, other = q.l < 'high'",
+        "a = q.ls[1] > 'low'",
+        "a = q.mail = 'a@X'",
+    ] {
+        assert_written_as_by_the_server(
+            TYPED_TABLES,
+            &format!(
+                "UPDATE {{}}.t SET {assignments} \
+                 FROM (SELECT *, ARRAY[[id, 7], [8, 9]] AS made FROM {{}}.s) q WHERE t.id = q.id"
+            ),
+            "TABLE {}.t",
+        );
+    }
+}
+
+#[test]
+fn a_row_goes_into_text_in_parentheses() {
+    for row in ["(id, 'a b', NULL)", "ARRAY[ROW(id, 'x')]", "k"] {
+        assert_written_as_by_the_server(
+            TYPED_TABLES,
+            &format!(
+                "INSERT INTO {{}}.t (id, a) SELECT 2, {row} FROM (SELECT id, b FROM {{}}.s) k"
+            ),
+            "TABLE {}.t",
+        );
+    }
+}
+
+#[test]
+fn a_files_json_is_jsonb_on_the_server_and_a_struct_is_json_in_text() {
+    let sandbox = Sandbox::with(
+        r#"CREATE TABLE t (id int, doc jsonb, a text); INSERT INTO t VALUES (1, '{"old": 1}')"#,
+    );
+    sandbox.write("in.json", r#"{"id": 1, "doc": {"new": {"n": 2}}}"#);
+
+    sandbox.ok(
+        "CREATE TABLE pg.n AS SELECT doc, doc -> 'new' AS part FROM 'in.json'; \
+         UPDATE pg.t SET doc = t.doc || q.doc, a = q.a \
+         FROM (SELECT *, named_struct('id', id) AS a FROM 'in.json') q WHERE t.id = q.id",
+    );
+
+    let types = "SELECT pg_typeof(doc) || ' ' || pg_typeof(part)::text FROM n";
+    assert_eq!(sandbox.sql(types), "jsonb jsonb");
+    let stored = sandbox.sql("SELECT doc::text || ' ' || a FROM t");
+    assert_eq!(stored, r#"{"new": {"n": 2}, "old": 1} {"id":1}"#);
+}

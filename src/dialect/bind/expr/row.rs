@@ -6,6 +6,7 @@ use datafusion::sql::sqlparser::ast;
 use crate::dialect::bind::scope::Scope;
 use crate::dialect::bind::{Binder, refusal};
 use crate::dialect::limits::check_repeated;
+use crate::dialect::registry::{MAKE_ROW, MAKE_STRUCT};
 use crate::dialect::typed::Typed;
 use crate::dialect::types::Type;
 use crate::sql::{normalize, parts};
@@ -65,7 +66,7 @@ impl Binder<'_> {
 
     /// A row value.
     pub(super) fn record(&mut self, fields: Vec<(String, Typed)>) -> Result<Typed> {
-        let row = self.make_record(fields)?;
+        let row = self.make_record(MAKE_ROW, fields)?;
         self.note_row(&row.ty);
         Ok(row)
     }
@@ -75,7 +76,7 @@ impl Binder<'_> {
         self.row_shapes.extend(field_names(ty));
     }
 
-    fn make_record(&self, fields: Vec<(String, Typed)>) -> Result<Typed> {
+    fn make_record(&self, function: &str, fields: Vec<(String, Typed)>) -> Result<Typed> {
         let mut types = Vec::new();
         let mut args = Vec::new();
         for (name, value) in fields {
@@ -84,7 +85,7 @@ impl Binder<'_> {
             args.push(value);
         }
         args.insert(0, Typed::null(Type::Record(types))?);
-        self.resolver.call("make_record", args)
+        self.resolver.call(function, args)
     }
 
     /// `STRUCT(1 AS a)`, `{a: 1}` or `MAP {'a': 1}`.
@@ -120,7 +121,7 @@ impl Binder<'_> {
             }
             _ => return Err(refusal("STRUCT with types", "write {name: value::type}")),
         }
-        self.make_record(fields)
+        self.make_record(MAKE_STRUCT, fields)
     }
 
     /// DataFusion's map from `keys` to `values`.

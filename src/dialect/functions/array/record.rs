@@ -7,16 +7,21 @@ use datafusion::arrow::compute::{and, is_not_null, is_null, nullif, or};
 
 use super::layout::{SAME_TYPE, argument, reader};
 use crate::dialect::registry::kernel::{Int8, downcast};
-use crate::dialect::registry::{Call, Overload, Param, Registry, Resolver, Returns};
+use crate::dialect::registry::{
+    Call, MAKE_ROW, MAKE_STRUCT, Overload, Param, Registry, Resolver, Returns,
+};
 use crate::dialect::typed::Typed;
 use crate::dialect::types::Type;
 use crate::{Error, Result};
 
 pub(super) fn register(registry: &mut Registry) {
     // The first argument is a NULL of the result's type, and the fields follow it.
-    registry
-        .internal("make_record")
-        .add(Overload::kernel([Param::Any], SAME_TYPE, make_record).variadic());
+    // A row and a struct differ only in the text that a table's column gets for them.
+    for name in [MAKE_ROW, MAKE_STRUCT] {
+        registry
+            .internal(name)
+            .add(Overload::kernel([Param::Any], SAME_TYPE, make_record).variadic());
+    }
     // The second argument is the field's position, as a constant.
     let params = [Param::Record, Param::Is(Type::Int8)];
     registry.internal("record_field").add(Overload::kernel(
@@ -136,5 +141,5 @@ fn record_of(resolver: &Resolver, names: Vec<String>, mut values: Vec<Typed>) ->
     let types = values.iter().map(|value| value.ty.clone());
     let template = Typed::null(Type::Record(names.into_iter().zip(types).collect()))?;
     values.insert(0, template);
-    resolver.call("make_record", values)
+    resolver.call(MAKE_STRUCT, values)
 }

@@ -4,6 +4,7 @@
 
 mod delivery;
 mod effect;
+mod exact_types;
 mod files;
 mod increment;
 mod mirror;

@@ -7,6 +7,7 @@ use datafusion::arrow::datatypes::Field;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 
 use super::effect::{Storage, effect_of};
+use super::exact_types::exact_columns;
 use super::table_write::{TableWrite, column_uses};
 use super::{TargetPlanner, Work, delivery};
 use crate::plan::increment::Effect;
@@ -209,6 +210,7 @@ impl TargetPlanner for TablePlanner<'_> {
             None => Checkpoints::Table,
         };
         Ok(Work::Table(Box::new(TableWrite {
+            exact: exact_columns(&plan, &self.database.name),
             query: query.physical(plan).await?,
             database: Arc::clone(&self.database),
             name: self.name.clone(),

@@ -9,7 +9,7 @@ use crate::checkpoint::Sequence;
 use crate::config::Settings;
 use crate::plan::physical::query::PhysicalQuery;
 use crate::postgres::undo::Checkpoints;
-use crate::postgres::write::{Guard, Input, PostgresTarget};
+use crate::postgres::write::{Guard, Input, PostgresTarget, StagedColumn};
 use crate::postgres::{Database, Table, TableScan};
 use crate::run::scan::{SMALL_INPUT_BYTES, scans, scans_of};
 use crate::run::stream::cores;
@@ -25,6 +25,8 @@ pub(crate) struct TableWrite {
     /// The table's definition; `None` if the write makes it.
     pub(crate) table: Option<Arc<Table>>,
     pub(crate) verb: Verb,
+    /// For each column of the query, whether it reaches the server in just its own type.
+    pub(super) exact: Vec<bool>,
     /// The query ends in `ORDER BY`.
     pub(crate) is_ordered: bool,
     /// In a drain: the batches that the query reads.
@@ -65,6 +67,7 @@ impl TableWrite {
                 database,
                 self.name.clone(),
                 &rows,
+                &self.exact,
                 replaces,
                 self.connections_for_new_table(),
             );
@@ -178,13 +181,13 @@ impl TableWrite {
         self.settings.connections.unwrap_or(usual)
     }
 
-    /// The name and the use of each column that an `UPDATE` or a `DELETE` stages.
+    /// Each column that an `UPDATE` or a `DELETE` stages.
     fn staged_columns(
         &self,
         table: &Table,
         edit: &Edit,
         rows: &Schema,
-    ) -> Result<Vec<(String, ColumnUse)>> {
+    ) -> Result<Vec<StagedColumn>> {
         let names: Vec<&str> = rows
             .fields()
             .iter()
@@ -202,7 +205,11 @@ impl TableWrite {
                 Verb::Delete { .. } => format!("key {}", index + 1),
                 _ => names[index].to_owned(),
             };
-            staged.push((name, usage.unwrap_or(ColumnUse::Other)));
+            staged.push(StagedColumn {
+                name,
+                usage: usage.unwrap_or(ColumnUse::Other),
+                is_exact: self.exact[index],
+            });
         }
         Ok(staged)
     }

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, LargeListArray};
 use datafusion::arrow::compute::cast;
-use datafusion::arrow::datatypes::DataType;
+use datafusion::arrow::datatypes::{DataType, FieldRef};
+use pramen_core::text::DIMENSION;
 
 use super::wire::{Misfits, Wire};
 use super::{convert, plain_type};
@@ -31,8 +32,10 @@ impl Nested {
         let mut values = Arc::clone(array);
         let mut field = None;
         // A JSON element may itself be a list.
+        let is_json = matches!(element_type, PgType::Json { .. });
+        let is_element = |field: &FieldRef| is_json && field.name() != DIMENSION;
         while let Some(lists) = values.as_list_opt::<i64>()
-            && (levels.is_empty() || !matches!(element_type, PgType::Json { .. }))
+            && !field.as_ref().is_some_and(is_element)
         {
             let (element, offsets, all, nulls) = lists.clone().into_parts();
             // A slice of a list still has all the values of its parent.
