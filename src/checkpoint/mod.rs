@@ -71,6 +71,8 @@ pub(crate) struct Copied {
 #[derive(Debug, Clone)]
 pub(crate) enum Search {
     All,
+    /// One of them, if there are any.
+    Any,
     /// Those with these keys. Its cost does not depend on how many others there are.
     Keys(Vec<String>),
     /// Those that have one of these among their [`Traits`].
@@ -82,6 +84,7 @@ impl Search {
     fn among<'a>(&self, units: impl Iterator<Item = &'a Unit>) -> Vec<Unit> {
         match self {
             Self::All => units.cloned().collect(),
+            Self::Any => units.take(1).cloned().collect(),
             Self::Keys(keys) => {
                 let keys: HashSet<&String> = keys.iter().collect();
                 units
@@ -100,11 +103,12 @@ impl Search {
         }
     }
 
-    /// Its condition on a table of units in SQLite. The parameter `?1` is [`Self::to_json`].
+    /// The end of its `WHERE` on a table of units in SQLite. The parameter `?1` is [`Self::to_json`].
     pub(crate) fn sqlite_condition(&self) -> String {
         const VALUES: &str = "SELECT value FROM json_each(?1)";
         match self {
             Self::All => "?1 IS NULL".to_owned(),
+            Self::Any => "?1 IS NULL LIMIT 1".to_owned(),
             Self::Keys(_) => format!("key IN ({VALUES})"),
             Self::Similar(_) => Content::sql_has_trait(VALUES),
         }
@@ -113,7 +117,7 @@ impl Search {
     /// Its values as a store has them, if it has any.
     pub(crate) fn values(&self) -> Option<Cow<'_, [String]>> {
         match self {
-            Self::All => None,
+            Self::All | Self::Any => None,
             Self::Keys(keys) => Some(keys.into()),
             Self::Similar(hashes) => Some(hashes.iter().copied().map(Content::hash_text).collect()),
         }

@@ -45,6 +45,15 @@ pub(crate) fn is_distance(function: &ScalarUDF) -> bool {
     kernel_name(function).is_some_and(|name| DISTANCES.contains(&name))
 }
 
+/// Whether `expr` divides integers, and so drops the remainder.
+pub(crate) fn is_integer_division(expr: &Expr) -> bool {
+    let Expr::ScalarFunction(call) = expr else {
+        return false;
+    };
+    let kernel = call.func.inner().downcast_ref::<KernelFunc>();
+    kernel.is_some_and(|own| own.name == "/" && own.result.is_integer())
+}
+
 /// Whether `function` gives the sort key of its argument.
 pub(crate) fn is_sort_key(function: &ScalarUDF) -> bool {
     kernel_name(function) == Some(SORT_KEY)

@@ -29,7 +29,7 @@ use std::sync::Arc;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 
 pub(crate) use self::bind::{
-    Environment, History, HistorySlot, Review, ViewQuery, is_stored_by_arguments,
+    Environment, History, HistorySlot, Review, ViewQuery, is_id, is_stored_by_arguments,
     plan_statement,
 };
 pub(crate) use self::declared_types::declared_field;
@@ -40,7 +40,7 @@ pub(crate) use self::destination::{
 pub(crate) use self::functions::parse_interval;
 pub(crate) use self::host::{HOST_RULE, add_for_host, adopt};
 pub(crate) use self::inspect::{
-    holds_json, is_distance, is_read_from_text, is_sort_key, keyed_constant,
+    holds_json, is_distance, is_integer_division, is_read_from_text, is_sort_key, keyed_constant,
     keyed_value, order_preserving_operand, prints_arguments, widened_number,
 };
 #[cfg(feature = "cluster")]

@@ -12,6 +12,7 @@
 
 mod binder;
 mod branches;
+mod column_types;
 mod derived;
 mod drain;
 mod effects;
@@ -19,6 +20,7 @@ mod filters;
 mod history;
 mod increment;
 mod lineage;
+mod memo;
 mod names;
 mod overlap;
 mod pending_ddl;

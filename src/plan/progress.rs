@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use super::column_types::ColumnTypes;
 use super::resumed::Resumed;
 use super::row_filters::RowFilters;
 use crate::checkpoint::FileChoice;
@@ -23,12 +24,18 @@ struct State {
     found_empty: HashSet<String>,
     /// What the search for each source's progress has found.
     resumed: HashMap<Route, Arc<Resumed>>,
-    /// The filters of each source that the targets remember.
-    row_filters: HashMap<Route, Arc<RowFilters>>,
+    memos: HashMap<Route, Arc<Memos>>,
     /// The files that a checkpoint has left out.
     skipped_files: HashMap<Route, u64>,
     /// How many of the run's statements have stored a source in a spool.
     spool_turns: HashMap<Route, u32>,
+}
+
+/// What a target remembers of how it has loaded one source.
+#[derive(Debug)]
+pub(super) struct Memos {
+    pub(super) filters: RowFilters,
+    pub(super) types: ColumnTypes,
 }
 
 /// A source together with a target that it is loaded into.
@@ -67,7 +74,7 @@ impl RunProgress {
         let before = self.0.lock().oids.insert(table.to_owned(), oid).flatten();
         if before.is_some() && before != oid {
             self.choice(table).reset();
-            self.forget_filters(table);
+            self.forget_memos(table);
             self.0
                 .lock()
                 .resumed
@@ -83,19 +90,19 @@ impl RunProgress {
         self.0.lock().resumed.insert(route, resumed);
     }
 
-    pub(super) fn row_filters(&self, route: &Route) -> Option<Arc<RowFilters>> {
-        self.0.lock().row_filters.get(route).cloned()
+    pub(super) fn memos(&self, route: &Route) -> Option<Arc<Memos>> {
+        self.0.lock().memos.get(route).cloned()
     }
 
-    pub(super) fn note_row_filters(&self, route: Route, filters: Arc<RowFilters>) {
-        self.0.lock().row_filters.insert(route, filters);
+    pub(super) fn note_memos(&self, route: Route, memos: Arc<Memos>) {
+        self.0.lock().memos.insert(route, memos);
     }
 
-    /// Has the filters of `target` be read anew.
-    pub(super) fn forget_filters(&self, target: &str) {
+    /// Has the memos of `target` be read anew.
+    pub(super) fn forget_memos(&self, target: &str) {
         self.0
             .lock()
-            .row_filters
+            .memos
             .retain(|route, _| route.target != target);
     }
 

@@ -8,7 +8,8 @@ use datafusion::logical_expr::{Distinct, Expr, LogicalPlan, Operator};
 use super::lineage::as_column;
 use crate::Result;
 use crate::dialect::{
-    is_read_from_text, is_stored_by_arguments, keyed_value, prints_arguments, widened_number,
+    is_id, is_integer_division, is_read_from_text, is_stored_by_arguments, keyed_value,
+    prints_arguments, widened_number,
 };
 
 /// The names of the columns that a query does more with than pass them on. A column counts under
@@ -22,6 +23,9 @@ pub(super) struct UsedNames {
     pub(super) as_value: HashSet<String>,
     /// Those that an id or a model's input is made from.
     pub(super) stored: HashSet<String>,
+    /// Those that an id is made from, or a quotient of integers. Another type of number would give
+    /// other results.
+    pub(super) by_exact_type: HashSet<String>,
     /// Whether the query makes an id or calls a model at all.
     pub(super) has_stored_calls: bool,
 }
@@ -48,6 +52,11 @@ impl UsedNames {
                         used.stored
                             .extend(columns.map(|column| column.name.clone()));
                     }
+                    if is_id(part) || is_integer_division(part) {
+                        let columns = part.column_refs().into_iter();
+                        used.by_exact_type
+                            .extend(columns.map(|column| column.name.clone()));
+                    }
                     Ok(TreeNodeRecursion::Continue)
                 })?;
             }
@@ -58,6 +67,7 @@ impl UsedNames {
         }
         origins.extend(renames);
         add_earlier_names(&mut used.stored, &origins);
+        add_earlier_names(&mut used.by_exact_type, &origins);
         Ok(used)
     }
 

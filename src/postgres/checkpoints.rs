@@ -227,6 +227,7 @@ impl TableCheckpoints {
         ];
         let condition = match search {
             Search::All => "true".to_owned(),
+            Search::Any => "true LIMIT 1".to_owned(),
             Search::Keys(_) => "unit = ANY ($3)".to_owned(),
             Search::Similar(_) => Content::sql_has_trait("SELECT unnest($3)"),
         };

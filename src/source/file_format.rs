@@ -20,9 +20,11 @@ use super::convert::TypeStats;
 use super::declaration::Declaration;
 use super::digest::digest_of;
 use super::file::File;
+use super::kind::ColumnKind;
 use super::task::{FileScanTask, SendBatch};
 use crate::run::Digest;
 use crate::run::scan::Pieces;
+use crate::value::unify::{Rules, common_field};
 use crate::{Options, Result};
 
 /// The fixed facts of a format, and how to set it up for reading and for writing.
@@ -128,6 +130,27 @@ impl ColumnType {
         match self {
             Self::Stated(field) => field.clone().with_name(name),
             Self::Inferred(stats) => stats.field(name),
+        }
+    }
+
+    /// Its kind, unless nothing is known of that.
+    pub(super) fn kind(&self) -> Option<ColumnKind> {
+        match self {
+            Self::Inferred(stats) if stats.tells_nothing() => None,
+            _ => ColumnKind::of(&self.field("")),
+        }
+    }
+
+    /// Widens it to hold the values of `kind` too, if any type does.
+    pub(super) fn widen(&mut self, kind: &ColumnKind) {
+        match self {
+            Self::Inferred(stats) => stats.merge(TypeStats::of_kind(kind)),
+            Self::Stated(field) if ColumnKind::of(field).as_ref() == Some(kind) => {}
+            Self::Stated(field) => {
+                if let Ok(common) = common_field(field, &kind.field(""), Rules::Files) {
+                    *field = common;
+                }
+            }
         }
     }
 }

@@ -3,7 +3,6 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::Fields;
 use futures::{StreamExt, TryStreamExt};
 
 use super::Source;
@@ -72,12 +71,12 @@ impl Sample {
 
 impl Source {
     /// The columns in `files`, with types that hold all the values seen.
-    pub(super) async fn infer(&self, files: &[File], depth: InferenceScope) -> Result<Fields> {
-        let columns = self.merged_columns(files, depth, merge_types).await?;
-        Ok(columns
-            .iter()
-            .map(|(name, found)| found.field(name))
-            .collect())
+    pub(super) async fn infer(
+        &self,
+        files: &[File],
+        depth: InferenceScope,
+    ) -> Result<Vec<(String, ColumnType)>> {
+        self.merged_columns(files, depth, merge_types).await
     }
 
     /// The names of the columns in `files`. Unlike [`infer`](Self::infer), it does not fail if the

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::UNIX_EPOCH;
 
 use super::file::{File, Root};
+use super::kind::ColumnKinds;
 use super::listing::as_folder;
 use super::location::StorePath;
 use super::{RecordedFile, Source};
@@ -18,6 +19,8 @@ pub(crate) struct Selection {
     pub(crate) due: Arc<[File]>,
     /// The loaded files whose rows the statement needs too.
     pub(crate) earlier: Arc<EarlierFiles>,
+    /// The kinds of value that the columns have had in the files that were loaded.
+    pub(crate) kinds: Arc<ColumnKinds>,
     /// Limits how many of the due files one run takes.
     pub(crate) quota: Option<Arc<Quota>>,
 }
@@ -38,6 +41,7 @@ impl Selection {
             due: Arc::clone(&all),
             all,
             earlier: Arc::default(),
+            kinds: Arc::default(),
             quota: None,
         }
     }

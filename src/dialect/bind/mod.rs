@@ -45,7 +45,7 @@ use datafusion::sql::sqlparser::tokenizer::Span;
 use self::cte::NamedQuery;
 use self::scope::Scope;
 pub(crate) use self::statement::plan_statement;
-pub(crate) use self::stored_values::{History, HistorySlot, Review, is_stored_by_arguments};
+pub(crate) use self::stored_values::{History, HistorySlot, Review, is_id, is_stored_by_arguments};
 use super::functions::REGISTRY;
 use super::registry::{Resolver, Tracing};
 use super::typed::Typed;

@@ -76,7 +76,8 @@ pub(crate) fn is_stored_by_arguments(expr: &Expr) -> bool {
     is_id(expr) || pramen_udfs::is_model_call(expr)
 }
 
-fn is_id(expr: &Expr) -> bool {
+/// Whether `expr` is a call of `id_from`.
+pub(crate) fn is_id(expr: &Expr) -> bool {
     matches!(expr, Expr::ScalarFunction(call) if call.name() == "id_from")
 }
 

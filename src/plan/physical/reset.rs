@@ -10,10 +10,10 @@ use datafusion::datasource::MemTable;
 
 use super::{PhysicalPlanner, PhysicalQuery};
 use crate::checkpoint::{Claim, Search};
+use crate::plan::memo::Memo;
 use crate::plan::query::{Input, Query};
 use crate::plan::resume::Purpose;
 use crate::plan::resumed::Resumed;
-use crate::plan::row_filters::RowFilters;
 use crate::plan::run_context::RunContext;
 use crate::plan::statement::ResetPlan;
 use crate::plan::tracker::Tracker;
@@ -30,8 +30,8 @@ pub(crate) struct CheckpointReset {
     forgotten: Claim,
     /// The file of each unit in `forgotten`.
     files: Vec<RecordedFile>,
-    /// The note on the source's row filter. Whoever resets says which files are due, so it goes too.
-    filter: Claim,
+    /// The memos on the source. Whoever resets says which files are due, so they go too.
+    memos: Claim,
     resumed: Arc<Resumed>,
 }
 
@@ -66,7 +66,7 @@ impl CheckpointReset {
     /// anything.
     pub(crate) async fn forget_in_store(&self) -> Result<bool> {
         let mut has_changed = false;
-        for claim in [&self.filter, &self.forgotten] {
+        for claim in [&self.memos, &self.forgotten] {
             if !claim.units.is_empty() {
                 self.tracker.store.forget(Some(claim)).await?;
                 has_changed = true;
@@ -79,8 +79,8 @@ impl CheckpointReset {
     /// Has the run's later statements see the files as new.
     pub(crate) fn forget_in_run(self, context: &RunContext) {
         self.tracker.choice.forget(&self.forgotten);
-        self.tracker.choice.forget(&self.filter);
-        context.progress.forget_filters(&self.tracker.name);
+        self.tracker.choice.forget(&self.memos);
+        context.progress.forget_memos(&self.tracker.name);
     }
 }
 
@@ -113,14 +113,17 @@ pub(super) async fn plan(
     if let Some(query) = reset.chosen.as_ref().filter(|_| !files.is_empty()) {
         condition = Some(over_paths(planner, query, source, &files).await?);
     }
-    let search = RowFilters::search(source);
-    let filters = tracker.store.find(RowFilters::CHECKPOINT, &search).await?;
+    let keys = Memo::keys(&source.progress_name().unwrap_or_default());
+    let memos = tracker
+        .store
+        .find(Memo::CHECKPOINT, &Search::Keys(keys))
+        .await?;
     Ok(CheckpointReset {
         condition,
         tracker,
         forgotten: Claim::new(&checkpoint.name, units),
         files,
-        filter: Claim::new(RowFilters::CHECKPOINT, filters),
+        memos: Claim::new(Memo::CHECKPOINT, memos),
         resumed,
     })
 }

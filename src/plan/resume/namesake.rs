@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::{Purpose, Resume};
 use crate::checkpoint::{CheckpointStore, Claim, Namesake, Namesakes, SourceNote, Unit};
-use crate::plan::row_filters::RowFilters;
+use crate::plan::memo::Memo;
 use crate::postgres::{Database, Table};
 use crate::run::counted;
 use crate::source::Source;
@@ -115,14 +115,12 @@ pub(super) async fn succeed(
             resume.target
         ));
     }
-    let mut filters = target
-        .namesakes
-        .units_of(old, RowFilters::CHECKPOINT)
-        .await?;
-    filters.retain(|note| Some(&note.key) == resume.source.progress_name().as_ref());
+    let keys = Memo::keys(&resume.source.progress_name().unwrap_or_default());
+    let mut memos = target.namesakes.units_of(old, Memo::CHECKPOINT).await?;
+    memos.retain(|memo| keys.contains(&memo.key));
     let taken = vec![
         Claim::new(resume.checkpoint(), units),
-        Claim::new(RowFilters::CHECKPOINT, filters),
+        Claim::new(Memo::CHECKPOINT, memos),
     ];
     if resume.may_write() {
         for claim in &taken {

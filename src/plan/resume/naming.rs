@@ -6,7 +6,7 @@
 use super::{Purpose, Resume};
 use crate::Result;
 use crate::checkpoint::{Claim, Copied, Search, Unit};
-use crate::plan::row_filters::RowFilters;
+use crate::plan::memo::Memo;
 use crate::run::counted;
 
 /// Copies the source's progress from the checkpoint without a name, if it has none of its own.
@@ -48,14 +48,18 @@ pub(super) async fn carry_over(resume: &Resume<'_>) -> Result<Vec<Claim>> {
         resume.target
     ));
 
-    let notes = RowFilters::CHECKPOINT;
-    let filters = store
-        .find(notes, &Search::Keys(vec![source.location.url()]))
+    let old_keys = Memo::keys(&source.location.url());
+    let stored = store
+        .find(Memo::CHECKPOINT, &Search::Keys(old_keys.clone()))
         .await?;
-    let filters = filters.into_iter().map(|note| (note, name.to_owned()));
+    let renamed = old_keys.iter().zip(Memo::keys(name));
+    let memos = renamed.filter_map(|(old, new)| {
+        let memo = stored.iter().find(|own| own.key == *old)?;
+        Some((memo.clone(), new))
+    });
     Ok(vec![
         copy(resume, "", name, files).await?,
-        copy(resume, notes, notes, filters.collect()).await?,
+        copy(resume, Memo::CHECKPOINT, Memo::CHECKPOINT, memos.collect()).await?,
     ])
 }
 

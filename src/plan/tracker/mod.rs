@@ -1,8 +1,10 @@
 //! Where checkpoints meet sources and targets: which files a write sees, and which it records.
 //!
 //! - [`survey`] sets the listed files against their records, and finds those that moved.
+//! - [`memos`] holds a write to the filters and the types with which files were loaded.
 //! - [`progress_plan`] records it all, when the write is carried out.
 
+mod memos;
 mod progress_plan;
 mod survey;
 
@@ -11,21 +13,20 @@ use std::sync::Arc;
 
 pub(crate) use self::progress_plan::ProgressPlan;
 use self::survey::{Survey, Surveyor};
+use super::column_types::Readings;
 use super::filters::RowFilter;
 use super::progress::{Route, SpoolTurn};
 use super::resume::{Purpose, Resume, TargetTable};
 use super::resumed::Resumed;
-use super::row_filters::{RowFilters, other_filter};
 use super::run_context::RunContext;
 use super::statement::WritePlan;
 use super::table_log::TableLog;
 use crate::catalog::Catalog;
 use crate::checkpoint::{
-    Checkpoint, CheckpointStore, FileChoice, Namesakes, Preview, Search, SourceNote, StatePointer,
-    Unit,
+    Checkpoint, CheckpointStore, FileChoice, Namesakes, Preview, SourceNote, StatePointer, Unit,
 };
 use crate::postgres::{Database, Table, TableCheckpoints};
-use crate::source::{EarlierFiles, File, Location, Selection, Source};
+use crate::source::{ColumnKinds, EarlierFiles, File, Location, Selection, Source};
 use crate::spool::SpoolProgress;
 use crate::sql::TableName;
 use crate::{Cause, Result};
@@ -59,6 +60,10 @@ pub(in crate::plan) struct Tracked {
     signature: i64,
     /// `None` if the write replaces its target.
     resumed: Option<Arc<Resumed>>,
+    /// The kinds that the loaded files have called for.
+    kinds: Arc<ColumnKinds>,
+    /// How the write reads the undeclared columns, once it is planned.
+    readings: Readings,
 }
 
 impl Tracked {
@@ -260,13 +265,17 @@ impl Tracker {
     /// The files of `source`, and which of them are due; `None` if it has no checkpoint.
     pub(super) fn selection(&self, source: &Source) -> Option<Selection> {
         let Tracked {
-            checkpoint, survey, ..
+            checkpoint,
+            survey,
+            kinds,
+            ..
         } = self.tracked(source)?;
         let quota = self.choice.quota(&source.name, checkpoint);
         Some(Selection {
             all: Arc::clone(&survey.all),
             due: survey.due.clone().into(),
             earlier: Arc::default(),
+            kinds: Arc::clone(kinds),
             quota: quota.filter(|_| !self.replaces_target),
         })
     }
@@ -304,7 +313,10 @@ impl Tracker {
             self.survey(context, source, checkpoint, listed, may_remove_all)
                 .await?
         };
+        let kinds = self.kinds(context, source, checkpoint, &survey).await?;
         Ok(Tracked {
+            kinds: Arc::new(kinds),
+            readings: Readings::default(),
             source: Arc::clone(source),
             checkpoint: checkpoint.clone(),
             survey,
@@ -417,52 +429,6 @@ impl Tracker {
             |own: &Tracked| !own.survey.removed.is_empty() || !own.survey.replaced.is_empty();
         let mut mirrored = self.sources.iter().filter(|own| own.checkpoint.mirrors());
         mirrored.any(|own| removes(own) || self.choice.has_removed_rows())
-    }
-
-    /// What the target remembers of the filters of `source`.
-    async fn row_filters(&self, context: &RunContext, source: &Source) -> Result<Arc<RowFilters>> {
-        let route = self.route(source);
-        if let Some(filters) = context.progress.row_filters(&route) {
-            return Ok(filters);
-        }
-        let search = RowFilters::search(source);
-        let mut notes = self
-            .choice
-            .find(&*self.store, RowFilters::CHECKPOINT, &search)
-            .await?;
-        let filters = Arc::new(RowFilters::new(source, notes.pop()));
-        context
-            .progress
-            .note_row_filters(route, Arc::clone(&filters));
-        Ok(filters)
-    }
-
-    /// Fails if the write would miss rows that another filter has dropped from loaded files.
-    pub(super) async fn check_filters(&self, context: &RunContext) -> Result<()> {
-        for Tracked {
-            source,
-            checkpoint,
-            filter,
-            ..
-        } in &self.sources
-        {
-            if self
-                .row_filters(context, source)
-                .await?
-                .allow(&filter.hash())
-            {
-                continue;
-            }
-            // The note outlasts a rollback of all the runs that it is of.
-            let units = self
-                .surveyor(context, source, checkpoint)
-                .find(&Search::All)
-                .await?;
-            if !source.gone_files(&units).is_empty() {
-                return Err(other_filter(source, &self.sql_name));
-            }
-        }
-        Ok(())
     }
 
     fn count_skipped(&self, context: &RunContext, source: &Source, files: usize) {

@@ -103,7 +103,7 @@ impl ProgressPlan {
         }
         if forgetting == Forgetting::All {
             tracker.choice.start_over();
-            context.progress.forget_filters(&tracker.name);
+            context.progress.forget_memos(&tracker.name);
         }
         if let Some(turn) = &tracker.turn {
             context.progress.take_turn(turn);
@@ -268,10 +268,12 @@ impl ProgressPlan {
             }
             let was_migrated = tracked.resumed.as_ref().is_some_and(|own| own.is_migrated);
             let has_dropped = !tracked.filter.is_empty() && (has_dropped || was_migrated);
-            let filters = self.tracker.row_filters(context, &tracked.source).await?;
-            filters
-                .add(&**store, &tracked.filter.hash(), has_dropped)
-                .await?;
+            let memos = self.tracker.memos(context, &tracked.source).await?;
+            let filter = tracked.filter.hash();
+            memos.filters.add(&**store, &filter, has_dropped).await?;
+            if self.files_of(tracked).next().is_some() {
+                memos.types.add(&**store, &tracked.readings).await?;
+            }
         }
         if let Some(table) = table.as_ref().filter(|_| self.tracker.replaces_target) {
             let verdict = match (self.keeps_progress, &table.table) {

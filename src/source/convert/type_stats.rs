@@ -9,6 +9,7 @@ use super::decimal_mark::{DecimalMark, evident_mark};
 use super::json;
 use super::options::ParseOptions;
 use super::value::{Value, is_code, parse_true_or_false};
+use crate::source::kind::ColumnKind;
 use crate::value::number::{Digits, parse_float, round_trips};
 use crate::value::unify::{Rules, common_field_or_text};
 
@@ -51,6 +52,36 @@ pub(crate) struct TypeStats {
 }
 
 impl TypeStats {
+    /// The least that has been seen of a column of this `kind`.
+    pub(crate) fn of_kind(kind: &ColumnKind) -> Self {
+        let mut stats = Self::default();
+        stats.kinds = match kind {
+            ColumnKind::Boolean => BOOLEAN,
+            ColumnKind::Integer => INTEGER,
+            ColumnKind::Float => FLOAT,
+            ColumnKind::Decimal { scale } => {
+                stats.scale = i64::from(*scale);
+                LONG_NUMBER
+            }
+            ColumnKind::Date => DATE,
+            ColumnKind::Timestamp => TIMESTAMP,
+            ColumnKind::Timestamptz => ZONED,
+            ColumnKind::Text => TEXT,
+            ColumnKind::Json => OBJECT,
+            ColumnKind::List(element) => {
+                stats.elements = Some(Box::new(Self::of_kind(element)));
+                ARRAY
+            }
+        };
+        stats
+    }
+
+    /// Whether what has been seen tells nothing of the type: only NULLs, or empty arrays.
+    pub(crate) fn tells_nothing(&self) -> bool {
+        let has_no_elements = self.elements.as_ref().is_none_or(|own| own.kinds == 0);
+        self.kinds & !ARRAY == 0 && has_no_elements
+    }
+
     /// Takes one more value into account. NULL and a blank field tell nothing.
     pub(crate) fn observe(&mut self, value: Value, options: &ParseOptions) {
         self.kinds |= match value {

@@ -1,6 +1,7 @@
 //! A source as one statement sees it: certain files, with certain columns. This is the
 //! `TableProvider` that DataFusion plans against.
 
+mod found;
 mod paths;
 mod statistics;
 
@@ -18,10 +19,12 @@ use datafusion::physical_optimizer::pruning::PruningPredicate;
 use datafusion::physical_plan::ExecutionPlan;
 use pramen_core::error::shown;
 
+use self::found::FoundColumns;
 use super::Source;
 use super::column::{Column, Origin};
 use super::file::File;
 use super::infer::InferenceScope;
+use super::kind::ColumnKinds;
 use super::path_columns::{path_fields, path_values};
 use super::scan::{FileScan, pruning_predicate};
 use super::selection::Selection;
@@ -39,6 +42,8 @@ pub(crate) struct FileTable {
     columns: Vec<Column>,
     /// The indices of the columns whose values come from paths. Declared ones may be among them.
     from_path: HashSet<usize>,
+    /// The kinds of value that were found in the files' columns.
+    kinds: ColumnKinds,
     /// The statement asks for every column there is, so one that turns up late cannot be left out.
     wants_all: bool,
 }
@@ -56,7 +61,12 @@ impl FileTable {
         depth: InferenceScope,
     ) -> Result<Self> {
         let declaration = &source.declaration;
-        let mut stored = stored_fields(&source, &selection, depth).await?;
+        let found = FoundColumns::of(&source, &selection, depth).await?;
+        let mut stored = found.fields();
+        let mut kinds = found.kinds();
+        for declared in &declaration.columns {
+            kinds.remove(&folded(declared.name()));
+        }
         if let Some(name) = &declaration.file_column
             && stored
                 .iter()
@@ -78,6 +88,7 @@ impl FileTable {
             !path_names.contains(&name)
                 && (!source.declares_columns() || spellings.contains_key(&name))
         });
+        kinds.retain(|name, _| !path_names.contains(name));
         if stored.is_empty() && !source.declares_columns() {
             return Err(
                 Error::invalid("there are no rows here to learn the columns from")
@@ -102,6 +113,7 @@ impl FileTable {
             selection,
             columns,
             from_path,
+            kinds,
         })
     }
 
@@ -241,25 +253,6 @@ impl FileTable {
             has_skipped_rows: Arc::default(),
         })
     }
-}
-
-/// The columns that the files hold. With declared columns, they are looked for only at
-/// [`InferenceScope::Full`].
-async fn stored_fields(
-    source: &Source,
-    selection: &Selection,
-    depth: InferenceScope,
-) -> Result<Vec<FieldRef>> {
-    let mut fields = match depth {
-        InferenceScope::Full => source.infer(&selection.all, depth).await?,
-        InferenceScope::Sample if source.declares_columns() => Fields::empty(),
-        InferenceScope::Sample => source.infer(&selection.files_in_view(), depth).await?,
-    };
-    // When nothing is due, the files that were loaded before still tell the columns.
-    if fields.is_empty() && !source.declares_columns() {
-        fields = source.infer(&selection.all, InferenceScope::Sample).await?;
-    }
-    Ok(fields.to_vec())
 }
 
 /// The `declared` columns, followed by those of `found` that have other names.

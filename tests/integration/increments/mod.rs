@@ -10,6 +10,7 @@ mod mirroring;
 mod settings;
 mod staging;
 mod targets;
+mod types;
 
 use crate::Sandbox;
 use crate::checkpoints::use_log;

@@ -12,7 +12,7 @@ fn run_undoably(sandbox: &Sandbox, job: &str) -> String {
     sandbox.ok(&job).report("run_id")
 }
 
-fn roll_back(sandbox: &Sandbox, run: &str) -> Outcome {
+pub(super) fn roll_back(sandbox: &Sandbox, run: &str) -> Outcome {
     Outcome::of(sandbox.command(&["rollback", run]).output().unwrap())
 }
 

@@ -207,6 +207,10 @@ async fn plan_into(
         let mut progress = tracker.plan(work.query().map(|query| &query.plan));
         let paths = mirror::stored_paths(write, target, &increment.as_written)?;
         planned.edits = mirror::plan(&mut progress, &paths)?;
+        if progress.has_files() {
+            let tracker = &mut progress.tracker;
+            tracker.check_types(context, &increment.as_written).await?;
+        }
         if progress.tracker.replaces_target {
             progress.keeps_progress = target.is_read_by(&query, &work).await?;
         } else if progress.has_files() {

@@ -1,0 +1,92 @@
+//! The columns that a table's files hold, as opposed to those that are declared or come from paths.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{Field, FieldRef};
+
+use super::FileTable;
+use crate::Result;
+use crate::source::Source;
+use crate::source::column::Origin;
+use crate::source::file_format::ColumnType;
+use crate::source::infer::InferenceScope;
+use crate::source::kind::{ColumnKind, ColumnKinds};
+use crate::source::selection::Selection;
+use crate::value::name::folded;
+
+/// The names and types of the files' columns, in their order.
+pub(super) struct FoundColumns(Vec<(String, ColumnType)>);
+
+impl FoundColumns {
+    /// Examines the files. Each type also holds what its column had in the files that were loaded.
+    /// With declared columns, others are looked for only at [`InferenceScope::Full`].
+    pub(super) async fn of(
+        source: &Source,
+        selection: &Selection,
+        depth: InferenceScope,
+    ) -> Result<Self> {
+        let mut columns = match depth {
+            InferenceScope::Full => source.infer(&selection.all, depth).await?,
+            InferenceScope::Sample if source.declares_columns() => Vec::new(),
+            InferenceScope::Sample => source.infer(&selection.files_in_view(), depth).await?,
+        };
+        // When nothing is due, the files that were loaded before still tell the columns.
+        if columns.is_empty() && !source.declares_columns() {
+            columns = source.infer(&selection.all, InferenceScope::Sample).await?;
+        }
+        for (name, found) in &mut columns {
+            if let Some(kind) = selection.kinds.get(&folded(name)) {
+                found.widen(kind);
+            }
+        }
+        if depth == InferenceScope::Full {
+            // The only files that had a column may be gone.
+            let names: HashSet<String> = columns.iter().map(|(name, _)| folded(name)).collect();
+            for (name, kind) in selection.kinds.iter() {
+                if !names.contains(name) {
+                    columns.push((name.clone(), ColumnType::Stated(kind.field(name))));
+                }
+            }
+        }
+        Ok(Self(columns))
+    }
+
+    pub(super) fn fields(&self) -> Vec<FieldRef> {
+        let columns = self.0.iter();
+        columns
+            .map(|(name, found)| Arc::new(found.field(name)))
+            .collect()
+    }
+
+    /// The kinds of those columns of which anything is known.
+    pub(super) fn kinds(&self) -> ColumnKinds {
+        let columns = self.0.iter();
+        columns
+            .filter_map(|(name, found)| Some((folded(name), found.kind()?)))
+            .collect()
+    }
+}
+
+/// A column whose type depends on the files that were examined.
+pub(crate) struct UndeclaredColumn<'a> {
+    /// The column as it is read.
+    pub(crate) field: &'a Field,
+    /// The kind that holds its values.
+    pub(crate) found: &'a ColumnKind,
+    /// It is read as the type of its target, or as one that suits its use.
+    pub(crate) has_target_type: bool,
+}
+
+impl FileTable {
+    /// Its undeclared columns, other than those that have had only NULLs.
+    pub(crate) fn undeclared_columns(&self) -> impl Iterator<Item = UndeclaredColumn<'_>> {
+        self.columns.iter().filter_map(|column| {
+            Some(UndeclaredColumn {
+                field: &column.field,
+                found: self.kinds.get(&folded(column.name()))?,
+                has_target_type: column.origin == Origin::Given,
+            })
+        })
+    }
+}
