@@ -99,5 +99,5 @@ use pramen_udfs::Model;
 pub use self::config::Config;
 pub use self::exec::{Job, Output, Report, Status};
 pub use self::postgres::{LocalServer, PastRun, PastWrite, PostgresSink, Recovered, Undone};
-pub use self::run::Counts;
+pub use self::run::{Counts, TargetCounts};
 pub use self::session::{LedgerTools, Pramen, RollbackOptions, Session, install, with_defaults};

@@ -1,10 +1,12 @@
 //! What is said of a run when it ends.
 
+use std::collections::BTreeMap;
+
 use serde::Serialize;
 use uuid::Uuid;
 
 use crate::run::Run;
-use crate::{Class, Counts, Error, Usage};
+use crate::{Class, Counts, Error, TargetCounts, Usage};
 
 /// How a run ended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -37,6 +39,8 @@ pub struct Report {
     /// Rows count only once they are committed.
     #[serde(flatten)]
     pub counts: Counts,
+    /// What it did with the rows of each table, location and spool, by the target's name.
+    pub targets: BTreeMap<String, TargetCounts>,
     /// What it bought and reused.
     pub ai: Usage,
     /// Why it failed.
@@ -62,6 +66,7 @@ impl Report {
             } else {
                 counts.unpublished()
             },
+            targets: run.targets(status == Status::Committed),
             ai: run.ai.usage(),
             error: None,
         }

@@ -16,9 +16,10 @@ use pramen_core::Reject;
 use super::draft::Draft;
 use super::pending::PendingFiles;
 use crate::run::Run;
+use crate::run::TargetCounts;
 use crate::run::stream::{Batches, off_thread};
 use crate::source::{Encoder, EncoderFactory, Location, NULL_FOLDER, StorePath, printers};
-use crate::write::{Sink, Written};
+use crate::write::Sink;
 use crate::{Error, Result};
 
 /// Each partition holds a file open, and some memory, until the statement ends.
@@ -53,17 +54,17 @@ impl Sink for FileSink {
         Ok(rows)
     }
 
-    async fn finish(&self, rows: u64, rejects: &[Reject]) -> Result<Written> {
+    async fn finish(&self, rows: u64, rejects: &[Reject]) -> Result<TargetCounts> {
         self.run.report_dropped(rejects);
         let writer = Arc::clone(&self.writer);
         if !writer.is_folder && !self.pending.may_replace(&writer.location.url(), rows)? {
-            return Ok(Written::default());
+            return Ok(TargetCounts::default());
         }
         let drafts = off_thread(move || writer.close()).await?;
         self.pending
             .add(&self.run, drafts, self.is_checkpointed)
             .await?;
-        Ok(Written { rows, unchanged: 0 })
+        Ok(TargetCounts::inserted(rows))
     }
 }
 

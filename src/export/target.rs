@@ -144,6 +144,10 @@ impl fmt::Display for FileTarget {
 
 #[async_trait]
 impl Target for FileTarget {
+    fn name(&self) -> String {
+        self.location.to_string()
+    }
+
     /// A mistyped bucket is found before the query is run, or a model is paid.
     async fn before_reading(&self, _: &TaskContext) -> Result<()> {
         self.location.check_bucket().await

@@ -1,5 +1,7 @@
 //! What a run counts: the rows and files of its report, and the progress of its current statement.
 
+use std::collections::BTreeMap;
+use std::ops::AddAssign;
 use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
@@ -10,6 +12,8 @@ use serde::{Deserialize, Serialize};
 pub struct Counts {
     /// Rows inserted, updated or deleted.
     pub rows_written: u64,
+    /// Those of the written rows that were deleted.
+    pub rows_deleted: u64,
     /// Rows that needed no write, because the target held them already.
     pub rows_unchanged: u64,
     /// Rows set aside.
@@ -39,6 +43,7 @@ impl Counts {
     pub(crate) fn unpublished(self) -> Self {
         Self {
             rows_written: self.rows_spooled,
+            rows_deleted: 0,
             rows_unchanged: 0,
             rows_rejected: 0,
             rows_unmatched: 0,
@@ -48,10 +53,15 @@ impl Counts {
 
     /// The rows counted since `before`, in words: `3 rows written, 1 rejected`.
     pub(crate) fn rows_since(&self, before: &Self) -> String {
-        let written = self.rows_written - before.rows_written;
+        let deleted = self.rows_deleted - before.rows_deleted;
+        let written = self.rows_written - before.rows_written - deleted;
         let unchanged = self.rows_unchanged - before.rows_unchanged;
         let rejected = self.rows_rejected - before.rows_rejected;
-        let mut text = format!("{} written", counted(written, "row"));
+        let mut text = match (written, deleted) {
+            (_, 0) => format!("{} written", counted(written, "row")),
+            (0, _) => format!("{} deleted", counted(deleted, "row")),
+            _ => format!("{} written, {deleted} deleted", counted(written, "row")),
+        };
         if unchanged > 0 {
             text += &format!(", {unchanged} unchanged");
         }
@@ -61,6 +71,58 @@ impl Counts {
         text
     }
 }
+
+/// What was done with the rows of one target.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct TargetCounts {
+    /// Rows that were added.
+    pub inserted: u64,
+    /// Rows that got other values.
+    pub updated: u64,
+    /// Rows that were deleted. Those that an overwrite replaces are not counted.
+    pub deleted: u64,
+    /// Rows of a query that led to no write.
+    pub unchanged: u64,
+    /// Rows that were set aside.
+    pub rejected: u64,
+}
+
+impl TargetCounts {
+    /// The counts of a write that has only added `rows`.
+    pub(crate) fn inserted(rows: u64) -> Self {
+        Self {
+            inserted: rows,
+            ..Self::default()
+        }
+    }
+
+    /// The rows that were inserted, updated or deleted.
+    pub(crate) fn written(&self) -> u64 {
+        self.inserted + self.updated + self.deleted
+    }
+
+    /// The same counts, for a query that gave `rows`. Those that were not written are unchanged.
+    pub(crate) fn among(self, rows: u64) -> Self {
+        Self {
+            unchanged: rows.saturating_sub(self.written()),
+            ..self
+        }
+    }
+}
+
+impl AddAssign for TargetCounts {
+    fn add_assign(&mut self, other: Self) {
+        self.inserted += other.inserted;
+        self.updated += other.updated;
+        self.deleted += other.deleted;
+        self.unchanged += other.unchanged;
+        self.rejected += other.rejected;
+    }
+}
+
+/// The counts of each target, by its name.
+pub(crate) type Targets = BTreeMap<String, TargetCounts>;
 
 /// A count with its noun: `1 row`, `2 rows`.
 pub(crate) fn counted(count: u64, noun: &str) -> String {

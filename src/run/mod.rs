@@ -25,8 +25,8 @@ use uuid::Uuid;
 
 pub(crate) use self::commit::{CommitError, Participant, Role};
 pub(crate) use self::context::{ModelAccess, StatementContext, with_config};
-pub use self::counts::Counts;
-pub(crate) use self::counts::{ScanProgress, counted};
+pub use self::counts::{Counts, TargetCounts};
+pub(crate) use self::counts::{ScanProgress, Targets, counted};
 pub(crate) use self::digest::Digest;
 use self::memory::BufferedBytes;
 pub(crate) use self::operator::over_one_input;
@@ -48,6 +48,10 @@ pub(crate) struct Run {
     pub(crate) events: Events,
     pub(crate) cancel: CancellationToken,
     pub(crate) counts: Mutex<Counts>,
+    /// What it has written to tables and files, which nobody sees unless it commits.
+    targets: Mutex<Targets>,
+    /// What it has stored in spools, which keep their rows in any case.
+    spools: Mutex<Targets>,
     /// The progress of the current statement.
     pub(crate) scan_progress: Mutex<ScanProgress>,
     /// A hash of each file that has been counted as read.
@@ -81,6 +85,8 @@ impl Run {
             events,
             cancel,
             counts: Mutex::default(),
+            targets: Mutex::default(),
+            spools: Mutex::default(),
             scan_progress: Mutex::default(),
             files: Mutex::default(),
             digests: Mutex::default(),
@@ -101,9 +107,37 @@ impl Run {
             started_at: self.started_at,
             started: self.started,
             counts: Mutex::new(counts),
+            spools: Mutex::new(self.spools.lock().clone()),
             ai: Arc::clone(&self.ai),
             ..Self::start(self.events.clone(), self.cancel.clone())
         })
+    }
+
+    /// Counts what a write has done to the table or the files called `target`.
+    pub(crate) fn count_write(&self, target: String, write: TargetCounts) {
+        *self.targets.lock().entry(target).or_default() += write;
+        let mut counts = self.counts.lock();
+        counts.rows_written += write.written();
+        counts.rows_deleted += write.deleted;
+        counts.rows_unchanged += write.unchanged;
+        counts.rows_rejected += write.rejected;
+    }
+
+    /// Counts `rows` that were stored in `spool`.
+    pub(crate) fn count_stored(&self, spool: String, rows: u64) {
+        *self.spools.lock().entry(spool).or_default() += TargetCounts::inserted(rows);
+        let mut counts = self.counts.lock();
+        counts.rows_written += rows;
+        counts.rows_spooled += rows;
+    }
+
+    /// The counts of each target. Unless the run `has_committed`, only spools have any.
+    pub(crate) fn targets(&self, has_committed: bool) -> Targets {
+        let mut targets = self.spools.lock().clone();
+        if has_committed {
+            targets.extend(self.targets.lock().clone());
+        }
+        targets
     }
 
     /// Counts a file once, however often it is scanned.

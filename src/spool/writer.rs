@@ -214,9 +214,7 @@ impl Writer {
         self.count_lost(lost);
         if admission == Ok(Admission::Stored) {
             let rows: u64 = batches.drain(..).map(|batch| batch.rows).sum();
-            let mut counts = self.run.counts.lock();
-            counts.rows_written += rows;
-            counts.rows_spooled += rows;
+            self.run.count_stored(self.spool.name.clone(), rows);
         }
         Ok(admission.map(|_| ()))
     }

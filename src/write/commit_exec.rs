@@ -66,14 +66,12 @@ impl CommitExec {
 
         let statement = StatementContext::of(&context)?;
         let rejects = statement.rejects.take();
-        let written = write.sink().await?.finish(rows, &rejects).await?;
+        let mut written = write.sink().await?.finish(rows, &rejects).await?;
         write.record_progress(Moment::AfterWriting).await?;
 
-        let mut counts = statement.run.counts.lock();
-        counts.rows_written += written.rows;
-        counts.rows_unchanged += written.unchanged;
-        counts.rows_rejected += rejects.len() as u64;
-        Ok(written.rows)
+        written.rejected = rejects.len() as u64;
+        statement.run.count_write(self.target.name(), written);
+        Ok(written.written())
     }
 }
 

@@ -32,11 +32,15 @@ pub(crate) use self::receipt::receipt_properties;
 use self::write_exec::WriteExec;
 use crate::Result;
 use crate::checkpoint::{CheckpointStore, Claim};
+use crate::run::TargetCounts;
 use crate::run::stream::Batches;
 
 /// Where and how a statement writes. It is data: the writing starts in [`Self::open`].
 #[async_trait]
 pub(crate) trait Target: Debug + Display + Send + Sync {
+    /// What a report calls the table or the files.
+    fn name(&self) -> String;
+
     /// Takes the locks, or whatever else must be held before the query's first row is read.
     async fn before_reading(&self, _context: &TaskContext) -> Result<()> {
         Ok(())
@@ -53,16 +57,7 @@ pub(crate) trait Sink: Send + Sync {
     async fn write(&self, batches: Batches) -> Result<u64>;
 
     /// Ends phase one, after all the partitions together gave `rows`.
-    async fn finish(&self, rows: u64, rejects: &[Reject]) -> Result<Written>;
-}
-
-/// What a finished write did with its rows.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) struct Written {
-    /// Rows inserted, updated or deleted.
-    pub(crate) rows: u64,
-    /// Rows that needed no write.
-    pub(crate) unchanged: u64,
+    async fn finish(&self, rows: u64, rejects: &[Reject]) -> Result<TargetCounts>;
 }
 
 /// What a write does to its target's checkpoints.
@@ -171,6 +166,10 @@ mod tests {
 
     #[async_trait]
     impl Target for Probe {
+        fn name(&self) -> String {
+            self.to_string()
+        }
+
         async fn open(&self, _: SchemaRef, _: &TaskContext) -> Result<Box<dyn Sink>> {
             Ok(Box::new(self.clone()))
         }
@@ -187,8 +186,8 @@ mod tests {
             Ok(rows)
         }
 
-        async fn finish(&self, rows: u64, _: &[Reject]) -> Result<Written> {
-            Ok(Written { rows, unchanged: 0 })
+        async fn finish(&self, rows: u64, _: &[Reject]) -> Result<TargetCounts> {
+            Ok(TargetCounts::inserted(rows))
         }
     }
 

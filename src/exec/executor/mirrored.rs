@@ -15,10 +15,8 @@ use crate::write::{Sink, Target};
 /// Runs `edits` in the transaction of `run`.
 pub(super) async fn apply(edits: &TableEdits, run: &Arc<PostgresRun>) -> Result<()> {
     for edit in &edits.edits {
-        let rows = edit
-            .run_on_server(run, &edits.database, &edits.table)
+        edit.run_on_server(run, &edits.database, &edits.table)
             .await?;
-        run.counts.lock().rows_written += rows;
     }
     Ok(())
 }
@@ -38,6 +36,10 @@ impl fmt::Display for EditedTarget {
 
 #[async_trait]
 impl Target for EditedTarget {
+    fn name(&self) -> String {
+        self.target.name()
+    }
+
     async fn before_reading(&self, context: &TaskContext) -> Result<()> {
         self.target.before_reading(context).await
     }

@@ -18,11 +18,8 @@ pub(super) async fn execute(attempt: &mut Attempt<'_>, work: &ServerWork) -> Res
             edit,
         } => {
             let table = context.existing_table(database, table).await?;
-            let rows = edit
-                .run_on_server(&context.postgres, database, &table)
-                .await?;
-            context.run.counts.lock().rows_written += rows;
-            Ok(())
+            edit.run_on_server(&context.postgres, database, &table)
+                .await
         }
         ServerWork::Statement {
             database,

@@ -15,7 +15,7 @@ use crate::postgres::transaction::Transaction;
 use crate::postgres::types::Encoding;
 use crate::sql::Binding;
 use crate::sql::quote::list;
-use crate::{Error, Fault, Result};
+use crate::{Error, Fault, Result, TargetCounts};
 
 /// A planned append.
 #[derive(Debug)]
@@ -187,6 +187,6 @@ fn finalize(table: Arc<Table>, stage: Option<Stage>) -> Finalizer {
         }
         writer.report_skipped(sent, stored);
         writer.report_sequences(&table).await?;
-        Ok(stored)
+        Ok(TargetCounts::inserted(stored).among(sent))
     })
 }

@@ -193,7 +193,7 @@ impl Change {
                 .with_memory(change.run(&writer, &stage, copied))
                 .await?;
             stage.remove(&writer);
-            Ok(rows)
+            Ok(change.edit.counts(rows).among(copied.sent))
         });
         Ok((copy, end))
     }

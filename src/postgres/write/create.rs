@@ -9,11 +9,11 @@ use super::binding::{distinct_names, field_names};
 use super::copy::CopyIn;
 use super::writer::{Finalizer, Writer, finalizer};
 use super::{PostgresTarget, Verb};
-use crate::Result;
 use crate::postgres::connect::{Connection, READ_COMMITTED};
 use crate::postgres::types::{Encoding, PgType};
 use crate::sql::TableName;
 use crate::sql::quote::list;
+use crate::{Result, TargetCounts};
 
 /// A planned `CREATE TABLE AS`.
 #[derive(Debug)]
@@ -111,7 +111,7 @@ impl Create {
             writer.transaction.execute(&rename(filled, name)).await?;
             return Ok((
                 CopyIn::idle().await?,
-                finalizer(async |_, copied| Ok(copied.sent)),
+                finalizer(async |_, copied| Ok(TargetCounts::inserted(copied.sent))),
             ));
         }
         let private = TableName {
@@ -144,7 +144,10 @@ impl Create {
         let own = Arc::clone(&writer.transaction.connection);
         own.send(definition(name, &writer.encodings));
         let copy = CopyIn::start(&[own], name, &writer.encodings, true).await?;
-        Ok((copy, finalizer(async |_, copied| Ok(copied.stored))))
+        Ok((
+            copy,
+            finalizer(async |_, copied| Ok(TargetCounts::inserted(copied.stored))),
+        ))
     }
 
     /// Starts the `COPY` into the committed table `private`, on `extras` and the run's own
@@ -172,7 +175,7 @@ impl Create {
             }
             Self::drop_old(replaces, &writer, &name).await?;
             writer.transaction.execute(&rename).await?;
-            Ok(copied.stored)
+            Ok(TargetCounts::inserted(copied.stored))
         });
         Ok((copy, end))
     }

@@ -9,7 +9,7 @@ use crate::postgres::transaction::{PostgresRun, Transaction};
 use crate::postgres::undo::{PlannedWrite, Recording};
 use crate::sql::quote::{list, literal};
 use crate::sql::{Edit, Join, TableName};
-use crate::{Class, Result};
+use crate::{Class, Result, TargetCounts};
 
 /// `, _pramen_run_id = ...`, to follow an update's assignments; empty unless `table` is stamped.
 pub(super) fn stamp_assignment(table: &Table, run: &PostgresRun) -> String {
@@ -28,6 +28,16 @@ impl Edit {
         } else {
             Act::Delete
         }
+    }
+
+    /// Its counts, if it has changed so many `rows`.
+    pub(super) fn counts(&self, rows: u64) -> TargetCounts {
+        let mut counts = TargetCounts::default();
+        match self.assignments {
+            Some(_) => counts.updated = rows,
+            None => counts.deleted = rows,
+        }
+        counts
     }
 
     /// `table` under the edit's alias.
@@ -70,13 +80,13 @@ impl Edit {
         run.with_connection(database, analyze).await
     }
 
-    /// Runs an edit that reads no query of ours, and returns the count of its rows.
+    /// Runs an edit that reads no query of ours, and counts its rows in `run`.
     pub(crate) async fn run_on_server(
         &self,
         run: &Arc<PostgresRun>,
         database: &Arc<Database>,
         table: &Arc<Table>,
-    ) -> Result<u64> {
+    ) -> Result<()> {
         let transaction = Transaction::of(run, database).await?;
         table.lock(&transaction.connection, Access::Write).await?;
         let edit = async {
@@ -100,7 +110,9 @@ impl Edit {
             let rows = edit.execute("", None).await?;
             recording.end(rows, rows).await.map(|()| rows)
         };
-        after_check(table.check_unchanged(&transaction.connection), edit).await
+        let rows = after_check(table.check_unchanged(&transaction.connection), edit).await?;
+        run.count_write(table.name.plain(&database.name), self.counts(rows));
+        Ok(())
     }
 }
 

@@ -4,7 +4,7 @@
 use datafusion::arrow::datatypes::FieldRef;
 use tokio_postgres::types::Type;
 
-use super::merge::ROW;
+use super::rounds::ROW;
 use super::upsert::{Forbidden, differs};
 use super::{PostgresTarget, Verb};
 use crate::postgres::catalog::{Column, Table};

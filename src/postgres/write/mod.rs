@@ -2,7 +2,7 @@
 //! before and after it.
 //!
 //! - A [`PostgresTarget`] is a planned write. Each verb has a file that plans and opens it:
-//!   `append`, `upsert` (with `merge`), `overwrite`, `create` and `change` (with `edit`).
+//!   `append`, `upsert` (with `rounds`), `overwrite`, `create` and `change` (with `edit`).
 //! - The verbs share `binding`, which pairs the query's columns with the table's; `writer`, the
 //!   state of an open write; `copy`, which streams the rows; and `stage`, where rows wait.
 //! - `distinct`, `guard` and `matched` serve the verbs that match rows on a key.
@@ -17,8 +17,8 @@ mod distinct;
 mod edit;
 mod guard;
 mod matched;
-mod merge;
 mod overwrite;
+mod rounds;
 #[cfg(feature = "cluster")]
 mod shared;
 mod stage;
@@ -53,8 +53,8 @@ use crate::run::StatementContext;
 use crate::run::stream::Batches;
 use crate::sql::TableName;
 use crate::sql::quote::Ident;
-use crate::write::{Sink, Target, Written};
-use crate::{Error, Result};
+use crate::write::{Sink, Target};
+use crate::{Error, Result, TargetCounts};
 
 /// A write, fully planned: everything that could be refused has been.
 #[derive(Debug)]
@@ -212,6 +212,10 @@ impl fmt::Display for PostgresTarget {
 
 #[async_trait]
 impl Target for PostgresTarget {
+    fn name(&self) -> String {
+        self.name.plain(&self.database)
+    }
+
     async fn before_reading(&self, context: &TaskContext) -> Result<()> {
         match &self.verb {
             Verb::Overwrite(overwrite) => {
@@ -329,15 +333,15 @@ impl Sink for OpenTarget {
             .await
     }
 
-    async fn finish(&self, sent: u64, rejects: &[Reject]) -> Result<Written> {
+    async fn finish(&self, sent: u64, rejects: &[Reject]) -> Result<TargetCounts> {
         let copied = Copied {
             sent,
             stored: self.copy.finish().await?,
         };
         let finalize = self.finalize.lock().take();
         let finalize = finalize.ok_or_else(|| Error::internal("a write was finished twice"))?;
-        let rows = finalize(Arc::clone(&self.writer), copied).await?;
-        self.writer.recording.end(sent, rows).await?;
+        let counts = finalize(Arc::clone(&self.writer), copied).await?;
+        self.writer.recording.end(sent, counts.written()).await?;
         if !rejects.is_empty() {
             let Writer {
                 transaction, shown, ..
@@ -345,9 +349,6 @@ impl Sink for OpenTarget {
             transaction.ensure_store().await?;
             store::add_rejects(&transaction.connection, transaction.run_id, shown, rejects).await?;
         }
-        Ok(Written {
-            rows,
-            unchanged: sent.saturating_sub(rows),
-        })
+        Ok(counts)
     }
 }

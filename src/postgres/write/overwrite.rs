@@ -129,7 +129,7 @@ impl Overwrite {
                 ))
                 .with_help("if that is meant, SET pramen.allow_empty_overwrite = true"));
             }
-            let rows = end_append(Arc::clone(&writer), copied).await?;
+            let counts = end_append(Arc::clone(&writer), copied).await?;
             if let Some(rebuild) = rebuild {
                 writer
                     .transaction
@@ -137,7 +137,7 @@ impl Overwrite {
                     .with_memory(writer.transaction.execute(&rebuild))
                     .await?;
             }
-            Ok(rows)
+            Ok(counts)
         });
         Ok((copy, end))
     }

@@ -12,7 +12,7 @@ use tokio_postgres::types::Type;
 use super::copy::CopyIn;
 use super::distinct::DistinctKeys;
 use super::matched::{KeyPair, Matched};
-use super::merge::{Merge, MergeRule};
+use super::rounds::{Rounds, UpsertRule};
 use super::stage::{Stage, Winner, types_of};
 use super::writer::{Copied, Finalizer, Writer, finalizer};
 use super::{PostgresTarget, Verb};
@@ -22,7 +22,7 @@ use crate::postgres::types::{Encoding, PgType};
 use crate::sql::quote::{Ident, joined, list};
 use crate::sql::{Binding, Conflict, ConflictUpdate, OnConflict};
 use crate::value::name::listed;
-use crate::{Error, Result};
+use crate::{Error, Result, TargetCounts};
 
 /// What an upsert does to a row that is there already, with its expressions as SQL for the server.
 /// `DO NOTHING` and `OR REPLACE` are brought into this form too.
@@ -81,7 +81,7 @@ impl Update {
         table: Arc<Table>,
         keys: Vec<Ident>,
         encodings: &[Encoding],
-    ) -> Result<MergeRule> {
+    ) -> Result<UpsertRule> {
         let target = TargetName {
             table: table.name.clone(),
             alias: self.alias,
@@ -102,7 +102,7 @@ impl Update {
             Some(condition) => format!("CASE WHEN {condition} THEN {differs} ELSE false END"),
             None => format!("({differs})"),
         };
-        Ok(MergeRule {
+        Ok(UpsertRule {
             excluded: excluded_columns(&table, self.excluded.as_deref(), encodings)?,
             table,
             keys,
@@ -116,7 +116,7 @@ impl Update {
 /// A planned upsert.
 #[derive(Debug, Clone)]
 pub(super) struct Upsert {
-    pub(super) rule: MergeRule,
+    pub(super) rule: UpsertRule,
     /// It holds the user's own expressions, which are evaluated in UTC.
     is_custom: bool,
     /// The query has an order, which decides among rows with one key.
@@ -325,20 +325,20 @@ impl Upsert {
         let upsert = self.clone();
         let end = finalizer(async move |writer, copied| {
             stage.parse(&writer).await?;
-            let rows = writer
+            let counts = writer
                 .transaction
                 .connection
                 .with_memory(upsert.run(&writer, &stage, copied))
                 .await?;
             stage.remove(&writer);
             writer.report_sequences(&upsert.rule.table).await?;
-            Ok(rows)
+            Ok(counts)
         });
         Ok((copy, end))
     }
 
-    /// Moves the rows of the filled `stage` into the table, and returns how many it wrote.
-    async fn run(&self, writer: &Writer, stage: &Stage, copied: Copied) -> Result<u64> {
+    /// Moves the rows of the filled `stage` into the table.
+    async fn run(&self, writer: &Writer, stage: &Stage, copied: Copied) -> Result<TargetCounts> {
         match self.winner {
             Some(winner) => stage.collapse(writer, &self.rule.keys, winner).await?,
             None => stage.refuse_repeats(writer, &self.rule.keys).await?,
@@ -360,17 +360,18 @@ impl Upsert {
             keys: &keys,
         };
         matched.drop_superseded().await?;
-        let merge = Merge {
+        let rounds = Rounds {
             rule: &self.rule,
             writer,
         };
-        let rows = if self.is_custom {
-            in_utc(&writer.transaction.connection, merge.run(stage)).await?
+        let written = if self.is_custom {
+            in_utc(&writer.transaction.connection, rounds.run(stage)).await?
         } else {
-            merge.run(stage).await?
+            rounds.run(stage).await?
         };
-        matched.record(copied.sent.saturating_sub(rows)).await?;
-        Ok(rows)
+        let counts = written.among(copied.sent);
+        matched.record(counts.unchanged).await?;
+        Ok(counts)
     }
 
     /// Fails if a staged row meets an existing one that is forbidden.
@@ -378,7 +379,7 @@ impl Upsert {
         let Some(forbidden) = &self.forbidden else {
             return Ok(());
         };
-        let met = Merge {
+        let met = Rounds {
             rule: &self.rule,
             writer,
         }

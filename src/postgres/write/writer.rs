@@ -5,7 +5,6 @@ use std::sync::Arc;
 use futures::future::BoxFuture;
 
 use super::distinct::DistinctKeys;
-use crate::Result;
 use crate::checkpoint::Sequence;
 use crate::postgres::catalog::Table;
 use crate::postgres::connect::Database;
@@ -14,6 +13,7 @@ use crate::postgres::types::Encoding;
 use crate::postgres::undo::Recording;
 use crate::sql::TableName;
 use crate::sql::quote::{Ident, literal};
+use crate::{Result, TargetCounts};
 
 /// The state of an open write, which its verb works with.
 pub(super) struct Writer {
@@ -35,9 +35,9 @@ pub(super) struct Writer {
     pub(super) filled: Option<TableName>,
 }
 
-/// What a verb does once the `COPY` has ended. It returns how many rows were written to the target.
+/// What a verb does once the `COPY` has ended. It returns what became of the rows.
 pub(super) type Finalizer =
-    Box<dyn FnOnce(Arc<Writer>, Copied) -> BoxFuture<'static, Result<u64>> + Send>;
+    Box<dyn FnOnce(Arc<Writer>, Copied) -> BoxFuture<'static, Result<TargetCounts>> + Send>;
 
 /// The counts of a `COPY` that has ended.
 #[derive(Debug, Clone, Copy)]
@@ -48,7 +48,7 @@ pub(super) struct Copied {
 }
 
 /// Boxes `end` as a [`Finalizer`].
-pub(super) fn finalizer<F: Future<Output = Result<u64>> + Send + 'static>(
+pub(super) fn finalizer<F: Future<Output = Result<TargetCounts>> + Send + 'static>(
     end: impl FnOnce(Arc<Writer>, Copied) -> F + Send + 'static,
 ) -> Finalizer {
     Box::new(|writer, copied| Box::pin(end(writer, copied)))

@@ -48,7 +48,9 @@ fn exact_columns_of_table(scan: &TableScan, database: &str) -> Vec<bool> {
     let fields = scan.projected_schema.fields().iter();
     match table {
         Some(table) if table.database() == database => fields.map(|_| true).collect(),
-        Some(_) => fields.map(|own| ServerType::within(own).is_none()).collect(),
+        Some(_) => fields
+            .map(|own| ServerType::within(own).is_none())
+            .collect(),
         None => fields
             .map(|own| ServerType::within(own).is_none() && !holds_json(own))
             .collect(),

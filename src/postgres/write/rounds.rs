@@ -18,7 +18,7 @@ use crate::postgres::connect::has_code;
 use crate::postgres::transaction::ScratchTable;
 use crate::postgres::undo::Journal;
 use crate::sql::quote::{Ident, joined, list, qualified};
-use crate::{Error, Fault, Result};
+use crate::{Error, Fault, Result, TargetCounts};
 
 /// Each round but the first has only the keys that lost a race in the one before, so few are
 /// needed.
@@ -37,7 +37,7 @@ const IS_MISSED: &str = "_pramen_is_missed";
 
 /// How an upsert matches rows, and what it does to those that match.
 #[derive(Debug, Clone)]
-pub(super) struct MergeRule {
+pub(super) struct UpsertRule {
     pub(super) table: Arc<Table>,
     /// The columns of the unique index that rows are matched on.
     pub(super) keys: Vec<Ident>,
@@ -50,7 +50,7 @@ pub(super) struct MergeRule {
     pub(super) changes: String,
 }
 
-impl MergeRule {
+impl UpsertRule {
     /// The select list of `excluded`, for the staged row `row`.
     fn excluded(&self, row: &str) -> String {
         list(self.excluded.iter().map(|(name, default)| match default {
@@ -60,10 +60,10 @@ impl MergeRule {
     }
 }
 
-/// Carries out a [`MergeRule`] for one write. A staged row is due if its key is new, or if it would
+/// Carries out an [`UpsertRule`] for one write. A staged row is due if its key is new, or if it would
 /// change the table's row.
-pub(super) struct Merge<'a> {
-    pub(super) rule: &'a MergeRule,
+pub(super) struct Rounds<'a> {
+    pub(super) rule: &'a UpsertRule,
     pub(super) writer: &'a Writer,
 }
 
@@ -71,7 +71,7 @@ pub(super) struct Merge<'a> {
 enum Round {
     Done {
         due: u64,
-        written: u64,
+        written: TargetCounts,
     },
     /// It met a key that another writer had just added, and was undone.
     Undone {
@@ -79,15 +79,15 @@ enum Round {
     },
 }
 
-impl Merge<'_> {
-    /// Merges the rows of `stage`, whose keys must be distinct. Returns the count of rows written.
-    pub(super) async fn run(&self, stage: &Stage) -> Result<u64> {
+impl Rounds<'_> {
+    /// Merges the rows of `stage`, whose keys must be distinct.
+    pub(super) async fn run(&self, stage: &Stage) -> Result<TargetCounts> {
         let Self { rule, writer } = self;
         let connection = &writer.transaction.connection;
         // The due rows of the last round that was not undone.
         let mut earlier: Option<String> = None;
         let mut first_due = None;
-        let mut total = 0;
+        let mut total = TargetCounts::default();
         for _ in 0..MAX_ROUNDS {
             let ScratchTable { name: work, create } =
                 writer.run.scratch_table(&writer.transaction).await?;
@@ -112,10 +112,10 @@ impl Merge<'_> {
                     if let Some(used_up) = earlier.replace(work.clone()) {
                         connection.send(format!("DROP TABLE {used_up}"));
                     }
-                    if written >= due {
+                    if written.written() >= due {
                         connection.send(format!("DROP TABLE {work}"));
                         if rule.table.has_triggers {
-                            writer.report_skipped(first_due, total);
+                            writer.report_skipped(first_due, total.written());
                         }
                         return Ok(total);
                     }
@@ -145,7 +145,7 @@ impl Merge<'_> {
     /// refuses a deferrable key, and would also pass over a clash with a hidden row, or one that a
     /// trigger has caused.
     fn can_skip_conflicts(&self) -> bool {
-        let MergeRule { table, keys, .. } = self.rule;
+        let UpsertRule { table, keys, .. } = self.rule;
         let mut arbiters = table.keys.iter().filter(|key| key.is_on(keys));
         arbiters.all(|key| key.is_immediate)
             && !table.has_insert_triggers
@@ -193,7 +193,7 @@ impl Merge<'_> {
 
     /// The query for the rows of `input` that meet `condition`, and are due.
     fn find(&self, input: &str, condition: &str) -> String {
-        let MergeRule {
+        let UpsertRule {
             target, changes, ..
         } = self.rule;
         format!(
@@ -210,9 +210,12 @@ impl Merge<'_> {
     /// journaled some of their keys.
     async fn round(&self, work: &str, due: u64, is_repeat: bool) -> Result<Round> {
         if due == 0 {
-            return Ok(Round::Done { due, written: 0 });
+            return Ok(Round::Done {
+                due,
+                written: TargetCounts::default(),
+            });
         }
-        let MergeRule { target, keys, .. } = self.rule;
+        let UpsertRule { target, keys, .. } = self.rule;
         let connection = &self.writer.transaction.connection;
         let journal = self.writer.recording.journal();
         let may_be_undone = !self.can_skip_conflicts();
@@ -242,11 +245,17 @@ impl Merge<'_> {
                 return Ok(Round::Undone { due });
             }
         }
-        let written = connection.check(outcome.and_then(|row| row.try_get::<_, i64>(0)))? as u64;
+        let row = connection.check(outcome)?;
+        let count = |index: usize| connection.check(row.try_get::<_, i64>(index));
+        let written = TargetCounts {
+            updated: count(0)? as u64,
+            inserted: count(1)? as u64,
+            ..TargetCounts::default()
+        };
         if may_be_undone {
             connection.send("RELEASE merge");
         }
-        if written < due
+        if written.written() < due
             && let Some(journal) = journal
         {
             journal.mark_in_doubt();
@@ -278,13 +287,13 @@ impl Merge<'_> {
     }
 
     /// The statement that writes the rows in `work`, marks those that it missed, and counts the
-    /// others. It is a single one, so that a foreign key from an updated row to a new one holds.
+    /// updated and the inserted ones. It is a single one, so that a foreign key from an updated row to a new one holds.
     fn apply(&self, work: &str, due: u64, may_update: &str) -> String {
         let update = self.update(work, may_update);
         let insert = self.insert(work);
         let written = "(TABLE _pramen_updated UNION ALL TABLE _pramen_inserted) written";
-        let count =
-            "(SELECT count(*) FROM _pramen_updated) + (SELECT count(*) FROM _pramen_inserted)";
+        let updated = "(SELECT count(*) FROM _pramen_updated)";
+        let inserted = "(SELECT count(*) FROM _pramen_inserted)";
         let keys = self.rule.keys.iter().enumerate();
         let is_written = joined(
             keys.map(|(number, key)| format!("_pramen_key_{number} = {ROW}.{key}")),
@@ -292,7 +301,8 @@ impl Merge<'_> {
         );
         let mark = format!(
             "UPDATE {work} {ROW} SET {IS_MISSED} = true \
-             WHERE {count} < {due} AND NOT EXISTS (SELECT FROM {written} WHERE {is_written})"
+             WHERE {updated} + {inserted} < {due} \
+             AND NOT EXISTS (SELECT FROM {written} WHERE {is_written})"
         );
         let keep = match self.writer.recording.journal() {
             Some(journal) => format!(", _pramen_kept AS ({})", journal.keep_written(written)),
@@ -300,7 +310,7 @@ impl Merge<'_> {
         };
         format!(
             "WITH _pramen_updated AS ({update}), _pramen_inserted AS ({insert}), _pramen_marked \
-             AS ({mark}){keep} SELECT {count}"
+             AS ({mark}){keep} SELECT {updated}, {inserted}"
         )
     }
 
@@ -320,7 +330,7 @@ impl Merge<'_> {
     /// The part of [`Self::apply`] for the rows whose keys were in the table. A row's condition was
     /// tested when it was found, and is tested again only if the row has changed since.
     fn update(&self, work: &str, may_update: &str) -> String {
-        let MergeRule {
+        let UpsertRule {
             table,
             target,
             assignments,
@@ -349,7 +359,7 @@ impl Merge<'_> {
 
     /// The part of [`Self::apply`] for the rows whose keys were not in the table.
     fn insert(&self, work: &str) -> String {
-        let MergeRule { target, keys, .. } = self.rule;
+        let UpsertRule { target, keys, .. } = self.rule;
         let on_conflict = if self.can_skip_conflicts() {
             format!("ON CONFLICT ({}) DO NOTHING", list(keys))
         } else {
