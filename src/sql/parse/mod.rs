@@ -24,12 +24,14 @@ mod on_conflict;
 mod options;
 mod parameters;
 mod references;
+mod refused_clauses;
 mod spellings;
 mod standard;
 mod templates;
 #[cfg(test)]
 mod tests;
 mod update;
+mod words;
 
 use datafusion::sql::parser::DFParserBuilder;
 use datafusion::sql::sqlparser::ast::Query;

@@ -4,8 +4,10 @@
 use datafusion::sql::sqlparser::keywords::{Keyword, RESERVED_FOR_TABLE_ALIAS};
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
+use super::refused_clauses::refusal_at;
+use super::words::Words;
+use crate::Result;
 use crate::sql::tokens::{Tokens, at, is_space, keyword, name};
-use crate::{Error, Result};
 
 /// `tokens` with these clauses respelled. A new token has the position of the one that it is for.
 ///
@@ -47,158 +49,12 @@ pub(super) fn respell(tokens: &[TokenWithSpan]) -> Result<Tokens> {
     Ok(respelled)
 }
 
-/// A statement's tokens, without spaces and comments.
-struct Words<'a>(Vec<&'a TokenWithSpan>);
-
-impl Words<'_> {
-    /// The token that is `offset` from the one at `index`. Beyond either end it is `EOF`.
-    fn token(&self, index: usize, offset: isize) -> &Token {
-        let found = index
-            .checked_add_signed(offset)
-            .and_then(|at| self.0.get(at));
-        found.map_or(&Token::EOF, |found| &found.token)
-    }
-
-    /// The keyword that is `offset` from the token at `index`, or `NoKeyword`.
-    fn keyword(&self, index: usize, offset: isize) -> Keyword {
-        match self.token(index, offset) {
-            Token::Word(word) => word.keyword,
-            _ => Keyword::NoKeyword,
-        }
-    }
-}
-
 /// What happens to one token.
 #[derive(Clone, Default)]
 struct Edit {
     /// The tokens that are put before it.
     before: Vec<Token>,
     is_dropped: bool,
-}
-
-/// The error for the clause that starts at `index`, if it is one that has no other spelling.
-fn refusal_at(words: &Words, index: usize) -> Option<Error> {
-    use Keyword::{
-        BY, CYCLE, DELETE, DISTINCT, EXCLUDE, EXISTS, FETCH, FIRST, FROM, GROUP, JOIN, LATERAL,
-        NEXT, ONLY, ROWS, SEARCH, SELECT, SET, UESCAPE, USING,
-    };
-
-    const SEARCH_OR_CYCLE: (&str, &str) = (
-        "SEARCH or CYCLE after a recursive query",
-        "keep the path in an array column, and test it with = ANY (path)",
-    );
-
-    let is_after_parenthesis = *words.token(index, -1) == Token::RParen;
-    let before = words.keyword(index, -1);
-    let after = [words.keyword(index, 1), words.keyword(index, 2)];
-    let (clause, help) = match (words.keyword(index, 0), after) {
-        (GROUP, [BY, DISTINCT]) => (
-            "GROUP BY DISTINCT",
-            "list each grouping once, in GROUPING SETS (...)",
-        ),
-        (EXCLUDE, _) if is_after_frame_bound(words, index) => (
-            "EXCLUDE in a window's frame",
-            "use one frame that ends before the row, and one that starts after it",
-        ),
-        (ROWS, [FROM, _]) if matches!(before, FROM | JOIN | LATERAL) => (
-            "ROWS FROM",
-            "give each function WITH ORDINALITY, and join them on that with FULL JOIN",
-        ),
-        (USING, _) if is_aliased_list_of_names(words, index + 1) => (
-            "an alias for the columns of USING",
-            "leave it out: those columns need no table's name",
-        ),
-        (SEARCH, [_, FIRST]) if is_after_parenthesis => SEARCH_OR_CYCLE,
-        (CYCLE, _) if is_after_parenthesis && is_list_before(words, index + 1, SET) => {
-            SEARCH_OR_CYCLE
-        }
-        (ONLY, _)
-            if matches!(before, FROM | JOIN)
-                && words.keyword(index, -2) != DELETE
-                && matches!(words.token(index, 1), Token::Word(_)) =>
-        {
-            (
-                "ONLY before a table",
-                "have the server read it: postgres_query('pg', 'SELECT * FROM ONLY t')",
-            )
-        }
-        (FETCH, [FIRST | NEXT, _]) if *words.token(index, 2) == Token::LParen => {
-            ("an expression in FETCH", "write it after LIMIT")
-        }
-        (SELECT, _)
-            if words.keyword(index, -2) == EXISTS && *words.token(index, 1) == Token::RParen =>
-        {
-            ("SELECT with no columns", "write SELECT 1")
-        }
-        _ if is_row_as_operand(words, index) => (
-            "table.* as a value",
-            "write the table's name alone, or ROW(table.a, table.b)",
-        ),
-        (UESCAPE, _) if matches!(words.token(index, 1), Token::SingleQuotedString(_)) => {
-            ("UESCAPE", "write the escapes with a backslash")
-        }
-        _ if is_unicode_name(words, index) => (
-            "a name in the form U&\"...\"",
-            "write its characters in plain double quotes",
-        ),
-        _ => return None,
-    };
-    Some(Error::invalid(format!("{clause} is not supported")).with_help(help))
-}
-
-/// Whether a list of names starts at `start`, and `keyword` follows it.
-fn is_list_before(words: &Words, start: usize, keyword: Keyword) -> bool {
-    let mut last = start;
-    while *words.token(last, 1) == Token::Comma && matches!(words.token(last, 2), Token::Word(_)) {
-        last += 2;
-    }
-    words.keyword(last, 1) == keyword
-}
-
-/// Whether the token at `index` is the `*` of a `table.*` that is cast, tested or compared.
-fn is_row_as_operand(words: &Words, index: usize) -> bool {
-    if [words.token(index, -1), words.token(index, 0)] != [&Token::Period, &Token::Mul] {
-        return false;
-    }
-    let is_alone_in_parentheses = *words.token(index, -3) == Token::LParen
-        && !matches!(words.token(index, -4), Token::Word(word) if word.keyword != Keyword::SELECT);
-    match words.token(index, 1) {
-        Token::RParen => is_alone_in_parentheses,
-        Token::DoubleColon | Token::Eq | Token::Neq => true,
-        _ => words.keyword(index, 1) == Keyword::IS,
-    }
-}
-
-/// Whether `(a, b) AS` starts at `start`.
-fn is_aliased_list_of_names(words: &Words, start: usize) -> bool {
-    let mut end = start;
-    let mut separator = Token::LParen;
-    while *words.token(end, 0) == separator && matches!(words.token(end, 1), Token::Word(_)) {
-        separator = Token::Comma;
-        end += 2;
-    }
-    end > start && *words.token(end, 0) == Token::RParen && words.keyword(end, 1) == Keyword::AS
-}
-
-/// Whether the token at `index` follows a bound of a window's frame.
-fn is_after_frame_bound(words: &Words, index: usize) -> bool {
-    use Keyword::{CURRENT, FOLLOWING, PRECEDING, ROW};
-    matches!(
-        (words.keyword(index, -2), words.keyword(index, -1)),
-        (_, PRECEDING | FOLLOWING) | (CURRENT, ROW)
-    )
-}
-
-/// Whether `U&"..."` starts at `index`. The parser would take it for a bitwise AND.
-fn is_unicode_name(words: &Words, index: usize) -> bool {
-    let Some([letter, ampersand, quoted]) = words.0.get(index..index + 3) else {
-        return false;
-    };
-    ampersand.token == Token::Ampersand
-        && letter.token.to_string().eq_ignore_ascii_case("u")
-        && matches!(&quoted.token, Token::Word(word) if word.quote_style.is_some())
-        && letter.span.end == ampersand.span.start
-        && ampersand.span.end == quoted.span.start
 }
 
 /// Makes the edits for the clause that the token at `index` tells of, if it does.
