@@ -41,10 +41,8 @@ impl Effects {
 
     pub(super) fn of_write(target: &Destination, verb: &Verb) -> Self {
         Self {
-            may_remove_rows: matches!(
-                verb,
-                Verb::Delete { .. } | Verb::Overwrite(_) | Verb::Create(IfExists::Replace)
-            ),
+            may_remove_rows: verb.deletes()
+                || matches!(verb, Verb::Overwrite(_) | Verb::Create(IfExists::Replace)),
             stores_in_spool: matches!(target, Destination::Spool(_)),
             writes_files: matches!(target, Destination::Files(_)),
             ..Self::in_database_of(target)

@@ -79,7 +79,7 @@ fn table_in(server: &OnServer, name: &TableName) -> AttachedTable {
 fn deletes_by_query(parsed: &Parsed, table: &AttachedTable) -> bool {
     match &parsed.statement {
         Statement::Write(write) if let Destination::Table(own) = &write.destination => {
-            matches!(write.verb, Verb::Delete { .. }) && may_be_same_table(own, table)
+            write.verb.deletes() && may_be_same_table(own, table)
         }
         _ => false,
     }

@@ -15,8 +15,7 @@ use super::statement::{Action, ResetPlan, SessionAction, WritePlan};
 use crate::catalog::Catalog;
 use crate::source::Source;
 use crate::sql::{
-    AttachedTable, Destination, OnServer, Parsed, ServerKind, Statement, TableName, Verb,
-    in_statement,
+    AttachedTable, Destination, OnServer, Parsed, ServerKind, Statement, TableName, in_statement,
 };
 use crate::{Error, Result};
 
@@ -238,8 +237,8 @@ impl History<'_> {
     /// after such a `DELETE` has committed.
     fn check_clearings(&mut self, index: usize, write: &WritePlan) -> Result<()> {
         let is_driven = write.query.has_checkpoints();
-        let is_insert = matches!(write.verb, Verb::Append(_) | Verb::Upsert(..));
-        if matches!(write.verb, Verb::Delete { .. }) && !is_driven {
+        let is_insert = write.verb.inserts();
+        if write.verb.deletes() && !is_driven {
             self.clearings.push((index, write.target.clone()));
         }
         let is_passing = matches!(&write.target, Destination::Table(own) if self.job.empties(own));

@@ -38,8 +38,8 @@ pub(crate) use self::names::{AttachedTable, TableName, attached, normalize, part
 pub(crate) use self::parse::{Names, parse_job, select_meeting, select_one, whole_row_of_source};
 pub(crate) use self::server_query::ServerQuery;
 pub(crate) use self::statement::{
-    Binding, ColumnUse, Conflict, ConflictUpdate, Destination, Edit, IfExists, Join, Listing,
-    OnConflict, OnServer, Parsed, References, ServerKind, Statement, Verb, Write,
+    Binding, ColumnUse, Conflict, ConflictUpdate, Destination, Edit, IfExists, InKey, Join,
+    Listing, OnConflict, OnServer, Parsed, References, ServerKind, Statement, Verb, Write,
 };
 pub(crate) use self::stored_text::stored_text;
 #[cfg(feature = "cli")]

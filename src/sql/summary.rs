@@ -60,9 +60,10 @@ pub(crate) const STATEMENTS: &[(&[&str], &str)] = &[
         "updates on the server",
     ),
     (
-        &["DELETE FROM pg.t WHERE condition | (keys) IN (query)"],
+        &["DELETE FROM pg.t [USING (query) s] WHERE ..."],
         "deletes on the server",
     ),
+    (&["TRUNCATE pg.t"], "deletes every row"),
     (
         &[
             "CREATE | DROP TABLE | SCHEMA | INDEX pg....",

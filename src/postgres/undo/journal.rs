@@ -71,6 +71,11 @@ impl Journal {
         )
     }
 
+    /// The statement that keeps every row of the table, from which writers must be locked out.
+    pub(crate) fn capture_all(&self) -> String {
+        format!("INSERT INTO {} TABLE {}", self.before, self.table.name)
+    }
+
     /// SQL that is true of a row of `target` that was [captured](Self::capture).
     pub(crate) fn is_captured(&self, target: &TargetName) -> String {
         let key = qualified(&target.qualifier().to_string(), &self.key);

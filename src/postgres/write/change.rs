@@ -1,5 +1,5 @@
-//! `UPDATE ... FROM (query)` and `DELETE ... IN (query)`: stage the query, and run the statement on
-//! the server against the stage.
+//! An `UPDATE` or a `DELETE` that reads a query: stage the query, and run the statement on the
+//! server against the stage.
 
 use std::sync::Arc;
 
@@ -129,7 +129,7 @@ fn is_compared_as_it_is(field: &FieldRef, target: &PgType) -> bool {
 pub(crate) struct Change {
     pub(super) table: Arc<Table>,
     pub(super) edit: Edit,
-    /// The columns that name a row to update; none for a delete, which may name one twice.
+    /// The columns that name a row to update; none for `IN` or `EXISTS`, which may name one twice.
     keys: Vec<KeyPair>,
     /// The type of each column of the stage.
     pub(super) types: Vec<StagedType>,
@@ -158,9 +158,9 @@ impl PostgresTarget {
             encodings.push(Encoding::try_new(field, name, &pg_type, &staged.declared)?);
             types.push(staged);
         }
-        let is_update = edit.assignments.is_some();
+        let is_joined = matches!(edit.join, Join::From { .. });
         let key = |(staged, column): (Ident, &StagedColumn)| match &column.usage {
-            ColumnUse::Key(own) if is_update => Some(KeyPair {
+            ColumnUse::Key(own) if is_joined => Some(KeyPair {
                 own: own.clone(),
                 staged,
             }),
@@ -173,7 +173,7 @@ impl PostgresTarget {
             edit,
             keys,
             types,
-            is_ordered: is_ordered && is_update,
+            is_ordered: is_ordered && is_joined,
             guard: None,
         };
         Ok(Self::new(database, name, encodings, Verb::Change(change)))
@@ -193,7 +193,11 @@ impl Change {
                 .with_memory(change.run(&writer, &stage, copied))
                 .await?;
             stage.remove(&writer);
-            Ok(change.edit.counts(rows).among(copied.sent))
+            let mut counts = change.edit.counts(rows).among(copied.sent);
+            if change.edit.join.is_negated() {
+                counts.unchanged = copied.sent;
+            }
+            Ok(counts)
         });
         Ok((copy, end))
     }

@@ -8,7 +8,7 @@ use crate::postgres::store::Act;
 use crate::postgres::transaction::{PostgresRun, Transaction};
 use crate::postgres::undo::{PlannedWrite, Recording};
 use crate::sql::quote::{list, literal};
-use crate::sql::{Edit, Join, TableName};
+use crate::sql::{Edit, InKey, Join, TableName};
 use crate::{Class, Result, TargetCounts};
 
 /// `, _pramen_run_id = ...`, to follow an update's assignments; empty unless `table` is stamped.
@@ -107,7 +107,10 @@ impl Edit {
                 table,
                 recording: &recording,
             };
-            let rows = edit.execute("", None).await?;
+            let rows = match self.is_truncate {
+                true => edit.truncate().await?,
+                false => edit.execute("", None).await?,
+            };
             recording.end(rows, rows).await.map(|()| rows)
         };
         let rows = after_check(table.check_unchanged(&transaction.connection), edit).await?;
@@ -126,6 +129,29 @@ pub(super) struct ServerEdit<'a> {
 }
 
 impl ServerEdit<'_> {
+    /// Empties the table, and returns how many rows it had.
+    async fn truncate(&self) -> Result<u64> {
+        let Self {
+            transaction, table, ..
+        } = *self;
+        let connection = &transaction.connection;
+        // Readers go on while the rows are counted or kept.
+        table.lock(connection, Access::ExcludeWriters).await?;
+        let rows = match self.recording.journal() {
+            Some(journal) => transaction.execute(&journal.capture_all()).await?,
+            None if table.is_readable => {
+                let count = format!("SELECT count(*) FROM {}", table.name);
+                connection.value::<i64>(&count, &[]).await?.unwrap_or(0) as u64
+            }
+            None => 0,
+        };
+        table.lock(connection, Access::ExcludeAll).await?;
+        transaction
+            .execute(&format!("TRUNCATE {}", table.name))
+            .await?;
+        Ok(rows)
+    }
+
     /// Runs it, and returns the count of its rows. `stage` names the table that holds the query's
     /// rows, and is ignored if the edit joins none. Rows must meet `extra_condition` as well as the
     /// edit's own.
@@ -145,17 +171,13 @@ impl ServerEdit<'_> {
             Some(extra) => format!("{} AND {extra}", edit.condition),
             None => edit.condition.to_string(),
         };
-        let mut from = String::new();
-        match join {
-            Join::None => {}
-            Join::From { alias, .. } => from = format!("FROM {stage} AS {alias}"),
-            Join::In(keys) => {
-                condition = format!(
-                    "{condition} AND ({}) IN (SELECT * FROM {stage})",
-                    list(keys)
-                )
-            }
+        if let Some(test) = test_against(stage, join) {
+            condition = format!("{condition} AND {test}");
         }
+        let from = match join {
+            Join::From { alias, .. } => format!("FROM {stage} AS {alias}"),
+            _ => String::new(),
+        };
         let statement = |condition: &str| match assignments {
             Some(values) => format!(
                 "UPDATE {target} SET {values}{} {from} WHERE {condition}",
@@ -193,5 +215,37 @@ impl ServerEdit<'_> {
             Ok(rows)
         };
         in_utc(&transaction.connection, execute).await
+    }
+}
+
+/// SQL that is true of a row that passes the `IN` or the `EXISTS` of `join`, against `stage`.
+fn test_against(stage: &str, join: &Join) -> Option<String> {
+    match join {
+        Join::None | Join::From { .. } => None,
+        Join::Exists {
+            alias,
+            condition,
+            is_negated,
+        } => {
+            let not = if *is_negated { "NOT " } else { "" };
+            Some(format!(
+                "{not}EXISTS (SELECT FROM {stage} AS {alias} WHERE {condition})"
+            ))
+        }
+        Join::In { keys, is_negated } => {
+            let own = list(keys.iter().map(|key| &key.value));
+            let staged = list((0..keys.len()).map(InKey::staged_name));
+            let is_in = format!("({own}) IN (SELECT {staged} FROM {stage})");
+            if !is_negated {
+                return Some(is_in);
+            }
+            // The server takes quadratic time over a large NOT IN, and only NULLs need one.
+            Some(format!(
+                "NOT EXISTS (SELECT FROM {stage} WHERE ({own}) = ({staged})) \
+                 AND CASE WHEN num_nulls({own}) = 0 \
+                     AND NOT EXISTS (SELECT FROM {stage} WHERE num_nulls({staged}) > 0) \
+                 THEN true ELSE NOT {is_in} END"
+            ))
+        }
     }
 }

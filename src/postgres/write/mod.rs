@@ -5,9 +5,10 @@
 //!   `append`, `upsert` (with `rounds`), `overwrite`, `create` and `change` (with `edit`).
 //! - The verbs share `binding`, which pairs the query's columns with the table's; `writer`, the
 //!   state of an open write; `copy`, which streams the rows; and `stage`, where rows wait.
-//! - `distinct`, `guard` and `matched` serve the verbs that match rows on a key.
+//! - `absence`, `distinct`, `guard` and `matched` serve the verbs that match rows on a key.
 //! - `shared` is the stage that a cluster's workers fill.
 
+mod absence;
 mod append;
 mod binding;
 mod change;
@@ -34,6 +35,7 @@ use datafusion::execution::TaskContext;
 use futures::{StreamExt, TryStreamExt};
 use pramen_core::{Reject, Rejects};
 
+pub(crate) use self::absence::Absence;
 pub(crate) use self::change::{Change, StagedColumn};
 use self::copy::CopyIn;
 use self::distinct::DistinctKeys;
@@ -80,6 +82,8 @@ pub(crate) struct Input {
     pub(crate) reads_target: bool,
     /// The rows may be several batches of a spool, joined only to save time.
     pub(crate) is_delivery: bool,
+    /// Set if the write changes rows because the query lacks them.
+    pub(crate) absence: Option<Absence>,
     /// Their position among a spool's batches, if the order of delivery matters to the write.
     pub(crate) sequence: Option<Sequence>,
 }
@@ -303,6 +307,7 @@ impl PostgresTarget {
         Ok(Box::new(OpenTarget {
             writer,
             stamp,
+            absence: self.input.absence,
             copy,
             finalize: Some(finalize).into(),
             rejects,
@@ -315,6 +320,7 @@ struct OpenTarget {
     writer: Arc<Writer>,
     /// The run's id, for a last column that the query does not have.
     stamp: Option<uuid::Uuid>,
+    absence: Option<Absence>,
     copy: CopyIn,
     /// Taken when the write is finished.
     finalize: parking_lot::Mutex<Option<Finalizer>>,
@@ -338,6 +344,9 @@ impl Sink for OpenTarget {
             sent,
             stored: self.copy.finish().await?,
         };
+        if let Some(absence) = self.absence {
+            absence.check(&self.writer, sent, rejects.len() as u64)?;
+        }
         let finalize = self.finalize.lock().take();
         let finalize = finalize.ok_or_else(|| Error::internal("a write was finished twice"))?;
         let counts = finalize(Arc::clone(&self.writer), copied).await?;

@@ -29,21 +29,41 @@ pub(super) fn written_column(name: &ast::ObjectName, target: &Relation) -> Resul
     }
 }
 
-/// Reads a `SET` list on `target`. Each item must set one whole column.
+/// Reads a `SET` list on `target`. Each item must set whole columns.
 pub(super) fn assignments<'a>(
     all: &'a [ast::Assignment],
     target: &Relation,
 ) -> Result<Vec<Assignment<'a>>> {
-    let one = |assignment: &'a ast::Assignment| match &assignment.target {
-        AssignmentTarget::ColumnName(name) => Ok(Assignment {
-            column: written_column(name, target)?,
-            value: &assignment.value,
-        }),
-        AssignmentTarget::Tuple(_) => Err(Error::invalid(
-            "set the columns one by one: SET a = ..., b = ...",
-        )),
-    };
-    all.iter().map(one).collect()
+    let mut assignments = Vec::new();
+    for assignment in all {
+        let pairs: Vec<_> = match (&assignment.target, &assignment.value) {
+            (AssignmentTarget::ColumnName(name), value) => vec![(name, value)],
+            (AssignmentTarget::Tuple(names), Expr::Tuple(values))
+                if names.len() == values.len() =>
+            {
+                names.iter().zip(values).collect()
+            }
+            (AssignmentTarget::Tuple(_), _) => {
+                return Err(Error::invalid(
+                    "set the columns one by one: SET a = ..., b = ...",
+                ));
+            }
+        };
+        for (name, value) in pairs {
+            let column = written_column(name, target)?;
+            assignments.push(Assignment { column, value });
+        }
+    }
+    Ok(assignments)
+}
+
+/// The values of `assignments`, and then `conditions`.
+pub(super) fn expressions<'a>(
+    assignments: &[Assignment<'a>],
+    conditions: &[&'a Expr],
+) -> Vec<&'a Expr> {
+    let values = assignments.iter().map(|assignment| assignment.value);
+    values.chain(conditions.iter().copied()).collect()
 }
 
 /// Each column that is set, with its value checked for the server.

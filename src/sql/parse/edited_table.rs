@@ -2,12 +2,13 @@
 
 use datafusion::sql::sqlparser::ast::{Expr, TableFactor, TableWithJoins};
 
+use super::assignments::{Assignment, checked_values, expressions};
 use super::columns::Column;
 use super::known_names::Names;
 use crate::sql::names::{AttachedTable, server_ident};
 use crate::sql::quote::Ident;
-use crate::sql::server::{Relation, Scope};
-use crate::sql::statement::{Edit, OnServer, Statement};
+use crate::sql::server::{Conjunction, Relation, Scope, SetList};
+use crate::sql::statement::{Edit, Join, OnServer, Statement};
 use crate::{Error, Result};
 
 /// One plain table of an attached database, with the names by which a statement refers to it.
@@ -69,6 +70,37 @@ impl EditedTable {
             source,
             expressions.iter().copied(),
         )
+    }
+
+    /// The edit of the rows that meet all `conditions`, with no query. `assignments` is `None` for
+    /// a delete. Fails if the server cannot evaluate a part.
+    pub(super) fn edit(
+        &self,
+        assignments: Option<&[Assignment]>,
+        conditions: &[&Expr],
+    ) -> Result<Edit> {
+        let scope = self.scope(
+            None,
+            &expressions(assignments.unwrap_or_default(), conditions),
+        );
+        self.edit_in(&scope, assignments, conditions)
+    }
+
+    /// [`Self::edit`], in a `scope` that was made from these expressions.
+    pub(super) fn edit_in(
+        &self,
+        scope: &Scope,
+        assignments: Option<&[Assignment]>,
+        conditions: &[&Expr],
+    ) -> Result<Edit> {
+        let values = assignments.map(|all| checked_values(all, scope));
+        Ok(Edit {
+            alias: self.alias.clone(),
+            assignments: values.transpose()?.map(SetList),
+            condition: Conjunction::try_new(conditions, scope)?,
+            join: Join::None,
+            is_truncate: false,
+        })
     }
 
     /// The statement for an `edit` that reads no query of ours, so that the server runs it alone.

@@ -150,7 +150,7 @@ fn show(parser: &mut Parser) -> Result<Statement> {
 fn drain(df: &mut DFParser, words: &InsertWords, names: &Names) -> Result<Statement> {
     let spool = identifier(&mut df.parser)?;
     df.parser.expect_keyword(Keyword::AS)?;
-    match standard::classify(df.parse_statement()?, words, names)? {
+    match standard::parse(df, words, names)? {
         Statement::Write(write)
             if matches!(write.destination, Destination::Table(_))
                 && !matches!(write.verb, Verb::Overwrite(_) | Verb::Create(_)) =>

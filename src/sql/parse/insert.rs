@@ -27,8 +27,8 @@ pub(super) fn into_table(
 ) -> Result<Statement> {
     let (ast::TableObject::TableName(name), Some(mut query)) = (&insert.table, insert.source)
     else {
-        return Err(Error::invalid(
-            "INSERT needs a table, and a query or VALUES",
+        return Err(Error::invalid("INSERT needs a table, and a query or VALUES").with_help(
+            "in place of DEFAULT VALUES, give one column a value: the others get their defaults",
         ));
     };
     let table = names.table(name)?;

@@ -3,6 +3,7 @@
 use datafusion::sql::sqlparser::ast;
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::Parser;
+use datafusion::sql::sqlparser::tokenizer::Token;
 
 use crate::sql::grammar::Grammar;
 use crate::sql::tokens::{Tokens, is_space, keyword};
@@ -23,13 +24,12 @@ impl InsertWords {
     /// Takes the words out of `tokens`. The `INSERT` may follow a prefix, such as `EXPLAIN`. The
     /// tokens of any other statement stay as they are.
     pub(super) fn take(tokens: &mut Tokens) -> Self {
+        let ends_head =
+            |index: usize| matches!(keyword(&tokens[index]), Keyword::SELECT | Keyword::FROM);
         // The indexes of the tokens from `INSERT` up to its query, less white space.
-        let head: Vec<usize> = (0..tokens.len())
+        let head: Vec<usize> = (start_of_insert(tokens)..tokens.len())
             .filter(|&index| !is_space(&tokens[index]))
-            .take_while(|&index| {
-                !matches!(keyword(&tokens[index]), Keyword::SELECT | Keyword::FROM)
-            })
-            .skip_while(|&index| keyword(&tokens[index]) != Keyword::INSERT)
+            .take_while(|&index| !ends_head(index))
             .collect();
         let is = |index: usize, word: Keyword| keyword(&tokens[index]) == word;
         let by_name = head
@@ -49,6 +49,22 @@ impl InsertWords {
             alias: into.and_then(|index| take_alias(tokens, index + 1)),
         }
     }
+}
+
+/// The index of the `INSERT` that starts the statement's write, or else the count of `tokens`. The
+/// queries of a `WITH` may come before it.
+fn start_of_insert(tokens: &Tokens) -> usize {
+    let mut depth = 0;
+    for (index, token) in tokens.iter().enumerate() {
+        match (&token.token, keyword(token)) {
+            (Token::LParen, _) => depth += 1,
+            (Token::RParen, _) => depth -= 1,
+            (_, Keyword::INSERT) if depth == 0 => return index,
+            (_, Keyword::SELECT | Keyword::FROM | Keyword::USING) if depth == 0 => break,
+            _ => {}
+        }
+    }
+    tokens.len()
 }
 
 /// Takes `AS alias` from behind the table's name that starts at `start`.

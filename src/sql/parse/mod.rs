@@ -5,7 +5,7 @@
 //! 1. [`ddl`] takes DDL on an attached database, whose grammar is the server's.
 //! 2. [`extension`] takes the statements that pramen adds to SQL.
 //! 3. [`standard`] sorts whatever DataFusion's parser reads. It hands the writes to [`insert`],
-//!    [`create_table`], [`update`] and [`delete`].
+//!    [`create_table`], [`update`], [`delete`] and [`truncate`].
 
 mod advice;
 mod assignments;
@@ -20,16 +20,20 @@ mod extension;
 mod insert;
 mod insert_words;
 mod known_names;
+mod leading_with;
 mod on_conflict;
 mod options;
 mod parameters;
 mod references;
 mod refused_clauses;
+mod row_test;
 mod spellings;
+mod staged_source;
 mod standard;
 mod templates;
 #[cfg(test)]
 mod tests;
+mod truncate;
 mod update;
 mod words;
 
@@ -40,8 +44,8 @@ use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 use self::error::ParseError;
 use self::insert_words::InsertWords;
 pub(crate) use self::known_names::Names;
+pub(crate) use self::staged_source::whole_row_of_source;
 pub(crate) use self::templates::{select_meeting, select_one};
-pub(crate) use self::update::whole_row_of_source;
 use super::grammar::Grammar;
 use super::locate::in_statement;
 use super::statement::{Destination, Parsed, Statement, Verb, Write};
@@ -101,7 +105,7 @@ fn parse_statement(tokens: &[TokenWithSpan], names: &Names) -> Result<Statement,
         .build()?;
     let statement = match extension::parse(&mut parser, &words, names)? {
         Some(statement) => statement,
-        None => standard::classify(parser.parse_statement()?, &words, names)?,
+        None => standard::parse(&mut parser, &words, names)?,
     };
     if !parser.parser.consume_token(&Token::EOF) {
         return Ok(parser.parser.expected("`;`", parser.parser.peek_token())?);

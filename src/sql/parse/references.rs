@@ -13,9 +13,12 @@ pub(super) fn find(statement: &[TokenWithSpan]) -> References {
         .windows(3)
         .any(|window| is_wildcard(window[0], window[1], window[2]));
     // Without these keywords, as in `FROM t` and `COPY t`, a statement takes every column too.
-    let names_columns = tokens
-        .iter()
-        .any(|token| matches!(keyword(token), Keyword::SELECT | Keyword::UPDATE));
+    let names_columns = tokens.iter().any(|token| {
+        matches!(
+            keyword(token),
+            Keyword::SELECT | Keyword::UPDATE | Keyword::USING
+        )
+    });
     References {
         words: tokens.into_iter().filter_map(name).collect(),
         has_wildcard: has_star || !names_columns,

@@ -2,25 +2,63 @@
 //! those that DataFusion does, and those that are refused.
 
 use datafusion::sql::parser::{
-    CopyToSource, CopyToStatement, CreateExternalTable, ExplainStatement, Statement as DfStatement,
+    CopyToSource, CopyToStatement, CreateExternalTable, DFParser, ExplainStatement,
+    Statement as DfStatement,
 };
 use datafusion::sql::sqlparser::ast;
 use datafusion::sql::sqlparser::ast::{ObjectName, ObjectType};
+use datafusion::sql::sqlparser::keywords::Keyword;
+use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 
+use super::error::ParseError;
 use super::insert_words::InsertWords;
 use super::known_names::Names;
-use super::{create_table, delete, insert, options, templates, update, write};
+use super::{
+    create_table, delete, insert, leading_with, options, templates, truncate, update, write,
+};
 use crate::sql::names::{normalize, parts};
 use crate::sql::rewrite;
 use crate::sql::statement::{Destination, IfExists, Statement, Verb};
 use crate::{Error, Result};
 
-/// The statement of pramen's that DataFusion's `statement` stands for.
-pub(super) fn classify(
-    statement: DfStatement,
+/// Parses a statement of standard SQL, or of DataFusion's.
+pub(super) fn parse(
+    df: &mut DFParser,
     words: &InsertWords,
     names: &Names,
-) -> Result<Statement> {
+) -> Result<Statement, ParseError> {
+    if let Some(analyze) = df.parser.maybe_parse(explain_before_own_write)? {
+        return match parse(df, words, names)? {
+            Statement::Write(write) => Ok(Statement::Explain { write, analyze }),
+            _ => Err(cannot_explain().into()),
+        };
+    }
+    let with = df.parser.maybe_parse(leading_with::parse)?;
+    let mut statement = classify(df.parse_statement()?, words, names)?;
+    if let Some(with) = with {
+        leading_with::attach(with, &mut statement)?;
+    }
+    Ok(statement)
+}
+
+/// Parses `EXPLAIN [ANALYZE]`, and returns whether it has `ANALYZE`. It fails unless a write
+/// follows that is not left to DataFusion's parser.
+fn explain_before_own_write(parser: &mut Parser) -> Result<bool, ParserError> {
+    parser.expect_keyword(Keyword::EXPLAIN)?;
+    let analyze = parser.parse_keyword(Keyword::ANALYZE);
+    if !parser.peek_keyword(Keyword::WITH) {
+        return parser.expected("WITH", parser.peek_token());
+    }
+    let start = parser.peek_token_ref().span;
+    leading_with::parse(parser)?;
+    while parser.peek_token_ref().span != start {
+        parser.prev_token();
+    }
+    Ok(analyze)
+}
+
+/// The statement of pramen's that DataFusion's `statement` stands for.
+fn classify(statement: DfStatement, words: &InsertWords, names: &Names) -> Result<Statement> {
     match statement {
         DfStatement::Statement(statement) => classify_sql(*statement, words, names),
         DfStatement::CreateExternalTable(definition) => create_source(definition),
@@ -67,8 +105,7 @@ fn classify_sql(
         ast::Statement::ExplainTable { table_name, .. } => {
             Ok(Statement::Describe(templates::select_all(&table_name)?))
         }
-        ast::Statement::Truncate { .. } => Err(Error::invalid("TRUNCATE is not supported")
-            .with_help("use DELETE FROM, or INSERT OVERWRITE to replace the rows")),
+        ast::Statement::Truncate(statement) => truncate::build(&statement, names),
         ast::Statement::StartTransaction { ref modes, .. } if modes.is_empty() => {
             Ok(Statement::Begin)
         }
@@ -154,10 +191,12 @@ fn explain(mut explain: ExplainStatement, words: &InsertWords, names: &Names) ->
             explain.statement = inner.into();
             Ok(Statement::DataFusion(DfStatement::Explain(explain)))
         }
-        _ => Err(Error::invalid(
-            "EXPLAIN takes a query, or a write that reads one",
-        )),
+        _ => Err(cannot_explain()),
     }
+}
+
+fn cannot_explain() -> Error {
+    Error::invalid("EXPLAIN takes a query, or a write that reads one")
 }
 
 fn is_query(statement: &DfStatement) -> bool {

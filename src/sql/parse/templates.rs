@@ -54,6 +54,18 @@ pub(super) fn select_all_from(from: TableWithJoins) -> Result<Box<Query>> {
     Ok(query)
 }
 
+/// `EXISTS (SELECT 1 FROM from WHERE condition)`.
+pub(super) fn exists(from: Vec<TableWithJoins>, condition: Option<Expr>) -> Result<Expr> {
+    let mut subquery = select_one()?;
+    let select = select_of(&mut subquery)?;
+    select.from = from;
+    select.selection = condition;
+    Ok(Expr::Exists {
+        subquery,
+        negated: false,
+    })
+}
+
 /// `SELECT 1`.
 pub(crate) fn select_one() -> Result<Box<Query>> {
     template("SELECT 1")

@@ -43,7 +43,7 @@ impl fmt::Display for ServerExpr {
 }
 
 /// Conditions that must all hold. It prints as `(a) AND (b)`, or as `true` if there are none.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(crate) struct Conjunction(Vec<ServerExpr>);
 
 impl Conjunction {

@@ -36,8 +36,8 @@ impl Checker<'_> {
             self.scope.database
         ))
         .with_help(
-            "compute it in a query: UPDATE t SET ... FROM (query) s WHERE t.key = s.key, \
-             or DELETE FROM t WHERE key IN (query)",
+            "compute it in a query: UPDATE t SET ... FROM (query) s WHERE t.key = s.key; or test \
+             the rows against one query, by IN or EXISTS, joined to the other conditions by AND",
         )
     }
 

@@ -99,8 +99,47 @@ pub(crate) enum Join {
         /// A condition tests the query's row by itself.
         selects_new_rows: bool,
     },
-    /// `(columns) IN (query)`.
-    In(Vec<Ident>),
+    /// `(keys) [NOT] IN (query)`.
+    In { keys: Vec<InKey>, is_negated: bool },
+    /// `[NOT] EXISTS (SELECT FROM (query) alias WHERE condition)`.
+    Exists {
+        alias: Ident,
+        condition: Conjunction,
+        is_negated: bool,
+    },
+}
+
+impl Join {
+    /// The name by which the statement's expressions refer to the query's rows, if they do.
+    pub(crate) fn alias(&self) -> Option<&Ident> {
+        match self {
+            Self::From { alias, .. } | Self::Exists { alias, .. } => Some(alias),
+            Self::None | Self::In { .. } => None,
+        }
+    }
+
+    /// Whether it picks the table's rows that the query lacks.
+    pub(crate) fn is_negated(&self) -> bool {
+        match self {
+            Self::In { is_negated, .. } | Self::Exists { is_negated, .. } => *is_negated,
+            Self::None | Self::From { .. } => false,
+        }
+    }
+}
+
+/// One of the values that `IN` looks for among a query's rows.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct InKey {
+    pub(crate) value: ServerExpr,
+    /// The table's column, if the value is just that.
+    pub(crate) column: Option<Ident>,
+}
+
+impl InKey {
+    /// The name of the staged column that the key at `index` is compared with.
+    pub(crate) fn staged_name(index: usize) -> Ident {
+        Ident::new(&format!("key {}", index + 1))
+    }
 }
 
 /// The part of an `UPDATE` or a `DELETE` that the server evaluates.
@@ -110,12 +149,25 @@ pub(crate) struct Edit {
     pub(crate) alias: Option<Ident>,
     /// What follows `SET`, or `None` for a delete.
     pub(crate) assignments: Option<SetList>,
-    /// What follows `WHERE`, less the `IN (query)` of a [`Join::In`].
+    /// What follows `WHERE`, less the test of a [`Join::In`] or a [`Join::Exists`].
     pub(crate) condition: Conjunction,
     pub(crate) join: Join,
+    /// It deletes every row, by `TRUNCATE`.
+    pub(crate) is_truncate: bool,
 }
 
 impl Edit {
+    /// `TRUNCATE`.
+    pub(crate) fn truncate() -> Self {
+        Self {
+            alias: None,
+            assignments: None,
+            condition: Conjunction::default(),
+            join: Join::None,
+            is_truncate: true,
+        }
+    }
+
     /// Deletes the rows whose text in `column` is one of `values`.
     pub(crate) fn delete_among(column: &Ident, values: &[String]) -> Self {
         Self {
@@ -123,6 +175,7 @@ impl Edit {
             assignments: None,
             condition: Conjunction::is_among(column, values.iter().map(String::as_str)),
             join: Join::None,
+            is_truncate: false,
         }
     }
 
@@ -133,6 +186,7 @@ impl Edit {
             assignments: Some(SetList::translating(column, pairs)),
             condition: Conjunction::is_among(column, pairs.iter().map(|(old, _)| old.as_str())),
             join: Join::None,
+            is_truncate: false,
         }
     }
 }

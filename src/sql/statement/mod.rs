@@ -13,7 +13,7 @@ use datafusion::sql::parser::{CreateExternalTable, Statement as DfStatement};
 use datafusion::sql::sqlparser::ast::Query;
 
 pub(crate) use self::clauses::{
-    Binding, ColumnUse, Conflict, ConflictUpdate, Edit, Join, OnConflict,
+    Binding, ColumnUse, Conflict, ConflictUpdate, Edit, InKey, Join, OnConflict,
 };
 pub(crate) use self::if_exists::IfExists;
 pub(crate) use self::on_server::{DdlObject, DdlVerb, OnServer, ServerKind, ServerSql};

@@ -53,7 +53,7 @@ impl OnServer {
     /// The keywords that say what it does, in upper case, such as `ALTER TABLE`.
     ///
     /// For DDL they are the verb and the kind of object, without `UNIQUE` or `UNLOGGED`. Otherwise
-    /// it is `UPDATE`, `DELETE FROM` or `CALL`.
+    /// it is `UPDATE`, `DELETE FROM`, `TRUNCATE` or `CALL`.
     pub(crate) fn action(&self) -> String {
         let action = match &self.kind {
             ServerKind::Definition(verb, object) => return format!("{verb} {object}"),
@@ -62,6 +62,7 @@ impl OnServer {
             ServerKind::CreateIndex(_) => "CREATE INDEX",
             ServerKind::DropTables(_) => "DROP TABLE",
             ServerKind::Rows(_, edit) if edit.assignments.is_some() => "UPDATE",
+            ServerKind::Rows(_, edit) if edit.is_truncate => "TRUNCATE",
             ServerKind::Rows(..) => "DELETE FROM",
             ServerKind::Execute => "CALL",
         };

@@ -2,7 +2,7 @@
 
 use datafusion::sql::sqlparser::ast::{Query, SetExpr};
 
-use super::clauses::{Binding, ColumnUse, Conflict, Edit, Join, OnConflict};
+use super::clauses::{Binding, ColumnUse, Conflict, Edit, InKey, Join, OnConflict};
 use super::if_exists::IfExists;
 use crate::checkpoint::DeliveryOrder;
 use crate::sql::names::AttachedTable;
@@ -38,7 +38,7 @@ pub(crate) enum Verb {
     Overwrite(Binding),
     /// `CREATE TABLE ... AS`.
     Create(IfExists),
-    /// `UPDATE ... FROM (query)`.
+    /// An `UPDATE` that reads a query.
     Update {
         edit: Edit,
         /// The names that may be columns of the query, each with a use. A name may be there several
@@ -47,11 +47,11 @@ pub(crate) enum Verb {
         /// The orders in which a drain may deliver its batches.
         order: DeliveryOrder,
     },
-    /// `DELETE ... WHERE keys IN (query)`.
+    /// A `DELETE` that reads a query.
     Delete {
         edit: Edit,
-        /// The columns of the table that the query's columns are compared with, in order.
-        keys: Vec<Ident>,
+        /// As for an update. Under `IN`, columns are known by their position instead.
+        columns: Vec<(String, ColumnUse)>,
         /// The same delete with its query left in the condition, for the server to run alone. It is
         /// there if that query names nothing but the database's own tables.
         whole: Option<Edit>,
@@ -66,6 +66,46 @@ pub(crate) enum Verb {
 }
 
 impl Verb {
+    /// Whether it adds rows to a table, and keeps those that are there.
+    pub(crate) fn inserts(&self) -> bool {
+        matches!(self, Self::Append(_) | Self::Upsert(..))
+    }
+
+    /// Whether it deletes some of a table's rows.
+    pub(crate) fn deletes(&self) -> bool {
+        matches!(self, Self::Delete { .. })
+    }
+
+    /// Whether it changes or deletes rows because its query lacks them.
+    pub(crate) fn acts_on_absence(&self) -> bool {
+        match self {
+            Self::Update { edit, .. } | Self::Delete { edit, .. } => edit.join.is_negated(),
+            _ => false,
+        }
+    }
+
+    /// The name by which the server's expressions refer to the query's rows, and the columns that
+    /// they may name. `None` if the columns go by their position, or into the table.
+    pub(crate) fn staged_names(&self) -> Option<(&Ident, &[(String, ColumnUse)])> {
+        match self {
+            Self::Update { edit, columns, .. } | Self::Delete { edit, columns, .. } => {
+                Some((edit.join.alias()?, columns))
+            }
+            _ => None,
+        }
+    }
+
+    /// The values that it looks for by `IN`, if it does.
+    pub(crate) fn in_keys(&self) -> Option<&[InKey]> {
+        match self {
+            Self::Update { edit, .. } | Self::Delete { edit, .. } => match &edit.join {
+                Join::In { keys, .. } => Some(keys),
+                _ => None,
+            },
+            _ => None,
+        }
+    }
+
     /// Whether it computes a column's new value from the old one, as a running total does.
     pub(crate) fn counts_repeats(&self) -> bool {
         match self {

@@ -13,7 +13,7 @@ use crate::plan::tracker::{ProgressPlan, Tracked, Tracker};
 use crate::postgres::{Database, Table};
 use crate::source::Source;
 use crate::sql::quote::Ident;
-use crate::sql::{Destination, Edit, Verb};
+use crate::sql::{Destination, Edit};
 use crate::{Error, Result};
 
 /// What a write must do to its table before it adds its own rows: delete the rows of the files that
@@ -76,7 +76,7 @@ pub(super) fn stored_paths(
 
 fn inserts_into_table(write: &WritePlan) -> bool {
     matches!(write.target, Destination::Table(_))
-        && !matches!(write.verb, Verb::Update { .. } | Verb::Delete { .. })
+        && (write.verb.inserts() || write.replaces_target())
 }
 
 /// Fails if `write` has a source that mirrors its files, and is no insert into a table.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use datafusion::arrow::datatypes::Field;
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, lit};
 
 use super::effect::{Storage, effect_of};
 use super::exact_types::exact_columns;
@@ -145,9 +145,9 @@ impl TargetPlanner for TablePlanner<'_> {
     }
 
     fn prepare(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
-        match &self.write.verb {
-            verb @ Verb::Update { .. } => without_unused_columns(plan, verb),
-            _ => Ok(plan),
+        match self.write.verb.staged_names() {
+            Some(_) => without_unused_columns(plan, &self.write.verb),
+            None => Ok(plan),
         }
     }
 
@@ -220,6 +220,7 @@ impl TargetPlanner for TablePlanner<'_> {
             delivery: write.query.delivery.clone(),
             guard: None,
             builds_on_earlier_runs: false,
+            reads_only_files: write.query.sources().count() == write.query.inputs.len(),
             checkpoints,
             settings: catalog.settings(),
         })))
@@ -234,7 +235,7 @@ fn column_names(plan: &LogicalPlan) -> Vec<&str> {
         .collect()
 }
 
-/// `plan` with only the columns that an `UPDATE` mentions, so that no other is read or staged.
+/// `plan` with only the columns that `verb` mentions, so that no other is read or staged.
 fn without_unused_columns(plan: LogicalPlan, verb: &Verb) -> Result<LogicalPlan> {
     let uses = column_uses(verb, &column_names(&plan))?;
     let mut used = Vec::new();
@@ -242,6 +243,10 @@ fn without_unused_columns(plan: LogicalPlan, verb: &Verb) -> Result<LogicalPlan>
         if usage.is_some() {
             used.push(Expr::from(column));
         }
+    }
+    if used.is_empty() {
+        // A stage needs a column to have rows.
+        used.push(lit(true).alias("_pramen_row"));
     }
     Ok(LogicalPlanBuilder::new(plan).project(used)?.build()?)
 }

@@ -9,12 +9,12 @@ use crate::checkpoint::Sequence;
 use crate::config::Settings;
 use crate::plan::physical::query::PhysicalQuery;
 use crate::postgres::undo::Checkpoints;
-use crate::postgres::write::{Guard, Input, PostgresTarget, StagedColumn};
+use crate::postgres::write::{Absence, Guard, Input, PostgresTarget, StagedColumn};
 use crate::postgres::{Database, Table, TableScan};
 use crate::run::scan::{SMALL_INPUT_BYTES, scans, scans_of};
 use crate::run::stream::cores;
 use crate::spool::Delivery;
-use crate::sql::{ColumnUse, Edit, IfExists, Join, TableName, Verb, whole_row_of_source};
+use crate::sql::{ColumnUse, IfExists, InKey, TableName, Verb, whole_row_of_source};
 use crate::{Error, Result};
 
 /// A write to a table in PostgreSQL.
@@ -35,6 +35,8 @@ pub(crate) struct TableWrite {
     pub(super) guard: Option<Guard>,
     /// Its rows are right only together with those that earlier runs have written.
     pub(crate) builds_on_earlier_runs: bool,
+    /// The query reads nothing but files, so no earlier statement has filled its input.
+    pub(super) reads_only_files: bool,
     /// Where the table's progress is kept.
     pub(super) checkpoints: Checkpoints,
     pub(super) settings: Settings,
@@ -94,7 +96,7 @@ impl TableWrite {
                 )?
             }
             Verb::Update { edit, .. } | Verb::Delete { edit, .. } => {
-                let columns = self.staged_columns(&table, edit, &rows)?;
+                let columns = self.staged_columns(&table, &rows)?;
                 PostgresTarget::change(
                     database,
                     table,
@@ -127,6 +129,7 @@ impl TableWrite {
             bytes: (!target.is_parallel()).then(|| self.input_bytes()),
             reads_target: self.may_read_target() || self.builds_on_earlier_runs,
             is_delivery: self.delivery.is_some(),
+            absence: self.absence(),
             checkpoints: claims_files.then_some(self.checkpoints),
             sequence: self
                 .delivery
@@ -134,6 +137,17 @@ impl TableWrite {
                 .and_then(|delivery| delivery.sequence.clone()),
         };
         target.with_input(input, self.has_positions())
+    }
+
+    /// What the write asks of its query, if it may take a missing row for a deleted one. A delete
+    /// that reads its own table may do so within the query.
+    fn absence(&self) -> Option<Absence> {
+        let is_stated = self.verb.acts_on_absence();
+        let may_be_within = self.verb.deletes() && self.may_read_target();
+        (is_stated || may_be_within).then_some(Absence {
+            allows_empty: self.settings.allow_empty_overwrite || !is_stated,
+            counts_earlier_rejects: is_stated && !self.reads_only_files,
+        })
     }
 
     /// Whether the query's last column is [`Sequence::POSITION_COLUMN`].
@@ -182,18 +196,13 @@ impl TableWrite {
     }
 
     /// Each column that an `UPDATE` or a `DELETE` stages.
-    fn staged_columns(
-        &self,
-        table: &Table,
-        edit: &Edit,
-        rows: &Schema,
-    ) -> Result<Vec<StagedColumn>> {
+    fn staged_columns(&self, table: &Table, rows: &Schema) -> Result<Vec<StagedColumn>> {
         let names: Vec<&str> = rows
             .fields()
             .iter()
             .map(|field| field.name().as_str())
             .collect();
-        if let (Verb::Update { columns, .. }, Join::From { alias, .. }) = (&self.verb, &edit.join) {
+        if let Some((alias, columns)) = self.verb.staged_names() {
             let is_column = names.contains(&alias.as_str()) || table.column(alias).is_ok();
             if !is_column && columns.iter().any(|(name, _)| name == alias.as_str()) {
                 return Err(whole_row_of_source(alias.as_str()));
@@ -201,9 +210,9 @@ impl TableWrite {
         }
         let mut staged = Vec::new();
         for (index, usage) in column_uses(&self.verb, &names)?.into_iter().enumerate() {
-            let name = match self.verb {
-                Verb::Delete { .. } => format!("key {}", index + 1),
-                _ => names[index].to_owned(),
+            let name = match self.verb.in_keys() {
+                Some(_) => InKey::staged_name(index).as_str().to_owned(),
+                None => names[index].to_owned(),
             };
             staged.push(StagedColumn {
                 name,
@@ -218,20 +227,16 @@ impl TableWrite {
 /// What an `UPDATE` or a `DELETE` does with each of its query's columns; `None` for one that it
 /// does not use.
 pub(super) fn column_uses(verb: &Verb, names: &[&str]) -> Result<Vec<Option<ColumnUse>>> {
-    match verb {
-        Verb::Update { columns, .. } => {
-            let use_of = |name: &&str| {
-                columns
-                    .iter()
-                    .find(|(used, _)| used == name)
-                    .map(|(_, usage)| usage.clone())
-            };
-            Ok(names.iter().map(use_of).collect())
-        }
-        Verb::Delete { keys, .. } if keys.len() == names.len() => Ok(keys
-            .iter()
-            .map(|key| Some(ColumnUse::Key(key.clone())))
-            .collect()),
+    if let Some((_, columns)) = verb.staged_names() {
+        let use_of = |name: &&str| {
+            let found = columns.iter().find(|(used, _)| used == name);
+            found.map(|(_, usage)| usage.clone())
+        };
+        return Ok(names.iter().map(use_of).collect());
+    }
+    let use_of = |key: &InKey| Some(key.column.clone().map_or(ColumnUse::Other, ColumnUse::Key));
+    match verb.in_keys() {
+        Some(keys) if keys.len() == names.len() => Ok(keys.iter().map(use_of).collect()),
         _ => Err(Error::invalid(
             "the query after IN must have one column for each key",
         )),

@@ -172,13 +172,13 @@ fn write(write: &Write) -> String {
         }
         Verb::Delete {
             edit: server_part,
-            keys,
+            columns,
             whole,
         } => {
             let whole = line("whole", whole.as_ref().map(|whole| &whole.condition));
+            let columns = list(columns.iter().map(|(name, usage)| column_use(name, usage)));
             format!(
-                "delete from {to} by {}{}{whole}",
-                list(keys),
+                "delete from {to} by [{columns}]{}{whole}",
                 edit(server_part)
             )
         }
@@ -245,7 +245,18 @@ fn conflict_update(update: &ConflictUpdate) -> String {
 fn edit(edit: &Edit) -> String {
     let join = match &edit.join {
         Join::None => None,
-        Join::In(keys) => Some(format!("in {}", list(keys))),
+        Join::In { keys, is_negated } => {
+            let keys = list(keys.iter().map(|key| &key.value));
+            Some(format!("in {keys}{}", flags(&[("not", *is_negated)])))
+        }
+        Join::Exists {
+            alias,
+            condition,
+            is_negated,
+        } => Some(format!(
+            "exists {alias} where {condition}{}",
+            flags(&[("not", *is_negated)])
+        )),
         Join::From {
             alias,
             has_other_conditions,

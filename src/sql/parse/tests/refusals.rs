@@ -81,12 +81,10 @@ fn a_parameter_must_be_set_and_no_syntax_error_shows_its_value() {
 
 #[test]
 fn statements_that_pramen_does_not_run_are_refused() {
-    assert_snapshot!(refusal("TRUNCATE pg.t"), @r"
-    error[invalid_data]: TRUNCATE is not supported
-      --> line 1, column 1
-      in: statement 1
-      help: use DELETE FROM, or INSERT OVERWRITE to replace the rows
-    ");
+    assert_snapshot!(
+        message("TRUNCATE pg.t CASCADE"),
+        @"TRUNCATE takes one table, and no CASCADE, ONLY or RESTART IDENTITY"
+    );
     assert_snapshot!(refusal("CREATE OR REPLACE SPOOL s"), @r"
     error[invalid_data]: a spool is never replaced
       --> line 1, column 1
@@ -119,15 +117,28 @@ fn clauses_that_would_be_ignored_are_refused() {
       in: statement 1
       help: an upsert belongs in its DRAIN
     ");
-    assert_snapshot!(refusal("UPDATE pg.t SET (a, b) = (1, 2)"), @r"
+    assert_snapshot!(refusal("UPDATE pg.t SET (a, b) = (SELECT 1, 2)"), @r"
     error[invalid_data]: set the columns one by one: SET a = ..., b = ...
       --> line 1, column 1
       in: statement 1
     ");
-    assert_snapshot!(
-        message("DELETE FROM pg.t USING pg.u"),
-        @"DELETE over several tables (write WHERE key IN (query)) is not supported here"
-    );
+}
+
+#[test]
+fn clauses_that_the_parser_lacks_are_refused_by_name() {
+    for (statement, clause) in [
+        ("CREATE TABLE pg.m (a, b) AS SELECT 1, 2", "a list of names"),
+        ("CREATE TABLE m AS SELECT 1 WITH NO DATA", "WITH NO DATA"),
+        ("CREATE TABLE m (LIKE other)", "LIKE"),
+        ("INSERT INTO pg.t ((SELECT 1))", "two parentheses"),
+        (
+            "INSERT INTO pg.t VALUES (1) ON CONFLICT (k) WHERE k > 0 DO NOTHING",
+            "a partial index",
+        ),
+    ] {
+        let message = message(statement);
+        assert!(message.contains(clause), "{message}");
+    }
 }
 
 #[test]
@@ -161,7 +172,7 @@ fn an_update_from_a_query_needs_a_key_and_clear_names() {
       help: write WHERE t.key = s.key
     ");
     assert_snapshot!(refusal("UPDATE pg.t SET a = f(s.*) FROM s WHERE t.k = s.k"), @r"
-    error[invalid_data]: UPDATE cannot use a whole row of `s`
+    error[invalid_data]: a whole row of `s` cannot be used here
       --> line 1, column 1
       in: statement 1
       help: name the columns
@@ -181,7 +192,7 @@ fn the_server_is_given_nothing_that_it_cannot_evaluate() {
         @"this part of the statement runs in `pg`, and the server cannot call a model"
     );
     assert_snapshot!(
-        message("DELETE FROM pg.t WHERE EXISTS (FROM x)"),
+        message("DELETE FROM pg.t WHERE k = 1 OR EXISTS (FROM x)"),
         @"this part of the statement runs in `pg`, and `x` is not in that database"
     );
 }

@@ -73,8 +73,7 @@ impl Deletes {
         deletes.has_driven |= planner.outlook.deletes_later(target);
         // After a reset the job itself has said which files are due. A table that is emptied again
         // is not meant to keep anything.
-        let is_insert = matches!(write.verb, Verb::Append(_) | Verb::Upsert(..));
-        if is_reset || !is_insert || planner.outlook.empties(target) {
+        if is_reset || !write.verb.inserts() || planner.outlook.empties(target) {
             deletes.slices.clear();
         }
         Ok(deletes)
@@ -82,7 +81,7 @@ impl Deletes {
 
     fn add(&mut self, earlier: Box<WritePlan>, insert: &WritePlan, staging: &Staging) {
         let Verb::Delete { edit, .. } = &earlier.verb else {
-            self.are_slices_filled |= matches!(earlier.verb, Verb::Append(_) | Verb::Upsert(..));
+            self.are_slices_filled |= earlier.verb.inserts();
             return;
         };
         if !staging.drives(&earlier.query) {
@@ -106,12 +105,13 @@ impl Deletes {
         self.slices.push(edit);
     }
 
-    /// The insert's columns by which the paired delete has matched rows, if it has them all.
+    /// The insert's columns by which the paired delete has matched rows, if it has them all. There
+    /// are none if the delete has no `IN` to tell them.
     pub(super) fn reloaded_key(&self, storage: &Storage) -> Option<Vec<usize>> {
-        let Verb::Delete { keys, .. } = &self.paired.as_ref()?.verb else {
-            return None;
-        };
-        keys.iter().map(|key| storage.index_of(key)).collect()
+        let keys = self.paired.as_ref()?.verb.in_keys().unwrap_or_default();
+        let columns: Option<Vec<_>> = keys.iter().map(|key| key.column.as_ref()).collect();
+        let columns = columns.unwrap_or_default().into_iter();
+        columns.map(|name| storage.index_of(name)).collect()
     }
 }
 
@@ -242,6 +242,9 @@ impl IncrementPlanner<'_> {
         else {
             return Err(unsupported());
         };
+        if key.is_empty() {
+            return Err(unsupported());
+        }
         let Lookup::Found(target) = TablePlanner::look_up(self.planner, delete, table).await?
         else {
             return Err(unsupported());

@@ -97,6 +97,7 @@ impl<'a> IncrementPlanner<'a> {
     }
 
     pub(super) async fn plan(&self, query: &mut QueryPlanner<'_>) -> Result<Increment> {
+        self.check_sees_all_rows()?;
         if let Some(tracker) = self.tracker
             && !self.deletes.slices.is_empty()
         {
@@ -156,6 +157,21 @@ impl<'a> IncrementPlanner<'a> {
             }
         }
         Ok(increment)
+    }
+
+    /// Fails if the write acts on the rows that its query lacks, and sees only a part of its input.
+    fn check_sees_all_rows(&self) -> Result<()> {
+        let query = &self.write.query;
+        let sees_part =
+            self.tracker.is_some() || query.delivery.is_some() || self.staging.is_passed_to(query);
+        if !sees_part || !self.write.verb.acts_on_absence() {
+            return Ok(());
+        }
+        Err(Error::invalid(
+            "this statement changes the rows that its query lacks, but the query has only the rows \
+             that are new in this run",
+        )
+        .with_help("read the whole of the input, through a source without `checkpoint`"))
     }
 
     async fn logical(&self, query: &QueryPlanner<'_>) -> Result<LogicalPlan> {

@@ -9,7 +9,7 @@ use crate::plan::physical::PhysicalPlanner;
 use crate::plan::physical::write::effect::{Storage, effect_of};
 use crate::plan::query::{Input, Query, may_be_same_table};
 use crate::plan::statement::WritePlan;
-use crate::sql::{AttachedTable, Destination, Verb};
+use crate::sql::{AttachedTable, Destination};
 use crate::{Error, Result};
 
 /// The tables that the job has filled from checkpointed sources, directly or through each other.
@@ -29,7 +29,7 @@ impl Staging {
         let history = planner.outlook.done.unwrap_or(&planner.context.history);
         for (table, done) in history.all() {
             let Done::Write(write) = done else { continue };
-            if matches!(write.verb, Verb::Delete { .. } | Verb::Update { .. }) {
+            if !write.verb.inserts() && !write.replaces_target() {
                 continue;
             }
             let is_partial = staging.drives(&write.query) && !write.replaces_target();
