@@ -13,7 +13,7 @@ pub(crate) struct DrainPlan {
     pub(crate) target: AttachedTable,
     pub(crate) order: DeliveryOrder,
     pub(crate) filter: DrainFilter,
-    /// An update counts a row that its condition leaves out as unchanged.
+    /// An update or a merge counts a row that its condition leaves out as unchanged.
     is_update: bool,
     /// One row of the spool may give several, so the count of rows cannot show that none was
     /// dropped.
@@ -44,11 +44,20 @@ impl DrainPlan {
         {
             filters.conditions.push(edit.condition.to_string());
         }
+        if let Verb::Merge(merge) = &write.verb {
+            let conditions = merge
+                .clauses
+                .iter()
+                .filter_map(|when| when.condition.as_ref());
+            filters
+                .conditions
+                .extend(conditions.map(ToString::to_string));
+        }
         Ok(Self {
             target: target.clone(),
             order,
             filter: DrainFilter::new(target.name.plain(&target.database), &filters.conditions),
-            is_update: matches!(write.verb, Verb::Update { .. }),
+            is_update: matches!(write.verb, Verb::Update { .. } | Verb::Merge(_)),
             may_multiply: filters.may_multiply,
         })
     }
@@ -71,6 +80,7 @@ fn order_of(verb: &Verb) -> DeliveryOrder {
         Verb::Upsert(_, _, OnConflict::Replace) => DeliveryOrder::LatestWins,
         Verb::Upsert(_, _, OnConflict::Update(update)) => update.order,
         Verb::Update { order, .. } => *order,
+        Verb::Merge(_) => DeliveryOrder::AsStored,
         _ => DeliveryOrder::Any,
     }
 }

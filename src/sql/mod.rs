@@ -35,11 +35,14 @@ pub(crate) use self::locate::in_statement;
 #[cfg(feature = "cli")]
 pub(crate) use self::locate::stage_of;
 pub(crate) use self::names::{AttachedTable, TableName, attached, normalize, parts};
-pub(crate) use self::parse::{Names, parse_job, select_meeting, select_one, whole_row_of_source};
+pub(crate) use self::parse::{
+    Names, add_key, parse_job, select_meeting, select_one, whole_row_of_source,
+};
 pub(crate) use self::server_query::ServerQuery;
 pub(crate) use self::statement::{
     Binding, ColumnUse, Conflict, ConflictUpdate, Destination, Edit, IfExists, InKey, Join,
-    Listing, OnConflict, OnServer, Parsed, References, ServerKind, Statement, Verb, Write,
+    Listing, Match, Merge, MergeAction, OnConflict, OnServer, Parsed, References, ServerKind,
+    Statement, Verb, When, Write,
 };
 pub(crate) use self::stored_text::stored_text;
 #[cfg(feature = "cli")]

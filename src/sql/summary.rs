@@ -57,11 +57,17 @@ pub(crate) const STATEMENTS: &[(&[&str], &str)] = &[
     ),
     (
         &["UPDATE pg.t SET ... [FROM (query) s] WHERE ..."],
-        "updates on the server",
+        "updates on the server; with no `FROM`, it may call a model",
     ),
     (
         &["DELETE FROM pg.t [USING (query) s] WHERE ..."],
         "deletes on the server",
+    ),
+    (
+        &[
+            "MERGE INTO pg.t USING (query) s ON condition WHEN [NOT] MATCHED [BY SOURCE] [AND condition] THEN ...",
+        ],
+        "inserts, updates and deletes in one statement",
     ),
     (&["TRUNCATE pg.t"], "deletes every row"),
     (

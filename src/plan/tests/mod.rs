@@ -150,6 +150,7 @@ fn render_write(write: &WritePlan) -> String {
         Verb::Create(_) => "create",
         Verb::Update { .. } => "update",
         Verb::Delete { .. } => "delete from",
+        Verb::Merge(_) => "merge into",
         Verb::Copy { .. } => "copy to",
     };
     let mut line = format!("{verb} {}", render_target(&write.target));

@@ -131,6 +131,15 @@ impl TableScan {
         Ok(self.may_read(table) && database.shares_rows(run, &self.origin.sql(), table).await?)
     }
 
+    /// SQL that is true of each row of `table` that it reads, and perhaps of others.
+    pub(crate) fn condition_on(&self, table: &Table) -> String {
+        let is_own = self.origin.table().is_some_and(|own| own.oid == table.oid);
+        match &self.select.conditions[..] {
+            conditions @ [_, ..] if is_own => joined(conditions, " AND "),
+            _ => "true".to_owned(),
+        }
+    }
+
     /// Whether some of its rows may be those of `table`, in the same database.
     pub(crate) fn may_read(&self, table: &Table) -> bool {
         let Some(own) = self.origin.table() else {

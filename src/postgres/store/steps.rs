@@ -14,6 +14,8 @@ pub(crate) enum Act {
     Upsert,
     Update,
     Delete,
+    /// It may have deleted some rows, and written others.
+    Merge,
     Overwrite,
     Create,
     /// Something else that the run did, which cannot be undone.

@@ -27,7 +27,7 @@ pub(super) fn obstacle(table: &Table) -> Option<&'static str> {
 }
 
 /// Columns that single out every row: the primary key, or else a unique key that is never NULL.
-pub(super) fn key_of(table: &Table) -> Option<&[Ident]> {
+pub(crate) fn key_of(table: &Table) -> Option<&[Ident]> {
     let is_never_null = |name: &Ident| table.column(name).is_ok_and(|column| column.not_null);
     let keys = table
         .keys

@@ -118,17 +118,17 @@ impl LaterRun {
                 claims.push(Claim::Absence);
             }
             claims.push(match (step.act, step.claims, &step.record) {
-                (Act::Append | Act::Upsert | Act::Update, Some(claims), _)
+                (Act::Append | Act::Upsert | Act::Update | Act::Merge, Some(claims), _)
                     if claims.reads_target =>
                 {
                     Claim::Unknown
                 }
-                (Act::Upsert | Act::Update, Some(_), Record::Journaled { key, .. })
-                    if self.is_kept =>
-                {
-                    Claim::Keys { number, key }
-                }
-                (Act::Upsert | Act::Update, ..) => Claim::Unknown,
+                (
+                    Act::Upsert | Act::Update | Act::Merge,
+                    Some(_),
+                    Record::Journaled { key, .. },
+                ) if self.is_kept => Claim::Keys { number, key },
+                (Act::Upsert | Act::Update | Act::Merge, ..) => Claim::Unknown,
                 _ => continue,
             });
         }
@@ -176,7 +176,8 @@ impl Rollback<'_> {
     }
 
     /// How undoing `step`, the run's step `number`, would break a `claim` of the run `later`, if it
-    /// would. Undoing a delete brings rows back, and undoing anything else takes rows away.
+    /// would. Undoing a delete brings rows back, undoing anything else takes rows away, and
+    /// undoing a merge does both.
     async fn clash(
         &self,
         later: Uuid,
@@ -187,7 +188,9 @@ impl Rollback<'_> {
     ) -> Result<Option<String>> {
         let is_delete = step.act == Act::Delete;
         Ok(match claim {
-            Claim::Absence if is_delete => Some("may hold keys of the deleted rows".to_owned()),
+            Claim::Absence if is_delete || step.act == Act::Merge => {
+                Some("may hold keys of the deleted rows".to_owned())
+            }
             Claim::Absence => None,
             _ if is_delete => None,
             Claim::Unknown => Some("may hold the same keys (it kept no record of them)".to_owned()),

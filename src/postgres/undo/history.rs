@@ -118,6 +118,7 @@ impl Step {
             Act::Upsert => "upsert",
             Act::Update => "update",
             Act::Delete => "delete",
+            Act::Merge => "merge",
             Act::Overwrite => "overwrite",
             Act::Create => "create",
             Act::Other => return None,

@@ -29,6 +29,7 @@ mod stamp;
 
 pub use self::apply::Undone;
 pub(crate) use self::apply::undo;
+pub(crate) use self::choice::key_of;
 pub(crate) use self::claims::note_dependence;
 pub use self::history::{PastRun, PastWrite};
 pub(crate) use self::history::{runs, undone_runs};

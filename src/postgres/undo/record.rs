@@ -194,7 +194,8 @@ impl Recording {
         let oid = self.step_oid(&record).await?;
         let table = self.name.plain(&self.transaction.database.name);
         let root = self.table.as_ref().map_or(0, |table| table.root);
-        let has_unmatched_keys = matches!(self.act, Act::Delete | Act::Update) && offered != rows;
+        let has_unmatched_keys =
+            matches!(self.act, Act::Delete | Act::Update | Act::Merge) && offered != rows;
         let claims = self.checkpoints.map(|checkpoints| Claims {
             checkpoints,
             has_unmatched_keys,

@@ -186,7 +186,9 @@ fn finalize(table: Arc<Table>, stage: Option<Stage>) -> Finalizer {
             stage.remove(&writer);
         }
         writer.report_skipped(sent, stored);
-        writer.report_sequences(&table).await?;
+        writer
+            .report_sequences(&table, writer.columns().collect())
+            .await?;
         Ok(TargetCounts::inserted(stored).among(sent))
     })
 }

@@ -6,9 +6,9 @@ use datafusion::common::hash_utils::{RandomState, create_hashes};
 use parking_lot::Mutex;
 use tokio_postgres::types::Type;
 
+use super::matched::KeyPair;
 use crate::postgres::catalog::Table;
 use crate::postgres::types::Encoding;
-use crate::sql::quote::Ident;
 
 /// 16 MiB of hashes. Past that, the server checks.
 const MAX_ROWS: usize = 2 << 20;
@@ -32,11 +32,11 @@ struct KeyColumn {
 
 impl KeyColumn {
     /// `None` for a type in which different bytes may be one value.
-    fn find(name: &Ident, table: &Table, encodings: &[Encoding]) -> Option<Self> {
+    fn find(key: &KeyPair, table: &Table, encodings: &[Encoding]) -> Option<Self> {
         let index = encodings
             .iter()
-            .position(|encoding| encoding.name == *name)?;
-        let column = table.column(name).ok()?;
+            .position(|encoding| encoding.name == key.staged)?;
+        let column = table.column(&key.own).ok()?;
         let is_integer = column.has_type(&[Type::INT2, Type::INT4, Type::INT8]);
         let is_text = column.has_type(&[Type::TEXT]) && column.has_default_collation();
         (is_integer || is_text).then_some(Self { index, is_text })
@@ -56,7 +56,7 @@ impl KeyColumn {
 
 impl DistinctKeys {
     /// Starts a proof for the `keys` of a write into `table`.
-    pub(super) fn new(table: &Table, keys: &[Ident], encodings: &[Encoding]) -> Self {
+    pub(super) fn new(table: &Table, keys: &[KeyPair], encodings: &[Encoding]) -> Self {
         let columns = keys
             .iter()
             .map(|key| KeyColumn::find(key, table, encodings));

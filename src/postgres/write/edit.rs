@@ -221,7 +221,7 @@ impl ServerEdit<'_> {
 /// SQL that is true of a row that passes the `IN` or the `EXISTS` of `join`, against `stage`.
 fn test_against(stage: &str, join: &Join) -> Option<String> {
     match join {
-        Join::None | Join::From { .. } => None,
+        Join::None | Join::OwnKey | Join::From { .. } => None,
         Join::Exists {
             alias,
             condition,

@@ -121,7 +121,7 @@ impl Rows<'_> {
 }
 
 impl PostgresTarget {
-    /// Has an upsert follow `guard`. An update can only keep the better row.
+    /// Has an upsert or a merge follow `guard`. An update can only keep the better row.
     pub(crate) fn guarded(mut self, guard: &Guard) -> Result<Self> {
         let encodings = &self.encodings;
         match (&mut self.verb, guard) {
@@ -158,6 +158,28 @@ impl PostgresTarget {
                     encodings,
                 };
                 change.guard = Some(format!("NOT {}", rows.comes_first(order, true)?));
+            }
+            (Verb::Merge(plan), _) => {
+                let rows = Rows {
+                    table: &plan.table,
+                    own: plan.target.qualifier(),
+                    staged: &plan.merge.source.to_string(),
+                    encodings,
+                };
+                match guard {
+                    Guard::KeepsBetter(order) => plan.stays = Some(rows.comes_first(order, true)?),
+                    Guard::Refuses { clash, reason } => {
+                        // Its staged columns need not be the table's, so any row counts as different.
+                        let clash = match clash {
+                            Clash::Differs(_) => &Clash::Always,
+                            other => other,
+                        };
+                        plan.forbidden = Some(Forbidden {
+                            condition: rows.clash(clash)?,
+                            reason: reason.clone(),
+                        });
+                    }
+                }
             }
             _ => return Err(Error::internal("this write cannot be guarded")),
         }

@@ -2,10 +2,11 @@
 //! before and after it.
 //!
 //! - A [`PostgresTarget`] is a planned write. Each verb has a file that plans and opens it:
-//!   `append`, `upsert` (with `rounds`), `overwrite`, `create` and `change` (with `edit`).
+//!   `append`, `upsert` (with `rounds`), `overwrite`, `create`, `change` (with `edit`) and `merge`.
 //! - The verbs share `binding`, which pairs the query's columns with the table's; `writer`, the
-//!   state of an open write; `copy`, which streams the rows; and `stage`, where rows wait.
-//! - `absence`, `distinct`, `guard` and `matched` serve the verbs that match rows on a key.
+//!   state of an open write; `copy`, which streams the rows; and `stage`, where rows wait,
+//!   in the types that `staged_column` gives them.
+//! - `absence`, `distinct`, `guard`, `matched` and `seen` serve the verbs that match rows on a key.
 //! - `shared` is the stage that a cluster's workers fill.
 
 mod absence;
@@ -18,11 +19,14 @@ mod distinct;
 mod edit;
 mod guard;
 mod matched;
+mod merge;
 mod overwrite;
 mod rounds;
+mod seen;
 #[cfg(feature = "cluster")]
 mod shared;
 mod stage;
+mod staged_column;
 mod upsert;
 mod writer;
 
@@ -36,15 +40,20 @@ use futures::{StreamExt, TryStreamExt};
 use pramen_core::{Reject, Rejects};
 
 pub(crate) use self::absence::Absence;
-pub(crate) use self::change::{Change, StagedColumn};
+use self::change::Change;
 use self::copy::CopyIn;
 use self::distinct::DistinctKeys;
 pub(crate) use self::guard::{Clash, Guard, Rank};
+use self::matched::KeyPair;
+use self::merge::MergePlan;
+use self::seen::SeenRows;
 #[cfg(feature = "cluster")]
 pub(crate) use self::shared::SharedStage;
 use self::stage::StagedType;
+pub(crate) use self::staged_column::StagedColumn;
 use self::writer::{Copied, Finalizer, Writer};
 use super::catalog::{Access, STAMP, Table, after_check};
+use super::read::TableScan;
 use super::store;
 use super::store::{Act, Checkpoints};
 use super::transaction::{PostgresRun, Transaction};
@@ -68,6 +77,8 @@ pub(crate) struct PostgresTarget {
     encodings: Vec<Encoding>,
     verb: Verb,
     input: Input,
+    /// Set if the query may read rows of the table, and then wait for a model.
+    seen: Option<Arc<SeenRows>>,
 }
 
 /// What a write must know of where its rows come from.
@@ -82,6 +93,8 @@ pub(crate) struct Input {
     pub(crate) reads_target: bool,
     /// The rows may be several batches of a spool, joined only to save time.
     pub(crate) is_delivery: bool,
+    /// The query's scans of the target's database, if it also calls a model.
+    pub(crate) scans_before_models: Vec<Arc<TableScan>>,
     /// Set if the write changes rows because the query lacks them.
     pub(crate) absence: Option<Absence>,
     /// Their position among a spool's batches, if the order of delivery matters to the write.
@@ -96,6 +109,7 @@ enum Verb {
     Overwrite(overwrite::Overwrite),
     Create(create::Create),
     Change(Change),
+    Merge(Box<MergePlan>),
 }
 
 impl PostgresTarget {
@@ -106,6 +120,7 @@ impl PostgresTarget {
             encodings,
             verb,
             input: Input::default(),
+            seen: None,
         }
     }
 
@@ -128,7 +143,22 @@ impl PostgresTarget {
                 change.types.push(StagedType::named("bigint".to_owned()));
             }
         }
+        if let (Some(table), Some(keys)) = (self.table(), self.keys())
+            && !input.scans_before_models.is_empty()
+        {
+            self.seen = SeenRows::new(table, keys, input.scans_before_models.clone()).map(Arc::new);
+        }
         Ok(Self { input, ..self })
+    }
+
+    /// The columns on which it matches the query's rows with the table's. `None` if it matches none.
+    fn keys(&self) -> Option<Vec<KeyPair>> {
+        match &self.verb {
+            Verb::Upsert(upsert) => Some(upsert.key_pairs()),
+            Verb::Change(change) => Some(change.keys.clone()),
+            Verb::Merge(plan) => Some(plan.keys.clone()),
+            Verb::Append(_) | Verb::Overwrite(_) | Verb::Create(_) => None,
+        }
     }
 
     /// The table that is written, unless the write creates it.
@@ -139,6 +169,7 @@ impl PostgresTarget {
             Verb::Overwrite(overwrite) => Some(&overwrite.table),
             Verb::Create(_) => None,
             Verb::Change(change) => Some(&change.table),
+            Verb::Merge(plan) => Some(&plan.table),
         }
     }
 
@@ -150,14 +181,15 @@ impl PostgresTarget {
             Verb::Overwrite(_) => Act::Overwrite,
             Verb::Create(_) => Act::Create,
             Verb::Change(change) => change.edit.act(),
+            Verb::Merge(plan) => plan.act(),
         }
     }
 
     /// The run's id, if the rows that are copied are to carry it in a last column.
     fn stamp(&self, run: &PostgresRun) -> Option<uuid::Uuid> {
-        // An update's stage holds no whole rows: its statement stamps them.
+        // The stage of an update or a merge holds no whole rows: its statement stamps them.
         let is_stamped = self.table().is_some_and(|table| table.is_stamped)
-            && !matches!(self.verb, Verb::Change(_));
+            && !matches!(self.verb, Verb::Change(_) | Verb::Merge(_));
         is_stamped.then_some(run.id)
     }
 
@@ -209,6 +241,7 @@ impl fmt::Display for PostgresTarget {
             Verb::Create(_) => "create",
             Verb::Change(change) if change.edit.act() == Act::Delete => "delete from",
             Verb::Change(_) => "update",
+            Verb::Merge(_) => "merge into",
         };
         write!(f, "{verb} {}", self.name.plain(&self.database))
     }
@@ -228,7 +261,10 @@ impl Target for PostgresTarget {
                     .before_reading(&run, &run.database(&self.database)?)
                     .await
             }
-            _ => Ok(()),
+            _ => match &self.seen {
+                Some(seen) => seen.note(&self.database, context).await,
+                None => Ok(()),
+            },
         }
     }
 
@@ -282,7 +318,12 @@ impl PostgresTarget {
         let recording = Recording::begin(&run, &transaction, write).await?;
         let stamp = self.stamp(&run);
         let filled = run.filled_stage.lock().take();
+        let seen = match &self.seen {
+            Some(seen) => seen.send(&run, &transaction).await?,
+            None => None,
+        };
         let writer = Arc::new(Writer {
+            seen,
             recording,
             sequence: self.input.sequence.clone(),
             is_delivery: self.input.is_delivery,
@@ -293,6 +334,7 @@ impl PostgresTarget {
             encodings: self.encodings_with(stamp).into(),
             distinct: match &self.verb {
                 Verb::Upsert(upsert) if filled.is_none() => upsert.distinct(&self.encodings),
+                Verb::Merge(plan) if filled.is_none() => plan.distinct(&self.encodings),
                 _ => DistinctKeys::default(),
             },
             filled,
@@ -303,6 +345,7 @@ impl PostgresTarget {
             Verb::Overwrite(overwrite) => overwrite.open(&writer).await?,
             Verb::Create(create) => create.open(&writer, &self.name).await?,
             Verb::Change(change) => change.open(&writer).await?,
+            Verb::Merge(plan) => plan.open(&writer).await?,
         };
         Ok(Box::new(OpenTarget {
             writer,
@@ -350,6 +393,9 @@ impl Sink for OpenTarget {
         let finalize = self.finalize.lock().take();
         let finalize = finalize.ok_or_else(|| Error::internal("a write was finished twice"))?;
         let counts = finalize(Arc::clone(&self.writer), copied).await?;
+        if let Some(seen) = &self.writer.seen {
+            self.writer.transaction.connection.send(seen.removal());
+        }
         self.writer.recording.end(sent, counts.written()).await?;
         if !rejects.is_empty() {
             let Writer {

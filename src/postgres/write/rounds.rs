@@ -25,7 +25,7 @@ use crate::{Error, Fault, Result, TargetCounts};
 const MAX_ROUNDS: usize = 64;
 /// A round that must be undone is simply tried again if it has no more rows than this. A larger one
 /// locks other writers out first.
-const SMALL_ROUND_ROWS: u64 = 1000;
+pub(super) const SMALL_ROUND_ROWS: u64 = 1000;
 
 /// The alias of a round's input, or of its due rows.
 pub(super) const ROW: &str = "_pramen_row";
@@ -196,9 +196,12 @@ impl Rounds<'_> {
         let UpsertRule {
             target, changes, ..
         } = self.rule;
+        let was_taken = self.writer.was_taken(ROW);
+        let is_new = was_taken.map_or("true".to_owned(), |own| format!("NOT {own}"));
         format!(
             "SELECT {}, {own}.xmin AS {VERSION}, false AS {IS_MISSED} FROM {} LEFT JOIN {target} \
-             ON {} WHERE {condition} AND CASE WHEN {own}.xmin IS NULL THEN true ELSE {changes} END",
+             ON {} WHERE {condition} AND CASE WHEN {own}.xmin IS NULL THEN {is_new} \
+             ELSE {changes} END",
             qualified(ROW, self.writer.columns()),
             self.with_excluded(input),
             self.matches(),

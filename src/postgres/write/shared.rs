@@ -88,6 +88,7 @@ impl PostgresTarget {
         let types = match (&self.verb, self.table()) {
             (_, None) => return Ok(create::definition(name, encodings)),
             (Verb::Change(change), _) => change.types.clone(),
+            (Verb::Merge(plan), _) => plan.types.clone(),
             (_, Some(target)) => stage::types_of(target, encodings)?,
         };
         let columns = list(stage::columns(encodings, &types, stage::on_arrival));

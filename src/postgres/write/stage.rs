@@ -176,12 +176,7 @@ impl Stage {
             .zip(writer.encodings.iter())
             .map(|(own, encoding)| own.parsed(encoding))
             .collect();
-        let all = list(
-            values
-                .iter()
-                .map(String::as_str)
-                .chain(self.is_ordered.then_some(ARRIVAL)),
-        );
+        let all = list(values.iter().map(String::as_str).chain(self.arrival()));
         let connection = &writer.transaction.connection;
         let statements = format!(
             "SAVEPOINT parse; INSERT INTO {parsed} SELECT {all} FROM {self}; RELEASE parse; \
@@ -217,6 +212,11 @@ impl Stage {
             }
         }
         Ok(())
+    }
+
+    /// The column that numbers its rows in the query's order, if that has one.
+    pub(super) fn arrival(&self) -> Option<&'static str> {
+        self.is_ordered.then_some(ARRIVAL)
     }
 
     /// Whether two rows have one value of `keys`.

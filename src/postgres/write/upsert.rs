@@ -202,6 +202,18 @@ pub(super) struct Forbidden {
     pub(super) reason: Error,
 }
 
+impl Forbidden {
+    /// Fails if `query` gives a key, which is that of a row that meets the condition.
+    pub(super) async fn check(&self, writer: &Writer, query: &str) -> Result<()> {
+        let connection = &writer.transaction.connection;
+        let Some(key) = connection.value::<String>(query, &[]).await? else {
+            return Ok(());
+        };
+        let clash = format!("{} has a row for ({key}) already", writer.shown);
+        Err(self.reason.clone().at(clash))
+    }
+}
+
 /// SQL that is true unless every column of the row `alias` is, byte for byte, its new value: `1.0`
 /// is not `1.00`, and `json` has no `=`.
 pub(super) fn differs(alias: &Ident, assignments: &[(&Column, &str)]) -> String {
@@ -311,7 +323,7 @@ impl PostgresTarget {
 impl Upsert {
     /// Starts the proof that no key repeats among the rows that are sent.
     pub(super) fn distinct(&self, encodings: &[Encoding]) -> DistinctKeys {
-        DistinctKeys::new(&self.rule.table, &self.rule.keys, encodings)
+        DistinctKeys::new(&self.rule.table, &self.key_pairs(), encodings)
     }
 
     /// Starts the `COPY` into a stage.
@@ -331,7 +343,9 @@ impl Upsert {
                 .with_memory(upsert.run(&writer, &stage, copied))
                 .await?;
             stage.remove(&writer);
-            writer.report_sequences(&upsert.rule.table).await?;
+            writer
+                .report_sequences(&upsert.rule.table, writer.columns().collect())
+                .await?;
             Ok(counts)
         });
         Ok((copy, end))
@@ -343,16 +357,24 @@ impl Upsert {
             Some(winner) => stage.collapse(writer, &self.rule.keys, winner).await?,
             None => stage.refuse_repeats(writer, &self.rule.keys).await?,
         }
-        self.check_forbidden(writer, stage).await?;
-        let keys: Vec<KeyPair> = self
-            .rule
-            .keys
-            .iter()
-            .map(|key| KeyPair {
-                own: key.clone(),
-                staged: key.clone(),
-            })
-            .collect();
+        writer.report_outdated(stage).await?;
+        let mut rule = self.rule.clone();
+        if let Some(was_changed) = writer.was_changed(rule.target.qualifier()) {
+            rule.changes = format!(
+                "CASE WHEN {was_changed} THEN false ELSE {} END",
+                rule.changes
+            );
+        }
+        let rounds = Rounds {
+            rule: &rule,
+            writer,
+        };
+        if let Some(forbidden) = &self.forbidden {
+            forbidden
+                .check(writer, &rounds.first_key_where(stage, &forbidden.condition))
+                .await?;
+        }
+        let keys = self.key_pairs();
         let matched = Matched {
             writer,
             table: &self.rule.table,
@@ -360,10 +382,6 @@ impl Upsert {
             keys: &keys,
         };
         matched.drop_superseded().await?;
-        let rounds = Rounds {
-            rule: &self.rule,
-            writer,
-        };
         let written = if self.is_custom {
             in_utc(&writer.transaction.connection, rounds.run(stage)).await?
         } else {
@@ -374,25 +392,12 @@ impl Upsert {
         Ok(counts)
     }
 
-    /// Fails if a staged row meets an existing one that is forbidden.
-    async fn check_forbidden(&self, writer: &Writer, stage: &Stage) -> Result<()> {
-        let Some(forbidden) = &self.forbidden else {
-            return Ok(());
+    /// The columns that it matches rows on, which have the same names in the stage.
+    pub(super) fn key_pairs(&self) -> Vec<KeyPair> {
+        let pair = |key: &Ident| KeyPair {
+            own: key.clone(),
+            staged: key.clone(),
         };
-        let met = Rounds {
-            rule: &self.rule,
-            writer,
-        }
-        .first_key_where(stage, &forbidden.condition);
-        let Some(key) = writer
-            .transaction
-            .connection
-            .value::<String>(&met, &[])
-            .await?
-        else {
-            return Ok(());
-        };
-        let clash = format!("{} has a row for ({key}) already", writer.shown);
-        Err(forbidden.reason.clone().at(clash))
+        self.rule.keys.iter().map(pair).collect()
     }
 }

@@ -1,16 +1,19 @@
 //! What every verb works with while its write is open, and the step that it leaves for the end.
 
+use std::fmt::Display;
 use std::sync::Arc;
 
 use futures::future::BoxFuture;
 
 use super::distinct::DistinctKeys;
+use super::seen::SeenTable;
 use crate::checkpoint::Sequence;
 use crate::postgres::catalog::Table;
 use crate::postgres::connect::Database;
 use crate::postgres::transaction::{PostgresRun, Transaction};
 use crate::postgres::types::Encoding;
 use crate::postgres::undo::Recording;
+use crate::run::counted;
 use crate::sql::TableName;
 use crate::sql::quote::{Ident, literal};
 use crate::{Result, TargetCounts};
@@ -33,6 +36,8 @@ pub(super) struct Writer {
     pub(super) is_delivery: bool,
     /// A private table that workers have filled already. No rows are then sent.
     pub(super) filled: Option<TableName>,
+    /// The rows that the query read from the table before it waited for a model.
+    pub(super) seen: Option<SeenTable>,
 }
 
 /// What a verb does once the `COPY` has ended. It returns what became of the rows.
@@ -82,8 +87,39 @@ impl Writer {
         }
     }
 
-    /// Gives a notice for each sequence that the written values have overtaken.
-    pub(super) async fn report_sequences(&self, table: &Table) -> Result<()> {
+    /// SQL that is true of the table's row `row` if someone has changed it since the query read it.
+    /// `None` if there can be no such row.
+    pub(super) fn was_changed(&self, row: &Ident) -> Option<String> {
+        Some(self.seen.as_ref()?.was_changed(&row.to_string()))
+    }
+
+    /// SQL that is true of the stage's row `staged` if someone has deleted or changed a row with its
+    /// key since the query read that. `None` if there can be no such row.
+    pub(super) fn was_taken(&self, staged: impl Display) -> Option<String> {
+        self.seen.as_ref()?.was_taken(&staged.to_string())
+    }
+
+    /// Gives a notice if rows with a key in `stage` are left alone, because someone has changed or
+    /// deleted them since the query read them.
+    pub(super) async fn report_outdated(&self, stage: impl Display) -> Result<()> {
+        let Some(seen) = &self.seen else {
+            return Ok(());
+        };
+        let query = seen.count_outdated(&stage.to_string());
+        let rows: Option<i64> = self.transaction.connection.value(&query, &[]).await?;
+        if let Some(rows) = rows.filter(|rows| *rows > 0) {
+            self.run.events.notice(format!(
+                "someone changed or deleted {} of {} while the models answered; that stays, and \
+                 counts as unchanged",
+                counted(rows as u64, "row"),
+                self.shown
+            ));
+        }
+        Ok(())
+    }
+
+    /// Gives a notice for each sequence that the values of the `written` columns have overtaken.
+    pub(super) async fn report_sequences(&self, table: &Table, written: Vec<&Ident>) -> Result<()> {
         // Without an index the largest value is slow to find, and a clash would do no harm.
         let is_keyed = |name| {
             table
@@ -91,10 +127,8 @@ impl Writer {
                 .iter()
                 .any(|key| key.columns.first() == Some(name))
         };
-        let is_written =
-            |name: &Ident| self.encodings.iter().any(|encoding| encoding.name == *name);
         for column in &table.columns {
-            if !is_keyed(&column.name) || !is_written(&column.name) {
+            if !is_keyed(&column.name) || !written.contains(&&column.name) {
                 continue;
             }
             let Some(sequence) = column.sequence.as_ref().map(literal) else {

@@ -5,7 +5,7 @@ use datafusion::sql::sqlparser::ast::{Expr, FromTable, FunctionArgExpr};
 
 use super::edited_table::EditedTable;
 use super::known_names::Names;
-use super::{row_test, templates, unsupported, write};
+use super::{in_place, row_test, templates, unsupported, write};
 use crate::Result;
 use crate::sql::expr::{any_part, arguments, conjuncts, is_call_of};
 use crate::sql::statement::{Destination, Edit, Join, Statement, Verb};
@@ -31,6 +31,9 @@ pub(super) fn build(delete: &ast::Delete, names: &Names) -> Result<Statement> {
         None => delete.selection.clone(),
     };
     let conditions = conjuncts(condition.as_ref());
+    if in_place::is_needed(&conditions) {
+        return in_place::build(target, &tables[0], None, condition.as_ref());
+    }
     let whole = target.edit(None, &conditions);
     let tested = match (row_test::find(&target, None, &conditions), &whole) {
         (Ok(Some(tested)), Ok(_)) if is_among_columns(&tested.edit) => tested,

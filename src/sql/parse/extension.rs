@@ -11,6 +11,7 @@ use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 use super::error::ParseError;
 use super::insert_words::InsertWords;
 use super::known_names::Names;
+use super::words::take_words;
 use super::{options, standard, templates};
 use crate::Error;
 use crate::sql::expr::any_part;
@@ -158,7 +159,7 @@ fn drain(df: &mut DFParser, words: &InsertWords, names: &Names) -> Result<Statem
             Ok(Statement::Drain { spool, write })
         }
         _ => Err(Error::invalid(
-            "DRAIN takes an INSERT, an UPDATE or a DELETE that reads the spool, \
+            "DRAIN takes an INSERT, an UPDATE, a DELETE or a MERGE that reads the spool, \
              and writes to a table of an attached database",
         )
         .with_help(
@@ -233,23 +234,6 @@ fn take_create(parser: &mut Parser, kind: &[&str]) -> Option<IfExists> {
     }
     let if_not_exists = take_words(parser, &["if", "not", "exists"]);
     Some(IfExists::new(or_replace, if_not_exists))
-}
-
-/// Takes all of `words` and returns true if they come next; else takes none. Unlike the parser's
-/// own methods, it is not limited to the keywords that the parser knows.
-fn take_words(parser: &mut Parser, words: &[&str]) -> bool {
-    for (index, word) in words.iter().enumerate() {
-        let Token::Word(next) = &parser.peek_nth_token_ref(index).token else {
-            return false;
-        };
-        if next.quote_style.is_some() || !next.value.eq_ignore_ascii_case(word) {
-            return false;
-        }
-    }
-    for _ in words {
-        parser.advance_token();
-    }
-    true
 }
 
 /// Parses a name of one part, and returns it as SQL reads it.

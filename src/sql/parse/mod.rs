@@ -5,7 +5,7 @@
 //! 1. [`ddl`] takes DDL on an attached database, whose grammar is the server's.
 //! 2. [`extension`] takes the statements that pramen adds to SQL.
 //! 3. [`standard`] sorts whatever DataFusion's parser reads. It hands the writes to [`insert`],
-//!    [`create_table`], [`update`], [`delete`] and [`truncate`].
+//!    [`create_table`], [`update`], [`delete`], [`merge`] and [`truncate`].
 
 mod advice;
 mod assignments;
@@ -17,10 +17,12 @@ mod delete;
 mod edited_table;
 mod error;
 mod extension;
+mod in_place;
 mod insert;
 mod insert_words;
 mod known_names;
 mod leading_with;
+mod merge;
 mod on_conflict;
 mod options;
 mod parameters;
@@ -42,6 +44,7 @@ use datafusion::sql::sqlparser::ast::Query;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use self::error::ParseError;
+pub(crate) use self::in_place::add_key;
 use self::insert_words::InsertWords;
 pub(crate) use self::known_names::Names;
 pub(crate) use self::staged_source::whole_row_of_source;

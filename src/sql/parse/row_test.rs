@@ -50,7 +50,7 @@ pub(super) fn find<'a>(
 }
 
 /// `test` without any `NOT` before it, and whether that turns it round.
-fn without_not(mut test: &Expr) -> (&Expr, bool) {
+pub(super) fn without_not(mut test: &Expr) -> (&Expr, bool) {
     let mut is_negated = false;
     while let Expr::UnaryOp {
         op: UnaryOperator::Not,

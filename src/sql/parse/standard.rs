@@ -14,7 +14,7 @@ use super::error::ParseError;
 use super::insert_words::InsertWords;
 use super::known_names::Names;
 use super::{
-    create_table, delete, insert, leading_with, options, templates, truncate, update, write,
+    create_table, delete, insert, leading_with, merge, options, templates, truncate, update, write,
 };
 use crate::sql::names::{normalize, parts};
 use crate::sql::rewrite;
@@ -34,7 +34,10 @@ pub(super) fn parse(
         };
     }
     let with = df.parser.maybe_parse(leading_with::parse)?;
-    let mut statement = classify(df.parse_statement()?, words, names)?;
+    let mut statement = match df.parser.parse_keyword(Keyword::MERGE) {
+        true => merge::parse(&mut df.parser, names)?,
+        false => classify(df.parse_statement()?, words, names)?,
+    };
     if let Some(with) = with {
         leading_with::attach(with, &mut statement)?;
     }
@@ -46,8 +49,8 @@ pub(super) fn parse(
 fn explain_before_own_write(parser: &mut Parser) -> Result<bool, ParserError> {
     parser.expect_keyword(Keyword::EXPLAIN)?;
     let analyze = parser.parse_keyword(Keyword::ANALYZE);
-    if !parser.peek_keyword(Keyword::WITH) {
-        return parser.expected("WITH", parser.peek_token());
+    if parser.peek_keyword(Keyword::MERGE) {
+        return Ok(analyze);
     }
     let start = parser.peek_token_ref().span;
     leading_with::parse(parser)?;
@@ -124,8 +127,6 @@ fn classify_sql(
                 statement.into(),
             )))
         }
-        ast::Statement::Merge { .. } => Err(Error::invalid("MERGE is not supported")
-            .with_help("use INSERT ... ON CONFLICT, UPDATE ... FROM and DELETE ... IN")),
         _ => Err(Error::invalid("this statement is not supported").with_help(
             "a database's objects are named through its ATTACH name, as in pg.schema.table; \
              anything else can run there with CALL postgres_execute('pg', $$...$$)",

@@ -23,7 +23,7 @@ fn template(sql: &'static str) -> Result<Box<Query>> {
     parser.parse_query().map_err(Error::internal)
 }
 
-fn select_of(template: &mut Query) -> Result<&mut Select> {
+pub(super) fn select_of(template: &mut Query) -> Result<&mut Select> {
     match &mut *template.body {
         SetExpr::Select(select) => Ok(select),
         _ => Err(Error::internal("a query's template is not a SELECT")),

@@ -8,7 +8,7 @@ use super::combination::Combination;
 use super::edited_table::EditedTable;
 use super::known_names::Names;
 use super::staged_source::{StagedSource, key_of, source_column};
-use super::{row_test, unsupported, write};
+use super::{in_place, row_test, unsupported, write};
 use crate::checkpoint::DeliveryOrder;
 use crate::sql::expr::conjuncts;
 use crate::sql::quote::Ident;
@@ -36,6 +36,10 @@ pub(super) fn build(update: &ast::Update, names: &Names) -> Result<Statement> {
             conditions,
             StagedSource::try_new(from)?,
         ),
+        None if in_place::is_needed(&expressions(&assignments, &conditions)) => {
+            let condition = update.selection.as_ref();
+            in_place::build(target, &update.table, Some(&assignments), condition)
+        }
         None => alone(target, &assignments, &conditions),
     }
 }

@@ -1,6 +1,7 @@
-//! Looking around a token of a statement that has not been parsed yet.
+//! Looking at the words of a statement before they are parsed.
 
 use datafusion::sql::sqlparser::keywords::Keyword;
+use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
 /// A statement's tokens, without spaces and comments.
@@ -22,4 +23,21 @@ impl Words<'_> {
             _ => Keyword::NoKeyword,
         }
     }
+}
+
+/// Takes all of `words` and returns true if they come next; else takes none. Unlike the parser's
+/// own methods, it is not limited to the keywords that the parser knows.
+pub(super) fn take_words(parser: &mut Parser, words: &[&str]) -> bool {
+    for (index, word) in words.iter().enumerate() {
+        let Token::Word(next) = &parser.peek_nth_token_ref(index).token else {
+            return false;
+        };
+        if next.quote_style.is_some() || !next.value.eq_ignore_ascii_case(word) {
+            return false;
+        }
+    }
+    for _ in words {
+        parser.advance_token();
+    }
+    true
 }

@@ -30,7 +30,7 @@ impl ServerExpr {
     }
 
     /// An expression of our own. A placeholder prints as it stands.
-    fn generated(sql: String) -> Self {
+    pub(in crate::sql) fn generated(sql: String) -> Self {
         Self(Arc::new(Expr::value(ast::Value::Placeholder(sql))))
     }
 }
@@ -53,6 +53,10 @@ impl Conjunction {
             .iter()
             .map(|condition| ServerExpr::try_new(condition, scope));
         Ok(Self(checked.collect::<Result<_>>()?))
+    }
+
+    pub(in crate::sql) fn of(conditions: Vec<ServerExpr>) -> Self {
+        Self(conditions)
     }
 
     /// The condition that the text in `column` is one of `values`.

@@ -99,6 +99,8 @@ pub(crate) enum Join {
         /// A condition tests the query's row by itself.
         selects_new_rows: bool,
     },
+    /// The query reads the table itself. It is to be joined on the table's key, once that is known.
+    OwnKey,
     /// `(keys) [NOT] IN (query)`.
     In { keys: Vec<InKey>, is_negated: bool },
     /// `[NOT] EXISTS (SELECT FROM (query) alias WHERE condition)`.
@@ -114,7 +116,7 @@ impl Join {
     pub(crate) fn alias(&self) -> Option<&Ident> {
         match self {
             Self::From { alias, .. } | Self::Exists { alias, .. } => Some(alias),
-            Self::None | Self::In { .. } => None,
+            Self::None | Self::OwnKey | Self::In { .. } => None,
         }
     }
 
@@ -122,7 +124,7 @@ impl Join {
     pub(crate) fn is_negated(&self) -> bool {
         match self {
             Self::In { is_negated, .. } | Self::Exists { is_negated, .. } => *is_negated,
-            Self::None | Self::From { .. } => false,
+            Self::None | Self::OwnKey | Self::From { .. } => false,
         }
     }
 }

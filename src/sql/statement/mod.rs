@@ -5,6 +5,7 @@
 
 mod clauses;
 mod if_exists;
+mod merge;
 mod on_server;
 mod parsed;
 mod write;
@@ -16,6 +17,7 @@ pub(crate) use self::clauses::{
     Binding, ColumnUse, Conflict, ConflictUpdate, Edit, InKey, Join, OnConflict,
 };
 pub(crate) use self::if_exists::IfExists;
+pub(crate) use self::merge::{Match, Merge, MergeAction, NewValue, When};
 pub(crate) use self::on_server::{DdlObject, DdlVerb, OnServer, ServerKind, ServerSql};
 pub(crate) use self::parsed::{Parsed, References};
 pub(crate) use self::write::{Destination, Verb, Write};

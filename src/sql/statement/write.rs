@@ -4,6 +4,7 @@ use datafusion::sql::sqlparser::ast::{Query, SetExpr};
 
 use super::clauses::{Binding, ColumnUse, Conflict, Edit, InKey, Join, OnConflict};
 use super::if_exists::IfExists;
+use super::merge::{Merge, MergeAction};
 use crate::checkpoint::DeliveryOrder;
 use crate::sql::names::AttachedTable;
 use crate::sql::quote::Ident;
@@ -56,6 +57,7 @@ pub(crate) enum Verb {
         /// there if that query names nothing but the database's own tables.
         whole: Option<Edit>,
     },
+    Merge(Box<Merge>),
     /// `COPY ... TO`.
     Copy {
         /// What follows `STORED AS`.
@@ -68,18 +70,25 @@ pub(crate) enum Verb {
 impl Verb {
     /// Whether it adds rows to a table, and keeps those that are there.
     pub(crate) fn inserts(&self) -> bool {
-        matches!(self, Self::Append(_) | Self::Upsert(..))
+        match self {
+            Self::Merge(merge) => merge.has(MergeAction::Insert),
+            other => matches!(other, Self::Append(_) | Self::Upsert(..)),
+        }
     }
 
     /// Whether it deletes some of a table's rows.
     pub(crate) fn deletes(&self) -> bool {
-        matches!(self, Self::Delete { .. })
+        match self {
+            Self::Merge(merge) => merge.has(MergeAction::Delete),
+            other => matches!(other, Self::Delete { .. }),
+        }
     }
 
     /// Whether it changes or deletes rows because its query lacks them.
     pub(crate) fn acts_on_absence(&self) -> bool {
         match self {
             Self::Update { edit, .. } | Self::Delete { edit, .. } => edit.join.is_negated(),
+            Self::Merge(merge) => merge.acts_on_absence(),
             _ => false,
         }
     }
@@ -91,6 +100,7 @@ impl Verb {
             Self::Update { edit, columns, .. } | Self::Delete { edit, columns, .. } => {
                 Some((edit.join.alias()?, columns))
             }
+            Self::Merge(merge) => Some((&merge.source, &merge.columns)),
             _ => None,
         }
     }
@@ -110,6 +120,7 @@ impl Verb {
     pub(crate) fn counts_repeats(&self) -> bool {
         match self {
             Self::Upsert(_, _, OnConflict::Update(update)) => update.counts_repeats,
+            Self::Merge(merge) => merge.counts_repeats,
             Self::Update { edit, .. } => matches!(
                 edit.join,
                 Join::From {

@@ -8,7 +8,7 @@ use crate::plan::physical::write::table_write::column_uses;
 use crate::postgres::write::Rank;
 use crate::postgres::{Column, Table};
 use crate::sql::quote::Ident;
-use crate::sql::{ColumnUse, Join, OnConflict, Verb};
+use crate::sql::{ColumnUse, Join, Merge, MergeAction, OnConflict, Verb};
 
 /// Where the columns of a query go in a table. It is empty for any other target.
 #[derive(Default)]
@@ -73,7 +73,11 @@ impl Storage {
                             may_round: false,
                         }),
                         Some(ColumnUse::Value(name) | ColumnUse::SharedValue(name)) => {
-                            Some(StoredColumn::new(table.column(&name)?, field))
+                            let mut stored = StoredColumn::new(table.column(&name)?, field);
+                            if let Verb::Merge(merge) = verb {
+                                stored.is_comparable &= merge.always_copies(field.name(), &name);
+                            }
+                            Some(stored)
                         }
                         Some(ColumnUse::Other) | None => None,
                     });
@@ -139,9 +143,27 @@ pub(super) fn effect_of(verb: &Verb, storage: &Storage, is_ordered: bool) -> Eff
         }
         Verb::Upsert(..) | Verb::Update { .. } => Effect::Replaces(keyed),
         Verb::Delete { .. } => Effect::Deletes,
+        Verb::Merge(merge) => effect_of_merge(merge, keyed),
         Verb::Append(_) | Verb::Copy { .. } | Verb::Overwrite(_) | Verb::Create(_) => {
             Effect::Appends
         }
+    }
+}
+
+fn effect_of_merge(merge: &Merge, mut keyed: Keyed) -> Effect {
+    let deletes = merge.has(MergeAction::Delete);
+    // Its order never decides between two rows of one key.
+    keyed.is_ordered = false;
+    // In a feed of changes, the rows that are not written are those that delete their keys.
+    keyed.selects_rows = merge.selects_new_rows && !deletes;
+    match (
+        merge.has(MergeAction::Insert),
+        merge.has(MergeAction::Update),
+    ) {
+        _ if merge.takes_parts => Effect::Combines,
+        (false, false) => Effect::Deletes,
+        (true, false) if !deletes => Effect::KeepsFirst(keyed),
+        _ => Effect::Replaces(keyed),
     }
 }
 

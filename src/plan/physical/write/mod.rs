@@ -2,6 +2,7 @@
 //! progress, choose the files, plan the query over them, and see whether anything is left to do.
 //! What differs is behind [`TargetPlanner`], with a file for each kind of target.
 
+mod completion;
 mod delivery;
 mod effect;
 mod exact_types;
@@ -144,7 +145,10 @@ pub(super) async fn plan(
     write.query.check()?;
     let target: Box<dyn TargetPlanner> = match &write.target {
         Destination::Table(table) => match TablePlanner::look_up(planner, write, table).await? {
-            Lookup::Found(target) => Box::new(target),
+            Lookup::Found(target) => match target.completed_write()? {
+                Some(write) => return plan_into(planner, &write, &target.for_write(&write)).await,
+                None => Box::new(target),
+            },
             Lookup::NoWrite(work) => return without_query(work),
         },
         Destination::Files(path) => Box::new(FilesPlanner::try_new(planner, write, path)?),

@@ -6,11 +6,12 @@ use async_trait::async_trait;
 use datafusion::arrow::datatypes::Field;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, lit};
 
+use super::completion::completed;
 use super::effect::{Storage, effect_of};
 use super::exact_types::exact_columns;
 use super::table_write::{TableWrite, column_uses};
 use super::{TargetPlanner, Work, delivery};
-use crate::plan::increment::Effect;
+use crate::plan::increment::{Decision, Effect, Strategy};
 use crate::plan::physical::PhysicalPlanner;
 use crate::plan::physical::query::{QueryPlanner, Requirements};
 use crate::plan::statement::WritePlan;
@@ -77,6 +78,18 @@ impl<'a> TablePlanner<'a> {
             name: table.name.clone(),
             table: Some(table),
         }))
+    }
+
+    /// Its write with what the table's definition tells of that. `None` if it lacks nothing.
+    pub(super) fn completed_write(&self) -> Result<Option<WritePlan>> {
+        match &self.table {
+            Some(table) => completed(self.write, table),
+            None => Ok(None),
+        }
+    }
+
+    pub(super) fn for_write(self, write: &'a WritePlan) -> Self {
+        Self { write, ..self }
     }
 
     /// For each column of `plan`, the type of the column that it goes into, if there is one.
@@ -160,6 +173,24 @@ impl TargetPlanner for TablePlanner<'_> {
 
     fn effect(&self, storage: &Storage) -> Effect {
         effect_of(&self.write.verb, storage, self.write.is_ordered)
+    }
+
+    fn accept(&self, decision: Decision) -> Result<Decision> {
+        let is_by_groups = !matches!(
+            decision.strategy,
+            Strategy::NewRows | Strategy::EachRunsPart
+        );
+        match &self.write.verb {
+            Verb::Merge(merge) if is_by_groups && !merge.matches_by_keys => Err(Error::invalid(
+                "a later file may change this query's rows, and it is not sure that MERGE would \
+                 match them with those of earlier runs",
+            )
+            .with_help(
+                "write ON t.key = s.key; move other conditions on the query's columns to the WHEN \
+                 clauses",
+            )),
+            _ => Ok(decision),
+        }
     }
 
     async fn is_read_by(&self, query: &QueryPlanner<'_>, work: &Work) -> Result<bool> {

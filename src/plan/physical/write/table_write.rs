@@ -106,6 +106,11 @@ impl TableWrite {
                     self.is_ordered,
                 )?
             }
+            Verb::Merge(merge) => {
+                let columns = self.staged_columns(&table, &rows)?;
+                let merge = (**merge).clone();
+                PostgresTarget::merge(database, table, &rows, &columns, merge, self.is_ordered)?
+            }
             Verb::Create(_) | Verb::Copy { .. } => {
                 return Err(Error::internal(
                     "this statement does not write an existing table",
@@ -125,11 +130,16 @@ impl TableWrite {
         target: PostgresTarget,
         claims_files: bool,
     ) -> Result<PostgresTarget> {
+        let matches_by_keys = !matches!(&self.verb, Verb::Merge(merge) if !merge.matches_by_keys);
         let input = Input {
             bytes: (!target.is_parallel()).then(|| self.input_bytes()),
-            reads_target: self.may_read_target() || self.builds_on_earlier_runs,
+            reads_target: self.may_read_target() || self.builds_on_earlier_runs || !matches_by_keys,
             is_delivery: self.delivery.is_some(),
             absence: self.absence(),
+            scans_before_models: match calls_models(&self.query.plan) && self.may_read_target() {
+                true => self.scans_of_own_database(),
+                false => Vec::new(),
+            },
             checkpoints: claims_files.then_some(self.checkpoints),
             sequence: self
                 .delivery
@@ -143,7 +153,7 @@ impl TableWrite {
     /// that reads its own table may do so within the query.
     fn absence(&self) -> Option<Absence> {
         let is_stated = self.verb.acts_on_absence();
-        let may_be_within = self.verb.deletes() && self.may_read_target();
+        let may_be_within = matches!(self.verb, Verb::Delete { .. }) && self.may_read_target();
         (is_stated || may_be_within).then_some(Absence {
             allows_empty: self.settings.allow_empty_overwrite || !is_stated,
             counts_earlier_rejects: is_stated && !self.reads_only_files,
@@ -195,7 +205,7 @@ impl TableWrite {
         self.settings.connections.unwrap_or(usual)
     }
 
-    /// Each column that an `UPDATE` or a `DELETE` stages.
+    /// Each column that an `UPDATE`, a `DELETE` or a `MERGE` stages.
     fn staged_columns(&self, table: &Table, rows: &Schema) -> Result<Vec<StagedColumn>> {
         let names: Vec<&str> = rows
             .fields()
@@ -224,7 +234,7 @@ impl TableWrite {
     }
 }
 
-/// What an `UPDATE` or a `DELETE` does with each of its query's columns; `None` for one that it
+/// What an `UPDATE`, a `DELETE` or a `MERGE` does with each of its query's columns; `None` for one that it
 /// does not use.
 pub(super) fn column_uses(verb: &Verb, names: &[&str]) -> Result<Vec<Option<ColumnUse>>> {
     if let Some((_, columns)) = verb.staged_names() {

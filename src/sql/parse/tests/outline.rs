@@ -182,6 +182,7 @@ fn write(write: &Write) -> String {
                 edit(server_part)
             )
         }
+        Verb::Merge(merge) => format!("merge into {to} on {}", merge.on),
         Verb::Copy {
             format,
             partition_by,
@@ -245,6 +246,7 @@ fn conflict_update(update: &ConflictUpdate) -> String {
 fn edit(edit: &Edit) -> String {
     let join = match &edit.join {
         Join::None => None,
+        Join::OwnKey => Some("its own key".to_owned()),
         Join::In { keys, is_negated } => {
             let keys = list(keys.iter().map(|key| &key.value));
             Some(format!("in {keys}{}", flags(&[("not", *is_negated)])))

@@ -188,7 +188,7 @@ fn an_update_from_a_query_needs_a_key_and_clear_names() {
 #[test]
 fn the_server_is_given_nothing_that_it_cannot_evaluate() {
     assert_snapshot!(
-        message("UPDATE pg.t SET a = ai.classify(b, ['x'])"),
+        message("UPDATE pg.t SET a = ai.classify(b, ['x']) FROM s WHERE t.k = s.k"),
         @"this part of the statement runs in `pg`, and the server cannot call a model"
     );
     assert_snapshot!(

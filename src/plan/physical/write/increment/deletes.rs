@@ -25,14 +25,15 @@ use crate::plan::physical::write::table::{Lookup, TablePlanner};
 use crate::plan::query::{Body, Input, Query, may_be_same_table, statement_of};
 use crate::plan::statement::WritePlan;
 use crate::plan::tracker::Tracker;
-use crate::sql::{AttachedTable, Destination, Edit, Join, References, Verb, select_meeting};
+use crate::sql::{AttachedTable, Destination, Edit, References, Verb, select_meeting};
 use crate::{Error, Result};
 
 /// The run's deletes on the target of an insert.
 #[derive(Default)]
 pub(super) struct Deletes {
-    /// The earlier ones that no new file drives.
-    pub(super) slices: Vec<Edit>,
+    /// The earlier ones that no new file drives. `None` stands for one that reads a query, and so
+    /// clears rows that no condition describes.
+    pub(super) slices: Vec<Option<Edit>>,
     /// The latest earlier one that the insert's own input drives.
     pub(super) paired: Option<Box<WritePlan>>,
     /// The run has one that new files drive, before the insert or after it.
@@ -64,7 +65,7 @@ impl Deletes {
                 Done::Reset => is_reset = true,
                 Done::Write(earlier) if earlier.replaces_target() => deletes = Self::default(),
                 Done::Write(earlier) => deletes.add(earlier, write, staging),
-                Done::Edit(edit) if edit.assignments.is_none() => deletes.add_slice(edit),
+                Done::Edit(edit) if edit.assignments.is_none() => deletes.add_slice(Some(edit)),
                 Done::Edit(_) => {}
             }
         }
@@ -80,12 +81,12 @@ impl Deletes {
     }
 
     fn add(&mut self, earlier: Box<WritePlan>, insert: &WritePlan, staging: &Staging) {
-        let Verb::Delete { edit, .. } = &earlier.verb else {
+        if !earlier.verb.deletes() {
             self.are_slices_filled |= earlier.verb.inserts();
             return;
-        };
+        }
         if !staging.drives(&earlier.query) {
-            self.add_slice(edit.clone());
+            self.add_slice(None);
             return;
         }
         self.has_driven = true;
@@ -98,7 +99,7 @@ impl Deletes {
         }
     }
 
-    fn add_slice(&mut self, edit: Edit) {
+    fn add_slice(&mut self, edit: Option<Edit>) {
         if std::mem::take(&mut self.are_slices_filled) {
             self.slices.clear();
         }
@@ -188,8 +189,8 @@ impl IncrementPlanner<'_> {
         query: &mut QueryPlanner<'_>,
         tracker: &Tracker,
     ) -> Result<Increment> {
-        let is_total = |edit: &Edit| edit.join == Join::None && edit.condition.is_always_true();
-        if self.deletes.slices.iter().any(is_total) {
+        let is_total = |edit: &Edit| edit.condition.is_always_true();
+        if self.deletes.slices.iter().flatten().any(is_total) {
             return Err(Error::invalid(
                 "an earlier DELETE has emptied the table, and this insert sees only new files, so \
                  a second run would leave it empty",
@@ -201,7 +202,11 @@ impl IncrementPlanner<'_> {
         query.select_earlier_files(query.earlier_files(tracker).await?);
         let plan = self.logical(query).await?;
         for edit in &self.deletes.slices {
-            if edit.join != Join::None || !self.is_cleared_by(edit, &plan).await? {
+            let is_put_back = match edit {
+                Some(edit) => self.is_cleared_by(edit, &plan).await?,
+                None => false,
+            };
+            if !is_put_back {
                 return Err(Error::invalid(
                     "an earlier DELETE has cleared rows of the table that this insert would not \
                      put back, since it sees only new files",

@@ -135,8 +135,11 @@ impl<'a> IncrementPlanner<'a> {
         let mut increment = Increment::new(plan, Some(reason(&decision.strategy)));
         increment.guard = self.guard(&increment.plan, &decision, &effect)?;
         if let Effect::Replaces(keyed) | Effect::KeepsFirst(keyed) = &effect {
-            let is_upsert = matches!(self.write.verb, Verb::Upsert(..));
-            increment.is_told_by_key = is_upsert && decision.is_told_by(&keyed.key);
+            let keeps_every_key = match &self.write.verb {
+                Verb::Merge(merge) => merge.keeps_every_key(),
+                verb => matches!(verb, Verb::Upsert(..)),
+            };
+            increment.is_told_by_key = keeps_every_key && decision.is_told_by(&keyed.key);
         }
         if self.tracker.is_some() && decision.may_miss_latest_rows(&effect) {
             // Where a file is gone, the table's own rows still guard the keys that it has.
@@ -212,9 +215,10 @@ impl<'a> IncrementPlanner<'a> {
         match &mut effect {
             Effect::Replaces(keyed) => {
                 keyed.has_delete = self.deletes.has_driven;
-                keyed.loses_rows = self.deletes.has_any || self.deletes.has_later;
+                keyed.loses_rows =
+                    self.deletes.has_any || self.deletes.has_later || self.write.verb.deletes();
                 // The rows that an UPDATE meets have values of their own, which rank no file's row.
-                let is_update = matches!(self.write.verb, Verb::Update { .. });
+                let is_update = !self.write.verb.inserts();
                 if is_update && self.write.query.delivery.is_none() {
                     keyed.comparable.clear();
                 }

@@ -1,0 +1,143 @@
+//! An `UPDATE` or a `DELETE` that calls a model on its own table's rows.
+//!
+//! It becomes one that reads a query. That query picks the rows, computes the values that need a
+//! model, and gives each row's key. Only the catalog knows the key, so [`add_key`] comes later.
+
+use datafusion::sql::sqlparser::ast;
+use datafusion::sql::sqlparser::ast::{Expr, Query, SelectItem, TableWithJoins};
+
+use super::assignments::Assignment;
+use super::edited_table::EditedTable;
+use super::row_test::without_not;
+use super::{templates, write};
+use crate::checkpoint::DeliveryOrder;
+use crate::sql::expr::any_part;
+use crate::sql::quote::Ident;
+use crate::sql::server::{Conjunction, ServerExpr};
+use crate::sql::statement::{ColumnUse, Destination, InKey, Join, Statement, Verb};
+use crate::{Error, Result};
+
+/// The name by which the server's part of the statement refers to the query's rows.
+const SOURCE: &str = "_pramen_source";
+
+/// Whether one of a statement's `expressions` calls a model. A subquery that `IN` tests does not
+/// count: it is staged as it is.
+pub(super) fn is_needed(expressions: &[&Expr]) -> bool {
+    expressions.iter().any(|expr| match without_not(expr).0 {
+        Expr::InSubquery { expr: operand, .. } => calls_model(operand),
+        other => calls_model(other),
+    })
+}
+
+fn calls_model(expr: &Expr) -> bool {
+    any_part(
+        expr,
+        |part| matches!(part, Expr::Function(call) if pramen_udfs::syntax::is_call(call)),
+    )
+}
+
+/// The write for a statement on `target`, which it names as `table`. `assignments` is `None` for a
+/// delete.
+pub(super) fn build(
+    target: EditedTable,
+    table: &TableWithJoins,
+    assignments: Option<&[Assignment]>,
+    condition: Option<&Expr>,
+) -> Result<Statement> {
+    let mut query = templates::select_all_from(table.clone())?;
+    let select = templates::select_of(&mut query)?;
+    select.selection = condition.cloned();
+    select.projection.clear();
+
+    let mut columns = Vec::new();
+    let mut values = Vec::new();
+    for (index, Assignment { column, value }) in assignments.into_iter().flatten().enumerate() {
+        if !calls_model(value) {
+            values.push((*value).clone());
+            continue;
+        }
+        let name = format!("_pramen_value_{index}");
+        select.projection.push(named((*value).clone(), &name));
+        values.push(Expr::CompoundIdentifier(vec![
+            SOURCE.into(),
+            name.as_str().into(),
+        ]));
+        columns.push((name, ColumnUse::Value(Ident::new(column))));
+    }
+    let on_server: Option<Vec<Assignment>> = assignments.map(|all| {
+        let pairs = all.iter().zip(&values);
+        pairs
+            .map(|(own, value)| Assignment {
+                column: own.column.clone(),
+                value,
+            })
+            .collect()
+    });
+    let mut edit = target.edit(on_server.as_deref(), &[])?;
+    edit.join = Join::OwnKey;
+    let verb = match assignments {
+        Some(_) => Verb::Update {
+            edit,
+            columns,
+            order: DeliveryOrder::AsStored,
+        },
+        None => Verb::Delete {
+            edit,
+            columns,
+            whole: None,
+        },
+    };
+    write(query, Destination::Table(target.table), verb)
+}
+
+fn named(expr: Expr, name: &str) -> SelectItem {
+    SelectItem::ExprWithAlias {
+        expr,
+        alias: name.into(),
+    }
+}
+
+/// Completes a `query` and a `verb` that [`build`] has made, for the `table` that has `key`.
+pub(crate) fn add_key(
+    query: &mut Query,
+    verb: &mut Verb,
+    table: &Ident,
+    key: &[Ident],
+) -> Result<()> {
+    let (Verb::Update { edit, columns, .. } | Verb::Delete { edit, columns, .. }) = verb else {
+        return Err(Error::internal("this write is no edit in place"));
+    };
+    let qualifier = edit.alias.as_ref().unwrap_or(table);
+    let select = templates::select_of(query)?;
+    let mut equalities = Vec::new();
+    let mut keys = Vec::new();
+    for (index, column) in key.iter().enumerate() {
+        let name = format!("_pramen_key_{index}");
+        let value = Expr::Identifier(ast::Ident::with_quote('"', column.as_str()));
+        select.projection.push(named(value, &name));
+        equalities.push(ServerExpr::generated(format!(
+            "{qualifier}.{column} = {SOURCE}.{name}"
+        )));
+        keys.push(InKey {
+            value: ServerExpr::generated(column.to_string()),
+            column: Some(column.clone()),
+        });
+        columns.push((name, ColumnUse::Key(column.clone())));
+    }
+    if edit.assignments.is_none() {
+        edit.join = Join::In {
+            keys,
+            is_negated: false,
+        };
+        return Ok(());
+    }
+    edit.condition = Conjunction::of(equalities);
+    edit.join = Join::From {
+        alias: Ident::new(SOURCE),
+        has_other_conditions: false,
+        counts_repeats: false,
+        takes_parts: false,
+        selects_new_rows: false,
+    };
+    Ok(())
+}
