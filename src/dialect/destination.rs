@@ -119,6 +119,14 @@ pub(crate) fn with_open_numerics(plan: LogicalPlan) -> Result<LogicalPlan> {
     })
 }
 
+/// `plan` for a new table in memory, in which a column of bare NULLs is text, as on the server.
+pub(super) fn with_text_for_nulls(plan: LogicalPlan) -> Result<LogicalPlan> {
+    with_values(plan, |resolver, _, value| match value.ty {
+        Type::Unknown => resolver.cast(value, &Type::Text),
+        _ => Ok(value),
+    })
+}
+
 /// Whether the column at `index` of `plan` is a table's column or a cast.
 fn has_declared_digits(plan: &LogicalPlan, index: usize) -> bool {
     match definitions(plan, index)[..] {

@@ -12,7 +12,7 @@ use pramen_core::error::shown;
 use super::expr::cast_operation;
 use super::scope::{Column, Relation, visible};
 use super::{Binder, Environment, bind_with, refusal};
-use crate::dialect::destination::with_open_numerics;
+use crate::dialect::destination::{with_open_numerics, with_text_for_nulls};
 use crate::dialect::registry::Operation;
 use crate::dialect::typed::Typed;
 use crate::dialect::types::Type;
@@ -98,7 +98,7 @@ impl Binder<'_> {
             for column in &rows.columns {
                 self.resolver.note_printed(&column.value.ty);
             }
-            return with_open_numerics(self.result(rows)?);
+            return with_open_numerics(with_text_for_nulls(self.result(rows)?)?);
         }
         let given: Vec<&Column> = visible(&rows.columns).collect();
         if create.query.is_some() && given.len() != create.columns.len() {
