@@ -15,6 +15,7 @@ use super::memo::Memo;
 use super::used_names::UsedNames;
 use crate::checkpoint::CheckpointStore;
 use crate::source::{ColumnKind, ColumnKinds, FileTable, Source};
+use crate::sql::Verb;
 use crate::value::name::folded;
 use crate::{Error, Result};
 
@@ -60,9 +61,10 @@ impl Reading {
 pub(super) struct Readings(BTreeMap<String, Reading>);
 
 impl Readings {
-    /// Those of the undeclared columns of `tables` whose types have a bearing on the rows of `plan`.
-    pub(super) fn of(plan: &LogicalPlan, tables: &[&FileTable]) -> Result<Self> {
-        let used = UsedNames::of(plan)?;
+    /// Those of the undeclared columns of `tables` whose types have a bearing on what `verb` makes
+    /// of the rows of `plan`.
+    pub(super) fn of(plan: &LogicalPlan, verb: &Verb, tables: &[&FileTable]) -> Result<Self> {
+        let used = UsedNames::on_server(verb).with(plan)?;
         let passed = lineage::passed_names(plan)?;
         let mut readings = Self::default();
         for column in tables.iter().flat_map(|table| table.undeclared_columns()) {

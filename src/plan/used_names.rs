@@ -11,6 +11,7 @@ use crate::dialect::{
     is_id, is_integer_division, is_read_from_text, is_stored_by_arguments, keyed_value,
     prints_arguments, widened_number,
 };
+use crate::sql::{ColumnUse, Verb};
 
 /// The names of the columns that a query does more with than pass them on. A column counts under
 /// each name that it is given on the way.
@@ -32,7 +33,28 @@ pub(super) struct UsedNames {
 
 impl UsedNames {
     pub(super) fn of(plan: &LogicalPlan) -> Result<Self> {
+        Self::default().with(plan)
+    }
+
+    /// The uses that `verb` has the server make of a query's columns.
+    pub(super) fn on_server(verb: &Verb) -> Self {
         let mut used = Self::default();
+        let columns = verb.staged_names().into_iter().flat_map(|(_, own)| own);
+        let computed = columns.filter(|(_, usage)| *usage == ColumnUse::Other);
+        used.as_value.extend(computed.map(|(name, _)| name.clone()));
+        if verb
+            .server_expressions()
+            .iter()
+            .any(|own| own.may_divide_integers())
+        {
+            used.by_exact_type.clone_from(&used.as_value);
+        }
+        used
+    }
+
+    /// These uses of the result of `plan`, together with its own.
+    pub(super) fn with(self, plan: &LogicalPlan) -> Result<Self> {
+        let mut used = self;
         // The name of a column before a step, and after it.
         let mut renames = Vec::new();
         // The name of a column, and that of one which is computed from it.

@@ -15,6 +15,7 @@ use crate::plan::progress::Memos;
 use crate::plan::row_filters::{RowFilters, other_filter};
 use crate::plan::run_context::RunContext;
 use crate::source::{ColumnKinds, FileTable, Source};
+use crate::sql::Verb;
 
 impl Tracker {
     /// What the target remembers of how it has loaded `source`. It is read once in a run.
@@ -69,12 +70,13 @@ impl Tracker {
         &mut self,
         context: &RunContext,
         plan: &LogicalPlan,
+        verb: &Verb,
     ) -> Result<()> {
         let tables = files_in(plan)?;
         for tracked in &mut self.sources {
             let tables = tables.iter().map(|(_, table)| table);
             let own: Vec<&FileTable> = tables.filter(|own| tracked.is_of(&own.source)).collect();
-            tracked.readings = Readings::of(plan, &own)?;
+            tracked.readings = Readings::of(plan, verb, &own)?;
         }
         if self.replaces_target {
             return Ok(());

@@ -131,7 +131,7 @@ pub(crate) fn add_key(
         };
         return Ok(());
     }
-    edit.condition = Conjunction::of(equalities);
+    edit.condition = Conjunction(equalities);
     edit.join = Join::From {
         alias: Ident::new(SOURCE),
         has_other_conditions: false,

@@ -9,6 +9,7 @@ use datafusion::sql::sqlparser::ast::Expr;
 use super::checker::{check, verbatim};
 use super::scope::Scope;
 use crate::Result;
+use crate::sql::expr::{any_part, unnested};
 use crate::sql::quote::{Ident, joined, list, literal};
 
 /// An expression that the server can evaluate, and that means there what the user wrote.
@@ -29,6 +30,20 @@ impl ServerExpr {
         Self(Arc::new(Expr::CompoundIdentifier(names)))
     }
 
+    /// Whether it has a division that would be one of integers, if its columns were those.
+    pub(crate) fn may_divide_integers(&self) -> bool {
+        let is_no_integer = |operand: &Expr| match unnested(operand) {
+            Expr::Value(own) => {
+                matches!(&own.value, ast::Value::Number(text, _) if text.contains('.'))
+            }
+            other => matches!(other, Expr::Cast { .. }),
+        };
+        any_part(&self.0, |part| {
+            matches!(part, Expr::BinaryOp { left, op: ast::BinaryOperator::Divide, right }
+                if !is_no_integer(left) && !is_no_integer(right))
+        })
+    }
+
     /// An expression of our own. A placeholder prints as it stands.
     pub(in crate::sql) fn generated(sql: String) -> Self {
         Self(Arc::new(Expr::value(ast::Value::Placeholder(sql))))
@@ -44,7 +59,7 @@ impl fmt::Display for ServerExpr {
 
 /// Conditions that must all hold. It prints as `(a) AND (b)`, or as `true` if there are none.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub(crate) struct Conjunction(Vec<ServerExpr>);
+pub(crate) struct Conjunction(pub(in crate::sql) Vec<ServerExpr>);
 
 impl Conjunction {
     /// Checks each of `conditions`.
@@ -53,10 +68,6 @@ impl Conjunction {
             .iter()
             .map(|condition| ServerExpr::try_new(condition, scope));
         Ok(Self(checked.collect::<Result<_>>()?))
-    }
-
-    pub(in crate::sql) fn of(conditions: Vec<ServerExpr>) -> Self {
-        Self(conditions)
     }
 
     /// The condition that the text in `column` is one of `values`.

@@ -8,6 +8,7 @@ use super::merge::{Merge, MergeAction};
 use crate::checkpoint::DeliveryOrder;
 use crate::sql::names::AttachedTable;
 use crate::sql::quote::Ident;
+use crate::sql::server::ServerExpr;
 
 /// Where a write's rows go.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -103,6 +104,34 @@ impl Verb {
             Self::Merge(merge) => Some((&merge.source, &merge.columns)),
             _ => None,
         }
+    }
+
+    /// The expressions in which the server computes with the query's columns, in their own types.
+    pub(crate) fn server_expressions(&self) -> Vec<&ServerExpr> {
+        let mut all = Vec::new();
+        match self {
+            Self::Update { edit, .. } | Self::Delete { edit, .. } => {
+                all.extend(&edit.condition.0);
+                all.extend(
+                    edit.assignments
+                        .iter()
+                        .flat_map(|own| &own.0)
+                        .map(|(_, value)| value),
+                );
+                if let Join::Exists { condition, .. } = &edit.join {
+                    all.extend(&condition.0);
+                }
+            }
+            Self::Merge(merge) => {
+                all.extend(&merge.on.0);
+                for when in &merge.clauses {
+                    all.extend(&when.condition);
+                    all.extend(when.values.iter().filter_map(|own| own.value.as_ref()));
+                }
+            }
+            _ => {}
+        }
+        all
     }
 
     /// The values that it looks for by `IN`, if it does.

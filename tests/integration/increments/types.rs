@@ -71,6 +71,11 @@ fn a_wider_type_is_refused_where_the_loaded_rows_would_have_been_others() {
             "0.5",
             "DOUBLE",
         ),
+        (
+            "MERGE INTO pg.t USING s ON t.k = s.k WHEN NOT MATCHED THEN INSERT VALUES (s.k, s.n / 2)",
+            "0.5",
+            "DOUBLE",
+        ),
     ] {
         let sandbox = Sandbox::with("CREATE TABLE t (k int PRIMARY KEY, n text)");
         add(&sandbox, "a", "1,5");

@@ -213,7 +213,9 @@ async fn plan_into(
         planned.edits = mirror::plan(&mut progress, &paths)?;
         if progress.has_files() {
             let tracker = &mut progress.tracker;
-            tracker.check_types(context, &increment.as_written).await?;
+            tracker
+                .check_types(context, &increment.as_written, &write.verb)
+                .await?;
         }
         if progress.tracker.replaces_target {
             progress.keeps_progress = target.is_read_by(&query, &work).await?;
