@@ -1,5 +1,5 @@
-//! What a session's statements have defined (sources, views, spools, tables in memory, models and
-//! standing queries), and the changes that a statement can make to that.
+//! What a session's statements have defined (sources, views, spools, tables in memory, models,
+//! macros and standing queries), and the changes that a statement can make to that.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -14,7 +14,7 @@ use super::standing::StandingQuery;
 use crate::dialect::History;
 use crate::source::{Format, Source};
 use crate::spool::Spool;
-use crate::sql::{AttachedTable, IfExists, References};
+use crate::sql::{AttachedTable, IfExists, Macro, Macros, References};
 use crate::{Error, Model, Result};
 use datafusion::catalog::TableProvider;
 use datafusion::datasource::MemTable;
@@ -67,6 +67,7 @@ pub(crate) enum Relation {
 pub(crate) struct Definitions {
     pub(crate) relations: BTreeMap<String, Relation>,
     pub(crate) models: BTreeMap<String, Model>,
+    pub(crate) macros: Macros,
     pub(crate) standing: BTreeMap<String, Arc<StandingQuery>>,
 }
 
@@ -81,6 +82,11 @@ pub(crate) enum Change {
     CreateModel {
         name: String,
         model: Box<Model>,
+        if_exists: IfExists,
+    },
+    CreateMacro {
+        name: String,
+        definition: Arc<Macro>,
         if_exists: IfExists,
     },
     CreateStanding {
@@ -113,6 +119,7 @@ impl Change {
             } => {}
             Self::CreateRelation { if_exists, .. }
             | Self::CreateModel { if_exists, .. }
+            | Self::CreateMacro { if_exists, .. }
             | Self::CreateStanding { if_exists, .. }
                 if *if_exists == IfExists::Fail =>
             {
@@ -177,6 +184,9 @@ impl Definitions {
             Change::CreateModel {
                 name, if_exists, ..
             } => check_new(&self.models, name, *if_exists),
+            Change::CreateMacro {
+                name, if_exists, ..
+            } => check_new(&self.macros, name, *if_exists),
             Change::CreateStanding {
                 standing,
                 if_exists,
@@ -220,6 +230,11 @@ impl Definitions {
                 model,
                 if_exists,
             } => create(&mut self.models, name, *model, if_exists),
+            Change::CreateMacro {
+                name,
+                definition,
+                if_exists,
+            } => create(&mut self.macros, name, definition, if_exists),
             Change::CreateStanding {
                 standing,
                 if_exists,

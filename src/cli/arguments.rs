@@ -148,9 +148,9 @@ pub(super) enum LedgerAction {
 #[derive(Args, Default)]
 #[command(group = clap::ArgGroup::new("job").required(true))]
 pub(super) struct SqlArguments {
-    /// The file that holds the job, or - for standard input
-    #[arg(short, long, group = "job")]
-    pub(super) file: Option<PathBuf>,
+    /// The file that holds the job, or - for standard input. Several run as one job, in their order
+    #[arg(short, long = "file", value_name = "FILE", group = "job")]
+    pub(super) files: Vec<PathBuf>,
     /// The job itself
     #[arg(
         short,

@@ -1,16 +1,15 @@
 //! `pramen sql`: running one job, once or under `--watch`.
 
-use std::io::Read;
-use std::path::Path;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 
 use super::arguments::{Arguments, SqlArguments};
 use super::console::Console;
+use super::job_files::JobFiles;
 use super::open_session;
 use super::results::Results;
-use crate::config::{decode, read_text};
 use crate::run::stream::off_thread;
 use crate::{Error, Job, Output, Report, Result, Session};
 
@@ -30,18 +29,21 @@ pub(super) async fn run(
 
     let mut report_not_started =
         |error: &Error| results.report(&Report::not_started(error.clone()));
-    let text = cancel
-        .run_until_cancelled(job_text(&sql))
+    let files = cancel
+        .run_until_cancelled(job_files(&sql))
         .await
         .unwrap_or_else(|| Err(Error::cancelled()))
         .inspect_err(&mut report_not_started)?;
     let mut session = open_session(arguments, console).inspect_err(report_not_started)?;
+    let text = sql.command.unwrap_or_else(|| files.text());
     results.sql.clone_from(&text);
+    results.files = files;
 
     let mut job = Job::new(text)
         .with_dry_run(sql.dry_run)
         .with_cancellation(cancel.clone());
-    if let Some(file) = &sql.file {
+    // The earlier files hold what several jobs share.
+    if let Some(file) = sql.files.last() {
         job = job.with_name(file.to_string_lossy());
     }
     for (name, value) in sql.parameters {
@@ -59,22 +61,14 @@ pub(super) async fn run(
     error.map_or(Ok(()), Err)
 }
 
-/// The job's text: from `--command`, from `--file`, or else from standard input.
-async fn job_text(sql: &SqlArguments) -> Result<String> {
-    let command = sql.command.clone();
-    let file = sql.file.clone().filter(|path| path != Path::new("-"));
-    off_thread(move || match (command, file) {
-        (Some(text), _) => Ok(text),
-        (_, Some(path)) => read_text(&path),
-        (None, None) => {
-            let mut bytes = Vec::new();
-            std::io::stdin()
-                .read_to_end(&mut bytes)
-                .map_err(|error| Error::io("cannot read standard input", &error))?;
-            decode(&bytes, "standard input")
-        }
-    })
-    .await
+/// The job's files: those of `--file`, or else standard input. With `--command` there are none.
+async fn job_files(sql: &SqlArguments) -> Result<JobFiles> {
+    let paths = match (&sql.command, &sql.files[..]) {
+        (Some(_), _) => Vec::new(),
+        (None, []) => vec![PathBuf::from("-")],
+        (None, paths) => paths.to_vec(),
+    };
+    off_thread(move || JobFiles::read(&paths)).await
 }
 
 async fn close(session: Session, cancel: &CancellationToken) {

@@ -11,6 +11,7 @@ mod escape;
 mod exit_code;
 mod fit;
 mod job;
+mod job_files;
 mod lexemes;
 mod maintenance;
 mod progress;

@@ -13,6 +13,7 @@ use super::arguments::Format;
 use super::console::Console;
 use super::escape::escape_controls;
 use super::fit::{Fit, FittedTable};
+use super::job_files::JobFiles;
 use super::progress;
 use super::table::Table;
 use crate::run::stream::{cores, off_thread};
@@ -29,6 +30,8 @@ pub(super) struct Results {
     pub(super) fit: Option<Fit>,
     /// The job's text, for errors to quote.
     pub(super) sql: String,
+    /// The files that `sql` comes from.
+    pub(super) files: JobFiles,
     /// The `--report` file.
     reports: Option<File>,
     console: Console,
@@ -54,6 +57,7 @@ impl Results {
             format,
             fit: None,
             sql: String::new(),
+            files: JobFiles::default(),
             reports: reports.map(open).transpose()?,
             console,
             is_watching: false,
@@ -184,6 +188,18 @@ impl Output for Results {
     }
 
     fn report(&mut self, report: &Report) {
+        let located = report
+            .error
+            .as_ref()
+            .and_then(|error| self.files.locate(error));
+        let sql = located.as_ref().map_or(&*self.sql, |(_, text)| text);
+        let report = &Report {
+            error: located
+                .as_ref()
+                .map(|(error, _)| error.clone())
+                .or(report.error.clone()),
+            ..report.clone()
+        };
         // One write, so that the lines of two processes do not mix.
         let line = serde_json::json!(report).to_string() + "\n";
         if let Some(file) = &mut self.reports
@@ -194,7 +210,7 @@ impl Output for Results {
                 .notice(format!("cannot write the report: {error}"));
         }
         if !(self.is_watching && report.status == Status::NothingToDo) {
-            self.console.summary(report, &self.sql);
+            self.console.summary(report, sql);
         }
     }
 }

@@ -72,6 +72,7 @@ impl Job {
                 .or_else(|| std::env::var(name).ok())
         };
         let names = Names {
+            macros: catalog.definitions.macros.clone(),
             databases: catalog.resources.database_names().into_iter().collect(),
             spools: catalog
                 .definitions

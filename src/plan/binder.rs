@@ -118,6 +118,15 @@ impl<'a> Binder<'a> {
                 };
                 create(name, Relation::View(Arc::new(view)), *if_exists)
             }
+            Statement::CreateMacro {
+                name,
+                definition,
+                if_exists,
+            } => Change::CreateMacro {
+                name: name.clone(),
+                definition: Arc::clone(definition),
+                if_exists: *if_exists,
+            },
             Statement::CreateSpool { name, options } => {
                 let spool = Spool::try_new(self.spools, name, options_of(options)?)?;
                 // `CREATE SPOOL` also opens a spool that exists, so it may be repeated.
@@ -163,6 +172,7 @@ impl<'a> Binder<'a> {
             | Statement::CreateModel { .. }
             | Statement::CreateSource { .. }
             | Statement::CreateView { .. }
+            | Statement::CreateMacro { .. }
             | Statement::CreateSpool { .. }
             | Statement::CreateStanding { .. }
             | Statement::Drop { .. }

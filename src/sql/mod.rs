@@ -19,6 +19,7 @@ mod expr;
 pub(crate) mod grammar;
 pub(crate) mod limits;
 mod locate;
+mod macros;
 mod names;
 mod parse;
 pub(crate) mod quote;
@@ -34,6 +35,7 @@ mod tokens;
 pub(crate) use self::locate::in_statement;
 #[cfg(feature = "cli")]
 pub(crate) use self::locate::stage_of;
+pub(crate) use self::macros::{Macro, Macros};
 pub(crate) use self::names::{AttachedTable, TableName, attached, normalize, parts};
 pub(crate) use self::parse::{
     Names, add_key, parse_job, select_meeting, select_one, whole_row_of_source,

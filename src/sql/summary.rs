@@ -32,8 +32,12 @@ pub(crate) const STATEMENTS: &[(&[&str], &str)] = &[
         "names a query, which is planned anew wherever it is used",
     ),
     (
+        &["CREATE MACRO name(a, b) AS expression"],
+        "names an expression",
+    ),
+    (
         &["CREATE TABLE t (columns) | AS query"],
-        "with a plain name, a table in memory, which takes INSERT only",
+        "with a plain name or `TEMP`, a table in memory, which takes INSERT only",
     ),
     (
         &["DROP TABLE t", "DROP VIEW v"],

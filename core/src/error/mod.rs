@@ -176,6 +176,14 @@ impl Error {
         self.at(format_args!("line {line}, column {column}"))
     }
 
+    /// Has an error that points into a job point into `file`, which holds a part of that job.
+    #[must_use]
+    pub fn within_file(mut self, file: &str, line: u64, column: u64) -> Self {
+        self.0.position = Some((line, column));
+        self.0.location = Some(format!("{file}, line {line}, column {column}"));
+        self
+    }
+
     /// Says where in the SQL to start looking for the name that it is [about](Self::about). Both
     /// count from 1.
     #[must_use]

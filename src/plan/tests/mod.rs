@@ -61,6 +61,7 @@ impl Fixture {
 
     fn parse(&self, sql: &str) -> Vec<Parsed> {
         let names = Names {
+            macros: self.catalog.definitions.macros.clone(),
             databases: self
                 .catalog
                 .resources

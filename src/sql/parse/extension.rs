@@ -2,6 +2,8 @@
 //!
 //! [`parse`] knows each by its first words. The function that it calls reads the rest.
 
+use std::sync::Arc;
+
 use datafusion::sql::parser::DFParser;
 use datafusion::sql::sqlparser::ast::Expr;
 use datafusion::sql::sqlparser::keywords::Keyword;
@@ -15,11 +17,13 @@ use super::words::take_words;
 use super::{options, standard, templates};
 use crate::Error;
 use crate::sql::expr::any_part;
+use crate::sql::macros::Macro;
 use crate::sql::names::{normalize, parts};
 use crate::sql::rewrite;
 use crate::sql::statement::{
     Destination, IfExists, Listing, OnServer, ServerKind, ServerSql, Statement, Verb,
 };
+use crate::sql::tokens::is_space;
 
 type Result<T, E = ParseError> = std::result::Result<T, E>;
 
@@ -50,6 +54,8 @@ pub(super) fn parse(
         drop_standing_query(parser)?
     } else if let Some(if_exists) = take_create(parser, &["model"]) {
         create_model(df, if_exists)?
+    } else if let Some(if_exists) = take_create(parser, &["macro"]) {
+        create_macro(parser, if_exists)?
     } else if let Some(if_exists) = take_create(parser, &["spool"]) {
         create_spool(df, if_exists)?
     } else if let Some(if_exists) = take_create(parser, &["standing", "query"]) {
@@ -195,6 +201,38 @@ fn create_model(df: &mut DFParser, if_exists: IfExists) -> Result<Statement> {
     Ok(Statement::CreateModel {
         name,
         options,
+        if_exists,
+    })
+}
+
+/// `CREATE MACRO name(parameters) AS expression`
+fn create_macro(parser: &mut Parser, if_exists: IfExists) -> Result<Statement> {
+    let name = identifier(parser)?;
+    parser.expect_token(&Token::LParen)?;
+    let parameters = parser.parse_comma_separated0(identifier, Token::RParen)?;
+    parser.expect_token(&Token::RParen)?;
+    parser.expect_keyword(Keyword::AS)?;
+    let start = parser.index();
+    let expression = parser.parse_expr()?;
+    let has_subquery = any_part(&expression, |part| {
+        matches!(
+            part,
+            Expr::Subquery(_) | Expr::Exists { .. } | Expr::InSubquery { .. }
+        )
+    });
+    if has_subquery && !parameters.is_empty() {
+        return Err(Error::invalid(
+            "a macro with parameters cannot have a subquery, whose columns could hide those of an \
+             argument",
+        )
+        .with_help("make the subquery a view, and join it")
+        .into());
+    }
+    let tokens = (start..parser.index()).map(|index| parser.token_at(index).clone());
+    let body: Vec<TokenWithSpan> = tokens.filter(|token| !is_space(token)).collect();
+    Ok(Statement::CreateMacro {
+        name,
+        definition: Arc::new(Macro::new(&parameters, &body)),
         if_exists,
     })
 }

@@ -1,11 +1,13 @@
-//! The databases and spools that are known at each point of a job.
+//! The databases, spools and macros that are known at each point of a job.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use datafusion::sql::sqlparser::ast::ObjectName;
 
+use crate::sql::macros::Macros;
 use crate::sql::names::{AttachedTable, attached, parts};
-use crate::sql::statement::Statement;
+use crate::sql::statement::{IfExists, Statement};
 use crate::{Error, Result};
 
 /// The names that decide how a statement is read: `INSERT INTO s` is one statement if `s` is a
@@ -15,6 +17,7 @@ pub(crate) struct Names {
     /// Those that are attached or configured.
     pub(crate) databases: HashSet<String>,
     pub(crate) spools: HashSet<String>,
+    pub(crate) macros: Macros,
 }
 
 impl Names {
@@ -23,6 +26,13 @@ impl Names {
         match statement {
             Statement::Attach { name, .. } => {
                 self.databases.insert(name.clone());
+            }
+            Statement::CreateMacro {
+                name,
+                definition,
+                if_exists,
+            } if *if_exists != IfExists::Skip || !self.macros.contains_key(name) => {
+                self.macros.insert(name.clone(), Arc::clone(definition));
             }
             Statement::CreateSpool { name, .. } => {
                 self.spools.insert(name.clone());

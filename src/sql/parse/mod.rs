@@ -22,6 +22,7 @@ mod insert;
 mod insert_words;
 mod known_names;
 mod leading_with;
+mod locations;
 mod merge;
 mod on_conflict;
 mod options;
@@ -53,7 +54,7 @@ use super::grammar::Grammar;
 use super::locate::in_statement;
 use super::statement::{Destination, Parsed, Statement, Verb, Write};
 use super::tokens::{Tokens, is_space};
-use super::{rewrite, tokens};
+use super::{macros, rewrite, tokens};
 use crate::{Error, Result};
 
 /// Parses a whole job, so that a mistake in any statement is found before the first one runs.
@@ -66,14 +67,16 @@ pub(crate) fn parse_job(
 ) -> Result<Vec<Parsed>> {
     let mut statements = Vec::new();
     for (index, tokens) in tokens::statements(job)?.iter().enumerate() {
-        let statement = parse_with_parameters(tokens, parameter, &names).map_err(|error| {
+        let expanded = macros::expand(tokens, &names.macros)
+            .map_err(|error| in_statement(error, job, index))?;
+        let statement = parse_with_parameters(&expanded, parameter, &names).map_err(|error| {
             let error = advice::with_advice(error, tokens);
             in_statement(error, job, index)
         })?;
         names.update(&statement);
         statements.push(Parsed {
             statement,
-            references: references::find(tokens),
+            references: references::find(&expanded),
             written: tokens::text(tokens),
         });
     }
@@ -100,7 +103,7 @@ fn parse_statement(tokens: &[TokenWithSpan], names: &Names) -> Result<Statement,
     if let Some(definition) = ddl::parse(tokens, names)? {
         return Ok(Statement::Server(definition));
     }
-    let mut prepared = join_function_names(&spellings::respell(tokens)?);
+    let mut prepared = join_function_names(&locations::join(spellings::respell(tokens)?));
     let words = InsertWords::take(&mut prepared);
     error::mark_end(&mut prepared);
     let mut parser = DFParserBuilder::new(prepared)

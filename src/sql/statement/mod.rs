@@ -10,6 +10,8 @@ mod on_server;
 mod parsed;
 mod write;
 
+use std::sync::Arc;
+
 use datafusion::sql::parser::{CreateExternalTable, Statement as DfStatement};
 use datafusion::sql::sqlparser::ast::Query;
 
@@ -21,6 +23,7 @@ pub(crate) use self::merge::{Match, Merge, MergeAction, NewValue, When};
 pub(crate) use self::on_server::{DdlObject, DdlVerb, OnServer, ServerKind, ServerSql};
 pub(crate) use self::parsed::{Parsed, References};
 pub(crate) use self::write::{Destination, Verb, Write};
+use super::macros::Macro;
 
 /// One statement of a job. Wherever there are `options`, they are pairs of a key and a value, in
 /// the order in which they were written.
@@ -50,6 +53,12 @@ pub(crate) enum Statement {
         name: String,
         query: Box<Query>,
         columns: Vec<String>,
+        if_exists: IfExists,
+    },
+    /// `CREATE MACRO name(parameters) AS expression`.
+    CreateMacro {
+        name: String,
+        definition: Arc<Macro>,
         if_exists: IfExists,
     },
     /// `CREATE SPOOL name [OPTIONS (...)]`.

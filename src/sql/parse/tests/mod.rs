@@ -16,6 +16,7 @@ fn try_parse(job: &str) -> Result<Vec<Parsed>> {
     let names = Names {
         databases: ["pg".to_owned(), "other".to_owned()].into(),
         spools: ["queue".to_owned()].into(),
+        ..Names::default()
     };
     let parameter = |name: &str| match name {
         "day" => Some("2030-03-04".to_owned()),

@@ -14,6 +14,7 @@ use crate::sql::statement::{
 pub(super) fn outline(statement: &Statement) -> String {
     match statement {
         Statement::Attach { name, address } => format!("attach {name} at {address}"),
+        Statement::CreateMacro { name, .. } => format!("macro {name}"),
         Statement::CreateModel {
             name,
             options,
