@@ -34,6 +34,7 @@ mod dialect;
 mod encoding;
 mod examples;
 mod export;
+mod feeds;
 mod files;
 mod hosting;
 mod increments;
