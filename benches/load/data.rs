@@ -109,6 +109,23 @@ impl Bench {
         ]
     }
 
+    /// Two snapshots of events. The later has `rows`, of which 30% are new and 10% changed; and as
+    /// many as 5% of them are gone.
+    pub fn snapshots(&self, rows: usize) -> [String; 2] {
+        let kept = rows / 10 * 7;
+        let gone = rows / 20;
+        let earlier = format!("FROM range({})", kept + gone);
+        let later = format!(
+            "FROM range({kept}) UNION ALL FROM range({}, {})",
+            kept + gone,
+            rows + gone
+        );
+        [
+            self.events_file(&format!("earlier-{rows}"), &earlier, "false"),
+            self.events_file(&format!("later-{rows}"), &later, "n % 7 = 0"),
+        ]
+    }
+
     /// The SQL that makes `t` an indexed table of the events in `file`, or of none.
     pub fn events_table(&self, file: Option<&str>) -> String {
         let Some(file) = file else {

@@ -104,6 +104,20 @@ pub fn upsert(bench: &Bench) {
     }
 }
 
+pub fn merge_snapshot(bench: &Bench) {
+    let [events, snapshot] = bench.snapshots(ROWS / 2);
+    let reset = bench.events_table(Some(&events));
+    let columns = ["account", "kind", "amount", "score", "\"at\"", "note"];
+    let job = format!(
+        "MERGE INTO pg.t USING '{snapshot}' s ON t.id = s.id WHEN MATCHED THEN UPDATE SET {} \
+         WHEN NOT MATCHED THEN INSERT VALUES (s.id, s.{}) WHEN NOT MATCHED BY SOURCE THEN DELETE",
+        columns.map(|name| format!("{name} = s.{name}")).join(", "),
+        columns.join(", s.")
+    );
+    let title = "Merge: a snapshot of 1M rows; 30% new, 10% changed, and 5% deleted";
+    versus(bench, title, &reset, &job, &job);
+}
+
 pub fn read(bench: &Bench) {
     bench.client.run(LINEITEM);
     bench.run(&bench.duckdb(&insert(&bench.lineitem(3))));

@@ -30,11 +30,12 @@ use self::measure::Bench;
 
 type Case = fn(&Bench);
 
-const CASES: [(&str, Case); 24] = [
+const CASES: [(&str, Case); 25] = [
     ("append", delivery::append),
     ("create", delivery::create),
     ("overwrite", delivery::overwrite),
     ("upsert", delivery::upsert),
+    ("merge", delivery::merge_snapshot),
     ("read", delivery::read),
     ("rollback", rollback::rollback),
     ("spool", spools::spool),
