@@ -32,6 +32,8 @@ pub struct Report {
     pub status: Status,
     /// The id under which it is recorded in checkpoints and rejects.
     pub run_id: Uuid,
+    /// The [name](crate::Job::with_name) of its job, if that has one.
+    pub job: Option<String>,
     /// When it started.
     pub started_at: chrono::DateTime<chrono::Utc>,
     /// How long it took.
@@ -59,6 +61,7 @@ impl Report {
         Self {
             status,
             run_id: run.id,
+            job: None,
             started_at: run.started_at,
             seconds: run.started.elapsed().as_secs_f64(),
             counts: if status == Status::Committed {

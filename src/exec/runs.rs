@@ -121,10 +121,12 @@ pub(super) async fn conclude(
     run.cancel
         .run_until_cancelled(tokio::time::timeout(timeout, run.ai.settle()))
         .await;
-    match outcome {
+    let mut report = match outcome {
         Ok(status) => Report::of(run, status),
         Err(error) => Report::of(run, Status::Failed).failed(error),
-    }
+    };
+    report.job.clone_from(&attempt.spec.iteration.job.name);
+    report
 }
 
 async fn consume_all(

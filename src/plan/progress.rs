@@ -106,12 +106,17 @@ impl RunProgress {
             .retain(|route, _| route.target != target);
     }
 
-    /// Notes that `files` are left out on `route`, and returns the run's total. Each route counts
-    /// once, however many statements take it.
+    /// Notes that `files` are left out on `route`, and returns the run's total. Each source counts
+    /// once, with the target that leaves out the most.
     pub(super) fn note_skipped(&self, route: Route, files: usize) -> u64 {
         let mut state = self.0.lock();
         state.skipped_files.insert(route, files as u64);
-        state.skipped_files.values().sum()
+        let mut by_source: HashMap<&str, u64> = HashMap::new();
+        for (route, files) in &state.skipped_files {
+            let most = by_source.entry(&route.source).or_default();
+            *most = (*most).max(*files);
+        }
+        by_source.values().sum()
     }
 
     /// The turn of the next statement that stores along `routes`.

@@ -54,6 +54,7 @@ pub(super) async fn drain(
     let mut last = Report::of(&overhead, Status::NothingToDo);
     last.counts = *overhead.counts.lock();
     last.ai = wasted;
+    last.job.clone_from(&spec.iteration.job.name);
     if let Err(error) = outcome {
         last = last.failed(error);
     }

@@ -3,6 +3,7 @@
 mod generated;
 mod in_place;
 mod merge;
+mod reports;
 mod reuse;
 mod row_tests;
 
