@@ -177,11 +177,9 @@ fn write(write: &Write) -> String {
             whole,
         } => {
             let whole = line("whole", whole.as_ref().map(|whole| &whole.condition));
-            let columns = list(columns.iter().map(|(name, usage)| column_use(name, usage)));
-            format!(
-                "delete from {to} by [{columns}]{}{whole}",
-                edit(server_part)
-            )
+            let uses = columns.iter().map(|(name, usage)| column_use(name, usage));
+            let columns = line("columns", (!columns.is_empty()).then(|| list(uses)));
+            format!("delete from {to}{}{columns}{whole}", edit(server_part))
         }
         Verb::Merge(merge) => format!("merge into {to} on {}", merge.on),
         Verb::Copy {

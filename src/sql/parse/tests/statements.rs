@@ -293,22 +293,22 @@ fn an_update_from_a_query_says_what_each_column_is_for() {
 #[test]
 fn a_delete_stages_its_query_and_may_also_run_whole() {
     assert_snapshot!(parse("DELETE FROM pg.t WHERE (a, b) IN (SELECT a, b FROM x) AND c > 0"), @r#"
-    delete from pg.t by "a", "b"
+    delete from pg.t
     where: (c > 0)
-    join: in "a", "b"
+    join: in a, b
     query: SELECT a, b FROM x
     "#);
     assert_snapshot!(parse("DELETE FROM pg.t WHERE k IN (SELECT k FROM pg.u)"), @r#"
-    delete from pg.t by "k"
+    delete from pg.t
     where: true
-    join: in "k"
+    join: in k
     whole: (k IN (SELECT k FROM "u"))
     query: SELECT k FROM pg.u
     "#);
     assert_snapshot!(parse("DELETE FROM pg.t WHERE k IN (SELECT to_char(d, '%Y') FROM pg.u)"), @r#"
-    delete from pg.t by "k"
+    delete from pg.t
     where: true
-    join: in "k"
+    join: in k
     query: SELECT to_char(d, '%Y') FROM pg.u
     "#);
 }
