@@ -39,13 +39,20 @@ fn no_example_goes_untested() {
     assert_eq!(
         names,
         [
+            "cdc",
+            "copy",
             "edge",
             "embed",
+            "enrich",
             "export",
             "extract",
             "filter",
+            "history",
+            "nested",
             "quickstart",
+            "reload",
             "rollback",
+            "snapshot",
             "sync"
         ]
     );
@@ -249,4 +256,75 @@ fn every_link_in_the_manual_leads_somewhere() {
             assert!(is_there, "{link} in {}", page.display());
         }
     }
+}
+
+/// A sandbox with the examples, and a database at `$DATABASE_URL`.
+fn with_database() -> Sandbox {
+    let sandbox = with_examples(Sandbox::new());
+    let url = sandbox.url();
+    sandbox.with_variable("DATABASE_URL", &url)
+}
+
+#[test]
+fn the_feeds_of_files_run_twice_with_one_result() {
+    let sandbox = with_database();
+    for _ in 0..2 {
+        assert_eq!(example(&sandbox, "cdc").rows(), "1,team,4\n3,team,3");
+        let lines = example(&sandbox, "nested").rows();
+        assert_eq!(lines, "1,1,A-100,20\n1,2,A-101,5\n2,1,A-100,1");
+    }
+}
+
+#[test]
+fn the_daily_snapshots_are_synced_kept_as_history_and_reloaded() {
+    let mut sandbox = with_database();
+    let mut results = Vec::new();
+    for day in ["2030-03-04", "2030-03-05", "2030-03-05"] {
+        sandbox = sandbox.with_variable("day", day);
+        results = ["snapshot", "history", "reload"]
+            .map(|name| example(&sandbox, name).rows())
+            .to_vec();
+    }
+    let history = "1,Brno,2030-03-04,\n2,Graz,2030-03-04,2030-03-05\n2,Wien,2030-03-05,\n\
+        3,Linz,2030-03-04,2030-03-05\n4,Pilsen,2030-03-05,";
+    assert_eq!(
+        results,
+        [
+            "1,Brno\n2,Wien\n4,Pilsen",
+            history,
+            "2030-03-04,3\n2030-03-05,3"
+        ]
+    );
+}
+
+#[test]
+fn a_copy_reads_only_the_rows_that_are_recent() {
+    let app = Sandbox::with(
+        "CREATE TABLE customers (id int, name text, updated_at timestamptz); \
+         INSERT INTO customers VALUES (1, 'Ada', '2030-01-01'), (2, 'Bo', '2030-01-02')",
+    );
+    let sandbox = with_database().with_variable("SOURCE_URL", &app.url());
+    assert_eq!(example(&sandbox, "copy").report("rows_written"), "2");
+
+    app.sql("INSERT INTO customers VALUES (3, 'Cy', '2030-01-03')");
+
+    assert_eq!(
+        example(&sandbox, "copy").report("rows_written rows_unchanged"),
+        "1 1"
+    );
+}
+
+#[test]
+fn enrichment_keeps_a_persons_correction() {
+    let mock = Mock::answering();
+    let sandbox = with_database()
+        .with_variable("endpoint", &mock.endpoint)
+        .with_variable("model", "mock");
+    assert_eq!(example(&sandbox, "enrich").report("ai/calls"), "12");
+    sandbox.sql("UPDATE inbox SET topic = 'fraud' WHERE id = 1");
+
+    let again = example(&sandbox, "enrich");
+
+    assert_eq!(again.report("ai/calls"), "0");
+    assert!(again.rows().contains("fraud,1"), "{}", again.stdout);
 }
