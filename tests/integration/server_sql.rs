@@ -394,7 +394,7 @@ fn a_name_that_the_server_could_take_for_another_is_refused() {
             "cannot name `other`",
         ),
         (
-            "DELETE FROM pg.o WHERE EXISTS (SELECT FROM customers)",
+            "DELETE FROM pg.o WHERE id = 1 OR EXISTS (SELECT FROM customers)",
             "not in that database",
         ),
         (

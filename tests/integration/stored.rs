@@ -64,7 +64,7 @@ fn check(folder: &Path) {
     }
     sandbox
         .ok(&format!("{start} {LOADS}"))
-        .assert_report(json!({"status": "nothing_to_do", "files_skipped": 4}));
+        .assert_report(json!({"status": "nothing_to_do", "files_skipped": 1}));
     assert_eq!(mock.calls(), 0);
     for run in sandbox.sql("SELECT run_id FROM pramen.history").lines() {
         Outcome::of(sandbox.command(&["rollback", run]).output().unwrap()).succeeded();

@@ -383,7 +383,7 @@ fn update_and_delete_change_the_rows_that_they_name() {
         "1|10.00\n3|4.68\n5|2.68\n6|0.00"
     );
     sandbox.refuses(
-        "DELETE FROM pg.t WHERE id NOT IN (SELECT id FROM 'a.csv')",
+        "DELETE FROM pg.t WHERE id = 1 OR id IN (SELECT id FROM 'a.csv')",
         &["not in that database"],
     );
 }
