@@ -9,7 +9,7 @@ use super::functions::REGISTRY;
 use super::registry::{CONVERT, MAKE_ROW, MAKE_STRUCT, Resolver, is_checked_cast};
 use super::typed::Typed;
 use super::types::{MAX_DECIMAL_DIGITS, Type};
-use crate::Result;
+use crate::{Error, Result};
 
 /// The places after the point of a `numeric` whose scale varies. It is as many as PostgreSQL gives
 /// to a quotient that is not tiny.
@@ -70,6 +70,20 @@ pub(crate) fn with_types(plan: LogicalPlan, fields: &[Field]) -> Result<LogicalP
         Some(field) => resolver.cast(value, &Type::of(field)),
         None => Ok(value),
     })
+}
+
+/// Fails if the column at `index` of `plan` holds PostgreSQL's rows. They would be staged as JSON, with
+/// which the server computes otherwise.
+pub(crate) fn refuse_rows(plan: &LogicalPlan, index: usize) -> Result<()> {
+    let field = plan.schema().field(index);
+    if !holds_rows(plan, index, &Type::of(field).normal()) {
+        return Ok(());
+    }
+    let message = format!(
+        "the row value `{}` cannot be used outside its query",
+        field.name()
+    );
+    Err(Error::invalid(message).with_help("give each of its fields a column of its own"))
 }
 
 /// Whether `ty` is an array that PostgreSQL has too. Any other list is printed as JSON.

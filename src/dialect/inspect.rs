@@ -4,7 +4,7 @@ use datafusion::arrow::datatypes::Field;
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Expr, ScalarUDF};
 
-use super::registry::{CONVERT, KernelFunc, ORIGINAL_KEY, SORT_KEY};
+use super::registry::{CONVERT, KernelFunc, ORIGINAL_KEY, SORT_KEY, is_checked_cast};
 use super::types::Type;
 
 /// pgvector's operators for distances.
@@ -45,13 +45,18 @@ pub(crate) fn is_distance(function: &ScalarUDF) -> bool {
     kernel_name(function).is_some_and(|name| DISTANCES.contains(&name))
 }
 
-/// Whether `expr` divides integers, and so drops the remainder.
-pub(crate) fn is_integer_division(expr: &Expr) -> bool {
+/// Whether `expr` divides integers, or computes an exact decimal. Floats would give other results.
+pub(crate) fn is_exact_arithmetic(expr: &Expr) -> bool {
     let Expr::ScalarFunction(call) = expr else {
         return false;
     };
-    let kernel = call.func.inner().downcast_ref::<KernelFunc>();
-    kernel.is_some_and(|own| own.name == "/" && own.result.is_integer())
+    let Some(kernel) = call.func.inner().downcast_ref::<KernelFunc>() else {
+        return false;
+    };
+    match kernel.name {
+        "/" => kernel.result.is_integer(),
+        name => name != CONVERT && !is_checked_cast(call) && kernel.result.is_numeric(),
+    }
 }
 
 /// Whether `function` gives the sort key of its argument.

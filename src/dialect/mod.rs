@@ -35,12 +35,12 @@ pub(crate) use self::bind::{
 pub(crate) use self::declared_types::declared_field;
 pub(crate) use self::describe::{function_summaries, has_function, returns_set};
 pub(crate) use self::destination::{
-    with_durations, with_fixed_scales, with_open_numerics, with_text_for, with_types,
+    refuse_rows, with_durations, with_fixed_scales, with_open_numerics, with_text_for, with_types,
 };
 pub(crate) use self::functions::parse_interval;
 pub(crate) use self::host::{HOST_RULE, add_for_host, adopt};
 pub(crate) use self::inspect::{
-    holds_json, is_distance, is_integer_division, is_read_from_text, is_sort_key, keyed_constant,
+    holds_json, is_distance, is_exact_arithmetic, is_read_from_text, is_sort_key, keyed_constant,
     keyed_value, order_preserving_operand, prints_arguments, widened_number,
 };
 #[cfg(feature = "cluster")]

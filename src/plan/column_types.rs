@@ -19,16 +19,44 @@ use crate::sql::Verb;
 use crate::value::name::folded;
 use crate::{Error, Result};
 
-/// How far a query's rows depend on a column's type. This type is a stored format.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-enum Dependence {
-    /// Its values are passed on, or only told apart. Any type that holds them will do.
-    None,
-    /// They are sorted or computed with, as any type of number does alike.
-    Class,
-    /// They are divided as integers, or ids are made from them.
-    Exact,
+/// What a query does with a column's values, beside passing them on. This type is a stored format.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+struct Uses {
+    /// They are sorted or computed with.
+    computes: bool,
+    /// They are made text.
+    prints: bool,
+    /// The results are those of their very type: ids, quotients of integers, or exact decimals.
+    needs_type: bool,
+}
+
+impl Uses {
+    fn with(self, other: Self) -> Self {
+        Self {
+            computes: self.computes || other.computes,
+            prints: self.prints || other.prints,
+            needs_type: self.needs_type || other.needs_type,
+        }
+    }
+
+    /// Whether values of the kind `narrow` are known to give the same results if read as `wide`.
+    fn allow(self, narrow: &ColumnKind, wide: &ColumnKind) -> bool {
+        use ColumnKind::{Date, Decimal, Float, Integer, List, Real, Struct, Text, Timestamp};
+        match (narrow, wide) {
+            _ if narrow == wide => true,
+            (List(narrow), List(wide)) => self.allow(narrow, wide),
+            (Struct(narrow), Struct(wide)) => narrow
+                .iter()
+                .all(|(name, own)| wide.get(name).is_some_and(|wide| self.allow(own, wide))),
+            _ if self.needs_type => false,
+            (Integer, Float | Decimal { scale: 0 }) => true,
+            (Integer | Decimal { .. }, Decimal { .. }) => !self.prints,
+            // Each such value has only one spelling.
+            (Integer | Date, Text) => !self.computes,
+            (Date, Timestamp) | (Real, Float) => !self.computes && !self.prints,
+            _ => false,
+        }
+    }
 }
 
 /// What a query has made of one undeclared column. This type is a stored format.
@@ -36,23 +64,27 @@ enum Dependence {
 struct Reading {
     /// The kind that holds the values in the files.
     found: ColumnKind,
-    /// The kind that the query has read them as, which may be that of their target.
+    /// The kind that the query has read them as, which may be that of their target. `None` if its
+    /// rows do not depend on that.
     read: Option<ColumnKind>,
-    dependence: Dependence,
+    uses: Uses,
 }
 
 impl Reading {
-    /// Whether this reading and a `later` one give the same rows for the values that both can hold.
-    fn agrees_with(&self, later: &Self) -> bool {
-        if self.found == later.found || self.read == later.read {
-            return true;
+    /// Whether its values would give the same rows if they were read as those of `wider` are.
+    fn widens_to(&self, wider: &Self) -> bool {
+        match (&self.read, &wider.read) {
+            (Some(own), Some(other)) if self.found != wider.found => {
+                self.uses.with(wider.uses).allow(own, other)
+            }
+            _ => true,
         }
-        let is_number = |own: &Self| own.read.as_ref().is_some_and(ColumnKind::is_number);
-        match self.dependence.max(later.dependence) {
-            Dependence::None => true,
-            Dependence::Class => is_number(self) && is_number(later),
-            Dependence::Exact => false,
-        }
+    }
+
+    /// Whether it and `other` give the same rows for the values that both can hold. The later one
+    /// may be the narrower, for a table in memory takes its types from the files that are there.
+    fn agrees_with(&self, other: &Self) -> bool {
+        self.widens_to(other) || other.widens_to(self)
     }
 }
 
@@ -61,40 +93,44 @@ impl Reading {
 pub(super) struct Readings(BTreeMap<String, Reading>);
 
 impl Readings {
-    /// Those of the undeclared columns of `tables` whose types have a bearing on what `verb` makes
-    /// of the rows of `plan`.
+    /// Those of the undeclared columns of `tables` that `plan` reads. It is the query of a write
+    /// with `verb`.
     pub(super) fn of(plan: &LogicalPlan, verb: &Verb, tables: &[&FileTable]) -> Result<Self> {
         let used = UsedNames::on_server(verb).with(plan)?;
         let passed = lineage::passed_names(plan)?;
         let mut readings = Self::default();
         for column in tables.iter().flat_map(|table| table.undeclared_columns()) {
             let name = column.field.name();
-            let dependence = if used.by_exact_type.contains(name) {
-                Dependence::Exact
-            } else if used.as_value.contains(name) {
-                Dependence::Class
-            } else if used.all.contains(name) || (passed.contains(name) && !column.has_target_type)
-            {
-                Dependence::None
-            } else {
+            let is_used = used.all.contains(name) || used.as_value.contains(name);
+            let may_matter = column.is_parsed_as_found || column.is_optional;
+            if !(is_used || (may_matter && passed.contains(name))) {
                 continue;
-            };
+            }
             let reading = Reading {
                 found: column.found.clone(),
-                read: ColumnKind::of(column.field),
-                dependence,
+                read: ColumnKind::of(column.field).filter(|_| is_used || column.is_parsed_as_found),
+                uses: Uses {
+                    computes: used.as_value.contains(name),
+                    prints: used.as_text.contains(name),
+                    needs_type: used.by_exact_type.contains(name),
+                },
             };
             readings.add(folded(name), reading);
         }
         Ok(readings)
     }
 
-    /// Puts `reading` in the place of an earlier one, unless more depends on that.
-    fn add(&mut self, name: String, reading: Reading) {
-        let earlier = self.0.get(&name);
-        if earlier.is_none_or(|own| own.dependence <= reading.dependence) {
-            self.0.insert(name, reading);
+    /// Takes in `reading`. Of it and an earlier one, the wider stays, with the uses of both.
+    fn add(&mut self, name: String, mut reading: Reading) {
+        if let Some(earlier) = self.0.remove(&name) {
+            let uses = earlier.uses.with(reading.uses);
+            let knows_more = earlier.read.is_some() && reading.read.is_none();
+            if !earlier.widens_to(&reading) || (knows_more && earlier.found == reading.found) {
+                reading = earlier;
+            }
+            reading.uses = uses;
         }
+        self.0.insert(name, reading);
     }
 }
 

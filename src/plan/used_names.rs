@@ -8,7 +8,7 @@ use datafusion::logical_expr::{Distinct, Expr, LogicalPlan, Operator};
 use super::lineage::as_column;
 use crate::Result;
 use crate::dialect::{
-    is_id, is_integer_division, is_read_from_text, is_stored_by_arguments, keyed_value,
+    is_exact_arithmetic, is_id, is_read_from_text, is_stored_by_arguments, keyed_value,
     prints_arguments, widened_number,
 };
 use crate::sql::{ColumnUse, Verb};
@@ -24,8 +24,8 @@ pub(super) struct UsedNames {
     pub(super) as_value: HashSet<String>,
     /// Those that an id or a model's input is made from.
     pub(super) stored: HashSet<String>,
-    /// Those that an id is made from, or a quotient of integers. Another type of number would give
-    /// other results.
+    /// Those that an id is made from, a quotient of integers, or an exact decimal. Another type of
+    /// number would give other results.
     pub(super) by_exact_type: HashSet<String>,
     /// Whether the query makes an id or calls a model at all.
     pub(super) has_stored_calls: bool,
@@ -45,7 +45,7 @@ impl UsedNames {
         if verb
             .server_expressions()
             .iter()
-            .any(|own| own.may_divide_integers())
+            .any(|own| own.multiplies_or_divides())
         {
             used.by_exact_type.clone_from(&used.as_value);
         }
@@ -74,7 +74,7 @@ impl UsedNames {
                         used.stored
                             .extend(columns.map(|column| column.name.clone()));
                     }
-                    if is_id(part) || is_integer_division(part) {
+                    if is_id(part) || is_exact_arithmetic(part) {
                         let columns = part.column_refs().into_iter();
                         used.by_exact_type
                             .extend(columns.map(|column| column.name.clone()));

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{DataType, Field, TimeUnit};
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef, TimeUnit};
 use pramen_core::text::ExtensionType;
 use serde::{Deserialize, Serialize};
 
@@ -15,21 +15,26 @@ use serde::{Deserialize, Serialize};
 pub(crate) enum ColumnKind {
     Boolean,
     Integer,
+    Real,
     Float,
-    Decimal { scale: i8 },
+    Decimal {
+        scale: i8,
+    },
     Date,
     Timestamp,
     Timestamptz,
     Text,
     Json,
     List(Box<ColumnKind>),
+    /// With those of its members that have a kind, by name.
+    Struct(BTreeMap<String, ColumnKind>),
 }
 
 /// By the folded name of each column.
 pub(crate) type ColumnKinds = BTreeMap<String, ColumnKind>;
 
 impl ColumnKind {
-    /// The kind of `field`. `None` for a type that is never inferred from text.
+    /// The kind of `field`. `None` for a type that no other can take the place of, such as bytes.
     pub(crate) fn of(field: &Field) -> Option<Self> {
         Some(match (ExtensionType::of(field), field.data_type()) {
             (Some(ExtensionType::Json), _) => Self::Json,
@@ -41,6 +46,11 @@ impl ColumnKind {
             (_, DataType::Timestamp(_, None)) => Self::Timestamp,
             (_, DataType::Timestamp(_, Some(_))) => Self::Timestamptz,
             (_, DataType::List(element)) => Self::List(Box::new(Self::of(element)?)),
+            (_, DataType::Struct(members)) => {
+                let kind = |own: &FieldRef| Some((own.name().clone(), Self::of(own)?));
+                Self::Struct(members.iter().filter_map(kind).collect())
+            }
+            (_, DataType::Float32) => Self::Real,
             (_, own) if own.is_integer() => Self::Integer,
             (_, own) if own.is_floating() => Self::Float,
             (_, own) if own.is_string() => Self::Text,
@@ -53,6 +63,10 @@ impl ColumnKind {
         let data_type = match self {
             Self::Boolean => DataType::Boolean,
             Self::Integer => DataType::Int64,
+            Self::Real => DataType::Float32,
+            Self::Struct(members) => {
+                DataType::Struct(members.iter().map(|(name, own)| own.field(name)).collect())
+            }
             Self::Float => DataType::Float64,
             Self::Decimal { scale } => DataType::Decimal128(38, *scale),
             Self::Date => DataType::Date32,
@@ -66,10 +80,6 @@ impl ColumnKind {
         };
         Field::new(name, data_type, true)
     }
-
-    pub(crate) fn is_number(&self) -> bool {
-        matches!(self, Self::Integer | Self::Float | Self::Decimal { .. })
-    }
 }
 
 /// As a declaration has it.
@@ -78,6 +88,14 @@ impl fmt::Display for ColumnKind {
         out.write_str(match self {
             Self::Boolean => "BOOLEAN",
             Self::Integer => "BIGINT",
+            Self::Real => "REAL",
+            Self::Struct(members) => {
+                let members: Vec<_> = members
+                    .iter()
+                    .map(|(name, own)| format!("{name} {own}"))
+                    .collect();
+                return write!(out, "STRUCT<{}>", members.join(", "));
+            }
             Self::Float => "DOUBLE",
             Self::Decimal { scale } => return write!(out, "DECIMAL(38, {scale})"),
             Self::Date => "DATE",

@@ -144,6 +144,11 @@ impl Source {
         !self.declaration.columns.is_empty()
     }
 
+    /// Whether reading a file fails if it lacks a wanted column.
+    fn requires_columns(&self) -> bool {
+        self.reader.reports_missing_columns() && !self.declaration.allows_missing_columns
+    }
+
     /// The columns that its definition lists.
     pub(crate) fn declared_columns(&self) -> &Fields {
         &self.declaration.columns

@@ -65,6 +65,19 @@ fn partitions(file: &impl FilePath) -> impl DoubleEndedIterator<Item = Partition
 
 /// The path columns of `files`, with types inferred from their values.
 pub(super) fn path_fields(declaration: &Declaration, files: &[impl FilePath]) -> Vec<Field> {
+    let keys = folder_keys(files).into_iter();
+    let fields = keys.map(|(key, stats)| stats.field(key));
+    fields.chain(file_field(declaration)).collect()
+}
+
+/// The column that holds each file's path, if the source has one.
+pub(super) fn file_field(declaration: &Declaration) -> Option<Field> {
+    let name = declaration.file_column.as_ref()?;
+    Some(Field::new(name, DataType::Utf8View, true))
+}
+
+/// The keys of the `key=value` folders of `files`, with what their values are like.
+pub(super) fn folder_keys(files: &[impl FilePath]) -> Vec<(&str, TypeStats)> {
     let mut keys: Vec<(&str, TypeStats)> = Vec::new();
     for file in files.iter().filter(|file| file.relative().contains('=')) {
         for Partition { key, value } in partitions(file) {
@@ -82,11 +95,7 @@ pub(super) fn path_fields(declaration: &Declaration, files: &[impl FilePath]) ->
             }
         }
     }
-    let mut fields: Vec<Field> = keys.iter().map(|(key, stats)| stats.field(key)).collect();
-    if let Some(name) = &declaration.file_column {
-        fields.push(Field::new(name, DataType::Utf8View, true));
-    }
-    fields
+    keys
 }
 
 /// The value of the path column `column` for each of `files`. If a path has the key twice, the

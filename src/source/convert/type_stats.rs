@@ -58,7 +58,7 @@ impl TypeStats {
         stats.kinds = match kind {
             ColumnKind::Boolean => BOOLEAN,
             ColumnKind::Integer => INTEGER,
-            ColumnKind::Float => FLOAT,
+            ColumnKind::Real | ColumnKind::Float => FLOAT,
             ColumnKind::Decimal { scale } => {
                 stats.scale = i64::from(*scale);
                 LONG_NUMBER
@@ -67,7 +67,7 @@ impl TypeStats {
             ColumnKind::Timestamp => TIMESTAMP,
             ColumnKind::Timestamptz => ZONED,
             ColumnKind::Text => TEXT,
-            ColumnKind::Json => OBJECT,
+            ColumnKind::Json | ColumnKind::Struct(_) => OBJECT,
             ColumnKind::List(element) => {
                 stats.elements = Some(Box::new(Self::of_kind(element)));
                 ARRAY

@@ -1,4 +1,4 @@
-//! The columns that a table's files hold, as opposed to those that are declared or come from paths.
+//! The columns that are found in a table's files and in their folders, as opposed to declared ones.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -12,6 +12,7 @@ use crate::source::column::Origin;
 use crate::source::file_format::ColumnType;
 use crate::source::infer::InferenceScope;
 use crate::source::kind::{ColumnKind, ColumnKinds};
+use crate::source::path_columns::folder_keys;
 use crate::source::selection::Selection;
 use crate::value::name::folded;
 
@@ -35,11 +36,6 @@ impl FoundColumns {
         if columns.is_empty() && !source.declares_columns() {
             columns = source.infer(&selection.all, InferenceScope::Sample).await?;
         }
-        for (name, found) in &mut columns {
-            if let Some(kind) = selection.kinds.get(&folded(name)) {
-                found.widen(kind);
-            }
-        }
         if depth == InferenceScope::Full {
             // The only files that had a column may be gone.
             let names: HashSet<String> = columns.iter().map(|(name, _)| folded(name)).collect();
@@ -49,7 +45,23 @@ impl FoundColumns {
                 }
             }
         }
-        Ok(Self(columns))
+        Ok(Self::widened(columns, selection))
+    }
+
+    /// The columns of the files' `key=value` folders.
+    pub(super) fn of_folders(selection: &Selection) -> Self {
+        let keys = folder_keys(&selection.all).into_iter();
+        let columns = keys.map(|(key, stats)| (key.to_owned(), ColumnType::Inferred(stats)));
+        Self::widened(columns.collect(), selection)
+    }
+
+    fn widened(mut columns: Vec<(String, ColumnType)>, selection: &Selection) -> Self {
+        for (name, found) in &mut columns {
+            if let Some(kind) = selection.kinds.get(&folded(name)) {
+                found.widen(kind);
+            }
+        }
+        Self(columns)
     }
 
     pub(super) fn fields(&self) -> Vec<FieldRef> {
@@ -74,19 +86,26 @@ pub(crate) struct UndeclaredColumn<'a> {
     pub(crate) field: &'a Field,
     /// The kind that holds its values.
     pub(crate) found: &'a ColumnKind,
-    /// It is read as the type of its target, or as one that suits its use.
-    pub(crate) has_target_type: bool,
+    /// Its values are parsed into the kind that was found, which may lose their spelling.
+    pub(crate) is_parsed_as_found: bool,
+    /// A file may lack it, and then has NULLs.
+    pub(crate) is_optional: bool,
 }
 
 impl FileTable {
     /// Its undeclared columns, other than those that have had only NULLs.
     pub(crate) fn undeclared_columns(&self) -> impl Iterator<Item = UndeclaredColumn<'_>> {
-        self.columns.iter().filter_map(|column| {
-            Some(UndeclaredColumn {
-                field: &column.field,
-                found: self.kinds.get(&folded(column.name()))?,
-                has_target_type: column.origin == Origin::Given,
+        self.columns
+            .iter()
+            .enumerate()
+            .filter_map(|(index, column)| {
+                let is_text = self.source.is_text() || self.from_path.contains(&index);
+                Some(UndeclaredColumn {
+                    field: &column.field,
+                    found: self.kinds.get(&folded(column.name()))?,
+                    is_parsed_as_found: is_text && column.origin == Origin::Inferred,
+                    is_optional: !self.source.requires_columns(),
+                })
             })
-        })
     }
 }

@@ -25,7 +25,7 @@ use super::column::{Column, Origin};
 use super::file::File;
 use super::infer::InferenceScope;
 use super::kind::ColumnKinds;
-use super::path_columns::{path_fields, path_values};
+use super::path_columns::{file_field, path_values};
 use super::scan::{FileScan, pruning_predicate};
 use super::selection::Selection;
 use super::task::{Output, ScanSpec};
@@ -63,7 +63,9 @@ impl FileTable {
         let declaration = &source.declaration;
         let found = FoundColumns::of(&source, &selection, depth).await?;
         let mut stored = found.fields();
+        let folders = FoundColumns::of_folders(&selection);
         let mut kinds = found.kinds();
+        kinds.extend(folders.kinds());
         for declared in &declaration.columns {
             kinds.remove(&folded(declared.name()));
         }
@@ -79,7 +81,8 @@ impl FileTable {
             .with_help("give file_column another name"));
         }
 
-        let paths = path_fields(declaration, &selection.all);
+        let mut paths = folders.fields();
+        paths.extend(file_field(declaration).map(Arc::new));
         let path_names: HashSet<String> = paths.iter().map(|field| folded(field.name())).collect();
         let spellings: HashMap<String, &String> =
             words.iter().map(|word| (folded(word), word)).collect();
@@ -88,7 +91,6 @@ impl FileTable {
             !path_names.contains(&name)
                 && (!source.declares_columns() || spellings.contains_key(&name))
         });
-        kinds.retain(|name, _| !path_names.contains(name));
         if stored.is_empty() && !source.declares_columns() {
             return Err(
                 Error::invalid("there are no rows here to learn the columns from")
@@ -101,7 +103,7 @@ impl FileTable {
             );
         }
 
-        let found = stored.into_iter().chain(paths.into_iter().map(Arc::new));
+        let found = stored.into_iter().chain(paths);
         let mut columns = declared_then_found(&declaration.columns, found);
         respell(&mut columns, words, &spellings);
         let from_path = (0..columns.len())
@@ -163,9 +165,7 @@ impl FileTable {
     async fn check_declared(&self, projection: &[usize]) -> Result<()> {
         let Selection { all, due, .. } = &self.selection;
         let declaration = &self.source.declaration;
-        let is_checked_when_read =
-            self.source.reader.reports_missing_columns() && !declaration.allows_missing_columns;
-        if due.is_empty() || is_checked_when_read {
+        if due.is_empty() || self.source.requires_columns() {
             return Ok(());
         }
         let mut missing: Vec<&str> = projection

@@ -9,7 +9,7 @@ use datafusion::sql::sqlparser::ast::Expr;
 use super::checker::{check, verbatim};
 use super::scope::Scope;
 use crate::Result;
-use crate::sql::expr::{any_part, unnested};
+use crate::sql::expr::any_part;
 use crate::sql::quote::{Ident, joined, list, literal};
 
 /// An expression that the server can evaluate, and that means there what the user wrote.
@@ -30,17 +30,17 @@ impl ServerExpr {
         Self(Arc::new(Expr::CompoundIdentifier(names)))
     }
 
-    /// Whether it has a division that would be one of integers, if its columns were those.
-    pub(crate) fn may_divide_integers(&self) -> bool {
-        let is_no_integer = |operand: &Expr| match unnested(operand) {
-            Expr::Value(own) => {
-                matches!(&own.value, ast::Value::Number(text, _) if text.contains('.'))
-            }
-            other => matches!(other, Expr::Cast { .. }),
-        };
+    /// Whether it multiplies or divides, which integers and floats do differently.
+    pub(crate) fn multiplies_or_divides(&self) -> bool {
+        use ast::BinaryOperator::{Divide, Multiply};
         any_part(&self.0, |part| {
-            matches!(part, Expr::BinaryOp { left, op: ast::BinaryOperator::Divide, right }
-                if !is_no_integer(left) && !is_no_integer(right))
+            matches!(
+                part,
+                Expr::BinaryOp {
+                    op: Divide | Multiply,
+                    ..
+                }
+            )
         })
     }
 

@@ -28,11 +28,7 @@ fn a_file_of_whole_numbers_is_read_as_the_earlier_fractions_were() {
 
 #[test]
 fn a_fraction_is_taken_where_whole_numbers_were_computed_with_alike() {
-    for (value, expected) in [
-        ("n * 2", "1,10 2,1"),
-        ("n / 2.0", "1,2.5 2,0.25"),
-        ("n", "1,5 2,0.5"),
-    ] {
+    for (value, expected) in [("n * 2", "1,10 2,1"), ("n", "1,5 2,0.5")] {
         let sandbox = Sandbox::with(FRACTIONS);
         add(&sandbox, "a", "1,5");
         sandbox.ok(&load(value));
@@ -60,6 +56,16 @@ fn a_wider_type_is_refused_where_the_loaded_rows_would_have_been_others() {
             "INSERT OR REPLACE INTO pg.t SELECT k, max(n) FROM s GROUP BY k",
             "007",
             "TEXT",
+        ),
+        (
+            "INSERT INTO pg.t SELECT k, round(n * 0.075, 2) FROM s",
+            "0.5",
+            "DOUBLE",
+        ),
+        (
+            "INSERT OR REPLACE INTO pg.t SELECT k, avg(n) FROM s GROUP BY k",
+            "0.5",
+            "DOUBLE",
         ),
         (
             "INSERT INTO pg.t SELECT k, id_from(n) FROM s",
@@ -125,7 +131,7 @@ fn the_types_of_a_run_that_is_rolled_back_are_forgotten() {
 #[test]
 fn a_key_that_only_archived_files_had_is_null() {
     let sandbox = Sandbox::with(FRACTIONS);
-    let load = load("n * 2").replace("CSV", "JSON");
+    let load = load("n").replace("CSV", "JSON");
     sandbox.write("in/a.json", r#"{"k": 1, "n": 5}"#);
     sandbox.ok(&load);
     std::fs::remove_file(sandbox.path("in/a.json")).unwrap();
@@ -133,7 +139,7 @@ fn a_key_that_only_archived_files_had_is_null() {
     sandbox.write("in/b.json", r#"{"k": 2}"#);
     sandbox.ok(&load);
 
-    assert_eq!(rows(&sandbox), "1,10 2,");
+    assert_eq!(rows(&sandbox), "1,5 2,");
 }
 
 #[test]
@@ -147,4 +153,47 @@ fn parquet_files_are_read_as_the_type_that_holds_them_all() {
     sandbox.ok(&load);
 
     assert_eq!(rows(&sandbox), "1,0.25 2,2.5");
+}
+
+#[test]
+fn a_wider_type_is_refused_where_the_loaded_values_had_another_spelling() {
+    for (statements, first, later) in [
+        (
+            "CREATE TABLE m AS SELECT * FROM s; INSERT INTO pg.t SELECT * FROM m",
+            "1.10",
+            "A",
+        ),
+        (
+            "INSERT OR REPLACE INTO pg.t SELECT k, count(DISTINCT n) FROM s GROUP BY k",
+            "1.10",
+            "A",
+        ),
+        (
+            "INSERT INTO pg.t SELECT k, 'd' || n FROM s",
+            "2030-01-01",
+            "2030-01-01T10:00",
+        ),
+    ] {
+        let sandbox = Sandbox::with("CREATE TABLE t (k int PRIMARY KEY, n text)");
+        add(&sandbox, "a", &format!("1,{first}"));
+        sandbox.ok(&job(statements));
+        add(&sandbox, "b", &format!("2,{later}"));
+        sandbox.refuses(&job(statements), &["`n`", "declare its type"]);
+    }
+}
+
+#[test]
+fn the_types_of_folders_and_of_a_structs_members_count_too() {
+    let sandbox = Sandbox::with(FRACTIONS);
+    add(&sandbox, "p=1/a", "1,0");
+    sandbox.ok(&load("p / 2"));
+    add(&sandbox, "p=1.5/a", "2,0");
+    sandbox.refuses(&load("p / 2"), &["(p DOUBLE, ...)"]);
+
+    let sandbox = Sandbox::with(FRACTIONS);
+    let load = load("v['a'] / 2").replace("CSV", "PARQUET");
+    sandbox.ok("COPY (SELECT 1 AS k, {a: 5} AS v) TO 'in/a.parquet'");
+    sandbox.ok(&load);
+    sandbox.ok("COPY (SELECT 2 AS k, {a: 0.5::float8} AS v) TO 'in/b.parquet'");
+    sandbox.refuses(&load, &["STRUCT<a DOUBLE>"]);
 }
