@@ -42,8 +42,8 @@ pub(crate) use self::parse::{
 };
 pub(crate) use self::server_query::ServerQuery;
 pub(crate) use self::statement::{
-    Binding, ColumnUse, Conflict, ConflictUpdate, Destination, Edit, IfExists, InKey, Join,
-    Listing, Match, Merge, MergeAction, OnConflict, OnServer, Parsed, References, ServerKind,
+    Binding, ColumnUse, Conflict, ConflictUpdate, Destination, Edit, EditForm, IfExists, InKey,
+    Join, Listing, Match, Merge, MergeAction, OnConflict, OnServer, Parsed, References, ServerKind,
     Statement, Verb, When, Write,
 };
 pub(crate) use self::stored_text::stored_text;

@@ -34,7 +34,8 @@ pub(in crate::plan) struct Keyed {
     pub(in crate::plan) is_ordered: bool,
     /// The same run deletes the rows of the target that the new files name.
     pub(in crate::plan) has_delete: bool,
-    /// The same run deletes rows of the target, so a key that it lacks may have had a row.
+    /// The target may not show the latest row of a key: the same run deletes rows, or the write may
+    /// turn a later row away.
     pub(in crate::plan) loses_rows: bool,
     /// The write has a condition of its own on the query's rows.
     pub(in crate::plan) selects_rows: bool,

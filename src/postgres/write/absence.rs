@@ -7,6 +7,8 @@ use crate::{Error, Result};
 /// What such a write asks of its query.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Absence {
+    /// The statement itself picks the rows that the query lacks. Otherwise its query may do so.
+    pub(crate) is_stated: bool,
     /// A query with no rows is taken at its word.
     pub(crate) allows_empty: bool,
     /// The query may read a table from which an earlier statement of the run has kept bad rows.
@@ -29,7 +31,7 @@ impl Absence {
                 "mend the bad rows: with pramen.max_rejects = 0, the error names the first",
             ));
         }
-        if sent == 0 && !self.allows_empty {
+        if sent == 0 && self.is_stated && !self.allows_empty {
             return Err(Error::invalid(format!(
                 "the query has no rows, so every row of {table} would be taken for absent"
             ))

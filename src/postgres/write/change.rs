@@ -7,7 +7,8 @@ use datafusion::arrow::datatypes::Schema;
 
 use super::copy::CopyIn;
 use super::edit::ServerEdit;
-use super::matched::{KeyPair, Matched};
+use super::key_pair::KeyPair;
+use super::matched::Matched;
 use super::stage::{Stage, StagedType, Winner};
 use super::staged_column::{StagedColumn, StagedLayout};
 use super::writer::{Copied, Finalizer, Writer, finalizer};
@@ -16,7 +17,7 @@ use crate::Result;
 use crate::postgres::catalog::Table;
 use crate::postgres::connect::in_utc;
 use crate::sql::quote::{Ident, joined};
-use crate::sql::{Edit, Join};
+use crate::sql::{Edit, EditForm, Join};
 
 /// A planned update or delete that reads a query.
 #[derive(Debug, Clone)]
@@ -78,6 +79,9 @@ impl Change {
             let mut counts = change.edit.counts(rows).among(copied.sent);
             if change.edit.join.is_negated() {
                 counts.unchanged = copied.sent;
+            }
+            if change.edit.form == EditForm::InPlace && !change.table.has_triggers {
+                writer.report_left(counts.unchanged);
             }
             Ok(counts)
         });

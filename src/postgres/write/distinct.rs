@@ -6,7 +6,7 @@ use datafusion::common::hash_utils::{RandomState, create_hashes};
 use parking_lot::Mutex;
 use tokio_postgres::types::Type;
 
-use super::matched::KeyPair;
+use super::key_pair::KeyPair;
 use crate::postgres::catalog::Table;
 use crate::postgres::types::Encoding;
 

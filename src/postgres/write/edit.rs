@@ -8,7 +8,7 @@ use crate::postgres::store::Act;
 use crate::postgres::transaction::{PostgresRun, Transaction};
 use crate::postgres::undo::{PlannedWrite, Recording};
 use crate::sql::quote::{list, literal};
-use crate::sql::{Edit, InKey, Join, TableName};
+use crate::sql::{Edit, EditForm, InKey, Join, TableName};
 use crate::{Class, Result, TargetCounts};
 
 /// `, _pramen_run_id = ...`, to follow an update's assignments; empty unless `table` is stamped.
@@ -107,7 +107,7 @@ impl Edit {
                 table,
                 recording: &recording,
             };
-            let rows = match self.is_truncate {
+            let rows = match self.form == EditForm::Truncate {
                 true => edit.truncate().await?,
                 false => edit.execute("", None).await?,
             };
@@ -221,7 +221,7 @@ impl ServerEdit<'_> {
 /// SQL that is true of a row that passes the `IN` or the `EXISTS` of `join`, against `stage`.
 fn test_against(stage: &str, join: &Join) -> Option<String> {
     match join {
-        Join::None | Join::OwnKey | Join::From { .. } => None,
+        Join::None | Join::From { .. } => None,
         Join::Exists {
             alias,
             condition,

@@ -2,6 +2,7 @@
 //! writing: a drain keeps a late batch from undoing a later one, and a checkpointed write tells a
 //! later rollback which rows it counts on.
 
+use super::key_pair::KeyPair;
 use super::stage::Stage;
 use super::writer::Writer;
 use crate::checkpoint::Sequence;
@@ -9,13 +10,6 @@ use crate::postgres::catalog::Table;
 use crate::postgres::undo::{row_text, with_fixed_settings};
 use crate::sql::quote::{Ident, joined, literal};
 use crate::{Error, Result};
-
-/// A column of the table, and the stage's column that must equal it.
-#[derive(Debug, Clone)]
-pub(super) struct KeyPair {
-    pub(super) own: Ident,
-    pub(super) staged: Ident,
-}
 
 /// The rows of `table` that agree on `keys` with a row of `stage`.
 pub(super) struct Matched<'a> {

@@ -18,6 +18,7 @@ mod create;
 mod distinct;
 mod edit;
 mod guard;
+mod key_pair;
 mod matched;
 mod merge;
 mod overwrite;
@@ -44,7 +45,7 @@ use self::change::Change;
 use self::copy::CopyIn;
 use self::distinct::DistinctKeys;
 pub(crate) use self::guard::{Clash, Guard, Rank};
-use self::matched::KeyPair;
+use self::key_pair::KeyPair;
 use self::merge::MergePlan;
 use self::seen::SeenRows;
 #[cfg(feature = "cluster")]
@@ -146,7 +147,9 @@ impl PostgresTarget {
         if let (Some(table), Some(keys)) = (self.table(), self.keys())
             && !input.scans_before_models.is_empty()
         {
-            self.seen = SeenRows::new(table, keys, input.scans_before_models.clone()).map(Arc::new);
+            let scans = input.scans_before_models.clone();
+            let notes_all = input.absence.is_some_and(|own| own.is_stated);
+            self.seen = SeenRows::new(table, keys, scans, notes_all).map(Arc::new);
         }
         Ok(Self { input, ..self })
     }

@@ -13,7 +13,7 @@ use futures::{SinkExt, StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 use pramen_core::spill::Spill;
 
-use super::matched::KeyPair;
+use super::key_pair::KeyPair;
 use crate::postgres::catalog::{Kind, Table};
 use crate::postgres::connect::{Connection, READ_COMMITTED, in_utc};
 use crate::postgres::read::TableScan;
@@ -36,6 +36,9 @@ pub(super) struct SeenRows {
     keys: Vec<KeyPair>,
     /// The query's scans of the table's database.
     scans: Vec<Arc<TableScan>>,
+    /// The write changes the rows that its query lacks. All rows are then noted, so that one which
+    /// someone adds meanwhile is known for that.
+    notes_all: bool,
     /// The messages of a binary `COPY` of the notes, once they are taken.
     notes: Mutex<Option<Spill>>,
 }
@@ -52,11 +55,13 @@ impl SeenRows {
         table: &Arc<Table>,
         keys: Vec<KeyPair>,
         scans: Vec<Arc<TableScan>>,
+        notes_all: bool,
     ) -> Option<Self> {
         let seen = Self {
             table: Arc::clone(table),
             keys,
             scans,
+            notes_all,
             notes: Mutex::default(),
         };
         (!seen.identity().is_empty()).then_some(seen)
@@ -105,6 +110,9 @@ impl SeenRows {
         }
         if conditions.is_empty() {
             return Ok(());
+        }
+        if self.notes_all {
+            conditions = vec!["true".to_owned()];
         }
         let query = self.query(&joined(conditions, " OR "));
         let statement = format!("COPY ({query}) TO STDOUT (FORMAT binary)");
@@ -182,13 +190,16 @@ impl SeenTable {
         joined(equalities.chain(["true".to_owned()]), " AND ")
     }
 
-    /// SQL that is true of the table's row `row` if it was read, and has been changed since.
+    /// SQL that is true of the table's row `row` if it was read, and has been changed since; or if
+    /// all were noted, and it has been added since.
     pub(super) fn was_changed(&self, row: &str) -> String {
         format!(
-            "coalesce((SELECT bool_and(_pramen_seen.{VERSION} <> {}) FROM {} _pramen_seen WHERE {}), false)",
+            "coalesce((SELECT bool_and(_pramen_seen.{VERSION} <> {}) FROM {} _pramen_seen \
+             WHERE {}), {})",
             self.rows.version(row),
             self.name,
-            self.is_of(row)
+            self.is_of(row),
+            self.rows.notes_all
         )
     }
 

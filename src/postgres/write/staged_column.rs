@@ -4,7 +4,7 @@ use datafusion::arrow::datatypes::{DataType, FieldRef, Schema};
 use pramen_core::text::{ExtensionType, ServerType};
 
 use super::binding::distinct_names;
-use super::matched::KeyPair;
+use super::key_pair::KeyPair;
 use super::stage::StagedType;
 use crate::Result;
 use crate::postgres::catalog::Table;

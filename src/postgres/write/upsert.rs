@@ -11,7 +11,8 @@ use tokio_postgres::types::Type;
 
 use super::copy::CopyIn;
 use super::distinct::DistinctKeys;
-use super::matched::{KeyPair, Matched};
+use super::key_pair::KeyPair;
+use super::matched::Matched;
 use super::rounds::{Rounds, UpsertRule};
 use super::stage::{Stage, Winner, types_of};
 use super::writer::{Copied, Finalizer, Writer, finalizer};

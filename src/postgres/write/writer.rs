@@ -107,15 +107,20 @@ impl Writer {
         };
         let query = seen.count_outdated(&stage.to_string());
         let rows: Option<i64> = self.transaction.connection.value(&query, &[]).await?;
-        if let Some(rows) = rows.filter(|rows| *rows > 0) {
+        self.report_left(rows.unwrap_or(0) as u64);
+        Ok(())
+    }
+
+    /// Gives a notice that so many `rows` are left as someone else has left them.
+    pub(super) fn report_left(&self, rows: u64) {
+        if rows > 0 {
             self.run.events.notice(format!(
                 "someone changed or deleted {} of {} while the models answered; that stays, and \
                  counts as unchanged",
-                counted(rows as u64, "row"),
+                counted(rows, "row"),
                 self.shown
             ));
         }
-        Ok(())
     }
 
     /// Gives a notice for each sequence that the values of the `written` columns have overtaken.

@@ -71,6 +71,33 @@ impl Combination<'_> {
         })
     }
 
+    /// Whether a condition may turn a newer row away. The table then does not show how new the latest
+    /// row of its key is. Comparing versions, or all the values, turns none away.
+    pub(super) fn may_skip_newer_rows(&self) -> bool {
+        use BinaryOperator::{Gt, GtEq, Lt, LtEq};
+        let compares_versions = |test: &Expr| match unnested(test) {
+            Expr::BinaryOp {
+                left,
+                op: Gt | GtEq | Lt | LtEq,
+                right,
+            } => self.is_assigned(left, right) || self.is_assigned(right, left),
+            _ => false,
+        };
+        let compares_all = |test: &Expr| {
+            let tested = columns_in(test);
+            let is_tested = |set: &Assignment| {
+                tested
+                    .iter()
+                    .any(|own| self.is_old_column(own, &set.column))
+            };
+            self.only_skips_equal_rows(test) && self.assignments.iter().all(is_tested)
+        };
+        !self
+            .conditions
+            .iter()
+            .all(|test| compares_versions(test) || compares_all(test))
+    }
+
     /// Whether a column's new value is computed from its old one. Testing the old value, or keeping
     /// it, does not count.
     fn computes_with_old_value(&self, Assignment { column, value }: &Assignment) -> bool {

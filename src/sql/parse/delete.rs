@@ -32,7 +32,7 @@ pub(super) fn build(delete: &ast::Delete, names: &Names) -> Result<Statement> {
     };
     let conditions = conjuncts(condition.as_ref());
     if in_place::is_needed(&conditions) {
-        return in_place::build(target, &tables[0], None, condition.as_ref());
+        return in_place::build(target, None, &conditions);
     }
     let whole = target.edit(None, &conditions);
     let tested = match (row_test::find(&target, None, &conditions), &whole) {

@@ -8,7 +8,7 @@ use super::known_names::Names;
 use crate::sql::names::{AttachedTable, server_ident};
 use crate::sql::quote::Ident;
 use crate::sql::server::{Conjunction, Relation, Scope, SetList};
-use crate::sql::statement::{Edit, Join, OnServer, Statement};
+use crate::sql::statement::{Edit, EditForm, Join, OnServer, Statement};
 use crate::{Error, Result};
 
 /// One plain table of an attached database, with the names by which a statement refers to it.
@@ -99,7 +99,7 @@ impl EditedTable {
             assignments: values.transpose()?.map(SetList),
             condition: Conjunction::try_new(conditions, scope)?,
             join: Join::None,
-            is_truncate: false,
+            form: EditForm::Plain,
         })
     }
 

@@ -1,10 +1,11 @@
 //! An `UPDATE` or a `DELETE` that calls a model on its own table's rows.
 //!
-//! It becomes one that reads a query. That query picks the rows, computes the values that need a
-//! model, and gives each row's key. Only the catalog knows the key, so [`add_key`] comes later.
+//! It becomes one that reads a query. The server picks that query's rows, as far as it can. The
+//! query computes the values that need a model, and gives each row's key and version, so that a row
+//! which someone changes meanwhile is not found again. Only the catalog knows the key, so [`add_key`] comes later.
 
 use datafusion::sql::sqlparser::ast;
-use datafusion::sql::sqlparser::ast::{Expr, Query, SelectItem, TableWithJoins};
+use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr, Query, SelectItem};
 
 use super::assignments::Assignment;
 use super::edited_table::EditedTable;
@@ -14,11 +15,14 @@ use crate::checkpoint::DeliveryOrder;
 use crate::sql::expr::any_part;
 use crate::sql::quote::Ident;
 use crate::sql::server::{Conjunction, ServerExpr};
-use crate::sql::statement::{ColumnUse, Destination, InKey, Join, Statement, Verb};
+use crate::sql::statement::{ColumnUse, Destination, EditForm, InKey, Join, Statement, Verb};
 use crate::{Error, Result};
 
 /// The name by which the server's part of the statement refers to the query's rows.
 const SOURCE: &str = "_pramen_source";
+
+/// The column that has the version of each row as it was read.
+const VERSION: &str = "_pramen_version";
 
 /// Whether one of a statement's `expressions` calls a model. A subquery that `IN` tests does not
 /// count: it is staged as it is.
@@ -36,17 +40,14 @@ fn calls_model(expr: &Expr) -> bool {
     )
 }
 
-/// The write for a statement on `target`, which it names as `table`. `assignments` is `None` for a
-/// delete.
+/// The write for a statement on `target`. `assignments` is `None` for a delete.
 pub(super) fn build(
     target: EditedTable,
-    table: &TableWithJoins,
     assignments: Option<&[Assignment]>,
-    condition: Option<&Expr>,
+    conditions: &[&Expr],
 ) -> Result<Statement> {
-    let mut query = templates::select_all_from(table.clone())?;
+    let mut query = picked_rows(&target, conditions)?;
     let select = templates::select_of(&mut query)?;
-    select.selection = condition.cloned();
     select.projection.clear();
 
     let mut columns = Vec::new();
@@ -74,7 +75,7 @@ pub(super) fn build(
             .collect()
     });
     let mut edit = target.edit(on_server.as_deref(), &[])?;
-    edit.join = Join::OwnKey;
+    edit.form = EditForm::InPlace;
     let verb = match assignments {
         Some(_) => Verb::Update {
             edit,
@@ -88,6 +89,54 @@ pub(super) fn build(
         },
     };
     write(query, Destination::Table(target.table), verb)
+}
+
+/// The query for the rows of `target` that meet `conditions`, with their [`VERSION`]. The server tests
+/// those conditions that it can, so that they mean what they would with no model.
+fn picked_rows(target: &EditedTable, conditions: &[&Expr]) -> Result<Box<Query>> {
+    let is_for_server = |test: &&Expr| target.edit(None, &[test]).is_ok();
+    let (on_server, own): (Vec<&Expr>, Vec<&Expr>) =
+        conditions.iter().copied().partition(is_for_server);
+    if own.iter().any(|test| may_test_absence(test)) {
+        return Err(Error::invalid(
+            "beside a model's call, a source can be tested only by a plain IN or EXISTS",
+        )
+        .with_help(
+            "pick the rows in a query: UPDATE t SET ... FROM (query) s WHERE t.key = s.key",
+        ));
+    }
+    let table = &target.table;
+    let alias = target.alias.as_ref().map(|alias| format!("AS {alias}"));
+    let sql = format!(
+        "SELECT *, xmin::text AS {VERSION} FROM {} {} WHERE {}",
+        table.name,
+        alias.unwrap_or_default(),
+        target.edit(None, &on_server)?.condition
+    );
+    let mut query = templates::select_from_server(&table.database, &sql, &target.relation.name)?;
+    let both = |left, right| Expr::BinaryOp {
+        left: Box::new(left),
+        op: BinaryOperator::And,
+        right: Box::new(right),
+    };
+    let nested = own
+        .into_iter()
+        .map(|test| Expr::Nested(Box::new(test.clone())));
+    templates::select_of(&mut query)?.selection = nested.reduce(both);
+    Ok(query)
+}
+
+/// Whether `test` may be true of a row because a subquery lacks it. Nothing could then tell an empty
+/// or a damaged source from a whole one.
+fn may_test_absence(test: &Expr) -> bool {
+    match without_not(test) {
+        (Expr::InSubquery { negated, .. } | Expr::Exists { negated, .. }, is_turned) => {
+            *negated != is_turned
+        }
+        (other, _) => any_part(other, |part| {
+            matches!(part, Expr::InSubquery { .. } | Expr::Exists { .. })
+        }),
+    }
 }
 
 fn named(expr: Expr, name: &str) -> SelectItem {
@@ -124,6 +173,18 @@ pub(crate) fn add_key(
         });
         columns.push((name, ColumnUse::Key(column.clone())));
     }
+    select
+        .projection
+        .push(SelectItem::UnnamedExpr(Expr::Identifier(VERSION.into())));
+    let version = format!("{qualifier}.xmin::text");
+    equalities.push(ServerExpr::generated(format!(
+        "{version} = {SOURCE}.{VERSION}"
+    )));
+    keys.push(InKey {
+        value: ServerExpr::generated(version),
+        column: None,
+    });
+    columns.push((VERSION.to_owned(), ColumnUse::Other));
     if edit.assignments.is_none() {
         edit.join = Join::In {
             keys,
@@ -134,7 +195,7 @@ pub(crate) fn add_key(
     edit.condition = Conjunction(equalities);
     edit.join = Join::From {
         alias: Ident::new(SOURCE),
-        has_other_conditions: false,
+        has_other_conditions: true,
         counts_repeats: false,
         takes_parts: false,
         selects_new_rows: false,

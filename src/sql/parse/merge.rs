@@ -1,13 +1,12 @@
 //! `MERGE`, in the grammar of PostgreSQL 17. The parser's own lacks `DO NOTHING` and `DEFAULT VALUES`.
 
 use datafusion::sql::sqlparser::ast;
-use datafusion::sql::sqlparser::ast::Expr;
+use datafusion::sql::sqlparser::ast::{Expr, FunctionArgExpr};
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::{IsOptional, Parser};
 use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::assignments::{Assignment, assignments, written_column};
-use super::columns::{Column, columns_in};
 use super::combination::Combination;
 use super::edited_table::EditedTable;
 use super::error::ParseError;
@@ -16,7 +15,7 @@ use super::staged_source::{StagedSource, bare_column, possible_key_of, source_co
 use super::words::take_words;
 use super::{unsupported, write};
 use crate::Error;
-use crate::sql::expr::{conjuncts, is_default};
+use crate::sql::expr::{arguments, conjuncts, is_call_of, is_default, unnested};
 use crate::sql::quote::Ident;
 use crate::sql::server::{Conjunction, Relation, Scope, ServerExpr};
 use crate::sql::statement::{
@@ -191,6 +190,10 @@ impl Clause {
             is_new: &|column| is_insert || scope.is_source(&column.qualifier),
         };
         merge.selects_new_rows |= combination.selects_new_rows();
+        if self.rows == Match::Both {
+            let acts = self.action != MergeAction::Nothing;
+            merge.may_skip_newer_rows |= !acts || combination.may_skip_newer_rows();
+        }
         if self.rows == Match::Both && self.action == MergeAction::Update {
             merge.counts_repeats |= combination.counts_repeats();
             merge.takes_parts |= combination.takes_parts();
@@ -212,23 +215,22 @@ fn checked(
     let scope = target.scope(Some(source.relation.clone()), &expressions);
 
     let mut columns = Vec::new();
-    let mut matches_by_keys = true;
     for condition in &conditions {
-        match possible_key_of(condition, target, &scope) {
-            Some((name, own)) => columns.push((name, ColumnUse::Key(own))),
-            None => {
-                let is_own = |column: &Column| target.relation.answers_to(&column.qualifier);
-                matches_by_keys &= columns_in(condition).iter().all(is_own);
-            }
-        }
+        let key = possible_key_of(condition, target, &scope);
+        columns.extend(key.map(|(name, own)| (name, ColumnUse::Key(own))));
     }
-    matches_by_keys &= !columns.is_empty();
+    let matches_by_keys = columns.len() == conditions.len();
 
     let mut computed = conditions.clone();
     for clause in clauses {
         let values = clause.values.iter().map(|(_, value)| value);
         computed.extend(values.filter(|value| clause.copied(value, &scope).is_none()));
         computed.extend(&clause.condition);
+    }
+    for (column, value) in clauses.iter().flat_map(|clause| &clause.values) {
+        let Some(column) = column else { continue };
+        let names = alternatives_to(column, value, target, &scope).into_iter();
+        columns.extend(names.map(|name| (name, ColumnUse::SharedValue(Ident::new(column)))));
     }
     let mentioned = source.mentions(&computed, &scope)?;
     columns.extend(mentioned.into_iter().map(|name| (name, ColumnUse::Other)));
@@ -243,10 +245,44 @@ fn checked(
         counts_repeats: false,
         takes_parts: false,
         selects_new_rows: false,
+        may_skip_newer_rows: false,
     };
     for clause in clauses {
         merge.clauses.push(clause.checked(&scope)?);
         clause.note_combination(&mut merge, &scope);
     }
     Ok(merge)
+}
+
+/// The source's columns among which `value` chooses, if it is like `coalesce(s.a, t.a)` and may also
+/// keep the table's `column` as it is. They must then have that column's type.
+fn alternatives_to(column: &str, value: &Expr, target: &EditedTable, scope: &Scope) -> Vec<String> {
+    let choices: Vec<&Expr> = match unnested(value) {
+        Expr::Function(call) if is_call_of(call, &["coalesce", "greatest", "least"]) => {
+            let plain = arguments(call)
+                .into_iter()
+                .filter_map(|argument| match argument {
+                    FunctionArgExpr::Expr(expr) => Some(expr),
+                    _ => None,
+                });
+            plain.collect()
+        }
+        Expr::Case {
+            conditions,
+            else_result,
+            ..
+        } => {
+            let results = conditions.iter().map(|own| &own.result);
+            results.chain(else_result.as_deref()).collect()
+        }
+        _ => Vec::new(),
+    };
+    let is_old_value = |choice: &&Expr| target.column(choice) == Some(Ident::new(column));
+    if !choices.iter().any(is_old_value) {
+        return Vec::new();
+    }
+    choices
+        .iter()
+        .filter_map(|choice| source_column(choice, scope))
+        .collect()
 }

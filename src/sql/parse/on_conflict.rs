@@ -46,6 +46,7 @@ pub(super) fn conflict_update(
         counts_repeats: combination.counts_repeats(),
         takes_parts: combination.takes_parts(),
         selects_new_rows: combination.selects_new_rows(),
+        may_skip_newer_rows: combination.may_skip_newer_rows(),
         copied: assignments.iter().filter_map(copied_column).collect(),
         order: combination.delivery_order(),
     })

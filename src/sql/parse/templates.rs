@@ -54,6 +54,26 @@ pub(super) fn select_all_from(from: TableWithJoins) -> Result<Box<Query>> {
     Ok(query)
 }
 
+/// `SELECT * FROM postgres_query(database, sql) AS alias`.
+pub(super) fn select_from_server(database: &str, sql: &str, alias: &str) -> Result<Box<Query>> {
+    let mut query = template("SELECT * FROM postgres_query('', '') AS t")?;
+    let mut texts = [database, sql].into_iter();
+    let _: ControlFlow<()> = ast::visit_expressions_mut(&mut query, |argument| {
+        let text = texts.next().unwrap_or_default().to_owned();
+        *argument = Expr::value(ast::Value::SingleQuotedString(text));
+        ControlFlow::Continue(())
+    });
+    for from in &mut select_of(&mut query)?.from {
+        if let ast::TableFactor::Table {
+            alias: Some(own), ..
+        } = &mut from.relation
+        {
+            own.name = ast::Ident::with_quote('"', alias);
+        }
+    }
+    Ok(query)
+}
+
 /// `EXISTS (SELECT 1 FROM from WHERE condition)`.
 pub(super) fn exists(from: Vec<TableWithJoins>, condition: Option<Expr>) -> Result<Expr> {
     let mut subquery = select_one()?;

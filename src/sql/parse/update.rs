@@ -37,8 +37,7 @@ pub(super) fn build(update: &ast::Update, names: &Names) -> Result<Statement> {
             StagedSource::try_new(from)?,
         ),
         None if in_place::is_needed(&expressions(&assignments, &conditions)) => {
-            let condition = update.selection.as_ref();
-            in_place::build(target, &update.table, Some(&assignments), condition)
+            in_place::build(target, Some(&assignments), &conditions)
         }
         None => alone(target, &assignments, &conditions),
     }

@@ -55,6 +55,8 @@ pub(crate) struct ConflictUpdate {
     pub(crate) takes_parts: bool,
     /// Its condition tests the new row by itself.
     pub(crate) selects_new_rows: bool,
+    /// Its condition may keep the old row although the new one is later.
+    pub(crate) may_skip_newer_rows: bool,
     /// The columns that take the value that was to be inserted, as it is.
     pub(crate) copied: Vec<Ident>,
     /// The orders in which a drain may deliver its batches.
@@ -75,6 +77,7 @@ impl ConflictUpdate {
             counts_repeats: false,
             takes_parts: false,
             selects_new_rows: false,
+            may_skip_newer_rows: false,
             copied: columns,
             order: DeliveryOrder::LatestWins,
         }
@@ -99,8 +102,6 @@ pub(crate) enum Join {
         /// A condition tests the query's row by itself.
         selects_new_rows: bool,
     },
-    /// The query reads the table itself. It is to be joined on the table's key, once that is known.
-    OwnKey,
     /// `(keys) [NOT] IN (query)`.
     In { keys: Vec<InKey>, is_negated: bool },
     /// `[NOT] EXISTS (SELECT FROM (query) alias WHERE condition)`.
@@ -116,7 +117,7 @@ impl Join {
     pub(crate) fn alias(&self) -> Option<&Ident> {
         match self {
             Self::From { alias, .. } | Self::Exists { alias, .. } => Some(alias),
-            Self::None | Self::OwnKey | Self::In { .. } => None,
+            Self::None | Self::In { .. } => None,
         }
     }
 
@@ -124,7 +125,7 @@ impl Join {
     pub(crate) fn is_negated(&self) -> bool {
         match self {
             Self::In { is_negated, .. } | Self::Exists { is_negated, .. } => *is_negated,
-            Self::None | Self::OwnKey | Self::From { .. } => false,
+            Self::None | Self::From { .. } => false,
         }
     }
 }
@@ -154,8 +155,17 @@ pub(crate) struct Edit {
     /// What follows `WHERE`, less the test of a [`Join::In`] or a [`Join::Exists`].
     pub(crate) condition: Conjunction,
     pub(crate) join: Join,
+    pub(crate) form: EditForm,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum EditForm {
+    Plain,
     /// It deletes every row, by `TRUNCATE`.
-    pub(crate) is_truncate: bool,
+    Truncate,
+    /// Its query reads the table's own rows, and calls a model. They are found again by their key
+    /// and their version, and it has no join until that key is known.
+    InPlace,
 }
 
 impl Edit {
@@ -166,7 +176,7 @@ impl Edit {
             assignments: None,
             condition: Conjunction::default(),
             join: Join::None,
-            is_truncate: true,
+            form: EditForm::Truncate,
         }
     }
 
@@ -177,7 +187,7 @@ impl Edit {
             assignments: None,
             condition: Conjunction::is_among(column, values.iter().map(String::as_str)),
             join: Join::None,
-            is_truncate: false,
+            form: EditForm::Plain,
         }
     }
 
@@ -188,7 +198,7 @@ impl Edit {
             assignments: Some(SetList::translating(column, pairs)),
             condition: Conjunction::is_among(column, pairs.iter().map(|(old, _)| old.as_str())),
             join: Join::None,
-            is_truncate: false,
+            form: EditForm::Plain,
         }
     }
 }

@@ -17,7 +17,7 @@ pub(crate) struct Merge {
     /// The names that may be columns of the query, each with a use, its use as a key first. Those
     /// that are stored as they are join them once the table's columns are known.
     pub(crate) columns: Vec<(String, ColumnUse)>,
-    /// Whether a row of the query matches depends on nothing of its own but its keys.
+    /// `ON` equates columns of the query with columns of the table, and tests nothing else.
     pub(crate) matches_by_keys: bool,
     /// Applying a row twice gives another result than applying it once.
     pub(crate) counts_repeats: bool,
@@ -25,6 +25,8 @@ pub(crate) struct Merge {
     pub(crate) takes_parts: bool,
     /// A condition tests the query's row by itself.
     pub(crate) selects_new_rows: bool,
+    /// It may keep a row of the table although the query's is later.
+    pub(crate) may_skip_newer_rows: bool,
 }
 
 /// The rows that a clause is for.

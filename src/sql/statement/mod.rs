@@ -16,7 +16,7 @@ use datafusion::sql::parser::{CreateExternalTable, Statement as DfStatement};
 use datafusion::sql::sqlparser::ast::Query;
 
 pub(crate) use self::clauses::{
-    Binding, ColumnUse, Conflict, ConflictUpdate, Edit, InKey, Join, OnConflict,
+    Binding, ColumnUse, Conflict, ConflictUpdate, Edit, EditForm, InKey, Join, OnConflict,
 };
 pub(crate) use self::if_exists::IfExists;
 pub(crate) use self::merge::{Match, Merge, MergeAction, NewValue, When};

@@ -4,7 +4,7 @@ use std::fmt;
 
 use datafusion::sql::sqlparser::tokenizer::Token;
 
-use super::clauses::Edit;
+use super::clauses::{Edit, EditForm};
 use crate::sql::names::TableName;
 use crate::sql::quote::Ident;
 use crate::sql::tokens;
@@ -62,7 +62,7 @@ impl OnServer {
             ServerKind::CreateIndex(_) => "CREATE INDEX",
             ServerKind::DropTables(_) => "DROP TABLE",
             ServerKind::Rows(_, edit) if edit.assignments.is_some() => "UPDATE",
-            ServerKind::Rows(_, edit) if edit.is_truncate => "TRUNCATE",
+            ServerKind::Rows(_, edit) if edit.form == EditForm::Truncate => "TRUNCATE",
             ServerKind::Rows(..) => "DELETE FROM",
             ServerKind::Execute => "CALL",
         };

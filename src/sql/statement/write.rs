@@ -2,7 +2,7 @@
 
 use datafusion::sql::sqlparser::ast::{Query, SetExpr};
 
-use super::clauses::{Binding, ColumnUse, Conflict, Edit, InKey, Join, OnConflict};
+use super::clauses::{Binding, ColumnUse, Conflict, Edit, EditForm, InKey, Join, OnConflict};
 use super::if_exists::IfExists;
 use super::merge::{Merge, MergeAction};
 use crate::checkpoint::DeliveryOrder;
@@ -132,6 +132,20 @@ impl Verb {
             _ => {}
         }
         all
+    }
+
+    /// Whether it is an `UPDATE` or a `DELETE` that calls a model on its table's own rows.
+    pub(crate) fn is_in_place(&self) -> bool {
+        matches!(self, Self::Update { edit, .. } | Self::Delete { edit, .. } if edit.form == EditForm::InPlace)
+    }
+
+    /// Whether it may keep a row of the table although the query has a later one with its key.
+    pub(crate) fn may_skip_newer_rows(&self) -> bool {
+        match self {
+            Self::Upsert(_, _, OnConflict::Update(update)) => update.may_skip_newer_rows,
+            Self::Merge(merge) => merge.may_skip_newer_rows,
+            _ => false,
+        }
     }
 
     /// The values that it looks for by `IN`, if it does.

@@ -370,3 +370,12 @@ fn a_files_json_is_jsonb_on_the_server_and_a_struct_is_json_in_text() {
     let stored = sandbox.sql("SELECT doc::text || ' ' || a FROM t");
     assert_eq!(stored, r#"{"new": {"n": 2}, "old": 1} {"id":1}"#);
 }
+
+#[test]
+fn a_row_value_is_not_staged_for_the_servers_expressions() {
+    let sandbox = Sandbox::with("CREATE TABLE t (id int, a text)");
+    sandbox.refuses(
+        "UPDATE pg.t SET a = q.z IS NULL FROM (SELECT id, ROW(a, a) AS z FROM pg.t) q WHERE t.id = q.id",
+        &["the row value `z`"],
+    );
+}

@@ -14,6 +14,16 @@ fn topics(sandbox: &Sandbox) -> String {
     sandbox.sql("SELECT string_agg(concat(id, ':', topic), ' ' ORDER BY id) FROM t")
 }
 
+/// A model whose first answer waits until another session has committed `edits`.
+fn mock_after(sandbox: &Sandbox, edits: &'static str) -> Mock {
+    let url = sandbox.url();
+    let once = Once::new();
+    Mock::new(move |request| {
+        once.call_once(|| drop(Client::connect(&url).run(edits)));
+        request.answer()
+    })
+}
+
 #[test]
 fn an_update_asks_only_about_the_rows_that_it_picks() {
     let sandbox = Sandbox::with(TICKETS);
@@ -100,15 +110,10 @@ fn what_a_person_does_while_the_model_answers_stays() {
         ),
     ] {
         let sandbox = Sandbox::with(&format!("{TICKETS}; CREATE VIEW v AS TABLE t"));
-        let url = sandbox.url();
-        let once = Once::new();
-        let mock = Mock::new(move |request| {
-            once.call_once(|| {
-                Client::connect(&url)
-                    .run("UPDATE t SET topic = 'mine' WHERE id = 1; DELETE FROM t WHERE id = 2");
-            });
-            request.answer()
-        });
+        let mock = mock_after(
+            &sandbox,
+            "UPDATE t SET topic = 'mine' WHERE id = 1; DELETE FROM t WHERE id = 2",
+        );
 
         let outcome = sandbox.ok(&format!("{} {statement}", mock.model("m", "")));
 
@@ -120,4 +125,57 @@ fn what_a_person_does_while_the_model_answers_stays() {
             "{statement}"
         );
     }
+}
+
+#[test]
+fn a_row_that_is_added_while_the_model_answers_is_not_taken_for_absent() {
+    for statement in [
+        "DELETE FROM pg.t WHERE id NOT IN (SELECT id FROM pg.t WHERE ai.filter(body, 'a'))",
+        "MERGE INTO pg.t USING (SELECT id FROM pg.t WHERE id < 3 AND ai.filter(body, 'a')) s \
+         ON t.id = s.id WHEN NOT MATCHED BY SOURCE THEN DELETE",
+    ] {
+        let sandbox = Sandbox::with(TICKETS);
+        let mock = mock_after(
+            &sandbox,
+            "INSERT INTO t VALUES (9); UPDATE t SET topic = 'mine' WHERE id = 4",
+        );
+        sandbox.ok(&format!("{} {statement}", mock.model("m", "")));
+        assert_eq!(topics(&sandbox), "1: 4:mine 9:", "{statement}");
+    }
+}
+
+#[test]
+fn the_conditions_that_call_no_model_are_the_servers() {
+    let sandbox = Sandbox::with(&format!(
+        "{TICKETS}; CREATE FUNCTION is_odd(n int) RETURNS bool LANGUAGE sql AS 'SELECT n % 2 = 1'"
+    ));
+    sandbox.write("ids.csv", "id\n1\n2\n");
+    let mock = Mock::answering();
+    let update = |test: &str| {
+        format!(
+            "{} UPDATE pg.t SET topic = ai.generate(body, '!') \
+             WHERE is_odd(id) AND id {test} (SELECT id FROM 'ids.csv')",
+            mock.model("m", "")
+        )
+    };
+
+    sandbox.ok(&update("IN"));
+
+    assert_eq!(topics(&sandbox), "1:!a 2: 3: 4:old");
+    sandbox.refuses(&update("NOT IN"), &["plain IN or EXISTS"]);
+}
+
+#[test]
+fn a_dry_run_counts_the_calls_and_takes_a_table_that_is_yet_to_be_made() {
+    let sandbox = Sandbox::with(TICKETS);
+    let job = format!(
+        "{} UPDATE pg.t SET topic = ai.generate(body, '!') WHERE topic IS NULL; \
+         CREATE TABLE pg.u (id int PRIMARY KEY, body text); UPDATE pg.u SET body = ai.generate(body, '!')",
+        Mock::answering().model("m", "")
+    );
+    let outcome = sandbox
+        .start_with(&job, &["--dry-run"])
+        .finish()
+        .succeeded();
+    assert_eq!(outcome.report("ai/calls"), "3");
 }

@@ -180,3 +180,32 @@ fn workers_fill_the_stage_of_a_merge() {
     sandbox.ok(&format!("{} {}", crate::workers::using([&worker]), sync()));
     assert_eq!(rows(&sandbox), "1,10 2,21 4,40");
 }
+
+#[test]
+fn an_older_change_does_not_win_because_a_newer_one_changed_nothing() {
+    let latest = "SELECT DISTINCT ON (k) * FROM s ORDER BY k, at DESC";
+    for statement in [
+        format!(
+            "MERGE INTO pg.t USING ({latest}) s ON t.k = s.k WHEN MATCHED AND t.n <> s.n \
+             THEN UPDATE SET n = s.n, at = s.at WHEN NOT MATCHED THEN INSERT VALUES (s.k, s.n, s.at)"
+        ),
+        format!(
+            "INSERT INTO pg.t {latest} ON CONFLICT (k) \
+             DO UPDATE SET n = excluded.n, at = excluded.at WHERE t.n <> excluded.n"
+        ),
+    ] {
+        let sandbox = Sandbox::with("CREATE TABLE t (k int PRIMARY KEY, n int, at int)");
+        for (name, row) in [("a", "1,7,1"), ("b", "1,7,5"), ("c", "1,9,3")] {
+            sandbox.write(&format!("in/{name}.csv"), format!("k,n,at\n{row}\n"));
+            sandbox.ok(&format!("{FILES} {statement}"));
+        }
+        assert_eq!(rows(&sandbox), "1,7", "{statement}");
+    }
+}
+
+#[test]
+fn a_partial_update_takes_a_column_that_is_blank_today() {
+    let sandbox = with_file("1, 2,");
+    sandbox.ok("MERGE INTO pg.t USING 's.csv' s ON t.k = s.k WHEN MATCHED THEN UPDATE SET n = coalesce(s.n, t.n)");
+    assert_eq!(rows(&sandbox), "1,10 2,20 3,30");
+}

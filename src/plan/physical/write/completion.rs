@@ -4,7 +4,7 @@ use crate::plan::query::Body;
 use crate::plan::statement::WritePlan;
 use crate::postgres::undo::key_of;
 use crate::postgres::{Column, PgType, Table};
-use crate::sql::{ColumnUse, Join, Merge, Verb, add_key};
+use crate::sql::{ColumnUse, Merge, Verb, add_key};
 use crate::{Error, Result};
 use datafusion::sql::parser::Statement as DfStatement;
 use datafusion::sql::sqlparser::ast;
@@ -21,9 +21,7 @@ pub(super) fn completed(write: &WritePlan, table: &Table) -> Result<Option<Write
                 ..write.clone()
             }))
         }
-        Verb::Update { edit, .. } | Verb::Delete { edit, .. } if edit.join == Join::OwnKey => {
-            with_own_key(write.clone(), table).map(Some)
-        }
+        verb if verb.is_in_place() => with_own_key(write.clone(), table).map(Some),
         _ => Ok(None),
     }
 }

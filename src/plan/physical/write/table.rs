@@ -71,6 +71,10 @@ impl<'a> TablePlanner<'a> {
             )));
         }
         let table = context.existing_table(&database, &named.name).await?;
+        // In a dry run, a table that only pending DDL would make has no rows to edit.
+        if write.verb.is_in_place() && !context.is_readable(&database, &named.name, &table).await? {
+            return Ok(Lookup::NoWrite(Work::Nothing));
+        }
         Ok(Lookup::Found(Self {
             planner,
             write,
@@ -185,10 +189,7 @@ impl TargetPlanner for TablePlanner<'_> {
                 "a later file may change this query's rows, and it is not sure that MERGE would \
                  match them with those of earlier runs",
             )
-            .with_help(
-                "write ON t.key = s.key; move other conditions on the query's columns to the WHEN \
-                 clauses",
-            )),
+            .with_help("write ON t.key = s.key; move other conditions to the WHEN clauses")),
             _ => Ok(decision),
         }
     }
@@ -224,6 +225,14 @@ impl TargetPlanner for TablePlanner<'_> {
         let write = self.write;
         if let Verb::Create { .. } = write.verb {
             plan = crate::dialect::with_open_numerics(plan)?;
+        }
+        if write.verb.staged_names().is_some() {
+            let uses = column_uses(&write.verb, &column_names(&plan))?;
+            for (index, usage) in uses.into_iter().enumerate() {
+                if !matches!(usage, Some(ColumnUse::Value(_))) {
+                    crate::dialect::refuse_rows(&plan, index)?;
+                }
+            }
         }
         // The server has its own text for a type that it parses, such as `[1,2]` for `halfvec`.
         let mut targets = Vec::new();

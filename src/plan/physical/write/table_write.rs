@@ -131,12 +131,15 @@ impl TableWrite {
         claims_files: bool,
     ) -> Result<PostgresTarget> {
         let matches_by_keys = !matches!(&self.verb, Verb::Merge(merge) if !merge.matches_by_keys);
+        // An edit in place tests the version of each row by itself.
+        let may_undo_edits =
+            calls_models(&self.query.plan) && self.may_read_target() && !self.verb.is_in_place();
         let input = Input {
             bytes: (!target.is_parallel()).then(|| self.input_bytes()),
             reads_target: self.may_read_target() || self.builds_on_earlier_runs || !matches_by_keys,
             is_delivery: self.delivery.is_some(),
             absence: self.absence(),
-            scans_before_models: match calls_models(&self.query.plan) && self.may_read_target() {
+            scans_before_models: match may_undo_edits {
                 true => self.scans_of_own_database(),
                 false => Vec::new(),
             },
@@ -153,9 +156,11 @@ impl TableWrite {
     /// that reads its own table may do so within the query.
     fn absence(&self) -> Option<Absence> {
         let is_stated = self.verb.acts_on_absence();
-        let may_be_within = matches!(self.verb, Verb::Delete { .. }) && self.may_read_target();
+        let is_delete = matches!(self.verb, Verb::Delete { .. }) && !self.verb.is_in_place();
+        let may_be_within = is_delete && self.may_read_target();
         (is_stated || may_be_within).then_some(Absence {
-            allows_empty: self.settings.allow_empty_overwrite || !is_stated,
+            is_stated,
+            allows_empty: self.settings.allow_empty_overwrite,
             counts_earlier_rejects: is_stated && !self.reads_only_files,
         })
     }

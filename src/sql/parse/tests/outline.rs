@@ -245,7 +245,6 @@ fn conflict_update(update: &ConflictUpdate) -> String {
 fn edit(edit: &Edit) -> String {
     let join = match &edit.join {
         Join::None => None,
-        Join::OwnKey => Some("its own key".to_owned()),
         Join::In { keys, is_negated } => {
             let keys = list(keys.iter().map(|key| &key.value));
             Some(format!("in {keys}{}", flags(&[("not", *is_negated)])))

@@ -215,8 +215,10 @@ impl<'a> IncrementPlanner<'a> {
         match &mut effect {
             Effect::Replaces(keyed) => {
                 keyed.has_delete = self.deletes.has_driven;
-                keyed.loses_rows =
-                    self.deletes.has_any || self.deletes.has_later || self.write.verb.deletes();
+                keyed.loses_rows = self.deletes.has_any
+                    || self.deletes.has_later
+                    || self.write.verb.deletes()
+                    || self.write.verb.may_skip_newer_rows();
                 // The rows that an UPDATE meets have values of their own, which rank no file's row.
                 let is_update = !self.write.verb.inserts();
                 if is_update && self.write.query.delivery.is_none() {
