@@ -103,7 +103,8 @@ impl Search {
         }
     }
 
-    /// The end of its `WHERE` on a table of units in SQLite. The parameter `?1` is [`Self::to_json`].
+    /// The end of its `WHERE` on a table of units in SQLite. The parameter `?1` is
+    /// [`Self::to_json`].
     pub(crate) fn sqlite_condition(&self) -> String {
         const VALUES: &str = "SELECT value FROM json_each(?1)";
         match self {

@@ -111,7 +111,8 @@ async fn reference() -> String {
             (*what).to_owned(),
         ]
     });
-    let title = "## Statements\n\nSources, models, macros, views and standing queries take `OR REPLACE` \
+    let title = "## Statements\n\nSources, models, macros, views and standing queries take `OR \
+        REPLACE` \
                  and `IF NOT EXISTS`.";
     table(&mut out, title, &["Statement", "Meaning"], statements);
     let functions = shown("SHOW FUNCTIONS")

@@ -72,8 +72,8 @@ pub(crate) fn with_types(plan: LogicalPlan, fields: &[Field]) -> Result<LogicalP
     })
 }
 
-/// Fails if the column at `index` of `plan` holds PostgreSQL's rows. They would be staged as JSON, with
-/// which the server computes otherwise.
+/// Fails if the column at `index` of `plan` holds PostgreSQL's rows. They would be staged as JSON,
+/// with which the server computes otherwise.
 pub(crate) fn refuse_rows(plan: &LogicalPlan, index: usize) -> Result<()> {
     let field = plan.schema().field(index);
     if !holds_rows(plan, index, &Type::of(field).normal()) {
@@ -91,8 +91,8 @@ fn is_plain_array(ty: &Type) -> bool {
     ty.element().is_some() && !matches!(ty.innermost(), Type::Record(_) | Type::Other(_))
 }
 
-/// Whether the column at `index` of `plan`, whose type is `ty`, holds PostgreSQL's rows or arrays of
-/// them. A struct is printed as JSON instead.
+/// Whether the column at `index` of `plan`, whose type is `ty`, holds PostgreSQL's rows or arrays
+/// of them. A struct is printed as JSON instead.
 fn holds_rows(plan: &LogicalPlan, index: usize, ty: &Type) -> bool {
     let Type::Record(fields) = ty.innermost() else {
         return false;
@@ -102,7 +102,10 @@ fn holds_rows(plan: &LogicalPlan, index: usize, ty: &Type) -> bool {
             |part: &Expr| Ok(matches!(part, Expr::ScalarFunction(own) if own.name() == name));
         expr.exists(is_call).unwrap_or(false)
     };
-    let is_row = |own: &Definition| matches!(own, Definition::Computed(expr) if calls(expr, MAKE_ROW) && !calls(expr, MAKE_STRUCT));
+    let is_row = |own: &Definition| match own {
+        Definition::Computed(expr) => calls(expr, MAKE_ROW) && !calls(expr, MAKE_STRUCT),
+        _ => false,
+    };
     let mut numbered = fields.iter().zip(1..);
     numbered.all(|((name, _), number)| *name == format!("f{number}"))
         || definitions(plan, index).iter().any(is_row)

@@ -1,8 +1,9 @@
 //! Remembering the types that were found for a source's undeclared columns.
 //!
-//! A rebuild takes a column's type from all the files, and an increment sees only some. So the target
-//! keeps the types in a [`Memo`], and later runs start from them. New files may call for a wider type.
-//! That is refused unless the rows that are loaded would have come out the same with it.
+//! A rebuild takes a column's type from all the files, and an increment sees only some. So the
+//! target keeps the types in a [`Memo`], and later runs start from them. New files may call for a
+//! wider type. That is refused unless the rows that are loaded would have come out the same with
+//! it.
 
 use std::collections::BTreeMap;
 

@@ -69,7 +69,8 @@ pub(crate) const STATEMENTS: &[(&[&str], &str)] = &[
     ),
     (
         &[
-            "MERGE INTO pg.t USING (query) s ON condition WHEN [NOT] MATCHED [BY SOURCE] [AND condition] THEN ...",
+            "MERGE INTO pg.t USING (query) s ON condition WHEN [NOT] MATCHED [BY SOURCE] [AND \
+             condition] THEN ...",
         ],
         "inserts, updates and deletes in one statement",
     ),

@@ -169,7 +169,8 @@ impl PostgresTarget {
                 match guard {
                     Guard::KeepsBetter(order) => plan.stays = Some(rows.comes_first(order, true)?),
                     Guard::Refuses { clash, reason } => {
-                        // Its staged columns need not be the table's, so any row counts as different.
+                        // Its staged columns need not be the table's, so any row counts as
+                        // different.
                         let clash = match clash {
                             Clash::Differs(_) => &Clash::Always,
                             other => other,

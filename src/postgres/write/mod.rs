@@ -154,7 +154,8 @@ impl PostgresTarget {
         Ok(Self { input, ..self })
     }
 
-    /// The columns on which it matches the query's rows with the table's. `None` if it matches none.
+    /// The columns on which it matches the query's rows with the table's. `None` if it matches
+    /// none.
     fn keys(&self) -> Option<Vec<KeyPair>> {
         match &self.verb {
             Verb::Upsert(upsert) => Some(upsert.key_pairs()),

@@ -60,8 +60,8 @@ impl UpsertRule {
     }
 }
 
-/// Carries out an [`UpsertRule`] for one write. A staged row is due if its key is new, or if it would
-/// change the table's row.
+/// Carries out an [`UpsertRule`] for one write. A staged row is due if its key is new, or if it
+/// would change the table's row.
 pub(super) struct Rounds<'a> {
     pub(super) rule: &'a UpsertRule,
     pub(super) writer: &'a Writer,
@@ -290,7 +290,8 @@ impl Rounds<'_> {
     }
 
     /// The statement that writes the rows in `work`, marks those that it missed, and counts the
-    /// updated and the inserted ones. It is a single one, so that a foreign key from an updated row to a new one holds.
+    /// updated and the inserted ones. It is a single one, so that a foreign key from an updated row
+    /// to a new one holds.
     fn apply(&self, work: &str, due: u64, may_update: &str) -> String {
         let update = self.update(work, may_update);
         let insert = self.insert(work);

@@ -97,8 +97,8 @@ impl SeenRows {
         )
     }
 
-    /// Notes the versions. This comes before the query starts, so a row that changes in between only
-    /// counts as changed.
+    /// Notes the versions. This comes before the query starts, so a row that changes in between
+    /// only counts as changed.
     pub(super) async fn note(&self, database: &str, context: &TaskContext) -> Result<()> {
         let run = PostgresRun::of(context)?;
         let database = run.database(database)?;
@@ -216,7 +216,8 @@ impl SeenTable {
         })
     }
 
-    /// The query that counts the rows which have a key in `stage`, and have been changed or deleted.
+    /// The query that counts the rows which have a key in `stage`, and have been changed or
+    /// deleted.
     pub(super) fn count_outdated(&self, stage: &str) -> String {
         format!(
             "SELECT count(*) FROM {} _pramen_seen \

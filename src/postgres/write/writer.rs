@@ -93,8 +93,8 @@ impl Writer {
         Some(self.seen.as_ref()?.was_changed(&row.to_string()))
     }
 
-    /// SQL that is true of the stage's row `staged` if someone has deleted or changed a row with its
-    /// key since the query read that. `None` if there can be no such row.
+    /// SQL that is true of the stage's row `staged` if someone has deleted or changed a row with
+    /// its key since the query read that. `None` if there can be no such row.
     pub(super) fn was_taken(&self, staged: impl Display) -> Option<String> {
         self.seen.as_ref()?.was_taken(&staged.to_string())
     }

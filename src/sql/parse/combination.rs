@@ -71,8 +71,8 @@ impl Combination<'_> {
         })
     }
 
-    /// Whether a condition may turn a newer row away. The table then does not show how new the latest
-    /// row of its key is. Comparing versions, or all the values, turns none away.
+    /// Whether a condition may turn a newer row away. The table then does not show how new the
+    /// latest row of its key is. Comparing versions, or all the values, turns none away.
     pub(super) fn may_skip_newer_rows(&self) -> bool {
         use BinaryOperator::{Gt, GtEq, Lt, LtEq};
         let compares_versions = |test: &Expr| match unnested(test) {

@@ -2,7 +2,8 @@
 //!
 //! It becomes one that reads a query. The server picks that query's rows, as far as it can. The
 //! query computes the values that need a model, and gives each row's key and version, so that a row
-//! which someone changes meanwhile is not found again. Only the catalog knows the key, so [`add_key`] comes later.
+//! which someone changes meanwhile is not found again. Only the catalog knows the key, so
+//! [`add_key`] comes later.
 
 use datafusion::sql::sqlparser::ast;
 use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr, Query, SelectItem};
@@ -91,8 +92,8 @@ pub(super) fn build(
     write(query, Destination::Table(target.table), verb)
 }
 
-/// The query for the rows of `target` that meet `conditions`, with their [`VERSION`]. The server tests
-/// those conditions that it can, so that they mean what they would with no model.
+/// The query for the rows of `target` that meet `conditions`, with their [`VERSION`]. The server
+/// tests those conditions that it can, so that they mean what they would with no model.
 fn picked_rows(target: &EditedTable, conditions: &[&Expr]) -> Result<Box<Query>> {
     let is_for_server = |test: &&Expr| target.edit(None, &[test]).is_ok();
     let (on_server, own): (Vec<&Expr>, Vec<&Expr>) =
@@ -126,8 +127,8 @@ fn picked_rows(target: &EditedTable, conditions: &[&Expr]) -> Result<Box<Query>>
     Ok(query)
 }
 
-/// Whether `test` may be true of a row because a subquery lacks it. Nothing could then tell an empty
-/// or a damaged source from a whole one.
+/// Whether `test` may be true of a row because a subquery lacks it. Nothing could then tell an
+/// empty or a damaged source from a whole one.
 fn may_test_absence(test: &Expr) -> bool {
     match without_not(test) {
         (Expr::InSubquery { negated, .. } | Expr::Exists { negated, .. }, is_turned) => {

@@ -1,4 +1,5 @@
-//! `MERGE`, in the grammar of PostgreSQL 17. The parser's own lacks `DO NOTHING` and `DEFAULT VALUES`.
+//! `MERGE`, in the grammar of PostgreSQL 17. The parser's own lacks `DO NOTHING` and `DEFAULT
+//! VALUES`.
 
 use datafusion::sql::sqlparser::ast;
 use datafusion::sql::sqlparser::ast::{Expr, FunctionArgExpr};
@@ -254,8 +255,8 @@ fn checked(
     Ok(merge)
 }
 
-/// The source's columns among which `value` chooses, if it is like `coalesce(s.a, t.a)` and may also
-/// keep the table's `column` as it is. They must then have that column's type.
+/// The source's columns among which `value` chooses, if it is like `coalesce(s.a, t.a)` and may
+/// also keep the table's `column` as it is. They must then have that column's type.
 fn alternatives_to(column: &str, value: &Expr, target: &EditedTable, scope: &Scope) -> Vec<String> {
     let choices: Vec<&Expr> = match unnested(value) {
         Expr::Function(call) if is_call_of(call, &["coalesce", "greatest", "least"]) => {

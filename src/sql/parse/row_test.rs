@@ -1,5 +1,6 @@
-//! `[NOT] IN (query)` and `[NOT] EXISTS (query)` in an `UPDATE` or a `DELETE`, where the query is one
-//! that pramen must run. Its rows are staged, and the server tests the table's rows against them.
+//! `[NOT] IN (query)` and `[NOT] EXISTS (query)` in an `UPDATE` or a `DELETE`, where the query is
+//! one that pramen must run. Its rows are staged, and the server tests the table's rows against
+//! them.
 
 use datafusion::sql::sqlparser::ast::{
     Expr, GroupByExpr, Query, Select, SelectItem, SetExpr, UnaryOperator,
@@ -24,8 +25,8 @@ pub(super) struct TestedEdit<'a> {
     pub(super) test: &'a Expr,
 }
 
-/// The edit of `target` in which one of `conditions` is a test against a staged query, and the server
-/// can evaluate all else. `assignments` is `None` for a delete.
+/// The edit of `target` in which one of `conditions` is a test against a staged query, and the
+/// server can evaluate all else. `assignments` is `None` for a delete.
 pub(super) fn find<'a>(
     target: &EditedTable,
     assignments: Option<&[Assignment]>,

@@ -136,7 +136,10 @@ impl Verb {
 
     /// Whether it is an `UPDATE` or a `DELETE` that calls a model on its table's own rows.
     pub(crate) fn is_in_place(&self) -> bool {
-        matches!(self, Self::Update { edit, .. } | Self::Delete { edit, .. } if edit.form == EditForm::InPlace)
+        match self {
+            Self::Update { edit, .. } | Self::Delete { edit, .. } => edit.form == EditForm::InPlace,
+            _ => false,
+        }
     }
 
     /// Whether it may keep a row of the table although the query has a later one with its key.

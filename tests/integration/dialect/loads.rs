@@ -308,7 +308,8 @@ const TYPED_TABLES: &str = r#"
 fn a_new_table_has_the_querys_json_and_arrays() {
     assert_written_as_by_the_server(
         TYPED_TABLES,
-        "CREATE TABLE {}.n AS SELECT j, b, j -> 'a' AS part, json_build_object('z', 1, 'a', j) AS built, \
+        "CREATE TABLE {}.n AS SELECT j, b, j -> 'a' AS part, json_build_object('z', 1, 'a', j) \
+         AS built, \
          ARRAY[j] AS js, ARRAY[[b], [b]] AS bs, ARRAY[[id, id], [id, NULL]] AS grid FROM {}.s",
         "SELECT n::text, pg_typeof(j), pg_typeof(b), pg_typeof(part), pg_typeof(built), \
          pg_typeof(js), pg_typeof(bs), pg_typeof(grid) FROM {}.n",
@@ -375,7 +376,8 @@ fn a_files_json_is_jsonb_on_the_server_and_a_struct_is_json_in_text() {
 fn a_row_value_is_not_staged_for_the_servers_expressions() {
     let sandbox = Sandbox::with("CREATE TABLE t (id int, a text)");
     sandbox.refuses(
-        "UPDATE pg.t SET a = q.z IS NULL FROM (SELECT id, ROW(a, a) AS z FROM pg.t) q WHERE t.id = q.id",
+        "UPDATE pg.t SET a = q.z IS NULL FROM (SELECT id, ROW(a, a) AS z FROM pg.t) q WHERE t.id \
+         = q.id",
         &["the row value `z`"],
     );
 }

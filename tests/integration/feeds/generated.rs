@@ -7,7 +7,8 @@ use super::roll_back;
 use crate::{Sandbox, number_from_environment};
 
 const COLUMNS: &str = "v int, w numeric(6, 2), note text DEFAULT 'none'";
-const CONTENTS: &str = "SELECT coalesce(string_agg(ROW(id, v, w, note)::text, ' ' ORDER BY id, v, w, note COLLATE \"C\"), 'empty') FROM t";
+const CONTENTS: &str = "SELECT coalesce(string_agg(ROW(id, v, w, note)::text, ' ' ORDER BY id, \
+    v, w, note COLLATE \"C\"), 'empty') FROM t";
 
 /// A table, a file's rows, and a statement. In the statement `§` stands before the table's name.
 struct Case {
@@ -231,7 +232,8 @@ fn answers(cases: &[Case]) -> Vec<String> {
     oracle.attach("local:oracle");
     let mut job = "CREATE TABLE pg.s (id int, v int, w numeric, note text); \
         CREATE TABLE pg.answers (number int, answer text); \
-        ASSERT (SELECT n FROM postgres_query('pg', $$SELECT current_setting('server_version_num')::int n$$)) >= 170000;"
+        ASSERT (SELECT n FROM postgres_query('pg', $$SELECT \
+        current_setting('server_version_num')::int n$$)) >= 170000;"
         .to_owned();
     for (number, case) in cases.iter().enumerate() {
         job += &format!(
@@ -282,7 +284,8 @@ fn generated_merges_leave_the_table_that_postgres_leaves() {
 
         let outcome = sandbox.run(&format!(
             "SET pramen.rollback = {is_undoable}; SET pramen.allow_empty_overwrite = true; \
-             CREATE EXTERNAL TABLE s (id INT, v INT, w NUMERIC, note TEXT) STORED AS CSV LOCATION 's.csv'; {}",
+             CREATE EXTERNAL TABLE s (id INT, v INT, w NUMERIC, note TEXT) STORED AS CSV \
+             LOCATION 's.csv'; {}",
             case.statement.replace('§', "pg.")
         ));
 

@@ -31,7 +31,8 @@ fn an_update_asks_only_about_the_rows_that_it_picks() {
 
     let outcome = sandbox.ok(&format!(
         "{} SET pramen.rollback = true; \
-         UPDATE pg.t x SET topic = ai.generate(x.body, 're '), body = body || id WHERE topic IS NULL AND id > 1",
+         UPDATE pg.t x SET topic = ai.generate(x.body, 're '), body = body || id WHERE topic IS \
+         NULL AND id > 1",
         mock.model("m", "")
     ));
 
@@ -47,7 +48,8 @@ fn a_condition_may_call_a_model() {
     let sandbox = Sandbox::with(TICKETS);
     let mock = Mock::answering();
     sandbox.ok(&format!(
-        "{} DELETE FROM pg.t WHERE ai.filter(body, 'a'); UPDATE pg.t SET topic = 'x' WHERE ai.filter(body, 'b')",
+        "{} DELETE FROM pg.t WHERE ai.filter(body, 'a'); UPDATE pg.t SET topic = 'x' WHERE \
+         ai.filter(body, 'b')",
         mock.model("m", "")
     ));
     assert_eq!(topics(&sandbox), "2:x 3: 4:old");
@@ -99,7 +101,8 @@ fn what_a_person_does_while_the_model_answers_stays() {
         ),
         (
             format!(
-                "MERGE INTO pg.t USING ({own}) s ON t.id = s.id WHEN MATCHED THEN UPDATE SET topic = s.topic \
+                "MERGE INTO pg.t USING ({own}) s ON t.id = s.id WHEN MATCHED THEN UPDATE SET \
+                 topic = s.topic \
                  WHEN NOT MATCHED THEN INSERT VALUES (id, body, topic)"
             ),
             "1:mine 3:re c 4:old",
@@ -170,7 +173,8 @@ fn a_dry_run_counts_the_calls_and_takes_a_table_that_is_yet_to_be_made() {
     let sandbox = Sandbox::with(TICKETS);
     let job = format!(
         "{} UPDATE pg.t SET topic = ai.generate(body, '!') WHERE topic IS NULL; \
-         CREATE TABLE pg.u (id int PRIMARY KEY, body text); UPDATE pg.u SET body = ai.generate(body, '!')",
+         CREATE TABLE pg.u (id int PRIMARY KEY, body text); UPDATE pg.u SET body = \
+         ai.generate(body, '!')",
         Mock::answering().model("m", "")
     );
     let outcome = sandbox

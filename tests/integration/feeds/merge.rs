@@ -99,7 +99,8 @@ fn a_row_that_a_trigger_skips_is_reported() {
     let sandbox = with_file("1,11 2,21");
     sandbox.sql(
         "CREATE FUNCTION skip() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END'; \
-         CREATE TRIGGER skip BEFORE UPDATE ON t FOR EACH ROW WHEN (old.k = 1) EXECUTE FUNCTION skip()",
+         CREATE TRIGGER skip BEFORE UPDATE ON t FOR EACH ROW WHEN (old.k = 1) EXECUTE FUNCTION \
+         skip()",
     );
     sandbox.ok(UPSERT).said(&["1 of 2 rows"]);
     assert_eq!(rows(&sandbox), "1,10 2,21 3,30");
@@ -145,7 +146,8 @@ fn a_total_takes_in_a_late_file() {
 fn changes_that_arrive_out_of_order_leave_the_latest_state() {
     let sandbox = Sandbox::with("CREATE TABLE t (k int PRIMARY KEY, n int)");
     let job = format!(
-        "{FILES} MERGE INTO pg.t USING (SELECT DISTINCT ON (k) * FROM s ORDER BY k, n DESC) s ON t.k = s.k \
+        "{FILES} MERGE INTO pg.t USING (SELECT DISTINCT ON (k) * FROM s ORDER BY k, n DESC) s ON \
+         t.k = s.k \
          WHEN MATCHED AND s.op = 'D' THEN DELETE WHEN MATCHED THEN UPDATE SET n = s.n \
          WHEN NOT MATCHED AND s.op <> 'D' THEN INSERT VALUES (s.k, s.n)"
     );
@@ -187,7 +189,8 @@ fn an_older_change_does_not_win_because_a_newer_one_changed_nothing() {
     for statement in [
         format!(
             "MERGE INTO pg.t USING ({latest}) s ON t.k = s.k WHEN MATCHED AND t.n <> s.n \
-             THEN UPDATE SET n = s.n, at = s.at WHEN NOT MATCHED THEN INSERT VALUES (s.k, s.n, s.at)"
+             THEN UPDATE SET n = s.n, at = s.at WHEN NOT MATCHED THEN INSERT VALUES (s.k, s.n, \
+             s.at)"
         ),
         format!(
             "INSERT INTO pg.t {latest} ON CONFLICT (k) \
@@ -206,6 +209,9 @@ fn an_older_change_does_not_win_because_a_newer_one_changed_nothing() {
 #[test]
 fn a_partial_update_takes_a_column_that_is_blank_today() {
     let sandbox = with_file("1, 2,");
-    sandbox.ok("MERGE INTO pg.t USING 's.csv' s ON t.k = s.k WHEN MATCHED THEN UPDATE SET n = coalesce(s.n, t.n)");
+    sandbox.ok(
+        "MERGE INTO pg.t USING 's.csv' s ON t.k = s.k WHEN MATCHED THEN UPDATE SET n = \
+        coalesce(s.n, t.n)",
+    );
     assert_eq!(rows(&sandbox), "1,10 2,20 3,30");
 }

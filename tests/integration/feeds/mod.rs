@@ -12,7 +12,8 @@ use crate::Sandbox;
 const TABLE: &str =
     "CREATE TABLE t (k int PRIMARY KEY, n int); INSERT INTO t VALUES (1, 10), (2, 20), (3, 30)";
 
-/// A sandbox with the table `t`, and a file `s.csv` of `k` and `n`. `rows` have spaces between them.
+/// A sandbox with the table `t`, and a file `s.csv` of `k` and `n`. `rows` have spaces between
+/// them.
 fn with_file(rows: &str) -> Sandbox {
     let sandbox = Sandbox::with(TABLE);
     sandbox.write("s.csv", format!("k,n\n{}\n", rows.replace(' ', "\n")));

@@ -23,7 +23,11 @@ fn a_report_names_its_job_and_each_target_and_counts_a_skipped_file_once() {
     let last: Value = serde_json::from_str(reports.lines().last().unwrap()).unwrap();
     assert_eq!(last["job"], "job.sql");
     assert_eq!(last["files_skipped"], 1);
-    let counts = |inserted, unchanged| json!({"inserted": inserted, "updated": 0, "deleted": 0, "unchanged": unchanged, "rejected": 0});
+    let counts = |inserted, unchanged| {
+        json!({
+            "inserted": inserted, "updated": 0, "deleted": 0, "unchanged": unchanged, "rejected": 0
+        })
+    };
     assert_eq!(
         last["targets"],
         json!({"pg.public.a": counts(2, 0), "pg.public.b": counts(1, 1)})

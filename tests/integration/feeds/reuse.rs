@@ -9,7 +9,8 @@ fn a_macro_stands_for_its_expression_with_whole_arguments() {
     let sandbox = Sandbox::new();
     let macros = "CREATE MACRO twice(x) AS x * 2; CREATE MACRO sum_of(a, b) AS twice(a) + b[1]; \
         CREATE MACRO year_of(year) AS extract(year FROM year);";
-    let query = "SELECT 10 - sum_of(1 + 1, [3, 4]), twice(twice(x)), year_of(DATE '2030-01-02') FROM (SELECT 5 AS x)";
+    let query = "SELECT 10 - sum_of(1 + 1, [3, 4]), twice(twice(x)), year_of(DATE '2030-01-02') \
+        FROM (SELECT 5 AS x)";
     assert_eq!(sandbox.rows(&format!("{macros} {query}")), "3,20,2030");
 }
 

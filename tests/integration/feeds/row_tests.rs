@@ -35,7 +35,8 @@ fn totals_are_not_appended_after_a_delete_whose_keys_are_not_known() {
     let sandbox = with_file("1,5");
     sandbox.refuses(
         "CREATE EXTERNAL TABLE s STORED AS CSV LOCATION 's.csv' OPTIONS (checkpoint true); \
-         DELETE FROM pg.t USING s WHERE t.k = s.k; INSERT INTO pg.t SELECT k, sum(n) FROM s GROUP BY k",
+         DELETE FROM pg.t USING s WHERE t.k = s.k; INSERT INTO pg.t SELECT k, sum(n) FROM s \
+         GROUP BY k",
         &["WHERE key IN"],
     );
 }

@@ -78,7 +78,8 @@ fn a_wider_type_is_refused_where_the_loaded_rows_would_have_been_others() {
             "DOUBLE",
         ),
         (
-            "MERGE INTO pg.t USING s ON t.k = s.k WHEN NOT MATCHED THEN INSERT VALUES (s.k, s.n / 2)",
+            "MERGE INTO pg.t USING s ON t.k = s.k WHEN NOT MATCHED THEN INSERT VALUES (s.k, s.n \
+             / 2)",
             "0.5",
             "DOUBLE",
         ),

@@ -33,7 +33,10 @@ fn with_own_key(mut write: WritePlan, table: &Table) -> Result<WritePlan> {
             "table `{}` has no primary key by which to find its rows once the model has answered",
             table.name.name.as_str()
         ))
-        .with_help("add one; or call the model in a query: UPDATE t SET ... FROM (query) s WHERE t.key = s.key"));
+        .with_help(
+            "add one; or call the model in a query: UPDATE t SET ... FROM (query) s WHERE \
+            t.key = s.key",
+        ));
     };
     if let Body::Syntax(statement) = &mut write.query.body
         && let DfStatement::Statement(statement) = &mut **statement

@@ -1,7 +1,7 @@
 //! Which columns of a query reach the server in just the type that they have in the query.
 //!
-//! Most do. JSON from a file becomes `jsonb`, which is what a file's documents are wanted as. A type
-//! of another database's own becomes text, as the target may lack it.
+//! Most do. JSON from a file becomes `jsonb`, which is what a file's documents are wanted as. A
+//! type of another database's own becomes text, as the target may lack it.
 
 use datafusion::common::Column;
 use datafusion::datasource::source_as_provider;

@@ -239,8 +239,8 @@ impl TableWrite {
     }
 }
 
-/// What an `UPDATE`, a `DELETE` or a `MERGE` does with each of its query's columns; `None` for one that it
-/// does not use.
+/// What an `UPDATE`, a `DELETE` or a `MERGE` does with each of its query's columns; `None` for one
+/// that it does not use.
 pub(super) fn column_uses(verb: &Verb, names: &[&str]) -> Result<Vec<Option<ColumnUse>>> {
     if let Some((_, columns)) = verb.staged_names() {
         let use_of = |name: &&str| {

@@ -178,7 +178,8 @@ impl MergePlan {
         writer.report_outdated(stage).await?;
         let mut is_alone = false;
         let mut attempts = 0;
-        // The error of the last attempt if it broke a unique key, and how many rows it took for new.
+        // The error of the last attempt if it broke a unique key, and how many rows it took for
+        // new.
         let mut clash: Option<(Error, u64)> = None;
         loop {
             connection.send("SAVEPOINT merge");

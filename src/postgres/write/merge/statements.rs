@@ -304,8 +304,9 @@ impl Statements<'_> {
     }
 
     /// The statement that writes the `due` rows. It returns a count for each of the
-    /// [acting clauses](Self::acting_clauses), which run in the order in which those are read. It is
-    /// a single one, so that foreign keys among its rows hold, and its subqueries see none of them.
+    /// [acting clauses](Self::acting_clauses), which run in the order in which those are read. It
+    /// is a single one, so that foreign keys among its rows hold, and its subqueries see none of
+    /// them.
     pub(super) fn apply(&self, due: &DueRows) -> Result<String> {
         let journal = self.writer.recording.journal();
         let mut parts = Vec::new();
