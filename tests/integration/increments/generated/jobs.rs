@@ -15,6 +15,8 @@ enum Write {
     /// An upsert that adds each run's part to the row that is there.
     Combine,
     Update,
+    /// A `MERGE` that updates and inserts.
+    Merge,
     /// A `DELETE` of the keys that the files name, and then an insert.
     Reload,
     /// A `DELETE` of one value of `a`, and then an insert of that.
@@ -65,7 +67,7 @@ impl Job {
         let query = Query::generate(random);
         let writes = [
             Append, Append, Replace, Replace, Upsert, KeepFirst, Combine, Update, Reload, Slice,
-            Overwrite,
+            Overwrite, Merge,
         ];
         let write = match pick(random, &writes) {
             // An append of totals takes each run's part, as does an upsert that adds them up.
@@ -170,7 +172,7 @@ impl Job {
     pub fn setup(&self) -> String {
         let table = self.table();
         let key = match self.write {
-            Write::Replace | Write::Upsert | Write::KeepFirst | Write::Combine => {
+            Write::Replace | Write::Upsert | Write::KeepFirst | Write::Combine | Write::Merge => {
                 ", PRIMARY KEY (a, b)"
             }
             _ => "",
@@ -262,6 +264,11 @@ impl Job {
             Write::KeepFirst => format!("{upsert} NOTHING"),
             Write::Combine => format!("{upsert} UPDATE SET v = {}.v + excluded.v", self.table()),
             Write::Update => update(&table, query),
+            Write::Merge => format!(
+                "MERGE INTO {table} t USING ({query}) q ON t.a = q.a AND t.b = q.b \
+                 WHEN MATCHED THEN UPDATE SET v = q.v \
+                 WHEN NOT MATCHED THEN INSERT VALUES (q.a, q.b, q.v)"
+            ),
             Write::Reload => format!(
                 "DELETE FROM {table} WHERE a IN (SELECT {} FROM s WHERE {}); INSERT INTO {into} \
                  {query}",
