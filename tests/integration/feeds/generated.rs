@@ -43,7 +43,9 @@ impl Generator {
                 self.pick(&["a", "b", "007", ""]),
             ]
         };
-        ids.into_iter().map(row).collect()
+        // A line of nothing but commas is no row of a CSV file.
+        let has_value = |row: &[String; 4]| row.iter().any(|value| !value.is_empty());
+        ids.into_iter().map(row).filter(has_value).collect()
     }
 
     fn condition(&mut self, has_source: bool, has_target: bool) -> String {
