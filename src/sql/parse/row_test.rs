@@ -10,10 +10,10 @@ use super::assignments::Assignment;
 use super::columns::Column;
 use super::edited_table::EditedTable;
 use super::staged_source::{StagedSource, possible_key_of};
-use crate::Result;
 use crate::sql::expr::{conjuncts, unnested};
 use crate::sql::server::{Conjunction, ServerExpr};
 use crate::sql::statement::{ColumnUse, Edit, InKey, Join};
+use crate::{Error, Result};
 
 /// An edit of the rows that pass a test against a query's.
 pub(super) struct TestedEdit<'a> {
@@ -93,6 +93,11 @@ fn with_test<'a>(
                 return Ok(None);
             };
             let source = StagedSource::try_new(&select.from)?;
+            let name = &source.relation.name;
+            if *name == target.relation.name {
+                let message = format!("the table and its subquery's are both named `{name}`");
+                return Err(Error::invalid(message).with_help("give each an alias, and use that"));
+            }
             let conditions = conjuncts(select.selection.as_ref());
             let scope = target.scope(Some(source.relation.clone()), &conditions);
             for condition in &conditions {
