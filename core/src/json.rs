@@ -16,6 +16,7 @@ use datafusion::arrow::json::writer::{
 
 use crate::error::{Error, Result};
 use crate::extension_type::ExtensionType;
+use crate::record::is_record_column;
 use crate::scalar::ScalarPrinter;
 
 /// Each value of `array` as JSON; NULL stays NULL.
@@ -49,7 +50,13 @@ pub fn rows_to_json(batch: &RecordBatch) -> Result<StringViewArray> {
 
 /// One row of `batch` as a JSON object, for a message or a reject.
 pub fn row_to_json(batch: &RecordBatch, row: usize) -> String {
-    rows_to_json(&batch.slice(row, 1)).map_or_else(
+    let mut values = batch.slice(row, 1);
+    for (index, field) in batch.schema_ref().fields().iter().enumerate().rev() {
+        if is_record_column(field.name()) {
+            values.remove_column(index);
+        }
+    }
+    rows_to_json(&values).map_or_else(
         |error| error.message().to_owned(),
         |rows| rows.value(0).to_owned(),
     )

@@ -1,10 +1,16 @@
 //! Rows that a statement sets aside, with the reason, rather than failing.
 
+use std::io::{BufReader, BufWriter, Seek};
+
 use parking_lot::Mutex;
+use tempfile::SpooledTempFile;
 
 use crate::error::{Error, Result};
 
 const TOO_MANY: &str = "more bad rows than pramen.max_rejects allows";
+
+/// Past this, the rejects wait in a temporary file.
+const MAX_IN_MEMORY_BYTES: usize = 1 << 20;
 
 /// A row that was set aside.
 #[derive(Debug, Clone, serde::Serialize, serde::Deserialize)]
@@ -18,23 +24,40 @@ pub struct Reject {
 /// The rejects of one statement. By default it takes no bad row.
 #[derive(Debug, Default)]
 pub struct Rejects {
-    /// How many bad rows may be set aside in all. `None` where the statement cannot store them.
-    allowance: Option<u64>,
+    /// How many bad rows may be set aside in all.
+    allowance: u64,
     state: Mutex<State>,
 }
 
 #[derive(Debug, Default)]
 struct State {
-    rows: Vec<Reject>,
-    /// How many rows have been counted against the allowance.
+    /// The rows that nobody has taken yet, as one JSON value after another.
+    waiting: Option<BufWriter<SpooledTempFile>>,
+    /// How many rows have been set aside.
+    rows: u64,
+    /// How many of them count against the allowance.
     bad_rows: u64,
+}
+
+impl State {
+    fn add(&mut self, reject: &Reject) -> Result<()> {
+        let file = self
+            .waiting
+            .get_or_insert_with(|| BufWriter::new(SpooledTempFile::new(MAX_IN_MEMORY_BYTES)));
+        self.rows += 1;
+        serde_json::to_writer(file, reject).map_err(file_error)
+    }
+}
+
+fn file_error(error: impl Into<std::io::Error>) -> Error {
+    Error::io("cannot keep the rejects in a temporary file", &error.into())
 }
 
 impl Rejects {
     /// Takes up to `allowance` bad rows.
     pub fn with_allowance(allowance: u64) -> Self {
         Self {
-            allowance: Some(allowance),
+            allowance,
             state: Mutex::default(),
         }
     }
@@ -42,38 +65,45 @@ impl Rejects {
     /// Sets a bad row aside, or fails with its reason if the allowance is spent.
     pub fn bad_row(&self, reason: Error, row: impl FnOnce() -> String) -> Result<()> {
         let mut state = self.state.lock();
-        if state.bad_rows < self.allowance.unwrap_or(0) {
+        if state.bad_rows < self.allowance {
             state.bad_rows += 1;
-            state.rows.push(Reject { reason, row: row() });
-            Ok(())
+            state.add(&Reject { reason, row: row() })
         } else if state.bad_rows > 0 {
-            Err(reason.in_stage(TOO_MANY))
+            Err(reason.in_stage(TOO_MANY).without_restart())
         } else {
             Err(reason)
         }
     }
 
     /// Sets aside a row that the query itself asked to reject; no allowance applies.
-    pub fn requested(&self, reject: Reject) {
-        self.state.lock().rows.push(reject);
+    pub fn requested(&self, reject: &Reject) -> Result<()> {
+        self.state.lock().add(reject)
+    }
+
+    /// Whether the statement was allowed any bad row at all.
+    pub fn has_allowance(&self) -> bool {
+        self.allowance > 0
     }
 
     /// How many more bad rows it takes.
     pub fn room(&self) -> u64 {
-        self.allowance.unwrap_or(0).saturating_sub(self.bad_rows())
+        self.allowance.saturating_sub(self.bad_rows())
     }
 
     /// Takes over `rows` that were set aside elsewhere, of which `bad_rows` count against the
     /// allowance. Fails with the last row's reason if they exceed it.
-    pub fn absorb(&self, rows: Vec<Reject>, bad_rows: u64) -> Result<()> {
-        if bad_rows > self.room()
-            && let Some(last) = rows.last()
-        {
-            return Err(last.reason.clone().in_stage(TOO_MANY));
-        }
+    pub fn absorb(&self, rows: impl Iterator<Item = Result<Reject>>, bad_rows: u64) -> Result<()> {
         let mut state = self.state.lock();
+        if bad_rows > self.allowance.saturating_sub(state.bad_rows) {
+            return match rows.last() {
+                Some(last) => Err(last?.reason.in_stage(TOO_MANY).without_restart()),
+                None => Err(Error::invalid(TOO_MANY)),
+            };
+        }
         state.bad_rows += bad_rows;
-        state.rows.extend(rows);
+        for reject in rows {
+            state.add(&reject?)?;
+        }
         Ok(())
     }
 
@@ -82,8 +112,19 @@ impl Rejects {
         self.state.lock().bad_rows
     }
 
+    /// How many rows have been set aside, whether or not they were taken since.
+    pub fn rows(&self) -> u64 {
+        self.state.lock().rows
+    }
+
     /// Hands over the rows set aside so far.
-    pub fn take(&self) -> Vec<Reject> {
-        std::mem::take(&mut self.state.lock().rows)
+    pub fn take(&self) -> Result<impl Iterator<Item = Result<Reject>> + Send + use<>> {
+        let mut file = match self.state.lock().waiting.take() {
+            Some(writer) => writer.into_inner().map_err(file_error)?,
+            None => SpooledTempFile::new(0),
+        };
+        file.rewind().map_err(file_error)?;
+        let rows = serde_json::Deserializer::from_reader(BufReader::new(file)).into_iter();
+        Ok(rows.map(|reject| reject.map_err(file_error)))
     }
 }

@@ -1,5 +1,7 @@
 //! What calls to models have cost.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 /// What a run bought and reused; in a dry run, what it would.
@@ -12,6 +14,9 @@ pub struct Usage {
     pub calls: u64,
     /// Rows whose answer was recorded already, or shared with another row.
     pub reused: u64,
+    /// Rows whose answer was unusable, whatever `on_error` then did with them.
+    #[serde(default)]
+    pub failed: u64,
     /// Tokens sent.
     pub input_tokens: u64,
     /// Tokens received.
@@ -34,6 +39,12 @@ impl Usage {
     #[must_use]
     pub fn with_reused(self, reused: u64) -> Self {
         Self { reused, ..self }
+    }
+
+    /// Sets [`Self::failed`].
+    #[must_use]
+    pub fn with_failed(self, failed: u64) -> Self {
+        Self { failed, ..self }
     }
 
     /// Sets [`Self::input_tokens`] and [`Self::output_tokens`].
@@ -66,9 +77,93 @@ impl std::ops::AddAssign for Usage {
     fn add_assign(&mut self, other: Self) {
         self.calls += other.calls;
         self.reused += other.reused;
+        self.failed += other.failed;
         self.input_tokens += other.input_tokens;
         self.output_tokens += other.output_tokens;
         self.cost_usd += other.cost_usd;
         self.upper_bound |= other.upper_bound;
+    }
+}
+
+/// The [`Usage`] of all models together, which it dereferences to, and that of each.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct UsageByModel {
+    /// Of all models together.
+    #[serde(flatten)]
+    pub total: Usage,
+    /// By the name under which each model is defined.
+    pub models: BTreeMap<String, ModelUsage>,
+}
+
+/// What a run bought and reused of one model. The fields are those of [`Usage`].
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ModelUsage {
+    /// Requests sent.
+    pub calls: u64,
+    /// Rows that needed no request of their own.
+    pub reused: u64,
+    /// Rows whose answer was unusable.
+    pub failed: u64,
+    /// Tokens sent.
+    pub input_tokens: u64,
+    /// Tokens received.
+    pub output_tokens: u64,
+    /// `None` if the model has no prices.
+    pub cost_usd: Option<f64>,
+}
+
+impl UsageByModel {
+    /// Adds `usage` of the model `name`. Its cost means something only if the model `has_prices`.
+    pub fn count(&mut self, name: &str, has_prices: bool, usage: Usage) {
+        self.total += usage;
+        *self.models.entry(name.to_owned()).or_default() += ModelUsage {
+            calls: usage.calls,
+            reused: usage.reused,
+            failed: usage.failed,
+            input_tokens: usage.input_tokens,
+            output_tokens: usage.output_tokens,
+            cost_usd: has_prices.then_some(usage.cost_usd),
+        };
+    }
+
+    /// Sets the counts of rows back to those of `earlier`. What was bought since still counts.
+    pub fn reset_rows_to(&mut self, earlier: &Self) {
+        (self.total.reused, self.total.failed) = (earlier.reused, earlier.failed);
+        for (name, usage) in &mut self.models {
+            let earlier = earlier.models.get(name).copied().unwrap_or_default();
+            (usage.reused, usage.failed) = (earlier.reused, earlier.failed);
+        }
+    }
+}
+
+impl std::ops::Deref for UsageByModel {
+    type Target = Usage;
+
+    fn deref(&self) -> &Usage {
+        &self.total
+    }
+}
+
+impl std::ops::AddAssign for UsageByModel {
+    fn add_assign(&mut self, other: Self) {
+        self.total += other.total;
+        for (name, usage) in other.models {
+            *self.models.entry(name).or_default() += usage;
+        }
+    }
+}
+
+impl std::ops::AddAssign for ModelUsage {
+    fn add_assign(&mut self, other: Self) {
+        self.calls += other.calls;
+        self.reused += other.reused;
+        self.failed += other.failed;
+        self.input_tokens += other.input_tokens;
+        self.output_tokens += other.output_tokens;
+        if let Some(cost) = other.cost_usd {
+            *self.cost_usd.get_or_insert(0.0) += cost;
+        }
     }
 }

@@ -66,7 +66,9 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::optimizer::OptimizerRule;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
-pub use pramen_core::{Activity, Class, Error, Event, Events, Fault, Options, Result, Usage};
+pub use pramen_core::{
+    Activity, Class, Error, Event, Events, Fault, Options, Result, Usage, UsageByModel,
+};
 
 pub use self::ai::{Ai, AiSettings};
 pub use self::budget::{Caps, RemoteBudget, Reservation, Spend};
@@ -74,7 +76,9 @@ pub use self::consent::Consent;
 pub use self::context::{AiProvider, CallContext};
 pub use self::functions::is_model_call;
 pub use self::model::Model;
-pub use self::planner::{AiPlanner, ModelCall, calls_models, spread_calls, waits_for_batches};
+pub use self::planner::{
+    AiPlanner, ModelCall, calls_models, is_call_step, spread_calls, waits_for_batches,
+};
 pub use self::run::{AiRun, Rows};
 pub use self::runtime::AiRuntime;
 

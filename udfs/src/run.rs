@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
-use pramen_core::{Error, Events, Usage};
+use pramen_core::{Error, Events, Usage, UsageByModel};
 use serde::{Deserialize, Serialize};
 use tokio_util::task::TaskTracker;
 
@@ -27,7 +27,7 @@ pub struct AiRun {
     /// Why an answer could not be recorded. None of the run's calls buys another, which would be
     /// lost too.
     pub(crate) ledger_failure: OnceLock<Error>,
-    pub(crate) usage: Mutex<Usage>,
+    pub(crate) usage: Mutex<UsageByModel>,
     pub(crate) rows: Mutex<Rows>,
     endpoints: PerModel<Arc<Endpoint>>,
     /// Keys that failed in this run, which `retry_failed` does not ask a second time; in a dry run,
@@ -40,7 +40,12 @@ pub struct AiRun {
 impl AiRun {
     /// What has been bought and reused so far.
     pub fn usage(&self) -> Usage {
-        *self.usage.lock()
+        self.usage.lock().total
+    }
+
+    /// The same, and each model's part in it.
+    pub fn usage_by_model(&self) -> UsageByModel {
+        self.usage.lock().clone()
     }
 
     /// The rows counted so far, starting from the last [`Self::set_rows`].
@@ -53,15 +58,20 @@ impl AiRun {
         *self.rows.lock() = rows;
     }
 
+    /// Forgets the rows that were reused or failed since `earlier`, as they are to be read again.
+    pub fn forget_rows_since(&self, earlier: &UsageByModel) {
+        self.usage.lock().reset_rows_to(earlier);
+    }
+
     /// Returns the counts, and resets them to zero.
-    pub fn take(&self) -> (Usage, Rows) {
+    pub fn take(&self) -> (UsageByModel, Rows) {
         let usage = std::mem::take(&mut *self.usage.lock());
         let rows = std::mem::take(&mut *self.rows.lock());
         (usage, rows)
     }
 
     /// Adds counts that were [taken](Self::take) from another run, such as a worker's.
-    pub fn add(&self, (usage, rows): (Usage, Rows)) {
+    pub fn add(&self, (usage, rows): (UsageByModel, Rows)) {
         *self.usage.lock() += usage;
         let mut own = self.rows.lock();
         own.asked += rows.asked;

@@ -56,7 +56,12 @@ fn classify(root: &DataFusionError) -> Error {
         DataFusionError::Internal(message) => Error::internal(message),
         DataFusionError::ExecutionJoin(join) if join.is_cancelled() => Error::cancelled(),
         DataFusionError::ExecutionJoin(join) => Error::internal(join),
-        DataFusionError::ArrowError(arrow, _) => Error::invalid(arrow),
+        DataFusionError::ArrowError(arrow, _) => match **arrow {
+            ArrowError::CastError(_)
+            | ArrowError::DivideByZero
+            | ArrowError::ArithmeticOverflow(_) => Error::invalid(arrow).of_row([]),
+            _ => Error::invalid(arrow),
+        },
         DataFusionError::NotImplemented(message) => {
             Error::invalid(format!("not supported: {message}"))
         }

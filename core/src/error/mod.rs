@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use self::wording::nearest;
 pub use self::wording::{listed, shown, with_causes};
+use crate::record::RecordId;
 
 /// The result of anything in pramen that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -52,19 +53,27 @@ pub enum Fault {
 }
 
 /// A cause of failure that callers act on, beyond what the class and the fault tell them.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Cause {
     /// A source has no files yet. A watch goes on, because the first file would mend that.
     NoFilesYet,
     /// A spool has no room for more rows until it is drained.
     SpoolFull,
-    /// PostgreSQL refused a row that breaks a constraint.
+    /// PostgreSQL refused a row that breaks a constraint, other than a foreign key.
     ConstraintViolation,
+    /// PostgreSQL refused a row that breaks a foreign key.
+    ForeignKeyViolation,
     /// A query names a column that its tables lack, as far as they have been sampled.
     UnknownColumn,
     /// A query names a table that does not exist.
     UnknownTable,
+    /// The file system has refused an operation, whatever the file's content is.
+    FileSystem,
+    /// A number or a text is too large for its column, which the error is [about](Error::about).
+    TooLarge,
+    /// A value is no whole number, as its column needs. The error is about that column.
+    NotWhole,
 }
 
 /// A kind of line that follows an error's message. It is displayed as the line's label.
@@ -93,13 +102,16 @@ struct Details {
     message: String,
     location: Option<String>,
     help: Option<String>,
+    /// Set if one row is at fault: the records that it comes from, if those are known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    row: Option<Vec<RecordId>>,
     /// A name in the SQL that it is about.
-    #[serde(skip)]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     subject: Option<String>,
     /// A line and a column of the SQL.
     #[serde(skip)]
     position: Option<(u64, u64)>,
-    #[serde(skip)]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     cause: Option<Cause>,
 }
 
@@ -113,6 +125,7 @@ impl Error {
             message: message.to_string(),
             location: None,
             help: None,
+            row: None,
             subject: None,
             position: None,
             cause: None,
@@ -155,7 +168,9 @@ impl Error {
         let message = format!("{what}: {error}");
         match error.kind() {
             NotFound | PermissionDenied | NotADirectory | IsADirectory | InvalidData
-            | InvalidInput | AlreadyExists | InvalidFilename => Self::invalid(message),
+            | InvalidInput | AlreadyExists | InvalidFilename => {
+                Self::invalid(message).caused_by(Cause::FileSystem)
+            }
             _ => Self::external(Fault::Server, message),
         }
     }
@@ -192,14 +207,44 @@ impl Error {
         self
     }
 
-    /// For the error of a statement that has done something which starting its run over would
-    /// repeat: a lost race then counts as any other failure of the server.
+    /// For an error after which the run must not start over, or would gain nothing by that. A lost
+    /// race then counts as any other failure of the server, and an unknown row stays unknown.
     #[must_use]
-    pub fn without_restart(self) -> Self {
+    pub fn without_restart(mut self) -> Self {
+        self.0.row.take_if(|records| records.is_empty());
         match self.fault() {
             Some(Fault::Contention) => Self::external(Fault::Server, self.message()),
             _ => self,
         }
+    }
+
+    /// Says that one row is at fault, which comes from `records`. With none, the row is unknown.
+    #[must_use]
+    pub fn of_row(mut self, records: impl IntoIterator<Item = RecordId>) -> Self {
+        if self.class() == Class::InvalidData {
+            self.0.row = Some(records.into_iter().collect());
+        }
+        self
+    }
+
+    /// Whether one row is at fault, and it would take another reading of the input to say which.
+    pub fn is_of_unknown_row(&self) -> bool {
+        self.0.row.as_ref().is_some_and(Vec::is_empty)
+    }
+
+    /// Starts its location with the `place` of each record of its row.
+    #[must_use]
+    pub fn with_places(mut self, place: impl Fn(RecordId) -> Option<String>) -> Self {
+        let records = self.0.row.take_if(|records| !records.is_empty());
+        let places: Vec<String> = records.into_iter().flatten().filter_map(place).collect();
+        if !places.is_empty() {
+            let places = places.join(" and ");
+            self.0.location = Some(match self.0.location.take() {
+                Some(within_row) => format!("{places}, {within_row}"),
+                None => places,
+            });
+        }
+        self
     }
 
     /// Says that it is about `name`, and starts its help with the nearest of `known`, if one is
@@ -226,6 +271,15 @@ impl Error {
         self
     }
 
+    /// Adds a line to its help.
+    #[must_use]
+    pub fn with_more_help(mut self, help: impl fmt::Display) -> Self {
+        match self.0.help.take() {
+            Some(earlier) => self.with_help(format!("{earlier};\n  {help}")),
+            None => self.with_help(help),
+        }
+    }
+
     /// Names the cause, for callers that act on it.
     #[must_use]
     pub fn caused_by(mut self, cause: Cause) -> Self {
@@ -236,6 +290,14 @@ impl Error {
     /// Whether it was [given](Self::caused_by) this cause.
     pub fn is_caused_by(&self, cause: Cause) -> bool {
         self.0.cause == Some(cause)
+    }
+
+    /// Whether PostgreSQL has refused a row for breaking a constraint of any kind.
+    pub fn breaks_constraint(&self) -> bool {
+        matches!(
+            self.0.cause,
+            Some(Cause::ConstraintViolation | Cause::ForeignKeyViolation)
+        )
     }
 
     /// Names an enclosing stage: `ai.classify` in `statement 4` reads `statement 4: ai.classify`.

@@ -82,7 +82,9 @@ impl Invoker {
 
     /// Adds `usage` to the run's counts and to the operator's metrics.
     pub(crate) fn count(&self, usage: Usage) {
-        *self.run.usage.lock() += usage;
+        let model = &self.model;
+        let has_prices = model.input_price.is_some() || model.output_price.is_some();
+        self.run.usage.lock().count(&model.name, has_prices, usage);
         (self.meter)(usage);
     }
 

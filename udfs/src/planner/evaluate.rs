@@ -15,6 +15,7 @@ use datafusion::logical_expr::ColumnarValue;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::metrics::Time;
 use pramen_core::json::row_to_json;
+use pramen_core::record::RecordId;
 use pramen_core::text::to_text;
 use pramen_core::{Error, Fault, Reject, Rejects, Result, Usage};
 
@@ -165,9 +166,12 @@ impl Evaluator {
             }
         }
         let upper_bound = self.invoker.is_guessing() && self.step.dependence != Dependence::None;
+        let outcomes = answers.iter().flatten().map(|own| &own.outcome);
+        let failed = outcomes.filter(|own| own.answer.value.is_err()).count();
         self.invoker.count(
             Usage::default()
                 .with_reused(reused)
+                .with_failed(failed as u64)
                 .with_upper_bound(upper_bound),
         );
         let keep = self.handle_failures(&piece, &answers)?;
@@ -272,14 +276,18 @@ impl Evaluator {
             if let Some(Answered { input, outcome }) = answered
                 && let Err(why) = &outcome.answer.value
             {
+                let placed = |error: Error| {
+                    let records = RecordId::of_row(piece, row);
+                    error.of_row(records).without_restart()
+                };
                 match self.step.call.on_error {
-                    OnError::Fail => return Err(fatal_row_error(why, input)),
+                    OnError::Fail => return Err(placed(fatal_row_error(why, input))),
                     OnError::Null => {}
                     OnError::Reject => {
-                        self.rejects.requested(Reject {
-                            reason: row_error(why, input),
+                        self.rejects.requested(&Reject {
+                            reason: placed(row_error(why, input)),
                             row: rejected_row(piece, row),
-                        });
+                        })?;
                         keep[row] = false;
                     }
                 }

@@ -52,6 +52,16 @@ pub fn calls_models(plan: &Arc<dyn ExecutionPlan>) -> bool {
     plan.exists(|step| Ok(step.is::<AskExec>())).unwrap_or(true)
 }
 
+/// Whether `step` of an optimised plan calls a model, or filters by answers. Either passes on all
+/// the columns of its input.
+pub fn is_call_step(step: &LogicalPlan) -> bool {
+    let LogicalPlan::Extension(extension) = step else {
+        return false;
+    };
+    let node = extension.node.as_any();
+    node.is::<AskNode>() || node.is::<KeepNode>()
+}
+
 /// Whether executing `plan` may wait for a provider's batch, which can take a day.
 pub fn waits_for_batches(plan: &Arc<dyn ExecutionPlan>) -> bool {
     plan.exists(|step| {
