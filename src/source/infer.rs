@@ -35,6 +35,8 @@ pub(crate) enum InferenceScope {
     Full,
 }
 
+type OnBadFile<'a> = &'a (dyn Fn(&File, Error) + Sync);
+
 /// The files to examine, and how far.
 struct Sample {
     files: Vec<File>,
@@ -70,13 +72,16 @@ impl Sample {
 }
 
 impl Source {
-    /// The columns in `files`, with types that hold all the values seen.
+    /// The columns in `files`, with types that hold all the values seen. A file that the source
+    /// skips for being bad has none, and goes to `on_bad_file` with its error.
     pub(super) async fn infer(
         &self,
         files: &[File],
         depth: InferenceScope,
+        on_bad_file: OnBadFile<'_>,
     ) -> Result<Vec<(String, ColumnType)>> {
-        self.merged_columns(files, depth, merge_types).await
+        self.merged_columns(files, depth, merge_types, on_bad_file)
+            .await
     }
 
     /// The names of the columns in `files`. Unlike [`infer`](Self::infer), it does not fail if the
@@ -86,7 +91,9 @@ impl Source {
         files: &[File],
         depth: InferenceScope,
     ) -> Result<Vec<String>> {
-        let columns = self.merged_columns(files, depth, |_, _, _| Ok(())).await?;
+        let columns = self
+            .merged_columns(files, depth, |_, _, _| Ok(()), &|_, _| {})
+            .await?;
         Ok(columns.into_iter().map(|(name, _)| name).collect())
     }
 
@@ -96,6 +103,7 @@ impl Source {
         files: &[File],
         depth: InferenceScope,
         merge: fn(&str, &mut ColumnType, ColumnType) -> Result<()>,
+        on_bad_file: OnBadFile<'_>,
     ) -> Result<Vec<(String, ColumnType)>> {
         let Sample {
             files,
@@ -119,10 +127,8 @@ impl Source {
             let reader = Arc::clone(&self.reader);
             let declaration = Arc::clone(&self.declaration);
             off_thread(move || {
-                group
-                    .into_iter()
-                    .map(|file| Ok((reader.columns(&file, &declaration, bytes_per_file)?, file)))
-                    .collect::<Result<Vec<_>>>()
+                let examine = |file| (reader.columns(&file, &declaration, bytes_per_file), file);
+                Ok(group.into_iter().map(examine).collect::<Vec<_>>())
             })
         };
         let mut examined = futures::stream::iter(groups)
@@ -135,7 +141,11 @@ impl Source {
         let mut all = Vec::new();
         while let Some(group) = examined.try_next().await? {
             for (columns, file) in group {
-                merge_by_name(&mut all, columns, merge).map_err(|error| error.at(file.shown()))?;
+                match columns {
+                    Err(error) if self.skips_file_for(&error) => on_bad_file(&file, error),
+                    columns => merge_by_name(&mut all, columns?, merge)
+                        .map_err(|error| error.at(file.shown()))?,
+                }
             }
         }
         Ok(all)

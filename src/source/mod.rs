@@ -10,6 +10,7 @@
 //! below them, and knows none of them: `text` for records in text, `columnar` for files that hold
 //! Arrow arrays, and `convert` for turning text into typed values.
 
+mod bad_files;
 mod bounds;
 pub(crate) mod cloud;
 mod column;
@@ -40,8 +41,9 @@ mod text;
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::Fields;
+use datafusion::arrow::datatypes::{Field, Fields};
 
+pub(crate) use self::bad_files::{BadFile, BadFiles};
 pub(crate) use self::content::Likeness;
 use self::declaration::Declaration;
 pub(crate) use self::error::store_error;
@@ -77,12 +79,13 @@ pub(crate) struct Source {
     pub(crate) location: Location,
     /// Set if a target is to load each file only once.
     pub(crate) checkpoint: Option<Checkpoint>,
+    /// `on_bad_file 'skip'`: a file that cannot be read is left out.
+    pub(crate) skips_bad_files: bool,
     format: Format,
     /// The format, set up with the source's options.
     reader: Arc<dyn FileFormat>,
     declaration: Arc<Declaration>,
     /// The options as they were written, from which a worker makes the same source.
-    #[cfg(feature = "cluster")]
     options: Vec<(String, String)>,
 }
 
@@ -105,6 +108,9 @@ impl Source {
             name: name.to_owned(),
             location: Location::parse(location)?,
             checkpoint: Checkpoint::read(&mut options)?,
+            skips_bad_files: options
+                .choice("on_bad_file", &[("error", false), ("skip", true)])?
+                .unwrap_or(false),
             format,
             reader: format.reader(&mut options)?,
             declaration: Arc::new(Declaration {
@@ -117,7 +123,6 @@ impl Source {
                     .unwrap_or(false),
                 file_column: options.text("file_column"),
             }),
-            #[cfg(feature = "cluster")]
             options: given,
         };
         options.finish()?;
@@ -132,6 +137,12 @@ impl Source {
             )
         })?;
         Self::try_new("t", format, path, Fields::empty(), Vec::new())
+    }
+
+    /// A text that differs if its declared columns or its options do.
+    pub(crate) fn definition(&self) -> String {
+        let fields = self.declaration.columns.iter().map(|own| Field::clone(own));
+        format!("{} {:?}", self.declaration.suggest(fields), self.options)
     }
 
     /// Whether its files state no types, so that these are inferred from values.

@@ -1,6 +1,7 @@
 //! The reading of a table's files, cut into pieces for all cores. Small files share a piece, and a
 //! large one is split if its format can do that.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::ops::Range;
@@ -15,16 +16,18 @@ use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_optimizer::pruning::{PruningPredicate, PruningPredicateBuilder};
 use futures::StreamExt;
 use pramen_core::Rejects;
+use pramen_core::error::shown;
 
 use super::Source;
 use super::file::File;
 use super::file_format::FileFormat;
 use super::task::{FileScanTask, Output, ScanSpec, SendBatch};
-use crate::Result;
 use crate::checkpoint::Unit;
 use crate::run::StatementContext;
 use crate::run::scan::{Pieces, Scan};
-use crate::run::stream::{Batches, blocking, cores};
+use crate::run::stream::{Batches, blocking, cores, off_thread};
+use crate::value::name::folded;
+use crate::{Error, Result};
 
 /// Files smaller than this are read whole, and local ones several to a piece.
 const SMALL_FILE_BYTES: u64 = 1 << 20;
@@ -51,6 +54,59 @@ impl FileScan {
     /// The files whose rows are loaded through this scan.
     pub(crate) fn new_files(&self) -> impl Iterator<Item = &File> {
         self.files.iter().filter(|file| !file.is_reread)
+    }
+
+    /// The names of the files' own columns that it reads.
+    pub(crate) fn wanted_names(&self) -> impl Iterator<Item = &str> {
+        self.spec.wanted_columns().map(|column| column.name())
+    }
+
+    /// The names of the columns that its new files have. Where the source declares its columns, the
+    /// start of the last file is asked, and has none if it cannot be read.
+    pub(crate) async fn stored_names(&self) -> Vec<String> {
+        const HEAD_BYTES: usize = 16 << 10;
+        let Some(last) = self.new_files().last().cloned() else {
+            return Vec::new();
+        };
+        if !self.source.declares_columns() {
+            return self
+                .spec
+                .column_names()
+                .into_iter()
+                .map(str::to_owned)
+                .collect();
+        }
+        let reader = Arc::clone(&self.source.reader);
+        let declaration = Arc::clone(&self.source.declaration);
+        let columns = off_thread(move || reader.columns(&last, &declaration, HEAD_BYTES)).await;
+        let columns = columns.unwrap_or_default().into_iter();
+        columns.map(|(name, _)| name).collect()
+    }
+
+    /// Whether its columns are those that its new files happen to have, all of which each file must
+    /// have.
+    pub(crate) fn needs_all_columns(&self) -> bool {
+        let source = &self.source;
+        self.spec.wants_all
+            && source.requires_columns()
+            && !source.declares_columns()
+            && self.new_files().next().is_some()
+    }
+
+    /// Fails unless it has a column for each of the folded `names`, which earlier files had.
+    pub(crate) fn check_has_columns(&self, names: &BTreeSet<String>) -> Result<()> {
+        let own: BTreeSet<String> = self.spec.column_names().into_iter().map(folded).collect();
+        let (Some(lost), Some(file)) = (names.difference(&own).next(), self.new_files().next())
+        else {
+            return Ok(());
+        };
+        let message = format!(
+            "the file has no column {}, which earlier files had",
+            shown(lost)
+        );
+        Err(Error::invalid(message)
+            .at(file.shown())
+            .with_help("if it was not renamed, add the option missing_columns 'null'"))
     }
 
     /// Whether it has left out a part of a file that its filters rule out.
@@ -112,11 +168,10 @@ impl FileScan {
         groups
     }
 
-    fn task(&self, index: usize, statement: &StatementContext) -> FileScanTask {
+    pub(super) fn task(&self, index: usize, statement: &StatementContext) -> FileScanTask {
         let file = self.files[index].clone();
         let rejects = &statement.rejects;
-        let sets_rows_aside = rejects.room() > 0 || rejects.bad_rows() > 0;
-        let rejects = if file.is_reread && sets_rows_aside {
+        let rejects = if file.is_reread && rejects.has_allowance() {
             Arc::new(Rejects::with_allowance(u64::MAX))
         } else {
             Arc::clone(rejects)

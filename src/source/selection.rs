@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::UNIX_EPOCH;
 
+use super::bad_files::BadFiles;
 use super::file::{File, Root};
 use super::kind::ColumnKinds;
 use super::listing::as_folder;
@@ -23,6 +24,8 @@ pub(crate) struct Selection {
     pub(crate) kinds: Arc<ColumnKinds>,
     /// Limits how many of the due files one run takes.
     pub(crate) quota: Option<Arc<Quota>>,
+    /// Takes the due files that turn out to be bad while their columns are learnt.
+    pub(crate) bad_files: Arc<BadFiles>,
 }
 
 /// Files that earlier runs have loaded.
@@ -43,6 +46,20 @@ impl Selection {
             earlier: Arc::default(),
             kinds: Arc::default(),
             quota: None,
+            bad_files: Arc::default(),
+        }
+    }
+
+    /// The selection of `source` without its `bad_files`.
+    pub(crate) fn without(self, source: &Source, bad_files: &Arc<BadFiles>) -> Self {
+        if !source.skips_bad_files {
+            return self;
+        }
+        Self {
+            all: bad_files.others(source, &self.all).into(),
+            due: bad_files.others(source, &self.due).into(),
+            bad_files: Arc::clone(bad_files),
+            ..self
         }
     }
 

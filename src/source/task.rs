@@ -5,12 +5,15 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use datafusion::arrow::array::{ArrayRef, BooleanArray, RecordBatch, RecordBatchOptions};
+use datafusion::arrow::array::{
+    ArrayRef, BooleanArray, Int64Array, RecordBatch, RecordBatchOptions,
+};
 use datafusion::arrow::compute::filter;
 use datafusion::arrow::datatypes::{Field, SchemaRef};
 use datafusion::common::ScalarValue;
 use datafusion::physical_optimizer::pruning::PruningPredicate;
 use pramen_core::Rejects;
+use pramen_core::record::{RecordId, is_record_column};
 
 use super::column::Column;
 use super::declaration::Declaration;
@@ -28,7 +31,8 @@ pub(super) type SendBatch<'a> = &'a mut dyn FnMut(RecordBatch) -> Result<()>;
 pub(super) enum Output {
     /// From the files: it is the column at this index of [`ScanSpec::wanted`].
     Stored(usize),
-    /// From the paths: one value for each file of the scan.
+    /// From the paths: one value for each file of the scan. In a column of records, that is the id
+    /// of the file's start.
     Path(ArrayRef),
 }
 
@@ -92,33 +96,45 @@ pub(super) struct FileScanTask {
 impl FileScanTask {
     /// A batch of the scan. `stored` has `rows` values for each wanted column. The rows whose
     /// indices are in `rejected` are left out, and the columns from the file's path are added.
+    /// `positions` gives the line or the row of each in the file, if the scan wants those.
     pub(super) fn batch(
         &self,
-        mut stored: Vec<ArrayRef>,
-        mut rows: usize,
+        stored: Vec<ArrayRef>,
+        rows: usize,
         rejected: &[usize],
+        positions: impl Fn() -> Vec<usize>,
     ) -> Result<RecordBatch> {
+        let mut columns = Vec::with_capacity(self.spec.outputs.len());
+        for (output, field) in self.spec.outputs.iter().zip(self.spec.schema.fields()) {
+            columns.push(match output {
+                Output::Stored(index) => Arc::clone(&stored[*index]),
+                Output::Path(values) => match ScalarValue::try_from_array(values, self.index)? {
+                    ScalarValue::Int64(Some(start)) if is_record_column(field.name()) => {
+                        let id = |position| RecordId(start).at(position).0;
+                        Arc::new(Int64Array::from_iter_values(
+                            positions().into_iter().map(id),
+                        ))
+                    }
+                    value => value.to_array_of_size(rows)?,
+                },
+            });
+        }
+        let mut kept_rows = rows;
         if !rejected.is_empty() {
             let mut keep = vec![true; rows];
             for row in rejected {
                 keep[*row] = false;
             }
             let keep = BooleanArray::from(keep);
-            for column in &mut stored {
+            for column in &mut columns {
                 *column = filter(column, &keep)?;
             }
-            rows = keep.true_count();
+            kept_rows = keep.true_count();
         }
-        let columns = self.spec.outputs.iter().map(|output| match output {
-            Output::Stored(index) => Ok(Arc::clone(&stored[*index])),
-            Output::Path(values) => {
-                ScalarValue::try_from_array(values, self.index)?.to_array_of_size(rows)
-            }
-        });
         RecordBatch::try_new_with_options(
             Arc::clone(&self.spec.schema),
-            columns.collect::<Result<_, _>>()?,
-            &RecordBatchOptions::new().with_row_count(Some(rows)),
+            columns,
+            &RecordBatchOptions::new().with_row_count(Some(kept_rows)),
         )
         .map_err(|error| Error::from(error).at(self.file.shown()))
     }

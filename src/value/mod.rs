@@ -13,7 +13,7 @@ use std::borrow::Cow;
 use pramen_core::error::shown;
 
 pub(crate) use self::json::{JsonNesting, MAX_JSON_DEPTH, check_json, check_json_depth};
-use crate::Error;
+use crate::{Cause, Error};
 
 /// Why a value does not fit a type. It has neither the value nor its location, so it is cheap to
 /// make and to drop; [`error`](Self::error) turns it into a full error.
@@ -23,16 +23,19 @@ pub(crate) struct ValueError {
     why: Cow<'static, str>,
     /// What the user can do about it.
     pub(crate) help: Option<&'static str>,
+    /// Set if a wider column could take the value.
+    cause: Option<Cause>,
 }
 
 impl ValueError {
-    pub(crate) const OUT_OF_RANGE: Self = Self::new("is out of range");
+    pub(crate) const OUT_OF_RANGE: Self = Self::new("is out of range").caused_by(Cause::TooLarge);
 
     /// A misfit with a fixed reason.
     pub(crate) const fn new(why: &'static str) -> Self {
         Self {
             why: Cow::Borrowed(why),
             help: None,
+            cause: None,
         }
     }
 
@@ -41,7 +44,14 @@ impl ValueError {
         Self {
             why: why.into(),
             help: None,
+            cause: None,
         }
+    }
+
+    /// Says what a column would need to take the value.
+    pub(crate) const fn caused_by(mut self, cause: Cause) -> Self {
+        self.cause = Some(cause);
+        self
     }
 
     /// Sets the help, in place of any that it had.
@@ -59,11 +69,19 @@ impl ValueError {
 
     /// The error for `value`. The caller adds the location.
     pub(crate) fn error(&self, value: &str) -> Error {
-        let error = Error::invalid(format!("{} {}", shown(value), self.why));
+        let mut error = Error::invalid(format!("{} {}", shown(value), self.why));
+        if let Some(cause) = self.cause {
+            error = error.caused_by(cause);
+        }
         match self.help {
             Some(help) => error.with_help(help),
             None => error,
         }
+    }
+
+    /// Like [`Self::error`], for a value of the column `name`.
+    pub(crate) fn error_in(&self, name: &str, value: &str) -> Error {
+        self.error(value).about(name, None::<&str>)
     }
 }
 

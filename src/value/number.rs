@@ -4,7 +4,8 @@
 use super::ValueError;
 
 const NOT_A_NUMBER: ValueError = ValueError::new("is not a number");
-pub(crate) const NOT_WHOLE: ValueError = ValueError::new("is not an integer");
+pub(crate) const NOT_WHOLE: ValueError =
+    ValueError::new("is not an integer").caused_by(crate::Cause::NotWhole);
 
 /// A decimal number as it was written: `whole.fraction` times ten to the `exponent`.
 #[derive(Debug, Clone, Copy)]

@@ -115,8 +115,11 @@ impl<'a> BatchAdapter<'a> {
             self.reject(batch, &cell)?;
             rejected.push(cell.row);
         }
+        let numbers = self.rows_before + 1..=self.rows_before + batch.num_rows();
         self.rows_before += batch.num_rows();
-        task.batch(columns, batch.num_rows(), &rejected)
+        task.batch(columns, batch.num_rows(), &rejected, || {
+            numbers.clone().collect()
+        })
     }
 
     /// Sets aside the row of `batch` that has `cell`, or fails if no more rejects are allowed.
@@ -125,7 +128,7 @@ impl<'a> BatchAdapter<'a> {
         let value = Printer::try_new(field, &batch.column(cell.column).slice(cell.row, 1))?.text(0);
         let reason = cell
             .reason
-            .error(value.as_deref().unwrap_or("NULL"))
+            .error_in(field.name(), value.as_deref().unwrap_or("NULL"))
             .at(format!(
                 "{}, row {}, column `{}`",
                 self.task.file.shown(),

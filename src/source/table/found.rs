@@ -9,6 +9,7 @@ use super::FileTable;
 use crate::Result;
 use crate::source::Source;
 use crate::source::column::Origin;
+use crate::source::file::File;
 use crate::source::file_format::ColumnType;
 use crate::source::infer::InferenceScope;
 use crate::source::kind::{ColumnKind, ColumnKinds};
@@ -27,14 +28,25 @@ impl FoundColumns {
         selection: &Selection,
         depth: InferenceScope,
     ) -> Result<Self> {
+        let bad = &|file: &File, error| {
+            if selection
+                .due
+                .iter()
+                .any(|due| due.relative == file.relative)
+            {
+                selection.bad_files.add(source, file, Some(error));
+            }
+        };
         let mut columns = match depth {
-            InferenceScope::Full => source.infer(&selection.all, depth).await?,
+            InferenceScope::Full => source.infer(&selection.all, depth, bad).await?,
             InferenceScope::Sample if source.declares_columns() => Vec::new(),
-            InferenceScope::Sample => source.infer(&selection.files_in_view(), depth).await?,
+            InferenceScope::Sample => source.infer(&selection.files_in_view(), depth, bad).await?,
         };
         // When nothing is due, the files that were loaded before still tell the columns.
         if columns.is_empty() && !source.declares_columns() {
-            columns = source.infer(&selection.all, InferenceScope::Sample).await?;
+            columns = source
+                .infer(&selection.all, InferenceScope::Sample, bad)
+                .await?;
         }
         if depth == InferenceScope::Full {
             // The only files that had a column may be gone.

@@ -9,6 +9,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use datafusion::arrow::array::{ArrayRef, Int64Array};
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, SchemaRef};
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::DFSchema;
@@ -18,6 +19,7 @@ use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_optimizer::pruning::PruningPredicate;
 use datafusion::physical_plan::ExecutionPlan;
 use pramen_core::error::shown;
+use pramen_core::record::RecordId;
 
 use self::found::FoundColumns;
 use super::Source;
@@ -30,6 +32,7 @@ use super::scan::{FileScan, pruning_predicate};
 use super::selection::Selection;
 use super::task::{Output, ScanSpec};
 use crate::run::scan::ScanExec;
+use crate::run::{Run, StatementContext};
 use crate::value::name::{bind, folded, listed};
 use crate::{Cause, Error, Result};
 
@@ -46,6 +49,8 @@ pub(crate) struct FileTable {
     kinds: ColumnKinds,
     /// The statement asks for every column there is, so one that turns up late cannot be left out.
     wants_all: bool,
+    /// A last column, after `columns`, with the record that each row comes from.
+    records: Option<FieldRef>,
 }
 
 impl FileTable {
@@ -116,6 +121,7 @@ impl FileTable {
             columns,
             from_path,
             kinds,
+            records: None,
         })
     }
 
@@ -129,6 +135,28 @@ impl FileTable {
             selection,
             ..self.clone()
         }
+    }
+
+    /// The same table, with a last column of this `name` for the record that each row comes from.
+    pub(crate) fn with_records(&self, name: String) -> Self {
+        Self {
+            records: Some(Self::record_field(name)),
+            ..self.clone()
+        }
+    }
+
+    /// A column of records with this `name`.
+    pub(crate) fn record_field(name: String) -> FieldRef {
+        Arc::new(Field::new(name, DataType::Int64, true))
+    }
+
+    /// Numbers `files` within `run`, and returns the id of the start of each.
+    fn record_starts(&self, files: &[File], run: &Run) -> ArrayRef {
+        let start = |file: &File| {
+            let number = run.record_files.add(file.shown(), self.source.is_text());
+            RecordId::start_of(number, file.is_reread).map(|id| id.0)
+        };
+        Arc::new(files.iter().map(start).collect::<Int64Array>())
     }
 
     /// The same table, with each column whose type was inferred from text read as the type that
@@ -221,6 +249,7 @@ impl FileTable {
         files: &[File],
         projection: &[usize],
         pruning: Option<Arc<PruningPredicate>>,
+        session: &dyn Session,
     ) -> Result<ScanSpec> {
         let stored: Vec<usize> = (0..self.columns.len())
             .filter(|index| !self.from_path.contains(index))
@@ -231,9 +260,12 @@ impl FileTable {
             if let Ok(stored_index) = stored.binary_search(index) {
                 outputs.push(Output::Stored(wanted.len()));
                 wanted.push(stored_index);
-            } else {
-                let values = path_values(&self.source.declaration, &self.columns[*index], files)?;
+            } else if let Some(column) = self.columns.get(*index) {
+                let values = path_values(&self.source.declaration, column, files)?;
                 outputs.push(Output::Path(values));
+            } else {
+                let run = &StatementContext::in_config(session.config())?.run;
+                outputs.push(Output::Path(self.record_starts(files, run)));
             }
         }
         Ok(ScanSpec {
@@ -297,7 +329,9 @@ fn schema_of<'a>(columns: impl Iterator<Item = &'a Column>) -> SchemaRef {
 #[async_trait]
 impl TableProvider for FileTable {
     fn schema(&self) -> SchemaRef {
-        schema_of(self.columns.iter())
+        let own = self.columns.iter().map(|column| &column.field);
+        let fields: Fields = own.chain(&self.records).cloned().collect();
+        Arc::new(Schema::new(fields))
     }
 
     fn table_type(&self) -> TableType {
@@ -326,7 +360,7 @@ impl TableProvider for FileTable {
         if !files.is_empty() {
             self.check_declared(&projection).await?;
         }
-        let spec = self.scan_spec(&files, &projection, self.pruning(session, filters))?;
+        let spec = self.scan_spec(&files, &projection, self.pruning(session, filters), session)?;
         let scan = FileScan {
             source: Arc::clone(&self.source),
             files,

@@ -60,6 +60,19 @@ impl Chunk {
         self.first_line + memchr::memchr_iter(self.line_end, before).count()
     }
 
+    /// The [line](Self::line_at) of each of `offsets`, which must ascend.
+    pub(super) fn lines_at(&self, offsets: impl Iterator<Item = usize>) -> Vec<usize> {
+        let mut line_ends = memchr::memchr_iter(self.line_end, &self.bytes).peekable();
+        let mut line = self.first_line;
+        let line_at = |offset| {
+            while line_ends.next_if(|end| *end < offset).is_some() {
+                line += 1;
+            }
+            line
+        };
+        offsets.map(line_at).collect()
+    }
+
     /// The file and the line of the byte at `offset`, for an error.
     pub(super) fn location(&self, file: &File, offset: usize) -> String {
         format!("{}, line {}", file.shown(), self.line_at(offset))

@@ -148,7 +148,8 @@ impl<L: Layout> ChunkReader<L> {
         }
 
         let rejected: Vec<usize> = bad_cells.iter().map(|cell| cell.row).collect();
-        task.batch(columns, cells.records.len(), &rejected)
+        let lines = || chunk.lines_at(cells.records.iter().map(|record| record.start));
+        task.batch(columns, cells.records.len(), &rejected, lines)
     }
 }
 
@@ -156,7 +157,7 @@ impl<L: Layout> ChunkReader<L> {
 fn bad_record(task: &FileScanTask, cells: &Cells, cell: &BadCell) -> BadRecord {
     let column = &task.spec.columns[task.spec.wanted[cell.column]];
     let text = cells.value(cell.column, cell.row).text();
-    let mut error = cell.reason.error(text.unwrap_or("NULL"));
+    let mut error = cell.reason.error_in(column.name(), text.unwrap_or("NULL"));
     if column.origin == Origin::Inferred && cell.reason.help.is_none() {
         let fields = task.spec.fields().map(|field| {
             if field.name() == column.name() {
