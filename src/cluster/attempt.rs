@@ -76,9 +76,11 @@ impl WorkerAttempt {
 
     /// The last message to the coordinator. It takes the rejects, so it is made only once.
     pub(super) fn summary(&self) -> AttemptSummary {
+        let rejects: Result<Vec<_>> = self.rejects.take().and_then(Iterator::collect);
         AttemptSummary {
             error: self.status.first_error(),
-            rejects: self.rejects.take(),
+            rejects_error: rejects.as_ref().err().cloned(),
+            rejects: rejects.unwrap_or_default(),
             bad_rows: self.rejects.bad_rows(),
             digests: self.run.digests.lock().drain().collect(),
         }

@@ -143,9 +143,12 @@ impl ClusterExec {
 
         let rows = outcome.map_err(|error| root_cause(&summaries).unwrap_or(error))?;
         let rejects = &statement.rejects;
-        rejects.absorb(own_rejects.take(), own_rejects.bad_rows())?;
+        rejects.absorb(own_rejects.take()?, own_rejects.bad_rows())?;
         for summary in summaries {
-            rejects.absorb(summary.rejects, summary.bad_rows)?;
+            if let Some(error) = summary.rejects_error {
+                return Err(error);
+            }
+            rejects.absorb(summary.rejects.into_iter().map(Ok), summary.bad_rows)?;
             statement.run.digests.lock().extend(summary.digests);
         }
         Ok(Some(rows))

@@ -10,6 +10,7 @@ use datafusion::error::Result as DfResult;
 use datafusion::execution::TaskContext;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::ExecutionPlanProperties;
+use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion_proto::physical_plan::from_proto::parse_physical_expr;
 use datafusion_proto::physical_plan::to_proto::serialize_physical_exprs;
 use datafusion_proto::physical_plan::{PhysicalExtensionCodec, PhysicalProtoConverterExtension};
@@ -25,6 +26,7 @@ use super::resources::WorkerResources;
 use super::stage_exec::StageExec;
 use super::status::AttemptStatus;
 use crate::postgres::write::SharedStage;
+use crate::run::RejectExec;
 use crate::run::scan::{ScanExec, scans_of};
 use crate::source::{FileScan, Slice, SliceDescription};
 use crate::{Error, Result};
@@ -42,6 +44,8 @@ enum Operator {
     Relay { number: usize, partitions: usize },
     /// A call to a model, for each row of its input.
     ModelCall(ModelCall),
+    /// A [`RejectExec`].
+    Reject,
     /// A [`StageExec`].
     Stage(SharedStage),
 }
@@ -69,6 +73,13 @@ impl PlanEncoder {
                 operator: Operator::ModelCall(call),
                 batches: columns(plan.schema()),
                 expressions,
+            })
+        } else if let Some(RejectExec { projection, .. }) = plan.downcast_ref() {
+            let expressions = projection.expr().iter().map(|own| Arc::clone(&own.expr));
+            Ok(Parts {
+                operator: Operator::Reject,
+                batches: columns(plan.schema()),
+                expressions: expressions.collect(),
             })
         } else if let Some(write) = plan.downcast_ref::<StageExec>() {
             Ok(Parts {
@@ -182,6 +193,12 @@ impl PlanDecoder {
                 call.model.check_credential(&self.resources.models)?;
                 let arguments = expressions(&input.schema())?;
                 Ok(call.into_plan(Arc::clone(input), arguments, Arc::clone(answer))?)
+            }
+            (Operator::Reject, [input]) => {
+                let names = schema.fields().iter().map(|field| field.name().clone());
+                let columns = expressions(&input.schema())?.into_iter().zip(names);
+                let projection = ProjectionExec::try_new(columns, Arc::clone(input))?;
+                Ok(RejectExec::plan(projection))
             }
             (Operator::Stage(stage), [input]) => {
                 let write = StageExec::new(Arc::clone(input), schema, Arc::new(stage));

@@ -20,6 +20,7 @@ use super::relay::CoordinatorScan;
 use super::stages::divisible;
 use crate::Result;
 use crate::dialect::{BarrierExec, RowNumberExec, SharedExec};
+use crate::postgres::write::ProbeExec;
 use crate::run::scan::ScanExec;
 
 /// A plan with the rows of `plan`, in which workers do what they can: all of it, only its calls to
@@ -31,8 +32,8 @@ pub(crate) fn on_workers(plan: Plan, assignment: &Assignment) -> Result<Plan> {
     if stays_on_coordinator(&plan)? {
         return Ok(plan);
     }
-    // A scalar subquery hands its value over in memory, so only the calls can leave, with their
-    // rows relayed.
+    // A scalar subquery hands its value over in memory, and a probe must see what the run has
+    // written. So only the calls can leave, with their rows relayed.
     let placed = spread_calls(plan)?.data.transform_up(|step| {
         Ok(match with_relayed_input(&step)? {
             Some(call) => Transformed::yes(ClusterExec::plan(call, assignment.clone())),
@@ -44,7 +45,9 @@ pub(crate) fn on_workers(plan: Plan, assignment: &Assignment) -> Result<Plan> {
 
 /// All of `plan` as workers would share it; `None` if they have nothing to share, or could not.
 pub(crate) fn spread(plan: &Plan) -> Result<Option<Plan>> {
-    if stays_on_coordinator(plan)? || plan.exists(|step| Ok(step.is::<ScalarSubqueryExec>()))? {
+    let needs_coordinator =
+        |step: &Plan| Ok(step.is::<ScalarSubqueryExec>() || step.is::<ProbeExec>());
+    if stays_on_coordinator(plan)? || plan.exists(needs_coordinator)? {
         return Ok(None);
     }
     let plan = Arc::clone(plan).transform_up(decodable)?.data;

@@ -22,7 +22,7 @@ use uuid::Uuid;
 
 use crate::postgres::DatabaseReference;
 use crate::run::{Digest, ScanProgress};
-use crate::{Error, Event, Fault, Result, Usage};
+use crate::{Error, Event, Fault, Result, UsageByModel};
 
 /// The name of the gRPC service that has the link as its one method.
 pub(super) const SERVICE: &str = "pramen.Worker";
@@ -156,7 +156,7 @@ pub(super) enum ToCoordinator {
     Ready(Result<()>),
     /// A sign of life, with what has happened since the last one.
     Heartbeat {
-        calls: (Usage, Rows),
+        calls: (UsageByModel, Rows),
         gauge: ScanProgress,
         /// A hash of each file that has been opened.
         files: Vec<u64>,
@@ -190,6 +190,8 @@ pub(super) struct AttemptSummary {
     pub(super) error: Option<Error>,
     /// The rows that the worker has set aside.
     pub(super) rejects: Vec<Reject>,
+    /// Why it could not read those back, if so.
+    pub(super) rejects_error: Option<Error>,
     /// How many rejects count against the statement's allowance.
     pub(super) bad_rows: u64,
     /// Those of the checkpointed files that it has read, by a hash of each file.

@@ -29,8 +29,8 @@ use std::sync::Arc;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 
 pub(crate) use self::bind::{
-    Environment, History, HistorySlot, Review, ViewQuery, is_id, is_stored_by_arguments,
-    plan_statement,
+    COLLECTING_AGGREGATE, Environment, History, HistorySlot, Review, ViewQuery, is_id,
+    is_stored_by_arguments, plan_statement,
 };
 pub(crate) use self::declared_types::declared_field;
 pub(crate) use self::describe::{function_summaries, has_function, returns_set};
@@ -48,8 +48,8 @@ pub(crate) use self::portable::{kept_here_if_needed, portable, register_for_work
 #[cfg(feature = "cluster")]
 pub(crate) use self::relational::{BarrierExec, RowNumberExec, SharedExec};
 pub(crate) use self::relational::{
-    KeyedRows, configure, has_random, is_domain, is_limit, is_random, is_repeatable, is_shared,
-    project_as, unshared,
+    KeyedRows, can_fail, configure, has_random, is_domain, is_limit, is_random, is_repeatable,
+    is_shared, project_as, unshared,
 };
 use crate::Result;
 

@@ -24,6 +24,8 @@ pub struct Counts {
     pub files_read: u64,
     /// Files that a checkpoint left out.
     pub files_skipped: u64,
+    /// Files that could not be read, and that `on_bad_file 'skip'` left out.
+    pub files_rejected: u64,
     /// Those of the written rows that went to spools, where they stay even if the run fails.
     pub rows_spooled: u64,
     /// Rows that left a spool for their destination.

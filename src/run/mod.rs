@@ -8,9 +8,12 @@ mod commit;
 mod context;
 mod counts;
 mod digest;
+mod files;
 pub(crate) mod memory;
 pub(crate) mod metrics;
 mod operator;
+mod record_files;
+mod reject_exec;
 pub(crate) mod scan;
 pub(crate) mod stream;
 
@@ -19,6 +22,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use pramen_core::Rejects;
 use pramen_udfs::{AiRun, Rows};
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
@@ -28,9 +32,13 @@ pub(crate) use self::context::{ModelAccess, StatementContext, with_config};
 pub use self::counts::{Counts, TargetCounts};
 pub(crate) use self::counts::{ScanProgress, Targets, counted};
 pub(crate) use self::digest::Digest;
+use self::files::FileList;
+pub use self::files::FileReport;
 use self::memory::BufferedBytes;
 pub(crate) use self::operator::over_one_input;
-use crate::Events;
+use self::record_files::RecordFiles;
+pub(crate) use self::reject_exec::RejectExec;
+use crate::{Events, Result};
 
 /// How long a run that has failed waits for answers that are on their way, so as not to buy them
 /// again.
@@ -56,8 +64,12 @@ pub(crate) struct Run {
     pub(crate) scan_progress: Mutex<ScanProgress>,
     /// A hash of each file that has been counted as read.
     pub(crate) files: Mutex<HashSet<u64>>,
+    /// The files that its report names.
+    pub(crate) file_list: Mutex<FileList>,
     /// The digests of the checkpointed files that it has read, by a hash of each file.
     pub(crate) digests: Mutex<HashMap<u64, Digest>>,
+    /// The files that its errors and rejects may point into.
+    pub(crate) record_files: RecordFiles,
     /// What the run has spent on models, over all its attempts.
     pub(crate) ai: Arc<AiRun>,
     /// What its scans and writes have reserved from the memory pool.
@@ -89,7 +101,9 @@ impl Run {
             spools: Mutex::default(),
             scan_progress: Mutex::default(),
             files: Mutex::default(),
+            file_list: Mutex::default(),
             digests: Mutex::default(),
+            record_files: RecordFiles::default(),
             ai: Arc::default(),
             buffered: BufferedBytes::default(),
             participants: Mutex::default(),
@@ -98,9 +112,11 @@ impl Run {
 
     /// A new attempt at this run. What has been bought and stored still counts.
     pub(crate) fn next_attempt(&self) -> Arc<Self> {
+        self.ai.forget_rows_since(&Default::default());
         let counts = Counts {
             files_read: 0,
             files_skipped: 0,
+            files_rejected: 0,
             ..self.counts.lock().unpublished()
         };
         Arc::new(Self {
@@ -147,6 +163,16 @@ impl Run {
         }
     }
 
+    /// Counts and reports a file that cannot be read, once however many statements leave it out.
+    pub(crate) fn set_file_aside(&self, file: FileReport) {
+        let reason = file.error.as_deref().unwrap_or_default();
+        let notice = format!("{} is set aside: {reason}", file.path);
+        if self.file_list.lock().add_bad(file) {
+            self.counts.lock().files_rejected += 1;
+            self.events.notice(notice);
+        }
+    }
+
     /// Sets the progress back to zero, for a statement that starts or starts over.
     pub(crate) fn begin_statement(&self) {
         *self.scan_progress.lock() = ScanProgress::default();
@@ -159,21 +185,21 @@ impl Run {
     }
 
     /// Tells the user of `rejects`, for a statement that has no table to keep them in.
-    pub(crate) fn report_dropped(&self, rejects: &[pramen_core::Reject]) {
-        if let Some(first) = rejects.first() {
+    pub(crate) fn report_dropped(&self, rejects: &Rejects) -> Result<()> {
+        if let Some(first) = rejects.take()?.next() {
             self.events.notice(format!(
                 "{} rows were rejected and left out; the first: {}",
-                rejects.len(),
-                first.reason.message()
+                rejects.rows(),
+                first?.reason.message()
             ));
         }
+        Ok(())
     }
 
-    /// Empties `rejects`, [reports](Self::report_dropped) them and counts them as rejected.
-    pub(crate) fn drop_rejects(&self, rejects: &pramen_core::Rejects) {
-        let dropped = rejects.take();
-        self.report_dropped(&dropped);
-        self.counts.lock().rows_rejected += dropped.len() as u64;
+    /// [Reports](Self::report_dropped) `rejects`, and counts them as rejected.
+    pub(crate) fn drop_rejects(&self, rejects: &Rejects) -> Result<()> {
+        self.counts.lock().rows_rejected += rejects.rows();
+        self.report_dropped(rejects)
     }
 
     /// Whether a database transaction has joined the run, which may then hold locks there.

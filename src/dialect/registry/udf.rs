@@ -76,10 +76,11 @@ impl KernelFunc {
             rows,
             registry: self.registry,
         };
-        kernel(&call).map_err(|error| match self.location {
+        let near_call = |error: Error| match self.location {
             Some(start) => error.near(start.line, start.column),
             None => error,
-        })
+        };
+        kernel(&call).map_err(|error| near_call(error).of_row([]))
     }
 
     /// The results of `call`, as `kernel` computes them.

@@ -3,11 +3,10 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, Int32Array, StringViewArray};
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, Int32Array, StringViewArray};
 use datafusion::arrow::datatypes::DataType;
 use datafusion::functions_nested::cardinality::cardinality_udf;
 use datafusion::functions_nested::dimension::{array_dims_udf, array_ndims_udf};
-use datafusion::functions_nested::length::array_length_udf;
 
 use super::layout::{Arrays, Shape, argument, reader};
 use super::lists::{call_datafusion, is_list_of_lists};
@@ -43,6 +42,12 @@ pub(super) fn register(registry: &mut Registry) {
             })
             .extension(),
         );
+
+    registry.internal("nested_length").add(Overload::kernel(
+        with_dimension(),
+        integer(),
+        nested_length,
+    ));
 
     registry
         .function("cardinality", "How many elements an array or a map has.")
@@ -92,11 +97,37 @@ fn array_length(resolver: &Resolver, args: Vec<Typed>) -> Result<Typed> {
     let array = argument(&args, 0)?;
     let dimension = argument(&args, 1)?;
     if is_list_of_lists(&array.ty) && dimension.constant_integer() != Some(1) {
-        let dimension = resolver.cast(dimension.clone(), &Type::Int8)?;
-        let length = call_datafusion(array_length_udf(), vec![array.clone(), dimension])?;
-        return resolver.cast(length, &Type::Int4);
+        return resolver.call("nested_length", args);
     }
     resolver.call("array_upper", args)
+}
+
+/// `array_length` of lists of lists, where the first list of each level stands for that level.
+fn nested_length(call: &Call) -> Result<ArrayRef> {
+    let lists = call.column(0)?;
+    let dimensions = reader::<Int4>(call, 1)?;
+    let length = |row: usize| {
+        let depth = dimensions.get(row).filter(|depth| *depth > 0)?;
+        let mut level = list_at(&lists, row)?;
+        for _ in 1..depth {
+            level = list_at(&level, 0)?;
+        }
+        Some(level.len() as i32)
+    };
+    Ok(Arc::new((0..call.rows).map(length).collect::<Int32Array>()))
+}
+
+/// The list at `index`; `None` if there is none, or if `lists` holds something else.
+fn list_at(lists: &ArrayRef, index: usize) -> Option<ArrayRef> {
+    if index >= lists.len() || lists.is_null(index) {
+        return None;
+    }
+    match lists.data_type() {
+        DataType::List(_) => Some(lists.as_list::<i32>().value(index)),
+        DataType::LargeList(_) => Some(lists.as_list::<i64>().value(index)),
+        DataType::FixedSizeList(..) => Some(lists.as_fixed_size_list().value(index)),
+        _ => None,
+    }
 }
 
 fn cardinality(resolver: &Resolver, args: Vec<Typed>) -> Result<Typed> {

@@ -27,6 +27,7 @@ use self::last_check::LastCheck;
 use self::order::KeepSubqueryOrder;
 use self::scan_filters::WithinOneTable;
 use self::short_circuit::ShortCircuitFilters;
+pub(crate) use self::short_circuit::can_fail;
 use self::simplify::Simplify;
 use super::row_number_exec::NumberRows;
 use super::shared::PlanShared;

@@ -118,7 +118,8 @@ fn lazy_value(value: Condition) -> DfResult<Transformed<Condition>> {
     case(Some(Arc::clone(left)), outcomes, Some(Arc::new(after_null))).map(Transformed::yes)
 }
 
-fn can_fail(condition: &Condition) -> bool {
+/// Whether evaluating `condition`, or any other expression, can end in an error.
+pub(crate) fn can_fail(condition: &Condition) -> bool {
     let is_fallible = |part: &Condition| match part.downcast_ref::<BinaryExpr>() {
         Some(binary) => matches!(binary.op(), Operator::Divide | Operator::Modulo),
         None => part.is::<ScalarFunctionExpr>(),

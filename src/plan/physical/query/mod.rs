@@ -1,6 +1,7 @@
 //! Planning one query with DataFusion. Its tables are opened anew each time, because which files a
 //! source has, and which types its columns take, depend on the statement.
 
+mod bad_rows;
 mod condition_limit;
 mod logical;
 mod reading;
@@ -12,9 +13,11 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use datafusion::common::TableReference;
+use datafusion::common::tree_node::TreeNode;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::ExecutionPlan;
+use pramen_udfs::is_call_step;
 
 use self::logical::Attempt;
 use self::tables::Tables;
@@ -26,6 +29,7 @@ use crate::plan::query::Query;
 use crate::plan::tracker::Tracker;
 use crate::plan::{lineage, thread};
 use crate::postgres::compute_vectors_first;
+use crate::postgres::write::with_probes;
 use crate::run::StatementContext;
 use crate::source::{EarlierFiles, File, InferenceScope, Selection, Source};
 use crate::sql::AttachedTable;
@@ -164,7 +168,7 @@ impl<'a> QueryPlanner<'a> {
     /// The query's plan before optimisation. With `targets`, a column of a text file that goes
     /// straight into another column is read as that one's type.
     pub(super) async fn logical(&self, targets: Option<TargetFields<'_>>) -> Result<LogicalPlan> {
-        let mut tables = tables::open(self, InferenceScope::Sample).await?;
+        let mut tables = tables::open(self, self.planner.inference).await?;
         let mut plan = self.logical_over(&tables, Attempt::default()).await;
         // The column may be in rows that were not sampled, or in files that are loaded already.
         let lacks_column = |error: &Error| error.is_caused_by(Cause::UnknownColumn);
@@ -189,21 +193,47 @@ impl<'a> QueryPlanner<'a> {
 
     /// Optimises `plan`, and makes its operators.
     pub(super) async fn physical(&self, plan: LogicalPlan) -> Result<PhysicalQuery> {
+        self.operators(plan, false).await
+    }
+
+    /// Like [`Self::physical`]. If the query names its bad rows, the records that each row comes
+    /// from are its last columns.
+    pub(super) async fn physical_with_records(&self, plan: LogicalPlan) -> Result<PhysicalQuery> {
+        self.operators(plan, true).await
+    }
+
+    async fn operators(&self, plan: LogicalPlan, returns_records: bool) -> Result<PhysicalQuery> {
         let state = self.state_for(&plan)?;
-        #[cfg(feature = "cluster")]
-        let has_workers = self.planner.catalog.settings().has_workers();
+        let settings = self.planner.catalog.settings();
+        let may_reject = self.requirements.loads_table && settings.max_rejects > 0;
+        let names_bad_rows = self.planner.names_bad_rows || may_reject;
         thread::run(async move {
             condition_limit::check_conditions(&plan)?;
-            let plan = compute_vectors_first(plan)?;
+            let mut plan = compute_vectors_first(plan)?;
             #[cfg(feature = "cluster")]
-            if has_workers {
-                let plan = crate::dialect::portable(plan)?;
-                let operators = state.create_physical_plan(&plan).await?;
-                let plan = crate::dialect::kept_here_if_needed(&plan, operators)?;
-                return Ok(PhysicalQuery { plan, state });
+            if settings.has_workers() {
+                plan = crate::dialect::portable(plan)?;
             }
-            let plan = state.create_physical_plan(&plan).await?;
-            Ok(PhysicalQuery { plan, state })
+            plan = state.optimize(&plan)?;
+            // A model's failure could not be traced afterwards without paying for it again.
+            let names_bad_rows = names_bad_rows || plan.exists(|step| Ok(is_call_step(step)))?;
+            if names_bad_rows {
+                plan = bad_rows::with_records(&plan, returns_records)?;
+            }
+            let planner = state.query_planner();
+            let mut operators = planner.create_physical_plan(&plan, &state).await?;
+            operators = with_probes(operators)?;
+            if names_bad_rows {
+                operators = bad_rows::with_rejecting_operators(operators)?;
+            }
+            #[cfg(feature = "cluster")]
+            if settings.has_workers() {
+                operators = crate::dialect::kept_here_if_needed(&plan, operators)?;
+            }
+            Ok(PhysicalQuery {
+                plan: operators,
+                state,
+            })
         })
         .await?
     }

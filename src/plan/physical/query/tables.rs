@@ -100,12 +100,15 @@ async fn selection(
     name: &TableReference,
     source: &Source,
 ) -> Result<Selection> {
-    if let Some(selection) = planner.selections.get(name) {
-        return Ok(selection.clone());
-    }
     let context = planner.planner.context;
-    context.publish_own_files(source).await?;
-    Ok(Selection::of(context.files(source).await?))
+    let selection = match planner.selections.get(name) {
+        Some(selection) => selection.clone(),
+        None => {
+            context.publish_own_files(source).await?;
+            Selection::of(context.files(source).await?)
+        }
+    };
+    Ok(selection.without(source, &planner.planner.bad_files))
 }
 
 /// A table that only pending DDL would make is read as if it were empty.
