@@ -40,6 +40,7 @@ pub(crate) use self::names::{AttachedTable, TableName, attached, normalize, part
 pub(crate) use self::parse::{
     Names, add_key, parse_job, select_meeting, select_one, whole_row_of_source,
 };
+pub(crate) use self::server::ServerExpr;
 pub(crate) use self::server_query::ServerQuery;
 pub(crate) use self::statement::{
     Binding, ColumnUse, Conflict, ConflictUpdate, Destination, Edit, EditForm, IfExists, InKey,

@@ -14,6 +14,7 @@ use std::any::TypeId;
 
 use datafusion::sql::sqlparser::ast::Expr;
 use datafusion::sql::sqlparser::dialect::{Dialect, GenericDialect, PostgreSqlDialect, Precedence};
+use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 
 /// pramen's [`Dialect`] for the tokenizer and the parser.
@@ -69,6 +70,11 @@ impl Dialect for Grammar {
         _: u8,
     ) -> Option<Result<Expr, ParserError>> {
         infix::parse(parser, left).transpose()
+    }
+
+    /// `ON` is no alias in `INSERT ... SELECT 1 ON CONFLICT ...`.
+    fn is_column_alias(&self, word: &Keyword, parser: &mut Parser) -> bool {
+        *word != Keyword::ON && GenericDialect.is_column_alias(word, parser)
     }
 
     fn supports_notnull_operator(&self) -> bool {

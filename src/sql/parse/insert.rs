@@ -15,7 +15,7 @@ use super::{templates, unsupported, write};
 use crate::sql::names::{parts, server_ident};
 use crate::sql::quote::Ident;
 use crate::sql::rewrite::keep_values_as_written;
-use crate::sql::server::Relation;
+use crate::sql::server::{Relation, Scope, ServerExpr};
 use crate::sql::statement::{Binding, Conflict, Destination, OnConflict, Statement, Verb};
 use crate::{Error, Result};
 
@@ -53,6 +53,17 @@ pub(super) fn into_table(
             Verb::Upsert(binding, Conflict::PrimaryKey, OnConflict::Nothing)
         }
         (false, None, Some(OnInsert::OnConflict(clause))) => {
+            let conflict = match (
+                conflict(clause.conflict_target.as_ref()),
+                &words.index_condition,
+            ) {
+                (Conflict::Columns(columns), Some(condition)) => {
+                    let scope = Scope::new(&table.database, target.clone(), None, [condition]);
+                    let condition = ServerExpr::try_new(condition, &scope)?.unqualified();
+                    Conflict::Partial { columns, condition }
+                }
+                (conflict, _) => conflict,
+            };
             let action = match &clause.action {
                 OnConflictAction::DoNothing => OnConflict::Nothing,
                 OnConflictAction::DoUpdate(update) => {
@@ -60,7 +71,7 @@ pub(super) fn into_table(
                     OnConflict::Update(conflict_update(update, &table.database, target, alias)?)
                 }
             };
-            Verb::Upsert(binding, conflict(clause.conflict_target.as_ref()), action)
+            Verb::Upsert(binding, conflict, action)
         }
         _ => {
             return Err(Error::invalid(

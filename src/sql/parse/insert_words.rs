@@ -1,8 +1,9 @@
-//! The parts of an `INSERT` that the parser does not read: `BY NAME`, and an alias for the table.
+//! The parts of an `INSERT` that the parser does not read: `BY NAME`, an alias for the table, and
+//! the condition of a partial index.
 
 use datafusion::sql::sqlparser::ast;
 use datafusion::sql::sqlparser::keywords::Keyword;
-use datafusion::sql::sqlparser::parser::Parser;
+use datafusion::sql::sqlparser::parser::{IsOptional, Parser};
 use datafusion::sql::sqlparser::tokenizer::Token;
 
 use crate::sql::grammar::Grammar;
@@ -18,12 +19,15 @@ pub(super) struct InsertWords {
     pub(super) by_name: bool,
     /// From `INSERT INTO table AS alias`.
     pub(super) alias: Option<ast::Ident>,
+    /// From `ON CONFLICT (columns) WHERE condition`.
+    pub(super) index_condition: Option<ast::Expr>,
 }
 
 impl InsertWords {
     /// Takes the words out of `tokens`. The `INSERT` may follow a prefix, such as `EXPLAIN`. The
     /// tokens of any other statement stay as they are.
     pub(super) fn take(tokens: &mut Tokens) -> Self {
+        let index_condition = take_index_condition(tokens);
         let ends_head =
             |index: usize| matches!(keyword(&tokens[index]), Keyword::SELECT | Keyword::FROM);
         // The indexes of the tokens from `INSERT` up to its query, less white space.
@@ -46,6 +50,7 @@ impl InsertWords {
         }
         Self {
             by_name: by_name.is_some(),
+            index_condition,
             alias: into.and_then(|index| take_alias(tokens, index + 1)),
         }
     }
@@ -77,4 +82,24 @@ fn take_alias(tokens: &mut Tokens, start: usize) -> Option<ast::Ident> {
     let alias = parser.parse_identifier().ok()?;
     tokens.drain(start + name_end..start + parser.index());
     Some(alias)
+}
+
+/// Takes `WHERE condition` from behind `ON CONFLICT (columns)`.
+fn take_index_condition(tokens: &mut Tokens) -> Option<ast::Expr> {
+    let mut indices = (start_of_insert(tokens)..tokens.len()).rev();
+    let start = indices.find(|&index| {
+        let mut before = tokens[..index].iter().rev().filter(|own| !is_space(own));
+        keyword(&tokens[index]) == Keyword::CONFLICT
+            && before.next().is_some_and(|own| keyword(own) == Keyword::ON)
+    })? + 1;
+    let mut parser =
+        Parser::new(&Grammar).with_tokens_with_locations(tokens.get(start..)?.to_vec());
+    parser
+        .parse_parenthesized_column_list(IsOptional::Mandatory, false)
+        .ok()?;
+    let list_end = parser.index();
+    parser.expect_keyword(Keyword::WHERE).ok()?;
+    let condition = parser.parse_expr().ok()?;
+    tokens.drain(start + list_end..start + parser.index());
+    Some(condition)
 }

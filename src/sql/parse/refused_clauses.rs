@@ -10,9 +10,8 @@ use crate::Error;
 /// The error for the clause that starts at `index`, if it is one that has no other spelling.
 pub(super) fn refusal_at(words: &Words, index: usize) -> Option<Error> {
     use Keyword::{
-        BY, CONFLICT, CYCLE, DATA, DELETE, DISTINCT, EXCLUDE, EXISTS, FETCH, FIRST, FROM, GROUP,
-        INTO, JOIN, LATERAL, LIKE, NEXT, NO, ON, ONLY, ROWS, SEARCH, SELECT, SET, TABLE, UESCAPE,
-        USING, WHERE, WITH,
+        BY, CYCLE, DATA, DELETE, DISTINCT, EXCLUDE, EXISTS, FETCH, FIRST, FROM, GROUP, INTO, JOIN,
+        LATERAL, LIKE, NEXT, NO, ONLY, ROWS, SEARCH, SELECT, SET, TABLE, UESCAPE, USING, WITH,
     };
 
     const SEARCH_OR_CYCLE: (&str, &str) = (
@@ -86,14 +85,6 @@ pub(super) fn refusal_at(words: &Words, index: usize) -> Option<Error> {
             "a query that starts with two parentheses after INSERT",
             "write SELECT * FROM (...) q",
         ),
-        (CONFLICT, _)
-            if before == ON && words.keyword(end_of_list(words, index + 1), 1) == WHERE =>
-        {
-            (
-                "a partial index in ON CONFLICT",
-                "use MERGE, with the index's condition after ON",
-            )
-        }
         (UESCAPE, _) if matches!(words.token(index, 1), Token::SingleQuotedString(_)) => {
             ("UESCAPE", "write the escapes with a backslash")
         }

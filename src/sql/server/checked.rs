@@ -14,7 +14,7 @@ use crate::sql::quote::{Ident, joined, list, literal};
 
 /// An expression that the server can evaluate, and that means there what the user wrote.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct ServerExpr(Arc<Expr>);
+pub(crate) struct ServerExpr(pub(super) Arc<Expr>);
 
 impl ServerExpr {
     /// Checks `expr`, which must be among those that `scope` was made from.
@@ -81,6 +81,10 @@ impl Conjunction {
         ))])
     }
 
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &ServerExpr> {
+        self.0.iter()
+    }
+
     /// Whether there are no conditions, or none but `true`.
     pub(crate) fn is_always_true(&self) -> bool {
         let truth = Expr::value(ast::Value::Boolean(true));
@@ -103,6 +107,11 @@ impl fmt::Display for Conjunction {
 pub(crate) struct SetList(pub(in crate::sql) Vec<(Ident, ServerExpr)>);
 
 impl SetList {
+    /// Each column, with its value.
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &(Ident, ServerExpr)> {
+        self.0.iter()
+    }
+
     /// Replaces the text in `column`, which is the first of one of `pairs`, with the second.
     pub(in crate::sql) fn translating(column: &Ident, pairs: &[(String, String)]) -> Self {
         let dictionary = literal(pairs.iter().cloned().collect::<serde_json::Value>());

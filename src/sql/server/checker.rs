@@ -166,6 +166,18 @@ pub(super) fn verbatim(name: &str) -> ast::Ident {
     ast::Ident::new(Ident::new(name).to_string())
 }
 
+/// The name that `ident` stands for in a checked expression, where it may be [`verbatim`].
+pub(super) fn checked_name(ident: &ast::Ident) -> String {
+    let quoted = ident
+        .value
+        .strip_prefix('"')
+        .and_then(|rest| rest.strip_suffix('"'));
+    match quoted {
+        Some(inner) => inner.replace("\"\"", "\""),
+        None => normalize(ident),
+    }
+}
+
 /// Makes a quoted name [`verbatim`]. An unquoted one stays so, as it may be a keyword such as
 /// `DEFAULT`.
 fn quote_afresh(name: &mut ast::Ident) {

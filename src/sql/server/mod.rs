@@ -5,8 +5,10 @@
 //! database's name before a table's. Where leaving that out could make a name mean something else,
 //! the statement is refused.
 
+mod absence;
 mod checked;
 mod checker;
+mod conditions;
 mod relation;
 mod scope;
 

@@ -6,7 +6,7 @@ use datafusion::sql::sqlparser::ast::{ObjectName, TableFactor};
 use crate::sql::names::{normalize, parts};
 
 /// Something in a `FROM`, or a statement's target, by whose name columns can be qualified.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(in crate::sql) struct Relation {
     /// Its alias, or else the last part of its name.
     pub(in crate::sql) name: String,

@@ -22,6 +22,12 @@ pub(crate) enum Conflict {
     PrimaryKey,
     /// `ON CONFLICT (columns)`.
     Columns(Vec<Ident>),
+    /// `ON CONFLICT (columns) WHERE condition`. Once the table is known, the condition is that of
+    /// the partial index which this stands for.
+    Partial {
+        columns: Vec<Ident>,
+        condition: ServerExpr,
+    },
     /// `ON CONFLICT ON CONSTRAINT name`.
     Constraint(Ident),
 }

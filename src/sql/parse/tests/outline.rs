@@ -210,6 +210,7 @@ fn conflict(conflict: &Conflict) -> String {
     match conflict {
         Conflict::PrimaryKey => "the primary key".to_owned(),
         Conflict::Columns(columns) => list(columns),
+        Conflict::Partial { columns, condition } => format!("{} where {condition}", list(columns)),
         Conflict::Constraint(name) => format!("constraint {name}"),
     }
 }

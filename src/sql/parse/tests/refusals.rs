@@ -131,10 +131,6 @@ fn clauses_that_the_parser_lacks_are_refused_by_name() {
         ("CREATE TABLE m AS SELECT 1 WITH NO DATA", "WITH NO DATA"),
         ("CREATE TABLE m (LIKE other)", "LIKE"),
         ("INSERT INTO pg.t ((SELECT 1))", "two parentheses"),
-        (
-            "INSERT INTO pg.t VALUES (1) ON CONFLICT (k) WHERE k > 0 DO NOTHING",
-            "a partial index",
-        ),
     ] {
         let message = message(statement);
         assert!(message.contains(clause), "{message}");
