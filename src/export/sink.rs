@@ -11,7 +11,7 @@ use datafusion::arrow::datatypes::SchemaRef;
 use futures::TryStreamExt;
 use parking_lot::Mutex;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use pramen_core::Reject;
+use pramen_core::Rejects;
 
 use super::draft::Draft;
 use super::pending::PendingFiles;
@@ -54,8 +54,8 @@ impl Sink for FileSink {
         Ok(rows)
     }
 
-    async fn finish(&self, rows: u64, rejects: &[Reject]) -> Result<TargetCounts> {
-        self.run.report_dropped(rejects);
+    async fn finish(&self, rows: u64, rejects: &Rejects) -> Result<TargetCounts> {
+        self.run.report_dropped(rejects)?;
         let writer = Arc::clone(&self.writer);
         if !writer.is_folder && !self.pending.may_replace(&writer.location.url(), rows)? {
             return Ok(TargetCounts::default());

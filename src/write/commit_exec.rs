@@ -65,11 +65,11 @@ impl CommitExec {
         let rows = read_receipts(untimed(self.input.execute(0, with_write)?)).await?;
 
         let statement = StatementContext::of(&context)?;
-        let rejects = statement.rejects.take();
-        let mut written = write.sink().await?.finish(rows, &rejects).await?;
+        let rejects = &statement.rejects;
+        let mut written = write.sink().await?.finish(rows, rejects).await?;
         write.record_progress(Moment::AfterWriting).await?;
 
-        written.rejected = rejects.len() as u64;
+        written.rejected = rejects.rows();
         statement.run.count_write(self.target.name(), written);
         Ok(written.written())
     }

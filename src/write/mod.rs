@@ -19,7 +19,7 @@ use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::execution::TaskContext;
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
-use pramen_core::Reject;
+use pramen_core::Rejects;
 
 use self::commit_exec::CommitExec;
 #[cfg(feature = "cluster")]
@@ -57,7 +57,7 @@ pub(crate) trait Sink: Send + Sync {
     async fn write(&self, batches: Batches) -> Result<u64>;
 
     /// Ends phase one, after all the partitions together gave `rows`.
-    async fn finish(&self, rows: u64, rejects: &[Reject]) -> Result<TargetCounts>;
+    async fn finish(&self, rows: u64, rejects: &Rejects) -> Result<TargetCounts>;
 }
 
 /// What a write does to its target's checkpoints.
@@ -186,7 +186,7 @@ mod tests {
             Ok(rows)
         }
 
-        async fn finish(&self, rows: u64, _: &[Reject]) -> Result<TargetCounts> {
+        async fn finish(&self, rows: u64, _: &Rejects) -> Result<TargetCounts> {
             Ok(TargetCounts::inserted(rows))
         }
     }

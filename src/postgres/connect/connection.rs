@@ -250,6 +250,30 @@ impl Connection {
         }));
     }
 
+    /// Does `work` within the open transaction. If it fails with an error that `is_expected`, it is
+    /// undone and the transaction goes on; that error is then the inner one.
+    pub(crate) async fn undone_if<T>(
+        &self,
+        is_expected: impl Fn(&Error) -> bool,
+        work: impl Future<Output = Result<T>>,
+    ) -> Result<Result<T>> {
+        self.run("SAVEPOINT attempt").await?;
+        let released = async {
+            let value = work.await?;
+            self.run("RELEASE attempt").await.map(|_| value)
+        };
+        match released.await {
+            Err(error) if is_expected(&error) => {
+                // What was sent after the failure has failed too.
+                let sent = std::mem::take(&mut *self.pending.lock());
+                self.watched(futures::future::join_all(sent)).await;
+                self.run("ROLLBACK TO attempt; RELEASE attempt").await?;
+                Ok(Err(error))
+            }
+            outcome => outcome.map(Ok),
+        }
+    }
+
     /// [Sends](Self::send) the start of a transaction in `mode`. The statements in `first` run
     /// before any that takes a snapshot.
     pub(crate) fn begin(&self, mode: &str, first: &str) {

@@ -57,6 +57,8 @@ pub(crate) struct ServerFacts {
     pub(crate) max_prepared_transactions: u32,
     /// A publication takes every table, so a new logged table would stop its subscribers.
     pub(crate) publishes_all: bool,
+    /// The role may create temporary tables.
+    pub(crate) has_temporary_privilege: bool,
     /// Equal for two connections to one running database.
     pub(crate) instance: String,
 }
@@ -222,6 +224,7 @@ impl Database {
         const QUERY: &str = "SELECT json_build_object(
             'max_prepared_transactions', current_setting('max_prepared_transactions')::int,
             'publishes_all', EXISTS (SELECT FROM pg_catalog.pg_publication WHERE puballtables),
+            'has_temporary_privilege', has_database_privilege(current_database(), 'TEMPORARY'),
             'instance', concat(extract(epoch FROM pg_postmaster_start_time()), '/', \
                              current_database()))::text";
         let no_answer = || Error::external(Fault::Protocol, "the server did not describe itself");

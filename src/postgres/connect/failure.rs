@@ -41,8 +41,13 @@ fn server_failure(database: &str, reported: &DbError) -> Error {
         Some(fault) => Error::external(fault, message),
         None => Error::invalid(message),
     };
-    if class_of(reported) == INTEGRITY_CONSTRAINT_VIOLATION {
+    if *reported.code() == SqlState::FOREIGN_KEY_VIOLATION {
+        error = error.caused_by(Cause::ForeignKeyViolation);
+    } else if class_of(reported) == INTEGRITY_CONSTRAINT_VIOLATION {
         error = error.caused_by(Cause::ConstraintViolation);
+    }
+    if may_be_of_one_row(reported) {
+        error = error.of_row([]);
     }
     if let Some(location) = copy_location(reported) {
         error = error.at(location);
@@ -55,6 +60,7 @@ fn server_failure(database: &str, reported: &DbError) -> Error {
 
 // The classes of SQLSTATE that matter here, under the names that PostgreSQL's manual gives them.
 const CONNECTION_EXCEPTION: &str = "08";
+const DATA_EXCEPTION: &str = "22";
 const INTEGRITY_CONSTRAINT_VIOLATION: &str = "23";
 const INVALID_AUTHORIZATION: &str = "28";
 const TRANSACTION_ROLLBACK: &str = "40";
@@ -67,6 +73,27 @@ const INTERNAL_ERROR: &str = "XX";
 /// The class of an error: the first two characters of its SQLSTATE.
 fn class_of(reported: &DbError) -> &str {
     reported.code().code().get(..2).unwrap_or_default()
+}
+
+/// Whether the values of one row can bring such an error about. A value that is too large for an
+/// index passes a limit of the program.
+fn may_be_of_one_row(reported: &DbError) -> bool {
+    // A trigger's `RAISE` or `ASSERT` may have any code, and row security has that of a grant.
+    let is_verdict_on_row = matches!(
+        reported.routine(),
+        Some("exec_stmt_raise" | "exec_stmt_assert" | "ExecWithCheckOptions")
+    );
+    (is_verdict_on_row && fault_of(reported).is_none())
+        || matches!(
+            class_of(reported),
+            DATA_EXCEPTION | INTEGRITY_CONSTRAINT_VIOLATION
+        )
+        || matches!(
+            *reported.code(),
+            SqlState::RAISE_EXCEPTION
+                | SqlState::WITH_CHECK_OPTION_VIOLATION
+                | SqlState::PROGRAM_LIMIT_EXCEEDED
+        )
 }
 
 /// How the server failed; `None` if the statement or its data is at fault.

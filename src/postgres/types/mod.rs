@@ -13,4 +13,4 @@ pub(super) use self::decode::Decoder;
 pub(super) use self::encode::{Encoding, HEADER, TRAILER, encode};
 pub(crate) use self::pg_type::PgType;
 pub(crate) use self::pg_type::type_for_field;
-pub(super) use self::pg_type::{CatalogType, TEXT_OID, type_marks};
+pub(super) use self::pg_type::{CatalogType, TEXT_OID, base_of_domain, type_marks};

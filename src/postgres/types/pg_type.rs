@@ -65,6 +65,16 @@ pub(crate) struct CatalogType {
     name: String,
 }
 
+/// If the type `oid` is a domain, the name of the type that is beneath it and any further domains.
+/// `types` is as for [`PgType::resolve`].
+pub(crate) fn base_of_domain(oid: u32, types: &HashMap<u32, CatalogType>) -> Option<String> {
+    let base = types.get(&oid)?.base;
+    let name = &types.get(&base)?.name;
+    // Without a length, `character` stands for `character(1)`.
+    let unbounded = if name == "character" { "bpchar" } else { name };
+    Some(base_of_domain(base, types).unwrap_or_else(|| unbounded.to_owned()))
+}
+
 /// The metadata that tells a query which type a column has, where its Arrow type is that of
 /// several. For an array it is that of the elements. `types` is as for [`PgType::resolve`].
 pub(crate) fn type_marks(oid: u32, types: &HashMap<u32, CatalogType>) -> BTreeMap<String, String> {

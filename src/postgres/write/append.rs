@@ -3,9 +3,12 @@
 
 use std::sync::Arc;
 
+use async_trait::async_trait;
 use datafusion::arrow::datatypes::Schema;
 
+use super::bad_rows::{RowChange, RowChanges, StagedWrite, write_stage};
 use super::copy::CopyIn;
+use super::rounds::ROW;
 use super::stage::{Stage, types_of};
 use super::writer::{Copied, Finalizer, Writer, finalizer};
 use super::{PostgresTarget, Verb};
@@ -144,6 +147,7 @@ pub(super) async fn open(
     is_empty: bool,
 ) -> Result<(CopyIn, Finalizer)> {
     if writer.filled.is_some()
+        || writer.search.is_some()
         || needs_stage(&table, &writer.encodings)
         || writer.recording.journal().is_some()
     {
@@ -161,34 +165,62 @@ pub(super) async fn open(
     Ok((copy, finalize(table, None)))
 }
 
+/// An insert of all the rows of a stage into a table.
+struct Insert(Arc<Table>);
+
+impl Insert {
+    fn target(&self) -> TargetName {
+        TargetName {
+            table: self.0.name.clone(),
+            alias: None,
+        }
+    }
+}
+
+#[async_trait]
+impl StagedWrite for Insert {
+    fn table(&self) -> &Arc<Table> {
+        &self.0
+    }
+
+    fn changes(&self, writer: &Writer, rows: &str) -> Result<RowChanges> {
+        Ok(RowChanges {
+            target: self.target(),
+            all: vec![RowChange::copying(writer, rows, ROW, "true".to_owned())],
+            version_key: Vec::new(),
+            is_in_utc: false,
+        })
+    }
+
+    async fn write(&self, writer: &Writer, stage: &Stage, copied: Copied) -> Result<TargetCounts> {
+        let columns = list(writer.columns());
+        let target = self.target();
+        let insert = format!(
+            "INSERT INTO {target} ({columns}) OVERRIDING SYSTEM VALUE SELECT {columns} FROM {stage}"
+        );
+        let journaled = writer
+            .recording
+            .journal()
+            .map(|journal| journal.writing(&insert, &target));
+        let stored = writer
+            .transaction
+            .execute(&journaled.unwrap_or(insert))
+            .await?;
+        Ok(TargetCounts::inserted(stored).among(copied.sent))
+    }
+}
+
 /// Moves the rows from `stage`, if there is one, into `table`, and gives the notices that are due.
 fn finalize(table: Arc<Table>, stage: Option<Stage>) -> Finalizer {
-    finalizer(async move |writer, Copied { sent, mut stored }| {
-        if let Some(mut stage) = stage {
-            stage.parse(&writer).await?;
-            let columns = list(writer.columns());
-            let target = TargetName {
-                table: table.name.clone(),
-                alias: None,
-            };
-            let insert = format!(
-                "INSERT INTO {target} ({columns}) OVERRIDING SYSTEM VALUE SELECT {columns} \
-                 FROM {stage}"
-            );
-            let journaled = writer
-                .recording
-                .journal()
-                .map(|journal| journal.writing(&insert, &target));
-            stored = writer
-                .transaction
-                .execute(&journaled.unwrap_or(insert))
-                .await?;
-            stage.remove(&writer);
-        }
-        writer.report_skipped(sent, stored);
+    finalizer(async move |writer, copied| {
+        let counts = match stage {
+            Some(stage) => write_stage(&Insert(Arc::clone(&table)), &writer, stage, copied).await?,
+            None => TargetCounts::inserted(copied.stored).among(copied.sent),
+        };
+        writer.report_skipped(counts.inserted + counts.unchanged, counts.inserted);
         writer
             .report_sequences(&table, writer.columns().collect())
             .await?;
-        Ok(TargetCounts::inserted(stored).among(sent))
+        Ok(counts)
     })
 }

@@ -3,21 +3,24 @@
 
 use std::sync::Arc;
 
+use async_trait::async_trait;
 use datafusion::arrow::datatypes::Schema;
 
+use super::bad_rows::{ChangeKind, RowChange, RowChanges, StagedWrite, write_stage};
 use super::copy::CopyIn;
-use super::edit::ServerEdit;
+use super::edit::{ServerEdit, test_against};
 use super::key_pair::KeyPair;
 use super::matched::Matched;
+use super::rounds::ROW;
 use super::stage::{Stage, StagedType, Winner};
 use super::staged_column::{StagedColumn, StagedLayout};
 use super::writer::{Copied, Finalizer, Writer, finalizer};
 use super::{PostgresTarget, Verb};
-use crate::Result;
 use crate::postgres::catalog::Table;
 use crate::postgres::connect::in_utc;
 use crate::sql::quote::{Ident, joined};
 use crate::sql::{Edit, EditForm, Join};
+use crate::{Result, TargetCounts};
 
 /// A planned update or delete that reads a query.
 #[derive(Debug, Clone)]
@@ -66,24 +69,10 @@ impl PostgresTarget {
 impl Change {
     /// Starts the `COPY` into a stage.
     pub(super) async fn open(&self, writer: &Writer) -> Result<(CopyIn, Finalizer)> {
-        let (copy, mut stage) = Stage::open(writer, self.types.clone(), self.is_ordered).await?;
+        let (copy, stage) = Stage::open(writer, self.types.clone(), self.is_ordered).await?;
         let change = self.clone();
         let end = finalizer(async move |writer, copied| {
-            stage.parse(&writer).await?;
-            let rows = writer
-                .transaction
-                .connection
-                .with_memory(change.run(&writer, &stage, copied))
-                .await?;
-            stage.remove(&writer);
-            let mut counts = change.edit.counts(rows).among(copied.sent);
-            if change.edit.join.is_negated() {
-                counts.unchanged = copied.sent;
-            }
-            if change.edit.form == EditForm::InPlace && !change.table.has_triggers {
-                writer.report_left(counts.unchanged);
-            }
-            Ok(counts)
+            write_stage(&change, &writer, stage, copied).await
         });
         Ok((copy, end))
     }
@@ -161,5 +150,74 @@ impl Change {
             })
             .await?;
         Ok(rows)
+    }
+}
+
+#[async_trait]
+impl StagedWrite for Change {
+    fn table(&self) -> &Arc<Table> {
+        &self.table
+    }
+
+    fn changes(&self, writer: &Writer, rows: &str) -> Result<RowChanges> {
+        let Self { edit, keys, .. } = self;
+        let target = edit.target(&self.table.name);
+        let mut conditions = vec![edit.condition.to_string()];
+        conditions.extend(self.guard.clone());
+        conditions.extend(
+            writer
+                .was_changed(target.qualifier())
+                .map(|own| format!("NOT {own}")),
+        );
+        let mut from = None;
+        let mut version_key = Vec::new();
+        match &edit.join {
+            Join::From { alias, .. } => {
+                from = Some((format!("{rows} AS {alias}"), alias.to_string()));
+                version_key.extend(keys.iter().map(|key| key.staged.clone()));
+            }
+            Join::In { .. } => {
+                conditions.extend(test_against(&format!("{rows} {ROW}"), &edit.join))
+            }
+            join => conditions.extend(test_against(rows, join)),
+        }
+        let assignments = edit.assignments.iter().flat_map(|own| own.iter());
+        let change = RowChange {
+            kind: match edit.assignments {
+                Some(_) => ChangeKind::Update,
+                None => ChangeKind::Delete,
+            },
+            from,
+            condition: joined(conditions, " AND "),
+            values: assignments
+                .map(|(name, value)| (name.clone(), Some(value.to_string())))
+                .collect(),
+        };
+        Ok(RowChanges {
+            target,
+            // What is done to the rows that the query lacks is no staged row's doing.
+            all: if edit.join.is_negated() {
+                Vec::new()
+            } else {
+                vec![change]
+            },
+            version_key,
+            is_in_utc: true,
+        })
+    }
+
+    async fn write(&self, writer: &Writer, stage: &Stage, copied: Copied) -> Result<TargetCounts> {
+        let connection = &writer.transaction.connection;
+        let rows = connection
+            .with_memory(self.run(writer, stage, copied))
+            .await?;
+        let mut counts = self.edit.counts(rows).among(copied.sent);
+        if self.edit.join.is_negated() {
+            counts.unchanged = copied.sent;
+        }
+        if self.edit.form == EditForm::InPlace && !self.table.has_triggers {
+            writer.report_left(counts.unchanged);
+        }
+        Ok(counts)
     }
 }

@@ -87,6 +87,9 @@ impl Edit {
         database: &Arc<Database>,
         table: &Arc<Table>,
     ) -> Result<()> {
+        if self.form == EditForm::Truncate {
+            table.check_may_truncate(&database.name)?;
+        }
         let transaction = Transaction::of(run, database).await?;
         table.lock(&transaction.connection, Access::Write).await?;
         let edit = async {
@@ -219,7 +222,7 @@ impl ServerEdit<'_> {
 }
 
 /// SQL that is true of a row that passes the `IN` or the `EXISTS` of `join`, against `stage`.
-fn test_against(stage: &str, join: &Join) -> Option<String> {
+pub(super) fn test_against(stage: &str, join: &Join) -> Option<String> {
     match join {
         Join::None | Join::From { .. } => None,
         Join::Exists {

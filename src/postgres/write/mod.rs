@@ -2,15 +2,19 @@
 //! before and after it.
 //!
 //! - A [`PostgresTarget`] is a planned write. Each verb has a file that plans and opens it:
-//!   `append`, `upsert` (with `rounds`), `overwrite`, `create`, `change` (with `edit`) and `merge`.
+//!   `append`, `upsert` (with `rounds` and `partial`), `overwrite`, `create`, `change` (with
+//! `edit`) and `merge`.
 //! - The verbs share `binding`, which pairs the query's columns with the table's; `writer`, the
 //!   state of an open write; `copy`, which streams the rows; and `stage`, where rows wait,
 //!   in the types that `staged_column` gives them.
 //! - `absence`, `distinct`, `guard`, `matched` and `seen` serve the verbs that match rows on a key.
+//! - `bad_rows` finds the staged rows that the server refuses, and `probe` the rows that need no
+//!   answers from a model.
 //! - `shared` is the stage that a cluster's workers fill.
 
 mod absence;
 mod append;
+mod bad_rows;
 mod binding;
 mod change;
 mod copy;
@@ -22,6 +26,8 @@ mod key_pair;
 mod matched;
 mod merge;
 mod overwrite;
+mod partial;
+mod probe;
 mod rounds;
 mod seen;
 #[cfg(feature = "cluster")]
@@ -35,7 +41,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use datafusion::execution::TaskContext;
 use futures::{StreamExt, TryStreamExt};
 use pramen_core::{Reject, Rejects};
@@ -47,15 +53,18 @@ use self::distinct::DistinctKeys;
 pub(crate) use self::guard::{Clash, Guard, Rank};
 use self::key_pair::KeyPair;
 use self::merge::MergePlan;
+#[cfg(feature = "cluster")]
+pub(crate) use self::probe::ProbeExec;
+pub(crate) use self::probe::{Probe, Wanted, with_probes};
 use self::seen::SeenRows;
 #[cfg(feature = "cluster")]
 pub(crate) use self::shared::SharedStage;
 use self::stage::StagedType;
 pub(crate) use self::staged_column::StagedColumn;
+pub(crate) use self::writer::Search;
 use self::writer::{Copied, Finalizer, Writer};
-use super::catalog::{Access, STAMP, Table, after_check};
+use super::catalog::{Access, Kind, STAMP, Table, after_check};
 use super::read::TableScan;
-use super::store;
 use super::store::{Act, Checkpoints};
 use super::transaction::{PostgresRun, Transaction};
 use super::types::{Encoding, PgType};
@@ -80,6 +89,8 @@ pub(crate) struct PostgresTarget {
     input: Input,
     /// Set if the query may read rows of the table, and then wait for a model.
     seen: Option<Arc<SeenRows>>,
+    /// Set if it looks for the rows that the server refuses.
+    search: Option<Search>,
 }
 
 /// What a write must know of where its rows come from.
@@ -98,6 +109,8 @@ pub(crate) struct Input {
     pub(crate) scans_before_models: Vec<Arc<TableScan>>,
     /// Set if the write changes rows because the query lacks them.
     pub(crate) absence: Option<Absence>,
+    /// Set if the query drops the rows that the write would.
+    pub(crate) probe: Option<Arc<Probe>>,
     /// Their position among a spool's batches, if the order of delivery matters to the write.
     pub(crate) sequence: Option<Sequence>,
 }
@@ -122,6 +135,7 @@ impl PostgresTarget {
             verb,
             input: Input::default(),
             seen: None,
+            search: None,
         }
     }
 
@@ -129,20 +143,7 @@ impl PostgresTarget {
     /// [`Sequence::POSITION_COLUMN`] after those that the write was planned for.
     pub(crate) fn with_input(mut self, input: Input, has_positions: bool) -> Result<Self> {
         if has_positions {
-            let field = Arc::new(Field::new(
-                Sequence::POSITION_COLUMN,
-                DataType::Int64,
-                false,
-            ));
-            self.encodings.push(Encoding::try_new(
-                &field,
-                &Ident::new(Sequence::POSITION_COLUMN),
-                &PgType::Int8,
-                "bigint",
-            )?);
-            if let Verb::Change(change) = &mut self.verb {
-                change.types.push(StagedType::named("bigint".to_owned()));
-            }
+            self.stage_numbers(Sequence::POSITION_COLUMN)?;
         }
         if let (Some(table), Some(keys)) = (self.table(), self.keys())
             && !input.scans_before_models.is_empty()
@@ -152,6 +153,47 @@ impl PostgresTarget {
             self.seen = SeenRows::new(table, keys, scans, notes_all).map(Arc::new);
         }
         Ok(Self { input, ..self })
+    }
+
+    /// Has it look for the rows that the server refuses. `records` are the query's last columns.
+    pub(crate) fn searching(mut self, search: Search, records: &[FieldRef]) -> Result<Self> {
+        // A new table refuses nothing, and a foreign one may keep the rows that it was to undo.
+        if self.table().is_none_or(|table| table.kind == Kind::Foreign) {
+            return Ok(self);
+        }
+        let types = self.staged_types(&self.encodings)?;
+        for (encoding, staged) in self.encodings.iter_mut().zip(types) {
+            encoding.arrives_as = staged.base_type;
+        }
+        for field in records {
+            self.stage_numbers(field.name())?;
+        }
+        self.search = Some(search);
+        Ok(self)
+    }
+
+    /// Adds a column of our own to the stage, for the query's next column, which has integers.
+    fn stage_numbers(&mut self, name: &str) -> Result<()> {
+        let field = Arc::new(Field::new(name, DataType::Int64, true));
+        let encoding = Encoding::try_new(&field, &Ident::new(name), &PgType::Int8, "bigint")?;
+        self.encodings.push(encoding);
+        let staged = StagedType::named("bigint".to_owned());
+        match &mut self.verb {
+            Verb::Change(change) => change.types.push(staged),
+            Verb::Merge(plan) => plan.types.push(staged),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// The stage's type for each of `encodings`. A write that creates its table has no stage.
+    fn staged_types(&self, encodings: &[Encoding]) -> Result<Vec<StagedType>> {
+        match (&self.verb, self.table()) {
+            (Verb::Change(change), _) => Ok(change.types.clone()),
+            (Verb::Merge(plan), _) => Ok(plan.types.clone()),
+            (_, Some(table)) => stage::types_of(table, encodings),
+            (_, None) => Ok(Vec::new()),
+        }
     }
 
     /// The columns on which it matches the query's rows with the table's. `None` if it matches
@@ -232,6 +274,7 @@ fn stamp_encoding() -> Encoding {
         sql_type: "uuid".to_owned(),
         wire_type: PgType::Uuid,
         is_parsed_by_server: false,
+        arrives_as: None,
         never_null: None,
     }
 }
@@ -307,17 +350,23 @@ impl PostgresTarget {
         transaction: Arc<Transaction>,
         rejects: Arc<Rejects>,
     ) -> Result<Box<dyn Sink>> {
+        // The rows that a probe has dropped may count on rows of the table, unrecorded.
+        let has_unseen_matches = self
+            .input
+            .probe
+            .as_ref()
+            .is_some_and(|own| own.drops_matches && own.dropped_rows() > 0);
         let write = PlannedWrite {
             name: &self.name,
             table: self.table(),
             act: self.act(),
             matched_on: match &self.verb {
-                Verb::Upsert(upsert) => &upsert.rule.keys,
+                Verb::Upsert(upsert) if upsert.rule.partial.is_none() => &upsert.rule.keys,
                 _ => &[],
             },
             input_bytes: self.input.bytes,
             checkpoints: self.input.checkpoints,
-            reads_target: self.input.reads_target,
+            reads_target: self.input.reads_target || has_unseen_matches,
         };
         let recording = Recording::begin(&run, &transaction, write).await?;
         let stamp = self.stamp(&run);
@@ -328,6 +377,8 @@ impl PostgresTarget {
         };
         let writer = Arc::new(Writer {
             seen,
+            search: self.search,
+            rejects,
             recording,
             sequence: self.input.sequence.clone(),
             is_delivery: self.input.is_delivery,
@@ -355,9 +406,9 @@ impl PostgresTarget {
             writer,
             stamp,
             absence: self.input.absence,
+            probe: self.input.probe.clone(),
             copy,
             finalize: Some(finalize).into(),
-            rejects,
         }))
     }
 }
@@ -368,10 +419,10 @@ struct OpenTarget {
     /// The run's id, for a last column that the query does not have.
     stamp: Option<uuid::Uuid>,
     absence: Option<Absence>,
+    probe: Option<Arc<Probe>>,
     copy: CopyIn,
     /// Taken when the write is finished.
     finalize: parking_lot::Mutex<Option<Finalizer>>,
-    rejects: Arc<Rejects>,
 }
 
 #[async_trait]
@@ -382,31 +433,52 @@ impl Sink for OpenTarget {
             .inspect_ok(move |batch| writer.distinct.see(batch))
             .boxed();
         self.copy
-            .send(batches, &self.writer.encodings, self.stamp, &self.rejects)
+            .send(
+                batches,
+                &self.writer.encodings,
+                self.stamp,
+                &self.writer.rejects,
+            )
             .await
     }
 
-    async fn finish(&self, sent: u64, rejects: &[Reject]) -> Result<TargetCounts> {
+    async fn finish(&self, sent: u64, rejects: &Rejects) -> Result<TargetCounts> {
         let copied = Copied {
             sent,
             stored: self.copy.finish().await?,
         };
-        if let Some(absence) = self.absence {
-            absence.check(&self.writer, sent, rejects.len() as u64)?;
-        }
+        let check_absence = || match self.absence {
+            Some(absence) => absence.check(&self.writer, sent, rejects.rows()),
+            None => Ok(()),
+        };
+        check_absence()?;
         let finalize = self.finalize.lock().take();
         let finalize = finalize.ok_or_else(|| Error::internal("a write was finished twice"))?;
-        let counts = finalize(Arc::clone(&self.writer), copied).await?;
+        let mut counts = finalize(Arc::clone(&self.writer), copied).await?;
+        let dropped = self.probe.as_ref().map_or(0, |probe| probe.dropped_rows());
+        counts.unchanged += dropped;
+        // The server may have refused some rows since.
+        check_absence()?;
         if let Some(seen) = &self.writer.seen {
             self.writer.transaction.connection.send(seen.removal());
         }
-        self.writer.recording.end(sent, counts.written()).await?;
-        if !rejects.is_empty() {
+        self.writer
+            .recording
+            .end(sent + dropped, counts.written())
+            .await?;
+        if rejects.rows() > 0 {
             let Writer {
-                transaction, shown, ..
+                run,
+                transaction,
+                shown,
+                ..
             } = &*self.writer;
-            transaction.ensure_store().await?;
-            store::add_rejects(&transaction.connection, transaction.run_id, shown, rejects).await?;
+            let located = |Reject { reason, row }| Reject {
+                reason: run.record_files.locate(reason),
+                row,
+            };
+            let rejects = rejects.take()?.map(|reject| reject.map(located));
+            transaction.add_rejects(shown, rejects).await?;
         }
         Ok(counts)
     }

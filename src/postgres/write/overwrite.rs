@@ -50,15 +50,19 @@ impl PostgresTarget {
         }
         let encodings = binding.encodings(&table, rows)?;
         let name = table.name.clone();
+        let overwrite = Overwrite {
+            table,
+            allows_empty,
+            may_read_target,
+        };
+        if overwrite.truncates() {
+            overwrite.table.check_may_truncate(database)?;
+        }
         Ok(Self::new(
             database,
             name,
             encodings,
-            Verb::Overwrite(Overwrite {
-                table,
-                allows_empty,
-                may_read_target,
-            }),
+            Verb::Overwrite(overwrite),
         ))
     }
 }
@@ -114,7 +118,8 @@ impl Overwrite {
             if truncates { "TRUNCATE" } else { "DELETE FROM" },
             table.name
         ));
-        let rebuild = if truncates {
+        // Bad rows are found by the unique indexes.
+        let rebuild = if truncates && writer.search.is_none() {
             drop_indexes(connection, table).await?
         } else {
             None
@@ -122,14 +127,15 @@ impl Overwrite {
         let (copy, end_append) = append::open(writer, Arc::clone(table), truncates).await?;
         let allows_empty = *allows_empty;
         let end = finalizer(async move |writer, copied| {
-            if copied.sent == 0 && !allows_empty {
+            let counts = end_append(Arc::clone(&writer), copied).await?;
+            // Rows that were sent may have been set aside since.
+            if counts.written() + counts.unchanged == 0 && !allows_empty {
                 return Err(Error::invalid(format!(
                     "the query has no rows, so this would empty {}",
                     writer.shown
                 ))
                 .with_help("if that is meant, SET pramen.allow_empty_overwrite = true"));
             }
-            let counts = end_append(Arc::clone(&writer), copied).await?;
             if let Some(rebuild) = rebuild {
                 writer
                     .transaction

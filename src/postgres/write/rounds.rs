@@ -10,7 +10,9 @@ use std::sync::Arc;
 
 use tokio_postgres::error::SqlState;
 
+use super::bad_rows::{ChangeKind, RowChange};
 use super::edit::stamp_assignment;
+use super::partial::PartialIndex;
 use super::stage::{Stage, analyze};
 use super::writer::Writer;
 use crate::postgres::catalog::{Access, Table, TargetName};
@@ -41,6 +43,8 @@ pub(super) struct UpsertRule {
     pub(super) table: Arc<Table>,
     /// The columns of the unique index that rows are matched on.
     pub(super) keys: Vec<Ident>,
+    /// Set if that index has only some of the table's rows.
+    pub(super) partial: Option<PartialIndex>,
     pub(super) target: TargetName,
     /// Each column that an update sets, with the SQL for its new value.
     pub(super) assignments: Vec<(Ident, String)>,
@@ -141,6 +145,39 @@ impl Rounds<'_> {
         )
     }
 
+    /// What it does for `rows`, if no other writer is at work.
+    pub(super) fn changes(&self, rows: &str) -> Vec<RowChange> {
+        let UpsertRule {
+            target,
+            assignments,
+            changes,
+            ..
+        } = self.rule;
+        let matches = self.matches();
+        let mut all = Vec::new();
+        if !assignments.is_empty() {
+            let values = assignments.iter().cloned();
+            all.push(RowChange {
+                kind: ChangeKind::Update,
+                from: Some((self.with_excluded(rows), ROW.to_owned())),
+                condition: format!("{matches} AND CASE WHEN {matches} THEN {changes} END"),
+                values: values.map(|(name, value)| (name, Some(value))).collect(),
+            });
+        }
+        let is_new = format!(
+            "NOT EXISTS (SELECT FROM {target} WHERE {matches}) AND {}",
+            self.may_be_inserted()
+        );
+        all.push(RowChange::copying(self.writer, rows, ROW, is_new));
+        all
+    }
+
+    /// True of a row whose key is not in the table, unless someone has deleted that meanwhile.
+    fn may_be_inserted(&self) -> String {
+        let was_taken = self.writer.was_taken(ROW);
+        was_taken.map_or("true".to_owned(), |own| format!("NOT {own}"))
+    }
+
     /// Whether the insert can pass over a key that another writer has just added. `ON CONFLICT`
     /// refuses a deferrable key, and would also pass over a clash with a hidden row, or one that a
     /// trigger has caused.
@@ -159,13 +196,12 @@ impl Rounds<'_> {
 
     /// True of the table's row and the input's that have one key.
     fn matches(&self) -> String {
-        joined(
-            self.rule
-                .keys
-                .iter()
-                .map(|key| format!("{}.{key} = {ROW}.{key}", self.target())),
-            " AND ",
-        )
+        let own = self.target();
+        let keys = self.rule.keys.iter();
+        let equalities = keys.map(|key| format!("{own}.{key} = {ROW}.{key}"));
+        let partial = self.rule.partial.iter();
+        let are_indexed = partial.flat_map(|index| [index.has_row(own), index.can_conflict(ROW)]);
+        joined(equalities.chain(are_indexed), " AND ")
     }
 
     /// A `FROM` item for the table `rows`, in which each row is known both as [`ROW`] and as
@@ -196,8 +232,7 @@ impl Rounds<'_> {
         let UpsertRule {
             target, changes, ..
         } = self.rule;
-        let was_taken = self.writer.was_taken(ROW);
-        let is_new = was_taken.map_or("true".to_owned(), |own| format!("NOT {own}"));
+        let is_new = self.may_be_inserted();
         format!(
             "SELECT {}, {own}.xmin AS {VERSION}, false AS {IS_MISSED} FROM {} LEFT JOIN {target} \
              ON {} WHERE {condition} AND CASE WHEN {own}.xmin IS NULL THEN {is_new} \
@@ -365,7 +400,13 @@ impl Rounds<'_> {
     fn insert(&self, work: &str) -> String {
         let UpsertRule { target, keys, .. } = self.rule;
         let on_conflict = if self.can_skip_conflicts() {
-            format!("ON CONFLICT ({}) DO NOTHING", list(keys))
+            let partial = self.rule.partial.as_ref();
+            let condition = partial.map(|index| format!("WHERE {}", index.condition));
+            format!(
+                "ON CONFLICT ({}) {} DO NOTHING",
+                list(keys),
+                condition.unwrap_or_default()
+            )
         } else {
             String::new()
         };

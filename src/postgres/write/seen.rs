@@ -15,7 +15,7 @@ use pramen_core::spill::Spill;
 
 use super::key_pair::KeyPair;
 use crate::postgres::catalog::{Kind, Table};
-use crate::postgres::connect::{Connection, READ_COMMITTED, in_utc};
+use crate::postgres::connect::Connection;
 use crate::postgres::read::TableScan;
 use crate::postgres::transaction::{PostgresRun, Transaction};
 use crate::postgres::undo::key_of;
@@ -116,18 +116,10 @@ impl SeenRows {
         }
         let query = self.query(&joined(conditions, " OR "));
         let statement = format!("COPY ({query}) TO STDOUT (FORMAT binary)");
-        let is_in_run = Transaction::find(&run, &database).is_some();
         let copy = |connection: Arc<Connection>| async move {
-            if !is_in_run {
-                connection.begin(&format!("{READ_COMMITTED}, READ ONLY"), "");
-            }
-            let notes = in_utc(&connection, copy_out(&connection, &statement, context)).await?;
-            if !is_in_run {
-                connection.run("COMMIT").await?;
-            }
-            Ok(notes)
+            copy_out(&connection, &statement, context).await
         };
-        let notes = run.with_connection(&database, copy).await?;
+        let notes = run.read_in_utc(&database, copy).await?;
         *self.notes.lock() = Some(notes);
         Ok(())
     }

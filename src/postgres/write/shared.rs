@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::copy::CopyIn;
-use super::{PostgresTarget, Verb, create, stage};
+use super::{PostgresTarget, create, stage};
 use crate::postgres::connect::{Database, READ_COMMITTED};
 use crate::postgres::store;
 use crate::postgres::transaction::{PostgresRun, Transaction};
@@ -85,12 +85,10 @@ impl PostgresTarget {
     /// The statement that creates the shared table `name`: as the new table itself, or as a stage
     /// for an existing one.
     fn shared_definition(&self, name: &TableName, encodings: &[Encoding]) -> Result<String> {
-        let types = match (&self.verb, self.table()) {
-            (_, None) => return Ok(create::definition(name, encodings)),
-            (Verb::Change(change), _) => change.types.clone(),
-            (Verb::Merge(plan), _) => plan.types.clone(),
-            (_, Some(target)) => stage::types_of(target, encodings)?,
-        };
+        if self.table().is_none() {
+            return Ok(create::definition(name, encodings));
+        }
+        let types = self.staged_types(encodings)?;
         let columns = list(stage::columns(encodings, &types, stage::on_arrival));
         Ok(format!(
             "CREATE UNLOGGED TABLE {name} ({columns}) WITH (autovacuum_enabled = off)"

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::copy::CopyIn;
-use super::writer::Writer;
+use super::writer::{Writer, tells_origin};
 use crate::checkpoint::Sequence;
 use crate::postgres::catalog::{Column, STAMP, Table, TargetName};
 use crate::postgres::connect::in_utc;
@@ -24,6 +24,8 @@ pub(super) struct StagedType {
     /// What text is cast to: a cast to the declared type could cut it short.
     pub(super) unbounded: String,
     pub(super) is_array: bool,
+    /// If it is a domain, the type beneath that.
+    pub(super) base_type: Option<String>,
 }
 
 impl StagedType {
@@ -33,6 +35,7 @@ impl StagedType {
             declared: name.clone(),
             unbounded: name,
             is_array: false,
+            base_type: None,
         }
     }
 
@@ -42,6 +45,7 @@ impl StagedType {
             declared: format!("{}{}", column.sql_type, column.collation),
             unbounded: column.unbounded_sql_type.clone(),
             is_array: matches!(column.pg_type, PgType::Array(..)),
+            base_type: column.base_type.clone(),
         }
     }
 
@@ -50,7 +54,7 @@ impl StagedType {
         let name = &encoding.name;
         let target = &self.unbounded;
         match (&encoding.wire_type, self.is_array) {
-            _ if !encoding.is_parsed_by_server => name.to_string(),
+            _ if on_arrival(encoding).is_none() => name.to_string(),
             // An array may be written as JSON, or in PostgreSQL's own way, which may start with
             // bounds.
             (PgType::Text(_), true) => format!(
@@ -86,14 +90,12 @@ impl fmt::Display for Stage {
 }
 
 /// The type that a column has until the server parses it; `None` if it needs no parsing.
-pub(super) fn on_arrival(encoding: &Encoding) -> Option<&'static str> {
-    encoding
-        .is_parsed_by_server
-        .then_some(if matches!(encoding.wire_type, PgType::Array(..)) {
-            "text[]"
-        } else {
-            "text"
-        })
+pub(super) fn on_arrival(encoding: &Encoding) -> Option<&str> {
+    match encoding.wire_type {
+        _ if !encoding.is_parsed_by_server => encoding.arrives_as.as_deref(),
+        PgType::Array(..) => Some("text[]"),
+        _ => Some("text"),
+    }
 }
 
 /// The definition of each column of a stage: with its `other_type` if it has one, and else with its
@@ -101,7 +103,7 @@ pub(super) fn on_arrival(encoding: &Encoding) -> Option<&'static str> {
 pub(super) fn columns(
     encodings: &[Encoding],
     types: &[StagedType],
-    other_type: impl Fn(&Encoding) -> Option<&'static str>,
+    other_type: impl Fn(&Encoding) -> Option<&str>,
 ) -> impl Iterator<Item = String> {
     encodings.iter().zip(types).map(move |(encoding, own)| {
         format!(
@@ -141,7 +143,7 @@ impl Stage {
     async fn definition(
         &self,
         writer: &Writer,
-        other_type: impl Fn(&Encoding) -> Option<&'static str>,
+        other_type: impl Fn(&Encoding) -> Option<&str>,
     ) -> Result<ScratchTable> {
         let mut columns: Vec<String> =
             columns(&writer.encodings, &self.types, other_type).collect();
@@ -161,7 +163,7 @@ impl Stage {
         if !writer
             .encodings
             .iter()
-            .any(|encoding| encoding.is_parsed_by_server)
+            .any(|encoding| on_arrival(encoding).is_some())
         {
             return Ok(());
         }
@@ -170,12 +172,7 @@ impl Stage {
             create,
         } = self.definition(writer, |_| None).await?;
         writer.transaction.execute(&create).await?;
-        let values: Vec<String> = self
-            .types
-            .iter()
-            .zip(writer.encodings.iter())
-            .map(|(own, encoding)| own.parsed(encoding))
-            .collect();
+        let values = self.parsed_values(writer);
         let all = list(values.iter().map(String::as_str).chain(self.arrival()));
         let connection = &writer.transaction.connection;
         let statements = format!(
@@ -195,6 +192,21 @@ impl Stage {
         in_utc(connection, parse).await?;
         self.name = parsed;
         Ok(())
+    }
+
+    /// SQL for the value of each column, once it is parsed.
+    fn parsed_values(&self, writer: &Writer) -> Vec<String> {
+        let columns = self.types.iter().zip(writer.encodings.iter());
+        columns
+            .map(|(own, encoding)| own.parsed(encoding))
+            .collect()
+    }
+
+    /// A query that fails if one of `rows` cannot be parsed. They have the stage's columns.
+    pub(super) fn parsing_test(&self, writer: &Writer, rows: &str) -> String {
+        let values = self.parsed_values(writer).into_iter().zip(&self.types);
+        let counts = values.map(|(value, own)| format!("count(({value})::{})", own.declared));
+        format!("SELECT {} FROM {rows} _pramen_rows", list(counts))
     }
 
     /// After a failure to parse, of which the server names the value but not the column: tries each
@@ -217,6 +229,21 @@ impl Stage {
     /// The column that numbers its rows in the query's order, if that has one.
     pub(super) fn arrival(&self) -> Option<&'static str> {
         self.is_ordered.then_some(ARRIVAL)
+    }
+
+    /// The list of columns that sorts its rows as the input has them, as far as that is known. The
+    /// last is `place`, which stands for their `ctid`.
+    pub(super) fn order(&self, writer: &Writer, place: &str) -> String {
+        let mut columns: Vec<String> = self.arrival().into_iter().map(str::to_owned).collect();
+        columns.extend(writer.record_columns().map(Ident::to_string));
+        columns.push(place.to_owned());
+        list(columns)
+    }
+
+    /// Gathers statistics on its columns, without waiting for the answer.
+    pub(super) fn analyze(&self, writer: &Writer) {
+        let statements = analyze(&self.name, &list(writer.columns()));
+        writer.transaction.connection.send(statements);
     }
 
     /// Whether two rows have one value of `keys`.
@@ -385,7 +412,7 @@ pub(super) fn analyze(table: &str, columns: &str) -> String {
 /// The stage's type for each column of a write into `table`.
 pub(super) fn types_of(table: &Table, encodings: &[Encoding]) -> Result<Vec<StagedType>> {
     let type_of = |encoding: &Encoding| match encoding.name.as_str() {
-        Sequence::POSITION_COLUMN => Ok(StagedType::named(encoding.sql_type.clone())),
+        _ if tells_origin(&encoding.name) => Ok(StagedType::named(encoding.sql_type.clone())),
         STAMP if table.is_stamped => Ok(StagedType::named(encoding.sql_type.clone())),
         _ => table.column(&encoding.name).map(StagedType::of),
     };

@@ -6,13 +6,16 @@
 
 use std::sync::Arc;
 
+use async_trait::async_trait;
 use datafusion::arrow::datatypes::Schema;
 use tokio_postgres::types::Type;
 
+use super::bad_rows::{RowChanges, StagedWrite, write_stage};
 use super::copy::CopyIn;
 use super::distinct::DistinctKeys;
 use super::key_pair::KeyPair;
 use super::matched::Matched;
+use super::partial::PartialIndex;
 use super::rounds::{Rounds, UpsertRule};
 use super::stage::{Stage, Winner, types_of};
 use super::writer::{Copied, Finalizer, Writer, finalizer};
@@ -107,6 +110,7 @@ impl Update {
             excluded: excluded_columns(&table, self.excluded.as_deref(), encodings)?,
             table,
             keys,
+            partial: None,
             target,
             assignments: self.assignments,
             changes,
@@ -168,9 +172,12 @@ impl Conflict {
     /// The columns of the unique key of `table` that it names.
     pub(crate) fn keys(&self, table: &Table) -> Result<Vec<Ident>> {
         let name = table.name.name.as_str();
+        if let Conflict::Partial { columns, .. } = self {
+            return Ok(columns.clone());
+        }
         let key = table.keys.iter().find(|key| match self {
             Conflict::PrimaryKey => key.is_primary,
-            Conflict::Columns(columns) => key.is_on(columns),
+            Conflict::Columns(columns) | Conflict::Partial { columns, .. } => key.is_on(columns),
             Conflict::Constraint(constraint) => key.name == *constraint,
         });
         key.map(|key| key.columns.clone())
@@ -179,15 +186,17 @@ impl Conflict {
                     "table `{name}` has no primary key to match rows on"
                 ))
                 .with_help("add one, or name the columns of a unique index in ON CONFLICT (...)"),
-                Conflict::Columns(columns) => Error::invalid(format!(
-                    "table `{name}` has no unique index on exactly {}",
-                    listed(columns.iter().map(Ident::as_str))
-                ))
-                .with_help(format!(
-                    "CREATE UNIQUE INDEX ON {} ({})",
-                    table.name,
-                    list(columns)
-                )),
+                Conflict::Columns(columns) | Conflict::Partial { columns, .. } => {
+                    Error::invalid(format!(
+                        "table `{name}` has no unique index on exactly {}",
+                        listed(columns.iter().map(Ident::as_str))
+                    ))
+                    .with_help(format!(
+                        "CREATE UNIQUE INDEX ON {} ({})",
+                        table.name,
+                        list(columns)
+                    ))
+                }
                 Conflict::Constraint(constraint) => Error::invalid(format!(
                     "table `{name}` has no unique constraint `{}` over plain columns",
                     constraint.as_str()
@@ -295,8 +304,11 @@ impl PostgresTarget {
                     key.as_str()
                 )));
             };
-            let why = "is not allowed in a key: the row could never be matched again";
-            encoding.never_null = Some(why.to_owned());
+            // A partial index is often there to let keys be NULL.
+            if !matches!(conflict, Conflict::Partial { .. }) {
+                let why = "is not allowed in a key: the row could never be matched again";
+                encoding.never_null = Some(why.to_owned());
+            }
         }
         let update = Update::new(action, &table, &keys, &encodings);
         let winner = match action {
@@ -305,12 +317,36 @@ impl PostgresTarget {
             OnConflict::Nothing => Some(Winner::First),
             _ => Some(Winner::Last),
         };
+        let partial = match conflict {
+            Conflict::Partial { .. } if table.has_insert_triggers => {
+                return Err(Error::invalid(format!(
+                    "a BEFORE INSERT trigger of {} may move a row into its partial index, or out",
+                    table.name.plain(database)
+                ))
+                .with_help("use MERGE, whose ON says which rows match"));
+            }
+            Conflict::Partial { condition, .. } => {
+                let read = excluded_columns(&table, Some(&condition.columns()), &encodings)?;
+                let omitted = read
+                    .into_iter()
+                    .filter_map(|(name, value)| Some((name, value?)));
+                Some(PartialIndex {
+                    condition: condition.clone(),
+                    keys: keys.clone(),
+                    defaults: omitted.collect(),
+                })
+            }
+            _ => None,
+        };
         let upsert = Upsert {
             is_custom: matches!(action, OnConflict::Update(_)),
             is_ordered,
             winner,
             forbidden: None,
-            rule: update.into_rule(table, keys, &encodings)?,
+            rule: UpsertRule {
+                partial,
+                ..update.into_rule(table, keys, &encodings)?
+            },
         };
         Ok(Self::new(
             database,
@@ -329,7 +365,7 @@ impl Upsert {
 
     /// Starts the `COPY` into a stage.
     pub(super) async fn open(&self, writer: &Writer) -> Result<(CopyIn, Finalizer)> {
-        let (copy, mut stage) = Stage::open(
+        let (copy, stage) = Stage::open(
             writer,
             types_of(&self.rule.table, &writer.encodings)?,
             self.is_ordered,
@@ -337,13 +373,7 @@ impl Upsert {
         .await?;
         let upsert = self.clone();
         let end = finalizer(async move |writer, copied| {
-            stage.parse(&writer).await?;
-            let counts = writer
-                .transaction
-                .connection
-                .with_memory(upsert.run(&writer, &stage, copied))
-                .await?;
-            stage.remove(&writer);
+            let counts = write_stage(&upsert, &writer, stage, copied).await?;
             writer
                 .report_sequences(&upsert.rule.table, writer.columns().collect())
                 .await?;
@@ -352,13 +382,8 @@ impl Upsert {
         Ok((copy, end))
     }
 
-    /// Moves the rows of the filled `stage` into the table.
-    async fn run(&self, writer: &Writer, stage: &Stage, copied: Copied) -> Result<TargetCounts> {
-        match self.winner {
-            Some(winner) => stage.collapse(writer, &self.rule.keys, winner).await?,
-            None => stage.refuse_repeats(writer, &self.rule.keys).await?,
-        }
-        writer.report_outdated(stage).await?;
+    /// Its rule, which also spares the rows that someone has changed since the query read them.
+    fn rule_for(&self, writer: &Writer) -> UpsertRule {
         let mut rule = self.rule.clone();
         if let Some(was_changed) = writer.was_changed(rule.target.qualifier()) {
             rule.changes = format!(
@@ -366,6 +391,23 @@ impl Upsert {
                 rule.changes
             );
         }
+        rule
+    }
+
+    /// Moves the rows of the filled `stage` into the table.
+    async fn run(&self, writer: &Writer, stage: &Stage, copied: Copied) -> Result<TargetCounts> {
+        let mut others = 0;
+        if let Some(index) = &self.rule.partial {
+            others = index
+                .insert_others(writer, stage, &self.rule.target)
+                .await?;
+        }
+        match self.winner {
+            Some(winner) => stage.collapse(writer, &self.rule.keys, winner).await?,
+            None => stage.refuse_repeats(writer, &self.rule.keys).await?,
+        }
+        writer.report_outdated(stage).await?;
+        let rule = self.rule_for(writer);
         let rounds = Rounds {
             rule: &rule,
             writer,
@@ -383,11 +425,12 @@ impl Upsert {
             keys: &keys,
         };
         matched.drop_superseded().await?;
-        let written = if self.is_custom {
+        let mut written = if self.is_custom {
             in_utc(&writer.transaction.connection, rounds.run(stage)).await?
         } else {
             rounds.run(stage).await?
         };
+        written.inserted += others;
         let counts = written.among(copied.sent);
         matched.record(counts.unchanged).await?;
         Ok(counts)
@@ -400,5 +443,29 @@ impl Upsert {
             staged: key.clone(),
         };
         self.rule.keys.iter().map(pair).collect()
+    }
+}
+
+#[async_trait]
+impl StagedWrite for Upsert {
+    fn table(&self) -> &Arc<Table> {
+        &self.rule.table
+    }
+
+    fn changes(&self, writer: &Writer, rows: &str) -> Result<RowChanges> {
+        let rule = &self.rule_for(writer);
+        Ok(RowChanges {
+            target: rule.target.clone(),
+            all: Rounds { rule, writer }.changes(rows),
+            version_key: rule.keys.clone(),
+            is_in_utc: self.is_custom,
+        })
+    }
+
+    async fn write(&self, writer: &Writer, stage: &Stage, copied: Copied) -> Result<TargetCounts> {
+        let connection = &writer.transaction.connection;
+        connection
+            .with_memory(self.run(writer, stage, copied))
+            .await
     }
 }

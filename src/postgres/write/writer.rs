@@ -4,6 +4,8 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 use futures::future::BoxFuture;
+use pramen_core::Rejects;
+use pramen_core::record::is_record_column;
 
 use super::distinct::DistinctKeys;
 use super::seen::SeenTable;
@@ -38,6 +40,9 @@ pub(super) struct Writer {
     pub(super) filled: Option<TableName>,
     /// The rows that the query read from the table before it waited for a model.
     pub(super) seen: Option<SeenTable>,
+    /// Set if it looks for the rows that the server refuses. All rows then go through a stage.
+    pub(super) search: Option<Search>,
+    pub(super) rejects: Arc<Rejects>,
 }
 
 /// What a verb does once the `COPY` has ended. It returns what became of the rows.
@@ -59,13 +64,29 @@ pub(super) fn finalizer<F: Future<Output = Result<TargetCounts>> + Send + 'stati
     Box::new(|writer, copied| Box::pin(end(writer, copied)))
 }
 
+/// Whether the copied column `name` holds a row's record, or its position in a spool.
+pub(super) fn tells_origin(name: &Ident) -> bool {
+    name.as_str() == Sequence::POSITION_COLUMN || is_record_column(name.as_str())
+}
+
+/// How a write looks for the rows that the server refuses.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Search {
+    /// No later statement could mend a deferred constraint, so those are checked at once.
+    pub(crate) checks_deferred: bool,
+}
+
 impl Writer {
-    /// The copied columns that hold the rows' values: all but their position in a spool.
+    /// The copied columns that hold the rows' values, and do not say where a row comes from.
     pub(super) fn columns(&self) -> impl Iterator<Item = &Ident> {
-        self.encodings
-            .iter()
-            .map(|encoding| &encoding.name)
-            .filter(|name| name.as_str() != Sequence::POSITION_COLUMN)
+        let names = self.encodings.iter().map(|encoding| &encoding.name);
+        names.filter(|name| !tells_origin(name))
+    }
+
+    /// The copied columns that hold the records which a row comes from.
+    pub(super) fn record_columns(&self) -> impl Iterator<Item = &Ident> {
+        let names = self.encodings.iter().map(|encoding| &encoding.name);
+        names.filter(|name| is_record_column(name.as_str()))
     }
 
     /// Whether each staged row has its position in a spool.

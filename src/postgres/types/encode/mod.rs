@@ -16,6 +16,7 @@ use datafusion::arrow::compute::{cast, filter_record_batch};
 use datafusion::arrow::datatypes::{DataType, FieldRef};
 use pramen_core::Rejects;
 use pramen_core::json::row_to_json;
+use pramen_core::record::{RecordId, is_record_column};
 use pramen_core::text::Printer;
 use serde::{Deserialize, Serialize};
 
@@ -47,6 +48,8 @@ pub(crate) struct Encoding {
     pub(crate) wire_type: PgType,
     /// It travels as text, or an array of text, for the server to parse.
     pub(crate) is_parsed_by_server: bool,
+    /// The type in which a stage takes the values of a domain, so that they are checked only later.
+    pub(crate) arrives_as: Option<String>,
     /// If it may not be NULL, the words that say why.
     pub(crate) never_null: Option<String>,
 }
@@ -66,6 +69,7 @@ impl Encoding {
             sql_type: sql_type.to_owned(),
             is_parsed_by_server: as_text.is_some(),
             wire_type: as_text.unwrap_or_else(|| pg_type.clone()),
+            arrives_as: None,
             never_null: None,
         };
         convert(
@@ -152,6 +156,15 @@ fn convert(
     wire.ok_or_else(|| Error::invalid(format!("cannot convert {}", array.data_type())))
 }
 
+impl PgType {
+    /// How many of `values`, which are of `field`, a column of this type would refuse.
+    pub(crate) fn count_misfits(&self, field: &FieldRef, values: &ArrayRef) -> Result<usize> {
+        let mut misfits = Vec::new();
+        convert(field, values, self, &mut misfits)?;
+        Ok(misfits.len())
+    }
+}
+
 /// The rows of one batch, converted and ready to be laid out. It iterates over their messages.
 pub(crate) struct Encoded {
     columns: Vec<Wire>,
@@ -161,7 +174,8 @@ pub(crate) struct Encoded {
     next_row: usize,
 }
 
-/// Converts `batch`, less its bad rows, which go to `rejects`.
+/// Converts `batch`, less its bad rows, which go to `rejects`. Its columns of records are sent only
+/// if they have encodings.
 pub(crate) fn encode(
     batch: &RecordBatch,
     encodings: &[Encoding],
@@ -172,6 +186,9 @@ pub(crate) fn encode(
     let mut bad = Vec::new();
     let arrays = batch.schema_ref().fields().iter().zip(batch.columns());
     for (column, ((field, array), encoding)) in arrays.zip(encodings).enumerate() {
+        if is_record_column(field.name()) && !is_record_column(encoding.name.as_str()) {
+            break;
+        }
         let mut misfits = Vec::new();
         let wire = convert(field, array, &encoding.wire_type, &mut misfits)?;
         wire.add_sizes(&mut row_bytes);
@@ -238,8 +255,9 @@ fn reject_rows(
         let value = Printer::try_new(field, &batch.column(column).slice(row, 1))?.text(0);
         let Encoding { name, sql_type, .. } = &encodings[column];
         let reason = misfit
-            .error(value.as_deref().unwrap_or("NULL"))
-            .at(format!("column `{}`, of type {sql_type}", name.as_str()));
+            .error_in(name.as_str(), value.as_deref().unwrap_or("NULL"))
+            .at(format!("column `{}`, of type {sql_type}", name.as_str()))
+            .of_row(RecordId::of_row(batch, row));
         rejects.bad_row(reason, || row_to_json(batch, row))?;
         keep[row] = false;
     }

@@ -357,9 +357,10 @@ fn check_text(text: &[u8], max_chars: Option<usize>) -> Result<(), ValueError> {
                     .count()
                     > max_chars =>
         {
-            Err(ValueError::because(format!(
-                "is longer than {max_chars} characters"
-            )))
+            Err(
+                ValueError::because(format!("is longer than {max_chars} characters"))
+                    .caused_by(crate::Cause::TooLarge),
+            )
         }
         _ => Ok(()),
     }

@@ -10,10 +10,12 @@ mod statements;
 
 use std::sync::Arc;
 
+use async_trait::async_trait;
 use datafusion::arrow::datatypes::Schema;
 use tokio_postgres::error::SqlState;
 
 use self::statements::{DueRows, Statements};
+use super::bad_rows::{RowChanges, StagedWrite, write_stage};
 use super::copy::CopyIn;
 use super::distinct::DistinctKeys;
 use super::key_pair::KeyPair;
@@ -133,14 +135,10 @@ impl MergePlan {
 
     /// Starts the `COPY` into a stage.
     pub(super) async fn open(&self, writer: &Writer) -> Result<(CopyIn, Finalizer)> {
-        let (copy, mut stage) = Stage::open(writer, self.types.clone(), self.is_ordered).await?;
+        let (copy, stage) = Stage::open(writer, self.types.clone(), self.is_ordered).await?;
         let plan = self.clone();
         let end = finalizer(async move |writer, copied| {
-            stage.parse(&writer).await?;
-            let connection = &writer.transaction.connection;
-            let run = in_utc(connection, plan.run(&writer, &stage, copied));
-            let counts = connection.with_memory(run).await?;
-            stage.remove(&writer);
+            let counts = write_stage(&plan, &writer, stage, copied).await?;
             if counts.inserted > 0 {
                 writer
                     .report_sequences(&plan.table, plan.inserted_columns())
@@ -167,7 +165,8 @@ impl MergePlan {
         let statements = Statements {
             plan: self,
             writer,
-            stage,
+            stage: stage.to_string(),
+            arrival: stage.arrival(),
             may_match_twice: self.may_match_twice(writer, stage).await?,
         };
         if let Some(forbidden) = &self.forbidden {
@@ -209,6 +208,7 @@ impl MergePlan {
                 Attempt::Overtaken => {}
             }
             connection.send("ROLLBACK TO merge; RELEASE merge");
+            writer.recording.start_over().await?;
             attempts += 1;
             is_alone = attempts >= MAX_OPEN_ATTEMPTS || due.all() > SMALL_ROUND_ROWS;
             if is_alone {
@@ -281,6 +281,35 @@ impl MergePlan {
             return Ok(Attempt::Overtaken);
         }
         Ok(Attempt::Done { counts, absent })
+    }
+}
+
+#[async_trait]
+impl StagedWrite for MergePlan {
+    fn table(&self) -> &Arc<Table> {
+        &self.table
+    }
+
+    fn changes(&self, writer: &Writer, rows: &str) -> Result<RowChanges> {
+        let statements = Statements {
+            plan: self,
+            writer,
+            stage: rows.to_owned(),
+            arrival: None,
+            may_match_twice: false,
+        };
+        Ok(RowChanges {
+            target: self.target.clone(),
+            all: statements.row_changes()?,
+            version_key: Vec::new(),
+            is_in_utc: true,
+        })
+    }
+
+    async fn write(&self, writer: &Writer, stage: &Stage, copied: Copied) -> Result<TargetCounts> {
+        let connection = &writer.transaction.connection;
+        let run = in_utc(connection, self.run(writer, stage, copied));
+        connection.with_memory(run).await
     }
 }
 

@@ -2,8 +2,9 @@
 
 use super::MergePlan;
 use crate::postgres::catalog::STAMP;
+use crate::postgres::write::bad_rows::{ChangeKind, RowChange};
 use crate::postgres::write::edit::stamp_assignment;
-use crate::postgres::write::stage::{Stage, analyze};
+use crate::postgres::write::stage::analyze;
 use crate::postgres::write::upsert::differs;
 use crate::postgres::write::writer::Writer;
 use crate::sql::quote::{Ident, joined, list, literal, qualified};
@@ -54,7 +55,10 @@ impl DueRows {
 pub(super) struct Statements<'a> {
     pub(super) plan: &'a MergePlan,
     pub(super) writer: &'a Writer,
-    pub(super) stage: &'a Stage,
+    /// SQL for the relation of the query's rows.
+    pub(super) stage: String,
+    /// Its column that numbers them in the query's order, if that has one.
+    pub(super) arrival: Option<&'static str>,
     /// Two rows of the stage may match one of the table.
     pub(super) may_match_twice: bool,
 }
@@ -135,6 +139,47 @@ impl Statements<'_> {
             .map(|(column, value)| (*column, &**value))
             .collect();
         Ok(differs(self.own(), &values))
+    }
+
+    /// What the clauses do for the rows of the stage, if no other writer is at work.
+    pub(super) fn row_changes(&self) -> Result<Vec<RowChange>> {
+        let Self { plan, stage, .. } = self;
+        let source = self.source();
+        let on = &plan.merge.on;
+        let mut all = Vec::new();
+        for (number, when) in self.acting_clauses() {
+            let is_chosen = format!("{} = {number}", self.choice(when.rows)?);
+            let (rows, condition) = match when.rows {
+                Match::OnlyInTable => continue,
+                Match::Both => (
+                    stage.clone(),
+                    format!("{on} AND CASE WHEN {on} THEN {is_chosen} END"),
+                ),
+                Match::OnlyInQuery => (
+                    format!(
+                        "(SELECT * FROM {stage} AS {source} \
+                         WHERE NOT EXISTS (SELECT FROM {} WHERE {on}) OFFSET 0)",
+                        plan.target
+                    ),
+                    is_chosen,
+                ),
+            };
+            let values = when.values.iter().filter_map(|own| {
+                let value = own.value.as_ref().map(ToString::to_string);
+                Some((own.column.clone()?, value))
+            });
+            all.push(RowChange {
+                kind: match when.action {
+                    MergeAction::Insert => ChangeKind::Insert,
+                    MergeAction::Update => ChangeKind::Update,
+                    _ => ChangeKind::Delete,
+                },
+                from: Some((format!("{rows} AS {source}"), source.to_string())),
+                condition,
+                values: values.collect(),
+            });
+        }
+        Ok(all)
     }
 
     /// The select list that says which version of which row is meant.
@@ -392,7 +437,7 @@ impl Statements<'_> {
         };
         // In key order, the index is filled page by page, and two merges cannot deadlock over new
         // keys.
-        let order = match self.stage.arrival() {
+        let order = match self.arrival {
             Some(arrival) => format!("ORDER BY {source}.{arrival}"),
             None if keys.is_empty() => String::new(),
             None => format!(
