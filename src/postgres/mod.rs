@@ -27,7 +27,7 @@ mod types;
 pub(crate) mod undo;
 pub(crate) mod write;
 
-pub(crate) use self::catalog::{Column, Kind, Table};
+pub(crate) use self::catalog::{Alteration, Column, Kind, NewType, Table, TargetName};
 pub(crate) use self::checkpoints::TableCheckpoints;
 #[cfg(feature = "cluster")]
 pub(crate) use self::connect::DatabaseReference;

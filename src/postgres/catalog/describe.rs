@@ -72,6 +72,7 @@ SELECT json_build_object('table', json_build_object(
     'has_insert_triggers', EXISTS (SELECT FROM pg_catalog.pg_trigger \
         WHERE tgrelid = ANY (ARRAY(TABLE family)) AND NOT tgisinternal AND tgtype & 7 = 7),
     'is_readable', has_table_privilege(t.oid, 'SELECT'),
+    'may_truncate', has_table_privilege(t.oid, 'TRUNCATE'),
     'referenced_by', CASE WHEN relhastriggers THEN ARRAY(SELECT DISTINCT conrelid::regclass::text \
         FROM pg_catalog.pg_constraint
         WHERE confrelid = t.oid AND conrelid <> ALL (ARRAY(TABLE family)) ORDER BY 1) ELSE '{}' END,

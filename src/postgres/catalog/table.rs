@@ -11,7 +11,7 @@ use pramen_core::text::ServerType;
 use serde::{Deserialize, Serialize};
 use tokio_postgres::types::Type;
 
-use crate::postgres::types::{CatalogType, PgType, type_marks};
+use crate::postgres::types::{CatalogType, PgType, base_of_domain, type_marks};
 use crate::sql::TableName;
 use crate::sql::quote::Ident;
 use crate::value::name::listed;
@@ -71,13 +71,16 @@ pub(crate) struct Column {
     pub(crate) pg_type: PgType,
     /// Its [`type_marks`], which are worked out with `pg_type`.
     #[serde(default)]
-    marks: BTreeMap<String, String>,
+    pub(super) marks: BTreeMap<String, String>,
+    /// If its type is a domain, the type beneath that, which is worked out with `pg_type`.
+    #[serde(default)]
+    pub(crate) base_type: Option<String>,
     /// The OID of its type.
     pub(crate) oid: u32,
     /// Its length, or its precision and scale, as `pg_attribute.atttypmod` packs them.
     pub(crate) modifier: i32,
     /// For an array, how many dimensions it was declared with.
-    dimensions: i32,
+    pub(super) dimensions: i32,
     /// Its type in SQL, such as `character varying(8)`.
     pub(crate) sql_type: String,
     /// Its type without a modifier, to which a cast never cuts a value short.
@@ -102,6 +105,7 @@ impl Column {
             name: Ident::new(name),
             pg_type: unresolved(),
             marks: BTreeMap::new(),
+            base_type: None,
             oid,
             modifier,
             dimensions: 0,
@@ -120,6 +124,7 @@ impl Column {
     pub(super) fn resolve(&mut self, types: &HashMap<u32, CatalogType>) {
         self.pg_type = PgType::resolve(self.oid, self.modifier, types);
         self.marks = type_marks(self.oid, types);
+        self.base_type = base_of_domain(self.oid, types);
         if self.read_type() != self.pg_type {
             let own = ServerType {
                 name: self.unbounded_sql_type.clone(),
@@ -217,6 +222,8 @@ pub(crate) struct Table {
     pub(crate) has_insert_triggers: bool,
     /// The role may read the whole table, and not only some of its columns.
     pub(crate) is_readable: bool,
+    /// The role has the privilege `TRUNCATE`.
+    pub(crate) may_truncate: bool,
     /// The other tables whose foreign keys point at it.
     pub(crate) referenced_by: Vec<String>,
     /// One of its foreign keys points at the table itself.
@@ -271,6 +278,18 @@ impl Table {
     pub(crate) fn bytes(&self) -> u64 {
         const PAGE_BYTES: u64 = 8192;
         self.pages * PAGE_BYTES
+    }
+
+    /// Fails unless the role may truncate it. `database` is the attached name.
+    pub(crate) fn check_may_truncate(&self, database: &str) -> Result<()> {
+        if self.may_truncate {
+            return Ok(());
+        }
+        let name = self.name.plain(database);
+        Err(Error::invalid(format!(
+            "permission denied: this role lacks TRUNCATE on {name}"
+        ))
+        .with_help(format!("GRANT TRUNCATE ON {} TO this_role", self.name)))
     }
 
     /// Whether `COPY` into it does what `INSERT` would.

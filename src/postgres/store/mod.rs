@@ -22,4 +22,4 @@ pub(super) use self::schema::{
     FORMAT_VERSION, ensure, ensure_committed, exists, migrate, migrate_committed, version,
 };
 pub(crate) use self::steps::Checkpoints;
-pub(super) use self::steps::{Act, Claims, Columns, Record, State, Step, saved_table};
+pub(super) use self::steps::{Act, Claims, Columns, Record, State, Step, Widened, saved_table};

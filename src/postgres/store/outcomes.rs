@@ -17,24 +17,39 @@ const AWAITED_RETENTION_DAYS: u64 = 400;
 const MAX_PRUNED_ROWS: usize = 10_000;
 
 /// The statement by which a run records its own commit. It fails if a [`fence`] got there first.
-pub(crate) fn record_commit(run_id: Uuid) -> String {
-    format!(
-        "INSERT INTO pramen.runs (run_id, status) VALUES ({}, 'committed')",
-        literal(run_id)
-    )
+pub(crate) fn record_commit(run_id: Uuid, summary: Option<&str>) -> String {
+    insertion(run_id, summary, "", "")
+}
+
+/// The statement that inserts the run's row, with any more `columns` and their `values`. A schema
+/// that has not been migrated has no place for the `summary`.
+fn insertion(run_id: Uuid, summary: Option<&str>, columns: &str, values: &str) -> String {
+    let insert = format!("INSERT INTO pramen.runs (run_id, status{columns}");
+    let values = format!("VALUES ({}, 'committed'{values}", literal(run_id));
+    let Some(summary) = summary else {
+        return format!("{insert}) {values})");
+    };
+    let block = format!(
+        "BEGIN {insert}, summary) {values}, {}); \
+         EXCEPTION WHEN undefined_column THEN {insert}) {values}); END",
+        literal(summary)
+    );
+    format!("DO {}", literal(block))
 }
 
 /// Like [`record_commit`], and deletes the rows that have outlived their use, if the role may.
-pub(crate) fn record_routine_commit(run_id: Uuid, is_awaited: bool) -> String {
+pub(crate) fn record_routine_commit(
+    run_id: Uuid,
+    summary: Option<&str>,
+    is_awaited: bool,
+) -> String {
     format!(
         "DO $$ BEGIN DELETE FROM pramen.runs WHERE ctid = ANY (ARRAY(SELECT ctid FROM pramen.runs \
             WHERE NOT is_awaited AND decided_at < now() - interval '{RETENTION_DAYS} days' \
             OR is_awaited AND decided_at < now() - interval '{AWAITED_RETENTION_DAYS} days' \
             LIMIT {MAX_PRUNED_ROWS} FOR UPDATE SKIP LOCKED)); \
-         EXCEPTION WHEN insufficient_privilege THEN END $$; \
-         INSERT INTO pramen.runs (run_id, status, is_awaited) \
-            VALUES ({}, 'committed', {is_awaited})",
-        literal(run_id)
+         EXCEPTION WHEN insufficient_privilege THEN END $$; {}",
+        insertion(run_id, summary, ", is_awaited", &format!(", {is_awaited}"))
     )
 }
 

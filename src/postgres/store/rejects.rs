@@ -12,11 +12,15 @@ pub(crate) async fn add_rejects(
     connection: &Connection,
     run_id: Uuid,
     target: &str,
-    rejects: &[Reject],
+    mut rejects: impl Iterator<Item = Result<Reject>> + Send,
 ) -> Result<()> {
     let statement = "INSERT INTO pramen.rejects (run_id, target, reason, location, record) \
         SELECT $1::uuid, $2, * FROM unnest($3, $4, $5)";
-    for chunk in rejects.chunks(1000) {
+    loop {
+        let chunk: Vec<Reject> = rejects.by_ref().take(1000).collect::<Result<_>>()?;
+        if chunk.is_empty() {
+            return Ok(());
+        }
         let texts = |read: fn(&Reject) -> Option<&str>| {
             chunk
                 .iter()
@@ -39,5 +43,4 @@ pub(crate) async fn add_rejects(
             )
             .await?;
     }
-    Ok(())
 }

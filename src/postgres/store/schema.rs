@@ -41,6 +41,7 @@ ALTER TABLE pramen.run_checkpoints REPLICA IDENTITY FULL;";
 /// use `checkpoints` may use the new table `sources`, which starts with the name of each target.
 const MIGRATION: &str = "ALTER TABLE pramen.checkpoints ADD COLUMN IF NOT EXISTS content text;
 ALTER TABLE pramen.runs ADD COLUMN IF NOT EXISTS is_awaited boolean NOT NULL DEFAULT true;
+ALTER TABLE pramen.runs ADD COLUMN IF NOT EXISTS summary json;
 CREATE INDEX IF NOT EXISTS runs_by_age ON pramen.runs (is_awaited, decided_at);
 CREATE INDEX IF NOT EXISTS history_undone ON pramen.history (run_id) WHERE undone_at IS NOT NULL;
 CREATE TABLE IF NOT EXISTS pramen.sources (target regclass, source text COLLATE \"C\", \

@@ -18,6 +18,8 @@ pub(crate) enum Act {
     Merge,
     Overwrite,
     Create,
+    /// It added columns, or widened some.
+    Alter,
     /// Something else that the run did, which cannot be undone.
     Other,
 }
@@ -33,6 +35,14 @@ pub(crate) struct State {
     pub(crate) fingerprint: String,
 }
 
+/// A column that was given a wider type. Both types are SQL.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Widened {
+    pub(crate) name: Ident,
+    pub(crate) from: String,
+    pub(crate) to: String,
+}
+
 /// How a write can be undone.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
@@ -46,6 +56,11 @@ pub(crate) enum Record {
     Saved { state: State },
     /// It made the table, which undoing it drops.
     Created { state: State },
+    /// It changed the table's columns, which undoing it changes back.
+    Altered {
+        added: Columns,
+        widened: Vec<Widened>,
+    },
     /// An earlier step of the run saved or created the table, and undoing that undoes this.
     Covered,
     /// It cannot be undone, and so neither can its run.

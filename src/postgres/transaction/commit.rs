@@ -108,14 +108,16 @@ impl Transaction {
     /// to the server, and the answer gets a moment to come.
     async fn decide(&self) -> Result<(), CommitError> {
         let has_store = self.has_store.load(Ordering::Relaxed);
+        let summary = self.summary.lock().clone();
+        let summary = summary.as_deref();
         let statements = if self.is_routine.load(Ordering::Relaxed) {
             let is_awaited = self.is_awaited.load(Ordering::Relaxed);
             format!(
                 "{}; {COMMIT}",
-                store::record_routine_commit(self.run_id, is_awaited)
+                store::record_routine_commit(self.run_id, summary, is_awaited)
             )
         } else if has_store {
-            format!("{}; {COMMIT}", store::record_commit(self.run_id))
+            format!("{}; {COMMIT}", store::record_commit(self.run_id, summary))
         } else {
             COMMIT.to_owned()
         };

@@ -16,6 +16,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
+use pramen_core::Reject;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use uuid::Uuid;
@@ -65,6 +66,8 @@ pub(crate) struct Transaction {
     private_tables: Mutex<Vec<TableName>>,
     /// Its writes so far, for undoing them.
     pub(crate) steps: Mutex<Vec<Step>>,
+    /// What the lead's row in `pramen.runs` is to say of the run, as JSON.
+    pub(in crate::postgres) summary: Mutex<Option<String>>,
 }
 
 impl Transaction {
@@ -84,6 +87,16 @@ impl Transaction {
             self.has_store.store(true, Ordering::Relaxed);
         }
         Ok(())
+    }
+
+    /// Adds `rejects`, which are of a write to `target`, to `pramen.rejects`.
+    pub(crate) async fn add_rejects(
+        &self,
+        target: &str,
+        rejects: impl Iterator<Item = Result<Reject>> + Send,
+    ) -> Result<()> {
+        self.ensure_store().await?;
+        store::add_rejects(&self.connection, self.run_id, target, rejects).await
     }
 
     /// Notes that it records checkpoints, and so has the schema `pramen` in its latest version.

@@ -10,7 +10,7 @@ use datafusion::prelude::SessionConfig;
 use parking_lot::Mutex;
 
 use super::{Transaction, liveness_lock};
-use crate::postgres::connect::{Connection, Database, Databases, READ_COMMITTED, RUN_LOCK};
+use crate::postgres::connect::{Connection, Database, Databases, READ_COMMITTED, RUN_LOCK, in_utc};
 use crate::postgres::store;
 use crate::run::Run;
 use crate::sql::TableName;
@@ -88,6 +88,26 @@ impl PostgresRun {
         }
     }
 
+    /// Like [`Self::with_connection`], for `work` that only reads, and with times in UTC.
+    pub(in crate::postgres) async fn read_in_utc<T, F: Future<Output = Result<T>>>(
+        &self,
+        database: &Database,
+        work: impl FnOnce(Arc<Connection>) -> F,
+    ) -> Result<T> {
+        let is_in_run = Transaction::find(self, database).is_some();
+        let read = |connection: Arc<Connection>| async move {
+            if !is_in_run {
+                connection.begin(&format!("{READ_COMMITTED}, READ ONLY"), "");
+            }
+            let result = in_utc(&connection, work(Arc::clone(&connection))).await?;
+            if !is_in_run {
+                connection.run("COMMIT").await?;
+            }
+            Ok(result)
+        };
+        self.with_connection(database, read).await
+    }
+
     /// Whether the run can see the schema `pramen` in `database`.
     pub(crate) async fn has_store(&self, database: &Database) -> Result<bool> {
         Ok(self.store_version(database).await?.is_some())
@@ -151,6 +171,7 @@ impl PostgresRun {
         let name = self.private_name();
         // Only the lead may use temporary tables: a transaction that has one cannot be prepared.
         if transaction.number == 0 {
+            transaction.check_may_make_temporary_tables().await?;
             return Ok(ScratchTable {
                 name: format!("pg_temp.{name}"),
                 create: format!("CREATE TEMPORARY TABLE {name}"),
@@ -222,6 +243,25 @@ impl Transaction {
         Ok(transaction)
     }
 
+    async fn check_may_make_temporary_tables(&self) -> Result<()> {
+        if self.database.facts().await?.has_temporary_privilege {
+            return Ok(());
+        }
+        // It may have been granted since the facts were asked for.
+        let query = "SELECT quote_ident(current_database()) \
+            WHERE NOT has_database_privilege(current_database(), 'TEMPORARY')";
+        let Some(name) = self.connection.value::<String>(query, &[]).await? else {
+            return Ok(());
+        };
+        Err(Error::invalid(format!(
+            "permission denied: this write stages its rows in a temporary table, and the role \
+             lacks \
+             TEMP in `{}`",
+            self.database.name
+        ))
+        .with_help(format!("GRANT TEMPORARY ON DATABASE {name} TO this_role")))
+    }
+
     /// Fails unless this transaction's run can open another on `database`.
     async fn check_can_join(&self, database: &Database) -> Result<()> {
         if self.database.facts().await?.instance == database.facts().await?.instance {
@@ -260,6 +300,7 @@ impl Transaction {
             is_detached: AtomicBool::new(false),
             private_tables: Mutex::default(),
             steps: Mutex::default(),
+            summary: Mutex::default(),
         });
         run.enlist(Arc::clone(&transaction) as _);
         transaction

@@ -4,7 +4,6 @@
 use std::collections::{HashMap, hash_map};
 use std::sync::Arc;
 
-use pramen_core::Cause;
 use serde::Serialize;
 use tokio_postgres::types::Type;
 use uuid::Uuid;
@@ -117,7 +116,7 @@ pub(crate) async fn undo(
             {
                 break;
             }
-            Err(error) if error.is_caused_by(Cause::ConstraintViolation) => {
+            Err(error) if error.breaks_constraint() => {
                 return Err(error.with_help(
                     "later rows stand in the way, and nothing was changed: roll their runs back \
                      first, or mend them",
@@ -249,6 +248,9 @@ impl Rollback<'_> {
                     format!("undoing it would cascade into {}", listed(&reached)),
                 );
             }
+            if action == Action::Revert {
+                tables.insert(step.oid, Table::with_oid(connection, step.oid).await?);
+            }
         }
         self.rewind_records().await
     }
@@ -301,6 +303,9 @@ impl Rollback<'_> {
             }
             (Action::Restore, Record::Journaled { columns, key }) => {
                 return self.restore(number, step, table, columns, key).await;
+            }
+            (Action::Revert, Record::Altered { added, widened }) => {
+                self.revert(step, table, added, widened).await?
             }
             (Action::Clear, _) => return self.clear(step, table).await,
             (Action::Refill, _) => self.refill(number, step, table).await?,

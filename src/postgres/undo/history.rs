@@ -36,15 +36,22 @@ pub struct PastRun {
 }
 
 /// One write of a [`PastRun`].
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct PastWrite {
     /// As the run named it.
     pub table: String,
-    /// `append`, `upsert`, `update`, `delete`, `overwrite` or `create`.
+    /// `append`, `upsert`, `update`, `delete`, `merge`, `overwrite`, `create` or `alter`.
     pub verb: String,
     /// The rows that it inserted, updated or deleted.
     pub rows: u64,
+}
+
+/// What `pramen.runs` says of a run that has no row in the history. It is a stored format.
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Summary {
+    pub(super) job: Option<String>,
+    pub(super) writes: Vec<PastWrite>,
 }
 
 /// What one database knows of a run.
@@ -62,6 +69,7 @@ pub(super) struct Entry {
     pub(super) is_undone: bool,
     /// Its undo records have been neither used nor discarded.
     is_kept: bool,
+    summary: Option<Summary>,
 }
 
 impl Entry {
@@ -76,7 +84,7 @@ impl Entry {
         let query = format!(
             "SELECT json_agg(e)::text FROM (
                 SELECT run_id, coalesce(committed_at, decided_at) AS committed_at, job, \
-                    coalesce(databases, 1) AS databases, steps,
+                    coalesce(databases, 1) AS databases, steps, to_json(r) -> 'summary' AS summary,
                     coalesce(targets::oid[]::int8[], '{{}}') AS targets, \
                         undone_at IS NOT NULL AS is_undone, is_kept IS TRUE AS is_kept,
                     row_number() OVER (ORDER BY coalesce(committed_at, decided_at) DESC) AS age
@@ -121,6 +129,7 @@ impl Step {
             Act::Merge => "merge",
             Act::Overwrite => "overwrite",
             Act::Create => "create",
+            Act::Alter => "alter",
             Act::Other => return None,
         };
         Some(PastWrite {
@@ -155,11 +164,19 @@ fn past_run(entries: &[Entry]) -> Option<PastRun> {
     let first = entries.first()?;
     let steps: Vec<Step> = entries.iter().flat_map(Entry::steps).collect();
     let missing = entries.iter().find_map(Entry::missing_records);
+    let summary = entries.iter().find_map(|entry| entry.summary.as_ref());
+    let (job, writes) = match summary {
+        Some(summary) => (summary.job.clone(), summary.writes.clone()),
+        None => (
+            first.job.clone(),
+            steps.iter().filter_map(Step::past).collect(),
+        ),
+    };
     Some(PastRun {
         run_id: first.run_id,
         committed_at: first.committed_at,
-        job: first.job.clone(),
-        writes: steps.iter().filter_map(Step::past).collect(),
+        job,
+        writes,
         is_undone: entries.iter().all(|entry| entry.is_undone),
         obstacles: missing
             .into_iter()

@@ -11,6 +11,7 @@
 //!
 //! Both halves use `rows`, `fingerprint` and `cascades`.
 
+mod altered;
 mod appended;
 mod apply;
 mod cascades;
@@ -27,6 +28,7 @@ mod rows;
 mod seal;
 mod stamp;
 
+pub(crate) use self::altered::alter;
 pub use self::apply::Undone;
 pub(crate) use self::apply::undo;
 pub(crate) use self::choice::key_of;

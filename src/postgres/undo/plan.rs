@@ -18,6 +18,11 @@ pub(super) fn precedent(earlier: &[Step], oid: u32, root: u32) -> Precedent {
     let restamps = |step: &Step| match step.record {
         Record::Journaled { .. } => step.act != Act::Delete,
         Record::Saved { .. } | Record::Covered => true,
+        // Rows that were appended before and after it could not be checked by one fingerprint.
+        Record::Altered { .. } => {
+            let is_appended = |own: &Step| own.root == root && own.record == Record::Stamped;
+            earlier.iter().any(is_appended)
+        }
         _ => false,
     };
     if earlier
@@ -49,6 +54,8 @@ pub(super) enum Action {
     Clear,
     /// Put the saved rows back.
     Refill,
+    /// Give the table the columns that it had.
+    Revert,
     /// Drop the table that the run created.
     Drop,
 }
@@ -87,6 +94,7 @@ pub(super) fn plan(steps: &[Step]) -> Result<Vec<(usize, Action)>, Vec<String>> 
             Record::Journaled { .. } => Action::Restore,
             Record::Saved { .. } => Action::Refill,
             Record::Created { .. } => Action::Drop,
+            Record::Altered { .. } => Action::Revert,
             Record::Covered | Record::Irreversible { .. } => continue,
         };
         actions.push((number, action));

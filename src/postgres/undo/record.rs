@@ -19,7 +19,7 @@ use crate::sql::TableName;
 use crate::sql::quote::{Ident, literal};
 use crate::value::name::listed;
 
-const TURNED_OFF: &str = "it was written with pramen.rollback off";
+pub(super) const TURNED_OFF: &str = "it was written with pramen.rollback off";
 
 /// What a [`Recording`] must know of a write before it starts.
 pub(crate) struct PlannedWrite<'a> {
@@ -52,7 +52,7 @@ pub(crate) struct Recording {
     /// The other connections of a parallel append. Each sees only its own rows.
     siblings: Mutex<Vec<Arc<Connection>>>,
     /// The counts from before the write, for one that is undone row by row.
-    cascades: Option<Cascades>,
+    cascades: Mutex<Option<Cascades>>,
 }
 
 /// Whether finding an append's rows by their stamp, which takes a pass over the table, would cost
@@ -124,13 +124,24 @@ impl Recording {
             record,
             journal,
             siblings: Mutex::default(),
-            cascades,
+            cascades: Mutex::new(cascades),
         })
     }
 
     /// The journal that the write must pass its rows through, if there is one.
     pub(crate) fn journal(&self) -> Option<&Journal> {
         self.journal.as_ref()
+    }
+
+    /// Notes that all which the write has done so far is undone. The server goes on counting those
+    /// rows, and they would be taken for cascades.
+    pub(crate) async fn start_over(&self) -> Result<()> {
+        let is_counting = self.cascades.lock().is_some();
+        if let Some(table) = self.table.as_ref().filter(|_| is_counting) {
+            let counts = Cascades::count(&self.transaction.connection, table).await?;
+            *self.cascades.lock() = Some(counts);
+        }
+        Ok(())
     }
 
     /// Notes that the append also writes on these connections.
@@ -176,7 +187,8 @@ impl Recording {
         let connection = &self.transaction.connection;
         let mut record = self.record.clone();
         let mut appended = None;
-        if let (Some(cascades), Some(table)) = (&self.cascades, &self.table) {
+        let cascades = self.cascades.lock().take();
+        if let (Some(cascades), Some(table)) = (cascades, &self.table) {
             let step = self.transaction.steps.lock().len();
             let changed = match &self.journal {
                 _ if record == Record::Stamped && table.is_readable => {
@@ -275,7 +287,7 @@ async fn open_journal(
 }
 
 /// Adds `step` to the transaction's. If it keeps the run from being rolled back, a notice says so.
-fn push(run: &PostgresRun, transaction: &Transaction, step: Step) {
+pub(super) fn push(run: &PostgresRun, transaction: &Transaction, step: Step) {
     if Undoable::is_on(run)
         && let Some(why) = step.obstacle()
     {

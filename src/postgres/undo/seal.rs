@@ -1,12 +1,13 @@
 //! Sealing a run's undo records, as its last step before it commits.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use tokio_postgres::types::Type;
 use uuid::Uuid;
 
 use super::fingerprint::table_fingerprint;
-use super::history::discard;
+use super::history::{Summary, discard};
 use super::record::record_irreversible;
 use super::rows::with_fixed_settings;
 use crate::postgres::catalog::Table;
@@ -17,13 +18,13 @@ use crate::sql::quote::{list, literal};
 use crate::{Error, Result};
 
 /// Stores the run's steps in the history of each of its databases, and discards the undo records of
-/// all but the newest `keep_runs` runs. It does nothing for a run that never had `pramen.rollback`
-/// on.
+/// all but the newest `keep_runs` runs. A run that never had `pramen.rollback` on leaves only
+/// a summary.
 pub(crate) async fn seal(run: &PostgresRun, job: Option<&str>, keep_runs: u32) -> Result<()> {
-    if !run.undo.was_on.load(Ordering::Relaxed) {
-        return Ok(());
-    }
     let transactions = Transaction::all(run);
+    if !run.undo.was_on.load(Ordering::Relaxed) {
+        return summarize(&transactions, job);
+    }
     if let Some(first) = transactions.first() {
         let exports = run.undo.exports.lock().clone();
         for location in exports {
@@ -47,6 +48,22 @@ pub(crate) async fn seal(run: &PostgresRun, job: Option<&str>, keep_runs: u32) -
             .rows(&insert, &[(&job, Type::TEXT), (&steps, Type::TEXT)])
             .await?;
         discard_expired(connection, keep_runs).await?;
+    }
+    Ok(())
+}
+
+/// Has the first of a run's `transactions`, which is the lead, commit what they all have written.
+fn summarize(transactions: &[Arc<Transaction>], job: Option<&str>) -> Result<()> {
+    let mut summary = Summary {
+        job: job.map(str::to_owned),
+        writes: Vec::new(),
+    };
+    for transaction in transactions {
+        let steps = transaction.steps.lock();
+        summary.writes.extend(steps.iter().filter_map(Step::past));
+    }
+    if let Some(lead) = transactions.first() {
+        *lead.summary.lock() = Some(serde_json::to_string(&summary).map_err(Error::internal)?);
     }
     Ok(())
 }
