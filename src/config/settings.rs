@@ -12,6 +12,8 @@ extensions_options! {
         pub connections: Option<usize>, default = None
         /// Bad rows that a run may set aside in pramen.rejects before it fails.
         pub max_rejects: u64, default = 0
+        /// Lets a write add columns to its table, and widen those that are too narrow.
+        pub evolve_schema: bool, default = false
         /// Lets INSERT OVERWRITE empty a table.
         pub allow_empty_overwrite: bool, default = false
         /// Keeps what `pramen rollback` needs to undo a run.

@@ -1,10 +1,11 @@
 //! Filling in the parts of a write that depend on its table's definition.
 
+use crate::plan::physical::PhysicalPlanner;
 use crate::plan::query::Body;
 use crate::plan::statement::WritePlan;
 use crate::postgres::undo::key_of;
-use crate::postgres::{Column, PgType, Table};
-use crate::sql::{ColumnUse, Merge, Verb, add_key};
+use crate::postgres::{Column, Database, PgType, Table};
+use crate::sql::{ColumnUse, Conflict, Merge, Verb, add_key};
 use crate::{Error, Result};
 use datafusion::sql::parser::Statement as DfStatement;
 use datafusion::sql::sqlparser::ast;
@@ -24,6 +25,38 @@ pub(super) fn completed(write: &WritePlan, table: &Table) -> Result<Option<Write
         verb if verb.is_in_place() => with_own_key(write.clone(), table).map(Some),
         _ => Ok(None),
     }
+}
+
+/// `write` with the condition of the partial index that it names, in place of its own. `None` if it
+/// names none.
+pub(super) async fn with_arbiter(
+    planner: &PhysicalPlanner<'_>,
+    write: &WritePlan,
+    database: &Database,
+    table: &Table,
+) -> Result<Option<WritePlan>> {
+    let Verb::Upsert(binding, Conflict::Partial { columns, condition }, action) = &write.verb
+    else {
+        return Ok(None);
+    };
+    let context = planner.context;
+    let conflict = if table.keys.iter().any(|key| key.is_on(columns)) {
+        // An index over all rows meets any condition.
+        Conflict::Columns(columns.clone())
+    } else if !context.pending_ddl.statements(&database.name).is_empty() {
+        // In a dry run, the index may be yet to come.
+        return Ok(None);
+    } else {
+        let own = table.condition_of_arbiter(&context.postgres, database, columns, condition);
+        Conflict::Partial {
+            columns: columns.clone(),
+            condition: own.await?,
+        }
+    };
+    Ok(Some(WritePlan {
+        verb: Verb::Upsert(binding.clone(), conflict, action.clone()),
+        ..write.clone()
+    }))
 }
 
 /// Has an edit in place find its rows again by the key of `table`.

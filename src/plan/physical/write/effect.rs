@@ -103,6 +103,24 @@ impl Storage {
         Some(self.columns.get(index)?.as_ref()?.name.clone())
     }
 
+    /// Each of the query's columns that rows are matched on: its index, and the table's column.
+    pub(super) fn keys(&self) -> Vec<(usize, Ident)> {
+        let indices = self.indices(|column| column.is_key).into_iter();
+        indices
+            .filter_map(|index| Some((index, self.name_of(index)?)))
+            .collect()
+    }
+
+    /// For each of the query's columns, the table's column that its values go into, if any.
+    pub(super) fn destinations(&self, verb: &Verb) -> Vec<Option<Ident>> {
+        let is_stored = |column: &&StoredColumn| !column.is_key || verb.inserts();
+        let columns = self
+            .columns
+            .iter()
+            .map(|own| own.as_ref().filter(is_stored));
+        columns.map(|own| Some(own?.name.clone())).collect()
+    }
+
     pub(super) fn rank(&self, ranking: &Ranking) -> Option<Rank> {
         Some(Rank {
             column: ranking.column,

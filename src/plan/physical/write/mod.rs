@@ -4,7 +4,9 @@
 
 mod completion;
 mod delivery;
+mod dropped_rows;
 mod effect;
+mod evolution;
 mod exact_types;
 mod files;
 mod increment;
@@ -14,11 +16,14 @@ mod table;
 mod table_write;
 mod unmatched;
 
+use std::sync::Arc;
+
 use async_trait::async_trait;
 use datafusion::arrow::datatypes::Field;
 use datafusion::logical_expr::LogicalPlan;
 
 use self::effect::Storage;
+pub(crate) use self::evolution::Evolution;
 pub(crate) use self::files::FileWrite;
 use self::files::FilesPlanner;
 pub(crate) use self::increment::Check;
@@ -34,8 +39,10 @@ use super::{PhysicalPlanner, server};
 use crate::plan::increment::{Decision, Effect};
 use crate::plan::statement::WritePlan;
 use crate::plan::tracker::{ProgressPlan, Tracker};
-use crate::sql::Destination;
-use crate::{Cause, Result};
+use crate::postgres::Alteration;
+use crate::source::{BadFile, InferenceScope};
+use crate::sql::{Destination, IfExists, Verb};
+use crate::{Cause, Error, Result};
 
 /// A write that is ready to be run, described or explained.
 pub(crate) struct PhysicalWrite {
@@ -50,6 +57,8 @@ pub(crate) struct PhysicalWrite {
     pub(crate) edits: Option<TableEdits>,
     /// The queries for the counts of the new files' rows that inner joins drop.
     pub(crate) unmatched: Vec<PhysicalQuery>,
+    /// The files that it leaves out, for being unreadable.
+    pub(crate) bad_files: Vec<BadFile>,
 }
 
 impl PhysicalWrite {
@@ -61,6 +70,7 @@ impl PhysicalWrite {
             check: None,
             edits: None,
             unmatched: Vec::new(),
+            bad_files: Vec::new(),
         }
     }
 }
@@ -143,18 +153,127 @@ pub(super) async fn plan(
         return without_query(Work::Server(Box::new(delete)));
     }
     write.query.check()?;
-    let target: Box<dyn TargetPlanner> = match &write.target {
+    let mut planned = match &write.target {
         Destination::Table(table) => match TablePlanner::look_up(planner, write, table).await? {
-            Lookup::Found(target) => match target.completed_write()? {
-                Some(write) => return plan_into(planner, &write, &target.for_write(&write)).await,
-                None => Box::new(target),
-            },
+            Lookup::Found(target) => plan_into_table(planner, write, target).await?,
             Lookup::NoWrite(work) => return without_query(work),
         },
-        Destination::Files(path) => Box::new(FilesPlanner::try_new(planner, write, path)?),
-        Destination::Spool(name) => Box::new(SpoolPlanner::try_new(planner, write, name)?),
+        Destination::Files(path) => {
+            plan_into(
+                planner,
+                write,
+                &FilesPlanner::try_new(planner, write, path)?,
+            )
+            .await?
+        }
+        Destination::Spool(name) => {
+            plan_into(
+                planner,
+                write,
+                &SpoolPlanner::try_new(planner, write, name)?,
+            )
+            .await?
+        }
     };
-    plan_into(planner, write, target.as_ref()).await
+    planned.bad_files = planner.bad_files.all();
+    Ok(planned)
+}
+
+/// What the table of `write` may need before that, besides `alteration`.
+pub(super) async fn evolution(
+    planner: &PhysicalPlanner<'_>,
+    write: &WritePlan,
+    mut alteration: Alteration,
+) -> Result<Option<Evolution>> {
+    let Destination::Table(named) = &write.target else {
+        return Ok(None);
+    };
+    if matches!(write.verb, Verb::Create(_) | Verb::Delete { .. }) {
+        return Ok(None);
+    }
+    write.query.check()?;
+    let Lookup::Found(target) = TablePlanner::look_up(planner, write, named).await? else {
+        return Ok(None);
+    };
+    let Some(table) = target.table() else {
+        return Ok(None);
+    };
+    let imagined = target.for_table(Arc::new(alteration.imagine(&table)));
+    let missing = Arc::clone(&imagined.missing_columns);
+    let planned = plan_into_table(planner, write, imagined).await;
+    let missing = std::mem::take(&mut *missing.lock());
+    if planned.is_err() && alteration.added.is_empty() && !missing.is_empty() {
+        // The type of a new column must suit all of its values, and not only a sample.
+        let thorough = PhysicalPlanner {
+            inference: InferenceScope::Full,
+            ..planner.clone()
+        };
+        if planner.inference == InferenceScope::Full {
+            alteration.added = missing;
+        }
+        return Box::pin(evolution(&thorough, write, alteration)).await;
+    }
+    let Work::Table(write) = planned?.work else {
+        return Ok(None);
+    };
+    // The server could not yet test a condition on a new column.
+    let has_conditions = !write.verb.server_expressions().is_empty();
+    write.settle_probe(has_conditions && !alteration.added.is_empty());
+    Ok(Some(Evolution {
+        database: Arc::clone(&write.database),
+        table,
+        added: alteration.added,
+        write,
+    }))
+}
+
+async fn plan_into_table(
+    planner: &PhysicalPlanner<'_>,
+    write: &WritePlan,
+    target: TablePlanner<'_>,
+) -> Result<PhysicalWrite> {
+    match target.completed_write().await? {
+        Some(write) => plan_into(planner, &write, &target.for_write(&write)).await,
+        None => plan_into(planner, write, &target).await,
+    }
+}
+
+/// Fails if `write` would take the rows of a bad file for rows that are no longer wanted.
+fn check_bad_files(
+    planner: &PhysicalPlanner<'_>,
+    write: &WritePlan,
+    increments: &IncrementPlanner<'_>,
+) -> Result<()> {
+    let makes_table = matches!(write.verb, Verb::Create(IfExists::Fail | IfExists::Skip));
+    // Such a query may pick the table's rows that a source lacks.
+    let deletes_by_tables = matches!(write.verb, Verb::Delete { .. })
+        && !write.verb.is_in_place()
+        && write.query.attached_tables().next().is_some();
+    let would = if write.verb.acts_on_absence() || deletes_by_tables {
+        "take its rows for absent"
+    } else if (write.replaces_target() && !makes_table) || increments.replaces_slice() {
+        "replace rows with fewer than there are"
+    } else if increments.follows_delete_by_keys() {
+        // If the delete has left the files out too, none of their keys is lost.
+        let left_out = planner.context.left_out_files.lock();
+        let is_known = |own: &BadFile| left_out.contains(&own.file.shown());
+        if planner.bad_files.all().iter().all(is_known) {
+            return Ok(());
+        }
+        return planner.refuse_bad_files("not bring back the rows that the run has deleted");
+    } else {
+        return Ok(());
+    };
+    planner.refuse_bad_files(would)?;
+    let reads_only_files = write.query.sources().count() == write.query.inputs.len();
+    match planner.context.left_out_files.lock().iter().min() {
+        Some(path) if !reads_only_files => Err(Error::invalid(format!(
+            "the run has left out a file that cannot be read, so this statement may {would}"
+        ))
+        .at(path)
+        .with_help("mend the file, or take it away")),
+        _ => Ok(()),
+    }
 }
 
 async fn plan_into(
@@ -168,13 +287,14 @@ async fn plan_into(
     if let Some(tracker) = &mut tracker {
         mirror::check_verb(write)?;
         tracker
-            .choose_files(context, planner.catalog, write)
+            .choose_files(context, planner.catalog, write, &planner.bad_files)
             .await?;
         query.select_new_files(tracker);
         note_empty_stage(planner, write, tracker).await?;
     }
     let mut increments =
         IncrementPlanner::try_new(planner, write, target, tracker.as_ref()).await?;
+    check_bad_files(planner, write, &increments)?;
     let restaged = increments.restaged(&query).await?;
     if let Some(restaged) = &restaged {
         query = QueryPlanner::new(planner, &restaged.write.query, target.requirements());
@@ -231,6 +351,9 @@ async fn plan_into(
     }
     if has_work {
         increment.secure(&mut work)?;
+        if let Work::Table(write) = &work {
+            write.settle_probe(planned.edits.is_some());
+        }
         planned.work = work;
         planned.reason = increment.reason;
         planned.check = increment.check;

@@ -5,9 +5,12 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use datafusion::arrow::datatypes::Field;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, lit};
+use parking_lot::Mutex;
 
-use super::completion::completed;
+use super::completion::{completed, with_arbiter};
+use super::dropped_rows::probe_for;
 use super::effect::{Storage, effect_of};
+use super::evolution::{NarrowColumns, missing_columns, with_alteration};
 use super::exact_types::exact_columns;
 use super::table_write::{TableWrite, column_uses};
 use super::{TargetPlanner, Work, delivery};
@@ -17,8 +20,10 @@ use crate::plan::physical::query::{QueryPlanner, Requirements};
 use crate::plan::statement::WritePlan;
 use crate::plan::tracker::Tracker;
 use crate::postgres::undo::Checkpoints;
-use crate::postgres::{Database, PgType, Table};
-use crate::sql::{AttachedTable, ColumnUse, IfExists, TableName, Verb};
+use crate::postgres::write::Probe;
+use crate::postgres::{Alteration, Database, NewType, PgType, Table};
+use crate::sql::quote::Ident;
+use crate::sql::{AttachedTable, ColumnUse, Conflict, IfExists, TableName, Verb};
 use crate::{Error, Result};
 
 pub(super) struct TablePlanner<'a> {
@@ -28,6 +33,8 @@ pub(super) struct TablePlanner<'a> {
     name: TableName,
     /// `None` if the write makes the table.
     table: Option<Arc<Table>>,
+    /// Gets the query's columns that the table lacks, if planning fails for those.
+    pub(super) missing_columns: Arc<Mutex<Vec<(Ident, NewType)>>>,
 }
 
 /// What looking for a write's table ends in.
@@ -60,6 +67,7 @@ impl<'a> TablePlanner<'a> {
                     database,
                     name,
                     table: None,
+                    missing_columns: Arc::default(),
                 })),
             };
         }
@@ -81,14 +89,86 @@ impl<'a> TablePlanner<'a> {
             database,
             name: table.name.clone(),
             table: Some(table),
+            missing_columns: Arc::default(),
         }))
     }
 
     /// Its write with what the table's definition tells of that. `None` if it lacks nothing.
-    pub(super) fn completed_write(&self) -> Result<Option<WritePlan>> {
-        match &self.table {
-            Some(table) => completed(self.write, table),
-            None => Ok(None),
+    pub(super) async fn completed_write(&self) -> Result<Option<WritePlan>> {
+        let Some(table) = &self.table else {
+            return Ok(None);
+        };
+        match with_arbiter(self.planner, self.write, &self.database, table).await? {
+            Some(write) => Ok(Some(write)),
+            None => completed(self.write, table),
+        }
+    }
+
+    /// The table's definition, unless the write makes it.
+    pub(super) fn table(&self) -> Option<Arc<Table>> {
+        self.table.clone()
+    }
+
+    /// A planner for the same write, if its table were `table`.
+    pub(super) fn for_table(&self, table: Arc<Table>) -> Self {
+        Self {
+            database: Arc::clone(&self.database),
+            name: self.name.clone(),
+            table: Some(table),
+            missing_columns: Arc::default(),
+            ..*self
+        }
+    }
+
+    /// `error`, which is of binding the columns of `plan`, with help if `table` lacks some of them.
+    fn with_missing_columns(&self, error: Error, table: &Table, plan: &LogicalPlan) -> Error {
+        let database = &self.database.name;
+        let added = missing_columns(table, &self.write.verb, plan, database).unwrap_or_default();
+        if added.is_empty() {
+            return error;
+        }
+        self.missing_columns.lock().clone_from(&added);
+        let alteration = Alteration {
+            added,
+            widened: Vec::new(),
+        };
+        with_alteration(error, &alteration, &table.name.plain(database))
+    }
+
+    /// The columns of its table that could be too narrow. `stored_in` is as in [`TableWrite`].
+    fn narrow_columns(&self, plan: &LogicalPlan, stored_in: &[Option<Ident>]) -> NarrowColumns {
+        let Some(table) = &self.table else {
+            return NarrowColumns::default();
+        };
+        let columns = stored_in
+            .iter()
+            .map(|name| table.column(name.as_ref()?).ok());
+        NarrowColumns::of(
+            plan,
+            columns.collect(),
+            table.name.plain(&self.database.name),
+        )
+    }
+
+    /// `plan` without the rows that the write would drop, if that saves calls, and the probe for
+    /// those.
+    async fn with_probe(&self, plan: LogicalPlan) -> Result<(LogicalPlan, Option<Arc<Probe>>)> {
+        // A drain keeps track of the order in which keys arrive, even of those that it drops.
+        let delivery = self.write.query.delivery.as_ref();
+        let Some(table) = self
+            .table
+            .as_ref()
+            .filter(|_| delivery.is_none_or(|own| own.sequence.is_none()))
+        else {
+            return Ok((plan, None));
+        };
+        let found = probe_for(&self.database.name, table, &self.write.verb, &plan)?;
+        let context = self.planner.context;
+        match found {
+            Some((probe, keys)) if context.exists(&self.database, table).await? => {
+                Ok((probe.filter(plan, &keys)?, Some(probe)))
+            }
+            _ => Ok((plan, None)),
         }
     }
 
@@ -105,7 +185,10 @@ impl<'a> TablePlanner<'a> {
         let mut types = Vec::new();
         match &self.write.verb {
             Verb::Append(binding) | Verb::Upsert(binding, ..) | Verb::Overwrite(binding) => {
-                for column in binding.columns(table, &names)? {
+                let columns = binding.columns(table, &names);
+                for column in
+                    columns.map_err(|error| self.with_missing_columns(error, table, plan))?
+                {
                     types.push(Some(column.pg_type.clone()));
                 }
             }
@@ -190,6 +273,12 @@ impl TargetPlanner for TablePlanner<'_> {
                  match them with those of earlier runs",
             )
             .with_help("write ON t.key = s.key; move other conditions to the WHEN clauses")),
+            Verb::Upsert(_, Conflict::Partial { .. }, _) if is_by_groups => Err(Error::invalid(
+                "a later file may change this query's rows, and a partial index would not match \
+                 all \
+                 of them with those of earlier runs",
+            )
+            .with_help("upsert on a key that every row has")),
             _ => Ok(decision),
         }
     }
@@ -234,6 +323,8 @@ impl TargetPlanner for TablePlanner<'_> {
                 }
             }
         }
+        let stored_in = self.storage(&plan)?.destinations(&write.verb);
+        let narrow_columns = self.narrow_columns(&plan, &stored_in);
         // The server has its own text for a type that it parses, such as `[1,2]` for `halfvec`.
         let mut targets = Vec::new();
         for pg_type in self.target_types(&plan)? {
@@ -244,14 +335,19 @@ impl TargetPlanner for TablePlanner<'_> {
         if let Some(delivery) = &write.query.delivery {
             plan = delivery::adapt(plan, write, delivery)?;
         }
+        let exact = exact_columns(&plan, &self.database.name);
+        let (plan, probe) = self.with_probe(plan).await?;
         let catalog = self.planner.catalog;
         let checkpoints = match catalog.resources.checkpoint_folder {
             Some(_) => Checkpoints::Log,
             None => Checkpoints::Table,
         };
         Ok(Work::Table(Box::new(TableWrite {
-            exact: exact_columns(&plan, &self.database.name),
-            query: query.physical(plan).await?,
+            exact,
+            stored_in,
+            narrow_columns,
+            probe,
+            query: query.physical_with_records(plan).await?,
             database: Arc::clone(&self.database),
             name: self.name.clone(),
             table: self.table.clone(),

@@ -2,18 +2,21 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::Schema;
+use datafusion::arrow::datatypes::{FieldRef, Schema};
+use pramen_core::record::is_record_column;
 use pramen_udfs::calls_models;
 
+use super::evolution::NarrowColumns;
 use crate::checkpoint::Sequence;
 use crate::config::Settings;
 use crate::plan::physical::query::PhysicalQuery;
 use crate::postgres::undo::Checkpoints;
-use crate::postgres::write::{Absence, Guard, Input, PostgresTarget, StagedColumn};
+use crate::postgres::write::{Absence, Guard, Input, PostgresTarget, Probe, Search, StagedColumn};
 use crate::postgres::{Database, Table, TableScan};
 use crate::run::scan::{SMALL_INPUT_BYTES, scans, scans_of};
 use crate::run::stream::cores;
 use crate::spool::Delivery;
+use crate::sql::quote::Ident;
 use crate::sql::{ColumnUse, IfExists, InKey, TableName, Verb, whole_row_of_source};
 use crate::{Error, Result};
 
@@ -27,6 +30,11 @@ pub(crate) struct TableWrite {
     pub(crate) verb: Verb,
     /// For each column of the query, whether it reaches the server in just its own type.
     pub(super) exact: Vec<bool>,
+    /// For each column of the query, the table's column that its values go into, if any.
+    pub(crate) stored_in: Vec<Option<Ident>>,
+    pub(crate) narrow_columns: NarrowColumns,
+    /// Set if the query asks the table which rows need no answers.
+    pub(super) probe: Option<Arc<Probe>>,
     /// The query ends in `ORDER BY`.
     pub(crate) is_ordered: bool,
     /// In a drain: the batches that the query reads.
@@ -43,13 +51,30 @@ pub(crate) struct TableWrite {
 }
 
 impl TableWrite {
-    /// The columns that go into the table: all of the query's, less any of positions in a spool.
+    /// The columns that go into the table: all of the query's, less any of records, or of positions
+    /// in a spool.
     pub(crate) fn rows(&self) -> Schema {
-        let mut columns = self.query.plan.schema().fields().to_vec();
+        let (mut columns, _) = self.columns_and_records();
         if self.has_positions() {
             columns.pop();
         }
         Schema::new(columns)
+    }
+
+    /// The query's columns in two parts: the others, and those of records.
+    fn columns_and_records(&self) -> (Vec<FieldRef>, Vec<FieldRef>) {
+        let schema = self.query.plan.schema();
+        let fields = schema.fields().iter().cloned();
+        fields.partition(|field| !is_record_column(field.name()))
+    }
+
+    /// Has the query keep all its rows if the write must see them, or if it `has_edits`, which may
+    /// come after the query and delete rows that it has seen.
+    pub(crate) fn settle_probe(&self, has_edits: bool) {
+        let sees_all = has_edits || matches!(self.guard, Some(Guard::Refuses { .. }));
+        if let Some(probe) = self.probe.as_ref().filter(|_| sees_all) {
+            probe.turn_off();
+        }
     }
 
     /// Whether the table may be opened only once all the rows are ready: the query waits for
@@ -124,11 +149,12 @@ impl TableWrite {
     }
 
     /// Tells `target` what it needs to know of the query. `claims_files` says whether the write
-    /// records checkpoints.
+    /// records checkpoints, and `search` how it looks for the rows that the server refuses.
     pub(crate) fn with_input(
         &self,
         target: PostgresTarget,
         claims_files: bool,
+        search: Option<Search>,
     ) -> Result<PostgresTarget> {
         let matches_by_keys = !matches!(&self.verb, Verb::Merge(merge) if !merge.matches_by_keys);
         // An edit in place tests the version of each row by itself.
@@ -139,6 +165,7 @@ impl TableWrite {
             reads_target: self.may_read_target() || self.builds_on_earlier_runs || !matches_by_keys,
             is_delivery: self.delivery.is_some(),
             absence: self.absence(),
+            probe: self.probe.clone(),
             scans_before_models: match may_undo_edits {
                 true => self.scans_of_own_database(),
                 false => Vec::new(),
@@ -149,7 +176,11 @@ impl TableWrite {
                 .as_ref()
                 .and_then(|delivery| delivery.sequence.clone()),
         };
-        target.with_input(input, self.has_positions())
+        let target = target.with_input(input, self.has_positions())?;
+        match search {
+            Some(search) => target.searching(search, &self.columns_and_records().1),
+            None => Ok(target),
+        }
     }
 
     /// What the write asks of its query, if it may take a missing row for a deleted one. A delete
@@ -161,16 +192,15 @@ impl TableWrite {
         (is_stated || may_be_within).then_some(Absence {
             is_stated,
             allows_empty: self.settings.allow_empty_overwrite,
-            counts_earlier_rejects: is_stated && !self.reads_only_files,
+            counts_earlier_rejects: !self.reads_only_files,
         })
     }
 
-    /// Whether the query's last column is [`Sequence::POSITION_COLUMN`].
+    /// Whether the query's last column before any records is [`Sequence::POSITION_COLUMN`].
     fn has_positions(&self) -> bool {
-        let schema = self.query.plan.schema();
+        let (columns, _) = self.columns_and_records();
         self.delivery.is_some()
-            && schema
-                .fields()
+            && columns
                 .last()
                 .is_some_and(|last| last.name() == Sequence::POSITION_COLUMN)
     }
@@ -192,7 +222,7 @@ impl TableWrite {
     }
 
     /// Roughly how much the query reads.
-    fn input_bytes(&self) -> u64 {
+    pub(crate) fn input_bytes(&self) -> u64 {
         scans(&self.query.plan)
             .iter()
             .map(|scan| scan.bytes())

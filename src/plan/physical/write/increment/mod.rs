@@ -96,6 +96,12 @@ impl<'a> IncrementPlanner<'a> {
         !self.deletes.slices.is_empty()
     }
 
+    /// Whether the run has deleted rows by a query's keys, which this write may be meant to bring
+    /// back.
+    pub(super) fn follows_delete_by_keys(&self) -> bool {
+        self.deletes.has_driven && self.deletes.has_any && self.write.verb.inserts()
+    }
+
     pub(super) async fn plan(&self, query: &mut QueryPlanner<'_>) -> Result<Increment> {
         self.check_sees_all_rows()?;
         if let Some(tracker) = self.tracker

@@ -161,7 +161,9 @@ impl<'a> IncrementPlanner<'a> {
         if !keeps_every_row || !context.progress.was_found_empty(&tracker.name) {
             return Ok(None);
         }
-        tracker.choose_files(context, catalog, fill).await?;
+        tracker
+            .choose_files(context, catalog, fill, &self.planner.bad_files)
+            .await?;
         let mut query = QueryPlanner::new(self.planner, &fill.query, target.requirements());
         query.select_new_files(&tracker);
         let targets = |plan: &LogicalPlan| target.target_fields(plan);
