@@ -198,6 +198,14 @@ pub(crate) struct Quota {
 }
 
 impl Quota {
+    /// Frees the place of the file at `path`, which is not read after all. The files that were
+    /// refused are asked for again.
+    pub(crate) fn give_back(&self, path: &str) {
+        if self.admitted.lock().remove(path) {
+            self.has_refused.store(false, Ordering::Relaxed);
+        }
+    }
+
     /// Whether the run may read the file at `path`. Asking uses up the quota, once for each file.
     pub(crate) fn admits(&self, path: &str) -> bool {
         let mut admitted = self.admitted.lock();

@@ -12,6 +12,7 @@ use crate::checkpoint::{Amendment, CheckpointStore, Claim, Unit, Version};
 pub(super) enum Topic {
     Filters,
     Types,
+    Columns,
 }
 
 impl Topic {
@@ -20,6 +21,7 @@ impl Topic {
         match self {
             Self::Filters => source.to_owned(),
             Self::Types => format!("pramen: types of {source}"),
+            Self::Columns => format!("pramen: columns of {source}"),
         }
     }
 }
@@ -37,7 +39,8 @@ impl Memo {
 
     /// The keys of all the memos on the source whose progress is called `source`.
     pub(super) fn keys(source: &str) -> Vec<String> {
-        vec![Topic::Filters.key(source), Topic::Types.key(source)]
+        let topics = [Topic::Filters, Topic::Types, Topic::Columns];
+        topics.map(|topic| topic.key(source)).into()
     }
 
     /// The memo on `topic`, which is among the `stored` ones unless it is yet to be written.

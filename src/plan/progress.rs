@@ -6,6 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::column_types::ColumnTypes;
+use super::memo::Memo;
 use super::resumed::Resumed;
 use super::row_filters::RowFilters;
 use crate::checkpoint::FileChoice;
@@ -36,6 +37,8 @@ struct State {
 pub(super) struct Memos {
     pub(super) filters: RowFilters,
     pub(super) types: ColumnTypes,
+    /// The names of all the columns that its files have had, as a JSON array.
+    pub(super) columns: Memo,
 }
 
 /// A source together with a target that it is loaded into.

@@ -1,6 +1,9 @@
 //! Files, tables and checkpoints as one run sees them.
 
+use std::collections::HashSet;
 use std::sync::Arc;
+
+use parking_lot::Mutex;
 
 use super::history::History;
 use super::pending_ddl::PendingDdl;
@@ -10,7 +13,7 @@ use crate::catalog::{Access, Resources};
 use crate::checkpoint::Logs;
 use crate::export::PendingFiles;
 use crate::postgres::{Database, PostgresRun, Table};
-use crate::run::Run;
+use crate::run::{Run, counted};
 use crate::source::{File, Listings, Source};
 use crate::sql::TableName;
 use crate::{Error, Result};
@@ -31,6 +34,8 @@ pub(crate) struct RunContext {
     pub(super) pending_ddl: Arc<PendingDdl>,
     /// Set under `--watch`, where files may still be growing, and a source may have none yet.
     pub(super) settling: Option<Arc<SettlingFiles>>,
+    /// The paths of the bad files that its statements have left out so far.
+    pub(super) left_out_files: Mutex<HashSet<String>>,
     listings: Listings,
 }
 
@@ -52,6 +57,7 @@ impl RunContext {
             progress: RunProgress::default(),
             pending_ddl: Arc::default(),
             settling: None,
+            left_out_files: Mutex::default(),
             listings: Listings::default(),
             access,
             run,
@@ -95,6 +101,22 @@ impl RunContext {
         }
     }
 
+    /// Fails if the run has set a row or a file aside, for a statement that may pick rows by their
+    /// absence from a table.
+    pub(crate) fn check_nothing_is_set_aside(&self) -> Result<()> {
+        let rows = self.run.counts.lock().rows_rejected;
+        let files = self.left_out_files.lock().len() as u64;
+        let what = match (rows, files) {
+            (0, 0) => return Ok(()),
+            (0, _) => counted(files, "file"),
+            _ => counted(rows, "row"),
+        };
+        Err(Error::invalid(format!(
+            "the run has set aside {what}, which this statement's subquery may take for absent"
+        ))
+        .with_help("mend the input, or move the statement into a job of its own"))
+    }
+
     /// The table `name` of `database`, or an error that suggests another name.
     pub(crate) async fn existing_table(
         &self,
@@ -127,6 +149,15 @@ impl RunContext {
         }
         let real = database.table(&self.postgres, name).await?;
         Ok(real.is_some_and(|real| real.oid == table.oid && table.reads_as(&real)))
+    }
+
+    /// Whether `table` is on the server, and has not just been made up from pending DDL.
+    pub(super) async fn exists(&self, database: &Database, table: &Table) -> Result<bool> {
+        if self.pending_ddl.statements(&database.name).is_empty() {
+            return Ok(true);
+        }
+        let real = database.table(&self.postgres, &table.name).await?;
+        Ok(real.is_some_and(|real| real.oid == table.oid && real.keys == table.keys))
     }
 
     /// `name` in the schema that a new table of that name would go into.

@@ -1,6 +1,7 @@
 //! From a [`StatementPlan`](super::StatementPlan) to operators, over the files and tables that one
 //! run sees now. Nothing here claims a file or changes a target.
 
+mod bad_files;
 mod native;
 mod query;
 mod reset;
@@ -18,7 +19,7 @@ use self::query::{QueryPlanner, Requirements};
 pub(crate) use self::reset::CheckpointReset;
 pub(crate) use self::server::ServerWork;
 pub(crate) use self::write::{
-    Check, FileWrite, PhysicalWrite, SpoolWrite, TableEdits, TableWrite, Work,
+    Check, Evolution, FileWrite, PhysicalWrite, SpoolWrite, TableEdits, TableWrite, Work,
 };
 use super::history::Outlook;
 use super::query::Query;
@@ -26,17 +27,24 @@ use super::run_context::RunContext;
 use super::statement::{ResetPlan, WritePlan};
 use super::tracker::Tracker;
 use crate::catalog::Catalog;
-use crate::postgres::Database;
-use crate::source::{File, Source};
-use crate::sql::{OnServer, TableName};
+use crate::postgres::{Alteration, Database};
+use crate::source::{BadFiles, File, InferenceScope, Source};
+use crate::sql::{Destination, OnServer, TableName};
 use crate::{Error, Result};
 
 /// Plans one statement of a run.
+#[derive(Clone)]
 pub(crate) struct PhysicalPlanner<'a> {
     catalog: &'a Catalog,
     context: &'a RunContext,
     state: SessionState,
     outlook: Outlook<'a>,
+    /// Every query must be able to say which record a bad row comes from.
+    names_bad_rows: bool,
+    /// How much of its sources a query reads to learn their columns, at first.
+    inference: InferenceScope,
+    /// The files that the statement leaves out, for being unreadable.
+    bad_files: Arc<BadFiles>,
 }
 
 impl<'a> PhysicalPlanner<'a> {
@@ -47,6 +55,9 @@ impl<'a> PhysicalPlanner<'a> {
             context,
             state,
             outlook: Outlook::default(),
+            names_bad_rows: false,
+            inference: InferenceScope::Sample,
+            bad_files: Arc::default(),
         }
     }
 
@@ -54,14 +65,46 @@ impl<'a> PhysicalPlanner<'a> {
         Self { outlook, ..self }
     }
 
+    pub(crate) fn naming_bad_rows(self, names_bad_rows: bool) -> Self {
+        Self {
+            names_bad_rows,
+            ..self
+        }
+    }
+
     /// A write to a table, to files or to a spool, over the files that its target needs.
     pub(crate) async fn write(&self, write: &WritePlan) -> Result<PhysicalWrite> {
-        write::plan(self, write).await
+        let plan = || write::plan(self, write);
+        self.without_bad_files(plan, |own| own.work.query(), self.max_bad_rows(write))
+            .await
+    }
+
+    /// What `pramen.evolve_schema` may have to do for `write`; `None` if it writes no rows to a
+    /// table that exists. The query is planned for the table as `supposed` would leave it.
+    pub(crate) async fn evolution(
+        &self,
+        write: &WritePlan,
+        supposed: &Alteration,
+    ) -> Result<Option<Evolution>> {
+        let plan = || write::evolution(self, write, supposed.clone());
+        let max_bad_rows = self.max_bad_rows(write);
+        self.without_bad_files(plan, |own| Some(&own.as_ref()?.write.query), max_bad_rows)
+            .await
+    }
+
+    /// Only a table has a place for bad rows.
+    fn max_bad_rows(&self, write: &WritePlan) -> u64 {
+        match write.target {
+            Destination::Table(_) => self.catalog.settings().max_rejects,
+            Destination::Files(_) | Destination::Spool(_) => 0,
+        }
     }
 
     /// A query, a `SET`, or a write to a table in memory.
     pub(crate) async fn native(&self, statement: &Query) -> Result<NativeStatement> {
-        native::plan(self, statement).await
+        let plan = || native::plan(self, statement);
+        self.without_bad_files(plan, NativeStatement::query, 0)
+            .await
     }
 
     /// A statement for a database to run by itself; `None` if what it would create is there
@@ -88,8 +131,8 @@ impl<'a> PhysicalPlanner<'a> {
 
     /// A query over all the files of its sources.
     pub(crate) async fn query(&self, query: &Query) -> Result<PhysicalQuery> {
-        QueryPlanner::new(self, query, Requirements::default())
-            .plan()
+        let planner = QueryPlanner::new(self, query, Requirements::default());
+        self.without_bad_files(|| planner.plan(), |own| Some(own), 0)
             .await
     }
 
@@ -141,6 +184,7 @@ impl<'a> PhysicalPlanner<'a> {
         if !planner.has_due_files() {
             return Ok(None);
         }
-        planner.plan().await.map(Some)
+        let plan = self.without_bad_files(|| planner.plan(), |own| Some(own), 0);
+        plan.await.map(Some)
     }
 }

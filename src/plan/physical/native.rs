@@ -26,6 +26,16 @@ pub(crate) enum NativeStatement {
     WriteMemory(Box<MemoryWrite>),
 }
 
+impl NativeStatement {
+    pub(super) fn query(&self) -> Option<&PhysicalQuery> {
+        match self {
+            Self::Query(query) => Some(query),
+            Self::WriteMemory(write) => Some(&write.query),
+            Self::Set { .. } => None,
+        }
+    }
+}
+
 /// `CREATE TABLE` or `INSERT`, for a table in memory.
 pub(crate) struct MemoryWrite {
     pub(crate) name: TableReference,

@@ -16,7 +16,7 @@ use crate::plan::resume::Purpose;
 use crate::plan::resumed::Resumed;
 use crate::plan::run_context::RunContext;
 use crate::plan::statement::ResetPlan;
-use crate::plan::tracker::Tracker;
+use crate::plan::tracker::{Tracker, remembered_bad_files};
 use crate::source::{Location, RecordedFile, Source};
 use crate::spool::SpoolProgress;
 use crate::sql::Destination;
@@ -32,6 +32,8 @@ pub(crate) struct CheckpointReset {
     files: Vec<RecordedFile>,
     /// The memos on the source. Whoever resets says which files are due, so they go too.
     memos: Claim,
+    /// The records of the files that were set aside, which go as well.
+    bad_files: Claim,
     resumed: Arc<Resumed>,
 }
 
@@ -66,7 +68,7 @@ impl CheckpointReset {
     /// anything.
     pub(crate) async fn forget_in_store(&self) -> Result<bool> {
         let mut has_changed = false;
-        for claim in [&self.memos, &self.forgotten] {
+        for claim in [&self.memos, &self.bad_files, &self.forgotten] {
             if !claim.units.is_empty() {
                 self.tracker.store.forget(Some(claim)).await?;
                 has_changed = true;
@@ -80,6 +82,7 @@ impl CheckpointReset {
     pub(crate) fn forget_in_run(self, context: &RunContext) {
         self.tracker.choice.forget(&self.forgotten);
         self.tracker.choice.forget(&self.memos);
+        self.tracker.choice.forget(&self.bad_files);
         context.progress.forget_memos(&self.tracker.name);
     }
 }
@@ -119,6 +122,7 @@ pub(super) async fn plan(
         .find(Memo::CHECKPOINT, &Search::Keys(keys))
         .await?;
     Ok(CheckpointReset {
+        bad_files: remembered_bad_files(&*tracker.store, source).await?,
         condition,
         tracker,
         forgotten: Claim::new(&checkpoint.name, units),

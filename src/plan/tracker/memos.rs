@@ -32,6 +32,7 @@ impl Tracker {
         let memos = Arc::new(Memos {
             filters: RowFilters::new(Memo::new(Topic::Filters, &route.source, &stored)),
             types: ColumnTypes::new(Memo::new(Topic::Types, &route.source, &stored)),
+            columns: Memo::new(Topic::Columns, &route.source, &stored),
         });
         context.progress.note_memos(route, Arc::clone(&memos));
         Ok(memos)

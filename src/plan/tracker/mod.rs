@@ -2,15 +2,20 @@
 //!
 //! - [`survey`] sets the listed files against their records, and finds those that moved.
 //! - [`memos`] holds a write to the filters and the types with which files were loaded.
+//! - [`bad_files`] and [`new_columns`] remember what a user has been told of already.
 //! - [`progress_plan`] records it all, when the write is carried out.
 
+mod bad_files;
 mod memos;
+mod new_columns;
 mod progress_plan;
 mod survey;
 
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use self::bad_files::Circumstances;
+pub(super) use self::bad_files::remembered_bad_files;
 pub(crate) use self::progress_plan::ProgressPlan;
 use self::survey::{Survey, Surveyor};
 use super::column_types::Readings;
@@ -26,7 +31,7 @@ use crate::checkpoint::{
     Checkpoint, CheckpointStore, FileChoice, Namesakes, Preview, SourceNote, StatePointer, Unit,
 };
 use crate::postgres::{Database, Table, TableCheckpoints};
-use crate::source::{ColumnKinds, EarlierFiles, File, Location, Selection, Source};
+use crate::source::{BadFiles, ColumnKinds, EarlierFiles, File, Location, Selection, Source};
 use crate::spool::SpoolProgress;
 use crate::sql::TableName;
 use crate::{Cause, Result};
@@ -64,6 +69,8 @@ pub(in crate::plan) struct Tracked {
     kinds: Arc<ColumnKinds>,
     /// How the write reads the undeclared columns, once it is planned.
     readings: Readings,
+    /// Under which its bad files are remembered.
+    circumstances: Circumstances,
 }
 
 impl Tracked {
@@ -247,15 +254,22 @@ impl Tracker {
         context: &RunContext,
         catalog: &Catalog,
         write: &WritePlan,
+        bad_files: &BadFiles,
     ) -> Result<()> {
         let sources: Vec<&Arc<Source>> = write.query.checkpointed_sources().collect();
         for source in sources {
             if let Some(checkpoint) = &source.checkpoint
                 && self.tracked(source).is_none()
             {
-                let tracked = self
+                let mut tracked = self
                     .track(context, catalog, write, source, checkpoint)
                     .await?;
+                if source.skips_bad_files {
+                    let max_rejects = catalog.settings().max_rejects;
+                    tracked.circumstances =
+                        self.circumstances(source, tracked.signature, max_rejects);
+                    self.leave_out_bad_files(&mut tracked, bad_files).await?;
+                }
                 self.sources.push(tracked);
             }
         }
@@ -277,6 +291,7 @@ impl Tracker {
             earlier: Arc::default(),
             kinds: Arc::clone(kinds),
             quota: quota.filter(|_| !self.replaces_target),
+            bad_files: Arc::default(),
         })
     }
 
@@ -317,6 +332,7 @@ impl Tracker {
         Ok(Tracked {
             kinds: Arc::new(kinds),
             readings: Readings::default(),
+            circumstances: Circumstances::default(),
             source: Arc::clone(source),
             checkpoint: checkpoint.clone(),
             survey,

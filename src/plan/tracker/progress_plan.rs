@@ -71,8 +71,14 @@ impl ProgressPlan {
 
     /// The files of `tracked` that the write reads.
     fn files_of<'a>(&'a self, tracked: &'a Tracked) -> impl Iterator<Item = &'a File> {
-        let scans = self.scans.iter().filter(|scan| tracked.is_of(&scan.source));
-        scans.flat_map(|scan| &scan.files)
+        self.scans_of(tracked).flat_map(|scan| &scan.files)
+    }
+
+    pub(super) fn scans_of<'a>(
+        &'a self,
+        tracked: &'a Tracked,
+    ) -> impl Iterator<Item = &'a Arc<FileScan>> {
+        self.scans.iter().filter(|scan| tracked.is_of(&scan.source))
     }
 
     /// The records of those changed files of `tracked` that the write loads anew, and that no
@@ -273,6 +279,7 @@ impl ProgressPlan {
             memos.filters.add(&**store, &filter, has_dropped).await?;
             if self.files_of(tracked).next().is_some() {
                 memos.types.add(&**store, &tracked.readings).await?;
+                self.note_new_columns(context, tracked).await?;
             }
         }
         if let Some(table) = table.as_ref().filter(|_| self.tracker.replaces_target) {
