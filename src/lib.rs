@@ -92,12 +92,14 @@ mod value;
 
 pub use datafusion;
 use pramen_core::Options;
-pub use pramen_core::{Activity, Cause, Class, Error, Event, Events, Fault, Result, Usage};
+pub use pramen_core::{
+    Activity, Cause, Class, Error, Event, Events, Fault, ModelUsage, Result, Usage, UsageByModel,
+};
 pub use pramen_udfs::AiPlanner;
 use pramen_udfs::Model;
 
 pub use self::config::Config;
 pub use self::exec::{Job, Output, Report, Status};
 pub use self::postgres::{LocalServer, PastRun, PastWrite, PostgresSink, Recovered, Undone};
-pub use self::run::{Counts, TargetCounts};
+pub use self::run::{Counts, FileReport, TargetCounts};
 pub use self::session::{LedgerTools, Pramen, RollbackOptions, Session, install, with_defaults};

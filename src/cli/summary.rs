@@ -55,6 +55,7 @@ fn rows_and_files(counts: &Counts) -> Vec<String> {
     for (files, what) in [
         (counts.files_read, "read"),
         (counts.files_skipped, "skipped"),
+        (counts.files_rejected, "set aside"),
     ] {
         if files > 0 {
             parts.push(format!("{} {what}", counted(files, "file")));

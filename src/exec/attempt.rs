@@ -1,9 +1,11 @@
 //! One attempt at a run: what its statements share, and how each gets its context.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::physical_plan::execute_stream;
+use parking_lot::Mutex;
 use pramen_core::Rejects;
 use pramen_udfs::{calls_models, waits_for_batches};
 
@@ -13,7 +15,9 @@ use super::savepoint::Savepoint;
 use crate::catalog::{Catalog, Change};
 use crate::plan::physical::{PhysicalQuery, PhysicalWrite};
 use crate::plan::{Effects, Outlook, PhysicalPlanner, Query, RunContext, StatementPlan};
+use crate::run::scan::scans_of;
 use crate::run::{ModelAccess, Run, StatementContext};
+use crate::source::{File, FileScan};
 use crate::sql::Parsed;
 use crate::write::Progress;
 use crate::{Error, Result};
@@ -81,6 +85,8 @@ pub(crate) struct RunState {
     pub(super) stats: RunStats,
     pub(super) savepoint: Savepoint,
     pub(super) consumed: ConsumedFiles,
+    /// The indices of the statements whose bad rows a second look could name or set aside.
+    pub(super) traceable: Mutex<BTreeSet<usize>>,
     #[cfg(feature = "cluster")]
     pub(super) workers: Arc<crate::cluster::WorkerHistory>,
 }
@@ -105,6 +111,7 @@ impl RunState {
             stats: RunStats::default(),
             savepoint: Savepoint::default(),
             consumed: ConsumedFiles::default(),
+            traceable: Mutex::default(),
             #[cfg(feature = "cluster")]
             workers: Arc::default(),
         }
@@ -119,8 +126,13 @@ pub(super) struct Attempt<'a> {
     /// The run's statements after the current one; `None` at the prompt, where they are still to be
     /// typed.
     pub(super) later: Option<&'a [Parsed]>,
-    /// An earlier attempt at this run has lost a race.
+    /// The index of the current statement in the run. At the commit, it is past the last.
+    pub(super) index: usize,
+    /// An earlier attempt at this run has lost a race, or met a bad row.
     pub(super) is_retry: bool,
+    /// From the statement with this index on, the run takes a second look: it is slower, and finds
+    /// the rows that made an earlier attempt fail.
+    pub(super) second_look_from: Option<usize>,
     /// An earlier attempt has finished this statement, so what it did outside the run is not done
     /// again.
     pub(super) is_done_already: bool,
@@ -137,13 +149,40 @@ impl<'a> Attempt<'a> {
             state,
             spec,
             later: Some(&[]),
+            index: 0,
             is_retry: false,
+            second_look_from: None,
             is_done_already: false,
         }
     }
 
     pub(super) fn run(&self) -> &Arc<Run> {
         &self.state.context.run
+    }
+
+    /// A run that is typed at the prompt cannot.
+    pub(super) fn can_start_over(&self) -> bool {
+        self.later.is_some()
+    }
+
+    pub(super) fn is_second_look(&self) -> bool {
+        self.second_look_from.is_some_and(|from| from <= self.index)
+    }
+
+    /// After this attempt has failed with `error`: the index of the statement from which the next
+    /// is to take a second look, if that could help.
+    pub(super) fn second_look_after(&self, error: &Error) -> Option<usize> {
+        let traceable = self.state.traceable.lock();
+        let from = if self.index < self.spec.effects().len() {
+            traceable.get(&self.index)
+        } else {
+            // A deferred constraint does not tell which statement broke it.
+            traceable.first()
+        };
+        let is_new = |from: &usize| self.second_look_from.is_none_or(|tried| *from < tried);
+        from.copied()
+            .filter(is_new)
+            .filter(|_| error.is_of_unknown_row())
     }
 
     /// A planner for the current statement, with the settings and models as they stand.
@@ -177,7 +216,9 @@ impl<'a> Attempt<'a> {
             job: self.spec.iteration.statements,
             done: Some(&self.spec.iteration.history),
         };
-        PhysicalPlanner::new(catalog, context, state).with_outlook(outlook)
+        PhysicalPlanner::new(catalog, context, state)
+            .with_outlook(outlook)
+            .naming_bad_rows(self.is_second_look() || !self.can_start_over())
     }
 
     /// Starts to execute `query`, whose bad rows go to `rejects`.
@@ -188,6 +229,12 @@ impl<'a> Attempt<'a> {
     ) -> Result<SendableRecordBatchStream> {
         let PhysicalQuery { plan, mut state } = query;
         let calls_models = calls_models(&plan);
+        let scans = scans_of::<FileScan>(&plan);
+        if rejects.has_allowance() || !scans.is_empty() {
+            self.state.traceable.lock().insert(self.index);
+        }
+        let files = scans.iter().flat_map(|scan| scan.new_files());
+        self.run().file_list.lock().add_read(files.map(File::shown));
         if self.state.stats.has_written {
             if waits_for_batches(&plan) {
                 return Err(Error::invalid(

@@ -12,7 +12,7 @@ use super::consumer::Consumer;
 use super::explain::Operators;
 use super::output::{Discard, Output, output_plan};
 use super::report::Status;
-use super::{explain, local, reset, table_target, workers};
+use super::{evolution, explain, local, reset, table_target, workers};
 use crate::Result;
 use crate::catalog::{Access, Resources};
 use crate::plan::physical::{
@@ -105,6 +105,14 @@ impl DryRun {
         write: &WritePlan,
         text: &str,
     ) -> Result<Operators> {
+        if let Some(change) = evolution::needed_change(attempt, write).await? {
+            let statement = change.alteration.statement(&change.table.name);
+            attempt
+                .run()
+                .events
+                .progress(format!("would run: {statement}"));
+            self.pending_ddl.add(&change.database.name, statement);
+        }
         let write = attempt.planner().write(write).await?;
         let progress = attempt.claim_files(&write)?;
         if let Some(reason) = write.reason {
@@ -153,6 +161,8 @@ impl DryRun {
         write: TableWrite,
         progress: Option<Progress>,
     ) -> Result<()> {
+        // The table still has the rows that an earlier statement would delete.
+        write.settle_probe(attempt.state.stats.has_written);
         let target = table_target::target_of(attempt, &write, progress.as_ref()).await?;
         let mut lines = vec![format!("would {target}")];
         if let Some(ddl) = target.definition() {

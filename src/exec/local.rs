@@ -79,7 +79,7 @@ pub(super) async fn write_memory(attempt: &mut Attempt<'_>, write: MemoryWrite) 
         )?);
     }
     let run = attempt.run();
-    run.drop_rejects(&rejects);
+    run.drop_rejects(&rejects)?;
     let rows: usize = table.batches.iter().map(RecordBatch::num_rows).sum();
     run.events
         .progress(format!("{name}: {rows} rows, in memory only"));

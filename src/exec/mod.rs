@@ -17,6 +17,7 @@ mod consumer;
 mod drain;
 mod dropped;
 mod dry_run;
+mod evolution;
 mod executor;
 mod explain;
 mod exports;

@@ -10,7 +10,7 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::{StreamExt, TryStreamExt};
 
 use super::report::Report;
-use crate::{Error, Result};
+use crate::{Fault, Result};
 
 /// Takes what a job produces, as it comes.
 #[async_trait]
@@ -60,7 +60,13 @@ pub(super) async fn output_rows(
     let first = rows.try_next().await?;
     let rows = futures::stream::iter(first.map(Ok)).chain(rows);
     let rows = Box::pin(RecordBatchStreamAdapter::new(schema, rows));
-    output.rows(rows).await.map_err(Error::without_restart)
+    output
+        .rows(rows)
+        .await
+        .map_err(|error| match error.fault() {
+            Some(Fault::Contention) => error.without_restart(),
+            _ => error,
+        })
 }
 
 /// Outputs the text of a plan, with a row for each line.

@@ -6,7 +6,7 @@ use serde::Serialize;
 use uuid::Uuid;
 
 use crate::run::Run;
-use crate::{Class, Counts, Error, TargetCounts, Usage};
+use crate::{Class, Counts, Error, FileReport, TargetCounts, UsageByModel};
 
 /// How a run ended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -43,8 +43,10 @@ pub struct Report {
     pub counts: Counts,
     /// What it did with the rows of each table, location and spool, by the target's name.
     pub targets: BTreeMap<String, TargetCounts>,
+    /// The files that it set aside, and the first 1,000 of those that it was to read.
+    pub files: Vec<FileReport>,
     /// What it bought and reused.
-    pub ai: Usage,
+    pub ai: UsageByModel,
     /// Why it failed.
     pub error: Option<Error>,
 }
@@ -70,7 +72,8 @@ impl Report {
                 counts.unpublished()
             },
             targets: run.targets(status == Status::Committed),
-            ai: run.ai.usage(),
+            files: run.file_list.lock().reports(),
+            ai: run.ai.usage_by_model(),
             error: None,
         }
     }
@@ -81,6 +84,11 @@ impl Report {
             Status::Cancelled
         } else {
             Status::Failed
+        };
+        // What was only meant for the decision to start over stays out of the report.
+        let error = match error.is_of_unknown_row() {
+            true => error.without_restart(),
+            false => error,
         };
         Self {
             status,

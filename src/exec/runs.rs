@@ -21,7 +21,8 @@ use crate::{Error, Fault, Result};
 const MAX_ATTEMPTS: u32 = 8;
 
 /// Carries out one run with `consumer`. If another writer gets in its way, it starts over from the
-/// definitions that it began with.
+/// definitions that it began with. So it does for a bad row that it cannot name or set aside, since
+/// being ready for every such row would slow down the runs that have none.
 pub(super) async fn run(
     catalog: &mut Catalog,
     spec: RunSpec<'_>,
@@ -33,6 +34,7 @@ pub(super) async fn run(
     let mut run = Run::new(catalog.resources.events.clone(), cancel.clone());
     let mut attempts = 0;
     let mut finished_statements = 0;
+    let mut second_look_from = None;
     loop {
         let settling = spec
             .iteration
@@ -42,6 +44,7 @@ pub(super) async fn run(
         let mut state = RunState::new(context.with_settling(settling));
         let mut attempt = Attempt {
             is_retry: attempts > 0,
+            second_look_from,
             ..Attempt::new(catalog, &mut state, spec)
         };
         let outcome = phase_one(&mut attempt, consumer, &mut finished_statements, output).await;
@@ -51,6 +54,14 @@ pub(super) async fn run(
             Err(error) if error.fault() == Some(Fault::Contention) && attempts < MAX_ATTEMPTS => {
                 run.events
                     .notice(format!("{}; starting the run over", error.message()));
+            }
+            Err(error) if let Some(from) = attempt.second_look_after(&error) => {
+                second_look_from = Some(from);
+                run.events
+                    .progress("a row is bad; starting the run over to find it");
+                // Answers that are on their way must be in the ledger before the next attempt asks.
+                let settled = tokio::time::timeout(CALL_SETTLE_TIMEOUT, run.ai.settle());
+                cancel.run_until_cancelled(settled).await;
             }
             outcome => return conclude(&mut attempt, consumer, outcome, output).await,
         }
@@ -144,6 +155,7 @@ async fn consume_all(
             prepare(attempt, consumer, &effects).await?;
         }
         attempt.run().begin_statement();
+        attempt.index = index;
         attempt.is_done_already = index < *finished;
         let output = if attempt.is_done_already {
             &mut Discard
@@ -151,9 +163,11 @@ async fn consume_all(
             &mut *output
         };
         let outcome = consume_at(attempt, consumer, index, output).await;
-        outcome.map_err(|error| spec.blame(index, error))?;
+        let files = &attempt.run().record_files;
+        outcome.map_err(|error| spec.blame(index, files.locate(error)))?;
         *finished = (*finished).max(index + 1);
     }
+    attempt.index = effects.len();
     Ok(())
 }
 

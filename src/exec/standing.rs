@@ -114,6 +114,6 @@ async fn evaluate(
             }
         }
     }
-    attempt.run().drop_rejects(&rejects);
+    attempt.run().drop_rejects(&rejects)?;
     Ok(())
 }

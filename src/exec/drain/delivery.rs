@@ -13,7 +13,7 @@ use crate::exec::executor::Executor;
 use crate::exec::executor::write::{run_to_end, table_rejects};
 use crate::exec::output::Output;
 use crate::exec::report::Status;
-use crate::exec::table_target;
+use crate::exec::{evolution, table_target};
 use crate::plan::physical::Work;
 use crate::plan::{Action, RunContext, StatementPlan, WritePlan};
 use crate::postgres::undo::Undoable;
@@ -70,6 +70,7 @@ impl<'a> Deliverer<'a> {
         store: Arc<TableCheckpoints>,
     ) -> Result<()> {
         let write = write.of_delivery(Arc::clone(&self.delivery));
+        evolution::evolve(attempt, &write).await?;
         let planned = attempt.planner().write(&write).await?;
         // A drain reads no checkpointed source, and replaces no table, so it has no progress but
         // its own.

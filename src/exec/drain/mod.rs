@@ -18,7 +18,7 @@ use crate::run::stream::off_thread;
 use crate::run::{Run, counted};
 use crate::spool::{Delivery, Drainer, Outcome, Spool};
 use crate::sql::Parsed;
-use crate::{Class, Error, Result, Usage};
+use crate::{Class, Error, Result, UsageByModel};
 
 /// A watch that also stores drains for at least this long, and then looks for new files, which may
 /// be urgent.
@@ -38,7 +38,7 @@ pub(super) async fn drain(
             catalog.resources.events.clone(),
             spec.iteration.job.cancel.clone(),
         ),
-        wasted: Usage::default(),
+        wasted: UsageByModel::default(),
         reports: Vec::new(),
         has_tried: false,
         has_read: false,
@@ -58,7 +58,7 @@ pub(super) async fn drain(
     if let Err(error) = outcome {
         last = last.failed(error);
     }
-    let has_news = last.error.is_some() || (last.counts, last.ai) != Default::default();
+    let has_news = last.error.is_some() || (last.counts, last.ai.total) != Default::default();
     if has_news || reports.is_empty() {
         output.report(reports.push_mut(last));
     }
@@ -71,7 +71,7 @@ struct DrainState<'a> {
     /// Counts what belongs to no delivery, such as rows that expire or are parked.
     overhead: Arc<Run>,
     /// What deliveries that failed have bought.
-    wasted: Usage,
+    wasted: UsageByModel,
     reports: Vec<Report>,
     /// A delivery has been tried.
     has_tried: bool,
@@ -193,7 +193,7 @@ impl DrainState<'_> {
             report.counts.rows_delivered = delivery.rows();
             output.report(self.reports.push_mut(report));
         } else {
-            self.wasted += report.ai;
+            self.wasted += report.ai.clone();
         }
         let drainer = Arc::clone(&drain.drainer);
         off_thread(move || drainer.settle(&delivery, outcome)).await?;

@@ -1,5 +1,6 @@
 //! The consumer that does what a plan says.
 
+mod bad_files;
 mod mirrored;
 mod server;
 mod store;
@@ -14,7 +15,7 @@ use pramen_core::Rejects;
 
 use super::attempt::Attempt;
 use super::consumer::Consumer;
-use super::output::{Output, output_plan, output_rows};
+use super::output::{Discard, Output, output_plan, output_rows};
 use super::report::Status;
 use super::{explain, exports, local, reset, standing, workers};
 use crate::catalog::{Access, Resources};
@@ -23,7 +24,7 @@ use crate::plan::{Action, Effects, Query, ResetPlan, RunContext, StatementPlan};
 use crate::postgres::undo::Undoable;
 use crate::postgres::{Database, Recovered, Transaction, undo};
 use crate::run::Run;
-use crate::{Error, Result, postgres};
+use crate::{Class, Error, Result, postgres};
 
 pub(super) struct Executor;
 
@@ -175,11 +176,10 @@ async fn native(
             if attempt.is_done_already {
                 // Nobody sees these rows, so the run may still start over.
                 output.rows(rows).await?;
-            } else {
-                output_rows(rows, output).await?;
+            } else if let Err(error) = output_rows(rows, output).await {
+                return Err(with_row_named(attempt, statement, error).await);
             }
-            attempt.run().drop_rejects(&rejects);
-            Ok(())
+            attempt.run().drop_rejects(&rejects)
         }
         NativeStatement::Set { name, value } => local::set(attempt, &name, &value),
         NativeStatement::WriteMemory(mut write) => {
@@ -187,6 +187,32 @@ async fn native(
             local::write_memory(attempt, *write).await
         }
     }
+}
+
+/// The `error` of the query `statement`, with its row named if a second look finds that. The run
+/// cannot start over for it, because the output would get the first rows twice.
+async fn with_row_named(attempt: &Attempt<'_>, statement: &Query, error: Error) -> Error {
+    if !error.is_of_unknown_row() {
+        return error;
+    }
+    let second_look = async {
+        let query = attempt
+            .planner()
+            .naming_bad_rows(true)
+            .query(statement)
+            .await?;
+        let rows = attempt.start(workers::distribute(attempt, query)?, &Arc::default())?;
+        Discard.rows(rows).await
+    };
+    let may_help = attempt.second_look_after(&error).is_some();
+    match may_help.then_some(second_look) {
+        Some(work) => match work.await {
+            Err(named) if named.class() == Class::InvalidData => named,
+            _ => error,
+        },
+        None => error,
+    }
+    .without_restart()
 }
 
 async fn assert(attempt: &Attempt<'_>, query: &Query, message: &str) -> Result<()> {
@@ -202,7 +228,7 @@ async fn assert(attempt: &Attempt<'_>, query: &Query, message: &str) -> Result<(
     if !batches.iter().all(is_all_true) {
         return Err(Error::invalid(format!("assertion failed: {message}")));
     }
-    attempt.run().drop_rejects(&rejects);
+    attempt.run().drop_rejects(&rejects)?;
     Ok(())
 }
 

@@ -17,6 +17,9 @@ pub(super) async fn execute(attempt: &mut Attempt<'_>, work: &ServerWork) -> Res
             table,
             edit,
         } => {
+            if edit.condition.may_test_absence() {
+                context.check_nothing_is_set_aside()?;
+            }
             let table = context.existing_table(database, table).await?;
             edit.run_on_server(&context.postgres, database, &table)
                 .await

@@ -73,7 +73,7 @@ pub(super) async fn store(
         None => store.batches().await,
     };
     store.writer.report();
-    run.drop_rejects(&store.rejects);
+    run.drop_rejects(&store.rejects)?;
     outcome?;
     attempt.state.stats.has_stored = true;
     run.events.progress(format!(

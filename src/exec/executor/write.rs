@@ -7,10 +7,10 @@ use futures::TryStreamExt;
 use pramen_core::Rejects;
 
 use super::mirrored::EditedTarget;
-use super::{mirrored, server, store};
+use super::{bad_files, mirrored, server, store};
 use crate::exec::attempt::Attempt;
 use crate::exec::explain::Operators;
-use crate::exec::{dropped, table_target, workers};
+use crate::exec::{dropped, evolution, table_target, workers};
 use crate::plan::physical::{
     Check, FileWrite, PhysicalQuery, PhysicalWrite, TableEdits, TableWrite, Work,
 };
@@ -34,19 +34,22 @@ pub(super) async fn execute(attempt: &mut Attempt<'_>, write: &WritePlan) -> Res
             .expire(attempt.run())
             .await?;
     }
-    let mut write = attempt.planner().write(write).await?;
-    if let Some(check) = write.check.take() {
+    evolution::evolve(attempt, write).await?;
+    let mut planned = attempt.planner().write(write).await?;
+    if let Some(check) = planned.check.take() {
         run_check(attempt, check).await?;
     }
-    let progress = attempt.claim_files(&write)?;
+    let progress = attempt.claim_files(&planned)?;
     let PhysicalWrite {
         work,
         progress: plan,
         mut edits,
         unmatched,
+        bad_files,
         ..
-    } = write;
+    } = planned;
     if let Some(plan) = &plan {
+        plan.check_columns(&attempt.state.context).await?;
         plan.correct_records().await?;
     }
     let query = work.query().map(|query| Arc::clone(&query.plan));
@@ -64,6 +67,7 @@ pub(super) async fn execute(attempt: &mut Attempt<'_>, write: &WritePlan) -> Res
 
     let operators = do_work(attempt, work, progress.zip(plan.as_ref()), edits).await?;
 
+    bad_files::record(attempt, write, plan.as_ref(), bad_files).await?;
     let Some(plan) = plan else {
         return Ok(operators);
     };
@@ -189,7 +193,8 @@ async fn to_table(
         }
     };
     let rejects = table_rejects(attempt);
-    let summary = run_to_end(attempt, write.query, &plan, rejects).await?;
+    let summary = run_to_end(attempt, write.query, &plan, rejects).await;
+    let summary = summary.map_err(|error| write.narrow_columns.explain(error))?;
     if let Some(table) = write.table.filter(|_| write.builds_on_earlier_runs) {
         undo::note_dependence(&attempt.state.context.postgres, &write.database, &table).await?;
     }
