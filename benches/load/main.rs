@@ -5,6 +5,7 @@
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod bad_rows;
 mod cluster;
 mod data;
 mod delivery;
@@ -30,12 +31,13 @@ use self::measure::Bench;
 
 type Case = fn(&Bench);
 
-const CASES: [(&str, Case); 25] = [
+const CASES: [(&str, Case); 26] = [
     ("append", delivery::append),
     ("create", delivery::create),
     ("overwrite", delivery::overwrite),
     ("upsert", delivery::upsert),
     ("merge", delivery::merge_snapshot),
+    ("bad-rows", bad_rows::scattered),
     ("read", delivery::read),
     ("rollback", rollback::rollback),
     ("spool", spools::spool),
