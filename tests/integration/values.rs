@@ -162,6 +162,18 @@ fn lists_load_as_arrays() {
 }
 
 #[test]
+fn the_length_of_a_list_within_an_empty_list_is_null() {
+    let sandbox = Sandbox::with("CREATE TABLE t (outer_length int, inner_length int)");
+    let mut lists = ListBuilder::new(ListBuilder::new(StringBuilder::new()));
+    lists.append(true);
+    lists.values().append_value([Some("a"), Some("b")]);
+    lists.append(true);
+    write_columns(&sandbox, "a.parquet", vec![("g", Arc::new(lists.finish()))]);
+    sandbox.ok("INSERT INTO pg.t SELECT array_length(g), array_length(g, 2) FROM 'a.parquet'");
+    assert_eq!(sandbox.sql("TABLE t ORDER BY 1"), "0|\n1|2");
+}
+
+#[test]
 fn lists_with_nulls_match_across_batches() {
     let sandbox = Sandbox::with("CREATE TABLE t (id int, tags text[])");
     let mut lists = ListBuilder::new(StringBuilder::new());
@@ -274,16 +286,13 @@ fn bad_rows_go_to_rejects_with_the_commit_up_to_the_limit() {
     let expected = [
         "a.csv, line 3, column `id`|x,b",
         "a.csv, line 5|4,d,extra",
-        r#"column `code`, of type character varying(2)|{"id":3,"code":"long"}"#,
+        r#"a.csv, line 4, column `code`, of type character varying(2)|{"id":3,"code":"long"}"#,
     ];
     assert_eq!(
         rejects.lines().collect::<Vec<_>>(),
         expected.map(|reject| format!("pg.public.t|{reject}"))
     );
-    sandbox.refuses(
-        "SET pramen.max_rejects = 9; INSERT INTO pg.t VALUES (1, 'z')",
-        &["t_pkey", "(id)=(1)"],
-    );
+    sandbox.refuses("INSERT INTO pg.t VALUES (1, 'z')", &["t_pkey", "(id)=(1)"]);
     sandbox.refuses(
         "SET pramen.max_rejects = 9; SELECT * FROM 'a.csv'",
         &["line 5"],

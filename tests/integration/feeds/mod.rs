@@ -1,11 +1,17 @@
 //! The statements that keep a table in step with a feed.
 
+mod bad_files;
+mod bad_rows;
+mod dropped_rows;
+mod evolution;
 mod generated;
 mod in_place;
 mod merge;
+mod partial_indexes;
 mod reports;
 mod reuse;
 mod row_tests;
+mod scattered;
 
 use crate::Sandbox;
 
