@@ -4,7 +4,6 @@
 //! (`alteration`).
 
 mod alteration;
-mod arbiter;
 mod describe;
 mod indexes;
 mod locks;

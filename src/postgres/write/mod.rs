@@ -14,6 +14,7 @@
 
 mod absence;
 mod append;
+mod arbiter;
 mod bad_rows;
 mod binding;
 mod change;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde::Deserialize;
 use tokio_postgres::types::Type;
 
-use super::table::Table;
+use crate::postgres::catalog::Table;
 use crate::postgres::connect::{Connection, Database};
 use crate::postgres::transaction::PostgresRun;
 use crate::sql::ServerExpr;
