@@ -320,18 +320,22 @@ fn row_security_views_and_few_privileges_are_respected() {
     );
     assert_eq!(sandbox.sql("SELECT id FROM t ORDER BY 1"), "1\n3\n4");
     assert_eq!(sandbox.sql("TABLE hidden"), "1|a\n2|b");
-    // These fail in a statement whose answer is not waited for.
-    sandbox.refuses(
-        "INSERT OVERWRITE pg.hidden VALUES (3, 'c')",
-        &["permission denied for table hidden"],
-    );
+    let overwrite = "INSERT OVERWRITE pg.hidden VALUES (3, 'c')";
+    sandbox.refuses(overwrite, &["permission denied", "GRANT TRUNCATE"]);
+    sandbox.sql(&format!(
+        "GRANT TRUNCATE ON hidden TO {role}; \
+         CREATE FUNCTION f() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE ''kept''; END'; \
+         CREATE TRIGGER f BEFORE TRUNCATE ON hidden EXECUTE FUNCTION f()"
+    ));
+    // This fails in a statement whose answer is not waited for.
+    sandbox.refuses(overwrite, &["kept"]);
     sandbox.sql(&format!(
         "REVOKE TEMPORARY ON DATABASE {} FROM PUBLIC",
         sandbox.name()
     ));
     sandbox.refuses(
         "INSERT OR REPLACE INTO pg.t (id) VALUES (5)",
-        &["permission denied to create temporary tables"],
+        &["permission denied", "GRANT TEMP"],
     );
 }
 

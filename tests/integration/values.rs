@@ -170,7 +170,7 @@ fn the_length_of_a_list_within_an_empty_list_is_null() {
     lists.append(true);
     write_columns(&sandbox, "a.parquet", vec![("g", Arc::new(lists.finish()))]);
     sandbox.ok("INSERT INTO pg.t SELECT array_length(g), array_length(g, 2) FROM 'a.parquet'");
-    assert_eq!(sandbox.sql("TABLE t ORDER BY 1"), "0|\n1|2");
+    assert_eq!(sandbox.sql("TABLE t ORDER BY 1"), "0|NULL\n1|2");
 }
 
 #[test]

@@ -2,8 +2,8 @@
 //! before and after it.
 //!
 //! - A [`PostgresTarget`] is a planned write. Each verb has a file that plans and opens it:
-//!   `append`, `upsert` (with `rounds` and `partial`), `overwrite`, `create`, `change` (with
-//! `edit`) and `merge`.
+//!   `append`, `upsert` (with `rounds`, `arbiter` and `partial`), `overwrite`, `create`, `change`
+//!   (with `edit`) and `merge`.
 //! - The verbs share `binding`, which pairs the query's columns with the table's; `writer`, the
 //!   state of an open write; `copy`, which streams the rows; and `stage`, where rows wait,
 //!   in the types that `staged_column` gives them.

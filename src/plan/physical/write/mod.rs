@@ -41,7 +41,7 @@ use crate::plan::statement::WritePlan;
 use crate::plan::tracker::{ProgressPlan, Tracker};
 use crate::postgres::Alteration;
 use crate::source::{BadFile, InferenceScope};
-use crate::sql::{Destination, IfExists, Verb};
+use crate::sql::{Destination, IfExists, OnConflict, Verb};
 use crate::{Cause, Error, Result};
 
 /// A write that is ready to be run, described or explained.
@@ -217,7 +217,7 @@ pub(super) async fn evolution(
         return Ok(None);
     };
     // The server could not yet test a condition on a new column.
-    let has_conditions = !write.verb.server_expressions().is_empty();
+    let has_conditions = matches!(write.verb, Verb::Upsert(.., OnConflict::Update(_)));
     write.settle_probe(has_conditions && !alteration.added.is_empty());
     Ok(Some(Evolution {
         database: Arc::clone(&write.database),
