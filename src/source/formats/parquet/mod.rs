@@ -2,6 +2,8 @@
 //! any size; of a remote one, only the wanted columns of the wanted row groups are fetched.
 
 mod contents;
+mod intervals;
+mod quirks;
 mod read;
 mod statistics;
 mod write;

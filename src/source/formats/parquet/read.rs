@@ -11,14 +11,15 @@ use datafusion::parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
 };
 use datafusion::parquet::errors::Result as ParquetResult;
-use datafusion::parquet::file::metadata::ColumnChunkMetaData;
+use datafusion::parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaDataReader};
 use datafusion::parquet::file::reader::ChunkReader;
 use futures::{StreamExt, TryStreamExt};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::contents::Contents;
+use super::intervals::Intervals;
+use super::quirks::{check_legacy_dates, has_legacy_calendar, mended};
 use super::statistics::RowGroupStatistics;
-use crate::Result;
 use crate::run::Digest;
 use crate::run::scan::{BATCH_BYTES, Pieces};
 use crate::run::stream::{blocking, off_thread};
@@ -26,6 +27,7 @@ use crate::source::columnar::{BatchAdapter, decode_error};
 use crate::source::digest::{digest_by_footer, hash_of_bytes};
 use crate::source::file::File;
 use crate::source::task::{FileScanTask, SendBatch};
+use crate::{Error, Result};
 
 /// A footer is usually within this much of the end, and a file this small is read all at once.
 const TAIL_BYTES: u64 = 256 << 10;
@@ -70,6 +72,9 @@ pub(super) fn pieces(task: FileScanTask) -> Pieces {
 /// A Parquet file whose footer has been read.
 pub(super) struct ParquetFile {
     metadata: ArrowReaderMetadata,
+    intervals: Intervals,
+    /// That of the batches that it is decoded into.
+    schema: Schema,
     /// All the bytes of a small file.
     whole: Option<Bytes>,
     pub(super) footer: Bytes,
@@ -93,11 +98,14 @@ impl ParquetFile {
         } else {
             footer_contents(file)?
         };
-        let metadata = load_metadata(&contents).map_err(|error| decode_error(file, &error))?;
+        let (metadata, intervals) =
+            load_metadata(&contents).map_err(|error| decode_error(file, &error))?;
         let length = footer_length(&contents, file.size).min(file.size);
         let footer = contents.get_bytes(file.size - length, length as usize);
         Ok(Self {
+            schema: intervals.decoded_schema(metadata.schema()),
             metadata,
+            intervals,
             whole,
             footer: footer.map_err(|error| decode_error(file, &error))?,
         })
@@ -126,7 +134,7 @@ impl ParquetFile {
 
     /// The Arrow schema of the batches that it is decoded into.
     pub(super) fn schema(&self) -> &Schema {
-        self.metadata.schema()
+        &self.schema
     }
 
     /// Its statistics for the columns of `table`.
@@ -159,6 +167,15 @@ impl ParquetFile {
         let mut adapter =
             BatchAdapter::try_new(task, self.schema())?.starting_at(group.rows_before);
         let mask = ProjectionMask::roots(self.metadata.parquet_schema(), adapter.project());
+        if self
+            .intervals
+            .nested
+            .iter()
+            .any(|leaf| mask.leaf_included(*leaf))
+        {
+            let message = "an INTERVAL within a list or a struct cannot be read without loss";
+            return Err(Error::invalid(message).at(file.shown()));
+        }
         let metadata = self.metadata.metadata().row_group(group.index);
         let chunks: Vec<&ColumnChunkMetaData> = metadata
             .columns()
@@ -181,9 +198,13 @@ impl ParquetFile {
                 .with_batch_size(batch_rows(metadata.num_rows() as usize, &chunks))
                 .build()
                 .map_err(|error| decode_error(file, &error))?;
+        let has_legacy_calendar = has_legacy_calendar(self.metadata.metadata().file_metadata());
         for batch in batches {
             let batch = batch.map_err(|error| decode_error(file, &error))?;
-            send(adapter.adapt(&batch)?)?;
+            if has_legacy_calendar {
+                check_legacy_dates(&batch).map_err(|error| error.at(file.shown()))?;
+            }
+            send(adapter.adapt(&self.intervals.decode(batch)?)?)?;
         }
         if self.whole.is_none() {
             file.check_unchanged()?;
@@ -231,8 +252,11 @@ fn footer_length(contents: &Contents, size: u64) -> u64 {
 
 /// Parses the footer, and sets the types to decode into: views for strings and binaries, and
 /// microseconds for INT96.
-fn load_metadata(contents: &Contents) -> ParquetResult<ArrowReaderMetadata> {
-    let stored = ArrowReaderMetadata::load(contents, ArrowReaderOptions::new())?;
+fn load_metadata(contents: &Contents) -> ParquetResult<(ArrowReaderMetadata, Intervals)> {
+    let footer = Arc::new(ParquetMetaDataReader::new().parse_and_finish(contents)?);
+    let intervals = Intervals::of(footer.file_metadata());
+    let stored =
+        ArrowReaderMetadata::try_new(mended(&footer, &intervals)?, ArrowReaderOptions::new())?;
     // In nanoseconds, the usual reading, INT96 wraps outside the years 1677 to 2262.
     let coerced = Int96Coercer::new(
         stored.parquet_schema(),
@@ -241,8 +265,7 @@ fn load_metadata(contents: &Contents) -> ParquetResult<ArrowReaderMetadata> {
     )
     .coerce();
     let schema = transform_schema_to_view(coerced.as_ref().unwrap_or(stored.schema()));
-    ArrowReaderMetadata::try_new(
-        Arc::clone(stored.metadata()),
-        ArrowReaderOptions::new().with_schema(Arc::new(schema)),
-    )
+    let options = ArrowReaderOptions::new().with_schema(Arc::new(schema));
+    let metadata = ArrowReaderMetadata::try_new(Arc::clone(stored.metadata()), options)?;
+    Ok((metadata, intervals))
 }
