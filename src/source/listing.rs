@@ -10,11 +10,11 @@ use futures::TryStreamExt;
 use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
 use parking_lot::Mutex;
 
-use super::Source;
 use super::error::{file_changed, nothing_in_bucket, store_error};
 use super::file::{File, Root};
 use super::formats::Format;
 use super::location::{Location, StorePath};
+use super::{Source, table_formats};
 use crate::run::stream::{cores, off_thread};
 use crate::{Cause, Error, Events, Result};
 
@@ -41,6 +41,8 @@ struct Listing {
     /// The location names this one file, so its name need not fit the format.
     is_single: bool,
     vanished: Vec<Vanished>,
+    /// The format of a table, such as Delta, that the files belong to.
+    table_format: Option<&'static str>,
 }
 
 /// An entry that was removed or renamed between being seen in its folder and being examined.
@@ -66,8 +68,12 @@ impl Source {
         let Listing {
             mut files,
             is_single,
+            table_format,
             ..
         } = self.list().await?;
+        if let Some(format) = table_format.filter(|_| self.format.extension() == "parquet") {
+            return Err(table_formats::refusal(format).at(&self.location));
+        }
         if let Some(glob) = &self.location.glob {
             files.retain(|file| glob.matches(&file.relative));
             // A checkpointed folder may be empty for a while; any other such glob is mistyped.
@@ -155,8 +161,13 @@ impl Listing {
         Self {
             files: vec![file],
             is_single: true,
-            vanished: Vec::new(),
+            ..Self::default()
         }
+    }
+
+    /// Notes what the entry at `path` shows of a table's format.
+    fn see(&mut self, path: &str) {
+        self.table_format = (self.table_format).or_else(|| table_formats::shown_by_entry(path));
     }
 }
 
@@ -216,9 +227,12 @@ fn list_local(location: &Location, path: &Path) -> Result<Listing> {
         .with_help("save it to a file first"));
     }
 
-    let mut listing = Listing::default();
+    let mut listing = Listing {
+        table_format: table_formats::around(path),
+        ..Listing::default()
+    };
     let max_depth = location.glob.as_ref().and_then(|glob| glob.depth);
-    let paths = walk(path, max_depth, &mut listing.vanished)?;
+    let paths = walk(path, max_depth, &mut listing)?;
     let root = Arc::new(Root {
         path: StorePath::Local(path.to_owned()),
         shown: as_folder(&location.base),
@@ -248,17 +262,20 @@ fn list_local(location: &Location, path: &Path) -> Result<Listing> {
 }
 
 /// The paths of the files under `folder` that are not hidden. Links are followed.
-fn walk(
-    folder: &Path,
-    max_depth: Option<usize>,
-    vanished: &mut Vec<Vanished>,
-) -> Result<Vec<PathBuf>> {
+fn walk(folder: &Path, max_depth: Option<usize>, listing: &mut Listing) -> Result<Vec<PathBuf>> {
+    let mut vanished = Vec::new();
     let entries = walkdir::WalkDir::new(folder)
         .follow_links(true)
         .min_depth(1)
         .max_depth(max_depth.unwrap_or(usize::MAX))
         .into_iter()
-        .filter_entry(|entry| !is_hidden(&entry.file_name().to_string_lossy()));
+        .filter_entry(|entry| {
+            let name = entry.file_name().to_string_lossy();
+            if is_hidden(&name) || name.ends_with(".metadata.json") {
+                listing.see(&entry.path().to_string_lossy());
+            }
+            !is_hidden(&name)
+        });
     let mut paths = Vec::new();
     for entry in entries {
         match entry {
@@ -280,6 +297,7 @@ fn walk(
             }
         }
     }
+    listing.vanished = vanished;
     Ok(paths)
 }
 
@@ -351,6 +369,7 @@ async fn list_remote(
         let Some(relative) = object.location.as_ref().strip_prefix(&folder) else {
             continue;
         };
+        listing.see(relative);
         // Consoles and Hadoop mark a folder with an empty object.
         let is_marker = object.size == 0 && Format::of_path(relative).is_none();
         if !is_marker && !relative.split('/').any(is_hidden) {

@@ -36,6 +36,7 @@ mod selection;
 #[cfg(feature = "cluster")]
 mod slice;
 mod table;
+mod table_formats;
 mod task;
 mod text;
 
