@@ -11,6 +11,7 @@ mod nested;
 mod options;
 mod type_stats;
 mod value;
+mod zone;
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -34,7 +35,8 @@ pub(super) use self::json::{JsonToken, read_token};
 pub(super) use self::options::ParseOptions;
 pub(super) use self::type_stats::TypeStats;
 pub(super) use self::value::{Kind, Value};
-use self::value::{is_code, parse_true_or_false};
+use self::value::{is_code, may_be_code, parse_true_or_false};
+pub(in crate::source) use self::zone::zone_named;
 use super::column::{Column, Origin};
 use crate::Result;
 use crate::dialect::parse_interval;
@@ -144,7 +146,10 @@ fn convert_nullable<'a>(
         }
         (DataType::Timestamp(TimeUnit::Microsecond, zone), _) => {
             primitives::<TimestampMicrosecondType>(data_type, values, bad_values, |_, text| {
-                let moment = options.moment(text)?;
+                let mut moment = options.moment(text)?;
+                if let Some(own_zone) = options.time_zone.filter(|_| zone.is_some()) {
+                    moment = zone::in_zone(moment, own_zone)?;
+                }
                 if moment.is_rounded && !may_round {
                     return Err(LOSES_DIGITS);
                 }
@@ -215,6 +220,9 @@ fn integers<'a, T: ArrowPrimitiveType<Native: TryFrom<i128>>>(
             i128::from(integer)
                 .try_into()
                 .map_err(|_| ValueError::OUT_OF_RANGE)
+        }
+        _ if column.origin == Origin::Inferred && may_be_code(value) => {
+            Err(ValueError::new("may be a code, and not a number"))
         }
         _ => options.number(value, column.origin, parse_integer),
     };

@@ -1,7 +1,10 @@
 //! How a file writes its numbers and dates, and reading them accordingly.
 
+use datafusion::arrow::array::timezone::Tz;
+
 use super::decimal_mark::DecimalMark;
 use super::value::{Value, is_code};
+use super::zone::{parse_by, parse_plain};
 use crate::source::column::Origin;
 use crate::value::ValueError;
 use crate::value::time::ParsedDateTime;
@@ -14,6 +17,8 @@ pub(crate) struct ParseOptions<'a> {
     pub(crate) date_format: Option<&'a str>,
     /// The source's `strftime` format for timestamps.
     pub(crate) timestamp_format: Option<&'a str>,
+    /// The zone of the times that have no offset, if it is not UTC.
+    pub(crate) time_zone: Option<Tz>,
 }
 
 impl ParseOptions<'_> {
@@ -22,6 +27,7 @@ impl ParseOptions<'_> {
         decimal_mark: DecimalMark::Stated(b'.'),
         date_format: None,
         timestamp_format: None,
+        time_zone: None,
     };
 
     /// Reads `text` by the timestamp format, or else by the date format. `None` if the source has
@@ -30,7 +36,7 @@ impl ParseOptions<'_> {
         &self,
         text: &str,
     ) -> Option<Result<ParsedDateTime, ValueError>> {
-        let by = |format: Option<&str>| format.map(|format| ParsedDateTime::parse_by(text, format));
+        let by = |format: Option<&str>| format.map(|format| parse_by(text, format));
         match (by(self.timestamp_format), by(self.date_format)) {
             (Some(timestamp), Some(date)) => Some(timestamp.or(date)),
             (timestamp, date) => timestamp.or(date),
@@ -41,14 +47,12 @@ impl ParseOptions<'_> {
     #[inline(always)]
     pub(super) fn moment(&self, text: &str) -> Result<ParsedDateTime, ValueError> {
         if self.date_format.is_none() && self.timestamp_format.is_none() {
-            return ParsedDateTime::parse(text);
+            return parse_plain(text);
         }
         match self.moment_by_format(text) {
             // A format for some columns leaves the others free to be ISO.
-            Some(formatted) => {
-                formatted.or_else(|misfit| ParsedDateTime::parse(text).map_err(|_| misfit))
-            }
-            None => ParsedDateTime::parse(text),
+            Some(formatted) => formatted.or_else(|misfit| parse_plain(text).map_err(|_| misfit)),
+            None => parse_plain(text),
         }
     }
 

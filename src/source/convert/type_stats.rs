@@ -8,7 +8,7 @@ use pramen_core::text::ExtensionType;
 use super::decimal_mark::{DecimalMark, evident_mark};
 use super::json;
 use super::options::ParseOptions;
-use super::value::{Value, is_code, parse_true_or_false};
+use super::value::{Value, is_code, may_be_code, parse_true_or_false};
 use crate::source::kind::ColumnKind;
 use crate::value::number::{Digits, parse_float, round_trips};
 use crate::value::unify::{Rules, common_field_or_text};
@@ -35,8 +35,10 @@ const TEXT: Kinds = 1 << 9;
 const ARRAY: Kinds = 1 << 10;
 /// An object, or anything else that only a column of JSON holds.
 const OBJECT: Kinds = 1 << 11;
+/// A field such as `12E3`, which is a number only among fractions.
+const NUMBER_OR_CODE: Kinds = 1 << 12;
 
-const NUMBERS: Kinds = INTEGER | BIG_INTEGER | FLOAT | LONG_NUMBER | NOT_FINITE;
+const NUMBERS: Kinds = INTEGER | BIG_INTEGER | FLOAT | LONG_NUMBER | NOT_FINITE | NUMBER_OR_CODE;
 
 /// What has been seen of a column's values: enough to choose a type that holds them all. The order
 /// in which values are observed, or statistics merged, does not change that type.
@@ -90,7 +92,10 @@ impl TypeStats {
             Value::Field(text) | Value::Json(text) if parse_true_or_false(text).is_some() => {
                 BOOLEAN
             }
-            Value::Field(text) => self.observe_field(text, options),
+            Value::Field(text) => match self.observe_field(text, options) {
+                FLOAT if may_be_code(value) => NUMBER_OR_CODE,
+                kind => kind,
+            },
             Value::String(_) => TEXT,
             Value::Json(text) if text.starts_with('{') => OBJECT,
             Value::Json(text) if text.starts_with('[') => self.observe_array(text, options),
@@ -196,7 +201,9 @@ impl TypeStats {
             DataType::Utf8View
         } else if only(INTEGER | BIG_INTEGER) {
             DataType::Int64
-        } else if only(INTEGER | FLOAT | NOT_FINITE) {
+        } else if self.kinds & (NUMBER_OR_CODE | FLOAT) == NUMBER_OR_CODE {
+            DataType::Utf8View
+        } else if only(INTEGER | FLOAT | NOT_FINITE | NUMBER_OR_CODE) {
             DataType::Float64
         } else if self.kinds & NOT_FINITE == 0 && self.whole_digits + self.scale <= 38 {
             DataType::Decimal128(38, self.scale as i8)
@@ -229,6 +236,7 @@ fn moment_kind(text: &str, options: &ParseOptions) -> Option<Kinds> {
     match (moment.time, moment.offset) {
         _ if moment.is_rounded => None,
         (_, Some(_)) => Some(ZONED),
+        (Some(_), None) if options.time_zone.is_some() => Some(ZONED),
         (Some(_), None) => Some(TIMESTAMP),
         (None, None) => Some(DATE),
     }

@@ -41,6 +41,17 @@ pub(super) fn is_code(text: &str) -> bool {
     )
 }
 
+/// Whether `value` is a field such as `32E0134`: an exponent as programs do not print one, since it
+/// has neither a point nor a sign.
+pub(super) fn may_be_code(value: Value) -> bool {
+    let Value::Field(text) = value else {
+        return false;
+    };
+    let is_digits = |part: &str| !part.is_empty() && part.bytes().all(|own| own.is_ascii_digit());
+    let parts = text.trim_ascii().split_once(['e', 'E']);
+    parts.is_some_and(|(digits, exponent)| is_digits(digits) && is_digits(exponent))
+}
+
 /// Reads `true` or `false`, in any letter case. These are the only spellings from which a boolean
 /// is inferred, as `1` or `no` may well be something else.
 pub(super) fn parse_true_or_false(text: &str) -> Option<bool> {

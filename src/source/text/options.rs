@@ -1,10 +1,11 @@
 //! The options that every text format has: its encoding, and how it writes numbers and dates.
 
 use chrono::format::StrftimeItems;
+use datafusion::arrow::array::timezone::Tz;
 use encoding_rs::Encoding;
 
 use crate::source::compression::Compression;
-use crate::source::convert::{DecimalMark, ParseOptions};
+use crate::source::convert::{DecimalMark, ParseOptions, zone_named};
 use crate::{Options, Result};
 
 /// Each field is `None` if its option was not given.
@@ -12,6 +13,7 @@ use crate::{Options, Result};
 pub(in crate::source) struct TextOptions {
     date_format: Option<String>,
     timestamp_format: Option<String>,
+    time_zone: Option<Tz>,
     /// The encoding of a file that has no byte order mark.
     pub(super) encoding: Option<&'static Encoding>,
     /// The decimal mark: `.` or `,`.
@@ -24,6 +26,7 @@ impl TextOptions {
         let text_options = Self {
             date_format: read_strftime(options, "date_format")?,
             timestamp_format: read_strftime(options, "timestamp_format")?,
+            time_zone: options.read("time_zone", "a zone such as 'Europe/Prague'", zone_named)?,
             encoding: options.read(
                 "encoding",
                 "an encoding such as 'windows-1252' or 'utf-16le'",
@@ -42,6 +45,7 @@ impl TextOptions {
             decimal_mark: self.decimal.map_or(guessed, DecimalMark::Stated),
             date_format: self.date_format.as_deref(),
             timestamp_format: self.timestamp_format.as_deref(),
+            time_zone: self.time_zone,
         }
     }
 }
