@@ -57,6 +57,10 @@ pub(in crate::source) struct Cells<'a> {
     pub(in crate::source) records: Vec<Range<usize>>,
     /// The malformed records, in order.
     pub(in crate::source) bad_records: Vec<BadRecord>,
+    /// How many empty rows were skipped that the user should know of.
+    pub(in crate::source) empty_rows: u64,
+    /// How many of those come after the last row.
+    pub(in crate::source) trailing_empty_rows: u64,
 }
 
 impl<'a> Cells<'a> {
@@ -70,6 +74,8 @@ impl<'a> Cells<'a> {
                 .collect(),
             records: Vec::with_capacity(expected_rows),
             bad_records: Vec::new(),
+            empty_rows: 0,
+            trailing_empty_rows: 0,
         }
     }
 

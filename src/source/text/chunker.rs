@@ -40,6 +40,11 @@ impl<L: Layout> Chunker<L> {
         let mut input = Input::open(file, format.text_options().encoding)
             .map_err(|error| file.read_error(&error))?;
         input.fill(CHUNK_BYTES)?;
+        check_is_no_web_page(&input.pending.bytes).map_err(|error| error.at(file.shown()))?;
+        if file.size == 0 && file.looks_compressed() {
+            let message = "the file is damaged: even an empty text is some bytes when compressed";
+            return Err(Error::invalid(message).at(file.shown()));
+        }
         let Sniffed {
             layout,
             records_start,
@@ -82,11 +87,21 @@ impl<L: Layout> Chunker<L> {
     fn read(&mut self) -> Result<Chunk> {
         let input = &mut self.input;
         input.fill(CHUNK_BYTES)?;
-        while !input.pending.is_last {
-            match self
-                .layout
-                .last_record_end(&input.pending.bytes, input.pending.is_first)
-            {
+        // Any line may be the last, so as many as the footer has are always held back.
+        let (line_end, footer_lines) = (self.layout.line_end(), self.layout.footer_lines());
+        loop {
+            let Chunk {
+                bytes,
+                is_first,
+                is_last,
+                ..
+            } = &mut input.pending;
+            let body = start_of_footer(bytes, line_end, footer_lines);
+            if *is_last {
+                bytes.truncate(body);
+                break;
+            }
+            match self.layout.last_record_end(&bytes[..body], *is_first) {
                 Some(end) => return Ok(input.cut(end)),
                 None => input.fill_more()?,
             }
@@ -97,6 +112,35 @@ impl<L: Layout> Chunker<L> {
             ..input.pending
         })
     }
+}
+
+/// Where the last `lines` lines of `bytes` start that are not blank.
+pub(in crate::source) fn start_of_footer(bytes: &[u8], line_end: u8, lines: usize) -> usize {
+    let mut start = bytes.len();
+    for _ in 0..lines {
+        match memchr::memrchr(line_end, bytes[..start].trim_ascii_end()) {
+            Some(at) => start = at + 1,
+            None => return 0,
+        }
+    }
+    start
+}
+
+/// Fails if the text that starts with `head` is a web page, as that of a failed download is.
+fn check_is_no_web_page(head: &[u8]) -> Result<()> {
+    let head = head.trim_ascii_start();
+    let starts_with = |tag: &str| {
+        let start = head.get(..tag.len());
+        start.is_some_and(|start| start.eq_ignore_ascii_case(tag.as_bytes()))
+    };
+    if ["<!doctype html", "<html", "<?xml"]
+        .into_iter()
+        .any(starts_with)
+    {
+        return Err(Error::invalid("this file is HTML or XML")
+            .with_help("it may be a server's error page, saved in place of the data"));
+    }
+    Ok(())
 }
 
 impl<L: Layout> Iterator for Chunker<L> {

@@ -54,6 +54,11 @@ pub(in crate::source) trait Layout: Send + Sync + 'static {
         DecimalMark::Unknown
     }
 
+    /// How many lines at the end of the file are not read. Blank ones do not count.
+    fn footer_lines(&self) -> usize {
+        0
+    }
+
     /// The names of the columns that the file has even if it has no records.
     fn header(&self) -> &[String] {
         &[]

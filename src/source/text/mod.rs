@@ -14,9 +14,9 @@ mod options;
 mod read;
 pub(super) mod write;
 
-pub(super) use self::cells::{Cell, Cells};
+pub(super) use self::cells::{BadRecord, Cell, Cells};
 pub(super) use self::chunk::{Chunk, wrong_encoding};
-pub(super) use self::chunker::content;
+pub(super) use self::chunker::{content, start_of_footer};
 pub(super) use self::infer::columns;
 pub(super) use self::layout::{Head, Layout, Sniffed, TextFormat};
 pub(super) use self::options::TextOptions;

@@ -1,6 +1,7 @@
 //! Turning the chunks of one text file into batches, and rejecting its bad records.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::{DataType, Field};
@@ -11,6 +12,7 @@ use super::cells::{BadRecord, Cells};
 use super::chunk::Chunk;
 use super::chunker::Chunker;
 use super::layout::{Layout, TextFormat};
+use crate::run::counted;
 use crate::run::scan::Pieces;
 use crate::run::stream::{blocking, off_thread};
 use crate::source::column::Origin;
@@ -83,6 +85,22 @@ struct ChunkReader<L: Layout> {
     task: FileScanTask,
     layout: Arc<L>,
     binding: L::Binding,
+    empty_rows: AtomicU64,
+}
+
+/// Only now are all of the file's chunks converted.
+impl<L: Layout> Drop for ChunkReader<L> {
+    fn drop(&mut self) {
+        let rows = *self.empty_rows.get_mut();
+        if rows > 0 && !self.task.file.is_reread {
+            self.task.run.events.notice(format!(
+                "{}: skipped {} between others; the option empty_rows 'keep' loads such rows as \
+                 NULLs, and 'skip' does without this notice",
+                self.task.file.shown(),
+                counted(rows, "empty row")
+            ));
+        }
+    }
 }
 
 impl<L: Layout> ChunkReader<L> {
@@ -100,6 +118,7 @@ impl<L: Layout> ChunkReader<L> {
             binding: chunks.layout.bind(&task)?,
             layout: Arc::clone(&chunks.layout),
             task,
+            empty_rows: AtomicU64::new(0),
         };
         Ok((reader, chunks))
     }
@@ -115,6 +134,7 @@ impl<L: Layout> ChunkReader<L> {
         let task = &self.task;
         let text = chunk.text(&task.file)?;
         let mut cells = self.layout.split(text, chunk, &self.binding, task);
+        (self.empty_rows).fetch_add(cells.empty_rows, Ordering::Relaxed);
         let options = format
             .text_options()
             .parse_options(self.layout.decimal_mark());

@@ -40,14 +40,18 @@ fn try_open(file: &File) -> Result<Box<dyn RecordBatchReader>, Box<dyn StdError>
             copy
         }
     };
-    let mut magic = [0; FILE_MAGIC.len()];
+    let mut start = [0; 8];
     handle.rewind()?;
-    handle.read_exact(&mut magic)?;
+    handle.read_exact(&mut start)?;
     handle.rewind()?;
     let handle = BufReader::new(handle);
-    Ok(if magic == FILE_MAGIC {
-        Box::new(FileReader::try_new(handle, None)?)
-    } else {
-        Box::new(StreamReader::try_new(handle, None)?)
-    })
+    if start.starts_with(&FILE_MAGIC) {
+        return Ok(Box::new(FileReader::try_new(handle, None)?));
+    }
+    // A stream starts with the length of its schema, which the reader would allocate unseen.
+    let ([0xff, 0xff, 0xff, 0xff, a, b, c, d] | [a, b, c, d, ..]) = start;
+    if u64::from(u32::from_le_bytes([a, b, c, d])) > file.size {
+        return Err("it does not start as Arrow does".into());
+    }
+    Ok(Box::new(StreamReader::try_new(handle, None)?))
 }
