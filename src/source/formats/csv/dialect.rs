@@ -9,6 +9,10 @@ pub(super) struct Dialect {
     pub(super) delimiter: u8,
     /// `None` if quoting is turned off.
     pub(super) quote: Option<u8>,
+    /// Within quotes, it makes text of a quote or of itself. Doubling a quote always does that.
+    pub(super) escape: Option<u8>,
+    /// A line that starts with it, outside quotes, is no record.
+    pub(super) comment: Option<u8>,
     /// `\n`, with or without `\r` before it; or `\r` alone.
     pub(super) line_end: u8,
     /// Spaces at the start of a field are not part of its value, as in `id, name`.
@@ -38,12 +42,23 @@ impl Dialect {
             if before.is_some_and(|byte| *byte != self.delimiter && *byte != self.line_end) {
                 continue;
             }
-            end = line_end_in(outside..at).or(end);
+            let line_start = line_end_in(outside..at);
+            end = line_start.or(end);
+            let line_start = line_start.or((outside == 0).then_some(0));
+            if line_start.is_some_and(|start| self.starts_comment(bytes, start)) {
+                // The rest of the line need not be searched again for each of its quotes.
+                let Some(length) = memchr::memchr(self.line_end, &bytes[at..]) else {
+                    return end;
+                };
+                outside = at + length;
+                while quotes.next_if(|next| *next < outside).is_some() {}
+                continue;
+            }
             outside = loop {
                 let Some(closing) = quotes.next() else {
                     return end;
                 };
-                if quotes.next_if_eq(&(closing + 1)).is_none() {
+                if !self.is_escaped(bytes, closing) && quotes.next_if_eq(&(closing + 1)).is_none() {
                     break closing + 1;
                 }
             };
@@ -51,17 +66,40 @@ impl Dialect {
         line_end_in(outside..bytes.len()).or(end)
     }
 
+    /// Whether the line that starts at `start` is a comment.
+    #[inline]
+    fn starts_comment(&self, bytes: &[u8], start: usize) -> bool {
+        self.comment.is_some() && bytes.get(start) == self.comment.as_ref()
+    }
+
+    /// Whether the quote at `at`, which is within quotes, follows an odd number of escapes.
+    #[inline]
+    fn is_escaped(&self, bytes: &[u8], at: usize) -> bool {
+        self.escape.is_some_and(|escape| {
+            let before = bytes[..at].iter().rev();
+            before.take_while(|byte| **byte == escape).count() % 2 == 1
+        })
+    }
+
     /// The pieces that make up the value of `field`, whose span has `text`. They are what lies
-    /// around the second quote of each doubled pair.
+    /// around each character that only escapes the next.
     pub(super) fn pieces<'a>(&self, text: &'a str, field: &Field) -> impl Iterator<Item = &'a str> {
-        let quotes = self
-            .quote
-            .filter(|_| field.has_escapes)
-            .map(|quote| memchr::memchr_iter(quote, text.as_bytes()));
-        let second_quotes = quotes.into_iter().flatten().skip(1).step_by(2);
-        let ends = second_quotes.chain([text.len()]);
+        let bytes = text.as_bytes();
+        let quote = self.quote.filter(|_| field.has_escapes);
+        let escape = self.escape;
+        let marks = quote.map(|quote| memchr::memchr2_iter(quote, escape.unwrap_or(quote), bytes));
+        let mut escaped = None;
+        let escapes = marks.into_iter().flatten().filter(move |at| {
+            let next = bytes.get(at + 1).copied();
+            let escapes_next = escaped != Some(*at)
+                && (next == quote || (next == escape && next == Some(bytes[*at])));
+            if escapes_next {
+                escaped = Some(at + 1);
+            }
+            escapes_next
+        });
         let mut start = 0;
-        ends.map(move |end| {
+        escapes.chain([text.len()]).map(move |end| {
             text.get(std::mem::replace(&mut start, end + 1)..end)
                 .unwrap_or_default()
         })
@@ -91,7 +129,7 @@ pub(super) struct Field {
     /// Where its text is, inside any quotes.
     pub(super) span: Range<usize>,
     pub(super) is_quoted: bool,
-    /// It has doubled quotes, each pair of which stands for one.
+    /// It has doubled quotes, each pair of which stands for one, or the escape character.
     pub(super) has_escapes: bool,
     /// Something other than spaces follows its closing quote.
     pub(super) has_stray_text: bool,
@@ -205,6 +243,20 @@ impl<'a> Fields<'a> {
         (end, End::Record(end))
     }
 
+    /// Moves past the line that starts here, if it is a comment, and returns whether it was.
+    #[inline]
+    pub(super) fn skip_comment(&mut self) -> bool {
+        if !self.dialect.starts_comment(self.bytes, self.position) {
+            return false;
+        }
+        let mut at = self.next_special();
+        while (self.bytes.get(at)).is_some_and(|byte| *byte != self.dialect.line_end) {
+            at = self.next_special();
+        }
+        self.position = at + 1;
+        true
+    }
+
     /// Reads one field, and moves past what ends it.
     #[inline(always)]
     pub(super) fn next_field(&mut self) -> Field {
@@ -241,13 +293,19 @@ impl<'a> Fields<'a> {
                     has_stray_text: false,
                     end: End::Unclosed,
                 };
-            } else if self.is_quote(at) && self.is_quote(at + 1) {
-                has_escapes = true;
-                self.next_special();
-            } else if self.is_quote(at) {
+            }
+            if !self.is_quote(at) || self.dialect.is_escaped(self.bytes, at) {
+                continue;
+            }
+            if !self.is_quote(at + 1) {
                 break at;
             }
+            has_escapes = true;
+            self.next_special();
         };
+        if let Some(escape) = self.dialect.escape {
+            has_escapes |= self.bytes[start..closing].contains(&escape);
+        }
         let (end_of_text, end) = self.finish(closing + 1);
         let has_stray_text = self.bytes[closing + 1..end_of_text]
             .iter()

@@ -2,8 +2,10 @@
 //! columns are matched to the table's by the names in its header.
 
 mod dialect;
+mod header;
 mod options;
 mod read;
+mod record;
 mod sniff;
 pub(in crate::source) mod write;
 

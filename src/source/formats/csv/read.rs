@@ -1,14 +1,20 @@
 //! Reading a CSV file whose layout is known: matching its header to the table's columns, and
 //! splitting its records into cells.
 
+use std::ops::Range;
+
 use pramen_core::error::shown;
 
 use super::dialect::{Dialect, End, Field, Fields};
+use super::options::EmptyRows;
 use crate::source::convert::{DecimalMark, Kind};
 use crate::source::task::FileScanTask;
-use crate::source::text::{Cell, Cells, Chunk, Layout, unsampled_column};
+use crate::source::text::{BadRecord, Cell, Cells, Chunk, Layout, unsampled_column};
 use crate::value::name::{bind, listed};
 use crate::{Error, Result};
+
+/// More malformed lines than this at the end of a file are not taken for a footer.
+const MAX_FOOTER_LINES: usize = 20;
 
 /// How one CSV file is written.
 #[derive(Debug)]
@@ -18,8 +24,12 @@ pub(super) struct CsvLayout {
     pub(super) names: Vec<String>,
     /// The number of the header's line, counting from 1.
     pub(super) header_line: usize,
-    /// The first line above the header, if sniffing skipped it without being told to.
-    pub(super) title: Option<String>,
+    /// What sniffing has assumed that the user should know of.
+    pub(super) remarks: Vec<String>,
+    /// A later line that would fit the rows better as their header.
+    pub(super) other_header_line: Option<usize>,
+    pub(super) footer_lines: usize,
+    pub(super) empty_rows: Option<EmptyRows>,
     pub(super) decimal_mark: DecimalMark,
     /// An unquoted field with this text is NULL.
     pub(super) null: Option<String>,
@@ -35,6 +45,10 @@ impl Layout for CsvLayout {
 
     fn decimal_mark(&self) -> DecimalMark {
         self.decimal_mark
+    }
+
+    fn footer_lines(&self) -> usize {
+        self.footer_lines
     }
 
     fn header(&self) -> &[String] {
@@ -54,13 +68,8 @@ impl Layout for CsvLayout {
     }
 
     fn bind(&self, task: &FileScanTask) -> Result<Self::Binding> {
-        if let Some(title) = &self.title {
-            task.run.events.notice(format!(
-                "{}: {} is taken for a title, and line {} for the header",
-                task.file.shown(),
-                shown(title),
-                self.header_line
-            ));
+        for remark in &self.remarks {
+            (task.run.events).notice(format!("{}: {remark}", task.file.shown()));
         }
         self.slots(task)
             .map_err(|error| error.at(format!("{}, line {}", task.file.shown(), self.header_line)))
@@ -69,11 +78,17 @@ impl Layout for CsvLayout {
     fn split<'a>(
         &self,
         text: &'a str,
-        _: &Chunk,
+        chunk: &Chunk,
         slots: &Self::Binding,
         task: &FileScanTask,
     ) -> Cells<'a> {
-        self.split_into(text, slots, task.spec.wanted.len())
+        let mut cells = self.split_into(text, slots, task.spec.wanted.len());
+        if chunk.is_last {
+            // Empty rows at the end of a file are no rows to anyone.
+            cells.empty_rows -= cells.trailing_empty_rows;
+            self.suggest_footer(&mut cells);
+        }
+        cells
     }
 }
 
@@ -114,14 +129,17 @@ impl CsvLayout {
         Ok(slots)
     }
 
-    /// Splits whole records. `slots` says which of the `columns` each field goes to. Empty lines
-    /// are skipped, and a record may have empty fields beyond the header's.
+    /// Splits whole records. `slots` says which of the `columns` each field goes to. A record may
+    /// have blank fields beyond the header's.
     fn split_into<'a>(&self, text: &'a str, slots: &[Option<usize>], columns: usize) -> Cells<'a> {
         let lines = memchr::memchr_iter(self.dialect.line_end, text.as_bytes()).count();
         let expected_rows = lines.min(text.len() / columns.max(1)) + 1;
         let mut cells = Cells::new(text, columns, expected_rows);
         let mut fields = Fields::new(&self.dialect, text.as_bytes());
         while !fields.is_done() {
+            if fields.skip_comment() {
+                continue;
+            }
             let start = fields.position();
             let mut count = 0;
             // The number of fields, up to the last that is quoted or not empty.
@@ -131,7 +149,9 @@ impl CsvLayout {
             let end = loop {
                 let field = fields.next_field();
                 count += 1;
-                if field.is_quoted || !field.span.is_empty() {
+                let is_blank_extra =
+                    || count > slots.len() && text[field.span.clone()].trim().is_empty();
+                if field.is_quoted || !(field.span.is_empty() || is_blank_extra()) {
                     filled = count;
                 }
                 if field.has_stray_text {
@@ -160,15 +180,49 @@ impl CsvLayout {
             } else if filled == 0
                 || (count == 1 && slots.len() > 1 && text[start..end].trim().is_empty())
             {
-                cells.drop_row();
+                self.add_empty_row(&mut cells, start..end);
             } else if count < slots.len() || filled > slots.len() {
                 let error = self.wrong_field_count(&text[start..end], count, slots.len());
                 cells.add_bad_record(start, start..end, error, false);
             } else {
                 cells.records.push(start..end);
+                cells.trailing_empty_rows = 0;
             }
         }
         cells
+    }
+
+    /// Ends the row in progress, whose `record` has no value.
+    fn add_empty_row(&self, cells: &mut Cells, record: Range<usize>) {
+        cells.drop_row();
+        match self.empty_rows {
+            Some(EmptyRows::Keep) => {
+                for column in &mut cells.columns {
+                    column.push(Cell::NULL);
+                }
+                cells.records.push(record);
+            }
+            Some(EmptyRows::Skip) => {}
+            None => {
+                cells.empty_rows += 1;
+                cells.trailing_empty_rows += 1;
+            }
+        }
+    }
+
+    /// Has the errors of the malformed records that end a file name the option that drops them.
+    fn suggest_footer(&self, cells: &mut Cells) {
+        let Some(last_row) = cells.records.last() else {
+            return;
+        };
+        let is_before = |bad: &BadRecord| bad.is_fatal || bad.record.start < last_row.end;
+        let first = cells.bad_records.iter().rposition(is_before);
+        let footer = &mut cells.bad_records[first.map_or(0, |index| index + 1)..];
+        let lines = footer.len() + self.footer_lines;
+        for bad in footer.iter_mut().filter(|_| lines <= MAX_FOOTER_LINES) {
+            let help = format!("if it is a footer, add the option skip_footer {lines}");
+            bad.error = bad.error.clone().with_more_help(help);
+        }
     }
 
     /// The cell for `field` of `text`. Only an unquoted field can be NULL.
@@ -188,14 +242,24 @@ impl CsvLayout {
     }
 
     fn wrong_field_count(&self, record: &str, count: usize, expected: usize) -> Error {
-        Error::invalid(format!(
+        let error = Error::invalid(format!(
             "{} has {count} fields, where there should be {expected}",
             shown(record)
         ))
         .with_help(format!(
             "the delimiter is taken to be {:?}; a value that holds it must be quoted",
             char::from(self.dialect.delimiter)
-        ))
+        ));
+        match self.other_header_line {
+            _ if record.starts_with('#') => {
+                error.with_more_help("if it is a comment, add the option comment '#'")
+            }
+            Some(line) => error.with_more_help(format!(
+                "if the header is on line {line}, add the option skip {}",
+                line - 1
+            )),
+            None => error,
+        }
     }
 }
 
@@ -205,10 +269,13 @@ fn unclosed_quote() -> Error {
 }
 
 fn stray_text(record: &str) -> Error {
-    Error::invalid(format!("text follows a closing quote in {}", shown(record))).with_help(
+    let help = if record.contains("\\\"") {
+        r"if a backslash escapes a quote in this file, add the option escape '\'"
+    } else {
         "write a quote inside quotes twice; or, if quotes are plain text in this file, add the \
-         option quote ''",
-    )
+         option quote ''"
+    };
+    Error::invalid(format!("text follows a closing quote in {}", shown(record))).with_help(help)
 }
 
 #[cfg(test)]
@@ -222,6 +289,8 @@ mod tests {
         let dialect = Dialect {
             delimiter: b',',
             quote: Some(b'"'),
+            escape: None,
+            comment: None,
             line_end: b'\n',
             is_padded,
         };
@@ -229,7 +298,10 @@ mod tests {
             dialect,
             names: vec!["a".into(), "b".into()],
             header_line: 1,
-            title: None,
+            remarks: Vec::new(),
+            other_header_line: None,
+            footer_lines: 0,
+            empty_rows: None,
             decimal_mark: DecimalMark::Unknown,
             null: None,
         }
@@ -267,7 +339,7 @@ mod tests {
 
     /// Rows of two values, of which the second may be NULL.
     fn rows() -> impl Strategy<Value = Vec<(String, Option<String>)>> {
-        let row = ("[a,\" \n\ré]{0,70}", prop::option::of("[a,\"\n]{0,5}"));
+        let row = ("[a,\" \n\ré\\\\]{0,70}", prop::option::of("[a,\"\n]{0,5}"));
         prop::collection::vec(row, 0..8)
     }
 
@@ -276,11 +348,14 @@ mod tests {
 
         #[test]
         fn reading_in_chunks_equals_reading_in_one_pass(
-            text in "[a,,\"\" \n\ré]{0,200}",
+            text in "[a,,\"\" \n\ré#\\\\]{0,200}",
             size in 1..40_usize,
             is_padded: bool,
+            escape in prop::option::of(Just(b'\\')),
+            comment in prop::option::of(Just(b'#')),
         ) {
-            let layout = layout(is_padded);
+            let mut layout = layout(is_padded);
+            layout.dialect = Dialect { escape, comment, ..layout.dialect };
             let mut rest = text.as_str();
             let mut chunked = Vec::new();
             while !rest.is_empty() {
@@ -294,8 +369,13 @@ mod tests {
         }
 
         #[test]
-        fn what_is_written_is_read(rows in rows(), line_end in "\r?\n") {
-            let quoted = |value: &str| format!("\"{}\"", value.replace('"', "\"\""));
+        fn what_is_written_is_read(rows in rows(), line_end in "\r?\n", escapes: bool) {
+            let mut layout = layout(false);
+            layout.dialect.escape = escapes.then_some(b'\\');
+            let quoted = |value: &str| match escapes {
+                true => format!("\"{}\"", value.replace('\\', r"\\").replace('"', "\\\"")),
+                false => format!("\"{}\"", value.replace('"', "\"\"")),
+            };
             let mut text = String::new();
             let mut expected = Vec::new();
             for (a, b) in &rows {
@@ -304,7 +384,7 @@ mod tests {
                 let b = b.map_or(Value::Null, Value::Field);
                 expected.push(format!("{:?} {b:?}", Value::Field(a)));
             }
-            prop_assert_eq!(records(&layout(false), &text), expected);
+            prop_assert_eq!(records(&layout, &text), expected);
         }
     }
 }

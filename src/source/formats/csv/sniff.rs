@@ -1,20 +1,21 @@
 //! Working out from the top of a file how it is written: its line ends, its delimiter, its header
 //! and its decimal mark. An option that is given always wins over a guess.
 
-use std::borrow::Cow;
 use std::cmp::Reverse;
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
 use pramen_core::error::shown;
 
 use super::dialect::{Dialect, End, Fields};
+use super::header::{
+    find_header, has_row_names, header_names, may_be_row, positional_names, stands_out, usual_width,
+};
 use super::options::CsvOptions;
 use super::read::CsvLayout;
+use super::record::Record;
 use crate::source::convert::{DecimalMark, evident_mark};
-use crate::source::declaration::Declaration;
-use crate::source::text::{Head, Sniffed, wrong_encoding};
+use crate::source::text::{Head, Sniffed, start_of_footer, wrong_encoding};
 use crate::value::name::folded;
-use crate::value::number::Digits;
 use crate::{Error, Result};
 
 /// The delimiters that are tried. Of two that fit equally well, the earlier wins.
@@ -32,8 +33,12 @@ pub(super) fn sniff(head: &Head, options: &CsvOptions) -> Result<Option<Sniffed<
     let Some(skipped) = skipped_bytes(head, line_end, options.skip.unwrap_or(0)) else {
         return Ok(None);
     };
+    let mut bytes = &head.bytes[skipped..];
+    if head.is_whole_file {
+        bytes = &bytes[..start_of_footer(bytes, line_end, options.skip_footer)];
+    }
     let mut sample = Sample {
-        bytes: &head.bytes[skipped..],
+        bytes,
         is_whole_file: head.is_whole_file,
         line_end,
         options,
@@ -59,7 +64,10 @@ pub(super) fn sniff(head: &Head, options: &CsvOptions) -> Result<Option<Sniffed<
         dialect,
         names: Vec::new(),
         header_line: 1,
-        title: None,
+        remarks: Vec::new(),
+        other_header_line: None,
+        footer_lines: options.skip_footer,
+        empty_rows: options.empty_rows,
         decimal_mark: decimal_mark(&dialect, &records),
         null: options.null.clone(),
     };
@@ -75,16 +83,43 @@ pub(super) fn sniff(head: &Head, options: &CsvOptions) -> Result<Option<Sniffed<
             "the file has more than {MAX_COLUMNS} columns"
         )));
     }
-    layout.header_line +=
-        memchr::memchr_iter(line_end, &head.bytes[..skipped + first.start]).count();
-    // A line such as `sep=;` is a spreadsheet's hint, and needs no notice.
-    layout.title = records[..header]
-        .first()
-        .map(|title| title.cells[..title.filled()].join(" "))
-        .filter(|title| !title.starts_with("sep="));
+    let line_of = |record: &Record| {
+        1 + memchr::memchr_iter(line_end, &head.bytes[..skipped + record.start]).count()
+    };
+    layout.header_line = line_of(first);
     if has_header {
-        sample.check_header(first, layout.header_line)?;
-        layout.names = header_names(first, &records[header..])?;
+        let rows = &records[header + 1..];
+        // A line such as `sep=;` is a spreadsheet's hint, and needs no notice.
+        let title = records[..header].first();
+        if let Some(title) = title.filter(|title| !title.cells[0].starts_with("sep=")) {
+            let text = title.cells[..title.filled()].join(" ");
+            if header == 1 && layout.header_line == line_of(title) + 1 {
+                sample.check_title(title, line_of(title), first, rows)?;
+            }
+            layout.remarks.push(format!(
+                "{} is taken for a title, and line {} for the header",
+                shown(&text),
+                layout.header_line
+            ));
+        }
+        sample.check_header(first, layout.header_line, rows)?;
+        let has_row_names = has_row_names(first, rows);
+        if has_row_names {
+            let remark = "the header is one field short, so `column_1` has the names of the rows";
+            layout.remarks.push(remark.to_owned());
+        }
+        layout.names = header_names(first, &records[header..], has_row_names);
+        let width = usual_width(rows);
+        let mut wider = rows
+            .iter()
+            .enumerate()
+            .filter(|(_, row)| row.cells.len() == width);
+        layout.other_header_line = wider
+            .next()
+            .filter(|(index, row)| {
+                width > layout.names.len() && !may_be_row(row, &rows[index + 1..])
+            })
+            .map(|(_, row)| line_of(row));
         records_start += first.end;
     } else {
         layout.names = positional_names(head.declaration, first.cells.len());
@@ -132,45 +167,6 @@ fn skipped_bytes(head: &Head, line_end: u8, lines: usize) -> Option<usize> {
     match memchr::memchr_iter(line_end, head.bytes).nth(lines - 1) {
         Some(at) => Some(at + 1),
         None => head.is_whole_file.then_some(head.bytes.len()),
-    }
-}
-
-/// A sampled record that is not empty.
-struct Record<'a> {
-    start: usize,
-    /// Where the next one starts.
-    end: usize,
-    cells: Vec<Cow<'a, str>>,
-}
-
-impl Record<'_> {
-    /// The number of its fields, without blank ones at the end.
-    fn filled(&self) -> usize {
-        self.cells
-            .iter()
-            .rposition(|cell| !cell.trim().is_empty())
-            .map_or(0, |last| last + 1)
-    }
-
-    /// How many of its fields are numbers.
-    fn numbers(&self) -> usize {
-        self.cells
-            .iter()
-            .filter(|cell| Digits::parse(cell).is_ok() || evident_mark(cell).is_some())
-            .count()
-    }
-
-    /// How many of its fields are among the folded `names`.
-    fn count_among(&self, names: &HashSet<String>) -> usize {
-        self.cells
-            .iter()
-            .filter(|cell| names.contains(&folded(cell)))
-            .count()
-    }
-
-    /// Whether a space follows every delimiter, as in `id, name`.
-    fn is_padded(&self) -> bool {
-        self.cells.len() > 1 && self.cells[1..].iter().all(|cell| cell.starts_with(' '))
     }
 }
 
@@ -232,12 +228,18 @@ impl<'a> Sample<'a> {
     }
 
     fn candidate(&self, delimiter: u8, is_padded: bool) -> Candidate<'a> {
-        let dialect = Dialect {
+        let mut dialect = Dialect {
             delimiter,
             quote: self.options.quote,
+            // A quote always escapes a quote.
+            escape: (self.options.escape).filter(|own| Some(*own) != self.options.quote),
+            comment: self.options.comment,
             line_end: self.line_end,
             is_padded,
         };
+        if self.options.escape.is_none() && self.needs_backslashes(&dialect) {
+            dialect.escape = Some(b'\\');
+        }
         let records = self.records(&dialect);
         let may_have_title = self.options.header != Some(false) && self.options.skip.is_none();
         let header = if may_have_title {
@@ -252,11 +254,34 @@ impl<'a> Sample<'a> {
         }
     }
 
+    /// Whether the quotes make sense with `\` as the escape, and do not with `dialect`.
+    fn needs_backslashes(&self, dialect: &Dialect) -> bool {
+        let Some(quote) = dialect.quote else {
+            return false;
+        };
+        let is_malformed = |escape| {
+            let mut fields = Fields::new(&Dialect { escape, ..*dialect }, self.bytes);
+            while !fields.is_done() {
+                let field = fields.next_field();
+                if field.has_stray_text || (field.end == End::Unclosed && self.is_whole_file) {
+                    return true;
+                }
+            }
+            false
+        };
+        memchr::memmem::find(self.bytes, &[b'\\', quote]).is_some()
+            && is_malformed(None)
+            && !is_malformed(Some(b'\\'))
+    }
+
     /// The first whole records that are not empty, as `dialect` reads them.
     fn records(&self, dialect: &Dialect) -> Vec<Record<'a>> {
         let mut fields = Fields::new(dialect, self.bytes);
         let mut records = Vec::new();
         while !fields.is_done() && records.len() < SAMPLED_RECORDS {
+            if fields.skip_comment() {
+                continue;
+            }
             let start = fields.position();
             let mut cells = Vec::new();
             let end = loop {
@@ -271,6 +296,7 @@ impl<'a> Sample<'a> {
             let record = Record {
                 start,
                 end: fields.position(),
+                starts_with_quote: self.bytes.get(start) == dialect.quote.as_ref(),
                 cells,
             };
             let is_whole = end != End::Unclosed && (self.is_whole_file || !fields.is_done());
@@ -297,111 +323,64 @@ impl<'a> Sample<'a> {
         })
     }
 
-    /// Fails if `header`, which is on `line`, is not UTF-8, or may just as well be a row.
-    fn check_header(&self, header: &Record, line: usize) -> Result<()> {
+    /// Fails if `title`, which is on `line` and right above `header`, may just as well be the heading
+    /// of a single column.
+    fn check_title(
+        &self,
+        title: &Record,
+        line: usize,
+        header: &Record,
+        rows: &[Record],
+    ) -> Result<()> {
+        let [word] = &title.cells[..] else {
+            return Ok(());
+        };
+        let is_title = word.trim().contains(' ')
+            || self.options.delimiter.is_some()
+            || header.count_among(&self.expected_names) > 0
+            || stands_out(header, rows);
+        let mut others = DELIMITERS.iter().chain(b"~^`");
+        match others.find(|delimiter| !self.bytes.contains(delimiter)) {
+            Some(unused) if !is_title => Err(Error::invalid(format!(
+                "{} may be a title, or the heading of a single column",
+                shown(word)
+            ))
+            .with_help(format!(
+                "for a title add the option skip {line}; for a single column, delimiter '{}'",
+                unused.escape_ascii()
+            ))),
+            _ => Ok(()),
+        }
+    }
+
+    /// Fails if `header`, which is on `line`, is not UTF-8, or may just as well be a comment or one
+    /// of the `rows`.
+    fn check_header(&self, header: &Record, line: usize, rows: &[Record]) -> Result<()> {
         if std::str::from_utf8(&self.bytes[header.start..header.end]).is_err() {
             return Err(wrong_encoding(&header.cells.join(" "), false));
         }
-        if self.options.header.is_none()
-            && header.numbers() == header.filled()
-            && header.count_among(&self.expected_names) == 0
+        if self.options.header.is_some() || header.count_among(&self.expected_names) > 0 {
+            return Ok(());
+        }
+        let is_remark = |record: &Record| record.cells[0].starts_with('#');
+        if let [next, rest @ ..] = rows
+            && is_remark(header)
+            && (header.cells[0].starts_with("# ") || is_remark(next) || stands_out(next, rest))
+            && !stands_out(header, rows)
         {
             return Err(Error::invalid(format!(
-                "line {line} holds only numbers, so it may not be a header"
+                "line {line} may be a comment, and not the header"
+            ))
+            .with_help("say which with the option comment '#' or header true"));
+        }
+        if may_be_row(header, rows) {
+            return Err(Error::invalid(format!(
+                "line {line} holds values such as a row would, so it may not be a header"
             ))
             .with_help("say which with the option header false or header true"));
         }
         Ok(())
     }
-}
-
-/// The index of the header. It is the first record, unless that looks like a title: narrower than
-/// the table beneath, whose own first record is mostly not numbers.
-fn find_header(records: &[Record], expected_names: &HashSet<String>) -> usize {
-    let mut counts_by_width = HashMap::<usize, usize>::new();
-    for record in records {
-        *counts_by_width.entry(record.cells.len()).or_default() += 1;
-    }
-    let usual_width = counts_by_width
-        .into_iter()
-        .max_by_key(|(width, count)| (*count, *width))
-        .map_or(0, |(width, _)| width);
-    let widest = max_filled(records, usual_width);
-    let has_numbers_from_row_three =
-        matches!(records, [_, second, third, ..] if second.numbers() == 0 && third.numbers() > 0);
-    let is_title = |record: &Record| {
-        let filled = record.filled();
-        let named = record
-            .cells
-            .iter()
-            .filter(|cell| !cell.trim().is_empty())
-            .count();
-        let is_expected = record.count_among(expected_names) >= expected_names.len().clamp(1, 2);
-        // Merged cells above the real header leave gaps; its rows then show by their numbers.
-        let has_gaps = filled >= named + 2 && named * 2 <= widest && has_numbers_from_row_three;
-        let is_narrow = (filled == 1 || filled * 2 <= widest) && filled < widest;
-        !is_expected && (has_gaps || is_narrow)
-    };
-    let titles = records.iter().take_while(|record| is_title(record)).count();
-    // A header names every column, and has rows beneath it.
-    match &records[titles..] {
-        [header, _, ..]
-            if header.numbers() < header.filled().div_ceil(2) && header.filled() == widest =>
-        {
-            titles
-        }
-        _ => 0,
-    }
-}
-
-/// The most fields that are filled in any of those `records` that have `width` fields.
-fn max_filled(records: &[Record], width: usize) -> usize {
-    records
-        .iter()
-        .filter(|record| record.cells.len() == width)
-        .map(Record::filled)
-        .max()
-        .unwrap_or(0)
-}
-
-/// The names in `header`, which is the first of `table`. A blank one becomes `column_N`, or is
-/// dropped if it is at the end and no row has a value there.
-fn header_names(header: &Record, table: &[Record]) -> Result<Vec<String>> {
-    let names: Vec<String> = header.cells[..max_filled(table, header.cells.len())]
-        .iter()
-        .zip(1..)
-        .map(|(name, number)| match name.trim() {
-            "" => format!("column_{number}"),
-            name => name.to_owned(),
-        })
-        .collect();
-    let mut seen = HashSet::new();
-    for name in &names {
-        if !seen.insert(name) {
-            return Err(Error::invalid(format!(
-                "the header has two columns named {}",
-                shown(name)
-            ))
-            .with_help("declare the columns yourself, with the options header false and skip 1"));
-        }
-    }
-    Ok(names)
-}
-
-/// The names for a file with no header: the declared columns in order, or else `column_N` for each
-/// of the `width` fields of its first row.
-fn positional_names(declaration: &Declaration, width: usize) -> Vec<String> {
-    if declaration.columns.is_empty() {
-        return (1..=width)
-            .map(|number| format!("column_{number}"))
-            .collect();
-    }
-    declaration
-        .columns
-        .iter()
-        .map(|field| field.name().clone())
-        .filter(|name| Some(name) != declaration.file_column.as_ref())
-        .collect()
 }
 
 /// What the delimiter and the sampled numbers suggest about the decimal mark.
