@@ -130,10 +130,12 @@ impl UsageByModel {
 
     /// Sets the counts of rows back to those of `earlier`. What was bought since still counts.
     pub fn reset_rows_to(&mut self, earlier: &Self) {
-        (self.total.reused, self.total.failed) = (earlier.reused, earlier.failed);
+        self.total.reused = earlier.reused;
+        self.total.failed = earlier.failed;
         for (name, usage) in &mut self.models {
             let earlier = earlier.models.get(name).copied().unwrap_or_default();
-            (usage.reused, usage.failed) = (earlier.reused, earlier.failed);
+            usage.reused = earlier.reused;
+            usage.failed = earlier.failed;
         }
     }
 }

@@ -346,3 +346,38 @@ fn an_aggregate_that_fails_does_not_lose_its_group() {
         sandbox.refuses(&format!("{LENIENT} INSERT INTO pg.t {query}"), &[]);
     }
 }
+
+#[test]
+fn memory_does_not_grow_with_the_rows_that_a_call_rejects() {
+    let sandbox = Sandbox::with("CREATE TABLE t (padding text, topic text)");
+    let mock = Mock::new(|_| Reply::error(400, "content_policy_violation"));
+    let peak_megabytes = |rows: usize| {
+        // The lock holds the job at its end, where its peak can still be read.
+        sandbox.sql("SELECT pg_advisory_lock(1)");
+        let job = sandbox.start(&format!(
+            "{} SET datafusion.execution.batch_size = 512; INSERT INTO pg.t \
+             SELECT padding, ai.generate(left(padding, 1), 'x', on_error => 'reject') \
+             FROM (SELECT repeat('x', 4000) || value AS padding FROM range({rows})); \
+             CALL postgres_execute('pg', 'SELECT pg_advisory_xact_lock(1)')",
+            mock.model("m", "")
+        ));
+        sandbox.backend("wait_event = 'advisory'");
+        let status = std::fs::read_to_string(format!("/proc/{}/status", job.id())).unwrap();
+        sandbox.sql("SELECT pg_advisory_unlock(1)");
+        assert_eq!(
+            job.finish().succeeded().report("rows_rejected"),
+            rows.to_string()
+        );
+        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
+        peak.unwrap()
+            .trim_end_matches("kB")
+            .trim()
+            .parse::<usize>()
+            .unwrap()
+            / 1000
+    };
+    let small = peak_megabytes(10_000);
+    // These rows are 120 MB more.
+    let large = peak_megabytes(40_000);
+    assert!(large < small + 60, "{small} MB, and then {large} MB");
+}
