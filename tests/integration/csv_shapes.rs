@@ -25,17 +25,15 @@ fn a_file_with_one_reading_needs_no_option() {
         ("key,label,label\n1,a,b\n", "key,label,label_2/1,a,b"),
         ("a,a,a_2,a\n1,2,3,4\n", "a,a_3,a_2,a_4/1,2,3,4"),
         (
-            "\"a\",\"b\"\n\"x\",1,2\n\"y\",3,4\n",
-            "column_1,a,b/x,1,2/y,3,4",
+            "\"a\",\"b\"\n\"1\",1,2\n\"2\",3,4\n",
+            "column_1,a,b/1,1,2/2,3,4",
         ),
-        (
-            "n,s\n1,\"say \\\"hi\\\"\"\n2,\"a\\\\\"\n",
-            r#"n,s/1,"say ""hi"""/2,a\"#,
-        ),
+        ("n,s\n1,\"say \\\"hi\\\"\"\n", r#"n,s/1,"say ""hi""""#),
         ("n,s\n1,\"C:\\\"\n2,\"D:\\\\x\"\n", r"n,s/1,C:\/2,D:\\x"),
         ("a,b\n1,2, \n3,4\n5,6,\n", "a,b/1,2/3,4/5,6"),
         ("country,2029,2030\nDE,5,6\n", "country,2029,2030/DE,5,6"),
         ("item,2030-01-01\nbolt,5\n", "item,2030-01-01/bolt,5"),
+        (",0,1\n0,5,6\n", "column_1,0,1/0,5,6"),
         ("#id,name\n1,Ann\n", "#id,name/1,Ann"),
         ("Stock\nitem|kg\nbolt|5\n", "item,kg/bolt,5"),
         ("code\n32E0134\n12E3\n45012\n", "code/32E0134/12E3/45012"),
@@ -56,6 +54,22 @@ fn the_error_has_the_option_that_opens_the_file() {
             "column_1,column_2,column_3/1,2030-01-02,Ann/2,2030-01-03,Bo",
         ),
         ("Ann,1985\n", "header false", "column_1,column_2/Ann,1985"),
+        (
+            "1,Ann,\\N\n2,Bo,5\n",
+            "header false",
+            r"column_1,column_2,column_3/1,Ann,\N/2,Bo,5",
+        ),
+        (
+            "1,10001\n2,SW1A\n",
+            "header false",
+            "column_1,column_2/1,10001/2,SW1A",
+        ),
+        (
+            "n,s\n1,\"\\\"a\\\" b\"\n2,\"c\\\\d\"\n",
+            r"escape '\'",
+            r#"n,s/1,"""a"" b"/2,c\d"#,
+        ),
+        ("a,b\n1,2\nTotal\n,\n", "skip_footer 1", "a,b/1,2"),
         ("name,5\nAnn,6\n", "header true", "name,5/Ann,6"),
         (genres, "delimiter ','", "genres/Drama|War/Comedy|Crime"),
         (genres, "skip 1", "Drama,War/Comedy,Crime"),
@@ -132,6 +146,16 @@ fn a_local_time_is_the_instant_that_the_server_makes_of_it() {
             "3"
         );
     }
+    sandbox.write("a.json", r#"{"at": "2030-07-01 00:30:00"}"#);
+    sandbox.ok(
+        "CREATE EXTERNAL TABLE s STORED AS JSON LOCATION 'a.json' \
+         OPTIONS (time_zone 'Europe/Prague'); INSERT OVERWRITE pg.t SELECT at AS written, at FROM s",
+    );
+    assert_eq!(
+        sandbox.sql("SELECT at AT TIME ZONE 'UTC' FROM t"),
+        "2030-06-30 22:30:00"
+    );
+
     sandbox.write("a.csv", "written,at\nx,2030-07-01 12:00:00 IST\n");
     let load = select("timestamp_format '%F %T %Z'").replace("SELECT", "INSERT INTO pg.t SELECT");
     sandbox.refuses(&load, &["IST", "time_zone"]);

@@ -83,35 +83,41 @@ pub(super) fn may_be_row(record: &Record, rows: &[Record]) -> bool {
     if record.numbers() == record.filled() {
         return true;
     }
-    let is_year = |cell: &str| cell.trim().parse().is_ok_and(|year| YEARS.contains(&year));
-    let mut values = 0;
-    let mut years_over_others = 0;
+    let mut values = Vec::new();
     for (index, cell) in record.cells.iter().enumerate() {
         let Some(look) = Look::of(cell).filter(|look| *look != Look::Text) else {
             continue;
         };
-        let beneath: Vec<Look> = column(rows, index).filter_map(Look::of).collect();
-        if !beneath.is_empty() && !beneath.contains(&look) {
+        // As with a day for a heading, above amounts. Text may be any code, such as `10001`.
+        let mut beneath = column(rows, index).filter_map(Look::of).peekable();
+        if beneath.peek().is_some() && beneath.all(|own| own != look && own != Look::Text) {
             return false;
         }
-        values += 1;
-        years_over_others += usize::from(is_year(cell) && !column(rows, index).any(is_year));
+        values.push(index);
     }
+    let is_year = |cell: &str| cell.trim().parse().is_ok_and(|year| YEARS.contains(&year));
+    let heads_year =
+        |index: &usize| is_year(&record.cells[*index]) && !column(rows, *index).any(is_year);
     // As in `country,2029,2030`.
-    let is_by_years = values >= 2 && years_over_others == values;
-    values > 0 && !is_by_years && !stands_out(record, rows)
+    let is_by_years =
+        values.iter().all(heads_year) && values.windows(2).any(|pair| pair[0] + 1 == pair[1]);
+    // As pandas writes a frame whose columns have no names.
+    let is_numbered =
+        matches!(&record.cells[..], [index, first, ..] if index.is_empty() && first == "0");
+    !values.is_empty() && !is_by_years && !is_numbered && !stands_out(record, rows)
 }
 
-/// Whether each of `rows` starts with a name that `header` has no heading for, as R writes them.
+/// Whether each of `rows` starts with its number in quotes, which `header` has no heading for. That
+/// is how R writes a table.
 pub(super) fn has_row_names(header: &Record, rows: &[Record]) -> bool {
-    let mut names = HashSet::new();
-    let has_name = |row: &Record| {
+    let has_number = |(row, number): (&Record, usize)| {
         row.starts_with_quote
             && row.cells.len() == header.cells.len() + 1
-            && names.insert(row.cells[0].to_string())
+            && row.cells[0] == number.to_string()
     };
-    let is_filled = |row: &Record| row.filled() == row.cells.len();
-    header.starts_with_quote && rows.iter().all(has_name) && rows.iter().any(is_filled)
+    // Where all fields are quoted, the first may just as well be an id.
+    let is_as_in_r = |row: &Record| row.has_bare_field && row.filled() == row.cells.len();
+    !header.has_bare_field && rows.iter().zip(1..).all(has_number) && rows.iter().any(is_as_in_r)
 }
 
 /// The names in the header, which is the first of `table`. A blank one becomes `column_N`, or is

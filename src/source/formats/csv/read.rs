@@ -16,6 +16,8 @@ use crate::{Error, Result};
 /// More malformed lines than this at the end of a file are not taken for a footer.
 const MAX_FOOTER_LINES: usize = 20;
 
+const ESCAPE_HELP: &str = r"if a backslash escapes a quote in this file, add the option escape '\'";
+
 /// How one CSV file is written.
 #[derive(Debug)]
 pub(super) struct CsvLayout {
@@ -215,7 +217,10 @@ impl CsvLayout {
         let Some(last_row) = cells.records.last() else {
             return;
         };
-        let is_before = |bad: &BadRecord| bad.is_fatal || bad.record.start < last_row.end;
+        let is_before = |bad: &BadRecord| {
+            let has_broken_quotes = bad.is_fatal || bad.offset != bad.record.start;
+            has_broken_quotes || bad.record.start < last_row.end
+        };
         let first = cells.bad_records.iter().rposition(is_before);
         let footer = &mut cells.bad_records[first.map_or(0, |index| index + 1)..];
         let lines = footer.len() + self.footer_lines;
@@ -254,10 +259,14 @@ impl CsvLayout {
             _ if record.starts_with('#') => {
                 error.with_more_help("if it is a comment, add the option comment '#'")
             }
+            _ if count == expected + 1 && record.starts_with('"') => error.with_more_help(
+                "if the header lacks a name, declare the columns, with header false and skip 1",
+            ),
             Some(line) => error.with_more_help(format!(
                 "if the header is on line {line}, add the option skip {}",
                 line - 1
             )),
+            None if record.contains("\\\"") => error.with_more_help(ESCAPE_HELP),
             None => error,
         }
     }
@@ -270,7 +279,7 @@ fn unclosed_quote() -> Error {
 
 fn stray_text(record: &str) -> Error {
     let help = if record.contains("\\\"") {
-        r"if a backslash escapes a quote in this file, add the option escape '\'"
+        ESCAPE_HELP
     } else {
         "write a quote inside quotes twice; or, if quotes are plain text in this file, add the \
          option quote ''"

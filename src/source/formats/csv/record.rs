@@ -15,6 +15,8 @@ pub(super) struct Record<'a> {
     pub(super) end: usize,
     /// Its first field is quoted.
     pub(super) starts_with_quote: bool,
+    /// Some field of it is neither quoted nor empty.
+    pub(super) has_bare_field: bool,
     pub(super) cells: Vec<Cow<'a, str>>,
 }
 
@@ -60,7 +62,7 @@ pub(super) enum Look {
 }
 
 impl Look {
-    /// `None` for a blank field.
+    /// `None` for a field that is blank, or a usual spelling of NULL.
     pub(super) fn of(cell: &str) -> Option<Self> {
         let cell = cell.trim();
         let has_three_numbers = |separator| {
@@ -71,18 +73,25 @@ impl Look {
             };
             parts().count() == 3 && parts().all(|part| part.parse::<u16>().is_ok())
         };
-        Some(if cell.is_empty() {
-            return None;
-        } else if ParsedDateTime::parse(cell).is_ok() && !is_number(cell)
-            || ['/', '.'].into_iter().any(has_three_numbers)
-        {
-            Self::Date
-        } else if is_number(cell) {
-            Self::Number
-        } else if cell.eq_ignore_ascii_case("true") || cell.eq_ignore_ascii_case("false") {
-            Self::Boolean
-        } else {
-            Self::Text
-        })
+        let is_null = |word: &str| word.eq_ignore_ascii_case(cell);
+        let is_grouped = |mark| cell.split(mark).all(is_number);
+        Some(
+            if ["", "\\N", "NA", "N/A", "NULL", "None", "-"]
+                .into_iter()
+                .any(is_null)
+            {
+                return None;
+            } else if ParsedDateTime::parse(cell).is_ok() && !is_number(cell)
+                || ['/', '.'].into_iter().any(has_three_numbers)
+            {
+                Self::Date
+            } else if is_number(cell) || is_grouped(',') {
+                Self::Number
+            } else if cell.eq_ignore_ascii_case("true") || cell.eq_ignore_ascii_case("false") {
+                Self::Boolean
+            } else {
+                Self::Text
+            },
+        )
     }
 }

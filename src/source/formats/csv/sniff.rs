@@ -1,6 +1,7 @@
 //! Working out from the top of a file how it is written: its line ends, its delimiter, its header
 //! and its decimal mark. An option that is given always wins over a guess.
 
+use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::collections::HashSet;
 
@@ -71,6 +72,10 @@ pub(super) fn sniff(head: &Head, options: &CsvOptions) -> Result<Option<Sniffed<
         decimal_mark: decimal_mark(&dialect, &records),
         null: options.null.clone(),
     };
+    if dialect.escape.is_some() && options.escape.is_none() {
+        let remark = r"`\` is taken to escape quotes; the option escape '\' says so for all files";
+        layout.remarks.push(remark.to_owned());
+    }
     let mut records_start = skipped;
     let Some(first) = records.get(header) else {
         return Ok(head.is_whole_file.then_some(Sniffed {
@@ -109,6 +114,17 @@ pub(super) fn sniff(head: &Head, options: &CsvOptions) -> Result<Option<Sniffed<
             layout.remarks.push(remark.to_owned());
         }
         layout.names = header_names(first, &records[header..], has_row_names);
+        let is_repeated = |(name, heading): &(&String, &Cow<str>)| {
+            !has_row_names && !heading.trim().is_empty() && *name != heading.trim()
+        };
+        if let Some((name, heading)) = layout.names.iter().zip(&first.cells).find(is_repeated) {
+            let remark = format!(
+                "a repeated heading {} is named {}",
+                shown(heading),
+                shown(name)
+            );
+            layout.remarks.push(remark);
+        }
         let width = usual_width(rows);
         let mut wider = rows
             .iter()
@@ -254,7 +270,8 @@ impl<'a> Sample<'a> {
         }
     }
 
-    /// Whether the quotes make sense with `\` as the escape, and do not with `dialect`.
+    /// Whether the quotes make sense with `\` as the escape, and do not with `dialect`. Nothing else
+    /// may depend on it: neither what `\\` means, nor where a record ends.
     fn needs_backslashes(&self, dialect: &Dialect) -> bool {
         let Some(quote) = dialect.quote else {
             return false;
@@ -263,13 +280,19 @@ impl<'a> Sample<'a> {
             let mut fields = Fields::new(&Dialect { escape, ..*dialect }, self.bytes);
             while !fields.is_done() {
                 let field = fields.next_field();
-                if field.has_stray_text || (field.end == End::Unclosed && self.is_whole_file) {
+                let may_join_records =
+                    field.has_escapes && self.bytes[field.span.clone()].contains(&self.line_end);
+                if field.has_stray_text
+                    || (escape.is_some() && may_join_records)
+                    || (field.end == End::Unclosed && self.is_whole_file)
+                {
                     return true;
                 }
             }
             false
         };
         memchr::memmem::find(self.bytes, &[b'\\', quote]).is_some()
+            && memchr::memmem::find(self.bytes, br"\\").is_none()
             && is_malformed(None)
             && !is_malformed(Some(b'\\'))
     }
@@ -284,8 +307,10 @@ impl<'a> Sample<'a> {
             }
             let start = fields.position();
             let mut cells = Vec::new();
+            let mut has_bare_field = false;
             let end = loop {
                 let field = fields.next_field();
+                has_bare_field |= !field.is_quoted && !field.span.is_empty();
                 if cells.len() <= MAX_COLUMNS {
                     cells.push(dialect.unescaped(self.bytes, &field).into());
                 }
@@ -296,6 +321,7 @@ impl<'a> Sample<'a> {
             let record = Record {
                 start,
                 end: fields.position(),
+                has_bare_field,
                 starts_with_quote: self.bytes.get(start) == dialect.quote.as_ref(),
                 cells,
             };

@@ -84,10 +84,11 @@ impl Intervals {
 
     /// `batch`, with intervals in place of their bytes.
     pub(super) fn decode(&self, batch: RecordBatch) -> Result<RecordBatch> {
-        let (fields, mut columns) = (batch.schema_ref().fields(), batch.columns().to_vec());
+        let fields = batch.schema_ref().fields();
         if !fields.iter().any(|field| self.has(field.name())) {
             return Ok(batch);
         }
+        let mut columns = batch.columns().to_vec();
         for (field, column) in fields.iter().zip(&mut columns) {
             if let Some(bytes) = column
                 .as_fixed_size_binary_opt()
