@@ -156,6 +156,12 @@ impl Source {
         !self.declaration.columns.is_empty()
     }
 
+    fn has_option(&self, name: &str) -> bool {
+        self.options
+            .iter()
+            .any(|(key, _)| canonical_option(key) == name)
+    }
+
     /// Whether reading a file fails if it lacks a wanted column.
     fn requires_columns(&self) -> bool {
         self.reader.reports_missing_columns() && !self.declaration.allows_missing_columns

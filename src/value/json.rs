@@ -42,7 +42,7 @@ pub(crate) fn check_json_depth(text: &str) -> Result<(), ValueError> {
 pub(crate) struct JsonNesting {
     /// How many arrays and objects are open.
     pub(crate) depth: usize,
-    in_string: bool,
+    pub(crate) in_string: bool,
     /// The last byte was a backslash that starts an escape.
     escaped: bool,
 }

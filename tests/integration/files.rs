@@ -559,3 +559,41 @@ fn two_declared_columns_that_match_one_of_a_parquet_file_both_get_its_values() {
 
     assert_eq!(rows, "5,5,6");
 }
+
+#[test]
+fn the_rows_of_json_may_be_an_array_within_each_document() {
+    let sandbox = Sandbox::with("CREATE TABLE t (id int, note text)");
+    let page = |first: usize| {
+        let row = |id| json!({"id": id, "note": "], \"items\": [{", "items": [{"id": 0}]});
+        let rows: Vec<_> = (first..first + 20_000).map(row).collect();
+        let decoy = json!({"items": [{"id": -1}]});
+        json!({"a": "data", "also": decoy, "data": {"itemss": [1], "items": rows, "z": decoy}})
+    };
+    sandbox.write("a.json", format!("{}\n{:#}", page(0), page(20_000)));
+    sandbox.refuses("SELECT id FROM 'a.json'", &["`data`", "records '"]);
+    sandbox.refuses("SELECT unnest(data) FROM 'a.json'", &["records '"]);
+
+    let wrapped = source("JSON", "a.json", "records 'data.items'");
+    let load = format!("{wrapped} INSERT INTO pg.t SELECT id, note FROM s");
+    sandbox.ok(&load);
+    assert_eq!(
+        sandbox.sql("SELECT count(DISTINCT id), count(*), min(id), min(note) FROM t"),
+        "40000|40000|0|], \"items\": [{"
+    );
+
+    for (file, said) in [
+        (
+            "{\"data\": {\"items\": [\n{\"id\": 1},\n{\"id\": \"x\"}]}}",
+            "line 3",
+        ),
+        (
+            r#"{"data": {"items": [{"id": 1}]}} {"error": "later"}"#,
+            "no array",
+        ),
+        (r#"{"data": {"items": null}}"#, "no array"),
+        (r#"{"data": {"items": [{"id": 1}"#, "ends before"),
+    ] {
+        sandbox.write("a.json", file);
+        sandbox.refuses(&load.replace(", note", ", 'x'"), &["a.json", said]);
+    }
+}

@@ -96,6 +96,10 @@ impl TypeStats {
                 FLOAT if may_be_code(value) => NUMBER_OR_CODE,
                 kind => kind,
             },
+            // As text, a time would lose its zone.
+            Value::String(text) if options.time_zone.is_some() => moment_kind(text, options)
+                .filter(|kind| *kind == ZONED)
+                .unwrap_or(TEXT),
             Value::String(_) => TEXT,
             Value::Json(text) if text.starts_with('{') => OBJECT,
             Value::Json(text) if text.starts_with('[') => self.observe_array(text, options),

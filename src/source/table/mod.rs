@@ -20,6 +20,7 @@ use datafusion::physical_optimizer::pruning::PruningPredicate;
 use datafusion::physical_plan::ExecutionPlan;
 use pramen_core::error::shown;
 use pramen_core::record::RecordId;
+use pramen_core::text::ExtensionType;
 
 use self::found::FoundColumns;
 use super::Source;
@@ -168,6 +169,11 @@ impl FileTable {
             if column.origin != Origin::Inferred || !is_text {
                 continue;
             }
+            // In any other type, a time would lose the zone that the source gives it.
+            let is_instant = matches!(column.field.data_type(), DataType::Timestamp(_, Some(_)));
+            if is_instant && self.source.has_option("time_zone") {
+                continue;
+            }
             let name = column.name();
             let Some(target) = targets.get(name) else {
                 continue;
@@ -225,6 +231,29 @@ impl FileTable {
             .with_help(format!("their columns are {}", listed(names)))),
             _ => Ok(()),
         }
+    }
+
+    /// `error`, which is of a column that is not there, with help if the rows may be within a value
+    /// of the files' JSON.
+    pub(crate) fn suggest_records(&self, error: Error) -> Error {
+        let is_json = |column: &&Column| {
+            column.origin == Origin::Inferred
+                && ExtensionType::of(&column.field) == Some(ExtensionType::Json)
+        };
+        let nested: Vec<&str> = self
+            .columns
+            .iter()
+            .filter(is_json)
+            .map(Column::name)
+            .collect();
+        if !self.source.is_text() || self.source.has_option("records") || nested.is_empty() {
+            return error;
+        }
+        error.with_more_help(format!(
+            "if the rows are an array within {}, name its keys in an option such as records \
+             'data.items'",
+            listed(nested)
+        ))
     }
 
     fn path_columns(&self) -> impl Iterator<Item = &Column> {

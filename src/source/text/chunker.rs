@@ -9,7 +9,7 @@ use encoding_rs::Encoding;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
 use super::chunk::Chunk;
-use super::layout::{Head, Layout, Sniffed, TextFormat};
+use super::layout::{Head, Layout, Mask, Sniffed, TextFormat};
 use crate::run::Digest;
 use crate::source::compression::decompress;
 use crate::source::declaration::Declaration;
@@ -39,6 +39,7 @@ impl<L: Layout> Chunker<L> {
     ) -> Result<Self> {
         let mut input = Input::open(file, format.text_options().encoding)
             .map_err(|error| file.read_error(&error))?;
+        input.mask = format.mask();
         input.fill(CHUNK_BYTES)?;
         check_is_no_web_page(&input.pending.bytes).map_err(|error| error.at(file.shown()))?;
         if file.size == 0 && file.looks_compressed() {
@@ -88,7 +89,7 @@ impl<L: Layout> Chunker<L> {
         let input = &mut self.input;
         input.fill(CHUNK_BYTES)?;
         // Any line may be the last, so as many as the footer has are always held back.
-        let (line_end, footer_lines) = (self.layout.line_end(), self.layout.footer_lines());
+        let footer_lines = self.layout.footer_lines();
         loop {
             let Chunk {
                 bytes,
@@ -96,7 +97,7 @@ impl<L: Layout> Chunker<L> {
                 is_last,
                 ..
             } = &mut input.pending;
-            let body = start_of_footer(bytes, line_end, footer_lines);
+            let body = start_of_footer(bytes, self.layout.line_end(), footer_lines);
             if *is_last {
                 bytes.truncate(body);
                 break;
@@ -114,11 +115,14 @@ impl<L: Layout> Chunker<L> {
     }
 }
 
-/// Where the last `lines` lines of `bytes` start that are not blank.
+/// Where the last `lines` lines of `bytes` start that have more than blanks and delimiters.
 pub(in crate::source) fn start_of_footer(bytes: &[u8], line_end: u8, lines: usize) -> usize {
     let mut start = bytes.len();
     for _ in 0..lines {
-        match memchr::memrchr(line_end, bytes[..start].trim_ascii_end()) {
+        // Ctrl-Z ends a file from DOS.
+        let is_text = |byte: &u8| !byte.is_ascii_whitespace() && !b",;|\x1a".contains(byte);
+        let last = bytes[..start].iter().rposition(is_text).unwrap_or(0);
+        match memchr::memrchr(line_end, &bytes[..last]) {
             Some(at) => start = at + 1,
             None => return 0,
         }
@@ -133,7 +137,7 @@ fn check_is_no_web_page(head: &[u8]) -> Result<()> {
         let start = head.get(..tag.len());
         start.is_some_and(|start| start.eq_ignore_ascii_case(tag.as_bytes()))
     };
-    if ["<!doctype html", "<html", "<?xml"]
+    if ["<!doctype html", "<html", "<?xml", "<!--"]
         .into_iter()
         .any(starts_with)
     {
@@ -164,6 +168,7 @@ struct Input {
     pending: Chunk,
     /// Takes all that is read, if the file wants a digest.
     digest: Option<DigestBuilder>,
+    mask: Option<Box<dyn Mask>>,
 }
 
 /// The text of `file` as UTF-8, and whether it is decoded from another encoding. A byte order mark
@@ -212,6 +217,7 @@ impl Input {
             reader: Box::new(text.take(file.span.end)),
             pending: Chunk::empty(is_decoded),
             digest: file.wants_digest.then(DigestBuilder::default),
+            mask: None,
         })
     }
 
@@ -240,10 +246,15 @@ impl Input {
             .take(wanted as u64)
             .read_to_end(bytes)
             .map_err(|error| self.file.read_error(&error))?;
+        let start = bytes.len() - read;
         if let Some(digest) = &mut self.digest {
-            digest.update(&bytes[bytes.len() - read..]);
+            digest.update(&bytes[start..]);
         }
         self.pending.is_last |= read < wanted;
+        if let Some(mask) = &mut self.mask {
+            mask.apply(&mut bytes[start..], self.pending.is_last)
+                .map_err(|error| error.at(self.file.shown()))?;
+        }
         Ok(())
     }
 

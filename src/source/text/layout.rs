@@ -16,9 +16,20 @@ pub(in crate::source) trait TextFormat: Send + Sync + 'static {
     /// Those of its options that every text format has.
     fn text_options(&self) -> &TextOptions;
 
+    /// What each file's text goes through before anything else sees it.
+    fn mask(&self) -> Option<Box<dyn Mask>> {
+        None
+    }
+
     /// Works out how a file is written. With `None`, it is called again with a longer head, so it
     /// must decide once the head is the whole file.
     fn sniff(&self, head: &Head) -> Result<Option<Sniffed<Self::Layout>>>;
+}
+
+/// Blanks out the parts of one file that are not records.
+pub(in crate::source) trait Mask: Send {
+    /// Does so for the file's next `bytes`. Line ends must stay.
+    fn apply(&mut self, bytes: &mut [u8], is_last: bool) -> Result<()>;
 }
 
 /// The start of a file, and what is known of its columns beforehand.

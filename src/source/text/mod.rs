@@ -18,6 +18,6 @@ pub(super) use self::cells::{BadRecord, Cell, Cells};
 pub(super) use self::chunk::{Chunk, wrong_encoding};
 pub(super) use self::chunker::{content, start_of_footer};
 pub(super) use self::infer::columns;
-pub(super) use self::layout::{Head, Layout, Sniffed, TextFormat};
+pub(super) use self::layout::{Head, Layout, Mask, Sniffed, TextFormat};
 pub(super) use self::options::TextOptions;
 pub(super) use self::read::{pieces, read, unsampled_column};

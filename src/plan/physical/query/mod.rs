@@ -20,7 +20,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use pramen_udfs::is_call_step;
 
 use self::logical::Attempt;
-use self::tables::Tables;
+use self::tables::{OpenTable, Tables};
 pub(super) use self::types::TargetFields;
 use super::PhysicalPlanner;
 use crate::catalog::Relation;
@@ -176,7 +176,17 @@ impl<'a> QueryPlanner<'a> {
             tables = tables::open(self, InferenceScope::Full).await?;
             plan = self.logical_over(&tables, Attempt::default()).await;
         }
-        types::settle(self, tables, plan?, targets).await
+        let with_help = |error: Error| {
+            if !lacks_column(&error) && !error.message().contains("unnest(json)") {
+                return error;
+            }
+            tables.values().fold(error, |error, table| match table {
+                OpenTable::Files(files) => files.suggest_records(error),
+                _ => error,
+            })
+        };
+        let settled = types::settle(self, tables.clone(), plan.map_err(with_help)?, targets);
+        settled.await.map_err(with_help)
     }
 
     async fn logical_over(&self, tables: &Tables, attempt: Attempt) -> Result<LogicalPlan> {

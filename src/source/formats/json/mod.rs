@@ -1,6 +1,7 @@
 //! JSON: one object on each line, one array of objects, or objects one after another. Each object
 //! is a row, and its keys are matched to the table's columns by name.
 
+mod envelope;
 mod keys;
 mod read;
 mod sniff;
@@ -10,6 +11,7 @@ pub(in crate::source) mod write;
 use std::io::BufRead;
 use std::sync::Arc;
 
+use self::envelope::Envelope;
 use self::read::JsonLayout;
 use self::write::JsonEncoderFactory;
 use crate::Result;
@@ -21,7 +23,7 @@ use crate::source::file::File;
 use crate::source::file_format::{ColumnType, Descriptor, FileFormat};
 use crate::source::task::{FileScanTask, SendBatch};
 use crate::source::text;
-use crate::source::text::{Head, Sniffed, TextFormat, TextOptions};
+use crate::source::text::{Head, Mask, Sniffed, TextFormat, TextOptions};
 
 pub(super) const FORMAT: Descriptor = Descriptor {
     names: &["JSON", "JSONL", "NDJSON"],
@@ -29,7 +31,10 @@ pub(super) const FORMAT: Descriptor = Descriptor {
     infers_types: true,
     reader: |options| {
         let text = TextOptions::read(options)?;
-        Ok(Arc::new(JsonFormat { text }))
+        let records = options.read("records", "keys such as 'data.items'", |path| {
+            (!path.is_empty()).then(|| path.split('.').map(str::to_owned).collect())
+        })?;
+        Ok(Arc::new(JsonFormat { text, records }))
     },
     writer: Some(|path, options| Ok(Arc::new(JsonEncoderFactory::try_new(path, options)?))),
 };
@@ -37,6 +42,8 @@ pub(super) const FORMAT: Descriptor = Descriptor {
 #[derive(Debug)]
 struct JsonFormat {
     text: TextOptions,
+    /// The keys that lead from each document to the array of its rows.
+    records: Option<Arc<[String]>>,
 }
 
 impl TextFormat for JsonFormat {
@@ -46,9 +53,17 @@ impl TextFormat for JsonFormat {
         &self.text
     }
 
+    fn mask(&self) -> Option<Box<dyn Mask>> {
+        Some(Box::new(Envelope::new(self.records.clone()?)))
+    }
+
     fn sniff(&self, head: &Head) -> Result<Option<Sniffed<JsonLayout>>> {
+        let layout = match self.records {
+            Some(_) => JsonLayout::Sequence,
+            None => sniff::sniff(head.bytes)?,
+        };
         Ok(Some(Sniffed {
-            layout: sniff::sniff(head.bytes)?,
+            layout,
             records_start: 0,
         }))
     }
