@@ -11,6 +11,7 @@ mod exact_types;
 mod files;
 mod increment;
 mod mirror;
+mod narrow_columns;
 mod spool;
 mod table;
 mod table_write;

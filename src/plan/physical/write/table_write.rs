@@ -6,7 +6,7 @@ use datafusion::arrow::datatypes::{FieldRef, Schema};
 use pramen_core::record::is_record_column;
 use pramen_udfs::calls_models;
 
-use super::evolution::NarrowColumns;
+use super::narrow_columns::NarrowColumns;
 use crate::checkpoint::Sequence;
 use crate::config::Settings;
 use crate::plan::physical::query::PhysicalQuery;
