@@ -308,7 +308,10 @@ fn the_loser_of_a_race_starts_over_and_loads_only_what_is_left() {
         "1"
     );
     assert_eq!(
-        sandbox.sql("SELECT count(DISTINCT run_id) FROM pramen.checkpoints WHERE checkpoint NOT LIKE 'pramen: %'"),
+        sandbox.sql(
+            "SELECT count(DISTINCT run_id) FROM pramen.checkpoints WHERE checkpoint NOT \
+            LIKE 'pramen: %'"
+        ),
         "2"
     );
 }

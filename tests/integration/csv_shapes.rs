@@ -1,4 +1,5 @@
-//! CSV that is not a plain table opens if one reading fits it. Otherwise its error names the option.
+//! CSV that is not a plain table opens if one reading fits it. Otherwise its error names the
+//! option.
 
 use crate::{Sandbox, csv};
 
@@ -147,10 +148,9 @@ fn a_local_time_is_the_instant_that_the_server_makes_of_it() {
         );
     }
     sandbox.write("a.json", r#"{"at": "2030-07-01 00:30:00"}"#);
-    sandbox.ok(
-        "CREATE EXTERNAL TABLE s STORED AS JSON LOCATION 'a.json' \
-         OPTIONS (time_zone 'Europe/Prague'); INSERT OVERWRITE pg.t SELECT at AS written, at FROM s",
-    );
+    sandbox.ok("CREATE EXTERNAL TABLE s STORED AS JSON LOCATION 'a.json' \
+         OPTIONS (time_zone 'Europe/Prague'); INSERT OVERWRITE pg.t SELECT at AS written, at \
+         FROM s");
     assert_eq!(
         sandbox.sql("SELECT at AT TIME ZONE 'UTC' FROM t"),
         "2030-06-30 22:30:00"

@@ -6,8 +6,8 @@ use datafusion::arrow::array::timezone::Tz;
 use crate::value::ValueError;
 use crate::value::time::ParsedDateTime;
 
-/// The zone of this `name` in the IANA database. An abbreviation such as `IST` may mean several, and
-/// is none.
+/// The zone of this `name` in the IANA database. An abbreviation such as `IST` may mean several,
+/// and is none.
 pub(in crate::source) fn zone_named(name: &str) -> Option<Tz> {
     match name {
         "UTC" | "GMT" | "Z" => "UTC".parse().ok(),

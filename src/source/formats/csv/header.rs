@@ -77,8 +77,8 @@ pub(super) fn stands_out(record: &Record, rows: &[Record]) -> bool {
     })
 }
 
-/// Whether `record` may be one more of the `rows` beneath it: it has numbers, dates or booleans, and
-/// has them just where those do.
+/// Whether `record` may be one more of the `rows` beneath it: it has numbers, dates or booleans,
+/// and has them just where those do.
 pub(super) fn may_be_row(record: &Record, rows: &[Record]) -> bool {
     if record.numbers() == record.filled() {
         return true;

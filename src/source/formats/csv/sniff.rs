@@ -270,8 +270,8 @@ impl<'a> Sample<'a> {
         }
     }
 
-    /// Whether the quotes make sense with `\` as the escape, and do not with `dialect`. Nothing else
-    /// may depend on it: neither what `\\` means, nor where a record ends.
+    /// Whether the quotes make sense with `\` as the escape, and do not with `dialect`. Nothing
+    /// else may depend on it: neither what `\\` means, nor where a record ends.
     fn needs_backslashes(&self, dialect: &Dialect) -> bool {
         let Some(quote) = dialect.quote else {
             return false;
@@ -349,8 +349,8 @@ impl<'a> Sample<'a> {
         })
     }
 
-    /// Fails if `title`, which is on `line` and right above `header`, may just as well be the heading
-    /// of a single column.
+    /// Fails if `title`, which is on `line` and right above `header`, may just as well be the
+    /// heading of a single column.
     fn check_title(
         &self,
         title: &Record,

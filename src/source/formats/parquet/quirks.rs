@@ -68,11 +68,13 @@ pub(super) fn check_legacy_dates(batch: &RecordBatch) -> Result<()> {
     for (field, column) in batch.schema_ref().fields().iter().zip(batch.columns()) {
         if has_early_date(column)? {
             return Err(Error::invalid(format!(
-                "column {} has a date before 1582 or a time before 1900, in Spark's legacy calendar",
+                "column {} has a date before 1582 or a time before 1900, in Spark's legacy \
+                 calendar",
                 shown(field.name())
             ))
             .with_help(
-                "have Spark 3 or later write the file again, with its rebase modes set to CORRECTED",
+                "have Spark 3 or later write the file again, with its rebase modes set to \
+                 CORRECTED",
             ));
         }
     }
