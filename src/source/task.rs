@@ -9,13 +9,15 @@ use datafusion::arrow::array::{
     ArrayRef, BooleanArray, Int64Array, RecordBatch, RecordBatchOptions,
 };
 use datafusion::arrow::compute::filter;
-use datafusion::arrow::datatypes::{Field, SchemaRef};
+use datafusion::arrow::datatypes::{DataType, Field, SchemaRef};
 use datafusion::common::ScalarValue;
 use datafusion::physical_optimizer::pruning::PruningPredicate;
 use pramen_core::Rejects;
+use pramen_core::error::shown;
 use pramen_core::record::{RecordId, is_record_column};
 
-use super::column::Column;
+use super::column::{Column, Origin};
+use super::convert::BadCell;
 use super::declaration::Declaration;
 use super::file::File;
 use crate::run::Run;
@@ -137,6 +139,43 @@ impl FileScanTask {
             &RecordBatchOptions::new().with_row_count(Some(kept_rows)),
         )
         .map_err(|error| Error::from(error).at(self.file.shown()))
+    }
+
+    /// The error for a file's column `name` that inference did not see, in a statement that asks for
+    /// all columns.
+    pub(super) fn unsampled_column(&self, name: &str) -> Error {
+        let fields = self
+            .spec
+            .fields()
+            .chain([Field::new(name, DataType::Utf8View, true)]);
+        Error::invalid(format!(
+            "column {} was not in the rows that were sampled, and `*` would leave it out",
+            shown(name)
+        ))
+        .with_help(format!(
+            "declare the columns: {}",
+            self.declaration.suggest(fields)
+        ))
+    }
+
+    /// The error for a `cell` of a wanted column whose `text` does not fit that column's type.
+    pub(super) fn misfit_error(&self, cell: &BadCell, text: Option<&str>) -> Error {
+        let column = &self.spec.columns[self.spec.wanted[cell.column]];
+        let mut error = cell.reason.error_in(column.name(), text.unwrap_or("NULL"));
+        if column.origin == Origin::Inferred && cell.reason.help.is_none() {
+            let fields = self.spec.fields().map(|field| {
+                if field.name() == column.name() {
+                    field.with_data_type(DataType::Utf8View)
+                } else {
+                    field
+                }
+            });
+            error = error.with_help(format!(
+                "its type was inferred from earlier rows; declare one that fits: {}",
+                self.declaration.suggest(fields)
+            ));
+        }
+        error
     }
 
     /// Adds `bytes` of the file to the run's progress.

@@ -20,4 +20,6 @@ pub(super) use self::chunker::{content, start_of_footer};
 pub(super) use self::infer::columns;
 pub(super) use self::layout::{Head, Layout, Mask, Sniffed, TextFormat};
 pub(super) use self::options::TextOptions;
-pub(super) use self::read::{pieces, read, unsampled_column};
+#[cfg(feature = "documents")]
+pub(super) use self::options::read_encoding;
+pub(super) use self::read::{pieces, read};

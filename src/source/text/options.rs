@@ -27,11 +27,7 @@ impl TextOptions {
             date_format: read_strftime(options, "date_format")?,
             timestamp_format: read_strftime(options, "timestamp_format")?,
             time_zone: options.read("time_zone", "a zone such as 'Europe/Prague'", zone_named)?,
-            encoding: options.read(
-                "encoding",
-                "an encoding such as 'windows-1252' or 'utf-16le'",
-                |label| Encoding::for_label_no_replacement(label.as_bytes()),
-            )?,
+            encoding: read_encoding(options)?,
             decimal: options.choice("decimal", &[(".", b'.'), (",", b',')])?,
         };
         // It is accepted and ignored, as a file's first bytes tell its compression.
@@ -40,7 +36,7 @@ impl TextOptions {
     }
 
     /// How to read the values of a file whose own text suggests the mark `guessed`.
-    pub(super) fn parse_options(&self, guessed: DecimalMark) -> ParseOptions<'_> {
+    pub(in crate::source) fn parse_options(&self, guessed: DecimalMark) -> ParseOptions<'_> {
         ParseOptions {
             decimal_mark: self.decimal.map_or(guessed, DecimalMark::Stated),
             date_format: self.date_format.as_deref(),
@@ -48,6 +44,14 @@ impl TextOptions {
             time_zone: self.time_zone,
         }
     }
+}
+
+/// Takes the option `encoding`.
+pub(in crate::source) fn read_encoding(options: &mut Options) -> Result<Option<&'static Encoding>> {
+    let expected = "an encoding such as 'windows-1252' or 'utf-16le'";
+    options.read("encoding", expected, |label| {
+        Encoding::for_label_no_replacement(label.as_bytes())
+    })
 }
 
 fn read_strftime(options: &mut Options, key: &'static str) -> Result<Option<String>> {

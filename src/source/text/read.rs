@@ -4,21 +4,18 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::datatypes::{DataType, Field};
 use futures::{StreamExt, TryStreamExt};
-use pramen_core::error::shown;
 
 use super::cells::{BadRecord, Cells};
 use super::chunk::Chunk;
 use super::chunker::Chunker;
 use super::layout::{Layout, TextFormat};
+use crate::Result;
 use crate::run::counted;
 use crate::run::scan::Pieces;
 use crate::run::stream::{blocking, off_thread};
-use crate::source::column::Origin;
 use crate::source::convert::{BadCell, BadRows, convert};
 use crate::source::task::{FileScanTask, SendBatch};
-use crate::{Error, Result};
 
 /// Reads the whole file on this thread, a batch for each chunk.
 pub(in crate::source) fn read(
@@ -63,23 +60,6 @@ pub(in crate::source) fn pieces<F: TextFormat>(format: Arc<F>, task: FileScanTas
         .boxed()
 }
 
-/// The error for a file's column `name` that inference did not see, in a statement that asks for
-/// all columns.
-pub(in crate::source) fn unsampled_column(task: &FileScanTask, name: &str) -> Error {
-    let fields = task
-        .spec
-        .fields()
-        .chain([Field::new(name, DataType::Utf8View, true)]);
-    Error::invalid(format!(
-        "column {} was not in the rows that were sampled, and `*` would leave it out",
-        shown(name)
-    ))
-    .with_help(format!(
-        "declare the columns: {}",
-        task.declaration.suggest(fields)
-    ))
-}
-
 /// Converts the chunks of one file, in any order and on any thread.
 struct ChunkReader<L: Layout> {
     task: FileScanTask,
@@ -113,6 +93,7 @@ impl<L: Layout> ChunkReader<L> {
             &task.file,
             &task.declaration,
             &task.spec.column_names(),
+            task.spec.wanted.len(),
         )?;
         let reader = Self {
             binding: chunks.layout.bind(&task)?,
@@ -177,20 +158,7 @@ impl<L: Layout> ChunkReader<L> {
 fn bad_record(task: &FileScanTask, cells: &Cells, cell: &BadCell) -> BadRecord {
     let column = &task.spec.columns[task.spec.wanted[cell.column]];
     let text = cells.value(cell.column, cell.row).text();
-    let mut error = cell.reason.error_in(column.name(), text.unwrap_or("NULL"));
-    if column.origin == Origin::Inferred && cell.reason.help.is_none() {
-        let fields = task.spec.fields().map(|field| {
-            if field.name() == column.name() {
-                field.with_data_type(DataType::Utf8View)
-            } else {
-                field
-            }
-        });
-        error = error.with_help(format!(
-            "its type was inferred from earlier rows; declare one that fits: {}",
-            task.declaration.suggest(fields)
-        ));
-    }
+    let error = task.misfit_error(cell, text);
     let record = cells.records[cell.row].clone();
     BadRecord {
         offset: cells.offset(cell.column, cell.row).unwrap_or(record.start),

@@ -2,10 +2,8 @@
 //! columns are matched to the table's by the names in its header.
 
 mod dialect;
-mod header;
 mod options;
 mod read;
-mod record;
 mod sniff;
 pub(in crate::source) mod write;
 
@@ -21,7 +19,7 @@ use crate::run::scan::Pieces;
 use crate::source::declaration::Declaration;
 use crate::source::digest::digest_of;
 use crate::source::file::File;
-use crate::source::file_format::{ColumnType, Descriptor, FileFormat};
+use crate::source::file_format::{ColumnType, Descriptor, FileFormat, Rows};
 use crate::source::task::{FileScanTask, SendBatch};
 use crate::source::text;
 use crate::source::text::{Head, Sniffed, TextFormat, TextOptions};
@@ -29,7 +27,7 @@ use crate::source::text::{Head, Sniffed, TextFormat, TextOptions};
 pub(super) const FORMAT: Descriptor = Descriptor {
     names: &["CSV", "TSV", "TAB", "PSV"],
     extensions: &["csv", "tsv", "tab", "psv"],
-    infers_types: true,
+    rows: Rows::Lines,
     reader: |options| {
         Ok(Arc::new(CsvFormat {
             csv: CsvOptions::read(options)?,

@@ -8,9 +8,9 @@ use pramen_core::error::shown;
 use super::dialect::{Dialect, End, Field, Fields};
 use super::options::EmptyRows;
 use crate::source::convert::{DecimalMark, Kind};
+use crate::source::headings::bind_headings;
 use crate::source::task::FileScanTask;
-use crate::source::text::{BadRecord, Cell, Cells, Chunk, Layout, unsampled_column};
-use crate::value::name::{bind, listed};
+use crate::source::text::{BadRecord, Cell, Cells, Chunk, Layout};
 use crate::{Error, Result};
 
 /// More malformed lines than this at the end of a file are not taken for a footer.
@@ -73,7 +73,7 @@ impl Layout for CsvLayout {
         for remark in &self.remarks {
             (task.run.events).notice(format!("{}: {remark}", task.file.shown()));
         }
-        self.slots(task)
+        bind_headings(task, &self.names, "`header`, `skip` and `delimiter`")
             .map_err(|error| error.at(format!("{}, line {}", task.file.shown(), self.header_line)))
     }
 
@@ -95,42 +95,6 @@ impl Layout for CsvLayout {
 }
 
 impl CsvLayout {
-    /// Matches the header to the scan's columns. It fails if the file lacks a wanted column, or has
-    /// one that `*` would lose.
-    fn slots(&self, task: &FileScanTask) -> Result<Vec<Option<usize>>> {
-        let columns = task.spec.column_names();
-        let fields = bind(&columns, &self.names)?;
-        let mut slots = vec![None; self.names.len()];
-        for (slot, column) in task.spec.wanted.iter().enumerate() {
-            match fields[*column] {
-                Some(field) => slots[field] = Some(slot),
-                None if self.names.is_empty() || task.declaration.allows_missing_columns => {}
-                None => {
-                    let help = if fields.iter().all(Option::is_none) {
-                        "if that line is not its header, see the options `header`, `skip` and \
-                         `delimiter`"
-                    } else {
-                        "if it was not renamed, add the option missing_columns 'null'"
-                    };
-                    return Err(Error::invalid(format!(
-                        "the file has no column {}; it has {}",
-                        shown(columns[*column]),
-                        listed(&self.names)
-                    ))
-                    .with_help(help));
-                }
-            }
-        }
-        if task.spec.wants_all {
-            for (field, name) in self.names.iter().enumerate() {
-                if !fields.contains(&Some(field)) && task.spec.would_lose(name) {
-                    return Err(unsampled_column(task, name));
-                }
-            }
-        }
-        Ok(slots)
-    }
-
     /// Splits whole records. `slots` says which of the `columns` each field goes to. A record may
     /// have blank fields beyond the header's.
     fn split_into<'a>(&self, text: &'a str, slots: &[Option<usize>], columns: usize) -> Cells<'a> {

@@ -8,13 +8,13 @@ use std::collections::HashSet;
 use pramen_core::error::shown;
 
 use super::dialect::{Dialect, End, Fields};
-use super::header::{
-    find_header, has_row_names, header_names, may_be_row, positional_names, stands_out, usual_width,
-};
 use super::options::CsvOptions;
 use super::read::CsvLayout;
-use super::record::Record;
 use crate::source::convert::{DecimalMark, evident_mark};
+use crate::source::headings::{
+    Record, find_header, has_row_names, header_names, may_be_row, positional_names, stands_out,
+    usual_width,
+};
 use crate::source::text::{Head, Sniffed, start_of_footer, wrong_encoding};
 use crate::value::name::folded;
 use crate::{Error, Result};

@@ -5,7 +5,6 @@ use std::collections::HashMap;
 use pramen_core::text::ExtensionType;
 
 use crate::source::task::FileScanTask;
-use crate::source::text::unsampled_column;
 use crate::value::name::folded;
 use crate::{Error, Result};
 
@@ -155,7 +154,7 @@ fn wanted_slot(task: &FileScanTask, name: &str) -> Result<Option<Slot>> {
             let index = spec.wanted.iter().position(|wanted| *wanted == column);
             Ok(index.map(|index| Slot { index, is_raw }))
         }
-        None if spec.would_lose(name) => Err(unsampled_column(task, name)),
+        None if spec.would_lose(name) => Err(task.unsampled_column(name)),
         None => Ok(None),
     }
 }

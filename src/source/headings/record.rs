@@ -9,20 +9,40 @@ use crate::value::number::Digits;
 use crate::value::time::ParsedDateTime;
 
 /// A sampled record that is not empty.
-pub(super) struct Record<'a> {
-    pub(super) start: usize,
+pub(in crate::source) struct Record<'a> {
+    pub(in crate::source) start: usize,
     /// Where the next one starts.
-    pub(super) end: usize,
+    pub(in crate::source) end: usize,
     /// Its first field is quoted.
-    pub(super) starts_with_quote: bool,
+    pub(in crate::source) starts_with_quote: bool,
     /// Some field of it is neither quoted nor empty.
-    pub(super) has_bare_field: bool,
-    pub(super) cells: Vec<Cow<'a, str>>,
+    pub(in crate::source) has_bare_field: bool,
+    pub(in crate::source) cells: Vec<Cow<'a, str>>,
+}
+
+#[cfg(feature = "workbooks")]
+impl<'a> Record<'a> {
+    /// The record for a row of a sheet, which has no place in any text.
+    pub(in crate::source) fn of_cells(cells: Vec<Cow<'a, str>>) -> Self {
+        Self {
+            start: 0,
+            end: 0,
+            starts_with_quote: false,
+            has_bare_field: true,
+            cells,
+        }
+    }
 }
 
 impl Record<'_> {
+    /// The number of its fields that are not blank.
+    pub(in crate::source) fn filled_count(&self) -> usize {
+        let cells = self.cells.iter();
+        cells.filter(|cell| !cell.trim().is_empty()).count()
+    }
+
     /// The number of its fields, without blank ones at the end.
-    pub(super) fn filled(&self) -> usize {
+    pub(in crate::source) fn filled(&self) -> usize {
         self.cells
             .iter()
             .rposition(|cell| !cell.trim().is_empty())
@@ -30,12 +50,12 @@ impl Record<'_> {
     }
 
     /// How many of its fields are numbers.
-    pub(super) fn numbers(&self) -> usize {
+    pub(in crate::source) fn numbers(&self) -> usize {
         self.cells.iter().filter(|cell| is_number(cell)).count()
     }
 
     /// How many of its fields are among the folded `names`.
-    pub(super) fn count_among(&self, names: &HashSet<String>) -> usize {
+    pub(in crate::source) fn count_among(&self, names: &HashSet<String>) -> usize {
         self.cells
             .iter()
             .filter(|cell| names.contains(&folded(cell)))
@@ -43,7 +63,7 @@ impl Record<'_> {
     }
 
     /// Whether a space follows every delimiter, as in `id, name`.
-    pub(super) fn is_padded(&self) -> bool {
+    pub(in crate::source) fn is_padded(&self) -> bool {
         self.cells.len() > 1 && self.cells[1..].iter().all(|cell| cell.starts_with(' '))
     }
 }
@@ -54,7 +74,7 @@ fn is_number(cell: &str) -> bool {
 
 /// What a field looks like.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Look {
+pub(in crate::source) enum Look {
     Number,
     Date,
     Boolean,
@@ -63,7 +83,7 @@ pub(super) enum Look {
 
 impl Look {
     /// `None` for a field that is blank, or a usual spelling of NULL.
-    pub(super) fn of(cell: &str) -> Option<Self> {
+    pub(in crate::source) fn of(cell: &str) -> Option<Self> {
         let cell = cell.trim();
         let has_three_numbers = |separator| {
             let parts = || {

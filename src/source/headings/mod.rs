@@ -1,8 +1,13 @@
-//! Telling which record is the header, and the names of the columns.
+//! Telling which record of a CSV file or a sheet is the header, and the names of the columns.
+
+mod bind;
+mod record;
 
 use std::collections::{HashMap, HashSet};
 
-use super::record::{Look, Record};
+pub(super) use self::bind::bind_headings;
+use self::record::Look;
+pub(super) use self::record::Record;
 use crate::source::declaration::Declaration;
 
 /// The numbers that a heading may have for being a year.
@@ -16,11 +21,7 @@ pub(super) fn find_header(records: &[Record], expected_names: &HashSet<String>) 
         matches!(records, [_, second, third, ..] if second.numbers() == 0 && third.numbers() > 0);
     let is_title = |record: &Record| {
         let filled = record.filled();
-        let named = record
-            .cells
-            .iter()
-            .filter(|cell| !cell.trim().is_empty())
-            .count();
+        let named = record.filled_count();
         let is_expected = record.count_among(expected_names) >= expected_names.len().clamp(1, 2);
         // Merged cells above the real header leave gaps; its rows then show by their numbers.
         let has_gaps = filled >= named + 2 && named * 2 <= widest && has_numbers_from_row_three;
