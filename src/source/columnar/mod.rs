@@ -14,11 +14,10 @@ use pramen_core::text::Printer;
 use self::conform::{conform, plain_field};
 pub(super) use self::write::{cast_batch, without_views};
 use super::convert::{BadCell, BadRows};
-use super::file::File;
 use super::file_format::ColumnType;
 use super::task::FileScanTask;
+use crate::Result;
 use crate::value::name::bind;
-use crate::{Error, Result};
 
 /// The columns of a file of `schema`, in the types that we read them as.
 pub(super) fn stated_columns(schema: &Schema) -> Vec<(String, ColumnType)> {
@@ -27,19 +26,6 @@ pub(super) fn stated_columns(schema: &Schema) -> Vec<(String, ColumnType)> {
         .iter()
         .map(|field| (field.name().clone(), ColumnType::Stated(plain_field(field))))
         .collect()
-}
-
-/// Our error for a library's failure to decode `file`.
-pub(super) fn decode_error(file: &File, error: &(dyn std::error::Error + 'static)) -> Error {
-    Error::find(error)
-        // A file that is being replaced looks damaged too.
-        .or_else(|| file.check_unchanged().err())
-        .unwrap_or_else(|| {
-            Error::invalid(format!(
-                "the file is damaged, or of another format: {error}"
-            ))
-        })
-        .at(file.shown())
 }
 
 /// Makes the scan's batches from those of one file. It matches columns by name, converts them to

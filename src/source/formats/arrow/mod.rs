@@ -10,13 +10,13 @@ use crate::Result;
 use crate::source::columnar::stated_columns;
 use crate::source::declaration::Declaration;
 use crate::source::file::File;
-use crate::source::file_format::{ColumnType, Descriptor, FileFormat};
+use crate::source::file_format::{ColumnType, Descriptor, FileFormat, Rows};
 use crate::source::task::{FileScanTask, SendBatch};
 
 pub(super) const FORMAT: Descriptor = Descriptor {
     names: &["ARROW", "ARROWS", "FEATHER", "IPC"],
     extensions: &["arrow", "arrows", "feather", "ipc"],
-    infers_types: false,
+    rows: Rows::Columns,
     reader: |_| Ok(Arc::new(ArrowFormat)),
     writer: Some(|_, _| Ok(Arc::new(ArrowEncoderFactory))),
 };

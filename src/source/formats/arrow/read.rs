@@ -1,14 +1,14 @@
 //! Reading an Arrow file or stream. The first bytes tell which of the two it is.
 
 use std::error::Error as StdError;
-use std::io::{BufReader, Read, Seek};
+use std::io::{Read, Seek};
 
 use datafusion::arrow::ipc::reader::{FileReader, StreamReader};
 use datafusion::arrow::record_batch::RecordBatchReader;
 
 use crate::Result;
-use crate::source::columnar::{BatchAdapter, decode_error};
-use crate::source::file::File;
+use crate::source::columnar::BatchAdapter;
+use crate::source::file::{File, Seekable};
 use crate::source::task::{FileScanTask, SendBatch};
 
 /// How an Arrow file starts, and a stream does not.
@@ -19,7 +19,7 @@ pub(super) fn read(task: &FileScanTask, send: SendBatch) -> Result<()> {
     let batches = open(&task.file)?;
     let mut adapter = BatchAdapter::try_new(task, &batches.schema())?;
     for batch in batches {
-        let batch = batch.map_err(|error| decode_error(&task.file, &error))?;
+        let batch = batch.map_err(|error| task.file.decode_error(&error))?;
         send(adapter.adapt(&batch)?)?;
     }
     task.file.check_unchanged()
@@ -27,24 +27,14 @@ pub(super) fn read(task: &FileScanTask, send: SendBatch) -> Result<()> {
 
 /// The batches of `file`, as it stores them.
 pub(super) fn open(file: &File) -> Result<Box<dyn RecordBatchReader>> {
-    try_open(file).map_err(|error| decode_error(file, error.as_ref()))
+    file.catching_panics(|| try_open(file).map_err(|error| file.decode_error(error.as_ref())))
 }
 
 fn try_open(file: &File) -> Result<Box<dyn RecordBatchReader>, Box<dyn StdError>> {
-    let mut handle = match file.open_local()? {
-        Some(handle) => handle,
-        // The reader seeks, so a remote file is copied to the disk first.
-        None => {
-            let mut copy = tempfile::tempfile()?;
-            std::io::copy(&mut file.open()?, &mut copy)?;
-            copy
-        }
-    };
+    let mut handle = Seekable::new(&file.local()?);
     let mut start = [0; 8];
-    handle.rewind()?;
     handle.read_exact(&mut start)?;
     handle.rewind()?;
-    let handle = BufReader::new(handle);
     if start.starts_with(&FILE_MAGIC) {
         return Ok(Box::new(FileReader::try_new(handle, None)?));
     }

@@ -48,7 +48,7 @@ impl Contents {
             return Ok(Self::Local(handle));
         }
         let ranges = coalesce(ranges);
-        let fetched = file.fetch_ranges(ranges.clone())?;
+        let fetched = file.read_ranges(ranges.clone())?;
         let parts = ranges.iter().zip(fetched).map(|(range, bytes)| Part {
             offset: range.start,
             bytes,

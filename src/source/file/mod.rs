@@ -1,8 +1,13 @@
 //! One listed file. Every read checks that it is still the file that was listed.
 
+mod copy;
+mod member;
+mod seekable;
+
 use std::io;
 use std::io::Read;
 use std::ops::Range;
+use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -12,9 +17,15 @@ use futures::{StreamExt, TryStreamExt};
 use object_store::{GetOptions, ObjectStore};
 use tokio::runtime::Handle;
 
+pub(super) use self::copy::{TemporaryCopy, cannot_copy};
+pub(super) use self::member::{Encoding, Entry, Member};
+pub(super) use self::seekable::Seekable;
+use super::cloud::path_of;
 use super::compression::is_compression_extension;
 use super::error::{file_changed, store_error};
 use super::location::StorePath;
+use super::paths::is_archive_path;
+use crate::address::without_query_mark;
 use crate::{Error, Result};
 
 /// Remote files are fetched in requests of this size, a few at a time. No request stays open while
@@ -32,10 +43,21 @@ pub(super) struct Root {
     pub(super) url: String,
 }
 
+/// Where a file's bytes are.
+#[derive(Debug, Clone)]
+pub(super) enum Storage {
+    /// At its path below the root.
+    Root,
+    /// In a [`TemporaryCopy`], which only this process can reach.
+    Copy(Arc<std::fs::File>),
+    Member(Arc<Member>),
+}
+
 /// A file as it was when it was listed.
 #[derive(Debug, Clone)]
 pub(crate) struct File {
     pub(super) root: Arc<Root>,
+    pub(super) storage: Storage,
     /// Its path from the root.
     pub(crate) relative: String,
     pub(super) size: u64,
@@ -60,6 +82,7 @@ impl File {
     pub(super) fn new(root: &Arc<Root>, relative: &str, size: u64, modified: SystemTime) -> Self {
         Self {
             root: Arc::clone(root),
+            storage: Storage::Root,
             relative: relative.to_owned(),
             size,
             modified,
@@ -99,15 +122,52 @@ impl File {
         format!("{}{}", self.root.shown, self.relative)
     }
 
-    /// Whether it is in a bucket.
+    /// Whether its bytes come from a bucket.
     pub(crate) fn is_remote(&self) -> bool {
-        matches!(self.root.path, StorePath::Remote { .. })
+        matches!(self.root.path, StorePath::Remote { .. }) && !self.is_copy()
+    }
+
+    /// Whether it is read from a temporary file, as a download is.
+    pub(crate) fn is_copy(&self) -> bool {
+        match &self.storage {
+            Storage::Root => false,
+            Storage::Copy(_) => true,
+            Storage::Member(member) => member.archive.is_copy(),
+        }
+    }
+
+    /// Whether it is an archive, whose members are to be read in its place.
+    pub(super) fn is_archive(&self) -> bool {
+        is_archive_path(&self.relative) && self.member().is_none()
+    }
+
+    /// Where it is in its archive, if it has one.
+    pub(super) fn member(&self) -> Option<&Member> {
+        match &self.storage {
+            Storage::Member(member) => Some(member),
+            _ => None,
+        }
+    }
+
+    /// Whether it is the member of its archive that has this `name`.
+    #[cfg(any(feature = "documents", feature = "workbooks"))]
+    pub(super) fn is_part(&self, name: &str) -> bool {
+        self.member()
+            .is_some_and(|member| member.entry.name == name)
+    }
+
+    /// The file that its listing has for it, and that a checkpoint records: its archive, or itself.
+    pub(crate) fn listed(&self) -> &Self {
+        match self.member() {
+            Some(member) if !member.is_listed => &member.archive,
+            _ => self,
+        }
     }
 
     /// Whether its name ends in the extension of a compression. This only guides scheduling and
     /// progress: a reader goes by the file's first bytes.
     pub(super) fn looks_compressed(&self) -> bool {
-        self.relative
+        without_query_mark(&self.relative)
             .rsplit_once('.')
             .is_some_and(|(_, extension)| is_compression_extension(extension))
     }
@@ -124,10 +184,31 @@ impl File {
             .at(self.shown())
     }
 
-    /// Opens the file if it is on this machine. Reads through the handle are not checked, so call
+    /// Our error for a library's failure to decode this file.
+    pub(super) fn decode_error(&self, error: &(dyn std::error::Error + 'static)) -> Error {
+        Error::find(error)
+            // A file that is being replaced looks damaged too.
+            .or_else(|| self.check_unchanged().err())
+            .unwrap_or_else(|| {
+                Error::invalid(format!(
+                    "the file is damaged, or of another format: {error}"
+                ))
+            })
+            .at(self.shown())
+    }
+
+    /// Does `parse`. If a library panics in that, the fault is taken to be this file's.
+    pub(super) fn catching_panics<T>(&self, parse: impl FnOnce() -> Result<T>) -> Result<T> {
+        // Whatever `parse` has left half done belongs to this file, which is given up.
+        std::panic::catch_unwind(std::panic::AssertUnwindSafe(parse)).unwrap_or_else(|_| {
+            Err(Error::invalid("the file is damaged, so that its parser gave up").at(self.shown()))
+        })
+    }
+
+    /// Opens the file if it has a path on this machine. Reads through the handle are not checked, so call
     /// [`check_unchanged`](Self::check_unchanged) after them.
     pub(super) fn open_local(&self) -> Result<Option<std::fs::File>> {
-        let StorePath::Local(folder) = &self.root.path else {
+        let (Storage::Root, StorePath::Local(folder)) = (&self.storage, &self.root.path) else {
             return Ok(None);
         };
         let handle = std::fs::File::open(folder.join(&self.relative))
@@ -160,8 +241,8 @@ impl File {
             object_store::Error::NotFound { .. } => file_changed().at(self.shown()),
             other => store_error(&other, &self.shown()),
         };
-        let path = object_store::path::Path::parse(format!("{prefix}{}", self.relative))
-            .map_err(|error| failed(error.into()))?;
+        let path =
+            path_of(&format!("{prefix}{}", self.relative)).map_err(|error| failed(error.into()))?;
         let options = GetOptions {
             if_match: self.etag.clone(),
             range: Some(range.into()),
@@ -179,14 +260,40 @@ impl File {
         reply.bytes().await.map_err(failed)
     }
 
-    /// The bytes of each of `ranges` of a remote file. It blocks.
-    pub(super) fn fetch_ranges(&self, ranges: Vec<Range<u64>>) -> Result<Vec<Bytes>> {
+    /// The bytes of each of `ranges`. It blocks, and is not for a member of an archive.
+    pub(super) fn read_ranges(&self, ranges: Vec<Range<u64>>) -> Result<Vec<Bytes>> {
+        if !self.is_remote() {
+            return ranges.into_iter().map(|own| self.read_range(own)).collect();
+        }
         Handle::current().block_on(
             futures::stream::iter(ranges)
                 .map(|range| self.clone().fetch(range))
                 .buffered(REQUESTS_AT_ONCE)
                 .try_collect(),
         )
+    }
+
+    /// The bytes of one range, which end early if the file does. It blocks, and is not for a member
+    /// of an archive.
+    pub(super) fn read_range(&self, range: Range<u64>) -> Result<Bytes> {
+        let range = range.start.min(self.size)..range.end.min(self.size);
+        let mut bytes = Vec::with_capacity(range.end.saturating_sub(range.start) as usize);
+        let read = self.open_range(range)?.read_to_end(&mut bytes);
+        read.map_err(|error| self.read_error(&error))?;
+        Ok(bytes.into())
+    }
+
+    /// The same file where any part of it is quickly read: a remote one, or a member of an archive,
+    /// is copied to the disk. It blocks.
+    pub(super) fn local(&self) -> Result<Self> {
+        if !self.is_remote() && self.member().is_none() {
+            return Ok(self.clone());
+        }
+        let copy = TemporaryCopy::of(&mut self.open()?).map_err(|error| self.read_error(&error))?;
+        Ok(Self {
+            storage: Storage::Copy(copy.handle),
+            ..self.clone()
+        })
     }
 
     /// All the file's bytes, as they are stored. It blocks.
@@ -200,21 +307,37 @@ impl File {
 
     /// A reader of the file's bytes from the start. It blocks, and so does the reader.
     pub(super) fn open(&self) -> Result<Box<dyn Read + Send>> {
-        if let Some(handle) = self.open_local()? {
+        match self.member() {
+            Some(member) => member.open(),
+            None => self.open_range(0..self.size),
+        }
+    }
+
+    /// A reader of one range. It blocks, and is not for a member of an archive.
+    pub(super) fn open_range(&self, range: Range<u64>) -> Result<Box<dyn Read + Send>> {
+        let handle = match &self.storage {
+            Storage::Root => self.open_local()?.map(Arc::new),
+            Storage::Copy(handle) => Some(Arc::clone(handle)),
+            Storage::Member(_) => return Err(Error::internal("a member was read out of order")),
+        };
+        let file = self.clone();
+        if let Some(handle) = handle {
             return Ok(Box::new(LocalReader {
-                file: self.clone(),
+                file,
                 handle,
-                remaining: self.size,
+                remaining: range,
             }));
         }
-        let file = self.clone();
-        let size = self.size;
+        let mut starts = range.clone().step_by(REQUEST_BYTES as usize);
         let request = move |start: u64| {
-            SpawnedTask::spawn(file.clone().fetch(start..size.min(start + REQUEST_BYTES)))
+            SpawnedTask::spawn(
+                file.clone()
+                    .fetch(start..range.end.min(start + REQUEST_BYTES)),
+            )
         };
         // The first request goes alone: a reader that only takes a sample needs no other.
-        let first = futures::stream::iter((size > 0).then_some(0)).then(request.clone());
-        let rest = futures::stream::iter((REQUEST_BYTES..size).step_by(REQUEST_BYTES as usize))
+        let first = futures::stream::iter(starts.next()).then(request.clone());
+        let rest = futures::stream::iter(starts)
             .map(request)
             .buffered(REQUESTS_AT_ONCE);
         Ok(Box::new(RemoteReader {
@@ -224,24 +347,27 @@ impl File {
     }
 }
 
-/// Reads a local file up to its listed size, and fails as soon as the file changes.
+/// Reads a range of a local file, and fails as soon as the file changes.
 struct LocalReader {
     file: File,
-    handle: std::fs::File,
-    remaining: u64,
+    handle: Arc<std::fs::File>,
+    remaining: Range<u64>,
 }
 
 impl Read for LocalReader {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if self.remaining == 0 || buffer.is_empty() {
+        let Range { start, end } = self.remaining;
+        let wanted = end.saturating_sub(start).min(buffer.len() as u64) as usize;
+        if wanted == 0 {
             return Ok(0);
         }
-        let count = (&self.handle).take(self.remaining).read(buffer)?;
-        self.remaining -= count as u64;
+        let count = self.handle.read_at(&mut buffer[..wanted], start)?;
+        self.remaining.start += count as u64;
         // Checked after each read, so that no reader ever parses bytes of another version.
-        self.file
-            .check_handle(&self.handle)
-            .map_err(io::Error::other)?;
+        if matches!(self.file.storage, Storage::Root) {
+            let checked = self.file.check_handle(&self.handle);
+            checked.map_err(io::Error::other)?;
+        }
         Ok(count)
     }
 }
