@@ -14,8 +14,9 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 
+use crate::Result;
+use crate::run::Run;
 use crate::source::{FileTable, InferenceScope, Listings, Selection, Source};
-use crate::{Events, Result};
 
 /// The host's schema that has the table `reference`, if any has.
 pub(crate) fn schema_with(
@@ -53,10 +54,9 @@ impl HostedSource {
 
 /// A host's query is part of no run, so it has a listing of its own, and nobody hears its notices.
 async fn all_files(source: &Source) -> Result<Selection> {
-    let files = source
-        .files(&Listings::default(), &Events::default())
-        .await?;
-    Ok(Selection::of(files))
+    let run = Run::detached();
+    let files = source.files(&Listings::default(), &run).await?;
+    source.unpack(Selection::of(files), &run).await
 }
 
 #[async_trait]

@@ -46,7 +46,9 @@ impl BadFiles {
         self.found.lock().len()
     }
 
+    /// Adds `file`, or the whole archive that it is in.
     pub(crate) fn add(&self, source: &Source, file: &File, reason: Option<Error>) {
+        let file = file.listed();
         let mut found = self.found.lock();
         let is_it = |own: &BadFile| own.source == source.name && own.file.relative == file.relative;
         if !found.iter().any(is_it) {
@@ -63,7 +65,9 @@ impl BadFiles {
         let found = self.found.lock();
         let own = found.iter().filter(|own| own.source == source.name);
         let paths: HashSet<&str> = own.map(|own| &*own.file.relative).collect();
-        let others = files.iter().filter(|file| !paths.contains(&*file.relative));
+        let others = files
+            .iter()
+            .filter(|file| !paths.contains(&*file.listed().relative));
         others.cloned().collect()
     }
 

@@ -9,7 +9,8 @@ use futures::{StreamExt, TryStreamExt};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::Source;
-use super::digest::{DigestBuilder, HEAD_BYTES, hash_of_bytes};
+use super::archive::Directory;
+use super::digest::{DigestBuilder, HEAD_BYTES, digest_by_footer, hash_of_bytes};
 use super::file::File;
 use super::file_format::FileFormat;
 use crate::Result;
@@ -53,6 +54,9 @@ impl KnownDigests {
 
     /// Those that `file` fits, the longest first. It blocks, and reads no more than it must.
     fn fitted_by(&self, format: &dyn FileFormat, file: &File) -> Result<Vec<Likeness>> {
+        if file.is_archive() {
+            return self.fitted_by_footer(file, &Directory::read(file)?.summary());
+        }
         if let Some(footer) = format.footer(file)? {
             return self.fitted_by_footer(file, &footer);
         }
@@ -123,7 +127,11 @@ impl Source {
         let lacking = lacking.cloned().collect();
         let run = Arc::clone(run);
         let note = move |format: &dyn FileFormat, file: &File| {
-            file.note_digest(&run, format.digest(file)?);
+            let digest = match file.is_archive() {
+                true => digest_by_footer(file, &Directory::read(file)?.summary(), None),
+                false => format.digest(file)?,
+            };
+            file.note_digest(&run, digest);
             Ok(())
         };
         self.for_each_file(lacking, note).await.map(drop)

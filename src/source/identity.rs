@@ -12,9 +12,10 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 use super::compression::without_compression_extension;
 use super::error::store_error;
 use super::file::File;
-use super::listing::split_name;
 use super::location::StorePath;
+use super::paths::split_name;
 use super::{Source, cloud};
+use crate::address::is_web_address;
 use crate::checkpoint::{Checkpoint, Traits, Unit, Version};
 use crate::run::{Digest, Run};
 use crate::{Error, Result};
@@ -28,10 +29,11 @@ impl File {
     /// The key under which `checkpoint` records this file. A named checkpoint leaves the root out,
     /// so that the folder can move.
     pub(crate) fn key(&self, checkpoint: &Checkpoint) -> String {
+        let relative = &self.listed().relative;
         if checkpoint.name.is_empty() {
-            [self.root.url.as_str(), &self.relative].concat()
+            [self.root.url.as_str(), relative].concat()
         } else {
-            self.relative.clone()
+            relative.clone()
         }
     }
 
@@ -42,7 +44,7 @@ impl File {
                 .into()
         };
         Version {
-            size: self.size,
+            size: self.listed().size,
             tag: self.etag.clone().unwrap_or_else(time),
         }
     }
@@ -69,7 +71,7 @@ impl File {
     }
 
     /// A hash of its `key=value` folders; 0 if it has none.
-    fn folder_columns_hash(&self) -> u64 {
+    pub(super) fn folder_columns_hash(&self) -> u64 {
         let folders = split_name(&self.relative).0.split('/');
         let columns = folders.filter(|folder| folder.contains('='));
         columns.fold(0, |hash, folder| xxh3_64_with_seed(folder.as_bytes(), hash))
@@ -179,7 +181,7 @@ pub(crate) fn links_among(files: &[File], rank: impl Fn(&File) -> u8) -> Vec<usi
 impl Source {
     /// Whether `file` is text whose last line may still be on its way.
     pub(crate) fn may_be_cut_short(&self, file: &File) -> bool {
-        self.is_text() && file.ends_within_line()
+        self.format.has_lines() && !file.is_archive() && file.ends_within_line()
     }
 
     /// Whether there is a file at `key`, which is a key of the source's checkpoint. That may be
@@ -192,12 +194,15 @@ impl Source {
         let Some((scheme, rest)) = url.split_once("://") else {
             return Ok(false);
         };
+        if is_web_address(&url) {
+            return Ok(false);
+        }
         if scheme == "file" {
             return Ok(Path::new(rest).exists());
         }
         let (bucket, path) = rest.split_once('/').unwrap_or((rest, ""));
         let store = cloud::store(&format!("{scheme}://{bucket}")).await?;
-        let path = object_store::path::Path::parse(path).map_err(Error::invalid)?;
+        let path = cloud::path_of(path).map_err(Error::invalid)?;
         match store.head(&path).await {
             Ok(_) => Ok(true),
             Err(object_store::Error::NotFound { .. }) => Ok(false),

@@ -105,6 +105,14 @@ impl Source {
         merge: fn(&str, &mut ColumnType, ColumnType) -> Result<()>,
         on_bad_file: OnBadFile<'_>,
     ) -> Result<Vec<(String, ColumnType)>> {
+        if let Some(columns) = self.reader.fixed_columns(&self.declaration) {
+            return Ok(columns);
+        }
+        let unpacked = self.unpacked(files).await?;
+        for (archive, error) in unpacked.bad {
+            on_bad_file(&archive, error);
+        }
+        let files = &unpacked.files;
         let Sample {
             files,
             bytes_per_file,

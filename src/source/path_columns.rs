@@ -77,9 +77,14 @@ pub(super) fn file_field(declaration: &Declaration) -> Option<Field> {
 }
 
 /// The keys of the `key=value` folders of `files`, with what their values are like.
-pub(super) fn folder_keys(files: &[impl FilePath]) -> Vec<(&str, TypeStats)> {
+pub(super) fn folder_keys<'a>(
+    files: impl IntoIterator<Item = &'a (impl FilePath + 'a)>,
+) -> Vec<(&'a str, TypeStats)> {
     let mut keys: Vec<(&str, TypeStats)> = Vec::new();
-    for file in files.iter().filter(|file| file.relative().contains('=')) {
+    for file in files
+        .into_iter()
+        .filter(|file| file.relative().contains('='))
+    {
         for Partition { key, value } in partitions(file) {
             let index = keys
                 .iter()

@@ -10,8 +10,8 @@ use datafusion::arrow::datatypes::{DataType, Field, Schema};
 
 use super::Source;
 use super::column::{Column, Origin};
-use super::listing::{as_folder, is_hidden, split_name};
 use super::path_columns::{FilePath, path_fields, path_values};
+use super::paths::{as_folder, is_hidden, split_name};
 use crate::Result;
 use crate::value::name::folded;
 
@@ -64,7 +64,11 @@ impl Source {
             Some(location.parent_url() + name)
         };
         move |key| {
-            if single_key.as_deref() == Some(key) {
+            // A download that turns out to be an archive gets the extension.
+            let is_single = |own: &String| {
+                key == own || (location.stream.is_some() && key == format!("{own}.zip"))
+            };
+            if single_key.as_ref().is_some_and(is_single) {
                 return Some(RecordedFile {
                     relative: name.to_owned(),
                     shown: location.shown(&location.base),
@@ -93,7 +97,7 @@ impl Source {
     fn would_list(&self, relative: &str) -> bool {
         let matches = match &self.location.glob {
             Some(glob) => glob.matches(relative),
-            None => self.format.matches_path(relative),
+            None => self.takes(relative),
         };
         matches && !relative.split('/').any(is_hidden)
     }

@@ -19,7 +19,7 @@ use pramen_core::Rejects;
 use pramen_core::error::shown;
 
 use super::Source;
-use super::file::File;
+use super::file::{File, Storage};
 use super::file_format::FileFormat;
 use super::task::{FileScanTask, Output, ScanSpec, SendBatch};
 use crate::checkpoint::Unit;
@@ -54,6 +54,18 @@ impl FileScan {
     /// The files whose rows are loaded through this scan.
     pub(crate) fn new_files(&self) -> impl Iterator<Item = &File> {
         self.files.iter().filter(|file| !file.is_reread)
+    }
+
+    /// Its files as a checkpoint knows them: an archive stands for all its members.
+    pub(crate) fn listed_files(&self) -> impl Iterator<Item = File> {
+        let is_same = |one: &File, other: &File| {
+            one.listed().relative == other.listed().relative && one.is_reread == other.is_reread
+        };
+        self.files.chunk_by(is_same).map(|files| File {
+            is_reread: files[0].is_reread,
+            wants_digest: files[0].wants_digest,
+            ..files[0].listed().clone()
+        })
     }
 
     /// The names of the files' own columns that it reads.
@@ -114,18 +126,17 @@ impl FileScan {
         self.spec.has_skipped_rows.load(Ordering::Relaxed)
     }
 
-    /// The scan of the one file that is `unit` of the checkpoint called `name`, or of no file if
-    /// the unit is another source's. `None` if this source has no checkpoint.
+    /// The scan of the file or the archive that is `unit` of the checkpoint called `name`, or of no
+    /// file if the unit is another source's. `None` if this source has no checkpoint.
     pub(crate) fn of_unit(&self, name: &str, unit: &Unit) -> Option<Self> {
         let checkpoint = self.source.checkpoint.as_ref()?;
         // The files are in the order of their paths, and so of their keys.
-        let found = self
-            .files
-            .binary_search_by(|file| file.key(checkpoint).cmp(&unit.key));
-        Some(match found {
-            Ok(index) if checkpoint.name == name => self.of_files(&[index]),
-            _ => self.of_files(&[]),
-        })
+        let start = (self.files).partition_point(|file| file.key(checkpoint) < unit.key);
+        let is_of_unit = |index: &usize| {
+            checkpoint.name == name && self.files[*index].key(checkpoint) == unit.key
+        };
+        let indices: Vec<usize> = (start..self.files.len()).take_while(is_of_unit).collect();
+        Some(self.of_files(&indices))
     }
 
     /// The scan of the files at these `indices` of `files`.
@@ -214,7 +225,7 @@ fn group_pieces(
     // Decompression cannot be split, so several compressed files are better read side by side.
     if let [task] = &tasks[..]
         && task.file.size >= SMALL_FILE_BYTES
-        && !(has_many_groups && task.file.looks_compressed())
+        && !(has_many_groups && (task.file.looks_compressed() || task.file.member().is_some()))
         && let Some(pieces) = Arc::clone(&format).split(task)
     {
         count_file(task);
@@ -230,6 +241,7 @@ fn read_in_turn(format: Arc<dyn FileFormat>, tasks: Vec<FileScanTask>) -> Batche
             send,
             batches: Vec::new(),
             rows: 0,
+            bytes: 0,
         };
         for task in &tasks {
             count_file(task);
@@ -246,19 +258,22 @@ struct Coalescer<'a> {
     batches: Vec<RecordBatch>,
     /// The number of rows in `batches`.
     rows: usize,
+    /// Their size.
+    bytes: usize,
 }
 
 impl Coalescer<'_> {
     fn push(&mut self, batch: RecordBatch) -> Result<()> {
         self.rows += batch.num_rows();
-        let is_full =
-            self.rows >= BATCH_ROWS || batch.get_array_memory_size() >= SMALL_FILE_BYTES as usize;
+        self.bytes += batch.get_array_memory_size();
+        let is_full = self.rows >= BATCH_ROWS || self.bytes >= SMALL_FILE_BYTES as usize;
         self.batches.push(batch);
         if is_full { self.flush() } else { Ok(()) }
     }
 
     fn flush(&mut self) -> Result<()> {
         self.rows = 0;
+        self.bytes = 0;
         match &std::mem::take(&mut self.batches)[..] {
             [] => Ok(()),
             [only] => (self.send)(only.clone()),
@@ -302,7 +317,9 @@ impl Scan for FileScan {
     }
 
     fn is_divisible(&self) -> bool {
-        self.files.len() > 1
+        // A worker finds a file, or the archive that it is in, by its path below the root.
+        let is_at_root = |file: &File| matches!(file.listed().storage, Storage::Root);
+        self.files.len() > 1 && self.files.iter().all(is_at_root)
     }
 
     fn width(&self, cores: usize) -> usize {

@@ -6,8 +6,8 @@ use std::time::UNIX_EPOCH;
 use super::bad_files::BadFiles;
 use super::file::{File, Root};
 use super::kind::ColumnKinds;
-use super::listing::as_folder;
 use super::location::StorePath;
+use super::paths::as_folder;
 use super::{RecordedFile, Source};
 use crate::checkpoint::{Quota, Unit};
 
@@ -108,7 +108,7 @@ pub(super) fn in_order(earlier: &[File], due: Vec<File>) -> Vec<File> {
         return due;
     }
     let mut files: Vec<File> = earlier.iter().map(File::to_reread).chain(due).collect();
-    files.sort_by(|one, other| one.relative.cmp(&other.relative));
+    files.sort_by(|one, other| one.listed().relative.cmp(&other.listed().relative));
     files
 }
 

@@ -19,7 +19,7 @@ use futures::{StreamExt, TryStreamExt};
 use serde::{Deserialize, Serialize};
 
 use super::column::{Column, Origin};
-use super::file::{File, Root};
+use super::file::{Entry, File, Member, Root};
 use super::formats::Format;
 use super::location::StorePath;
 use super::scan::{FileScan, pruning_predicate, width};
@@ -94,6 +94,8 @@ struct FileDescription {
     is_reread: bool,
     wants_digest: bool,
     span: Range<u64>,
+    /// If it is set, the other fields are of an archive, and the file is this member of that.
+    member: Option<Entry>,
 }
 
 impl RootDescription {
@@ -140,8 +142,9 @@ impl RootDescription {
 impl FileDescription {
     fn of(file: &File) -> Self {
         Self {
-            relative: file.relative.clone(),
-            size: file.size,
+            relative: file.listed().relative.clone(),
+            size: file.listed().size,
+            member: file.member().map(|member| member.entry.clone()),
             modified: file.modified,
             etag: file.etag.clone(),
             is_reread: file.is_reread,
@@ -151,12 +154,16 @@ impl FileDescription {
     }
 
     fn under(&self, root: &Arc<Root>) -> File {
-        File {
+        let file = File {
             etag: self.etag.clone(),
             is_reread: self.is_reread,
             wants_digest: self.wants_digest,
             span: self.span.clone(),
             ..File::new(root, &self.relative, self.size, self.modified)
+        };
+        match &self.member {
+            Some(entry) => Member::file(&Arc::new(file), entry.clone()),
+            None => file,
         }
     }
 }
@@ -329,7 +336,8 @@ impl Scan for Slice {
     }
 
     fn bytes(&self) -> u64 {
-        self.description.files.iter().map(|file| file.size).sum()
+        let size = |file: &FileDescription| file.member.as_ref().map_or(file.size, |own| own.size);
+        self.description.files.iter().map(size).sum()
     }
 
     fn width(&self, cores: usize) -> usize {

@@ -144,7 +144,8 @@ impl Consumer for Deliverer<'_> {
 
         // The run is listed, if rollback is on, but it keeps no undo records.
         Undoable::set(&run, false);
-        self.write(attempt, write, Arc::clone(&store)).await?;
+        // Unboxed, this future is nested more deeply than the compiler allows.
+        Box::pin(self.write(attempt, write, Arc::clone(&store))).await?;
         let why = format!(
             "it was a drain of {}, and its rows are the only copy",
             self.delivery.spool

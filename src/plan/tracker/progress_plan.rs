@@ -70,8 +70,8 @@ impl ProgressPlan {
     }
 
     /// The files of `tracked` that the write reads.
-    fn files_of<'a>(&'a self, tracked: &'a Tracked) -> impl Iterator<Item = &'a File> {
-        self.scans_of(tracked).flat_map(|scan| &scan.files)
+    fn files_of<'a>(&'a self, tracked: &'a Tracked) -> impl Iterator<Item = File> {
+        self.scans_of(tracked).flat_map(|scan| scan.listed_files())
     }
 
     pub(super) fn scans_of<'a>(
@@ -228,7 +228,7 @@ impl ProgressPlan {
                 late.binary_search_by(|unit| unit.key.cmp(&key)).ok()
             };
             // Another statement has recorded the others, but perhaps without their paths.
-            let lacks_content = |file: &&File| match file.is_reread {
+            let lacks_content = |file: &File| match file.is_reread {
                 true => file.digest_in(run).is_some(),
                 false => {
                     self.stores_path(tracked)
@@ -237,7 +237,7 @@ impl ProgressPlan {
                 }
             };
             let files = self.files_of(tracked).filter(|file| file.wants_digest);
-            let files: Vec<File> = files.filter(lacks_content).cloned().collect();
+            let files: Vec<File> = files.filter(lacks_content).collect();
             tracked.source.complete_digests(run, &files).await?;
             let mut amendments = Vec::new();
             for file in &files {

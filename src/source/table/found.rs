@@ -62,7 +62,10 @@ impl FoundColumns {
 
     /// The columns of the files' `key=value` folders.
     pub(super) fn of_folders(selection: &Selection) -> Self {
-        let keys = folder_keys(&selection.all).into_iter();
+        // The folders within an archive are known once it is unpacked.
+        let in_view = selection.due.iter().chain(&selection.earlier.present);
+        let members = in_view.filter(|file| file.member().is_some());
+        let keys = folder_keys(selection.all.iter().chain(members)).into_iter();
         let columns = keys.map(|(key, stats)| (key.to_owned(), ColumnType::Inferred(stats)));
         Self::widened(columns.collect(), selection)
     }

@@ -26,6 +26,7 @@ use self::found::FoundColumns;
 use super::Source;
 use super::column::{Column, Origin};
 use super::file::File;
+use super::file_format::FileFormat;
 use super::infer::InferenceScope;
 use super::kind::ColumnKinds;
 use super::path_columns::{file_field, path_values};
@@ -109,8 +110,10 @@ impl FileTable {
             );
         }
 
-        let found = stored.into_iter().chain(paths);
-        let mut columns = declared_then_found(&declaration.columns, found);
+        let mut found: Vec<FieldRef> = stored.into_iter().chain(paths).collect();
+        let is_own_path = |field: &FieldRef| source.format.path_column() == Some(field.name());
+        found.sort_by_key(|field| !is_own_path(field));
+        let mut columns = declared_then_found(&declaration.columns, found.into_iter());
         respell(&mut columns, words, &spellings);
         let from_path = (0..columns.len())
             .filter(|index| path_names.contains(&folded(columns[*index].name())))
@@ -154,7 +157,9 @@ impl FileTable {
     /// Numbers `files` within `run`, and returns the id of the start of each.
     fn record_starts(&self, files: &[File], run: &Run) -> ArrayRef {
         let start = |file: &File| {
-            let number = run.record_files.add(file.shown(), self.source.is_text());
+            let number = run
+                .record_files
+                .add(file.shown(), self.source.format.has_lines());
             RecordId::start_of(number, file.is_reread).map(|id| id.0)
         };
         Arc::new(files.iter().map(start).collect::<Int64Array>())
@@ -192,6 +197,26 @@ impl FileTable {
             };
         }
         table
+    }
+
+    /// Those of its columns of text that `id_from` must be given as bytes, each with the type that
+    /// its first file stores it in.
+    pub(crate) async fn hashed_as_bytes(&self) -> Result<Vec<(String, DataType)>> {
+        let first = self.selection.due.first().cloned();
+        let ask = |format: &dyn FileFormat, file: &File| format.hashed_as_bytes(file);
+        let answers = self.source.for_each_file(first.into_iter().collect(), ask);
+        // The reading of a file that cannot be asked will report that.
+        let fields = answers.await?.into_iter().flatten().flatten();
+        let column_for = |field: Field| {
+            let is_it = |column: &&Column| {
+                column.origin == Origin::Inferred
+                    && column.field.data_type().is_string()
+                    && folded(column.name()) == folded(field.name())
+            };
+            let column = self.columns.iter().find(is_it)?;
+            Some((column.name().to_owned(), field.data_type().clone()))
+        };
+        Ok(fields.filter_map(column_for).collect())
     }
 
     /// Fails if no file has one of the declared columns in `projection`. That is a mistake in the
@@ -246,7 +271,8 @@ impl FileTable {
             .filter(is_json)
             .map(Column::name)
             .collect();
-        if !self.source.is_text() || self.source.has_option("records") || nested.is_empty() {
+        if !self.source.format.has_lines() || self.source.has_option("records") || nested.is_empty()
+        {
             return error;
         }
         error.with_more_help(format!(

@@ -47,7 +47,7 @@ impl FileTable {
     ) -> Result<Vec<File>> {
         let mut due = self.passing(session, filters, &self.selection.due)?;
         if let Some(quota) = &self.selection.quota {
-            due.retain(|file| quota.admits(&file.relative));
+            due.retain(|file| quota.admits(&file.listed().relative));
         }
         let earlier = self.passing(session, filters, &self.selection.earlier.present)?;
         Ok(in_order(&earlier, due))
@@ -108,7 +108,8 @@ impl FileTable {
         for files in [&mut earlier.present, &mut earlier.gone] {
             if let Ok(rows) = self.rows_of(session, keys, options, files) {
                 let mut rows = rows.iter();
-                files.retain(|_| rows.next().is_none_or(&test));
+                // The path of an archive does not tell those of its members.
+                files.retain(|file| rows.next().is_none_or(&test) || file.is_archive());
             }
         }
         earlier
@@ -150,7 +151,7 @@ impl FileTable {
                 .as_boolean_opt()
                 .into_iter()
                 .flat_map(BooleanArray::iter);
-            files.retain(|_| passed.next().flatten() == Some(true));
+            files.retain(|file| passed.next().flatten() == Some(true) || file.is_archive());
         }
         Ok(files)
     }

@@ -70,15 +70,19 @@ impl Conjunction {
         Ok(Self(checked.collect::<Result<_>>()?))
     }
 
-    /// The condition that the text in `column` is one of `values`.
-    pub(in crate::sql) fn is_among<'a>(
+    /// The condition that the path in `column` is one of `paths`, or lies within one of them that
+    /// is an archive.
+    pub(in crate::sql) fn is_among_paths<'a>(
         column: &Ident,
-        values: impl Iterator<Item = &'a str>,
+        paths: impl Iterator<Item = &'a str>,
+        has_archives: bool,
     ) -> Self {
-        let values = list(values.map(literal));
-        Self(vec![ServerExpr::generated(format!(
-            "{column} IN ({values})"
-        ))])
+        let paths = list(paths.map(literal));
+        let mut condition = format!("{column} IN ({paths})");
+        if has_archives {
+            condition += &format!(" OR {} IN ({paths})", archive_in(column));
+        }
+        Self(vec![ServerExpr::generated(condition)])
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = &ServerExpr> {
@@ -112,12 +116,28 @@ impl SetList {
         self.0.iter()
     }
 
-    /// Replaces the text in `column`, which is the first of one of `pairs`, with the second.
-    pub(in crate::sql) fn translating(column: &Ident, pairs: &[(String, String)]) -> Self {
+    /// Replaces the path in `column`, or that of its archive, which is the first of one of `pairs`,
+    /// with the second.
+    pub(in crate::sql) fn translating(
+        column: &Ident,
+        pairs: &[(String, String)],
+        has_archives: bool,
+    ) -> Self {
         let dictionary = literal(pairs.iter().cloned().collect::<serde_json::Value>());
-        let value = ServerExpr::generated(format!("{dictionary}::jsonb ->> {column}::text"));
+        let mut value = format!("{dictionary}::jsonb ->> {column}::text");
+        if has_archives {
+            let archive = archive_in(column);
+            let member = format!("substr({column}::text, length({archive}) + 1)");
+            value = format!("coalesce({value}, ({dictionary}::jsonb ->> {archive}) || {member})");
+        }
+        let value = ServerExpr::generated(value);
         Self(vec![(column.clone(), value)])
     }
+}
+
+/// SQL for the path of the archive that the path in `column` leads into; NULL if there is none.
+fn archive_in(column: &Ident) -> String {
+    format!("substring({column}::text FROM '(?i)^(.*[.]zip(?:[?]~[0-9a-f]+)?)/')")
 }
 
 impl fmt::Display for SetList {

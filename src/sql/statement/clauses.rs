@@ -186,23 +186,33 @@ impl Edit {
         }
     }
 
-    /// Deletes the rows whose text in `column` is one of `values`.
-    pub(crate) fn delete_among(column: &Ident, values: &[String]) -> Self {
+    /// Deletes the rows whose path in `column` is one of `values`, or with `has_archives` lies
+    /// within one.
+    pub(crate) fn delete_among(column: &Ident, values: &[String], has_archives: bool) -> Self {
         Self {
             alias: None,
             assignments: None,
-            condition: Conjunction::is_among(column, values.iter().map(String::as_str)),
+            condition: Conjunction::is_among_paths(
+                column,
+                values.iter().map(String::as_str),
+                has_archives,
+            ),
             join: Join::None,
             form: EditForm::Plain,
         }
     }
 
     /// Where the text in `column` is the first of one of `pairs`, sets it to the second.
-    pub(crate) fn translate(column: &Ident, pairs: &[(String, String)]) -> Self {
+    pub(crate) fn translate(
+        column: &Ident,
+        pairs: &[(String, String)],
+        has_archives: bool,
+    ) -> Self {
+        let old_paths = pairs.iter().map(|(old, _)| old.as_str());
         Self {
             alias: None,
-            assignments: Some(SetList::translating(column, pairs)),
-            condition: Conjunction::is_among(column, pairs.iter().map(|(old, _)| old.as_str())),
+            assignments: Some(SetList::translating(column, pairs, has_archives)),
+            condition: Conjunction::is_among_paths(column, old_paths, has_archives),
             join: Join::None,
             form: EditForm::Plain,
         }

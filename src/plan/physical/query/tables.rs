@@ -108,7 +108,8 @@ async fn selection(
             Selection::of(context.files(source).await?)
         }
     };
-    Ok(selection.without(source, &planner.planner.bad_files))
+    let selection = selection.without(source, &planner.planner.bad_files);
+    source.unpack(selection, &context.run).await
 }
 
 /// A table that only pending DDL would make is read as if it were empty.

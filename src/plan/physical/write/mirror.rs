@@ -11,7 +11,7 @@ use crate::plan::resume::TargetTable;
 use crate::plan::statement::WritePlan;
 use crate::plan::tracker::{ProgressPlan, Tracked, Tracker};
 use crate::postgres::{Database, Table};
-use crate::source::Source;
+use crate::source::{Source, is_archive_path};
 use crate::sql::quote::Ident;
 use crate::sql::{Destination, Edit};
 use crate::{Error, Result};
@@ -162,11 +162,18 @@ fn edits_of(progress: &ProgressPlan, tracked: &Tracked, names: &[&Ident]) -> Res
         units.extend(progress.reloaded(tracked));
     }
     if !units.is_empty() {
-        edits.push(Edit::delete_among(first, &paths_of(tracked, &units)?));
+        let paths = paths_of(tracked, &units)?;
+        let has_archives = paths.iter().any(|path| is_archive_path(path));
+        edits.push(Edit::delete_among(first, &paths, has_archives));
     }
     let new_paths = tracked.new_paths();
     if !new_paths.is_empty() {
-        edits.extend(names.iter().map(|name| Edit::translate(name, &new_paths)));
+        let has_archives = new_paths.iter().any(|(old, _)| is_archive_path(old));
+        edits.extend(
+            names
+                .iter()
+                .map(|name| Edit::translate(name, &new_paths, has_archives)),
+        );
     }
     Ok(edits)
 }

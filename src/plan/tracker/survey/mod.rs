@@ -193,6 +193,7 @@ impl Surveyor<'_> {
         let settling = self.context.settling.as_ref();
         self.choice.is_too_young(self.checkpoint, file.modified)
             || (!file.is_remote()
+                && !file.is_copy()
                 && settling.is_some_and(|own| !own.has_settled(self.source, file)))
     }
 
