@@ -56,6 +56,7 @@ fn rows_and_files(counts: &Counts) -> Vec<String> {
         (counts.files_read, "read"),
         (counts.files_skipped, "skipped"),
         (counts.files_rejected, "set aside"),
+        (counts.files_ignored, "ignored"),
     ] {
         if files > 0 {
             parts.push(format!("{} {what}", counted(files, "file")));

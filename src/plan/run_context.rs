@@ -84,7 +84,7 @@ impl RunContext {
     /// The files of `source`. They are listed once, so that all the run's statements see the same
     /// ones.
     pub(super) async fn files(&self, source: &Source) -> Result<Arc<[File]>> {
-        source.files(&self.listings, &self.run.events).await
+        source.files(&self.listings, &self.run).await
     }
 
     /// The table `name` of `database`, if there is one.

@@ -26,6 +26,8 @@ pub struct Counts {
     pub files_skipped: u64,
     /// Files that could not be read, and that `on_bad_file 'skip'` left out.
     pub files_rejected: u64,
+    /// Files in the folders and archives of sources that are left out, mostly for their extensions.
+    pub files_ignored: u64,
     /// Those of the written rows that went to spools, where they stay even if the run fails.
     pub rows_spooled: u64,
     /// Rows that left a spool for their destination.

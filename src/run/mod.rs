@@ -117,6 +117,7 @@ impl Run {
             files_read: 0,
             files_skipped: 0,
             files_rejected: 0,
+            files_ignored: 0,
             ..self.counts.lock().unpublished()
         };
         Arc::new(Self {
@@ -171,6 +172,14 @@ impl Run {
             self.counts.lock().files_rejected += 1;
             self.events.notice(notice);
         }
+    }
+
+    /// Counts and reports a file that a source finds and leaves out, for this `reason`. Returns
+    /// whether that is news.
+    pub(crate) fn ignore_file(&self, path: String, reason: String) -> bool {
+        let is_news = self.file_list.lock().add_ignored(path, reason);
+        self.counts.lock().files_ignored += u64::from(is_news);
+        is_news
     }
 
     /// Sets the progress back to zero, for a statement that starts or starts over.
