@@ -59,6 +59,7 @@
 #[doc(hidden)]
 pub mod cli;
 
+mod address;
 mod session;
 
 mod exec;

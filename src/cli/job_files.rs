@@ -4,6 +4,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use crate::config::{decode, read_text};
+use crate::source::note_job_on_standard_input;
 use crate::{Error, Result};
 
 /// Ends a file's last statement, and any comment on its last line.
@@ -45,6 +46,7 @@ impl JobFiles {
 }
 
 fn standard_input() -> Result<String> {
+    note_job_on_standard_input();
     let mut bytes = Vec::new();
     std::io::stdin()
         .read_to_end(&mut bytes)

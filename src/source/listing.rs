@@ -1,6 +1,6 @@
 //! Finding a source's files: once in each run, and never from a cache of an earlier one.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -10,13 +10,18 @@ use futures::TryStreamExt;
 use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
 use parking_lot::Mutex;
 
+use super::archive::ZIP_MAGIC;
+use super::cloud::{key_of, path_of};
+use super::download::download;
 use super::error::{file_changed, nothing_in_bucket, store_error};
-use super::file::{File, Root};
+use super::file::{File, Root, Storage};
 use super::formats::Format;
-use super::location::{Location, StorePath};
-use super::{Source, table_formats};
+use super::location::{Location, StorePath, Stream};
+use super::paths::{as_folder, is_archive_path, is_hidden, split_name};
+use super::{Source, standard_input, table_formats};
+use crate::run::Run;
 use crate::run::stream::{cores, off_thread};
-use crate::{Cause, Error, Events, Result};
+use crate::{Cause, Error, Fault, Result};
 
 /// How often a folder is listed in all, while files that are needed keep vanishing from it.
 const MAX_LISTINGS: usize = 10;
@@ -36,8 +41,8 @@ struct ListingKey {
 
 /// Everything at a location but hidden names, before a glob or a format has chosen among it.
 #[derive(Default)]
-struct Listing {
-    files: Vec<File>,
+pub(super) struct Listing {
+    pub(super) files: Vec<File>,
     /// The location names this one file, so its name need not fit the format.
     is_single: bool,
     vanished: Vec<Vanished>,
@@ -56,7 +61,7 @@ enum Vanished {
 impl Source {
     /// The source's files, in the order of their paths. They are listed on the first call with
     /// these `listings`.
-    pub(crate) async fn files(&self, listings: &Listings, events: &Events) -> Result<Arc<[File]>> {
+    pub(crate) async fn files(&self, listings: &Listings, run: &Run) -> Result<Arc<[File]>> {
         let Listings(listings) = listings;
         let key = ListingKey {
             location: self.location.to_string(),
@@ -70,7 +75,7 @@ impl Source {
             is_single,
             table_format,
             ..
-        } = self.list().await?;
+        } = self.list_anywhere().await?;
         if let Some(format) = table_format.filter(|_| self.format.extension() == "parquet") {
             return Err(table_formats::refusal(format).at(&self.location));
         }
@@ -81,7 +86,7 @@ impl Source {
                 return Err(self.no_files("no file matches this pattern"));
             }
         } else if !is_single {
-            self.retain_own_format(&mut files, events)?;
+            self.retain_own_format(&mut files, run)?;
         }
         files.sort_unstable_by(|a, b| a.relative.cmp(&b.relative));
         Ok(Arc::clone(
@@ -95,32 +100,54 @@ impl Source {
             .at(&self.location)
     }
 
+    /// Whether a folder's file at `path` is one of the source's.
+    pub(super) fn takes(&self, path: &str) -> bool {
+        self.format.matches_path(path) || is_archive_path(path)
+    }
+
     /// Drops the files of a folder that lack the format's extensions, with a notice; or fails, if
     /// that leaves none.
-    fn retain_own_format(&self, files: &mut Vec<File>, events: &Events) -> Result<()> {
+    fn retain_own_format(&self, files: &mut Vec<File>, run: &Run) -> Result<()> {
         const HELP: &str =
             "to read files whatever their names, end the location with a glob such as /**/*";
-        let mut others: Vec<File> = files
-            .extract_if(.., |file| !self.format.matches_path(&file.relative))
-            .collect();
+        let is_other = |file: &mut File| !self.takes(&file.relative);
+        let mut others: Vec<File> = files.extract_if(.., is_other).collect();
         if self.checkpoint.is_some() {
             others.retain(|file| !self.is_arriving(&file.relative));
         }
+        self.leave_out(&others, files.is_empty(), HELP, run)
+    }
+
+    /// Tells `run` of the files that are left out for their extensions, or fails if those `others`
+    /// `are_all` that there is.
+    pub(super) fn leave_out(
+        &self,
+        others: &[File],
+        are_all: bool,
+        help: &str,
+        run: &Run,
+    ) -> Result<()> {
         let Some(example) = others.iter().map(|file| &file.relative).min() else {
             return Ok(());
         };
         let extension = self.format.extension();
-        if files.is_empty() {
+        if are_all {
             let message =
                 format!("there is no .{extension} file here, only others such as `{example}`");
-            return Err(self.no_files(&message).with_help(HELP));
+            return Err(self.no_files(&message).with_help(help));
         }
-        events.notice(format!(
-            "{}: {} files such as `{example}` are left out, as they are not .{extension} files; \
-             {HELP}",
-            self.location,
-            others.len()
-        ));
+        let mut is_news = false;
+        for file in others {
+            is_news |= run.ignore_file(file.shown(), format!("it is not a .{extension} file"));
+        }
+        if is_news {
+            run.events.notice(format!(
+                "{}: {} files such as `{example}` are left out, as they are not .{extension} \
+                 files; {help}",
+                self.location,
+                others.len()
+            ));
+        }
         Ok(())
     }
 
@@ -129,19 +156,76 @@ impl Source {
         let Some((rest, suffix)) = path.rsplit_once('.') else {
             return false;
         };
-        self.format.matches_path(rest) || ["part", "partial", "tmp", "temp"].contains(&suffix)
+        self.takes(rest) || ["part", "partial", "tmp", "temp"].contains(&suffix)
     }
 
-    /// Lists the location, and does so again if a file that may be the source's vanished meanwhile:
+    /// Lists the source's location, whichever kind it is of.
+    async fn list_anywhere(&self) -> Result<Listing> {
+        let location = &self.location;
+        let copy = match &location.stream {
+            Some(Stream::Web(address)) => download(address).await,
+            Some(Stream::StandardInput) => standard_input::copy().await,
+            None => {
+                return match self.list_within_archives().await? {
+                    Some(listing) => Ok(listing),
+                    None => self.list(location).await,
+                };
+            }
+        };
+        let copy = copy.map_err(|error| error.at(location.shown(&location.base)))?;
+        let (folder, name) = split_name(&location.base);
+        let root = Arc::new(Root {
+            path: StorePath::Local(PathBuf::new()),
+            shown: location.shown(folder),
+            url: location.parent_url(),
+        });
+        let mut file = File {
+            storage: Storage::Copy(copy.handle),
+            etag: copy.tag,
+            ..File::new(&root, name, copy.size, copy.modified)
+        };
+        // A stream's name need not tell what it is.
+        let is_zip = file.read_range(0..4)?.starts_with(ZIP_MAGIC);
+        if is_zip && !file.is_archive() && !self.format.is_zip_itself() {
+            file.relative += ".zip";
+        }
+        Ok(Listing::single(file))
+    }
+
+    /// The members that the location names, if it leads into archives.
+    async fn list_within_archives(&self) -> Result<Option<Listing>> {
+        let Some(outer) = self.location.archives() else {
+            return Ok(None);
+        };
+        // A folder may have a name such as `a.zip` too.
+        let mut archives = match self.list(&outer).await {
+            Ok(listing) if listing.is_single || outer.is_glob() => listing.files,
+            Err(error) if error.fault().is_some() => return Err(error),
+            _ => return Ok(None),
+        };
+        archives.retain(|file| (outer.glob.as_ref()).is_none_or(|own| own.matches(&file.relative)));
+        if archives.is_empty() {
+            return Ok(None);
+        }
+        let files = self.named_members(archives).await?;
+        let whole = self.location.shown(&self.location.base);
+        Ok(Some(Listing {
+            is_single: files.first().is_some_and(|file| file.shown() == whole),
+            files,
+            ..Listing::default()
+        }))
+    }
+
+    /// Lists `location`, and does so again if a file that may be the source's vanished meanwhile:
     /// one that was renamed may have been missed under both its names.
-    async fn list(&self) -> Result<Listing> {
-        let is_needed = |vanished: &Vanished| match (vanished, &self.location.glob) {
+    async fn list(&self, location: &Location) -> Result<Listing> {
+        let is_needed = |vanished: &Vanished| match (vanished, &location.glob) {
             (Vanished::Unknown, _) => true,
             (Vanished::File(path), Some(glob)) => glob.matches(path),
-            (Vanished::File(path), None) => self.format.matches_path(path),
+            (Vanished::File(path), None) => self.takes(path),
         };
         for attempt in 1..=MAX_LISTINGS {
-            let location = self.location.clone();
+            let location = location.clone();
             let listing = match location.resolve().await? {
                 StorePath::Local(path) => off_thread(move || list_local(&location, &path)).await?,
                 StorePath::Remote { store, key } => list_remote(&location, store, &key).await?,
@@ -171,28 +255,6 @@ impl Listing {
     }
 }
 
-/// Whether a file or a folder called `name` is left out of every listing.
-pub(super) fn is_hidden(name: &str) -> bool {
-    // `_dt=2030` is a column, as it is to Spark; `~$book.csv` is an office program's lock.
-    name.starts_with('.')
-        || (name.starts_with('_') && !name.contains('='))
-        || name.starts_with("~$")
-}
-
-/// `path` up to and including its last `/`, and the name after that.
-pub(super) fn split_name(path: &str) -> (&str, &str) {
-    path.split_at(path.rfind('/').map_or(0, |slash| slash + 1))
-}
-
-/// `path` with a `/` at its end, unless it is empty.
-pub(super) fn as_folder(path: &str) -> String {
-    if path.is_empty() || path.ends_with('/') {
-        path.to_owned()
-    } else {
-        format!("{path}/")
-    }
-}
-
 /// Whether the entry at `path` has gone, and is not a link to something that is missing.
 fn has_vanished(path: &Path, error: &io::Error) -> bool {
     error.kind() == io::ErrorKind::NotFound && !path.is_symlink()
@@ -207,7 +269,7 @@ fn cannot_list(path: &Path, error: &io::Error) -> Error {
 }
 
 /// Lists `path`, which is the part of `location` before any wildcard. It blocks.
-fn list_local(location: &Location, path: &Path) -> Result<Listing> {
+pub(super) fn list_local(location: &Location, path: &Path) -> Result<Listing> {
     let metadata = path.metadata().map_err(|error| cannot_list(path, &error))?;
     if metadata.is_file() {
         let (folder, name) = split_name(&location.base);
@@ -224,7 +286,7 @@ fn list_local(location: &Location, path: &Path) -> Result<Listing> {
             "this is neither a file nor a folder, and cannot be read twice",
         )
         .at(location)
-        .with_help("save it to a file first"));
+        .with_help("save it to a file first; or pipe it in, and use the location '-'"));
     }
 
     let mut listing = Listing {
@@ -347,31 +409,41 @@ async fn list_remote(
             url: location.shown(folder),
         })
     };
-    let key = object_store::path::Path::parse(path)
-        .map_err(|error| Error::invalid(error).at(location))?;
+    let key = path_of(path).map_err(|error| Error::invalid(error).at(location))?;
     let folder = as_folder(path);
-    let objects: Vec<ObjectMeta> = store.list(Some(&key)).try_collect().await.map_err(failed)?;
-    if objects.is_empty() && path != folder {
+    let listed = store.list(Some(&key)).try_collect().await.map_err(failed);
+    // A role may be allowed to read an object, and not to list any.
+    let is_refused = |error: &Error| error.fault() == Some(Fault::Auth);
+    if path != folder && listed.as_ref().map_or_else(is_refused, Vec::is_empty) {
         let (folder, name) = split_name(path);
-        let object = store.head(&key).await.map_err(failed)?;
-        return Ok(Listing::single(remote_file(
-            &root_at(folder),
-            name,
-            &object,
-        )));
+        return match store.head(&key).await {
+            Ok(object) => Ok(Listing::single(remote_file(
+                &root_at(folder),
+                name,
+                &object,
+            ))),
+            Err(error) => Err(listed.err().unwrap_or_else(|| failed(error))),
+        };
     }
+    let objects: Vec<ObjectMeta> = listed?;
     if objects.is_empty() && !path.is_empty() {
         return Err(nothing_in_bucket().at(location));
     }
     let root = root_at(&folder);
     let mut listing = Listing::default();
-    for object in &objects {
-        let Some(relative) = object.location.as_ref().strip_prefix(&folder) else {
+    let keys: Vec<String> = objects.iter().map(|own| key_of(&own.location)).collect();
+    let parents = keys
+        .iter()
+        .flat_map(|key| key.match_indices('/').map(|(end, _)| &key[..end]));
+    let parents: HashSet<&str> = parents.collect();
+    for (object, key) in objects.iter().zip(&keys) {
+        let Some(relative) = key.strip_prefix(&folder) else {
             continue;
         };
         listing.see(relative);
-        // Consoles and Hadoop mark a folder with an empty object.
-        let is_marker = object.size == 0 && Format::of_path(relative).is_none();
+        // Consoles and Hadoop mark a folder with an empty object, which may be named as a file is.
+        let may_be_folder = Format::of_path(relative).is_none() || parents.contains(&**key);
+        let is_marker = key.ends_with('/') || (object.size == 0 && may_be_folder);
         if !is_marker && !relative.split('/').any(is_hidden) {
             listing.files.push(remote_file(&root, relative, object));
         }

@@ -1,4 +1,5 @@
-//! Where files are: a file, a folder or a glob, on this machine or in a bucket.
+//! Where files are: a file, a folder or a glob, on this machine or in a bucket. A source may also
+//! be one file on the web, or standard input.
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -8,12 +9,14 @@ use globset::{GlobBuilder, GlobMatcher};
 use object_store::ObjectStore;
 
 use super::cloud;
+use super::paths::is_archive_path;
+use crate::address::{Address, is_web_address};
 use crate::{Error, Result};
 
 /// What follows `LOCATION` or `COPY ... TO`, taken apart.
 #[derive(Debug, Clone)]
 pub(crate) struct Location {
-    /// The location as it was written, which is how it is displayed.
+    /// The location as it is displayed: as it was written, less the secrets of a URL.
     written: String,
     /// A URL such as `s3://bucket`, or `None` for this machine.
     bucket: Option<String>,
@@ -21,6 +24,15 @@ pub(crate) struct Location {
     pub(super) base: String,
     /// The rest of the path, if it has a wildcard.
     pub(super) glob: Option<Glob>,
+    /// Set if it is one file that cannot be listed.
+    pub(super) stream: Option<Stream>,
+}
+
+/// Where a file comes from that can only be read from its start to its end.
+#[derive(Debug, Clone)]
+pub(super) enum Stream {
+    Web(Address),
+    StandardInput,
 }
 
 /// A pattern for the paths below a location's base. `*` does not match `/`.
@@ -84,10 +96,13 @@ fn split_bucket(written: &str) -> Result<(Option<String>, String)> {
             }
             Ok((Some(format!("{scheme}://{bucket}")), path.to_owned()))
         }
-        Some((scheme, _)) if scheme.chars().all(char::is_alphanumeric) => {
-            Err(Error::invalid(format!("`{scheme}://` is not supported"))
-                .with_help("a location is a local path, or starts with s3://, gs:// or az://"))
-        }
+        Some((scheme, _)) if scheme.chars().all(char::is_alphanumeric) => Err(Error::invalid(
+            format!("`{scheme}://` is not supported"),
+        )
+        .with_help(
+            "a location is a local path, or starts with s3://, gs:// or az://; that of a \
+                 source may also start with https://",
+        )),
         _ if written.is_empty() => Err(Error::invalid("the location is empty")),
         _ => Ok((None, expand_home(written))),
     }
@@ -131,7 +146,36 @@ impl Location {
             bucket,
             base,
             glob,
+            stream: None,
         })
+    }
+
+    /// Reads the location of a source, which may also be a URL on the web, or `-`.
+    pub(crate) fn of_source(written: &str) -> Result<Self> {
+        let (bucket, base, stream) = if is_web_address(written) {
+            let address = Address::parse(written)?;
+            (Some(address.origin()), address.path(), Stream::Web(address))
+        } else if ["-", "/dev/stdin"].contains(&written) {
+            (None, "standard input".to_owned(), Stream::StandardInput)
+        } else {
+            return Self::parse(written);
+        };
+        Ok(Self {
+            written: match &bucket {
+                Some(origin) => format!("{origin}/{base}"),
+                None => written.to_owned(),
+            },
+            bucket,
+            base,
+            glob: None,
+            stream: Some(stream),
+        })
+    }
+
+    /// The location of the archives that its path may lead into, as `a.zip/*.txt` does.
+    pub(super) fn archives(&self) -> Option<Self> {
+        let mut prefixes = (self.written.match_indices('/')).map(|(end, _)| &self.written[..end]);
+        Self::parse(prefixes.find(|prefix| is_archive_path(prefix))?).ok()
     }
 
     /// Whether it has a wildcard.
@@ -147,7 +191,7 @@ impl Location {
     /// Whether it is on this machine, and nothing is there.
     pub(crate) fn is_missing_folder(&self) -> bool {
         let exists = Path::new(".").join(&self.base).try_exists();
-        self.bucket.is_none() && exists.is_ok_and(|exists| !exists)
+        self.bucket.is_none() && self.stream.is_none() && exists.is_ok_and(|exists| !exists)
     }
 
     /// Fails if it is in a bucket that does not exist.

@@ -4,12 +4,14 @@
 //! A [`Source`] is what `CREATE EXTERNAL TABLE` defines. For each statement its files are listed
 //! (`listing`) and their columns found (`infer`, `path_columns`), which gives a [`FileTable`]. The
 //! table plans a [`FileScan`], and the scan hands each file to the source's format as a `task`.
+//! The members of an `archive`, a `download` and `standard_input` are files too.
 //! A checkpoint knows a file by its `identity` and its `content`.
 //!
 //! Each format is a folder in `formats`, behind the trait in `file_format`. What formats share lies
 //! below them, and knows none of them: `text` for records in text, `columnar` for files that hold
 //! Arrow arrays, and `convert` for turning text into typed values.
 
+mod archive;
 mod bad_files;
 mod bounds;
 pub(crate) mod cloud;
@@ -20,25 +22,34 @@ mod content;
 mod convert;
 mod declaration;
 mod digest;
+mod download;
 mod error;
+mod expansion;
 mod file;
 mod file_format;
 mod formats;
+mod headings;
 mod identity;
 mod infer;
 mod kind;
 mod listing;
 mod location;
+mod named_members;
 mod path_columns;
+mod paths;
 mod recorded;
 mod scan;
 mod selection;
 #[cfg(feature = "cluster")]
 mod slice;
+mod standard_input;
 mod table;
 mod table_formats;
 mod task;
 mod text;
+mod unpack;
+#[cfg(any(feature = "documents", feature = "workbooks"))]
+mod xml;
 
 use std::sync::Arc;
 
@@ -59,8 +70,10 @@ pub(crate) use self::identity::links_among;
 pub(crate) use self::infer::InferenceScope;
 pub(crate) use self::kind::{ColumnKind, ColumnKinds};
 pub(crate) use self::listing::Listings;
+use self::location::Stream;
 pub(crate) use self::location::{Location, StorePath};
 pub(crate) use self::path_columns::NULL_FOLDER;
+pub(crate) use self::paths::is_archive_path;
 pub(crate) use self::recorded::RecordedFile;
 pub(crate) use self::scan::FileScan;
 pub(crate) use self::selection::{EarlierFiles, Selection};
@@ -68,9 +81,12 @@ pub(crate) use self::selection::{EarlierFiles, Selection};
 pub(crate) use self::slice::Slice;
 #[cfg(feature = "cluster")]
 pub(crate) use self::slice::SliceDescription;
+#[cfg(feature = "cli")]
+pub(crate) use self::standard_input::note_job_on_standard_input;
 pub(crate) use self::table::FileTable;
 pub(crate) use self::text::write::printers;
 use crate::checkpoint::Checkpoint;
+use crate::sql::FileCall;
 use crate::{Error, Options, Result};
 
 /// What `CREATE EXTERNAL TABLE` says. Each statement that reads it makes a [`FileTable`] of it.
@@ -105,9 +121,10 @@ impl Source {
                 .iter()
                 .map(|(key, value)| (canonical_option(key), value)),
         )?;
+        let location = Location::of_source(location)?;
         let source = Self {
             name: name.to_owned(),
-            location: Location::parse(location)?,
+            location: location.clone(),
             checkpoint: Checkpoint::read(&mut options)?,
             skips_bad_files: options
                 .choice("on_bad_file", &[("error", false), ("skip", true)])?
@@ -115,26 +132,63 @@ impl Source {
             format,
             reader: format.reader(&mut options)?,
             declaration: Arc::new(Declaration {
-                table: name.to_owned(),
+                // A source that is defined in place has no name that a statement could repeat.
+                table: if name.contains('(') { "t" } else { name }.to_owned(),
                 stored_as: format.name(),
-                location: location.to_owned(),
+                location: location.to_string(),
                 columns: declared,
                 allows_missing_columns: options
                     .choice("missing_columns", &[("error", false), ("null", true)])?
                     .unwrap_or(false),
-                file_column: options.text("file_column"),
+                file_column: (options.text("file_column"))
+                    .or(format.path_column().map(str::to_owned)),
             }),
             options: given,
         };
         options.finish()?;
+        source.check_checkpoint()?;
         Ok(Arc::new(source))
+    }
+
+    /// Fails if its location cannot do what its checkpoint asks for.
+    fn check_checkpoint(&self) -> Result<()> {
+        match (&self.location.stream, &self.checkpoint) {
+            (Some(Stream::StandardInput), Some(_)) => Err(Error::invalid(
+                "standard input cannot have a checkpoint, as a pipe cannot be known again",
+            )
+            .with_help("save it to a file first, or make the write an upsert")),
+            (Some(Stream::Web(_)), Some(checkpoint)) if checkpoint.min_age.is_some() => Err(
+                Error::invalid("a URL cannot have min_age, as its server need not tell its age"),
+            ),
+            _ => Ok(()),
+        }
+    }
+
+    /// The source that `call` defines in place.
+    pub(crate) fn of_call(call: FileCall) -> Result<Arc<Self>> {
+        let name = call.table_name();
+        let format = Format::named(call.stored_as)?;
+        Self::try_new(
+            name.table(),
+            format,
+            &call.location,
+            Fields::empty(),
+            call.options,
+        )
     }
 
     /// The source that `FROM 'in/*.csv'` names, whose format is known from the extension.
     pub(crate) fn of_path(path: &str) -> Result<Arc<Self>> {
-        let format = Format::of_path(path).ok_or_else(|| {
-            Error::invalid(format!("cannot tell the format of '{path}' from its name")).with_help(
-                "use a glob such as 'folder/**/*.csv', or CREATE EXTERNAL TABLE ... STORED AS",
+        let location = Location::of_source(path)?;
+        let format = Format::of_path(&location.to_string());
+        let format = format.or_else(|| unpack::format_within(&location));
+        let format = format.ok_or_else(|| {
+            Error::invalid(format!(
+                "cannot tell the format of '{location}' from its name"
+            ))
+            .with_help(
+                "use a glob such as 'folder/**/*.csv', a function such as read_csv('...'), or \
+                     CREATE EXTERNAL TABLE ... STORED AS",
             )
         })?;
         Self::try_new("t", format, path, Fields::empty(), Vec::new())

@@ -86,7 +86,7 @@ pub(crate) fn without_secrets(statement: &str) -> String {
 }
 
 /// `text` with anything that is written like a password masked: `://user:password@`,
-/// `password=...`.
+/// `password=...`, and the query of a URL on the web, which may be a signature.
 pub(crate) fn redact(text: &str) -> String {
     const PATTERN: &str = concat!(
         r"(?<before>://[^\s:/@]*:)\S*(?<after>@)",
@@ -94,12 +94,18 @@ pub(crate) fn redact(text: &str) -> String {
     );
     static PASSWORD: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(PATTERN).ok());
 
+    static QUERY: LazyLock<Option<Regex>> =
+        LazyLock::new(|| Regex::new(r#"((?i:https?)://[^\s'"`?]*\?)[^\s'"`]*=[^\s'"`]*"#).ok());
+
     // Most texts have neither character, and the pattern is then not even compiled.
     if text.contains(['@', '='])
-        && let Some(password) = &*PASSWORD
+        && let Some((password, query)) = PASSWORD.as_ref().zip(QUERY.as_ref())
     {
         return password
-            .replace_all(text, "${before}${key}***${after}")
+            .replace_all(
+                &query.replace_all(text, "${1}***"),
+                "${before}${key}***${after}",
+            )
             .into_owned();
     }
     text.to_owned()
