@@ -11,9 +11,10 @@ use datafusion::sql::sqlparser::ast;
 use datafusion::sql::sqlparser::ast::{PipeOperator, SetExpr, SetOperator, TableFactor};
 
 use super::query::{Body, Input, Query, statement_of};
+use crate::address::without_secrets;
 use crate::catalog::{Definitions, Relation, View, hosted};
 use crate::source::{Format, Source};
-use crate::sql::{References, ServerQuery, attached, limits, parts};
+use crate::sql::{FileCall, References, ServerQuery, attached, limits, parts};
 use crate::{Error, Result};
 
 /// All that a table name can stand for, at one point of a job.
@@ -61,6 +62,15 @@ impl Scope<'_> {
                 .inputs
                 .insert(call.table_name(), Input::ServerQuery(call));
         }
+        for call in shape.file_calls {
+            match Source::of_call(call) {
+                Ok(source) => {
+                    let name = TableReference::bare(source.name.as_str());
+                    query.inputs.insert(name, Input::Source(source));
+                }
+                Err(error) => drop(query.refusal.get_or_insert(error)),
+            }
+        }
         let is_unknown = |name: &String| unknown.iter().find(|table| table.table() == name);
         let missing = shape.tables.iter().find_map(is_unknown);
         query.missing_table = missing.map(|table| self.no_such_table(table));
@@ -89,7 +99,9 @@ impl Scope<'_> {
             (_, None) if let Some(schema) = hosted::schema_with(self.state, table) => {
                 Input::Hosted(schema)
             }
-            ([path], None) if path.contains(['.', '/']) => Input::Source(Source::of_path(path)?),
+            ([path], None) if path.contains(['.', '/']) || path == "-" => {
+                Input::Source(Source::of_path(path)?)
+            }
             ([first, _, ..], None) if !is_default(first) => {
                 return Err(self.no_such_database(first, table));
             }
@@ -141,7 +153,7 @@ impl Resolver<'_> {
     fn add(&mut self, table: TableReference) -> Result<()> {
         match self.scope.look_up(&table)? {
             Found::Table(input) => {
-                self.query.inputs.insert(table, input);
+                self.query.inputs.insert(without_secrets(table), input);
             }
             Found::View(view) => self.add_view(table, view)?,
             Found::Unknown => self.unknown.push(table),
@@ -210,6 +222,7 @@ struct Shape {
     /// function's, nor that of a new table.
     tables: Vec<String>,
     server_queries: Vec<ServerQuery>,
+    file_calls: Vec<FileCall>,
 }
 
 impl ast::Visitor for Shape {
@@ -243,6 +256,9 @@ impl ast::Visitor for Shape {
         // The binder refuses a call that is written wrongly.
         if let Ok(Some(call)) = ServerQuery::of(factor) {
             self.server_queries.push(call);
+        }
+        if let Ok(Some(call)) = FileCall::of(factor) {
+            self.file_calls.push(call);
         }
         ControlFlow::Continue(())
     }

@@ -16,6 +16,7 @@
 //! own, or from `parse/standard.rs` if DataFusion's parser already reads it.
 
 mod expr;
+mod file_call;
 pub(crate) mod grammar;
 pub(crate) mod limits;
 mod locate;
@@ -32,6 +33,7 @@ mod stored_text;
 mod summary;
 mod tokens;
 
+pub(crate) use self::file_call::FileCall;
 pub(crate) use self::locate::in_statement;
 #[cfg(feature = "cli")]
 pub(crate) use self::locate::stage_of;

@@ -9,11 +9,12 @@ use datafusion::sql::sqlparser::ast::{self, Spanned, TableFactor};
 
 use super::scope::{Column, Relation, Source, visible};
 use super::{Binder, point_at, refusal};
+use crate::address::without_secrets;
 use crate::dialect::declared_types::declared_length;
 use crate::dialect::registry::{Change, Operation};
 use crate::dialect::typed::Typed;
 use crate::dialect::types::Type;
-use crate::sql::{ServerQuery, parts};
+use crate::sql::{FileCall, ServerQuery, parts};
 use crate::{Error, Result};
 
 /// `name` as the key of a table in the environment.
@@ -46,6 +47,16 @@ impl Binder<'_> {
         {
             let relation = self.scan(call.table_name(), ServerQuery::FUNCTION)?;
             return relation.into_source(alias.as_ref(), vec![ServerQuery::FUNCTION.to_owned()]);
+        }
+        if let TableFactor::Table { alias, sample, .. } = factor
+            && let Some(call) = FileCall::of(factor)?
+        {
+            let relation = self.scan(call.table_name(), call.function)?;
+            let source = relation.into_source(alias.as_ref(), vec![call.function.to_owned()])?;
+            return match sample {
+                Some(sample) => self.sample(source, sample),
+                None => Ok(source),
+            };
         }
         if let Some(call) = super::table_function::FromCall::of(factor)? {
             return self.table_function(&call);
@@ -113,7 +124,7 @@ impl Binder<'_> {
         name: &ast::ObjectName,
         alias: Option<&ast::TableAlias>,
     ) -> Result<Relation> {
-        let table = table_reference(name)?;
+        let table = without_secrets(table_reference(name)?);
         let label = match alias {
             Some(alias) => crate::sql::normalize(&alias.name),
             None => table.table().to_owned(),

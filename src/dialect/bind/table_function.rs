@@ -15,7 +15,7 @@ use crate::Result;
 use crate::dialect::registry::FunctionKind;
 use crate::dialect::typed::Typed;
 use crate::dialect::types::Type;
-use crate::sql::{ServerQuery, normalize};
+use crate::sql::{FileCall, ServerQuery, normalize};
 
 /// The functions that take their columns from the alias, and the internal one for each.
 const RECORD_FUNCTIONS: [(&str, &str); 4] = [
@@ -46,7 +46,7 @@ impl<'a> FromCall<'a> {
         };
         let name_of = |name| super::expr::function_name(name);
         match factor {
-            _ if ServerQuery::of(factor)?.is_some() => Ok(None),
+            _ if ServerQuery::of(factor)?.is_some() || FileCall::of(factor)?.is_some() => Ok(None),
             TableFactor::Table {
                 args: Some(_),
                 sample: Some(_),

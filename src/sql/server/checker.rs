@@ -10,6 +10,7 @@ use datafusion::sql::sqlparser::ast::{
 };
 
 use super::scope::Scope;
+use crate::sql::file_call::FileCall;
 use crate::sql::names::{normalize, parts};
 use crate::sql::quote::{Ident, literal};
 use crate::sql::rewrite::balance;
@@ -116,6 +117,9 @@ impl VisitorMut for Checker<'_> {
                 args: None,
                 ..
             } => flow(self.resolve_table(name, alias)),
+            _ if !matches!(FileCall::of(factor), Ok(None)) => {
+                ControlFlow::Break(self.refusal("the server cannot read files"))
+            }
             _ => ControlFlow::Continue(()),
         }
     }
