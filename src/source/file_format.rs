@@ -34,12 +34,30 @@ pub(super) struct Descriptor {
     pub(super) names: &'static [&'static str],
     /// The extensions of its files, in lower case. Messages and new files use the first.
     pub(super) extensions: &'static [&'static str],
-    /// Whether its files state no types, so that these are inferred from values. Then only a sample
-    /// of the files is examined, and a column that goes to a target is read as the target's type.
-    pub(super) infers_types: bool,
+    pub(super) rows: Rows,
     pub(super) reader: NewReader,
     /// `None` if `COPY ... TO` cannot write it.
     pub(super) writer: Option<NewWriter>,
+}
+
+/// What a format's rows are made of.
+///
+/// The types of `Lines` and `Cells` are inferred from values. Then only a sample of the files is
+/// examined, and a column that goes to a target is read as the target's type.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[cfg_attr(
+    not(all(feature = "documents", feature = "workbooks")),
+    allow(dead_code)
+)]
+pub(super) enum Rows {
+    /// Records in text.
+    Lines,
+    /// The cells of a sheet, each with a type of its own.
+    Cells,
+    /// Columns whose types the file states.
+    Columns,
+    /// Each file is one row, whatever its name.
+    Files { path_column: &'static str },
 }
 
 /// Takes the options that the format knows from those of a source; the caller refuses any that are
@@ -64,6 +82,12 @@ pub(super) trait FileFormat: Debug + Send + Sync {
         declaration: &Declaration,
         sample_bytes: usize,
     ) -> Result<Vec<(String, ColumnType)>>;
+
+    /// The columns of every file, if they do not depend on the file. A source then has them even
+    /// while it has no files.
+    fn fixed_columns(&self, _declaration: &Declaration) -> Option<Vec<(String, ColumnType)>> {
+        None
+    }
 
     /// Reads all of the task's file, and sends its rows in order.
     ///
@@ -106,6 +130,12 @@ pub(super) trait FileFormat: Debug + Send + Sync {
     /// For each of `columns`, the bounds that `file` states for its values, if it does. It blocks.
     fn bounds(&self, _file: &File, columns: &SchemaRef) -> Result<Vec<Option<Bounds>>> {
         Ok(vec![None; columns.fields().len()])
+    }
+
+    /// Those columns of `file` that `id_from` must be given as bytes, though they are otherwise read
+    /// as text. It blocks.
+    fn hashed_as_bytes(&self, _file: &File) -> Result<Vec<Field>> {
+        Ok(Vec::new())
     }
 
     /// Whether `read` fails for a file that lacks a wanted column, unless the source allows that.

@@ -6,17 +6,23 @@
 
 mod arrow;
 pub(super) mod csv;
+#[cfg(feature = "documents")]
+mod document;
 #[cfg(test)]
 mod example;
 pub(super) mod json;
 mod parquet;
+#[cfg(feature = "workbooks")]
+mod xlsx;
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use super::compression::is_compression_extension;
-use super::file_format::{Descriptor, EncoderFactory, FileFormat};
+use super::file_format::{Descriptor, EncoderFactory, FileFormat, Rows};
+use super::paths::is_archive_path;
+use crate::address::without_query_mark;
 use crate::{Error, Options, Result};
 
 /// Every format, in the order in which messages list them.
@@ -25,6 +31,10 @@ const FORMATS: &[&Descriptor] = &[
     &csv::FORMAT,
     &json::FORMAT,
     &arrow::FORMAT,
+    #[cfg(feature = "workbooks")]
+    &xlsx::FORMAT,
+    #[cfg(feature = "documents")]
+    &document::FORMAT,
     #[cfg(test)]
     &example::FORMAT,
 ];
@@ -60,6 +70,11 @@ impl Format {
 
     /// The format that the extension of `path` stands for, in any letter case.
     pub(crate) fn of_path(path: &str) -> Option<Self> {
+        // `a.csv.zip` tells what is in it.
+        let path = match path.rsplit_once('.') {
+            Some((stem, _)) if is_archive_path(path) => stem,
+            _ => path,
+        };
         let extension = extension_of(path)?;
         Self::all().find(|format| contains(format.0.extensions, extension))
     }
@@ -76,12 +91,36 @@ impl Format {
 
     /// Whether `path` has one of its extensions.
     pub(super) fn matches_path(self, path: &str) -> bool {
-        extension_of(path).is_some_and(|extension| contains(self.0.extensions, extension))
+        self.takes_any_file()
+            || extension_of(path).is_some_and(|extension| contains(self.0.extensions, extension))
+    }
+
+    /// Whether a folder's files are all its own, whatever their names.
+    pub(super) fn takes_any_file(self) -> bool {
+        matches!(self.0.rows, Rows::Files { .. })
+    }
+
+    /// Whether its own files may be zip files.
+    pub(super) fn is_zip_itself(self) -> bool {
+        matches!(self.0.rows, Rows::Cells | Rows::Files { .. })
+    }
+
+    /// The column that has each row's path, even if the source names none.
+    pub(super) fn path_column(self) -> Option<&'static str> {
+        match self.0.rows {
+            Rows::Files { path_column } => Some(path_column),
+            _ => None,
+        }
+    }
+
+    /// Whether its records are counted by their lines, and a file may grow by more of them.
+    pub(super) fn has_lines(self) -> bool {
+        self.0.rows == Rows::Lines
     }
 
     /// Whether its files state no types, so that these are inferred from values.
     pub(crate) fn is_text(self) -> bool {
-        self.0.infers_types
+        matches!(self.0.rows, Rows::Lines | Rows::Cells)
     }
 
     /// Whether its files can hold an interval's months, days and time.
@@ -141,7 +180,7 @@ impl fmt::Debug for Format {
 
 /// The extension of `path`, before that of any compression: `csv` for both `a.csv` and `a.csv.gz`.
 fn extension_of(path: &str) -> Option<&str> {
-    let (stem, last) = path.rsplit_once('.')?;
+    let (stem, last) = without_query_mark(path).rsplit_once('.')?;
     if is_compression_extension(last) {
         Some(stem.rsplit_once('.')?.1)
     } else {

@@ -10,7 +10,7 @@ use crate::source::columnar::{BatchAdapter, stated_columns};
 use crate::source::compression::decompress;
 use crate::source::declaration::Declaration;
 use crate::source::file::File;
-use crate::source::file_format::{ColumnType, Descriptor, FileFormat};
+use crate::source::file_format::{ColumnType, Descriptor, FileFormat, Rows};
 use crate::source::task::{FileScanTask, SendBatch};
 use crate::{Error, Options, Result};
 
@@ -18,7 +18,7 @@ pub(super) const FORMAT: Descriptor = Descriptor {
     names: &["PAIRS"],
     extensions: &["pairs"],
     // `columns` states the types, and does not guess them from values as CSV must.
-    infers_types: false,
+    rows: Rows::Columns,
     reader: new_reader,
     // Without a writer, `COPY ... TO` refuses the format.
     writer: None,

@@ -20,7 +20,7 @@ use crate::run::scan::Pieces;
 use crate::source::declaration::Declaration;
 use crate::source::digest::digest_of;
 use crate::source::file::File;
-use crate::source::file_format::{ColumnType, Descriptor, FileFormat};
+use crate::source::file_format::{ColumnType, Descriptor, FileFormat, Rows};
 use crate::source::task::{FileScanTask, SendBatch};
 use crate::source::text;
 use crate::source::text::{Head, Mask, Sniffed, TextFormat, TextOptions};
@@ -28,7 +28,7 @@ use crate::source::text::{Head, Mask, Sniffed, TextFormat, TextOptions};
 pub(super) const FORMAT: Descriptor = Descriptor {
     names: &["JSON", "JSONL", "NDJSON"],
     extensions: &["json", "jsonl", "ndjson"],
-    infers_types: true,
+    rows: Rows::Lines,
     reader: |options| {
         let text = TextOptions::read(options)?;
         let records = options.read("records", "keys such as 'data.items'", |path| {
