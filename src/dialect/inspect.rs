@@ -23,6 +23,14 @@ pub(crate) fn keyed_value(key: &Expr) -> Option<&Expr> {
     }
 }
 
+/// The value that `expr` converts to another type, or else `expr` itself.
+pub(crate) fn unconverted(expr: &Expr) -> &Expr {
+    match expr {
+        Expr::ScalarFunction(call) if call.name() == CONVERT => call.args.first().unwrap_or(expr),
+        _ => expr,
+    }
+}
+
 /// The text of the constant that `key` is the sort key of, if it is one.
 pub(crate) fn keyed_constant(key: &Expr) -> Option<ScalarValue> {
     let Expr::Literal(_, Some(metadata)) = key else {

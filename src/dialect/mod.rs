@@ -41,7 +41,7 @@ pub(crate) use self::functions::parse_interval;
 pub(crate) use self::host::{HOST_RULE, add_for_host, adopt};
 pub(crate) use self::inspect::{
     holds_json, is_distance, is_exact_arithmetic, is_read_from_text, is_sort_key, keyed_constant,
-    keyed_value, order_preserving_operand, prints_arguments, widened_number,
+    keyed_value, order_preserving_operand, prints_arguments, unconverted, widened_number,
 };
 #[cfg(feature = "cluster")]
 pub(crate) use self::portable::{kept_here_if_needed, portable, register_for_worker};

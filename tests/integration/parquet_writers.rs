@@ -3,7 +3,10 @@
 use std::sync::Arc;
 
 use pramen::datafusion::arrow::array::Int32Array;
-use pramen::datafusion::parquet::data_type::{DataType, FixedLenByteArrayType, Int32Type};
+use pramen::datafusion::parquet::basic::LogicalType;
+use pramen::datafusion::parquet::data_type::{
+    ByteArrayType, DataType, FixedLenByteArrayType, Int32Type,
+};
 use pramen::datafusion::parquet::file::metadata::{
     KeyValue, ParquetMetaDataReader, ParquetMetaDataWriter,
 };
@@ -129,4 +132,75 @@ fn the_files_of_a_table_format_are_not_taken_for_its_rows() {
         }
         assert_eq!(sandbox.rows("SELECT * FROM 'lake/t/data/a.parquet'"), "1");
     }
+}
+
+#[test]
+fn uuid_json_and_enum_are_read_as_their_values_and_keep_their_ids() {
+    const UUID: &str = "00010203-0405-0607-0809-0a0b0c0d0e0f";
+    let sandbox = Sandbox::with("");
+    let uuid: Vec<u8> = (0..16).collect();
+    let of_bytes = |column, text: &str| file::<ByteArrayType>(column, &[text.into()], &[]);
+    let of_uuid = |column| file::<FixedLenByteArrayType>(column, &[uuid.clone().into()], &[]);
+    for (annotated, plain, expected) in [
+        (
+            of_uuid("fixed_len_byte_array(16) v (UUID)"),
+            of_uuid("fixed_len_byte_array(16) v"),
+            format!("uuid|{UUID}"),
+        ),
+        (
+            of_bytes("binary v (ENUM)", "sad"),
+            of_bytes("binary v", "sad"),
+            "text|sad".into(),
+        ),
+        (
+            of_bytes("binary v (JSON)", "[1,2]"),
+            of_bytes("binary v (STRING)", "[1,2]"),
+            "jsonb|[1, 2]".into(),
+        ),
+    ] {
+        sandbox.write("a.parquet", annotated);
+        sandbox.write("plain.parquet", plain);
+
+        sandbox.ok(
+            "CREATE OR REPLACE TABLE pg.t AS SELECT id_from(w, 1) AS id, w FROM (SELECT v AS w FROM \
+             'a.parquet') s",
+        );
+
+        assert_eq!(sandbox.sql("SELECT pg_typeof(w), w FROM t"), expected);
+        let stored_id = sandbox.rows("SELECT id_from(v, 1) FROM 'plain.parquet'");
+        assert_eq!(sandbox.sql("SELECT id FROM t"), stored_id, "{expected}");
+    }
+}
+
+#[test]
+fn uuid_and_json_are_exported_as_such() {
+    let sandbox = Sandbox::with(
+        "CREATE TABLE t AS VALUES (gen_random_uuid(), '{\"a\": 1}'::jsonb), (NULL, NULL)",
+    );
+    sandbox.ok("COPY (FROM pg.t) TO 'a.parquet'");
+    sandbox.ok("CREATE TABLE pg.back AS FROM 'a.parquet'");
+
+    let file = std::fs::File::open(sandbox.path("a.parquet")).unwrap();
+    let footer = ParquetMetaDataReader::new()
+        .parse_and_finish(&file)
+        .unwrap();
+    let columns = footer.file_metadata().schema_descr().columns();
+    let types: Vec<_> = columns.iter().map(|own| own.logical_type_ref()).collect();
+    assert_eq!(types, [Some(&LogicalType::Uuid), Some(&LogicalType::Json)]);
+    assert_eq!(sandbox.sql("TABLE back EXCEPT TABLE t"), "");
+    assert_eq!(sandbox.sql("SELECT count(*) FROM back"), "2");
+}
+
+#[test]
+fn a_byte_changed_under_a_pages_checksum_is_an_error() {
+    let sandbox = Sandbox::new();
+    sandbox.python(
+        "import pyarrow, pyarrow.parquet
+pyarrow.parquet.write_table(pyarrow.table({'s': ['pay 100']}), 'a.parquet', compression='none',
+    write_page_checksum=True, write_statistics=False)
+whole = open('a.parquet', 'rb').read()
+open('b.parquet', 'wb').write(whole.replace(b'pay 100', b'pay 900'))",
+    );
+    assert_eq!(sandbox.rows("FROM 'a.parquet'"), "pay 100");
+    sandbox.refuses("FROM 'b.parquet'", &["b.parquet", "checksum"]);
 }

@@ -2,6 +2,7 @@
 //! source has, and which types its columns take, depend on the statement.
 
 mod bad_rows;
+mod byte_ids;
 mod condition_limit;
 mod logical;
 mod reading;

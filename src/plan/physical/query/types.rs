@@ -15,6 +15,7 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 
 use super::QueryPlanner;
+use super::byte_ids::hash_bytes;
 use super::logical::Attempt;
 use super::reading::{Use, read_as};
 use super::tables::{OpenTable, Tables};
@@ -85,7 +86,11 @@ pub(super) async fn settle(
         return Ok(plan);
     }
     attempt.is_reviewed = true;
-    planner.logical_over(&tables, attempt).await
+    let plan = planner.logical_over(&tables, attempt).await?;
+    match uses.used.has_stored_calls {
+        true => hash_bytes(plan, &tables).await,
+        false => Ok(plan),
+    }
 }
 
 /// Whether a decimal among the columns of `plan` goes into one of `targets` that keeps its digits as

@@ -1,6 +1,7 @@
 //! Parquet, a row group to a piece. A local file is read page by page, so its row groups may be of
 //! any size; of a remote one, only the wanted columns of the wanted row groups are fetched.
 
+mod annotations;
 mod contents;
 mod intervals;
 mod quirks;
@@ -11,7 +12,7 @@ mod write;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::arrow::datatypes::{Field, SchemaRef};
 
 use self::read::ParquetFile;
 use self::write::ParquetEncoderFactory;
@@ -22,13 +23,13 @@ use crate::source::bounds::Bounds;
 use crate::source::columnar::stated_columns;
 use crate::source::declaration::Declaration;
 use crate::source::file::File;
-use crate::source::file_format::{ColumnType, Descriptor, FileFormat};
+use crate::source::file_format::{ColumnType, Descriptor, FileFormat, Rows};
 use crate::source::task::{FileScanTask, SendBatch};
 
 pub(super) const FORMAT: Descriptor = Descriptor {
     names: &["PARQUET", "PARQ", "PQ"],
     extensions: &["parquet", "parq", "pq"],
-    infers_types: false,
+    rows: Rows::Columns,
     reader: |_| Ok(Arc::new(ParquetFormat)),
     writer: Some(|_, options| Ok(Arc::new(ParquetEncoderFactory::try_new(options)?))),
 };
@@ -62,6 +63,10 @@ impl FileFormat for ParquetFormat {
         let statistics = parquet.statistics(columns);
         let fields = columns.fields().iter();
         Ok(fields.map(|own| statistics.bounds(own.name())).collect())
+    }
+
+    fn hashed_as_bytes(&self, file: &File) -> Result<Vec<Field>> {
+        Ok(ParquetFile::open(file)?.hashed_as_bytes)
     }
 
     fn supports_pruning(&self) -> bool {

@@ -9,6 +9,7 @@ use datafusion::parquet::errors::Result as ParquetResult;
 use datafusion::parquet::file::metadata::{FileMetaData, ParquetMetaData};
 use pramen_core::error::shown;
 
+use super::annotations::enums_as_strings;
 use super::intervals::Intervals;
 use crate::{Error, Result};
 
@@ -18,7 +19,8 @@ const FIRST_GREGORIAN_DAY: i64 = -141_427;
 const FIRST_AGREED_SECOND: i64 = -2_208_988_800;
 
 /// `metadata` with the count of rows that its row groups have, and with no dictionary page at
-/// offset 0, which is how some writers say that there is none. Its `intervals` become bytes.
+/// offset 0, which is how some writers say that there is none. Its `intervals` become bytes,
+/// and its enums strings.
 pub(super) fn mended(
     metadata: &Arc<ParquetMetaData>,
     intervals: &Intervals,
@@ -28,6 +30,7 @@ pub(super) fn mended(
     let rows = (groups.iter()).fold(0_i64, |sum, group| sum.saturating_add(group.num_rows()));
     let mut chunks = groups.iter().flat_map(|group| group.columns());
     let schema = intervals.as_bytes(file.schema_descr())?;
+    let schema = enums_as_strings(schema.as_ref().unwrap_or(file.schema_descr()))?.or(schema);
     if schema.is_none()
         && rows == file.num_rows()
         && chunks.all(|chunk| chunk.dictionary_page_offset() != Some(0))

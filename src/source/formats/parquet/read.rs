@@ -4,18 +4,21 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use bytes::{Buf, Bytes};
-use datafusion::arrow::datatypes::{Schema, SchemaRef, TimeUnit};
+use datafusion::arrow::datatypes::{Field, Schema, SchemaRef, TimeUnit};
 use datafusion::datasource::file_format::parquet::{Int96Coercer, transform_schema_to_view};
 use datafusion::parquet::arrow::ProjectionMask;
 use datafusion::parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
 };
 use datafusion::parquet::errors::Result as ParquetResult;
-use datafusion::parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaDataReader};
+use datafusion::parquet::file::metadata::{
+    ColumnChunkMetaData, ParquetMetaData, ParquetMetaDataReader,
+};
 use datafusion::parquet::file::reader::ChunkReader;
 use futures::{StreamExt, TryStreamExt};
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::annotations::hashed_as_bytes;
 use super::contents::Contents;
 use super::intervals::Intervals;
 use super::quirks::{check_legacy_dates, has_legacy_calendar, mended};
@@ -23,7 +26,7 @@ use super::statistics::RowGroupStatistics;
 use crate::run::Digest;
 use crate::run::scan::{BATCH_BYTES, Pieces};
 use crate::run::stream::{blocking, off_thread};
-use crate::source::columnar::{BatchAdapter, decode_error};
+use crate::source::columnar::BatchAdapter;
 use crate::source::digest::{digest_by_footer, hash_of_bytes};
 use crate::source::file::File;
 use crate::source::task::{FileScanTask, SendBatch};
@@ -71,6 +74,8 @@ pub(super) fn pieces(task: FileScanTask) -> Pieces {
 
 /// A Parquet file whose footer has been read.
 pub(super) struct ParquetFile {
+    /// The file, or its copy if it is in an archive.
+    file: File,
     metadata: ArrowReaderMetadata,
     intervals: Intervals,
     /// That of the batches that it is decoded into.
@@ -78,6 +83,7 @@ pub(super) struct ParquetFile {
     /// All the bytes of a small file.
     whole: Option<Bytes>,
     pub(super) footer: Bytes,
+    pub(super) hashed_as_bytes: Vec<Field>,
 }
 
 #[derive(Clone, Copy)]
@@ -91,6 +97,10 @@ impl ParquetFile {
     /// Reads the footer of `file`. It blocks.
     pub(super) fn open(file: &File) -> Result<Self> {
         let mut whole = None;
+        let file = &match file.member() {
+            Some(_) if file.size > TAIL_BYTES => file.local()?,
+            _ => file.clone(),
+        };
         let contents = if file.size <= TAIL_BYTES {
             let bytes = Bytes::from(file.read_to_end()?);
             whole = Some(bytes.clone());
@@ -98,16 +108,21 @@ impl ParquetFile {
         } else {
             footer_contents(file)?
         };
+        let stored = ParquetMetaDataReader::new().parse_and_finish(&contents);
+        let stored = stored.map_err(|error| file.decode_error(&error))?;
+        let hashed_as_bytes = hashed_as_bytes(stored.file_metadata());
         let (metadata, intervals) =
-            load_metadata(&contents).map_err(|error| decode_error(file, &error))?;
+            load_metadata(&Arc::new(stored)).map_err(|error| file.decode_error(&error))?;
         let length = footer_length(&contents, file.size).min(file.size);
         let footer = contents.get_bytes(file.size - length, length as usize);
         Ok(Self {
+            file: file.clone(),
             schema: intervals.decoded_schema(metadata.schema()),
             metadata,
             intervals,
             whole,
-            footer: footer.map_err(|error| decode_error(file, &error))?,
+            hashed_as_bytes,
+            footer: footer.map_err(|error| file.decode_error(&error))?,
         })
     }
 
@@ -163,7 +178,7 @@ impl ParquetFile {
     }
 
     fn read_row_group(&self, task: &FileScanTask, group: RowGroup, send: SendBatch) -> Result<()> {
-        let file = &task.file;
+        let file = &self.file;
         let mut adapter =
             BatchAdapter::try_new(task, self.schema())?.starting_at(group.rows_before);
         let mask = ProjectionMask::roots(self.metadata.parquet_schema(), adapter.project());
@@ -197,10 +212,10 @@ impl ParquetFile {
                 .with_projection(mask)
                 .with_batch_size(batch_rows(metadata.num_rows() as usize, &chunks))
                 .build()
-                .map_err(|error| decode_error(file, &error))?;
+                .map_err(|error| file.decode_error(&error))?;
         let has_legacy_calendar = has_legacy_calendar(self.metadata.metadata().file_metadata());
         for batch in batches {
-            let batch = batch.map_err(|error| decode_error(file, &error))?;
+            let batch = batch.map_err(|error| file.decode_error(&error))?;
             if has_legacy_calendar {
                 check_legacy_dates(&batch).map_err(|error| error.at(file.shown()))?;
             }
@@ -250,13 +265,12 @@ fn footer_length(contents: &Contents, size: u64) -> u64 {
     }
 }
 
-/// Parses the footer, and sets the types to decode into: views for strings and binaries, and
+/// Takes a footer, and sets the types to decode into: views for strings and binaries, and
 /// microseconds for INT96.
-fn load_metadata(contents: &Contents) -> ParquetResult<(ArrowReaderMetadata, Intervals)> {
-    let footer = Arc::new(ParquetMetaDataReader::new().parse_and_finish(contents)?);
+fn load_metadata(footer: &Arc<ParquetMetaData>) -> ParquetResult<(ArrowReaderMetadata, Intervals)> {
     let intervals = Intervals::of(footer.file_metadata());
     let stored =
-        ArrowReaderMetadata::try_new(mended(&footer, &intervals)?, ArrowReaderOptions::new())?;
+        ArrowReaderMetadata::try_new(mended(footer, &intervals)?, ArrowReaderOptions::new())?;
     // In nanoseconds, the usual reading, INT96 wraps outside the years 1677 to 2262.
     let coerced = Int96Coercer::new(
         stored.parquet_schema(),

@@ -4,13 +4,15 @@ use std::fs::File;
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::arrow::compute::cast;
+use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::common::file_options::parquet_writer::parse_compression_string;
 use datafusion::parquet::arrow::ArrowWriter;
 use datafusion::parquet::basic::Compression;
 use datafusion::parquet::file::properties::WriterProperties;
 
-use crate::source::columnar::{cast_batch, without_views};
+use super::annotations::{UUID_STORAGE, annotated, uuid_bytes};
+use crate::source::columnar::without_views;
 use crate::source::file_format::{EncodeError, Encoder, EncoderFactory};
 use crate::{Options, Result};
 
@@ -44,7 +46,9 @@ fn parse_codec(name: &str) -> Option<Compression> {
 
 impl EncoderFactory for ParquetEncoderFactory {
     fn encoder(&self, file: File, schema: &SchemaRef) -> Result<Box<dyn Encoder>, EncodeError> {
-        let schema = without_views(schema);
+        let plain = without_views(schema);
+        let fields = plain.fields().iter().map(|field| annotated(field));
+        let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
         let properties = WriterProperties::builder()
             .set_compression(self.codec)
             .set_max_row_group_bytes(Some(MAX_ROW_GROUP_BYTES))
@@ -62,7 +66,17 @@ struct ParquetEncoder {
 
 impl Encoder for ParquetEncoder {
     fn write(&mut self, rows: &RecordBatch) -> Result<(), EncodeError> {
-        Ok(self.writer.write(&cast_batch(rows, &self.schema)?)?)
+        let mut columns = Vec::with_capacity(rows.num_columns());
+        for (column, field) in rows.columns().iter().zip(self.schema.fields()) {
+            columns.push(
+                match column.data_type().is_string() && *field.data_type() == UUID_STORAGE {
+                    true => uuid_bytes(column)?,
+                    false => cast(column, field.data_type())?,
+                },
+            );
+        }
+        let batch = RecordBatch::try_new(Arc::clone(&self.schema), columns)?;
+        Ok(self.writer.write(&batch)?)
     }
 
     fn close(self: Box<Self>) -> Result<(), EncodeError> {
