@@ -23,6 +23,9 @@ pub(super) fn nothing_in_bucket() -> Error {
 /// Our error for a store's failure at `url`.
 pub(crate) fn store_error(error: &object_store::Error, url: &str) -> Error {
     use object_store::Error::{NotFound, PermissionDenied, Precondition, Unauthenticated};
+    if let Some(own) = Error::find(error) {
+        return own.at(url);
+    }
     let failure = StoreFailure::from_text(error);
     match error {
         Precondition { .. } => file_changed(),

@@ -1,18 +1,22 @@
 //! Clients for S3, Google Cloud Storage and Azure, set up from each cloud's usual environment.
 
+mod azure;
+mod keys;
+mod s3;
+mod s3_requests;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use async_trait::async_trait;
-use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey, AwsCredential};
-use object_store::azure::{AzureConfigKey, MicrosoftAzureBuilder};
+use object_store::aws::AmazonS3ConfigKey;
+use object_store::azure::AzureConfigKey;
 use object_store::gcp::{GoogleCloudStorageBuilder, GoogleConfigKey};
 use object_store::multipart::MultipartStore;
-use object_store::{BackoffConfig, ClientConfigKey, CredentialProvider, ObjectStore, RetryConfig};
-use pramen_core::aws::Aws;
+use object_store::{BackoffConfig, ClientConfigKey, ObjectStore, RetryConfig};
 use tokio::sync::Mutex;
 
+pub(super) use self::keys::{key_of, path_of};
 use super::error::{is_missing_bucket, store_error};
 use crate::{Error, Result};
 
@@ -90,15 +94,12 @@ async fn new_client(bucket: &str, timeout: RequestTimeout) -> Result<Arc<dyn Buc
         }};
     }
     let client: Arc<dyn Bucket> = match bucket.split_once("://").map(|(scheme, _)| scheme) {
-        Some("s3" | "s3a") => build!(s3_builder(bucket).await, AmazonS3ConfigKey),
+        Some("s3" | "s3a") => build!(s3::builder(bucket).await, AmazonS3ConfigKey),
         Some("gs") => build!(
             GoogleCloudStorageBuilder::from_env().with_url(bucket),
             GoogleConfigKey
         ),
-        _ => build!(
-            MicrosoftAzureBuilder::from_env().with_url(bucket),
-            AzureConfigKey
-        ),
+        _ => build!(azure::builder(bucket), AzureConfigKey),
     };
     Ok(client)
 }
@@ -110,50 +111,5 @@ pub(super) async fn check_exists(bucket: &str) -> Result<()> {
     match store(bucket).await?.list_with_delimiter(Some(&probe)).await {
         Err(error) if is_missing_bucket(&error) => Err(store_error(&error, bucket)),
         _ => Ok(()),
-    }
-}
-
-/// A builder for the S3 `bucket`. `object_store` reads only environment variables, so the AWS SDK
-/// supplies what comes from profiles, single sign-on and roles.
-async fn s3_builder(bucket: &str) -> AmazonS3Builder {
-    let aws = Aws::load().await;
-    let mut builder = AmazonS3Builder::from_env().with_url(bucket);
-    if let Some(region) = aws.config.region() {
-        builder = builder.with_region(region.as_ref());
-    }
-    let endpoint = std::env::var("AWS_ENDPOINT_URL_S3")
-        .ok()
-        .or_else(|| builder.get_config_value(&AmazonS3ConfigKey::Endpoint))
-        .or_else(|| aws.config.endpoint_url().map(str::to_owned));
-    if let Some(endpoint) = endpoint {
-        builder = builder
-            .with_config(
-                AmazonS3ConfigKey::Client(ClientConfigKey::AllowHttp),
-                endpoint.starts_with("http://").to_string(),
-            )
-            .with_endpoint(endpoint);
-    }
-    builder.with_credentials(Arc::new(SdkCredentials(aws)))
-}
-
-/// Gives `object_store` the credentials that the AWS SDK finds.
-#[derive(Debug)]
-struct SdkCredentials(Aws);
-
-#[async_trait]
-impl CredentialProvider for SdkCredentials {
-    type Credential = AwsCredential;
-
-    async fn get_credential(&self) -> object_store::Result<Arc<AwsCredential>> {
-        let keys = self.0.credentials().await;
-        let keys = keys.map_err(|error| object_store::Error::Unauthenticated {
-            path: String::new(),
-            source: error.into(),
-        })?;
-        Ok(Arc::new(AwsCredential {
-            key_id: keys.access_key_id().to_owned(),
-            secret_key: keys.secret_access_key().to_owned(),
-            token: keys.session_token().map(str::to_owned),
-        }))
     }
 }
