@@ -2,7 +2,7 @@
 
 use crate::{Options, Result};
 
-const BOOLEANS: [(&str, bool); 2] = [("true", true), ("false", false)];
+pub(super) const BOOLEANS: [(&str, bool); 2] = [("true", true), ("false", false)];
 
 /// The options that CSV has beyond those of every text format.
 #[derive(Debug)]

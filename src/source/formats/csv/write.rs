@@ -3,13 +3,17 @@
 use std::fs::File;
 
 use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::datatypes::{Schema, SchemaRef};
+use datafusion::arrow::datatypes::{FieldRef, Schema, SchemaRef};
+use pramen_core::text::ExtensionType;
 
-use super::options::{read_delimiter, read_header};
+use super::options::{BOOLEANS, read_delimiter, read_header};
 use crate::source::compression::Compression;
 use crate::source::file_format::{EncodeError, Encoder, EncoderFactory};
 use crate::source::text::write::{printers, text_encoder};
 use crate::{Options, Result};
+
+/// The characters that start a formula, also in their wide forms.
+const FORMULA_STARTS: [char; 8] = ['=', '+', '-', '@', '＝', '＋', '－', '＠'];
 
 /// Prints CSV as PostgreSQL does: an empty string is quoted, and NULL is not.
 #[derive(Debug, Clone)]
@@ -17,6 +21,8 @@ pub(crate) struct Csv {
     delimiter: u8,
     /// The text for NULL. A value that has the same text is quoted.
     null: String,
+    /// Text that a spreadsheet would run as a formula gets a `'` before it.
+    escapes_formulas: bool,
 }
 
 impl Default for Csv {
@@ -24,6 +30,7 @@ impl Default for Csv {
         Self {
             delimiter: b',',
             null: String::new(),
+            escapes_formulas: false,
         }
     }
 }
@@ -37,9 +44,22 @@ impl Csv {
             || value
                 .bytes()
                 .any(|byte| byte == self.delimiter || matches!(byte, b'"' | b'\n' | b'\r'))
+            // A spreadsheet may split at these too, and find a formula after one.
+            || (self.escapes_formulas && value.contains([',', ';', '\t']))
         {
             let quoted = format!("\"{}\"", value.replace('"', "\"\""));
             out.replace_range(start.., &quoted);
+        }
+    }
+
+    /// Has a spreadsheet take the value at the end of `out`, from `start`, for text.
+    fn escape_formula(&self, out: &mut String, start: usize) {
+        let value = &out[start..];
+        // A spreadsheet may trim a field before it looks at it.
+        let is_formula =
+            || value.starts_with(['\t', '\r']) || value.trim_start().starts_with(FORMULA_STARTS);
+        if self.escapes_formulas && is_formula() {
+            out.insert(start, '\'');
         }
     }
 
@@ -54,6 +74,7 @@ impl Csv {
         for (index, field) in schema.fields().iter().enumerate() {
             let start = out.len();
             out += field.name();
+            self.escape_formula(&mut out, start);
             self.quote(&mut out, start);
             self.end_field(&mut out, index + 1 == schema.fields().len());
         }
@@ -63,6 +84,11 @@ impl Csv {
     /// A line for each row of `batch`.
     pub(crate) fn rows(&self, batch: &RecordBatch) -> Result<String> {
         let printers = printers(batch)?;
+        let is_number = |field: &FieldRef| {
+            field.data_type().is_numeric()
+                || ExtensionType::of(field) == Some(ExtensionType::Numeric)
+        };
+        let are_numbers: Vec<bool> = batch.schema_ref().fields().iter().map(is_number).collect();
         let mut out = String::new();
         for row in 0..batch.num_rows() {
             for (index, printer) in printers.iter().enumerate() {
@@ -71,6 +97,9 @@ impl Csv {
                     out += &self.null;
                 } else {
                     printer.write(row, &mut out)?;
+                    if !are_numbers[index] {
+                        self.escape_formula(&mut out, start);
+                    }
                     self.quote(&mut out, start);
                 }
                 self.end_field(&mut out, index + 1 == printers.len());
@@ -102,6 +131,9 @@ impl CsvEncoderFactory {
             csv: Csv {
                 delimiter: read_delimiter(options)?.unwrap_or(if is_tsv { b'\t' } else { b',' }),
                 null: options.text("null").unwrap_or_default(),
+                escapes_formulas: options
+                    .choice("escape_formulas", &BOOLEANS)?
+                    .unwrap_or(false),
             },
             has_header: read_header(options)?.unwrap_or(true),
         })
