@@ -14,8 +14,15 @@ use crate::Result;
 use crate::dialect::typed::Typed;
 use crate::dialect::types::Type;
 
+/// More columns than a table of PostgreSQL can have.
+const WIDE_TABLE_COLUMNS: usize = 1600;
+
 /// A projection of `input`.
 pub(super) fn projection(input: LogicalPlan, exprs: Vec<Expr>) -> Result<LogicalPlan> {
+    // DataFusion finds each column by a search through all, in every pass over the plan.
+    if exprs.len() > WIDE_TABLE_COLUMNS && exprs == all_columns(&input) {
+        return Ok(input);
+    }
     let projection = Projection::try_new(exprs, Arc::new(input))?;
     Ok(LogicalPlan::Projection(projection))
 }

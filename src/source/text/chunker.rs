@@ -19,23 +19,28 @@ use crate::source::file::File;
 use crate::{Error, Result};
 
 /// The size of a chunk, unless one record is larger.
-pub(super) const CHUNK_BYTES: usize = 512 << 10;
+const CHUNK_BYTES: usize = 512 << 10;
+/// A chunk has no more values than about so many, NULLs included.
+const MAX_CHUNK_CELLS: usize = 512 << 10;
 const MAX_RECORD_BYTES: usize = 64 << 20;
 
 /// The chunks of one file, in order. It ends after an error, and blocks.
 pub(super) struct Chunker<L> {
     input: Input,
     pub(super) layout: Arc<L>,
+    max_records: usize,
     is_done: bool,
 }
 
 impl<L: Layout> Chunker<L> {
-    /// Opens `file`, and reads as far as `format` needs to tell its layout.
+    /// Opens `file`, and reads as far as `format` needs to tell its layout. Its chunks will be
+    /// split into so many `columns`.
     pub(super) fn open(
         format: &impl TextFormat<Layout = L>,
         file: &File,
         declaration: &Declaration,
         expected_names: &[&str],
+        columns: usize,
     ) -> Result<Self> {
         let mut input = Input::open(file, format.text_options().encoding)
             .map_err(|error| file.read_error(&error))?;
@@ -72,6 +77,7 @@ impl<L: Layout> Chunker<L> {
         Ok(Self {
             input,
             layout: Arc::new(layout),
+            max_records: (MAX_CHUNK_CELLS / columns.max(1)).max(1),
             is_done: false,
         })
     }
@@ -98,6 +104,12 @@ impl<L: Layout> Chunker<L> {
                 ..
             } = &mut input.pending;
             let body = start_of_footer(bytes, self.layout.line_end(), footer_lines);
+            let length = self.layout.length_for(&bytes[..body], self.max_records);
+            if length < body
+                && let Some(end) = self.layout.last_record_end(&bytes[..length], *is_first)
+            {
+                return Ok(input.cut(end));
+            }
             if *is_last {
                 bytes.truncate(body);
                 break;
@@ -239,6 +251,9 @@ impl Input {
     fn fill(&mut self, size: usize) -> Result<()> {
         let bytes = &mut self.pending.bytes;
         let wanted = size.saturating_sub(bytes.len());
+        if self.pending.is_last {
+            return Ok(());
+        }
         bytes.reserve(wanted.min((self.file.size as usize).saturating_add(1)));
         let read = self
             .reader

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::chunker::{CHUNK_BYTES, Chunker};
+use super::chunker::Chunker;
 use super::layout::{Layout, TextFormat};
 use crate::source::convert::TypeStats;
 use crate::source::declaration::Declaration;
@@ -10,6 +10,9 @@ use crate::source::file::File;
 use crate::source::file_format::ColumnType;
 use crate::value::name::merge_by_name;
 use crate::{Error, Result};
+
+/// How many columns to make room for, before it is known how many there are.
+const ASSUMED_COLUMNS: usize = 256;
 
 /// The columns of `file`, as far as roughly the first `sample_bytes` of its text show them.
 pub(in crate::source) fn columns(
@@ -23,7 +26,7 @@ pub(in crate::source) fn columns(
         .iter()
         .map(|field| field.name().as_str())
         .collect();
-    let chunks = Chunker::open(format, file, declaration, &declared)?;
+    let chunks = Chunker::open(format, file, declaration, &declared, ASSUMED_COLUMNS)?;
     let layout = Arc::clone(&chunks.layout);
     let options = format.text_options().parse_options(layout.decimal_mark());
     let mut all: Vec<(String, TypeStats)> = layout
@@ -31,7 +34,8 @@ pub(in crate::source) fn columns(
         .iter()
         .map(|name| (name.clone(), TypeStats::default()))
         .collect();
-    for chunk in chunks.take(sample_bytes.div_ceil(CHUNK_BYTES)) {
+    let mut bytes = 0;
+    for chunk in chunks {
         let chunk = chunk?;
         let (names, cells) = layout.split_all(chunk.text(file)?, &chunk);
         // With no rows to learn from, the first bad record says more than "no columns" would.
@@ -54,6 +58,11 @@ pub(in crate::source) fn columns(
             known.merge(new);
             Ok::<_, Error>(())
         })?;
+        // A chunk ends with its last whole record, and so a little short of its size.
+        bytes += chunk.bytes.len();
+        if bytes >= sample_bytes - sample_bytes / 16 {
+            break;
+        }
     }
     Ok(all
         .into_iter()

@@ -79,6 +79,12 @@ pub(in crate::source) trait Layout: Send + Sync + 'static {
     /// file if `is_first`, and otherwise after a header or a record.
     fn last_record_end(&self, bytes: &[u8], is_first: bool) -> Option<usize>;
 
+    /// How many of `bytes` have no more than so many `records`, or all of them if each record has a
+    /// field for every column. A record that can leave columns out is far larger in a batch.
+    fn length_for(&self, bytes: &[u8], _records: usize) -> usize {
+        bytes.len()
+    }
+
     /// Splits `text`, which is that of `chunk`, into every column that it has, with their names.
     fn split_all<'a>(&self, text: &'a str, chunk: &Chunk) -> (Vec<String>, Cells<'a>);
 

@@ -46,6 +46,15 @@ impl Layout for JsonLayout {
         end
     }
 
+    fn length_for(&self, bytes: &[u8], records: usize) -> usize {
+        let mut starts = memchr::memchr_iter(b'{', bytes);
+        // Counting is much quicker than finding each.
+        match starts.clone().count() > records {
+            true => starts.nth(records).unwrap_or(bytes.len()),
+            false => bytes.len(),
+        }
+    }
+
     fn split_all<'a>(&self, text: &'a str, chunk: &Chunk) -> (Vec<String>, Cells<'a>) {
         let mut splitter = Splitter::new(*self, text, Cells::new(text, 0, 0), Keys::all());
         splitter.split(chunk);
