@@ -110,10 +110,20 @@ python_with() {
     echo "$*" >"$home/packages"
 }
 
-# Sets PRAMEN_TEST_PYTHON to a Python with the vendors' SDKs, against which the mocks' traffic is checked.
+# Sets PRAMEN_TEST_PYTHON to a Python with the vendors' SDKs, against which the mocks' traffic is checked,
+# and with the libraries that write the tests' workbooks and documents.
 need_sdks() {
-    python_with sdks openai==3.77.0 anthropic==2.25.0 botocore==1.45.11 ollama==0.6.5 'pydantic>=2.12'
+    python_with sdks openai==3.77.0 anthropic==2.25.0 botocore==1.45.11 ollama==0.6.5 'pydantic>=2.12' \
+        openpyxl==3.1.5 xlsxwriter==3.3.8 xlwt==1.3.0 reportlab==5.2.0 python-docx==1.2.0 \
+        msoffcrypto-tool==6.1.2 pyarrow==27.0.0
     export PRAMEN_TEST_PYTHON=$tools/sdks/bin/python
+}
+
+# Sets PRAMEN_BENCH_PYTHON to a Python with the libraries that the benchmark compares with.
+need_peers() {
+    python_with peers pandas==3.1.2 openpyxl==3.1.5 python-calamine==0.12.0 pypdf==7.4.2 \
+        'psycopg[binary]>=3.2' xlsxwriter==3.3.8 reportlab==5.2.0
+    export PRAMEN_BENCH_PYTHON=$tools/peers/bin/python
 }
 
 # Sets PRAMEN_BENCH_DUCKDB to DuckDB's shell, and PRAMEN_BENCH_DUCKDB_EXTENSIONS to a folder with two of its extensions.

@@ -55,6 +55,7 @@ mod rollback;
 mod runs;
 mod server_sql;
 mod silence;
+mod sources;
 mod spools;
 mod sql;
 mod stored;

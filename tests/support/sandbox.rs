@@ -149,6 +149,43 @@ impl Sandbox {
         std::fs::write(self.path(name), contents).unwrap();
     }
 
+    /// Runs a Python `script` in the sandbox's folder, to make files as other programs do.
+    #[track_caller]
+    pub fn python(&self, script: &str) {
+        let python = std::env::var("PRAMEN_TEST_PYTHON").expect("run the tests with scripts/test");
+        let output = self.prepared(&python).args(["-c", script]).output();
+        Outcome::of(output.unwrap()).succeeded();
+    }
+
+    /// Runs a job to its end. Returns its outcome, and the most memory that it held, in MiB.
+    pub fn run_measured(&self, sql: &str) -> (Outcome, u64) {
+        const MEASURE: &str = "import resource, subprocess, sys
+code = subprocess.call(sys.argv[1:])
+open('peak', 'w').write(str(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss))
+sys.exit(code)";
+        let arguments = [
+            "-c",
+            MEASURE,
+            &program(),
+            "sql",
+            "--format",
+            "csv",
+            "-c",
+            sql,
+        ];
+        let output = self.prepared("python3").args(arguments).output();
+        let outcome = Outcome::of(output.unwrap());
+        let peak: u64 = std::fs::read_to_string(self.path("peak"))
+            .unwrap()
+            .parse()
+            .unwrap();
+        // macOS counts bytes, and Linux KiB.
+        (
+            outcome,
+            peak >> if cfg!(target_os = "macos") { 20 } else { 10 },
+        )
+    }
+
     pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = self.prepared(&program());
         command.args(arguments);

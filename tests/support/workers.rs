@@ -52,6 +52,17 @@ impl Worker {
         Self::start("", &[("DATABASE_URL", &sandbox.url())], &[])
     }
 
+    /// The same, with the variables of `sandbox` too, such as its keys for a bucket.
+    pub fn with_variables_of(sandbox: &Sandbox) -> Self {
+        let url = sandbox.url();
+        let own = sandbox
+            .environment
+            .iter()
+            .map(|(name, value)| (&**name, &**value));
+        let variables: Vec<_> = own.chain([("DATABASE_URL", &*url)]).collect();
+        Self::start("", &variables, &[])
+    }
+
     pub fn signal(&self, signal: Signal) {
         kill(nix::unistd::Pid::from_raw(self.child.id() as i32), signal).unwrap();
     }
