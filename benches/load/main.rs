@@ -9,6 +9,7 @@ mod bad_rows;
 mod cluster;
 mod data;
 mod delivery;
+mod formats;
 mod increments;
 mod interfaces;
 mod measure;
@@ -31,7 +32,7 @@ use self::measure::Bench;
 
 type Case = fn(&Bench);
 
-const CASES: [(&str, Case); 26] = [
+const CASES: [(&str, Case); 29] = [
     ("append", delivery::append),
     ("create", delivery::create),
     ("overwrite", delivery::overwrite),
@@ -43,6 +44,9 @@ const CASES: [(&str, Case); 26] = [
     ("spool", spools::spool),
     ("csv", sources::csv),
     ("json", sources::json),
+    ("workbook", formats::workbook),
+    ("zip", formats::zip),
+    ("pdf", formats::pdf),
     ("small-files", sources::small_files),
     ("rerun", sources::rerun),
     ("rollup", increments::rollup),
