@@ -114,6 +114,16 @@ with xlsxwriter.Workbook('a.xlsx') as book:
     );
     sandbox.refuses("FROM 'a.xlsx'", &["cell B2", "never been computed"]);
     assert_eq!(sandbox.rows("SELECT c FROM 'a.xlsx'"), "6");
+
+    sandbox.python(
+        "import xlwt
+book = xlwt.Workbook()
+sheet = book.add_sheet('a')
+for index, value in enumerate(['a', 'b', 2, xlwt.Formula('A2*2')]):
+    sheet.write(index // 2, index % 2, value)
+book.save('a.xls')",
+    );
+    sandbox.refuses("FROM 'a.xls'", &["cell B2", "never been computed"]);
 }
 
 #[test]
@@ -211,6 +221,65 @@ fn what_may_be_read_two_ways_names_the_option() {
         sandbox.refuses("FROM 'a.xlsx'", &[cause]);
         assert_eq!(sandbox.rows(&with_options(option)), expected, "{rows}");
     }
+}
+
+#[test]
+fn no_row_is_taken_for_a_title_and_no_title_for_a_row() {
+    let sandbox = Sandbox::new();
+    let table = "['id', 'n'], *([f'x{n}', n] for n in range(5))";
+    for (rows, cause) in [
+        (
+            format!("{table}, [], ['Made by', 'Ann', 'Seen by', 'Bo']"),
+            "another table",
+        ),
+        (
+            format!("{table}, [], ['city', 'people'], ['Oslo', 7]"),
+            "another table",
+        ),
+        (format!("{table}, ['Total', 10]"), "may be a total"),
+        (format!("{table}, ['Source: us']"), "may be a note"),
+        (
+            format!("['Period', 'January'], [], {table}"),
+            "row 1 or row 3",
+        ),
+        (
+            "['Bank:', 'A'], ['Money:', 'B'], ['day', 'text', 'n'], ['a', 'b', 1]".into(),
+            "row 1 or row 3",
+        ),
+    ] {
+        save(&sandbox, &rows, "");
+        sandbox.refuses("SELECT count(*) FROM 'a.xlsx'", &[cause]);
+    }
+    save(
+        &sandbox,
+        "['name'], ['a'], ['b'], ['c', 'bounced', 'call'], ['d']",
+        "",
+    );
+    assert_eq!(sandbox.rows("SELECT count(name) FROM 'a.xlsx'"), "4");
+    let note = "sheet['D1'] = 'Fill it in'; sheet.merge_cells('D1:G3')";
+    save(
+        &sandbox,
+        "['name', 'city'], ['Ann', 'Rome'], ['Bo', 'Oslo'], ['Cy', 'Bern']",
+        note,
+    );
+    assert_eq!(sandbox.rows("SELECT count(name) FROM 'a.xlsx'"), "3");
+}
+
+#[test]
+fn repeated_headings_are_named_by_their_groups() {
+    let sandbox = Sandbox::new();
+    // This is also how pandas writes a pivot, with a row for the name of its index.
+    let rows = "[None, 'plan', None, 'real', None], ['kind', 'n', 'sum', 'n', 'sum'], ['shop'], \
+                ['a', 1, 2, 3, 4], ['b', 5, 6, 7, 8]";
+    save(
+        &sandbox,
+        rows,
+        "sheet.merge_cells('B1:C1'); sheet.merge_cells('D1:E1')",
+    );
+    assert_eq!(
+        sandbox.ok("FROM 'a.xlsx'").stdout,
+        "shop,plan_n,plan_sum,real_n,real_sum\na,1,2,3,4\nb,5,6,7,8\n"
+    );
 }
 
 #[test]

@@ -120,13 +120,30 @@ impl Workbook for Biff {
         let values = self.book.worksheet_range(name).map_err(damaged)?;
         let formulas = self.book.worksheet_formula(name).map_err(damaged)?;
         let (top, left) = values.start().unwrap_or_default();
-        for (row, column, data) in values.used_cells() {
-            let row = top + row as u32;
-            let column = left + column as u32;
-            let Some(content) = Content::of(borrowed(data)) else {
+        let formula_at = |row, column| {
+            formulas
+                .get_value((row, column))
+                .filter(|own| !own.is_empty())
+        };
+        let cells = || {
+            let cells = values.used_cells();
+            cells.map(|(row, column, data)| (top + row as u32, left + column as u32, data))
+        };
+        // In place of every value, xlwt writes empty text.
+        let is_empty = |data: &Data| matches!(data, Data::String(text) if text.is_empty());
+        let awaits_calculation =
+            cells().all(|(row, column, data)| formula_at(row, column).is_none() || is_empty(data));
+        for (row, column, data) in cells() {
+            let formula = formula_at(row, column);
+            let content = match formula {
+                Some(own) if awaits_calculation && !own.contains("\"\"") => {
+                    Some(Content::NotComputed)
+                }
+                _ => Content::of(borrowed(data)),
+            };
+            let Some(content) = content else {
                 continue;
             };
-            let formula = formulas.get_value((row, column));
             let cell = Cell {
                 row,
                 column,

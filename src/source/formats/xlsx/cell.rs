@@ -20,7 +20,7 @@ pub(super) struct Cell {
     pub(super) row: u32,
     pub(super) column: u32,
     pub(super) content: Content,
-    /// Its formula adds up the cells above it.
+    /// Its formula is a total, an average or the like of the cells above it.
     pub(super) is_total: bool,
 }
 
@@ -234,26 +234,61 @@ fn column_name(column: u32) -> String {
     )
 }
 
-/// Whether `formula`, which is in the cell at `row` and `column`, adds up the cells above that.
+/// Whether `formula`, which is in the cell at `row` and `column`, is computed from several of the
+/// cells above that, and from no others.
 pub(super) fn is_total(formula: &str, row: u32, column: u32) -> bool {
-    // The second is what the total row of one of Excel's tables has.
-    let Some(rest) = ["SUM(", "SUBTOTAL(109,", "SUBTOTAL(9,"]
-        .into_iter()
-        .find_map(|start| formula.strip_prefix(start))
-    else {
-        return false;
-    };
-    let argument = rest.strip_suffix(')').unwrap_or_default();
-    if formula.starts_with("SUBTOTAL") && argument.ends_with(']') {
-        return !argument.contains(['@', '#']);
+    // The total row of one of Excel's tables names its column, as in `SUBTOTAL(109,[price])`.
+    if formula.starts_with("SUBTOTAL(") && formula.ends_with("])") {
+        return !formula.contains(['@', '#']);
     }
-    Area::parse(argument)
-        .is_some_and(|area| area.columns == (column..=column) && area.bottom() < row)
+    let mut cells = 0;
+    for piece in formula.split_inclusive(['(', ')', ',', '+', '-', '*', '/']) {
+        let word = piece
+            .trim_end_matches([')', ',', '+', '-', '*', '/'])
+            .trim();
+        if word.is_empty() || word.ends_with('(') || word.parse::<f64>().is_ok() {
+            continue;
+        }
+        let is_range = word.contains(':');
+        let area = Area::parse(&if is_range {
+            word.to_owned()
+        } else {
+            format!("{word}:{word}")
+        });
+        if !area.is_some_and(|area| area.columns == (column..=column) && area.bottom() < row) {
+            return false;
+        }
+        cells += if is_range { 2 } else { 1 };
+    }
+    cells > 1
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_total_is_computed_from_the_cells_above_it_alone() {
+        let in_b4 = |formula| is_total(formula, 3, 1);
+        for total in [
+            "SUM(B2:B3)",
+            "ROUND(AVERAGE($B$2:B3),2)",
+            "B2+B3",
+            "SUBTOTAL(101,T[n])",
+        ] {
+            assert!(in_b4(total), "{total}");
+        }
+        for other in [
+            "B3+1",
+            "B3+A4",
+            "SUM(A2:A3)",
+            "SUM(Other!B2:B3)",
+            "SUM(B2:B9)",
+            "1+2",
+        ] {
+            assert!(!in_b4(other), "{other}");
+        }
+    }
 
     #[test]
     fn every_cell_is_found_by_its_name() {

@@ -14,6 +14,8 @@ use crate::{Error, Result};
 
 /// How many rows that are not empty decide the layout.
 pub(super) const SAMPLED_ROWS: usize = 100;
+/// How far beneath the first row another header is looked for.
+const MAX_PREAMBLE_ROWS: usize = 20;
 
 /// The table in one sheet.
 #[derive(Debug, Default)]
@@ -80,7 +82,12 @@ impl Sample<'_> {
             let row = self.rows[header].index + 1;
             format!("{title} is taken for a title, and row {row} for the header")
         });
+        let top = header;
         while self.has_headings_beneath(header)? {
+            self.hand_headings_down(header);
+            header += 1;
+        }
+        if self.has_index_names(top, header) {
             self.hand_headings_down(header);
             header += 1;
         }
@@ -89,6 +96,7 @@ impl Sample<'_> {
         let columns = columns_of(table);
         let records = records(table, &columns);
         self.check_header(&table[0], &records)?;
+        self.check_no_other_header(table, &records)?;
         let mut names = header_names(&records[0], &records, false);
         for name in &mut names {
             // A heading may be broken over lines to fit its column.
@@ -140,44 +148,52 @@ impl Sample<'_> {
         areas.filter(|area| row.get(area.left()).is_some())
     }
 
+    /// Whether `row` has the names of two declared columns, or that of the only one.
+    fn names_declared(&self, row: &Row) -> bool {
+        let declared = self.declaration.columns.iter();
+        let declared: HashSet<String> = declared.map(|field| folded(field.name())).collect();
+        let names = row.cells.iter().map(|cell| folded(cell.content.text()));
+        names.filter(|name| declared.contains(name)).count() >= declared.len().clamp(1, 2)
+    }
+
     /// How many rows stand above the table. They are much narrower than it is, or somewhat narrower
     /// and set off by an empty row.
     fn count_titles(&self) -> usize {
-        let declared = self.declaration.columns.iter();
-        let declared: HashSet<String> = declared.map(|field| folded(field.name())).collect();
-        let names_declared = |row: &Row| {
-            let is_declared = |content: &Content| declared.contains(&folded(content.text()));
-            let count = row
-                .cells
-                .iter()
-                .filter(|own| is_declared(&own.content))
-                .count();
-            count >= declared.len().clamp(1, 2)
-        };
         let widths: Vec<usize> = self.rows.iter().map(|row| self.width(row)).collect();
-        let widest = widths.iter().copied().max().unwrap_or(0);
+        // The width of the rows that have most of the cells.
+        let cells_in_rows_of =
+            |width: usize| width * widths.iter().filter(|own| **own == width).count();
+        let usual = widths
+            .iter()
+            .copied()
+            .max_by_key(|own| (cells_in_rows_of(*own), *own));
+        let usual = usual.unwrap_or(0);
         let mut titles = 0;
         for (index, row) in self.rows.iter().enumerate() {
-            let is_last_of_block =
-                (self.rows.get(index + 1)).is_some_and(|next| next.index > row.index + 1);
-            if names_declared(row) && widths[index] * 2 > widest {
+            if self.names_declared(row) && widths[index] * 2 > usual {
                 return index;
             }
-            if widths[index] == widest || names_declared(row) {
+            let Some(next) = self.rows.get(index + 1).filter(|_| widths[index] < usual) else {
                 break;
-            }
-            let heads_block = || {
-                self.rows
-                    .get(index + 1)
-                    .is_some_and(|next| has_only_text(next) && widths[index + 1] == widest)
             };
-            // Of two columns, one may have no heading, as in the index of a frame.
-            let is_narrow = widths[index] * 2 < widest || (widths[index] == 1 && heads_block());
-            if (titles == index && is_narrow) || (is_last_of_block && heads_block()) {
+            let is_above_header = has_only_text(next) && widths[index + 1] >= usual;
+            // Of two columns, one may have no heading, as the index of a frame has none.
+            let is_narrow = widths[index] * 2 < usual || (widths[index] == 1 && is_above_header);
+            if (titles == index && is_narrow) || (next.index > row.index + 1 && is_above_header) {
                 titles = index + 1;
             }
         }
-        titles
+        // Rows that are as wide as most of those beneath the header may be rows themselves.
+        let mut beneath = widths[titles + 1..].to_vec();
+        beneath.sort_unstable();
+        let median = beneath
+            .get(beneath.len() / 2)
+            .copied()
+            .unwrap_or(usize::MAX);
+        match widths[..titles].iter().all(|width| *width < median) {
+            true => titles,
+            false => 0,
+        }
     }
 
     /// Whether the headings of the row at `index` go on in the next, as merged ones do.
@@ -186,7 +202,12 @@ impl Sample<'_> {
             return Ok(false);
         };
         let merged: Vec<&Area> = self.merged_in(row).collect();
-        if merged.iter().any(|area| area.bottom() >= next.index) {
+        // A tall note beside the table heads nothing.
+        let heads_column = |area: &Area| rest.iter().any(|own| own.get(area.left()).is_some());
+        if merged
+            .iter()
+            .any(|area| area.bottom() >= next.index && heads_column(area))
+        {
             return Ok(true);
         }
         let spans_cells = |area: &&&Area| {
@@ -221,11 +242,44 @@ impl Sample<'_> {
         )))
     }
 
-    /// Gives the row after that at `index` each heading from above that it has none beneath.
+    /// Gives the row after that at `index` each heading from above that it has none beneath. A
+    /// heading that it has twice gets that of its group before it, as in `plan_total`.
     fn hand_headings_down(&mut self, index: usize) {
-        for cell in self.rows[index].cells.clone() {
-            self.rows[index + 1].fill(cell.column, cell.content);
+        let upper = self.rows[index].clone();
+        let groups: Vec<Area> = self.merged_in(&upper).cloned().collect();
+        let lower = &mut self.rows[index + 1];
+        let mut seen = HashSet::new();
+        let texts = lower
+            .cells
+            .iter()
+            .map(|cell| cell.content.text().to_owned());
+        let repeated: HashSet<String> = texts.filter(|text| !seen.insert(text.clone())).collect();
+        for cell in &mut lower.cells {
+            let group = groups
+                .iter()
+                .find(|area| area.columns.contains(&cell.column));
+            let heading = upper.get(group.map_or(cell.column, Area::left));
+            if let Some(heading) = heading.filter(|_| repeated.contains(cell.content.text())) {
+                let name = format!("{}_{}", heading.text().trim(), cell.content.text().trim());
+                cell.content = Content::Text(name);
+            }
         }
+        for cell in upper.cells {
+            lower.fill(cell.column, cell.content);
+        }
+    }
+
+    /// Whether the row after `header` has nothing but the names of the first columns, which the
+    /// `top` row of the headings leaves empty. That is how pandas writes the index of a frame.
+    fn has_index_names(&self, top: usize, header: usize) -> bool {
+        let [_, names, first, ..] = &self.rows[header..] else {
+            return false;
+        };
+        let first_heading = filled(&self.rows[top]).next();
+        header > top
+            && has_only_text(names)
+            && filled(names).all(|column| Some(column) < first_heading)
+            && filled(first).any(|column| Some(column) >= first_heading)
     }
 
     /// Fails unless `row` is surely the header. It is the first of `records`.
@@ -242,7 +296,7 @@ impl Sample<'_> {
         if self.options.header.is_some() {
             return Ok(());
         }
-        if !has_only_text(row) && may_be_row(&records[0], &records[1..]) {
+        if may_be_row(&records[0], &records[1..]) && !self.names_declared(row) {
             return Err(Error::invalid(format!(
                 "row {number} holds values such as a row would, so it may not be a header"
             ))
@@ -251,23 +305,44 @@ impl Sample<'_> {
                  starts, as in range 'A3'",
             ));
         }
-        let unnamed = records[0].cells.len() - filled(row).count();
-        if let [_, second, rest @ ..] = records
-            && unnamed > 0
-            && !self.options.has_top
-            && second.filled_count() > filled(row).count()
-            && second.numbers() == 0
-            && stands_out(second, rest)
-        {
-            return Err(Error::invalid(format!(
-                "row {number} leaves columns without a heading, so it may not be the header"
-            ))
-            .with_help(format!(
-                "say which row is, with the option skip {} or skip {}",
-                row.index + 1,
-                row.index
-            )));
-        }
         Ok(())
+    }
+
+    /// Fails if one of the rows near the top of `table` may just as well be its header as the first.
+    fn check_no_other_header(&self, table: &[Row], records: &[Record]) -> Result<()> {
+        if self.options.has_top || self.names_declared(&table[0]) {
+            return Ok(());
+        }
+        let header = &table[0];
+        // The index of a frame has no heading.
+        let first_heading = filled(header).next();
+        let lacks_heading =
+            |column: u32| Some(column) > first_heading && header.get(column).is_none();
+        let may_be_header = |index: &usize| {
+            let row = &table[*index];
+            let has_wider_rows = || {
+                let is_beneath = |column| table[index + 1].get(column).is_some();
+                filled(row).any(|column| lacks_heading(column) && is_beneath(column))
+            };
+            has_only_text(row)
+                && (has_wider_rows()
+                    || (*index == 1 && stands_out(&records[1], &records[2..]))
+                    || (filled(row).any(lacks_heading)
+                        && stands_out(&records[*index], &records[index + 1..])))
+        };
+        let Some(index) = (1..MAX_PREAMBLE_ROWS.min(table.len() - 1)).find(may_be_header) else {
+            return Ok(());
+        };
+        let above = |row: &Row| row.index - self.options.area.top();
+        Err(Error::invalid(format!(
+            "the header may be row {} or row {}",
+            header.index + 1,
+            table[index].index + 1
+        ))
+        .with_help(format!(
+            "say which, with the option skip {} or skip {}",
+            above(header),
+            above(&table[index])
+        )))
     }
 }

@@ -6,6 +6,7 @@
 
 mod biff;
 mod cell;
+mod doubts;
 mod layout;
 mod ods;
 mod ooxml;

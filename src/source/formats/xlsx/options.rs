@@ -12,8 +12,8 @@ pub(super) struct SheetOptions {
     pub(super) area: Area,
     /// An option says where the table starts, so no row is taken for a title.
     pub(super) has_top: bool,
-    /// An option says where the table ends, so no row is suspected of being a note or a total.
-    pub(super) has_bottom: bool,
+    /// `skip_footer 0`: no row is suspected of being a note or a total.
+    pub(super) keeps_all_rows: bool,
     pub(super) header: Option<bool>,
     /// How many rows to drop from the end, not counting empty ones.
     pub(super) skip_footer: usize,
@@ -50,7 +50,7 @@ impl SheetOptions {
         Ok(Self {
             sheet: options.text("sheet"),
             has_top: names_top || skip.is_some(),
-            has_bottom: area.bottom() < u32::MAX || skip_footer == Some(0),
+            keeps_all_rows: skip_footer == Some(0),
             area,
             header: options.choice("header", &[("true", true), ("false", false)])?,
             skip_footer: skip_footer.unwrap_or(0),

@@ -129,27 +129,29 @@ impl<'a> OpenSheet<'a> {
     }
 
     /// Shows `visit` the rows within the source's range that are not empty, less the footer, until
-    /// it breaks.
+    /// it breaks. It is also told whether each is the last.
     pub(super) fn rows(
         &mut self,
-        mut visit: impl FnMut(Row) -> Result<ControlFlow<()>>,
+        mut visit: impl FnMut(Row, bool) -> Result<ControlFlow<()>>,
     ) -> Result<()> {
         let SheetOptions {
             area, skip_footer, ..
         } = self.options;
-        // Any row may be the last, so as many as the footer has are held back.
+        // Any row may be the last, so it is held back, with as many more as the footer has.
         let mut held = VecDeque::new();
-        let mut end_row = |cells: Vec<Cell>| {
+        let mut has_stopped = false;
+        let mut end_row = |cells: Vec<Cell>, is_end: bool| {
             if let Some(cell) = cells.iter().find(|cell| !cell.content.is_blank()) {
                 let index = cell.row;
                 held.push_back(Row { index, cells });
             }
-            match held.len() > *skip_footer {
-                true => held
-                    .pop_front()
-                    .map_or(Ok(ControlFlow::Continue(())), &mut visit),
-                false => Ok(ControlFlow::Continue(())),
+            while !has_stopped && held.len() > skip_footer.saturating_add(usize::from(!is_end)) {
+                let is_last = held.len() - 1 == *skip_footer;
+                if let Some(row) = held.pop_front() {
+                    has_stopped = visit(row, is_last)?.is_break();
+                }
             }
+            Ok::<_, Error>(has_stopped)
         };
         let mut cells: Vec<Cell> = Vec::new();
         let mut previous = None;
@@ -161,7 +163,7 @@ impl<'a> OpenSheet<'a> {
             }
             if cells.first().is_some_and(|first| first.row != cell.row) {
                 let next = Vec::with_capacity(cells.len());
-                if end_row(std::mem::replace(&mut cells, next))?.is_break() {
+                if end_row(std::mem::replace(&mut cells, next), false)? {
                     return Ok(ControlFlow::Break(()));
                 }
             }
@@ -173,6 +175,6 @@ impl<'a> OpenSheet<'a> {
             }
             Ok(ControlFlow::Continue(()))
         })?;
-        end_row(cells).map(drop)
+        end_row(cells, true).map(drop)
     }
 }

@@ -3,18 +3,14 @@
 use std::collections::HashMap;
 use std::ops::ControlFlow;
 
-use pramen_core::error::shown;
-
-use super::cell::{Area, Cell, Content, Row, cell_name};
+use super::cell::{Area, Content, Row};
+use super::doubts::Doubts;
 use super::layout::{SAMPLED_ROWS, Sample, SheetLayout};
 use super::options::{MergedCells, SheetOptions};
 use super::sheet::OpenSheet;
 use crate::source::declaration::Declaration;
 use crate::source::file::File;
 use crate::{Error, Result};
-
-const FOOTER_HELP: &str = "if the table ends before it, add the option skip_footer with the number \
-    of rows to drop, or a range; if it is a row, add skip_footer 0";
 
 /// A sheet whose layout is known.
 pub(super) struct Table<'a> {
@@ -45,7 +41,7 @@ impl<'a> Table<'a> {
             return Ok(None);
         };
         let mut rows = Vec::new();
-        sheet.rows(|row| {
+        sheet.rows(|row, _| {
             rows.push(row);
             Ok(match rows.len() < SAMPLED_ROWS {
                 true => ControlFlow::Continue(()),
@@ -83,24 +79,23 @@ impl<'a> Table<'a> {
         // By its first column, each merged cell that the latest row is within.
         let mut open = HashMap::<u32, (Area, Content)>::new();
         let mut previous = header;
-        let mut is_set_off = false;
-        sheet.rows(|mut row| {
+        let mut doubts = Doubts::new(layout, &sheet.merged_cells);
+        sheet.rows(|mut row, is_last| {
             if Some(row.index) <= header {
                 return Ok(ControlFlow::Continue(()));
             }
             let empty_rows = previous.map_or(0, |previous| row.index - previous - 1);
             previous = Some(row.index);
-            is_set_off |= empty_rows > 0;
-            let doubt = (!options.has_bottom).then(|| doubt_about(&row, is_set_off, layout));
-            let doubt = doubt.flatten();
-            is_set_off &= doubt.is_some();
-
             if let Some(null) = &options.null {
                 let is_null = |content: &Content| {
                     matches!(content, Content::Text(text) | Content::Error(text) if text == null)
                 };
                 row.cells.retain(|cell| !is_null(&cell.content));
             }
+            let doubt = match options.keeps_all_rows {
+                true => None,
+                false => doubts.about(&row, empty_rows > 0, is_last),
+            };
             open.retain(|_, (area, _)| area.bottom() >= row.index);
             let mut covered_by = Vec::new();
             for (area, content) in open.values() {
@@ -126,32 +121,4 @@ impl<'a> Table<'a> {
             visit(layout, row)
         })
     }
-}
-
-/// Why `row` may be something other than a row of the table. `is_set_off` means that an empty row
-/// parts it from the last one that was.
-fn doubt_about(row: &Row, is_set_off: bool, layout: &SheetLayout) -> Option<Error> {
-    let repeats = |header: &Row| {
-        let is_repeated = |cell: &Cell| row.get(cell.column) == Some(&cell.content);
-        header.cells.len() > 1 && header.cells.iter().all(is_repeated)
-    };
-    let message = match &row.cells[..] {
-        cells if let Some(total) = cells.iter().find(|cell| cell.is_total) => format!(
-            "cell {} adds up those above it, so this may be a total",
-            cell_name(total.row, total.column)
-        ),
-        [only]
-            if is_set_off
-                && layout.columns.len() > 1
-                && matches!(only.content, Content::Text(_)) =>
-        {
-            let text = shown(only.content.text());
-            format!("{text} stands alone after an empty row, so it may be a note")
-        }
-        _ if layout.header.as_ref().is_some_and(repeats) => {
-            "the header is repeated, so another table may start here".to_owned()
-        }
-        _ => return None,
-    };
-    Some(Error::invalid(message).with_help(FOOTER_HELP))
 }
