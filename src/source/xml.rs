@@ -26,7 +26,6 @@ impl Tag<'_> {
     }
 
     /// The value of the last attribute called `name`, under any prefix.
-    #[cfg_attr(not(feature = "workbooks"), allow(dead_code))]
     pub(super) fn attribute(&self, name: &str) -> Option<String> {
         let mut all = self.0.attributes();
         let all = all.with_checks(false).flatten();

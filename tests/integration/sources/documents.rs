@@ -74,6 +74,11 @@ fn a_page_gives_the_text_that_a_browser_shows() {
         text_of(&sandbox, "a.html"),
         "Café\n\nA & B\n\nbroken up\nline\n\n1\t\t3\n4\n\na\n  b"
     );
+    sandbox.write(
+        "b.html",
+        "<svg><style/></svg><script src='a'/>10<sup>6</sup><button>Yes</button>",
+    );
+    assert_eq!(text_of(&sandbox, "b.html"), "10^6 Yes");
     sandbox.write("deep.html", "<div>".repeat(200_000) + "x");
     assert_eq!(text_of(&sandbox, "deep.html"), "x");
 }
@@ -110,6 +115,27 @@ fn libreoffices_letter_gives_its_text() {
 }
 
 #[test]
+fn a_pdf_in_hebrew_and_arabic_is_in_reading_order() {
+    let sandbox = Sandbox::with("");
+    from_libreoffice(&sandbox, "right-to-left.pdf");
+    assert_eq!(
+        text_of(&sandbox, "right-to-left.pdf"),
+        "שלום עולם 2030\nالسلام عليكم"
+    );
+}
+
+#[test]
+fn a_word_document_keeps_the_meaning_of_its_marks() {
+    let sandbox = Sandbox::with("");
+    let body = "<p><r><t>5</t><sym font='Symbol' char='F06D'/><t>g</t><ptab/><t>10</t></r>\
+                <r><rPr><vertAlign val='superscript'/></rPr><t>6</t></r>\
+                <r><rPr><vanish/></rPr><t>hidden</t></r><del><r><t>old</t></r></del>\
+                <ins><r><t> new</t></r></ins></p>";
+    write_zip(&sandbox, "a.docx", &[("word/document.xml", body)]);
+    assert_eq!(text_of(&sandbox, "a.docx"), "5μg\t10^6 new");
+}
+
+#[test]
 fn a_pdf_gets_its_spaces_from_where_its_glyphs_stand() {
     let sandbox = Sandbox::with("");
     sandbox.python(&format!(
@@ -117,6 +143,8 @@ fn a_pdf_gets_its_spaces_from_where_its_glyphs_stand() {
 pdf('a.pdf', stream(b'BT /F 10 Tf 9 700 Td [(ker)30(ned)-280(words)] TJ 0 -12 Td 2 Tr (bold) Tj ET /X Do'),
     b'/XObject<</X 5 0 R>>',
     stream(b'BT /F 10 Tf 3 Tr 9 600 Td (scanned) Tj ET', b'/Subtype/Form/BBox[0 0 600 800]'))
+pdf('styled.pdf', stream(b'BT /F 10 Tf 9 700 Td (Shadow) Tj .4 .4 Td (Shadow) Tj 0 -12 Td 3 Tc '
+    b'(wide apart) Tj 0 Tc 0 -12 Td (10) Tj /F 6 Tf 4 Ts (6) Tj ET'))
 pdf('scan.pdf', stream(b'0 0 9 9 re f'))
 from reportlab.lib.pdfencrypt import StandardEncryption
 from reportlab.pdfgen.canvas import Canvas
@@ -125,6 +153,7 @@ canvas.drawString(9, 9, 'Anyone may open it')
 canvas.save()"
     ));
     assert_eq!(text_of(&sandbox, "a.pdf"), "kerned words\nbold\n\nscanned");
+    assert_eq!(text_of(&sandbox, "styled.pdf"), "Shadow\nwide apart\n10^6");
     assert_eq!(text_of(&sandbox, "scan.pdf"), "NULL");
     assert_eq!(text_of(&sandbox, "restricted.pdf"), "Anyone may open it");
 }

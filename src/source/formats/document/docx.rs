@@ -7,12 +7,16 @@ use super::text_builder::{Gap, TextBuilder};
 use crate::source::archive::{COMPOUND_FILE_MAGIC, parts};
 use crate::source::expansion::check_fits_in_memory;
 use crate::source::file::File;
-use crate::source::xml::{Node, walk};
+use crate::source::xml::{Node, Tag, walk};
 use crate::{Error, Result};
 
 /// The elements whose content is not text of the document: the properties of paragraphs, which have
-/// `tab`s of another kind; what was deleted or moved away; and a text box's copy for old programs.
-const SKIPPED: [&str; 4] = ["pPr", "del", "moveFrom", "Fallback"];
+/// `tab`s of another kind; what was deleted or moved away; a pronunciation; and a text box's
+/// copy for old programs.
+const SKIPPED: [&str; 5] = ["pPr", "del", "moveFrom", "rt", "Fallback"];
+/// What the font Symbol shows for the letters from `A` to `Z`, and from `a` to `z`.
+const GREEK_CAPITALS: &str = "ΑΒΧΔΕΦΓΗΙϑΚΛΜΝΟΠΘΡΣΤΥςΩΞΨΖ";
+const GREEK_LETTERS: &str = "αβχδεφγηιϕκλμνοπθρστυϖωξψζ";
 
 pub(super) fn text(file: &File) -> Result<String> {
     let file = &file.local()?;
@@ -49,6 +53,22 @@ struct PartReader {
     /// How many cells of tables are open.
     cells: usize,
     is_in_text: bool,
+    /// The current run of text is formatted as hidden.
+    is_hidden: bool,
+}
+
+/// The character that `tag` inserts from a font of symbols, if it is a Greek letter.
+fn symbol(tag: &Tag) -> char {
+    let code = tag
+        .attribute("char")
+        .filter(|_| tag.attribute("font").as_deref() == Some("Symbol"));
+    let code = code.and_then(|code| u16::from_str_radix(&code, 16).ok());
+    let letter = match code.map(|code| code as u8) {
+        Some(letter @ b'A'..=b'Z') => GREEK_CAPITALS.chars().nth(usize::from(letter - b'A')),
+        Some(letter @ b'a'..=b'z') => GREEK_LETTERS.chars().nth(usize::from(letter - b'a')),
+        _ => None,
+    };
+    letter.unwrap_or(char::REPLACEMENT_CHARACTER)
 }
 
 impl PartReader {
@@ -59,14 +79,25 @@ impl PartReader {
             Node::Start(tag) => match tag.name() {
                 name if SKIPPED.contains(&name) => self.skipped_depth = 1,
                 "t" => self.is_in_text = true,
-                "tab" => self.text.gap(Gap::Cell),
+                "r" => self.is_hidden = false,
+                "vanish" => {
+                    self.is_hidden = !matches!(tag.attribute("val").as_deref(), Some("0" | "false"))
+                }
+                "vertAlign" if tag.attribute("val").as_deref() == Some("superscript") => {
+                    self.text.raise()
+                }
+                // These two are parts of an equation.
+                "sup" => self.text.raise(),
+                "den" => self.text.push("/"),
+                "sym" => self.text.push(symbol(&tag).encode_utf8(&mut [0; 4])),
+                "tab" | "ptab" => self.text.gap(Gap::Cell),
                 "br" | "cr" => self.text.gap(Gap::Line),
                 "noBreakHyphen" => self.text.push("-"),
                 "txbxContent" => self.text.gap(Gap::Paragraph),
                 "tc" => self.cells += 1,
                 _ => {}
             },
-            Node::Text(text) if self.is_in_text => self.text.push(text),
+            Node::Text(text) if self.is_in_text && !self.is_hidden => self.text.push(text),
             Node::End("t") => self.is_in_text = false,
             Node::End("p") if self.cells > 0 => self.text.gap(Gap::Word),
             Node::End("p" | "tbl") => self.text.gap(Gap::Paragraph),

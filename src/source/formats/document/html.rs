@@ -2,7 +2,7 @@
 //! no nesting can make it slow.
 
 use encoding_rs::Encoding;
-use html5gum::{DefaultEmitter, StartTag, Token, Tokenizer};
+use html5gum::{DefaultEmitter, StartTag, State, Token, Tokenizer};
 
 use super::plain;
 use super::text_builder::{Gap, TextBuilder};
@@ -12,10 +12,11 @@ use crate::Result;
 const PRESCAN_BYTES: usize = 1024;
 
 /// The elements whose content is not shown.
-const UNSHOWN: &str = "script style template noscript iframe noembed noframes svg";
+const UNSHOWN: &str = "script style template noscript iframe noembed noframes svg rt rp";
 const PARAGRAPHS: &str = "address article aside blockquote details dl fieldset figure footer form \
     h1 h2 h3 h4 h5 h6 header hr main nav ol p pre section table title ul";
-const LINES: &str = "br caption dd div dt figcaption legend li option summary tr";
+const LINES: &str = "br caption center dd div dt figcaption legend li option summary tr";
+const WORDS: &str = "button img input label select textarea";
 
 fn is_among(names: &str, name: &[u8]) -> bool {
     names.split(' ').any(|own| own.as_bytes() == name)
@@ -27,9 +28,16 @@ pub(super) fn text(bytes: &[u8], encoding: Option<&'static Encoding>) -> Result<
     let mut emitter = DefaultEmitter::default();
     emitter.naively_switch_states(true);
     let mut reader = PageReader::default();
-    for token in Tokenizer::new_with_emitter(page.as_str(), emitter).flatten() {
+    let mut tokens = Tokenizer::new_with_emitter(page.as_str(), emitter);
+    while let Some(Ok(token)) = tokens.next() {
         match token {
-            Token::StartTag(tag) => reader.start(&tag),
+            Token::StartTag(tag) => {
+                // In SVG and XHTML, the likes of `<style/>` are not followed by their own text.
+                if tag.self_closing {
+                    tokens.set_state(State::Data);
+                }
+                reader.start(&tag);
+            }
             Token::EndTag(tag) => reader.end(&tag.name),
             Token::String(text) => reader.push(&String::from_utf8_lossy(&text)),
             _ => {}
@@ -80,6 +88,7 @@ impl PageReader {
             None => {
                 match name {
                     b"pre" => self.preformatted += 1,
+                    b"sup" => self.text.raise(),
                     b"tr" => self.is_in_row = false,
                     b"td" | b"th" if self.is_in_row => self.text.gap(Gap::Cell),
                     b"td" | b"th" => self.is_in_row = true,
@@ -93,6 +102,10 @@ impl PageReader {
     fn end(&mut self, name: &[u8]) {
         match &mut self.skipped {
             Some((skipped, 1)) if skipped == name => self.skipped = None,
+            // The end tags of a pronunciation may be left out.
+            Some((skipped, _)) if name == b"ruby" && is_among("rt rp", skipped) => {
+                self.skipped = None
+            }
             Some((skipped, depth)) => *depth -= usize::from(skipped == name),
             None => {
                 self.preformatted = self
@@ -117,6 +130,8 @@ fn gap_around(name: &[u8]) -> Gap {
         Gap::Paragraph
     } else if is_among(LINES, name) {
         Gap::Line
+    } else if is_among(WORDS, name) {
+        Gap::Word
     } else {
         Gap::None
     }

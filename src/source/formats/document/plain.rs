@@ -19,6 +19,14 @@ pub(super) fn is_text_type(media_type: &str) -> bool {
     }
 }
 
+/// Whether a file of this `media_type` has text if its bytes are text. Those of a drawing or of RTF
+/// are commands.
+pub(super) fn may_be_text_type(media_type: &str) -> bool {
+    !media_type.starts_with("image/")
+        && !media_type.ends_with("/rtf")
+        && !media_type.ends_with("/postscript")
+}
+
 /// Whether a file that starts with `head` is text in Unicode.
 pub(super) fn is_text(head: &[u8]) -> bool {
     // The head may end within a character.

@@ -121,14 +121,19 @@ impl Document<'_> {
             Some(known) => return Ok(known),
             None => {}
         }
-        let mut head = Vec::new();
-        let read = file.open()?.take(HEAD_BYTES).read_to_end(&mut head);
-        read.map_err(|error| file.read_error(&error))?;
+        let head = self.head()?;
         Ok(match infer::get(&head) {
             Some(kind) => kind.mime_type(),
             None if plain::is_text(&head) => "text/plain",
             None => "application/octet-stream",
         })
+    }
+
+    fn head(&self) -> Result<Vec<u8>> {
+        let mut head = Vec::new();
+        let read = self.file.open()?.take(HEAD_BYTES).read_to_end(&mut head);
+        read.map_err(|error| self.file.read_error(&error))?;
+        Ok(head)
     }
 
     /// `None` if it has none.
@@ -138,7 +143,10 @@ impl Document<'_> {
             PDF => pdf::text(self.bytes()?),
             DOCX => docx::text(self.file),
             "text/html" | "application/xhtml+xml" => html::text(&self.bytes()?, self.encoding),
-            _ if plain::is_text_type(media_type) => {
+            // The usual types for `.ts` or `.org` are not those of text, so the bytes decide.
+            _ if plain::is_text_type(media_type)
+                || (plain::may_be_text_type(media_type) && plain::is_text(&self.head()?)) =>
+            {
                 let text = plain::text(&self.bytes()?, self.encoding);
                 return text.map(Some).map_err(|error| error.at(self.file.shown()));
             }

@@ -19,6 +19,8 @@ pub(super) struct TextBuilder {
     gap: Gap,
     /// How many cells have ended since the last text. Each keeps its tab, so that columns line up.
     cells: usize,
+    /// The next text is a superscript.
+    is_raised: bool,
 }
 
 impl TextBuilder {
@@ -31,13 +33,22 @@ impl TextBuilder {
         }
     }
 
+    /// Notes that a superscript starts. Between digits it gets a `^`, as 10⁶ is not 106.
+    pub(super) fn raise(&mut self) {
+        self.is_raised = true;
+    }
+
     /// Adds `text` as it is.
     pub(super) fn push(&mut self, text: &str) {
         if text.is_empty() {
             return;
         }
+        let is_exponent = std::mem::take(&mut self.is_raised)
+            && self.text.ends_with(|own: char| own.is_ascii_digit())
+            && text.starts_with(|own: char| own.is_ascii_digit() || ['-', '−'].contains(&own));
         self.text += match std::mem::take(&mut self.gap) {
             _ if self.text.is_empty() => "",
+            Gap::None if is_exponent => "^",
             Gap::None | Gap::Cell => "",
             Gap::Word => " ",
             Gap::Line => "\n",

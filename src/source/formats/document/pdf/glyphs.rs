@@ -12,6 +12,7 @@ use hayro_interpret::{
 };
 use unicode_normalization::UnicodeNormalization;
 
+use super::direction::{in_reading_order, is_right_to_left};
 use crate::Error;
 use crate::source::formats::document::text_builder::{Gap, TextBuilder};
 
@@ -22,14 +23,18 @@ const UNITS_PER_EM: f64 = 1000.0;
 const WORD_GAP: f64 = 0.14;
 const LINE_STEP: f64 = 0.6;
 const PARAGRAPH_STEP: f64 = 1.7;
+/// How far above its line a superscript stands, at least.
+const SUPERSCRIPT_RISE: f64 = 0.2;
 
 /// Forms may draw each other over and over, so that a few bytes take years. Each draws a clip.
 const MAX_CLIPS_PER_PAGE: usize = 500_000;
 const MAX_TEXT_BYTES: usize = 64 << 20;
 const MAX_TIME: Duration = Duration::from_secs(120);
 
-/// Where the latest glyph ended.
-struct Pen {
+/// Where a glyph stands on its page.
+#[derive(Clone, Copy)]
+struct Place {
+    start: Point,
     end: Point,
     /// One unit along its line.
     direction: Vec2,
@@ -39,9 +44,12 @@ struct Pen {
 /// Takes what a PDF draws, and keeps the text. Past a limit, it unwinds with an [`Error`].
 pub(super) struct TextDevice {
     text: TextBuilder,
-    pen: Option<Pen>,
-    /// The start and the length of the latest run. Text with an outline is drawn twice.
-    latest_run: Option<(Point, usize)>,
+    /// The place of the latest glyph.
+    pen: Option<Place>,
+    /// The start and the codes of the latest run. Text with a shadow or an outline is drawn twice.
+    latest_run: Option<(Point, Vec<u32>)>,
+    /// How many more of the right-to-left letters were drawn from the left than from the right.
+    reversed_letters: isize,
     /// Some glyph has said which character it is.
     has_characters: bool,
     clips: usize,
@@ -54,6 +62,7 @@ impl TextDevice {
             text: TextBuilder::default(),
             pen: None,
             latest_run: None,
+            reversed_letters: 0,
             has_characters: false,
             clips: 0,
             started: Instant::now(),
@@ -71,6 +80,7 @@ impl TextDevice {
     /// The text, which is empty if the fonts do not tell what their glyphs are.
     pub(super) fn finish(self) -> String {
         match self.has_characters {
+            true if self.reversed_letters > 0 => in_reading_order(&self.text.finish()),
             true => self.text.finish(),
             false => String::new(),
         }
@@ -94,11 +104,64 @@ impl TextDevice {
         ))));
     }
 
-    /// Adds `glyph`, which `transform` puts on the page.
-    fn draw(&mut self, glyph: &PositionedGlyph, transform: Affine, is_vertical: bool) {
+    /// Adds a glyph that stands at `place`. `letter_spacing` is the gap between the letters of a word.
+    fn draw(&mut self, characters: Option<String>, place: Place, letter_spacing: f64) {
+        let is_right_to_left = characters.as_deref().is_some_and(is_right_to_left);
+        if let Some(previous) = self.pen.replace(place) {
+            let (forward, rise) = previous.step_to(&place);
+            self.text.gap(gap_for(forward - letter_spacing, rise.abs()));
+            if rise > SUPERSCRIPT_RISE && place.size < previous.size {
+                self.text.raise();
+            }
+            if is_right_to_left && rise.abs() < LINE_STEP {
+                let is_from_left = (place.start - previous.start).dot(previous.direction) >= 0.0;
+                self.reversed_letters += if is_from_left { 1 } else { -1 };
+            }
+        }
+        self.has_characters |= characters.is_some();
+        match characters {
+            // Its line will be turned round, and the letters of one glyph are in order already.
+            Some(text) if is_right_to_left => {
+                self.text.push(&text.chars().rev().collect::<String>())
+            }
+            Some(text) => self.text.push_words(&text),
+            None => self.text.push("\u{fffd}"),
+        }
+    }
+}
+
+/// The characters that `glyph` stands for, if its font says.
+fn characters(glyph: &Glyph) -> Option<String> {
+    Some(match glyph.as_unicode()? {
+        // A ligature such as `ﬁ`, or a shaped Arabic letter, would hide its word from any search.
+        BfString::Char(form @ ('\u{fb00}'..='\u{fdff}' | '\u{fe70}'..='\u{fefc}')) => {
+            form.nfkc().collect()
+        }
+        BfString::Char(character) => character.into(),
+        BfString::String(text) => text,
+    })
+}
+
+/// The gap for a step of so many font sizes `forward` along a line, and `sideways` from it.
+fn gap_for(forward: f64, sideways: f64) -> Gap {
+    if sideways > PARAGRAPH_STEP {
+        Gap::Paragraph
+    } else if sideways > LINE_STEP {
+        Gap::Line
+    // An accent is drawn by going back over its letter.
+    } else if !(-2.0..WORD_GAP).contains(&forward) {
+        Gap::Word
+    } else {
+        Gap::None
+    }
+}
+
+impl Place {
+    /// The place of `glyph`, which `transform` puts on the page.
+    fn of(glyph: &Glyph, transform: Affine, is_vertical: bool) -> Self {
         let start = transform * Point::ZERO;
         let on_page = |x, y| transform * Point::new(x, y) - start;
-        let width = match &**glyph {
+        let width = match glyph {
             Glyph::Outline(glyph) => glyph.advance_width(),
             Glyph::Type3(glyph) => glyph.advance_width(),
         };
@@ -109,65 +172,51 @@ impl TextDevice {
                 width.map_or(UNITS_PER_EM / 2.0, f64::from),
             ),
         };
-        let pen = Pen {
+        Self {
+            start,
             end: start + along * advance,
             direction: along.normalize(),
             size: on_page(0.0, UNITS_PER_EM).length(),
-        };
-        if let Some(previous) = &self.pen {
-            self.text.gap(previous.gap_to(start, pen.size));
-        }
-        self.pen = Some(pen);
-
-        let characters = glyph.as_unicode();
-        self.has_characters |= characters.is_some();
-        match characters.unwrap_or(BfString::Char(char::REPLACEMENT_CHARACTER)) {
-            // A ligature such as `ﬁ` would hide its word from any search.
-            BfString::Char(ligature @ '\u{fb00}'..='\u{fb06}') => {
-                self.text.push(&ligature.nfkc().collect::<String>());
-            }
-            BfString::Char(character) => self.text.push_words(character.encode_utf8(&mut [0; 4])),
-            BfString::String(text) => self.text.push_words(&text),
         }
     }
-}
 
-impl Pen {
-    /// What lies between here and a glyph of this `size` at `start`.
-    fn gap_to(&self, start: Point, size: f64) -> Gap {
-        let step = (start - self.end) / self.size.max(size);
-        let forward = step.dot(self.direction);
-        let sideways = step.cross(self.direction).abs();
-        if sideways > PARAGRAPH_STEP {
-            Gap::Paragraph
-        } else if sideways > LINE_STEP {
-            Gap::Line
-        // An accent is drawn by going back over its letter.
-        } else if !(-1.5..WORD_GAP).contains(&forward) {
-            Gap::Word
-        } else {
-            Gap::None
-        }
+    /// How many font sizes `next` starts after its end, and how many above its line.
+    fn step_to(&self, next: &Self) -> (f64, f64) {
+        let step = (next.start - self.end) / self.size.max(next.size);
+        (step.dot(self.direction), self.direction.cross(step))
     }
 }
 
 impl Device<'_> for TextDevice {
-    fn draw_glyph_run(&mut self, run: &GlyphRun<'_, '_>, props: DrawProps<'_>, mode: &DrawMode) {
+    fn draw_glyph_run(&mut self, run: &GlyphRun<'_, '_>, props: DrawProps<'_>, _: &DrawMode) {
         self.check_limits();
-        let Some(first) = run.glyphs().first() else {
+        let glyphs = run.glyphs();
+        let is_vertical = run.writing_mode() == WritingMode::Vertical;
+        let place =
+            |own: &PositionedGlyph| Place::of(own, props.transform * own.transform(), is_vertical);
+        let places: Vec<Place> = glyphs.iter().map(place).collect();
+        let Some(first) = places.first() else {
             return;
         };
-        let place = Some((
-            props.transform * first.transform() * Point::ZERO,
-            run.glyphs().len(),
-        ));
-        let is_repeated = std::mem::replace(&mut self.latest_run, place) == place;
-        if is_repeated && matches!(mode, DrawMode::Stroke(_)) {
+        let codes: Vec<u32> = glyphs.iter().map(|glyph| glyph.char_code()).collect();
+        let is_repeated = self.latest_run.as_ref().is_some_and(|(start, latest)| {
+            *latest == codes && start.distance(first.start) < WORD_GAP * first.size
+        });
+        self.latest_run = Some((first.start, codes));
+        if is_repeated {
             return;
         }
-        let is_vertical = run.writing_mode() == WritingMode::Vertical;
-        for glyph in run.glyphs() {
-            self.draw(glyph, props.transform * glyph.transform(), is_vertical);
+        let texts: Vec<Option<String>> = glyphs.iter().map(|glyph| characters(glyph)).collect();
+        // Where the words have spaces between them, a gap between all letters is not one.
+        let has_spaces = texts.iter().any(|text| text.as_deref() == Some(" "));
+        let gaps = places.windows(2).map(|pair| pair[0].step_to(&pair[1]).0);
+        let spacing = gaps
+            .reduce(f64::min)
+            .filter(|_| has_spaces)
+            .unwrap_or(0.0)
+            .max(0.0);
+        for (index, (text, place)) in texts.into_iter().zip(places).enumerate() {
+            self.draw(text, place, if index > 0 { spacing } else { 0.0 });
         }
     }
 

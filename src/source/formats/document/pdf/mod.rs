@@ -1,6 +1,7 @@
 //! The text of a PDF, in the order in which its pages draw it.
 
 mod check;
+mod direction;
 mod glyphs;
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
