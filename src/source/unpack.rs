@@ -92,6 +92,16 @@ impl Source {
         })
     }
 
+    /// Its members in the archives among `files`. An archive that cannot be read has none here.
+    pub(crate) async fn members_among(&self, files: &[File]) -> Vec<File> {
+        let archives: Vec<File> = files
+            .iter()
+            .filter(|file| file.is_archive())
+            .cloned()
+            .collect();
+        self.unpacked(&archives).await.unwrap_or_default().files
+    }
+
     /// `files`, with those members in place of each archive that are of the source's format.
     pub(super) async fn unpacked(&self, files: &[File]) -> Result<Unpacked> {
         let archives = files.iter().filter(|file| file.is_archive()).cloned();

@@ -155,6 +155,22 @@ fn a_member_that_is_also_unpacked_beside_its_archive_is_read_once() {
 }
 
 #[test]
+fn a_loaded_file_that_is_packed_away_is_not_loaded_again() {
+    let sandbox = Sandbox::with(TABLE);
+    sandbox.write("in/1.csv", "id\n1\n");
+    sandbox.ok(&load("in/", ""));
+    std::fs::remove_file(sandbox.path("in/1.csv")).unwrap();
+    write_zip(&sandbox, "in/new.zip", &[("1.csv", "id\n2\n")]);
+    sandbox.ok(&load("in/", ""));
+    write_zip(&sandbox, "in/old.zip", &[("1.csv", "id\n1\n")]);
+
+    sandbox.refuses(&load("in/", ""), &["in/old.zip/1.csv", "glob"]);
+
+    sandbox.ok(&load("in/**/*.csv", ""));
+    assert_eq!(loaded(&sandbox), "1 in/1.csv, 2 in/new.zip/1.csv");
+}
+
+#[test]
 fn a_folder_named_like_an_archive_is_a_folder() {
     let sandbox = Sandbox::new();
     sandbox.write("a.zip/1.csv", "id\n1\n");

@@ -1,6 +1,7 @@
 //! Setting a source's files against the records of those that a target has loaded.
 
 mod moves;
+mod repacked;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -100,6 +101,7 @@ impl Surveyor<'_> {
         }
         if !unsettled.is_empty() {
             self.settle(unsettled, &mut survey).await?;
+            repacked::check(self, &survey).await?;
         }
         Ok(survey)
     }
