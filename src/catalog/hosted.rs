@@ -43,9 +43,15 @@ impl HostedSource {
     /// Settles the columns of `source` from the files that it has now.
     pub(crate) async fn try_new(source: Arc<Source>) -> Result<Self> {
         let files = all_files(&source).await?;
-        let table =
-            FileTable::try_new(source, files, &HashSet::new(), true, InferenceScope::Sample)
-                .await?;
+        let table = FileTable::try_new(
+            source,
+            files,
+            &HashSet::new(),
+            true,
+            &[],
+            InferenceScope::Sample,
+        )
+        .await?;
         Ok(Self {
             table: Arc::new(table),
         })

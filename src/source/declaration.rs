@@ -1,10 +1,12 @@
 //! The part of `CREATE EXTERNAL TABLE` that formats need, and the statement that errors suggest.
 
+use std::collections::HashSet;
+
 use datafusion::arrow::datatypes::{DataType, Field, Fields};
 use pramen_core::text::ExtensionType;
 
 /// What a source's definition says that is the same for every format.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(super) struct Declaration {
     /// The source's name.
     pub(super) table: String,
@@ -19,6 +21,9 @@ pub(super) struct Declaration {
     pub(super) allows_missing_columns: bool,
     /// The name of the column that holds each row's file, if there is one.
     pub(super) file_column: Option<String>,
+    /// The [folded](crate::value::name::folded) names of the columns of the table that the rows go
+    /// to. They are known only while a statement infers the columns.
+    pub(super) target_columns: HashSet<String>,
 }
 
 impl Declaration {

@@ -51,6 +51,7 @@ mod unpack;
 #[cfg(any(feature = "documents", feature = "workbooks"))]
 mod xml;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{Field, Fields};
@@ -87,10 +88,11 @@ pub(crate) use self::table::FileTable;
 pub(crate) use self::text::write::printers;
 use crate::checkpoint::Checkpoint;
 use crate::sql::FileCall;
+use crate::value::name::folded;
 use crate::{Error, Options, Result};
 
 /// What `CREATE EXTERNAL TABLE` says. Each statement that reads it makes a [`FileTable`] of it.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct Source {
     pub(crate) name: String,
     pub(crate) location: Location,
@@ -137,6 +139,7 @@ impl Source {
                 stored_as: format.name(),
                 location: location.to_string(),
                 columns: declared,
+                target_columns: HashSet::new(),
                 allows_missing_columns: options
                     .choice("missing_columns", &[("error", false), ("null", true)])?
                     .unwrap_or(false),
@@ -192,6 +195,19 @@ impl Source {
             )
         })?;
         Self::try_new("t", format, path, Fields::empty(), Vec::new())
+    }
+
+    /// The source as it is examined for a table with these `columns`, whose names tell a header
+    /// from a title.
+    fn for_target(&self, columns: &[String]) -> Self {
+        let declaration = Declaration {
+            target_columns: columns.iter().map(|name| folded(name)).collect(),
+            ..Declaration::clone(&self.declaration)
+        };
+        Self {
+            declaration: Arc::new(declaration),
+            ..self.clone()
+        }
     }
 
     /// A text that differs if its declared columns or its options do.

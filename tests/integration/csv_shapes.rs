@@ -54,6 +54,12 @@ fn the_error_has_the_option_that_opens_the_file() {
             "header false",
             "column_1,column_2,column_3/1,2030-01-02,Ann/2,2030-01-03,Bo",
         ),
+        (
+            "Ann,Oslo\nBo,Oslo\n",
+            "header false",
+            "column_1,column_2/Ann,Oslo/Bo,Oslo",
+        ),
+        ("a@b.cz\nc@d.cz\n", "header false", "column_1/a@b.cz/c@d.cz"),
         ("Ann,1985\n", "header false", "column_1,column_2/Ann,1985"),
         (
             "1,Ann,\\N\n2,Bo,5\n",
@@ -175,4 +181,15 @@ fn a_failed_download_is_not_taken_for_data() {
         &select("").replace("a.csv", "in/"),
         &["b.csv.gz", "damaged"],
     );
+}
+
+#[test]
+fn one_word_above_the_targets_columns_is_a_title() {
+    let sandbox = Sandbox::with("CREATE TABLE t (name text, city text)");
+    sandbox.write("a.csv", "Customers\nName,City\nAnn,Oslo\nBo,Rome\n");
+    sandbox.refuses("FROM 'a.csv'", &["may be a title"]);
+
+    sandbox.ok("INSERT INTO pg.t FROM 'a.csv'");
+
+    assert_eq!(sandbox.sql("TABLE t"), "Ann|Oslo\nBo|Rome");
 }

@@ -3,6 +3,7 @@
 mod bind;
 mod record;
 
+use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 
 pub(super) use self::bind::bind_headings;
@@ -79,7 +80,7 @@ pub(super) fn stands_out(record: &Record, rows: &[Record]) -> bool {
 }
 
 /// Whether `record` may be one more of the `rows` beneath it: it has numbers, dates or booleans,
-/// and has them just where those do.
+/// and has them just where those do; or it has their kind of text.
 pub(super) fn may_be_row(record: &Record, rows: &[Record]) -> bool {
     if record.numbers() == record.filled() {
         return true;
@@ -105,7 +106,27 @@ pub(super) fn may_be_row(record: &Record, rows: &[Record]) -> bool {
     // As pandas writes a frame whose columns have no names.
     let is_numbered =
         matches!(&record.cells[..], [index, first, ..] if index.is_empty() && first == "0");
-    !values.is_empty() && !is_by_years && !is_numbered && !stands_out(record, rows)
+    let has_values =
+        (!values.is_empty() && !is_by_years && !is_numbered) || has_text_values(record, rows);
+    has_values && !stands_out(record, rows)
+}
+
+/// Whether `record` has text that no heading would: an email address or a URL above others, or a
+/// value that one of the `rows` has in the same column.
+fn has_text_values(record: &Record, rows: &[Record]) -> bool {
+    let is_address = |cell: &str| {
+        cell.contains("://")
+            || cell
+                .split_once('@')
+                .is_some_and(|(_, host)| host.contains('.'))
+    };
+    // Files that were joined repeat their whole header.
+    let others = || rows.iter().filter(|row| row.cells != record.cells);
+    record.cells.iter().enumerate().any(|(index, cell)| {
+        let is_like = |own: &Cow<str>| own == cell || (is_address(cell) && is_address(own));
+        Look::of(cell) == Some(Look::Text)
+            && others().filter_map(|row| row.cells.get(index)).any(is_like)
+    })
 }
 
 /// Whether each of `rows` starts with its number in quotes, which `header` has no heading for. That

@@ -59,16 +59,17 @@ impl FileTable {
     /// Finds the table's columns. `words` are the names that the statement mentions, as SQL reads
     /// them: a column takes the spelling that it is asked for by. Declared columns hide the other
     /// columns of the files, unless `depth` is [`InferenceScope::Full`] and the statement mentions
-    /// those.
+    /// those. `target_columns` are those of the table that the statement writes, if any.
     pub(crate) async fn try_new(
         source: Arc<Source>,
         selection: Selection,
         words: &HashSet<String>,
         has_wildcard: bool,
+        target_columns: &[String],
         depth: InferenceScope,
     ) -> Result<Self> {
         let declaration = &source.declaration;
-        let found = FoundColumns::of(&source, &selection, depth).await?;
+        let found = FoundColumns::of(&source.for_target(target_columns), &selection, depth).await?;
         let mut stored = found.fields();
         let folders = FoundColumns::of_folders(&selection);
         let mut kinds = found.kinds();

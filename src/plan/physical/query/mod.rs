@@ -45,7 +45,7 @@ pub(crate) struct PhysicalQuery {
 }
 
 /// What the destination of a query's rows asks of its plan.
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Default)]
 pub(super) struct Requirements {
     /// The rows must keep their order, whatever that costs.
     pub(super) keeps_order: bool,
@@ -57,6 +57,8 @@ pub(super) struct Requirements {
     pub(super) prints_numbers: bool,
     /// A later statement may make ids of the rows.
     pub(super) is_followed_by_ids: bool,
+    /// The names of the columns of the table that the rows go into, if that exists.
+    pub(super) target_columns: Vec<String>,
 }
 
 /// Loaded files, by the name under which a query reads their source. None of the lists is empty.

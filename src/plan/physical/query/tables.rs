@@ -55,6 +55,7 @@ pub(super) async fn open(planner: &QueryPlanner<'_>, depth: InferenceScope) -> R
                     files,
                     &references.words,
                     references.has_wildcard,
+                    &planner.requirements.target_columns,
                     depth,
                 );
                 OpenTable::Files(Arc::new(table.await?))

@@ -207,7 +207,11 @@ impl<'a> TablePlanner<'a> {
 #[async_trait]
 impl TargetPlanner for TablePlanner<'_> {
     fn requirements(&self) -> Requirements {
+        let columns = self.table.iter().flat_map(|table| &table.columns);
         Requirements {
+            target_columns: columns
+                .map(|column| column.name.as_str().to_owned())
+                .collect(),
             loads_table: true,
             keeps_order: self.write.query.delivery.is_some(),
             ..Requirements::default()

@@ -98,7 +98,8 @@ pub(super) fn sniff(head: &Head, options: &CsvOptions) -> Result<Option<Sniffed<
         let title = records[..header].first();
         if let Some(title) = title.filter(|title| !title.cells[0].starts_with("sep=")) {
             let text = title.cells[..title.filled()].join(" ");
-            if header == 1 && layout.header_line == line_of(title) + 1 {
+            let names_target = first.count_among(&head.declaration.target_columns) > 0;
+            if header == 1 && layout.header_line == line_of(title) + 1 && !names_target {
                 sample.check_title(title, line_of(title), first, rows)?;
             }
             layout.remarks.push(format!(
