@@ -18,13 +18,13 @@ pub(super) const ZIP_MAGIC: &[u8] = b"PK\x03\x04";
 pub(super) const COMPOUND_FILE_MAGIC: &[u8] = b"\xd0\xcf\x11\xe0";
 
 /// The files in one archive, in the order of their names.
-pub(super) struct Directory {
-    pub(super) entries: Vec<Entry>,
+struct Directory {
+    entries: Vec<Entry>,
 }
 
 impl Directory {
     /// Reads the directory of `archive`, and fails if that would expand too far. It blocks.
-    pub(super) fn read(archive: &File) -> Result<Self> {
+    fn read(archive: &File) -> Result<Self> {
         let damaged = |error: zip::result::ZipError| archive.decode_error(&error);
         let zip = ZipArchive::new(Seekable::new(archive)).map_err(damaged)?;
         let mut entries = Vec::with_capacity(zip.len());
@@ -75,13 +75,16 @@ impl Directory {
             "two members of the archive are named {name}"
         )))
     }
+}
 
-    /// The names, sizes and checksums of its members, by which a checkpoint knows the archive.
-    pub(super) fn summary(&self) -> Vec<u8> {
-        let line = |entry: &Entry| format!("{} {} {}\0", entry.checksum, entry.size, entry.name);
-        let summary: String = self.entries.iter().map(line).collect();
-        summary.into_bytes()
+/// What a checkpoint knows `archive` by: the format that is read of it, and the names, sizes and
+/// checksums of its members. It blocks.
+pub(super) fn summary(archive: &File) -> Result<Vec<u8>> {
+    let mut summary = archive.unpacked_as.to_owned();
+    for entry in Directory::read(archive)?.entries {
+        summary += &format!("\0{} {} {}", entry.checksum, entry.size, entry.name);
     }
+    Ok(summary.into_bytes())
 }
 
 /// All the members of the zip file `archive`. It blocks.

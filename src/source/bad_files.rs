@@ -111,7 +111,7 @@ impl BadFiles {
 
 impl Source {
     /// Whether a file whose reading ends in `error` is set aside. The fault must be in its content.
-    pub(super) fn skips_file_for(&self, error: &Error) -> bool {
+    pub(crate) fn skips_file_for(&self, error: &Error) -> bool {
         self.skips_bad_files
             && error.class() == Class::InvalidData
             && !error.is_caused_by(Cause::FileSystem)

@@ -9,7 +9,7 @@ use futures::{StreamExt, TryStreamExt};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::Source;
-use super::archive::Directory;
+use super::archive::summary;
 use super::digest::{DigestBuilder, HEAD_BYTES, digest_by_footer, hash_of_bytes};
 use super::file::File;
 use super::file_format::FileFormat;
@@ -55,7 +55,7 @@ impl KnownDigests {
     /// Those that `file` fits, the longest first. It blocks, and reads no more than it must.
     fn fitted_by(&self, format: &dyn FileFormat, file: &File) -> Result<Vec<Likeness>> {
         if file.is_archive() {
-            return self.fitted_by_footer(file, &Directory::read(file)?.summary());
+            return self.fitted_by_footer(file, &summary(file)?);
         }
         if let Some(footer) = format.footer(file)? {
             return self.fitted_by_footer(file, &footer);
@@ -128,7 +128,7 @@ impl Source {
         let run = Arc::clone(run);
         let note = move |format: &dyn FileFormat, file: &File| {
             let digest = match file.is_archive() {
-                true => digest_by_footer(file, &Directory::read(file)?.summary(), None),
+                true => digest_by_footer(file, &summary(file)?, None),
                 false => format.digest(file)?,
             };
             file.note_digest(&run, digest);

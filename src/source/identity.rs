@@ -45,7 +45,7 @@ impl File {
         };
         Version {
             size: self.listed().size,
-            tag: self.etag.clone().unwrap_or_else(time),
+            tag: self.etag.clone().unwrap_or_else(time) + self.unpacked_as,
         }
     }
 

@@ -88,6 +88,9 @@ impl Source {
         } else if !is_single {
             self.retain_own_format(&mut files, run)?;
         }
+        for archive in files.iter_mut().filter(|file| file.is_archive()) {
+            archive.unpacked_as = self.format.name();
+        }
         files.sort_unstable_by(|a, b| a.relative.cmp(&b.relative));
         Ok(Arc::clone(
             listings.lock().entry(key).or_insert(files.into()),

@@ -3,7 +3,7 @@
 //! A listing has the archive, which is also what a checkpoint records. A statement unpacks the
 //! archives that it is to read, and from then on each member is a [`File`] like any other.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -69,23 +69,21 @@ impl Source {
         if let Some((_, error)) = earlier.bad.into_iter().next() {
             return Err(error);
         }
-        let all = Arc::clone(&selection.all);
-        let (due, copies) = self.without_copies(due.files, &all).await?;
-        for Copied { member, file } in copies {
-            run.ignore_file(
-                member.shown(),
-                format!("it is the same as {}", file.shown()),
-            );
-            run.events.notice(format!(
-                "{} is left out, as it is also there as {}",
-                member.shown(),
-                file.shown()
-            ));
+        // Where a checkpoint loads some files and not others, it has refused such copies already.
+        let mut due = due.files;
+        let mut copied = HashSet::new();
+        for Copied { member, file } in self.copies(&due, &selection.all).await? {
+            let reason = format!("it is also there as {}", file.shown());
+            run.events
+                .notice(format!("{} is left out, as {reason}", member.shown()));
+            run.ignore_file(member.shown(), reason);
+            copied.insert(member.relative);
         }
+        due.retain(|file| !copied.contains(&file.relative));
         Ok(Selection {
             due: due.into(),
             earlier: Arc::new(EarlierFiles {
-                present: self.without_copies(earlier.files, &all).await?.0,
+                present: earlier.files,
                 gone: selection.earlier.gone.clone(),
             }),
             ..selection
@@ -142,51 +140,47 @@ impl Source {
         Ok(unpacked)
     }
 
-    /// Takes those members out of `files` that someone has unpacked among the `listed` files: they
-    /// have the same name and the same bytes. Reading both would double their rows.
-    async fn without_copies(
-        &self,
-        files: Vec<File>,
-        listed: &[File],
-    ) -> Result<(Vec<File>, Vec<Copied>)> {
-        let key = |file: &File| (split_name(&file.relative).1.to_owned(), file.size);
-        let mut plain = HashMap::<_, Vec<&File>>::new();
-        for file in listed.iter().filter(|file| file.member().is_none()) {
-            plain.entry(key(file)).or_default().push(file);
+    /// Whether `archive` can be read, and has none of its members.
+    pub(crate) async fn has_no_members(&self, archive: &File) -> bool {
+        let unpacked = self.unpacked(std::slice::from_ref(archive)).await;
+        unpacked.is_ok_and(|own| own.files.is_empty() && own.bad.is_empty())
+    }
+
+    /// Those of `members` that someone has unpacked among `files`: they have the same name and the
+    /// same bytes. Reading both would double their rows.
+    pub(crate) async fn copies(&self, members: &[File], files: &[File]) -> Result<Vec<Copied>> {
+        // The same bytes under other `key=value` folders are other rows.
+        let key = |file: &File| {
+            let name = split_name(&file.relative).1.to_owned();
+            (name, file.size, file.folder_columns_hash())
+        };
+        let mut plain = HashMap::<_, Vec<File>>::new();
+        for file in files.iter().filter(|file| file.member().is_none()) {
+            plain.entry(key(file)).or_default().push(file.clone());
         }
-        let mut kept = Vec::with_capacity(files.len());
         let mut copies = Vec::new();
-        for member in files {
-            let found = member.member().zip(plain.get(&key(&member)));
-            let Some((checksum, alike)) = found.map(|(own, alike)| (own.entry.checksum, alike))
-            else {
-                kept.push(member);
+        for member in members {
+            let Some((own, alike)) = member.member().zip(plain.get(&key(member))) else {
                 continue;
             };
-            // The same bytes under other `key=value` folders are other rows.
-            let folders = member.folder_columns_hash();
-            let alike = alike
-                .iter()
-                .filter(|file| file.folder_columns_hash() == folders);
-            let alike: Vec<File> = alike.copied().cloned().collect();
             let checksums = self.for_each_file(alike.clone(), |_, file| checksum_of(file));
-            let is_same = |own: &Result<u32>| own.as_ref().is_ok_and(|own| *own == checksum);
-            match checksums.await?.iter().position(is_same) {
-                Some(index) => copies.push(Copied {
-                    member,
+            let is_same =
+                |sum: &Result<u32>| sum.as_ref().is_ok_and(|sum| *sum == own.entry.checksum);
+            if let Some(index) = checksums.await?.iter().position(is_same) {
+                copies.push(Copied {
+                    member: member.clone(),
                     file: alike[index].clone(),
-                }),
-                None => kept.push(member),
+                });
             }
         }
-        Ok((kept, copies))
+        Ok(copies)
     }
 }
 
 /// A member of an archive, and the file outside it that is the same.
-struct Copied {
-    member: File,
-    file: File,
+pub(crate) struct Copied {
+    pub(crate) member: File,
+    pub(crate) file: File,
 }
 
 fn checksum_of(file: &File) -> Result<u32> {

@@ -389,7 +389,8 @@ impl Tracker {
         if checkpoint.removes_deleted {
             let keys: HashSet<String> =
                 survey.all.iter().map(|file| file.key(checkpoint)).collect();
-            survey.removed = surveyor.others(&survey, |key| keys.contains(key)).await?;
+            let gone = surveyor.others(&survey, |key| keys.contains(key)).await?;
+            survey.removed.extend(gone);
         }
         if survey.all.is_empty() && !survey.removed.is_empty() && !may_remove_all {
             survey.removed.clear();

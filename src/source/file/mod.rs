@@ -69,6 +69,10 @@ pub(crate) struct File {
     pub(crate) is_reread: bool,
     /// A checkpoint is to record its content, so its reader makes a digest of that.
     pub(crate) wants_digest: bool,
+    /// An earlier version of it has been loaded.
+    pub(super) has_changed: bool,
+    /// For an archive, the format whose members are read. Another would give other rows.
+    pub(super) unpacked_as: &'static str,
     /// The part of a text file's content whose records are read. It starts and ends between lines.
     pub(super) span: Range<u64>,
     /// Of a local file; otherwise 0.
@@ -89,6 +93,8 @@ impl File {
             etag: None,
             is_reread: false,
             wants_digest: false,
+            has_changed: false,
+            unpacked_as: "",
             span: 0..u64::MAX,
             inode: 0,
             created: None,
@@ -101,6 +107,14 @@ impl File {
             wants_digest: true,
             span: start..u64::MAX,
             ..self.clone()
+        }
+    }
+
+    /// The file as a new version of one that has been loaded.
+    pub(crate) fn into_changed(self) -> Self {
+        Self {
+            has_changed: true,
+            ..self
         }
     }
 
@@ -137,7 +151,7 @@ impl File {
     }
 
     /// Whether it is an archive, whose members are to be read in its place.
-    pub(super) fn is_archive(&self) -> bool {
+    pub(crate) fn is_archive(&self) -> bool {
         is_archive_path(&self.relative) && self.member().is_none()
     }
 
@@ -147,6 +161,11 @@ impl File {
             Storage::Member(member) => Some(member),
             _ => None,
         }
+    }
+
+    /// The archive that it is in, if any.
+    pub(crate) fn archive(&self) -> Option<&Self> {
+        self.member().map(|member| &*member.archive)
     }
 
     /// Whether it is the member of its archive that has this `name`.

@@ -13,11 +13,11 @@ use datafusion::logical_expr::expr_rewriter::unnormalize_col;
 use datafusion::logical_expr::utils::conjunction;
 
 use super::{FileTable, schema_of};
-use crate::Result;
 use crate::source::file::File;
 use crate::source::path_columns::path_values;
 use crate::source::selection::{EarlierFiles, in_order};
 use crate::value::name::folded;
+use crate::{Error, Result};
 
 impl FileTable {
     /// Whether `expr` reads columns of this table that come from paths, and no others.
@@ -46,6 +46,7 @@ impl FileTable {
         filters: &[Expr],
     ) -> Result<Vec<File>> {
         let mut due = self.passing(session, filters, &self.selection.due)?;
+        check_archives_are_whole(&self.selection.due, &due)?;
         if let Some(quota) = &self.selection.quota {
             due.retain(|file| quota.admits(&file.listed().relative));
         }
@@ -167,5 +168,30 @@ impl FileTable {
         let expr = session.create_physical_expr(unnormalize_col(expr), &columns)?;
         let paths = RecordBatch::try_new(schema, values)?;
         Ok(expr.evaluate(&paths)?.into_array(files.len())?)
+    }
+}
+
+/// Fails if a checkpoint is to load an archive among `due`, and only some of its members are among
+/// those that have `passed` a filter. The others would count as loaded. If none has passed, the
+/// rows of an earlier version would stay.
+fn check_archives_are_whole(due: &[File], passed: &[File]) -> Result<()> {
+    let is_unpacked = |file: &&File| file.wants_digest && file.listed().is_archive();
+    let passed = passed.iter().filter(is_unpacked);
+    let members: HashSet<&str> = passed.clone().map(|file| &*file.relative).collect();
+    let archives: HashSet<&str> = passed.map(|file| &*file.listed().relative).collect();
+    let is_lost = |file: &&File| {
+        !members.contains(&*file.relative)
+            && (file.has_changed || archives.contains(&*file.listed().relative))
+    };
+    match due.iter().filter(is_unpacked).find(is_lost) {
+        Some(file) => Err(Error::invalid(
+            "a filter on paths leaves this member out, but a checkpoint loads an archive whole",
+        )
+        .at(file.shown())
+        .with_help(
+            "lead the location into the archives, as in 'in/*.zip/**/*.csv': each member is then a \
+             file of its own",
+        )),
+        None => Ok(()),
     }
 }

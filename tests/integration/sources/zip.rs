@@ -140,18 +140,59 @@ fn a_member_that_is_also_unpacked_beside_its_archive_is_read_once() {
         "in/a.zip",
         &[("1.csv", "id\n1\n"), ("2.csv", "id\n2\n")],
     );
-    sandbox.write("in/a/1.csv", "id\n1\n");
     sandbox.write("in/2.csv", "id\n3\n");
-
-    sandbox
-        .ok(&load("in/", ""))
-        .said(&["also there as in/a/1.csv"]);
     sandbox.ok(&load("in/", ""));
+    sandbox.write("in/a/1.csv", "id\n1\n");
 
+    let outcome = sandbox.ok("SELECT sum(id) FROM read_csv('in/')");
+
+    assert_eq!(outcome.said(&["also there as in/a/1.csv"]).rows(), "6");
+    sandbox.refuses(&load("in/", ""), &["also there as in/a/1.csv"]);
     assert_eq!(
         loaded(&sandbox),
-        "1 in/a/1.csv, 2 in/a.zip/2.csv, 3 in/2.csv"
+        "1 in/a.zip/1.csv, 2 in/a.zip/2.csv, 3 in/2.csv"
     );
+}
+
+#[test]
+fn an_archive_is_loaded_whole_or_by_its_members_and_never_both() {
+    let sandbox = Sandbox::with(TABLE);
+    write_zip(
+        &sandbox,
+        "in/a.zip",
+        &[("day=1/x.csv", "id\n1\n"), ("day=2/x.csv", "id\n2\n")],
+    );
+    let of_day = |location, day| format!("{} WHERE day = {day}", load(location, ""));
+    sandbox.refuses(&of_day("in/", 1), &["day=2/x.csv", "*.zip/**"]);
+    for day in [1, 2] {
+        sandbox.ok(&of_day("in/*.zip/**/*.csv", day));
+    }
+    sandbox.refuses(&load("in/", ""), &["loaded already"]);
+
+    write_zip(
+        &sandbox,
+        "b.zip",
+        &[("x.csv", "id\n3\n"), ("x.json", r#"{"id": 4}"#)],
+    );
+    sandbox.ok(&load("b.zip", ""));
+    sandbox.refuses(&load("b.zip/", ""), &["loaded already"]);
+    sandbox.refuses(&load("b.zip", "").replace("CSV", "JSON"), &["b.zip"]);
+    assert_eq!(sandbox.sql("SELECT sum(id) FROM t"), "6");
+}
+
+#[test]
+fn a_mirror_follows_an_archive_that_is_emptied_and_waits_for_a_damaged_one() {
+    let sandbox = Sandbox::with(TABLE);
+    let job = load("in/", ", on_change 'replace', on_bad_file 'skip'");
+    write_zip(&sandbox, "in/a.zip", &[("1.csv", "id\n1\n")]);
+    write_zip(&sandbox, "in/b.zip", &[("2.csv", "id\n2\n")]);
+    sandbox.ok(&job);
+
+    write_zip(&sandbox, "in/a.zip", &[("README.md", "")]);
+    sandbox.write("in/b.zip", "PK");
+    sandbox.ok(&job).assert_report(json!({"files_rejected": 1}));
+
+    assert_eq!(loaded(&sandbox), "2 in/b.zip/2.csv");
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! Setting a source's files against the records of those that a target has loaded.
 
+mod archives;
 mod moves;
-mod repacked;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -101,7 +101,7 @@ impl Surveyor<'_> {
         }
         if !unsettled.is_empty() {
             self.settle(unsettled, &mut survey).await?;
-            repacked::check(self, &survey).await?;
+            archives::settle(self, &mut survey).await?;
         }
         Ok(survey)
     }
@@ -184,7 +184,7 @@ impl Surveyor<'_> {
             _ => return Err(changed_file().at(file.shown())),
         };
         if !is_young {
-            survey.due.push(file.to_load(start));
+            survey.due.push(file.to_load(start).into_changed());
             survey.replaced.insert(record.key.clone(), record);
         }
         Ok(())

@@ -93,6 +93,8 @@ impl Records {
                 Ok(likenesses) => file.likenesses = likenesses,
                 // It may be only half there.
                 Err(_) if file.is_young => {}
+                // Its reading will set it aside.
+                Err(error) if source.skips_file_for(&error) => {}
                 Err(error) => return Err(error),
             }
         }
