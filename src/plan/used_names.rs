@@ -24,6 +24,8 @@ pub(super) struct UsedNames {
     pub(super) as_value: HashSet<String>,
     /// Those that an id or a model's input is made from.
     pub(super) stored: HashSet<String>,
+    /// Those that an id is made from.
+    pub(super) in_ids: HashSet<String>,
     /// Those that an id is made from, a quotient of integers, or an exact decimal. Another type of
     /// number would give other results.
     pub(super) by_exact_type: HashSet<String>,
@@ -74,6 +76,11 @@ impl UsedNames {
                         used.stored
                             .extend(columns.map(|column| column.name.clone()));
                     }
+                    if is_id(part) {
+                        let columns = part.column_refs().into_iter();
+                        used.in_ids
+                            .extend(columns.map(|column| column.name.clone()));
+                    }
                     if is_id(part) || is_exact_arithmetic(part) {
                         let columns = part.column_refs().into_iter();
                         used.by_exact_type
@@ -89,6 +96,7 @@ impl UsedNames {
         }
         origins.extend(renames);
         add_earlier_names(&mut used.stored, &origins);
+        add_earlier_names(&mut used.in_ids, &origins);
         add_earlier_names(&mut used.by_exact_type, &origins);
         Ok(used)
     }

@@ -169,6 +169,14 @@ fn uuid_json_and_enum_are_read_as_their_values_and_keep_their_ids() {
         assert_eq!(sandbox.sql("SELECT pg_typeof(w), w FROM t"), expected);
         let stored_id = sandbox.rows("SELECT id_from(v, 1) FROM 'plain.parquet'");
         assert_eq!(sandbox.sql("SELECT id FROM t"), stored_id, "{expected}");
+        if !expected.starts_with("json") {
+            let indirect = "SELECT id_from(w, 1) FROM (SELECT coalesce(v, v) AS w FROM s) m";
+            let source = |columns| {
+                format!("CREATE EXTERNAL TABLE s {columns} STORED AS PARQUET LOCATION 'a.parquet';")
+            };
+            sandbox.refuses(&(source("") + indirect), &["`v`", "BYTEA"]);
+            assert_eq!(sandbox.rows(&(source("(v BYTEA)") + indirect)), stored_id);
+        }
     }
 }
 

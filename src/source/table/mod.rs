@@ -106,7 +106,7 @@ impl FileTable {
                     .at(&source.location)
                     .with_help(format!(
                         "declare them: CREATE EXTERNAL TABLE {} (id BIGINT, ...)",
-                        source.name
+                        declaration.table
                     )),
             );
         }
@@ -200,7 +200,7 @@ impl FileTable {
         table
     }
 
-    /// Those of its columns of text that `id_from` must be given as bytes, each with the type that
+    /// Those of its columns that `id_from` must be given as bytes, each with the type that
     /// its first file stores it in.
     pub(crate) async fn hashed_as_bytes(&self) -> Result<Vec<(String, DataType)>> {
         let first = self.selection.due.first().cloned();
@@ -211,7 +211,7 @@ impl FileTable {
         let column_for = |field: Field| {
             let is_it = |column: &&Column| {
                 column.origin == Origin::Inferred
-                    && column.field.data_type().is_string()
+                    && !column.field.data_type().is_binary()
                     && folded(column.name()) == folded(field.name())
             };
             let column = self.columns.iter().find(is_it)?;

@@ -10,7 +10,7 @@ use datafusion::parquet::arrow::ARROW_SCHEMA_META_KEY;
 use datafusion::parquet::basic::{ConvertedType, LogicalType, Type as PhysicalType};
 use datafusion::parquet::errors::Result as ParquetResult;
 use datafusion::parquet::file::metadata::FileMetaData;
-use datafusion::parquet::schema::types::{SchemaDescriptor, Type, TypePtr};
+use datafusion::parquet::schema::types::{ColumnDescPtr, SchemaDescriptor, Type, TypePtr};
 use pramen_core::text::ExtensionType;
 
 use crate::source::file_format::EncodeError;
@@ -57,22 +57,25 @@ fn with_strings(node: &TypePtr) -> ParquetResult<TypePtr> {
 }
 
 /// The columns of a file whose ids are those of their bytes: each `ENUM`, and each `UUID` that no
-/// Arrow schema describes. Stored ids were made so, and must not change.
+/// Arrow schema describes. Stored ids were made so, and must not change. A list or a
+/// struct with such a value has the type `Null` here.
 pub(super) fn hashed_as_bytes(file: &FileMetaData) -> Vec<Field> {
     let mut pairs = file.key_value_metadata().into_iter().flatten();
     let has_arrow_schema = pairs.any(|pair| pair.key == ARROW_SCHEMA_META_KEY);
-    let as_bytes = |node: &TypePtr| {
-        let data_type = match node.get_basic_info().logical_type_ref() {
-            Some(LogicalType::Uuid) if !has_arrow_schema => UUID_STORAGE,
-            _ if is_enum(node) => DataType::BinaryView,
-            _ => return None,
-        };
-        Some(Field::new(node.name(), data_type, true))
+    let stored_type = |node: &Type| match node.get_basic_info().logical_type_ref() {
+        Some(LogicalType::Uuid) if !has_arrow_schema => Some(UUID_STORAGE),
+        _ => is_enum(node).then_some(DataType::BinaryView),
     };
-    file.schema()
-        .get_fields()
+    let column_of = |leaf: &ColumnDescPtr| {
+        let is_nested = leaf.path().parts().len() > 1 || leaf.max_rep_level() > 0;
+        let stored = stored_type(leaf.self_type())?;
+        let data_type = if is_nested { DataType::Null } else { stored };
+        Some(Field::new(leaf.path().parts().first()?, data_type, true))
+    };
+    file.schema_descr()
+        .columns()
         .iter()
-        .filter_map(as_bytes)
+        .filter_map(column_of)
         .collect()
 }
 
