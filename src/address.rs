@@ -12,12 +12,14 @@ use crate::{Error, Result};
 const QUERY_MARK: &str = "?~";
 const HASH_DIGITS: usize = 12;
 
-/// Parameters that say who may fetch a file and until when, and not which file it is. These are the
-/// names in signed URLs of S3, Cloud Storage, CloudFront and Azure, and the usual ones of tokens.
-const CREDENTIALS: &str = "awsaccesskeyid googleaccessid expires signature policy key-pair-id \
-    sig se st sp spr sip si sr ss srt sv sdd ses skoid sktid skt ske sks skv saoid suoid scid \
-    token access_token auth password api_key apikey";
-const CREDENTIAL_PREFIXES: [&str; 2] = ["x-amz-", "x-goog-"];
+/// Parameters that say who may fetch a file and until when, and not which file it is: those of
+/// Azure's signatures by their names, and others by a part of theirs.
+///
+/// To take too many for such is safe. Two files are then one that has changed, which is an error.
+const CREDENTIALS: &str = "se st sp spr sip si sr ss srt sv sdd ses skoid sktid skt ske sks skv \
+    saoid suoid scid exp";
+const CREDENTIAL_PARTS: &str = "x-amz- x-goog- x-oss- sig token auth key jwt hmac hash md5 expir \
+    secret password credential access policy nonce session hdnt";
 
 /// An `http://` or `https://` URL, which cannot be printed.
 #[derive(Clone)]
@@ -90,7 +92,9 @@ impl Address {
 fn is_credential(name: &str) -> bool {
     let name = name.to_ascii_lowercase();
     CREDENTIALS.split_whitespace().any(|known| known == name)
-        || CREDENTIAL_PREFIXES.iter().any(|own| name.starts_with(own))
+        || CREDENTIAL_PARTS
+            .split_whitespace()
+            .any(|part| name.contains(part))
 }
 
 impl fmt::Debug for Address {

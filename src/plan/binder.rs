@@ -16,6 +16,7 @@ use crate::catalog::{Catalog, Change, Definitions, Relation, StandingQuery, View
 use crate::dialect::declared_field;
 use crate::source::Source;
 use crate::spool::{Spool, Spools};
+use crate::sql::secrets::without_secrets;
 use crate::sql::{Destination, IfExists, Parsed, References, Statement, Verb, Write};
 use crate::{Error, Model, Options, Result};
 
@@ -190,7 +191,7 @@ impl<'a> Binder<'a> {
             Statement::Assert { query, message } => Action::Assert {
                 query: self.query(query, references)?,
                 message: if message.is_empty() {
-                    parsed.written.clone()
+                    without_secrets(&parsed.written)
                 } else {
                     message.clone()
                 },

@@ -84,6 +84,11 @@ impl RunContext {
     /// The files of `source`. They are listed once, so that all the run's statements see the same
     /// ones.
     pub(super) async fn files(&self, source: &Source) -> Result<Arc<[File]>> {
+        if self.settling.is_some() && source.location.is_standard_input() {
+            return Err(Error::invalid(
+                "--watch cannot read standard input, as each pass would load its rows again",
+            ));
+        }
         source.files(&self.listings, &self.run).await
     }
 

@@ -178,6 +178,10 @@ impl Location {
         Self::parse(prefixes.find(|prefix| is_archive_path(prefix))?).ok()
     }
 
+    pub(crate) fn is_standard_input(&self) -> bool {
+        matches!(self.stream, Some(Stream::StandardInput))
+    }
+
     /// Whether it has a wildcard.
     pub(crate) fn is_glob(&self) -> bool {
         self.glob.is_some()

@@ -1,10 +1,11 @@
 //! Keeping secrets out of what is shown or stored: which strings in SQL may be secrets, and masking
 //! them.
 
+use std::borrow::Cow;
 use std::sync::LazyLock;
 
 use datafusion::sql::sqlparser::tokenizer::Token;
-use regex::Regex;
+use regex::{Captures, Regex};
 
 use super::tokens;
 
@@ -86,7 +87,7 @@ pub(crate) fn without_secrets(statement: &str) -> String {
 }
 
 /// `text` with anything that is written like a password masked: `://user:password@`,
-/// `password=...`, and the query of a URL on the web, which may be a signature.
+/// `password=...`, and the user and the query of a URL on the web.
 pub(crate) fn redact(text: &str) -> String {
     const PATTERN: &str = concat!(
         r"(?<before>://[^\s:/@]*:)\S*(?<after>@)",
@@ -94,21 +95,35 @@ pub(crate) fn redact(text: &str) -> String {
     );
     static PASSWORD: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(PATTERN).ok());
 
-    static QUERY: LazyLock<Option<Regex>> =
-        LazyLock::new(|| Regex::new(r#"((?i:https?)://[^\s'"`?]*\?)[^\s'"`]*=[^\s'"`]*"#).ok());
-
     // Most texts have neither character, and the pattern is then not even compiled.
     if text.contains(['@', '='])
-        && let Some((password, query)) = PASSWORD.as_ref().zip(QUERY.as_ref())
+        && let Some(password) = &*PASSWORD
     {
         return password
-            .replace_all(
-                &query.replace_all(text, "${1}***"),
-                "${before}${key}***${after}",
-            )
+            .replace_all(&redact_urls(text), "${before}${key}***${after}")
             .into_owned();
     }
     text.to_owned()
+}
+
+/// `text` with the user and the query of each URL on the web masked. A URL in quotes may have spaces.
+fn redact_urls(text: &str) -> Cow<'_, str> {
+    static URL: LazyLock<Option<Regex>> =
+        LazyLock::new(|| Regex::new(r#"(?i)'https?://(?:''|[^'\n])*|https?://[^\s'"`]*"#).ok());
+    let mask = |found: &Captures| {
+        let (scheme, rest) = found[0].split_once("://").unwrap_or_default();
+        let (before, query) = match rest.split_once('?') {
+            Some((before, query)) if query.contains('=') => (before, format!("?{MASK}")),
+            _ => (rest, String::new()),
+        };
+        let host_end = before.find('/').unwrap_or(before.len());
+        match before[..host_end].rfind('@') {
+            Some(at) => format!("{scheme}://{MASK}{}{query}", &before[at..]),
+            None => format!("{scheme}://{before}{query}"),
+        }
+    };
+    URL.as_ref()
+        .map_or(text.into(), |url| url.replace_all(text, mask))
 }
 
 #[cfg(test)]

@@ -67,6 +67,8 @@ fn what_a_pipe_cannot_do_is_refused() {
     let checkpointed = "INSERT INTO pg.t FROM read_csv('-', checkpoint => true)";
     piped(&sandbox, &["-c", checkpointed], b"id\n1\n").failed(3, &["standard input", "checkpoint"]);
     piped(&sandbox, &["-f", "-"], b"FROM read_csv('-')").failed(3, &["both the job and its data"]);
+    let watched = ["--watch", "1s", "-c", "INSERT INTO pg.t FROM read_csv('-')"];
+    piped(&sandbox, &watched, b"id\n1\n").failed(3, &["--watch"]);
     piped(&sandbox, &["-c", "FROM '-'"], b"id\n1\n").failed(3, &["read_csv"]);
 }
 

@@ -144,6 +144,12 @@ fn no_plan_and_no_error_shows_a_secret() {
             sandbox.refuses(&wrong.replace("{}", &table), &[]);
         }
     }
+    let spaced = signed(&server, "a b.csv?f=a b&");
+    sandbox.refuses(&format!("SELECT (1 '{spaced}')"), &["syntax error"]);
+    sandbox.refuses(
+        &format!("ASSERT (SELECT id FROM '{spaced}') = 2"),
+        &["assertion failed"],
+    );
     sandbox.refuses(
         &format!("FROM read_csv('http://ann:{PASSWORD}/@[/a')"),
         &["not valid"],
