@@ -80,7 +80,8 @@ pub fn pdf(bench: &Bench) {
     for files in ["10", "1000"] {
         let folder = made_by(bench, &format!("pdfs-{files}"), "make_pdfs", files);
         let query = format!(
-            "SELECT sum(cardinality(string_to_array(replace(replace(text, chr(10) || chr(10), ' '), \
+            "SELECT sum(cardinality(string_to_array(replace(replace(text, chr(10) || chr(10), ' \
+             '), \
              chr(10), ' '), ' '))) AS words FROM read_documents('{folder}')"
         );
         bench.compare(

@@ -6,7 +6,8 @@ use serde::Serialize;
 
 use crate::Error;
 
-/// A report names no more of the files that were read, or that were ignored. It names all that were set aside.
+/// A report names no more of the files that were read, or that were ignored. It names all that were
+/// set aside.
 const MAX_READ_FILES: usize = 1000;
 
 /// A file that a run has read, set aside or ignored.

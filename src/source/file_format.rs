@@ -132,8 +132,8 @@ pub(super) trait FileFormat: Debug + Send + Sync {
         Ok(vec![None; columns.fields().len()])
     }
 
-    /// Those columns of `file` that `id_from` must be given as bytes, though they are otherwise read
-    /// as text. It blocks.
+    /// Those columns of `file` that `id_from` must be given as bytes, though they are otherwise
+    /// read as text. It blocks.
     fn hashed_as_bytes(&self, _file: &File) -> Result<Vec<Field>> {
         Ok(Vec::new())
     }

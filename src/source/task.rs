@@ -141,8 +141,8 @@ impl FileScanTask {
         .map_err(|error| Error::from(error).at(self.file.shown()))
     }
 
-    /// The error for a file's column `name` that inference did not see, in a statement that asks for
-    /// all columns.
+    /// The error for a file's column `name` that inference did not see, in a statement that asks
+    /// for all columns.
     pub(super) fn unsampled_column(&self, name: &str) -> Error {
         let fields = self
             .spec

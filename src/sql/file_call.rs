@@ -1,4 +1,5 @@
-//! `read_csv('in/', header => false)` and its siblings in a `FROM`: a source with options, in place.
+//! `read_csv('in/', header => false)` and its siblings in a `FROM`: a source with options, in
+//! place.
 
 use datafusion::common::TableReference;
 use datafusion::sql::sqlparser::ast::{

@@ -106,7 +106,8 @@ pub(crate) fn redact(text: &str) -> String {
     text.to_owned()
 }
 
-/// `text` with the user and the query of each URL on the web masked. A URL in quotes may have spaces.
+/// `text` with the user and the query of each URL on the web masked. A URL in quotes may have
+/// spaces.
 fn redact_urls(text: &str) -> Cow<'_, str> {
     static URL: LazyLock<Option<Regex>> =
         LazyLock::new(|| Regex::new(r#"(?i)'https?://(?:''|[^'\n])*|https?://[^\s'"`]*"#).ok());

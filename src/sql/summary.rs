@@ -4,7 +4,8 @@
 pub(crate) const STATEMENTS: &[(&[&str], &str)] = &[
     (
         &["SELECT ...", "WITH ...", "VALUES ...", "FROM ..."],
-        "a query; `FROM 'in/*.csv'` reads files, and `FROM read_csv('in/', header => false)` does so \
+        "a query; `FROM 'in/*.csv'` reads files, and `FROM read_csv('in/', header => false)` \
+         does so \
          with options",
     ),
     (

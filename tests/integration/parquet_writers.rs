@@ -162,8 +162,8 @@ fn uuid_json_and_enum_are_read_as_their_values_and_keep_their_ids() {
         sandbox.write("plain.parquet", plain);
 
         sandbox.ok(
-            "CREATE OR REPLACE TABLE pg.t AS SELECT id_from(w, 1) AS id, w FROM (SELECT v AS w FROM \
-             'a.parquet') s",
+            "CREATE OR REPLACE TABLE pg.t AS SELECT id_from(w, 1) AS id, w FROM (SELECT v AS w \
+             FROM 'a.parquet') s",
         );
 
         assert_eq!(sandbox.sql("SELECT pg_typeof(w), w FROM t"), expected);

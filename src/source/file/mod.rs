@@ -224,8 +224,8 @@ impl File {
         })
     }
 
-    /// Opens the file if it has a path on this machine. Reads through the handle are not checked, so call
-    /// [`check_unchanged`](Self::check_unchanged) after them.
+    /// Opens the file if it has a path on this machine. Reads through the handle are not checked,
+    /// so call [`check_unchanged`](Self::check_unchanged) after them.
     pub(super) fn open_local(&self) -> Result<Option<std::fs::File>> {
         let (Storage::Root, StorePath::Local(folder)) = (&self.storage, &self.root.path) else {
             return Ok(None);

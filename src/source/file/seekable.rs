@@ -21,8 +21,9 @@ pub(in crate::source) struct Seekable {
 }
 
 impl Seekable {
-    /// Starts at the top of `file`, which must not be a member of an archive. Each block of a remote
-    /// file takes a request, so one that is to be read whole should be [copied](File::local) first.
+    /// Starts at the top of `file`, which must not be a member of an archive. Each block of a
+    /// remote file takes a request, so one that is to be read whole should be [copied](File::local)
+    /// first.
     pub(in crate::source) fn new(file: &File) -> Self {
         Self {
             file: file.clone(),

@@ -8,8 +8,8 @@ use crate::{Error, Result};
 
 /// For each of the `names` in a header, the index of its column among the wanted ones.
 ///
-/// It fails if the file lacks a wanted column, or has one that `*` would lose. `options` lists those
-/// of the format that say where the header is.
+/// It fails if the file lacks a wanted column, or has one that `*` would lose. `options` lists
+/// those of the format that say where the header is.
 pub(in crate::source) fn bind_headings(
     task: &FileScanTask,
     names: &[String],

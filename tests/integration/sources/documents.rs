@@ -42,12 +42,12 @@ fn each_file_is_a_row() {
 
     sandbox.ok("CREATE TABLE pg.t AS FROM read_documents('in/')");
 
-    let columns = "SELECT string_agg(attname || ' ' || atttypid::regtype, ', ' ORDER BY attnum) FROM \
-                   pg_attribute WHERE attrelid = 't'::regclass AND attnum > 0";
+    let columns = "SELECT string_agg(attname || ' ' || atttypid::regtype, ', ' ORDER BY attnum) \
+                   FROM pg_attribute WHERE attrelid = 't'::regclass AND attnum > 0";
     assert_eq!(
         sandbox.sql(columns),
-        "path text, size bigint, modified timestamp with time zone, media_type text, content bytea, \
-         text text"
+        "path text, size bigint, modified timestamp with time zone, media_type text, content \
+         bytea, text text"
     );
     assert_eq!(
         sandbox.sql(

@@ -57,7 +57,7 @@ fn a_call_can_feed_every_kind_of_write() {
 #[test]
 fn an_export_can_keep_text_from_running_as_a_formula() {
     let sandbox = Sandbox::new();
-    let rows = r#"(SELECT -1.5 AS "=n", v FROM (VALUES ('=1+1'), (' @x'), ('-2'), ('a;=b'), ('a=b')) t (v))"#;
+    let rows = r#"(SELECT -1.5 AS "=n", unnest(['=1+1', ' @x', '-2', 'a;=b', 'a=b']) AS v)"#;
     sandbox.ok(&format!(
         "COPY {rows} TO 'a.csv' OPTIONS (escape_formulas true); COPY {rows} TO 'b.csv'"
     ));

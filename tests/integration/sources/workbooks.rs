@@ -15,8 +15,8 @@ const SAVED_BY_LIBREOFFICE: [&str; 5] = [
     "orders-1904.xls",
 ];
 
-/// Has openpyxl save `rows`, which are Python's lists, as `a.xlsx`. `more` may change the `sheet` or
-/// the `book` before that.
+/// Has openpyxl save `rows`, which are Python's lists, as `a.xlsx`. `more` may change the `sheet`
+/// or the `book` before that.
 fn save(sandbox: &Sandbox, rows: &str, more: &str) {
     sandbox.python(&format!(
         "import openpyxl

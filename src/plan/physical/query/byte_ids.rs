@@ -56,12 +56,14 @@ pub(super) async fn hash_bytes(plan: LogicalPlan, tables: &Tables) -> Result<Log
 /// The refusal of ids that are computed from the column `name` by way of other expressions.
 fn changed_ids(name: &str) -> Error {
     Error::invalid(format!(
-        "id_from takes a value that comes from a UUID or an ENUM in column {}, which could be hashed \
+        "id_from takes a value that comes from a UUID or an ENUM in column {}, which could be \
+         hashed \
          as bytes or as text",
         shown(name)
     ))
     .with_help(
-        "declare the column in CREATE EXTERNAL TABLE: with BYTEA for those, to get the ids of pramen's \
+        "declare the column in CREATE EXTERNAL TABLE: with BYTEA for those, to get the ids of \
+         pramen's \
          first version; or else with UUID or TEXT",
     )
 }

@@ -46,8 +46,8 @@ async fn check_archives_not_loaded(surveyor: &Surveyor<'_>, survey: &Survey) -> 
     }
 }
 
-/// Fails if a file is listed both in an archive and unpacked, and either is due. Which of them a run
-/// reads would depend on which came first. `due_members` are those of the due archives.
+/// Fails if a file is listed both in an archive and unpacked, and either is due. Which of them a
+/// run reads would depend on which came first. `due_members` are those of the due archives.
 async fn check_no_copies(
     surveyor: &Surveyor<'_>,
     survey: &Survey,
@@ -81,8 +81,8 @@ async fn remove_emptied(surveyor: &Surveyor<'_>, survey: &mut Survey) {
     }
 }
 
-/// Fails if one of the due archives' `members` has the name and the content of a loaded file that is
-/// gone.
+/// Fails if one of the due archives' `members` has the name and the content of a loaded file that
+/// is gone.
 async fn check_not_packed_away(
     surveyor: &Surveyor<'_>,
     survey: &Survey,

@@ -1,5 +1,5 @@
-//! The text of a Word document: its body, and then its footnotes and endnotes. Tracked changes count
-//! as accepted.
+//! The text of a Word document: its body, and then its footnotes and endnotes. Tracked changes
+//! count as accepted.
 
 use std::ops::ControlFlow;
 

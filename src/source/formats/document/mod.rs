@@ -1,5 +1,5 @@
-//! Documents: one row for each file, with its bytes and its text. A file is opened only if the query
-//! uses those, and parsed only for its text.
+//! Documents: one row for each file, with its bytes and its text. A file is opened only if the
+//! query uses those, and parsed only for its text.
 
 mod docx;
 mod html;

@@ -308,7 +308,8 @@ impl Sample<'_> {
         Ok(())
     }
 
-    /// Fails if one of the rows near the top of `table` may just as well be its header as the first.
+    /// Fails if one of the rows near the top of `table` may just as well be its header as the
+    /// first.
     fn check_no_other_header(&self, table: &[Row], records: &[Record]) -> Result<()> {
         if self.options.has_top || self.names_declared(&table[0]) {
             return Ok(());

@@ -1,4 +1,5 @@
-//! `.xlsx`, by calamine. A sheet is read as a stream, but the workbook's strings are held in memory.
+//! `.xlsx`, by calamine. A sheet is read as a stream, but the workbook's strings are held in
+//! memory.
 
 use std::io::{self, Read};
 use std::ops::ControlFlow;

@@ -1,4 +1,4 @@
-//! Scripts such as Hebrew and Arabic, which are read from the right, and mostly drawn from the left.
+//! Scripts such as Hebrew and Arabic, which are read from the right.
 
 use unicode_bidi::{BidiClass, Level, ParagraphBidiInfo, bidi_class};
 

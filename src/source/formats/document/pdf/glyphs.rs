@@ -28,6 +28,7 @@ const SUPERSCRIPT_RISE: f64 = 0.2;
 
 /// Forms may draw each other over and over, so that a few bytes take years. Each draws a clip.
 const MAX_CLIPS_PER_PAGE: usize = 500_000;
+const MAX_LINE_GLYPHS: usize = 10_000;
 const MAX_TEXT_BYTES: usize = 64 << 20;
 const MAX_TIME: Duration = Duration::from_secs(120);
 
@@ -41,15 +42,31 @@ struct Place {
     size: f64,
 }
 
+/// A glyph that has been drawn.
+struct Drawn {
+    /// `None` if its font does not say which they are.
+    characters: Option<String>,
+    place: Place,
+    /// The gap that is before it even within a word.
+    letter_spacing: f64,
+}
+
+impl Drawn {
+    fn is_right_to_left(&self) -> bool {
+        self.characters.as_deref().is_some_and(is_right_to_left)
+    }
+}
+
 /// Takes what a PDF draws, and keeps the text. Past a limit, it unwinds with an [`Error`].
 pub(super) struct TextDevice {
     text: TextBuilder,
-    /// The place of the latest glyph.
+    /// The place of the last glyph in `text`.
     pen: Option<Place>,
     /// The start and the codes of the latest run. Text with a shadow or an outline is drawn twice.
     latest_run: Option<(Point, Vec<u32>)>,
-    /// How many more of the right-to-left letters were drawn from the left than from the right.
-    reversed_letters: isize,
+    /// The glyphs of the current line that are not in `text` yet.
+    line: Vec<Drawn>,
+    has_right_to_left: bool,
     /// Some glyph has said which character it is.
     has_characters: bool,
     clips: usize,
@@ -62,7 +79,8 @@ impl TextDevice {
             text: TextBuilder::default(),
             pen: None,
             latest_run: None,
-            reversed_letters: 0,
+            line: Vec::new(),
+            has_right_to_left: false,
             has_characters: false,
             clips: 0,
             started: Instant::now(),
@@ -71,6 +89,7 @@ impl TextDevice {
 
     pub(super) fn start_page(&mut self) {
         self.check_limits();
+        self.end_line();
         self.text.gap(Gap::Paragraph);
         self.pen = None;
         self.latest_run = None;
@@ -78,9 +97,10 @@ impl TextDevice {
     }
 
     /// The text, which is empty if the fonts do not tell what their glyphs are.
-    pub(super) fn finish(self) -> String {
+    pub(super) fn finish(mut self) -> String {
+        self.end_line();
         match self.has_characters {
-            true if self.reversed_letters > 0 => in_reading_order(&self.text.finish()),
+            true if self.has_right_to_left => in_reading_order(&self.text.finish()),
             true => self.text.finish(),
             false => String::new(),
         }
@@ -104,18 +124,44 @@ impl TextDevice {
         ))));
     }
 
-    /// Adds a glyph that stands at `place`. `letter_spacing` is the gap between the letters of a word.
-    fn draw(&mut self, characters: Option<String>, place: Place, letter_spacing: f64) {
-        let is_right_to_left = characters.as_deref().is_some_and(is_right_to_left);
+    fn draw(&mut self, glyph: Drawn) {
+        let leaves_line = |last: &Drawn| last.place.step_to(&glyph.place).1.abs() > LINE_STEP;
+        if self.line.last().is_some_and(leaves_line) || self.line.len() == MAX_LINE_GLYPHS {
+            self.end_line();
+        }
+        self.line.push(glyph);
+    }
+
+    /// Adds the current line to the text. One with right-to-left letters may have been drawn in any
+    /// order, so it is added as it is seen, from left to right.
+    fn end_line(&mut self) {
+        let mut line = std::mem::take(&mut self.line);
+        if let Some(direction) = line
+            .iter()
+            .find(|own| own.is_right_to_left())
+            .map(|own| own.place.direction)
+        {
+            self.has_right_to_left = true;
+            let along = |glyph: &Drawn| glyph.place.start.to_vec2().dot(direction);
+            line.sort_by(|one, other| along(one).total_cmp(&along(other)));
+        }
+        for glyph in line {
+            self.add(glyph);
+        }
+    }
+
+    fn add(&mut self, glyph: Drawn) {
+        let is_right_to_left = glyph.is_right_to_left();
+        let Drawn {
+            characters,
+            place,
+            letter_spacing,
+        } = glyph;
         if let Some(previous) = self.pen.replace(place) {
             let (forward, rise) = previous.step_to(&place);
             self.text.gap(gap_for(forward - letter_spacing, rise.abs()));
             if rise > SUPERSCRIPT_RISE && place.size < previous.size {
                 self.text.raise();
-            }
-            if is_right_to_left && rise.abs() < LINE_STEP {
-                let is_from_left = (place.start - previous.start).dot(previous.direction) >= 0.0;
-                self.reversed_letters += if is_from_left { 1 } else { -1 };
             }
         }
         self.has_characters |= characters.is_some();
@@ -215,8 +261,12 @@ impl Device<'_> for TextDevice {
             .filter(|_| has_spaces)
             .unwrap_or(0.0)
             .max(0.0);
-        for (index, (text, place)) in texts.into_iter().zip(places).enumerate() {
-            self.draw(text, place, if index > 0 { spacing } else { 0.0 });
+        for (index, (characters, place)) in texts.into_iter().zip(places).enumerate() {
+            self.draw(Drawn {
+                characters,
+                place,
+                letter_spacing: if index > 0 { spacing } else { 0.0 },
+            });
         }
     }
 
