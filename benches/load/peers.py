@@ -8,7 +8,7 @@ import pathlib
 import random
 import sys
 
-WORDS = "order refund office invoice delivery warehouse customer payment broken early".split()
+WORDS = ["order", "refund", "office", "invoice", "delivery", "customer", "payment", "broken"]
 
 
 def make_workbook(path: str, rows: str) -> None:
@@ -21,7 +21,8 @@ def make_workbook(path: str, rows: str) -> None:
         for row in range(1, int(rows) + 1):
             day = datetime.date(2030, 1, 1) + datetime.timedelta(row % 365)
             amount = chance.randrange(500_000) / 100
-            sheet.write_row(row, 0, [row, day, amount, row % 50, chance.choice(WORDS), f"note {row}"])
+            kind = chance.choice(WORDS)
+            sheet.write_row(row, 0, [row, day, amount, row % 50, kind, f"note {row}"])
 
 
 def make_pdfs(folder: str, files: str) -> None:
@@ -63,9 +64,9 @@ def load_workbook(path: str, engine: str, url: str) -> None:
     import psycopg
 
     frame = pandas.read_excel(path, engine=engine)
-    with psycopg.connect(url) as connection:
-        with connection.cursor().copy("COPY t FROM STDIN (FORMAT csv)") as copy:
-            copy.write(frame.to_csv(index=False, header=False))
+    statement = "COPY t FROM STDIN (FORMAT csv)"
+    with psycopg.connect(url) as connection, connection.cursor().copy(statement) as copy:
+        copy.write(frame.to_csv(index=False, header=False))
 
 
 def count_words(folder: str) -> None:
