@@ -18,6 +18,7 @@ use datafusion::common::Statistics;
 use datafusion::common::stats::Precision;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::error::Result as DfResult;
+use datafusion::execution::memory_pool::MemoryLimit;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
@@ -58,6 +59,11 @@ pub(crate) trait Scan: Any + Debug + Display + Send + Sync {
     /// How many pieces to read at once, if there are `cores`.
     fn width(&self, cores: usize) -> usize {
         cores
+    }
+
+    /// Roughly the most memory that reading one piece takes, if it holds a whole file.
+    fn held_bytes(&self) -> u64 {
+        0
     }
 
     /// How many batches a piece may hold ready while it waits for its turn.
@@ -118,7 +124,17 @@ impl ScanExec {
     /// pieces it reads at once, and how far ahead.
     fn start(&self, statement: &StatementContext, context: Arc<TaskContext>) -> Batches {
         let budget = statement.inflight_bytes / BATCH_BYTES;
-        let width = self.scan.width(cores()).min(budget / 2).max(1);
+        // Whole files may take half of the memory, and one is read in any case.
+        let files_that_fit = match context.memory_pool().memory_limit() {
+            MemoryLimit::Finite(limit) => limit / 2 / self.scan.held_bytes().max(1) as usize,
+            _ => usize::MAX,
+        };
+        let width = self
+            .scan
+            .width(cores())
+            .min(budget / 2)
+            .min(files_that_fit)
+            .max(1);
         let is_ordered = self.properties.partitioning.partition_count() == 1;
         // Out of order, a piece needs no more than one batch ready; in order, it waits for its
         // turn.
@@ -137,7 +153,7 @@ impl ScanExec {
         let batches = if is_ordered {
             pieces
                 .map(std::future::ready)
-                .buffered(width + 1)
+                .buffered((width + 1).min(files_that_fit.max(1)))
                 .flatten()
                 .boxed()
         } else {

@@ -94,7 +94,7 @@ impl BadFiles {
             task.rejects = Arc::new(Rejects::with_allowance(max_bad_rows));
             off_thread(move || Ok((reader.read(&task, &mut |_| Ok(())).err(), task.file)))
         };
-        let width = scan.width(cores());
+        let width = (scan.source).width_for_planning(&scan.files, scan.width(cores()));
         let mut outcomes = futures::stream::iter(tasks).map(read).buffered(width);
         while let Some((failure, file)) = outcomes.try_next().await? {
             match failure {

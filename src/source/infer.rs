@@ -139,13 +139,17 @@ impl Source {
                 Ok(group.into_iter().map(examine).collect::<Vec<_>>())
             })
         };
-        let mut examined = futures::stream::iter(groups)
-            .map(examine)
-            .buffered(if is_remote {
-                REMOTE_FILES_AT_ONCE
-            } else {
-                cores()
-            });
+        let mut examined =
+            futures::stream::iter(groups)
+                .map(examine)
+                .buffered(self.width_for_planning(
+                    &files,
+                    if is_remote {
+                        REMOTE_FILES_AT_ONCE
+                    } else {
+                        cores()
+                    },
+                ));
         let mut all = Vec::new();
         while let Some(group) = examined.try_next().await? {
             for (columns, file) in group {

@@ -226,6 +226,19 @@ impl Source {
         !self.declaration.columns.is_empty()
     }
 
+    /// Roughly the most memory that it takes to read one of `files`; 0 if they are streams.
+    fn held_bytes(&self, files: &[File]) -> u64 {
+        let largest = files.iter().map(|file| file.size).max();
+        self.format.held_bytes(largest.unwrap_or(0))
+    }
+
+    /// How many of `files` to read at once while a statement is planned, if `wanted` could be.
+    fn width_for_planning(&self, files: &[File], wanted: usize) -> usize {
+        const MAX_HELD_BYTES: u64 = 128 << 20;
+        let that_fit = MAX_HELD_BYTES / self.held_bytes(files).max(1);
+        wanted.min(that_fit as usize).max(1)
+    }
+
     fn has_option(&self, name: &str) -> bool {
         self.options
             .iter()

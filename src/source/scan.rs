@@ -327,6 +327,10 @@ impl Scan for FileScan {
         width(cores, are_remote, self.files.len(), self.bytes())
     }
 
+    fn held_bytes(&self) -> u64 {
+        self.source.held_bytes(&self.files)
+    }
+
     fn pieces(self: Arc<Self>, context: Arc<TaskContext>) -> Pieces {
         let statement = match StatementContext::of(&context) {
             Ok(statement) => statement,

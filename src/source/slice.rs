@@ -153,6 +153,11 @@ impl FileDescription {
         }
     }
 
+    /// The size of the member, if it is one.
+    fn own_size(&self) -> u64 {
+        self.member.as_ref().map_or(self.size, |own| own.size)
+    }
+
     fn under(&self, root: &Arc<Root>) -> File {
         let file = File {
             etag: self.etag.clone(),
@@ -336,8 +341,11 @@ impl Scan for Slice {
     }
 
     fn bytes(&self) -> u64 {
-        let size = |file: &FileDescription| file.member.as_ref().map_or(file.size, |own| own.size);
-        self.description.files.iter().map(size).sum()
+        self.description
+            .files
+            .iter()
+            .map(FileDescription::own_size)
+            .sum()
     }
 
     fn width(&self, cores: usize) -> usize {
@@ -346,6 +354,16 @@ impl Scan for Slice {
             .as_ref()
             .is_some_and(|root| matches!(root.folder, Folder::Remote(_)));
         width(cores, are_remote, files.len(), self.bytes())
+    }
+
+    fn held_bytes(&self) -> u64 {
+        let SliceDescription { source, files, .. } = &self.description;
+        let largest = files
+            .iter()
+            .map(FileDescription::own_size)
+            .max()
+            .unwrap_or(0);
+        Format::named(&source.stored_as).map_or(0, |format| format.held_bytes(largest))
     }
 
     fn pieces(self: Arc<Self>, context: Arc<TaskContext>) -> Pieces {

@@ -113,6 +113,15 @@ impl Format {
         }
     }
 
+    /// Roughly how much memory it takes to read a file of `size` bytes; 0 if that is a stream.
+    pub(super) fn held_bytes(self, size: u64) -> u64 {
+        match self.0.rows {
+            Rows::Lines | Rows::Columns => 0,
+            // The strings of a workbook, unpacked; or the bytes of a document, and its text.
+            Rows::Cells | Rows::Files { .. } => size.saturating_mul(3),
+        }
+    }
+
     /// Whether its records are counted by their lines, and a file may grow by more of them.
     pub(super) fn has_lines(self) -> bool {
         self.0.rows == Rows::Lines

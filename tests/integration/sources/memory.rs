@@ -46,9 +46,9 @@ fn sparse_keys_take_memory_in_proportion() {
 #[test]
 fn many_documents_are_not_held_together() {
     let sandbox = Sandbox::new();
-    sandbox.write("a.txt", "word ".repeat(100_000));
+    sandbox.write("a.txt", "word ".repeat(5_000_000));
     std::fs::create_dir(sandbox.path("in")).unwrap();
-    for copy in 0..1000 {
+    for copy in 0..20 {
         std::fs::hard_link(
             sandbox.path("a.txt"),
             sandbox.path(&format!("in/{copy}.txt")),
@@ -56,9 +56,9 @@ fn many_documents_are_not_held_together() {
         .unwrap();
     }
 
-    let (mebibytes, rows) = measured(&sandbox, "SELECT count(content) FROM read_documents('in/')");
+    let (mebibytes, rows) = measured(&sandbox, "SELECT count(text) FROM read_documents('in/')");
 
-    assert_eq!(rows, "1000");
+    assert_eq!(rows, "20");
     assert!(mebibytes < 128, "{mebibytes} MiB");
 }
 

@@ -28,7 +28,7 @@ pub(super) fn text(bytes: &[u8], encoding: Option<&'static Encoding>) -> Result<
     let mut emitter = DefaultEmitter::default();
     emitter.naively_switch_states(true);
     let mut reader = PageReader::default();
-    let mut tokens = Tokenizer::new_with_emitter(page.as_str(), emitter);
+    let mut tokens = Tokenizer::new_with_emitter(&*page, emitter);
     while let Some(Ok(token)) = tokens.next() {
         match token {
             Token::StartTag(tag) => {

@@ -1,5 +1,7 @@
 //! Files whose bytes are their text, such as Markdown.
 
+use std::borrow::Cow;
+
 use encoding_rs::{Encoding, UTF_8};
 
 use crate::Result;
@@ -37,7 +39,10 @@ pub(super) fn is_text(head: &[u8]) -> bool {
 
 /// The text in `bytes`, with `\n` for each `\r\n`. A byte order mark overrides `encoding`, and with
 /// neither they must be UTF-8.
-pub(super) fn text(bytes: &[u8], encoding: Option<&'static Encoding>) -> Result<String> {
+pub(super) fn text<'a>(
+    bytes: &'a [u8],
+    encoding: Option<&'static Encoding>,
+) -> Result<Cow<'a, str>> {
     let (text, encoding, has_errors) = encoding.unwrap_or(UTF_8).decode(bytes);
     // UTF-16 without its mark would pass for UTF-8, but for its zeros.
     let wrong = text.find(|own| own == '\0' || (has_errors && own == char::REPLACEMENT_CHARACTER));
@@ -46,5 +51,8 @@ pub(super) fn text(bytes: &[u8], encoding: Option<&'static Encoding>) -> Result<
         let around: String = text[start..].chars().take(2 * CONTEXT_CHARACTERS).collect();
         return Err(wrong_encoding(&around, encoding != UTF_8));
     }
-    Ok(text.replace("\r\n", "\n"))
+    Ok(match text.contains('\r') {
+        true => text.replace("\r\n", "\n").into(),
+        false => text,
+    })
 }

@@ -1,13 +1,14 @@
 //! The row for one file.
 
+use std::borrow::Cow;
 use std::io::Read;
 use std::sync::Arc;
 use std::time::UNIX_EPOCH;
 
 use bytes::Bytes;
 use datafusion::arrow::array::{
-    ArrayRef, BinaryViewBuilder, Int64Array, RecordBatch, RecordBatchOptions, StringViewArray,
-    TimestampMicrosecondArray,
+    ArrayRef, BinaryViewArray, BinaryViewBuilder, Int64Array, RecordBatch, RecordBatchOptions,
+    StringViewArray, TimestampMicrosecondArray,
 };
 use datafusion::arrow::datatypes::{DataType, Field, Schema, TimeUnit};
 use encoding_rs::Encoding;
@@ -70,6 +71,20 @@ pub(super) fn read(
     send(adapter.adapt(&batch)?)
 }
 
+/// An array of one value, which shares its `bytes`.
+fn array_of(bytes: Option<Bytes>) -> Result<BinaryViewArray> {
+    let mut builder = BinaryViewBuilder::with_capacity(1);
+    match bytes {
+        Some(bytes) => {
+            let length = bytes.len() as u32;
+            let block = builder.append_block(bytes.into());
+            builder.try_append_view(block, 0, length)?;
+        }
+        None => builder.append_null(),
+    }
+    Ok(builder.finish())
+}
+
 struct Document<'a> {
     file: &'a File,
     encoding: Option<&'static Encoding>,
@@ -91,15 +106,8 @@ impl Document<'_> {
                 Arc::new(TimestampMicrosecondArray::from(vec![microseconds]).with_timezone("UTC"))
             }
             "media_type" => of_text(Some(self.media_type()?)),
-            "content" => {
-                let bytes = self.bytes()?;
-                let mut builder = BinaryViewBuilder::with_capacity(1);
-                let length = bytes.len() as u32;
-                let block = builder.append_block(bytes.into());
-                builder.try_append_view(block, 0, length)?;
-                Arc::new(builder.finish())
-            }
-            _ => of_text(file.catching_panics(|| self.text())?.as_deref()),
+            "content" => Arc::new(array_of(Some(self.bytes()?))?),
+            _ => Arc::new(array_of(file.catching_panics(|| self.text())?)?.to_string_view()?),
         })
     }
 
@@ -136,8 +144,8 @@ impl Document<'_> {
         Ok(head)
     }
 
-    /// `None` if it has none.
-    fn text(&mut self) -> Result<Option<String>> {
+    /// Its text as UTF-8; `None` if it has none.
+    fn text(&mut self) -> Result<Option<Bytes>> {
         let media_type = self.media_type()?;
         let text = match media_type {
             PDF => pdf::text(self.bytes()?),
@@ -147,12 +155,16 @@ impl Document<'_> {
             _ if plain::is_text_type(media_type)
                 || (plain::may_be_text_type(media_type) && plain::is_text(&self.head()?)) =>
             {
-                let text = plain::text(&self.bytes()?, self.encoding);
-                return text.map(Some).map_err(|error| error.at(self.file.shown()));
+                let bytes = self.bytes()?;
+                return match plain::text(&bytes, self.encoding) {
+                    Ok(Cow::Borrowed(text)) => Ok(Some(bytes.slice_ref(text.as_bytes()))),
+                    Ok(Cow::Owned(text)) => Ok(Some(text.into())),
+                    Err(error) => Err(error.at(self.file.shown())),
+                };
             }
             _ => return Ok(None),
         };
         let text = text.map_err(|error: Error| error.at(self.file.shown()))?;
-        Ok((!text.is_empty()).then_some(text))
+        Ok((!text.is_empty()).then(|| text.into()))
     }
 }
