@@ -127,7 +127,7 @@ impl FileTarget {
 
 /// The format for a statement that names none: that of the extension, or the default for a folder.
 fn format_of(path: &str, is_folder: bool) -> Result<Format> {
-    match Format::of_path(path.trim_end_matches('/')) {
+    match Format::to_write(path.trim_end_matches('/')) {
         Some(format) => Ok(format),
         None if is_folder => Ok(Format::DEFAULT_FOR_FOLDERS),
         None => Err(Error::invalid("cannot tell the format from this name")

@@ -79,6 +79,11 @@ impl Format {
         Self::all().find(|format| contains(format.0.extensions, extension))
     }
 
+    /// The format in which `COPY` writes a file at `path`, if that tells one.
+    pub(crate) fn to_write(path: &str) -> Option<Self> {
+        Self::of_path(path).filter(|format| format.0.writer.is_some() && !is_archive_path(path))
+    }
+
     /// Its usual word after `STORED AS`.
     pub(crate) fn name(self) -> &'static str {
         self.0.names[0]
