@@ -1,32 +1,30 @@
 //! Finding a source's files: once in each run, and never from a cache of an earlier one.
 
-use std::collections::{HashMap, HashSet};
-use std::io;
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+mod local;
+mod remote;
+
+use std::collections::HashMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use futures::TryStreamExt;
-use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
 use parking_lot::Mutex;
 
+pub(super) use self::local::list_local;
+use self::remote::list_remote;
 use super::archive::ZIP_MAGIC;
-use super::cloud::{key_of, path_of};
 use super::download::download;
-use super::error::{file_changed, nothing_in_bucket, store_error};
+use super::error::file_changed;
 use super::file::{File, Root, Storage};
 use super::formats::Format;
 use super::location::{Location, StorePath, Stream};
-use super::paths::{as_folder, is_archive_path, is_hidden, split_name};
+use super::paths::{is_archive_path, split_name};
 use super::{Source, standard_input, table_formats};
 use crate::run::Run;
-use crate::run::stream::{cores, off_thread};
-use crate::{Cause, Error, Fault, Result};
+use crate::run::stream::off_thread;
+use crate::{Cause, Error, Result};
 
 /// How often a folder is listed in all, while files that are needed keep vanishing from it.
 const MAX_LISTINGS: usize = 10;
-/// Fewer files than this are not worth another thread to ask for their sizes and times.
-const MIN_FILES_PER_THREAD: usize = 1000;
 
 /// The listings that one run has made, so that all its statements see the same files.
 #[derive(Debug, Default)]
@@ -255,208 +253,5 @@ impl Listing {
     /// Notes what the entry at `path` shows of a table's format.
     fn see(&mut self, path: &str) {
         self.table_format = (self.table_format).or_else(|| table_formats::shown_by_entry(path));
-    }
-}
-
-/// Whether the entry at `path` has gone, and is not a link to something that is missing.
-fn has_vanished(path: &Path, error: &io::Error) -> bool {
-    error.kind() == io::ErrorKind::NotFound && !path.is_symlink()
-}
-
-fn cannot_list(path: &Path, error: &io::Error) -> Error {
-    match error.kind() {
-        io::ErrorKind::NotFound => Error::invalid("there is nothing at this location"),
-        _ => Error::io("cannot list the files", error),
-    }
-    .at(path.display())
-}
-
-/// Lists `path`, which is the part of `location` before any wildcard. It blocks.
-pub(super) fn list_local(location: &Location, path: &Path) -> Result<Listing> {
-    let metadata = path.metadata().map_err(|error| cannot_list(path, &error))?;
-    if metadata.is_file() {
-        let (folder, name) = split_name(&location.base);
-        let root = Arc::new(Root {
-            path: StorePath::Local(PathBuf::from(folder)),
-            shown: folder.to_owned(),
-            url: location.parent_url(),
-        });
-        let file = local_file(&root, name, path).map_err(|error| cannot_list(path, &error))?;
-        return Ok(Listing::single(file));
-    }
-    if !metadata.is_dir() {
-        return Err(Error::invalid(
-            "this is neither a file nor a folder, and cannot be read twice",
-        )
-        .at(location)
-        .with_help("save it to a file first; or pipe it in, and use the location '-'"));
-    }
-
-    let mut listing = Listing {
-        table_format: table_formats::around(path),
-        ..Listing::default()
-    };
-    let max_depth = location.glob.as_ref().and_then(|glob| glob.depth);
-    let paths = walk(path, max_depth, &mut listing)?;
-    let root = Arc::new(Root {
-        path: StorePath::Local(path.to_owned()),
-        shown: as_folder(&location.base),
-        url: location.url() + "/",
-    });
-    // Asking for each file's size and time is most of the work, so threads share it.
-    let parts: Vec<Result<Listing>> = std::thread::scope(|scope| {
-        let threads: Vec<_> = paths
-            .chunks(paths.len().div_ceil(cores()).max(MIN_FILES_PER_THREAD))
-            .map(|part| scope.spawn(|| examine(&root, path, part)))
-            .collect();
-        threads
-            .into_iter()
-            .map(|thread| {
-                thread
-                    .join()
-                    .unwrap_or_else(|panic| Err(Error::from_panic(&*panic)))
-            })
-            .collect()
-    });
-    for part in parts {
-        let part = part?;
-        listing.files.extend(part.files);
-        listing.vanished.extend(part.vanished);
-    }
-    Ok(listing)
-}
-
-/// The paths of the files under `folder` that are not hidden. Links are followed.
-fn walk(folder: &Path, max_depth: Option<usize>, listing: &mut Listing) -> Result<Vec<PathBuf>> {
-    let mut vanished = Vec::new();
-    let entries = walkdir::WalkDir::new(folder)
-        .follow_links(true)
-        .min_depth(1)
-        .max_depth(max_depth.unwrap_or(usize::MAX))
-        .into_iter()
-        .filter_entry(|entry| {
-            let name = entry.file_name().to_string_lossy();
-            if is_hidden(&name) || name.ends_with(".metadata.json") {
-                listing.see(&entry.path().to_string_lossy());
-            }
-            !is_hidden(&name)
-        });
-    let mut paths = Vec::new();
-    for entry in entries {
-        match entry {
-            Ok(entry) if entry.file_type().is_file() => paths.push(entry.into_path()),
-            Ok(_) => {}
-            Err(error) => {
-                let name = error.path().and_then(Path::file_name);
-                if name.is_some_and(|name| is_hidden(&name.to_string_lossy())) {
-                    continue;
-                }
-                if let (Some(path), Some(cause)) = (error.path(), error.io_error())
-                    && has_vanished(path, cause)
-                {
-                    vanished.push(Vanished::Unknown);
-                    continue;
-                }
-                let path = error.path().unwrap_or(folder).to_owned();
-                return Err(cannot_list(&path, &error.into()));
-            }
-        }
-    }
-    listing.vanished = vanished;
-    Ok(paths)
-}
-
-/// Asks for the size and the time of each of `paths`, which are under `folder`.
-fn examine(root: &Arc<Root>, folder: &Path, paths: &[PathBuf]) -> Result<Listing> {
-    let mut listing = Listing::default();
-    for path in paths {
-        let relative = path
-            .strip_prefix(folder)
-            .ok()
-            .and_then(Path::to_str)
-            .ok_or_else(|| Error::invalid("the file's name is not UTF-8").at(path.display()))?;
-        match local_file(root, relative, path) {
-            Ok(file) => listing.files.push(file),
-            Err(error) if has_vanished(path, &error) => {
-                listing.vanished.push(Vanished::File(relative.to_owned()));
-            }
-            Err(error) => return Err(cannot_list(path, &error)),
-        }
-    }
-    Ok(listing)
-}
-
-fn local_file(root: &Arc<Root>, relative: &str, path: &Path) -> io::Result<File> {
-    let metadata = path.metadata()?;
-    Ok(File {
-        inode: metadata.ino(),
-        created: metadata.created().ok(),
-        ..File::new(root, relative, metadata.len(), metadata.modified()?)
-    })
-}
-
-/// Lists the objects under `path` in `store`, or else finds the one object of that name.
-async fn list_remote(
-    location: &Location,
-    store: Arc<dyn ObjectStore>,
-    path: &str,
-) -> Result<Listing> {
-    let failed = |error: object_store::Error| store_error(&error, &location.to_string());
-    let root_at = |folder: &str| {
-        Arc::new(Root {
-            path: StorePath::Remote {
-                store: Arc::clone(&store),
-                key: folder.to_owned(),
-            },
-            shown: location.shown(folder),
-            url: location.shown(folder),
-        })
-    };
-    let key = path_of(path).map_err(|error| Error::invalid(error).at(location))?;
-    let folder = as_folder(path);
-    let listed = store.list(Some(&key)).try_collect().await.map_err(failed);
-    // A role may be allowed to read an object, and not to list any.
-    let is_refused = |error: &Error| error.fault() == Some(Fault::Auth);
-    if path != folder && listed.as_ref().map_or_else(is_refused, Vec::is_empty) {
-        let (folder, name) = split_name(path);
-        return match store.head(&key).await {
-            Ok(object) => Ok(Listing::single(remote_file(
-                &root_at(folder),
-                name,
-                &object,
-            ))),
-            Err(error) => Err(listed.err().unwrap_or_else(|| failed(error))),
-        };
-    }
-    let objects: Vec<ObjectMeta> = listed?;
-    if objects.is_empty() && !path.is_empty() {
-        return Err(nothing_in_bucket().at(location));
-    }
-    let root = root_at(&folder);
-    let mut listing = Listing::default();
-    let keys: Vec<String> = objects.iter().map(|own| key_of(&own.location)).collect();
-    let parents = keys
-        .iter()
-        .flat_map(|key| key.match_indices('/').map(|(end, _)| &key[..end]));
-    let parents: HashSet<&str> = parents.collect();
-    for (object, key) in objects.iter().zip(&keys) {
-        let Some(relative) = key.strip_prefix(&folder) else {
-            continue;
-        };
-        listing.see(relative);
-        // Consoles and Hadoop mark a folder with an empty object, which may be named as a file is.
-        let may_be_folder = Format::of_path(relative).is_none() || parents.contains(&**key);
-        let is_marker = key.ends_with('/') || (object.size == 0 && may_be_folder);
-        if !is_marker && !relative.split('/').any(is_hidden) {
-            listing.files.push(remote_file(&root, relative, object));
-        }
-    }
-    Ok(listing)
-}
-
-fn remote_file(root: &Arc<Root>, relative: &str, object: &ObjectMeta) -> File {
-    File {
-        etag: object.e_tag.clone(),
-        ..File::new(root, relative, object.size, object.last_modified.into())
     }
 }
