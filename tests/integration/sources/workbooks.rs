@@ -280,6 +280,12 @@ fn repeated_headings_are_named_by_their_groups() {
         sandbox.ok("FROM 'a.xlsx'").stdout,
         "shop,plan_n,plan_sum,real_n,real_sum\na,1,2,3,4\nb,5,6,7,8\n"
     );
+    let rows = "[None, 'n'], [None, 'sum', 'max'], ['shop'], ['a', 1, 2], ['b', 3, 4]";
+    save(&sandbox, rows, "sheet.merge_cells('B1:C1')");
+    assert_eq!(
+        sandbox.ok("FROM 'a.xlsx'").stdout,
+        "shop,sum,max\na,1,2\nb,3,4\n"
+    );
 }
 
 #[test]

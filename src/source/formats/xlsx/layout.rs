@@ -82,7 +82,12 @@ impl Sample<'_> {
             let row = self.rows[header].index + 1;
             format!("{title} is taken for a title, and row {row} for the header")
         });
-        let top = header;
+        // A row with the heading of a single group has been taken for a title.
+        let is_group = |index: &usize| {
+            let mut merged = self.merged_in(&self.rows[*index]);
+            merged.any(|area| Some(area.left()) == filled(&self.rows[header]).next())
+        };
+        let top = header.checked_sub(1).filter(is_group).unwrap_or(header);
         while self.has_headings_beneath(header)? {
             self.hand_headings_down(header);
             header += 1;
