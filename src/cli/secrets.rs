@@ -12,13 +12,21 @@ pub(super) fn masked(text: &str) -> String {
     let mut out = String::new();
     // The keyword or the option's name that the next value belongs to.
     let mut before = "";
+    let mut is_in_headers = false;
     for Lexeme { token, range } in &lexemes.read {
         let written = &text[range.clone()];
         match value_of(token) {
             Some(value) if is_secret(before, value) => out += &mask(written),
             _ => out += written,
         }
+        is_in_headers = match token {
+            Token::LBrace => before.eq_ignore_ascii_case("headers"),
+            Token::RBrace | Token::SemiColon => false,
+            _ => is_in_headers,
+        };
         before = match token {
+            // Headers that are written as a struct, by mistake, go on to its end.
+            _ if is_in_headers => before,
             Token::Word(word) => &word.value,
             Token::Whitespace(_) | Token::Eq | Token::RArrow => before,
             // An option's key may be a string too.
@@ -66,6 +74,9 @@ mod tests {
             "ATTACH \"postgres://db/shop?password=s3cret\" AS pg;",
             "ATTACH 'postgres://ann:s3cret@db/shop AS pg;",
             "CREATE MODEL m OPTIONS (api_key 's3cret')",
+            r#"CREATE MODEL m OPTIONS (headers '{"x-team": "s3cret"}')"#,
+            r#"CREATE MODEL m OPTIONS (header '{"x-team": "s3cret"}')"#,
+            "CREATE MODEL m OPTIONS (headers {'a': 'b', 'x-team': 's3cret'})",
             "CREATE MODEL m OPTIONS ('api_key_env' 'sk-s3cret')",
             "CREATE MODEL m OPTIONS (endpoint 'https://host/v1?key=s3cret')",
             "CREATE STANDING QUERY q OPTIONS (output 'https://host/s3cret') AS SELECT 1",

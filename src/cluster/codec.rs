@@ -43,7 +43,7 @@ enum Operator {
     /// Any other leaf, whose rows the worker gets from the coordinator.
     Relay { number: usize, partitions: usize },
     /// A call to a model, for each row of its input.
-    ModelCall(ModelCall),
+    ModelCall(Box<ModelCall>),
     /// A [`RejectExec`].
     Reject,
     /// A [`StageExec`].
@@ -70,7 +70,7 @@ impl PlanEncoder {
         let columns = |schema| vec![RecordBatch::new_empty(schema)];
         if let Some((call, expressions)) = ModelCall::of(&plan) {
             Ok(Parts {
-                operator: Operator::ModelCall(call),
+                operator: Operator::ModelCall(Box::new(call)),
                 batches: columns(plan.schema()),
                 expressions,
             })

@@ -12,7 +12,7 @@ use datafusion::physical_plan::execution_plan::{ChildrenPropertiesMode, ReplaceC
 use datafusion::physical_plan::recursive_query::RecursiveQueryExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
-use pramen_udfs::{ModelCall, spread_calls, waits_for_batches};
+use pramen_udfs::{ModelCall, is_bound_to_process, spread_calls, waits_for_batches};
 
 use super::Plan;
 use super::cluster_exec::{Assignment, ClusterExec};
@@ -68,8 +68,8 @@ fn decodable(step: Plan) -> DfResult<Transformed<Plan>> {
 }
 
 /// Whether no part of `plan` goes to workers: it is recursive or analyzed, it reads one result
-/// twice, it needs a barrier, or it waits for a provider's batch, which is one piece of work
-/// wherever it is sent from.
+/// twice, it needs a barrier, it calls a model that workers may not, or it waits for a provider's
+/// batch, which is one piece of work wherever it is sent from.
 fn stays_on_coordinator(plan: &Plan) -> Result<bool> {
     let is_local = |step: &Plan| {
         let barrier = step.downcast_ref::<BarrierExec>();
@@ -78,7 +78,9 @@ fn stays_on_coordinator(plan: &Plan) -> Result<bool> {
             || step.is::<RecursiveQueryExec>()
             || step.is::<SharedExec>()
     };
-    Ok(waits_for_batches(plan) || plan.exists(|step| Ok(is_local(step)))?)
+    Ok(waits_for_batches(plan)
+        || is_bound_to_process(plan)
+        || plan.exists(|step| Ok(is_local(step)))?)
 }
 
 /// If `step` is a call as [`spread_calls`] leaves it, coalesce(call(repartition(rows))), the same

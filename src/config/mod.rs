@@ -92,6 +92,11 @@ fn scalar(value: &Value) -> String {
 fn pairs(map: &BTreeMap<String, Value>) -> Result<Vec<(String, String)>> {
     let mut pairs = Vec::new();
     for (key, value) in map {
+        // A model's options that hold JSON may be written as YAML.
+        if value.is_object() && matches!(key.as_str(), "extraBody" | "headers") {
+            pairs.push((snake_case(key), value.to_string()));
+            continue;
+        }
         if key.contains('_') || value.is_null() || value.is_array() || value.is_object() {
             return Err(
                 Error::invalid(format!("`{key}` is not a known key with a plain value"))

@@ -39,6 +39,9 @@ pub(crate) fn is_secret(before: &str, value: &str) -> bool {
     match before.as_str() {
         // It takes the name of an environment variable. Anything else may be the key itself.
         "api_key_env" => !is_variable,
+        "headers" => true,
+        // It is a CSV's option too, and is `headers` mistyped if it has JSON.
+        "header" if value.contains(':') => true,
         "output" => lowered != "stdout",
         _ if names_secret(&before) => true,
         // The path of a webhook is its key.

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use pramen_core::{Events, Result};
 use tokio::sync::OnceCell;
 
-use crate::budget::{Budget, RemoteBudget};
+use crate::budget::{Budget, Overrun, RemoteBudget};
 use crate::ledger::InFlight;
 use crate::model::{Model, PerModel};
+use crate::pacing::Rate;
 use crate::provider;
 use crate::provider::Provider;
 
@@ -19,6 +20,8 @@ type LazyProvider = Arc<OnceCell<Arc<dyn Provider>>>;
 #[derive(Debug, Clone)]
 pub struct AiRuntime {
     providers: Arc<PerModel<LazyProvider>>,
+    pub(crate) rates: Arc<PerModel<Option<Arc<Rate>>>>,
+    pub(crate) overruns: Arc<PerModel<Arc<Overrun>>>,
     pub(crate) budget: Arc<Budget>,
     pub(crate) in_flight: Arc<InFlight>,
     pub(crate) events: Events,
@@ -29,6 +32,8 @@ impl AiRuntime {
     pub fn new(events: Events) -> Self {
         Self {
             providers: Arc::default(),
+            rates: Arc::default(),
+            overruns: Arc::default(),
             budget: Arc::default(),
             in_flight: Arc::default(),
             events,

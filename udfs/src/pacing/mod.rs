@@ -2,6 +2,7 @@
 //! only makes callers wait for them.
 
 mod concurrency;
+mod rate;
 mod timeout;
 
 use std::sync::Arc;
@@ -12,6 +13,7 @@ use pramen_core::{Error, Event, Events, Fault, Result};
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 
 use self::concurrency::{Admission, Concurrency};
+pub(crate) use self::rate::Rate;
 use self::timeout::{TimeoutPolicy, Transition};
 use crate::model::Model;
 

@@ -1,11 +1,18 @@
-//! A model as `CREATE MODEL` describes it. It names credentials and never holds them.
+//! A model as `CREATE MODEL` describes it. It names its key and never holds it.
+
+mod extra_body;
+mod secret;
 
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use pramen_core::{Error, Options, Result};
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
 use url::Url;
+
+use self::extra_body::ExtraBody;
+use self::secret::{Headers, Query};
 
 /// The variable that holds a key for Bedrock. Requests are signed if it is not set.
 pub(crate) const BEDROCK_KEY_VARIABLE: &str = "AWS_BEARER_TOKEN_BEDROCK";
@@ -56,18 +63,24 @@ impl ProviderKind {
         }
     }
 
-    /// The value of the option `endpoint`, in the form that paths are appended to.
-    fn read_endpoint(self, option: &str) -> Result<String> {
-        let endpoint = checked_endpoint(option)?;
+    /// Whether a request can ask for JSON without giving a schema.
+    pub(crate) fn has_json_mode(self) -> bool {
+        matches!(self, Self::Openai | Self::OpenaiCompat | Self::Ollama)
+    }
+
+    /// The value of the option `endpoint`, in the form that paths are appended to, and its query.
+    fn read_endpoint(self, option: &str) -> Result<(String, Query)> {
+        let (endpoint, query) = checked_endpoint(option)?;
         match self {
             Self::Local => Err(Error::invalid(
                 "the `local` provider runs in process, and takes no `endpoint`",
             )),
             // Their own clients take it without `/v1`, and OpenAI's with it; people write both.
             Self::Anthropic | Self::Ollama => {
-                Ok(endpoint.strip_suffix("/v1").unwrap_or(&endpoint).to_owned())
+                let base = endpoint.strip_suffix("/v1").unwrap_or(&endpoint);
+                Ok((base.to_owned(), query))
             }
-            _ => Ok(endpoint),
+            _ => Ok((endpoint, query)),
         }
     }
 
@@ -85,6 +98,17 @@ impl ProviderKind {
     }
 }
 
+/// How a structured answer is asked for. It is validated here whichever is used.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum StructuredOutput {
+    /// The request has a JSON schema, which the server enforces.
+    Schema,
+    /// The request asks for JSON, and the prompt has the schema.
+    Json,
+    /// Only the prompt asks.
+    Prompt,
+}
+
 /// A named model. Most fields are the options of `CREATE MODEL`, under the same names.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Model {
@@ -95,16 +119,31 @@ pub struct Model {
     pub(crate) model: String,
     /// Empty for a model that runs in process, and for Bedrock in the environment's region.
     pub(crate) endpoint: String,
+    pub(crate) query: Query,
+    /// A model that has any is [never sent](Self::is_bound_to_process) to another process.
+    #[serde(skip)]
+    pub(crate) headers: Headers,
     /// The environment variable that holds the key.
     pub(crate) api_key_env: Option<String>,
     pub(crate) temperature: Option<f64>,
     pub(crate) max_output_tokens: Option<u32>,
+    /// In the vendor's own words.
+    pub(crate) reasoning_effort: Option<String>,
+    pub(crate) extra_body: Option<ExtraBody>,
+    /// If it is not set, the best that the server takes.
+    pub(crate) structured_output: Option<StructuredOutput>,
+    /// Which of a local model's prefixes its texts get.
+    pub(crate) prompt_name: Option<String>,
     /// Dollars per million tokens sent.
     pub(crate) input_price: Option<f64>,
+    /// The same for those that the vendor reads from its cache.
+    pub(crate) cached_input_price: Option<f64>,
     /// Dollars per million tokens received.
     pub(crate) output_price: Option<f64>,
     /// The most requests in flight. Pacing finds the best number up to this.
     pub(crate) max_concurrency: usize,
+    pub(crate) requests_per_minute: Option<u32>,
+    pub(crate) tokens_per_minute: Option<u32>,
     /// How long one request may take.
     pub(crate) timeout: Duration,
     /// How long one may take after `tighten_after_timeouts` timeouts in a row.
@@ -135,12 +174,21 @@ impl Model {
         let model = options
             .text("model")
             .or_else(|| is_local.then(|| "sentence-transformers/all-MiniLM-L6-v2".to_owned()));
-        let endpoint = match options.text("endpoint") {
+        let (endpoint, query) = match options.text("endpoint") {
             Some(endpoint) => provider.read_endpoint(&endpoint)?,
-            None => provider
-                .default_endpoint()
-                .ok_or_else(|| needs("endpoint"))?
-                .to_owned(),
+            None => {
+                let default = provider.default_endpoint();
+                let endpoint = default.ok_or_else(|| needs("endpoint"))?;
+                (endpoint.to_owned(), Query::default())
+            }
+        };
+        let headers = match options.text("headers") {
+            Some(json) => Headers::parse(&json)?,
+            None => Headers::default(),
+        };
+        let extra_body = match options.text("extra_body") {
+            Some(json) => ExtraBody::parse(&json)?,
+            None => None,
         };
         let api_key_env = options
             .text("api_key_env")
@@ -156,14 +204,30 @@ impl Model {
             provider,
             model: model.ok_or_else(|| needs("model"))?,
             endpoint,
+            query,
+            headers,
             api_key_env,
             temperature: options.number("temperature", 0.0)?,
             max_output_tokens: options.number("max_output_tokens", 1)?,
+            reasoning_effort: options.text("reasoning_effort"),
+            extra_body,
+            structured_output: options.choice(
+                "structured_output",
+                &[
+                    ("schema", StructuredOutput::Schema),
+                    ("json", StructuredOutput::Json),
+                    ("prompt", StructuredOutput::Prompt),
+                ],
+            )?,
+            prompt_name: options.text("prompt_name"),
             input_price: options.number("input_price", 0.0)?.or(free),
+            cached_input_price: options.number("cached_input_price", 0.0)?,
             output_price: options.number("output_price", 0.0)?.or(free),
             max_concurrency: options
                 .number("max_concurrency", 1_u16)?
                 .map_or(if is_local { cores } else { 512 }, usize::from),
+            requests_per_minute: options.number("requests_per_minute", 1)?,
+            tokens_per_minute: options.number("tokens_per_minute", 1)?,
             timeout: options
                 .duration("timeout")?
                 .unwrap_or(Duration::from_secs(120)),
@@ -179,19 +243,51 @@ impl Model {
                 .unwrap_or(false),
         };
         options.finish()?;
-        if this.in_batches && !matches!(provider, ProviderKind::Openai | ProviderKind::Anthropic) {
-            return Err(Error::invalid(format!(
-                "the `{}` provider has no execution 'batch'",
-                provider.name()
-            ))
-            .with_help("the `openai` and `anthropic` providers have it"));
+        this.check_options()?;
+        Ok(this)
+    }
+
+    /// Refuses the options that would mean nothing to its provider.
+    fn check_options(&self) -> Result<()> {
+        let provider = self.provider.name();
+        let has_batches = matches!(
+            self.provider,
+            ProviderKind::Openai | ProviderKind::Anthropic
+        );
+        if self.in_batches && !has_batches {
+            let message = format!("the `{provider}` provider has no execution 'batch'");
+            return Err(
+                Error::invalid(message).with_help("the `openai` and `anthropic` providers have it")
+            );
         }
-        if provider == ProviderKind::Anthropic && this.temperature.is_some() {
+        if self.cached_input_price.is_some() && self.input_price.is_none() {
             return Err(Error::invalid(
-                "the `anthropic` provider takes no `temperature`",
+                "option `cached_input_price` needs an `input_price`",
             ));
         }
-        Ok(this)
+        let is_local = self.is_local();
+        let is_json = self.structured_output == Some(StructuredOutput::Json);
+        let is_anthropic = self.provider == ProviderKind::Anthropic;
+        let lacks = [
+            ("`temperature`", is_anthropic && self.temperature.is_some()),
+            (
+                "structured_output 'json'",
+                is_json && !self.provider.has_json_mode(),
+            ),
+            (
+                "`reasoning_effort`",
+                is_local && self.reasoning_effort.is_some(),
+            ),
+            ("`extra_body`", is_local && self.extra_body.is_some()),
+            ("`headers`", is_local && !self.headers.0.is_empty()),
+            ("`prompt_name`", !is_local && self.prompt_name.is_some()),
+        ];
+        match lacks.into_iter().find(|(_, is_lacking)| *is_lacking) {
+            Some((option, _)) => Err(Error::invalid(format!(
+                "the `{provider}` provider takes no {option}"
+            ))),
+            None => Ok(()),
+        }
     }
 
     /// The name that SQL calls it by.
@@ -237,11 +333,44 @@ impl Model {
         self.provider == ProviderKind::Local
     }
 
-    /// What so many tokens cost; a missing price counts as nothing, and a batch costs half.
-    pub(crate) fn cost(&self, input_tokens: u64, output_tokens: u64) -> f64 {
-        (input_tokens as f64 * self.input_price.unwrap_or(0.0)
-            + output_tokens as f64 * self.output_price.unwrap_or(0.0))
-            / if self.in_batches { 2e6 } else { 1e6 }
+    /// Whether its calls must all be made by the process that defined it: it holds a secret, or it
+    /// has a rate that several processes could not keep together.
+    pub(crate) fn is_bound_to_process(&self) -> bool {
+        !self.headers.0.is_empty()
+            || self.query.secrets().next().is_some()
+            || self.requests_per_minute.is_some()
+            || self.tokens_per_minute.is_some()
+    }
+
+    /// For the ledger's key, the options that shape an answer and are not in the key's first
+    /// recipe. Only those that are set are there, so that the keys of other models stay.
+    pub(crate) fn further_key_parts(&self, is_chat: bool) -> Map<String, Value> {
+        let choices = self.query.choices();
+        // `cache_name` stands for the whole endpoint.
+        let has_choices = !choices.is_empty() && self.cache_name.is_none();
+        let effort = self.reasoning_effort.as_ref().filter(|_| is_chat);
+        let extra_body = self.extra_body.as_ref().map(ExtraBody::sorted);
+        let parts = [
+            ("reasoning_effort", json!(effort)),
+            ("extra_body", json!(extra_body)),
+            ("query", json!(has_choices.then_some(choices))),
+            ("prompt_name", json!(self.prompt_name)),
+        ];
+        parts
+            .into_iter()
+            .filter(|(_, value)| !value.is_null())
+            .map(|(name, value)| (name.to_owned(), value))
+            .collect()
+    }
+
+    /// What `tokens` cost; a missing price counts as nothing, and a batch costs half.
+    pub(crate) fn cost(&self, tokens: Tokens) -> f64 {
+        let input_price = self.input_price.unwrap_or(0.0);
+        let cached = tokens.cached.min(tokens.input);
+        let per_million = (tokens.input - cached) as f64 * input_price
+            + cached as f64 * self.cached_input_price.unwrap_or(input_price)
+            + tokens.output as f64 * self.output_price.unwrap_or(0.0);
+        per_million / if self.in_batches { 2e6 } else { 1e6 }
     }
 
     /// Where it is, for messages: its endpoint, or else its provider.
@@ -251,6 +380,31 @@ impl Model {
         } else {
             &self.endpoint
         }
+    }
+}
+
+/// The tokens of one request.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Tokens {
+    pub(crate) input: u64,
+    /// Those of `input` that the vendor read from its cache.
+    pub(crate) cached: u64,
+    /// Reasoning included.
+    pub(crate) output: u64,
+}
+
+impl Tokens {
+    /// So many tokens, none of them cached.
+    pub(crate) fn new(input: u64, output: u64) -> Self {
+        Self {
+            input,
+            cached: 0,
+            output,
+        }
+    }
+
+    pub(crate) fn total(self) -> u64 {
+        self.input + self.output
     }
 }
 
@@ -297,26 +451,24 @@ pub(crate) fn bedrock_region(endpoint: &str) -> Option<String> {
     }
 }
 
-/// `endpoint` as a URL with no slash at its end. Endpoints appear in plans and errors, so one that
-/// could hold a secret is refused, without being quoted.
-fn checked_endpoint(endpoint: &str) -> Result<String> {
+/// `endpoint` as a URL with no query and no slash at its end, and its query. The URL appears in
+/// plans and errors, so one that could hold a secret is refused, without being quoted.
+fn checked_endpoint(endpoint: &str) -> Result<(String, Query)> {
     let url = Url::parse(endpoint)
         .ok()
         .filter(|url| matches!(url.scheme(), "http" | "https"));
-    let url = url.ok_or_else(|| {
+    let mut url = url.ok_or_else(|| {
         Error::invalid("option `endpoint` must be a URL such as 'http://127.0.0.1:8000/v1'")
     })?;
-    if !url.username().is_empty()
-        || url.password().is_some()
-        || url.query().is_some()
-        || url.fragment().is_some()
-    {
+    if !url.username().is_empty() || url.password().is_some() || url.fragment().is_some() {
         return Err(
-            Error::invalid("option `endpoint` must hold no user, password or query")
+            Error::invalid("option `endpoint` must hold no user, password or `#`")
                 .with_help("name the variable that holds the key in `api_key_env`"),
         );
     }
-    Ok(url.as_str().trim_end_matches('/').to_owned())
+    let query = Query(url.query().unwrap_or_default().to_owned());
+    url.set_query(None);
+    Ok((url.as_str().trim_end_matches('/').to_owned(), query))
 }
 
 /// Refuses, without quoting it, a `name` that no variable has: it may be the key itself.
@@ -382,10 +534,23 @@ mod tests {
     }
 
     #[test]
+    fn headers_and_queries_are_not_printed_and_keep_a_model_in_its_process() {
+        for option in [
+            ("endpoint", "https://host/v1?key=s3cret"),
+            ("headers", r#"{"api-key": "s3cret"}"#),
+        ] {
+            let model = model(&[("provider", "openai"), ("model", "x"), option]).unwrap();
+            assert!(!format!("{model:?} {:?}", model.summary()).contains("s3cret"));
+            assert!(model.is_bound_to_process());
+        }
+    }
+
+    #[test]
     fn a_secret_in_the_wrong_option_is_refused_and_not_repeated() {
         for option in [
             ("endpoint", "https://u:s3cret@host/v1"),
-            ("endpoint", "https://host/v1?key=s3cret"),
+            ("headers", "api-key: s3cret"),
+            ("headers", r#"{"api-key": ["s3cret"]}"#),
             ("api_key_env", "sk-s3cret"),
             ("api_key", "s3cret"),
         ] {
