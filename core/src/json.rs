@@ -8,11 +8,13 @@ use datafusion::arrow::array::{
     Array, ArrayRef, AsArray, MapArray, RecordBatch, StringViewArray, StringViewBuilder,
     StructArray, UnionArray,
 };
+use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef, UnionFields};
 use datafusion::arrow::error::ArrowError;
 use datafusion::arrow::json::writer::{
     Encoder, EncoderFactory, EncoderOptions, NullableEncoder, make_encoder,
 };
+use parking_lot::Mutex;
 
 use crate::error::{Error, Result};
 use crate::extension_type::ExtensionType;
@@ -21,9 +23,37 @@ use crate::scalar::ScalarPrinter;
 
 /// Each value of `array` as JSON; NULL stays NULL.
 pub fn to_json(field: &FieldRef, array: &dyn Array) -> Result<StringViewArray> {
+    encode(field, array, ExactEncoders::default(), || {})
+}
+
+/// As [`to_json`], but with bytes taken out: each row's are returned in a list, and the JSON has
+/// `"<attachment 1>"` and so on in their places.
+pub fn to_json_with_attachments(
+    field: &FieldRef,
+    array: &dyn Array,
+) -> Result<(StringViewArray, Vec<Attachments>)> {
+    let of_row = Arc::new(Mutex::default());
+    let encoders = ExactEncoders {
+        attachments: Some(Arc::clone(&of_row)),
+    };
+    let mut all = Vec::with_capacity(array.len());
+    let end_row = || all.push(std::mem::take(&mut *of_row.lock()));
+    let texts = encode(field, array, encoders, end_row)?;
+    Ok((texts, all))
+}
+
+/// The values of bytes in one row.
+pub type Attachments = Vec<Vec<u8>>;
+
+fn encode(
+    field: &FieldRef,
+    array: &dyn Array,
+    encoders: ExactEncoders,
+    mut end_row: impl FnMut(),
+) -> Result<StringViewArray> {
     let options = EncoderOptions::default()
         .with_explicit_nulls(true)
-        .with_encoder_factory(Arc::new(ExactEncoders));
+        .with_encoder_factory(Arc::new(encoders));
     let mut encoder = make_encoder(field, array, &options)?;
     let mut texts = StringViewBuilder::with_capacity(array.len());
     let mut text = Vec::new();
@@ -35,6 +65,7 @@ pub fn to_json(field: &FieldRef, array: &dyn Array) -> Result<StringViewArray> {
             encoder.encode(row, &mut text);
             texts.try_append_value(String::from_utf8_lossy(&text))?;
         }
+        end_row();
     }
     Ok(texts.finish())
 }
@@ -64,8 +95,11 @@ pub fn row_to_json(batch: &RecordBatch, row: usize) -> String {
 
 /// Takes over where Arrow's encoder would lose something: it writes NaN as null, quotes JSON text
 /// again, refuses maps with other keys than text, and prints an error for an infinite date.
-#[derive(Debug)]
-struct ExactEncoders;
+#[derive(Debug, Default)]
+struct ExactEncoders {
+    /// Takes the bytes of the current row, if they are not to be written.
+    attachments: Option<Arc<Mutex<Attachments>>>,
+}
 
 impl EncoderFactory for ExactEncoders {
     fn make_default_encoder<'a>(
@@ -93,6 +127,12 @@ impl EncoderFactory for ExactEncoders {
                 };
                 map_encoder(key, value, array.as_map(), options)?
             }
+            bytes
+                if bytes.is_binary()
+                    && let Some(attachments) = &self.attachments =>
+            {
+                attachment_encoder(array, Arc::clone(attachments))?
+            }
             _ => match scalar_encoder(field, array).map_err(to_arrow_error)? {
                 Some(encoder) => encoder,
                 None => return Ok(None),
@@ -100,6 +140,23 @@ impl EncoderFactory for ExactEncoders {
         };
         Ok(Some(NullableEncoder::new(encoder, array.logical_nulls())))
     }
+}
+
+/// Adds each value of `bytes` to `attachments`, and writes its number there.
+fn attachment_encoder<'a>(
+    bytes: &dyn Array,
+    attachments: Arc<Mutex<Attachments>>,
+) -> Result<Box<dyn Encoder + 'a>, ArrowError> {
+    let bytes = cast(bytes, &DataType::BinaryView)?.as_binary_view().clone();
+    Ok(encoder_of(move |row, out| {
+        if bytes.is_null(row) {
+            out.extend(b"null");
+            return;
+        }
+        let mut attachments = attachments.lock();
+        attachments.push(bytes.value(row).to_vec());
+        quote(&format!("<attachment {}>", attachments.len()), out);
+    }))
 }
 
 /// Writes whichever member each row holds.

@@ -19,11 +19,16 @@ use pramen_core::{Error, Result};
 use tokio_util::sync::DropGuard;
 
 use super::evaluate::{Evaluator, PIECE_ROWS};
+use super::group::holds_bytes;
 
 /// How far the other pieces may run ahead of one slow call.
 const MAX_ROWS: usize = 64 * PIECE_ROWS;
-/// No piece is started once those in progress take this much.
+/// No piece is started once the rows in progress take this much.
 const MAX_BYTES: usize = 64 << 20;
+/// A piece of several rows takes no more than this. Pictures make rows large.
+const MAX_PIECE_BYTES: usize = 16 << 20;
+/// While a picture is sent it is in memory so many times: in its row, in the input, and in Base64.
+const COPIES_OF_BYTES: usize = 4;
 /// A window reserves at most one part in so many of a pool. It can do with less and only be slower,
 /// whereas a join that finds the pool empty fails.
 const POOL_SHARE: usize = 8;
@@ -34,7 +39,14 @@ pub(super) fn answered(
     input: SendableRecordBatchStream,
     pool: &Arc<dyn MemoryPool>,
 ) -> BoxStream<'static, Result<RecordBatch>> {
+    let schema = input.schema();
+    let types = evaluator
+        .expressions
+        .iter()
+        .map(|own| own.data_type(&schema));
+    let sends_bytes = types.flatten().any(|own| holds_bytes(&own));
     let window = Window {
+        copies: if sends_bytes { COPIES_OF_BYTES } else { 1 },
         _halt: evaluator.invoker.halt_on_drop(),
         evaluator,
         input: Some(input),
@@ -57,6 +69,8 @@ struct Window {
     /// Tasks, so that a piece never sits on a model's permit while nobody polls it.
     pieces: FuturesOrdered<SpawnedTask<Result<(RecordBatch, Load)>>>,
     held: Held,
+    /// How many times its own size a row takes.
+    copies: usize,
     /// The input rows that have left the window, those that were rejected included.
     done_rows: usize,
     _halt: DropGuard,
@@ -90,7 +104,10 @@ impl Window {
                 }
                 Some(read) = OptionFuture::from(read) => match read.transpose()? {
                     Some(batch) => self.receive(batch),
-                    None => self.input = None,
+                    None => {
+                        self.input = None;
+                        self.evaluator.end_input();
+                    }
                 },
                 else => return Ok(None),
             }
@@ -105,14 +122,15 @@ impl Window {
         }
         self.evaluator.invoker.run.rows.lock().asked += rows as u64;
         let answer_bytes = self.evaluator.step.call.function.typical_answer_bytes();
-        let row_bytes = batch.get_array_memory_size() / rows + answer_bytes;
+        let row_bytes = self.copies * batch.get_array_memory_size() / rows + answer_bytes;
         self.rest = Some(Rest { batch, row_bytes });
     }
 
     /// Cuts pieces off the waiting rows and starts them, for as long as there is room and memory.
     fn start_pieces(&mut self) {
         while let Some(Rest { batch, row_bytes }) = &self.rest {
-            let rows = self.room().min(batch.num_rows());
+            let fitting = (MAX_PIECE_BYTES / row_bytes).max(1);
+            let rows = self.room().min(batch.num_rows()).min(fitting);
             if rows == 0 {
                 return;
             }
@@ -141,7 +159,8 @@ impl Window {
             None => MAX_ROWS,
         };
         let free_rows = max_rows.saturating_sub(self.held.rows);
-        let is_full = self.held.bytes >= MAX_BYTES || free_rows < PIECE_ROWS.min(max_rows) / 2;
+        let is_full =
+            self.held.bytes >= self.copies * MAX_BYTES || free_rows < PIECE_ROWS.min(max_rows) / 2;
         if is_full && !self.pieces.is_empty() {
             0
         } else {
@@ -182,14 +201,15 @@ impl Held {
 
     /// Adds a piece, or returns `None` if there is no memory for it until another is removed.
     ///
-    /// Up to [`PIECE_ROWS`] rows are always added, so that calls go on side by side. If they are
-    /// refused, they stay outside the reservation: overdrawing the pool could make another operator
+    /// As much as one full piece is always added, so that calls go on side by side. If it is
+    /// refused, it stays outside the reservation: overdrawing the pool could make another operator
     /// fail.
     fn try_add(&mut self, rows: usize, bytes: usize) -> Option<Load> {
         let is_reserved = bytes <= self.max_reserved - self.reservation.size()
             && can_spare(&*self.pool, bytes)
             && self.reservation.try_grow(bytes).is_ok();
-        if !is_reserved && self.rows + rows > PIECE_ROWS {
+        let is_over_a_piece = self.rows + rows > PIECE_ROWS || self.bytes + bytes > MAX_PIECE_BYTES;
+        if !is_reserved && self.rows > 0 && is_over_a_piece {
             return None;
         }
         self.rows += rows;
