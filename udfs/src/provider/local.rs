@@ -1,39 +1,27 @@
-//! A BERT sentence-embedding model, run in this process. It classifies by the nearest label.
+//! A sentence-embedding model, run in this process. It classifies by the nearest label or example.
 
 use std::collections::HashMap;
-use std::error::Error as StdError;
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use candle_core::{DType, Device, Tensor};
-use candle_nn::VarBuilder;
-use candle_transformers::models::bert::{BertModel, Config};
 use parking_lot::Mutex;
 use pramen_core::{Error, Events, Fault, Result};
-use serde_json::Value;
-use tokenizers::{Tokenizer, TruncationParams};
+use pramen_embed::{Config, Embedder, WEIGHTS_FILE};
 use tokio::task::spawn_blocking;
 
-use super::{Failure, Provider, Reply, Tokens};
-use crate::functions::RawAnswer;
+use super::hub::Hub;
+use super::{Failure, Provider, Reply};
+use crate::functions::{Label, RawAnswer};
+use crate::model::{Model, Tokens};
 use crate::task::{Input, Task};
 
-/// The files of a model, in the order that [`Embedder::read`] takes them.
-const FILES: [&str; 4] = [
-    "config.json",
-    "tokenizer.json",
-    "1_Pooling/config.json",
-    "model.safetensors",
-];
-/// The most tokens in one pass: sentence models are trained on about this many.
-const WINDOW: usize = 256;
+/// The vectors of labels are remembered until there are so many.
+const MAX_REMEMBERED_TEXTS: usize = 20_000;
 
-type Fallible<T> = Result<T, Box<dyn StdError + Send + Sync>>;
-
-/// The `local` provider. It computes on threads that may block.
-pub(super) struct Local(Arc<Embedder>);
+/// The `local` provider. It computes on threads that may block, one request on each.
+pub(super) struct Local(Arc<Loaded>);
 
 impl fmt::Debug for Local {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -41,126 +29,109 @@ impl fmt::Debug for Local {
     }
 }
 
-/// A loaded model.
-struct Embedder {
-    bert: BertModel,
-    tokenizer: Tokenizer,
-    /// Whether the first token stands for the text; otherwise the mean of all does.
-    first_token: bool,
-    /// The vectors of the labels that have been seen, by their text.
-    labels: Mutex<HashMap<String, Arc<[f32]>>>,
+struct Loaded {
+    embedder: Embedder,
+    /// The vectors of the labels and examples that have been seen, by their text.
+    remembered: Mutex<HashMap<String, Arc<[f32]>>>,
+}
+
+/// A text that stands for an answer.
+struct Prototype {
+    /// Of length one.
+    vector: Arc<[f32]>,
+    answer: RawAnswer,
 }
 
 impl Local {
-    /// `name` is a folder, or a model on the Hugging Face hub.
-    pub(super) async fn load(name: &str, events: &Events) -> Result<Self> {
-        let mut paths = FILES.map(|file| Path::new(name).join(file));
-        if !Path::new(name).is_dir() {
-            for (path, file) in paths.iter_mut().zip(FILES) {
-                *path = super::hub::fetch(name, file, events).await?;
-            }
-        }
-        let embedder = spawn_blocking(move || Embedder::read(&paths)).await?;
-        let wrong = |error| {
-            Error::invalid(format!("cannot load the model `{name}`: {error}")).with_help(format!(
-                "it must be a BERT sentence-transformers model with {}",
-                FILES.join(", ")
-            ))
+    /// The name of `model` is that of a folder, or of a model on the Hugging Face hub.
+    pub(super) async fn load(model: &Model, events: &Events) -> Result<Self> {
+        let name = &model.model;
+        let wrong = |error: pramen_embed::Error| {
+            Error::invalid(format!("cannot load the model `{name}`: {error}")).with_help(
+                "it must be a sentence-transformers model of BERT, MPNet or XLM-RoBERTa, with a \
+                 tokenizer.json and a model.safetensors",
+            )
         };
-        Ok(Self(Arc::new(embedder.map_err(wrong)?)))
+        let folder = PathBuf::from(name);
+        let hub = match folder.is_dir() {
+            true => None,
+            false => Some(Hub::try_new(name, events)?),
+        };
+        let downloaded = match &hub {
+            Some(hub) => Some(hub.configuration().await?),
+            None => None,
+        };
+        let prompt_name = model.prompt_name.clone();
+        let read_config = move || {
+            let path_of = |file: &str| match &downloaded {
+                Some(paths) => paths.get(file).cloned(),
+                None => Some(folder.join(file)).filter(|path| path.is_file()),
+            };
+            Config::read(&path_of, prompt_name.as_deref())
+        };
+        // A model that cannot be run is refused before its weights are downloaded.
+        let config = spawn_blocking(read_config).await?.map_err(wrong)?;
+        let weights = match &hub {
+            Some(hub) => hub.required(WEIGHTS_FILE).await?,
+            None => Path::new(name).join(WEIGHTS_FILE),
+        };
+        let embedder = spawn_blocking(move || Embedder::load(config, &weights)).await?;
+        Ok(Self(Arc::new(Loaded {
+            embedder: embedder.map_err(wrong)?,
+            remembered: Mutex::default(),
+        })))
     }
 }
 
-impl Embedder {
-    fn read([config, tokenizer, pooling, weights]: &[PathBuf; 4]) -> Fallible<Self> {
-        let read = |path: &PathBuf| {
-            std::fs::read(path).map_err(|error| format!("{}: {error}", path.display()))
-        };
-        let config: Config = serde_json::from_slice(&read(config)?)?;
-        let pooling: Value = serde_json::from_slice(&read(pooling)?)?;
-        if config
-            .model_type
-            .as_deref()
-            .is_some_and(|kind| kind != "bert")
-        {
-            return Err("its architecture is not BERT".into());
-        }
-        let mut tokenizer = Tokenizer::from_bytes(read(tokenizer)?)?;
-        tokenizer
-            .with_padding(None)
-            .with_truncation(Some(TruncationParams {
-                max_length: WINDOW.min(config.max_position_embeddings),
-                ..TruncationParams::default()
-            }))?;
-        let bert = BertModel::load(
-            VarBuilder::from_buffered_safetensors(read(weights)?, DType::F32, &Device::Cpu)?,
-            &config,
-        )?;
-        Ok(Self {
-            bert,
-            tokenizer,
-            first_token: pooling["pooling_mode_cls_token"] == true,
-            labels: Mutex::default(),
-        })
-    }
-
-    /// A vector of length one, and the count of tokens. A long text is never cut: it is the mean of
-    /// its windows. Texts run one at a time, so that none depends on its neighbours' padding.
-    fn embed(&self, text: &str) -> Fallible<(Vec<f32>, u64)> {
-        let encoding = self.tokenizer.encode(text, true)?;
-        let mut sums = Vec::new();
-        let mut tokens = 0;
-        for window in std::iter::once(&encoding).chain(encoding.get_overflowing()) {
-            let ids = Tensor::new(window.get_ids(), &Device::Cpu)?.unsqueeze(0)?;
-            let states = self
-                .bert
-                .forward(&ids, &ids.zeros_like()?, None)?
-                .squeeze(0)?;
-            sums.push(if self.first_token {
-                (states.get(0)? * window.len() as f64)?
-            } else {
-                states.sum(0)?
-            });
-            tokens += window.len() as u64;
-        }
-        let sum = Tensor::stack(&sums, 0)?.sum(0)?;
-        Ok((
-            sum.broadcast_div(&sum.sqr()?.sum_all()?.sqrt()?)?
-                .to_vec1()?,
-            tokens,
-        ))
-    }
-
-    /// The vector of a label's `text`, which is computed once and then remembered.
-    fn label(&self, text: String) -> Fallible<Arc<[f32]>> {
-        let known = self.labels.lock().get(&text).cloned();
+impl Loaded {
+    /// The direction of `text`, which is computed once and then remembered.
+    fn direction(&self, text: String) -> Result<Arc<[f32]>, pramen_embed::Error> {
+        let known = self.remembered.lock().get(&text).cloned();
         if let Some(vector) = known {
             return Ok(vector);
         }
-        let vector: Arc<[f32]> = self.embed(&text)?.0.into();
-        self.labels.lock().insert(text, Arc::clone(&vector));
+        let embedding = self.embedder.embed(&[&text])?.pop();
+        let vector = embedding.map(|own| own.vector).unwrap_or_default();
+        let length = dot(&vector, &vector).sqrt().max(f32::MIN_POSITIVE);
+        let vector: Arc<[f32]> = vector.iter().map(|number| number / length).collect();
+        let mut remembered = self.remembered.lock();
+        if remembered.len() >= MAX_REMEMBERED_TEXTS {
+            remembered.clear();
+        }
+        remembered.insert(text, Arc::clone(&vector));
         Ok(vector)
     }
 
-    /// Each input's nearest label, or its vector if the task has no labels.
-    fn answer(&self, task: &Task, inputs: &[Input]) -> Fallible<Reply> {
-        let mut labels = Vec::new();
-        for label in &task.shape.labels {
-            labels.push((label, self.label(label.text())?));
-        }
+    /// One for each label and each example of `task`.
+    fn prototypes(&self, task: &Task) -> Result<Vec<Prototype>, pramen_embed::Error> {
+        let labels = task.shape.labels.iter();
+        let labels = labels.map(|label| (label.text(), label.to_answer()));
+        let examples = task.examples.iter();
+        let examples = examples.map(|own| (own.input.clone(), RawAnswer::Text(own.reply.clone())));
+        labels
+            .chain(examples)
+            .map(|(text, answer)| {
+                let vector = self.direction(text)?;
+                Ok(Prototype { vector, answer })
+            })
+            .collect()
+    }
+
+    /// The answer of each input's nearest prototype, or its vector if the task has no labels.
+    fn answer(&self, task: &Task, inputs: &[Input]) -> Result<Reply, pramen_embed::Error> {
+        let prototypes = self.prototypes(task)?;
+        let texts: Vec<&str> = inputs.iter().map(Input::text).collect();
         let mut tokens = Tokens::default();
-        let mut answers = Vec::new();
-        for input in inputs {
-            let (vector, count) = self.embed(input.text())?;
-            tokens.input += count;
-            let closeness =
-                |label: &[f32]| label.iter().zip(&vector).map(|(a, b)| a * b).sum::<f32>();
-            let nearest = labels
+        let mut answers = Vec::with_capacity(inputs.len());
+        for embedding in self.embedder.embed(&texts)? {
+            tokens.input += embedding.tokens;
+            let nearest = prototypes
                 .iter()
-                .max_by(|a, b| closeness(&a.1).total_cmp(&closeness(&b.1)));
+                .map(|prototype| (dot(&prototype.vector, &embedding.vector), prototype))
+                .max_by(|one, other| one.0.total_cmp(&other.0));
             answers.push(Ok(match nearest {
-                Some((label, _)) => label.to_answer(),
-                None => RawAnswer::Vector(vector),
+                Some((_, prototype)) => prototype.answer.clone(),
+                None => RawAnswer::Vector(embedding.vector),
             }));
         }
         Ok(Reply {
@@ -168,6 +139,19 @@ impl Embedder {
             tokens: Some(tokens),
         })
     }
+
+    /// For each input, whether the first release had the same vectors for it and for the labels.
+    fn matches_first_release(&self, task: &Task, inputs: &[Input]) -> Vec<bool> {
+        let matches = |text: &str| self.embedder.config().matches_first_release(text);
+        let mut labels = task.shape.labels.iter().map(Label::text);
+        let labels_match = labels.all(|label| matches(&label));
+        let input_matches = |input: &Input| labels_match && matches(input.text());
+        inputs.iter().map(input_matches).collect()
+    }
+}
+
+fn dot(one: &[f32], other: &[f32]) -> f32 {
+    one.iter().zip(other).map(|(a, b)| a * b).sum()
 }
 
 #[async_trait]
@@ -179,12 +163,19 @@ impl Provider for Local {
         _: Option<u32>,
     ) -> Result<Reply, Failure> {
         let failed = |message: String| Failure::permanent(Fault::Server, message);
-        let embedder = Arc::clone(&self.0);
+        let loaded = Arc::clone(&self.0);
         let task = Arc::clone(task);
         let inputs = inputs.to_vec();
-        let reply = spawn_blocking(move || embedder.answer(&task, &inputs))
+        let reply = spawn_blocking(move || loaded.answer(&task, &inputs))
             .await
             .map_err(|error| failed(error.to_string()))?;
         reply.map_err(|error| failed(error.to_string()))
+    }
+
+    async fn keeps_former_answers(&self, task: &Arc<Task>, inputs: &[Input]) -> Result<Vec<bool>> {
+        let loaded = Arc::clone(&self.0);
+        let task = Arc::clone(task);
+        let inputs = inputs.to_vec();
+        Ok(spawn_blocking(move || loaded.matches_first_release(&task, &inputs)).await?)
     }
 }
