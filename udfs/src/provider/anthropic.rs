@@ -5,9 +5,10 @@ use serde_json::{Value, json};
 
 use super::http::parse;
 use super::wire::{CUT_OFF, OFF_SCHEMA, OUT_OF_CONTEXT, Request, Wire};
-use super::{Failure, Reply, Tokens};
+use super::{Failure, Reply};
+use crate::attachment::{Attachment, Media};
 use crate::functions::RequestKind;
-use crate::model::Model;
+use crate::model::{Model, Tokens};
 
 /// The API needs a cap, and every model allows this one.
 const DEFAULT_OUTPUT_TOKENS: u32 = 4096;
@@ -36,6 +37,25 @@ struct Usage {
     output_tokens: u32,
 }
 
+/// The content of the user's message.
+fn content(request: &Request) -> Value {
+    if request.attachments().is_empty() {
+        return request.message().into();
+    }
+    let attached = |_, attachment: &Attachment| {
+        let is_pdf = attachment.media == Media::Pdf;
+        json!({
+            "type": if is_pdf { "document" } else { "image" },
+            "source": {
+                "type": "base64",
+                "media_type": attachment.media_type(),
+                "data": attachment.base64(),
+            },
+        })
+    };
+    request.parts(attached, |text| json!({"type": "text", "text": text}))
+}
+
 impl Wire for Anthropic {
     fn headers(&self) -> &'static [(&'static str, &'static str)] {
         &[("anthropic-version", "2026-10-21")]
@@ -46,13 +66,17 @@ impl Wire for Anthropic {
     }
 
     fn body(&self, request: Request) -> Value {
-        let format = |schema| json!({"format": {"type": "json_schema", "schema": schema}});
+        let format = request
+            .schema()
+            .map(|schema| json!({"type": "json_schema", "schema": schema}));
+        let effort = &request.model.reasoning_effort;
+        let has_config = format.is_some() || effort.is_some();
         json!({
             "model": request.model.model,
             "max_tokens": request.max_output_tokens.unwrap_or(DEFAULT_OUTPUT_TOKENS),
             "system": request.system(),
-            "messages": [{"role": "user", "content": request.message()}],
-            "output_config": request.task.schema.as_ref().map(format),
+            "messages": [{"role": "user", "content": content(&request)}],
+            "output_config": has_config.then(|| json!({"format": format, "effort": effort})),
         })
     }
 
@@ -78,6 +102,7 @@ impl Wire for Anthropic {
             ];
             Tokens {
                 input: inputs.into_iter().flatten().map(u64::from).sum(),
+                cached: usage.cache_read_input_tokens.unwrap_or(0).into(),
                 output: usage.output_tokens.into(),
             }
         });

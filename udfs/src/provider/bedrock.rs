@@ -5,9 +5,10 @@ use serde_json::{Value, json};
 
 use super::http::{parse, segment};
 use super::wire::{CUT_OFF, FILTERED, OFF_SCHEMA, OUT_OF_CONTEXT, Request, Wire};
-use super::{Failure, Reply, Tokens};
+use super::{Failure, Reply};
+use crate::attachment::{Attachment, Media};
 use crate::functions::RequestKind;
-use crate::model::Model;
+use crate::model::{Model, Tokens};
 
 #[derive(Debug)]
 pub(super) struct Bedrock;
@@ -45,24 +46,48 @@ struct Usage {
     output_tokens: u32,
 }
 
+/// The content of the user's message.
+fn content(request: &Request) -> Value {
+    let attached = |number: usize, attachment: &Attachment| {
+        let source = json!({"bytes": attachment.base64()});
+        if let Media::Picture(format) = attachment.media {
+            return json!({"image": {"format": format, "source": source}});
+        }
+        let name = format!("attachment {number}");
+        json!({"document": {"format": "pdf", "name": name, "source": source}})
+    };
+    let mut parts = request.parts(attached, |text| json!({"text": text}));
+    // A document must come with some text.
+    if let Value::Array(parts) = &mut parts
+        && parts
+            .last()
+            .is_some_and(|last| last.get("document").is_some())
+    {
+        parts.push(json!({"text": "The document is attached."}));
+    }
+    parts
+}
+
 impl Wire for Bedrock {
     fn path(&self, model: &Model, _: RequestKind) -> String {
         format!("/model/{}/converse", segment(&model.model))
     }
 
     fn body(&self, request: Request) -> Value {
-        let format = |schema: &Value| {
+        let format = request.schema().map(|schema| {
             let definition = json!({"name": "answer", "schema": schema.to_string()});
-            json!({"textFormat": {"type": "json_schema", "structure": {"jsonSchema": definition}}})
-        };
+            json!({"type": "json_schema", "structure": {"jsonSchema": definition}})
+        });
+        let effort = &request.model.reasoning_effort;
+        let has_config = format.is_some() || effort.is_some();
         json!({
             "system": request.system().map(|text| json!([{"text": text}])),
-            "messages": [{"role": "user", "content": [{"text": request.message()}]}],
+            "messages": [{"role": "user", "content": content(&request)}],
             "inferenceConfig": {
                 "maxTokens": request.max_output_tokens,
                 "temperature": request.model.temperature,
             },
-            "outputConfig": request.task.schema.as_ref().map(format),
+            "outputConfig": has_config.then(|| json!({"textFormat": format, "effort": effort})),
         })
     }
 
@@ -88,6 +113,7 @@ impl Wire for Bedrock {
             ];
             Tokens {
                 input: inputs.into_iter().flatten().map(u64::from).sum(),
+                cached: usage.cache_read_input_tokens.unwrap_or(0).into(),
                 output: usage.output_tokens.into(),
             }
         });

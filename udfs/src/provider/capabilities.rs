@@ -3,10 +3,14 @@
 use pramen_core::{Error, Result};
 use serde_json::Value;
 
-use super::InputLimits;
+use super::{Form, InputLimits};
+use crate::attachment::{Media, has_file_in_hex};
 use crate::functions::{Function, RequestKind};
-use crate::model::{Model, ProviderKind};
+use crate::model::{Model, ProviderKind, StructuredOutput};
 use crate::task::{Input, Task};
+
+/// The most bytes of pictures and PDFs in one input. No vendor takes more.
+const MAX_ATTACHED_BYTES: usize = 50 << 20;
 
 /// The error for a call that the provider of `model` cannot serve, because of a `lack`.
 fn unsupported(model: &Model, lack: &str) -> Error {
@@ -29,6 +33,21 @@ pub(crate) fn check_function(model: &Model, function: Function) -> Result<()> {
         _ => return Ok(()),
     };
     Err(unsupported(model, lack).with_help("name another model with model => '...'"))
+}
+
+/// Refuses an input that holds bytes, where no pictures or PDFs can be sent.
+pub(crate) fn check_bytes(model: &Model, function: Function) -> Result<()> {
+    let error = if model.is_local() {
+        unsupported(model, "takes no pictures or other bytes")
+    } else if function.request_kind() == RequestKind::Embedding || function.is_aggregate() {
+        Error::invalid("the input holds bytes, and this function takes only text")
+    } else {
+        return Ok(());
+    };
+    Err(error.with_help(
+        "give it a document's `text`, or convert_from(bytes, 'UTF8'), or what ai.generate says of \
+         a picture",
+    ))
 }
 
 /// The counts in a JSON schema that vendors put limits on.
@@ -60,6 +79,10 @@ pub(crate) fn check_task(model: &Model, task: &Task) -> Result<()> {
     let Some(schema) = &task.schema else {
         return Ok(());
     };
+    // The limits are on a schema that the server enforces.
+    if Form::first(model).structured_output != StructuredOutput::Schema {
+        return Ok(());
+    }
     let mut size = SchemaSize::default();
     size.add(schema, 1);
     let check = |what: &str, count: usize, max: usize| {
@@ -82,6 +105,14 @@ pub(crate) fn check_task(model: &Model, task: &Task) -> Result<()> {
 /// Refuses, with the reason to record, an input that the provider is known to refuse. The
 /// provider's own error would seem to blame the whole request, and not the one row.
 pub(crate) fn check_input(model: &Model, kind: RequestKind, input: &Input) -> Result<(), String> {
+    if !input.attachments().is_empty() {
+        return check_attachments(model, input);
+    }
+    if has_file_in_hex(input.text()) {
+        let why = "the input has a picture or a PDF that was turned into text: pass its bytes as \
+                   they are, as in {text: text, scan: content}";
+        return Err(why.to_owned());
+    }
     let is_refused = match model.provider {
         ProviderKind::Anthropic | ProviderKind::Bedrock => input.text().trim().is_empty(),
         ProviderKind::Local => false,
@@ -96,20 +127,36 @@ pub(crate) fn check_input(model: &Model, kind: RequestKind, input: &Input) -> Re
     Ok(())
 }
 
+fn check_attachments(model: &Model, input: &Input) -> Result<(), String> {
+    let has = |media| input.attachments().iter().any(|own| own.media == media);
+    let why = if has(Media::Other) {
+        "the input's bytes are not a PDF, or a picture in PNG, JPEG, GIF or WebP: to send them as \
+         text, use encode or convert_from"
+    } else if has(Media::Pdf) && model.provider == ProviderKind::Ollama {
+        "the `ollama` provider takes no PDF: give it the document's `text`"
+    } else if input.size() > MAX_ATTACHED_BYTES {
+        "the input is over 50 MiB, which is the limit for pictures and PDFs"
+    } else {
+        return Ok(());
+    };
+    Err(why.to_owned())
+}
+
 /// How much one request of this `kind` may hold.
 pub(crate) fn request_limits(model: &Model, kind: RequestKind) -> InputLimits {
     match (model.provider, kind) {
         (ProviderKind::Local, _) => InputLimits {
-            inputs: 16,
-            bytes: 64 << 10,
+            inputs: 32,
+            bytes: 16 << 10,
         },
         // A token is at least one byte, so this keeps within 300,000 tokens whatever the text.
         (ProviderKind::Openai, RequestKind::Embedding) if !model.in_batches => InputLimits {
             inputs: 2048,
             bytes: 280_000,
         },
+        // Gemini takes no more.
         (_, RequestKind::Embedding) if !model.in_batches => InputLimits {
-            inputs: 128,
+            inputs: 100,
             bytes: 280_000,
         },
         _ => InputLimits::ONE,

@@ -17,12 +17,17 @@ use crate::model::{BEDROCK_KEY_VARIABLE, Model, ProviderKind};
 /// The longest body that is read, and the longest line of a batch's results.
 pub(super) const MAX_REPLY_BYTES: usize = 256 << 20;
 
+/// A value that is shorter is no secret, and striking it out would garble an error.
+const MIN_SECRET_BYTES: usize = 4;
+
 /// A client for one endpoint, which puts the credentials on each request.
 pub(super) struct Http {
     client: Client,
     endpoint: String,
+    /// Goes with every request.
+    query: String,
     /// Kept only to be struck from errors.
-    key: Option<String>,
+    secrets: Vec<String>,
     signer: Option<Signer>,
 }
 
@@ -35,7 +40,8 @@ impl fmt::Debug for Http {
 /// A key for an API. It has no `Debug`, so that it is not printed by mistake.
 struct ApiKey {
     text: String,
-    /// The value of the `Authorization` header.
+    /// The header that carries it.
+    name: HeaderName,
     header: HeaderValue,
 }
 
@@ -67,11 +73,18 @@ fn read_key(model: &Model) -> Result<Option<ApiKey>> {
             Err(wrong("is not set"))
         };
     }
-    let mut header = HeaderValue::try_from(format!("Bearer {value}"))
-        .map_err(|_| wrong("holds characters that no key has"))?;
+    // Azure OpenAI is known by this parameter.
+    let (name, header) = if model.query.has("api-version") {
+        (HeaderName::from_static("api-key"), value.clone())
+    } else {
+        (AUTHORIZATION, format!("Bearer {value}"))
+    };
+    let mut header =
+        HeaderValue::try_from(header).map_err(|_| wrong("holds characters that no key has"))?;
     header.set_sensitive(true);
     Ok(Some(ApiKey {
         text: value,
+        name,
         header,
     }))
 }
@@ -91,8 +104,13 @@ impl Http {
             );
         }
         if let Some(key) = &key {
-            headers.append(AUTHORIZATION, key.header.clone());
+            headers.append(&key.name, key.header.clone());
         }
+        headers.extend(model.headers.0.clone());
+        let others = model.headers.secrets().chain(model.query.secrets());
+        let others = others.filter(|secret| secret.len() >= MIN_SECRET_BYTES);
+        let own = key.as_ref().map(|key| key.text.as_str());
+        let secrets = own.into_iter().chain(others).map(str::to_owned).collect();
         let (endpoint, signer) = match model.provider {
             ProviderKind::Bedrock => resolve_endpoint(model, key.is_some()).await?,
             _ => (model.endpoint.clone(), None),
@@ -104,17 +122,28 @@ impl Http {
         Ok(Self {
             client,
             endpoint,
-            key: key.map(|key| key.text),
+            query: model.query.0.clone(),
+            secrets,
             signer,
         })
     }
 
+    /// The URL of `path`, which may have a query of its own.
+    fn url(&self, path: &str) -> String {
+        let separator = match path.contains('?') {
+            _ if self.query.is_empty() => "",
+            true => "&",
+            false => "?",
+        };
+        format!("{}{path}{separator}{}", self.endpoint, self.query)
+    }
+
     pub(super) fn get(&self, path: &str) -> RequestBuilder {
-        self.client.get(format!("{}{path}", self.endpoint))
+        self.client.get(self.url(path))
     }
 
     pub(super) fn post(&self, path: &str) -> RequestBuilder {
-        self.client.post(format!("{}{path}", self.endpoint))
+        self.client.post(self.url(path))
     }
 
     /// Sends `request`, and returns a successful response with its body still to be read.
@@ -131,7 +160,8 @@ impl Http {
         if response.status().is_success() {
             return Ok(response);
         }
-        let body = self.without_key(&read_body(&mut response).await?);
+        let body = read_body(&mut response).await?;
+        let body = self.without_secrets(&String::from_utf8_lossy(&body));
         Err(explain(
             response.status().as_u16(),
             response.headers(),
@@ -148,19 +178,17 @@ impl Http {
         let body = read_body(&mut self.send(request).await?).await?;
         read(&body).map_err(|failure| match failure {
             Failure::Unreadable(message) => {
-                let body = shown(&self.without_key(&body));
+                let body = shown(&self.without_secrets(&String::from_utf8_lossy(&body)));
                 Failure::Unreadable(format!("{message}: {body}"))
             }
-            other => other,
+            other => other.map_message(|message| self.without_secrets(message)),
         })
     }
 
-    /// `body` as text for an error, with the key struck out, because some servers repeat it.
-    fn without_key(&self, body: &[u8]) -> String {
-        let text = String::from_utf8_lossy(body);
-        self.key
-            .as_ref()
-            .map_or_else(|| text.to_string(), |key| text.replace(key, "***"))
+    /// `text` with the key and the other secrets struck out, because some servers repeat them.
+    fn without_secrets(&self, text: &str) -> String {
+        let strike = |text: String, secret: &String| text.replace(secret, "***");
+        self.secrets.iter().fold(text.to_owned(), strike)
     }
 }
 

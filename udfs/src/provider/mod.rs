@@ -10,6 +10,7 @@ mod aws;
 pub(crate) mod batch;
 mod bedrock;
 mod capabilities;
+mod form;
 mod http;
 #[cfg(feature = "local-model")]
 mod hub;
@@ -28,18 +29,15 @@ use std::time::Duration;
 use async_trait::async_trait;
 use pramen_core::{Events, Fault, Result};
 
-pub(crate) use self::capabilities::{check_function, check_input, check_task, request_limits};
+pub(crate) use self::capabilities::{
+    check_bytes, check_function, check_input, check_task, request_limits,
+};
+pub(crate) use self::form::{Feature, Form};
+pub(crate) use self::wire::CUT_OFF;
 use self::wire::{Remote, Wire};
 use crate::functions::RawAnswer;
-use crate::model::{Model, ProviderKind};
+use crate::model::{Model, ProviderKind, Tokens};
 use crate::task::{Input, Task};
-
-/// The tokens of one request, as the provider counted them.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) struct Tokens {
-    pub(crate) input: u64,
-    pub(crate) output: u64,
-}
 
 /// What a provider sent back for one request.
 #[derive(Debug)]
@@ -55,6 +53,16 @@ pub(crate) struct Reply {
 pub(crate) enum Failure {
     /// The provider will not take one of these inputs; others may do.
     Input(String),
+    /// The batch is more than the account may have queued, with what it has queued now.
+    TooLarge(String),
+    /// The server does not take a feature of the request.
+    Unsupported(Feature, String),
+    /// As `Unsupported`, but the next request will do without the feature.
+    Adapted {
+        message: String,
+        /// Whether this request was the one to change the form.
+        is_first: bool,
+    },
     /// The body of a reply is not what this provider sends. It is a transient fault of protocol.
     Unreadable(String),
     /// Any other failure. No row is to blame for it.
@@ -92,8 +100,8 @@ impl Failure {
     /// Whether the same request may succeed later.
     pub(crate) fn is_transient(&self) -> bool {
         match self {
-            Self::Input(_) => false,
-            Self::Unreadable(_) => true,
+            Self::Input(_) | Self::Unsupported(..) => false,
+            Self::Unreadable(_) | Self::TooLarge(_) | Self::Adapted { .. } => true,
             Self::Fault { transient, .. } => *transient,
         }
     }
@@ -101,31 +109,46 @@ impl Failure {
     /// The fault to report if the request is given up.
     pub(crate) fn fault(&self) -> Fault {
         match self {
-            Self::Input(_) | Self::Unreadable(_) => Fault::Protocol,
             Self::Fault { fault, .. } => *fault,
+            Self::TooLarge(_) => Fault::Throttled,
+            _ => Fault::Protocol,
         }
     }
 
     /// How long the provider asked us to wait, if it said.
     pub(crate) fn retry_after(&self) -> Option<Duration> {
         match self {
-            Self::Input(_) | Self::Unreadable(_) => None,
             Self::Fault { retry_after, .. } => *retry_after,
+            _ => None,
         }
     }
 
     /// Puts the `effect` that this failure had at the start of its message.
-    pub(crate) fn with_effect(mut self, effect: &str) -> Self {
-        let (Self::Input(message) | Self::Unreadable(message) | Self::Fault { message, .. }) =
-            &mut self;
-        *message = format!("{effect}: {message}");
+    pub(crate) fn with_effect(self, effect: &str) -> Self {
+        self.map_message(|message| format!("{effect}: {message}"))
+    }
+
+    /// The same failure, in other words.
+    fn map_message(mut self, change: impl FnOnce(&str) -> String) -> Self {
+        let (Self::Input(message)
+        | Self::TooLarge(message)
+        | Self::Unsupported(_, message)
+        | Self::Adapted { message, .. }
+        | Self::Unreadable(message)
+        | Self::Fault { message, .. }) = &mut self;
+        *message = change(message);
         self
     }
 }
 
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (Self::Input(message) | Self::Unreadable(message) | Self::Fault { message, .. }) = self;
+        let (Self::Input(message)
+        | Self::TooLarge(message)
+        | Self::Unsupported(_, message)
+        | Self::Adapted { message, .. }
+        | Self::Unreadable(message)
+        | Self::Fault { message, .. }) = self;
         f.write_str(message)
     }
 }
@@ -155,6 +178,11 @@ pub(crate) trait Provider: Debug + Send + Sync {
         inputs: &[Input],
         max_output_tokens: Option<u32>,
     ) -> Result<Reply, Failure>;
+
+    /// For each of `inputs`, whether an answer under its [former key](Task::former_key) is right.
+    async fn keeps_former_answers(&self, _: &Arc<Task>, inputs: &[Input]) -> Result<Vec<bool>> {
+        Ok(vec![false; inputs.len()])
+    }
 }
 
 /// Opens the provider of `model`. That reads the key, or loads the weights, so only a run that has
@@ -167,7 +195,7 @@ pub(crate) async fn open(model: &Model, events: &Events) -> Result<Arc<dyn Provi
         ProviderKind::Ollama => &ollama::Ollama,
         #[cfg(feature = "local-model")]
         ProviderKind::Local => {
-            return Ok(Arc::new(local::Local::load(&model.model, events).await?));
+            return Ok(Arc::new(local::Local::load(model, events).await?));
         }
         #[cfg(not(feature = "local-model"))]
         ProviderKind::Local => {

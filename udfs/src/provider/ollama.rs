@@ -7,9 +7,10 @@ use serde_json::{Value, json};
 
 use super::http::parse;
 use super::wire::{CUT_OFF, Request, Wire};
-use super::{Failure, Reply, Tokens};
+use super::{Failure, Reply};
+use crate::attachment::Attachment;
 use crate::functions::{RawAnswer, RequestKind};
-use crate::model::Model;
+use crate::model::{Model, Tokens};
 
 #[derive(Debug)]
 pub(super) struct Ollama;
@@ -32,6 +33,24 @@ struct Message {
 struct Embeddings {
     embeddings: Vec<Vec<f32>>,
     prompt_eval_count: Option<u32>,
+}
+
+fn user_message(request: &Request) -> Value {
+    let mut message = json!({"role": "user", "content": request.message()});
+    let pictures = request.attachments();
+    if !pictures.is_empty() {
+        message["images"] = pictures.iter().map(Attachment::base64).collect();
+    }
+    message
+}
+
+/// Most models take true or false, and some take a level.
+fn think(effort: &str) -> Value {
+    match effort {
+        "true" => true.into(),
+        "false" | "none" => false.into(),
+        level => level.into(),
+    }
 }
 
 impl Wire for Ollama {
@@ -59,13 +78,12 @@ impl Wire for Ollama {
                 "dimensions": model.dimensions,
             });
         }
+        let any_json = request.wants_json().then(|| json!("json"));
         json!({
             "model": model.model,
-            "messages": [
-                {"role": "system", "content": task.prompt},
-                {"role": "user", "content": request.message()},
-            ],
-            "format": task.schema,
+            "messages": [{"role": "system", "content": request.prompt()}, user_message(&request)],
+            "format": request.schema().or(any_json.as_ref()),
+            "think": model.reasoning_effort.as_deref().map(think),
             "options": {"temperature": model.temperature, "num_predict": max_output_tokens},
             "stream": false,
             "truncate": false,
@@ -85,10 +103,7 @@ impl Wire for Ollama {
                     .into_iter()
                     .map(|vector| Ok(RawAnswer::Vector(vector)))
                     .collect(),
-                tokens: prompt_eval_count.map(|input| Tokens {
-                    input: input.into(),
-                    output: 0,
-                }),
+                tokens: prompt_eval_count.map(|input| Tokens::new(input.into(), 0)),
             });
         }
         let Chat {
@@ -105,10 +120,8 @@ impl Wire for Ollama {
             ));
         }
         // It leaves out a count of nothing, as for a prompt that it has cached.
-        let tokens = eval_count.map(|output| Tokens {
-            input: prompt_eval_count.unwrap_or(0).into(),
-            output: output.into(),
-        });
+        let input = prompt_eval_count.unwrap_or(0);
+        let tokens = eval_count.map(|output| Tokens::new(input.into(), output.into()));
         Ok(Reply::of_chat(
             message.content,
             (done_reason.as_deref() == Some("length")).then_some(CUT_OFF),

@@ -24,7 +24,7 @@ use tokio_util::io::{ReaderStream, StreamReader};
 
 use super::http::{MAX_REPLY_BYTES, parse};
 use super::wire::{Remote, Request, read_reply, request_body};
-use super::{Failure, InputLimits, Reply};
+use super::{Failure, Form, InputLimits, Reply};
 use crate::functions::RequestKind;
 use crate::model::{Model, ProviderKind};
 use crate::task::{Input, Task};
@@ -160,6 +160,16 @@ impl BatchClient {
         self.api.separator()
     }
 
+    /// The form in which requests are written now.
+    pub(crate) fn form(&self) -> Form {
+        self.remote.form()
+    }
+
+    /// As [`Remote::adapt`].
+    pub(crate) fn adapt(&self, sent: Form, failure: Failure) -> Failure {
+        self.remote.adapt(sent, failure)
+    }
+
     /// One request of a batch. `name` has at most 64 letters, digits, `-` and `_`.
     pub(crate) fn request(
         &self,
@@ -176,6 +186,7 @@ impl BatchClient {
                 task,
                 inputs: std::slice::from_ref(input),
                 max_output_tokens,
+                form: self.form(),
             },
         );
         self.api

@@ -81,8 +81,7 @@ impl Problem {
         match self.code.as_deref().unwrap_or_default() {
             "batch_cancelled" => cancelled(),
             "batch_expired" | "request_timeout" => Failure::transient(Fault::Timeout, message),
-            // Too much is queued at once; that changes as other batches end.
-            "token_limit_exceeded" => Failure::transient(Fault::Throttled, message),
+            "token_limit_exceeded" | "request_limit_exceeded" => Failure::TooLarge(message),
             _ => Failure::permanent(Fault::Protocol, message),
         }
     }
