@@ -2,32 +2,28 @@
 //!
 //! The unit of work is a piece: a slice of a batch, which is looked up in the ledger at once.
 
-use std::collections::HashMap;
-use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch};
+use datafusion::arrow::array::{ArrayRef, BooleanArray, RecordBatch};
 use datafusion::arrow::buffer::BooleanBuffer;
-use datafusion::arrow::compute::{cast, filter_record_batch};
+use datafusion::arrow::compute::filter_record_batch;
 use datafusion::arrow::datatypes::{DataType, Schema, SchemaRef};
-use datafusion::common::ScalarValue;
-use datafusion::logical_expr::ColumnarValue;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::metrics::Time;
+use futures::future::try_join_all;
 use pramen_core::json::row_to_json;
-use pramen_core::record::RecordId;
-use pramen_core::text::to_text;
-use pramen_core::{Error, Fault, Reject, Rejects, Result, Usage};
+use pramen_core::{Error, Reject, Rejects, Result, Usage};
 
 use super::deferred::name_stem;
+use super::group::{Group, Member, groups, of_row};
 use super::node::{Dependence, Step};
 use crate::functions::details::Details;
 use crate::functions::{OnError, details};
 use crate::invoke::batch::BatchInvoker;
+use crate::invoke::reduce::{Reduced, Source};
 use crate::invoke::{Invoker, fatal_row_error, row_error};
 use crate::ledger::{Outcome, key_text};
-use crate::provider::check_task;
-use crate::task::{Input, Task};
+use crate::task::Input;
 
 /// The most rows in a piece.
 pub(super) const PIECE_ROWS: usize = 1024;
@@ -45,23 +41,6 @@ pub(super) struct Evaluator {
     pub(super) elapsed_compute: Time,
 }
 
-/// The rows of a piece that have the same arguments, other than the input, and so one task.
-struct Group {
-    task: Arc<Task>,
-    /// The distinct inputs.
-    inputs: Vec<Input>,
-    members: Vec<Member>,
-}
-
-/// A row that belongs to a [`Group`].
-#[derive(Clone, Copy)]
-struct Member {
-    /// Its index in the piece.
-    row: usize,
-    /// The index of its input in the group.
-    input: usize,
-}
-
 /// A row's input, and what came of it.
 #[derive(Clone)]
 struct Answered<'a> {
@@ -72,24 +51,49 @@ struct Answered<'a> {
 impl Evaluator {
     /// The piece with its answers, which are bought where the ledger lacks them.
     pub(super) async fn answer(&self, piece: RecordBatch) -> Result<RecordBatch> {
-        let groups = self.groups(&piece)?;
-        if self.invoker.is_guessing() && self.step.dependence == Dependence::Values {
-            self.count_every_row(&piece, &groups);
+        let mut groups = self.groups(&piece)?;
+        if self.invoker.is_guessing() && self.step.dependence >= Dependence::Values {
+            self.count_every_row(&piece, &groups).await?;
             return self.finish(piece, &[], Vec::new());
         }
         let outcomes = groups
-            .iter()
-            .map(|group| self.invoker.answer(&group.task, &group.inputs));
-        let outcomes = futures::future::try_join_all(outcomes).await?;
-        // Those that were bought have been counted one by one.
-        let bought = outcomes
+            .iter_mut()
+            .map(|group| self.outcomes(group, Source::Model));
+        let outcomes = try_join_all(outcomes).await?;
+        // Those that were bought have been counted one by one, unless they took several requests.
+        let counted = outcomes
             .iter()
             .flatten()
             .flatten()
-            .filter(|outcome| !outcome.reused)
+            .filter(|outcome| !outcome.reused && !self.step.call.function.is_aggregate())
             .count();
-        self.invoker.run.rows.lock().answered += piece.num_rows().saturating_sub(bought) as u64;
+        self.invoker.run.rows.lock().answered += piece.num_rows().saturating_sub(counted) as u64;
         self.finish(piece, &groups, outcomes)
+    }
+
+    /// Notes that all the input has been read. In a dry run, it may have lacked rows.
+    pub(super) fn end_input(&self) {
+        if self.invoker.is_guessing() && self.step.dependence == Dependence::Count {
+            self.invoker.run.note_uncounted_calls();
+        }
+    }
+
+    /// The outcome of each input of `group`, as far as `source` has it. The input of an aggregate
+    /// is replaced with that of the request which gave its outcome.
+    async fn outcomes(&self, group: &mut Group, source: Source) -> Result<Vec<Option<Outcome>>> {
+        let Some(stages) = &group.stages else {
+            return self.invoker.get(source, &group.task, &group.inputs).await;
+        };
+        let outcomes = group.inputs.iter_mut().map(|input| async move {
+            Ok(match self.invoker.reduce(source, stages, input).await? {
+                Reduced::Done(last, outcome) => {
+                    *input = last;
+                    Some(outcome)
+                }
+                Reduced::Empty | Reduced::Waiting(..) => None,
+            })
+        });
+        try_join_all(outcomes).await
     }
 
     /// Hands the piece's inputs to `batches`, and returns the rows for which that buys an answer.
@@ -100,7 +104,10 @@ impl Evaluator {
     ) -> Result<Vec<usize>> {
         let mut bought = Vec::new();
         for group in self.groups(piece)? {
-            let is_bought = batches.enqueue(&group.task, &group.inputs).await?;
+            let is_bought = match &group.stages {
+                None => batches.enqueue(&group.task, &group.inputs).await?,
+                Some(stages) => batches.enqueue_groups(stages, &group.inputs).await?,
+            };
             for member in group.members {
                 if is_bought[member.input] {
                     bought.push(member.row);
@@ -117,18 +124,14 @@ impl Evaluator {
         piece: RecordBatch,
         is_bought: &BooleanBuffer,
     ) -> Result<RecordBatch> {
-        let groups = self.groups(&piece)?;
+        let mut groups = self.groups(&piece)?;
         let mut outcomes_by_group = Vec::with_capacity(groups.len());
-        for group in &groups {
-            let mut outcomes = self.invoker.look_up(&group.inputs).await?;
+        for group in &mut groups {
+            let mut outcomes = self.outcomes(group, Source::WholeLedger).await?;
             for member in &group.members {
-                let Some(outcome) = &mut outcomes[member.input] else {
-                    return Err(Error::external(
-                        Fault::Contention,
-                        "answers were pruned from the ledger while they were read",
-                    ));
-                };
-                outcome.reused &= !is_bought.value(member.row);
+                if let Some(outcome) = &mut outcomes[member.input] {
+                    outcome.reused &= !is_bought.value(member.row);
+                }
             }
             outcomes_by_group.push(outcomes);
         }
@@ -182,87 +185,28 @@ impl Evaluator {
     }
 
     /// In a dry run, a call on answers that are not bought yet may be needed once for every row.
-    fn count_every_row(&self, piece: &RecordBatch, groups: &[Group]) {
+    async fn count_every_row(&self, piece: &RecordBatch, groups: &[Group]) -> Result<()> {
         /// Stands for the size of an input or a prompt that is not known yet.
         const GUESSED_BYTES: usize = 800;
-        let mut sizes = Vec::with_capacity(piece.num_rows());
+        let mut weights = Vec::with_capacity(piece.num_rows());
         for group in groups {
             for member in &group.members {
-                sizes.push(group.inputs[member.input].size());
+                weights.push(group.inputs[member.input].weight());
             }
         }
-        sizes.resize(piece.num_rows(), GUESSED_BYTES);
+        weights.resize(piece.num_rows(), GUESSED_BYTES);
+        let invoker = &self.invoker;
         let prompt_bytes = groups
             .first()
-            .map_or(GUESSED_BYTES, |group| group.task.prompt.len());
-        let estimate = self
-            .invoker
-            .estimate(self.step.call.function, prompt_bytes, &sizes);
-        self.invoker.count(estimate);
+            .map_or(GUESSED_BYTES, |group| invoker.prompt_bytes(&group.task));
+        let function = self.step.call.function;
+        invoker.count(invoker.estimate(function, prompt_bytes, &weights).await?);
+        Ok(())
     }
 
-    /// Sorts the rows that need an answer into groups. A row that fails a guard, or whose input is
-    /// NULL, is in none.
     fn groups(&self, piece: &RecordBatch) -> Result<Vec<Group>> {
         let _timer = self.elapsed_compute.timer();
-        let Some((guards, [input, arguments @ ..])) =
-            self.expressions.split_at_checked(self.step.guards)
-        else {
-            return Err(Error::internal("the call has no input"));
-        };
-        let (wanted, rows) = apply_guards(piece, guards)?;
-        if wanted.num_rows() == 0 {
-            return Ok(Vec::new());
-        }
-        let texts = to_text(
-            &input.return_field(wanted.schema_ref())?,
-            &input.evaluate(&wanted)?.into_array(wanted.num_rows())?,
-        )?;
-        let arguments = arguments
-            .iter()
-            .map(|argument| argument.evaluate(&wanted))
-            .collect::<Result<Vec<_>, _>>()?;
-        let is_constant = arguments
-            .iter()
-            .all(|argument| matches!(argument, ColumnarValue::Scalar(_)));
-
-        let mut groups: Vec<Group> = Vec::new();
-        let mut group_of: HashMap<Vec<ScalarValue>, usize> = HashMap::new();
-        let mut input_of: HashMap<(usize, &str), usize> = HashMap::with_capacity(texts.len());
-        for (index, (row, text)) in rows.into_iter().zip(&texts).enumerate() {
-            let Some(text) = text else { continue };
-            let group_index = if is_constant && !groups.is_empty() {
-                0
-            } else {
-                match group_of.entry(values_at(&arguments, index)?) {
-                    Entry::Occupied(known) => *known.get(),
-                    Entry::Vacant(new) => {
-                        groups.push(self.new_group(new.key())?);
-                        *new.insert(groups.len() - 1)
-                    }
-                }
-            };
-            let group = &mut groups[group_index];
-            let input = *input_of.entry((group_index, text)).or_insert_with(|| {
-                group.inputs.push(group.task.input(text));
-                group.inputs.len() - 1
-            });
-            group.members.push(Member { row, input });
-        }
-        Ok(groups)
-    }
-
-    /// An empty group for the rows whose arguments after the input are `arguments`.
-    fn new_group(&self, arguments: &[ScalarValue]) -> Result<Group> {
-        let call = &self.step.call;
-        let model = &self.invoker.model;
-        let task = Task::try_new(call.function, arguments, model, call.version.as_deref())?;
-        check_task(model, &task)?;
-        Ok(Group {
-            task: Arc::new(task),
-            inputs: Vec::new(),
-            members: Vec::new(),
-        })
+        groups(piece, &self.step, &self.expressions, &self.invoker.model)
     }
 
     /// Applies `on_error` to each row whose answer is unusable, and returns which rows stay.
@@ -276,10 +220,7 @@ impl Evaluator {
             if let Some(Answered { input, outcome }) = answered
                 && let Err(why) = &outcome.answer.value
             {
-                let placed = |error: Error| {
-                    let records = RecordId::of_row(piece, row);
-                    error.of_row(records).without_restart()
-                };
+                let placed = |error: Error| of_row(error, piece, row);
                 match self.step.call.on_error {
                     OnError::Fail => return Err(placed(fatal_row_error(why, input))),
                     OnError::Null => {}
@@ -326,37 +267,6 @@ impl Evaluator {
             data_type => function.to_array(data_type, &values),
         }
     }
-}
-
-/// The rows of `piece` that pass all of `guards`, and the index that each had in the piece. A guard
-/// is evaluated only for the rows that passed those before it.
-fn apply_guards(
-    piece: &RecordBatch,
-    guards: &[Arc<dyn PhysicalExpr>],
-) -> Result<(RecordBatch, Vec<usize>)> {
-    let mut wanted = piece.clone();
-    let mut rows = Vec::from_iter(0..piece.num_rows());
-    for guard in guards {
-        let passed = guard.evaluate(&wanted)?.into_array(rows.len())?;
-        let passed = cast(&passed, &DataType::Boolean)?;
-        rows = rows
-            .into_iter()
-            .zip(passed.as_boolean())
-            .filter(|(_, passed)| *passed == Some(true))
-            .map(|(row, _)| row)
-            .collect();
-        wanted = filter_record_batch(&wanted, passed.as_boolean())?;
-    }
-    Ok((wanted, rows))
-}
-
-/// The value of each of `columns` in the row at `index`.
-fn values_at(columns: &[ColumnarValue], index: usize) -> Result<Vec<ScalarValue>> {
-    let value = |column: &ColumnarValue| match column {
-        ColumnarValue::Scalar(value) => Ok(value.clone()),
-        ColumnarValue::Array(values) => Ok(ScalarValue::try_from_array(values, index)?),
-    };
-    columns.iter().map(value).collect()
 }
 
 /// A row of `piece` as JSON, under the names that its columns had before the planner numbered them.
