@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::Function;
+use super::reasoning::after_reasoning;
 
 /// The tokens of an answer that is a JSON object around one short value.
 pub(super) const SHORT_ANSWER_TOKENS: u32 = 10;
@@ -43,13 +44,7 @@ impl Label {
         }
     }
 
-    /// The JSON schema of an answer that chooses one of `labels`.
-    pub(super) fn schema(labels: &[Self]) -> Value {
-        let names: Vec<&str> = labels.iter().map(|label| label.name.as_str()).collect();
-        object_schema([(Self::MEMBER, json!({"type": "string", "enum": names}))])
-    }
-
-    /// The answer that chooses this label, in the form that [`Self::schema`] asks for.
+    /// The answer that chooses this label, in the form that `ai.classify` asks for.
     #[cfg(feature = "local-model")]
     pub(crate) fn to_answer(&self) -> RawAnswer {
         RawAnswer::Text(json!({Self::MEMBER: self.name}).to_string())
@@ -77,6 +72,13 @@ pub(crate) struct Shape {
 impl Shape {
     /// The value to record for an answer, or what is wrong with it.
     pub(crate) fn validate(&self, answer: RawAnswer) -> Result<Vec<u8>, String> {
+        let answer = match answer {
+            RawAnswer::Text(text) => match after_reasoning(&text) {
+                Some(rest) => RawAnswer::Text(rest.to_owned()),
+                None => return Err("the answer is nothing but reasoning".to_owned()),
+            },
+            vector => vector,
+        };
         self.function.validate(self, answer)
     }
 }

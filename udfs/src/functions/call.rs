@@ -7,6 +7,9 @@ use serde::{Deserialize, Serialize};
 use super::Function;
 use super::marker::Marker;
 
+/// The name under which the list of a group's values is passed to an aggregate, as its input.
+pub(crate) const GROUP: &str = "group";
+
 /// What happens to a row whose own answer is unusable.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Hash, Serialize, Deserialize)]
 pub(crate) enum OnError {
@@ -28,6 +31,8 @@ pub(crate) struct Call {
     pub(crate) on_error: OnError,
     /// Any text. It is part of the ledger's key, so that a new one buys new answers.
     pub(crate) version: Option<String>,
+    /// Whether its last argument is `examples`.
+    pub(crate) has_examples: bool,
     /// Whether it stands inside `ai.details`.
     pub(crate) details: bool,
 }
@@ -62,19 +67,36 @@ impl Call {
     fn read_plain(function: Function, arguments: &[Expr]) -> Result<(Self, Vec<Expr>)> {
         let mut positional = Vec::new();
         let mut named = Vec::new();
+        let mut examples = None;
+        let mut has_group = false;
+        let invalid = |message: String| Error::invalid(message).in_stage(function.name());
         for argument in arguments {
-            if let Some((Marker::Named, [name, value])) = Marker::of(argument) {
-                let name = constant_text(name).unwrap_or_default();
-                let value = constant_text(value).ok_or_else(|| {
-                    Error::invalid(format!("`{name}` must be a constant")).in_stage(function.name())
-                })?;
-                named.push((name, value));
-            } else {
+            let Some((Marker::Named, [name, value])) = Marker::of(argument) else {
                 positional.push(argument.clone());
+                continue;
+            };
+            match constant_text(name).unwrap_or_default().as_str() {
+                GROUP if function.is_aggregate() && positional.is_empty() => {
+                    has_group = true;
+                    positional.push(value.clone());
+                }
+                "examples" if examples.is_none() => examples = Some(value.clone()),
+                "examples" => return Err(invalid("`examples` is given twice".to_owned())),
+                name => match constant_text(value) {
+                    Some(value) => named.push((name.to_owned(), value)),
+                    None => return Err(invalid(format!("`{name}` must be a constant"))),
+                },
             }
         }
-        let call = Self::try_new(function, positional.len(), Options::try_new(named)?)
+        let mut call = Self::try_new(function, positional.len(), Options::try_new(named)?)
             .map_err(|error| error.in_stage(function.name()))?;
+        if function.is_aggregate() && !has_group {
+            return Err(invalid(
+                "this aggregate needs pramen's own parser".to_owned(),
+            ));
+        }
+        call.has_examples = examples.is_some();
+        positional.extend(examples);
         Ok((call, positional))
     }
 
@@ -96,6 +118,7 @@ impl Call {
             model: named.text("model"),
             on_error: on_error.unwrap_or_default(),
             version: named.text("version"),
+            has_examples: false,
             details: false,
         };
         named.finish()?;

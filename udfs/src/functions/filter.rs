@@ -57,6 +57,10 @@ impl AiFunction for Filter {
         Ok(Arc::new(booleans))
     }
 
+    fn example_reply(&self, answer: &str) -> Option<String> {
+        Some(format!(r#"{{"answer":{answer}}}"#))
+    }
+
     fn typical_output_tokens(&self, _: Option<u32>) -> u32 {
         SHORT_ANSWER_TOKENS
     }

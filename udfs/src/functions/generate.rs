@@ -9,6 +9,7 @@ use pramen_core::Result;
 
 use super::answer::{RawAnswer, Shape, mismatch, texts};
 use super::arguments::Arguments;
+use super::reasoning::after_reasoning;
 use super::{AiFunction, Definition, Prompt};
 
 /// The instruction is the whole prompt. The recorded value is the answer as it came.
@@ -48,6 +49,8 @@ impl AiFunction for Generate {
     }
 
     fn to_array(&self, _: &DataType, values: &[Option<&[u8]>]) -> Result<ArrayRef> {
-        Ok(Arc::new(texts(values).collect::<StringViewArray>()))
+        // The first release recorded answers with their reasoning.
+        let answers = texts(values).map(|text| after_reasoning(text?).or(text));
+        Ok(Arc::new(answers.collect::<StringViewArray>()))
     }
 }

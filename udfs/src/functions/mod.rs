@@ -8,17 +8,23 @@
 //! rows become inputs, and when they are sent, is up to [`crate::planner`]. DataFusion sees only a
 //! [`Marker`] for each function, and a use of one is read as a [`Call`].
 
+mod agg;
 mod answer;
 mod arguments;
 mod call;
+pub(crate) mod chunk;
 mod classify;
+mod classify_multi;
 pub(crate) mod details;
 mod embed;
+mod examples;
 mod extract;
 mod filter;
 mod generate;
 mod id_from;
+mod labels;
 mod marker;
+mod reasoning;
 mod score;
 
 use std::cmp::Ordering;
@@ -35,10 +41,13 @@ use pramen_core::Result;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 
+pub(crate) use self::agg::Stage;
 pub(crate) use self::answer::{Label, RawAnswer, Shape};
 pub(crate) use self::arguments::Arguments;
-pub(crate) use self::call::{Call, OnError};
+pub(crate) use self::call::{Call, GROUP, OnError};
+pub(crate) use self::examples::{Example, examples_text, read_examples};
 pub(crate) use self::marker::Marker;
+pub(crate) use self::reasoning::is_failure_over_reasoning;
 
 /// Where `SHOW FUNCTIONS` and the reference list our functions.
 const SECTION: DocSection = DocSection {
@@ -52,10 +61,20 @@ pub fn is_model_call(expr: &Expr) -> bool {
     Marker::of(expr).is_some()
 }
 
+/// The list of a group's values, if `expr` is a call of `ai.agg`, or `ai.details` of one.
+pub fn aggregated_group(expr: &Expr) -> Option<&Expr> {
+    match Marker::of(expr)? {
+        (Marker::Details, [call]) => aggregated_group(call),
+        (Marker::Function(function), [group, ..]) if function.is_aggregate() => Some(group),
+        _ => None,
+    }
+}
+
 /// Every function that a session is given.
 pub(crate) fn all() -> Vec<Arc<ScalarUDF>> {
     let mut functions: Vec<_> = Marker::all().map(Marker::udf).collect();
     functions.push(Arc::new(id_from::IdFromFunc::default().into()));
+    functions.push(Arc::new(chunk::ChunkFunc::default().into()));
     functions
 }
 
@@ -95,6 +114,17 @@ pub(crate) trait AiFunction: Sync {
     /// may answer with the nearest.
     fn chooses_label(&self) -> bool {
         false
+    }
+
+    /// Whether its input is a whole group of rows.
+    fn is_aggregate(&self) -> bool {
+        false
+    }
+
+    /// The reply that gives `answer`, which is the JSON of a call's result. `None` if the function
+    /// takes no examples.
+    fn example_reply(&self, _answer: &str) -> Option<String> {
+        None
     }
 
     /// How many tokens an answer usually has, for estimates of cost. The default suits free text,
@@ -140,6 +170,10 @@ pub(crate) enum RequestKind {
 pub(crate) struct Prompt {
     /// The system message, without the sentences that go with every `schema`.
     pub(crate) text: String,
+    /// Takes the place of `text` where the model is shown `schema`, so that nothing is said twice.
+    pub(crate) text_beside_schema: Option<String>,
+    /// Takes the place of `schema` where that is written after `text`, for the same reason.
+    pub(crate) schema_outline: Option<Value>,
     /// The user's own instruction, as it was written.
     pub(crate) instruction: Option<String>,
     /// The JSON schema of the answer, unless that is free text or a vector.
@@ -162,12 +196,17 @@ impl Function {
     /// Every function that asks a model.
     pub(crate) const ALL: &[Self] = &[
         Self(&classify::Classify),
+        Self(&classify_multi::ClassifyMulti),
         Self(&extract::Extract),
         Self(&generate::Generate),
         Self(&filter::Filter),
         Self(&score::Score),
         Self(&embed::Embed),
+        Self(&agg::Agg),
     ];
+    /// The two functions that are written `ai.classify`.
+    pub(crate) const CLASSIFY: Self = Self(&classify::Classify);
+    pub(crate) const CLASSIFY_MULTI: Self = Self(&classify_multi::ClassifyMulti);
 
     /// The function that SQL calls `name`.
     pub(crate) fn named(name: &str) -> Option<Self> {
