@@ -26,6 +26,9 @@ pub struct Usage {
     /// In a dry run: some calls depend on answers that are not bought yet, so fewer may be needed.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub upper_bound: bool,
+    /// In a dry run: some calls are on rows that do not exist yet, and are not counted.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub incomplete: bool,
 }
 
 impl Usage {
@@ -82,6 +85,7 @@ impl std::ops::AddAssign for Usage {
         self.output_tokens += other.output_tokens;
         self.cost_usd += other.cost_usd;
         self.upper_bound |= other.upper_bound;
+        self.incomplete |= other.incomplete;
     }
 }
 
@@ -126,6 +130,15 @@ impl UsageByModel {
             output_tokens: usage.output_tokens,
             cost_usd: has_prices.then_some(usage.cost_usd),
         };
+    }
+
+    /// Takes back so many `calls` of the model `name`, which its vendor turned away unread.
+    pub fn take_back_calls(&mut self, name: &str, calls: u64) {
+        if let Some(usage) = self.models.get_mut(name) {
+            let calls = calls.min(usage.calls);
+            usage.calls -= calls;
+            self.total.calls = self.total.calls.saturating_sub(calls);
+        }
     }
 
     /// Sets the counts of rows back to those of `earlier`. What was bought since still counts.

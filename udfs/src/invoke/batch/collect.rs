@@ -6,8 +6,9 @@ use futures::{FutureExt, TryStreamExt};
 use pramen_core::{Error, Fault, Result, Usage};
 
 use super::draft::read_request_name;
-use super::{BatchInvoker, Record, keep_worst, with_open_batch_help};
-use crate::budget::{Reservation, Spend};
+use super::submit::refund;
+use super::{BatchInvoker, Record, Submitted, keep_worst, with_open_batch_help};
+use crate::budget::Spend;
 use crate::functions::Shape;
 use crate::invoke::MAX_FAILURES_IN_A_ROW;
 use crate::ledger::{Entry, Key};
@@ -44,13 +45,8 @@ impl Collected {
 }
 
 impl BatchInvoker {
-    /// Waits for the batch `id` to end, records its answers, and closes it. `reservation` is what
-    /// this run set aside for it, if this run submitted it.
-    pub(super) async fn collect(
-        &mut self,
-        id: &str,
-        reservation: Option<Reservation>,
-    ) -> Result<()> {
+    /// Waits for the batch `id` to end, records its answers, and closes it.
+    pub(super) async fn collect(&mut self, id: &str, submitted: Option<Submitted>) -> Result<()> {
         let Some((name, record)) = self.identify(id).await? else {
             return Ok(());
         };
@@ -73,6 +69,24 @@ impl BatchInvoker {
             ledger.forget_failures(collected.failed).await?;
         }
         ledger.close_batch(id).await?;
+        let is_own = submitted.is_some();
+        let (reservation, form) = match submitted {
+            Some(Submitted { reservation, form }) => (reservation, form),
+            None => (None, client.form()),
+        };
+        if let Some(failure @ Failure::TooLarge(_)) = status.failure {
+            refund(reservation);
+            if is_own {
+                let model = &self.invoker.model.name;
+                let mut usage = self.invoker.run.usage.lock();
+                usage.take_back_calls(model, record.requests as u64);
+            }
+            self.halve_batches(record.requests, failure);
+            return Ok(());
+        }
+        if let Some(limit) = &mut self.queue_limit {
+            limit.passed();
+        }
         let usage = collected.usage;
         self.invoker.count(usage);
         if !collected.is_uncounted
@@ -96,10 +110,13 @@ impl BatchInvoker {
                 .failure
                 .or(collected.failure)
                 .unwrap_or_else(|| Failure::transient(Fault::Protocol, "it gave no reason"));
-            self.note_failure(cause.with_effect(&format!(
-                "batch {name} left {unanswered} of {} requests unanswered",
-                record.requests
-            )));
+            match client.adapt(form, cause) {
+                adapted @ Failure::Adapted { .. } => self.invoker.announce(&adapted),
+                cause => self.note_failure(cause.with_effect(&format!(
+                    "batch {name} left {unanswered} of {} requests unanswered",
+                    record.requests
+                ))),
+            }
         }
         Ok(())
     }

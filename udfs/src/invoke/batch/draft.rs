@@ -77,6 +77,10 @@ impl Draft {
         })
     }
 
+    pub(super) fn requests(&self) -> usize {
+        self.keys.len()
+    }
+
     pub(super) fn contains(&self, input: &Input) -> bool {
         self.keys.contains(&input.key())
     }

@@ -6,20 +6,24 @@
 
 mod collect;
 mod draft;
+mod queue;
 mod submit;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use pramen_core::{Error, Events, Result};
 use serde::{Deserialize, Serialize};
 
 use self::draft::Draft;
+use self::queue::QueueLimit;
 use super::Invoker;
+use super::reduce::{Reduced, Source};
+use super::tree::Stages;
 use crate::budget::Reservation;
 use crate::functions::{RequestKind, Shape};
 use crate::provider::batch::BatchClient;
-use crate::provider::{Failure, check_input};
+use crate::provider::{Failure, Form, check_input};
 use crate::task::{Input, Task};
 
 /// What the ledger keeps about a batch. This is a stored format.
@@ -49,6 +53,13 @@ impl Record {
     }
 }
 
+/// What a run knows of a batch that it submitted itself.
+struct Submitted {
+    reservation: Option<Reservation>,
+    /// The form of its requests.
+    form: Form,
+}
+
 /// The batches of one call in one query.
 ///
 /// In each round the caller passes all its inputs to [`Self::enqueue`], and then calls
@@ -59,15 +70,16 @@ pub(crate) struct BatchInvoker {
     client: Option<Arc<BatchClient>>,
     /// The batch that is being filled.
     draft: Option<Draft>,
-    /// The batches to collect in this round, by our id, with what is reserved for those that we
-    /// submitted.
-    awaited: BTreeMap<String, Option<Reservation>>,
-    /// Some input is in no batch, and was left for the next round.
+    /// The batches to collect in this round, by our id. Those of other runs have `None`.
+    awaited: BTreeMap<String, Option<Submitted>>,
+    /// Some input may have no answer and be in no batch, so there must be another round.
     has_leftovers: bool,
     /// Why a batch of this round left inputs unanswered.
     round_failure: Option<Failure>,
     /// How many rounds have had such a failure. Each counts as one of the model's attempts.
     failed_rounds: u32,
+    /// Set once the vendor has refused a batch for its size.
+    queue_limit: Option<QueueLimit>,
 }
 
 impl BatchInvoker {
@@ -80,6 +92,7 @@ impl BatchInvoker {
             has_leftovers: false,
             round_failure: None,
             failed_rounds: 0,
+            queue_limit: None,
         }
     }
 
@@ -96,20 +109,26 @@ impl BatchInvoker {
         &self.invoker.ai.runtime.events
     }
 
-    /// Puts each of `inputs`, which are distinct, in a batch, unless it has an answer or is in one
-    /// already. Returns, for each, whether it is being bought because of this call.
+    /// Puts each of `inputs` in a batch, unless it has an answer or is in one already.
+    /// Returns, for each, whether it is being bought because of this call.
     pub(crate) async fn enqueue(&mut self, task: &Task, inputs: &[Input]) -> Result<Vec<bool>> {
         let invoker = Arc::clone(&self.invoker);
         // In this order, because a batch's answers are recorded before it is closed.
         let keys = inputs.iter().map(Input::key).collect();
         let batches = invoker.ledger().awaited(keys).await?;
         let outcomes = invoker.look_up(inputs).await?;
+        invoker.learn_from(task, inputs, &outcomes);
 
         let mut missing = Vec::new();
+        // Two nodes of an aggregate may be alike.
+        let mut seen = HashSet::new();
         for (index, batch) in batches.into_iter().enumerate() {
             if let Some(id) = batch {
                 self.awaited.entry(id).or_default();
-            } else if outcomes[index].is_none() && !self.is_drafted(&inputs[index]) {
+            } else if outcomes[index].is_none()
+                && !self.is_drafted(&inputs[index])
+                && seen.insert(inputs[index].key())
+            {
                 missing.push(index);
             }
         }
@@ -118,6 +137,10 @@ impl BatchInvoker {
 
         let mut is_bought = vec![false; inputs.len()];
         for index in missing {
+            // What fails one batch would fail the next, until the round has waited.
+            if self.queue_limit.is_some() && self.round_failure.is_some() {
+                break;
+            }
             let input = &inputs[index];
             is_bought[index] = match check_input(&invoker.model, task.request_kind(), input) {
                 Ok(()) => self.add(task, input).await?,
@@ -127,6 +150,27 @@ impl BatchInvoker {
                     true
                 }
             };
+        }
+        Ok(is_bought)
+    }
+
+    /// As [`Self::enqueue`], for the `groups` of an aggregate. Each round buys one level of their
+    /// trees.
+    pub(crate) async fn enqueue_groups(
+        &mut self,
+        stages: &Stages,
+        groups: &[Input],
+    ) -> Result<Vec<bool>> {
+        let mut is_bought = Vec::with_capacity(groups.len());
+        for group in groups {
+            let reduced = self.invoker.reduce(Source::Ledger, stages, group).await?;
+            is_bought.push(match reduced {
+                Reduced::Waiting(task, inputs) => {
+                    self.has_leftovers = true;
+                    self.enqueue(&task, &inputs).await?.contains(&true)
+                }
+                Reduced::Empty | Reduced::Done(..) => false,
+            });
         }
         Ok(is_bought)
     }
@@ -163,11 +207,46 @@ impl BatchInvoker {
                 .await?
             {
                 draft.reserve(reservation);
-                self.draft = Some(draft);
+                if self
+                    .queue_limit
+                    .is_some_and(|limit| limit.is_filled_by(draft.requests()))
+                {
+                    // The limit is on all of the account's batches, so they go one at a time.
+                    self.submit(draft).await?;
+                    self.collect_all().await?;
+                } else {
+                    self.draft = Some(draft);
+                }
                 return Ok(true);
             }
             self.submit(draft).await?;
+            if self.queue_limit.is_some() {
+                self.collect_all().await?;
+            }
         }
+    }
+
+    /// Waits for each batch that is awaited, and records its answers.
+    async fn collect_all(&mut self) -> Result<()> {
+        while let Some((id, submitted)) = self.awaited.pop_first() {
+            // Only another round can tell whether it has left any input unanswered.
+            self.has_leftovers = true;
+            self.collect(&id, submitted).await?;
+        }
+        Ok(())
+    }
+
+    /// Halves the batches to come, after one of so many `requests` was refused for its size.
+    fn halve_batches(&mut self, requests: usize, failure: Failure) {
+        if requests == 1 {
+            return self.note_failure(failure);
+        }
+        let limit = QueueLimit::after_refusal(self.queue_limit, requests);
+        self.queue_limit = Some(limit);
+        self.events().progress(format!(
+            "a batch of {requests} requests was refused ({failure}); going on with {limit} at a \
+             time"
+        ));
     }
 
     /// Submits the draft, and collects every batch that this round's inputs are in. Returns true if
@@ -176,10 +255,8 @@ impl BatchInvoker {
         if let Some(draft) = self.draft.take() {
             self.submit(draft).await?;
         }
-        let is_done = !std::mem::take(&mut self.has_leftovers) && self.awaited.is_empty();
-        while let Some((id, reservation)) = self.awaited.pop_first() {
-            self.collect(&id, reservation).await?;
-        }
+        self.collect_all().await?;
+        let is_done = !std::mem::take(&mut self.has_leftovers);
         if let Some(failure) = self.round_failure.take() {
             self.failed_rounds += 1;
             let delay = self

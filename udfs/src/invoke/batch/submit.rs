@@ -7,7 +7,7 @@ use futures::FutureExt;
 use pramen_core::{Error, Fault, Result, Usage};
 
 use super::draft::{Draft, Sealed};
-use super::{BatchInvoker, Record, with_open_batch_help};
+use super::{BatchInvoker, Record, Submitted, with_open_batch_help};
 use crate::budget::{Reservation, Spend};
 use crate::provider::Failure;
 use crate::provider::batch::{Found, Orphan};
@@ -24,7 +24,17 @@ impl BatchInvoker {
             reservation,
         } = draft.seal().await?;
         let id = &payload.id;
-        let upload = self.retry(|| client.upload(&payload).map(Ok)).await?;
+        // HTTP 413 is no failure to retry.
+        let uploading = || {
+            client.upload(&payload).map(|uploaded| match uploaded {
+                Err(Failure::Input(why)) => Ok(Ok(Err(why))),
+                other => Ok(other.map(Ok)),
+            })
+        };
+        let upload = match self.retry(uploading).await? {
+            Ok(upload) => upload,
+            Err(why) => return self.turned_away(record.requests, reservation, Failure::Input(why)),
+        };
         if !self
             .invoker
             .ledger()
@@ -55,15 +65,31 @@ impl BatchInvoker {
             Err(failure) if may_have_been_created(&failure) => self.note_failure(failure),
             Err(failure) => {
                 self.invoker.ledger().close_batch(id).await?;
-                refund(reservation);
-                // A failure that no retry would mend ends the query at once.
-                self.invoker.retry_delay(&failure, 1)?;
-                self.note_failure(failure);
-                self.has_leftovers = true;
-                return Ok(());
+                return self.turned_away(record.requests, reservation, failure);
             }
         }
-        self.awaited.insert(payload.id, reservation);
+        let form = client.form();
+        self.awaited
+            .insert(payload.id, Some(Submitted { reservation, form }));
+        Ok(())
+    }
+
+    /// Leaves the `requests` of a batch that was never created to the next round.
+    fn turned_away(
+        &mut self,
+        requests: usize,
+        reservation: Option<Reservation>,
+        failure: Failure,
+    ) -> Result<()> {
+        refund(reservation);
+        self.has_leftovers = true;
+        if matches!(failure, Failure::Input(_)) && requests > 1 {
+            self.halve_batches(requests, failure);
+            return Ok(());
+        }
+        // A failure that no retry would mend ends the query at once.
+        self.invoker.retry_delay(&failure, 1)?;
+        self.note_failure(failure);
         Ok(())
     }
 
@@ -137,7 +163,7 @@ fn may_have_been_created(failure: &Failure) -> bool {
 }
 
 /// Gives back what was reserved for a batch that was never created.
-fn refund(reservation: Option<Reservation>) {
+pub(super) fn refund(reservation: Option<Reservation>) {
     if let Some(reservation) = reservation {
         reservation.settle(Spend::default());
     }
