@@ -7,6 +7,8 @@ use pramen_core::{Class, Error, Result};
 use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
 
+use crate::model::Tokens;
+
 /// The most that one invocation may spend, over all its runs and retries.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub struct Caps {
@@ -52,6 +54,44 @@ impl Spend {
         } else {
             None
         }
+    }
+}
+
+/// By how much one model's requests have been billed above their worst case. Some servers let a
+/// model reason past the cap on output, and what a picture costs differs among models.
+#[derive(Debug, Default)]
+pub(crate) struct Overrun {
+    /// The most so far. `None` until the first reply.
+    largest: Mutex<Option<Tokens>>,
+    /// Held by the one request that may be in flight until then.
+    first_request: tokio::sync::Mutex<()>,
+}
+
+impl Overrun {
+    /// Waits until a reply has been seen, or else until no other request is out. In that case it
+    /// returns a guard, to be held until [`Self::learn`] has been called.
+    pub(crate) async fn after_first_reply(&self) -> Option<tokio::sync::MutexGuard<'_, ()>> {
+        let guard = self.first_request.lock().await;
+        self.largest.lock().is_none().then_some(guard)
+    }
+
+    /// `worst`, with room for twice the largest overrun.
+    pub(crate) fn allow_for(&self, worst: Tokens) -> Tokens {
+        let largest = self.largest.lock().unwrap_or_default();
+        Tokens::new(
+            worst.input + 2 * largest.input,
+            worst.output + 2 * largest.output,
+        )
+    }
+
+    /// Notes that a request with this `worst` case was `billed` so much.
+    pub(crate) fn learn(&self, worst: Tokens, billed: Tokens) {
+        let mut largest = self.largest.lock();
+        let largest = largest.get_or_insert_default();
+        largest.input = largest.input.max(billed.input.saturating_sub(worst.input));
+        largest.output = largest
+            .output
+            .max(billed.output.saturating_sub(worst.output));
     }
 }
 

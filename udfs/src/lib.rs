@@ -40,6 +40,7 @@
 #![warn(missing_docs)]
 
 mod ai;
+mod attachment;
 mod budget;
 mod consent;
 mod context;
@@ -74,10 +75,11 @@ pub use self::ai::{Ai, AiSettings};
 pub use self::budget::{Caps, RemoteBudget, Reservation, Spend};
 pub use self::consent::Consent;
 pub use self::context::{AiProvider, CallContext};
-pub use self::functions::is_model_call;
+pub use self::functions::{aggregated_group, is_model_call};
 pub use self::model::Model;
 pub use self::planner::{
-    AiPlanner, ModelCall, calls_models, is_call_step, spread_calls, waits_for_batches,
+    AiPlanner, ModelCall, calls_models, is_bound_to_process, is_call_step, spread_calls,
+    waits_for_batches,
 };
 pub use self::run::{AiRun, Rows};
 pub use self::runtime::AiRuntime;

@@ -63,6 +63,11 @@ impl AiRun {
         self.usage.lock().reset_rows_to(earlier);
     }
 
+    /// Notes that a dry run has met calls which it cannot count.
+    pub fn note_uncounted_calls(&self) {
+        self.usage.lock().total.incomplete = true;
+    }
+
     /// Returns the counts, and resets them to zero.
     pub fn take(&self) -> (UsageByModel, Rows) {
         let usage = std::mem::take(&mut *self.usage.lock());

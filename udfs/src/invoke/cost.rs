@@ -1,23 +1,24 @@
-//! What requests cost: the likely amount for a dry run, the most for a cap, and the actual amount
-//! for the ledger.
+//! What requests cost: the most for a cap, and the actual amount for the ledger.
 
 use pramen_core::Usage;
 
 use super::Invoker;
 use crate::budget::Spend;
-use crate::functions::{Function, RequestKind, Shape};
+use crate::functions::{RequestKind, Shape};
 use crate::ledger::Answer;
-use crate::provider::{Reply, Tokens, request_limits};
+use crate::model::{ProviderKind, Tokens};
+use crate::provider::{CUT_OFF, Reply};
 use crate::task::{Input, Task};
 
 /// Under a cap on tokens or cost, the bound on an answer whose model sets none.
-const CAPPED_OUTPUT_TOKENS: u32 = 2048;
+pub(super) const CAPPED_OUTPUT_TOKENS: u32 = 2048;
+/// The reason to record for an answer that reached that bound. It is a stored format.
+pub(super) const CUT_OFF_BY_CAP: &str = "the answer was cut off at 2,048 tokens, which is the \
+    limit under a cap on spending unless the model sets `max_output_tokens`";
 /// Room for the tokens that a chat template adds to a request.
 const TEMPLATE_TOKENS: usize = 128;
 /// Room for the special tokens that an embedding model adds to an input.
 const SPECIAL_TOKENS: usize = 8;
-/// The usual length of a token, for estimates.
-const BYTES_PER_TOKEN: usize = 4;
 
 /// The most that a request can be billed for.
 #[derive(Debug, Clone, Copy)]
@@ -28,64 +29,51 @@ pub(super) struct WorstCase {
 }
 
 impl Invoker {
-    /// What one new answer for an input of each of these `sizes` is likely to take.
-    pub(crate) fn estimate(
-        &self,
-        function: Function,
-        prompt_bytes: usize,
-        sizes: &[usize],
-    ) -> Usage {
-        let inputs = sizes.len();
-        let bytes: usize = sizes.iter().sum();
-        let input = (bytes + inputs * prompt_bytes).div_ceil(BYTES_PER_TOKEN) as u64;
-        if self.model.is_local() {
-            return self
-                .usage(Tokens { input, output: 0 })
-                .with_calls(inputs as u64);
-        }
-        let output_of_each = function.typical_output_tokens(self.model.max_output_tokens);
-        let output = inputs as u64 * u64::from(output_of_each);
-        let limits = request_limits(&self.model, function.request_kind());
-        let requests = inputs
-            .div_ceil(limits.inputs)
-            .max(bytes.div_ceil(limits.bytes));
-        self.usage(Tokens { input, output })
-            .with_calls(requests as u64)
+    /// Whether there is a cap that counts tokens.
+    fn is_capped(&self) -> bool {
+        let caps = self.ai.settings().caps;
+        caps.max_tokens.is_some() || caps.max_cost_usd.is_some()
     }
 
-    /// The bound on one request for `inputs`, which takes every byte for a token.
+    /// Whether answers are bounded by [`CAPPED_OUTPUT_TOKENS`].
+    pub(super) fn limits_output_for_cap(&self) -> bool {
+        self.is_capped() && self.model.max_output_tokens.is_none()
+    }
+
+    /// The bound on one request for `inputs`, which takes every byte of their weight for a token.
     pub(super) fn worst_case(&self, task: &Task, inputs: &[Input]) -> WorstCase {
         let mut overhead = SPECIAL_TOKENS;
         let mut max_output_tokens = None;
         if task.request_kind() == RequestKind::Chat && !self.model.is_local() {
-            // The schema is sent twice: in the prompt, and as a format.
-            overhead = 2 * task.prompt.len() + TEMPLATE_TOKENS;
-            let caps = self.ai.settings().caps;
-            let is_capped = caps.max_tokens.is_some() || caps.max_cost_usd.is_some();
+            // The prompt has all that the schema has, and a server may bill both.
+            overhead = 2 * task.prompt(false).len() + TEMPLATE_TOKENS;
             max_output_tokens = self
                 .model
                 .max_output_tokens
-                .or(is_capped.then_some(CAPPED_OUTPUT_TOKENS));
+                .or(self.is_capped().then_some(CAPPED_OUTPUT_TOKENS));
         }
-        let tokens = Tokens {
-            input: inputs
-                .iter()
-                .map(|input| (input.size() + overhead) as u64)
-                .sum(),
-            output: max_output_tokens.map_or(0, u64::from),
-        };
+        let weight: usize = inputs.iter().map(|input| input.weight() + overhead).sum();
         WorstCase {
-            tokens,
+            tokens: Tokens::new(weight as u64, max_output_tokens.map_or(0, u64::from)),
             max_output_tokens,
         }
+    }
+
+    /// Whether a cap would be at risk if this request were billed above its worst case, as some
+    /// servers' are. See [`crate::budget::Overrun`].
+    pub(super) fn may_overrun(&self, task: &Task, inputs: &[Input]) -> bool {
+        let has_attachments = inputs.iter().any(|input| !input.attachments().is_empty());
+        let may_reason_freely = self.model.provider == ProviderKind::OpenaiCompat
+            && task.request_kind() == RequestKind::Chat;
+        self.is_capped() && (has_attachments || may_reason_freely)
     }
 
     /// So many `calls` and `tokens`, with their price, as the budget counts them.
     pub(super) fn spend(&self, calls: u64, tokens: Tokens) -> Spend {
         Spend {
             calls,
-            tokens: tokens.input + tokens.output,
-            cost_usd: self.model.cost(tokens.input, tokens.output),
+            tokens: tokens.total(),
+            cost_usd: self.model.cost(tokens),
         }
     }
 
@@ -93,7 +81,7 @@ impl Invoker {
     pub(super) fn usage(&self, tokens: Tokens) -> Usage {
         Usage::default()
             .with_tokens(tokens.input, tokens.output)
-            .with_cost_usd(self.model.cost(tokens.input, tokens.output))
+            .with_cost_usd(self.model.cost(tokens))
     }
 
     /// Validates a reply, and shares its tokens among the inputs by their `sizes`.
@@ -109,11 +97,23 @@ impl Invoker {
             let output_tokens = tokens.output / sizes.len() as u64;
             weight_left -= weight(size);
             tokens_left -= input_tokens;
+            let value = match raw {
+                Ok(raw) => shape.validate(raw),
+                Err(why) if why == CUT_OFF && self.limits_output_for_cap() => {
+                    Err(CUT_OFF_BY_CAP.to_owned())
+                }
+                Err(why) => Err(why),
+            };
+            let share = Tokens {
+                input: input_tokens,
+                cached: tokens.cached / sizes.len() as u64,
+                output: output_tokens,
+            };
             answers.push(Answer {
-                value: raw.and_then(|raw| shape.validate(raw)),
+                value,
                 input_tokens,
                 output_tokens,
-                cost_usd: self.model.cost(input_tokens, output_tokens),
+                cost_usd: self.model.cost(share),
             });
         }
         answers

@@ -125,7 +125,10 @@ impl Invoker {
         match self.buy(task, &claim.inputs, permit).await {
             Ok(outcomes) => {
                 let bought = outcomes.iter().filter(|outcome| !outcome.reused).count();
-                self.run.rows.lock().answered += bought as u64;
+                // An aggregate's inputs are not rows.
+                if !task.function().is_aggregate() {
+                    self.run.rows.lock().answered += bought as u64;
+                }
                 for (sender, outcome) in claim.senders.drain(..).zip(outcomes) {
                     // The answer is recorded, even if nobody waits for it any more.
                     let _ = sender.send(outcome);

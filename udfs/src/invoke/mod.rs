@@ -8,25 +8,32 @@
 pub(crate) mod batch;
 mod cost;
 mod dispatch;
+mod estimate;
 mod record;
+pub(crate) mod reduce;
 mod request;
+mod reuse;
+pub(crate) mod tree;
 
 use std::collections::VecDeque;
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
-use pramen_core::error::shown;
 use pramen_core::{Error, Result, Usage};
+use tokio::sync::OnceCell;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use self::dispatch::Pending;
+use self::estimate::Sample;
 use crate::ai::Ai;
+use crate::budget::Overrun;
 use crate::consent::Consent;
 use crate::context::CallContext;
 use crate::functions::OnError;
 use crate::ledger::{Key, Ledger, Outcome};
 use crate::model::Model;
-use crate::pacing::Endpoint;
+use crate::pacing::{Endpoint, Rate};
+use crate::provider::check_input;
 use crate::run::AiRun;
 use crate::task::{Input, Task};
 
@@ -39,6 +46,8 @@ pub(crate) struct Invoker {
     pub(crate) run: Arc<AiRun>,
     pub(crate) model: Arc<Model>,
     endpoint: Arc<Endpoint>,
+    rate: Option<Arc<Rate>>,
+    overrun: Arc<Overrun>,
     on_error: OnError,
     consent: Option<Arc<dyn Consent>>,
     /// Told of all usage that is counted, for the operator's metrics.
@@ -49,6 +58,9 @@ pub(crate) struct Invoker {
     first_error: OnceLock<Error>,
     /// The keys of the unusable answers since the last good one.
     failures_in_a_row: Mutex<Vec<Key>>,
+    /// For estimates: the answers that this call has reused, and some of its model's others.
+    reused_sample: Mutex<Sample>,
+    ledger_sample: OnceCell<Sample>,
 }
 
 impl Invoker {
@@ -61,8 +73,12 @@ impl Invoker {
         let CallContext {
             ai, run, consent, ..
         } = context.clone();
+        let runtime = &ai.runtime;
+        let new_rate = || Rate::of(&model).map(Arc::new);
         Self {
-            endpoint: run.endpoint(&model, &ai.runtime.events),
+            endpoint: run.endpoint(&model, &runtime.events),
+            rate: runtime.rates.get_or_insert_with(&model, new_rate),
+            overrun: runtime.overruns.get_or_insert_with(&model, Arc::default),
             ai,
             run,
             model,
@@ -72,6 +88,8 @@ impl Invoker {
             halt: CancellationToken::new(),
             first_error: OnceLock::new(),
             failures_in_a_row: Mutex::default(),
+            reused_sample: Mutex::default(),
+            ledger_sample: OnceCell::new(),
         }
     }
 
@@ -94,19 +112,22 @@ impl Invoker {
         self.ai.settings().dry_run && self.run.usage().calls > 0
     }
 
-    /// The outcome of each of `inputs`, which are distinct. Only a dry run leaves any out.
+    /// The outcome of each of `inputs`. Only a dry run leaves any out.
     pub(crate) async fn answer(
         self: &Arc<Self>,
         task: &Arc<Task>,
         inputs: &[Input],
     ) -> Result<Vec<Option<Outcome>>> {
         let mut outcomes = self.look_up(inputs).await?;
+        self.adopt_former_answers(task, inputs, &mut outcomes)
+            .await?;
+        self.learn_from(task, inputs, &outcomes);
         let mut missing: VecDeque<usize> = (0..inputs.len())
             .filter(|index| outcomes[*index].is_none())
             .collect();
         let missing_inputs: Vec<&Input> = missing.iter().map(|index| &inputs[*index]).collect();
         if self.ai.settings().dry_run {
-            self.count_dry_run(task, &missing_inputs);
+            self.count_dry_run(task, &missing_inputs).await?;
             return Ok(outcomes);
         }
         self.ask_consent(task, &missing_inputs).await?;
@@ -134,40 +155,23 @@ impl Invoker {
         Ok(outcomes)
     }
 
-    /// What the ledger has for each of `inputs`. A recorded failure that is to be asked again is
-    /// left out.
-    pub(crate) async fn look_up(&self, inputs: &[Input]) -> Result<Vec<Option<Outcome>>> {
-        let keys = inputs.iter().map(Input::key).collect();
-        let answers = self.ledger().look_up(keys).await?;
-        let outcomes = answers.into_iter().zip(inputs).map(|(answer, input)| {
-            let answer = answer?;
-            let is_usable = answer.value.is_ok() || self.failure_stands(input.key());
-            is_usable.then_some(Outcome {
-                answer,
-                reused: true,
-            })
-        });
-        Ok(outcomes.collect())
-    }
-
-    /// Whether a failure recorded under `key` is taken as the answer. It is asked again if it would
-    /// fail the query, or under `retry_failed`, but never twice in a run.
-    fn failure_stands(&self, key: Key) -> bool {
-        let settings = self.ai.settings();
-        let wants_retry = self.on_error == OnError::Fail || settings.retry_failed;
-        !wants_retry || (!settings.dry_run && self.run.asked.lock().contains(&key))
+    /// What answering `inputs` is likely to take. One that is refused unsent takes nothing.
+    async fn estimate_inputs(&self, task: &Task, inputs: &[&Input]) -> Result<Usage> {
+        let is_sent =
+            |input: &&&Input| check_input(&self.model, task.request_kind(), input).is_ok();
+        let sent = inputs.iter().filter(is_sent);
+        let weights: Vec<usize> = sent.map(|input| input.weight()).collect();
+        self.estimate(task.function(), self.prompt_bytes(task), &weights)
+            .await
     }
 
     /// Counts what answering `inputs` would cost. One that the run has counted already is reused.
-    fn count_dry_run(&self, task: &Task, inputs: &[&Input]) {
-        let mut sizes = Vec::new();
-        for input in inputs {
-            if self.run.asked.lock().insert(input.key()) {
-                sizes.push(input.size());
-            }
-        }
-        self.count(Usage::default().with_reused((inputs.len() - sizes.len()) as u64));
-        self.count(self.estimate(task.function(), task.prompt.len(), &sizes));
+    async fn count_dry_run(&self, task: &Task, inputs: &[&Input]) -> Result<()> {
+        let mut new = inputs.to_vec();
+        new.retain(|input| self.run.asked.lock().insert(input.key()));
+        self.count(Usage::default().with_reused((inputs.len() - new.len()) as u64));
+        self.count(self.estimate_inputs(task, &new).await?);
+        Ok(())
     }
 
     /// Fails if the user, where there is one to ask, will not pay for the answers to `inputs`.
@@ -180,8 +184,7 @@ impl Invoker {
             return Ok(());
         }
         let keys = inputs.iter().map(|input| input.key()).collect();
-        let sizes: Vec<usize> = inputs.iter().map(|input| input.size()).collect();
-        let estimate = self.estimate(task.function(), task.prompt.len(), &sizes);
+        let estimate = self.estimate_inputs(task, inputs).await?;
         let cost_of_each = estimate.cost_usd / inputs.len() as f64;
         self.unless_halted(consent.approve(keys, cost_of_each))
             .await?
@@ -216,7 +219,7 @@ impl Invoker {
 
 /// The error that says `why` the answer to `input` is unusable.
 pub(crate) fn row_error(why: &str, input: &Input) -> Error {
-    Error::invalid(why).at(format!("input {}", shown(input.text())))
+    Error::invalid(why).at(format!("input {}", input.shown()))
 }
 
 /// A [`row_error`] that fails the query, with help on how to go on past such rows.

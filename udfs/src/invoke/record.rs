@@ -7,6 +7,7 @@ use pramen_core::{Fault, Result};
 use super::{Invoker, MAX_FAILURES_IN_A_ROW, fatal_row_error, row_error};
 use crate::functions::{Function, OnError};
 use crate::ledger::{Answer, Entry, Key};
+use crate::provider::check_input;
 use crate::task::{Input, Task};
 
 impl Invoker {
@@ -23,13 +24,22 @@ impl Invoker {
         let mut stop = None;
         let mut entries = Vec::with_capacity(answers.len());
         for (input, answer) in inputs.iter().zip(answers) {
+            // It is recorded, so that the next run goes straight to the halves.
+            if input.is_halved_by(&answer) {
+                self.run.asked.lock().insert(input.key());
+                entries.push(self.entry(task.function(), input.key(), answer));
+                continue;
+            }
             if let Err(why) = &answer.value
                 && self.on_error == OnError::Fail
             {
                 stop.get_or_insert_with(|| fatal_row_error(why, input));
                 continue;
             }
-            if let Err(error) = self.track_failures(input, &answer) {
+            // An input that was never sent says nothing of the model, and cost nothing.
+            let was_sent = answer.value.is_ok()
+                || check_input(&self.model, task.request_kind(), input).is_ok();
+            if was_sent && let Err(error) = self.track_failures(input, &answer) {
                 stop.get_or_insert(error);
             }
             entries.push(self.entry(task.function(), input.key(), answer));

@@ -17,7 +17,7 @@ pub use self::sqlite::SqliteLedger;
 pub use self::table::ledger_table;
 
 /// How many entries are read at a time when the whole ledger is gone through.
-const PAGE_ENTRIES: usize = 2048;
+pub(crate) const PAGE_ENTRIES: usize = 2048;
 
 /// A hash of function, input, prompt, schema, model and sampling options.
 pub type Key = [u8; 32];
@@ -34,6 +34,16 @@ pub struct Answer {
     pub output_tokens: u64,
     /// What those tokens cost, by the model's prices at the time.
     pub cost_usd: f64,
+}
+
+impl Answer {
+    /// The reason that is recorded for an input that a provider finds too long starts with this.
+    pub(crate) const TOO_LONG: &str = "the input is too long: ";
+
+    /// Whether the provider would not take the input for its length.
+    pub(crate) fn is_too_long(&self) -> bool {
+        matches!(&self.value, Err(why) if why.starts_with(Self::TOO_LONG))
+    }
 }
 
 /// A failure that cost nothing.
