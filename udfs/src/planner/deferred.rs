@@ -122,7 +122,7 @@ impl<'a> Deferred<'a> {
     /// Keeps later calls from sharing the answers of those made so far.
     pub(super) fn forget_calls(&mut self) {
         if !std::mem::take(&mut self.planned).is_empty() {
-            self.dependence = Dependence::Values;
+            self.dependence = self.dependence.max(Dependence::Values);
         }
     }
 
@@ -360,7 +360,7 @@ impl<'a> Deferred<'a> {
             answer: Arc::clone(&answer),
             demand: self.demand,
             dependence: if uses_answers {
-                Dependence::Values
+                self.dependence.max(Dependence::Values)
             } else {
                 self.dependence
             },

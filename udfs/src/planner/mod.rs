@@ -6,12 +6,13 @@
 //! - [`postpone`] walks the plan, with [`join`] for joins, and [`deferred`] builds the new one out
 //!   of the steps in [`node`].
 //! - [`ask_exec`] is the operator. It takes rows through a [`window`] or in [`waves`], and has
-//!   [`evaluate`] answer them piece by piece.
+//!   [`evaluate`] answer them piece by piece, in a [`group`] for each task.
 //! - [`spread`] prepares a physical plan for a cluster.
 
 mod ask_exec;
 mod deferred;
 mod evaluate;
+mod group;
 mod join;
 mod node;
 mod postpone;
@@ -28,7 +29,7 @@ use datafusion::catalog::Session;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::error::Result as DfResult;
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
-use datafusion::logical_expr::{LogicalPlan, UserDefinedLogicalNode};
+use datafusion::logical_expr::{ExprSchemable, LogicalPlan, UserDefinedLogicalNode};
 use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 use datafusion::physical_expr::create_physical_expr;
 use datafusion::physical_plan::ExecutionPlan;
@@ -37,6 +38,7 @@ use datafusion::physical_planner::{ExtensionPlanner, PhysicalPlanner};
 use pramen_core::{Error, Result};
 
 use self::ask_exec::AskExec;
+use self::group::holds_bytes;
 use self::node::{AskNode, KeepNode};
 use self::postpone::Postponer;
 pub use self::spread::{ModelCall, spread_calls};
@@ -72,17 +74,32 @@ pub fn waits_for_batches(plan: &Arc<dyn ExecutionPlan>) -> bool {
     .unwrap_or(true)
 }
 
+/// Whether `plan` calls a model that no other process may call for this one: it has secret headers,
+/// or a rate to keep.
+pub fn is_bound_to_process(plan: &Arc<dyn ExecutionPlan>) -> bool {
+    plan.exists(|step| {
+        let ask = step.downcast_ref::<AskExec>();
+        Ok(ask.is_some_and(|ask| ask.model.is_bound_to_process()))
+    })
+    .unwrap_or(true)
+}
+
 /// Refuses, while planning, what `model` cannot do.
 fn check(ask: &AskNode, model: &Model, caps: Caps) -> Result<()> {
     let function = ask.step.call.function;
     provider::check_function(model, function)?;
-    let arguments = ask.expressions.iter().skip(ask.step.guards + 1);
+    let mut arguments = ask.expressions.iter().skip(ask.step.guards);
+    if let Some(input) = arguments.next()
+        && holds_bytes(&input.get_type(ask.schema().as_ref())?)
+    {
+        provider::check_bytes(model, function)?;
+    }
     let constants: Option<Vec<_>> = arguments
         .map(|argument| argument.as_literal().cloned())
         .collect();
     // Arguments that differ from row to row are checked when the rows come.
     if let Some(constants) = constants {
-        provider::check_task(model, &Task::try_new(function, &constants, model, None)?)?;
+        provider::check_task(model, &Task::try_new(&ask.step.call, &constants, model)?)?;
     }
     let is_priced = model.input_price.is_some()
         && (model.output_price.is_some() || function.request_kind() == RequestKind::Embedding);

@@ -25,6 +25,8 @@ pub(super) enum Dependence {
     Rows,
     /// Their answers go into its arguments.
     Values,
+    /// Their answers may decide how many rows there are, by groups or by the lengths of lists.
+    Count,
 }
 
 /// One call for each row, whose answers are appended as a column.

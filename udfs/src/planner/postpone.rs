@@ -7,10 +7,11 @@ use datafusion::common::alias::AliasGenerator;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::error::Result;
 use datafusion::logical_expr::{
-    Expr, FetchType, Limit, LogicalPlan, LogicalPlanBuilder, SkipType, Sort, Union, Values, lit,
+    Expr, FetchType, Limit, LogicalPlan, LogicalPlanBuilder, SkipType, Sort, Union, Values, Window,
+    lit,
 };
 
-use super::deferred::{Deferred, has_call};
+use super::deferred::{Deferred, column, has_call};
 use super::node::Dependence;
 
 /// Rewrites a plan from the bottom up, holding each relation as a [`Deferred`].
@@ -90,6 +91,7 @@ impl<'a> Postponer<'a> {
             LogicalPlan::Join(join) => {
                 super::join::join(join, [self.defer(&join.left)?, self.defer(&join.right)?])
             }
+            LogicalPlan::Window(window) => self.window(window),
             LogicalPlan::Values(values) => self.defer(&as_union(values)?),
             _ => self.barrier(plan),
         }
@@ -133,6 +135,30 @@ impl<'a> Postponer<'a> {
         }
     }
 
+    /// Computes window functions before any call that they do not need. `DISTINCT ON` and `QUALIFY`
+    /// can then drop rows first.
+    fn window(&self, window: &Window) -> Result<Deferred<'a>> {
+        let mut input = self.defer(&window.input)?;
+        // They decide which rows the functions see.
+        input.apply_filters()?;
+        let mut functions = Vec::new();
+        let mut results = Vec::new();
+        let mut reads_answers = false;
+        for function in &window.window_expr {
+            let function = input.translate(function.clone(), window.input.schema())?;
+            reads_answers |= has_call(&function);
+            let name = input.fresh("value");
+            functions.push(input.make_calls(function, &[])?.alias(&name));
+            results.push(column(name));
+        }
+        input.wrap(|input| Window::try_new(functions, input).map(LogicalPlan::Window))?;
+        input.columns.extend(results);
+        if reads_answers || input.dependence != Dependence::None {
+            input.dependence = input.dependence.max(Dependence::Values);
+        }
+        Ok(input)
+    }
+
     /// Applies the deferred filters of `input`, which decide what rows count, and then `limit`. The
     /// calls in the columns wait until after it.
     fn limit(&self, mut input: Deferred<'a>, limit: &Limit) -> Result<Deferred<'a>> {
@@ -168,7 +194,17 @@ impl<'a> Postponer<'a> {
                 .data()?,
         };
         let mut result = self.start(rewritten)?;
-        result.dependence = Dependence::Values;
+        let makes_rows = plan.exists(|step| {
+            Ok(match step {
+                LogicalPlan::Unnest(_) => has_calls(step)?,
+                LogicalPlan::Aggregate(own) => !own.group_expr.is_empty() && has_calls(step)?,
+                _ => false,
+            })
+        })?;
+        result.dependence = match makes_rows {
+            true => Dependence::Count,
+            false => Dependence::Values,
+        };
         Ok(result)
     }
 
@@ -187,24 +223,11 @@ impl<'a> Postponer<'a> {
                 expr.alias(below.fresh("value"))
             }))
         })?;
-        let rewritten = rewritten
+        rewritten
             .data
             .map_children(|_| Ok(Transformed::yes(below.plan.clone())))?
             .data
-            .recompute_schema()?;
-        if !matches!(plan, LogicalPlan::Window(_)) {
-            return Ok(rewritten);
-        }
-        // A window passes on all its input's columns, answers included, and appends its own. Only
-        // the original ones and its own are kept.
-        let own = plan.schema().fields().len() - below.columns.len();
-        let mut columns = rewritten.schema().columns();
-        let own_columns = columns.split_off(columns.len() - own);
-        below
-            .columns
-            .extend(own_columns.into_iter().map(Expr::Column));
-        below.plan = rewritten;
-        below.into_plan(plan.schema())
+            .recompute_schema()
     }
 }
 
