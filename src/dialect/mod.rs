@@ -29,8 +29,8 @@ use std::sync::Arc;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 
 pub(crate) use self::bind::{
-    COLLECTING_AGGREGATE, Environment, History, HistorySlot, Review, ViewQuery, is_id,
-    is_stored_by_arguments, plan_statement,
+    Environment, History, HistorySlot, Review, ViewQuery, is_id, is_stored_by_arguments,
+    plan_statement,
 };
 pub(crate) use self::declared_types::declared_field;
 pub(crate) use self::describe::{function_summaries, has_function, returns_set};
@@ -45,6 +45,8 @@ pub(crate) use self::inspect::{
 };
 #[cfg(feature = "cluster")]
 pub(crate) use self::portable::{kept_here_if_needed, portable, register_for_worker};
+pub(crate) use self::registry::COLLECTING_AGGREGATE;
+pub(crate) use self::relational::collects_for_model;
 #[cfg(feature = "cluster")]
 pub(crate) use self::relational::{BarrierExec, RowNumberExec, SharedExec};
 pub(crate) use self::relational::{

@@ -45,15 +45,17 @@ pub(crate) fn portable(plan: LogicalPlan) -> Result<LogicalPlan> {
 }
 
 /// `operators`, which were made from `plan`. If a worker would compute other rows from them, they
-/// get a barrier that keeps them here: DataFusion encodes a window without its `FILTER`.
+/// get a barrier that keeps them here: DataFusion encodes a window without its `FILTER`, and
+/// workers do not keep a `fixed_order` of rows.
 pub(crate) fn kept_here_if_needed(
     plan: &LogicalPlan,
     operators: Arc<dyn ExecutionPlan>,
+    fixed_order: bool,
 ) -> Result<Arc<dyn ExecutionPlan>> {
     let has_filter = |part: &Expr| {
         Ok(matches!(part, Expr::WindowFunction(call) if call.params.filter.is_some()))
     };
-    let mut is_needed = false;
+    let mut is_needed = fixed_order;
     plan.apply_with_subqueries(|step| {
         step.apply_expressions(|expr| {
             is_needed |= expr.exists(has_filter)?;

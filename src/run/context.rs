@@ -28,6 +28,9 @@ pub(crate) struct StatementContext {
     pub(crate) calls_models: bool,
     /// Workers may share its scans, so even a small one needs several partitions.
     pub(crate) has_workers: bool,
+    /// A model's input depends on the order of its rows, so its scans should give the same one in
+    /// every run.
+    pub(crate) has_fixed_order: bool,
 }
 
 /// The models that a statement may call, and who must agree before answers are bought.
@@ -59,6 +62,7 @@ impl StatementContext {
             inflight_bytes: inflight_bytes.unwrap_or(DEFAULT_INFLIGHT_BYTES),
             calls_models: false,
             has_workers: false,
+            has_fixed_order: false,
         }
     }
 

@@ -8,13 +8,12 @@ use datafusion::sql::sqlparser::ast;
 use pramen_core::error::shown;
 
 use super::grouping_sets::Grouping;
-use super::input_order::COLLECTING_AGGREGATE;
 use super::output::column_named;
 use super::output::sample_of;
 use super::pending::{Pending, has_part};
 use super::scope::{Column, Scope};
 use super::{Binder, refusal};
-use crate::dialect::registry::AggregateCall;
+use crate::dialect::registry::{AggregateCall, COLLECTING_AGGREGATE};
 use crate::{Error, Result};
 
 pub(super) fn is_aggregate(expr: &Expr) -> bool {

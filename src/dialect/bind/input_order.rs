@@ -13,9 +13,6 @@ use super::Binder;
 use super::output::{column_named, projection};
 use crate::Result;
 
-/// The aggregate under all those whose result shows the order of their rows.
-pub(crate) const COLLECTING_AGGREGATE: &str = "collect_values";
-
 /// A plan that has its sort keys among its columns.
 pub(super) struct SortedPlan {
     pub(super) plan: LogicalPlan,

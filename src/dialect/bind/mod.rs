@@ -43,7 +43,6 @@ use datafusion::sql::sqlparser::ast;
 use datafusion::sql::sqlparser::tokenizer::Span;
 
 use self::cte::NamedQuery;
-pub(crate) use self::input_order::COLLECTING_AGGREGATE;
 use self::scope::Scope;
 pub(crate) use self::statement::plan_statement;
 pub(crate) use self::stored_values::{History, HistorySlot, Review, is_id, is_stored_by_arguments};

@@ -189,6 +189,9 @@ fn default_name(expr: &Expr) -> DefaultName {
             default_name(last_field.unwrap_or(root))
         }
         Expr::Nested(inner) | Expr::Collate { expr: inner, .. } => default_name(inner),
+        Expr::Function(call) if let Some(name) = pramen_udfs::syntax::heading(call) => {
+            strong(&name)
+        }
         Expr::Function(call) if let Some(name) = parts(&call.name).last() => strong(name),
         Expr::Cast {
             expr, data_type, ..

@@ -7,11 +7,11 @@ use pramen_core::error::shown;
 
 use super::Binder;
 use super::frame::{Bound, Frame, OrderedFrame};
-use super::input_order::COLLECTING_AGGREGATE;
 use super::output::column_named;
 use super::pending::Pending;
 use super::pending::has_part;
 use super::scope::Scope;
+use crate::dialect::registry::COLLECTING_AGGREGATE;
 use crate::dialect::registry::Window;
 use crate::dialect::typed::Typed;
 use crate::sql::normalize;

@@ -58,6 +58,8 @@ pub(super) const MAKE_STRUCT: &str = "make_struct";
 
 /// In the metadata of a constant sort key, the text of the value that it is the key of.
 pub(super) const ORIGINAL_KEY: &str = "pramen.key_of";
+/// The aggregate under all those whose result shows the order of their rows.
+pub(crate) const COLLECTING_AGGREGATE: &str = "collect_values";
 
 /// Makes the expressions of one query.
 ///

@@ -34,6 +34,7 @@ mod volatility;
 pub(crate) use self::barrier_exec::BarrierExec;
 pub(crate) use self::decorrelate::{decorrelate, lateral_join};
 pub(crate) use self::keyed_rows::KeyedRows;
+pub(crate) use self::optimizer::collects_for_model;
 pub(crate) use self::optimizer::{can_fail, configure};
 pub(crate) use self::outer::{is_domain, outer_references};
 #[cfg(feature = "cluster")]

@@ -2,6 +2,7 @@
 
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::{Distinct, Expr, ExprSchemable, LogicalPlan};
+use pramen_udfs::is_model_call;
 
 use super::shared_node::{as_shared, unshared};
 use crate::Result;
@@ -11,10 +12,6 @@ use crate::Result;
 pub(crate) fn is_random(expr: &Expr) -> bool {
     let found = expr.exists(|part| Ok(part.is_volatile_node() && !is_model_call(part)));
     found.unwrap_or(true)
-}
-
-fn is_model_call(expr: &Expr) -> bool {
-    matches!(expr, Expr::ScalarFunction(call) if call.name().starts_with("ai."))
 }
 
 /// Whether `plan`, which has no shared parts, gives the same values again and at no cost in calls.

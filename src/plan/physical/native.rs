@@ -51,6 +51,8 @@ pub(super) async fn plan(
 ) -> Result<NativeStatement> {
     let requirements = Requirements {
         prints_numbers: !statement.writes_memory(),
+        // A later statement may collect the table's rows for a model, in their order.
+        keeps_order: statement.writes_memory() && !planner.catalog.definitions.models.is_empty(),
         ..Requirements::default()
     };
     let query = QueryPlanner::new(planner, statement, requirements);

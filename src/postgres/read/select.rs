@@ -20,6 +20,8 @@ const LATE_VALUE: &str = "(computed first)";
 pub(super) struct Select {
     pub(super) columns: Vec<String>,
     pub(super) conditions: Vec<String>,
+    /// The column to sort by, unless the rows are the nearest to a vector.
+    pub(super) order: Option<String>,
     pub(super) limit: Option<usize>,
     /// Conditions that a filter above the scan applies too, so any of them may be left out.
     pub(super) late_conditions: Vec<LateCondition>,
@@ -101,7 +103,12 @@ impl Select {
                 " ORDER BY {} {operator} {vector} LIMIT {count}",
                 column.name
             );
-        } else if let Some(limit) = self.limit {
+            return query;
+        }
+        if let Some(column) = &self.order {
+            query += &format!(" ORDER BY {column}");
+        }
+        if let Some(limit) = self.limit {
             query += &format!(" LIMIT {limit}");
         }
         query

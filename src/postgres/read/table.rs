@@ -19,6 +19,7 @@ use crate::postgres::catalog::{Column, Kind, Table, columns_of_query};
 use crate::postgres::connect::{Connection, Database, READ_COMMITTED};
 use crate::postgres::transaction::{PostgresRun, Transaction};
 use crate::postgres::types::{PgType, TEXT_OID};
+use crate::run::StatementContext;
 use crate::run::scan::{SMALL_INPUT_BYTES, ScanExec};
 use crate::sql::TableName;
 use crate::{Error, Result};
@@ -196,7 +197,11 @@ impl TableProvider for PostgresTable {
             .filter_map(|filter| condition(filter, all))
             .map(|condition| condition.sql)
             .collect();
-        let is_whole = conditions.is_empty() && limit.is_none();
+        // An update moves a row within its table. Its number keeps the order of insertion.
+        let context = StatementContext::in_config(session.config())?;
+        let table = self.origin.table().filter(|_| context.has_fixed_order);
+        let order = table.and_then(|table| row_number(table));
+        let is_whole = conditions.is_empty() && limit.is_none() && order.is_none();
         // Pieces need a lock before their snapshot, and only LOCK takes one without the other.
         let can_lock = |table: &Table| table.kind == Kind::Table && table.is_readable;
         let pieces = match self.origin.table() {
@@ -221,6 +226,7 @@ impl TableProvider for PostgresTable {
             select: Select {
                 columns,
                 conditions,
+                order,
                 limit,
                 ..Select::default()
             },
@@ -228,6 +234,20 @@ impl TableProvider for PostgresTable {
         };
         Ok(ScanExec::plan(scan, session.config())?)
     }
+}
+
+/// The name of the primary key of `table`, if that is one column of integers that may be read.
+fn row_number(table: &Table) -> Option<String> {
+    let mut key = table
+        .columns
+        .iter()
+        .filter(|own| table.is_in_primary_key(own));
+    let column = key.next().filter(|_| key.next().is_none())?;
+    let is_integer = matches!(
+        column.read_type(),
+        PgType::Int2 | PgType::Int4 | PgType::Int8
+    );
+    (is_integer && table.is_readable).then(|| column.name.to_string())
 }
 
 /// The SQL that selects `column`, and the binary form in which its values then arrive. A type that

@@ -137,6 +137,7 @@ impl Binder<'_> {
             | Sql::Between { .. }
             | Sql::InList { .. } => Operation::Comparison,
             Sql::Tuple(_) | Sql::Struct { .. } | Sql::Dictionary(_) => Operation::Container,
+            Sql::Map(_) if needs_no_common_type(operands) => Operation::Container,
             Sql::Array(_) => Operation::Mixture,
             Sql::CompoundFieldAccess { access_chain, .. } => {
                 match access_chain.iter().all(is_plain_access) {
@@ -211,6 +212,17 @@ fn is_whole_row(argument: &ast::FunctionArg) -> bool {
 fn is_float_literal(expr: &ast::Expr) -> bool {
     matches!(expr, ast::Expr::Value(literal)
         if matches!(&literal.value, Value::Number(digits, _) if digits.parse::<i64>().is_err()))
+}
+
+/// Whether the keys and values of a map, which are `operands`, are all text, or half are text and
+/// the others of one type.
+fn needs_no_common_type(operands: &[Typed]) -> bool {
+    let types = operands.iter().map(|operand| &operand.ty);
+    let others: Vec<&Type> = types
+        .filter(|ty| !matches!(ty, Type::Unknown | Type::Text))
+        .collect();
+    others.is_empty()
+        || (others.len() * 2 == operands.len() && others.iter().all(|ty| *ty == others[0]))
 }
 
 fn has_record(operands: &[Typed]) -> bool {

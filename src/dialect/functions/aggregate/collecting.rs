@@ -18,8 +18,8 @@ use datafusion::logical_expr::{
 use super::{aggregate, exactly};
 use crate::dialect::registry::kernel::downcast;
 use crate::dialect::registry::{
-    AggregateCall, Call, GroupedRows, Overload, Param, Registry, Resolver, Returns, compact,
-    list_field, with_elements,
+    AggregateCall, COLLECTING_AGGREGATE, Call, GroupedRows, Overload, Param, Registry, Resolver,
+    Returns, compact, list_field, with_elements,
 };
 use crate::dialect::typed::Typed;
 use crate::dialect::types::Type;
@@ -167,7 +167,7 @@ struct CollectFunc {
 
 impl AggregateUDFImpl for CollectFunc {
     fn name(&self) -> &str {
-        "collect_values"
+        COLLECTING_AGGREGATE
     }
 
     fn signature(&self) -> &Signature {

@@ -12,6 +12,7 @@ mod order;
 mod scan_filters;
 mod short_circuit;
 mod simplify;
+mod stable_inputs;
 
 use std::sync::Arc;
 
@@ -29,6 +30,8 @@ use self::scan_filters::WithinOneTable;
 use self::short_circuit::ShortCircuitFilters;
 pub(crate) use self::short_circuit::can_fail;
 use self::simplify::Simplify;
+use self::stable_inputs::StableInputs;
+pub(crate) use self::stable_inputs::collects_for_model;
 use super::row_number_exec::NumberRows;
 use super::shared::PlanShared;
 use super::single_row;
@@ -51,7 +54,11 @@ pub(crate) fn configure(mut builder: SessionStateBuilder) -> SessionStateBuilder
     if rules.iter().any(|rule| rule.name() == PlanShared.name()) {
         return builder;
     }
-    let first: [Rule; 2] = [Arc::new(Decorrelate), Arc::new(PlanShared)];
+    let first: [Rule; 3] = [
+        Arc::new(StableInputs),
+        Arc::new(Decorrelate),
+        Arc::new(PlanShared),
+    ];
     let others = rules.drain(..).flat_map(replacement);
     *rules = first.into_iter().chain(others).collect();
 

@@ -216,7 +216,8 @@ impl<'a> QueryPlanner<'a> {
     }
 
     async fn operators(&self, plan: LogicalPlan, returns_records: bool) -> Result<PhysicalQuery> {
-        let state = self.state_for(&plan)?;
+        let has_fixed_order = crate::dialect::collects_for_model(&plan)?;
+        let state = self.state_for(&plan, has_fixed_order)?;
         let settings = self.planner.catalog.settings();
         let may_reject = self.requirements.loads_table && settings.max_rejects > 0;
         let names_bad_rows = self.planner.names_bad_rows || may_reject;
@@ -241,7 +242,7 @@ impl<'a> QueryPlanner<'a> {
             }
             #[cfg(feature = "cluster")]
             if settings.has_workers() {
-                operators = crate::dialect::kept_here_if_needed(&plan, operators)?;
+                operators = crate::dialect::kept_here_if_needed(&plan, operators, has_fixed_order)?;
             }
             Ok(PhysicalQuery {
                 plan: operators,
@@ -251,14 +252,23 @@ impl<'a> QueryPlanner<'a> {
         .await?
     }
 
-    /// The statement's state, with the count of partitions that suits `plan`.
-    fn state_for(&self, plan: &LogicalPlan) -> Result<SessionState> {
+    /// The statement's state, with the count of partitions that suits `plan`. If it
+    /// `has_fixed_order`, its rows must arrive in the same order in every run.
+    fn state_for(&self, plan: &LogicalPlan, has_fixed_order: bool) -> Result<SessionState> {
         let mut state = self.planner.state.clone();
         let config = state.config_mut();
         let has_workers = self.planner.catalog.settings().has_workers();
         let is_worth_sharing =
             !lineage::is_plain(plan) || (has_workers && self.requirements.loads_table);
-        if self.requirements.keeps_order || !is_worth_sharing {
+        if has_fixed_order {
+            let context = Arc::unwrap_or_clone(StatementContext::in_config(config)?);
+            StatementContext {
+                has_fixed_order,
+                ..context
+            }
+            .install(config);
+        }
+        if has_fixed_order || self.requirements.keeps_order || !is_worth_sharing {
             // The scan is parallel within itself, and one partition keeps the rows in their order.
             config.options_mut().execution.target_partitions = 1;
         } else if has_workers {
