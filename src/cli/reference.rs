@@ -118,8 +118,8 @@ async fn reference() -> String {
     let functions = shown("SHOW FUNCTIONS")
         .await
         .filter(|[name, ..]| name.starts_with("ai.") || name == "id_from");
-    let title = "## Functions\n\nBeside [PostgreSQL's and DataFusion's](sql.md). Any `ai.` \
-                 call takes [`model`, `on_error` and `version`](models.md) by name.";
+    let title = "## Functions\n\nBeside [PostgreSQL's and DataFusion's](sql.md). Any call of \
+                 a model takes [`model`, `on_error` and `version`](functions.md) by name.";
     table(
         &mut out,
         title,

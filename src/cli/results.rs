@@ -2,10 +2,12 @@
 
 use std::fs::{File, OpenOptions};
 use std::io::{ErrorKind, IsTerminal, Write};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use async_trait::async_trait;
 use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::{DataType, FieldRef, Schema};
 use datafusion::execution::SendableRecordBatchStream;
 use futures::{StreamExt, TryStreamExt};
 
@@ -14,11 +16,11 @@ use super::console::Console;
 use super::escape::escape_controls;
 use super::fit::{Fit, FittedTable};
 use super::job_files::JobFiles;
-use super::progress;
-use super::table::Table;
+use super::table::{Table, cells};
+use super::{progress, summary};
 use crate::run::stream::{cores, off_thread};
 use crate::source::{Csv, ndjson};
-use crate::{Error, Output, Report, Result, Status};
+use crate::{Error, Output, Report, Result};
 
 /// The width that a table is cut to where the terminal does not tell its own.
 const DEFAULT_WIDTH: usize = 80;
@@ -50,6 +52,8 @@ impl Results {
             OpenOptions::new()
                 .create(true)
                 .append(true)
+                // An error in a report may quote a row.
+                .mode(0o600)
                 .open(path)
                 .map_err(|error| Error::io(format!("cannot open {}", path.display()), &error))
         };
@@ -104,6 +108,29 @@ async fn print_fitted(mut rows: SendableRecordBatchStream, fit: Fit) -> Result<(
         .size_checked()
         .map_or(DEFAULT_WIDTH, |(_, columns)| columns.into());
     print(table.finish(width)).await?;
+    Ok(())
+}
+
+/// Whether `schema` is that of `EXPLAIN`, for a query or for a write.
+fn is_plan(schema: &Schema) -> bool {
+    let names: Vec<&String> = schema.fields().iter().map(|field| field.name()).collect();
+    // The texts of users' own queries are views.
+    let has_plain_texts = |field: &FieldRef| *field.data_type() == DataType::Utf8;
+    (names == ["plan_type", "plan"] || names == ["plan"])
+        && schema.fields().iter().all(has_plain_texts)
+}
+
+/// Prints a plan whole, as lines. A table would cut it.
+async fn print_plan(mut rows: SendableRecordBatchStream) -> Result<()> {
+    while let Some(batch) = rows.try_next().await? {
+        let lines = cells(&batch)?.into_iter().flatten();
+        print(
+            lines
+                .map(|line| line.trim_end().to_owned() + "\n")
+                .collect(),
+        )
+        .await?;
+    }
     Ok(())
 }
 
@@ -173,6 +200,7 @@ async fn print_text(rows: SendableRecordBatchStream, format: Format) -> Result<(
 impl Output for Results {
     async fn rows(&mut self, rows: SendableRecordBatchStream) -> Result<()> {
         match (self.format, self.fit) {
+            (Format::Table, Some(_)) if is_plan(&rows.schema()) => print_plan(rows).await,
             (Format::Table, Some(fit)) => print_fitted(rows, fit).await,
             (Format::Table, None) => print_table(rows).await,
             (format, _) => print_text(rows, format).await,
@@ -209,7 +237,7 @@ impl Output for Results {
                 .events()
                 .notice(format!("cannot write the report: {error}"));
         }
-        if !(self.is_watching && report.status == Status::NothingToDo) {
+        if !(self.is_watching && summary::is_idle(report)) {
             self.console.summary(report, sql);
         }
     }

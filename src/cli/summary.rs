@@ -31,6 +31,21 @@ pub(super) fn is_worth_showing(report: &Report, is_prompt: bool) -> bool {
     !is_prompt && !rows_and_files(&report.counts).is_empty()
 }
 
+/// Whether a run has changed nothing and bought nothing, so that a watch passes over it in silence.
+pub(super) fn is_idle(report: &Report) -> bool {
+    let counts = &report.counts;
+    let changes = counts.rows_written
+        + counts.rows_rejected
+        + counts.files_rejected
+        + counts.rows_spooled
+        + counts.rows_unmatched;
+    match report.status {
+        Status::NothingToDo => true,
+        Status::Committed => changes + report.ai.calls == 0 && spool_rows(counts).is_empty(),
+        _ => false,
+    }
+}
+
 fn outcome(Report { status, counts, .. }: &Report) -> &'static str {
     let has_rows = counts.rows_written + counts.rows_unchanged + counts.rows_delivered > 0;
     match status {
@@ -83,11 +98,12 @@ fn spool_rows(counts: &Counts) -> Vec<String> {
 
 /// The model calls and their cost; for a dry run, the estimate.
 fn model_use(Report { status, ai, .. }: &Report) -> Vec<String> {
-    if ai.calls + ai.reused == 0 {
+    if ai.calls + ai.reused + ai.failed == 0 && !ai.incomplete {
         return Vec::new();
     }
     let is_estimate = *status == Status::DryRun;
     let verb = match (is_estimate, ai.upper_bound) {
+        (true, _) if ai.incomplete => "cannot count all model calls; of the others, would make ",
         (true, true) => "would make at most ",
         (true, false) => "would make ",
         (false, _) => "",
@@ -96,10 +112,20 @@ fn model_use(Report { status, ai, .. }: &Report) -> Vec<String> {
     if ai.reused > 0 {
         calls += &format!(", {} reused", counted(ai.reused, "answer"));
     }
+    if ai.failed > 0 {
+        calls += &format!(", {} unusable", counted(ai.failed, "answer"));
+    }
     let mut parts = vec![calls];
     if ai.cost_usd > 0.0 {
         let about = if is_estimate { "about " } else { "" };
         parts.push(format!("{about}${:.4}", ai.cost_usd));
+    }
+    for (name, usage) in &ai.models {
+        if is_estimate && usage.calls > 0 && usage.cost_usd.is_none() {
+            parts.push(format!(
+                "no cost is counted for `{name}`, which has no prices"
+            ));
+        }
     }
     parts
 }

@@ -4,6 +4,8 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use datafusion::common::TableReference;
+use parking_lot::Mutex;
 use pramen_core::Rejects;
 use pramen_udfs::calls_models;
 
@@ -18,13 +20,13 @@ use crate::catalog::{Access, Resources};
 use crate::plan::physical::{
     NativeStatement, PhysicalQuery, ServerWork, SpoolWrite, TableWrite, Work,
 };
-use crate::plan::{Action, PendingDdl, ResetPlan, RunContext, StatementPlan, WritePlan};
+use crate::plan::{Action, PendingDdl, Query, ResetPlan, RunContext, StatementPlan, WritePlan};
 use crate::run::scan::scans_of;
 use crate::run::{Run, counted};
-use crate::source::{File, FileScan};
+use crate::source::{File, FileScan, Source};
 use crate::spool::{Spool, Writer};
-use crate::sql::ServerKind;
-use crate::sql::secrets::without_secrets;
+use crate::sql::secrets::{redact, without_secrets};
+use crate::sql::{Destination, ServerKind};
 use crate::write::Progress;
 
 /// How many of a scan's files are named.
@@ -34,6 +36,10 @@ const MAX_LISTED_FILES: usize = 100;
 #[derive(Default)]
 pub(super) struct DryRun {
     pending_ddl: Arc<PendingDdl>,
+    /// The targets of the writes so far, which lack the rows that a real run would give them.
+    unwritten: Mutex<Vec<Destination>>,
+    /// The tables in memory that have NULLs in place of answers that are not bought yet.
+    unanswered: Mutex<Vec<TableReference>>,
 }
 
 #[async_trait]
@@ -52,16 +58,29 @@ impl Consumer for DryRun {
         match &plan.action {
             Action::Session(action) => local::execute(attempt, action, output).await,
             Action::DataFusion(statement) => match attempt.planner().native(statement).await? {
-                NativeStatement::Query(query) => describe_query(attempt, *query).await,
+                NativeStatement::Query(query) => {
+                    self.note_uncounted(attempt, statement, &query);
+                    describe_query(attempt, *query).await
+                }
                 NativeStatement::Set { name, value } => local::set(attempt, &name, &value),
                 // These rows are needed for the calls that later statements make on them.
                 NativeStatement::WriteMemory(write) => {
+                    self.note_uncounted(attempt, statement, &write.query);
                     workers::check(attempt, &write.query)?;
-                    local::write_memory(attempt, *write).await
+                    let name = write.name.clone();
+                    let calls_before = attempt.run().ai.usage().calls;
+                    let is_unanswered = self.unanswered_input(statement).is_some();
+                    local::write_memory(attempt, *write).await?;
+                    if is_unanswered || attempt.run().ai.usage().calls > calls_before {
+                        self.unanswered.lock().push(name);
+                    }
+                    Ok(())
                 }
             },
             Action::Assert { query, .. } => {
-                describe_query(attempt, attempt.planner().assertion(query).await?).await
+                let planned = attempt.planner().assertion(query).await?;
+                self.note_uncounted(attempt, query, &planned);
+                describe_query(attempt, planned).await
             }
             Action::Write(write) => self.write(attempt, write, &plan.text).await.map(drop),
             Action::Explain {
@@ -113,7 +132,14 @@ impl DryRun {
                 .progress(format!("would run: {statement}"));
             self.pending_ddl.add(&change.database.name, statement);
         }
-        let write = attempt.planner().write(write).await?;
+        let planned = attempt.planner().write(write).await?;
+        if let Some(query) = planned.work.query() {
+            self.note_uncounted(attempt, &write.query, query);
+        }
+        if !matches!(planned.work, Work::Nothing) {
+            self.unwritten.lock().push(write.target.clone());
+        }
+        let write = planned;
         let progress = attempt.claim_files(&write)?;
         if let Some(reason) = write.reason {
             attempt.run().events.progress(format!("the write {reason}"));
@@ -154,6 +180,30 @@ impl DryRun {
         Ok(Operators::None)
     }
 
+    /// The name of a table in memory that `query` reads, and that lacks answers.
+    fn unanswered_input(&self, query: &Query) -> Option<String> {
+        let tables = self.unanswered.lock();
+        let read = tables.iter().find(|table| query.reads(table));
+        read.map(ToString::to_string)
+    }
+
+    /// Says so if `query`, which is `planned`, calls a model on rows that an earlier statement
+    /// would have written.
+    fn note_uncounted(&self, attempt: &Attempt<'_>, query: &Query, planned: &PhysicalQuery) {
+        let unwritten = self.unwritten.lock();
+        let read = unwritten
+            .iter()
+            .find_map(|target| name_if_read(query, target));
+        let read = read.or_else(|| self.unanswered_input(query));
+        if let Some(name) = read.filter(|_| calls_models(&planned.plan)) {
+            attempt.run().ai.note_uncounted_calls();
+            attempt.run().events.notice(format!(
+                "a dry run cannot count the model calls for the rows that the job would first \
+                 write to {name}"
+            ));
+        }
+    }
+
     /// Shows any DDL, and which column of the table each of the query's goes into.
     async fn write_table(
         &self,
@@ -189,7 +239,12 @@ impl DryRun {
             .run()
             .events
             .progress(format!("would drain {} from {spool}", counted(rows, "row")));
-        if rows > 0 {
+        if rows > 0
+            || self
+                .unwritten
+                .lock()
+                .contains(&Destination::Spool(spool.name.clone()))
+        {
             self.write(attempt, write, text).await?;
         }
         Ok(())
@@ -212,6 +267,26 @@ impl DryRun {
                     .pending_ddl
                     .add(&database.name, statement.sql.to_string()),
             }
+        }
+    }
+}
+
+/// The name of `target`, if `query` may read it.
+fn name_if_read(query: &Query, target: &Destination) -> Option<String> {
+    match target {
+        Destination::Table(table) => query
+            .may_read(table)
+            .then(|| table.name.plain(&table.database)),
+        Destination::Spool(name) => query
+            .spools()
+            .find(|spool| spool.name == *name)
+            .map(ToString::to_string),
+        Destination::Files(path) => {
+            let is_read = |(_, source): (_, &Arc<Source>)| {
+                let location = source.location.to_string();
+                path.starts_with(&location) || location.starts_with(path)
+            };
+            query.sources().any(is_read).then(|| redact(path))
         }
     }
 }

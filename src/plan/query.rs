@@ -157,7 +157,7 @@ impl Query {
         })
     }
 
-    pub(super) fn checkpointed_sources(&self) -> impl Iterator<Item = &Arc<Source>> {
+    pub(crate) fn checkpointed_sources(&self) -> impl Iterator<Item = &Arc<Source>> {
         self.sources()
             .map(|(_, source)| source)
             .filter(|source| source.checkpoint.is_some())
@@ -196,8 +196,13 @@ impl Query {
         }
     }
 
+    /// Whether `table` is among its inputs.
+    pub(crate) fn reads(&self, table: &TableReference) -> bool {
+        self.inputs.keys().any(|input| input.resolved_eq(table))
+    }
+
     /// Whether it reads a table with the name of `target`, in any schema or database.
-    pub(super) fn may_read(&self, target: &AttachedTable) -> bool {
+    pub(crate) fn may_read(&self, target: &AttachedTable) -> bool {
         self.inputs.values().any(|input| match input {
             Input::Attached(table) => table.name.name == target.name.name,
             Input::ServerQuery(_) => true,

@@ -47,7 +47,10 @@ pub(in crate::cli) const COMMANDS: [(&str, &str); 13] = [
         "\\set [name [value]]",
         "sets or unsets $name, or lists the names",
     ),
-    ("\\h [word]", "the statements"),
+    (
+        "\\h [word]",
+        "the statements, or the functions of that name",
+    ),
     ("\\?", "these commands"),
     ("\\q", "leaves, as Ctrl-D does; Ctrl-C cancels a statement"),
 ];
@@ -87,14 +90,16 @@ fn show(lines: impl Iterator<Item = String>) -> Result<()> {
     Ok(())
 }
 
-/// `\h [word]`: the statements that have `word` in one of their forms.
-fn show_statements(word: &str) -> Result<()> {
+/// The help on each statement that has `word` in one of its forms.
+fn statements_with(word: &str) -> Vec<String> {
     let word = word.to_lowercase();
     let has_word = |form: &&str| form.to_lowercase().contains(&word);
     let statements = STATEMENTS
         .iter()
         .filter(|(forms, _)| forms.iter().any(has_word));
-    show(statements.map(|(forms, what)| format!("{}\n    {what}", forms.join("\n"))))
+    statements
+        .map(|(forms, what)| format!("{}\n    {what}", forms.join("\n")))
+        .collect()
 }
 
 /// `\?`
@@ -121,15 +126,7 @@ impl Repl {
                 self.enter(format!("DESCRIBE {argument}"), None)
             }
             "\\d" | "\\dt" => self.list("SHOW TABLES", argument, self.fit)?,
-            "\\df" => self.list(
-                "SHOW FUNCTIONS",
-                argument,
-                Fit {
-                    // A description needs a whole line.
-                    is_expanded: self.fit.is_expanded || !argument.is_empty(),
-                    ..self.fit
-                },
-            )?,
+            "\\df" => self.list_functions(argument)?,
             "\\dm" => self.list("SHOW MODELS", argument, self.fit)?,
             "\\i" => {
                 let file = unquoted(argument);
@@ -157,7 +154,14 @@ impl Repl {
                 self.results.format = Format::from_str(argument, true).map_err(wrong)?;
             }
             "\\set" => self.set(whole)?,
-            "\\h" => show_statements(argument)?,
+            "\\h" => {
+                let statements = statements_with(argument);
+                if statements.is_empty() || argument.to_lowercase().starts_with("ai.") {
+                    self.list_functions(&argument.to_lowercase().replacen("ai_", "ai.", 1))?;
+                } else {
+                    show(statements.into_iter())?;
+                }
+            }
             "\\?" | "help" => show_commands()?,
             other => {
                 let error = Error::invalid(format!("there is no command {other}"))
@@ -184,6 +188,16 @@ impl Repl {
             self.parameters.insert(name.to_owned(), unquoted(value));
         }
         Ok(())
+    }
+
+    /// `\df [pattern]`
+    fn list_functions(&mut self, pattern: &str) -> Result<()> {
+        let fit = Fit {
+            // A description needs a whole line.
+            is_expanded: self.fit.is_expanded || !pattern.is_empty(),
+            ..self.fit
+        };
+        self.list("SHOW FUNCTIONS", pattern, fit)
     }
 
     /// Shows all the rows of `statement` whose names hold `pattern`, in which `*` and `?` are

@@ -19,7 +19,7 @@ use crate::postgres::undo::Undoable;
 use crate::postgres::{Transaction, undo};
 use crate::sql::{Destination, Verb};
 use crate::write::{Progress, Target};
-use crate::{Result, write};
+use crate::{Counts, Result, write};
 use datafusion::arrow::array::AsArray;
 use datafusion::arrow::datatypes::Int64Type;
 use datafusion::physical_plan::common::collect;
@@ -36,6 +36,7 @@ pub(super) async fn execute(attempt: &mut Attempt<'_>, write: &WritePlan) -> Res
     }
     evolution::evolve(attempt, write).await?;
     let mut planned = attempt.planner().write(write).await?;
+    explain_retry(attempt, write);
     if let Some(check) = planned.check.take() {
         run_check(attempt, check).await?;
     }
@@ -193,16 +194,47 @@ async fn to_table(
         }
     };
     let rejects = table_rejects(attempt);
+    let before = *attempt.run().counts.lock();
     let summary = run_to_end(attempt, write.query, &plan, rejects).await;
     let summary = summary.map_err(|error| write.narrow_columns.explain(error))?;
     if let Some(table) = write.table.filter(|_| write.builds_on_earlier_runs) {
         undo::note_dependence(&attempt.state.context.postgres, &write.database, &table).await?;
     }
-    attempt
-        .run()
-        .events
-        .progress(format!("{target}: {summary}"));
+    show_summary(attempt, &before, format!("{target}: {summary}"));
     Ok(plan)
+}
+
+/// Shows the line of a write that began at the counts `before`. A watch says nothing of one that
+/// has changed nothing.
+fn show_summary(attempt: &Attempt<'_>, before: &Counts, line: String) {
+    let after = *attempt.run().counts.lock();
+    let is_idle =
+        after.rows_written == before.rows_written && after.rows_rejected == before.rows_rejected;
+    if !(is_idle && attempt.spec.iteration.watch.is_some()) {
+        attempt.run().events.progress(line);
+    }
+}
+
+/// Tells a user who wants failed answers asked again that a checkpoint keeps their rows away.
+fn explain_retry(attempt: &Attempt<'_>, write: &WritePlan) {
+    let has_skipped = attempt.run().counts.lock().files_skipped > 0;
+    let is_watching = attempt.spec.iteration.watch.is_some();
+    if !attempt.catalog.settings().retry_failed || !has_skipped || is_watching {
+        return;
+    }
+    let target = match &write.target {
+        Destination::Table(table) => table.name.plain(&table.database),
+        Destination::Files(_) => "'the folder'".to_owned(),
+        Destination::Spool(name) => name.clone(),
+    };
+    for source in write.query.checkpointed_sources() {
+        attempt.run().events.notice(format!(
+            "pramen.retry_failed does not reach the files of `{0}` that are loaded already; to ask \
+             again for their rows, run RESET CHECKPOINT {0} FOR {target}, with a write that \
+             replaces rows, such as ON CONFLICT ... DO UPDATE",
+            source.name
+        ));
+    }
 }
 
 async fn to_files(
@@ -214,12 +246,10 @@ async fn to_files(
     Undoable::note_export(&attempt.state.context.postgres, target.location.url());
     let distributed = workers::distribute(attempt, query.clone())?;
     let plan = write::plan(distributed.plan, Arc::clone(&target) as _, progress, false);
+    let before = *attempt.run().counts.lock();
     // Files have no place for bad rows.
     let summary = run_to_end(attempt, query, &plan, Rejects::default()).await?;
-    attempt
-        .run()
-        .events
-        .progress(format!("{target}: {summary}"));
+    show_summary(attempt, &before, format!("{target}: {summary}"));
     Ok(plan)
 }
 
