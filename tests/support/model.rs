@@ -74,6 +74,7 @@ impl Request {
                 let labels = properties["label"]["enum"].as_array().unwrap();
                 json!({"label": labels[input.len() % labels.len()]}).to_string()
             }
+            Some("labels") => json!({"labels": []}).to_string(),
             Some("answer") => json!({"answer": input.contains(self.instruction())}).to_string(),
             Some("score") => json!({"score": input.len() as f64 / 100.0}).to_string(),
             Some(_) if input.starts_with('{') => input.to_owned(),
@@ -110,7 +111,7 @@ impl Reply {
         let choice = json!({"index": 0, "message": message, "finish_reason": finish_reason, "logprobs": null});
         Self::json(
             200,
-            json!({"id": "chatcmpl-1", "object": "chat.completion", "created": 1, "model": "mock", "choices": [choice], "usage": {"prompt_tokens": 10, "completion_tokens": 2, "total_tokens": 12}}),
+            json!({"id": "chatcmpl-1", "object": "chat.completion", "created": 1, "model": "mock", "choices": [choice], "usage": {"prompt_tokens": 10, "completion_tokens": 2, "total_tokens": 12, "prompt_tokens_details": {"cached_tokens": 3}}}),
         )
     }
 
@@ -144,15 +145,29 @@ pub struct Mock {
 struct Shared {
     handler: Box<dyn Fn(&Request) -> Reply + Send + Sync>,
     requests: Mutex<Vec<Arc<Request>>>,
+    keeps_bodies: bool,
     in_flight: AtomicUsize,
 }
 
 impl Mock {
     pub fn new(handler: impl Fn(&Request) -> Reply + Send + Sync + 'static) -> Self {
+        Self::start(handler, true)
+    }
+
+    /// For large requests: it neither parses nor keeps their bodies.
+    pub fn forgetful(handler: impl Fn(&Request) -> Reply + Send + Sync + 'static) -> Self {
+        Self::start(handler, false)
+    }
+
+    fn start(
+        handler: impl Fn(&Request) -> Reply + Send + Sync + 'static,
+        keeps_bodies: bool,
+    ) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let shared = Arc::new(Shared {
             handler: Box::new(handler),
             requests: Mutex::default(),
+            keeps_bodies,
             in_flight: AtomicUsize::new(0),
         });
         let endpoint = format!("http://{}/v1", listener.local_addr().unwrap());
@@ -210,6 +225,9 @@ fn serve(mut socket: &TcpStream, shared: &Shared) -> Option<()> {
                 .map_or(0, |length| length.parse().unwrap())
         ];
         reader.read_exact(&mut bytes).ok()?;
+        if !shared.keeps_bodies {
+            bytes = Vec::new();
+        }
         let body = serde_json::from_slice(&bytes).unwrap_or_default();
         let text = String::from_utf8(bytes).unwrap();
         let request = {

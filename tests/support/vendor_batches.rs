@@ -1,7 +1,7 @@
 //! The batch APIs of OpenAI and Anthropic. A batch ends once it has been polled, unless it is held.
 
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex};
 
 use serde_json::{Value, json};
@@ -22,6 +22,8 @@ struct Batch {
     results: [Vec<String>; 2],
     undone: usize,
     has_ended: bool,
+    /// It was refused whole, for its size.
+    is_refused: bool,
 }
 
 pub struct State {
@@ -36,6 +38,8 @@ pub struct State {
     pub cancels: AtomicBool,
     /// The next results stop before their last line, and the connection stays open.
     pub stalls: AtomicBool,
+    /// OpenAI fails a batch of more requests than this, as it does one of too many tokens.
+    pub max_queued: AtomicUsize,
 }
 
 pub struct Desk {
@@ -64,6 +68,7 @@ impl Desk {
             is_held: false.into(),
             cancels: false.into(),
             stalls: false.into(),
+            max_queued: usize::MAX.into(),
         });
         let served = Arc::clone(&state);
         Self {
@@ -267,8 +272,10 @@ impl State {
             results: Default::default(),
             undone: 0,
             has_ended: false,
+            is_refused: requests.len() > self.max_queued.load(SeqCst),
         };
-        for request in requests.iter().rev() {
+        let taken = if batch.is_refused { &[][..] } else { requests };
+        for request in taken.iter().rev() {
             let name = request["custom_id"].as_str().unwrap();
             let body = &request[if self.is_openai { "body" } else { "params" }];
             assert!(
@@ -326,6 +333,7 @@ impl State {
             results,
             undone,
             has_ended,
+            is_refused,
         } = &self.batches.lock().unwrap()[index];
         let [answered, failed, undone] = [results[0].len(), results[1].len(), *undone]
             .map(|count| count * usize::from(*has_ended));
@@ -333,7 +341,10 @@ impl State {
         let now = chrono::Utc::now();
         let cancels = self.cancels.load(SeqCst);
         if self.is_openai {
-            let ending = if undone == 0 {
+            let limit = json!({"code": "token_limit_exceeded", "message": "Enqueued token limit"});
+            let ending = if *is_refused {
+                "failed"
+            } else if undone == 0 {
                 "completed"
             } else if cancels {
                 "cancelled"
@@ -343,6 +354,7 @@ impl State {
             let batch = json!({
                 "id": id, "object": "batch", "created_at": now.timestamp(), "status": if *has_ended { ending } else { "in_progress" },
                 "endpoint": order["endpoint"], "input_file_id": order["input_file_id"], "completion_window": "24h", "metadata": order["metadata"],
+                "errors": is_refused.then(|| json!({"data": [limit]})),
                 "request_counts": {"total": inputs.len(), "completed": answered, "failed": failed},
                 "output_file_id": (answered > 0).then(|| format!("out_{index}")), "error_file_id": (failed > 0).then(|| format!("err_{index}")),
             });

@@ -1,10 +1,16 @@
 //! One suite over every provider that is reached by HTTP.
 
+mod options;
+mod pictures;
+mod servers;
+
 use serde_json::json;
 
 use crate::Sandbox;
 use crate::server::PASSWORD;
 use crate::vendor::{Turn, Vendor};
+
+const PROVIDERS: [&str; 5] = ["openai", "openai-compat", "ollama", "anthropic", "bedrock"];
 
 fn sandbox() -> Sandbox {
     let aws = [
