@@ -52,6 +52,7 @@ fn no_example_goes_untested() {
             "quickstart",
             "reload",
             "rollback",
+            "search",
             "snapshot",
             "sync"
         ]
@@ -81,13 +82,65 @@ fn the_quickstart_classifies_once_and_then_has_nothing_to_do() {
     );
 }
 
-#[test]
-fn embeddings_load_into_pgvector() {
+/// A sandbox with the examples, and a server of its own at `$DATABASE_URL` that has pgvector.
+fn with_pgvector() -> Sandbox {
     let programs = std::env::var("PRAMEN_TEST_PGVECTOR_BIN")
         .expect("scripts/test installs pgvector, and sets PRAMEN_TEST_PGVECTOR_BIN");
-    let sandbox = with_examples(Sandbox::new())
+    with_examples(Sandbox::new())
         .with_variable("PRAMEN_PG_BIN", &programs)
-        .with_variable("DATABASE_URL", "local:pg");
+        .with_variable("DATABASE_URL", "local:pg")
+}
+
+#[test]
+fn a_folder_of_documents_stays_in_step_with_its_vectors_and_is_searched_by_the_index() {
+    let sandbox = with_pgvector()
+        .with_variable("folder", "in/")
+        .with_variable("question", "what if my computer is stolen?");
+    let read = |name| std::fs::read(format!("{ROOT}/sql-examples/handbook/{name}")).unwrap();
+    for name in ["expenses.md", "leave.html", "security.pdf"] {
+        sandbox.write(&format!("in/{name}"), read(name));
+    }
+    let rules = |edited: usize| {
+        let rule = |number: usize| {
+            let addition = if number == edited { " Or so." } else { "" };
+            let text = format!("Rule {number} is about room {}. ", number * 7);
+            format!("{}{addition}\n\n", text.repeat(1 + number % 9))
+        };
+        (1..100).map(rule).collect::<String>()
+    };
+    sandbox.write("in/rules.md", rules(0));
+    let ask = |query: &str| sandbox.rows(&format!("ATTACH $DATABASE_URL AS pg; {query}"));
+    let differences = "CREATE EXTERNAL TABLE d STORED AS DOCUMENT LOCATION 'in/'; \
+        SELECT count(*) FROM (SELECT path, unnest(ai.chunk(text, 600)) AS body FROM d) wanted \
+        FULL JOIN pg.passages stored USING (path, body) \
+        WHERE wanted.path IS NULL OR stored.path IS NULL";
+
+    assert!(
+        example(&sandbox, "search")
+            .rows()
+            .starts_with("in/security.pdf,1,")
+    );
+
+    sandbox.write("in/rules.md", rules(40));
+    std::fs::remove_file(sandbox.path("in/security.pdf")).unwrap();
+    let second = example(&sandbox, "search");
+
+    let calls = second.reports.iter().map(|run| &run["ai"]["calls"]);
+    let calls: u64 = calls.filter_map(serde_json::Value::as_u64).sum();
+    assert!((1..=3).contains(&calls), "{calls}");
+    assert!(!second.rows().contains("security.pdf"));
+    assert_eq!(ask(differences), "0");
+    // On so small a table, the server takes the index only if it is told to.
+    ask("CALL postgres_execute('pg', 'ALTER DATABASE postgres SET enable_seqscan = off')");
+    example(&sandbox, "search");
+    let scans = "SELECT * FROM postgres_query('pg', $$SELECT idx_scan > 0 \
+        FROM pg_stat_user_indexes WHERE indexrelname = 'passages_by_meaning'$$)";
+    assert_eq!(ask(scans), "true");
+}
+
+#[test]
+fn embeddings_load_into_pgvector() {
+    let sandbox = with_pgvector();
     assert!(example(&sandbox, "embed").rows().starts_with("4,My parcel"));
 
     let table = "ATTACH $DATABASE_URL AS pg; CREATE TABLE pg.t (v vector(2), h halfvec(2));";
