@@ -228,6 +228,25 @@ fn calls_are_shared_by_all_workers_and_none_is_made_twice() {
 }
 
 #[test]
+fn a_models_options_reach_its_server_from_a_cluster_too() {
+    let sandbox = Sandbox::with("");
+    let workers = [Worker::of(&sandbox)];
+    // The first is sent by the worker. The second is a secret, and stays with the coordinator.
+    for option in ["extra_body", "headers"] {
+        let mock = Mock::answering();
+        let model = mock.model("m", &format!(r#", {option} '{{"team": "data"}}'"#));
+        let query = "SELECT ai.filter(value, '1') FROM range(3)";
+
+        sandbox.ok(&format!("{} {LEDGER} {model} {query}", using(&workers)));
+
+        assert_eq!(mock.calls(), 3);
+        for request in mock.requests() {
+            assert!(request.body["team"] == "data" || request.headers["team"] == "data");
+        }
+    }
+}
+
+#[test]
 fn a_killed_or_frozen_worker_costs_only_its_calls_in_flight() {
     for signal in [Signal::SIGKILL, Signal::SIGSTOP] {
         let (sandbox, (mock, gate)) = (Sandbox::with(TABLE), gated(60));

@@ -55,6 +55,13 @@ fn results_fit_the_terminal_and_cannot_drive_it() {
     has(terminal.enter("\\tming"), &["did you mean `\\timing`?"]);
     has(terminal.enter("\\?"), &["\\df [pattern]"]);
     has(terminal.enter("\\df ai.*"), &["ai.classify(input"]);
+    terminal.enter("\\format table");
+    has(terminal.enter("\\h ai.extract"), &["ai.extract(input"]);
+    terminal.enter("\\x");
+    has(
+        terminal.enter("EXPLAIN SELECT sum(value) FROM range(9) WHERE value > 3;"),
+        &["\n  AggregateExec", "FilterExec"],
+    );
     terminal.press("\x04");
     assert_eq!(terminal.exit_code(), Some(0));
 

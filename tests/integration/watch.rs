@@ -354,3 +354,17 @@ fn a_watch_goes_on_while_files_are_renamed_under_its_listing() {
     );
     wait_for_rows(&sandbox, 5);
 }
+
+#[test]
+fn a_pass_that_changes_nothing_is_silent() {
+    let sandbox = Sandbox::with("CREATE TABLE t (id bigint PRIMARY KEY)");
+    let job = "INSERT INTO pg.t VALUES (1) ON CONFLICT DO NOTHING";
+    let running = sandbox.start_with(job, &["--watch", "10ms"]);
+    wait_for("three passes", || running.reports() >= 3);
+
+    running.signal(Signal::SIGINT);
+
+    let stderr = running.finish().stderr;
+    assert!(stderr.contains("1 row written"), "{stderr}");
+    assert!(!stderr.contains("0 rows written"), "{stderr}");
+}
