@@ -11,7 +11,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
-CRATES = ["src", "udfs/src", "core/src"]
+CRATES = ["src", "udfs/src", "core/src", "embed/src"]
 
 # The names from a crate's root down to a module or an item.
 RustPath = tuple[str, ...]

@@ -126,6 +126,12 @@ need_peers() {
     export PRAMEN_BENCH_PYTHON=$tools/peers/bin/python
 }
 
+# Sets PRAMEN_BENCH_PYTHON to a Python with onnxruntime, which the benchmark compares the local model with.
+need_onnx() {
+    python_with onnx onnxruntime==1.32.0 tokenizers==0.23.3 numpy==2.4.6 huggingface_hub==2.9.0
+    export PRAMEN_BENCH_PYTHON=$tools/onnx/bin/python
+}
+
 # Sets PRAMEN_BENCH_DUCKDB to DuckDB's shell, and PRAMEN_BENCH_DUCKDB_EXTENSIONS to a folder with two of its extensions.
 need_duckdb() {
     local home=$tools/duckdb name

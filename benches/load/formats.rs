@@ -1,36 +1,14 @@
 //! Workbooks, archives and documents, beside the Python libraries that usually read them.
 
-use std::process::{Command, Stdio};
-use std::sync::LazyLock;
-
 use crate::data::LINEITEM;
-use crate::measure::{Bench, Line};
+use crate::measure::{Bench, Line, python_with};
 
 const ORDERS: &str = "DROP TABLE IF EXISTS t; CREATE TABLE t (id bigint, day date, amount \
                       numeric(10,2), quantity int, kind text, note text)";
 
 /// The command that calls a function of `peers.py`, which is the first of `arguments`.
 fn python(arguments: &[&str]) -> Line {
-    static PYTHON: LazyLock<String> = LazyLock::new(|| {
-        let script = r#". scripts/tools.sh; need_peers >&2; printf %s "$PRAMEN_BENCH_PYTHON""#;
-        let mut command = Command::new("bash");
-        let found = command
-            .args(["-ec", script])
-            .stderr(Stdio::inherit())
-            .output()
-            .unwrap();
-        assert!(found.status.success(), "cannot install the peers");
-        String::from_utf8(found.stdout).unwrap()
-    });
-    let program = [
-        &PYTHON,
-        concat!(env!("CARGO_MANIFEST_DIR"), "/benches/load/peers.py"),
-    ];
-    program
-        .iter()
-        .chain(arguments)
-        .map(|word| (*word).to_owned())
-        .collect()
+    python_with("need_peers", "peers.py", arguments)
 }
 
 /// The input `name`, which `function` makes from one `argument`.

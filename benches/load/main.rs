@@ -9,6 +9,7 @@ mod bad_rows;
 mod cluster;
 mod data;
 mod delivery;
+mod embedding;
 mod formats;
 mod increments;
 mod interfaces;
@@ -32,7 +33,7 @@ use self::measure::Bench;
 
 type Case = fn(&Bench);
 
-const CASES: [(&str, Case); 29] = [
+const CASES: [(&str, Case); 30] = [
     ("append", delivery::append),
     ("create", delivery::create),
     ("overwrite", delivery::overwrite),
@@ -59,6 +60,7 @@ const CASES: [(&str, Case); 29] = [
     ("instant", models::instant),
     ("ledger", models::ledger),
     ("batch", models::batch),
+    ("local", embedding::local),
     ("cluster", cluster::cluster),
     ("interfaces", interfaces::interfaces),
     ("growth", shapes::growth),

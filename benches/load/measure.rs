@@ -43,6 +43,24 @@ pub struct Cost {
 /// A program and its arguments.
 pub type Line = Vec<String>;
 
+/// The command that runs `script` of this folder, with the libraries that the function `need` of
+/// `scripts/tools.sh` installs.
+pub fn python_with(need: &str, script: &str, arguments: &[&str]) -> Line {
+    let install = format!(r#". scripts/tools.sh; {need} >&2; printf %s "$PRAMEN_BENCH_PYTHON""#);
+    let found = Command::new("bash")
+        .args(["-ec", &install])
+        .stderr(Stdio::inherit())
+        .output()
+        .unwrap();
+    assert!(found.status.success(), "cannot install the peers");
+    let mut line = vec![
+        String::from_utf8(found.stdout).unwrap(),
+        format!("{}/benches/load/{script}", env!("CARGO_MANIFEST_DIR")),
+    ];
+    line.extend(arguments.iter().map(|word| (*word).to_owned()));
+    line
+}
+
 pub struct Bench {
     /// Where generated inputs are kept from one run to the next.
     pub data: PathBuf,
