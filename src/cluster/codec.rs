@@ -37,7 +37,7 @@ use crate::{Error, Result};
 enum Operator {
     /// A scan of files, which the worker reads itself.
     Files {
-        slice: SliceDescription,
+        slice: Box<SliceDescription>,
         partitions: usize,
     },
     /// Any other leaf, whose rows the worker gets from the coordinator.
@@ -94,7 +94,7 @@ impl PlanEncoder {
             let slice = Slice::of(&files)?;
             Ok(Parts {
                 operator: Operator::Files {
-                    slice: slice.description,
+                    slice: Box::new(slice.description),
                     partitions,
                 },
                 batches: slice.batches.into(),
@@ -175,7 +175,7 @@ impl PlanDecoder {
                     .map_err(|_| protocol_error("a scan lacks a part"))?;
                 let filter = expressions(batches[Slice::FILTER_COLUMNS].schema_ref())?.pop();
                 let scan = Slice {
-                    description: slice,
+                    description: *slice,
                     batches,
                     filter,
                 };
