@@ -45,6 +45,11 @@ pub(super) fn answered(
         .iter()
         .map(|own| own.data_type(&schema));
     let sends_bytes = types.flatten().any(|own| holds_bytes(&own));
+    let mut held = Held::new(pool);
+    if sends_bytes {
+        // With the usual share, only a few pictures would be in flight.
+        held.max_reserved = share_of(&**pool, POOL_SHARE / 2);
+    }
     let window = Window {
         copies: if sends_bytes { COPIES_OF_BYTES } else { 1 },
         _halt: evaluator.invoker.halt_on_drop(),
@@ -52,7 +57,7 @@ pub(super) fn answered(
         input: Some(input),
         rest: None,
         pieces: FuturesOrdered::new(),
-        held: Held::new(pool),
+        held,
         done_rows: 0,
     };
     let batches = futures::stream::try_unfold(window, |mut window| async move {
