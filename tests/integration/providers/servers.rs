@@ -297,3 +297,17 @@ fn azure_gets_its_version_its_header_and_its_name_for_the_cap() {
     assert_eq!(last.headers.get("authorization"), None);
     assert_eq!(last.body["max_completion_tokens"], 50);
 }
+
+#[test]
+fn vllm_may_end_an_answer_with_any_reason_or_none() {
+    for reason in [json!(null), json!("eos_token")] {
+        let mock = Mock::new(move |request| {
+            changed(request, |body| {
+                body["choices"][0]["finish_reason"] = reason.clone();
+            })
+        });
+        let job = format!("{} SELECT ai.filter('a', 'a')", mock.model("m", ""));
+
+        assert_eq!(sandbox().rows(&job), "true");
+    }
+}
