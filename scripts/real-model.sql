@@ -23,10 +23,16 @@ SELECT ai.classify(body, ['billing', 'outage', 'praise'], multi => true, on_erro
        ai.extract(body, $$topic ENUM('billing', 'outage') NOT NULL COMMENT 'what it is about'$$).topic
 FROM tickets;
 
+-- So small a model does not stop by itself.
+CREATE MODEL terse OPTIONS (
+    provider 'openai-compat', endpoint $endpoint, model 'smollm2', temperature 0, max_output_tokens 120,
+    extra_body '{"stop": [".", "\n"]}'
+);
+SET pramen.model = 'm';
 -- These rows do not fit the server's context, so they are halved until they do.
 SELECT summary.value, summary.error, summary.tokens
 FROM (
-    SELECT ai.details(ai.agg('Ticket ' || value || ': ' || body, 'Name the main problem.', on_error => 'null')) AS summary
+    SELECT ai.details(ai.agg('Ticket ' || value || ': ' || body, 'Name the main problem.', model => 'terse', on_error => 'null')) AS summary
     FROM tickets, range(50)
 );
 SELECT count(ai.embed(chunk)) AS vectors
