@@ -25,7 +25,7 @@ fn a_long_text_is_not_cut() {
 fn of_the_first_releases_answers_only_the_wrong_ones_are_computed_again() {
     let sandbox = Sandbox::new();
     // The first release made it, from this query.
-    let ledger = std::fs::read(format!("{ROOT}/tests/stored/local-ledger.sqlite")).unwrap();
+    let ledger = include_bytes!("first-release.sqlite");
     sandbox.write(".pramen/ledger.sqlite", ledger);
     let query = "SELECT ai.details(ai.embed(t)).reused, \
         ai.details(ai.classify(t, ['cat', 'tax'])).reused \
