@@ -101,7 +101,10 @@ impl Splitter<'_> {
         let (places, finer) = match level {
             Level::Paragraph => (paragraphs(text, self.size), Level::Sentence),
             Level::Sentence => (sentences(text), Level::Line),
-            Level::Line => (after_each(text, |end| end == '\n'), Level::Word),
+            Level::Line => (
+                after_each(text, |end| matches!(end, '\n' | '\r')),
+                Level::Word,
+            ),
             Level::Word => (after_each(text, char::is_whitespace), Level::Grapheme),
             Level::Grapheme => (runs(text.graphemes(true), self.size), Level::Character),
             Level::Character => {
@@ -163,6 +166,8 @@ fn rank(rest: &str) -> u128 {
 
 /// The starts of the paragraphs and of Markdown's headings. A heading stays with what follows it.
 fn paragraphs(text: &str, size: usize) -> Vec<Place> {
+    // Every kind of line end becomes a line feed, and no offset changes.
+    let text = text.replace("\r\n", " \n").replace('\r', "\n");
     let mut places: Vec<Place> = Vec::new();
     let mut offset = 0;
     let mut follows_blank = true;
@@ -287,6 +292,8 @@ mod tests {
                 "Then comes a second one.",
             ]
         );
+        let with_returns = text.replace('\n', "\r");
+        assert_eq!(chunks(&with_returns, 40, 0)[0], "# One\r\rShort.");
         assert_eq!(chunks("ééééé", 2, 0), ["éé", "éé", "é"]);
         assert_eq!(chunks(" \n ", 2, 0), [""; 0]);
     }
